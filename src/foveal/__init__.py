@@ -1,0 +1,28 @@
+"""Foveal compiles image processing and neural networks into fused kernels for CPUs and GPUs."""
+
+from foveal import nn
+from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
+from foveal.core.quantization import Quantization, Quantized
+from foveal.core.types import TensorSpec
+from foveal.runtime.jit import jit
+from foveal.runtime.model import Model
+from foveal.runtime.options import options
+from foveal.runtime.plan import Plan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "FovealError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Plan",
+    "Quantization",
+    "Quantized",
+    "TensorSpec",
+    "UnsupportedError",
+    "jit",
+    "nn",
+    "options",
+]

@@ -1,0 +1,62 @@
+"""What Foveal asks of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from foveal.core.dtypes import Array
+from foveal.graph.graph import Value
+from foveal.graph.group import Group
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Why a back end cannot compute a group, in words that a user can act on."""
+
+    reason: str
+
+
+class Schedule(Protocol):
+    """How a back end would compute a group. Making one must be cheap, and compile nothing."""
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """The text of each kernel, in launch order."""
+
+
+OwnSchedule = TypeVar("OwnSchedule", bound=Schedule)
+
+
+@dataclass(frozen=True)
+class Segment(Generic[OwnSchedule]):
+    """Consecutive groups on one back end, and the values that cross its boundary."""
+
+    steps: Sequence[tuple[Group, OwnSchedule]]
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+
+Executable: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+"""Takes a dense array per input of a segment, and returns a new one per output."""
+
+
+class Backend(Protocol[OwnSchedule]):
+    name: str
+    device: str
+    """The hardware that it runs on, for people to read."""
+
+    def plan(self, group: Group) -> OwnSchedule | Refused:
+        """The one answer to both "can you?" and "how?", so that the two cannot disagree."""
+
+    def compile(self, segment: Segment[OwnSchedule]) -> Executable: ...
+
+
+AnyBackend: TypeAlias = Backend[Any]
+
+BackendFactory: TypeAlias = Callable[[str, int], AnyBackend]
+"""Takes what follows the colon in the back end's name, and the thread count.
+
+It raises `DeviceError` if the back end cannot run on this machine.
+"""

@@ -1,0 +1,1 @@
+"""Element types, quantization and errors: the vocabulary of every other layer."""

@@ -1,0 +1,112 @@
+"""Affine quantization: real value = (code - zero point) * scale."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from foveal.core.dtypes import Array, DType, as_dtype
+from foveal.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """One scale and zero point for a tensor, or one pair for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    @staticmethod
+    def of(scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> Quantization:
+        """Build from numbers or vectors. `axis` matters only for vectors."""
+        try:
+            scales, zero_points = np.broadcast_arrays(
+                np.ravel(np.asarray(scale, np.float32)), np.ravel(np.asarray(zero_point, float))
+            )
+        except (TypeError, ValueError):
+            raise InputError(
+                "scale and zero_point must be numbers, or vectors of one length"
+            ) from None
+        if not scales.size or not np.all(np.isfinite(scales) & (scales > 0)):
+            raise InputError("scale must be positive and finite")
+        if not np.all(np.isfinite(zero_points) & (zero_points == np.rint(zero_points))):
+            raise InputError("zero_point must be a whole number")
+        return Quantization(
+            tuple(scales.tolist()),
+            tuple(map(int, zero_points.tolist())),
+            axis if scales.size > 1 else None,
+        )
+
+    @property
+    def scale(self) -> float | Array:
+        return self.scales[0] if self.axis is None else np.array(self.scales, np.float32)
+
+    @property
+    def zero_point(self) -> int | Array:
+        return self.zero_points[0] if self.axis is None else np.array(self.zero_points, np.int32)
+
+    def along(self, axis: int) -> Quantization:
+        """The same parameters, after their axis has moved."""
+        return self if self.axis is None else dataclasses.replace(self, axis=axis)
+
+    def fitted(self, dtype: DType, shape: tuple[Any, ...]) -> Quantization:
+        """Check the parameters against a tensor, and count their axis from the front."""
+        if not dtype.is_integer:
+            raise InputError(f"quantized codes must be integers, not {dtype}")
+        if not dtype.holds(min(self.zero_points), max(self.zero_points)):
+            raise InputError(f"zero_point is outside the range of {dtype}")
+        if self.axis is None:
+            return self
+        if not -len(shape) <= self.axis < len(shape) or shape[self.axis] != len(self.scales):
+            raise InputError(
+                f"{len(self.scales)} scales do not match axis {self.axis} of shape {shape}"
+            )
+        return self.along(self.axis % len(shape))
+
+    def __repr__(self) -> str:
+        if self.axis is None:
+            return f"Quantization(scale={self.scale:g}, zero_point={self.zero_point})"
+        return f"Quantization({len(self.scales)} scales along axis {self.axis})"
+
+
+class Quantized:
+    """An array of integer codes, with the scale and zero point that give them meaning.
+
+    `scale` and `zero_point` are numbers, or vectors with one entry per index along `axis`.
+    """
+
+    def __init__(
+        self,
+        codes: npt.ArrayLike,
+        scale: npt.ArrayLike,
+        zero_point: npt.ArrayLike = 0,
+        axis: int = 0,
+    ) -> None:
+        self.codes: Array = np.asarray(codes)
+        self.quantization = Quantization.of(scale, zero_point, axis).fitted(
+            as_dtype(self.codes.dtype), self.codes.shape
+        )
+
+    @property
+    def scale(self) -> float | Array:
+        return self.quantization.scale
+
+    @property
+    def zero_point(self) -> int | Array:
+        return self.quantization.zero_point
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.codes.dtype
+
+    def __repr__(self) -> str:
+        return f"Quantized({self.codes!r}, {self.quantization!r})"

@@ -1,0 +1,50 @@
+"""Descriptions of tensors, apart from their contents."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.core.dtypes import DType
+from foveal.core.quantization import Quantization
+
+
+class TensorType(NamedTuple):
+    """What the compiler knows of a tensor in a specialised graph."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    quantization: Quantization | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. `None` in `shape` is an extent that the caller chooses."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    quantization: Quantization | None = None
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            declared in (None, given) for declared, given in zip(self.shape, shape, strict=True)
+        )
+
+    def __str__(self) -> str:
+        extents = ", ".join("?" if extent is None else str(extent) for extent in self.shape)
+        return f"{self.dtype}[{extents}]"

@@ -1,0 +1,1 @@
+"""Graphs of operators: building them, simplifying them, and grouping their nodes into kernels."""

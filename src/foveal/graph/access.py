@@ -1,0 +1,92 @@
+"""How a node reads its inputs, found from its definition. Fusion and layout decide by this."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from foveal.core.dtypes import BOOL, INDEX
+from foveal.graph.graph import Node, Value
+from foveal.ir.expr import Const, Expr, Load, Op, Reduce
+from foveal.ir.index import known, ravel, volume
+from foveal.ir.tensor import Stage, Tensor, offset_of
+from foveal.ir.traverse import find, inline, outside_reductions, upstream, walk
+
+
+@dataclass(frozen=True)
+class Access:
+    reduces: bool
+    """It sums or searches, so computing an element twice is never worth it."""
+    only_moves: bool
+    """Each result is an element of an input, or a constant."""
+    is_view: bool
+    """The result has the same bytes as the input."""
+    in_step: frozenset[Tensor]
+    """The placeholders of which each result needs only the element at its own position."""
+    reads: Mapping[Tensor, int]
+    """How many elements of each placeholder it loads in all."""
+
+    def reads_in_step(self, node: Node, value: Value) -> bool:
+        return node.placeholders[value] in self.in_step
+
+    def reuse(self, node: Node, value: Value) -> float:
+        """How often it loads each element, on average."""
+        return self.reads.get(node.placeholders[value], 0) / max(value.type.size, 1)
+
+
+_known: weakref.WeakKeyDictionary[Node, Access] = weakref.WeakKeyDictionary()
+
+
+def access_of(node: Node) -> Access:
+    if node not in _known:
+        _known[node] = _analyse(node)
+    return _known[node]
+
+
+def has_reduction(tensor: Tensor) -> bool:
+    return isinstance(tensor, Stage) and bool(find(Reduce, tensor.body))
+
+
+def _analyse(node: Node) -> Access:
+    reducing = [each for each in upstream(*node.results) if has_reduction(each)]
+    stages = [each for each in dict.fromkeys([*reducing, *node.results]) if isinstance(each, Stage)]
+    bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
+    reads: Counter[Tensor] = Counter()
+    out_of_step: set[Tensor] = set()
+    for each, body in bodies.items():
+        for part in outside_reductions(body):
+            repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
+            for load in find(Load, part) if isinstance(part, Reduce | Load) else ():
+                reads[load.tensor] += known(each.size * repeats)
+                aligned = load.args == each.position and load.tensor.shape == each.shape
+                if not aligned or isinstance(part, Reduce) or each not in node.results:
+                    out_of_step.add(load.tensor)
+    return Access(
+        reduces=bool(reducing),
+        only_moves=all(_only_moves(body) for body in bodies.values()),
+        is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], node),
+        in_step=frozenset(node.placeholders.values()) - out_of_step,
+        reads=reads,
+    )
+
+
+def _only_moves(body: Expr) -> bool:
+    def is_plumbing(part: Expr) -> bool:
+        if isinstance(part, Op) and part.name == "select":
+            return not find(Load, part.args[0])
+        return isinstance(part, Load | Const) or (
+            part.dtype in (INDEX, BOOL) and not find(Load, part)
+        )
+
+    return all(map(is_plumbing, walk(body)))
+
+
+def _is_view(result: Stage, body: Expr, node: Node) -> bool:
+    return (
+        isinstance(body, Load)
+        and list(node.placeholders.values()) == [body.tensor]
+        and body.tensor.size == result.size
+        and offset_of(body) is ravel(result.position, result.shape)
+    )

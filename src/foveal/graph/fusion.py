@@ -1,0 +1,94 @@
+"""Decides which nodes are computed together, from how each one reads its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from foveal.graph.access import access_of
+from foveal.graph.graph import Graph, Node, Value
+
+MOST_NODES = 48
+"""Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
+
+TOLERATED_REUSE = 1.5
+"""Arithmetic moves into its reader only if that repeats little of it, as at a padded edge."""
+
+
+@dataclass(eq=False)
+class _Cluster:
+    root: Node
+    members: list[Node] = field(default_factory=list)
+
+    @property
+    def reduces(self) -> bool:
+        return any(access_of(node).reduces for node in self.members)
+
+    @property
+    def is_view(self) -> bool:
+        return all(access_of(node).is_view for node in self.members)
+
+
+def fuse(graph: Graph, place: Mapping[Node, object]) -> list[list[Node]]:
+    """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`."""
+    fuser = _Fuser(graph, place)
+    # Tails go first: arithmetic is cheapest while its operand is still in a register.
+    fuser.merge_where(fuser.is_followed_by_tail)
+    fuser.merge_where(fuser.is_cheap_prologue)
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    roots = [node for node in graph.nodes if fuser.cluster[node].root is node]
+    return [sorted(fuser.cluster[root].members, key=order.__getitem__) for root in roots]
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, place: Mapping[Node, object]) -> None:
+        self._graph, self._place = graph, place
+        self.cluster = {node: _Cluster(node, [node]) for node in graph.nodes}
+
+    def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
+        """Merges each cluster into the only one that reads it, from the outputs backwards."""
+        for node in reversed(self._graph.nodes):
+            producer = self.cluster[node]
+            if producer.root is not node or any(v in self._graph.outputs for v in node.outputs):
+                continue
+            consumer, *others = {self.cluster[reader] for reader, _ in self._uses(node)}
+            if (
+                not others
+                and self._place[node] is self._place[consumer.root]
+                and len(producer.members) + len(consumer.members) <= MOST_NODES
+                and is_wanted(producer, consumer)
+            ):
+                consumer.members += producer.members
+                self.cluster.update(dict.fromkeys(producer.members, consumer))
+
+    def _uses(self, node: Node) -> list[tuple[Node, Value]]:
+        return [(reader, v) for v in node.outputs for reader in self._graph.readers.get(v, ())]
+
+    def is_followed_by_tail(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """All that lies between the producer and the consumer's result is elementwise."""
+        return not (producer.reduces and consumer.reduces) and all(
+            access_of(reader).reads_in_step(reader, value)
+            for reader, value in self._paths(producer.root, consumer.root)
+        )
+
+    def _paths(self, node: Node, root: Node) -> list[tuple[Node, Value]]:
+        """Every read on the way from `node` to `root`."""
+        reads, pending, seen = [], [node], {node, root}
+        while pending:
+            for reader, value in self._uses(pending.pop()):
+                reads.append((reader, value))
+                if reader not in seen:
+                    seen.add(reader)
+                    pending.append(reader)
+        return reads
+
+    def is_cheap_prologue(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """The consumer can compute the producer's elements where it would have loaded them."""
+        if producer.reduces or consumer.is_view:
+            return False
+        if all(access_of(n).only_moves and len(n.inputs) == 1 for n in producer.members):
+            return True
+        reuse = 1.0
+        for reader, value in self._paths(producer.root, consumer.root):
+            reuse *= max(access_of(reader).reuse(reader, value), 1.0)
+        return reuse <= TOLERATED_REUSE and len(self._uses(producer.root)) == 1

@@ -1,0 +1,163 @@
+"""The specialised graph: immutable nodes, whose values all have known types and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.quantization import Quantization
+from foveal.core.types import TensorType
+from foveal.ir.evaluate import evaluate
+from foveal.ir.tensor import Stage, Table, Tensor, stage
+from foveal.ir.traverse import postorder
+from foveal.ops.definition import AnyOperator
+
+
+class Value:
+    """A tensor in a graph: an input, a constant, or a result of `producer`."""
+
+    def __init__(self, type: TensorType, producer: Node | None = None) -> None:
+        self.type = type
+        self.shape, self.dtype, self.quantization = type
+        self.producer = producer
+        self._data: Array | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the contents depend on no input, though they may not be computed yet."""
+        return self._data is not None or (self.producer is not None and self.producer.is_constant)
+
+    @property
+    def data(self) -> Array:
+        """The contents of a constant, computed on first use."""
+        assert self.is_constant
+        for value in postorder([self], Value._awaited):
+            if value._data is None and (node := value.producer):
+                arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
+                value._data = evaluate(node.results[node.outputs.index(value)], arrays)
+        assert self._data is not None
+        return self._data
+
+    def _awaited(self) -> Sequence[Value]:
+        return self.producer.inputs if self._data is None and self.producer else ()
+
+    def as_tensor(self) -> Tensor:
+        """How a kernel sees this value: as a table if it is constant."""
+        return Table(*self.type, data=self.data) if self.is_constant else Tensor(*self.type)
+
+    def __repr__(self) -> str:
+        return f"Value({self.type})"
+
+
+def constant(data: Array, quantization: Quantization | None = None) -> Value:
+    dtype = as_dtype(data.dtype)
+    value = Value(
+        TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
+    )
+    value._data = dense(data)
+    return value
+
+
+class Node:
+    """An operator applied to arguments, in which a `Value` stands for each tensor."""
+
+    def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
+        self.operator, self.arguments = operator, arguments
+        self.inputs = tuple(dict.fromkeys(self._input_occurrences()))
+        self.is_constant = all(value.is_constant for value in self.inputs)
+        self.placeholders = {value: Tensor(*value.type) for value in self.inputs}
+        self.results = self.define(self.placeholders.__getitem__)
+        self.outputs = tuple(
+            Value(TensorType(result.known_shape, result.dtype, result.quantization), self)
+            for result in self.results
+        )
+
+    def _input_occurrences(self) -> Iterator[Value]:
+        for name in self.operator.tensor_parameters:
+            argument = self.arguments[name]
+            if argument is not None:
+                yield from argument if isinstance(argument, tuple) else (argument,)
+
+    def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
+        """The arguments, with `convert` applied to each input."""
+        mapped = dict(self.arguments)
+        for name in self.operator.tensor_parameters:
+            if isinstance(argument := mapped[name], tuple):
+                mapped[name] = tuple(map(convert, argument))
+            elif argument is not None:
+                mapped[name] = convert(argument)
+        return mapped
+
+    def define(self, tensor_for: Callable[[Value], Tensor]) -> tuple[Stage, ...]:
+        """The results, as stages of their own over the given tensors."""
+        given = [tensor_for(value) for value in self.inputs]
+        return tuple(
+            result if isinstance(result, Stage) and result not in given else _copy_of(result)
+            for result in self.operator.define(self.map_inputs(tensor_for))
+        )
+
+    def changed(self, **arguments: Any) -> Node:
+        return Node(self.operator, {**self.arguments, **arguments})
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    def __repr__(self) -> str:
+        return f"{self.operator}({', '.join(str(value.type) for value in self.inputs)})"
+
+
+def _copy_of(tensor: Tensor) -> Stage:
+    return stage(tensor.shape, lambda *position: tensor[position], tensor.quantization)
+
+
+def _producers(values: Iterable[Value]) -> list[Node]:
+    return [value.producer for value in values if value.producer]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """All that `outputs` are computed from; whatever they do not need is simply not in it."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Producers before their readers."""
+        return tuple(postorder(_producers(self.outputs), lambda node: _producers(node.inputs)))
+
+    @cached_property
+    def readers(self) -> Mapping[Value, Sequence[Node]]:
+        readers: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in node.inputs:
+                readers.setdefault(value, []).append(node)
+        return readers
+
+    def has_one_use(self, value: Value) -> bool:
+        return len(self.readers.get(value, ())) + self.outputs.count(value) == 1
+
+    def rewritten(self, rule: Callable[[Node, Node], Sequence[Value] | Value | None]) -> Graph:
+        """A graph in which `rule(node, original)` may replace the outputs of each node.
+
+        `node` already reads the replacements made upstream; `original` is its place in this graph.
+        """
+        replaced: dict[Value, Value] = {}
+        for original in self.nodes:
+            node = original
+            if any(replaced.get(value, value) is not value for value in original.inputs):
+                node = Node(node.operator, node.map_inputs(lambda v: replaced.get(v, v)))
+            outputs = rule(node, original) or node.outputs
+            outputs = (outputs,) if isinstance(outputs, Value) else outputs
+            assert [new.type for new in outputs] == [old.type for old in original.outputs]
+            replaced.update(zip(original.outputs, outputs, strict=True))
+        return Graph(self.inputs, tuple(replaced.get(value, value) for value in self.outputs))

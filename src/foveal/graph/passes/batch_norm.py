@@ -1,0 +1,41 @@
+"""Folds batch normalisation into the weights of the layer before it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32
+from foveal.graph.graph import Graph, Node, Value, constant
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.convolution import conv2d, depthwise_conv2d
+from foveal.ops.nn.matrix import dense
+from foveal.ops.nn.normalization import batch_norm
+
+_OUTPUT_AXIS_OF_WEIGHTS: dict[AnyOperator, int] = {conv2d: 0, depthwise_conv2d: 2, dense: 0}
+
+
+def fold_batch_norm(graph: Graph) -> Graph:
+    def fold(norm: Node, original: Node) -> Value | None:
+        if norm.operator is not batch_norm or not graph.has_one_use(original.arguments["x"]):
+            return None
+        x: Value = norm.arguments["x"]
+        layer = x.producer
+        if not layer or layer.operator not in _OUTPUT_AXIS_OF_WEIGHTS:
+            return None
+        if norm.arguments["axis"] % x.rank != x.rank - 1 or x.dtype is not FLOAT32:
+            return None
+        parameters = [norm.arguments[name] for name in ("mean", "variance", "gamma", "beta")]
+        weights, bias = layer.arguments["weights"], layer.arguments["bias"]
+        if not all(v.is_constant and not v.quantization for v in (weights, bias, *parameters) if v):
+            return None
+        mean, variance, gamma, beta = (value.data.astype(np.float64) for value in parameters)
+        with np.errstate(all="ignore"):
+            gain = gamma / np.sqrt(variance + norm.arguments["epsilon"])
+        if not np.all(np.isfinite(gain)):
+            return None
+        others = [a for a in range(weights.rank) if a != _OUTPUT_AXIS_OF_WEIGHTS[layer.operator]]
+        scaled = np.multiply(weights.data, np.expand_dims(gain, others), dtype=np.float32)
+        shift = ((bias.data if bias else 0) - mean) * gain + beta
+        return layer.changed(weights=constant(scaled), bias=constant(shift.astype("f4"))).output
+
+    return graph.rewritten(fold)

@@ -1,0 +1,105 @@
+"""Turns NCHW graphs into NHWC ones.
+
+An importer wraps each NCHW convolution or pooling in a pair of transposes. This pass moves every
+transpose towards the outputs, through whatever does not care about the order of axes, until it
+meets its inverse and both vanish.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from foveal.graph.build import apply
+from foveal.graph.graph import Graph, Node, Value
+from foveal.ops.arguments import axes_of
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import movement, normalization, reduction
+
+Order: TypeAlias = tuple[int, ...]
+Restated: TypeAlias = tuple[dict[str, Any], Order]
+"""A node's attributes for the untransposed input, and the transpose that its result then needs."""
+
+
+def sink_transposes(graph: Graph) -> Graph:
+    return graph.rewritten(lambda node, _: None if node.is_constant else _sink_through(node))
+
+
+def _transposed(value: Value) -> tuple[Value, Order] | None:
+    """The source and order, if `value` is a transpose."""
+    node = value.producer
+    if node is None or node.operator is not movement.transpose:
+        return None
+    (source,), axes = node.inputs, node.arguments["axes"]
+    return source, axes_of(node.placeholders[source], axes)[:: -1 if axes is None else 1]
+
+
+def _transpose(value: Value, order: Sequence[int]) -> Value:
+    """Merges with a transpose that `value` already is."""
+    if earlier := _transposed(value):
+        value, order = earlier[0], [earlier[1][axis] for axis in order]
+    return value if list(order) == sorted(order) else apply(movement.transpose, value, tuple(order))
+
+
+def _inverse(order: Order) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _sink_through(node: Node) -> Value | None:
+    if len(node.outputs) != 1:
+        return None
+    if own := _transposed(node.output):
+        return _transpose(*own)
+    restate = _RESTATE.get(node.operator)
+    if restate is None and not node.operator.is_pointwise:
+        return None
+    rank = max(value.rank for value in node.inputs)
+    data = [value for value in node.inputs if restate is None or value.rank == rank]
+    found = (_transposed(v) for v in data if v.rank == rank and not v.is_constant)
+    order = next((each[1] for each in found if each), None)
+    if order is None or any(_is_per_channel(value) for value in (*data, node.output)):
+        return None
+
+    def untransposed(value: Value) -> Value:
+        if value not in data or not value.rank:
+            return value
+        if value.rank < rank:
+            value = apply(movement.reshape, value, (1,) * (rank - value.rank) + value.shape)
+        return _transpose(value, _inverse(order))
+
+    attributes, result_order = restate(node, order) if restate else ({}, order)
+    moved = Node(node.operator, {**node.map_inputs(untransposed), **attributes})
+    return _transpose(moved.output, result_order)
+
+
+def _is_per_channel(value: Value) -> bool:
+    return value.quantization is not None and value.quantization.axis is not None
+
+
+def _restate_axis(node: Node, order: Order) -> Restated:
+    return {"axis": order[node.arguments["axis"]]}, order
+
+
+def _restate_per_axis(name: str) -> Callable[[Node, Order], Restated]:
+    return lambda node, order: ({name: [node.arguments[name][i] for i in _inverse(order)]}, order)
+
+
+def _restate_reduction(node: Node, order: Order) -> Restated:
+    (x,) = node.placeholders.values()
+    axes = [order[axis] for axis in axes_of(x, node.arguments["axes"])]
+    kept = [axis for axis in order if node.arguments["keepdims"] or axis not in axes]
+    return {"axes": axes}, tuple(sorted(kept).index(axis) for axis in kept)
+
+
+_RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
+    movement.concatenate: _restate_axis,
+    movement.pad: _restate_per_axis("widths"),
+    movement.strided_slice: _restate_per_axis("ranges"),
+    normalization.batch_norm: _restate_axis,
+    normalization.log_softmax: _restate_axis,
+    normalization.softmax: _restate_axis,
+    reduction.max: _restate_reduction,
+    reduction.mean: _restate_reduction,
+    reduction.min: _restate_reduction,
+    reduction.sum: _restate_reduction,
+}

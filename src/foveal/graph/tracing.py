@@ -1,0 +1,171 @@
+"""The tensors that a jitted function sees: they look like arrays, and record what is done."""
+
+from __future__ import annotations
+
+import operator as python
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from foveal.core.dtypes import DTypeLike
+from foveal.core.errors import InputError
+from foveal.graph.build import apply, as_value
+from foveal.graph.graph import Value
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
+
+_TAKE_ANY_INTEGER = (
+    elementwise.divide,
+    elementwise.less,
+    elementwise.less_equal,
+    elementwise.equal,
+    elementwise.not_equal,
+)
+"""In these, NumPy accepts a Python integer that the tensor's own type cannot hold."""
+
+
+def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced, Any], Traced]:
+    def method(self: Traced, other: Any) -> Traced:
+        dtype = self.value.dtype
+        overflows = type(other) is int and dtype.is_integer and not dtype.holds(other, other)
+        if overflows and operator not in _TAKE_ANY_INTEGER:
+            raise InputError(f"{operator.name}: {other} is out of bounds for {dtype}")
+        return Traced(apply(operator, *((other, self) if swapped else (self, other))))
+
+    return method
+
+
+class Traced:
+    """A tensor inside `jit`. Its shape and type are known; its elements are not."""
+
+    __array_ufunc__ = None  # Makes `array + traced` come here.
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.value.dtype.numpy
+
+    @property
+    def ndim(self) -> int:
+        return self.value.rank
+
+    @property
+    def size(self) -> int:
+        return self.value.type.size
+
+    @property
+    def T(self) -> Traced:  # noqa: N802
+        return self.transpose()
+
+    def astype(self, dtype: DTypeLike) -> Traced:
+        return Traced(apply(conversion.astype, self, dtype))
+
+    def reshape(self, *shape: Any) -> Traced:
+        return Traced(apply(movement.reshape, self, shape[0] if len(shape) == 1 else shape))
+
+    def transpose(self, *axes: Any) -> Traced:
+        return Traced(apply(movement.transpose, self, axes[0] if len(axes) == 1 else axes or None))
+
+    def __getitem__(self, key: Any) -> Traced:
+        ranges, shape = _resolve_subscript(key if isinstance(key, tuple) else (key,), self.shape)
+        taken = self.value
+        if ranges != [range(extent) for extent in self.shape]:
+            taken = apply(movement.strided_slice, taken, ranges)
+        return Traced(taken if taken.shape == shape else apply(movement.reshape, taken, shape))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Traced({self.value.type})"
+
+    def _refuse_to_be_read(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "a traced tensor has no values until the function runs, so Python and NumPy cannot "
+            "read it; use Foveal's operators, such as nn.where in place of `if`"
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = __array__ = _refuse_to_be_read
+
+    __add__, __radd__ = _binary(elementwise.add), _binary(elementwise.add, swapped=True)
+    __sub__, __rsub__ = _binary(elementwise.subtract), _binary(elementwise.subtract, swapped=True)
+    __mul__, __rmul__ = _binary(elementwise.multiply), _binary(elementwise.multiply, swapped=True)
+    __truediv__ = _binary(elementwise.divide)
+    __rtruediv__ = _binary(elementwise.divide, swapped=True)
+    __floordiv__ = _binary(elementwise.floor_divide)
+    __rfloordiv__ = _binary(elementwise.floor_divide, swapped=True)
+    __mod__, __rmod__ = _binary(elementwise.remainder), _binary(elementwise.remainder, swapped=True)
+    __pow__, __rpow__ = _binary(elementwise.power), _binary(elementwise.power, swapped=True)
+    __matmul__, __rmatmul__ = _binary(matrix.matmul), _binary(matrix.matmul, swapped=True)
+    __and__ = __rand__ = _binary(elementwise.bitwise_and)
+    __or__ = __ror__ = _binary(elementwise.bitwise_or)
+    __xor__ = __rxor__ = _binary(elementwise.bitwise_xor)
+    __lshift__ = _binary(elementwise.left_shift)
+    __rlshift__ = _binary(elementwise.left_shift, swapped=True)
+    __rshift__ = _binary(elementwise.right_shift)
+    __rrshift__ = _binary(elementwise.right_shift, swapped=True)
+    __lt__, __gt__ = _binary(elementwise.less), _binary(elementwise.less, swapped=True)
+    __le__, __ge__ = _binary(elementwise.less_equal), _binary(elementwise.less_equal, swapped=True)
+    __eq__ = _binary(elementwise.equal)  # type: ignore[assignment]
+    __ne__ = _binary(elementwise.not_equal)  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __neg__(self) -> Traced:
+        return Traced(apply(elementwise.negative, self))
+
+    def __pos__(self) -> Traced:
+        return self
+
+    def __abs__(self) -> Traced:
+        return Traced(apply(activation.abs, self))
+
+    def __invert__(self) -> Traced:
+        return Traced(apply(elementwise.bitwise_not, self))
+
+
+def _resolve_subscript(
+    key: tuple[Any, ...], shape: tuple[int, ...]
+) -> tuple[list[range], tuple[int, ...]]:
+    """The indices that a basic NumPy subscript takes along each axis, and its result's shape."""
+    ellipses = [place for place, item in enumerate(key) if item is Ellipsis]
+    unnamed = len(shape) - sum(item is not None and item is not Ellipsis for item in key)
+    if unnamed < 0 or len(ellipses) > 1:
+        raise InputError(f"too many indices for a tensor of shape {shape}")
+    gap = ellipses[0] if ellipses else len(key)
+    ranges: list[range] = []
+    result: list[int] = []
+    for item in (*key[:gap], *[slice(None)] * unnamed, *key[gap + 1 :]):
+        if item is None:
+            result.append(1)
+            continue
+        whole = range(shape[len(ranges)])
+        try:
+            if isinstance(item, slice):
+                ranges.append(whole[item])
+                result.append(len(ranges[-1]))
+            elif isinstance(item, bool):
+                raise TypeError
+            else:
+                ranges.append(range(start := whole[python.index(item)], start + 1))
+        except IndexError:
+            raise InputError(f"index {item} is out of range for an axis of {len(whole)}") from None
+        except (TypeError, ValueError):
+            raise InputError(
+                f"a traced tensor takes integers, slices, ... and None as indices, not {item!r:.60}"
+            ) from None
+    return ranges, tuple(result)
+
+
+def traced(argument: Any) -> Traced:
+    """`argument` as a traced tensor: a constant, unless it already is one."""
+    return Traced(as_value(argument))

@@ -1,0 +1,216 @@
+"""Constructors of expressions. Each checks types and simplifies, without changing any result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import BOOL, INDEX, DType
+from foveal.ir import index
+from foveal.ir.expr import Cast, Const, Expr, Op, Operand, Shuffle
+from foveal.ir.operations import COMPARISONS, NUMPY_FUNCTIONS
+
+_COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
+
+
+def const(value: Any, dtype: DType) -> Const:
+    """`value`, rounded or wrapped to `dtype`."""
+    if dtype is BOOL:
+        return Const(int(bool(value)), BOOL)
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return Const(float(dtype.numpy.type(value)), dtype)
+    lowest = int(dtype.limits[0])
+    return Const((int(value) - lowest) % (1 << dtype.bits) + lowest, dtype)
+
+
+def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    """Gives plain numbers the type of the expressions beside them, or else that of indices."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), INDEX)
+    args = []
+    for operand in operands:
+        if not isinstance(operand, Expr):
+            if not dtype.is_float and operand != int(operand):
+                raise TypeError(f"{operand} cannot be combined with {dtype}; cast first")
+            operand = const(operand, dtype)
+        elif operand.dtype is not dtype:
+            raise TypeError(f"{dtype} cannot be combined with {operand.dtype}; cast first")
+        args.append(operand)
+    return tuple(args)
+
+
+def op(name: str, *operands: Operand) -> Expr:
+    """The operation `name` on operands of one type."""
+    args = _unify(operands)
+    dtype = args[0].dtype
+    if dtype is INDEX:
+        if name in ("add", "sub"):
+            return index.weighted_sum([(args[0], 1), (args[1], 1 if name == "add" else -1)])
+        if name == "mul":
+            return index.product(*args)
+    result = BOOL if name in COMPARISONS else dtype
+    constants = [arg.value for arg in args if isinstance(arg, Const)]
+    if len(constants) == len(args):
+        with np.errstate(all="ignore"):
+            return const(NUMPY_FUNCTIONS[name](*np.array(constants, dtype.numpy)), result)
+    if name in _COMMUTATIVE and isinstance(args[0], Const):
+        args = args[::-1]
+    if len(args) == 2:
+        simpler = (_simplify_float if dtype.is_float else _simplify_integer)(name, *args)
+        if simpler is not None:
+            return simpler
+    node = Op(name, args, result)
+    return Const(node.bounds[0], result) if node.bounds[0] == node.bounds[1] else node
+
+
+def _simplify_float(name: str, left: Expr, right: Expr) -> Expr | None:
+    neutral = {"mul": "1.0", "div": "1.0", "sub": "0.0", "min": "inf", "max": "-inf"}.get(name)
+    return left if isinstance(right, Const) and right.spelling == neutral else None
+
+
+def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
+    if name in COMPARISONS or name in ("min", "max"):
+        return _decide_by_range(name, left, right)
+    if not isinstance(right, Const):
+        return None
+    value, all_ones = right.value, const(-1, right.dtype).value
+    if name == "sub":
+        return op("add", left, -value)
+    if name == "add" and isinstance(left, Op) and left.name == "add":
+        inner, addend = left.args
+        if isinstance(addend, Const):
+            return op("add", inner, addend.value + value)
+    if (name, value) in (("or", all_ones), ("and", 0), ("mul", 0)):
+        return right
+    neutral = {"mul": 1, "div": 1, "and": all_ones, "rem": None, "pow": 1}.get(name, 0)
+    return left if value == neutral else None
+
+
+def _decide_by_range(name: str, left: Expr, right: Expr) -> Expr | None:
+    if left.dtype is INDEX:
+        low, high = index.weighted_sum([(left, 1), (right, -1)]).bounds
+    else:
+        low, high = left.bounds[0] - right.bounds[1], left.bounds[1] - right.bounds[0]
+    if name in ("min", "max"):
+        if high <= 0 or low >= 0:
+            return left if (high <= 0) == (name == "min") else right
+        return None
+    apart, same = high < 0 or low > 0, low == high == 0
+    always, never = {
+        "lt": (high < 0, low >= 0),
+        "le": (high <= 0, low > 0),
+        "eq": (same, apart),
+        "ne": (apart, same),
+    }[name]
+    return const(always, BOOL) if always or never else None
+
+
+def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    """Both sides are evaluated, so both must be safe to evaluate."""
+    chosen, otherwise = _unify((chosen, otherwise))
+    if condition.dtype is not BOOL:
+        raise TypeError(f"a condition must be bool, not {condition.dtype}")
+    if isinstance(condition, Const):
+        return chosen if condition.value else otherwise
+    if chosen is otherwise:
+        return chosen
+    return Op("select", (condition, chosen, otherwise), chosen.dtype)
+
+
+def cast(value: Operand, dtype: DType) -> Expr:
+    if not isinstance(value, Expr):
+        return const(value, dtype)
+    if value.dtype is dtype:
+        return value
+    if dtype is BOOL:
+        return op("ne", value, 0)
+    if value.bounds[0] == value.bounds[1]:
+        return const(value.bounds[0], dtype)
+    if isinstance(value, Const) and (dtype.is_float or np.isfinite(value.value)):
+        return const(value.value, dtype)
+    if isinstance(value, Cast) and value.dtype.is_integer and dtype.is_integer:
+        source = value.args[0]
+        lossless = value.dtype.holds(*source.bounds)
+        if not source.dtype.is_float and (lossless or dtype.bits <= value.dtype.bits):
+            return cast(source, dtype)
+    return Cast(value, dtype)
+
+
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    """The same bits, read as another type of the same width."""
+    if isinstance(value, Const):
+        return const(np.array(value.value, value.dtype.numpy).view(dtype.numpy), dtype)
+    return Op("bitcast", (value,), dtype)
+
+
+def negate(value: Expr) -> Expr:
+    return op("neg", value) if value.dtype.is_float else op("sub", 0, value)
+
+
+def floor_divide(dividend: Operand, divisor: Operand) -> Expr:
+    """Integer division that rounds down. The divisor must not be zero."""
+    dividend, divisor = _unify((dividend, divisor))
+    if dividend.dtype is INDEX and isinstance(divisor, Const) and divisor.value > 0:
+        return index.quotient(dividend, int(divisor.value))
+    truncated = op("div", dividend, divisor)
+    return select(_was_rounded_up(dividend, divisor), truncated - 1, truncated)
+
+
+def modulo(dividend: Operand, divisor: Operand) -> Expr:
+    """The remainder with the divisor's sign. An integer divisor must not be zero."""
+    dividend, divisor = _unify((dividend, divisor))
+    if dividend.dtype is INDEX and isinstance(divisor, Const) and divisor.value > 0:
+        return index.remainder(dividend, int(divisor.value))
+    left_over = op("rem", dividend, divisor)
+    return select(_was_rounded_up(dividend, divisor), left_over + divisor, left_over)
+
+
+def _was_rounded_up(dividend: Expr, divisor: Expr) -> Expr:
+    return not_equal(op("rem", dividend, divisor), 0) & ((dividend < 0) ^ (divisor < 0))
+
+
+def equal(left: Operand, right: Operand) -> Expr:
+    return op("eq", left, right)
+
+
+def not_equal(left: Operand, right: Operand) -> Expr:
+    return op("ne", left, right)
+
+
+def is_nan(value: Expr) -> Expr:
+    return op("ne", value, value)
+
+
+def minimum(left: Operand, right: Operand) -> Expr:
+    """NaN if either operand is."""
+    return op("min", left, right)
+
+
+def maximum(left: Operand, right: Operand) -> Expr:
+    """NaN if either operand is."""
+    return op("max", left, right)
+
+
+def clamp(value: Operand, low: Operand, high: Operand) -> Expr:
+    return minimum(maximum(value, low), high)
+
+
+def round_half_even(value: Expr) -> Expr:
+    return op("round", value)
+
+
+def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
+    """`left * right + addend`, fused where the machine can: only for results with a tolerance."""
+    return op("fma", left, right, addend)
+
+
+def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:
+    if len(sources) == 1 and picks == tuple(range(sources[0].lanes)):
+        return sources[0]
+    return Shuffle(sources, picks)
+
+
+def splat(value: Expr, lanes: int) -> Expr:
+    """`value` with exactly this many lanes."""
+    return value if value.lanes == lanes else Shuffle((value,), (0,) * lanes)

@@ -1,0 +1,85 @@
+"""Writes statements in the order, and with the nesting, of the Python that describes them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from foveal.core.dtypes import INDEX, DType
+from foveal.ir.arithmetic import cast, splat
+from foveal.ir.expr import Const, Expr, Extent, Operand, Var
+from foveal.ir.index import as_index
+from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Stmt, Store, While
+from foveal.ir.tensor import Tensor
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._block: list[Stmt] = []
+
+    def finish(self, *scalars: Var) -> Kernel:
+        return Kernel(tuple(self._block), scalars)
+
+    @contextmanager
+    def _nested(self, enclose: Callable[[Block], Stmt]) -> Iterator[None]:
+        outer, self._block = self._block, []
+        yield
+        body, self._block = tuple(self._block), outer
+        outer.append(enclose(body))
+
+    @contextmanager
+    def loop(self, start: Extent, stop: Extent, counter: Var | None = None) -> Iterator[Expr]:
+        """Yields the counter, which is a constant if the loop runs exactly once."""
+        first, end = as_index(start), as_index(stop)
+        if counter is None and (end - first).bounds == (1, 1):
+            yield first
+            return
+        if counter is None:
+            counter = Var("i", INDEX, (first.bounds[0], max(first.bounds[0], end.bounds[1] - 1)))
+        with self._nested(lambda body: For(counter, first, end, body)):
+            yield counter
+
+    def while_(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._nested(lambda body: While(condition, body))
+
+    def if_(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._nested(lambda body: If(condition, body))
+
+    def else_(self) -> AbstractContextManager[None]:
+        branch = self._block.pop()
+        assert isinstance(branch, If), "else_ must directly follow if_"
+        return self._nested(lambda body: dataclasses.replace(branch, otherwise=body))
+
+    def let(self, value: Expr, name: str = "v") -> Expr:
+        """The value as it is now, whatever is assigned or stored later."""
+        if isinstance(value, Const):
+            return value
+        variable = Var(name, value.dtype, value.bounds, value.lanes)
+        self._block.append(Let(variable, value))
+        return variable
+
+    def variable(self, initial: Expr, name: str = "v") -> Var:
+        variable = Var(name, initial.dtype, lanes=initial.lanes)
+        self._block.append(Let(variable, initial, mutable=True))
+        return variable
+
+    def assign(self, variable: Var, value: Operand) -> None:
+        self._block.append(Assign(variable, splat(cast(value, variable.dtype), variable.lanes)))
+
+    def allocate(self, size: int, dtype: DType, *, shared: bool = False) -> Tensor:
+        tensor = Tensor((size,), dtype)
+        self._block.append(Allocate(tensor, shared))
+        return tensor
+
+    def store(self, tensor: Tensor, offset: Extent, value: Operand) -> None:
+        place = as_index(offset)
+        self._block.append(Store(tensor, place, splat(cast(value, tensor.dtype), place.lanes)))
+
+    def call(self, effect: str, *args: Extent) -> None:
+        self._block.append(Call(effect, tuple(map(as_index, args))))
+
+    def query(self, result: Var, effect: str, *args: Extent) -> Var:
+        """Calls an effect that gives a value, and names that value `result`."""
+        self._block.append(Call(effect, tuple(map(as_index, args)), result))
+        return result

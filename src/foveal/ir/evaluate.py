@@ -1,0 +1,130 @@
+"""Evaluates stages with NumPy. This is the `reference` back end, and how constants are folded.
+
+Each axis in play is a NumPy axis, along which its index is an `arange`; broadcasting does the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import Array, dense
+from foveal.ir import index, intrinsics
+from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Var
+from foveal.ir.operations import NUMPY_FUNCTIONS
+from foveal.ir.tensor import Stage, Table, Tensor, offset_of
+from foveal.ir.traverse import postorder, upstream
+
+
+def evaluate(
+    tensor: Tensor,
+    arrays: Mapping[Tensor, Array] | None = None,
+    scalars: Mapping[Var, float] | None = None,
+) -> Array:
+    """The contents of `tensor`, from those of its inputs and the values of its run-time scalars."""
+    contents = {source: dense(array) for source, array in (arrays or {}).items()}
+    values = {var: np.array(value, var.dtype.numpy) for var, value in (scalars or {}).items()}
+    with np.errstate(all="ignore"):
+        for source in upstream(tensor):
+            if isinstance(source, Table):
+                contents[source] = source.data
+            elif isinstance(source, Stage) and source not in contents:
+                contents[source] = _Grid(contents, values, ()).fill(source)
+    return contents[tensor]
+
+
+class _Grid:
+    """The values of expressions at every point of some axes."""
+
+    def __init__(
+        self, contents: Mapping[Tensor, Array], scalars: Mapping[Var, Array], axes: tuple[Axis, ...]
+    ) -> None:
+        self._contents, self._scalars, self._axes = contents, scalars, axes
+        self._values: dict[Expr, Any] = dict(scalars.items())
+        self.shape = tuple(self._extent(axis.extent) for axis in axes)
+        self._values.update(zip(axes, np.indices(self.shape, np.int64, sparse=True), strict=True))
+
+    def _extent(self, extent: Extent) -> int:
+        return int(self.value(extent)) if isinstance(extent, Expr) else extent
+
+    def _extended(self, axes: tuple[Axis, ...]) -> _Grid:
+        return _Grid(self._contents, self._scalars, (*axes, *self._axes))
+
+    def fill(self, stage: Stage) -> Array:
+        grid = self._extended(stage.axes)
+        result = np.empty(grid.shape, stage.dtype.numpy)
+        if result.size:
+            result[...] = grid.value(stage.body)
+        return result
+
+    def value(self, root: Expr) -> Any:
+        def needed(node: Expr) -> tuple[Expr, ...]:
+            return () if node in self._values or isinstance(node, Reduce | Load) else node.args
+
+        for node in postorder([root], needed):
+            if node not in self._values:
+                self._values[node] = self._compute(node)
+        return self._values[root]
+
+    def _compute(self, node: Expr) -> Any:
+        match node:
+            case Const():
+                return np.array(node.value, node.dtype.numpy)
+            case Load():
+                return self._load(node)
+            case Reduce():
+                return self._reduce(node)
+        args = [self._values[arg] for arg in node.args]
+        match node:
+            case Linear():
+                weighted = zip(args, node.weights, strict=True)
+                return sum((arg * weight for arg, weight in weighted), np.int64(node.offset))
+            case Cast():
+                return args[0].astype(node.dtype.numpy)
+            case Op(name="bitcast"):
+                return args[0].view(node.dtype.numpy)
+            case Op() if node.name in NUMPY_FUNCTIONS:
+                return NUMPY_FUNCTIONS[node.name](*args)
+            case Op():
+                return self.value(intrinsics.expand(node))
+        raise TypeError(f"{node} has no value outside a kernel")
+
+    def _load(self, node: Load) -> Any:
+        assert node.dtype is node.tensor.dtype, "only kernels read words"
+        array = self._contents[node.tensor]
+        terms, offset = index.split(offset_of(node))
+        if not terms.keys() <= set(self._axes):
+            return array[tuple(self.value(arg) for arg in node.args)]
+        # An affine access is a view: transposing or packing weights then costs a single copy.
+        steps = [terms.get(axis, 0) * array.itemsize for axis in self._axes]
+        shape = [extent if step else 1 for extent, step in zip(self.shape, steps, strict=True)]
+        return np.ndarray(shape, array.dtype, array, offset * array.itemsize, steps)
+
+    def _reduce(self, node: Reduce) -> Any:
+        grid, depth = self._extended(node.axes), len(node.axes)
+        initial, term, combine = self.value(node.initial), node.term, NUMPY_FUNCTIONS[node.kind]
+        if not math.prod(grid.shape[:depth]):
+            return initial
+        is_product = isinstance(term, Op) and term.name == "mul"
+        if node.kind == "add" and is_product and term.free.issuperset(node.axes):
+            return combine(initial, grid._sum_of_products(*term.args, depth=depth))
+        terms = grid._at_full_rank(term)
+        terms = np.broadcast_to(terms, grid.shape[:depth] + terms.shape[depth:])
+        total = combine.reduce(terms, tuple(range(depth)), terms.dtype)  # type: ignore[attr-defined]
+        return combine(initial, total)
+
+    def _at_full_rank(self, node: Expr) -> Array:
+        return np.array(self.value(node), copy=None, ndmin=len(self.shape))
+
+    def _sum_of_products(self, left: Expr, right: Expr, *, depth: int) -> Any:
+        """Sums over the first `depth` axes without ever holding all the products."""
+        factors = self._at_full_rank(left), self._at_full_rank(right)
+        shape = np.broadcast_shapes(*(factor.shape for factor in factors))
+        operands: list[Any] = []
+        for factor in factors:
+            operands += [factor.squeeze(), [i for i, n in enumerate(factor.shape) if n != 1]]
+        kept = [i for i, n in enumerate(shape) if i >= depth and n != 1]
+        return np.einsum(*operands, kept, optimize=True).reshape(shape[depth:])

@@ -1,0 +1,260 @@
+"""Typed, immutable expressions.
+
+Equal expressions are one object, so `is` compares them and common subexpressions cost nothing to
+find. An expression has one lane or several; a one-lane operand stands for itself in every lane.
+Build expressions with Python's operators and the functions of `arithmetic`, which simplify.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+
+from foveal.core.dtypes import INDEX, DType
+from foveal.ir.operations import INTEGER_BOUNDS, Bounds
+
+if TYPE_CHECKING:
+    from foveal.ir.tensor import Tensor
+
+Operand: TypeAlias = "Expr | float"
+Extent: TypeAlias = "Expr | int"
+
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+class Expr:
+    __slots__ = ("__weakref__", "args", "bounds", "dtype", "free", "lanes", "serial")
+
+    args: tuple[Expr, ...]
+    dtype: DType
+    lanes: int
+    bounds: Bounds
+    free: frozenset[Var]
+    serial: int
+    """Order of creation; it puts the terms of a sum in a canonical order."""
+
+    __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below.
+
+    @classmethod
+    def _intern(cls, dtype: DType, args: tuple[Expr, ...], **fields: Any) -> Self:
+        key = (cls, dtype, args, *fields.values())
+        node: Self = _interned.get(key)  # type: ignore[assignment]
+        if node is None:
+            node = _interned.setdefault(key, cls._create(dtype, args, fields))
+        return node
+
+    @classmethod
+    def _create(cls, dtype: DType, args: tuple[Expr, ...], fields: dict[str, Any]) -> Self:
+        node = object.__new__(cls)
+        node.dtype, node.args, node.serial = dtype, args, next(_serials)
+        node.lanes, node.free = 1, frozenset()
+        for arg in args:
+            if arg.lanes > node.lanes:
+                node.lanes = arg.lanes
+            if not arg.free <= node.free:
+                node.free = node.free | arg.free
+        for name, value in fields.items():
+            setattr(node, name, value)
+        bounds = None if dtype.is_float else node._infer_bounds()
+        node.bounds = bounds if bounds and dtype.holds(*bounds) else dtype.limits
+        return node
+
+    def _infer_bounds(self) -> Bounds | None:
+        return None
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an expression has no truth value until it runs; use select()")
+
+    def __repr__(self) -> str:
+        return printer.format_expr(self)
+
+    # fmt: off
+    def __add__(self, other: Operand) -> Expr: return arithmetic.op("add", self, other)
+    def __radd__(self, other: Operand) -> Expr: return arithmetic.op("add", other, self)
+    def __sub__(self, other: Operand) -> Expr: return arithmetic.op("sub", self, other)
+    def __rsub__(self, other: Operand) -> Expr: return arithmetic.op("sub", other, self)
+    def __mul__(self, other: Operand) -> Expr: return arithmetic.op("mul", self, other)
+    def __rmul__(self, other: Operand) -> Expr: return arithmetic.op("mul", other, self)
+    def __truediv__(self, other: Operand) -> Expr: return arithmetic.op("div", self, other)
+    def __rtruediv__(self, other: Operand) -> Expr: return arithmetic.op("div", other, self)
+    def __floordiv__(self, other: Operand) -> Expr: return arithmetic.floor_divide(self, other)
+    def __rfloordiv__(self, other: Operand) -> Expr: return arithmetic.floor_divide(other, self)
+    def __mod__(self, other: Operand) -> Expr: return arithmetic.modulo(self, other)
+    def __and__(self, other: Operand) -> Expr: return arithmetic.op("and", self, other)
+    def __or__(self, other: Operand) -> Expr: return arithmetic.op("or", self, other)
+    def __xor__(self, other: Operand) -> Expr: return arithmetic.op("xor", self, other)
+    def __lshift__(self, other: Operand) -> Expr: return arithmetic.op("shl", self, other)
+    def __rshift__(self, other: Operand) -> Expr: return arithmetic.op("shr", self, other)
+    def __lt__(self, other: Operand) -> Expr: return arithmetic.op("lt", self, other)
+    def __le__(self, other: Operand) -> Expr: return arithmetic.op("le", self, other)
+    def __gt__(self, other: Operand) -> Expr: return arithmetic.op("lt", other, self)
+    def __ge__(self, other: Operand) -> Expr: return arithmetic.op("le", other, self)
+    def __neg__(self) -> Expr: return arithmetic.negate(self)
+    def __abs__(self) -> Expr: return arithmetic.op("abs", self)
+    def __invert__(self) -> Expr: return arithmetic.op("xor", self, -1)
+    # fmt: on
+
+
+class Const(Expr):
+    """A number. Make one with `arithmetic.const`, which first rounds it to its type."""
+
+    __slots__ = ("spelling", "value")
+    value: float
+    spelling: str
+    """Tells 0.0 from -0.0, which compare equal."""
+
+    def __new__(cls, value: float, dtype: DType) -> Self:
+        return cls._intern(dtype, (), value=value, spelling=repr(value))
+
+    def _infer_bounds(self) -> Bounds:
+        return self.value, self.value
+
+
+class Var(Expr):
+    """A loop counter, a run-time argument or a named value. Each one is distinct."""
+
+    __slots__ = ("name",)
+    name: str
+
+    def __new__(
+        cls, name: str, dtype: DType = INDEX, bounds: Bounds | None = None, lanes: int = 1
+    ) -> Self:
+        node = cls._create(dtype, (), {"name": name, "lanes": lanes})
+        node.free, node.bounds = frozenset({node}), bounds or dtype.limits
+        return node
+
+
+class Axis(Var):
+    """An index that runs from 0 up to `extent`, which may be known only at run time."""
+
+    __slots__ = ("extent",)
+    extent: Extent
+
+    def __new__(cls, extent: Extent, name: str = "i") -> Self:
+        largest = extent.bounds[1] if isinstance(extent, Expr) else extent
+        node = super().__new__(cls, name, INDEX, (0, max(largest - 1, 0)))
+        node.extent = extent
+        return node
+
+
+class Linear(Expr):
+    """An index as `offset` plus a weighted sum of `args`, none of which is itself a sum."""
+
+    __slots__ = ("offset", "weights")
+    weights: tuple[int, ...]
+    offset: int
+
+    def __new__(cls, terms: tuple[Expr, ...], weights: tuple[int, ...], offset: int) -> Self:
+        return cls._intern(INDEX, terms, weights=weights, offset=offset)
+
+    def _infer_bounds(self) -> Bounds:
+        low: float = self.offset
+        high = low
+        for term, weight in zip(self.args, self.weights, strict=True):
+            low += weight * term.bounds[weight < 0]
+            high += weight * term.bounds[weight > 0]
+        return low, high
+
+
+class Op(Expr):
+    """One of the `operations`, or one of the `intrinsics`, applied lane by lane."""
+
+    __slots__ = ("name",)
+    name: str
+
+    def __new__(cls, name: str, args: tuple[Expr, ...], dtype: DType) -> Self:
+        return cls._intern(dtype, args, name=name)
+
+    def _infer_bounds(self) -> Bounds | None:
+        rule = INTEGER_BOUNDS.get(self.name)
+        return rule(*[arg.bounds for arg in self.args]) if rule else None
+
+
+class Cast(Expr):
+    """A conversion. Integers wrap; a float is truncated, and must fit the integer type."""
+
+    __slots__ = ()
+
+    def __new__(cls, value: Expr, dtype: DType) -> Self:
+        return cls._intern(dtype, (value,))
+
+    def _infer_bounds(self) -> Bounds:
+        return self.args[0].bounds
+
+
+class Load(Expr):
+    """The element of `tensor` at `args`: one index per axis, or a single row-major offset.
+
+    A `dtype` wider than the tensor's reads the elements from there on as one word.
+    """
+
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+    def __new__(cls, tensor: Tensor, indices: tuple[Expr, ...], dtype: DType) -> Self:
+        return cls._intern(dtype, indices, tensor=tensor)
+
+    def _infer_bounds(self) -> Bounds | None:
+        return self.tensor.bounds if self.dtype is self.tensor.dtype else None
+
+
+class Reduce(Expr):
+    """`initial`, combined by the operation `kind` with `term` at every point of `axes`."""
+
+    __slots__ = ("axes", "kind")
+    kind: str
+    axes: tuple[Axis, ...]
+
+    def __new__(cls, kind: str, axes: tuple[Axis, ...], term: Expr, initial: Expr) -> Self:
+        node = cls._intern(term.dtype, (term, initial), kind=kind, axes=axes)
+        node.free = node.free.difference(axes)
+        return node
+
+    @property
+    def term(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def initial(self) -> Expr:
+        return self.args[1]
+
+    def _infer_bounds(self) -> Bounds | None:
+        if self.kind != "add":
+            return None
+        count: float = 1
+        for axis in self.axes:
+            count *= axis.bounds[1] + 1
+        (low, high), (first_low, first_high) = self.term.bounds, self.initial.bounds
+        # Wide enough for every partial sum, in any order.
+        return first_low + count * min(low, 0), first_high + count * max(high, 0)
+
+
+class Ramp(Expr):
+    """The lane numbers 0, 1, 2 and so on. Substituting it for an index vectorises an expression."""
+
+    __slots__ = ()
+
+    def __new__(cls, lanes: int) -> Self:
+        return cls._intern(INDEX, (), lanes=lanes)
+
+    def _infer_bounds(self) -> Bounds:
+        return 0, self.lanes - 1
+
+
+class Shuffle(Expr):
+    """The lanes numbered `picks`, from `args` laid end to end."""
+
+    __slots__ = ("picks",)
+    picks: tuple[int, ...]
+
+    def __new__(cls, sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Self:
+        return cls._intern(sources[0].dtype, sources, picks=picks, lanes=len(picks))
+
+    def _infer_bounds(self) -> Bounds:
+        return min(arg.bounds[0] for arg in self.args), max(arg.bounds[1] for arg in self.args)
+
+
+# The operators and `repr` above need these modules, which in turn need the classes.
+from foveal.ir import arithmetic, printer  # noqa: E402

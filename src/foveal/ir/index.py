@@ -1,0 +1,177 @@
+"""Index arithmetic: linear sums in a canonical form, and division that uses their ranges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from foveal.core.dtypes import INDEX
+from foveal.ir.expr import Const, Expr, Extent, Linear, Op
+
+
+def as_index(value: Extent) -> Expr:
+    if not isinstance(value, Expr):
+        return Const(int(value), INDEX)
+    low, high = value.bounds
+    return Const(low, INDEX) if low == high else value
+
+
+def as_extent(value: Extent) -> Extent:
+    """A plain number where the value is known."""
+    return int(value.value) if isinstance(value, Const) else value
+
+
+def split(index: Expr) -> tuple[dict[Expr, int], int]:
+    """The weight of each term, and the constant offset."""
+    if isinstance(index, Linear):
+        return dict(zip(index.args, index.weights, strict=True)), index.offset
+    if index.bounds[0] == index.bounds[1]:
+        return {}, int(index.bounds[0])
+    return {index: 1}, 0
+
+
+def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
+    terms: dict[Expr, int] = {}
+    for part, factor in parts:
+        if isinstance(part, Linear):
+            offset += factor * part.offset
+            for term, weight in zip(part.args, part.weights, strict=True):
+                terms[term] = terms.get(term, 0) + factor * weight
+        elif part.bounds[0] == part.bounds[1]:
+            offset += factor * int(part.bounds[0])
+        else:
+            terms[part] = terms.get(part, 0) + factor
+    rejoined = _rejoin_quotient_and_remainder(terms)
+    if rejoined:
+        return weighted_sum(rejoined, offset)
+    kept = [item for item in terms.items() if item[1]]
+    if not kept:
+        return Const(offset, INDEX)
+    if len(kept) == 1 and kept[0][1] == 1 and not offset:
+        return kept[0][0]
+    kept.sort(key=lambda item: (-abs(item[1]), item[0].serial))
+    return Linear(tuple([term for term, _ in kept]), tuple([weight for _, weight in kept]), offset)
+
+
+def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:
+    """Turns n * (x // n) + x % n back into x, which is what makes a reshape free."""
+    for term, weight in terms.items():
+        if weight and (parts := division_parts(term, "rem")):
+            whole, divisor = parts
+            high_terms, high_offset = split(quotient(whole, divisor))
+            scale = weight * divisor
+            if all(terms.get(high) == scale * share for high, share in high_terms.items()):
+                others = [(t, w) for t, w in terms.items() if t is not term and t not in high_terms]
+                return [*others, (whole, weight), (Const(high_offset, INDEX), -scale)]
+    return None
+
+
+def division_parts(index: Expr, name: str) -> tuple[Expr, int] | None:
+    """The operands, if `index` is the "div" or "rem" of a natural number by a constant."""
+    if isinstance(index, Op) and index.name == name:
+        dividend, divisor = index.args
+        if isinstance(divisor, Const) and divisor.value > 0 and dividend.bounds[0] >= 0:
+            return dividend, int(divisor.value)
+    return None
+
+
+def product(left: Expr, right: Expr) -> Expr:
+    """Distributes, so that a run-time pitch times `y + 1` stays a sum of simple terms."""
+    (left_terms, left_offset), (right_terms, right_offset) = split(left), split(right)
+    parts = [(term, weight * right_offset) for term, weight in left_terms.items()]
+    parts += [(term, weight * left_offset) for term, weight in right_terms.items()]
+    parts += [
+        (Op("mul", (a, b) if a.serial <= b.serial else (b, a), INDEX), a_weight * b_weight)
+        for a, a_weight in left_terms.items()
+        for b, b_weight in right_terms.items()
+    ]
+    return weighted_sum(parts, left_offset * right_offset)
+
+
+def _peel_multiples(index: Expr, divisor: int) -> tuple[Expr, Expr]:
+    """Writes `index` as `divisor * whole + rest`, with the least `rest` in [0, divisor)."""
+    terms, offset = split(index)
+    rest = weighted_sum(((t, w) for t, w in terms.items() if w % divisor), offset)
+    carried = int(rest.bounds[0]) // divisor
+    whole = weighted_sum(((t, w // divisor) for t, w in terms.items() if not w % divisor), carried)
+    return whole, weighted_sum([(rest, 1)], -carried * divisor)
+
+
+def _common_step(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
+    """Writes `index` as `step * coarse + fine`, where fine < step and step divides `divisor`."""
+    for step in sorted({math.gcd(w, divisor) for w in split(index)[0].values()}, reverse=True):
+        if step > 1:
+            coarse, fine = _peel_multiples(index, step)
+            if fine.bounds[1] < step:
+                return step, coarse, fine
+    return None
+
+
+def quotient(index: Expr, divisor: int) -> Expr:
+    """`index // divisor`, for a positive divisor."""
+    whole, rest = _peel_multiples(index, divisor)
+    if rest.bounds[1] < divisor:
+        return whole
+    if stepped := _common_step(rest, divisor):
+        part = quotient(stepped[1], divisor // stepped[0])
+    elif nested := division_parts(rest, "div"):
+        part = quotient(nested[0], nested[1] * divisor)
+    else:
+        part = Op("div", (rest, Const(divisor, INDEX)), INDEX)
+    return weighted_sum([(whole, 1), (part, 1)])
+
+
+def remainder(index: Expr, divisor: int) -> Expr:
+    """`index % divisor`, for a positive divisor."""
+    _, rest = _peel_multiples(index, divisor)
+    if rest.bounds[1] < divisor:
+        return rest
+    if stepped := _common_step(rest, divisor):
+        step, coarse, fine = stepped
+        return weighted_sum([(remainder(coarse, divisor // step), step), (fine, 1)])
+    return Op("rem", (rest, Const(divisor, INDEX)), INDEX)
+
+
+def stride(index: Expr, along: Expr) -> int | None:
+    """How far `index` moves when the variable `along` moves by one, if that is constant."""
+    terms = split(index)[0]
+    if any(term is not along and along in term.free for term in terms):
+        return None
+    return terms.get(along, 0)
+
+
+def is_multiple(index: Expr, divisor: int) -> bool:
+    terms, offset = split(index)
+    return not math.gcd(offset, *terms.values()) % divisor
+
+
+def ravel(indices: Sequence[Extent], shape: Sequence[Extent]) -> Expr:
+    """The row-major offset of a position."""
+    offset = as_index(0)
+    for index, extent in zip(indices, shape, strict=True):
+        offset = offset * extent + index
+    return offset
+
+
+def unravel(offset: Expr, shape: Sequence[Extent]) -> tuple[Expr, ...]:
+    """The position at a row-major offset."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        indices.append(offset % extent)
+        offset = offset // extent
+    return (offset, *reversed(indices)) if shape else ()
+
+
+def volume(extents: Iterable[Extent]) -> Extent:
+    total: Extent = 1
+    for extent in extents:
+        total = total * extent
+    return as_extent(total)
+
+
+def known(extent: Extent) -> int:
+    """An extent that the caller needs at compile time."""
+    extent = as_extent(extent)
+    if isinstance(extent, Expr):
+        raise TypeError(f"the extent {extent} is known only at run time")
+    return extent

@@ -1,0 +1,134 @@
+"""Operations that some machines have and others lack, each with a portable expansion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from foveal.ir.arithmetic import (
+    bitcast,
+    cast,
+    clamp,
+    const,
+    equal,
+    is_nan,
+    multiply_add,
+    op,
+    select,
+)
+from foveal.ir.expr import Expr, Op
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """Multiplies the narrow integers packed in two int32 words, and adds them to an int32."""
+
+    left: DType
+    right: DType
+
+    @property
+    def name(self) -> str:
+        return f"dot_{self.left}_{self.right}"
+
+    @property
+    def width(self) -> int:
+        """How many elements a word holds."""
+        return INT32.size // self.left.size
+
+    def __call__(self, left: Expr, right: Expr, addend: Expr | None = None) -> Expr:
+        return Op(self.name, (left, right, const(0, INT32) if addend is None else addend), INT32)
+
+    def expand(self, left: Expr, right: Expr, addend: Expr) -> Expr:
+        for shift in range(0, INT32.bits, self.left.bits):
+            a, b = cast(left >> shift, self.left), cast(right >> shift, self.right)
+            addend = addend + cast(a, INT32) * cast(b, INT32)
+        return addend
+
+
+DOT_U8_S8 = DotProduct(UINT8, INT8)
+DOT_S8_S8 = DotProduct(INT8, INT8)
+DOT_S16_S16 = DotProduct(INT16, INT16)
+DOT_PRODUCTS = {dot.name: dot for dot in (DOT_U8_S8, DOT_S8_S8, DOT_S16_S16)}
+
+
+def exp(x: Expr) -> Expr:
+    return op("exp", x)
+
+
+def log(x: Expr) -> Expr:
+    return op("log", x)
+
+
+def tanh(x: Expr) -> Expr:
+    return op("tanh", x)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Horner's rule, with the constant term first."""
+    total: Expr = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_LN2_HIGH = 355 / 512  # Few enough bits that its multiples are exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _power_of_two(exponent: Expr) -> Expr:
+    return bitcast((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS, FLOAT32)
+
+
+def _expand_exp(x: Expr) -> Expr:
+    """exp(x) = 2^n exp(r), with |r| at most ln(2) / 2."""
+    x = clamp(x, -104.0, 89.0)
+    # Adding 1.5 * 2^23 leaves the rounded value in the low bits, and is harmless for NaN.
+    magic = const(1.5 * 2**_MANTISSA_BITS, FLOAT32)
+    shifted = multiply_add(x, 1 / math.log(2), magic)
+    n, whole = shifted - magic, bitcast(shifted, INT32) - bitcast(magic, INT32)
+    r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    series = polynomial(r, [1 / math.factorial(k) for k in range(8)])
+    # Two factors reach both the subnormals and infinity.
+    return series * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1))
+
+
+def _expand_log(x: Expr) -> Expr:
+    """log(x) = n ln(2) + 2 atanh((m - 1) / (m + 1)), with m within a factor sqrt(2) of 1."""
+    subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
+    bits = bitcast(select(subnormal, x * 2.0**_MANTISSA_BITS, x), INT32)
+    exponent = (bits - bitcast(const(math.sqrt(0.5), FLOAT32), INT32)) >> _MANTISSA_BITS
+    m = bitcast(bits - (exponent << _MANTISSA_BITS), FLOAT32)
+    n = cast(select(subnormal, exponent - _MANTISSA_BITS, exponent), FLOAT32)
+    s = (m - 1) / (m + 1)
+    series = s * polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    finite = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, series))
+    special = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
+    return select((x <= 0) | equal(x, math.inf) | is_nan(x), special, finite)
+
+
+def _expand_tanh(x: Expr) -> Expr:
+    magnitude = 1 - 2 / (_expand_exp(2 * abs(x)) + 1)
+    # Near zero that difference cancels, and the Taylor series takes over.
+    series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925])
+    return select(abs(x) < 0.35, series, select(x < 0, -magnitude, magnitude))
+
+
+_FLOAT32_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _expand_exp,
+    "log": _expand_log,
+    "tanh": _expand_tanh,
+}
+
+
+def has_expansion(node: Op) -> bool:
+    return node.name in DOT_PRODUCTS or (node.dtype is FLOAT32 and node.name in _FLOAT32_EXPANSIONS)
+
+
+def expand(node: Op) -> Expr:
+    """The same value from plain operations, which vectorise on any machine."""
+    if node.name in DOT_PRODUCTS:
+        return DOT_PRODUCTS[node.name].expand(*node.args)
+    return _FLOAT32_EXPANSIONS[node.name](*node.args)

@@ -1,0 +1,123 @@
+"""Statements, and the kernels made of them. In a kernel, tensors are addressed by offset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from foveal.ir.expr import Expr, Var
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import tensors_read
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Runs `body` with `counter` at `start`, `start + 1` and so on, stopping before `stop`."""
+
+    counter: Var
+    start: Expr
+    stop: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    """Names a value for the rest of the block. Only a mutable one may be assigned to."""
+
+    variable: Var
+    value: Expr
+    mutable: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    variable: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """Small scratch memory for the rest of the block, private or shared by a work-group."""
+
+    tensor: Tensor
+    shared: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    tensor: Tensor
+    offset: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """An effect that the back end provides, such as a barrier, an atomic or a work-item query."""
+
+    effect: str
+    args: tuple[Expr, ...]
+    result: Var | None = None
+
+
+Stmt: TypeAlias = For | While | If | Let | Assign | Allocate | Store | Call
+Block: TypeAlias = tuple[Stmt, ...]
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement of a block, nested ones included."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | While | If):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def expressions(block: Block) -> Iterator[Expr]:
+    """Every expression that a block evaluates."""
+    for statement in statements(block):
+        match statement:
+            case For():
+                yield from (statement.start, statement.stop)
+            case While() | If():
+                yield statement.condition
+            case Let() | Assign():
+                yield statement.value
+            case Store():
+                yield from (statement.offset, statement.value)
+            case Call():
+                yield from statement.args
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A procedure. Its arguments are the tensors that it uses, then `scalars`."""
+
+    body: Block
+    scalars: tuple[Var, ...] = ()
+
+    @cached_property
+    def written(self) -> tuple[Tensor, ...]:
+        stores = (each for each in statements(self.body) if isinstance(each, Store))
+        return tuple(dict.fromkeys(store.tensor for store in stores))
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        own = {each.tensor for each in statements(self.body) if isinstance(each, Allocate)}
+        used = dict.fromkeys([*self.written, *tensors_read(*expressions(self.body))])
+        return tuple(tensor for tensor in used if tensor not in own)

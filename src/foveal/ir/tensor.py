@@ -1,0 +1,143 @@
+"""Tensors as the IR sees them: memory to be read, or a function of indices."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from foveal.core.dtypes import INDEX, Array, DType, as_dtype, dense
+from foveal.core.quantization import Quantization
+from foveal.ir.arithmetic import const, op
+from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce
+from foveal.ir.index import as_extent, as_index, known, ravel, volume
+from foveal.ir.operations import Bounds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """A row-major array whose contents arrive at run time. Subclasses know their contents."""
+
+    shape: tuple[Extent, ...]
+    dtype: DType
+    quantization: Quantization | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Extent:
+        return volume(self.shape)
+
+    @property
+    def known_shape(self) -> tuple[int, ...]:
+        return tuple(map(known, self.shape))
+
+    @property
+    def nbytes(self) -> int:
+        return known(self.size) * self.dtype.size
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.dtype.limits
+
+    def __getitem__(self, position: Extent | Sequence[Extent]) -> Expr:
+        indices = position if isinstance(position, Sequence) else (position,)
+        if len(indices) != self.rank:
+            raise TypeError(f"{len(indices)} indices for a tensor of rank {self.rank}")
+        return load(self, tuple(map(as_index, indices)))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Table(Tensor):
+    """A tensor whose contents are known at compile time."""
+
+    data: Array
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        if not self.dtype.is_integer or not self.data.size:
+            return self.dtype.limits
+        return int(self.data.min()), int(self.data.max())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stage(Tensor):
+    """A tensor whose element at `axes` is `body`."""
+
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        return tuple(map(as_index, self.axes))
+
+    def with_body(self, body: Expr) -> Stage:
+        return dataclasses.replace(self, body=body, dtype=body.dtype)
+
+
+def table(data: Array, quantization: Quantization | None = None) -> Table:
+    return Table(data.shape, as_dtype(data.dtype), quantization, data=dense(data))
+
+
+def stage(
+    shape: Sequence[Extent],
+    element: Callable[..., Expr],
+    quantization: Quantization | None = None,
+) -> Stage:
+    """The tensor whose element at each position is `element(*position)`."""
+    axes = tuple(Axis(as_extent(extent)) for extent in shape)
+    return stage_over(axes, element(*map(as_index, axes)), quantization)
+
+
+def stage_over(axes: Sequence[Axis], body: Expr, quantization: Quantization | None = None) -> Stage:
+    shape = tuple(axis.extent for axis in axes)
+    return Stage(shape, body.dtype, quantization, axes=tuple(axes), body=body)
+
+
+def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) -> Expr:
+    dtype = dtype or tensor.dtype
+    if any(index.dtype is not INDEX for index in indices):
+        raise TypeError("a tensor is read at indices; cast first")
+    if 0 in tensor.shape:
+        return const(0, dtype)
+    node = Load(tensor, indices, dtype)
+    if isinstance(tensor, Table) and dtype is tensor.dtype and not node.free:
+        place = offset_of(node)
+        if isinstance(place, Const):
+            return const(tensor.data.flat[int(place.value)], dtype)
+    return node
+
+
+def offset_of(access: Load) -> Expr:
+    """How many elements lie before the one that `access` reads."""
+    return access.args[0] if len(access.args) == 1 else ravel(access.args, access.tensor.shape)
+
+
+def neutral(kind: str, dtype: DType) -> Const:
+    """The value that the operation `kind` leaves others unchanged by."""
+    lowest, highest = dtype.limits
+    return const({"add": 0, "mul": 1, "min": highest, "max": lowest}[kind], dtype)
+
+
+def reduce(
+    kind: str, extents: Sequence[Extent], term: Callable[..., Expr], initial: Expr | None = None
+) -> Expr:
+    """Combines `term(*position)` over a box of positions, by "add", "mul", "min" or "max"."""
+    axes = tuple(Axis(as_extent(extent), "k") for extent in extents)
+    return reduce_over(kind, axes, term(*map(as_index, axes)), initial)
+
+
+def reduce_over(kind: str, axes: Sequence[Axis], term: Expr, initial: Expr | None = None) -> Expr:
+    start = neutral(kind, term.dtype) if initial is None else initial
+    if any(axis.extent == 0 for axis in axes):
+        return start
+    moving = tuple(axis for axis in axes if axis.extent != 1)
+    if not moving:
+        return term if initial is None else op(kind, start, term)
+    return Reduce(kind, moving, term, start)

@@ -1,0 +1,141 @@
+"""Walking and rewriting expressions. Nothing here recurses, so depth has no limit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from foveal.core.dtypes import INDEX
+from foveal.ir import index
+from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle
+from foveal.ir.expr import Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Shuffle, Var
+from foveal.ir.operations import NUMPY_FUNCTIONS
+from foveal.ir.tensor import Stage, Tensor, load
+
+Node = TypeVar("Node")
+Kind = TypeVar("Kind", bound=Expr)
+
+
+def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """Each node of an acyclic graph once, after its children."""
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        path = [(root, iter(children(root)))]
+        while path:
+            for child in path[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    path.append((child, iter(children(child))))
+                    break
+            else:
+                yield path.pop()[0]
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    return postorder(roots, lambda node: node.args)
+
+
+def outside_reductions(*roots: Expr) -> Iterator[Expr]:
+    """Like `walk`, but does not enter a reduction."""
+    return postorder(roots, lambda node: () if isinstance(node, Reduce) else node.args)
+
+
+def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
+    return [node for node in walk(*roots) if isinstance(node, kind)]
+
+
+def tensors_read(*roots: Expr) -> list[Tensor]:
+    return list(dict.fromkeys(access.tensor for access in find(Load, *roots)))
+
+
+def upstream(*tensors: Tensor) -> Iterator[Tensor]:
+    """The tensors and all that they are computed from, producers first."""
+    return postorder(tensors, lambda t: tensors_read(t.body) if isinstance(t, Stage) else ())
+
+
+def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """`node` with other arguments, simplified."""
+    if args == node.args:
+        return node
+    match node:
+        case Linear():
+            return index.weighted_sum(zip(args, node.weights, strict=True), node.offset)
+        case Load():
+            return load(node.tensor, args, node.dtype)
+        case Cast():
+            return cast(args[0], node.dtype)
+        case Reduce():
+            return Reduce(node.kind, node.axes, *args)
+        case Shuffle():
+            return shuffle(args, node.picks)
+    assert isinstance(node, Op)
+    return _rebuild_operation(node, args)
+
+
+def _rebuild_operation(node: Op, args: tuple[Expr, ...]) -> Expr:
+    if node.name == "select":
+        return select(*args)
+    if node.name == "bitcast":
+        return bitcast(args[0], node.dtype)
+    if node.name not in NUMPY_FUNCTIONS:
+        return Op(node.name, args, node.dtype)
+    if node.dtype is INDEX and node.name in ("div", "rem"):
+        dividend, divisor = args
+        if isinstance(divisor, Const) and dividend.bounds[0] >= 0:
+            return dividend // divisor if node.name == "div" else dividend % divisor
+    return op(node.name, *args)
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
+    """Applies `rule` from the leaves up. It returns a replacement, or `None` to keep the node."""
+    rewritten: dict[Expr, Expr] = {}
+    for node in walk(root):
+        updated = rebuild(node, tuple([rewritten[arg] for arg in node.args]))
+        replacement = rule(updated)
+        rewritten[node] = updated if replacement is None else replacement
+    return rewritten[root]
+
+
+def replace(root: Expr, replacements: Mapping[Kind, Expr]) -> Expr:
+    """Replaces whole subexpressions."""
+    done: dict[Expr, Expr] = dict(replacements.items())
+    for node in postorder([root], lambda node: () if node in done else node.args):
+        if node not in done:
+            done[node] = rebuild(node, tuple([done[arg] for arg in node.args]))
+    return done[root]
+
+
+Variable = TypeVar("Variable", bound=Var)
+
+
+def substitute(root: Expr, values: Mapping[Variable, Extent]) -> Expr:
+    """Replaces variables. Faster than `replace`, as it skips whatever does not mention them."""
+    done: dict[Expr, Expr] = {
+        variable: value if isinstance(value, Expr) else Const(value, INDEX)
+        for variable, value in values.items()
+    }
+    variables = frozenset(values)
+
+    def affected_args(node: Expr) -> list[Expr]:
+        return [arg for arg in node.args if not variables.isdisjoint(arg.free)]
+
+    for node in postorder([root], affected_args):
+        if node not in done:
+            done[node] = rebuild(node, tuple([done.get(arg, arg) for arg in node.args]))
+    return done[root]
+
+
+def inline(root: Expr, wanted: Callable[[Load], bool]) -> Expr:
+    """Replaces each `wanted` load of a stage by the stage's body, and so on within that body."""
+    while True:
+        bodies = {
+            access: substitute(source.body, dict(zip(source.axes, access.args, strict=True)))
+            for access in find(Load, root)
+            if isinstance(source := access.tensor, Stage) and wanted(access)
+        }
+        if not bodies:
+            return root
+        root = replace(root, bodies)

@@ -1,0 +1,88 @@
+"""Checks of operators' arguments. Each failure names the argument and what it accepts."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.ir.tensor import Tensor
+
+Pair: TypeAlias = int | Sequence[int]
+"""One number for both axes of an image, or (rows, columns)."""
+
+Axes: TypeAlias = int | Sequence[int] | None
+"""One axis, several, or `None` for all. Negative axes count from the end."""
+
+Choice = TypeVar("Choice")
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_rank(name: str, tensor: Tensor, layout: str) -> None:
+    """`layout` names the axes, as in "batch x height x width x channels"."""
+    require(
+        tensor.rank == len(layout.split(" x ")),
+        f"{name} must be {layout}, but its shape is {tensor.shape}",
+    )
+
+
+def require_plain(name: str, tensor: Tensor) -> None:
+    require(tensor.quantization is None, f"{name} must not be quantized; dequantize it first")
+
+
+def one_of(name: str, value: Any, choices: Collection[Choice]) -> Choice:
+    for choice in choices:
+        if np.ndim(value) == 0 and value == choice:
+            return choice
+    raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def number(name: str, value: Any) -> float:
+    require(isinstance(value, numbers.Real), f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    require(isinstance(value, numbers.Integral), f"{name} must be a whole number, not {value!r}")
+    require(least is None or value >= least, f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def is_listed(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
+    return tuple(integer(name, each, least) for each in (value if is_listed(value) else [value]))
+
+
+def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:
+    values = integers(name, value, least)
+    require(len(values) in (1, 2), f"{name} must be one number or two, not {value!r}")
+    return values[0], values[-1]
+
+
+def axis_of(tensor: Tensor, axis: Any, name: str = "axis") -> int:
+    chosen = integer(name, axis)
+    require(
+        -tensor.rank <= chosen < tensor.rank,
+        f"{name} {chosen} is out of range for shape {tensor.shape}",
+    )
+    return chosen % tensor.rank
+
+
+def axes_of(tensor: Tensor, axes: Axes, name: str = "axes") -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(tensor.rank))
+    chosen = tuple(axis_of(tensor, axis, name) for axis in integers(name, axes))
+    require(len(set(chosen)) == len(chosen), f"{name} {axes} names an axis twice")
+    return chosen

@@ -1,0 +1,125 @@
+"""Between quantized codes and the real numbers they stand for.
+
+Every float step here is a single correctly rounded float32 operation, in a fixed order, so every
+back end gives the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, DType, working_float
+from foveal.core.errors import InputError
+from foveal.core.quantization import Quantization
+from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
+from foveal.ir.evaluate import evaluate
+from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.tensor import Tensor, stage, table
+from foveal.ops.arguments import require
+from foveal.ops.indexing import pointwise
+
+
+def per_channel(values: npt.ArrayLike, dtype: DType, channel: Extent) -> Expr:
+    """The entry for `channel`, where a single entry serves every channel."""
+    entries = np.ravel(np.asarray(values, dtype.numpy))
+    return table(entries)[0 if np.all(entries == entries[0]) else channel]
+
+
+def parameters_at(quantization: Quantization, position: Sequence[Extent]) -> tuple[Expr, Expr]:
+    """The scale and zero point of one element."""
+    channel = 0 if quantization.axis is None else position[quantization.axis]
+    return (
+        per_channel(quantization.scales, FLOAT32, channel),
+        per_channel(quantization.zero_points, INT32, channel),
+    )
+
+
+def uniform(name: str, tensor: Tensor) -> tuple[float, int]:
+    """The scale and zero point of a tensor that must have just one of each."""
+    quantization = tensor.quantization
+    if quantization is None or quantization.axis is not None:
+        raise InputError(f"{name} must be quantized with one scale for the whole tensor")
+    return quantization.scales[0], quantization.zero_points[0]
+
+
+def zero_code(name: str, tensor: Tensor) -> int:
+    """The element that stands for zero, whether or not the tensor is quantized."""
+    return uniform(name, tensor)[1] if tensor.quantization else 0
+
+
+def centred(tensor: Tensor, position: Sequence[Extent]) -> Expr:
+    """An element's code less its zero point, in int32."""
+    assert tensor.quantization is not None
+    return cast(tensor[position], INT32) - parameters_at(tensor.quantization, position)[1]
+
+
+def real_at(tensor: Tensor, position: Sequence[Extent]) -> Expr:
+    """An element as a float, whatever its type."""
+    if tensor.quantization is None:
+        return cast(tensor[position], working_float(tensor.dtype))
+    scale, _ = parameters_at(tensor.quantization, position)
+    return cast(centred(tensor, position), FLOAT32) * scale
+
+
+def real(tensor: Tensor) -> Tensor:
+    return stage(tensor.shape, lambda *position: real_at(tensor, position))
+
+
+def round_to_code(steps: Expr, zero_point: Operand, dtype: DType) -> Expr:
+    """Rounds half to even, adds the zero point and saturates. `steps` must not be NaN."""
+    require(dtype.is_integer and dtype.bits <= 16, f"codes must have 8 or 16 bits, not {dtype}")
+    offset = cast(zero_point, steps.dtype)
+    bounded = clamp(steps, dtype.limits[0] - offset, dtype.limits[1] - offset)
+    return cast(cast(round_half_even(bounded), INT32) + zero_point, dtype)
+
+
+def encode(value: Expr, scale: Operand, zero_point: Operand, dtype: DType) -> Expr:
+    """The code nearest to a real value. NaN gives the zero point."""
+    steps = value / scale
+    return round_to_code(select(is_nan(steps), 0, steps), zero_point, dtype)
+
+
+def nearest_code(name: str, tensor: Tensor, value: float) -> Expr:
+    """The code with which `tensor` would stand for a real number."""
+    return encode(const(value, FLOAT32), *uniform(name, tensor), tensor.dtype)
+
+
+def result_quantization(
+    scale: float | None, zero_point: int | None, dtype: DType, default: Quantization | None = None
+) -> Quantization:
+    """The quantization that an operator's `scale` and `zero_point` arguments ask for."""
+    if scale is None:
+        if default is None or zero_point is not None:
+            raise InputError("quantized inputs need scale= and zero_point= for the result")
+        return default
+    require(
+        np.size(scale) == 1 and np.size(zero_point or 0) == 1, "the result takes a single scale"
+    )
+    return Quantization.of(scale, zero_point or 0).fitted(dtype, ())
+
+
+def require_no_scale(scale: float | None, zero_point: int | None) -> None:
+    require(scale is None and zero_point is None, "scale and zero_point need quantized inputs")
+
+
+def rescaling(numerator: npt.ArrayLike, denominator: float) -> npt.NDArray[np.float32]:
+    """The float32 factor that turns steps of one scale into steps of another."""
+    with np.errstate(over="ignore"):
+        factor = np.asarray(np.asarray(numerator, np.float32) / np.float32(denominator))
+    require(np.all(np.isfinite(factor)), "the scales are too far apart for float32")
+    return factor
+
+
+def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantization) -> Tensor:
+    """Applies a real function to codes by looking each one up in a table built on the host."""
+    require(x.dtype.bits <= 16, f"x must have 8-bit or 16-bit codes, not {x.dtype}")
+    uniform("x", x)
+    lowest, highest = map(int, x.dtype.limits)
+    every_code = table(np.arange(lowest, highest + 1).astype(x.dtype.numpy), x.quantization)
+    scale, zero_point = parameters_at(result, ())
+    entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), real(every_code))
+    answers = table(evaluate(entries))
+    return pointwise(lambda code: answers[cast(code, INDEX) - lowest], x, quantization=result)

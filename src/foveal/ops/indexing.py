@@ -1,0 +1,67 @@
+"""Ways of indexing that many operators share: broadcasting, and reading beyond an edge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from foveal.core.dtypes import BOOL
+from foveal.core.quantization import Quantization
+from foveal.ir.arithmetic import clamp, const, select
+from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.tensor import Stage, Tensor, stage
+from foveal.ops.arguments import require
+
+
+def broadcast_shape(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
+    rank = max(map(len, shapes))
+    result = []
+    for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
+        stretched = {extent for extent in extents if extent != 1}
+        require(len(stretched) <= 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+        result.append(stretched.pop() if stretched else 1)
+    return tuple(result)
+
+
+def broadcast_position(shape: Sequence[Extent], position: Sequence[Expr]) -> list[Extent]:
+    """Where a tensor of `shape` is read for `position` of a result that it was stretched to."""
+    trailing = position[len(position) - len(shape) :]
+    return [0 if extent == 1 else index for extent, index in zip(shape, trailing, strict=True)]
+
+
+def pointwise(
+    function: Callable[..., Expr], *tensors: Tensor, quantization: Quantization | None = None
+) -> Stage:
+    """Applies `function` to the tensors' elements, with NumPy's broadcasting."""
+
+    def element(*position: Expr) -> Expr:
+        return function(*(each[broadcast_position(each.shape, position)] for each in tensors))
+
+    return stage(broadcast_shape(*(each.shape for each in tensors)), element, quantization)
+
+
+def with_index(position: Sequence[Extent], axis: int, index: Extent) -> tuple[Extent, ...]:
+    return (*position[:axis], index, *position[axis + 1 :])
+
+
+def read_clamped(tensor: Tensor, position: Sequence[Extent]) -> Expr:
+    """The nearest element to `position`."""
+    return tensor[[clamp(i, 0, n - 1) for i, n in zip(position, tensor.shape, strict=True)]]
+
+
+def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> Tensor:
+    """`tensor` with (before, after) more elements along each axis, all equal to `fill`.
+
+    The read is clamped and then discarded, so no kernel ever addresses memory outside a tensor.
+    """
+    if not any(before or after for before, after in widths):
+        return tensor
+
+    def element(*position: Expr) -> Expr:
+        source = [index - before for index, (before, _) in zip(position, widths, strict=True)]
+        inside: Expr = const(True, BOOL)
+        for index, extent in zip(source, tensor.shape, strict=True):
+            inside &= (index >= 0) & (index < extent)
+        return select(inside, read_clamped(tensor, source), fill)
+
+    shape = [n + before + after for n, (before, after) in zip(tensor.shape, widths, strict=True)]
+    return stage(shape, element, tensor.quantization)

@@ -1,0 +1,1 @@
+"""The operators of neural networks, a file per family. Images are NHWC."""

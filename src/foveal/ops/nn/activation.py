@@ -1,0 +1,211 @@
+"""Activations. Quantized ones go through a table, and take the result's scale and zero point."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+
+from foveal.core.dtypes import FLOAT32, computing_type
+from foveal.ir import intrinsics
+from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, select
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor
+from foveal.ops import codes
+from foveal.ops.arguments import number, require
+from foveal.ops.definition import Operator, pointwise_operator
+from foveal.ops.indexing import pointwise
+
+Unary = Callable[[Expr], Expr]
+
+
+def _activate(
+    function: Unary, x: Tensor, scale: float | None, zero_point: int | None, *, exact: bool = False
+) -> Tensor:
+    """With `exact`, plain integers keep their type; otherwise they give float32."""
+    if x.quantization:
+        result = codes.result_quantization(scale, zero_point, x.dtype)
+        return codes.through_table(x, function, result)
+    codes.require_no_scale(scale, zero_point)
+    dtype = x.dtype if exact or x.dtype.is_float else FLOAT32
+    return pointwise(lambda value: cast(function(cast(value, computing_type(dtype))), dtype), x)
+
+
+def _activation(*, exact: bool = False) -> Callable[[Unary], Operator[..., Tensor]]:
+    """Makes an operator of a function of one element that has no attributes."""
+
+    def decorate(function: Unary) -> Operator[..., Tensor]:
+        def definition(
+            x: Tensor, *, scale: float | None = None, zero_point: int | None = None
+        ) -> Tensor:
+            return _activate(function, x, scale, zero_point, exact=exact)
+
+        definition.__name__, definition.__doc__ = function.__name__, function.__doc__
+        return pointwise_operator(definition)
+
+    return decorate
+
+
+@pointwise_operator
+def clip(
+    x: Tensor,
+    low: float | None = None,
+    high: float | None = None,
+    *,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """Limits `x` to [low, high]. The limits are real values, also for quantized `x`."""
+    least = -math.inf if low is None else number("low", low)
+    most = math.inf if high is None else number("high", high)
+    require(not math.isnan(least) and not math.isnan(most), "low and high must not be NaN")
+    if x.quantization:
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=x.quantization)
+        if result != x.quantization:
+            return codes.through_table(x, lambda value: clamp(value, least, most), result)
+        limits = [codes.nearest_code("x", x, limit) for limit in (least, most)]
+        return pointwise(lambda code: clamp(code, *limits), x, quantization=result)
+    whole = not x.dtype.is_float and all(math.isinf(v) or v.is_integer() for v in (least, most))
+    if whole:
+        lowest, highest = x.dtype.limits
+        least, most = (builtins.min(builtins.max(v, lowest), highest) for v in (least, most))
+    return _activate(lambda value: clamp(value, least, most), x, scale, zero_point, exact=whole)
+
+
+@pointwise_operator
+def relu(x: Tensor, *, scale: float | None = None, zero_point: int | None = None) -> Tensor:
+    """`max(x, 0)`; NaN stays NaN."""
+    return clip(x, 0, scale=scale, zero_point=zero_point)
+
+
+@pointwise_operator
+def leaky_relu(
+    x: Tensor, alpha: float = 0.01, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """`x` where it is positive, else `alpha * x`."""
+    slope = number("alpha", alpha)
+    return _activate(lambda value: select(value < 0, value * slope, value), x, scale, zero_point)
+
+
+@pointwise_operator
+def elu(
+    x: Tensor, alpha: float = 1.0, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    floor = number("alpha", alpha)
+
+    def function(value: Expr) -> Expr:
+        # exp(x) - 1 in a form that does not cancel near zero.
+        half = intrinsics.tanh(value * 0.5)
+        return select(value < 0, 2 * floor * half / (1 - half), value)
+
+    return _activate(function, x, scale, zero_point)
+
+
+@pointwise_operator
+def hard_sigmoid(
+    x: Tensor,
+    alpha: float = 0.2,
+    beta: float = 0.5,
+    *,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`alpha * x + beta`, limited to [0, 1]."""
+    slope, offset = number("alpha", alpha), number("beta", beta)
+    return _activate(lambda value: clamp(value * slope + offset, 0, 1), x, scale, zero_point)
+
+
+def _logistic(x: Expr) -> Expr:
+    return 1 / (1 + intrinsics.exp(-x))
+
+
+def _normal_tail(x: Expr) -> Expr:
+    """The chance that a standard normal exceeds |x|: Abramowitz and Stegun's 7.1.26, halved."""
+    z = builtins.abs(x) * math.sqrt(0.5)
+    t = 1 / (1 + 0.3275911 * z)
+    series = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+    return 0.5 * intrinsics.polynomial(t, series) * intrinsics.exp(-(z * z))
+
+
+@pointwise_operator
+def gelu(
+    x: Tensor,
+    *,
+    approximate: bool = False,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""
+
+    def function(value: Expr) -> Expr:
+        if approximate:
+            cubic = value * (1 + 0.044715 * value * value)
+            return value * _logistic(2 * math.sqrt(2 / math.pi) * cubic)
+        return value * select(value < 0, _normal_tail(value), 1 - _normal_tail(value))
+
+    return _activate(function, x, scale, zero_point)
+
+
+@_activation()
+def sigmoid(x: Expr) -> Expr:
+    """`1 / (1 + exp(-x))`."""
+    return _logistic(x)
+
+
+@_activation()
+def tanh(x: Expr) -> Expr:
+    """The hyperbolic tangent."""
+    return intrinsics.tanh(x)
+
+
+@_activation()
+def softplus(x: Expr) -> Expr:
+    """`log(1 + exp(x))`, right at large magnitudes too."""
+    small = intrinsics.exp(-builtins.abs(x))
+    # Scaling by small / (rounded - 1) takes back the error of rounding 1 + small.
+    rounded = 1 + small
+    tail = select(equal(rounded, 1), small, intrinsics.log(rounded) * (small / (rounded - 1)))
+    return maximum(x, 0) + tail
+
+
+@_activation()
+def hard_swish(x: Expr) -> Expr:
+    """`x * clip(x / 6 + 0.5, 0, 1)`."""
+    return x * minimum(maximum(x * (1 / 6) + 0.5, 0), 1)
+
+
+@_activation()
+def exp(x: Expr) -> Expr:
+    """The exponential."""
+    return intrinsics.exp(x)
+
+
+@_activation()
+def log(x: Expr) -> Expr:
+    """The natural logarithm."""
+    return intrinsics.log(x)
+
+
+@_activation()
+def sqrt(x: Expr) -> Expr:
+    """The square root."""
+    return op("sqrt", x)
+
+
+@_activation(exact=True)
+def abs(x: Expr) -> Expr:
+    """The magnitude."""
+    return builtins.abs(x)
+
+
+@_activation(exact=True)
+def square(x: Expr) -> Expr:
+    """`x * x`."""
+    return x * x
+
+
+@_activation(exact=True)
+def floor(x: Expr) -> Expr:
+    """The greatest whole number that is not above `x`."""
+    return op("floor", x) if x.dtype.is_float else x

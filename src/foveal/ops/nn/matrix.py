@@ -1,0 +1,59 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.tensor import Tensor
+from foveal.ops.arguments import require, require_rank
+from foveal.ops.definition import operator
+from foveal.ops.indexing import broadcast_position, broadcast_shape
+from foveal.ops.nn.movement import reshape
+from foveal.ops.nn.products import Product
+
+
+@operator
+def dense(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`x @ weights.T + bias`, with weights of outputs x inputs."""
+    require_rank("weights", weights, "outputs x inputs")
+    outputs, inputs = weights.shape
+    require(x.shape[-1:] == (inputs,), f"x of shape {x.shape} does not end in {inputs} inputs")
+
+    def at(*indices: Expr) -> tuple[list[Expr], list[Expr]]:
+        *rows, o, k = indices
+        return [*rows, k], [o, k]
+
+    product = Product(x, weights, bias, 0, scale, zero_point)
+    return product.summed((*x.shape[:-1], outputs), (inputs,), at)
+
+
+@operator
+def matmul(
+    a: Tensor, b: Tensor, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
+    require(a.rank and b.rank, "a and b must have at least one axis")
+    left = reshape(a, (1, *a.known_shape)) if a.rank == 1 else a
+    right = reshape(b, (*b.known_shape, 1)) if b.rank == 1 else b
+    require(left.shape[-1] == right.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply")
+
+    def at(*indices: Expr) -> tuple[list[Extent], list[Extent]]:
+        *stack, row, column, k = indices
+        return (
+            [*broadcast_position(left.shape[:-2], stack), row, k],
+            [*broadcast_position(right.shape[:-2], stack), k, column],
+        )
+
+    stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
+    product = Product(left, right, None, right.rank - 1, scale, zero_point)
+    result = product.summed((*stack, left.shape[-2], right.shape[-1]), left.shape[-1:], at)
+    if a.rank > 1 and b.rank > 1:
+        return result
+    *kept, rows, columns = result.known_shape
+    return reshape(result, (*kept, *[rows][: a.rank - 1], *[columns][: b.rank - 1]))

@@ -1,0 +1,114 @@
+"""Batch normalisation and softmax."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INDEX, UINT8, DType
+from foveal.core.quantization import Quantization
+from foveal.ir import intrinsics
+from foveal.ir.arithmetic import cast, op
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor, stage, table
+from foveal.ops import codes
+from foveal.ops.arguments import axis_of, number, require, require_plain
+from foveal.ops.definition import operator
+from foveal.ops.indexing import pointwise
+from foveal.ops.nn import reduction
+
+
+def _float_result(x: Tensor) -> DType:
+    return x.dtype if x.dtype.is_float else FLOAT32
+
+
+@operator
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    axis: int = -1,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon) * gamma + beta`, with one entry per channel."""
+    require_plain("x", x)
+    axis, floor = axis_of(x, axis), number("epsilon", epsilon)
+    statistics = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
+    for name, vector in statistics.items():
+        require(
+            vector.shape == (x.shape[axis],),
+            f"{name} must have shape {(x.shape[axis],)}, not {vector.shape}",
+        )
+
+    def element(*position: Expr) -> Expr:
+        value = codes.real_at(x, position)
+        centre, spread, gain, shift = (
+            cast(codes.real_at(vector, [position[axis]]), value.dtype)
+            for vector in statistics.values()
+        )
+        return cast(
+            (value - centre) * (gain / op("sqrt", spread + floor)) + shift, _float_result(x)
+        )
+
+    return stage(x.shape, element)
+
+
+def _below_peak(x: Tensor, axis: int, beta: float) -> Tensor:
+    """`beta * x` less its largest value along the axis, so that no exponential overflows."""
+    scaled = pointwise(lambda value: value * beta, codes.real(x))
+    return pointwise(lambda a, b: a - b, scaled, reduction.max(scaled, axis, keepdims=True))
+
+
+@operator
+def softmax(
+    x: Tensor,
+    axis: int = -1,
+    *,
+    beta: float = 1.0,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`exp(beta * x)`, divided by its sum along `axis`.
+
+    Codes give codes, by default with a scale of 1/256 from the bottom of their type.
+    """
+    axis, sharpness = axis_of(x, axis), number("beta", beta)
+    if x.quantization:
+        usual = Quantization.of(1 / 256, x.dtype.limits[0])
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
+        return _softmax_of_codes(x, axis, sharpness, result)
+    codes.require_no_scale(scale, zero_point)
+    powers = pointwise(intrinsics.exp, _below_peak(x, axis, sharpness))
+    total = reduction.sum(powers, axis, keepdims=True)
+    return pointwise(lambda power, whole: cast(power / whole, _float_result(x)), powers, total)
+
+
+def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -> Tensor:
+    require(x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
+    require(beta >= 0, "beta must not be negative for quantized x")
+    # Whole numbers sum to the same total in any order; floats would not.
+    decay = np.exp(-np.arange(256) * codes.uniform("x", x)[0] * beta)
+    weights = table(np.rint(decay * 2**30).astype(np.int32))
+    powers = pointwise(
+        lambda code, peak: weights[cast(cast(peak - code, UINT8), INDEX)],
+        x,
+        reduction.max(x, axis, keepdims=True),
+    )
+
+    def element(power: Expr, total: Expr) -> Expr:
+        steps = cast(power, FLOAT32) / cast(total, FLOAT32) / result.scales[0]
+        return codes.round_to_code(steps, result.zero_points[0], x.dtype)
+
+    totals = reduction.sum(powers, axis, keepdims=True)
+    return pointwise(element, powers, totals, quantization=result)
+
+
+@operator
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without its underflow."""
+    require_plain("x", x)
+    shifted = _below_peak(x, axis_of(x, axis), 1.0)
+    total = reduction.sum(pointwise(intrinsics.exp, shifted), axis, keepdims=True)
+    return pointwise(lambda a, b: cast(a - intrinsics.log(b), _float_result(x)), shifted, total)

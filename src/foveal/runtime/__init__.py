@@ -1,0 +1,1 @@
+"""Models and jitted functions: placing graphs on back ends, and running them."""

@@ -1,0 +1,82 @@
+"""The options that `load`, `jit` and `options` share."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from foveal.backends.registry import canonical_name
+from foveal.core.errors import InputError, UnsupportedError
+from foveal.ops.arguments import integer, one_of, require
+from foveal.runtime.cores import usable_cores
+
+
+class OptionArguments(TypedDict, total=False):
+    backends: str | Sequence[str]
+    fallback: bool
+    threads: int | None
+    precision: str
+    programs: str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: tuple[str, ...] = ("cpu",)
+    fallback: bool = True
+    threads: int | None = None
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usable_cores()
+
+    def updated(self, **given: Unpack[OptionArguments]) -> Options:
+        one_of_known = OptionArguments.__annotations__
+        for name in given:
+            require(
+                name in one_of_known, f"no option {name!r}; there are {', '.join(one_of_known)}"
+            )
+        if (
+            one_of("precision", given.get("precision", "float32"), ("float32", "float16"))
+            != "float32"
+        ):
+            raise UnsupportedError('precision="float16" is not implemented')
+        if given.get("programs") is not None:
+            raise UnsupportedError("programs= is not implemented")
+        changes: dict[str, Any] = {}
+        if "backends" in given:
+            changes["backends"] = _backend_names(given["backends"])
+        if "fallback" in given:
+            changes["fallback"] = one_of("fallback", given["fallback"], (True, False))
+        if "threads" in given:
+            threads = given["threads"]
+            changes["threads"] = None if threads is None else integer("threads", threads, least=1)
+        return dataclasses.replace(self, **changes)
+
+
+def _backend_names(backends: str | Sequence[str]) -> tuple[str, ...]:
+    names = backends.split(",") if isinstance(backends, str) else backends
+    if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
+        raise InputError(f"backends must list the names of back ends, not {backends!r}")
+    if "auto" in names:
+        raise UnsupportedError('backends="auto" is not implemented; name the back ends in order')
+    return tuple(dict.fromkeys(map(canonical_name, names)))
+
+
+_DEFAULTS = Options()
+_current: ContextVar[Options] = ContextVar("foveal options", default=_DEFAULTS)
+current_options = _current.get
+
+
+@contextmanager
+def options(**given: Unpack[OptionArguments]) -> Iterator[None]:
+    """Sets the defaults of `backends`, `fallback` and `threads` for the calls inside."""
+    token = _current.set(current_options().updated(**given))
+    try:
+        yield
+    finally:
+        _current.reset(token)

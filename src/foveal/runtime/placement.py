@@ -1,0 +1,106 @@
+"""Gives each node to the first back end that will take it, and fuses what lands together."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from foveal.backends.protocol import AnyBackend, Refused, Schedule
+from foveal.backends.registry import open_backend
+from foveal.core.errors import DeviceError, UnsupportedError
+from foveal.graph.access import access_of
+from foveal.graph.fusion import fuse
+from foveal.graph.graph import Graph, Node, Value
+from foveal.graph.group import Group
+from foveal.runtime.options import Options
+from foveal.runtime.plan import Refusal
+
+_FALLBACKS = ("cpu", "reference")
+
+
+@dataclass(frozen=True)
+class Step:
+    backend: AnyBackend
+    group: Group
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Placement:
+    steps: Sequence[Step]
+    refusals: Sequence[Refusal]
+    storage: Mapping[Value, Value]
+    """For the result of each view, the value that holds its bytes."""
+
+
+class _Candidates:
+    """The back ends to ask, in order. A fallback is not even opened until something needs it."""
+
+    def __init__(self, options: Options) -> None:
+        self._threads = options.thread_count
+        self._names = list(dict.fromkeys(options.backends + _FALLBACKS * options.fallback))
+        self._absent: dict[str, DeviceError] = {}
+        for name in options.backends:
+            try:
+                open_backend(name, self._threads)
+            except DeviceError as error:
+                self._absent[name] = error
+        if len(self._absent) == len(options.backends):
+            raise self._absent[options.backends[0]]
+        for name, absence in self._absent.items():
+            warnings.warn(f"the {name} back end is passed over: {absence}", stacklevel=2)
+
+    def answers(self, group: Group) -> Iterator[tuple[str, AnyBackend | Refused]]:
+        for name in self._names:
+            if name in self._absent:
+                yield name, Refused(str(self._absent[name]))
+                continue
+            backend = open_backend(name, self._threads)
+            answer = backend.plan(group)
+            yield backend.name, answer if isinstance(answer, Refused) else backend
+
+
+def place(graph: Graph, options: Options) -> Placement:
+    homes, refusals = _choose_backends(graph, _Candidates(options))
+    steps: list[Step] = []
+    storage: dict[Value, Value] = {}
+    for nodes in fuse(graph, homes):
+        if all(access_of(node).is_view for node in nodes):
+            source = nodes[0].inputs[0]
+            storage[nodes[-1].output] = storage.get(source, source)
+        else:
+            steps += _schedule(homes[nodes[0]], nodes, storage)
+    return Placement(steps, refusals, storage)
+
+
+def _choose_backends(
+    graph: Graph, candidates: _Candidates
+) -> tuple[dict[Node, AnyBackend], list[Refusal]]:
+    homes: dict[Node, AnyBackend] = {}
+    refusals: list[Refusal] = []
+    homeless: list[Refusal] = []
+    for node in graph.nodes:
+        own: list[Refusal] = []
+        for name, answer in candidates.answers(Group([node])):
+            if not isinstance(answer, Refused):
+                homes[node] = answer
+                break
+            own.append(Refusal(node.operator.name, name, answer.reason))
+        (refusals if node in homes else homeless).extend(own)
+    if homeless:
+        listed = "; ".join(dict.fromkeys(map(str, homeless)))
+        raise UnsupportedError(f"with fallback=False, no back end takes these: {listed}")
+    return homes, refusals
+
+
+def _schedule(
+    backend: AnyBackend, nodes: Sequence[Node], storage: Mapping[Value, Value]
+) -> list[Step]:
+    """One step, unless the back end takes these nodes only one at a time."""
+    group = Group(nodes, storage)
+    schedule = backend.plan(group)
+    if not isinstance(schedule, Refused):
+        return [Step(backend, group, schedule)]
+    assert len(nodes) > 1, f"{backend.name} went back on its word: {schedule.reason}"
+    return [step for node in nodes for step in _schedule(backend, [node], storage)]

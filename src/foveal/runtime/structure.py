@@ -1,0 +1,38 @@
+"""Separates the tensors in nested arguments or results from the structure around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from foveal.core.errors import InputError
+
+
+def map_leaves(tree: Any, convert: Callable[[Any], Any]) -> Any:
+    """A copy of nested tuples, lists and dicts, with `convert` applied to everything else."""
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+        return tree._make(map_leaves(item, convert) for item in tree)
+    if type(tree) in (tuple, list):
+        return type(tree)([map_leaves(item, convert) for item in tree])
+    if type(tree) is dict:
+        return {key: map_leaves(item, convert) for key, item in tree.items()}
+    return convert(tree)
+
+
+def signature_of(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
+    """Equal for trees that trace alike. `describe` answers for tensors, in `map_leaves`'s order."""
+    described = describe(tree)
+    if described is not None:
+        return described
+    kind: Any = type(tree)
+    if kind in (tuple, list) or hasattr(tree, "_make"):
+        return (kind, *[signature_of(item, describe) for item in tree])
+    if kind is dict:
+        return (kind, *[(key, signature_of(item, describe)) for key, item in tree.items()])
+    if kind in (float, slice):
+        return kind, repr(tree)  # 0.0 equals -0.0, NaN equals nothing, and slices do not hash.
+    if not isinstance(tree, Hashable):
+        raise InputError(
+            f"an argument must be an array or hashable, and {kind.__name__} is neither"
+        )
+    return kind, tree

@@ -1,0 +1,44 @@
+"""Fixtures for what a machine may lack. A user's run skips without it; with CI set, it fails."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import foveal as fv
+from foveal.backends.registry import open_backend
+
+SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+BACKENDS = ("reference", "cpu", "opencl")
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_backend(name):
+    try:
+        open_backend(name, 1)
+    except fv.DeviceError as error:
+        missing(str(error))
+    return name
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public models, images and labels."""
+    if not (SHARED / "models").is_dir():
+        missing(f"no test data in {SHARED}; set FOVEAL_TEST_DATA to the folder that holds it")
+    return SHARED
+
+
+@pytest.fixture
+def opencl():
+    return require_backend("opencl")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Runs the test once per back end, with that one as the default and no fallback."""
+    with fv.options(backends=[require_backend(request.param)], fallback=False):
+        yield request.param
