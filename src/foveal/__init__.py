@@ -4,6 +4,8 @@ from foveal import nn
 from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
 from foveal.core.quantization import Quantization, Quantized
 from foveal.core.types import TensorSpec
+from foveal.formats.images import imread
+from foveal.loading import load
 from foveal.runtime.jit import jit
 from foveal.runtime.model import Model
 from foveal.runtime.options import options
@@ -22,7 +24,9 @@ __all__ = [
     "Quantized",
     "TensorSpec",
     "UnsupportedError",
+    "imread",
     "jit",
+    "load",
     "nn",
     "options",
 ]

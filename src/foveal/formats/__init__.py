@@ -1,0 +1,1 @@
+"""Files that people bring: TFLite and ONNX models, and images."""
