@@ -1,0 +1,82 @@
+"""Pretrained ImageNet classifiers, written by hand with `foveal.nn`.
+
+Each takes a batch of 224 x 224 RGB images as float32 NHWC, normalised as `(pixels - MEAN) / STD`,
+and gives a logit for each of the 1,000 `labels()`. Weights are downloaded on first use.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Unpack
+
+import numpy as np
+
+from foveal.core.errors import ModelError
+from foveal.core.types import TensorSpec
+from foveal.graph.graph import Value
+from foveal.graph.network import Layer, Network
+from foveal.graph.tracing import Traced
+from foveal.runtime.model import Model
+from foveal.runtime.options import OptionArguments, current_options
+from foveal.zoo import mobilenet, resnet
+from foveal.zoo.hub import fetch
+from foveal.zoo.weights import Weights
+
+__all__ = ["MEAN", "NAMES", "STD", "labels", "mobilenet_v2", "network", "resnet18", "resnet50"]
+
+MEAN = np.array([123.675, 116.28, 103.53], np.float32)
+"""The mean of ImageNet's red, green and blue, on the pixels' own scale of 0 to 255."""
+
+STD = np.array([58.395, 57.12, 57.375], np.float32)
+"""Their standard deviation, on the same scale."""
+
+_CATALOGUE = {
+    "mobilenet_v2": (mobilenet.mobilenet_v2, "timm/mobilenetv2_100.ra_in1k"),
+    "resnet18": (resnet.resnet18, "timm/resnet18.a1_in1k"),
+    "resnet50": (resnet.resnet50, "timm/resnet50.a1_in1k"),
+}
+
+NAMES = tuple(_CATALOGUE)
+
+_IMAGES = TensorSpec("images", (None, 224, 224, 3), np.dtype(np.float32))
+_LOGITS = TensorSpec("logits", (None, 1000), np.dtype(np.float32))
+
+
+def mobilenet_v2(**options: Unpack[OptionArguments]) -> Model:
+    """MobileNetV2, with 3.5 million weights. Takes the options of `foveal.load`."""
+    return _model("mobilenet_v2", options)
+
+
+def resnet18(**options: Unpack[OptionArguments]) -> Model:
+    """ResNet-18, with 11.7 million weights. Takes the options of `foveal.load`."""
+    return _model("resnet18", options)
+
+
+def resnet50(**options: Unpack[OptionArguments]) -> Model:
+    """ResNet-50, with 25.6 million weights. Takes the options of `foveal.load`."""
+    return _model("resnet50", options)
+
+
+def labels() -> list[str]:
+    """The names of the 1,000 classes, in the order of the logits."""
+    names = json.loads(fetch("microsoft/resnet-50", "config.json").read_bytes())["id2label"]
+    return [names[str(index)] for index in range(len(names))]
+
+
+def network(name: str) -> Network:
+    """One of `NAMES`, in the form that an importer gives a file."""
+    if name not in _CATALOGUE:
+        raise ModelError(f"the zoo has no {name!r}; it has {', '.join(NAMES)}")
+    forward, repository = _CATALOGUE[name]
+    weights = Weights.read(fetch(repository, "model.safetensors"))
+
+    def build(images: Value) -> Value:
+        return forward(Traced(images), weights).value
+
+    whole = Layer(name, (_IMAGES.name,), (_LOGITS.name,), build)
+    return Network({_IMAGES.name: _IMAGES}, [(_LOGITS.name, _LOGITS)], [whole])
+
+
+def _model(name: str, given: OptionArguments) -> Model:
+    options = current_options().updated(**given)  # A wrong option should not cost a download.
+    return Model(network(name), options)

@@ -1,0 +1,39 @@
+"""A PyTorch checkpoint, addressed as its modules are nested."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`(weights / "layer1" / 0)["bias"]` is the checkpoint's `layer1.0.bias`."""
+
+    arrays: Mapping[str, Array]
+    prefix: str = ""
+
+    @staticmethod
+    def read(path: Path) -> Weights:
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        try:
+            arrays = load_file(path)
+        except (OSError, SafetensorError) as error:
+            raise ModelError(
+                f"cannot read {path.resolve()} ({error}); delete it to download it again"
+            ) from None
+        for array in arrays.values():
+            array.flags.writeable = False  # The graph copies whatever might change.
+        return Weights(arrays)
+
+    def __truediv__(self, module: str | int) -> Weights:
+        return Weights(self.arrays, f"{self.prefix}{module}.")
+
+    def __getitem__(self, parameter: str) -> Array:
+        return self.arrays[self.prefix + parameter]
