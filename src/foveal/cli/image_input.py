@@ -1,0 +1,80 @@
+"""Fits a picture to the size, layout and type of a model's input."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from foveal.cli.normalisation import IMAGENET, MINUS_ONE_TO_ONE, ZERO_TO_ONE, Normalisation
+from foveal.core.dtypes import Array
+from foveal.core.errors import InputError
+from foveal.core.types import TensorSpec
+
+_FREE_SIDE = 224
+"""The height or width for a model that takes any."""
+
+
+class ImageInput:
+    """An input that takes a batch of grey or RGB images, as NHWC or NCHW."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        match spec.shape:
+            case (batch, height, width, 1 | 3 as channels):
+                self.layout = "NHWC"
+            case (batch, 1 | 3 as channels, height, width):
+                self.layout = "NCHW"
+            case _:
+                raise InputError(
+                    f"the model is no image classifier: its input {spec.name!r} is {spec}, "
+                    "not NHWC or NCHW with 1 or 3 channels"
+                )
+        per_channel = spec.quantization and spec.quantization.axis is not None
+        if spec.dtype.kind not in "fiu" or per_channel:
+            raise InputError(f"input {spec.name!r} must hold numbers, all on one scale")
+        self._spec = spec
+        self.batch, self.channels = batch or 1, channels
+        self.height, self.width = height or _FREE_SIDE, width or _FREE_SIDE
+
+    @property
+    def usual_normalisation(self) -> Normalisation:
+        """Files do not record it, but the input's type and layout betray a model's origin."""
+        dtype = self._spec.dtype
+        if dtype.kind in "iu" and dtype.itemsize == 1:
+            # Calibration spreads the pixels' range over all 256 codes, whatever they stand for.
+            step, zero_point = self._quantization
+            return Normalisation((zero_point - np.iinfo(dtype).min,), (1 / step,))
+        if dtype.kind in "iu" and not self._spec.quantization:
+            return Normalisation()
+        if self.channels == 1:
+            return ZERO_TO_ONE
+        # PyTorch puts channels first, and TensorFlow last.
+        return IMAGENET if self.layout == "NCHW" else MINUS_ONE_TO_ONE
+
+    def tensor_for(self, rgb: Array, normalisation: Normalisation) -> Array:
+        """The largest central crop of the input's proportions, in every place of the batch."""
+        image = self._encoded(normalisation.apply(self._resized(rgb)))
+        if self.layout == "NCHW":
+            image = image.transpose(2, 0, 1)
+        return np.repeat(image[None], self.batch, axis=0)
+
+    @property
+    def _quantization(self) -> tuple[float, int]:
+        quantization = self._spec.quantization
+        return (quantization.scales[0], quantization.zero_points[0]) if quantization else (1, 0)
+
+    def _resized(self, rgb: Array) -> Array:
+        from PIL import Image, ImageOps
+
+        image = Image.fromarray(rgb).convert("RGB" if self.channels == 3 else "L")
+        fitted = ImageOps.fit(image, (self.width, self.height), Image.Resampling.BICUBIC)
+        return np.atleast_3d(np.asarray(fitted))
+
+    def _encoded(self, values: Array) -> Array:
+        dtype = self._spec.dtype
+        if dtype.kind != "f":
+            (step, zero_point), limits = self._quantization, np.iinfo(dtype)
+            values = np.clip(np.rint(values / step) + zero_point, limits.min, limits.max)
+        return values.astype(dtype)
+
+    def __str__(self) -> str:
+        colours = "RGB" if self.channels == 3 else "grey"
+        return f"{self.width} x {self.height} {colours}, {self.layout} {self._spec.dtype}"
