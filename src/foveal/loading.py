@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 from typing import Unpack
 
 from foveal.core.errors import ModelError
@@ -19,14 +19,16 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
     The format is recognised by content. A file wins over a zoo model of the same name.
     """
     chosen = current_options().updated(**options)
-    if isinstance(source, str) and source.isidentifier() and not Path(source).is_file():
-        return Model(_from_zoo(source), chosen)
-    return Model(read_network(source), chosen)
+    is_name = isinstance(source, str) and source.isidentifier()
+    return Model(_by_name(str(source)) if is_name else read_network(source), chosen)
 
 
-def _from_zoo(name: str) -> Network:
+def _by_name(name: str) -> Network:
     from foveal import zoo
 
-    if name not in zoo.NAMES:
-        raise ModelError(f"{name!r} is not a file, and the zoo has only {', '.join(zoo.NAMES)}")
-    return zoo.network(name)
+    # Path's own tests would raise for a name that is too long.
+    if name in zoo.NAMES and not os.path.isfile(name):  # noqa: PTH113
+        return zoo.network(name)
+    if not os.path.lexists(name):
+        raise ModelError(f"{name!r} does not exist, and the zoo has only {', '.join(zoo.NAMES)}")
+    return read_network(name)

@@ -22,7 +22,7 @@ def read_network(source: PathOrBytes) -> Network:
         if file.content.startswith(_ONNX_FIRST_TAG):
             from foveal.formats.onnx import import_onnx
 
-            return import_onnx(file.content, file.folder)
+            return import_onnx(file.content, file.path)
     except ModelError as error:
         raise ModelError(f"{file.name}: {error}") from None
     raise ModelError(f"{file.name} is not a TFLite or ONNX model")

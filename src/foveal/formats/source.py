@@ -22,8 +22,7 @@ class Source:
     content: bytes
     name: str
     """What messages call it."""
-    folder: Path | None
-    """Where the files that it refers to are."""
+    path: Path | None
 
 
 def read_source(given: PathOrBytes, failure: type[FovealError]) -> Source:
@@ -48,7 +47,7 @@ def _read_file(path: Path, failure: type[FovealError]) -> Source:
     try:
         if path.is_dir():
             raise failure(f"{name} is a folder, not a file")
-        return Source(path.read_bytes(), name, path.parent)
+        return Source(path.read_bytes(), name, path)
     except FileNotFoundError:
         raise failure(f"{name} does not exist") from None
     except OSError as error:

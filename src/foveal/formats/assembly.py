@@ -1,0 +1,82 @@
+"""Puts a network together from what an importer finds, and checks how it is wired."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.types import TensorSpec
+from foveal.graph.graph import Value
+from foveal.graph.network import Key, Layer, Network
+
+
+class Assembly:
+    """Refusals are gathered, so that one error can list all that a model lacks."""
+
+    def __init__(self) -> None:
+        self.inputs: list[tuple[Key, TensorSpec]] = []
+        self.outputs: list[tuple[Key, TensorSpec]] = []
+        self.constants: list[tuple[Key, Value]] = []
+        self.layers: list[Layer] = []
+        self._refusals: Counter[str] = Counter()
+
+    @contextmanager
+    def part(self, kind: str, label: str) -> Iterator[None]:
+        """Surrounds the import of one part. Refusals are counted by `kind`; faults name `label`."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self._refusals[f"{kind} with {error}" if error.args else kind] += 1
+        except (ModelError, InputError) as error:
+            raise ModelError(f"{label}: {error}") from None
+
+    def network(self) -> Network:
+        if self._refusals:
+            listed = (
+                refusal if count == 1 else f"{refusal} ({count} times)"
+                for refusal, count in self._refusals.items()
+            )
+            raise UnsupportedError(f"the model needs what is not implemented: {'; '.join(listed)}")
+        if not self.outputs:
+            raise ModelError("the model has no outputs")
+        makers = self._makers()
+        _require_defined([key for key, _ in self.outputs], makers, "an output")
+        return Network(dict(self.inputs), self.outputs, self._ordered(makers), dict(self.constants))
+
+    def _makers(self) -> dict[Key, int | None]:
+        """For each tensor, the number of the layer that makes it, if one does."""
+        definitions: list[tuple[Key, int | None]] = [
+            *((key, None) for key, _ in (*self.inputs, *self.constants)),
+            *((key, number) for number, layer in enumerate(self.layers) for key in layer.outputs),
+        ]
+        for key, count in Counter(key for key, _ in definitions).items():
+            if count > 1:
+                raise ModelError(f"tensor {key!r} is defined {count} times")
+        return dict(definitions)
+
+    def _ordered(self, makers: dict[Key, int | None]) -> list[Layer]:
+        order: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+        for number, layer in enumerate(self.layers):
+            read = [key for key in layer.inputs if key is not None]
+            _require_defined(read, makers, f"an input of {layer.label}")
+            order.add(number, *(maker for key in read if (maker := makers[key]) is not None))
+        try:
+            return [self.layers[number] for number in order.static_order()]
+        except graphlib.CycleError as error:
+            _, cycle = error.args
+            raise ModelError(f"{self.layers[cycle[0]].label} is part of a cycle") from None
+
+
+def _require_defined(keys: Iterable[Key], makers: dict[Key, int | None], role: str) -> None:
+    for key in keys:
+        if key not in makers:
+            raise ModelError(f"tensor {key!r}, {role}, is never defined")
+
+
+def without_absent_tail(keys: Sequence[Key | None]) -> tuple[Key | None, ...]:
+    """An optional tensor at the end may be marked as absent or left out; both mean the same."""
+    count = max((place + 1 for place, key in enumerate(keys) if key is not None), default=0)
+    return tuple(keys[:count])

@@ -1,0 +1,100 @@
+"""Tables of converters, each of which restates one operator of a format in Foveal's own.
+
+A converter's signature says all that it implements: a positional parameter for each input, a named
+one for each attribute, and a `Literal` where only some values will do. Whatever else a file asks
+for is refused when it is loaded, so nothing can be ignored by oversight.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+
+from foveal.core.errors import ModelError, UnsupportedError
+from foveal.graph.graph import Value
+from foveal.graph.network import Key
+
+Build: TypeAlias = Callable[..., Value | Sequence[Value]]
+Function = TypeVar("Function", bound=Build)
+
+
+class Converter:
+    def __init__(self, function: Build) -> None:
+        self._function = function
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._function, eval_str=True)
+
+    def bind(
+        self, inputs: Sequence[Key | None], attributes: Mapping[str, Any], offers: Mapping[str, Any]
+    ) -> Build:
+        """A function of the inputs alone.
+
+        The converter must take every one of `attributes`, and takes those `offers` that it names.
+        """
+        parameters = self._signature.parameters
+        given = {**attributes, **{name: offers[name] for name in offers if name in parameters}}
+        missing = [
+            f"{name}={value!r}" if name in parameters else f"attribute {name!r}"
+            for name, value in given.items()
+            if name not in parameters or not _admits(parameters[name], value)
+        ]
+        missing += self._surplus(inputs)
+        if missing:
+            raise UnsupportedError(" and ".join(missing))
+        try:
+            self._signature.bind(*inputs, **given)
+        except TypeError as error:
+            raise ModelError(str(error)) from None
+        return functools.partial(self._function, **given)
+
+    def _surplus(self, inputs: Sequence[Key | None]) -> list[str]:
+        """The inputs that have no parameter. Raises if one that is needed is absent."""
+        places = [p for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        if places and places[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+            places += places[-1:] * len(inputs)
+        for place, key in zip(places, inputs, strict=False):
+            if key is None and place.default is place.empty:
+                raise ModelError(f"its input {place.name!r} is absent")
+        return [f"input {number}" for number in range(len(places), len(inputs))]
+
+
+def _admits(parameter: inspect.Parameter, value: Any) -> bool:
+    annotation = parameter.annotation
+    return get_origin(annotation) is not Literal or value in get_args(annotation)
+
+
+class Converters:
+    """The converters of some operators, by name and by the version from which each applies."""
+
+    def __init__(self, families: Iterable[Converters] = ()) -> None:
+        self._versions: dict[str, dict[int, Converter]] = {}
+        for family in families:
+            self._versions.update(family._versions)
+
+    def __call__(self, name: str, since: int = 0) -> Callable[[Function], Function]:
+        """Decorates the converter of an operator."""
+
+        def register(function: Function) -> Function:
+            self._versions.setdefault(name, {})[since] = Converter(function)
+            return function
+
+        return register
+
+    def add(self, functions: Mapping[str, Build]) -> None:
+        for name, function in functions.items():
+            self(name)(function)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._versions)
+
+    def find(self, name: str, version: int = 0) -> Converter:
+        versions = self._versions.get(name, {})
+        since = max((each for each in versions if each <= version), default=None)
+        if since is None:
+            raise UnsupportedError
+        return versions[since]

@@ -1,0 +1,150 @@
+"""What both formats have and Foveal spells with several operators, or at once on constants."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from foveal.core.dtypes import Array, DType
+from foveal.core.errors import UnsupportedError
+from foveal.core.quantization import Quantization
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import require
+from foveal.ops.nn import activation, conversion, elementwise, matrix, movement, reduction
+
+Integers: TypeAlias = Value | Sequence[int]
+"""Integers that one version of an operator has as an attribute, and another as an input."""
+
+
+def contents(name: str, value: Value) -> Array:
+    if not value.is_constant:
+        raise UnsupportedError(f"{name} must not depend on the values of the model's inputs")
+    return value.data
+
+
+def integer_list(name: str, given: Integers) -> list[int]:
+    if not isinstance(given, Value):
+        return list(given)
+    require(given.dtype.is_integer, f"{name} must hold integers, not {given.dtype}")
+    return [int(each) for each in contents(name, given).flat]
+
+
+def scalar(name: str, given: Value | float) -> Any:
+    if not isinstance(given, Value):
+        return given
+    require(given.type.size == 1, f"{name} must be one number, not {given.type}")
+    return contents(name, given).item()
+
+
+def counted_from_front(axes: Sequence[int], rank: int) -> list[int]:
+    require(all(-rank <= axis < rank for axis in axes), f"axes {axes} do not fit a rank of {rank}")
+    return [axis % rank for axis in axes]
+
+
+def as_type(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else apply(conversion.astype, x, dtype)
+
+
+def with_quantization(x: Value, quantization: Quantization | None) -> Value:
+    return x if x.quantization == quantization else apply(conversion.reinterpret, x, quantization)
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else apply(movement.reshape, x, tuple(shape))
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    """Removes `axes`, or without any, every axis of one element."""
+    removed = counted_from_front(axes, x.rank) or [a for a, n in enumerate(x.shape) if n == 1]
+    require(all(x.shape[axis] == 1 for axis in removed), f"axes {axes} of {x.shape} must be 1")
+    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in removed])
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """`axes` are where the new axes lie in the result."""
+    added = counted_from_front(axes, x.rank + len(axes))
+    require(len(set(added)) == len(added), f"axes {axes} name an axis twice")
+    shape = list(x.shape)
+    for axis in sorted(added):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def subscript(x: Value, key: Sequence[Any]) -> Value:
+    """`x[key]`, as in NumPy."""
+    return Traced(x)[tuple(key)].value
+
+
+def _along(x: Value, axis: int, item: int | slice) -> Value:
+    (place,) = counted_from_front([axis], x.rank)
+    return subscript(x, [*[slice(None)] * place, item])
+
+
+def extent_of(x: Value, axis: int) -> int:
+    return x.shape[counted_from_front([axis], x.rank)[0]]
+
+
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    extent = extent_of(x, axis)
+    require(
+        sum(sizes) == extent and all(size >= 0 for size in sizes),
+        f"parts of {sizes} do not make up an axis of {extent}",
+    )
+    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [_along(x, axis, slice(start, stop)) for start, stop in bounds]
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    """Picks from a constant, as shape arithmetic does, or one position from any tensor."""
+    chosen, extent = integer_list("indices", indices), extent_of(x, axis)
+    require(all(-extent <= i < extent for i in chosen), f"an index is outside an axis of {extent}")
+    if len(chosen) == 1:
+        first = axis % x.rank
+        return unsqueeze(_along(x, axis, chosen[0]), range(first, first + indices.rank))
+    picked = np.take(contents("with several indices, the data", x), indices.data.astype(int), axis)
+    return constant(picked, x.quantization)
+
+
+def swap_last_axes(x: Value) -> Value:
+    require(x.rank >= 2, f"a matrix must have two axes, not {x.shape}")
+    return apply(movement.transpose, x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def matmul(a: Value, b: Value, **result: Any) -> Value:
+    """A product with a constant matrix is a dense layer, into which a batch norm can fold."""
+    if b.is_constant and b.rank == 2:
+        return apply(matrix.dense, a, swap_last_axes(b), **result)
+    return apply(matrix.matmul, a, b, **result)
+
+
+def divide(a: Value, b: Value) -> Value:
+    """As in C: a quotient of integers is rounded towards zero."""
+    if a.dtype.is_float:
+        return apply(elementwise.divide, a, b)
+    x, y = Traced(a), Traced(b)
+    rounded_away = (x % y != 0) & ((x < 0) != (y < 0))
+    return (x // y + rounded_away).value
+
+
+def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    """Of the same type as `x`, so a mean of integers is rounded towards zero."""
+    if x.dtype.is_float:
+        return apply(reduction.mean, x, axes, keepdims=keepdims)
+    total = apply(reduction.sum, x, axes, keepdims=keepdims)
+    count = np.array(math.prod(x.shape[axis] for axis in axes), total.dtype.numpy)
+    return as_type(divide(total, constant(count)), x.dtype)
+
+
+def ceil(x: Value) -> Value:
+    return apply(elementwise.negative, apply(activation.floor, apply(elementwise.negative, x)))
+
+
+def prelu(x: Value, slope: Value) -> Value:
+    below = apply(elementwise.less, x, 0)
+    return apply(elementwise.where, below, apply(elementwise.multiply, x, slope), x)

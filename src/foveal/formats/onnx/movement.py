@@ -1,0 +1,161 @@
+"""Constants, shapes, and operators that only move elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import UnsupportedError
+from foveal.formats import idioms
+from foveal.formats.converters import Converters
+from foveal.formats.idioms import Integers, integer_list
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.ops.arguments import require
+from foveal.ops.nn import movement
+
+converts = Converters()
+converts.add(
+    {
+        "Concat": lambda *parts, axis: apply(movement.concatenate, parts, axis),
+        "Gather": lambda x, indices, *, axis=0: idioms.gather(x, indices, axis),
+        "Identity": lambda x: x,
+        "Shape": lambda x, *, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
+        "Size": lambda x: constant(np.array(x.type.size, np.int64)),
+        "Squeeze": lambda x, axes=(): idioms.squeeze(x, integer_list("axes", axes)),
+        "Transpose": lambda x, *, perm=None: apply(movement.transpose, x, perm),
+        "Unsqueeze": lambda x, axes: idioms.unsqueeze(x, integer_list("axes", axes)),
+    }
+)
+
+
+@converts("Constant")
+def literal(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Value:
+    forms = (
+        (value, None),
+        (value_float, np.float32),
+        (value_floats, np.float32),
+        (value_int, np.int64),
+        (value_ints, np.int64),
+    )
+    arrays = [np.asarray(given, dtype) for given, dtype in forms if given is not None]
+    require(len(arrays) == 1, f"it must have one value, not {len(arrays)}")
+    return constant(arrays[0])
+
+
+@converts("Dropout", since=10)
+def dropout(
+    x: Value,
+    ratio: Value | float | None = None,
+    training_mode: Value | None = None,
+    *,
+    seed: int = 0,
+    output_count: int,
+) -> list[Value]:
+    """Outside training nothing is dropped, whatever `ratio` and `seed` are."""
+    if training_mode and idioms.scalar("training_mode", training_mode):
+        raise UnsupportedError("training is not implemented")
+    return [x] if output_count == 1 else [x, constant(np.ones(x.shape, bool))]
+
+
+@converts("Dropout")
+def dropout_with_float_mask(x: Value, *, ratio: float = 0.5, output_count: int) -> list[Value]:
+    return [idioms.as_type(each, x.dtype) for each in dropout(x, output_count=output_count)]
+
+
+@converts("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for shape {x.shape}")
+    return idioms.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@converts("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    extents = integer_list("shape", shape)
+    if not allowzero:
+        require(0 not in extents[x.rank :], f"shape {extents} copies an axis that {x.shape} lacks")
+        extents = [extent or x.shape[axis] for axis, extent in enumerate(extents)]
+    return idioms.reshape(x, extents)
+
+
+@converts("Pad")
+def pad(
+    x: Value,
+    pads: Integers,
+    value: Value | float | None = None,
+    axes: Value | None = None,
+    *,
+    mode: Literal["constant"] = "constant",
+) -> Value:
+    """Negative pads crop."""
+    amounts, chosen = integer_list("pads", pads), _chosen_axes(x, axes, x.rank)
+    require(len(amounts) == 2 * len(chosen), f"pads {amounts} must cover {len(chosen)} axes")
+    widths, kept = [(0, 0)] * x.rank, [slice(None)] * x.rank
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        widths[axis] = (max(before, 0), max(after, 0))
+        kept[axis] = slice(max(-before, 0), after if after < 0 else None)
+    fill = 0 if value is None else idioms.scalar("constant_value", value)
+    return idioms.subscript(apply(movement.pad, x, widths, fill), kept)
+
+
+@converts("Slice")
+def slice_(
+    x: Value,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts, stops = integer_list("starts", starts), integer_list("ends", ends)
+    chosen = _chosen_axes(x, axes, len(firsts))
+    strides = integer_list("steps", steps) if steps else [1] * len(firsts)
+    require(
+        len(firsts) == len(stops) == len(chosen) == len(strides),
+        "starts, ends, axes and steps must have one length",
+    )
+    key = [slice(None)] * x.rank
+    for axis, first, stop, stride in zip(chosen, firsts, stops, strides, strict=True):
+        # Going backwards from before the start, Python takes nothing; ONNX takes the first.
+        key[axis] = slice(max(first, -x.shape[axis]), stop, stride)
+    return idioms.subscript(x, key)
+
+
+def _chosen_axes(x: Value, axes: Integers | None, default_count: int) -> list[int]:
+    given = list(range(default_count)) if axes is None else integer_list("axes", axes)
+    chosen = idioms.counted_from_front(given, x.rank)
+    require(len(set(chosen)) == len(chosen), f"axes {given} name an axis twice")
+    return chosen
+
+
+@converts("Split")
+def split(
+    x: Value,
+    split: Integers = (),
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    output_count: int,
+) -> list[Value]:
+    """Without sizes the parts are equal, except that the last may be smaller."""
+    require(output_count > 0, "it has no outputs")
+    sizes = integer_list("split", split)
+    if not sizes:
+        extent = idioms.extent_of(x, axis)
+        size = -(-extent // output_count)
+        sizes = [size] * (output_count - 1) + [extent - size * (output_count - 1)]
+    require(
+        len(sizes) == output_count and num_outputs in (None, output_count),
+        f"its parts do not match its {output_count} outputs",
+    )
+    return idioms.split(x, axis, sizes)

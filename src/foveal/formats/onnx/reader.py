@@ -1,0 +1,138 @@
+"""Reads the parts of an ONNX file into plain, checked values."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import AttributeProto, TensorProto, checker, helper, numpy_helper
+
+from foveal.core import dtypes
+from foveal.core.dtypes import Array, DType
+from foveal.core.errors import ModelError, UnsupportedError
+from foveal.core.types import TensorSpec
+from foveal.formats.onnx.external import read_external
+
+OLDEST_OPSET = 7
+"""Before it, broadcasting had other rules."""
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_ATTRIBUTES_THAT_NAME_A_TYPE = ("to", "output_dtype", "precision")
+_ELEMENT_TYPES: dict[int, DType] = {
+    TensorProto.BOOL: dtypes.BOOL,
+    TensorProto.INT8: dtypes.INT8,
+    TensorProto.INT16: dtypes.INT16,
+    TensorProto.INT32: dtypes.INT32,
+    TensorProto.INT64: dtypes.INT64,
+    TensorProto.UINT8: dtypes.UINT8,
+    TensorProto.UINT16: dtypes.UINT16,
+    TensorProto.UINT32: dtypes.UINT32,
+    TensorProto.UINT64: dtypes.UINT64,
+    TensorProto.FLOAT16: dtypes.FLOAT16,
+    TensorProto.FLOAT: dtypes.FLOAT32,
+    TensorProto.DOUBLE: dtypes.FLOAT64,
+}
+
+
+class Reader:
+    def __init__(self, content: bytes, path: Path | None) -> None:
+        try:
+            self.model = onnx.ModelProto.FromString(content)
+        except (DecodeError, UnicodeDecodeError):
+            raise ModelError("the ONNX model is truncated or damaged") from None
+        self.opset = _standard_opset(self.model)
+        self._path = path
+        self._checking = checker.C.CheckerContext()
+        self._checking.ir_version = onnx.IR_VERSION
+        self._checking.opset_imports = {"": self.opset}
+
+    def array(self, tensor: TensorProto) -> Array:
+        dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        if any(extent < 0 for extent in shape):
+            raise ModelError(f"its shape {shape} has a negative extent")
+        try:
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return numpy_helper.to_array(tensor)
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            stored = read_external(self._path, entries, math.prod(shape) * dtype.size)
+            return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)
+        except ValueError:
+            raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
+
+    def spec(self, declared: onnx.ValueInfoProto) -> TensorSpec:
+        kind = declared.type.WhichOneof("value")
+        if kind not in ("tensor_type", None):
+            raise UnsupportedError(f"type {kind.removesuffix('_type')}")
+        tensor = declared.type.tensor_type
+        shape = tuple(
+            extent.dim_value if extent.HasField("dim_value") and extent.dim_value >= 0 else None
+            for extent in tensor.shape.dim
+        )
+        return TensorSpec(str(declared.name), shape, element_type(tensor.elem_type).numpy)
+
+    def input_spec(self, declared: onnx.ValueInfoProto) -> TensorSpec:
+        spec = self.spec(declared)
+        if not declared.type.tensor_type.HasField("shape"):
+            raise UnsupportedError("no stated rank")
+        return spec
+
+    def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+        return {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.name in _ATTRIBUTES_THAT_NAME_A_TYPE:
+            return element_type(attribute.i) if attribute.i else None
+        if attribute.type == AttributeProto.TENSOR:
+            return self.array(attribute.t)
+        if attribute.type == AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        if attribute.ref_attr_name:
+            raise ModelError(f"attribute {attribute.name!r} refers to a function, outside any")
+        return helper.get_attribute_value(attribute)
+
+    def check_against_schema(self, node: onnx.NodeProto) -> None:
+        """After this, a converter can rely on the type of each attribute."""
+        outline = onnx.NodeProto()
+        outline.CopyFrom(node)
+        outline.domain = ""
+        for attribute in outline.attribute:
+            if attribute.type == AttributeProto.TENSOR:
+                # The checker would look for external data in the working directory.
+                attribute.t.CopyFrom(numpy_helper.from_array(np.zeros(())))
+        try:
+            checker.check_node(outline, self._checking)
+        except (checker.ValidationError, UnicodeDecodeError) as error:
+            complaint = str(error).partition("\n")[0]
+            raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
+
+
+def element_type(code: int) -> DType:
+    if code in _ELEMENT_TYPES:
+        return _ELEMENT_TYPES[code]
+    if code == TensorProto.UNDEFINED:
+        raise ModelError("it has no element type")
+    known = code in TensorProto.DataType.values()
+    raise UnsupportedError(f"type {TensorProto.DataType.Name(code).lower() if known else code}")
+
+
+def operator_name(node: onnx.NodeProto) -> str:
+    """Outside the standard domain, a name begins with its domain."""
+    return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def _standard_opset(model: onnx.ModelProto) -> int:
+    if not model.HasField("graph") or not model.opset_import:
+        raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
+    newest = onnx.defs.onnx_opset_version()
+    stated = (each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS)
+    opset: int = next(stated, newest)
+    if not OLDEST_OPSET <= opset <= newest:
+        raise UnsupportedError(
+            f"the model has opset {opset}; with onnx {onnx.__version__}, "
+            f"Foveal reads opsets {OLDEST_OPSET} to {newest}"
+        )
+    return opset

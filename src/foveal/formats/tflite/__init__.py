@@ -1,0 +1,5 @@
+"""The TFLite importer: a reader, and converters in a file per family."""
+
+from foveal.formats.tflite.importer import CONVERTERS, import_tflite
+
+__all__ = ["CONVERTERS", "import_tflite"]

@@ -1,0 +1,35 @@
+"""Casts and quantization."""
+
+from __future__ import annotations
+
+from foveal.core.dtypes import FLOAT32
+from foveal.core.errors import InputError
+from foveal.formats import idioms
+from foveal.formats.converters import Converters
+from foveal.formats.tflite.reader import Tensor
+from foveal.graph.build import apply
+from foveal.graph.graph import Value
+from foveal.ops.nn import conversion
+
+converts = Converters()
+
+
+@converts("CAST")
+def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
+    """The options repeat the tensors' own types, when they are filled in at all."""
+    return idioms.as_type(x, out.dtype)
+
+
+@converts("QUANTIZE")
+def quantize(x: Value, *, out: Tensor) -> Value:
+    if (held := out.quantization) is None:
+        raise InputError("its output has no scale")
+    return apply(
+        conversion.quantize, x, held.scale, held.zero_point, out.dtype, axis=held.axis or 0
+    )
+
+
+@converts("DEQUANTIZE")
+def dequantize(x: Value) -> Value:
+    """This is also how float16 weights are widened."""
+    return idioms.as_type(x, FLOAT32) if x.dtype.is_float else apply(conversion.dequantize, x)

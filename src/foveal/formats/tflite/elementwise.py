@@ -1,0 +1,118 @@
+"""Arithmetic, comparisons, logic and activations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from foveal.formats import idioms
+from foveal.formats.converters import Build, Converters
+from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.results import LIMITS, Activation, activated, plain, real, steps_of
+from foveal.graph.build import apply
+from foveal.graph.graph import Value
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import activation, elementwise
+
+converts = Converters()
+
+
+def _activation(operator: AnyOperator, *attributes: Any) -> Build:
+    return lambda x, *, out: apply(operator, x, *attributes, **steps_of(out))
+
+
+def _arithmetic(operator: AnyOperator) -> Build:
+    def convert(
+        a: Value,
+        b: Value,
+        *,
+        out: Tensor,
+        fused_activation_function: Activation = "NONE",
+        pot_scale_int16: bool = True,
+    ) -> Value:
+        """`pot_scale_int16` concerns only 16-bit quantization, which the reader refuses."""
+        return activated(apply(operator, a, b, **steps_of(out)), fused_activation_function)
+
+    return convert
+
+
+def _unquantized(operator: AnyOperator) -> Build:
+    return lambda a, b: apply(operator, plain(a), plain(b))
+
+
+def _comparison(operator: AnyOperator) -> Build:
+    return lambda a, b: apply(operator, real(a), real(b))
+
+
+converts.add({name: _activation(activation.clip, *limits) for name, limits in LIMITS.items()})
+converts.add(
+    {
+        "ABS": _activation(activation.abs),
+        "ADD": _arithmetic(elementwise.add),
+        "CEIL": lambda x: idioms.ceil(plain(x)),
+        "ELU": _activation(activation.elu),
+        "EQUAL": _comparison(elementwise.equal),
+        "EXP": _activation(activation.exp),
+        "FLOOR": _activation(activation.floor),
+        "FLOOR_DIV": _unquantized(elementwise.floor_divide),
+        "FLOOR_MOD": _unquantized(elementwise.remainder),
+        "GREATER": lambda a, b: apply(elementwise.less, real(b), real(a)),
+        "GREATER_EQUAL": lambda a, b: apply(elementwise.less_equal, real(b), real(a)),
+        "HARD_SWISH": _activation(activation.hard_swish),
+        "LESS": _comparison(elementwise.less),
+        "LESS_EQUAL": _comparison(elementwise.less_equal),
+        "LOG": _activation(activation.log),
+        "LOGICAL_AND": _unquantized(elementwise.bitwise_and),
+        "LOGICAL_NOT": lambda x: apply(elementwise.bitwise_not, x),
+        "LOGICAL_OR": _unquantized(elementwise.bitwise_or),
+        "LOGISTIC": _activation(activation.sigmoid),
+        "MAXIMUM": _arithmetic(elementwise.maximum),
+        "MINIMUM": _arithmetic(elementwise.minimum),
+        "MUL": _arithmetic(elementwise.multiply),
+        "NEG": lambda x: apply(elementwise.negative, plain(x)),
+        "NOT_EQUAL": _comparison(elementwise.not_equal),
+        "POW": _unquantized(elementwise.power),
+        "PRELU": lambda x, slope: idioms.prelu(plain(x), real(slope)),
+        "RSQRT": lambda x: apply(elementwise.divide, 1, apply(activation.sqrt, plain(x))),
+        "SQRT": _activation(activation.sqrt),
+        "SQUARE": _activation(activation.square),
+        "SUB": _arithmetic(elementwise.subtract),
+        "TANH": _activation(activation.tanh),
+    }
+)
+
+
+@converts("DIV")
+def div(
+    a: Value, b: Value, *, out: Tensor, fused_activation_function: Activation = "NONE"
+) -> Value:
+    if a.quantization:
+        return activated(
+            apply(elementwise.divide, a, b, **steps_of(out)), fused_activation_function
+        )
+    return activated(idioms.divide(a, b), fused_activation_function)
+
+
+@converts("GELU")
+def gelu(x: Value, *, out: Tensor, approximate: bool = False) -> Value:
+    return apply(activation.gelu, x, approximate=approximate, **steps_of(out))
+
+
+@converts("LEAKY_RELU")
+def leaky_relu(x: Value, *, out: Tensor, alpha: float = 0.0) -> Value:
+    return apply(activation.leaky_relu, x, alpha, **steps_of(out))
+
+
+@converts("SELECT_V2")
+def select_v2(condition: Value, a: Value, b: Value) -> Value:
+    return apply(elementwise.where, condition, plain(a), plain(b))
+
+
+@converts("SELECT")
+def select(condition: Value, a: Value, b: Value) -> Value:
+    """A vector of conditions chooses along the first axis, not the last."""
+    return select_v2(idioms.unsqueeze(condition, range(condition.rank, a.rank)), a, b)
+
+
+@converts("SQUARED_DIFFERENCE")
+def squared_difference(a: Value, b: Value) -> Value:
+    return apply(activation.square, apply(elementwise.subtract, plain(a), plain(b)))

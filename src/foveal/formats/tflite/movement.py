@@ -1,0 +1,148 @@
+"""Shapes, and operators that only move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from foveal.formats import idioms
+from foveal.formats.converters import Converters
+from foveal.formats.idioms import integer_list
+from foveal.formats.tflite.conversion import quantize
+from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.results import Activation, activated, real
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.ops.arguments import require
+from foveal.ops.nn import movement
+
+converts = Converters()
+converts.add(
+    {
+        "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [_axis(axis)]),
+        "RANK": lambda x: constant(np.array(x.rank, np.int32)),
+        "SQUEEZE": lambda x, *, squeeze_dims=(): idioms.squeeze(x, squeeze_dims),
+        "TRANSPOSE": lambda x, order: apply(movement.transpose, x, integer_list("order", order)),
+    }
+)
+
+
+def _axis(given: Value) -> int:
+    axes = integer_list("axis", given)
+    require(len(axes) == 1, f"axis must be one number, not {axes}")
+    return axes[0]
+
+
+@converts("SHAPE")
+def shape_of(x: Value, *, out: Tensor, out_type: int = 0) -> Value:
+    """`out_type` repeats the type of the output."""
+    return idioms.as_type(constant(np.array(x.shape, np.int64)), out.dtype)
+
+
+@converts("RESHAPE")
+def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
+    """A vector as the second input wins over the option, where old files write [0] for a scalar."""
+    if shape and shape.rank == 1:
+        return idioms.reshape(x, integer_list("shape", shape))
+    return idioms.reshape(x, () if list(new_shape) == [0] else new_shape)
+
+
+@converts("PAD")
+@converts("PADV2")
+def pad(x: Value, paddings: Value, value: Value | None = None) -> Value:
+    require(paddings.shape == (x.rank, 2), f"paddings of {paddings.shape} do not fit {x.shape}")
+    amounts = integer_list("paddings", paddings)
+    fill = idioms.scalar("value", real(value)) if value else 0
+    return apply(movement.pad, x, list(zip(amounts[::2], amounts[1::2], strict=True)), fill)
+
+
+@converts("CONCATENATION")
+def concatenation(
+    *parts: Value, out: Tensor, axis: int = 0, fused_activation_function: Activation = "NONE"
+) -> Value:
+    alike = [x if x.quantization == out.quantization else quantize(x, out=out) for x in parts]
+    return activated(apply(movement.concatenate, alike, axis), fused_activation_function)
+
+
+@converts("PACK")
+def pack(*parts: Value, values_count: int, axis: int) -> Value:
+    require(values_count == len(parts), f"it has {len(parts)} inputs, not {values_count}")
+    return apply(movement.concatenate, [idioms.unsqueeze(x, [axis]) for x in parts], axis)
+
+
+@converts("UNPACK")
+def unpack(x: Value, *, num: int, axis: int, output_count: int) -> list[Value]:
+    require(num == output_count, f"it has {output_count} outputs, not {num}")
+    return [idioms.squeeze(part, [axis]) for part in idioms.split(x, axis, [1] * num)]
+
+
+@converts("SPLIT")
+def split(axis: Value, x: Value, *, num_splits: int, output_count: int) -> list[Value]:
+    require(num_splits == output_count, f"it has {output_count} outputs, not {num_splits}")
+    size = idioms.extent_of(x, _axis(axis)) // num_splits
+    return idioms.split(x, _axis(axis), [size] * num_splits)
+
+
+@converts("SPLIT_V")
+def split_v(
+    x: Value, sizes: Value, axis: Value, *, num_splits: int, output_count: int
+) -> list[Value]:
+    """A size of -1 takes what the others leave."""
+    stated = integer_list("sizes", sizes)
+    require(len(stated) == num_splits == output_count, f"sizes {stated} do not match its outputs")
+    rest = idioms.extent_of(x, _axis(axis)) - sum(size for size in stated if size != -1)
+    return idioms.split(x, _axis(axis), [rest if size == -1 else size for size in stated])
+
+
+@converts("GATHER")
+def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
+    return idioms.gather(x, indices, axis)
+
+
+@converts("SLICE")
+def slice_(x: Value, begin: Value, size: Value) -> Value:
+    """A size of -1 reaches to the end."""
+    starts, sizes = integer_list("begin", begin), integer_list("size", size)
+    require(len(starts) == len(sizes) == x.rank, f"begin and size must cover {x.rank} axes")
+    require(min(sizes, default=0) >= -1, f"size {sizes} must not be below -1")
+    ranges = [
+        range(start, extent if count == -1 else start + count)
+        for start, count, extent in zip(starts, sizes, x.shape, strict=True)
+    ]
+    return apply(movement.strided_slice, x, ranges)
+
+
+@converts("STRIDED_SLICE")
+def strided_slice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Value:
+    """A NumPy subscript, in which bit `i` of a mask says what item `i` is."""
+    starts, stops = integer_list("begin", begin), integer_list("end", end)
+    steps = integer_list("strides", strides)
+    require(len(starts) == len(stops) == len(steps), "begin, end and strides must have one length")
+
+    def item(place: int) -> Any:
+        bit = 1 << place
+        if ellipsis_mask & bit:
+            return ...
+        if new_axis_mask & bit:
+            return None
+        start = None if begin_mask & bit else starts[place]
+        if shrink_axis_mask & bit:
+            return start or 0
+        stop = stops[place] + (starts[place] if offset else 0)
+        return slice(start, None if end_mask & bit else stop, steps[place])
+
+    return idioms.subscript(x, [item(place) for place in range(len(starts))])

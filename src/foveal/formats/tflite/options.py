@@ -1,0 +1,83 @@
+"""An operator's table of options as named values, whichever of the schema's tables it is."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import flatbuffers
+import tflite
+
+_ENUMERATIONS = {
+    "fused_activation_function": tflite.ActivationFunctionType,
+    "padding": tflite.Padding,
+    "quantized_bias_type": tflite.TensorType,
+    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
+}
+_NOT_A_FIELD = re.compile(r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)")
+_VTABLE_HEADER, _VTABLE_ENTRY = 4, 2
+
+
+@dataclass(frozen=True)
+class Options:
+    """A flatbuffer has every field, so those that differ from the schema's default count as set."""
+
+    stated: dict[str, Any] = field(default_factory=dict)
+    defaulted: dict[str, Any] = field(default_factory=dict)
+
+
+def name_in(enumeration: type, number: int) -> str:
+    return _names(enumeration).get(number, f"number {number}")
+
+
+@functools.cache
+def _names(enumeration: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if name[0] != "_"}
+
+
+def read_options(operator: Any) -> Options:
+    kind = name_in(tflite.BuiltinOptions, operator.BuiltinOptionsType())
+    table = operator.BuiltinOptions()
+    if kind == "NONE" or table is None:
+        return Options()
+    if not hasattr(tflite, kind):
+        return Options({f"options {kind}": None})
+    defaults, slot_count = _schema(kind)
+    fields = _fields(kind, table.Bytes, table.Pos)
+    stated = {name: value for name, value in fields.items() if value != defaults[name]}
+    # A file from a newer converter may set fields that the installed schema has no name for.
+    newer = {f"field {slot}": None for slot in _slots_in_use(table) if slot >= slot_count}
+    return Options(stated | newer, {name: defaults[name] for name in fields.keys() - stated})
+
+
+@functools.cache
+def _schema(kind: str) -> tuple[dict[str, Any], int]:
+    """The defaults of a kind of table and its number of slots, learnt from an empty one."""
+    builder = flatbuffers.Builder()
+    getattr(tflite, f"{kind}Start")(builder)
+    slot_count = len(builder.current_vtable)
+    builder.Finish(builder.EndObject())
+    empty = builder.Output()
+    return _fields(kind, empty, int.from_bytes(empty[:4], "little")), slot_count
+
+
+def _fields(kind: str, content: bytes, position: int) -> dict[str, Any]:
+    table = getattr(tflite, kind)()
+    table.Init(content, position)
+    fields = {}
+    for getter in vars(type(table)):
+        if not _NOT_A_FIELD.fullmatch(getter):
+            name = re.sub(r"(?<!^)(?=[A-Z])", "_", getter).lower()
+            read, length = getattr(table, getter), getattr(table, f"{getter}Length", None)
+            value: Any = [read(index) for index in range(length())] if length else read()
+            fields[name] = name_in(_ENUMERATIONS[name], value) if name in _ENUMERATIONS else value
+    return fields
+
+
+def _slots_in_use(table: Any) -> list[int]:
+    vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
+    size = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable)
+    entries = range(_VTABLE_HEADER, size, _VTABLE_ENTRY)
+    return [slot for slot, entry in enumerate(entries) if table.Offset(entry)]

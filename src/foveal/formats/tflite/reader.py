@@ -1,0 +1,191 @@
+"""Reads a TFLite file into plain, checked values. Nothing after it touches the flatbuffer."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+
+from foveal.core.dtypes import UINT8, DType, as_dtype
+from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.quantization import Quantization
+from foveal.formats.tflite.options import Options, name_in, read_options
+from foveal.graph.graph import Value, constant
+
+_SCHEMA_VERSION = 3
+_ABSENT = -1
+_ELEMENT_TYPES = {
+    getattr(tflite.TensorType, name.upper()): as_dtype(name)
+    for family in (
+        ("bool", "float16", "float32", "float64"),
+        ("int8", "int16", "int32", "int64"),
+        ("uint8", "uint16", "uint32", "uint64"),
+    )
+    for name in family
+}
+
+_STRAY_READS = (struct.error, IndexError, OverflowError, TypeError, ValueError)
+"""Python's flatbuffers have no verifier: an offset that leads nowhere raises one of these."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int | None, ...] = ()
+    dtype: DType = UINT8
+    quantization: Quantization | None = None
+    contents: Value | None = None
+    refusal: str | None = None
+    """What stops Foveal from holding this tensor. With one, only `name` has meaning."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    options: Options
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Every index in it is that of one of `tensors`."""
+
+    tensors: list[Tensor]
+    operators: list[Operator]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def read_main_subgraph(content: bytes) -> Subgraph:
+    try:
+        model = tflite.Model.GetRootAs(content)
+        if model.Version() != _SCHEMA_VERSION:
+            raise ModelError(
+                f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}"
+            )
+        if not model.SubgraphsLength():
+            raise ModelError("the TFLite model has no subgraph")
+        buffers = [_buffer(each, content) for each in _entries(model, "Buffers")]
+        names = [_operator_name(each) for each in _entries(model, "OperatorCodes")]
+        return _subgraph(model.Subgraphs(0), buffers, names)
+    except _STRAY_READS:
+        raise ModelError("the TFLite model is truncated or damaged") from None
+
+
+def _entries(table: Any, vector: str) -> Iterator[Any]:
+    return map(getattr(table, vector), range(getattr(table, f"{vector}Length")()))
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
+
+
+def _checked_index(index: int, count: int, kind: str) -> int:
+    if not 0 <= index < count:
+        raise ModelError(f"the TFLite model refers to {kind} {index}, but has only {count}")
+    return index
+
+
+def _buffer(buffer: Any, content: bytes) -> memoryview:
+    """Large models keep their weights after the flatbuffer, where an offset above 1 points."""
+    if buffer.Offset() > 1:
+        return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()).data
+    return memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
+
+
+def _operator_name(code: Any) -> str:
+    name = name_in(tflite.BuiltinOperator, code.BuiltinCode())
+    return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
+
+
+def _subgraph(graph: Any, buffers: list[memoryview], names: list[str]) -> Subgraph:
+    tensors = [_tensor(each, buffers) for each in _entries(graph, "Tensors")]
+
+    def checked(index: int) -> int:
+        return _checked_index(index, len(tensors), "tensor")
+
+    operators = [
+        Operator(
+            names[_checked_index(each.OpcodeIndex(), len(names), "operator code")],
+            tuple(None if i == _ABSENT else checked(i) for i in _entries(each, "Inputs")),
+            tuple(map(checked, _entries(each, "Outputs"))),
+            read_options(each),
+        )
+        for each in _entries(graph, "Operators")
+    ]
+    inputs, outputs = (tuple(map(checked, _entries(graph, end))) for end in ("Inputs", "Outputs"))
+    return Subgraph(tensors, operators, inputs, outputs)
+
+
+def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
+    name = _text(tensor.Name())
+    try:
+        dtype, shape = _element_type(tensor), tuple(_entries(tensor, "Shape"))
+        if any(extent < 0 for extent in shape):
+            raise ModelError(f"its shape {shape} has a negative extent")
+        quantization = _quantization(tensor.Quantization(), dtype, shape)
+        # Buffer 0 is the empty one by convention, even in a file that has none.
+        number = tensor.Buffer()
+        stored = buffers[_checked_index(number, len(buffers), "buffer")] if number else b""
+        contents = _contents(stored, dtype, shape, quantization)
+        return Tensor(name, _open_shape(tensor, shape), dtype, quantization, contents)
+    except UnsupportedError as error:
+        return Tensor(name, refusal=str(error))
+    except (ModelError, InputError) as error:
+        raise ModelError(f"tensor {name!r}: {error}") from None
+
+
+def _element_type(tensor: Any) -> DType:
+    if tensor.Sparsity():
+        raise UnsupportedError("a sparse tensor")
+    if tensor.IsVariable():
+        raise UnsupportedError("a variable tensor")
+    if tensor.Type() not in _ELEMENT_TYPES:
+        raise UnsupportedError(f"type {name_in(tflite.TensorType, tensor.Type()).lower()}")
+    return _ELEMENT_TYPES[tensor.Type()]
+
+
+def _open_shape(tensor: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+    """The shape, with `None` for each extent that its signature leaves to the caller."""
+    signature = tuple(_entries(tensor, "ShapeSignature"))
+    if len(signature) != len(shape):
+        return shape
+    return tuple(None if mark < 0 else n for mark, n in zip(signature, shape, strict=True))
+
+
+def _quantization(stored: Any, dtype: DType, shape: tuple[int, ...]) -> Quantization | None:
+    """Wider integers are plain: the scale of a bias follows from those of its layer."""
+    if not stored or not dtype.is_integer or dtype.bits > 16:
+        return None
+    if stored.DetailsType():
+        raise UnsupportedError("quantization that is not affine")
+    if not stored.ScaleLength() or not stored.ScaleAsNumpy().any():
+        return None
+    if dtype.bits != 8:
+        raise UnsupportedError("16-bit quantization")
+    zero_points = stored.ZeroPointAsNumpy() if stored.ZeroPointLength() else 0
+    quantization = Quantization.of(stored.ScaleAsNumpy(), zero_points, stored.QuantizedDimension())
+    return quantization.fitted(dtype, shape)
+
+
+def _contents(
+    stored: bytes | memoryview,
+    dtype: DType,
+    shape: tuple[int, ...],
+    quantization: Quantization | None,
+) -> Value | None:
+    size = math.prod(shape) * dtype.size
+    if size and not stored:
+        return None
+    if len(stored) < size:
+        raise ModelError(
+            f"{dtype}{list(shape)} needs {size} bytes, but its buffer has {len(stored)}"
+        )
+    elements = np.frombuffer(stored[:size], dtype.numpy.newbyteorder("<"))
+    return constant(elements.reshape(shape), quantization)

@@ -1,0 +1,42 @@
+"""What TFLite's operators share: quantized results, fused activations and mixed operands."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from foveal.core.errors import UnsupportedError
+from foveal.formats.tflite.reader import Tensor
+from foveal.graph.build import apply
+from foveal.graph.graph import Value
+from foveal.ops.nn import activation, conversion
+
+Activation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+BiasType: TypeAlias = Literal["FLOAT32", "INT32"]
+"""The type of a quantized layer's bias. FLOAT32 is the schema's way to leave it unsaid."""
+
+LIMITS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+
+
+def steps_of(out: Tensor) -> dict[str, Any]:
+    """The arguments with which an operator gives the quantization of `out`."""
+    held = out.quantization
+    return {"scale": held.scale, "zero_point": held.zero_point} if held else {}
+
+
+def activated(x: Value, function: Activation) -> Value:
+    return x if function == "NONE" else apply(activation.clip, x, *LIMITS[function])
+
+
+def real(x: Value) -> Value:
+    return apply(conversion.dequantize, x) if x.quantization else x
+
+
+def weights_for(x: Value, weights: Value) -> Value:
+    """With float activations, quantized weights are only a way to make the file smaller."""
+    return weights if x.quantization else real(weights)
+
+
+def plain(x: Value) -> Value:
+    if x.quantization:
+        raise UnsupportedError("its quantized form is not implemented")
+    return x
