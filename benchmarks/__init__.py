@@ -1,0 +1,1 @@
+"""Times Foveal against its rivals: `python -m benchmarks --help`."""

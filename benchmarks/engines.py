@@ -1,0 +1,94 @@
+"""The rival engines, each set up for its lowest latency in float32, with telemetry off."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from foveal.core.dtypes import Array
+
+Tensors: TypeAlias = Mapping[str, Array]
+
+Inference: TypeAlias = Callable[[], Tensors]
+"""Hands an engine its inputs, runs it, and gives its outputs by name."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    package: str
+    suffixes: tuple[str, ...]
+    prepare: Callable[[Path, Tensors, int], Inference]
+    """Takes the model, its inputs and the thread count."""
+
+
+def _onnx_runtime(path: Path, inputs: Tensors, threads: int) -> Inference:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _litert(path: Path, inputs: Tensors, threads: int) -> Inference:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=threads)  # XNNPACK is on by default.
+    feeds = {each["index"]: inputs[each["name"]] for each in interpreter.get_input_details()}
+    outputs = {each["name"]: each["index"] for each in interpreter.get_output_details()}
+    for index, array in feeds.items():
+        interpreter.resize_tensor_input(index, array.shape)
+    interpreter.allocate_tensors()
+
+    def infer() -> Tensors:
+        for index, array in feeds.items():
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
+
+    return infer
+
+
+def _openvino(path: Path, inputs: Tensors, threads: int) -> Inference:
+    # Importing OpenVINO imports its converter, if it can, and that reports the import to Intel.
+    sys.modules.update(dict.fromkeys(("openvino.tools.ovc", "openvino_telemetry")))  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    if model.is_dynamic():
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 where the CPU has it.
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than the others.
+    }
+    compiled = core.compile_model(model, "CPU", settings)
+    request = compiled.create_infer_request()
+    for name, array in inputs.items():
+        request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
+    names = [output.get_names() for output in compiled.outputs]
+
+    def infer() -> Tensors:
+        results = request.infer(share_outputs=True).to_tuple()
+        return {name: array for every, array in zip(names, results, strict=True) for name in every}
+
+    return infer
+
+
+RIVALS = (
+    Rival("ONNX Runtime", "onnxruntime", (".onnx",), _onnx_runtime),
+    Rival("LiteRT", "ai-edge-litert", (".tflite",), _litert),
+    Rival("OpenVINO", "openvino", (".onnx", ".tflite"), _openvino),
+)
+"""Each format's own engine comes first, as the first that runs a model is the oracle for it."""

@@ -1,0 +1,49 @@
+"""Times contenders in turns, so that a machine's changing load falls on all of them alike."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+Call: TypeAlias = Callable[[], object]
+
+_WARM_UP_SECONDS = 0.05
+_BURST_SECONDS = 0.2
+_FEWEST_CALLS = 3
+
+_IDLE_WINDOW_SECONDS = 0.02
+_IDLE_WINDOWS = 100
+
+
+def take_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """The median time of each call, in seconds, over one short burst per round."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    order = deque(calls)
+    for _ in range(rounds):
+        for name in order:
+            _settle()
+            _burst(calls[name], _WARM_UP_SECONDS)  # Wakes its workers and refills the caches.
+            samples[name] += _burst(calls[name], _BURST_SECONDS)
+        order.rotate()
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _settle() -> None:
+    """Waits for the process to idle: an engine's workers spin on, at the next one's expense."""
+    for _ in range(_IDLE_WINDOWS):
+        used = time.process_time()
+        time.sleep(_IDLE_WINDOW_SECONDS)
+        if time.process_time() - used < _IDLE_WINDOW_SECONDS / 10:
+            return
+
+
+def _burst(call: Call, seconds: float) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
+        call()
+        times.append(time.perf_counter() - start)
+    return times
