@@ -1,0 +1,41 @@
+# Each target makes .venv and installs what it needs. ARGS is passed on to its command.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+# ONNX Runtime, an oracle in the tests, reports its use unless told not to.
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/has-demo
+	$(BIN)/foveal demo $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks networks $(ARGS)
+
+clean:
+	rm -rf .venv dist .*_cache
+
+# Dependency groups need pip 25.1.
+.venv/has-pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+.venv/has-demo: pyproject.toml .venv/has-pip
+	$(BIN)/python -m pip install --quiet --editable ".[demo]"
+	touch $@
+
+.venv/has-%: pyproject.toml .venv/has-pip
+	$(BIN)/python -m pip install --quiet --editable . --group $*
+	touch $@
