@@ -1,0 +1,55 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.report import Row, print_report
+from benchmarks.workload import Workload
+
+MODEL = "models/mobilenet_v1_0.25_224_1_default_1.tflite"
+
+
+def benchmark(*arguments):
+    command = [sys.executable, "-m", "benchmarks", "networks", *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def table_in(text):
+    rows = [line.strip("|").split("|") for line in text.splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def test_ratios_are_to_the_fastest_rival(capsys):
+    timings = [{"us": 1, "a": 8, "b": 9}, {"us": 4, "b": 2}, {"us": 1}]
+    print_report([Row("case", 1, ["us"], ["a", "b"], seconds) for seconds in timings])
+    ratios = [(row[0], row[-1]) for row in table_in(capsys.readouterr().out)[2:]]
+    assert ratios == [
+        ("case", "8.00x"),
+        ("case", "0.50x"),
+        ("case", "-"),
+        ("Geometric mean", "2.00x"),
+        ("Lowest", "0.50x"),
+    ]
+
+
+def test_wrong_results_do_not_pass_the_check(shared):
+    workload = Workload(shared / MODEL)
+    [(name, right)] = workload.reference_outputs().items()
+    assert workload.error({name: right}, {name: right}) == 0
+    for wrong in (right * 1.001, right * np.nan, right[:, 1:]):
+        assert not workload.error({name: wrong}, {name: right}) <= workload.tolerance
+
+
+def test_model_is_timed_against_the_rivals_that_read_it(shared):
+    done = benchmark(shared / MODEL, "--threads", 1, "--rounds", 1)
+    assert done.returncode == 0, done.stderr
+    heading, _, row, *_ = table_in(done.stdout)
+    cells = dict(zip(heading, row, strict=True))
+    assert cells["Foveal cpu"].endswith(" ms") and cells["LiteRT"].endswith(" ms")
+    assert cells["ONNX Runtime"] == "-" and "ONNX Runtime reads only .onnx" in done.stdout
+
+
+def test_missing_exports_come_with_the_command_that_makes_them(shared, tmp_path):
+    done = benchmark("--shared", shared, "--exports", tmp_path)
+    assert done.returncode == 1 and f"export_timm.py {tmp_path}" in done.stderr

@@ -1,0 +1,184 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx.parser
+import pytest
+from PIL import Image
+
+import foveal as fv
+from foveal.cli import main
+
+CATS = ("Egyptian cat", "tiger cat", "tabby cat")
+
+MODELS = {
+    "means.onnx": """(float[1, 3, 8, 8] x) => (float[1, 3] y) {
+        pooled = GlobalAveragePool(x)
+        y = Flatten(pooled)
+    }""",
+    "brightness.onnx": """(float[1, 1, 8, 8] x) => (float[1, 1, 1, 1] y) {
+        y = GlobalAveragePool(x)
+    }""",
+    "filter.onnx": "(float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) { y = Relu(x) }",
+    "vector.onnx": "(float[1, 8] x) => (float[1, 8] y) { y = Relu(x) }",
+    "pair.onnx": "(float[1, 8] a, float[1, 8] b) => (float[1, 8] y) { y = Add(a, b) }",
+}
+
+
+class Outcome(NamedTuple):
+    status: int
+    lines: list[str]
+    complaints: list[str]
+
+
+@pytest.fixture(autouse=True)
+def small_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, graph in MODELS.items():
+        header = '<ir_version: 8, opset_import: ["": 17]> graph '
+        onnx.save(onnx.parser.parse_model(header + graph), name)
+    Image.new("RGB", (20, 12), (10, 70, 20)).save("green.png")
+    Path("colours.txt").write_text("red\ngreen\nblue\n")
+
+
+@pytest.fixture
+def foveal(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(each) for each in arguments])
+        output = capsys.readouterr()
+        return Outcome(ending.value.code, output.out.splitlines(), output.err.splitlines())
+
+    return call
+
+
+def in_new_process(*arguments, **environment):
+    command = [sys.executable, "-m", "foveal", *arguments]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout.splitlines(), done.stderr.splitlines())
+
+
+def test_version():
+    assert in_new_process("--version") == (0, [f"foveal {fv.__version__}"], [])
+
+
+def test_demo_names_the_animal_the_place_and_the_time(foveal):
+    status, lines, _ = foveal("demo")
+    assert status == 0
+    assert lines[0].endswith(CATS)
+    assert lines[-2].startswith("Ran on    cpu (")
+    assert "per run" in lines[-1] and "to compile" in lines[-1]
+
+
+def test_demo_without_its_photo_says_what_to_install(foveal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage.data", None)
+    status, _, [complaint] = foveal("demo")
+    assert status == 1 and "pip install scikit-image" in complaint
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "mobilenet_v1_0.25_128_quant.tflite",
+        "mobilenet_v1_0.25_224_1_default_1.tflite",
+        "tf2_mobilenet_v2_1.0_224_ptq.tflite",
+        "mobilenetv2_100_qdq_int8.onnx",
+    ],
+)
+def test_defaults_find_the_cat(foveal, shared, model):
+    photo, labels = shared / "images/chelsea.png", shared / "labels/imagenet_labels.txt"
+    status, lines, complaints = foveal(
+        "run", shared / "models" / model, photo, "--labels", labels, "-c", "reference"
+    )
+    assert (status, complaints) == (0, [])
+    assert lines[0].endswith(CATS)
+    assert 30 < float(lines[0].partition("%")[0]) < 90
+    assert lines.index("") == 5
+
+
+def test_zoo_model_brings_its_labels_and_normalisation(foveal, shared):
+    _, lines, _ = foveal("run", "resnet18", shared / "images/chelsea.png", "-c", "reference")
+    assert lines[0].endswith(CATS)
+    assert lines[6].endswith("(pixel - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]")
+
+
+def test_probabilities_are_printed_as_they_are(foveal, backend):
+    flags = ["--scale", "100", "--labels", "colours.txt", "--threads", "1", "-c", backend]
+    _, lines, _ = foveal("run", "means.onnx", "green.png", *flags)
+    assert lines[:5] == [
+        " 70.0%  class 1  green",
+        " 20.0%  class 2  blue",
+        " 10.0%  class 0  red",
+        "",
+        "Input     8 x 8 RGB, NCHW float32, as (pixel - 0) / 100",
+    ]
+    assert lines[5].startswith(f"Ran on    {backend} (")
+
+
+def test_logits_go_through_softmax(foveal):
+    _, lines, _ = foveal("run", "means.onnx", "green.png", "--mean", "8,70,21")
+    assert lines[:3] == [" 84.4%  class 0", " 11.4%  class 1", "  4.2%  class 2"]
+
+
+def test_lone_logit_goes_through_the_logistic_function(foveal):
+    _, lines, _ = foveal("run", "brightness.onnx", "green.png", "--mean", "44")
+    assert lines[0] == " 88.1%  class 0"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("absent.onnx green.png", "'absent.onnx' does not exist"),
+        ("resnet19 green.png", "mobilenet_v2"),
+        ("green.png green.png", "'green.png'"),
+        ("means.onnx absent.png", "'absent.png' does not exist"),
+        ("means.onnx colours.txt", "'colours.txt' is not an image"),
+        ("filter.onnx green.png", "no image classifier: its output 'y' is float32[1, 3, 8, 8]"),
+        ("vector.onnx green.png", "no image classifier: its input 'x' is float32[1, 8]"),
+        ("pair.onnx green.png", "no image classifier: it has 2 inputs"),
+        ("means.onnx green.png --labels absent.txt", "'absent.txt' cannot be read"),
+        ("brightness.onnx green.png --labels colours.txt", "has 3 labels"),
+        ("means.onnx green.png --mean 1,2", "--mean takes one number, or three"),
+        ("means.onnx green.png --mean nan", "--mean takes one number, or three"),
+        ("means.onnx green.png --scale 0", "must be positive"),
+        ("means.onnx green.png --threads 0", "threads"),
+        ("means.onnx green.png -c cuda", "no back end 'cuda'"),
+    ],
+)
+def test_mistake_is_one_line(foveal, arguments, cause):
+    status, lines, [complaint] = foveal("run", *arguments.split())
+    assert (status, lines) == (1, [])
+    assert complaint.startswith("foveal: error: ") and cause in complaint
+
+
+def test_scale_meant_as_a_factor_is_a_warning(foveal):
+    status, _, [complaint] = foveal("run", "means.onnx", "green.png", "--scale", "0.0078")
+    assert status == 0 and complaint.startswith("foveal: warning: --scale divides")
+
+
+@pytest.mark.parametrize(
+    ("backends", "status", "severity"), [("opencl", 1, "error"), ("opencl,cpu", 0, "warning")]
+)
+def test_missing_driver_is_one_line(tmp_path, backends, status, severity):
+    (vendors := tmp_path / "vendors").mkdir()
+    arguments = ["run", "means.onnx", "green.png", "-c", backends]
+    outcome = in_new_process(*arguments, OCL_ICD_VENDORS=str(vendors), OCL_ICD_FILENAMES="")
+    [complaint] = outcome.complaints
+    assert outcome.status == status
+    assert complaint.startswith(f"foveal: {severity}: ") and "install" in complaint.lower()
+
+
+def test_text_from_files_stays_text(foveal):
+    Path("marked.txt").write_text("[/bold]\n[red]:cat:\x1b[2J\nblue\n")
+    _, lines, _ = foveal("run", "means.onnx", "green.png", "--labels", "marked.txt")
+    assert lines[0].endswith(r"[red]:cat:\x1b[2J")
+    _, _, [complaint] = foveal("run", "[/red]\n.onnx", "green.png")
+    assert r"[/red]\n.onnx" in complaint
+
+
+def test_label_that_the_terminal_cannot_encode_is_spelled_out():
+    Path("german.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
+    arguments = ["run", "means.onnx", "green.png", "--labels", "german.txt"]
+    assert in_new_process(*arguments, PYTHONIOENCODING="ascii").lines[0].endswith(r"gr\xfcn")
