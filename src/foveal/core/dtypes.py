@@ -70,9 +70,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, DType):
         return dtype
     try:
-        described = np.dtype(dtype)
+        described = np.dtype(object if dtype is None else dtype)  # NumPy reads None as float64.
         return _ELEMENT_TYPES[described.kind, described.itemsize]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError, SyntaxError):
         accepted = ", ".join(known.name for known in _ELEMENT_TYPES.values())
         raise InputError(f"{dtype} is not an element type; use one of {accepted}") from None
 
@@ -91,6 +91,18 @@ def working_float(dtype: DType) -> DType:
 def computing_type(dtype: DType) -> DType:
     """The type in which arithmetic with a result of `dtype` is carried out."""
     return {BOOL: INT32, FLOAT16: FLOAT32}.get(dtype, dtype)
+
+
+def as_array(name: str, given: Any) -> Array:
+    """`given` as a plain NumPy array of an element type."""
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or (array.dtype.kind, array.itemsize) not in _ELEMENT_TYPES:
+        found = given.dtype if isinstance(given, np.ndarray) else f"{given!r:.60}"
+        raise InputError(f"{name} must hold real numbers or booleans, not {found}")
+    return array
 
 
 def dense(array: Array) -> Array:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import Array, DType, as_dtype
+from foveal.core.dtypes import INT32, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
 
 
@@ -24,14 +25,13 @@ class Quantization:
     @staticmethod
     def of(scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> Quantization:
         """Build from numbers or vectors. `axis` matters only for vectors."""
-        try:
-            scales, zero_points = np.broadcast_arrays(
-                np.ravel(np.asarray(scale, np.float32)), np.ravel(np.asarray(zero_point, float))
-            )
-        except (TypeError, ValueError):
-            raise InputError(
-                "scale and zero_point must be numbers, or vectors of one length"
-            ) from None
+        given = np.ravel(as_array("scale", scale)), np.ravel(as_array("zero_point", zero_point))
+        if len({vector.size for vector in given} - {1}) > 1:
+            raise InputError("scale and zero_point must be numbers, or vectors of one length")
+        with np.errstate(over="ignore"):
+            scales, zero_points = np.broadcast_arrays(given[0].astype("f4"), given[1].astype("f8"))
+        if not isinstance(axis, numbers.Integral):
+            raise InputError(f"axis must be a whole number, not {axis!r}")
         if not scales.size or not np.all(np.isfinite(scales) & (scales > 0)):
             raise InputError("scale must be positive and finite")
         if not np.all(np.isfinite(zero_points) & (zero_points == np.rint(zero_points))):
@@ -39,7 +39,7 @@ class Quantization:
         return Quantization(
             tuple(scales.tolist()),
             tuple(map(int, zero_points.tolist())),
-            axis if scales.size > 1 else None,
+            int(axis) if scales.size > 1 else None,
         )
 
     @property
@@ -58,8 +58,9 @@ class Quantization:
         """Check the parameters against a tensor, and count their axis from the front."""
         if not dtype.is_integer:
             raise InputError(f"quantized codes must be integers, not {dtype}")
-        if not dtype.holds(min(self.zero_points), max(self.zero_points)):
-            raise InputError(f"zero_point is outside the range of {dtype}")
+        for holder in (dtype, INT32):
+            if not holder.holds(min(self.zero_points), max(self.zero_points)):
+                raise InputError(f"zero_point is outside the range of {holder}")
         if self.axis is None:
             return self
         if not -len(shape) <= self.axis < len(shape) or shape[self.axis] != len(self.scales):
@@ -74,22 +75,27 @@ class Quantization:
         return f"Quantization({len(self.scales)} scales along axis {self.axis})"
 
 
+class StandIn:
+    """Base of what takes the place of an array whose elements are not at hand."""
+
+
 class Quantized:
     """An array of integer codes, with the scale and zero point that give them meaning.
 
     `scale` and `zero_point` are numbers, or vectors with one entry per index along `axis`.
+    Inside `jit`, `codes` may be a traced tensor.
     """
 
     def __init__(
         self,
-        codes: npt.ArrayLike,
+        codes: npt.ArrayLike | StandIn,
         scale: npt.ArrayLike,
         zero_point: npt.ArrayLike = 0,
         axis: int = 0,
     ) -> None:
-        self.codes: Array = np.asarray(codes)
+        self.codes: Any = codes if isinstance(codes, StandIn) else as_array("codes", codes)
         self.quantization = Quantization.of(scale, zero_point, axis).fitted(
-            as_dtype(self.codes.dtype), self.codes.shape
+            as_dtype(self.dtype), self.shape
         )
 
     @property
@@ -102,11 +108,12 @@ class Quantized:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.codes.shape
+        return tuple(self.codes.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.codes.dtype
+        dtype: np.dtype[Any] = self.codes.dtype
+        return dtype
 
     def __repr__(self) -> str:
         return f"Quantized({self.codes!r}, {self.quantization!r})"

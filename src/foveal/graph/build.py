@@ -3,81 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from foveal.core.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
-from foveal.core.quantization import Quantized
+from foveal.core.quantization import Quantized, StandIn
 from foveal.graph.graph import Node, Value, constant
 from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.conversion import reinterpret
 
 
-@runtime_checkable
-class HasValue(Protocol):
+class HasValue(StandIn):
     """A stand-in for a value, such as a traced tensor."""
 
     value: Value
 
 
-def apply(operator: AnyOperator, *args: Any, **kwargs: Any) -> Value:
+def apply(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Value:
     """The result of an operator that has just one."""
     return make_node(operator, *args, **kwargs).output
 
 
-def make_node(operator: AnyOperator, *args: Any, **kwargs: Any) -> Node:
+def make_node(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Node:
     """Arrays, lists and numbers that are given for tensors become constants."""
-    arguments = operator.bind(*args, **kwargs)
-    peer = next(_peer_types(operator, arguments), None)
-    for name in operator.tensor_parameters:
-        argument, parameter = arguments[name], operator.signature.parameters[name]
-        try:
-            if "Sequence" in str(parameter.annotation) and isinstance(argument, list | tuple):
-                arguments[name] = tuple(as_value(each, peer) for each in argument)
-            elif argument is not None or parameter.default is not None:
-                arguments[name] = as_value(argument, peer)
-        except InputError as error:
-            raise InputError(f"{operator.name}: {name}: {error}") from None
-    for name, argument in arguments.items():
-        if name not in operator.tensor_parameters and isinstance(argument, HasValue):
-            raise InputError(
-                f"{operator.name}: {name} must be known when tracing, so pass a Python value"
-            )
+    arguments = named_arguments(operator, *args, **kwargs)
+    with operator.named_in_errors():
+        peer = next(_peer_types(operator, arguments), None)
+        for name in operator.tensor_parameters:
+            arguments[name] = _input(operator, name, arguments[name], peer)
     return Node(operator, arguments)
+
+
+def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Every argument by name: inputs as they were given, and attributes as plain Python values."""
+    bound = operator.bind(*args, **kwargs)
+    with operator.named_in_errors():
+        return {
+            name: argument if name in operator.tensor_parameters else _attribute(name, argument)
+            for name, argument in bound.items()
+        }
+
+
+def _input(
+    operator: AnyOperator, name: str, argument: Any, peer: DType | None
+) -> Value | tuple[Value, ...] | None:
+    parameter = operator.signature.parameters[name]
+    if argument is None and parameter.default is None:
+        return None
+    if "Sequence" not in str(parameter.annotation):
+        return as_value(argument, peer, name)
+    if not isinstance(argument, list | tuple):
+        raise InputError(f"{name} must be a list of arrays, not {argument!r:.60}")
+    return tuple(as_value(each, peer, name) for each in argument)
+
+
+def _attribute(name: str, argument: Any) -> Any:
+    """A copy: the definition is traced again later, by when the owner may have changed a list."""
+    if isinstance(argument, HasValue):
+        raise InputError(f"{name} must be known when tracing, so pass a Python value")
+    if isinstance(argument, np.ndarray | np.generic):
+        argument = argument.tolist()
+    if isinstance(argument, list | tuple):
+        return tuple([_attribute(name, each) for each in argument])
+    return argument
 
 
 def _peer_types(operator: AnyOperator, arguments: dict[str, Any]) -> Iterator[DType]:
     """The types that a plain number could adopt. A condition lends none."""
     for name in operator.tensor_parameters:
         argument = arguments[name]
-        if name != "condition" and isinstance(argument, Value | HasValue):
+        if name == "condition":
+            continue
+        if isinstance(argument, Quantized):
+            yield FLOAT32
+        elif isinstance(argument, Value | HasValue):
             value = as_value(argument)
             yield FLOAT32 if value.quantization else value.dtype
+        elif isinstance(argument, np.ndarray | np.generic):
+            yield as_dtype(argument.dtype)
 
 
-def as_value(argument: Any, peer: DType | None = None) -> Value:
+def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -> Value:
     """A number takes the type of its `peer` where NumPy would let it."""
     if isinstance(argument, Value):
         return argument
     if isinstance(argument, HasValue):
         return argument.value
     if isinstance(argument, Quantized):
+        if isinstance(argument.codes, HasValue):
+            return apply(reinterpret, argument.codes, argument.quantization)
         return constant(_snapshot(argument.codes), argument.quantization)
+    array = as_array(name, argument)
     if isinstance(argument, np.ndarray | np.generic):
-        return constant(_snapshot(argument))
-    try:
-        array = np.array(argument)
-        dtype = as_dtype(array.dtype)
-    except (ValueError, InputError):
-        raise InputError(f"expected an array or numbers, not {argument!r:.60}") from None
-    if peer and not array.ndim:
+        return constant(_snapshot(array))
+    dtype = as_dtype(array.dtype)
+    if peer and isinstance(argument, int | float):
         weak = as_dtype(np.result_type(peer.numpy, argument))
         dtype = weak if weak.is_float or weak.holds(argument, argument) else dtype
     with np.errstate(over="ignore"):
         return constant(array.astype((FLOAT32 if dtype is FLOAT64 is not peer else dtype).numpy))
 
 
-def _snapshot(array: Any) -> Any:
-    """A constant must not change when its owner later writes to the array."""
-    return np.array(array, copy=True if array.flags.writeable else None)
+def _snapshot(array: Array) -> Array:
+    """A constant must not change when its owner later writes to it, or to what it is a view of."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    return array.copy() if array.flags.writeable or owner.flags.writeable else array

@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from foveal.core.dtypes import DTypeLike
+from foveal.core.dtypes import Array, DTypeLike
 from foveal.core.errors import InputError
-from foveal.graph.build import apply, as_value
+from foveal.core.quantization import Quantization
+from foveal.graph.build import HasValue, apply, as_value
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
@@ -36,7 +37,7 @@ def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced
     return method
 
 
-class Traced:
+class Traced(HasValue):
     """A tensor inside `jit`. Its shape and type are known; its elements are not."""
 
     __array_ufunc__ = None  # Makes `array + traced` come here.
@@ -64,6 +65,25 @@ class Traced:
     def T(self) -> Traced:  # noqa: N802
         return self.transpose()
 
+    @property
+    def codes(self) -> Traced:
+        """The plain integers of a quantized tensor."""
+        self._quantization()
+        return Traced(apply(conversion.reinterpret, self, None))
+
+    @property
+    def scale(self) -> float | Array:
+        return self._quantization().scale
+
+    @property
+    def zero_point(self) -> int | Array:
+        return self._quantization().zero_point
+
+    def _quantization(self) -> Quantization:
+        if self.value.quantization is None:
+            raise AttributeError(f"{self} is not quantized")
+        return self.value.quantization
+
     def astype(self, dtype: DTypeLike) -> Traced:
         return Traced(apply(conversion.astype, self, dtype))
 
@@ -80,7 +100,12 @@ class Traced:
             taken = apply(movement.strided_slice, taken, ranges)
         return Traced(taken if taken.shape == shape else apply(movement.reshape, taken, shape))
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise InputError("a traced tensor cannot be written to; build another with nn.where")
+
     def __len__(self) -> int:
+        if not self.shape:
+            raise InputError("a traced tensor without axes has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Traced]:

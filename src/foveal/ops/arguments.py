@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from foveal.core.dtypes import INT32
 from foveal.core.errors import InputError
 from foveal.ir.tensor import Tensor
 
@@ -39,14 +40,21 @@ def require_plain(name: str, tensor: Tensor) -> None:
 
 def one_of(name: str, value: Any, choices: Collection[Choice]) -> Choice:
     for choice in choices:
-        if np.ndim(value) == 0 and value == choice:
+        if isinstance(value, Hashable) and value == choice:
             return choice
     raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def flag(name: str, value: Any) -> bool:
+    return one_of(name, value, (True, False))
+
+
 def number(name: str, value: Any) -> float:
     require(isinstance(value, numbers.Real), f"{name} must be a number, not {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise InputError(f"{name} is too large") from None
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
@@ -68,6 +76,7 @@ def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]
 def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:
     values = integers(name, value, least)
     require(len(values) in (1, 2), f"{name} must be one number or two, not {value!r}")
+    require(INT32.holds(min(values), max(values)), f"{name} is too large")
     return values[0], values[-1]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, DType, working_float
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, DType, working_float
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
@@ -51,9 +51,12 @@ def zero_code(name: str, tensor: Tensor) -> int:
 
 
 def centred(tensor: Tensor, position: Sequence[Extent]) -> Expr:
-    """An element's code less its zero point, in int32."""
+    """An element's code less its zero point: in int32, unless that could overflow."""
     assert tensor.quantization is not None
-    return cast(tensor[position], INT32) - parameters_at(tensor.quantization, position)[1]
+    (lowest, highest), offsets = tensor.dtype.limits, tensor.quantization.zero_points
+    wide = INT32 if INT32.holds(lowest - max(offsets), highest - min(offsets)) else INT64
+    _, zero_point = parameters_at(tensor.quantization, position)
+    return cast(tensor[position], wide) - cast(zero_point, wide)
 
 
 def real_at(tensor: Tensor, position: Sequence[Extent]) -> Expr:
@@ -68,9 +71,14 @@ def real(tensor: Tensor) -> Tensor:
     return stage(tensor.shape, lambda *position: real_at(tensor, position))
 
 
+def require_code_type(dtype: DType) -> None:
+    """float32 holds every code of these types, so rounding and saturating are exact."""
+    require(dtype.is_integer and dtype.bits <= 16, f"codes must have 8 or 16 bits, not {dtype}")
+
+
 def round_to_code(steps: Expr, zero_point: Operand, dtype: DType) -> Expr:
     """Rounds half to even, adds the zero point and saturates. `steps` must not be NaN."""
-    require(dtype.is_integer and dtype.bits <= 16, f"codes must have 8 or 16 bits, not {dtype}")
+    require_code_type(dtype)
     offset = cast(zero_point, steps.dtype)
     bounded = clamp(steps, dtype.limits[0] - offset, dtype.limits[1] - offset)
     return cast(cast(round_half_even(bounded), INT32) + zero_point, dtype)
@@ -95,10 +103,9 @@ def result_quantization(
         if default is None or zero_point is not None:
             raise InputError("quantized inputs need scale= and zero_point= for the result")
         return default
-    require(
-        np.size(scale) == 1 and np.size(zero_point or 0) == 1, "the result takes a single scale"
-    )
-    return Quantization.of(scale, zero_point or 0).fitted(dtype, ())
+    result = Quantization.of(scale, 0 if zero_point is None else zero_point)
+    require(result.axis is None, "the result takes a single scale and zero point")
+    return result.fitted(dtype, ())
 
 
 def require_no_scale(scale: float | None, zero_point: int | None) -> None:
@@ -115,7 +122,7 @@ def rescaling(numerator: npt.ArrayLike, denominator: float) -> npt.NDArray[np.fl
 
 def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantization) -> Tensor:
     """Applies a real function to codes by looking each one up in a table built on the host."""
-    require(x.dtype.bits <= 16, f"x must have 8-bit or 16-bit codes, not {x.dtype}")
+    require_code_type(x.dtype)
     uniform("x", x)
     lowest, highest = map(int, x.dtype.limits)
     every_code = table(np.arange(lowest, highest + 1).astype(x.dtype.numpy), x.quantization)

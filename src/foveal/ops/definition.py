@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
@@ -46,11 +47,16 @@ class Operator(Generic[Parameters, Result]):
     def define(self, arguments: Mapping[str, Any]) -> tuple[Tensor, ...]:
         """The results, for arguments whose inputs are tensors of the IR."""
         definition: Callable[..., Tensor | tuple[Tensor, ...]] = self.definition
-        try:
+        with self.named_in_errors():
             results = definition(**arguments)
+        return results if isinstance(results, tuple) else (results,)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
-        return results if isinstance(results, tuple) else (results,)
 
     def __repr__(self) -> str:
         return self.name

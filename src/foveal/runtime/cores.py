@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -20,9 +21,10 @@ def _quotas(root: Path) -> Iterator[float]:
     mount = root / "sys/fs/cgroup"
     groups = [PurePosixPath("/")]
     with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            own = PurePosixPath(line.split(":", 2)[2])
-            groups += [own, *own.parents]
+        listing = os.fsdecode((root / "proc/self/cgroup").read_bytes())
+        for controllers, path in re.findall(r"^\d+:([^:]*):(/.*)$", listing, re.MULTILINE):
+            if not controllers or "cpu" in controllers.split(","):
+                groups += [PurePosixPath(path), *PurePosixPath(path).parents]
     for group in {group.relative_to("/") for group in groups}:
         version_2 = [mount / group / "cpu.max"]
         version_1 = [mount / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
@@ -30,5 +32,5 @@ def _quotas(root: Path) -> Iterator[float]:
             # No limit is a missing file, "max" or -1.
             with contextlib.suppress(OSError, ValueError):
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
+                if quota > 0 and period > 0:
                     yield quota / period

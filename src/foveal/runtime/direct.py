@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
-from foveal.graph.build import make_node
+from foveal.graph.build import make_node, named_arguments
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator
 from foveal.runtime.jit import Arguments, Jitted
-from foveal.runtime.structure import map_leaves
 
 
 class Direct(Jitted):
@@ -27,13 +24,4 @@ class Direct(Jitted):
         self._operator = operator
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        operator = self._operator
-        named = {
-            name: argument if name in operator.tensor_parameters else map_leaves(argument, _plain)
-            for name, argument in operator.bind(*args, **kwargs).items()
-        }
-        return Arguments((), named)
-
-
-def _plain(attribute: Any) -> Any:
-    return attribute.tolist() if isinstance(attribute, np.ndarray | np.generic) else attribute
+        return Arguments((), named_arguments(self._operator, *args, **kwargs))

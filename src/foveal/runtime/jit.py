@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Unpack, overload
 
 import numpy as np
 
-from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.dtypes import Array, as_array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorType
 from foveal.graph.build import as_value
 from foveal.graph.graph import Graph, Value
-from foveal.graph.tracing import Traced
+from foveal.graph.tracing import Traced, traced
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.program import Program
@@ -23,6 +25,11 @@ from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import map_leaves, signature_of
 
 _TENSORS = (np.ndarray, np.generic, Quantized)
+
+_PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, Enum, np.dtype)
+"""These hide no tensor and cannot change, so every call may return the same object."""
+
+_is_tracing: ContextVar[bool] = ContextVar("foveal is tracing", default=False)
 
 
 class Arguments:
@@ -35,15 +42,15 @@ class Arguments:
         self.signature = signature_of(self.tree, self._describe)
 
     def _describe(self, leaf: Any) -> Hashable | None:
-        if isinstance(leaf, Traced):
-            self.are_traced = True
-            return Traced
-        if not isinstance(leaf, _TENSORS):
-            return None
         array, quantization = (
             (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
         )
-        self.arrays.append(dense(np.asarray(array)))
+        if isinstance(array, Traced):
+            self.are_traced = True
+            return Traced
+        if not isinstance(array, _TENSORS):
+            return None
+        self.arrays.append(array := dense(as_array("an array", array)))
         return array.shape, array.dtype, quantization
 
 
@@ -78,13 +85,22 @@ def _trace(function: Callable[..., Any], arguments: Arguments, options: Options)
         return Traced(inputs[-1])
 
     def as_output(leaf: Any) -> Any:
-        if not isinstance(leaf, (Traced, *_TENSORS)):
-            return leaf
-        outputs.append(as_value(leaf))
-        return outputs[-1]
+        if isinstance(leaf, (Traced, *_TENSORS)):
+            outputs.append(as_value(leaf))
+            return outputs[-1]
+        if not isinstance(leaf, _PLAIN_RESULTS):
+            raise InputError(
+                "a jitted function returns tensors and plain values, alone or in tuples, lists "
+                f"and dicts, not {type(leaf).__name__}"
+            )
+        return leaf
 
     args, kwargs = map_leaves(arguments.tree, as_input)
-    results = map_leaves(function(*args, **kwargs), as_output)
+    token = _is_tracing.set(True)
+    try:
+        results = map_leaves(function(*args, **kwargs), as_output)
+    finally:
+        _is_tracing.reset(token)
     graph = Graph(tuple(inputs), tuple(outputs))
     for value in (*graph.readers, *outputs):
         if not (value.producer or value.is_constant or value in inputs):
@@ -96,20 +112,25 @@ class Jitted:
     """A function that runs as fused kernels. Inside another one, it joins the outer trace."""
 
     def __init__(self, function: Callable[..., Any], given: OptionArguments) -> None:
-        functools.update_wrapper(self, function)
+        if not callable(function):
+            raise InputError(f"jit takes a function, and options by name, not {function!r:.60}")
+        functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
         self._traces: Specialisations[_Trace] = Specialisations()
         Options().updated(**given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._arguments(args, kwargs)
-        if arguments.are_traced:
-            return self._function(*args, **kwargs)
+        if arguments.are_traced or _is_tracing.get():
+            return self._join_trace(arguments)
         return self._specialised(arguments).run(arguments.arrays)
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
-        return self._specialised(self._arguments(args, kwargs)).program.plan
+        arguments = self._arguments(args, kwargs)
+        if arguments.are_traced:
+            raise InputError("explain takes arrays, not traced tensors")
+        return self._specialised(arguments).program.plan
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
@@ -121,6 +142,13 @@ class Jitted:
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         return Arguments(args, kwargs)
+
+    def _join_trace(self, arguments: Arguments) -> Any:
+        """Arrays become constants, so the function computes as it does when called alone."""
+        args, kwargs = map_leaves(
+            arguments.tree, lambda leaf: traced(leaf) if isinstance(leaf, _TENSORS) else leaf
+        )
+        return self._function(*args, **kwargs)
 
     def _specialised(self, arguments: Arguments) -> _Trace:
         defaults = current_options()

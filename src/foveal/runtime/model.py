@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.dtypes import Array, as_array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec, TensorType
@@ -104,17 +102,13 @@ class Model:
 def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced:
     """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
     holder = given.value if isinstance(given, Traced) else given
-    if isinstance(holder, Quantized | Value) and holder.quantization not in (
-        None,
-        spec.quantization,
-    ):
-        raise InputError(f"input {spec.name!r} has {spec.quantization}, not {holder.quantization}")
+    stated = holder.quantization if isinstance(holder, Quantized | Value) else None
+    if stated not in (None, spec.quantization):
+        expected = spec.quantization or "no quantization"
+        raise InputError(f"input {spec.name!r} has {expected}, not {stated}")
     tensor: Array | Traced = given.codes if isinstance(given, Quantized) else given
-    if not isinstance(tensor, np.ndarray | Traced):
-        try:
-            tensor = np.asarray(tensor)
-        except ValueError as error:
-            raise InputError(f"input {spec.name!r} must be an array: {error}") from None
+    if not isinstance(tensor, Traced):
+        tensor = as_array(f"input {spec.name!r}", tensor)
     if tensor.dtype.newbyteorder("=") != spec.dtype or not spec.admits(tensor.shape):
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
         raise InputError(f"input {spec.name!r} must be {spec}, not {found}")

@@ -12,7 +12,7 @@ from typing import Any, TypedDict, Unpack
 
 from foveal.backends.registry import canonical_name
 from foveal.core.errors import InputError, UnsupportedError
-from foveal.ops.arguments import integer, one_of, require
+from foveal.ops.arguments import flag, integer, one_of
 from foveal.runtime.cores import usable_cores
 
 
@@ -35,15 +35,10 @@ class Options:
         return self.threads or usable_cores()
 
     def updated(self, **given: Unpack[OptionArguments]) -> Options:
-        one_of_known = OptionArguments.__annotations__
         for name in given:
-            require(
-                name in one_of_known, f"no option {name!r}; there are {', '.join(one_of_known)}"
-            )
-        if (
-            one_of("precision", given.get("precision", "float32"), ("float32", "float16"))
-            != "float32"
-        ):
+            one_of("an option", name, OptionArguments.__annotations__)
+        precision = one_of("precision", given.get("precision", "float32"), ("float32", "float16"))
+        if precision == "float16":
             raise UnsupportedError('precision="float16" is not implemented')
         if given.get("programs") is not None:
             raise UnsupportedError("programs= is not implemented")
@@ -51,7 +46,7 @@ class Options:
         if "backends" in given:
             changes["backends"] = _backend_names(given["backends"])
         if "fallback" in given:
-            changes["fallback"] = one_of("fallback", given["fallback"], (True, False))
+            changes["fallback"] = flag("fallback", given["fallback"])
         if "threads" in given:
             threads = given["threads"]
             changes["threads"] = None if threads is None else integer("threads", threads, least=1)
@@ -62,7 +57,7 @@ def _backend_names(backends: str | Sequence[str]) -> tuple[str, ...]:
     names = backends.split(",") if isinstance(backends, str) else backends
     if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
         raise InputError(f"backends must list the names of back ends, not {backends!r}")
-    if "auto" in names:
+    if "auto" in map(str.strip, names):
         raise UnsupportedError('backends="auto" is not implemented; name the back ends in order')
     return tuple(dict.fromkeys(map(canonical_name, names)))
 

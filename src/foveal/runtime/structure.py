@@ -8,9 +8,13 @@ from typing import Any
 from foveal.core.errors import InputError
 
 
+def _is_named_tuple(tree: Any) -> bool:
+    return isinstance(tree, tuple) and hasattr(tree, "_make")
+
+
 def map_leaves(tree: Any, convert: Callable[[Any], Any]) -> Any:
     """A copy of nested tuples, lists and dicts, with `convert` applied to everything else."""
-    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+    if _is_named_tuple(tree):
         return tree._make(map_leaves(item, convert) for item in tree)
     if type(tree) in (tuple, list):
         return type(tree)([map_leaves(item, convert) for item in tree])
@@ -25,14 +29,16 @@ def signature_of(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hasha
     if described is not None:
         return described
     kind: Any = type(tree)
-    if kind in (tuple, list) or hasattr(tree, "_make"):
+    if kind in (tuple, list) or _is_named_tuple(tree):
         return (kind, *[signature_of(item, describe) for item in tree])
     if kind is dict:
         return (kind, *[(key, signature_of(item, describe)) for key, item in tree.items()])
     if kind in (float, slice):
         return kind, repr(tree)  # 0.0 equals -0.0, NaN equals nothing, and slices do not hash.
-    if not isinstance(tree, Hashable):
+    try:
+        hash(tree)
+    except TypeError:
         raise InputError(
-            f"an argument must be an array or hashable, and {kind.__name__} is neither"
-        )
+            f"an argument must be an array or hashable, and this {kind.__name__} is neither"
+        ) from None
     return kind, tree

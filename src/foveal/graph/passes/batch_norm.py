@@ -29,13 +29,14 @@ def fold_batch_norm(graph: Graph) -> Graph:
         if not all(v.is_constant and not v.quantization for v in (weights, bias, *parameters) if v):
             return None
         mean, variance, gamma, beta = (value.data.astype(np.float64) for value in parameters)
+        others = [a for a in range(weights.rank) if a != _OUTPUT_AXIS_OF_WEIGHTS[layer.operator]]
         with np.errstate(all="ignore"):
             gain = gamma / np.sqrt(variance + norm.arguments["epsilon"])
-        if not np.all(np.isfinite(gain)):
+            scaled = np.multiply(weights.data, np.expand_dims(gain, others), dtype=np.float32)
+            shift = (((bias.data if bias else 0) - mean) * gain + beta).astype(np.float32)
+        # Infinite weights of both signs would sum to NaN, where the original gave an infinity.
+        if not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
             return None
-        others = [a for a in range(weights.rank) if a != _OUTPUT_AXIS_OF_WEIGHTS[layer.operator]]
-        scaled = np.multiply(weights.data, np.expand_dims(gain, others), dtype=np.float32)
-        shift = ((bias.data if bias else 0) - mean) * gain + beta
-        return layer.changed(weights=constant(scaled), bias=constant(shift.astype("f4"))).output
+        return layer.changed(weights=constant(scaled), bias=constant(shift)).output
 
     return graph.rewritten(fold)

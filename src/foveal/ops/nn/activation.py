@@ -12,7 +12,7 @@ from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, selec
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
-from foveal.ops.arguments import number, require
+from foveal.ops.arguments import flag, number, require
 from foveal.ops.definition import Operator, pointwise_operator
 from foveal.ops.indexing import pointwise
 
@@ -137,6 +137,7 @@ def gelu(
     zero_point: int | None = None,
 ) -> Tensor:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""
+    approximate = flag("approximate", approximate)
 
     def function(value: Expr) -> Expr:
         if approximate:

@@ -11,7 +11,7 @@ from foveal.ir.arithmetic import cast, clamp, is_nan, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
-from foveal.ops.arguments import integer, require
+from foveal.ops.arguments import require
 from foveal.ops.definition import pointwise_operator
 from foveal.ops.indexing import pointwise
 
@@ -58,7 +58,8 @@ def quantize(
     Vectors of scales and zero points run along `axis`.
     """
     target = as_dtype(dtype)
-    result = Quantization.of(scale, zero_point, integer("axis", axis)).fitted(target, x.shape)
+    codes.require_code_type(target)
+    result = Quantization.of(scale, zero_point, axis).fitted(target, x.shape)
     same_steps = x.quantization and (x.quantization.scales, x.quantization.axis) == (
         result.scales,
         result.axis,

@@ -78,7 +78,7 @@ def pad(x: Tensor, widths: Sequence[Sequence[int]], value: float = 0) -> Tensor:
     if x.quantization:
         return padded(x, margins, codes.nearest_code("x", x, fill))
     fits = x.dtype.is_float or (fill.is_integer() and x.dtype.holds(fill, fill))
-    require(fits, f"value {value} is not a {x.dtype}")
+    require(fits, f"value {value} does not fit in {x.dtype}")
     return padded(x, margins, value)
 
 

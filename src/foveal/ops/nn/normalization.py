@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INDEX, UINT8, DType
@@ -55,10 +57,15 @@ def batch_norm(
     return stage(x.shape, element)
 
 
+def _peak(x: Tensor, axis: int) -> Tensor:
+    """Unlike `max`, this accepts an empty axis, along which nothing will read it."""
+    return reduction.reduced(x, [axis], True, "max", x.__getitem__)
+
+
 def _below_peak(x: Tensor, axis: int, beta: float) -> Tensor:
     """`beta * x` less its largest value along the axis, so that no exponential overflows."""
     scaled = pointwise(lambda value: value * beta, codes.real(x))
-    return pointwise(lambda a, b: a - b, scaled, reduction.max(scaled, axis, keepdims=True))
+    return pointwise(lambda a, b: a - b, scaled, _peak(scaled, axis))
 
 
 @operator
@@ -87,14 +94,12 @@ def softmax(
 
 def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -> Tensor:
     require(x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
-    require(beta >= 0, "beta must not be negative for quantized x")
+    require(0 <= beta < math.inf, "beta must be finite and not negative for quantized x")
     # Whole numbers sum to the same total in any order; floats would not.
     decay = np.exp(-np.arange(256) * codes.uniform("x", x)[0] * beta)
     weights = table(np.rint(decay * 2**30).astype(np.int32))
     powers = pointwise(
-        lambda code, peak: weights[cast(cast(peak - code, UINT8), INDEX)],
-        x,
-        reduction.max(x, axis, keepdims=True),
+        lambda code, peak: weights[cast(cast(peak - code, UINT8), INDEX)], x, _peak(x, axis)
     )
 
     def element(power: Expr, total: Expr) -> Expr:

@@ -7,9 +7,10 @@ import numpy as np
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.arithmetic import maximum
 from foveal.ir.expr import Expr
+from foveal.ir.index import volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
-from foveal.ops.arguments import Pair
+from foveal.ops.arguments import Pair, flag
 from foveal.ops.definition import operator
 from foveal.ops.nn.reduction import Averaging
 from foveal.ops.nn.windows import Padding, Slide, window_over
@@ -53,7 +54,8 @@ def average_pool(
     """The mean of each window. Padding counts as zeros only with `count_padding`."""
     window = window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
     source = window.pad(x, codes.zero_code("x", x))
-    averaging = Averaging(source, scale, zero_point)
+    averaging = Averaging(source, volume(window.size), scale, zero_point)
+    count_padding = flag("count_padding", count_padding)
 
     def element(n: Expr, y: Expr, u: Expr, c: Expr) -> Expr:
         total = reduce(

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32, computing_type, promote
+from foveal.core.dtypes import FLOAT32, INT32, Array, DType, computing_type, promote
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor, reduce, stage
@@ -16,6 +16,14 @@ from foveal.ops import codes
 from foveal.ops.arguments import require
 
 Positions: TypeAlias = Callable[..., tuple[Sequence[Extent], Sequence[Extent]]]
+
+
+_BIAS_SCALE_TOLERANCE = 1e-3
+"""Converters round the product of the two scales in various ways."""
+
+
+def _value_type(tensor: Tensor) -> DType:
+    return FLOAT32 if tensor.quantization else tensor.dtype
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,9 @@ class Product:
         if self.x.quantization is not None:
             return self._quantized(shape, depth, at)
         codes.require_no_scale(self.scale, self.zero_point)
-        weights = FLOAT32 if self.weights.quantization else self.weights.dtype
-        dtype = promote(self.x.dtype, weights)
+        dtype = promote(self.x.dtype, _value_type(self.weights))
+        if self.bias is not None and not dtype.is_float:
+            dtype = promote(dtype, _value_type(self.bias))
         working = computing_type(dtype)
 
         def read(tensor: Tensor, position: Sequence[Extent]) -> Expr:
@@ -60,7 +69,9 @@ class Product:
             f"the weights' scales must run along axis {self.channel_axis}, not {weights.axis}",
         )
         require(self.x.dtype.bits == self.weights.dtype.bits == 8, "codes must have 8 bits")
-        require(self.bias is None or self.bias.dtype is INT32, "a quantized bias must be int32")
+        with np.errstate(over="ignore"):
+            sum_scales = np.float32(x_scale) * np.array(weights.scales, np.float32)
+        self._require_bias_in_steps_of(sum_scales)
 
         def read(tensor: Tensor, position: Sequence[Extent]) -> Expr:
             return tensor[position] if tensor is self.bias else codes.centred(tensor, position)
@@ -69,9 +80,7 @@ class Product:
             return stage(shape, lambda *position: self._sum(read, position, depth, at))
         dtype = self.x.dtype
         result = codes.result_quantization(self.scale, self.zero_point, dtype)
-        factors = codes.rescaling(
-            np.float32(x_scale) * np.array(weights.scales, np.float32), result.scales[0]
-        )
+        factors = codes.rescaling(sum_scales, result.scales[0])
 
         def element(*position: Expr) -> Expr:
             total = cast(self._sum(read, position, depth, at), FLOAT32)
@@ -79,6 +88,17 @@ class Product:
             return codes.round_to_code(steps, result.zero_points[0], dtype)
 
         return stage(shape, element, result)
+
+    def _require_bias_in_steps_of(self, sum_scales: Array) -> None:
+        if self.bias is None:
+            return
+        require(self.bias.dtype is INT32, "the bias of a quantized x must be int32")
+        if stated := self.bias.quantization:
+            require(
+                not any(stated.zero_points)
+                and np.allclose(stated.scales, sum_scales, _BIAS_SCALE_TOLERANCE, atol=0),
+                "a quantized bias must have zero point 0, and the scale of x times the weights'",
+            )
 
     def _sum(
         self,

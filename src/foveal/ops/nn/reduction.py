@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from foveal.core.dtypes import FLOAT32, INT64, UINT64, working_float
+from foveal.core.dtypes import FLOAT32, INT32, INT64, UINT64, working_float
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent, Operand
-from foveal.ir.index import volume
+from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
-from foveal.ops.arguments import Axes, axes_of, require, require_plain
+from foveal.ops.arguments import Axes, axes_of, flag, require, require_plain
 from foveal.ops.definition import operator
 
 
@@ -25,7 +25,7 @@ def reduced(
     quantization: Quantization | None = None,
 ) -> Tensor:
     """Combines `term(position)` along `axes` of `x`, and applies `finish` to each total."""
-    removed = sorted(axes)
+    removed, keepdims = sorted(axes), flag("keepdims", keepdims)
     kept = [axis for axis in range(x.rank) if keepdims or axis not in removed]
 
     def element(*position: Expr) -> Expr:
@@ -39,10 +39,19 @@ def reduced(
 
 
 class Averaging:
-    """The arithmetic of a mean: floats sum in float32 or better, codes sum exactly."""
+    """The arithmetic of a mean of up to `most` elements.
 
-    def __init__(self, x: Tensor, scale: float | None, zero_point: int | None) -> None:
+    Codes and integers of up to 32 bits sum exactly; the rest sum in float32 or better.
+    """
+
+    def __init__(
+        self, x: Tensor, most: Extent, scale: float | None, zero_point: int | None
+    ) -> None:
         self._x = x
+        self._accumulator = working_float(x.dtype)
+        if not x.dtype.is_float and x.dtype.bits <= 32:
+            largest = as_index(most).bounds[1] * 2**x.dtype.bits
+            self._accumulator = INT32 if INT32.holds(-largest, largest) else INT64
         self.quantization: Quantization | None = None
         if x.quantization is None:
             codes.require_no_scale(scale, zero_point)
@@ -53,14 +62,16 @@ class Averaging:
             )
 
     def term(self, position: Sequence[Extent]) -> Expr:
-        return (codes.centred if self.quantization else codes.real_at)(self._x, position)
+        value = codes.centred(self._x, position) if self.quantization else self._x[position]
+        return cast(value, self._accumulator)
 
     def finish(self, total: Expr, count: Operand) -> Expr:
         x, result = self._x, self.quantization
+        total = cast(total, working_float(x.dtype))
         if result is None:
             return cast(total / cast(count, total.dtype), x.dtype if x.dtype.is_float else FLOAT32)
         factor = float(codes.rescaling(codes.uniform("x", x)[0], result.scales[0]))
-        steps = cast(total, FLOAT32) * factor / cast(count, FLOAT32)
+        steps = total * factor / cast(count, FLOAT32)
         return codes.round_to_code(steps, result.zero_points[0], x.dtype)
 
 
@@ -74,8 +85,9 @@ def mean(
     zero_point: int | None = None,
 ) -> Tensor:
     """The mean along `axes`. Plain integers give float32."""
-    chosen, averaging = axes_of(x, axes), Averaging(x, scale, zero_point)
+    chosen = axes_of(x, axes)
     count = volume(x.shape[axis] for axis in chosen)
+    averaging = Averaging(x, count, scale, zero_point)
     require(count != 0 or not x.quantization, "x has no elements along the axes")
     return reduced(
         x,

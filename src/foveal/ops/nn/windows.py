@@ -9,7 +9,7 @@ from typing import TypeAlias
 from foveal.ir.expr import Expr, Operand
 from foveal.ir.index import known
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import Pair, is_listed, one_of, pair, require, require_rank
+from foveal.ops.arguments import Pair, flag, is_listed, one_of, pair, require, require_rank
 from foveal.ops.indexing import padded
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
@@ -77,7 +77,7 @@ def window_over(
 ) -> Window:
     require_rank("x", x, "batch x height x width x channels")
     sizes, strides = pair("size", size), pair("stride", stride)
-    dilations = pair("dilation", dilation)
+    dilations, ceil_mode = pair("dilation", dilation), flag("ceil_mode", ceil_mode)
     slides = []
     for axis in range(2):
         extent, reach = known(x.shape[1 + axis]), (sizes[axis] - 1) * dilations[axis] + 1
