@@ -12,7 +12,7 @@ from foveal.graph.graph import Node, Value
 from foveal.ir.expr import Const, Expr, Load, Op, Reduce
 from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, outside_reductions, upstream, walk
+from foveal.ir.traverse import find, inline, outside_reductions, reduces, upstream, walk
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,8 @@ def access_of(node: Node) -> Access:
     return _known[node]
 
 
-def has_reduction(tensor: Tensor) -> bool:
-    return isinstance(tensor, Stage) and bool(find(Reduce, tensor.body))
-
-
 def _analyse(node: Node) -> Access:
-    reducing = [each for each in upstream(*node.results) if has_reduction(each)]
+    reducing = [each for each in upstream(*node.results) if reduces(each)]
     stages = [each for each in dict.fromkeys([*reducing, *node.results]) if isinstance(each, Stage)]
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
     reads: Counter[Tensor] = Counter()

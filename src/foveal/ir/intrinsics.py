@@ -132,3 +132,14 @@ def expand(node: Op) -> Expr:
     if node.name in DOT_PRODUCTS:
         return DOT_PRODUCTS[node.name].expand(*node.args)
     return _FLOAT32_EXPANSIONS[node.name](*node.args)
+
+
+def expand_extreme(node: Op) -> Expr:
+    """A float minimum or maximum, for machines whose own does not always pass NaN on.
+
+    The comparison is the one that x86 does in a single instruction, and the test for NaN folds
+    away when the other operand is a constant.
+    """
+    second, first = node.args
+    plain = select(first < second if node.name == "min" else second < first, first, second)
+    return select(is_nan(first), first, plain)

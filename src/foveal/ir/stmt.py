@@ -14,7 +14,10 @@ from foveal.ir.traverse import tensors_read
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """Runs `body` with `counter` at `start`, `start + 1` and so on, stopping before `stop`."""
+    """Runs `body` with `counter` at `start`, `start + 1` and so on, stopping before `stop`.
+
+    A loop guards nothing: what does not change within it may be evaluated before it.
+    """
 
     counter: Var
     start: Expr

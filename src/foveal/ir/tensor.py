@@ -11,7 +11,7 @@ from foveal.core.dtypes import INDEX, Array, DType, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import const, op
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce
-from foveal.ir.index import as_extent, as_index, known, ravel, volume
+from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
 
 
@@ -117,6 +117,12 @@ def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) 
 def offset_of(access: Load) -> Expr:
     """How many elements lie before the one that `access` reads."""
     return access.args[0] if len(access.args) == 1 else ravel(access.args, access.tensor.shape)
+
+
+def position_of(access: Load) -> tuple[Expr, ...]:
+    """The index along each axis of the element that `access` reads."""
+    shape = access.tensor.shape
+    return access.args if len(access.args) == len(shape) else unravel(access.args[0], shape)
 
 
 def neutral(kind: str, dtype: DType) -> Const:

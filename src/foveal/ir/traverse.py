@@ -10,7 +10,7 @@ from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle
 from foveal.ir.expr import Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Shuffle, Var
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import Stage, Tensor, load
+from foveal.ir.tensor import Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
@@ -54,6 +54,10 @@ def tensors_read(*roots: Expr) -> list[Tensor]:
 def upstream(*tensors: Tensor) -> Iterator[Tensor]:
     """The tensors and all that they are computed from, producers first."""
     return postorder(tensors, lambda t: tensors_read(t.body) if isinstance(t, Stage) else ())
+
+
+def reduces(tensor: Tensor) -> bool:
+    return isinstance(tensor, Stage) and bool(find(Reduce, tensor.body))
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -132,7 +136,9 @@ def inline(root: Expr, wanted: Callable[[Load], bool]) -> Expr:
     """Replaces each `wanted` load of a stage by the stage's body, and so on within that body."""
     while True:
         bodies = {
-            access: substitute(source.body, dict(zip(source.axes, access.args, strict=True)))
+            access: substitute(
+                source.body, dict(zip(source.axes, position_of(access), strict=True))
+            )
             for access in find(Load, root)
             if isinstance(source := access.tensor, Stage) and wanted(access)
         }

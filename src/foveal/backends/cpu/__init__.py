@@ -1,0 +1,1 @@
+"""The `cpu` back end: explicit-vector LLVM IR, compiled in process."""

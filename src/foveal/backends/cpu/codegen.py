@@ -1,0 +1,206 @@
+"""Kernels as LLVM IR: statements, memory and the calling convention.
+
+A kernel is `void kernel(ptr arguments, ptr frame, i64 first_task, i64 end_task, i64 worker)`.
+Argument `n` is `frame[arguments[2n]] + arguments[2n + 1]`, so one table of steps serves every call,
+wherever that call's arrays lie.
+"""
+
+from __future__ import annotations
+
+from foveal.backends.cpu.instructions import Instructions, type_of
+from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.emitter import Emitter, address_of
+from foveal.core.dtypes import BOOL, INDEX, UINT8
+from foveal.ir.arithmetic import cast
+from foveal.ir.expr import Expr, Load, Var
+from foveal.ir.index import known
+from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
+from foveal.ir.tensor import Tensor
+
+ENTRY = "kernel"
+
+FRAME = Var("frame")
+FIRST_TASK = Var("first_task", bounds=(0, 2**47))
+END_TASK = Var("end_task", bounds=(1, 2**47))
+WORKER = Var("worker", bounds=(0, 2**15))
+ARGUMENTS = Var("arguments")
+
+PARAMETERS = (ARGUMENTS, FRAME, FIRST_TASK, END_TASK, WORKER)
+
+
+def generate(kernel: Kernel, target: Target) -> str:
+    return _LlvmEmitter(kernel, target).module()
+
+
+class _LlvmEmitter(Emitter):
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel)
+        self._target = target
+        self._instructions = Instructions(target, self._define)
+        self._stack_slots: list[str] = []
+
+    def module(self) -> str:
+        for parameter in PARAMETERS:
+            self.bind(parameter, f"%{parameter.name}")
+        for number, name in enumerate(self.tensor_names.values()):
+            self.line(f"%{name} = inttoptr i64 {self._argument(number)} to ptr")
+        for number, scalar in enumerate(self.kernel.scalars, len(self.tensor_names)):
+            assert scalar.dtype is INDEX
+            self.bind(scalar, self._argument(number))
+        body = [*self.body_lines(), "ret void"]
+        parameters = ", ".join(f"i64 %{parameter.name}" for parameter in PARAMETERS)
+        widest = 8 * self._target.instructions.vector_bytes
+        return "\n".join(
+            [
+                f"define void @{ENTRY}({parameters}) #0 {{",
+                *(line if line.endswith(":") else f"  {line}" for line in self._stack_slots + body),
+                "}",
+                *self._instructions.declarations,
+                f'attributes #0 = {{ nounwind "prefer-vector-width"="{widest}" }}',
+            ]
+        )
+
+    def _define(self, instruction: str) -> str:
+        name = f"%{self.fresh()}"
+        self.line(f"{name} = {instruction}")
+        return name
+
+    def _word(self, base: str, number: str | int) -> str:
+        start = self._define(f"inttoptr i64 {base} to ptr")
+        return self._define(
+            f"load i64, ptr {self._define(f'getelementptr i64, ptr {start}, i64 {number}')}"
+        )
+
+    def _argument(self, number: int) -> str:
+        base = self._word("%frame", self._word("%arguments", 2 * number))
+        return self._define(f"add i64 {base}, {self._word('%arguments', 2 * number + 1)}")
+
+    def _typed(self, value: Expr) -> str:
+        return f"{type_of(value.dtype, value.lanes)} {self.value(value)}"
+
+    def lowered(self, node: Expr) -> Expr | None:
+        if isinstance(node, Load) and node.dtype is BOOL:
+            return cast(Load(node.tensor, node.args, UINT8), BOOL)
+        return self._instructions.lowered(node)
+
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        kind = type_of(node.dtype, node.lanes)
+        if isinstance(node, Var):
+            return self._define(f"load {kind}, ptr {self.mutables[node]}")
+        if not isinstance(node, Load):
+            return self._instructions.spell(node, operands)
+        lanes = address_of(node.args[0]).lanes
+        pointer, alignment = self._pointer(node.tensor, operands[0], lanes), node.tensor.dtype.size
+        if lanes == 1:
+            return self._define(f"load {kind}, {pointer}, align {alignment}")
+        arguments = [pointer, f"i32 {alignment}", _all_lanes(lanes), f"{kind} poison"]
+        return self._instructions.intrinsic(f"masked.gather.{_overload(node)}", kind, arguments)
+
+    def _pointer(self, tensor: Tensor, offset: str, lanes: int) -> str:
+        element, base = f"i{tensor.dtype.bits}", f"ptr %{self.tensor_names[tensor]}"
+        name = self._define(f"getelementptr {element}, {base}, {type_of(INDEX, lanes)} {offset}")
+        return f"ptr {name}" if lanes == 1 else f"<{lanes} x ptr> {name}"
+
+    def store(self, statement: Store) -> None:
+        tensor, address = statement.tensor, address_of(statement.offset)
+        value = cast(statement.value, UINT8) if tensor.dtype is BOOL else statement.value
+        stored = self._typed(value)
+        pointer = self._pointer(tensor, self.value(address), address.lanes)
+        if address.lanes == 1:
+            self.line(f"store {stored}, {pointer}, align {tensor.dtype.size}")
+            return
+        arguments = [stored, pointer, f"i32 {tensor.dtype.size}", _all_lanes(value.lanes)]
+        scatter = self._instructions.declared(
+            f"masked.scatter.{_overload(value)}", "void", arguments
+        )
+        self.line(scatter)
+
+    def freeze(self, value: Expr) -> str:
+        return self.value(value)
+
+    def _stack_slot(self, kind: str, stem: str) -> str:
+        name = self.fresh(stem)
+        self._stack_slots.append(f"%{name} = alloca {kind}")
+        return name
+
+    def declare(self, statement: Let) -> str:
+        variable = statement.variable
+        slot = f"%{self._stack_slot(type_of(variable.dtype, variable.lanes), variable.name)}"
+        self.line(f"store {self._typed(statement.value)}, ptr {slot}")
+        return slot
+
+    def assign(self, statement: Assign) -> None:
+        self.line(f"store {self._typed(statement.value)}, ptr {self.mutables[statement.variable]}")
+
+    def allocate(self, statement: Allocate) -> str:
+        tensor = statement.tensor
+        return self._stack_slot(f"[{known(tensor.size)} x i{tensor.dtype.bits}], align 64", "local")
+
+    def call(self, statement: Call) -> None:
+        """The effects of the thread pool: atomics on addresses, and calls of native functions."""
+        effect, words = statement.effect, [self._typed(arg) for arg in statement.args]
+        if effect == "pause":
+            self.line(self._instructions.pause())
+            return
+        address, *operands = words
+        pointer = self._define(f"inttoptr {address} to ptr")
+        listed = ", ".join(operands)
+        instruction = {
+            "invoke": f"call void {pointer}({listed})",
+            "atomic_load": f"load atomic i64, ptr {pointer} acquire, align 8",
+            "atomic_store": f"store atomic {listed}, ptr {pointer} release, align 8",
+            "atomic_add": f"atomicrmw add ptr {pointer}, {listed} acq_rel",
+            "atomic_exchange": f"atomicrmw xchg ptr {pointer}, {listed} acq_rel",
+        }[effect]
+        if statement.result is None:
+            self.line(instruction)
+        else:
+            self.bind(statement.result, self._define(instruction))
+
+    def loop(self, statement: For) -> None:
+        start, stop = self.value(statement.start), self.value(statement.stop)
+        name = self.fresh("loop")
+        counter, following = f"%{name}.counter", f"%{name}.next"
+        body = self.nested(statement.body, is_guarded=False, counter=(statement.counter, counter))
+        runs = self._define(f"icmp slt i64 {start}, {stop}")
+        self.line(
+            f"br i1 {runs}, label %{name}.enter, label %{name}.end",
+            f"{name}.enter:",
+            f"br label %{name}",
+            f"{name}:",
+            f"{counter} = phi i64 [{start}, %{name}.enter], [{following}, %{name}.latch]",
+            *body,
+            f"br label %{name}.latch",
+            f"{name}.latch:",
+            f"{following} = add nsw i64 {counter}, 1",
+            f"%{name}.more = icmp ne i64 {following}, {stop}",
+            f"br i1 %{name}.more, label %{name}, label %{name}.end",
+            f"{name}.end:",
+        )
+
+    def repeat(self, statement: While) -> None:
+        name = self.fresh("while")
+        self.forget_all_that_can_change()
+        self.line(f"br label %{name}", f"{name}:")
+        condition = self.value(statement.condition)
+        body = self.nested(statement.body, is_guarded=True)
+        self.line(f"br i1 {condition}, label %{name}.body, label %{name}.end", f"{name}.body:")
+        self.line(*body, f"br label %{name}", f"{name}.end:")
+
+    def branch(self, statement: If) -> None:
+        name, condition = self.fresh("if"), self.value(statement.condition)
+        body = self.nested(statement.body, is_guarded=True)
+        otherwise = self.nested(statement.otherwise, is_guarded=True)
+        self.line(f"br i1 {condition}, label %{name}.then, label %{name}.else")
+        self.line(f"{name}.then:", *body, f"br label %{name}.end")
+        self.line(f"{name}.else:", *otherwise, f"br label %{name}.end", f"{name}.end:")
+
+
+def _all_lanes(lanes: int) -> str:
+    return f"<{lanes} x i1> splat (i1 true)"
+
+
+def _overload(vector: Expr) -> str:
+    """The suffix that picks a gather or scatter of this type."""
+    element = f"{'f' if vector.dtype.is_float else 'i'}{vector.dtype.bits}"
+    return f"v{vector.lanes}{element}.v{vector.lanes}p0"

@@ -1,0 +1,72 @@
+"""Contractions on the CPU: a register tile fitted to the layer, streaming packed weights."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below, run_together
+from foveal.backends.lowering.contraction import Contraction, Tile
+from foveal.backends.lowering.writes import emit, placed
+from foveal.ir.builder import Builder
+from foveal.ir.index import known
+
+NARROWEST_DOT_PRODUCT = 4
+"""Lanes."""
+
+MOST_ROW_POINTERS = 8
+"""Rows that are not a constant distance apart each take a general register."""
+
+ACCUMULATORS_IN_FLIGHT = 8
+"""Fewer leave the multipliers waiting for their own results."""
+
+
+def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
+    contraction = contraction.with_plain_left()
+    lanes = min(target.lanes(contraction.total.dtype), power_of_two_below(contraction.column_count))
+    if lanes >= NARROWEST_DOT_PRODUCT:
+        packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
+        contraction = next(filter(None, packed), contraction)
+    tile = min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
+    tiled = contraction.tiled(tile, panels=True)
+
+    # The smaller operand is the one that is read again and again, from cache.
+    blocks = [tiled.row_block, tiled.column_block]
+    if contraction.column_count * _window_overlap(contraction) > contraction.row_count:
+        blocks.reverse()
+    task, position = fused([*tiled.batch, *blocks])
+    builder = Builder()
+    with builder.loop(FIRST_TASK, END_TASK, task):
+        emit(builder, placed(tiled.writes, position))
+    return CpuLaunch(builder.finish(), target, known(task.extent), _cost(contraction, tile))
+
+
+def _window_overlap(contraction: Contraction) -> int:
+    """About how many rows read each element of the left operand."""
+    return contraction.steps // known(contraction.depth[-1].extent)
+
+
+def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
+    """Every tile whose accumulators fit in registers beside one step's operands."""
+    rows = contraction.rows
+    evenly_spaced = all(run_together(a, b, [contraction.left]) for a, b in pairwise(rows))
+    spare = 2 if contraction.dot else 1
+    tiles = []
+    for vectors in range(1, min(ceil_divide(contraction.column_count, lanes), 8) + 1):
+        most = min((target.instructions.registers - vectors - spare) // vectors, 16)
+        for height in range(1, min(most, contraction.row_count) + 1):
+            within_a_line = evenly_spaced or known(rows[-1].extent) % height == 0
+            if within_a_line or height <= MOST_ROW_POINTERS:
+                tiles.append(Tile(height, vectors, lanes))
+    return tiles
+
+
+def _cost(contraction: Contraction, tile: Tile) -> float:
+    """In vector instructions. Loads mostly hide behind multiplies, but never wholly."""
+    count = ceil_divide(contraction.row_count, tile.rows) * contraction.batch_count
+    count *= ceil_divide(contraction.column_count, tile.vectors * tile.lanes)
+    multiplies, loads = tile.rows * tile.vectors, tile.rows + 1.5 * tile.vectors
+    step = max(multiplies, loads, ACCUMULATORS_IN_FLIGHT) + 0.25 * loads
+    return count * (contraction.steps * step + 3 * multiplies + 10)

@@ -1,0 +1,198 @@
+"""Chooses the LLVM instructions for each expression that does not touch memory."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+
+from foveal.backends.cpu.target import Target
+from foveal.core.dtypes import BOOL, FLOAT32, INT32, DType
+from foveal.ir import intrinsics
+from foveal.ir.expr import Cast, Const, Expr, Op, Ramp, Shuffle
+from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
+
+_FLOAT_INSTRUCTIONS = {
+    "add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg",
+    "lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une",
+}  # fmt: skip
+_FLOAT_INTRINSICS = {
+    "abs": "fabs", "round": "roundeven", "fma": "fmuladd", "min": "minimum", "max": "maximum",
+}  # fmt: skip
+_SIGNED_INSTRUCTIONS = {
+    "div": "sdiv", "rem": "srem", "shr": "ashr",
+    "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "ne": "icmp ne",
+}  # fmt: skip
+_UNSIGNED_INSTRUCTIONS = {
+    "div": "udiv", "rem": "urem", "shr": "lshr",
+    "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq", "ne": "icmp ne",
+}  # fmt: skip
+
+_ROUND_TO_INTEGER = "round_to_integer"
+_X86_MULTIPLY_ADD_WORDS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    if dtype.is_float:
+        element = "float" if dtype is FLOAT32 else "double"
+    else:
+        element = "i1" if dtype is BOOL else f"i{dtype.bits}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    """How the name of an overloaded intrinsic says which type it is for."""
+    element = "i1" if dtype is BOOL else f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+def _literal(constant: Const) -> str:
+    if constant.dtype.is_float:
+        return f"0x{struct.pack('>d', constant.value).hex()}"
+    return str(constant.value)
+
+
+def _lane_list(kind: str, numbers: Sequence[int]) -> str:
+    return f"<{', '.join(f'{kind} {number}' for number in numbers)}>"
+
+
+class Instructions:
+    """`define` emits one instruction, and returns the name of its result."""
+
+    def __init__(self, target: Target, define: Callable[[str], str]) -> None:
+        self._target, self._define = target, define
+        self.declarations: dict[str, None] = {}
+
+    def declared(self, name: str, result: str, arguments: Sequence[str]) -> str:
+        """A call of an LLVM intrinsic. Each argument is a type, a space and a value."""
+        types = [a[: a.index(">") + 1] if a.startswith("<") else a.split()[0] for a in arguments]
+        self.declarations[f"declare {result} @llvm.{name}({', '.join(types)})"] = None
+        return f"call {result} @llvm.{name}({', '.join(arguments)})"
+
+    def intrinsic(self, name: str, result: str, arguments: Sequence[str]) -> str:
+        return self._define(self.declared(name, result, arguments))
+
+    def pause(self) -> str:
+        """Eases a spinning core off the resources that it shares."""
+        if self._target.is_x86:
+            return self.declared("x86.sse2.pause", "void", [])
+        return self.declared("aarch64.isb", "void", ["i32 15"])
+
+    def lowered(self, node: Expr) -> Expr | None:
+        if isinstance(node, Cast):
+            (source,) = node.args
+            rounds = isinstance(source, Op) and source.name == "round"
+            if rounds and node.dtype is INT32 and self._target.is_x86:
+                return Op(_ROUND_TO_INTEGER, source.args, INT32)
+        if not isinstance(node, Op):
+            return None
+        if intrinsics.has_expansion(node) and not self._has_dot_product(node):
+            return intrinsics.expand(node)
+        if node.name in ("min", "max") and node.dtype.is_float and self._target.is_x86:
+            return intrinsics.expand_extreme(node)
+        return None
+
+    def _has_dot_product(self, node: Op) -> bool:
+        dots = self._target.instructions.dot_products
+        fits = node.lanes in (4, 8, 16) and node.lanes <= self._target.lanes(INT32)
+        return fits and intrinsics.DOT_PRODUCTS.get(node.name) in dots
+
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        match node:
+            case Const():
+                return _literal(node)
+            case Ramp():
+                return _lane_list("i64", range(node.lanes))
+            case Shuffle():
+                return self._shuffle(node, operands)
+            case Cast():
+                return self._cast(node, operands[0])
+        assert isinstance(node, Op)
+        return self._operation(node, operands)
+
+    def _cast(self, node: Cast, operand: str) -> str:
+        source, target = node.args[0].dtype, node.dtype
+        before, after = type_of(source, node.lanes), type_of(target, node.lanes)
+        if before == after:
+            return operand
+        if source.is_float and target.is_float:
+            how = "fpext" if target.bits > source.bits else "fptrunc"
+        elif source.is_float:
+            how = "fptosi" if target.is_signed else "fptoui"
+        elif target.is_float:
+            how = "sitofp" if source.is_signed else "uitofp"
+        elif target.bits < source.bits:
+            how = "trunc"
+        else:
+            how = "sext" if source.is_signed else "zext"
+        return self._define(f"{how} {before} {operand} to {after}")
+
+    def _operation(self, node: Op, operands: list[str]) -> str:
+        name, lanes, dtype = node.name, node.lanes, node.args[-1].dtype
+        result, kind = type_of(node.dtype, lanes), type_of(dtype, lanes)
+        typed = [
+            f"{type_of(arg.dtype, lanes)} {operand}"
+            for arg, operand in zip(node.args, operands, strict=True)
+        ]
+        suffix = _suffix(dtype, lanes)
+        if name == "select":
+            return self._define(f"select {', '.join(typed)}")
+        if name == "bitcast":
+            return self._define(f"bitcast {typed[0]} to {result}")
+        if name == _ROUND_TO_INTEGER:
+            return self.intrinsic(f"lrint.{_suffix(INT32, lanes)}.{suffix}", result, typed)
+        if name in intrinsics.DOT_PRODUCTS:
+            return self._dot_product(node, *typed)
+        if dtype.is_float:
+            if name in _FLOAT_INSTRUCTIONS:
+                return self._define(f"{_FLOAT_INSTRUCTIONS[name]} {kind} {', '.join(operands)}")
+            return self.intrinsic(f"{_FLOAT_INTRINSICS.get(name, name)}.{suffix}", result, typed)
+        # Unsigned division is the cheaper, and natural numbers may use it whatever their type.
+        is_natural = name in ("div", "rem") and all(arg.bounds[0] >= 0 for arg in node.args)
+        signed = dtype.is_signed and not is_natural
+        if name == "abs":
+            return (
+                self.intrinsic(f"abs.{suffix}", result, [*typed, "i1 0"]) if signed else operands[0]
+            )
+        if name in ("min", "max"):
+            return self.intrinsic(f"{'s' if signed else 'u'}{name}.{suffix}", result, typed)
+        instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
+        return self._define(f"{instruction} {kind} {', '.join(operands)}")
+
+    def _dot_product(self, node: Op, left: str, right: str, addend: str) -> str:
+        dot, result = intrinsics.DOT_PRODUCTS[node.name], type_of(INT32, node.lanes)
+        if dot is DOT_U8_S8:
+            name = f"x86.avx512.vpdpbusd.{32 * node.lanes}"
+            return self.intrinsic(name, result, [addend, left, right])
+        narrow = type_of(dot.left, node.lanes * dot.width)
+        pair = [f"{narrow} {self._define(f'bitcast {word} to {narrow}')}" for word in (left, right)]
+        if dot is DOT_S8_S8:
+            return self.intrinsic("aarch64.neon.sdot.v4i32.v16i8", result, [addend, *pair])
+        assert dot is DOT_S16_S16
+        products = self.intrinsic(f"x86.{_X86_MULTIPLY_ADD_WORDS[node.lanes]}", result, pair)
+        return self._define(f"add {addend}, {products}")
+
+    def _shuffle(self, node: Shuffle, operands: list[str]) -> str:
+        first, dtype = node.args[0], node.dtype
+        if len(operands) == 1 and isinstance(first, Const):
+            return f"splat ({type_of(dtype)} {operands[0]})"
+        width = first.lanes
+        if width == 1:
+            single = f"<1 x {type_of(dtype)}>"
+            operands = [self._define(f"bitcast {type_of(dtype)} {o} to {single}") for o in operands]
+        # LLVM shuffles two vectors at most, so more are first joined in pairs.
+        while len(operands) > 2:
+            pairs = zip(operands[::2], [*operands[1::2], "poison"], strict=False)
+            operands = [self._pick(dtype, width, a, b, range(2 * width)) for a, b in pairs]
+            width *= 2
+        left, right = [*operands, "poison"][:2]
+        picked = self._pick(dtype, width, left, right, node.picks)
+        if node.lanes > 1:
+            return picked
+        return self._define(f"extractelement <1 x {type_of(dtype)}> {picked}, i32 0")
+
+    def _pick(self, dtype: DType, width: int, left: str, right: str, picks: Sequence[int]) -> str:
+        kind = f"<{width} x {type_of(dtype)}>"
+        mask = _lane_list("i32", picks) if any(picks) else "zeroinitializer"
+        return self._define(
+            f"shufflevector {kind} {left}, {kind} {right}, <{len(picks)} x i32> {mask}"
+        )

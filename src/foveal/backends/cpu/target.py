@@ -1,0 +1,113 @@
+"""What the templates need to know about a processor."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from foveal.core.dtypes import DType
+from foveal.core.errors import DeviceError, InputError
+from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8, DotProduct
+
+TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: str
+    features: frozenset[str]
+    """The LLVM features that a processor must have."""
+    vector_bytes: int
+    registers: int
+    dot_products: tuple[DotProduct, ...]
+    """Best first."""
+
+
+def _x86(name: str, features: str, vector_bytes: int, *, vnni: bool = False) -> InstructionSet:
+    dots = (DOT_U8_S8, DOT_S16_S16) if vnni else (DOT_S16_S16,)
+    registers = 32 if vector_bytes == 64 else 16
+    return InstructionSet(
+        name, "x86_64", frozenset(features.split()), vector_bytes, registers, dots
+    )
+
+
+_AVX2 = "avx2 fma f16c bmi bmi2"
+_AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
+
+INSTRUCTION_SETS = {
+    each.name: each
+    for each in (
+        _x86("avx512-vnni", f"{_AVX512} avx512vnni", 64, vnni=True),
+        _x86("avx512", _AVX512, 64),
+        _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, vnni=True),
+        _x86("avx2", _AVX2, 32),
+        _x86("sse2", "sse2", 16),
+        InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (DOT_S8_S8,)),
+        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, ()),
+    )
+}
+"""Best first, within each architecture."""
+
+
+@dataclass(frozen=True)
+class Target:
+    instructions: InstructionSet
+    triple: str
+    processor: str
+    """LLVM's name for the core, which steers its scheduling."""
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.instructions.architecture == "x86_64"
+
+    def lanes(self, dtype: DType) -> int:
+        return self.instructions.vector_bytes // dtype.size
+
+    def __str__(self) -> str:
+        return f"{self.processor}, {self.instructions.name}"
+
+
+def generic_target(instructions: InstructionSet, triple: str | None = None) -> Target:
+    """Any processor with these instructions, and no others."""
+    processor = "x86-64" if instructions.architecture == "x86_64" else "generic"
+    triple = triple or f"{instructions.architecture}-unknown-linux-gnu"
+    return Target(instructions, triple, processor, instructions.features)
+
+
+def runnable_instruction_sets() -> list[InstructionSet]:
+    architecture = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    return [
+        each
+        for each in INSTRUCTION_SETS.values()
+        if each.architecture == architecture and each.features <= set(_host_features())
+    ]
+
+
+def host_target(forced: str = "") -> Target:
+    """This machine, or the lesser one named by `forced` or by `FOVEAL_CPU_TARGET`."""
+    triple, runnable = llvm.get_process_triple(), runnable_instruction_sets()
+    if not runnable:
+        raise DeviceError(f"the cpu back end supports x86-64 and AArch64, not {triple}")
+    forced = forced or os.environ.get(TARGET_VARIABLE, "")
+    if not forced:
+        return Target(runnable[0], triple, llvm.get_host_cpu_name(), frozenset(_host_features()))
+    if INSTRUCTION_SETS.get(forced) not in runnable:
+        names = ", ".join(each.name for each in runnable)
+        raise InputError(f"this processor runs the instruction sets {names}, not {forced!r}")
+    return generic_target(INSTRUCTION_SETS[forced], triple)
+
+
+@functools.cache
+def _host_features() -> Collection[str]:
+    if llvm.get_process_triple().startswith("x86_64"):
+        return [name for name, present in llvm.get_host_cpu_features().items() if present]
+    # LLVM can miss Arm's dot product; NumPy asks the operating system.
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return ["neon", "dotprod"] if features.get("ASIMDDP") else ["neon"]

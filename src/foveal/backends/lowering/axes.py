@@ -1,0 +1,93 @@
+"""Reshaping the space that a loop nest runs over: merging axes, and cutting them into blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foveal.ir.arithmetic import minimum
+from foveal.ir.expr import Axis, Expr, Extent, Linear, Load, Ramp, Reduce
+from foveal.ir.index import as_index, split, stride, unravel, volume
+from foveal.ir.traverse import find, substitute, walk
+
+
+def moving(axes: Sequence[Axis]) -> list[Axis]:
+    return [axis for axis in axes if axis.extent != 1]
+
+
+def fused(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
+    """One axis that runs over all of `axes` in row-major order, and their values along it."""
+    extents = [axis.extent for axis in axes]
+    whole = Axis(volume(extents))
+    return whole, dict(zip(axes, unravel(as_index(whole), extents), strict=True))
+
+
+def run_together(outer: Axis, inner: Axis, exprs: Sequence[Expr]) -> bool:
+    """Whether the axes appear only as `outer * inner.extent + inner`, so that fusing is free."""
+    if isinstance(inner.extent, Expr) or outer in exprs or inner in exprs:
+        return False
+    for node in walk(*exprs):
+        if outer in node.args or inner in node.args:
+            weights = split(node)[0] if isinstance(node, Linear) else None
+            if weights is None or weights.get(outer, 0) != weights.get(inner, 0) * inner.extent:
+                return False
+    return True
+
+
+def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], dict[Axis, Expr]]:
+    """Fuses every run of neighbouring axes for which that is free."""
+    runs: list[list[Axis]] = []
+    for axis in moving(axes):
+        if runs and run_together(runs[-1][-1], axis, exprs):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    merged, values = [], {}
+    for run in runs:
+        whole, parts = fused(run) if len(run) > 1 else (run[0], {})
+        merged.append(whole)
+        values.update(parts)
+    return merged, values
+
+
+def with_fused_axes(reduction: Reduce) -> Reduce:
+    merged, values = fuse_runs(reduction.axes, [reduction.term])
+    term = substitute(reduction.term, values)
+    return Reduce(reduction.kind, tuple(merged), term, reduction.initial)
+
+
+def strides_along(axis: Axis, *exprs: Expr) -> set[int | None]:
+    """How far the loads that depend on `axis` move with it; `None` where that is not constant."""
+    return {stride(load.args[0], axis) for load in find(Load, *exprs) if axis in load.free}
+
+
+def ceil_divide(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def power_of_two_below(limit: int) -> int:
+    """The largest that does not exceed `limit`."""
+    return 1 << (max(limit, 1).bit_length() - 1)
+
+
+def lane_numbers(lanes: int) -> Expr:
+    return Ramp(lanes) if lanes > 1 else as_index(0)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Covers `total` elements with whole blocks of `size`, which must not be larger.
+
+    The last block is shifted back to end on the last element, and repeats some work. In return no
+    kernel has masks or tail cases, and none touches memory beyond its tensors.
+    """
+
+    total: Extent
+    size: int
+
+    @property
+    def count(self) -> Extent:
+        return (self.total + self.size - 1) // self.size
+
+    def start(self, block: Extent) -> Expr:
+        return minimum(as_index(block) * self.size, as_index(self.total - self.size))

@@ -1,0 +1,203 @@
+"""What the code generators share: each value is computed once, in the outermost loop it can be."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from foveal.backends.lowering.vectors import consecutive_from
+from foveal.core.dtypes import INDEX
+from foveal.ir.arithmetic import splat
+from foveal.ir.expr import Const, Expr, Linear, Load, Op, Var
+from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import postorder
+
+
+class _Computed(NamedTuple):
+    text: str
+    depth: int
+    """The scope that holds its instructions."""
+    watches: frozenset[Var | Tensor]
+    """The mutable variables and written tensors, a change to which makes it stale."""
+
+
+@dataclass
+class _Scope:
+    floor: int
+    """The outermost scope that work may move to: none leaves the branch that guards it."""
+    lines: list[str] = field(default_factory=list)
+    computed: list[Expr] = field(default_factory=list)
+
+
+class Emitter(ABC):
+    """Walks a kernel. A subclass says how each node and statement is spelled in its language."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.tensor_names = {tensor: f"t{number}" for number, tensor in enumerate(kernel.tensors)}
+        self._numbers = itertools.count()
+        self._scopes = [_Scope(floor=0)]
+        self._destination = self._scopes[0]
+        self._computed: dict[Expr, _Computed] = {}
+        self._watchers: dict[Var | Tensor, list[Expr]] = {}
+        self.mutables: dict[Var, str] = {}
+
+    def fresh(self, stem: str = "v") -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def line(self, *lines: str) -> None:
+        self._destination.lines.extend(lines)
+
+    def body_lines(self) -> list[str]:
+        self._block(self.kernel.body)
+        return self._scopes[0].lines
+
+    def bind(self, variable: Var, text: str) -> None:
+        """Gives an immutable variable its spelling, for the rest of the current scope."""
+        self._remember(variable, _Computed(text, len(self._scopes) - 1, frozenset()))
+
+    def nested(
+        self, body: Block, *, is_guarded: bool, counter: tuple[Var, str] | None = None
+    ) -> list[str]:
+        """The lines of an inner block. What does not change in it lands in the current one."""
+        self.forget_all_that_can_change()
+        floor = len(self._scopes) if is_guarded else self._scopes[-1].floor
+        self._scopes.append(_Scope(floor))
+        self._destination = self._scopes[-1]
+        if counter:
+            self.bind(*counter)
+        self._block(body)
+        scope = self._scopes.pop()
+        for node in scope.computed:
+            self._computed.pop(node, None)
+        self._destination = self._scopes[-1]
+        return scope.lines
+
+    def _block(self, block: Block) -> None:
+        for statement in block:
+            match statement:
+                case Let(mutable=False):
+                    self.bind(statement.variable, self.freeze(statement.value))
+                case Let():
+                    self.mutables[statement.variable] = self.declare(statement)
+                case Assign():
+                    self.assign(statement)
+                    self._forget(statement.variable)
+                case Store():
+                    self.store(statement)
+                    self._forget(statement.tensor)
+                case Allocate():
+                    self.tensor_names[statement.tensor] = self.allocate(statement)
+                case Call():
+                    self.call(statement)
+                    self.forget_all_that_can_change()
+                case For():
+                    self.loop(statement)
+                case While():
+                    self.repeat(statement)
+                case If():
+                    self.branch(statement)
+
+    def _forget(self, changed: Var | Tensor) -> None:
+        for node in self._watchers.pop(changed, ()):
+            self._computed.pop(node, None)
+
+    def forget_all_that_can_change(self) -> None:
+        for changed in list(self._watchers):
+            self._forget(changed)
+
+    def _remember(self, node: Expr, computed: _Computed) -> None:
+        self._computed[node] = computed
+        self._scopes[computed.depth].computed.append(node)
+        for watched in computed.watches:
+            self._watchers.setdefault(watched, []).append(node)
+
+    def value(self, root: Expr) -> str:
+        """The spelling of `root`, after emitting whatever it still needs."""
+        known = self._computed
+        for node in postorder([root], lambda node: () if node in known else self._operands(node)):
+            if node not in known:
+                self._remember(node, self._compute(node))
+        return known[root].text
+
+    def _operands(self, node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Linear):
+            return node.args
+        if (simpler := self.lowered(node)) is not None:
+            return (simpler,)
+        if isinstance(node, Load):
+            return (address_of(node.args[0]),)
+        if isinstance(node, Op) and node.lanes > 1:
+            return [splat(arg, node.lanes) for arg in node.args]
+        return node.args
+
+    def _compute(self, node: Expr) -> _Computed:
+        simpler = self._as_additions(node) if isinstance(node, Linear) else self.lowered(node)
+        if simpler is not None:
+            self.value(simpler)
+            return self._computed[simpler]
+        operands = [self._computed[operand] for operand in self._operands(node)]
+        depth, watches = self._scopes[-1].floor, frozenset[Var | Tensor]()
+        for operand in operands:
+            depth, watches = max(depth, operand.depth), watches | operand.watches
+        if isinstance(node, Var):
+            watches = frozenset({node})
+        elif isinstance(node, Load) and node.tensor in self.kernel.written:
+            watches |= {node.tensor}
+        if watches:
+            depth = len(self._scopes) - 1
+        self._destination = self._scopes[depth]
+        text = self.spell(node, [operand.text for operand in operands])
+        self._destination = self._scopes[-1]
+        return _Computed(text, depth, watches)
+
+    def _as_additions(self, node: Linear) -> Expr:
+        """Slowest-changing terms first, so that partial sums can leave the inner loops."""
+        terms = sorted(
+            zip(node.args, node.weights, strict=True),
+            key=lambda item: (item[0].lanes, self._computed[item[0]].depth),
+        )
+        parts = [term if w == 1 else Op("mul", (term, Const(w, INDEX)), INDEX) for term, w in terms]
+        total, *others = [*parts, Const(node.offset, INDEX)] if node.offset else parts
+        for part in others:
+            total = Op("add", (total, part), INDEX)
+        return total
+
+    @abstractmethod
+    def lowered(self, node: Expr) -> Expr | None:
+        """`node` in simpler terms, if the language has no spelling for it."""
+
+    @abstractmethod
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        """Emits one node, whose operands all have its lanes. A variable here is a mutable one."""
+
+    @abstractmethod
+    def freeze(self, value: Expr) -> str:
+        """A spelling of `value` that later assignments do not change."""
+
+    @abstractmethod
+    def declare(self, statement: Let) -> str: ...
+    @abstractmethod
+    def assign(self, statement: Assign) -> None: ...
+    @abstractmethod
+    def allocate(self, statement: Allocate) -> str: ...
+    @abstractmethod
+    def store(self, statement: Store) -> None: ...
+    @abstractmethod
+    def call(self, statement: Call) -> None: ...
+    @abstractmethod
+    def loop(self, statement: For) -> None: ...
+    @abstractmethod
+    def repeat(self, statement: While) -> None: ...
+    @abstractmethod
+    def branch(self, statement: If) -> None: ...
+
+
+def address_of(offset: Expr) -> Expr:
+    """One lane for an access to consecutive elements; every lane for a gather or a scatter."""
+    first = consecutive_from(offset)
+    return offset if first is None else first

@@ -1,0 +1,62 @@
+"""Recognises sums of products, and restates integer ones exactly in cheaper arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from foveal.backends.lowering.stages import reads_only_constants, tabulated
+from foveal.core.dtypes import FLOAT32, INT32
+from foveal.ir.arithmetic import cast
+from foveal.ir.expr import Axis, Cast, Const, Expr, Op, Reduce
+from foveal.ir.tensor import reduce_over
+from foveal.ir.traverse import rewrite
+
+_FLOAT32_IS_EXACT_UP_TO = 2**24
+
+
+def factors_of(node: Expr) -> tuple[Expr, ...] | None:
+    """What is multiplied, if `node` is a sum of products."""
+    if isinstance(node, Reduce) and node.kind == "add":
+        term = node.term
+        if isinstance(term, Op) and term.name == "mul":
+            return term.args
+    return None
+
+
+def split_constant(value: Expr) -> tuple[Expr, int]:
+    """Writes a widened integer as `narrow + constant`: a code, and minus its zero point."""
+    constant = 0
+    if isinstance(value, Op) and value.name == "add" and isinstance(last := value.args[1], Const):
+        value, constant = value.args[0], int(last.value)
+    is_widening = isinstance(value, Cast) and value.args[0].dtype.is_integer
+    if is_widening and value.dtype.holds(*value.args[0].bounds):
+        value = value.args[0]
+    return value, constant
+
+
+def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
+    """Does short int32 sums with constant weights in float32, where they stay whole and exact.
+
+    Every machine has a fast float multiply-add; few have one for int32.
+    """
+
+    def fits(value: Expr) -> bool:
+        return max(map(abs, value.bounds)) <= _FLOAT32_IS_EXACT_UP_TO
+
+    def restated(node: Expr) -> Expr | None:
+        total = node.args[0] if isinstance(node, Cast) and node.dtype is FLOAT32 else node
+        factors = factors_of(total) if total is not node and total.dtype is INT32 else None
+        if not factors or not isinstance(total, Reduce):
+            return None
+        (codes, constant), weights = split_constant(factors[0]), factors[1]
+        products = reduce_over("add", total.axes, cast(codes, INT32) * weights)
+        if not fits(products) or not all(map(reads_only_constants, (weights, total.initial))):
+            return None
+        start = total.initial + constant * reduce_over("add", total.axes, weights)
+        term = cast(codes, FLOAT32) * tabulated(cast(weights, FLOAT32), [*total.axes, *axes])
+        if fits(start + products) and fits(start):
+            return reduce_over("add", total.axes, term, tabulated(cast(start, FLOAT32), axes))
+        exact = cast(reduce_over("add", total.axes, term), INT32) + tabulated(start, axes)
+        return cast(exact, FLOAT32)
+
+    return rewrite(expr, restated)

@@ -1,0 +1,75 @@
+"""Which stages are stored, and which are computed where they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from foveal.ir.expr import Axis, Expr, Load, Reduce
+from foveal.ir.tensor import Stage, Table, Tensor, load, offset_of, stage_over
+from foveal.ir.traverse import (
+    find,
+    inline,
+    outside_reductions,
+    reduces,
+    replace,
+    rewrite,
+    tensors_read,
+    upstream,
+)
+
+
+def inline_cheap(expr: Expr) -> Expr:
+    """Computes in place every stage that holds no reduction."""
+    return inline(expr, lambda access: not reduces(access.tensor))
+
+
+def absorb(stage: Stage) -> Expr:
+    """The stage's element, with its producers inlined as far as one reduction, and no further.
+
+    What that reduction reads is left as it is, for the template to decide.
+    """
+    body = _inline_outside_reductions(stage.body)
+    in_step = [
+        access
+        for access in find(Load, body)
+        if access.args == stage.position
+        and access.tensor.shape == stage.shape
+        and reduces(access.tensor)
+    ]
+    if not in_step or find(Reduce, body):
+        return body
+    return _inline_outside_reductions(inline(body, in_step[:1].__contains__))
+
+
+def _inline_outside_reductions(expr: Expr) -> Expr:
+    exposed = [node for node in outside_reductions(expr) if isinstance(node, Load)]
+    return replace(expr, {access: inline_cheap(access) for access in exposed})
+
+
+def is_constant(*tensors: Tensor) -> bool:
+    """Whether the contents can be worked out at compile time."""
+    return all(isinstance(source, Stage | Table) for source in upstream(*tensors))
+
+
+def reads_only_constants(expr: Expr) -> bool:
+    return is_constant(*tensors_read(expr))
+
+
+def tabulated(expr: Expr, order: Sequence[Axis]) -> Expr:
+    """`expr` as a load from a stage of its own, laid out along those of `order` that it uses.
+
+    This is how weights are packed: a stage that reads only constants is folded when compiling.
+    """
+    axes = tuple(axis for axis in order if axis in expr.free)
+    return load(stage_over(axes, expr), axes) if find(Load, expr) else expr
+
+
+def flatten(expr: Expr) -> Expr:
+    """Addresses every tensor by offset, where the arithmetic of neighbouring axes can cancel."""
+
+    def by_offset(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and len(node.args) != 1:
+            return load(node.tensor, (offset_of(node),), node.dtype)
+        return None
+
+    return rewrite(expr, by_offset)

@@ -1,0 +1,132 @@
+"""Writes: the elements that one step of a loop nest stores, and the statements that do it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from foveal.backends.lowering.stages import flatten
+from foveal.ir import intrinsics
+from foveal.ir.arithmetic import multiply_add, op, splat
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce
+from foveal.ir.index import known, ravel
+from foveal.ir.tensor import Stage, Tensor, neutral
+from foveal.ir.traverse import Variable, outside_reductions, replace, rewrite, substitute
+
+
+@dataclass(frozen=True)
+class Write:
+    tensor: Tensor
+    offset: Expr
+    value: Expr
+
+
+Writes: TypeAlias = Sequence[Write]
+
+
+def write_of(stage: Stage, value: Expr) -> Write:
+    """Stores `value` as the stage's element."""
+    return Write(stage, ravel(stage.position, stage.shape), flatten(value))
+
+
+def expressions_of(writes: Writes) -> list[Expr]:
+    return [expr for write in writes for expr in (write.offset, write.value)]
+
+
+def transformed(writes: Writes, transform: Callable[[Expr], Expr]) -> list[Write]:
+    return [Write(each.tensor, transform(each.offset), transform(each.value)) for each in writes]
+
+
+def placed(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
+    return transformed(writes, lambda expr: substitute(expr, values))
+
+
+def points(axes: Sequence[Axis]) -> list[dict[Axis, int]]:
+    """Every position in a box of known extents, in row-major order."""
+    ranges = [range(known(axis.extent)) for axis in axes]
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*ranges)]
+
+
+def unrolled(writes: Writes, *axes: Axis) -> list[Write]:
+    """A copy of the writes for each position along `axes`."""
+    copies = list(writes)
+    # An axis at a time, so that what depends on the first alone is rebuilt only once per value.
+    for axis in axes:
+        copies = [each for point in points([axis]) for each in placed(copies, point)]
+    return copies
+
+
+def accumulate(kind: str, total: Expr, term: Expr) -> Expr:
+    """One step of a reduction, as a single instruction where machines have one."""
+    if kind == "add" and isinstance(term, Op):
+        if term.name == "mul" and term.dtype.is_float:
+            return multiply_add(term.args[0], term.args[1], total)
+        if dot := intrinsics.DOT_PRODUCTS.get(term.name):
+            return dot(term.args[0], term.args[1], total + term.args[2])
+    return op(kind, total, term)
+
+
+def step_count(reduction: Reduce) -> int:
+    """The most terms that it can combine."""
+    return math.prod(int(axis.bounds[1]) + 1 for axis in reduction.axes)
+
+
+def unroll_reductions(expr: Expr, most_steps: int) -> Expr:
+    """Spells out each short reduction, so that neighbouring results can share their loads."""
+
+    def spelled_out(node: Expr) -> Expr | None:
+        if not isinstance(node, Reduce):
+            return None
+        if step_count(node) > most_steps:
+            return None
+        terms = [substitute(node.term, point) for point in points(node.axes)]
+        is_neutral = isinstance(node.initial, Const) and node.initial is neutral(
+            node.kind, node.dtype
+        )
+        total = terms.pop(0) if is_neutral else node.initial
+        for term in terms:
+            total = accumulate(node.kind, total, term)
+        return total
+
+    return rewrite(expr, spelled_out)
+
+
+def outermost_reductions(exprs: Sequence[Expr]) -> list[Reduce]:
+    return [node for node in outside_reductions(*exprs) if isinstance(node, Reduce)]
+
+
+def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
+    """Emits the loops of the reductions in `exprs`, and returns `exprs` in terms of their totals.
+
+    Reductions over the same axes share one loop nest, with an accumulator each. That is what makes
+    a register tile out of unrolled writes.
+    """
+    by_axes: dict[tuple[Axis, ...], list[Reduce]] = {}
+    for node in outermost_reductions(exprs):
+        by_axes.setdefault(node.axes, []).append(node)
+    totals: dict[Reduce, Expr] = {}
+    for axes, group in by_axes.items():
+        initials = run_reductions(builder, [each.initial for each in group])
+        accumulators = [
+            builder.variable(splat(initial, each.lanes), "total")
+            for each, initial in zip(group, initials, strict=True)
+        ]
+        with ExitStack() as loops:
+            for axis in axes:
+                loops.enter_context(builder.loop(0, axis.extent, axis))
+            terms = run_reductions(builder, [each.term for each in group])
+            for each, total, term in zip(group, accumulators, terms, strict=True):
+                builder.assign(total, accumulate(each.kind, total, term))
+        totals.update(zip(group, accumulators, strict=True))
+    return [replace(expr, totals) for expr in exprs] if totals else list(exprs)
+
+
+def emit(builder: Builder, writes: Writes) -> None:
+    values = run_reductions(builder, [write.value for write in writes])
+    for write, value in zip(writes, values, strict=True):
+        builder.store(write.tensor, write.offset, value)

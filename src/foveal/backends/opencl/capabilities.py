@@ -1,0 +1,24 @@
+"""What the templates need to know about an OpenCL device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """Code is chosen by these, never by a device's name."""
+
+    lanes: int
+    """How many floats a work-item should handle at once."""
+    busy_items: int
+    """How many work-items it takes to keep the whole device busy."""
+    group_size: int
+    has_local_memory: bool
+    """Whether a work-group shares memory that is faster than global memory."""
+    has_float64: bool
+    divides_exactly: bool
+    largest_buffer: int
+    most_arguments: int
+    alignment: int
+    """The bytes to which a part of a buffer must be aligned."""

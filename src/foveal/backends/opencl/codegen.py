@@ -1,0 +1,176 @@
+"""Kernels as OpenCL C: statements, memory and the signature."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from foveal.backends.lowering.emitter import Emitter, address_of
+from foveal.backends.opencl import expressions
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.expressions import component, type_of
+from foveal.core.dtypes import BOOL, UINT8
+from foveal.ir.arithmetic import cast
+from foveal.ir.expr import Const, Expr, Load, Var
+from foveal.ir.index import is_multiple, known
+from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
+from foveal.ir.tensor import Tensor
+
+_EFFECTS = {
+    "global_id": "get_global_id({})",
+    "group_id": "get_group_id({})",
+    "local_id": "get_local_id({})",
+    "barrier": "barrier(CLK_LOCAL_MEM_FENCE)",
+    "break": "break",
+}
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    """Made from the text, so that equal kernels are one function."""
+    source: str
+
+
+def generate(kernel: Kernel, capabilities: Capabilities) -> Function:
+    return _OpenClEmitter(kernel, capabilities).function()
+
+
+def prelude(capabilities: Capabilities) -> str:
+    """Exact results need every multiply and add rounded, unless the kernel itself says `fma`."""
+    float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * capabilities.has_float64
+    return f"#pragma OPENCL FP_CONTRACT OFF\n{float64}"
+
+
+def _element_type(tensor: Tensor) -> str:
+    return type_of(UINT8 if tensor.dtype is BOOL else tensor.dtype)
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+class _OpenClEmitter(Emitter):
+    def __init__(self, kernel: Kernel, capabilities: Capabilities) -> None:
+        super().__init__(kernel)
+        self._capabilities = capabilities
+        self._spaces = dict.fromkeys(kernel.tensors, "global")
+        self._shared_arrays: list[str] = []
+
+    def function(self) -> Function:
+        parameters = [
+            f"global {'const ' * (tensor not in self.kernel.written)}"
+            f"{_element_type(tensor)}* restrict {name}"
+            for tensor, name in self.tensor_names.items()
+        ]
+        for scalar in self.kernel.scalars:
+            self.bind(scalar, name := self.fresh(scalar.name))
+            parameters.append(f"{type_of(scalar.dtype)} {name}")
+        body = self.body_lines()
+        text = "\n".join(
+            [f"({', '.join(parameters)}) {{", *_indented(self._shared_arrays + body), "}"]
+        )
+        name = f"k_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        return Function(name, f"kernel void {name}{text}")
+
+    def _define(self, node: Expr, text: str, stem: str = "v") -> str:
+        name = self.fresh(stem)
+        self.line(f"{type_of(node.dtype, node.lanes)} {name} = {text};")
+        return name
+
+    def lowered(self, node: Expr) -> Expr | None:
+        if isinstance(node, Load) and node.dtype is BOOL:
+            return cast(Load(node.tensor, node.args, UINT8), BOOL)
+        return expressions.lowered(node, self._capabilities)
+
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        match node:
+            case Var():
+                return self.mutables[node]
+            case Const():
+                return expressions.literal(node)
+            case Load():
+                return self._define(node, self._load(node, operands[0]))
+        return self._define(node, expressions.spell(node, operands))
+
+    def _place(self, tensor: Tensor, offset: Expr, address: str) -> str | None:
+        """The elements as something to read or assign, if they are consecutive and aligned."""
+        name, lanes = self.tensor_names[tensor], offset.lanes
+        if lanes == 1:
+            return f"{name}[{address}]"
+        first = address_of(offset)
+        if first.lanes > 1 or not is_multiple(first, lanes):
+            return None
+        return f"*({self._spaces[tensor]} {_element_type(tensor)}{lanes}*)({name} + {address})"
+
+    def _load(self, node: Load, address: str) -> str:
+        assert node.dtype.size == node.tensor.dtype.size, "OpenCL kernels do not read words"
+        name, (offset,) = self.tensor_names[node.tensor], node.args
+        if place := self._place(node.tensor, offset, address):
+            return place
+        if address_of(offset).lanes == 1:
+            return f"vload{node.lanes}(0, {name} + {address})"
+        elements = (f"{name}[{component(address, lane)}]" for lane in range(node.lanes))
+        return f"({type_of(node.dtype, node.lanes)})({', '.join(elements)})"
+
+    def store(self, statement: Store) -> None:
+        tensor, offset = statement.tensor, statement.offset
+        value = self.value(
+            cast(statement.value, UINT8) if tensor.dtype is BOOL else statement.value
+        )
+        name, address = self.tensor_names[tensor], self.value(address_of(offset))
+        if place := self._place(tensor, offset, address):
+            self.line(f"{place} = {value};")
+        elif address_of(offset).lanes == 1:
+            self.line(f"vstore{offset.lanes}({value}, 0, {name} + {address});")
+        else:
+            for lane in range(offset.lanes):
+                self.line(f"{name}[{component(address, lane)}] = {component(value, lane)};")
+
+    def freeze(self, value: Expr) -> str:
+        text = self.value(value)
+        return self._define(value, text) if text in self.mutables.values() else text
+
+    def declare(self, statement: Let) -> str:
+        variable = statement.variable
+        return self._define(variable, self.value(statement.value), variable.name)
+
+    def assign(self, statement: Assign) -> None:
+        self.line(f"{self.mutables[statement.variable]} = {self.value(statement.value)};")
+
+    def allocate(self, statement: Allocate) -> str:
+        tensor, name = statement.tensor, self.fresh("scratch")
+        space = self._spaces[tensor] = "local" if statement.shared else "private"
+        array = f"{_element_type(tensor)} {name}[{known(tensor.size)}]"
+        declaration = f"{space} {array} __attribute__((aligned(128)));"
+        if statement.shared:
+            self._shared_arrays.append(declaration)  # The language wants these at the top.
+        else:
+            self.line(declaration)
+        return name
+
+    def call(self, statement: Call) -> None:
+        text = _EFFECTS[statement.effect].format(*map(self.value, statement.args))
+        if statement.result is None:
+            self.line(f"{text};")
+        else:
+            self.bind(statement.result, self._define(statement.result, text, statement.result.name))
+
+    def loop(self, statement: For) -> None:
+        start, stop = self.value(statement.start), self.freeze(statement.stop)
+        counter = self.fresh(statement.counter.name)
+        body = self.nested(statement.body, is_guarded=False, counter=(statement.counter, counter))
+        header = f"for (int {counter} = {start}; {counter} < {stop}; ++{counter}) {{"
+        self.line(header, *_indented(body), "}")
+
+    def repeat(self, statement: While) -> None:
+        leave = If(~statement.condition, (Call("break", ()),))
+        body = self.nested((leave, *statement.body), is_guarded=True)
+        self.line("while (true) {", *_indented(body), "}")
+
+    def branch(self, statement: If) -> None:
+        condition = self.value(statement.condition)
+        body = self.nested(statement.body, is_guarded=True)
+        otherwise = self.nested(statement.otherwise, is_guarded=True)
+        self.line(f"if ({condition}) {{", *_indented(body))
+        self.line(*(["} else {", *_indented(otherwise)] if otherwise else []), "}")

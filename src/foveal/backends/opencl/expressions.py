@@ -1,0 +1,138 @@
+"""Spells in OpenCL C each expression that does not touch memory.
+
+A bool is an `int`: 0 or 1 alone and 0 or -1 in a vector, which is what comparisons give.
+"""
+
+from __future__ import annotations
+
+import math
+
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT32, DType
+from foveal.ir import intrinsics
+from foveal.ir.arithmetic import cast, const, is_nan, multiply_add, op, select
+from foveal.ir.expr import Cast, Const, Expr, Op, Ramp, Shuffle
+from foveal.ir.operations import COMPARISONS
+from foveal.ir.printer import SYMBOLS
+
+_INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
+_FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "rem": "fmod"}
+_ROUGH_DIVIDE = "rough_divide"
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    if dtype in (BOOL, INDEX):
+        element = "int"
+    elif dtype.is_float:
+        element = "float" if dtype is FLOAT32 else "double"
+    else:
+        element = "u" * (not dtype.is_signed) + _INTEGER_NAMES[dtype.bits]
+    return element if lanes == 1 else f"{element}{lanes}"
+
+
+def component(vector: str, lane: int) -> str:
+    return f"{vector}.s{lane:x}"
+
+
+def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
+    if isinstance(node, Cast) and node.args[0].dtype is BOOL:
+        return select(node.args[0], const(1, node.dtype), 0)
+    if not isinstance(node, Op):
+        return None
+    name, dtype = node.name, node.args[-1].dtype
+    if name in intrinsics.DOT_PRODUCTS:
+        return intrinsics.expand(node)
+    if dtype is BOOL and name not in ("and", "or", "xor", "select"):
+        return cast(op(name, *(cast(arg, INT32) for arg in node.args)), BOOL)
+    if name in ("min", "max") and dtype.is_float:
+        return intrinsics.expand_extreme(node)
+    if name == "div" and dtype is FLOAT32 and not capabilities.divides_exactly:
+        return _corrected_quotient(*node.args)
+    return None
+
+
+def _corrected_quotient(dividend: Expr, divisor: Expr) -> Expr:
+    """The residual is exact, so one more step takes a few units of error down to the rounding."""
+    rough = Op(_ROUGH_DIVIDE, (dividend, divisor), FLOAT32)
+    residual = multiply_add(-rough, divisor, dividend)
+    corrected = rough + Op(_ROUGH_DIVIDE, (residual, divisor), FLOAT32)
+    return select(is_nan(corrected) | ~cast(residual, BOOL), rough, corrected)
+
+
+def literal(constant: Const) -> str:
+    dtype, value = constant.dtype, constant.value
+    if not dtype.is_float:
+        if dtype in (BOOL, INDEX, INT32) and abs(value) < 2**31:
+            return str(value) if value >= 0 else f"({value})"
+        return (
+            f"({type_of(dtype)}){int(value) % 2**64}UL"
+            if abs(value) >= 2**31
+            else f"({type_of(dtype)}){value}"
+        )
+    if not math.isfinite(value):
+        text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
+        return text if dtype is FLOAT32 else f"(double){text}"
+    text = f"{dtype.numpy.type(value)!s}{'f' * (dtype is FLOAT32)}"
+    return f"({text})" if text.startswith("-") else text
+
+
+def spell(node: Expr, operands: list[str]) -> str:
+    kind = type_of(node.dtype, node.lanes)
+    match node:
+        case Ramp():
+            return f"({kind})({', '.join(map(str, range(node.lanes)))})"
+        case Shuffle():
+            return _shuffle(node, operands)
+        case Cast():
+            return f"convert_{kind}({operands[0]})"
+    assert isinstance(node, Op)
+    return _operation(node, operands)
+
+
+def _shuffle(node: Shuffle, operands: list[str]) -> str:
+    kind, width = type_of(node.dtype, node.lanes), node.args[0].lanes
+    picked = [
+        operands[pick] if width == 1 else component(operands[pick // width], pick % width)
+        for pick in node.picks
+    ]
+    flips_truth = node.dtype is BOOL and (width == 1) != (node.lanes == 1)
+    return (
+        f"{'-' * flips_truth}({kind})({', '.join(picked if len(set(picked)) > 1 else picked[:1])})"
+    )
+
+
+def _operation(node: Op, operands: list[str]) -> str:
+    name, lanes, dtype = node.name, node.lanes, node.args[-1].dtype
+    kind = type_of(node.dtype, lanes)
+    if name == "select":
+        condition, chosen, otherwise = operands
+        if lanes == 1:
+            return f"{condition} ? {chosen} : {otherwise}"
+        mask = f"{_INTEGER_NAMES[32 if dtype in (BOOL, INDEX) else dtype.bits]}{lanes}"
+        return f"select({otherwise}, {chosen}, convert_{mask}({condition}))"
+    if name == "bitcast":
+        return f"as_{kind}({operands[0]})"
+    if name == "neg":
+        return f"-{operands[0]}"
+    if dtype.is_float and name in _FLOAT_FUNCTIONS:
+        return f"{_FLOAT_FUNCTIONS[name]}({', '.join(operands)})"
+    symbol = SYMBOLS.get("div" if name == _ROUGH_DIVIDE else name)
+    if symbol is None:
+        call = f"{name}({', '.join(operands)})"
+        return f"convert_{kind}({call})" if name == "abs" else call
+    if _needs_unsigned(node):
+        # C promotes narrow scalars to int, so even unsigned ones could overflow a signed type.
+        bits = 32 if dtype is INDEX or (lanes == 1 and dtype.bits < 32) else dtype.bits
+        unsigned = f"u{_INTEGER_NAMES[bits]}{lanes if lanes > 1 else ''}"
+        left, right = (f"convert_{unsigned}({operand})" for operand in operands)
+        return f"convert_{kind}({left} {symbol} {right})"
+    text = f" {symbol} ".join(operands)
+    return f"convert_{kind}({text})" if name in COMPARISONS and lanes > 1 else text
+
+
+def _needs_unsigned(node: Op) -> bool:
+    """Signed overflow is undefined in C, and unsigned division is the cheaper."""
+    if node.dtype is INDEX:
+        return node.name in ("div", "rem") and all(arg.bounds[0] >= 0 for arg in node.args)
+    may_wrap = node.dtype.is_integer and node.bounds == node.dtype.limits
+    return may_wrap and node.name in ("add", "sub", "mul", "shl")

@@ -1,0 +1,108 @@
+"""An OpenCL kernel in which each work-item does one tile of writes, or a share of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from foveal.backends.lowering.axes import ceil_divide, fused, lane_numbers, power_of_two_below
+from foveal.backends.lowering.writes import (
+    Writes,
+    emit,
+    outermost_reductions,
+    placed,
+    run_reductions,
+    transformed,
+)
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.codegen import Function, generate
+from foveal.ir.arithmetic import equal, minimum, select, splat
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Reduce, Var
+from foveal.ir.index import known
+from foveal.ir.stmt import Kernel
+from foveal.ir.tensor import neutral, reduce_over
+from foveal.ir.traverse import replace, substitute
+
+FEWEST_STEPS_PER_SHARE = 8
+
+
+@dataclass(frozen=True)
+class OpenClLaunch:
+    kernel: Kernel
+    capabilities: Capabilities
+    groups: int
+    cooperates: bool
+    """Whether it needs work-groups of exactly the size that it was made for."""
+
+    @cached_property
+    def function(self) -> Function:
+        return generate(self.kernel, self.capabilities)
+
+    @property
+    def source(self) -> str:
+        return self.function.source
+
+
+def shares_per_tile(tiles: int, steps: int, most: int, capabilities: Capabilities) -> int:
+    """Between how many work-items to split each tile's reduction, when tiles are too few."""
+    if not capabilities.has_local_memory:
+        return 1
+    wanted = min(capabilities.busy_items // tiles, steps // FEWEST_STEPS_PER_SHARE, most)
+    return power_of_two_below(min(wanted, capabilities.group_size))
+
+
+def launch_tiles(
+    writes: Writes, axes: Sequence[Axis], shares: int, capabilities: Capabilities
+) -> OpenClLaunch:
+    """A tile for each position along `axes`, the last of which runs across a work-group."""
+    builder, (tile, position) = Builder(), fused(axes)
+    tiles, per_group = known(tile.extent), capabilities.group_size // shares
+    groups = ceil_divide(tiles, per_group)
+    writes = placed(writes, position)
+    if shares == 1:
+        item = builder.query(Var("item", bounds=(0, groups * per_group - 1)), "global_id", 0)
+        with builder.if_(item < tiles):
+            emit(builder, placed(writes, {tile: builder.let(minimum(item, tiles - 1))}))
+    else:
+        group = builder.query(Var("group", bounds=(0, groups - 1)), "group_id", 0)
+        seat = builder.query(Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0)
+        # Spare work-items repeat the last tile: all must reach the barrier.
+        wanted = group * per_group + seat % per_group
+        writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1))})
+        writes = _with_shared_reductions(builder, writes, seat, per_group, shares)
+        with builder.if_(equal(seat // per_group, 0) & (wanted < tiles)):
+            emit(builder, writes)
+    return OpenClLaunch(builder.finish(), capabilities, groups, cooperates=shares > 1)
+
+
+def _with_shared_reductions(
+    builder: Builder, writes: Writes, seat: Expr, per_group: int, shares: int
+) -> Writes:
+    """Each work-item reduces its share into local memory, and the writes then combine those."""
+    reductions = outermost_reductions([write.value for write in writes])
+    strides = {
+        each.axes[-1]: Axis(ceil_divide(known(each.axes[-1].extent), shares), "k")
+        for each in reductions
+    }
+    parts = [
+        _share_of(each, strides[each.axes[-1]], seat // per_group, shares) for each in reductions
+    ]
+    share, totals = Axis(shares, "k"), {}
+    for each, part in zip(reductions, run_reductions(builder, parts), strict=True):
+        lanes = lane_numbers(each.lanes)
+        scratch = builder.allocate(shares * per_group * each.lanes, each.dtype, shared=True)
+        builder.store(scratch, seat * each.lanes + lanes, splat(part, each.lanes))
+        term = scratch[(share * per_group + seat % per_group) * each.lanes + lanes]
+        totals[each] = reduce_over(each.kind, [share], term, each.initial)
+    builder.call("barrier")
+    return transformed(writes, lambda expr: replace(expr, totals))
+
+
+def _share_of(reduction: Reduce, stride: Axis, share: Expr, shares: int) -> Expr:
+    *outer, last = reduction.axes
+    step, extent = stride * shares + share, known(last.extent)
+    term = substitute(reduction.term, {last: minimum(step, extent - 1)})
+    term = select(step < extent, term, neutral(reduction.kind, reduction.dtype))
+    return reduce_over(reduction.kind, [*outer, stride], term)
