@@ -24,12 +24,13 @@ def gemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
-    require(a.rank == b.rank == 2, f"a and b must be matrices, not {a.shape} and {b.shape}")
-    x = idioms.swap_last_axes(a) if transA else a
+    require(b.rank == 2, f"b must be a matrix, not {b.shape}")
+    x = idioms.swap_last_axes(a) if transA and a.rank > 1 else a
     weights = b if transB else idioms.swap_last_axes(b)
     outputs = weights.shape[0]
     addend = _scaled(c, beta) if c and beta else None
-    if addend and addend.shape in ((outputs,), (1, outputs)) and alpha == 1:
+    is_row = addend and addend.rank <= x.rank and addend.shape in ((outputs,), (1, outputs))
+    if addend and is_row and alpha == 1:
         return apply(matrix.dense, x, weights, idioms.reshape(addend, [outputs]))
     product = _scaled(apply(matrix.dense, x, weights), alpha)
     total = apply(elementwise.add, product, addend) if addend else product

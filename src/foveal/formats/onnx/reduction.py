@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.idioms import Integers
 from foveal.graph.build import apply
-from foveal.graph.graph import Value
+from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import normalization, reduction
 
@@ -19,8 +21,22 @@ converts = Converters()
 Reducer: TypeAlias = Callable[[Value, Sequence[int], bool], Value]
 
 
-def _keeping_type(operator: AnyOperator) -> Reducer:
-    return lambda x, axes, keep: idioms.as_type(apply(operator, x, axes, keepdims=keep), x.dtype)
+def _sum(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    return idioms.as_type(apply(reduction.sum, x, axes, keepdims=keepdims), x.dtype)
+
+
+def _extreme(operator: AnyOperator) -> Reducer:
+    """The extreme of nothing is the far end of the type's range."""
+
+    def reducer(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+        if not x.type.size:
+            lowest, highest = x.dtype.limits
+            far_end = lowest if operator is reduction.max else highest
+            shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+            x = constant(np.full(shape, far_end, x.dtype.numpy))
+        return apply(operator, x, axes, keepdims=keepdims)
+
+    return reducer
 
 
 def _reduction(reducer: Reducer) -> Build:
@@ -59,10 +75,10 @@ converts.add(
         "GlobalAveragePool": _global_pool(reduction.mean),
         "GlobalMaxPool": _global_pool(reduction.max),
         "LogSoftmax": _over_trailing_axes(normalization.log_softmax),
-        "ReduceMax": _reduction(_keeping_type(reduction.max)),
+        "ReduceMax": _reduction(_extreme(reduction.max)),
         "ReduceMean": _reduction(idioms.mean),
-        "ReduceMin": _reduction(_keeping_type(reduction.min)),
-        "ReduceSum": _reduction(_keeping_type(reduction.sum)),
+        "ReduceMin": _reduction(_extreme(reduction.min)),
+        "ReduceSum": _reduction(_sum),
         "Softmax": _over_trailing_axes(normalization.softmax),
     }
 )
