@@ -9,6 +9,9 @@ import foveal as fv
 from foveal.backends.registry import open_backend
 
 SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+# ONNX Runtime, one of the oracles, reports its use unless told not to.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 BACKENDS = ("reference", "cpu", "opencl")
 
 

@@ -40,6 +40,14 @@ class DotProduct:
     def __call__(self, left: Expr, right: Expr, addend: Expr | None = None) -> Expr:
         return Op(self.name, (left, right, const(0, INT32) if addend is None else addend), INT32)
 
+    def word(self, elements: Sequence[Expr]) -> Expr:
+        """The elements packed side by side, the first in the lowest bits."""
+        packed: Expr = const(0, INT32)
+        for place, element in enumerate(elements):
+            bits = cast(element, INT32) & (1 << element.dtype.bits) - 1
+            packed |= bits << place * self.left.bits
+        return packed
+
     def expand(self, left: Expr, right: Expr, addend: Expr) -> Expr:
         for shift in range(0, INT32.bits, self.left.bits):
             a, b = cast(left >> shift, self.left), cast(right >> shift, self.right)

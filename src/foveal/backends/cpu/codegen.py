@@ -11,7 +11,7 @@ from foveal.backends.cpu.instructions import Instructions, type_of
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.core.dtypes import BOOL, INDEX, UINT8
-from foveal.ir.arithmetic import cast
+from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Expr, Load, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
@@ -104,6 +104,7 @@ class _LlvmEmitter(Emitter):
     def store(self, statement: Store) -> None:
         tensor, address = statement.tensor, address_of(statement.offset)
         value = cast(statement.value, UINT8) if tensor.dtype is BOOL else statement.value
+        value = splat(value, statement.value.lanes)  # A cast of a constant folds to one lane.
         stored = self._typed(value)
         pointer = self._pointer(tensor, self.value(address), address.lanes)
         if address.lanes == 1:

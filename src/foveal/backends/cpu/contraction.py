@@ -19,6 +19,8 @@ NARROWEST_DOT_PRODUCT = 4
 MOST_ROW_POINTERS = 8
 """Rows that are not a constant distance apart each take a general register."""
 
+LONGEST_SIDE = 14
+
 ACCUMULATORS_IN_FLIGHT = 8
 """Fewer leave the multipliers waiting for their own results."""
 
@@ -52,15 +54,15 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
     """Every tile whose accumulators fit in registers beside one step's operands."""
     rows = contraction.rows
     evenly_spaced = all(run_together(a, b, [contraction.left]) for a, b in pairwise(rows))
-    spare = 2 if contraction.dot else 1
-    tiles = []
-    for vectors in range(1, min(ceil_divide(contraction.column_count, lanes), 8) + 1):
-        most = min((target.instructions.registers - vectors - spare) // vectors, 16)
-        for height in range(1, min(most, contraction.row_count) + 1):
-            within_a_line = evenly_spaced or known(rows[-1].extent) % height == 0
-            if within_a_line or height <= MOST_ROW_POINTERS:
-                tiles.append(Tile(height, vectors, lanes))
-    return tiles
+    spare = 3 if contraction.dot else 2
+    vectors = range(1, min(ceil_divide(contraction.column_count, lanes), LONGEST_SIDE) + 1)
+    return [
+        Tile(height, width, lanes)
+        for width in vectors
+        for height in range(1, min(contraction.row_count, LONGEST_SIDE) + 1)
+        if height * width + min(height, width) + spare <= target.instructions.registers
+        and (height <= MOST_ROW_POINTERS or evenly_spaced or known(rows[-1].extent) % height == 0)
+    ]
 
 
 def _cost(contraction: Contraction, tile: Tile) -> float:

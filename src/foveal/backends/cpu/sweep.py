@@ -46,7 +46,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Reduce
 from foveal.ir.index import known
 from foveal.ir.tensor import Stage
-from foveal.ir.traverse import find, rewrite, walk
+from foveal.ir.traverse import find, outside_reductions, rewrite, walk
 
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
@@ -75,7 +75,10 @@ def _operations(writes: Writes) -> int:
     """How many it takes to compute one element."""
 
     def count(*exprs: Expr) -> int:
-        return sum(node.dtype is not INDEX and not isinstance(node, Const) for node in walk(*exprs))
+        nodes = outside_reductions(*exprs)
+        return sum(
+            node.dtype not in (INDEX, BOOL) and not isinstance(node, Const) for node in nodes
+        )
 
     values = [write.value for write in writes]
     return count(*values) + sum(

@@ -20,11 +20,11 @@ from foveal.backends.lowering.stages import (
 )
 from foveal.backends.lowering.writes import Write, placed, unrolled, write_of
 from foveal.core.dtypes import INT8, INT16, INT32, DType
-from foveal.ir.arithmetic import cast, const, select
+from foveal.ir.arithmetic import cast, const, select, splat
 from foveal.ir.expr import Axis, Expr, Load, Op, Reduce, Var
 from foveal.ir.index import as_index, division_parts, known, split, stride, volume
 from foveal.ir.intrinsics import DotProduct
-from foveal.ir.tensor import Stage, load, reduce_over, stage, stage_over
+from foveal.ir.tensor import Stage, load, reduce_over, stage
 from foveal.ir.traverse import find, replace, substitute
 
 FEWEST_COLUMNS_PER_GROUP = 4
@@ -63,8 +63,7 @@ class Contraction:
     right: Expr
     initial: Expr
     dot: DotProduct | None = None
-    """If set, `left` is a word of consecutive elements, and `element` says which meets `right`."""
-    element: Axis = dataclasses.field(default_factory=lambda: Axis(1))
+    """If set, `left` and `right` are words of several elements, for it to multiply."""
 
     @property
     def row_count(self) -> int:
@@ -126,6 +125,7 @@ class Contraction:
         right = substitute(cast(self.right + right_shift, dot.right), {last: first + element})
         # Where the last word was shifted back, it repeats elements; those must count only once.
         right = select(first + element < word * dot.width, 0, right)
+        right = dot.word([substitute(right, {element: number}) for number in range(dot.width)])
 
         initial = self.initial - left_shift * reduce_over("add", self.depth, self.right)
         write = self.write
@@ -141,7 +141,6 @@ class Contraction:
             right=right,
             initial=initial,
             dot=dot,
-            element=element,
         )
 
     def tiled(self, tile: Tile, *, panels: bool) -> Tiled:
@@ -162,8 +161,8 @@ class Contraction:
 
         order = [column_block, *self.depth] if panels else [*self.depth, column_block]
         order = [*self.batch, *order, vector, lane]
-        right = self._packed(substitute(self.right, columns), order)
-        term = self.dot(self.left, right) if self.dot else self.left * right
+        right = _packed(substitute(self.right, columns), order, narrow=not self.dot)
+        term = self.dot(_in_lanes(self.left, tile.lanes), right) if self.dot else self.left * right
         initial = flatten(tabulated(substitute(self.initial, columns), order))
         total = reduce_over("add", self.depth, term, initial)
 
@@ -171,15 +170,19 @@ class Contraction:
         writes = placed(writes, row_values)
         writes = placed(writes, {whole: row_blocks.start(row_block) + row})
         writes = placed(writes, {lane: lane_numbers(tile.lanes)})
-        return Tiled(self.batch, row_block, column_block, unrolled(writes, row, vector))
+        # The shorter side of the tile stays in registers while the longer streams past it.
+        writes = unrolled(writes, *sorted((row, vector), key=lambda axis: -known(axis.extent)))
+        return Tiled(self.batch, row_block, column_block, writes)
 
-    def _packed(self, right: Expr, order: Sequence[Axis]) -> Expr:
-        if not self.dot:
-            narrow = next((t for t in (INT8, INT16) if t.holds(*right.bounds)), right.dtype)
-            return cast(flatten(tabulated(cast(right, narrow), order)), right.dtype)
-        packed = stage_over([*order, self.element], right)
-        first = flatten(packed[[*order, 0]])
-        return load(packed, first.args, INT32)
+
+def _packed(right: Expr, order: Sequence[Axis], *, narrow: bool) -> Expr:
+    stored = next((t for t in (INT8, INT16) if narrow and t.holds(*right.bounds)), right.dtype)
+    return cast(flatten(tabulated(cast(right, stored), order)), right.dtype)
+
+
+def _in_lanes(word: Expr, lanes: int) -> Expr:
+    """Spreads a word over the lanes as it is loaded: from a general register, that is slow."""
+    return replace(word, {access: splat(access, lanes) for access in find(Load, word)})
 
 
 def _size(axes: Sequence[Axis]) -> int:

@@ -53,10 +53,9 @@ def points(axes: Sequence[Axis]) -> list[dict[Axis, int]]:
 
 
 def unrolled(writes: Writes, *axes: Axis) -> list[Write]:
-    """A copy of the writes for each position along `axes`."""
+    """A copy of the writes for each position along `axes`, in row-major order."""
     copies = list(writes)
-    # An axis at a time, so that what depends on the first alone is rebuilt only once per value.
-    for axis in axes:
+    for axis in reversed(axes):
         copies = [each for point in points([axis]) for each in placed(copies, point)]
     return copies
 

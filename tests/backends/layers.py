@@ -1,0 +1,107 @@
+"""Small layers that between them reach every template, and each of its awkward corners."""
+
+import numpy as np
+
+import foveal as fv
+from foveal import nn
+
+
+def _floats(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def _codes(rng, dtype, *shape):
+    """Mostly extreme codes, which would saturate a sum of pairs in 16 bits."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    ends = rng.choice([low, high], shape)
+    return np.where(rng.random(shape) < 0.5, ends, rng.integers(low, high, shape)).astype(dtype)
+
+
+def _float_convolution(rng, channels, outputs, size, groups=1, **attributes):
+    weights, bias = _floats(rng, outputs, size, size, channels // groups), _floats(rng, outputs)
+
+    def layer(x):
+        return nn.relu(nn.conv2d(x, weights, bias, groups=groups, **attributes))
+
+    return layer, _floats(rng, 2, 9, 11, channels)
+
+
+def _quantized_convolution(rng, dtype, channels, outputs, size, weight_zero, **attributes):
+    weights = fv.Quantized(_codes(rng, dtype, outputs, size, size, channels), 0.01, weight_zero)
+    bias = rng.integers(-5000, 5000, outputs, np.int32)
+    scale = 0.1 * size * channels**0.5
+
+    def layer(x):
+        return nn.conv2d(x, weights, bias, scale=scale, zero_point=9, **attributes)
+
+    return layer, fv.Quantized(_codes(rng, dtype, 1, 9, 11, channels), 0.05, 17)
+
+
+def _depthwise(rng, channels, **attributes):
+    weights = _floats(rng, 3, 3, channels)
+    return lambda x: nn.depthwise_conv2d(x, weights, **attributes), _floats(rng, 1, 9, 19, channels)
+
+
+def _quantized_depthwise(rng, largest_bias):
+    weights = fv.Quantized(_codes(rng, np.int8, 3, 3, 20), rng.uniform(0.01, 0.02, 20), axis=2)
+    bias = rng.integers(-largest_bias, largest_bias, 20, np.int32)
+    scale = 0.3 + largest_bias * 1e-5
+
+    def layer(x):
+        return nn.depthwise_conv2d(x, weights, bias, padding="same", scale=scale, zero_point=-3)
+
+    return layer, fv.Quantized(_codes(rng, np.int8, 1, 7, 12, 20), 0.05, -128)
+
+
+def _quantized_arithmetic(rng):
+    def layer(x):
+        return nn.divide(x, x[:, ::-1], scale=0.03, zero_point=5)
+
+    return layer, fv.Quantized(_codes(rng, np.int8, 40, 67), 0.07, 3)
+
+
+LAYERS = {
+    "pointwise": lambda rng: _float_convolution(rng, 24, 40, 1),
+    "stem": lambda rng: _float_convolution(rng, 3, 17, 3, stride=2, padding="same"),
+    "dilated": lambda rng: _float_convolution(rng, 32, 3, 3, dilation=2, padding=2),
+    "grouped": lambda rng: _float_convolution(rng, 12, 18, 3, groups=3, padding=1),
+    "int8 pointwise": lambda rng: _quantized_convolution(rng, np.int8, 24, 40, 1, 0),
+    "int8 stem": lambda rng: _quantized_convolution(rng, np.int8, 3, 17, 3, 0, padding="same"),
+    "int8 shallow": lambda rng: _quantized_convolution(rng, np.int8, 3, 9, 1, 0),
+    "uint8 odd depth": lambda rng: _quantized_convolution(rng, np.uint8, 7, 33, 1, 101, stride=2),
+    "uint8 padded": lambda rng: _quantized_convolution(rng, np.uint8, 16, 8, 3, 140, padding=1),
+    "depthwise": lambda rng: _depthwise(rng, 21, padding="same"),
+    "narrow depthwise": lambda rng: _depthwise(rng, 3, stride=2, padding=1),
+    "int8 depthwise": lambda rng: _quantized_depthwise(rng, 5000),
+    "int8 depthwise, huge bias": lambda rng: _quantized_depthwise(rng, 2**29),
+    "matmul": lambda rng: (lambda x: x @ x.transpose(0, 2, 1), _floats(rng, 3, 10, 37)),
+    "max pool": lambda rng: (lambda x: nn.max_pool(x, 3, padding=1), _floats(rng, 1, 9, 30, 18)),
+    "mean": lambda rng: (lambda x: nn.mean(x, (1, 2)), _floats(rng, 2, 7, 9, 22)),
+    "softmax": lambda rng: (nn.softmax, 5 * _floats(rng, 3, 1001)),
+    "planes to pixels": lambda rng: (
+        lambda x: x.transpose(1, 2, 0) / 255,
+        _codes(rng, "u1", 3, 5, 70),
+    ),
+    "pixels to planes": lambda rng: (
+        lambda x: x.transpose(2, 0, 1) + 1,
+        _codes(rng, "u1", 5, 70, 3),
+    ),
+    "concatenation": lambda rng: (lambda x: nn.concatenate([x, -x[:, :5]], 1), _floats(rng, 4, 19)),
+    "int8 divide": _quantized_arithmetic,
+}
+
+
+def make(name):
+    """A function of one tensor, and an input for it."""
+    return LAYERS[name](np.random.default_rng(list(name.encode())))
+
+
+def assert_matches_reference(name, **options):
+    function, x = make(name)
+    expected = fv.jit(function, backends=["reference"])(x)
+    found = fv.jit(function, fallback=False, **options)(x)
+    if isinstance(expected, fv.Quantized):
+        assert len(np.unique(expected.codes)) > 12, "the case must not simply saturate"
+        np.testing.assert_array_equal(found.codes, expected.codes)
+    else:
+        np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)

@@ -1,0 +1,54 @@
+"""No kernel needs padding: every access is proved to lie inside its tensor."""
+
+import numpy as np
+import pytest
+from layers import LAYERS, make
+
+import foveal as fv
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.ir.expr import Load
+from foveal.ir.index import known
+from foveal.ir.stmt import Store, expressions, statements
+from foveal.ir.traverse import find
+
+
+def accesses(kernel):
+    """Each tensor, offset and width in elements that the kernel reads or writes."""
+    for load in find(Load, *expressions(kernel.body)):
+        yield load.tensor, load.args[0], load.dtype.size // load.tensor.dtype.size
+    for store in statements(kernel.body):
+        if isinstance(store, Store):
+            yield store.tensor, store.offset, 1
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_range_of_every_offset_is_within_its_tensor(name, backend, monkeypatch):
+    schedules, construct = [], KernelSchedule.__init__
+
+    def recording(self, *args):
+        construct(self, *args)
+        schedules.append(self)
+
+    monkeypatch.setattr(KernelSchedule, "__init__", recording)
+    function, x = make(name)
+    fv.jit(function).explain(x)
+    found = [each for s in schedules for launch in s.launches for each in accesses(launch.kernel)]
+    assert found
+    for tensor, offset, width in found:
+        assert 0 <= offset.bounds[0] and offset.bounds[1] + width <= known(tensor.size), offset
+
+
+@pytest.mark.parametrize("name", ["stem", "depthwise", "softmax", "concatenation"])
+def test_nothing_is_read_before_it_is_written(name, monkeypatch):
+    function, x = make(name)
+    expected = fv.jit(function, backends=["reference"])(x)
+    blank = np.empty
+
+    def full_of_nan(*args, **kwargs):
+        array = blank(*args, **kwargs)
+        array.reshape(-1).view(np.uint8)[:] = 0xFF
+        return array
+
+    monkeypatch.setattr(np, "empty", full_of_nan)
+    np.testing.assert_allclose(fv.jit(function)(x), expected, rtol=2e-5, atol=2e-5)

@@ -1,0 +1,88 @@
+"""The OpenCL templates under the capabilities of other devices, and machines without a driver."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from layers import LAYERS, assert_matches_reference
+
+import foveal as fv
+from foveal.backends.registry import open_backend
+from foveal.runtime.options import current_options
+
+
+@pytest.fixture
+def impose(opencl, monkeypatch):
+    def change(**limits):
+        backend = open_backend(opencl, current_options().thread_count)
+        changed = dataclasses.replace(backend.capabilities, **limits)
+        monkeypatch.setattr(backend, "capabilities", changed)
+
+    return change
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_as_on_a_large_gpu_with_inexact_division(name, impose):
+    impose(lanes=4, busy_items=60_000, has_local_memory=True, divides_exactly=False)
+    assert_matches_reference(name, backends=["opencl"])
+
+
+@pytest.mark.parametrize("name", ["pointwise", "stem", "grouped", "uint8 padded"])
+def test_layers_with_the_largest_register_tile(name, impose):
+    impose(lanes=4, busy_items=1, has_local_memory=False)
+    assert_matches_reference(name, backends=["opencl"])
+
+
+def test_float64_falls_back_where_the_device_lacks_it(impose):
+    impose(has_float64=False)
+    function, x = (
+        fv.jit(lambda x: (x * 2).astype(np.float64) / 3, backends=["opencl"]),
+        np.ones(5, "f4"),
+    )
+    plan = function.explain(x)
+    assert [kernel.backend for kernel in plan.kernels] == ["opencl", "cpu"]
+    assert all("no float64" in refusal.reason for refusal in plan.refusals)
+    np.testing.assert_array_equal(function(x), np.full(5, 2 / 3))
+
+
+def test_a_tensor_beyond_the_largest_buffer_is_refused(impose):
+    impose(largest_buffer=1000)
+    with pytest.raises(fv.UnsupportedError, match="one buffer"):
+        fv.jit(abs, backends=["opencl"], fallback=False)(np.ones(300, np.float32))
+
+
+def test_an_arena_beyond_the_largest_buffer_is_split(impose):
+    impose(largest_buffer=4096)
+    x = np.random.default_rng(0).standard_normal((32, 32), np.float32)
+    found = fv.jit(lambda x: (x @ x) @ (x.T @ x), backends=["opencl"], fallback=False)(x)
+    np.testing.assert_allclose(found, (x @ x) @ (x.T @ x), atol=1e-2)
+
+
+def test_an_unknown_device_is_answered_with_those_there_are(opencl):
+    with pytest.raises(fv.DeviceError, match=r"there are 0 \("):
+        fv.jit(abs, backends=["opencl:no such device"])(np.ones(3))
+
+
+WITHOUT_A_DRIVER = """
+import numpy as np, foveal as fv
+x = -np.ones(3, np.float32)
+print(fv.nn.abs(x))
+print(fv.jit(abs, backends=["opencl", "cpu"]).explain(x).refusals[0].backend)
+try:
+    fv.jit(abs, backends=["opencl"])(x)
+except fv.DeviceError as error:
+    print(error)
+"""
+
+
+def test_without_a_driver_cpu_works_and_opencl_says_what_to_install(tmp_path):
+    hidden = {k: v for k, v in os.environ.items() if not k.startswith("OCL_ICD")}
+    hidden["OCL_ICD_VENDORS"] = str(tmp_path)
+    command = [sys.executable, "-c", WITHOUT_A_DRIVER]
+    done = subprocess.run(command, env=hidden, capture_output=True, text=True, check=True)
+    result, refuser, advice = done.stdout.splitlines()
+    assert (result, refuser) == ("[1. 1. 1.]", "opencl")
+    assert "pocl-opencl-icd" in advice
