@@ -20,7 +20,10 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
     """
     chosen = current_options().updated(**options)
     is_name = isinstance(source, str) and source.isidentifier()
-    return Model(_by_name(str(source)) if is_name else read_network(source), chosen)
+    try:
+        return Model(_by_name(str(source)) if is_name else read_network(source), chosen)
+    except MemoryError:
+        raise ModelError("the model needs more memory than there is") from None
 
 
 def _by_name(name: str) -> Network:

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 import foveal as fv
 
 X = floats(1, 2, 4, 4)
+POOL = helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[1, 1])
 
 
 def load(model):
@@ -104,6 +105,8 @@ def with_dims(*dims):
         (with_dims(5), "does not match"),
         (with_dims(2**40, 2**40), "does not match"),
         (with_dims(-1), "negative extent"),
+        (wired(POOL, shape=[1, 1, 2**62, 2**62]), "no memory could hold"),
+        (wired(POOL, shape=[1, 1, 2**47, 1]), "more memory than there is"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

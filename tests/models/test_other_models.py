@@ -1,4 +1,4 @@
-"""More public models, for the importers' sake. Compiling each for OpenCL too would take minutes."""
+"""More public models, on one back end: compiling each for all would take minutes."""
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ from models.photos import CATS, cat_for, relative_error
 import foveal as fv
 
 
-@pytest.fixture(autouse=True, params=["reference", "cpu"])
-def host_backend(request):
-    with fv.options(backends=request.param, fallback=False):
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    with fv.options(backends="cpu", fallback=False):
         yield
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
 from foveal.graph.graph import Value
 from foveal.graph.network import Key, Layer, Network
+
+_ADDRESSABLE_ELEMENTS = 2**48
 
 
 class Assembly:
@@ -42,6 +45,9 @@ class Assembly:
             raise UnsupportedError(f"the model needs what is not implemented: {'; '.join(listed)}")
         if not self.outputs:
             raise ModelError("the model has no outputs")
+        for _, spec in self.inputs:
+            if math.prod(extent or 1 for extent in spec.shape) > _ADDRESSABLE_ELEMENTS:
+                raise ModelError(f"input {spec.name!r} is {spec}, which no memory could hold")
         makers = self._makers()
         _require_defined([key for key, _ in self.outputs], makers, "an output")
         return Network(dict(self.inputs), self.outputs, self._ordered(makers), dict(self.constants))
