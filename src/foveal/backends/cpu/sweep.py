@@ -116,7 +116,7 @@ def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Ax
     if outer or not inner or edges.tests_position(inner[0], writes):
         return writes, outer, inner
     first, extent = inner[0], known(inner[0].extent)
-    per_element = _operations(writes) if find(Reduce, writes[0].value) else 1
+    per_element = max(_operations(writes), 1) if find(Reduce, writes[0].value) else 1
     size = max(power_of_two_below(ELEMENTS_PER_TASK // per_element), 64)
     if extent < 2 * size:
         return writes, outer, inner
