@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from layers import LAYERS, assert_matches_reference, make
+from template_cases import LAYERS, assert_matches_reference, make
 
 import foveal as fv
 from foveal.backends.cpu import backend, target

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from layers import LAYERS, make
+from template_cases import LAYERS, make
 
 import foveal as fv
 from foveal.backends.lowering.schedule import KernelSchedule
@@ -36,7 +36,7 @@ def test_the_range_of_every_offset_is_within_its_tensor(name, backend, monkeypat
     found = [each for s in schedules for launch in s.launches for each in accesses(launch.kernel)]
     assert found
     for tensor, offset, width in found:
-        assert 0 <= offset.bounds[0] and offset.bounds[1] + width <= known(tensor.size), offset
+        assert offset.bounds[0] >= 0 and offset.bounds[1] + width <= known(tensor.size), offset
 
 
 @pytest.mark.parametrize("name", ["stem", "depthwise", "softmax", "concatenation"])

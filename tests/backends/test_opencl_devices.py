@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from layers import LAYERS, assert_matches_reference
+from template_cases import LAYERS, assert_matches_reference
 
 import foveal as fv
 from foveal.backends.registry import open_backend

@@ -43,10 +43,8 @@ class OpenClBackend:
                     f"a tensor of {tensor} is more than {self.device} can hold in one buffer"
                 )
         stored = sum(not isinstance(tensor, Stage) for tensor in tensors) + len(group.outputs)
-        if stored > capabilities.most_arguments:
-            return Refused(
-                f"it needs {stored} buffers; a kernel takes {capabilities.most_arguments}"
-            )
+        if stored > capabilities.most_tensors:
+            return Refused(f"it needs {stored} buffers; a kernel takes {capabilities.most_tensors}")
         return KernelSchedule(group, lambda stage: lower(stage, capabilities))
 
     def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:

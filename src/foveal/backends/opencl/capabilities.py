@@ -19,6 +19,5 @@ class Capabilities:
     has_float64: bool
     divides_exactly: bool
     largest_buffer: int
-    most_arguments: int
-    alignment: int
-    """The bytes to which a part of a buffer must be aligned."""
+    most_tensors: int
+    """How many one kernel can take as arguments."""

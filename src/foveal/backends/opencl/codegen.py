@@ -1,4 +1,8 @@
-"""Kernels as OpenCL C: statements, memory and the signature."""
+"""Kernels as OpenCL C: statements, memory and the signature.
+
+Each tensor is a buffer and the element at which it starts there. Sub-buffers would say the same,
+but NVIDIA's driver crashes on releasing those of a reused arena.
+"""
 
 from __future__ import annotations
 
@@ -58,11 +62,13 @@ class _OpenClEmitter(Emitter):
         self._shared_arrays: list[str] = []
 
     def function(self) -> Function:
-        parameters = [
-            f"global {'const ' * (tensor not in self.kernel.written)}"
-            f"{_element_type(tensor)}* restrict {name}"
-            for tensor, name in self.tensor_names.items()
-        ]
+        parameters = []
+        for tensor, name in self.tensor_names.items():
+            pointer = (
+                f"global {'const ' * (tensor not in self.kernel.written)}{_element_type(tensor)}*"
+            )
+            parameters += [f"{pointer} restrict {name}", f"ulong {name}_start"]
+            self.line(f"{name} += {name}_start;")
         for scalar in self.kernel.scalars:
             self.bind(scalar, name := self.fresh(scalar.name))
             parameters.append(f"{type_of(scalar.dtype)} {name}")

@@ -14,6 +14,7 @@ _INSTALL_ADVICE = (
     "no OpenCL driver was found; install your GPU's (on Debian and Ubuntu: intel-opencl-icd, "
     "mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to run OpenCL on the CPU"
 )
+_BYTES_PER_TENSOR_ARGUMENT = 16
 _GROUP_SIZE = 64
 """Two warps or one wavefront, and within the limit of even a heavy kernel on a small GPU."""
 
@@ -74,6 +75,5 @@ def capabilities_of(device: cl.Device) -> Capabilities:
             device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
         largest_buffer=device.max_mem_alloc_size,
-        most_arguments=device.max_parameter_size // (device.address_bits // 8),
-        alignment=max(device.mem_base_addr_align // 8, 128),
+        most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
     )

@@ -20,6 +20,9 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError
 from foveal.ir.evaluate import evaluate
 
+ALIGNMENT = 128
+"""The size of the widest vector, and of a GPU's cache line."""
+
 
 class OpenClExecutable:
     def __init__(
@@ -30,7 +33,9 @@ class OpenClExecutable:
     ) -> None:
         self._segment, self._queue, self._capabilities = segment, queue, capabilities
         self._running = threading.Lock()
-        storage = plan_storage(segment, capabilities.alignment)
+        storage = plan_storage(segment, ALIGNMENT)
+        fits_one_buffer = storage.arena.size <= capabilities.largest_buffer
+        self._offsets = storage.arena.offsets if fits_one_buffer else {}
         with reporting_failures("allocating memory"):
             self._buffers = self._allocate(storage)
         with reporting_failures("building kernels"):
@@ -46,16 +51,11 @@ class OpenClExecutable:
         outside = (*self._segment.inputs, *self._segment.outputs)
         buffers: dict[Home, cl.Buffer] = {value: blank(value.type.nbytes) for value in outside}
         for tensor in storage.constants:
-            contents = evaluate(tensor)
-            buffers[tensor] = cl.Buffer(
-                context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=contents
-            )
-        if storage.arena.size > self._capabilities.largest_buffer:
-            return buffers | {home: blank(size) for home, size in storage.sizes.items()}
-        self._arena = blank(storage.arena.size)
-        for home, offset in storage.arena.offsets.items():
-            buffers[home] = self._arena.get_sub_region(offset, max(storage.sizes[home], 1))
-        return buffers
+            copied = flags.READ_ONLY | flags.COPY_HOST_PTR
+            buffers[tensor] = cl.Buffer(context, copied, hostbuf=evaluate(tensor))
+        if self._offsets:
+            return buffers | dict.fromkeys(self._offsets, blank(storage.arena.size))
+        return buffers | {home: blank(size) for home, size in storage.sizes.items()}
 
     def _build(self, launches: Sequence[OpenClLaunch]) -> cl.Program:
         """One program for all, since drivers take long to start on each."""
@@ -72,8 +72,11 @@ class OpenClExecutable:
         self, program: cl.Program, launch: OpenClLaunch, homes: Sequence[Home]
     ) -> tuple[cl.Kernel, tuple[int], tuple[int]]:
         kernel = cl.Kernel(program, launch.function.name)
-        for number, home in enumerate(homes):
-            kernel.set_arg(number, self._buffers[home])
+        for number, (tensor, home) in enumerate(zip(launch.kernel.tensors, homes, strict=True)):
+            kernel.set_arg(2 * number, self._buffers[home])
+            kernel.set_arg(
+                2 * number + 1, np.uint64(self._offsets.get(home, 0) // tensor.dtype.size)
+            )
         size = wanted = self._capabilities.group_size
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         while size > cast(int, kernel.get_work_group_info(info, self._queue.device)):

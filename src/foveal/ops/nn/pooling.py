@@ -69,8 +69,9 @@ def average_pool(
 
 def _taps(slide: Slide, count_padding: bool, position: Expr) -> Expr:
     """How many of a window's elements count, along one axis."""
-    starts = np.arange(slide.count)[:, None] * slide.stride - slide.before
-    taps = starts + np.arange(slide.size) * slide.dilation
     low, high = (-slide.before, slide.extent + slide.after) if count_padding else (0, slide.extent)
-    counts = np.sum((low <= taps) & (taps < high), axis=1)
-    return codes.per_channel(counts, FLOAT32, position)
+    starts = np.arange(slide.count) * slide.stride - slide.before
+    first, end = (
+        np.clip(-((starts - edge) // slide.dilation), 0, slide.size) for edge in (low, high)
+    )
+    return codes.per_channel(end - first, FLOAT32, position)
