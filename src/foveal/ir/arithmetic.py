@@ -213,4 +213,5 @@ def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:
 
 def splat(value: Expr, lanes: int) -> Expr:
     """`value` with exactly this many lanes."""
+    assert value.lanes in (1, lanes)
     return value if value.lanes == lanes else Shuffle((value,), (0,) * lanes)

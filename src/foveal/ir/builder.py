@@ -73,8 +73,7 @@ class Builder:
         return tensor
 
     def store(self, tensor: Tensor, offset: Extent, value: Operand) -> None:
-        place = as_index(offset)
-        self._block.append(Store(tensor, place, splat(cast(value, tensor.dtype), place.lanes)))
+        self._block.append(Store(tensor, as_index(offset), cast(value, tensor.dtype)))
 
     def call(self, effect: str, *args: Extent) -> None:
         self._block.append(Call(effect, tuple(map(as_index, args))))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from foveal.core.dtypes import INDEX
 from foveal.ir import index
-from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle
+from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle, splat
 from foveal.ir.expr import Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Shuffle, Var
 from foveal.ir.operations import NUMPY_FUNCTIONS
 from foveal.ir.tensor import Stage, Tensor, load, position_of
@@ -74,7 +74,8 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
         case Reduce():
             return Reduce(node.kind, node.axes, *args)
         case Shuffle():
-            return shuffle(args, node.picks)
+            widths = (source.lanes for source in node.args)
+            return shuffle(tuple(map(splat, args, widths)), node.picks)
     assert isinstance(node, Op)
     return _rebuild_operation(node, args)
 

@@ -10,11 +10,10 @@ from __future__ import annotations
 from foveal.backends.cpu.instructions import Instructions, type_of
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
-from foveal.core.dtypes import BOOL, INDEX, UINT8
-from foveal.ir.arithmetic import cast, splat
+from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Expr, Load, Var
 from foveal.ir.index import known
-from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
+from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
 
 ENTRY = "kernel"
@@ -79,8 +78,6 @@ class _LlvmEmitter(Emitter):
         return f"{type_of(value.dtype, value.lanes)} {self.value(value)}"
 
     def lowered(self, node: Expr) -> Expr | None:
-        if isinstance(node, Load) and node.dtype is BOOL:
-            return cast(Load(node.tensor, node.args, UINT8), BOOL)
         return self._instructions.lowered(node)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
@@ -101,11 +98,8 @@ class _LlvmEmitter(Emitter):
         name = self._define(f"getelementptr {element}, {base}, {type_of(INDEX, lanes)} {offset}")
         return f"ptr {name}" if lanes == 1 else f"<{lanes} x ptr> {name}"
 
-    def store(self, statement: Store) -> None:
-        tensor, address = statement.tensor, address_of(statement.offset)
-        value = cast(statement.value, UINT8) if tensor.dtype is BOOL else statement.value
-        value = splat(value, statement.value.lanes)  # A cast of a constant folds to one lane.
-        stored = self._typed(value)
+    def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
+        stored, address = self._typed(value), address_of(offset)
         pointer = self._pointer(tensor, self.value(address), address.lanes)
         if address.lanes == 1:
             self.line(f"store {stored}, {pointer}, align {tensor.dtype.size}")

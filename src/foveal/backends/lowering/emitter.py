@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from foveal.backends.lowering.vectors import consecutive_from
-from foveal.core.dtypes import INDEX
-from foveal.ir.arithmetic import splat
+from foveal.core.dtypes import BOOL, INDEX, UINT8
+from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Const, Expr, Linear, Load, Op, Var
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
@@ -88,7 +88,7 @@ class Emitter(ABC):
                     self.assign(statement)
                     self._forget(statement.variable)
                 case Store():
-                    self.store(statement)
+                    self.store(statement.tensor, statement.offset, _as_stored(statement))
                     self._forget(statement.tensor)
                 case Allocate():
                     self.tensor_names[statement.tensor] = self.allocate(statement)
@@ -127,7 +127,7 @@ class Emitter(ABC):
     def _operands(self, node: Expr) -> Sequence[Expr]:
         if isinstance(node, Linear):
             return node.args
-        if (simpler := self.lowered(node)) is not None:
+        if (simpler := self._simpler(node)) is not None:
             return (simpler,)
         if isinstance(node, Load):
             return (address_of(node.args[0]),)
@@ -136,8 +136,9 @@ class Emitter(ABC):
         return node.args
 
     def _compute(self, node: Expr) -> _Computed:
-        simpler = self._as_additions(node) if isinstance(node, Linear) else self.lowered(node)
+        simpler = self._as_additions(node) if isinstance(node, Linear) else self._simpler(node)
         if simpler is not None:
+            simpler = splat(simpler, node.lanes)
             self.value(simpler)
             return self._computed[simpler]
         operands = [self._computed[operand] for operand in self._operands(node)]
@@ -154,6 +155,11 @@ class Emitter(ABC):
         text = self.spell(node, [operand.text for operand in operands])
         self._destination = self._scopes[-1]
         return _Computed(text, depth, watches)
+
+    def _simpler(self, node: Expr) -> Expr | None:
+        if isinstance(node, Load) and node.dtype is BOOL:
+            return cast(Load(node.tensor, node.args, UINT8), BOOL)
+        return self.lowered(node)
 
     def _as_additions(self, node: Linear) -> Expr:
         """Slowest-changing terms first, so that partial sums can leave the inner loops."""
@@ -186,7 +192,7 @@ class Emitter(ABC):
     @abstractmethod
     def allocate(self, statement: Allocate) -> str: ...
     @abstractmethod
-    def store(self, statement: Store) -> None: ...
+    def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None: ...
     @abstractmethod
     def call(self, statement: Call) -> None: ...
     @abstractmethod
@@ -195,6 +201,12 @@ class Emitter(ABC):
     def repeat(self, statement: While) -> None: ...
     @abstractmethod
     def branch(self, statement: If) -> None: ...
+
+
+def _as_stored(statement: Store) -> Expr:
+    """In memory, a bool is a byte."""
+    value = statement.value
+    return splat(cast(value, UINT8) if value.dtype is BOOL else value, statement.offset.lanes)
 
 
 def address_of(offset: Expr) -> Expr:

@@ -14,10 +14,9 @@ from foveal.backends.opencl import expressions
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.expressions import component, type_of
 from foveal.core.dtypes import BOOL, UINT8
-from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Const, Expr, Load, Var
 from foveal.ir.index import is_multiple, known
-from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
+from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
 
 _EFFECTS = {
@@ -64,10 +63,11 @@ class _OpenClEmitter(Emitter):
     def function(self) -> Function:
         parameters = []
         for tensor, name in self.tensor_names.items():
-            pointer = (
-                f"global {'const ' * (tensor not in self.kernel.written)}{_element_type(tensor)}*"
-            )
-            parameters += [f"{pointer} restrict {name}", f"ulong {name}_start"]
+            access = "global" if tensor in self.kernel.written else "global const"
+            parameters += [
+                f"{access} {_element_type(tensor)}* restrict {name}",
+                f"ulong {name}_start",
+            ]
             self.line(f"{name} += {name}_start;")
         for scalar in self.kernel.scalars:
             self.bind(scalar, name := self.fresh(scalar.name))
@@ -85,8 +85,6 @@ class _OpenClEmitter(Emitter):
         return name
 
     def lowered(self, node: Expr) -> Expr | None:
-        if isinstance(node, Load) and node.dtype is BOOL:
-            return cast(Load(node.tensor, node.args, UINT8), BOOL)
         return expressions.lowered(node, self._capabilities)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
@@ -119,19 +117,16 @@ class _OpenClEmitter(Emitter):
         elements = (f"{name}[{component(address, lane)}]" for lane in range(node.lanes))
         return f"({type_of(node.dtype, node.lanes)})({', '.join(elements)})"
 
-    def store(self, statement: Store) -> None:
-        tensor, offset = statement.tensor, statement.offset
-        value = self.value(
-            cast(statement.value, UINT8) if tensor.dtype is BOOL else statement.value
-        )
-        name, address = self.tensor_names[tensor], self.value(address_of(offset))
+    def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
+        stored, name = self.value(value), self.tensor_names[tensor]
+        address = self.value(address_of(offset))
         if place := self._place(tensor, offset, address):
-            self.line(f"{place} = {value};")
+            self.line(f"{place} = {stored};")
         elif address_of(offset).lanes == 1:
-            self.line(f"vstore{offset.lanes}({value}, 0, {name} + {address});")
+            self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
         else:
             for lane in range(offset.lanes):
-                self.line(f"{name}[{component(address, lane)}] = {component(value, lane)};")
+                self.line(f"{name}[{component(address, lane)}] = {component(stored, lane)};")
 
     def freeze(self, value: Expr) -> str:
         text = self.value(value)

@@ -74,9 +74,8 @@ class OpenClExecutable:
         kernel = cl.Kernel(program, launch.function.name)
         for number, (tensor, home) in enumerate(zip(launch.kernel.tensors, homes, strict=True)):
             kernel.set_arg(2 * number, self._buffers[home])
-            kernel.set_arg(
-                2 * number + 1, np.uint64(self._offsets.get(home, 0) // tensor.dtype.size)
-            )
+            start = self._offsets.get(home, 0) // tensor.dtype.size
+            kernel.set_arg(2 * number + 1, np.uint64(start))
         size = wanted = self._capabilities.group_size
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         while size > cast(int, kernel.get_work_group_info(info, self._queue.device)):
