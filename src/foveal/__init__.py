@@ -1,6 +1,6 @@
 """Foveal compiles image processing and neural networks into fused kernels for CPUs and GPUs."""
 
-from foveal import nn
+from foveal import cv, nn
 from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
 from foveal.core.quantization import Quantization, Quantized
 from foveal.core.types import TensorSpec
@@ -24,6 +24,7 @@ __all__ = [
     "Quantized",
     "TensorSpec",
     "UnsupportedError",
+    "cv",
     "imread",
     "jit",
     "load",

@@ -18,12 +18,22 @@ class Refused:
     reason: str
 
 
+@dataclass(frozen=True)
+class Outline:
+    """One kernel of a schedule, as the plan shows it."""
+
+    source: str
+    operators: tuple[str, ...]
+    cut: str | None = None
+    """Why its result is stored for a later kernel of the group, and not fused into that one."""
+
+
 class Schedule(Protocol):
     """How a back end would compute a group. Making one must be cheap, and compile nothing."""
 
     @property
-    def sources(self) -> Sequence[str]:
-        """The text of each kernel, in launch order."""
+    def outlines(self) -> Sequence[Outline]:
+        """In launch order."""
 
 
 OwnSchedule = TypeVar("OwnSchedule", bound=Schedule)
@@ -31,15 +41,18 @@ OwnSchedule = TypeVar("OwnSchedule", bound=Schedule)
 
 @dataclass(frozen=True)
 class Segment(Generic[OwnSchedule]):
-    """Consecutive groups on one back end, and the values that cross its boundary."""
+    """Consecutive groups on one back end, and the values that cross its boundary.
+
+    A constant that a group reads is not among the inputs: it has its `data`.
+    """
 
     steps: Sequence[tuple[Group, OwnSchedule]]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 
 
-Executable: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
-"""Takes a dense array per input of a segment, and returns a new one per output."""
+Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
+"""Takes an array of any layout per input of a segment, and fills a dense one per output."""
 
 
 class Backend(Protocol[OwnSchedule]):

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.backends.protocol import Executable, Segment
+from foveal.backends.protocol import Executable, Outline, Segment
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.graph.group import Group
-from foveal.ir.evaluate import evaluate
+from foveal.ir.evaluate import evaluate_all
 from foveal.ir.printer import Printer
-from foveal.ir.tensor import Stage
-from foveal.ir.traverse import upstream
+from foveal.ir.traverse import is_computed, upstream
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,10 @@ class Definitions:
     group: Group
 
     @property
-    def sources(self) -> list[str]:
+    def outlines(self) -> list[Outline]:
         printer, tensors = Printer(), upstream(*self.group.outputs)
-        return ["\n".join(printer.stage(each) for each in tensors if isinstance(each, Stage))]
+        source = "\n".join(printer.definition(each) for each in tensors if is_computed(each))
+        return [Outline(source, self.group.operators)]
 
 
 class ReferenceBackend:
@@ -39,11 +39,16 @@ class ReferenceBackend:
         return Definitions(group)
 
     def compile(self, segment: Segment[Definitions]) -> Executable:
-        def run(inputs: Sequence[Array]) -> list[Array]:
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             arrays = dict(zip(segment.inputs, inputs, strict=True))
             for group, _ in segment.steps:
-                given = {t: arrays[v].reshape(t.known_shape) for t, v in group.inputs.items()}
-                arrays.update({v: evaluate(stage, given) for stage, v in group.outputs.items()})
-            return [arrays[value] for value in segment.outputs]
+                given = {
+                    tensor: (v.data if v.is_constant else arrays[v]).reshape(group.shape_of(tensor))
+                    for tensor, v in group.inputs.items()
+                }
+                results = evaluate_all(list(group.outputs), given, group.extents)
+                arrays.update(zip(group.outputs.values(), results, strict=True))
+            for value, output in zip(segment.outputs, outputs, strict=True):
+                output[...] = arrays[value]
 
         return run

@@ -12,7 +12,8 @@ from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized, StandIn
 from foveal.graph.graph import Node, Value, constant
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn.conversion import reinterpret
+from foveal.ops.nn.conversion import astype, reinterpret
+from foveal.ops.roles import Role
 
 
 class HasValue(StandIn):
@@ -41,7 +42,9 @@ def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict
     bound = operator.bind(*args, **kwargs)
     with operator.named_in_errors():
         return {
-            name: argument if name in operator.tensor_parameters else _attribute(name, argument)
+            name: argument
+            if name in operator.tensor_parameters
+            else plain_attribute(name, argument)
             for name, argument in bound.items()
         }
 
@@ -52,6 +55,8 @@ def _input(
     parameter = operator.signature.parameters[name]
     if argument is None and parameter.default is None:
         return None
+    if operator.roles[name] is Role.SCALAR:
+        return _scalar(name, argument)
     if "Sequence" not in str(parameter.annotation):
         return as_value(argument, peer, name)
     if not isinstance(argument, list | tuple):
@@ -59,14 +64,22 @@ def _input(
     return tuple(as_value(each, peer, name) for each in argument)
 
 
-def _attribute(name: str, argument: Any) -> Any:
+def _scalar(name: str, argument: Any) -> Value:
+    """Always float32, so that a whole number and a fraction share their kernel."""
+    value = as_value(argument, FLOAT32, name)
+    if value.shape:
+        raise InputError(f"{name} must be a single number, not an array of shape {value.shape}")
+    return value if value.dtype is FLOAT32 else apply(astype, value, FLOAT32)
+
+
+def plain_attribute(name: str, argument: Any) -> Any:
     """A copy: the definition is traced again later, by when the owner may have changed a list."""
     if isinstance(argument, HasValue):
         raise InputError(f"{name} must be known when tracing, so pass a Python value")
     if isinstance(argument, np.ndarray | np.generic):
         argument = argument.tolist()
     if isinstance(argument, list | tuple):
-        return tuple([_attribute(name, each) for each in argument])
+        return tuple([plain_attribute(name, each) for each in argument])
     return argument
 
 

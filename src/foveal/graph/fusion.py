@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from foveal.graph.access import access_of
+from foveal.graph.chains import chains
 from foveal.graph.graph import Graph, Node, Value
+from foveal.ir.traverse import postorder
 
 MOST_NODES = 48
 """Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
@@ -29,31 +31,41 @@ class _Cluster:
         return all(access_of(node).is_view for node in self.members)
 
 
-def fuse(graph: Graph, place: Mapping[Node, object]) -> list[list[Node]]:
+def fuse(graph: Graph, images: Collection[Node], place: Mapping[Node, object]) -> list[list[Node]]:
     """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`."""
-    fuser = _Fuser(graph, place)
+    fuser = _Fuser(graph, [node for node in graph.nodes if node not in images], place)
     # Tails go first: arithmetic is cheapest while its operand is still in a register.
     fuser.merge_where(fuser.is_followed_by_tail)
     fuser.merge_where(fuser.is_cheap_prologue)
     order = {node: position for position, node in enumerate(graph.nodes)}
-    roots = [node for node in graph.nodes if fuser.cluster[node].root is node]
-    return [sorted(fuser.cluster[root].members, key=order.__getitem__) for root in roots]
+    groups = [sorted(each.members, key=order.__getitem__) for each in set(fuser.cluster.values())]
+    groups += chains(graph, images, place)
+    groups.sort(key=lambda group: order[group[-1]])
+    number_of = {node: number for number, group in enumerate(groups) for node in group}
+
+    def awaited(number: int) -> list[int]:
+        return [number_of[v.producer] for node in groups[number] for v in node.inputs if v.producer]
+
+    return [groups[number] for number in postorder(range(len(groups)), awaited)]
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, place: Mapping[Node, object]) -> None:
+    """Fuses the nodes of networks."""
+
+    def __init__(self, graph: Graph, nodes: Sequence[Node], place: Mapping[Node, object]) -> None:
         self._graph, self._place = graph, place
-        self.cluster = {node: _Cluster(node, [node]) for node in graph.nodes}
+        self.cluster = {node: _Cluster(node, [node]) for node in nodes}
 
     def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
         """Merges each cluster into the only one that reads it, from the outputs backwards."""
-        for node in reversed(self._graph.nodes):
+        for node in reversed(self.cluster):
             producer = self.cluster[node]
             if producer.root is not node or any(v in self._graph.outputs for v in node.outputs):
                 continue
-            consumer, *others = {self.cluster[reader] for reader, _ in self._uses(node)}
+            consumer, *others = {self.cluster.get(reader) for reader, _ in self._uses(node)}
             if (
-                not others
+                consumer
+                and not others
                 and self._place[node] is self._place[consumer.root]
                 and len(producer.members) + len(consumer.members) <= MOST_NODES
                 and is_wanted(producer, consumer)

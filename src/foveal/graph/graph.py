@@ -11,9 +11,10 @@ from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.ir.evaluate import evaluate
-from foveal.ir.tensor import Stage, Table, Tensor, stage
+from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
+from foveal.ops.roles import Role
 
 
 class Value:
@@ -48,10 +49,6 @@ class Value:
     def _awaited(self) -> Sequence[Value]:
         return self.producer.inputs if self._data is None and self.producer else ()
 
-    def as_tensor(self) -> Tensor:
-        """How a kernel sees this value: as a table if it is constant."""
-        return Table(*self.type, data=self.data) if self.is_constant else Tensor(*self.type)
-
     def __repr__(self) -> str:
         return f"Value({self.type})"
 
@@ -70,20 +67,23 @@ class Node:
 
     def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
         self.operator, self.arguments = operator, arguments
-        self.inputs = tuple(dict.fromkeys(self._input_occurrences()))
+        self.uses = tuple(self._uses())
+        """Each tensor argument, with the role of its parameter."""
+        self.inputs = tuple(dict.fromkeys(value for value, _ in self.uses))
         self.is_constant = all(value.is_constant for value in self.inputs)
         self.placeholders = {value: Tensor(*value.type) for value in self.inputs}
-        self.results = self.define(self.placeholders.__getitem__)
+        self.results = operator.define(self.map_inputs(self.placeholders.__getitem__))
         self.outputs = tuple(
             Value(TensorType(result.known_shape, result.dtype, result.quantization), self)
             for result in self.results
         )
 
-    def _input_occurrences(self) -> Iterator[Value]:
+    def _uses(self) -> Iterator[tuple[Value, Role]]:
         for name in self.operator.tensor_parameters:
             argument = self.arguments[name]
             if argument is not None:
-                yield from argument if isinstance(argument, tuple) else (argument,)
+                values = argument if isinstance(argument, tuple) else (argument,)
+                yield from ((value, self.operator.roles[name]) for value in values)
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
         """The arguments, with `convert` applied to each input."""
@@ -95,14 +95,6 @@ class Node:
                 mapped[name] = convert(argument)
         return mapped
 
-    def define(self, tensor_for: Callable[[Value], Tensor]) -> tuple[Stage, ...]:
-        """The results, as stages of their own over the given tensors."""
-        given = [tensor_for(value) for value in self.inputs]
-        return tuple(
-            result if isinstance(result, Stage) and result not in given else _copy_of(result)
-            for result in self.operator.define(self.map_inputs(tensor_for))
-        )
-
     def changed(self, **arguments: Any) -> Node:
         return Node(self.operator, {**self.arguments, **arguments})
 
@@ -113,10 +105,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.operator}({', '.join(str(value.type) for value in self.inputs)})"
-
-
-def _copy_of(tensor: Tensor) -> Stage:
-    return stage(tensor.shape, lambda *position: tensor[position], tensor.quantization)
 
 
 def _producers(values: Iterable[Value]) -> list[Node]:

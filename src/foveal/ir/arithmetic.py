@@ -8,8 +8,8 @@ import numpy as np
 
 from foveal.core.dtypes import BOOL, INDEX, DType
 from foveal.ir import index
-from foveal.ir.expr import Cast, Const, Expr, Op, Operand, Shuffle
-from foveal.ir.operations import COMPARISONS, NUMPY_FUNCTIONS
+from foveal.ir.expr import Cast, Const, Expr, Extent, Op, Operand, Shuffle
+from foveal.ir.operations import BORDERS, COMPARISONS, NUMPY_FUNCTIONS
 
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 
@@ -49,6 +49,8 @@ def op(name: str, *operands: Operand) -> Expr:
             return index.weighted_sum([(args[0], 1), (args[1], 1 if name == "add" else -1)])
         if name == "mul":
             return index.product(*args)
+        if name in BORDERS and index.is_within(*args):
+            return args[0]
     result = BOOL if name in COMPARISONS else dtype
     constants = [arg.value for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
@@ -72,7 +74,7 @@ def _simplify_float(name: str, left: Expr, right: Expr) -> Expr | None:
 def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
     if name in COMPARISONS or name in ("min", "max"):
         return _decide_by_range(name, left, right)
-    if not isinstance(right, Const):
+    if name in BORDERS or not isinstance(right, Const):
         return None
     value, all_ones = right.value, const(-1, right.dtype).value
     if name == "sub":
@@ -203,6 +205,11 @@ def round_half_even(value: Expr) -> Expr:
 def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
     """`left * right + addend`, fused where the machine can: only for results with a tolerance."""
     return op("fma", left, right, addend)
+
+
+def within(border: str, position: Extent, extent: Extent) -> Expr:
+    """`position`, brought into [0, extent) by one of the `BORDERS`."""
+    return op(border, position, extent)
 
 
 def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:

@@ -18,8 +18,8 @@ class Builder:
     def __init__(self) -> None:
         self._block: list[Stmt] = []
 
-    def finish(self, *scalars: Var) -> Kernel:
-        return Kernel(tuple(self._block), scalars)
+    def finish(self) -> Kernel:
+        return Kernel(tuple(self._block))
 
     @contextmanager
     def _nested(self, enclose: Callable[[Block], Stmt]) -> Iterator[None]:
@@ -77,6 +77,12 @@ class Builder:
 
     def call(self, effect: str, *args: Extent) -> None:
         self._block.append(Call(effect, tuple(map(as_index, args))))
+
+    def atomic(self, kind: str, tensor: Tensor, offset: Extent, value: Operand) -> Var:
+        """Combines `value` into an element by "add", "min" or "max", and gives the old element."""
+        old, args = Var("old", tensor.dtype), (as_index(offset), cast(value, tensor.dtype))
+        self._block.append(Call(f"atomic_{kind}", args, old, tensor))
+        return old
 
     def query(self, result: Var, effect: str, *args: Extent) -> Var:
         """Calls an effect that gives a value, and names that value `result`."""

@@ -6,34 +6,59 @@ Each axis in play is a NumPy axis, along which its index is an `arange`; broadca
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from foveal.core.dtypes import Array, dense
 from foveal.ir import index, intrinsics
-from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Var
+from foveal.ir.expr import (
+    Axis,
+    Cast,
+    Const,
+    Expr,
+    Extent,
+    Fold,
+    Linear,
+    Load,
+    Op,
+    Reduce,
+    Repeat,
+    Var,
+)
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import Stage, Table, Tensor, offset_of
-from foveal.ir.traverse import postorder, upstream
+from foveal.ir.tensor import Collective, Stage, Table, Tensor
+from foveal.ir.traverse import postorder, resolve, upstream
 
 
 def evaluate(
     tensor: Tensor,
     arrays: Mapping[Tensor, Array] | None = None,
-    scalars: Mapping[Var, float] | None = None,
+    scalars: Mapping[Var, int] | None = None,
 ) -> Array:
-    """The contents of `tensor`, from those of its inputs and the values of its run-time scalars."""
+    """The contents of `tensor`, from those of its inputs and the values of its run-time extents."""
+    return evaluate_all([tensor], arrays, scalars)[0]
+
+
+def evaluate_all(
+    tensors: Sequence[Tensor],
+    arrays: Mapping[Tensor, Array] | None = None,
+    scalars: Mapping[Var, int] | None = None,
+) -> list[Array]:
     contents = {source: dense(array) for source, array in (arrays or {}).items()}
     values = {var: np.array(value, var.dtype.numpy) for var, value in (scalars or {}).items()}
     with np.errstate(all="ignore"):
-        for source in upstream(tensor):
+        for source in upstream(*tensors):
             if isinstance(source, Table):
                 contents[source] = source.data
-            elif isinstance(source, Stage) and source not in contents:
+            elif isinstance(source, Stage):
                 contents[source] = _Grid(contents, values, ()).fill(source)
-    return contents[tensor]
+            elif isinstance(source, Collective):
+                shape = tuple(resolve(extent, scalars or {}) for extent in source.shape)
+                result = source.compute(shape, *(contents[each] for each in source.sources))
+                contents[source] = dense(result.astype(source.dtype.numpy, copy=False))
+    return [contents[tensor] for tensor in tensors]
 
 
 class _Grid:
@@ -62,7 +87,7 @@ class _Grid:
 
     def value(self, root: Expr) -> Any:
         def needed(node: Expr) -> tuple[Expr, ...]:
-            return () if node in self._values or isinstance(node, Reduce | Load) else node.args
+            return () if node in self._values or isinstance(node, Fold | Load) else node.args
 
         for node in postorder([root], needed):
             if node not in self._values:
@@ -77,6 +102,8 @@ class _Grid:
                 return self._load(node)
             case Reduce():
                 return self._reduce(node)
+            case Repeat():
+                return self._repeat(node)
         args = [self._values[arg] for arg in node.args]
         match node:
             case Linear():
@@ -95,7 +122,7 @@ class _Grid:
     def _load(self, node: Load) -> Any:
         assert node.dtype is node.tensor.dtype, "only kernels read words"
         array = self._contents[node.tensor]
-        terms, offset = index.split(offset_of(node))
+        terms, offset = index.split(index.ravel(node.args, array.shape))
         if not terms.keys() <= set(self._axes):
             return array[tuple(self.value(arg) for arg in node.args)]
         # An affine access is a view: transposing or packing weights then costs a single copy.
@@ -115,6 +142,18 @@ class _Grid:
         terms = np.broadcast_to(terms, grid.shape[:depth] + terms.shape[depth:])
         total = combine.reduce(terms, tuple(range(depth)), terms.dtype)  # type: ignore[attr-defined]
         return combine(initial, total)
+
+    def _repeat(self, node: Repeat) -> Any:
+        """Every point takes each step; those that have finished keep their state."""
+        state = [self.value(initial) for initial in node.initials]
+        while np.any(state[0]):
+            scalars = {**self._scalars, **dict(zip(node.state, state, strict=True))}
+            grid = _Grid(self._contents, scalars, self._axes)
+            stepped = zip(map(grid.value, node.steps), state, strict=True)
+            state = [np.where(state[0], new, old) for new, old in stepped]
+        for pick, value in enumerate(state):
+            self._values[Repeat(node.state, node.args, pick)] = value
+        return state[node.pick]
 
     def _at_full_rank(self, node: Expr) -> Array:
         return np.array(self.value(node), copy=None, ndmin=len(self.shape))

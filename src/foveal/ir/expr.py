@@ -200,7 +200,13 @@ class Load(Expr):
         return self.tensor.bounds if self.dtype is self.tensor.dtype else None
 
 
-class Reduce(Expr):
+class Fold(Expr):
+    """An expression that takes a loop to evaluate, and binds that loop's variables."""
+
+    __slots__ = ()
+
+
+class Reduce(Fold):
     """`initial`, combined by the operation `kind` with `term` at every point of `axes`."""
 
     __slots__ = ("axes", "kind")
@@ -229,6 +235,27 @@ class Reduce(Expr):
         (low, high), (first_low, first_high) = self.term.bounds, self.initial.bounds
         # Wide enough for every partial sum, in any order.
         return first_low + count * min(low, 0), first_high + count * max(high, 0)
+
+
+class Repeat(Fold):
+    """`state[pick]`, after `state` has gone from `initials` through `steps` while `state[0]` holds."""
+
+    __slots__ = ("pick", "state")
+    state: tuple[Var, ...]
+    pick: int
+
+    def __new__(cls, state: tuple[Var, ...], args: tuple[Expr, ...], pick: int) -> Self:
+        node = cls._intern(state[pick].dtype, args, state=state, pick=pick)
+        node.free = node.free.difference(state)
+        return node
+
+    @property
+    def initials(self) -> tuple[Expr, ...]:
+        return self.args[: len(self.state)]
+
+    @property
+    def steps(self) -> tuple[Expr, ...]:
+        return self.args[len(self.state) :]
 
 
 class Ramp(Expr):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from foveal.core.dtypes import INDEX
-from foveal.ir.expr import Const, Expr, Extent, Linear, Op
+from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Op
 
 
 def as_index(value: Extent) -> Expr:
@@ -138,6 +138,13 @@ def stride(index: Expr, along: Expr) -> int | None:
     if any(term is not along and along in term.free for term in terms):
         return None
     return terms.get(along, 0)
+
+
+def is_within(index: Expr, extent: Expr) -> bool:
+    """Whether `index` is certain to lie in [0, extent)."""
+    if isinstance(index, Axis) and index.extent is extent:
+        return True
+    return index.bounds[0] >= 0 and index.bounds[1] < extent.bounds[0]
 
 
 def is_multiple(index: Expr, divisor: int) -> bool:

@@ -14,6 +14,8 @@ from foveal.ir.arithmetic import (
     const,
     equal,
     is_nan,
+    maximum,
+    minimum,
     multiply_add,
     op,
     select,
@@ -140,6 +142,20 @@ def expand(node: Op) -> Expr:
     if node.name in DOT_PRODUCTS:
         return DOT_PRODUCTS[node.name].expand(*node.args)
     return _FLOAT32_EXPANSIONS[node.name](*node.args)
+
+
+def expand_border(node: Op, rarely_needed_remainder: Callable[[Expr, Expr], Expr]) -> Expr:
+    """One of the `BORDERS`. Only an index that is a whole image away needs the division."""
+    position, extent = node.args
+    if node.name == "replicate":
+        return clamp(position, 0, extent - 1)
+    mirrored = maximum(position, -position - (node.name != "reflect101"))
+    if node.name == "wrap":
+        turned = rarely_needed_remainder(mirrored, extent)
+        return select(position < 0, extent - 1 - turned, turned)
+    period = maximum(2 * extent - 2, 1) if node.name == "reflect101" else 2 * extent
+    turned = rarely_needed_remainder(mirrored, period)
+    return minimum(turned, period - turned - (node.name == "reflect"))
 
 
 def expand_extreme(node: Op) -> Expr:

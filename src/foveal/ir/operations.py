@@ -27,6 +27,23 @@ def _multiply_add(left: Array, right: Array, addend: Array) -> Any:
     return left * right + addend
 
 
+def _reflect101(index: Array, extent: Array) -> Any:
+    period = np.maximum(2 * extent - 2, 1)
+    return np.minimum(index % period, -index % period)
+
+
+def _reflect(index: Array, extent: Array) -> Any:
+    return np.minimum(index % (2 * extent), (-1 - index) % (2 * extent))
+
+
+BORDERS: dict[str, Callable[[Array, Array], Any]] = {
+    "replicate": lambda index, extent: np.clip(index, 0, extent - 1),
+    "reflect101": _reflect101,
+    "reflect": _reflect,
+    "wrap": np.mod,
+}
+"""Each brings any index into [0, extent), and leaves those alone that are there already."""
+
 NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -55,6 +72,7 @@ NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,
+    **BORDERS,
 }
 
 
@@ -76,6 +94,10 @@ def _conjunction(a: Bounds, b: Bounds) -> Bounds | None:
     return (0, min(ceilings)) if ceilings else None
 
 
+def _any_bits(a: Bounds, b: Bounds) -> Bounds | None:
+    return (0, (1 << int(max(a[1], b[1])).bit_length()) - 1) if min(a[0], b[0]) >= 0 else None
+
+
 def _shifted_right(a: Bounds, b: Bounds) -> Bounds | None:
     return (int(a[0]) >> int(b[0]), int(a[1]) >> int(b[0])) if b[0] == b[1] >= 0 else None
 
@@ -89,6 +111,12 @@ INTEGER_BOUNDS: dict[str, Callable[..., Bounds | None]] = {
     "min": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
     "max": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
     "and": _conjunction,
+    "or": _any_bits,
+    "xor": _any_bits,
+    "shl": lambda a, b: (
+        _product(a, (1 << int(b[0]), 1 << int(b[1]))) if 0 <= b[0] <= b[1] < 64 else None
+    ),
+    **dict.fromkeys(BORDERS, lambda _, extent: (0, max(extent[1] - 1, 0))),
     "shr": _shifted_right,
     "abs": lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])),
     "select": lambda _, a, b: (min(a[0], b[0]), max(a[1], b[1])),

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import Counter
 
 from foveal.ir import expr as nodes
-
-if TYPE_CHECKING:
-    from foveal.ir.tensor import Stage, Tensor
+from foveal.ir import tensor as tensors
+from foveal.ir import traverse
+from foveal.ir.tensor import Tensor
 
 SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%",
@@ -31,12 +31,29 @@ class Printer:
             self._names[thing] = f"{stem}{self._counts[stem]}"
         return self._names[thing]
 
-    def stage(self, stage: Stage) -> str:
-        position = ", ".join(map(self.name, stage.axes))
-        return f"{self.name(stage)}[{position}]: {stage} = {self.expr(stage.body)}"
+    def definition(self, tensor: Tensor) -> str:
+        """Of a stage or a collective."""
+        if not isinstance(tensor, tensors.Stage):
+            assert isinstance(tensor, tensors.Collective)
+            sources = ", ".join(map(self.name, tensor.sources))
+            return f"{self.name(tensor)}: {tensor} = {type(tensor).__name__}({sources})"
+        position = ", ".join(map(self.name, tensor.axes))
+        return f"{self.name(tensor)}[{position}]: {tensor} = {self.expr(tensor.body)}"
 
-    def expr(self, node: nodes.Expr) -> str:
-        args = [self.expr(arg) for arg in node.args]
+    def expr(self, root: nodes.Expr) -> str:
+        """Names what is used twice, or the text of a deep expression would grow exponentially."""
+        order = list(traverse.walk(root))
+        uses = Counter(arg for node in order for arg in node.args)
+        texts: dict[nodes.Expr, str] = {}
+        named = []
+        for node in order:
+            texts[node] = self._spell(node, [texts[arg] for arg in node.args])
+            if uses[node] > 1 and len(texts[node]) > 40:
+                named.append(f"\n  where e{len(named)} = {texts[node]}")
+                texts[node] = f"e{len(named) - 1}"
+        return texts[root] + "".join(named)
+
+    def _spell(self, node: nodes.Expr, args: list[str]) -> str:
         listed = ", ".join(args)
         match node:
             case nodes.Const():
@@ -57,6 +74,9 @@ class Printer:
             case nodes.Reduce():
                 ranges = ", ".join(f"{self.name(axis)} < {axis.extent}" for axis in node.axes)
                 return f"reduce_{node.kind}({args[0]} for {ranges}; from {args[1]})"
+            case nodes.Repeat():
+                state = ", ".join(map(self.name, node.state))
+                return f"repeat({state}; {listed})[{node.pick}]"
             case nodes.Ramp():
                 return f"ramp({node.lanes})"
             case nodes.Shuffle():

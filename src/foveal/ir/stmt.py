@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from foveal.ir.expr import Expr, Var
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import tensors_read
+from foveal.ir.traverse import find, tensors_read
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,8 @@ class Call:
     effect: str
     args: tuple[Expr, ...]
     result: Var | None = None
+    tensor: Tensor | None = None
+    """For an atomic, what it changes. The first argument is then an offset."""
 
 
 Stmt: TypeAlias = For | While | If | Let | Assign | Allocate | Store | Call
@@ -107,17 +109,32 @@ def expressions(block: Block) -> Iterator[Expr]:
                 yield from statement.args
 
 
+def _variable_bound_by(statement: Stmt) -> Var | None:
+    match statement:
+        case For():
+            return statement.counter
+        case Let():
+            return statement.variable
+        case Call():
+            return statement.result
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A procedure. Its arguments are the tensors that it uses, then `scalars`."""
+    """A procedure. Its arguments are the tensors that it uses, then the variables it leaves free."""
 
     body: Block
-    scalars: tuple[Var, ...] = ()
+
+    @cached_property
+    def scalars(self) -> tuple[Var, ...]:
+        own = set(map(_variable_bound_by, statements(self.body)))
+        return tuple(var for var in find(Var, *expressions(self.body)) if var not in own)
 
     @cached_property
     def written(self) -> tuple[Tensor, ...]:
-        stores = (each for each in statements(self.body) if isinstance(each, Store))
-        return tuple(dict.fromkeys(store.tensor for store in stores))
+        changes = (each for each in statements(self.body) if isinstance(each, Store | Call))
+        return tuple(dict.fromkeys(each.tensor for each in changes if each.tensor))
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from foveal.core.dtypes import INDEX, Array, DType, as_dtype, dense
+from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import const, op
-from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce
+from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, Var
 from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
 
@@ -22,6 +22,8 @@ class Tensor:
     shape: tuple[Extent, ...]
     dtype: DType
     quantization: Quantization | None = None
+    pitch: Expr | None = None
+    """Elements from one index along the first axis to the next, where rows may lie apart."""
 
     @property
     def rank(self) -> int:
@@ -32,8 +34,16 @@ class Tensor:
         return volume(self.shape)
 
     @property
+    def is_sized(self) -> bool:
+        """Whether every extent is known at compile time."""
+        return not any(isinstance(extent, Expr) for extent in self.shape)
+
+    @property
     def known_shape(self) -> tuple[int, ...]:
         return tuple(map(known, self.shape))
+
+    def known_extent(self, axis: int) -> int:
+        return known(self.shape[axis])
 
     @property
     def nbytes(self) -> int:
@@ -74,11 +84,23 @@ class Stage(Tensor):
     body: Expr
 
     @property
+    def bounds(self) -> Bounds:
+        return self.body.bounds
+
+    @property
     def position(self) -> tuple[Expr, ...]:
         return tuple(map(as_index, self.axes))
 
-    def with_body(self, body: Expr) -> Stage:
-        return dataclasses.replace(self, body=body, dtype=body.dtype)
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Collective(Tensor, ABC):
+    """A tensor whose elements are not independent, as in a histogram. Each kind has a template."""
+
+    sources: tuple[Tensor, ...]
+
+    @abstractmethod
+    def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
+        """What it means, in NumPy."""
 
 
 def table(data: Array, quantization: Quantization | None = None) -> Table:
@@ -116,7 +138,12 @@ def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) 
 
 def offset_of(access: Load) -> Expr:
     """How many elements lie before the one that `access` reads."""
-    return access.args[0] if len(access.args) == 1 else ravel(access.args, access.tensor.shape)
+    tensor, indices = access.tensor, access.args
+    if len(indices) == 1:
+        return indices[0]
+    if tensor.pitch is None:
+        return ravel(indices, tensor.shape)
+    return indices[0] * tensor.pitch + ravel(indices[1:], tensor.shape[1:])
 
 
 def position_of(access: Load) -> tuple[Expr, ...]:
@@ -147,3 +174,15 @@ def reduce_over(kind: str, axes: Sequence[Axis], term: Expr, initial: Expr | Non
     if not moving:
         return term if initial is None else op(kind, start, term)
     return Reduce(kind, moving, term, start)
+
+
+def repeat(initials: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tuple[Expr, ...]:
+    """The state after `state = step(*state)` has been repeated while `state[0]`, a bool, holds.
+
+    The step must end the loop, and be safe to evaluate for a state that has already ended it.
+    """
+    state = tuple(Var("state", initial.dtype) for initial in initials)
+    steps = tuple(step(*state))
+    if state[0].dtype is not BOOL or [e.dtype for e in steps] != [v.dtype for v in state]:
+        raise TypeError("a step must keep the state's types, the first of which is bool")
+    return tuple(Repeat(state, (*initials, *steps), pick) for pick in range(len(state)))

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from foveal.core.dtypes import INDEX
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle, splat
-from foveal.ir.expr import Cast, Const, Expr, Extent, Linear, Load, Op, Reduce, Shuffle, Var
+from foveal.ir.expr import (
+    Cast,
+    Const,
+    Expr,
+    Extent,
+    Fold,
+    Linear,
+    Load,
+    Op,
+    Reduce,
+    Repeat,
+    Shuffle,
+    Var,
+)
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import Stage, Tensor, load, position_of
+from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
@@ -39,8 +52,8 @@ def walk(*roots: Expr) -> Iterator[Expr]:
 
 
 def outside_reductions(*roots: Expr) -> Iterator[Expr]:
-    """Like `walk`, but does not enter a reduction."""
-    return postorder(roots, lambda node: () if isinstance(node, Reduce) else node.args)
+    """Like `walk`, but does not enter a reduction or any other fold."""
+    return postorder(roots, lambda node: () if isinstance(node, Fold) else node.args)
 
 
 def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
@@ -53,11 +66,21 @@ def tensors_read(*roots: Expr) -> list[Tensor]:
 
 def upstream(*tensors: Tensor) -> Iterator[Tensor]:
     """The tensors and all that they are computed from, producers first."""
-    return postorder(tensors, lambda t: tensors_read(t.body) if isinstance(t, Stage) else ())
+    return postorder(tensors, sources_of)
+
+
+def sources_of(tensor: Tensor) -> Sequence[Tensor]:
+    if isinstance(tensor, Stage):
+        return tensors_read(tensor.body)
+    return tensor.sources if isinstance(tensor, Collective) else ()
+
+
+def is_computed(tensor: Tensor) -> bool:
+    return isinstance(tensor, Stage | Collective)
 
 
 def reduces(tensor: Tensor) -> bool:
-    return isinstance(tensor, Stage) and bool(find(Reduce, tensor.body))
+    return isinstance(tensor, Stage) and bool(find(Fold, tensor.body))
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -73,6 +96,8 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return cast(args[0], node.dtype)
         case Reduce():
             return Reduce(node.kind, node.axes, *args)
+        case Repeat():
+            return Repeat(node.state, args, node.pick)
         case Shuffle():
             widths = (source.lanes for source in node.args)
             return shuffle(tuple(map(splat, args, widths)), node.picks)
@@ -146,3 +171,8 @@ def inline(root: Expr, wanted: Callable[[Load], bool]) -> Expr:
         if not bodies:
             return root
         root = replace(root, bodies)
+
+
+def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
+    """A run-time extent, once its variables have values."""
+    return index.known(substitute(extent, values)) if isinstance(extent, Expr) else extent

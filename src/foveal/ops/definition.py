@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
-from foveal.ir.tensor import Tensor
+from foveal.ir.tensor import Tensor, stage
+from foveal.ir.traverse import is_computed
+from foveal.ops.roles import Role, roles_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
@@ -17,7 +19,7 @@ Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 class Operator(Generic[Parameters, Result]):
     """One definition, from which come the result's type, its reference value and its kernels.
 
-    Parameters whose annotation mentions `Tensor` are the node's inputs; the others are attributes.
+    The annotation of each parameter gives its `Role`.
     """
 
     def __init__(self, definition: Callable[Parameters, Result], *, is_pointwise: bool) -> None:
@@ -25,11 +27,10 @@ class Operator(Generic[Parameters, Result]):
         self.is_pointwise = is_pointwise
         self.name = definition.__name__
         self.signature = inspect.signature(definition)
-        self.tensor_parameters = tuple(
-            name
-            for name, parameter in self.signature.parameters.items()
-            if "Tensor" in str(parameter.annotation)
-        )
+        self.roles = roles_of(self.signature)
+        self.tensor_parameters = tuple(name for name, role in self.roles.items() if role.is_input)
+        self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
+        """Whether one kernel serves every size. Its definition then sees run-time extents."""
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """Uses this operator within the definition of another."""
@@ -45,11 +46,17 @@ class Operator(Generic[Parameters, Result]):
         return bound.arguments
 
     def define(self, arguments: Mapping[str, Any]) -> tuple[Tensor, ...]:
-        """The results, for arguments whose inputs are tensors of the IR."""
+        """The results, each a new tensor, for arguments whose inputs are tensors of the IR."""
         definition: Callable[..., Tensor | tuple[Tensor, ...]] = self.definition
         with self.named_in_errors():
-            results = definition(**arguments)
-        return results if isinstance(results, tuple) else (results,)
+            returned = definition(**arguments)
+        given = [arguments[name] for name in self.tensor_parameters]
+        taken = [t for each in given for t in (each if isinstance(each, tuple) else (each,))]
+        results: list[Tensor] = []
+        for result in returned if isinstance(returned, tuple) else (returned,):
+            is_its_own = is_computed(result) and result not in (*taken, *results)
+            results.append(result if is_its_own else _copy_of(result))
+        return tuple(results)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -60,6 +67,10 @@ class Operator(Generic[Parameters, Result]):
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _copy_of(tensor: Tensor) -> Tensor:
+    return stage(tensor.shape, lambda *position: tensor[position], tensor.quantization)
 
 
 AnyOperator = Operator[..., Any]

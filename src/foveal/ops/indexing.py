@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from foveal.core.dtypes import BOOL
@@ -16,9 +17,10 @@ def broadcast_shape(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     rank = max(map(len, shapes))
     result = []
     for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
-        stretched = {extent for extent in extents if extent != 1}
-        require(len(stretched) <= 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(stretched.pop() if stretched else 1)
+        # Run-time extents were found equal when the operator was traced with real ones.
+        fixed = {extent for extent in extents if extent != 1 and not isinstance(extent, Expr)}
+        require(len(fixed) <= 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+        result.append(fixed.pop() if fixed else next((e for e in extents if e != 1), 1))
     return tuple(result)
 
 
@@ -65,3 +67,19 @@ def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> 
 
     shape = [n + before + after for n, (before, after) in zip(tensor.shape, widths, strict=True)]
     return stage(shape, element, tensor.quantization)
+
+
+def joined(tensors: Sequence[Tensor], axis: int, quantization: Quantization | None = None) -> Stage:
+    """The tensors end to end along `axis`."""
+    lengths = [each.known_extent(axis) for each in tensors]
+    *starts, total = itertools.accumulate(lengths, initial=0)
+
+    def element(*position: Expr) -> Expr:
+        index, value = position[axis], None
+        for part, start, length in zip(tensors, starts, lengths, strict=True):
+            own = part[with_index(position, axis, clamp(index - start, 0, length - 1))]
+            value = own if value is None else select(index < start, value, own)
+        assert value is not None
+        return value
+
+    return stage(with_index(tensors[0].shape, axis, total), element, quantization)

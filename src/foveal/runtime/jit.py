@@ -3,43 +3,48 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
-from contextvars import ContextVar
-from dataclasses import dataclass
-from enum import Enum
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Unpack, overload
 
 import numpy as np
 
-from foveal.core.dtypes import Array, as_array, as_dtype, dense
+from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
-from foveal.core.types import TensorType
-from foveal.graph.build import as_value
-from foveal.graph.graph import Graph, Value
+from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, traced
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.program import Program
 from foveal.runtime.specialisations import Specialisations
-from foveal.runtime.structure import map_leaves, signature_of
-
-_TENSORS = (np.ndarray, np.generic, Quantized)
-
-_PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, Enum, np.dtype)
-"""These hide no tensor and cannot change, so every call may return the same object."""
-
-_is_tracing: ContextVar[bool] = ContextVar("foveal is tracing", default=False)
+from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
+from foveal.runtime.trace import TENSORS, Trace, is_tracing
 
 
 class Arguments:
     """The arguments of one call: its tensors, and a signature for all the rest."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tree = (args, kwargs)
+    __slots__ = ("are_traced", "args", "arrays", "kwargs", "signature")
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
         self.arrays: list[Array] = []
         self.are_traced = False
-        self.signature = signature_of(self.tree, self._describe)
+        parts: list[Hashable] = [current_options().key, *kwargs]
+        # The two usual cases are spelled out, since a call on a small image takes microseconds.
+        for given in (*args, *kwargs.values()) if kwargs else args:
+            kind = type(given)
+            if kind is np.ndarray:
+                self.arrays.append(given)
+                parts.append((given.shape, given.dtype.num))
+            else:
+                parts.append(
+                    (kind, given) if kind in PLAIN_TYPES else signature_of(given, self._describe)
+                )
+        self.signature = tuple(parts)
+
+    @property
+    def tree(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return tuple(self.args), self.kwargs
 
     def _describe(self, leaf: Any) -> Hashable | None:
         array, quantization = (
@@ -48,64 +53,10 @@ class Arguments:
         if isinstance(array, Traced):
             self.are_traced = True
             return Traced
-        if not isinstance(array, _TENSORS):
+        if not isinstance(array, TENSORS):
             return None
-        self.arrays.append(array := dense(as_array("an array", array)))
-        return array.shape, array.dtype, quantization
-
-
-@dataclass(frozen=True)
-class _Trace:
-    program: Program
-    results: Any
-    """What the function returned, with a `Value` for each tensor."""
-
-    def run(self, arrays: list[Array]) -> Any:
-        outputs = iter(self.program.run(arrays))
-
-        def filled(leaf: Any) -> Any:
-            if not isinstance(leaf, Value):
-                return leaf
-            if not (held := leaf.quantization):
-                return next(outputs)
-            return Quantized(next(outputs), held.scale, held.zero_point, held.axis or 0)
-
-        return map_leaves(self.results, filled)
-
-
-def _trace(function: Callable[..., Any], arguments: Arguments, options: Options) -> _Trace:
-    inputs: list[Value] = []
-    outputs: list[Value] = []
-
-    def as_input(leaf: Any) -> Any:
-        if not isinstance(leaf, _TENSORS):
-            return leaf
-        quantization = leaf.quantization if isinstance(leaf, Quantized) else None
-        inputs.append(Value(TensorType(leaf.shape, as_dtype(leaf.dtype), quantization)))
-        return Traced(inputs[-1])
-
-    def as_output(leaf: Any) -> Any:
-        if isinstance(leaf, (Traced, *_TENSORS)):
-            outputs.append(as_value(leaf))
-            return outputs[-1]
-        if not isinstance(leaf, _PLAIN_RESULTS):
-            raise InputError(
-                "a jitted function returns tensors and plain values, alone or in tuples, lists "
-                f"and dicts, not {type(leaf).__name__}"
-            )
-        return leaf
-
-    args, kwargs = map_leaves(arguments.tree, as_input)
-    token = _is_tracing.set(True)
-    try:
-        results = map_leaves(function(*args, **kwargs), as_output)
-    finally:
-        _is_tracing.reset(token)
-    graph = Graph(tuple(inputs), tuple(outputs))
-    for value in (*graph.readers, *outputs):
-        if not (value.producer or value.is_constant or value in inputs):
-            raise InputError("a traced tensor was used outside the call that it belongs to")
-    return _Trace(Program(graph, options), results)
+        self.arrays.append(array := as_array("an array", array))
+        return array.shape, array.dtype.num, quantization
 
 
 class Jitted:
@@ -116,21 +67,31 @@ class Jitted:
             raise InputError(f"jit takes a function, and options by name, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
-        self._traces: Specialisations[_Trace] = Specialisations()
+        self._traces: Specialisations[Trace] = Specialisations()
         Options().updated(**given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._arguments(args, kwargs)
-        if arguments.are_traced or _is_tracing.get():
+        return self._call(Arguments(args, kwargs), None)
+
+    def _call(self, arguments: Arguments, out: Any) -> Any:
+        if arguments.are_traced or is_tracing.get():
+            if out is not None:
+                raise InputError("out= cannot be used inside jit; return the result instead")
             return self._join_trace(arguments)
-        return self._specialised(arguments).run(arguments.arrays)
+        trace = self._traces.find(arguments.signature) or self._specialise(arguments, room=1)
+        while True:
+            try:
+                return trace.run(arguments.arrays, out)
+            except Overflow as overflow:
+                self._traces.forget(arguments.signature)
+                trace = self._specialise(arguments, trace.room * overflow.factor)
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
         arguments = self._arguments(args, kwargs)
         if arguments.are_traced:
             raise InputError("explain takes arrays, not traced tensors")
-        return self._specialised(arguments).program.plan
+        return self._specialise(arguments, room=1).plan
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
@@ -146,15 +107,14 @@ class Jitted:
     def _join_trace(self, arguments: Arguments) -> Any:
         """Arrays become constants, so the function computes as it does when called alone."""
         args, kwargs = map_leaves(
-            arguments.tree, lambda leaf: traced(leaf) if isinstance(leaf, _TENSORS) else leaf
+            arguments.tree, lambda leaf: traced(leaf) if isinstance(leaf, TENSORS) else leaf
         )
         return self._function(*args, **kwargs)
 
-    def _specialised(self, arguments: Arguments) -> _Trace:
-        defaults = current_options()
-        key = (arguments.signature, defaults)
-        return self._traces.find(key) or self._traces.make(
-            key, lambda: _trace(self._function, arguments, defaults.updated(**self._given))
+    def _specialise(self, arguments: Arguments, room: int) -> Trace:
+        options = current_options().updated(**self._given)
+        return self._traces.make(
+            arguments.signature, lambda: Trace(self._function, arguments.tree, options, room)
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from foveal.core.dtypes import Array, as_array, as_dtype, dense
+from foveal.core.dtypes import Array, as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec, TensorType
@@ -62,8 +62,7 @@ class Model:
         checked = self._checked(inputs)
         if any(isinstance(each, Traced) for each in checked):
             return [Traced(v) for v in self._network.trace([as_value(each) for each in checked])]
-        arrays = [dense(each) for each in checked]
-        return self._program(tuple([array.shape for array in arrays])).run(arrays)
+        return self._program(tuple([array.shape for array in checked])).run(checked)
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:
         if len(inputs) != len(self.inputs):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
 from foveal.backends.registry import canonical_name
@@ -29,6 +30,11 @@ class Options:
     backends: tuple[str, ...] = ("cpu",)
     fallback: bool = True
     threads: int | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal options, and quicker to hash."""
+        return repr(self)
 
     @property
     def thread_count(self) -> int:

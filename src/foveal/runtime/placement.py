@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.protocol import AnyBackend, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
 from foveal.graph.access import access_of
+from foveal.graph.chains import reason_to_cut
 from foveal.graph.fusion import fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
+from foveal.graph.images import image_nodes
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Refusal
 
 _FALLBACKS = ("cpu", "reference")
+_WAITS = "{} belongs to a later pass"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Step:
     backend: AnyBackend
     group: Group
     schedule: Schedule
+    cut: str | None
+    """Why a chain of image operators ends here."""
 
 
 @dataclass(frozen=True)
@@ -62,27 +67,54 @@ class _Candidates:
 
 
 def place(graph: Graph, options: Options) -> Placement:
-    homes, refusals = _choose_backends(graph, _Candidates(options))
+    images = image_nodes(graph)
+    homes, refusals = _choose_backends(graph, images, _Candidates(options))
     steps: list[Step] = []
     storage: dict[Value, Value] = {}
-    for nodes in fuse(graph, homes):
-        if all(access_of(node).is_view for node in nodes):
+
+    def schedule(nodes: Sequence[Node]) -> None:
+        """One step, unless the back end takes these nodes only one at a time."""
+        backend, members = homes[nodes[0]], set(nodes)
+        made = [value for node in nodes for value in node.outputs]
+        leaving = [(v, n) for v in made for n in graph.readers.get(v, ()) if n not in members]
+        wanted = {*graph.outputs, *(value for value, _ in leaving)}
+        outputs = [value for value in made if value in wanted]
+        group = Group(nodes, outputs, storage, serves_any_size=nodes[0] in images)
+        answer = backend.plan(group)
+        if isinstance(answer, Refused):
+            assert len(nodes) > 1, f"{backend.name} went back on its word: {answer.reason}"
+            for node in nodes:
+                schedule([node])
+            return
+        cuts = [
+            reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
+            for value, reader in leaving
+            if (nodes[0] in images or reader in images) and not _is_view(reader, images)
+        ]
+        steps.append(Step(backend, group, answer, next(iter(cuts), None)))
+
+    for nodes in fuse(graph, images, homes):
+        if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)
         else:
-            steps += _schedule(homes[nodes[0]], nodes, storage)
+            schedule(nodes)
     return Placement(steps, refusals, storage)
 
 
+def _is_view(node: Node, images: Collection[Node]) -> bool:
+    return node not in images and access_of(node).is_view
+
+
 def _choose_backends(
-    graph: Graph, candidates: _Candidates
+    graph: Graph, images: Collection[Node], candidates: _Candidates
 ) -> tuple[dict[Node, AnyBackend], list[Refusal]]:
     homes: dict[Node, AnyBackend] = {}
     refusals: list[Refusal] = []
     homeless: list[Refusal] = []
     for node in graph.nodes:
         own: list[Refusal] = []
-        for name, answer in candidates.answers(Group([node])):
+        for name, answer in candidates.answers(Group([node], serves_any_size=node in images)):
             if not isinstance(answer, Refused):
                 homes[node] = answer
                 break
@@ -92,15 +124,3 @@ def _choose_backends(
         listed = "; ".join(dict.fromkeys(map(str, homeless)))
         raise UnsupportedError(f"with fallback=False, no back end takes these: {listed}")
     return homes, refusals
-
-
-def _schedule(
-    backend: AnyBackend, nodes: Sequence[Node], storage: Mapping[Value, Value]
-) -> list[Step]:
-    """One step, unless the back end takes these nodes only one at a time."""
-    group = Group(nodes, storage)
-    schedule = backend.plan(group)
-    if not isinstance(schedule, Refused):
-        return [Step(backend, group, schedule)]
-    assert len(nodes) > 1, f"{backend.name} went back on its word: {schedule.reason}"
-    return [step for node in nodes for step in _schedule(backend, [node], storage)]

@@ -16,6 +16,8 @@ class Kernel:
     results: str
     """The types and shapes that those operators produce."""
     source: str = field(repr=False)
+    cut: str | None = None
+    """In a chain of image operators: why this result is stored, and not fused into its reader."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Plan:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        cuts = [
+            f"  after {n}: {kernel.cut}" for n, kernel in enumerate(self.kernels, 1) if kernel.cut
+        ]
+        if cuts:
+            lines += ["", "Cut:", *cuts]
         if self.refusals:
             lines += ["", "Refused:"]
             lines += [

@@ -6,10 +6,14 @@ import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from foveal.backends.protocol import AnyBackend, Executable, Segment
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.errors import InputError
+from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
 from foveal.graph.passes import optimise
 from foveal.runtime.options import Options
@@ -17,30 +21,45 @@ from foveal.runtime.placement import place
 from foveal.runtime.plan import Kernel, Plan
 
 
+class _Bound(NamedTuple):
+    """A compiled segment, and which of a run's arrays it reads and writes."""
+
+    executable: Executable
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
 class Program:
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
-        self._graph = optimise(graph)
-        self._placement = place(self._graph, options)
-        storage = self._placement.storage
-        self._results = [storage.get(value, value) for value in self._graph.outputs]
-        self._compiled: list[tuple[Segment[Any], Executable]] | None = None
+        self._graph = graph = optimise(graph)
+        self._placement = place(graph, options)
+        self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
+        self._parts = list(self._segments())
+        self._compiled: list[_Bound] | None = None
         self._compiling = threading.Lock()
+
+        # A run's arrays are its inputs, then all that the segments hand on or back.
+        made = [value for _, segment in self._parts for value in segment.outputs]
+        self._made_types = [(value.shape, value.dtype.numpy) for value in made]
+        self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
+        self._own_slots = [
+            self._slots[value] if value in made and value not in self._results[:place] else None
+            for place, value in enumerate(self._results)
+        ]
+        """For each result, the array that can be returned as it is, if there is one."""
+        self._is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
 
     @cached_property
     def plan(self) -> Plan:
-        kernels = [
-            Kernel(
-                step.backend.name,
-                step.backend.device,
-                step.group.operators,
-                ", ".join(str(value.type) for value in step.group.outputs.values()),
-                source,
-            )
-            for step in self._placement.steps
-            for source in step.schedule.sources
-        ]
+        kernels = []
+        for step in self._placement.steps:
+            results = ", ".join(str(value.type) for value in step.group.outputs.values())
+            where, outlines = (step.backend.name, step.backend.device), step.schedule.outlines
+            for each in outlines:
+                cut = step.cut if each is outlines[-1] else each.cut
+                kernels.append(Kernel(*where, each.operators, results, each.source, cut))
         return Plan(kernels, self._placement.refusals)
 
     def _segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
@@ -53,30 +72,86 @@ class Program:
             end += len(run)
             made = dict.fromkeys(value for group, _ in run for value in group.outputs.values())
             read = dict.fromkeys(value for group, _ in run for value in group.inputs.values())
-            inputs = [value for value in read if value not in made]
+            inputs = [value for value in read if value not in made and not value.is_constant]
             outputs = [value for value in made if last_read.get(value, -1) >= end]
+            if len(run) == len(steps):
+                # In the caller's own order, so that a run has nothing to rearrange.
+                inputs = list(self._graph.inputs)
+                outputs.sort(key=self._results.index)
             yield backend, Segment(run, inputs, outputs)
 
-    def compile(self) -> list[tuple[Segment[Any], Executable]]:
+    def compile(self) -> list[_Bound]:
         with self._compiling:
             if self._compiled is None:
                 self._compiled = [
-                    (part, backend.compile(part)) for backend, part in self._segments()
+                    _Bound(
+                        backend.compile(segment),
+                        [self._slots[value] for value in segment.inputs],
+                        [self._slots[value] for value in segment.outputs],
+                    )
+                    for backend, segment in self._parts
                 ]
             return self._compiled
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Takes dense arrays of the graph's input types. Every array returned is a new one."""
-        given = dict(zip(self._graph.inputs, inputs, strict=True))
-        fresh: dict[Value, Array] = {}
-        for segment, executable in self._compiled or self.compile():
-            results = executable([given[value] for value in segment.inputs])
-            fresh.update(zip(segment.outputs, results, strict=True))
-            given.update(fresh)
-        outputs = []
-        for source, output in zip(self._results, self._graph.outputs, strict=True):
-            array = fresh.pop(source, None)
-            if array is None:
-                array = (source.data if source.is_constant else given[source]).copy()
-            outputs.append(array.reshape(output.shape))
-        return outputs
+    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+        """Takes arrays of the graph's input types. Returns new arrays, or those of `out`, filled."""
+        if out is not None:
+            return self._run_into(out, inputs)
+        return self._run(inputs, [np.empty(shape, dtype) for shape, dtype in self._made_types])
+
+    def _run(self, inputs: Sequence[Array], made: list[Array]) -> list[Array]:
+        compiled = self._compiled or self.compile()
+        if not self._is_one_call:
+            return self._run_in_parts(compiled, [*inputs, *made])
+        compiled[0].executable(inputs, made)
+        return made
+
+    def _run_in_parts(self, compiled: Sequence[_Bound], arrays: list[Array]) -> list[Array]:
+        for executable, reads, writes in compiled:
+            executable([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
+        results = []
+        for source, output, slot in zip(
+            self._results, self._graph.outputs, self._own_slots, strict=True
+        ):
+            if slot is not None:
+                array = arrays[slot]
+            else:
+                array = dense(
+                    source.data if source.is_constant else arrays[self._slots[source]]
+                ).copy()
+            results.append(array.reshape(output.shape))
+        return results
+
+    def _run_into(self, out: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        """Kernels write straight into an array of `out` if it is dense and overlaps no input."""
+        _check_destinations(out, self._graph.outputs)
+        direct = {
+            slot: target
+            for slot, target in zip(self._own_slots, out, strict=True)
+            if slot is not None and dense(target) is target and not _overlaps(target, inputs)
+        }
+        made = [
+            direct[slot].reshape(shape) if slot in direct else np.empty(shape, dtype)
+            for slot, (shape, dtype) in enumerate(self._made_types, len(inputs))
+        ]
+        for slot, target, result in zip(self._own_slots, out, self._run(inputs, made), strict=True):
+            if slot not in direct:
+                target[...] = result
+        return list(out)
+
+
+def _overlaps(array: Array, others: Sequence[Array]) -> bool:
+    return any(np.may_share_memory(array, other) for other in others)
+
+
+def _check_destinations(out: Sequence[Array], outputs: Sequence[Value]) -> None:
+    if len(out) != len(outputs):
+        raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
+    for place, (target, output) in enumerate(zip(out, outputs, strict=True)):
+        if not isinstance(target, np.ndarray) or not target.flags.writeable:
+            raise InputError(f"out must be a writable array of {output.type}")
+        if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
+            found = TensorType(target.shape, as_dtype(target.dtype))
+            raise InputError(f"out must be {output.type}, not {found}")
+        if any(np.shares_memory(target, other) for other in out[:place]):
+            raise InputError("the arrays of out must not overlap each other")

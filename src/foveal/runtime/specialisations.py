@@ -19,6 +19,10 @@ class Specialisations(Generic[Made]):
         self._making = threading.RLock()
         self.find = self._entries.get
 
+    def forget(self, signature: Hashable) -> None:
+        with self._making:
+            self._entries.pop(signature, None)
+
     def make(self, signature: Hashable, maker: Callable[[], Made]) -> Made:
         with self._making:
             if signature not in self._entries:

@@ -7,6 +7,9 @@ from typing import Any
 
 from foveal.core.errors import InputError
 
+PLAIN_TYPES = frozenset({int, bool, str, type(None)})
+"""Values that are their own signature, given their type."""
+
 
 def _is_named_tuple(tree: Any) -> bool:
     return isinstance(tree, tuple) and hasattr(tree, "_make")

@@ -2,40 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foveal.backends.cpu import rolling
+from foveal.backends.cpu.collectives import lower_collective
 from foveal.backends.cpu.contraction import lower_contraction
-from foveal.backends.cpu.executable import CpuExecutable
+from foveal.backends.cpu.executable import MOST_ELEMENTS, CpuExecutable
 from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.pool import pool_of
-from foveal.backends.cpu.sweep import lower_sweep
 from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.lowering import contraction
+from foveal.backends.lowering.pipelines import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.protocol import Refused, Segment
 from foveal.core.dtypes import FLOAT16
 from foveal.graph.group import Group
-from foveal.ir.tensor import Stage
+from foveal.ir.tensor import Collective, Stage
 
 
-def lower(stage: Stage, target: Target) -> CpuLaunch:
-    """The kernel that fills `stage`, from the first template that fits it."""
-    body = absorb(stage)
-    if matched := contraction.match(stage, body):
-        return lower_contraction(matched, target)
-    return lower_sweep(stage, body, target)
+@dataclass(frozen=True)
+class CpuTemplates:
+    target: Target
+    cost_of_keeping: int = rolling.COST_OF_A_RING
+
+    def stage(self, stage: Stage) -> CpuLaunch:
+        body = absorb(stage)
+        if matched := contraction.match(stage, body):
+            return lower_contraction(matched, self.target)
+        return lower_map(stage, body, self.target)
+
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+        return rolling.why_not_rolled(stage, reads)
+
+    def pipeline(self, pipeline: Pipeline) -> CpuLaunch:
+        return rolling.lower_pipeline(pipeline, self.target)
+
+    def collective(self, collective: Collective) -> Sequence[CpuLaunch]:
+        return lower_collective(collective, self.target)
 
 
 class CpuBackend:
     name = "cpu"
 
     def __init__(self, instruction_set: str, threads: int) -> None:
-        self._target, self._threads = host_target(instruction_set), threads
-        self.device = f"{self._target}, {threads} thread{'s' * (threads > 1)}"
+        self._templates, self._threads = CpuTemplates(host_target(instruction_set)), threads
+        self.device = f"{self._templates.target}, {threads} thread{'s' * (threads > 1)}"
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:
-        if FLOAT16 in dtypes_used(group):
+        body, templates = group.body, self._templates
+        if FLOAT16 in dtypes_used(body):
             return Refused("it has no kernels for float16 tensors")
-        return KernelSchedule(group, lambda stage: lower(stage, self._target))
+        if group.largest_size > MOST_ELEMENTS:
+            return Refused(f"its tensors hold {MOST_ELEMENTS} elements at most")
+        return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
     def compile(self, segment: Segment[KernelSchedule[CpuLaunch]]) -> CpuExecutable:
         return CpuExecutable(segment, pool_of(self._threads))

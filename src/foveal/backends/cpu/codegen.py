@@ -27,6 +27,14 @@ ARGUMENTS = Var("arguments")
 PARAMETERS = (ARGUMENTS, FRAME, FIRST_TASK, END_TASK, WORKER)
 
 
+THREADS = Var("threads", bounds=(1, 2**15))
+"""A run-time extent that every kernel may use, such as for scratch memory per `WORKER`."""
+
+
+def scalar_arguments(kernel: Kernel) -> list[Var]:
+    return [scalar for scalar in kernel.scalars if scalar not in PARAMETERS]
+
+
 def generate(kernel: Kernel, target: Target) -> str:
     return _LlvmEmitter(kernel, target).module()
 
@@ -43,7 +51,7 @@ class _LlvmEmitter(Emitter):
             self.bind(parameter, f"%{parameter.name}")
         for number, name in enumerate(self.tensor_names.values()):
             self.line(f"%{name} = inttoptr i64 {self._argument(number)} to ptr")
-        for number, scalar in enumerate(self.kernel.scalars, len(self.tensor_names)):
+        for number, scalar in enumerate(scalar_arguments(self.kernel), len(self.tensor_names)):
             assert scalar.dtype is INDEX
             self.bind(scalar, self._argument(number))
         body = [*self.body_lines(), "ret void"]

@@ -42,7 +42,7 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
     builder = Builder()
     with builder.loop(FIRST_TASK, END_TASK, task):
         emit(builder, placed(tiled.writes, position))
-    return CpuLaunch(builder.finish(), target, known(task.extent), _cost(contraction, tile))
+    return CpuLaunch(builder.finish(), target, task.extent, int(_cost(contraction, tile)))
 
 
 def _window_overlap(contraction: Contraction) -> int:

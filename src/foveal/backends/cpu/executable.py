@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 
 import numpy as np
 
+from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.pool import Pool, aligned_bytes
 from foveal.backends.lowering.axes import ceil_divide
-from foveal.backends.lowering.schedule import Home, KernelSchedule, plan_storage
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.backends.lowering.storage import Bound, Home, plan_storage
 from foveal.backends.protocol import Segment
-from foveal.core.dtypes import Array
-from foveal.ir.evaluate import evaluate
-from foveal.ir.tensor import Tensor
+from foveal.core.dtypes import Array, dense
+from foveal.graph.graph import Value
+from foveal.ir.expr import Expr
 
 CACHE_LINE = 64
 
@@ -24,73 +26,126 @@ LEAST_COST_TO_SHARE = 8_000
 LEAST_COST_OF_A_CHUNK = 20_000
 MOST_CHUNKS_PER_THREAD = 8
 
+MOST_ELEMENTS = 2**31 - 1
+"""Vectors hold their indices in 32 bits."""
+
 _ABSOLUTE, _ARENA, _FIRST_ARRAY = range(3)
-"""The slots of a frame: zero, the arena's address, then those of the inputs and outputs."""
+"""The slots of a frame: zero, the arena's address, those of the inputs and outputs, and then how
+many elements lie between the rows of each input."""
+
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+"""Where NumPy's C interface keeps an array's address. `array.ctypes` takes five times as long."""
 
 
 class _Workspace:
     """The memory that one call needs to itself."""
 
-    def __init__(self, arena_size: int, arrays: int) -> None:
+    def __init__(self, arena_size: int, slots: int) -> None:
         self._arena = aligned_bytes(arena_size)
-        self.frame = np.zeros(_FIRST_ARRAY + arrays, np.int64)
+        self.frame = (ctypes.c_int64 * slots)()
         self.frame[_ARENA] = self._arena.ctypes.data
-        self.address: int = self.frame.ctypes.data
+        self.address = ctypes.addressof(self.frame)
 
 
 class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
-        storage = plan_storage(segment, CACHE_LINE)
+        storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
         self._pool, self._lead = pool, pool.lead
-        self._output_types = [(value.shape, value.dtype.numpy) for value in segment.outputs]
-        self._constants = [_aligned_contents(tensor) for tensor in storage.constants]
+        self._constants = {
+            home: _aligned(contents()) for home, contents in storage.constants.items()
+        }
 
         arrays = [*segment.inputs, *segment.outputs]
+        self._first_gap = _FIRST_ARRAY + len(arrays)
         places: dict[Home, tuple[int, int]] = {
-            value: (slot, 0) for slot, value in enumerate(arrays, _FIRST_ARRAY)
+            v: (n, 0) for n, v in enumerate(arrays, _FIRST_ARRAY)
         }
         places.update((home, (_ARENA, offset)) for home, offset in storage.arena.offsets.items())
-        for tensor, contents in zip(storage.constants, self._constants, strict=True):
-            places[tensor] = (_ABSOLUTE, contents.ctypes.data)
+        places.update((home, (_ABSOLUTE, a.ctypes.data)) for home, a in self._constants.items())
+        gap_slots = {value: slot for slot, value in enumerate(segment.inputs, self._first_gap)}
+        self._allows_gaps = [_is_read_by_rows(value, segment) for value in segment.inputs]
 
-        launches = [launch for launch, _ in storage.launches]
-        self._functions = [compiler_for(each.target).load(each.source) for each in launches]
-        self._arguments = [
-            np.array([places[home] for home in homes], np.int64) for _, homes in storage.launches
+        def arguments(bound: Bound[CpuLaunch]) -> Array:
+            slots: dict[Expr | None, int] = {
+                tensor.pitch: gap_slots.get(value, _ABSOLUTE)
+                for tensor, value in bound.group.inputs.items()
+            }
+            scalars = scalar_arguments(bound.launch.kernel)
+            numbers = [(slots.get(scalar, _ABSOLUTE), bound.extents[scalar]) for scalar in scalars]
+            return np.array([*(places[home] for home in bound.homes), *numbers], np.int64)
+
+        self._code = [bound.launch.code for bound in storage.launches]
+        self._arguments = [arguments(bound) for bound in storage.launches]
+        steps = [
+            (code.address, table.ctypes.data, tasks, _chunks_per_thread(bound, pool.threads))
+            for code, table, bound in zip(
+                self._code, self._arguments, storage.launches, strict=True
+            )
+            if (tasks := bound.resolve(bound.launch.tasks))
         ]
-        chunks = [_chunks_per_thread(launch, pool.threads) for launch in launches]
-        steps = zip(self._functions, self._arguments, launches, chunks, strict=True)
-        self._steps = np.array(
-            [(code.address, args.ctypes.data, launch.tasks, n) for code, args, launch, n in steps],
-            np.int64,
-        )
-        self._steps_address: int = self._steps.ctypes.data
-        self._needs_workers = any(chunks)
-        self._workspace_size = (storage.arena.size, len(arrays))
+        self._steps = np.array(steps, np.int64)
+        self._steps_address, self._step_count = self._steps.ctypes.data, len(steps)
+        self._needs_workers = any(chunks for *_, chunks in steps)
+        self._workspace_size = (storage.arena.size, self._first_gap + len(segment.inputs))
         self._idle: list[_Workspace] = []
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         if self._needs_workers and not self._pool.is_started:
             self._pool.start()
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(*self._workspace_size)
-        workspace.frame[_FIRST_ARRAY:] = [array.ctypes.data for array in (*inputs, *outputs)]
-        self._lead(self._steps_address, workspace.address, len(self._steps), self._pool.address)
+        frame, slot, held = workspace.frame, _FIRST_ARRAY, []
+        for number, array in enumerate(inputs):
+            flags, gap = array.flags, 0
+            if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+                found = _gap_between_rows(array) if self._allows_gaps[number] else None
+                array, gap = (dense(array), 0) if found is None else (array, found)
+                held.append(array)
+            frame[slot], frame[self._first_gap + number] = (
+                _word_at(id(array) + _DATA_FIELD).value,
+                gap,
+            )
+            slot += 1
+        for array in outputs:
+            frame[slot] = _word_at(id(array) + _DATA_FIELD).value
+            slot += 1
+        self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
         self._idle.append(workspace)
-        return outputs
 
 
-def _aligned_contents(tensor: Tensor) -> Array:
-    contents = aligned_bytes(tensor.nbytes)
-    contents.view(tensor.dtype.numpy)[:] = evaluate(tensor).reshape(-1)
+def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:
+    """Whether every kernel that reads it takes its pitch as an argument."""
+    return all(
+        tensor.pitch is not None and group.shape_of(tensor) == value.shape
+        for group, _ in segment.steps
+        for tensor, source in group.inputs.items()
+        if source is value
+    )
+
+
+def _gap_between_rows(image: Array) -> int | None:
+    """How many elements to skip after each row, if that is all that keeps it from being dense."""
+    row = image[0] if image.ndim > 1 and image.size else None
+    if row is None or dense(row) is not row or image.strides[0] % image.itemsize:
+        return None
+    pitch = image.strides[0] // image.itemsize
+    return pitch - row.size if row.size <= pitch <= MOST_ELEMENTS // len(image) else None
+
+
+def _aligned(array: Array) -> Array:
+    contents = aligned_bytes(array.nbytes)
+    contents.view(array.dtype)[:] = array.reshape(-1)
     return contents
 
 
-def _chunks_per_thread(launch: CpuLaunch, threads: int) -> int:
-    if threads == 1 or launch.tasks == 1 or launch.cost < LEAST_COST_TO_SHARE:
+def _chunks_per_thread(bound: Bound[CpuLaunch], threads: int) -> int:
+    launch = bound.launch
+    tasks, cost = bound.resolve(launch.tasks), bound.resolve(launch.cost)
+    if threads == 1 or tasks == 1 or cost < LEAST_COST_TO_SHARE:
         return 0
-    affordable = int(launch.cost / (LEAST_COST_OF_A_CHUNK * threads))
-    return max(1, min(affordable, ceil_divide(launch.tasks, threads), MOST_CHUNKS_PER_THREAD))
+    affordable = cost // (LEAST_COST_OF_A_CHUNK * threads)
+    possible = ceil_divide(tasks, threads * launch.fewest_tasks_per_chunk)
+    return max(1, min(affordable, possible, MOST_CHUNKS_PER_THREAD))

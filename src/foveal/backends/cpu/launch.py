@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from foveal.backends.cpu.codegen import generate
+from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import Target
+from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel
 
 
@@ -14,11 +16,17 @@ from foveal.ir.stmt import Kernel
 class CpuLaunch:
     kernel: Kernel
     target: Target
-    tasks: int
+    tasks: Extent
     """The kernel does any range of this many independent tasks."""
-    cost: float
+    cost: Extent
     """Roughly how many instructions all of them take."""
+    fewest_tasks_per_chunk: int = 1
+    """More than one where starting on a range has a cost of its own."""
 
     @cached_property
     def source(self) -> str:
         return generate(self.kernel, self.target)
+
+    @cached_property
+    def code(self) -> NativeFunction:
+        return compiler_for(self.target).load(self.source)

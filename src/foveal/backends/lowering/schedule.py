@@ -1,21 +1,19 @@
-"""A group as a sequence of kernels, and where each tensor that they name is kept."""
+"""A body as a sequence of kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeVar
 
+from foveal.backends.lowering.pipelines import Keeping, Pipeline, partition
 from foveal.backends.lowering.stages import is_constant
-from foveal.backends.protocol import Segment
+from foveal.backends.protocol import Outline
 from foveal.core.dtypes import DType
-from foveal.graph.graph import Value
-from foveal.graph.group import Group
-from foveal.graph.memory import Arena, plan_arena
+from foveal.graph.body import Body
 from foveal.ir.stmt import Kernel
-from foveal.ir.tensor import Stage, Tensor
-from foveal.ir.traverse import postorder, upstream, walk
+from foveal.ir.tensor import Collective, Stage, Tensor
+from foveal.ir.traverse import postorder, sources_of, upstream, walk
 
 
 class Launch(Protocol):
@@ -27,72 +25,72 @@ class Launch(Protocol):
     def source(self) -> str: ...
 
 
-OwnLaunch = TypeVar("OwnLaunch", bound=Launch)
+OwnLaunch = TypeVar("OwnLaunch", bound=Launch, covariant=True)
 
 
-def dtypes_used(group: Group) -> set[DType]:
-    tensors = list(upstream(*group.outputs))
-    bodies = [tensor.body for tensor in tensors if isinstance(tensor, Stage)]
-    return {tensor.dtype for tensor in tensors} | {node.dtype for node in walk(*bodies)}
+class Templates(Keeping, Protocol[OwnLaunch]):
+    """A back end's loop nests."""
+
+    def stage(self, stage: Stage) -> OwnLaunch:
+        """Fills a stage of a network. Any stage that the kernel still reads gets one before it."""
+
+    def pipeline(self, pipeline: Pipeline) -> OwnLaunch: ...
+
+    def collective(self, collective: Collective) -> Sequence[OwnLaunch]:
+        """Its sources are stored. Any other tensor that the kernels name is scratch memory."""
+
+
+def dtypes_used(body: Body) -> set[DType]:
+    def survey() -> set[DType]:
+        tensors = list(upstream(*body.outputs))
+        bodies = [tensor.body for tensor in tensors if isinstance(tensor, Stage)]
+        return {tensor.dtype for tensor in tensors} | {node.dtype for node in walk(*bodies)}
+
+    return body.remembered(dtypes_used, survey)
 
 
 class KernelSchedule(Generic[OwnLaunch]):
-    """`lower` makes the kernel for one stage. Any stage that it still reads gets one before it."""
+    """Lowers only when asked for its kernels, which keeps a support query cheap."""
 
-    def __init__(self, group: Group, lower: Callable[[Stage], OwnLaunch]) -> None:
-        self._group, self._lower = group, lower
+    def __init__(self, body: Body, templates: Templates[OwnLaunch]) -> None:
+        self._body, self._templates = body, templates
 
     @cached_property
-    def launches(self) -> list[OwnLaunch]:
-        lowered: dict[Stage, OwnLaunch] = {}
+    def _lowered(self) -> list[tuple[OwnLaunch, tuple[str, ...], str | None]]:
+        return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
 
-        def awaited(stage: Stage) -> list[Stage]:
-            lowered[stage] = self._lower(stage)
-            read = lowered[stage].kernel.tensors
-            return [
-                t for t in read if isinstance(t, Stage) and t is not stage and not is_constant(t)
-            ]
+    def _lower_layer(self) -> Iterator[tuple[OwnLaunch, tuple[str, ...], None]]:
+        lowered: dict[Tensor, OwnLaunch] = {}
 
-        wanted = [stage for stage in self._group.outputs if 0 not in stage.shape]
-        return [lowered[stage] for stage in postorder(wanted, awaited)]
+        def awaited(stage: Tensor) -> list[Tensor]:
+            assert isinstance(stage, Stage)
+            lowered[stage] = self._templates.stage(stage)
+            read = [t for t in lowered[stage].kernel.tensors if t is not stage]
+            return [t for t in read if isinstance(t, Stage) and not is_constant(t)]
+
+        wanted = [stage for stage in self._body.outputs if 0 not in stage.shape]
+        for stage in postorder(wanted, awaited):
+            yield lowered[stage], self._body.operators, None
+
+    def _lower_chain(self) -> Iterator[tuple[OwnLaunch, tuple[str, ...], str | None]]:
+        units = partition(self._body.outputs, self._templates)
+        stored = {tensor for unit in units for tensor in unit.results}
+        for unit in units:
+            if isinstance(unit.work, Pipeline):
+                launches: Sequence[OwnLaunch] = [self._templates.pipeline(unit.work)]
+            else:
+                launches = self._templates.collective(unit.work)
+            inside = postorder(
+                unit.results, lambda t: [s for s in sources_of(t) if s not in stored]
+            )
+            operators = self._body.operators_of(inside)
+            for launch in launches:
+                yield launch, operators, unit.cut if launch is launches[-1] else None
 
     @property
-    def sources(self) -> list[str]:
-        return [launch.source for launch in self.launches]
+    def launches(self) -> list[OwnLaunch]:
+        return [launch for launch, _, _ in self._lowered]
 
-
-Home: TypeAlias = Value | Tensor
-"""What holds a tensor: a value of the graph, or the tensor itself if only its group knows it."""
-
-
-@dataclass(frozen=True)
-class Storage(Generic[OwnLaunch]):
-    """A segment's launches, with the homes of their tensors.
-
-    A home is an input or output of the segment, a constant, or a block of the arena.
-    """
-
-    launches: Sequence[tuple[OwnLaunch, Sequence[Home]]]
-    constants: Sequence[Tensor]
-    arena: Arena[Home]
-    sizes: Mapping[Home, int]
-    """The bytes of each block of the arena."""
-
-
-def plan_storage(segment: Segment[KernelSchedule[OwnLaunch]], alignment: int) -> Storage[OwnLaunch]:
-    launches: list[tuple[OwnLaunch, Sequence[Home]]] = []
-    constants: dict[Tensor, None] = {}
-    sizes: dict[Home, int] = {}
-    outside = {*segment.inputs, *segment.outputs}
-    for group, schedule in segment.steps:
-        values = group.values
-        for launch in schedule.launches:
-            homes = [values.get(tensor, tensor) for tensor in launch.kernel.tensors]
-            launches.append((launch, homes))
-            for tensor, home in zip(launch.kernel.tensors, homes, strict=True):
-                if home is tensor and is_constant(tensor):
-                    constants[tensor] = None
-                elif home not in outside:
-                    sizes[home] = tensor.nbytes
-    arena = plan_arena(sizes, [homes for _, homes in launches], alignment)
-    return Storage(launches, list(constants), arena, sizes)
+    @property
+    def outlines(self) -> list[Outline]:
+        return [Outline(launch.source, operators, cut) for launch, operators, cut in self._lowered]

@@ -48,7 +48,9 @@ def _inline_outside_reductions(expr: Expr) -> Expr:
 
 def is_constant(*tensors: Tensor) -> bool:
     """Whether the contents can be worked out at compile time."""
-    return all(isinstance(source, Stage | Table) for source in upstream(*tensors))
+    return all(
+        isinstance(source, Stage | Table) and source.is_sized for source in upstream(*tensors)
+    )
 
 
 def reads_only_constants(expr: Expr) -> bool:

@@ -2,22 +2,49 @@
 
 from __future__ import annotations
 
-import pyopencl as cl
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from foveal.backends.lowering import contraction
+from foveal.backends.lowering.pipelines import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
-from foveal.backends.opencl.devices import capabilities_of, choose_device, reporting_failures
+from foveal.backends.lowering.stages import absorb
+from foveal.backends.opencl import tiles
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.collectives import lower_collective
+from foveal.backends.opencl.devices import capabilities_of, choose_device
 from foveal.backends.opencl.executable import OpenClExecutable
 from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.backends.opencl.templates import lower
+from foveal.backends.opencl.layers import lower_contraction, lower_map
+from foveal.backends.opencl.session import session_on
 from foveal.backends.protocol import Refused, Segment
 from foveal.core.dtypes import FLOAT16, FLOAT64
 from foveal.graph.group import Group
-from foveal.ir.index import known
-from foveal.ir.tensor import Stage
-from foveal.ir.traverse import upstream
+from foveal.ir.tensor import Collective, Stage
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32 bits, and need a little room beyond the last element."""
+
+
+@dataclass(frozen=True)
+class OpenClTemplates:
+    capabilities: Capabilities
+    cost_of_keeping: int = tiles.COST_OF_A_TILE
+
+    def stage(self, stage: Stage) -> OpenClLaunch:
+        body = absorb(stage)
+        if matched := contraction.match(stage, body):
+            return lower_contraction(matched.with_left_inlined(), self.capabilities)
+        return lower_map(stage, body, self.capabilities)
+
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+        return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)
+
+    def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
+        return tiles.lower_pipeline(pipeline, self.capabilities)
+
+    def collective(self, collective: Collective) -> Sequence[OpenClLaunch]:
+        return lower_collective(collective, self.capabilities)
 
 
 class OpenClBackend:
@@ -25,27 +52,29 @@ class OpenClBackend:
 
     def __init__(self, wanted: str, threads: int) -> None:
         device = choose_device(wanted)
-        with reporting_failures(f"opening {device.name}"):
-            self.device = device.name.strip()
-            self.capabilities = capabilities_of(device)
-            self._queue = cl.CommandQueue(cl.Context([device]))
+        self.device = device.name.strip()
+        self.capabilities = capabilities_of(device)
+        self._session = session_on(device)
 
     def plan(self, group: Group) -> KernelSchedule[OpenClLaunch] | Refused:
-        capabilities, dtypes = self.capabilities, dtypes_used(group)
+        body, templates = group.body, OpenClTemplates(self.capabilities)
+        if reason := self._obstacle(group):
+            return Refused(reason)
+        return body.remembered(templates, lambda: KernelSchedule(body, templates))
+
+    def _obstacle(self, group: Group) -> str | None:
+        capabilities, dtypes = self.capabilities, dtypes_used(group.body)
         if FLOAT16 in dtypes:
-            return Refused("it has no kernels for float16 tensors")
+            return "it has no kernels for float16 tensors"
         if FLOAT64 in dtypes and not capabilities.has_float64:
-            return Refused(f"{self.device} has no float64")
-        tensors = list(upstream(*group.outputs))
-        for tensor in tensors:
-            if tensor.nbytes > capabilities.largest_buffer or known(tensor.size) > MOST_ELEMENTS:
-                return Refused(
-                    f"a tensor of {tensor} is more than {self.device} can hold in one buffer"
-                )
-        stored = sum(not isinstance(tensor, Stage) for tensor in tensors) + len(group.outputs)
+            return f"{self.device} has no float64"
+        if group.largest_size > MOST_ELEMENTS or group.largest_bytes > capabilities.largest_buffer:
+            return f"{group.largest_bytes} bytes are more than {self.device} holds in one buffer"
+        # An image's extents and pitch take about as much room among the arguments as it does.
+        stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.serves_any_size)
         if stored > capabilities.most_tensors:
-            return Refused(f"it needs {stored} buffers; a kernel takes {capabilities.most_tensors}")
-        return KernelSchedule(group, lambda stage: lower(stage, capabilities))
+            return f"it needs {stored} buffers, and a kernel takes {capabilities.most_tensors}"
+        return None
 
     def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:
-        return OpenClExecutable(segment, self._queue, self.capabilities)
+        return OpenClExecutable(segment, self._session, self.capabilities)

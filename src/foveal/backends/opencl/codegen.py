@@ -151,7 +151,11 @@ class _OpenClEmitter(Emitter):
         return name
 
     def call(self, statement: Call) -> None:
-        text = _EFFECTS[statement.effect].format(*map(self.value, statement.args))
+        args = [self.value(arg) for arg in statement.args]
+        if statement.tensor:
+            text = f"{statement.effect}({self.tensor_names[statement.tensor]} + {', '.join(args)})"
+        else:
+            text = _EFFECTS[statement.effect].format(*args)
         if statement.result is None:
             self.line(f"{text};")
         else:

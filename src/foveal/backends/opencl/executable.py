@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import pyopencl as cl
 
-from foveal.backends.lowering.schedule import Home, KernelSchedule, Storage, plan_storage
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.codegen import prelude
 from foveal.backends.opencl.devices import reporting_failures
 from foveal.backends.opencl.launch import OpenClLaunch
+from foveal.backends.opencl.session import Session
 from foveal.backends.protocol import Segment
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import Array, dense
 from foveal.core.errors import DeviceError
-from foveal.ir.evaluate import evaluate
 
 ALIGNMENT = 128
 """The size of the widest vector, and of a GPU's cache line."""
@@ -28,19 +27,19 @@ class OpenClExecutable:
     def __init__(
         self,
         segment: Segment[KernelSchedule[OpenClLaunch]],
-        queue: cl.CommandQueue,
+        session: Session,
         capabilities: Capabilities,
     ) -> None:
-        self._segment, self._queue, self._capabilities = segment, queue, capabilities
+        self._segment, self._queue = segment, session.queue
         self._running = threading.Lock()
-        storage = plan_storage(segment, ALIGNMENT)
+        storage = plan_storage(segment, ALIGNMENT, {})
         fits_one_buffer = storage.arena.size <= capabilities.largest_buffer
         self._offsets = storage.arena.offsets if fits_one_buffer else {}
+        launches = [bound for bound in storage.launches if bound.resolve(bound.launch.groups)]
+        kernels = session.kernels((bound.launch.function for bound in launches), capabilities)
         with reporting_failures("allocating memory"):
             self._buffers = self._allocate(storage)
-        with reporting_failures("building kernels"):
-            program = self._build([launch for launch, _ in storage.launches])
-            self._launches = [self._bind(program, *each) for each in storage.launches]
+            self._launches = list(map(self._bind, kernels, launches))
 
     def _allocate(self, storage: Storage[OpenClLaunch]) -> dict[Home, cl.Buffer]:
         context, flags = self._queue.context, cl.mem_flags
@@ -50,47 +49,38 @@ class OpenClExecutable:
 
         outside = (*self._segment.inputs, *self._segment.outputs)
         buffers: dict[Home, cl.Buffer] = {value: blank(value.type.nbytes) for value in outside}
-        for tensor in storage.constants:
-            copied = flags.READ_ONLY | flags.COPY_HOST_PTR
-            buffers[tensor] = cl.Buffer(context, copied, hostbuf=evaluate(tensor))
+        for home, contents in storage.constants.items():
+            data, copied = contents(), flags.READ_ONLY | flags.COPY_HOST_PTR
+            buffers[home] = cl.Buffer(context, copied, hostbuf=data) if data.size else blank(0)
         if self._offsets:
             return buffers | dict.fromkeys(self._offsets, blank(storage.arena.size))
         return buffers | {home: blank(size) for home, size in storage.sizes.items()}
 
-    def _build(self, launches: Sequence[OpenClLaunch]) -> cl.Program:
-        """One program for all, since drivers take long to start on each."""
-        sources = dict.fromkeys(launch.source for launch in launches)
-        options = ["-cl-std=CL1.2", "-w"]
-        if self._capabilities.divides_exactly:
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        source = "\n\n".join([prelude(self._capabilities), *sources])
-        with warnings.catch_warnings(category=cl.CompilerWarning, action="ignore"):
-            program: cl.Program = cl.Program(self._queue.context, source).build(options)
-        return program
-
     def _bind(
-        self, program: cl.Program, launch: OpenClLaunch, homes: Sequence[Home]
+        self, kernel: cl.Kernel, bound: Bound[OpenClLaunch]
     ) -> tuple[cl.Kernel, tuple[int], tuple[int]]:
-        kernel = cl.Kernel(program, launch.function.name)
-        for number, (tensor, home) in enumerate(zip(launch.kernel.tensors, homes, strict=True)):
-            kernel.set_arg(2 * number, self._buffers[home])
+        launch = bound.launch
+        arguments: list[cl.Buffer | np.generic] = []
+        for tensor, home in zip(launch.kernel.tensors, bound.homes, strict=True):
             start = self._offsets.get(home, 0) // tensor.dtype.size
-            kernel.set_arg(2 * number + 1, np.uint64(start))
-        size = wanted = self._capabilities.group_size
+            arguments += [self._buffers[home], np.uint64(start)]
+        arguments += [np.int32(bound.extents[scalar]) for scalar in launch.kernel.scalars]
+        for number, argument in enumerate(arguments):
+            kernel.set_arg(number, argument)
+        size = wanted = launch.capabilities.group_size
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         while size > cast(int, kernel.get_work_group_info(info, self._queue.device)):
             size //= 2
         if launch.cooperates and size != wanted:
             raise DeviceError(f"a kernel needs groups of {wanted} work-items, but gets only {size}")
-        return kernel, (launch.groups * wanted,), (size,)
+        return kernel, (bound.resolve(launch.groups) * wanted,), (size,)
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         queue, segment = self._queue, self._segment
-        outputs = [np.empty(value.shape, value.dtype.numpy) for value in segment.outputs]
         with self._running, reporting_failures("running kernels"):
             # PyOpenCL waits for a transfer whose event is dropped, so the events are kept.
             transfers = [
-                cl.enqueue_copy(queue, self._buffers[value], array, is_blocking=False)
+                cl.enqueue_copy(queue, self._buffers[value], dense(array), is_blocking=False)
                 for value, array in zip(segment.inputs, inputs, strict=True)
                 if array.size
             ]
@@ -103,4 +93,3 @@ class OpenClExecutable:
             ]
             if transfers:
                 cl.wait_for_events(transfers)
-        return outputs

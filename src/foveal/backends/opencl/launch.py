@@ -19,7 +19,7 @@ from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.codegen import Function, generate
 from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Reduce, Var
+from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import neutral, reduce_over
@@ -32,7 +32,7 @@ FEWEST_STEPS_PER_SHARE = 8
 class OpenClLaunch:
     kernel: Kernel
     capabilities: Capabilities
-    groups: int
+    groups: Extent
     cooperates: bool
     """Whether it needs work-groups of exactly the size that it was made for."""
 

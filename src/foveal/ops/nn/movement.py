@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import select
 from foveal.ir.expr import Expr
 from foveal.ir.index import known, ravel, unravel
 from foveal.ir.tensor import Tensor, stage
@@ -24,7 +21,7 @@ from foveal.ops.arguments import (
     require,
 )
 from foveal.ops.definition import operator
-from foveal.ops.indexing import padded, read_clamped, with_index
+from foveal.ops.indexing import joined, padded, with_index
 
 
 def _kept_quantization(x: Tensor) -> Quantization | None:
@@ -112,14 +109,4 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
             (other.dtype, other.quantization) == (first.dtype, first.quantization),
             "tensors must share one type and quantization",
         )
-    ends = np.cumsum([0, *(known(each.shape[axis]) for each in tensors)]).tolist()
-
-    def element(*position: Expr) -> Expr:
-        index, value = position[axis], None
-        for part, start in zip(tensors, ends, strict=False):
-            own = read_clamped(part, with_index(position, axis, index - start))
-            value = own if value is None else select(index < start, value, own)
-        assert value is not None
-        return value
-
-    return stage(with_index(first.shape, axis, ends[-1]), element, _kept_quantization(first))
+    return joined(tensors, axis, _kept_quantization(first))

@@ -1,8 +1,8 @@
-"""How stages are cut into tiles for work-items."""
+"""How the stages of networks are cut into tiles for work-items."""
 
 from __future__ import annotations
 
-from foveal.backends.lowering import contraction, edges
+from foveal.backends.lowering import edges
 from foveal.backends.lowering.axes import (
     Blocks,
     ceil_divide,
@@ -14,7 +14,7 @@ from foveal.backends.lowering.axes import (
 )
 from foveal.backends.lowering.contraction import Contraction, Tile
 from foveal.backends.lowering.products import sum_in_float
-from foveal.backends.lowering.stages import absorb, inline_cheap
+from foveal.backends.lowering.stages import inline_cheap
 from foveal.backends.lowering.writes import (
     Writes,
     expressions_of,
@@ -42,15 +42,7 @@ MOST_SHARES_OF_A_CONTRACTION = 16
 MOST_ACCUMULATORS = 64
 
 
-def lower(stage: Stage, capabilities: Capabilities) -> OpenClLaunch:
-    """The kernel that fills `stage`, from the first template that fits it."""
-    body = absorb(stage)
-    if matched := contraction.match(stage, body):
-        return _lower_contraction(matched.with_left_inlined(), capabilities)
-    return _lower_map(stage, body, capabilities)
-
-
-def _lower_contraction(product: Contraction, capabilities: Capabilities) -> OpenClLaunch:
+def lower_contraction(product: Contraction, capabilities: Capabilities) -> OpenClLaunch:
     """Takes the largest register tile that still gives the whole device work."""
     lanes = min(capabilities.lanes, power_of_two_below(product.column_count))
     depth = known(product.depth[-1].extent)
@@ -71,7 +63,7 @@ def _lower_contraction(product: Contraction, capabilities: Capabilities) -> Open
     return launch_tiles(tiled.writes, axes, shares, capabilities)
 
 
-def _lower_map(stage: Stage, body: Expr, capabilities: Capabilities) -> OpenClLaunch:
+def lower_map(stage: Stage, body: Expr, capabilities: Capabilities) -> OpenClLaunch:
     """One element, or one vector of them, for each work-item."""
 
     def simplified(expr: Expr) -> Expr:

@@ -1,0 +1,1 @@
+"""Vision operators and chains of them, against OpenCV."""

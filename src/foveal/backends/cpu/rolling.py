@@ -1,0 +1,1 @@
+COST_OF_A_RING = 3

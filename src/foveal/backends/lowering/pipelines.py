@@ -1,0 +1,271 @@
+"""Cuts the stages of an image chain into kernels.
+
+Working back from the outputs, each stage meets one of three fates. It is *inlined* where that
+repeats little work. It is *kept*, a few rows or a tile at a time, for the stencils of one kernel to
+share. Failing both, it is *stored* whole, and that is a cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from foveal.backends.lowering.stages import is_constant
+from foveal.core.dtypes import BOOL, INDEX
+from foveal.ir.expr import Axis, Cast, Const, Expr, Fold, Load
+from foveal.ir.index import as_index
+from foveal.ir.tensor import Collective, Stage, Tensor
+from foveal.ir.traverse import (
+    find,
+    outside_reductions,
+    postorder,
+    reduces,
+    replace,
+    sources_of,
+    substitute,
+    upstream,
+    walk,
+)
+
+
+@dataclass(eq=False)
+class Pass:
+    """Stages of one shape, computed side by side."""
+
+    axes: tuple[Axis, ...]
+    elements: dict[Stage, Expr] = field(default_factory=dict)
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        return tuple(map(as_index, self.axes))
+
+    def loads(self) -> list[Load]:
+        return find(Load, *self.elements.values())
+
+    def add(self, stage: Stage) -> None:
+        self.elements[stage] = _element_at(stage, self.position)
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """One kernel. Its `roots` store whole results, and share their first two axes."""
+
+    roots: list[Pass] = field(default_factory=list)
+    kept: list[Pass] = field(default_factory=list)
+    """Readers come before what they read."""
+
+    @property
+    def passes(self) -> list[Pass]:
+        return self.roots + self.kept
+
+
+Reads: TypeAlias = Mapping[Pass, Sequence[Load]]
+"""Who loads a stage, and where."""
+
+
+class Keeping(Protocol):
+    """What a back end can keep within a kernel, and at what price."""
+
+    @property
+    def cost_of_keeping(self) -> int:
+        """How many operations per element it is worth repeating to avoid keeping a stage."""
+
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None: ...
+
+
+@dataclass(eq=False)
+class Unit:
+    work: Pipeline | Collective
+    cut: str | None = None
+    """Why a result is stored for a later unit to read."""
+
+    @property
+    def results(self) -> list[Tensor]:
+        if isinstance(self.work, Collective):
+            return [self.work]
+        return [stage for root in self.work.roots for stage in root.elements]
+
+    @property
+    def reads(self) -> Sequence[Tensor]:
+        if isinstance(self.work, Collective):
+            return self.work.sources
+        return [access.tensor for each in self.work.passes for access in each.loads()]
+
+
+def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
+    """The kernels that compute `outputs`, in an order that can run."""
+    cutter = _Cutter(outputs, keeping)
+    for tensor in reversed(list(upstream(*outputs))):
+        if isinstance(tensor, Collective):
+            cutter.place_collective(tensor)
+        elif isinstance(tensor, Stage) and (tensor in outputs or not is_constant(tensor)):
+            cutter.place(tensor)
+    maker = {tensor: unit for unit in cutter.units for tensor in unit.results}
+    ordered = postorder(
+        reversed(cutter.units), lambda unit: [maker[t] for t in unit.reads if t in maker]
+    )
+    return list(ordered)
+
+
+def _element_at(stage: Stage, position: Sequence[Expr]) -> Expr:
+    return substitute(stage.body, dict(zip(stage.axes, position, strict=True)))
+
+
+def _is_image(tensor: Tensor) -> bool:
+    return tensor.rank >= 2 and not tensor.is_sized
+
+
+class _Cutter:
+    def __init__(self, outputs: Sequence[Tensor], keeping: Keeping) -> None:
+        self._outputs, self._keeping = outputs, keeping
+        self.units: list[Unit] = []
+        self._unit_of: dict[Pass, Unit] = {}
+        self._readers_of_kept: dict[Pass, set[Pass]] = {}
+        self._needed_whole: set[Tensor] = set()
+
+    def _reads(self, tensor: Tensor) -> dict[Pass, list[Load]]:
+        found = {each: [a for a in each.loads() if a.tensor is tensor] for each in self._unit_of}
+        return {each: loads for each, loads in found.items() if loads}
+
+    def place_collective(self, collective: Collective) -> None:
+        is_read = bool(self._reads(collective)) or collective in self._needed_whole
+        if is_read or collective in self._outputs:
+            cut = "each of its elements depends on the whole image" if is_read else None
+            self.units.append(Unit(collective, cut))
+            self._needed_whole.update(collective.sources)
+
+    def place(self, stage: Stage) -> None:
+        reads = self._reads(stage)
+        units = {self._unit_of[each] for each in reads}
+        if stage in self._needed_whole:
+            self._store(stage, "the next step needs the whole image at once")
+        elif stage in self._outputs:
+            self._place_output(stage, reads, units)
+        elif reads and (cut := self._fuse(stage, reads, units)):
+            self._store(stage, cut)
+
+    def _place_output(self, stage: Stage, reads: Reads, units: set[Unit]) -> None:
+        """Joins a kernel of its size if it can, as one more reader of itself."""
+        hosts = [
+            unit
+            for unit in self.units
+            if isinstance(unit.work, Pipeline)
+            and units <= {unit}
+            and stage.rank
+            and tuple(a.extent for a in unit.work.roots[0].axes[:2]) == stage.shape[:2]
+        ]
+        if not hosts:
+            self._store(stage, "it is a result, and its reader has another size" if reads else None)
+            return
+        pipeline = hosts[0].work
+        assert isinstance(pipeline, Pipeline)
+        shared = pipeline.roots[0].axes[:2]
+        root = next(
+            (each for each in pipeline.roots if tuple(a.extent for a in each.axes) == stage.shape),
+            Pass((*shared, *stage.axes[2:])),
+        )
+        own = stage[root.position]
+        assert isinstance(own, Load)
+        together = {**reads, root: list({*reads.get(root, ()), own})}
+        if cut := self._obstacle(stage, together, {hosts[0]}):
+            self._store(stage, cut)
+            return
+        if root not in pipeline.roots:
+            pipeline.roots.append(root)
+            self._unit_of[root] = hosts[0]
+        root.elements[stage] = own
+        self._fuse(stage, together, {hosts[0]})
+
+    def _store(self, stage: Stage, cut: str | None) -> None:
+        root = Pass(stage.axes)
+        root.add(stage)
+        self.units.append(Unit(Pipeline([root]), cut))
+        self._unit_of[root] = self.units[-1]
+
+    def _fuse(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
+        """Inlines or keeps the stage, or else says why neither can be done."""
+        if cut := self._obstacle(stage, reads, units):
+            return cut
+        if self._is_worth_inlining(stage, reads):
+            for reader, loads in reads.items():
+                bodies = {access: _element_at(stage, access.args) for access in loads}
+                reader.elements = {s: replace(e, bodies) for s, e in reader.elements.items()}
+        else:
+            self._keep(stage, set(reads), *units)
+        return None
+
+    def _obstacle(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
+        if self._is_worth_inlining(stage, reads):
+            return None
+        if not _is_image(stage):
+            return "it is a table or a total, which is computed once for all its readers"
+        unit, *others = units
+        assert isinstance(unit.work, Pipeline)
+        if others:
+            return "several kernels read it"
+        return self._keeping.why_not_kept(stage, reads, unit.work)
+
+    def _keep(self, stage: Stage, readers: set[Pass], unit: Unit) -> None:
+        pipeline = unit.work
+        assert isinstance(pipeline, Pipeline)
+        for sibling in pipeline.kept:
+            same_shape = tuple(axis.extent for axis in sibling.axes) == stage.shape
+            if same_shape and self._readers_of_kept[sibling] == readers:
+                together = {
+                    r: [a for a in r.loads() if a.tensor in (stage, *sibling.elements)]
+                    for r in readers
+                }
+                if not self._keeping.why_not_kept(stage, together, pipeline):
+                    sibling.add(stage)
+                    return
+        own = Pass(stage.axes)
+        own.add(stage)
+        pipeline.kept.append(own)
+        self._unit_of[own], self._readers_of_kept[own] = unit, readers
+
+    def _is_worth_inlining(self, stage: Stage, reads: Reads) -> bool:
+        cost = _cost(stage)
+        if cost <= 1 or (not stage.rank and not reduces(stage)):
+            return True
+        places = {(each, access.args[:2]) for each, loads in reads.items() for access in loads}
+        if reduces(stage) or not _is_image(stage):
+            return len(places) == 1 and all(at == each.position[:2] for each, at in places)
+        if any(not set(find(Axis, *at)) <= set(each.axes) for each, at in places):
+            return False  # A reduction reads it, many times over.
+        if any(_is_sampled(at, each) for each, at in places):
+            # Computes only the pixels that are read, however few those are.
+            return _is_pointwise(stage)
+        return (len(places) - 1) * cost <= len(places) + self._keeping.cost_of_keeping
+
+
+def _is_sampled(place: Sequence[Expr], reader: Pass) -> bool:
+    """Whether the column comes from a table or a formula, as in a resize or a warp."""
+    return any(
+        isinstance(node, Load | Cast) and not node.free.isdisjoint(reader.axes)
+        for node in walk(place[1])
+    )
+
+
+def _is_pointwise(stage: Stage) -> bool:
+    places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if _is_image(a.tensor)}
+    return len(places) == len({tensor for tensor, _ in places})
+
+
+def _cost(stage: Stage) -> int:
+    """The operations in an element, with those of the pointwise stages that would follow it in."""
+
+    def followers(tensor: Tensor) -> list[Tensor]:
+        sources = sources_of(tensor) if isinstance(tensor, Stage) else ()
+        return [s for s in sources if isinstance(s, Stage) and _is_pointwise(s) and not reduces(s)]
+
+    def own_cost(tensor: Tensor) -> int:
+        assert isinstance(tensor, Stage)
+        nodes = [n for n in outside_reductions(tensor.body) if n.dtype not in (INDEX, BOOL)]
+        loads = sum(isinstance(node, Load) for node in nodes)
+        others = sum(
+            100 if isinstance(n, Fold) else not isinstance(n, Const | Load | Cast) for n in nodes
+        )
+        return others + max(loads - 1, 0)
+
+    return sum(map(own_cost, postorder([stage], followers)))

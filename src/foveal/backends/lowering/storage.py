@@ -1,0 +1,73 @@
+"""Where each tensor that a segment's kernels name is kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeAlias
+
+from foveal.backends.lowering.schedule import KernelSchedule, OwnLaunch
+from foveal.backends.lowering.stages import is_constant
+from foveal.backends.protocol import Segment
+from foveal.core.dtypes import Array
+from foveal.graph.graph import Value
+from foveal.graph.group import Group
+from foveal.graph.memory import Arena, plan_arena
+from foveal.ir.evaluate import evaluate
+from foveal.ir.expr import Extent, Var
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import resolve
+
+Home: TypeAlias = Value | tuple[Group, Tensor]
+"""What holds a tensor: a value of the graph, or else memory that only its group knows of."""
+
+
+@dataclass(frozen=True)
+class Bound(Generic[OwnLaunch]):
+    """A launch, with the homes of its tensors and the values of its run-time extents."""
+
+    launch: OwnLaunch
+    group: Group
+    homes: Sequence[Home]
+    extents: Mapping[Var, int]
+
+    def resolve(self, extent: Extent) -> int:
+        return resolve(extent, self.extents)
+
+
+@dataclass(frozen=True)
+class Storage(Generic[OwnLaunch]):
+    """A home is an input or output of the segment, a constant, or a block of the arena."""
+
+    launches: Sequence[Bound[OwnLaunch]]
+    constants: Mapping[Home, Callable[[], Array]]
+    """Called one at a time, so that packed weights are never all held twice."""
+    arena: Arena[Home]
+    sizes: Mapping[Home, int]
+    """The bytes of each block of the arena."""
+
+
+def plan_storage(
+    segment: Segment[KernelSchedule[OwnLaunch]], alignment: int, extents: Mapping[Var, int]
+) -> Storage[OwnLaunch]:
+    """`extents` are the back end's own, beside those of each group."""
+    launches: list[Bound[OwnLaunch]] = []
+    constants: dict[Home, Callable[[], Array]] = {}
+    sizes: dict[Home, int] = {}
+    outside = {*segment.inputs, *segment.outputs}
+    for group, schedule in segment.steps:
+        values = group.values
+        for launch in schedule.launches:
+            homes = [values.get(tensor, (group, tensor)) for tensor in launch.kernel.tensors]
+            launches.append(bound := Bound(launch, group, homes, {**group.extents, **extents}))
+            for tensor, home in zip(launch.kernel.tensors, homes, strict=True):
+                if isinstance(home, Value) and home.is_constant:
+                    constants[home] = partial(getattr, home, "data")
+                elif not isinstance(home, Value) and is_constant(tensor):
+                    constants[home] = partial(evaluate, tensor)
+                elif home not in outside:
+                    sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
+    arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
+    return Storage(launches, constants, arena, sizes)

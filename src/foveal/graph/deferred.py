@@ -1,0 +1,29 @@
+"""Results that the host finishes, such as a list whose length depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+headroom: ContextVar[int] = ContextVar("foveal headroom", default=1)
+"""By how much to multiply the usual capacity of each list, in the trace that is under way."""
+
+
+class Overflow(Exception):  # noqa: N818
+    """A list did not fit. The function is traced again with more room, and run again."""
+
+    def __init__(self, count: int, capacity: int) -> None:
+        self.factor = 2 * -(-count // capacity)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """`finish(*tensors)`, called on the host after the kernels. A jitted function may return it."""
+
+    name: str
+    task: str
+    """What the host does, for the plan."""
+    finish: Callable[..., Any]
+    tensors: tuple[Any, ...]
