@@ -1,0 +1,108 @@
+"""Windows that are worked through one axis at a time: down the columns, then across the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from foveal.ir.expr import Const, Expr, Extent
+from foveal.ir.index import known
+from foveal.ir.tensor import Stage
+from foveal.ops.arguments import one_of, pair, require
+from foveal.ops.cv.borders import (
+    EXTENDING_BORDERS,
+    Border,
+    BorderValue,
+    Extended,
+    offsets,
+    stencil,
+)
+from foveal.ops.cv.framing import with_ring
+from foveal.ops.cv.pixels import channel_count, resized_like
+from foveal.ops.roles import Image
+
+LONGEST_SIDE = 1023
+"""Of any window."""
+
+DOWN, ACROSS = 0, 1
+
+Combine: TypeAlias = Callable[[Sequence[Expr]], Expr]
+
+_LONGEST_RUN_IN_ONE_STEP = 9
+
+
+def odd_size(name: str, size: Any) -> tuple[int, int]:
+    """The rows and columns of a window that has a centre."""
+    rows, columns = pair(name, size)
+    require(
+        rows % 2 and columns % 2 and max(rows, columns) <= LONGEST_SIDE,
+        f"{name} must be odd and at most {LONGEST_SIDE}, not {size!r}",
+    )
+    return rows, columns
+
+
+@dataclass(frozen=True)
+class Bordered:
+    """An image and its border rule. A pass over it also acts on what a constant border holds."""
+
+    image: Image
+    border: Border
+    value: BorderValue = 0
+
+    def require_room(self, size: Sequence[int]) -> None:
+        """Checks a whole window, so that an error does not speak of just one of its passes."""
+        rule = one_of("border", self.border, (*EXTENDING_BORDERS, "valid"))
+        if rule == "valid" and self.image.is_sized:
+            require(
+                all(known(n) >= least for n, least in zip(self.image.shape, size, strict=False)),
+                f'with border="valid", the image must be at least {size[0]} x {size[1]}, '
+                f"but its shape is {self.image.shape}",
+            )
+
+    def along(self, axis: int, length: int, combine: Combine) -> Bordered:
+        """Each sample becomes `combine` of the `length` samples around it."""
+        size = (length, 1) if axis == DOWN else (1, length)
+        steps = [(d, 0) if axis == DOWN else (0, d) for d in offsets(length)]
+        image = stencil(
+            self.image, size, self.border, self.value, lambda at: combine([at(*s) for s in steps])
+        )
+        return self._followed_by(image, length, combine)
+
+    def sliding(self, axis: int, length: int, combine: Combine) -> Bordered:
+        """`along` for a sum, minimum or maximum, where neighbours can share whole blocks.
+
+        That takes about 2 sqrt(length) operations. `combine` also merges its own results.
+        """
+        if length <= _LONGEST_RUN_IN_ONE_STEP:
+            return self.along(axis, length, combine)
+        block = min(range(2, length), key=lambda n: n + length // n + length % n)
+        line = self.image
+        if self.border != "valid":
+            before, after = length // 2, (length - 1) // 2
+            ring = (before, 0, after, 0) if axis == DOWN else (0, after, 0, before)
+            line = with_ring(line, ring, self.border, self.value)
+        blocks = Bordered(line, "valid").along(axis, block, combine).image
+        covered = length - length % block
+        parts = [(blocks, start) for start in range(0, covered, block)]
+        parts += [(line, start) for start in range(covered, length)]
+
+        def element(y: Expr, x: Expr, *channel: Expr) -> Expr:
+            down, right = axis == DOWN, axis == ACROSS
+            return combine([part[y + n * down, x + n * right, *channel] for part, n in parts])
+
+        height, width = (n - (length - 1) * (i == axis) for i, n in enumerate(line.shape[:2]))
+        return self._followed_by(resized_like(line, height, width, element), length, combine)
+
+    def _followed_by(self, image: Stage, length: int, combine: Combine) -> Bordered:
+        if self.border != "constant":
+            return Bordered(image, self.border)
+        outside = Extended(self.image, self.border, self.value)
+
+        def value(channel: Extent) -> float:
+            folded = combine([outside.fill(channel)] * length)
+            assert isinstance(folded, Const)
+            return folded.value
+
+        values = [value(channel) for channel in range(channel_count(self.image))]
+        return Bordered(image, self.border, values if len(set(values)) > 1 else values[0])
