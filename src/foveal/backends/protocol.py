@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
+from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Outline:
 
     source: str
     operators: tuple[str, ...]
+    results: Sequence[Tensor]
     cut: str | None = None
     """Why its result is stored for a later kernel of the group, and not fused into that one."""
 

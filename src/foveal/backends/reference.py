@@ -24,7 +24,7 @@ class Definitions:
     def outlines(self) -> list[Outline]:
         printer, tensors = Printer(), upstream(*self.group.outputs)
         source = "\n".join(printer.definition(each) for each in tensors if is_computed(each))
-        return [Outline(source, self.group.operators)]
+        return [Outline(source, self.group.operators, self.group.body.outputs)]
 
 
 class ReferenceBackend:

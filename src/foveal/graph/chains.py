@@ -69,6 +69,7 @@ def chains(graph: Graph, nodes: Collection[Node], place: Mapping[Node, object]) 
     for node in graph.nodes:
         if node in nodes:
             if node not in chain_of:
-                chain_of.update(dict.fromkeys(postorder([node], linked), list[Node]()))
+                chain: list[Node] = []
+                chain_of.update((member, chain) for member in postorder([node], linked))
             chain_of[node].append(node)
     return [chain for node, chain in chain_of.items() if chain[0] is node]

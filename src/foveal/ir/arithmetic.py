@@ -153,8 +153,8 @@ def negate(value: Expr) -> Expr:
 def floor_divide(dividend: Operand, divisor: Operand) -> Expr:
     """Integer division that rounds down. The divisor must not be zero."""
     dividend, divisor = _unify((dividend, divisor))
-    if dividend.dtype is INDEX and isinstance(divisor, Const) and divisor.value > 0:
-        return index.quotient(dividend, int(divisor.value))
+    if constant := _simple_divisor(dividend, divisor):
+        return index.quotient(dividend, constant)
     truncated = op("div", dividend, divisor)
     return select(_was_rounded_up(dividend, divisor), truncated - 1, truncated)
 
@@ -162,10 +162,20 @@ def floor_divide(dividend: Operand, divisor: Operand) -> Expr:
 def modulo(dividend: Operand, divisor: Operand) -> Expr:
     """The remainder with the divisor's sign. An integer divisor must not be zero."""
     dividend, divisor = _unify((dividend, divisor))
-    if dividend.dtype is INDEX and isinstance(divisor, Const) and divisor.value > 0:
-        return index.remainder(dividend, int(divisor.value))
+    if constant := _simple_divisor(dividend, divisor):
+        return index.remainder(dividend, constant)
     left_over = op("rem", dividend, divisor)
     return select(_was_rounded_up(dividend, divisor), left_over + divisor, left_over)
+
+
+def _simple_divisor(dividend: Expr, divisor: Expr) -> int | None:
+    """Index arithmetic first shifts a dividend up to zero, which must not overflow 32 bits."""
+    if dividend.dtype is not INDEX or not isinstance(divisor, Const) or divisor.value <= 0:
+        return None
+    constant = int(divisor.value)
+    terms, _ = index.split(dividend)
+    rest = index.weighted_sum((term, w) for term, w in terms.items() if w % constant)
+    return constant if rest.bounds[0] > -(2**24) else None
 
 
 def _was_rounded_up(dividend: Expr, divisor: Expr) -> Expr:
@@ -222,3 +232,12 @@ def splat(value: Expr, lanes: int) -> Expr:
     """`value` with exactly this many lanes."""
     assert value.lanes in (1, lanes)
     return value if value.lanes == lanes else Shuffle((value,), (0,) * lanes)
+
+
+def fold_lanes(kind: str, vector: Expr) -> Expr:
+    """Combines the lanes of a vector, of which there must be a power of two."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        halves = (shuffle((vector,), tuple(range(at, at + half))) for at in (0, half))
+        vector = op(kind, *halves)
+    return vector

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from foveal.core.dtypes import INDEX, DType
 from foveal.ir.arithmetic import cast, splat
-from foveal.ir.expr import Const, Expr, Extent, Operand, Var
+from foveal.ir.expr import Axis, Const, Expr, Extent, Operand, Var
 from foveal.ir.index import as_index
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Stmt, Store, While
 from foveal.ir.tensor import Tensor
@@ -51,11 +51,14 @@ class Builder:
         assert isinstance(branch, If), "else_ must directly follow if_"
         return self._nested(lambda body: dataclasses.replace(branch, otherwise=body))
 
-    def let(self, value: Expr, name: str = "v") -> Expr:
-        """The value as it is now, whatever is assigned or stored later."""
+    def let(self, value: Expr, name: str = "v", *, within: Axis | None = None) -> Expr:
+        """The value as it is now, whatever is assigned or stored later.
+
+        With `within`, the caller vouches that it is a position along that axis.
+        """
         if isinstance(value, Const):
             return value
-        variable = Var(name, value.dtype, value.bounds, value.lanes)
+        variable = Var(name, value.dtype, (value if within is None else within).bounds, value.lanes)
         self._block.append(Let(variable, value))
         return variable
 

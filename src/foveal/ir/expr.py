@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Expr | float"
 Extent: TypeAlias = "Expr | int"
 
+LANE_BITS = "lane_bits"
+"""The one operation that is not lane by lane: it gathers a vector of bools into an integer."""
+
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 
@@ -58,7 +61,10 @@ class Expr:
         for name, value in fields.items():
             setattr(node, name, value)
         bounds = None if dtype.is_float else node._infer_bounds()
-        node.bounds = bounds if bounds and dtype.holds(*bounds) else dtype.limits
+        # Data wraps when it leaves its type's range; an index never does.
+        node.bounds = (
+            bounds if bounds and (dtype is INDEX or dtype.holds(*bounds)) else dtype.limits
+        )
         return node
 
     def _infer_bounds(self) -> Bounds | None:
@@ -139,6 +145,12 @@ class Axis(Var):
         return node
 
 
+class State(Var):
+    """A value that a `Repeat` carries from one step to the next."""
+
+    __slots__ = ()
+
+
 class Linear(Expr):
     """An index as `offset` plus a weighted sum of `args`, none of which is itself a sum."""
 
@@ -165,6 +177,8 @@ class Op(Expr):
     name: str
 
     def __new__(cls, name: str, args: tuple[Expr, ...], dtype: DType) -> Self:
+        if name == LANE_BITS:
+            return cls._intern(dtype, args, name=name, lanes=1)
         return cls._intern(dtype, args, name=name)
 
     def _infer_bounds(self) -> Bounds | None:

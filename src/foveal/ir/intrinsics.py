@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from foveal.ir.arithmetic import (
     bitcast,
     cast,
@@ -20,7 +20,7 @@ from foveal.ir.arithmetic import (
     op,
     select,
 )
-from foveal.ir.expr import Expr, Op
+from foveal.ir.expr import LANE_BITS, Expr, Op
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,16 @@ def log(x: Expr) -> Expr:
 
 def tanh(x: Expr) -> Expr:
     return op("tanh", x)
+
+
+def lane_bits(conditions: Expr) -> Expr:
+    """An int64 whose bit `n` is lane `n` of a vector of bools. Only CPU kernels have it."""
+    return Op(LANE_BITS, (conditions,), INT64)
+
+
+def trailing_zeros(bits: Expr) -> Expr:
+    """The number of the lowest set bit, which must exist. Only CPU kernels have it."""
+    return Op("trailing_zeros", (bits,), bits.dtype)
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -144,18 +154,21 @@ def expand(node: Op) -> Expr:
     return _FLOAT32_EXPANSIONS[node.name](*node.args)
 
 
-def expand_border(node: Op, rarely_needed_remainder: Callable[[Expr, Expr], Expr]) -> Expr:
-    """One of the `BORDERS`. Only an index that is a whole image away needs the division."""
+RARE_REMAINDER = "rare_remainder"
+"""The remainder of natural numbers, the first of which is nearly always the smaller already."""
+
+
+def expand_border(node: Op) -> Expr:
+    """One of the `BORDERS`. Only an index that is a whole image away needs a division."""
     position, extent = node.args
     if node.name == "replicate":
-        return clamp(position, 0, extent - 1)
+        return minimum(maximum(position, 0), extent - 1)
     mirrored = maximum(position, -position - (node.name != "reflect101"))
+    period = {"wrap": extent, "reflect": 2 * extent, "reflect101": maximum(2 * extent - 2, 1)}
+    turned = Op(RARE_REMAINDER, (mirrored, period[node.name]), node.dtype)
     if node.name == "wrap":
-        turned = rarely_needed_remainder(mirrored, extent)
         return select(position < 0, extent - 1 - turned, turned)
-    period = maximum(2 * extent - 2, 1) if node.name == "reflect101" else 2 * extent
-    turned = rarely_needed_remainder(mirrored, period)
-    return minimum(turned, period - turned - (node.name == "reflect"))
+    return minimum(turned, period[node.name] - turned - (node.name == "reflect"))
 
 
 def expand_extreme(node: Op) -> Expr:

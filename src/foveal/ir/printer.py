@@ -45,7 +45,7 @@ class Printer:
         order = list(traverse.walk(root))
         uses = Counter(arg for node in order for arg in node.args)
         texts: dict[nodes.Expr, str] = {}
-        named = []
+        named: list[str] = []
         for node in order:
             texts[node] = self._spell(node, [texts[arg] for arg in node.args])
             if uses[node] > 1 and len(texts[node]) > 40:

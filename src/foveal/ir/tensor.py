@@ -10,7 +10,7 @@ from functools import cached_property
 from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import const, op
-from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, Var
+from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
 from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
 
@@ -181,7 +181,7 @@ def repeat(initials: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tup
 
     The step must end the loop, and be safe to evaluate for a state that has already ended it.
     """
-    state = tuple(Var("state", initial.dtype) for initial in initials)
+    state = tuple(State("state", initial.dtype) for initial in initials)
     steps = tuple(step(*state))
     if state[0].dtype is not BOOL or [e.dtype for e in steps] != [v.dtype for v in state]:
         raise TypeError("a step must keep the state's types, the first of which is bool")

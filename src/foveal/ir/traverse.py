@@ -9,6 +9,7 @@ from foveal.core.dtypes import INDEX
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle, splat
 from foveal.ir.expr import (
+    Axis,
     Cast,
     Const,
     Expr,
@@ -20,6 +21,7 @@ from foveal.ir.expr import (
     Reduce,
     Repeat,
     Shuffle,
+    State,
     Var,
 )
 from foveal.ir.operations import NUMPY_FUNCTIONS
@@ -58,6 +60,11 @@ def outside_reductions(*roots: Expr) -> Iterator[Expr]:
 
 def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
     return [node for node in walk(*roots) if isinstance(node, kind)]
+
+
+def loop_variables(*roots: Expr) -> set[Var]:
+    """The free variables that change within a kernel, as run-time extents do not."""
+    return {var for root in roots for var in root.free if isinstance(var, Axis | State)}
 
 
 def tensors_read(*roots: Expr) -> list[Tensor]:

@@ -32,7 +32,7 @@ class Arguments:
         parts: list[Hashable] = [current_options().key, *kwargs]
         # The two usual cases are spelled out, since a call on a small image takes microseconds.
         for given in (*args, *kwargs.values()) if kwargs else args:
-            kind = type(given)
+            kind: Any = type(given)
             if kind is np.ndarray:
                 self.arrays.append(given)
                 parts.append((given.shape, given.dtype.num))

@@ -14,7 +14,7 @@ class Kernel:
     operators: tuple[str, ...]
     """The operators fused here. A few, such as softmax, take more than one kernel."""
     results: str
-    """The types and shapes that those operators produce."""
+    """The types and shapes that it stores."""
     source: str = field(repr=False)
     cut: str | None = None
     """In a chain of image operators: why this result is stored, and not fused into its reader."""

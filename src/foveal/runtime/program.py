@@ -45,8 +45,8 @@ class Program:
         self._made_types = [(value.shape, value.dtype.numpy) for value in made]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         self._own_slots = [
-            self._slots[value] if value in made and value not in self._results[:place] else None
-            for place, value in enumerate(self._results)
+            self._slots[value] if value in made and value not in self._results[:number] else None
+            for number, value in enumerate(self._results)
         ]
         """For each result, the array that can be returned as it is, if there is one."""
         self._is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
@@ -55,10 +55,13 @@ class Program:
     def plan(self) -> Plan:
         kernels = []
         for step in self._placement.steps:
-            results = ", ".join(str(value.type) for value in step.group.outputs.values())
             where, outlines = (step.backend.name, step.backend.device), step.schedule.outlines
             for each in outlines:
-                cut = step.cut if each is outlines[-1] else each.cut
+                types = (TensorType(step.group.shape_of(t), t.dtype) for t in each.results)
+                results, cut = (
+                    ", ".join(map(str, types)),
+                    step.cut if each is outlines[-1] else each.cut,
+                )
                 kernels.append(Kernel(*where, each.operators, results, each.source, cut))
         return Plan(kernels, self._placement.refusals)
 
@@ -147,11 +150,11 @@ def _overlaps(array: Array, others: Sequence[Array]) -> bool:
 def _check_destinations(out: Sequence[Array], outputs: Sequence[Value]) -> None:
     if len(out) != len(outputs):
         raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
-    for place, (target, output) in enumerate(zip(out, outputs, strict=True)):
+    for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
         if not isinstance(target, np.ndarray) or not target.flags.writeable:
             raise InputError(f"out must be a writable array of {output.type}")
         if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
             found = TensorType(target.shape, as_dtype(target.dtype))
             raise InputError(f"out must be {output.type}, not {found}")
-        if any(np.shares_memory(target, other) for other in out[:place]):
+        if any(np.shares_memory(target, other) for other in out[:number]):
             raise InputError("the arrays of out must not overlap each other")

@@ -43,7 +43,7 @@ class _LlvmEmitter(Emitter):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
         self._target = target
-        self._instructions = Instructions(target, self._define)
+        self._instructions = Instructions(target, self._define, self.line)
         self._stack_slots: list[str] = []
 
     def module(self) -> str:

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.target import Target
-from foveal.core.dtypes import BOOL, FLOAT32, INT32, DType
+from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT32, DType
 from foveal.ir import intrinsics
-from foveal.ir.expr import Cast, Const, Expr, Op, Ramp, Shuffle
+from foveal.ir.expr import LANE_BITS, Cast, Const, Expr, Op, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
 _FLOAT_INSTRUCTIONS = {
@@ -27,21 +27,30 @@ _UNSIGNED_INSTRUCTIONS = {
     "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq", "ne": "icmp ne",
 }  # fmt: skip
 
+PERMUTE_BYTES = "permute_bytes"
+"""Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
+
 _ROUND_TO_INTEGER = "round_to_integer"
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 1000}'
 _X86_MULTIPLY_ADD_WORDS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def _bits(dtype: DType, lanes: int) -> int:
+    """An index is as wide as an address, but in a vector twice as many fit at half that."""
+    return 1 if dtype is BOOL else 32 if dtype is INDEX and lanes > 1 else dtype.bits
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
     if dtype.is_float:
         element = "float" if dtype is FLOAT32 else "double"
     else:
-        element = "i1" if dtype is BOOL else f"i{dtype.bits}"
+        element = f"i{_bits(dtype, lanes)}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
 def _suffix(dtype: DType, lanes: int) -> str:
     """How the name of an overloaded intrinsic says which type it is for."""
-    element = "i1" if dtype is BOOL else f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
+    element = f"{'f' if dtype.is_float else 'i'}{_bits(dtype, lanes)}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
@@ -58,8 +67,10 @@ def _lane_list(kind: str, numbers: Sequence[int]) -> str:
 class Instructions:
     """`define` emits one instruction, and returns the name of its result."""
 
-    def __init__(self, target: Target, define: Callable[[str], str]) -> None:
-        self._target, self._define = target, define
+    def __init__(
+        self, target: Target, define: Callable[[str], str], line: Callable[..., None]
+    ) -> None:
+        self._target, self._define, self._line = target, define, line
         self.declarations: dict[str, None] = {}
 
     def declared(self, name: str, result: str, arguments: Sequence[str]) -> str:
@@ -101,7 +112,7 @@ class Instructions:
             case Const():
                 return _literal(node)
             case Ramp():
-                return _lane_list("i64", range(node.lanes))
+                return _lane_list("i32", range(node.lanes))
             case Shuffle():
                 return self._shuffle(node, operands)
             case Cast():
@@ -120,7 +131,7 @@ class Instructions:
             how = "fptosi" if target.is_signed else "fptoui"
         elif target.is_float:
             how = "sitofp" if source.is_signed else "uitofp"
-        elif target.bits < source.bits:
+        elif _bits(target, node.lanes) < _bits(source, node.lanes):
             how = "trunc"
         else:
             how = "sext" if source.is_signed else "zext"
@@ -138,6 +149,16 @@ class Instructions:
             return self._define(f"select {', '.join(typed)}")
         if name == "bitcast":
             return self._define(f"bitcast {typed[0]} to {result}")
+        if name == LANE_BITS:
+            return self._lane_bits(node.args[0], operands[0])
+        if name == "trailing_zeros":
+            return self.intrinsic(f"cttz.{suffix}", result, [*typed, "i1 1"])
+        if name == PERMUTE_BYTES:
+            return self.intrinsic(
+                "x86.avx512.vpermi2var.qi.512", result, [typed[i] for i in (0, 2, 1)]
+            )
+        if name == intrinsics.RARE_REMAINDER:
+            return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:
             return self.intrinsic(f"lrint.{_suffix(INT32, lanes)}.{suffix}", result, typed)
         if name in intrinsics.DOT_PRODUCTS:
@@ -158,6 +179,30 @@ class Instructions:
         instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
         return self._define(f"{instruction} {kind} {', '.join(operands)}")
 
+    def _lane_bits(self, conditions: Expr, operand: str) -> str:
+        lanes = conditions.lanes
+        bits = self._define(f"bitcast {type_of(BOOL, lanes)} {operand} to i{lanes}")
+        return bits if lanes == 64 else self._define(f"zext i{lanes} {bits} to i64")
+
+    def _rare_remainder(self, node: Op, dividend: str, divisor: str) -> str:
+        """A branch, so that the division is not executed and then thrown away."""
+        kind, lanes = type_of(INDEX, node.lanes), node.lanes
+        large = self._define(f"icmp uge {kind} {dividend}, {divisor}")
+        if lanes > 1:
+            large = self.intrinsic(
+                f"vector.reduce.or.v{lanes}i1", "i1", [f"<{lanes} x i1> {large}"]
+            )
+        name = large.removeprefix("%")
+        self._line(
+            f"br label %{name}.test",
+            f"{name}.test:",
+            f"br i1 {large}, label %{name}.divide, label %{name}.end, !prof {_UNLIKELY}",
+            f"{name}.divide:",
+        )
+        divided = self._define(f"urem {kind} {dividend}, {divisor}")
+        self._line(f"br label %{name}.end", f"{name}.end:")
+        return self._define(f"phi {kind} [{dividend}, %{name}.test], [{divided}, %{name}.divide]")
+
     def _dot_product(self, node: Op, left: str, right: str, addend: str) -> str:
         dot, result = intrinsics.DOT_PRODUCTS[node.name], type_of(INT32, node.lanes)
         if dot is DOT_U8_S8:
@@ -173,25 +218,28 @@ class Instructions:
 
     def _shuffle(self, node: Shuffle, operands: list[str]) -> str:
         first, dtype = node.args[0], node.dtype
+        element = type_of(dtype, max(first.lanes, node.lanes)).rstrip(">").split()[-1]
         if len(operands) == 1 and isinstance(first, Const):
-            return f"splat ({type_of(dtype)} {operands[0]})"
+            return f"splat ({element} {operands[0]})"
         width = first.lanes
         if width == 1:
-            single = f"<1 x {type_of(dtype)}>"
-            operands = [self._define(f"bitcast {type_of(dtype)} {o} to {single}") for o in operands]
+            if element != type_of(dtype):
+                operands = [self._define(f"trunc i64 {each} to {element}") for each in operands]
+            operands = [self._define(f"bitcast {element} {o} to <1 x {element}>") for o in operands]
         # LLVM shuffles two vectors at most, so more are first joined in pairs.
         while len(operands) > 2:
             pairs = zip(operands[::2], [*operands[1::2], "poison"], strict=False)
-            operands = [self._pick(dtype, width, a, b, range(2 * width)) for a, b in pairs]
+            operands = [self._pick(element, width, a, b, range(2 * width)) for a, b in pairs]
             width *= 2
         left, right = [*operands, "poison"][:2]
-        picked = self._pick(dtype, width, left, right, node.picks)
+        picked = self._pick(element, width, left, right, node.picks)
         if node.lanes > 1:
             return picked
-        return self._define(f"extractelement <1 x {type_of(dtype)}> {picked}, i32 0")
+        lane = self._define(f"extractelement <1 x {element}> {picked}, i32 0")
+        return lane if element == type_of(dtype) else self._define(f"sext {element} {lane} to i64")
 
-    def _pick(self, dtype: DType, width: int, left: str, right: str, picks: Sequence[int]) -> str:
-        kind = f"<{width} x {type_of(dtype)}>"
+    def _pick(self, element: str, width: int, left: str, right: str, picks: Sequence[int]) -> str:
+        kind = f"<{width} x {element}>"
         mask = _lane_list("i32", picks) if any(picks) else "zeroinitializer"
         return self._define(
             f"shufflevector {kind} {left}, {kind} {right}, <{len(picks)} x i32> {mask}"

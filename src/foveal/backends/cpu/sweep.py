@@ -1,20 +1,16 @@
-"""The map template on the CPU: loops that sweep a box of elements, a vector at a time.
-
-It also serves windows, such as depthwise convolution and pooling, and any other reduction.
-"""
+"""Loops that sweep the pixels of a row and their channels, a vector at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
-from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
-from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.gathers import is_byte_lookup, with_tables_in_registers, with_word_gathers
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering import edges
 from foveal.backends.lowering.axes import (
     Blocks,
     ceil_divide,
-    fuse_runs,
     fused,
     lane_numbers,
     power_of_two_below,
@@ -22,10 +18,8 @@ from foveal.backends.lowering.axes import (
     strides_along,
     with_fused_axes,
 )
-from foveal.backends.lowering.products import sum_in_float
-from foveal.backends.lowering.stages import inline_cheap
+from foveal.backends.lowering.narrowing import narrow
 from foveal.backends.lowering.vectors import (
-    WIDEST_STRIDE,
     across_lanes,
     with_whole_loads,
     with_whole_stores,
@@ -39,158 +33,212 @@ from foveal.backends.lowering.writes import (
     transformed,
     unroll_reductions,
     unrolled,
-    write_of,
 )
-from foveal.core.dtypes import BOOL, INDEX
+from foveal.core.dtypes import BOOL, INDEX, INT32
+from foveal.ir.arithmetic import maximum, minimum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Const, Expr, Reduce
-from foveal.ir.index import known
-from foveal.ir.tensor import Stage
+from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Reduce
+from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.traverse import find, outside_reductions, rewrite, walk
 
+MOST_UNROLLED_CHANNELS = 4
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
-ELEMENTS_PER_TASK = 4096
 SHORTEST_VECTOR_REDUCTION = 8
 
+MOST_OPERATIONS_ON_REGISTER_PAIRS = 40
+"""A longer element has too many values alive for each of them to take two registers."""
 
-def lower_sweep(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
-    writes: Writes = [write_of(stage, sum_in_float(inline_cheap(body), stage.axes))]
-    axes, values = fuse_runs(stage.axes, expressions_of(writes))
-    writes = placed(writes, values)
-    sweep = _Sweep(Builder(), target, writes)
-    cost = known(stage.size) * _operations(writes) / sweep.lanes
-    along_reductions = _reductions_across_lanes(writes, axes, target)
-    if along_reductions is not None:
-        writes, outer, inner = along_reductions, axes, list[Axis]()
-    else:
-        writes, outer, inner = _split_into_tasks(writes, axes)
-    task, position = fused(outer)
-    with sweep.builder.loop(FIRST_TASK, END_TASK, task):
-        sweep.run(placed(writes, position), inner)
-    return CpuLaunch(sweep.builder.finish(), target, known(task.extent), cost)
+LANES_FOR_SMALL_IMAGES = 8
 
 
-def _operations(writes: Writes) -> int:
-    """How many it takes to compute one element."""
-
-    def count(*exprs: Expr) -> int:
-        nodes = outside_reductions(*exprs)
-        return sum(
-            node.dtype not in (INDEX, BOOL) and not isinstance(node, Const) for node in nodes
-        )
-
-    values = [write.value for write in writes]
-    return count(*values) + sum(
-        step_count(each) * count(each.term) for each in find(Reduce, *values)
-    )
+def is_narrow(channel: Axis) -> bool:
+    """Whether it is better unrolled than given vectors of its own."""
+    return isinstance(channel.extent, int) and channel.extent <= MOST_UNROLLED_CHANNELS
 
 
-def _reductions_across_lanes(writes: Writes, axes: Sequence[Axis], target: Target) -> Writes | None:
-    """The writes with vectors along their reductions, if that is where memory is consecutive."""
-    (write,) = writes
-    if axes and strides_along(axes[-1], *(each.term for each in find(Reduce, write.value))) <= {1}:
+def operations(writes: Writes) -> Extent:
+    """About how many it takes to compute one element."""
+
+    def count(*exprs: Expr) -> Extent:
+        total: Extent = 0
+        for node in outside_reductions(*exprs):
+            if isinstance(node, Fold):
+                steps = volume(a.extent for a in node.axes) if isinstance(node, Reduce) else 8
+                total += steps * count(*node.args)
+            else:
+                total += node.dtype not in (INDEX, BOOL) and not isinstance(node, Const)
+        return total
+
+    return count(*(write.value for write in writes))
+
+
+def with_vectors_along_reductions(
+    writes: Writes, axes: Sequence[Axis], target: Target
+) -> Writes | None:
+    """The writes with lanes along their reductions, if that is where memory is consecutive."""
+    terms = [each.term for each in find(Reduce, *(write.value for write in writes))]
+    if not terms or (axes and strides_along(axes[-1], *terms) == {1}):
         return None
+    shared_axes: dict[object, Axis] = {}
 
     def vectorised(node: Expr) -> Expr | None:
-        if not isinstance(node, Reduce):
+        if not isinstance(node, Reduce) or node.lanes > 1 or find(Fold, node.term):
             return None
-        node = with_fused_axes(node)
+        node = with_fused_axes(node, shared_axes)
         last = node.axes[-1]
-        if known(last.extent) < SHORTEST_VECTOR_REDUCTION or strides_along(last, node.term) != {1}:
+        if last.bounds[1] + 1 < SHORTEST_VECTOR_REDUCTION or strides_along(last, node.term) != {1}:
             return None
+        # Several registers' worth, so that no step waits for the one before it.
         lanes = target.lanes(node.dtype)
-        # Several registers' worth, so that no addition waits for the one before it.
-        lanes *= 4 if known(last.extent) >= 16 * lanes else 1
-        return across_lanes(node, lanes)
+        return across_lanes(node, lanes * (4 if last.bounds[1] >= 16 * lanes else 1), shared_axes)
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
-    return None if rewritten[0].value is write.value else rewritten
+    return None if rewritten == list(writes) else rewritten
 
 
-def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Axis], list[Axis]]:
-    """The axes that are shared out between threads, and those that each task sweeps."""
-    is_pixels = len(axes) >= 2 and known(axes[-1].extent) <= WIDEST_STRIDE
-    kept = 2 if is_pixels or len(axes) > 2 else 1
-    outer, inner = axes[:-kept], axes[-kept:]
-    if outer or not inner or edges.tests_position(inner[0], writes):
-        return writes, outer, inner
-    first, extent = inner[0], known(inner[0].extent)
-    per_element = max(_operations(writes), 1) if find(Reduce, writes[0].value) else 1
-    size = max(power_of_two_below(ELEMENTS_PER_TASK // per_element), 64)
-    if extent < 2 * size:
-        return writes, outer, inner
-    blocks = Blocks(extent, size)
-    block, within = Axis(blocks.count), Axis(size)
-    return placed(writes, {first: blocks.start(block) + within}), [block], [within, *inner[1:]]
+def _lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
+    values, vector_bytes = (
+        [narrow(write.value) for write in writes],
+        target.instructions.vector_bytes,
+    )
+    if reductions := find(Reduce, *values):
+        return vector_bytes // max(each.dtype.size for each in reductions)
+    varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
+    computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
+    gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
+    if not all(target.permutes_bytes and is_byte_lookup(access) for access in gathers):
+        return target.lanes(INT32)
+    sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
+    registers = 2 if known(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
+    # Narrow elements fill a register, unless their wide forms would then take too many.
+    return min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
 
 
-class _Sweep:
-    """Emits the loops over the last one or two axes: the pixels of a row, and their channels."""
-
-    def __init__(self, builder: Builder, target: Target, writes: Writes) -> None:
-        self.builder = builder
-        values = [write.value for write in writes]
-        reductions = find(Reduce, *values)
-        sizes = {node.dtype.size for node in walk(*values) if node.dtype not in (INDEX, BOOL)} or {
-            1
-        }
-        vector_bytes = target.instructions.vector_bytes
-        if reductions:
-            self.lanes = vector_bytes // max(each.dtype.size for each in reductions)
-        else:
-            # Narrow elements fill a register, unless their wide forms would then take too many.
-            self.lanes = min(vector_bytes // min(sizes), 2 * vector_bytes // max(sizes))
-        steps = sum(map(step_count, reductions))
-        self._most_pixels = 1
-        if reductions:
-            limit = min(target.instructions.registers // 4, 8)
-            unrolls = steps <= MOST_UNROLLED_STEPS
-            self._most_pixels = min(MOST_UNROLLED_OPERATIONS // steps, limit) if unrolls else limit
+class Sweep:
+    def __init__(
+        self, builder: Builder, target: Target, writes: Writes, axes: Sequence[Axis]
+    ) -> None:
+        self._builder, self._target = builder, target
+        self.lanes = _lanes_for(writes, axes, target)
+        steps = sum(map(step_count, find(Reduce, *(write.value for write in writes))))
+        most = min(target.instructions.registers // 4, 8) if steps else 1
+        unrolls = 0 < steps <= MOST_UNROLLED_STEPS
+        self._most_pixels = min(MOST_UNROLLED_OPERATIONS // steps, most) if unrolls else most
 
     def run(self, writes: Writes, axes: Sequence[Axis]) -> None:
+        """Emits loops over `axes`, with vectors along the last one or two."""
         if not axes:
             self._emit(writes)
         elif len(axes) == 1:
             self._along(axes[0], writes)
+        elif len(axes) == 2 and is_narrow(axes[1]):
+            self._along(axes[0], writes, axes[1], may_merge=True)
+        elif len(axes) == 2 and isinstance(axes[0].extent, int):
+            for piece in edges.pieces(axes[0], writes):
+                self._wide_pixels(axes[0], axes[1], piece)
         else:
-            pixel, channel = axes
-            for piece in edges.pieces(pixel, writes):
-                if known(channel.extent) <= WIDEST_STRIDE:
-                    self._narrow_pixels(pixel, channel, piece)
-                else:
-                    self._wide_pixels(pixel, channel, piece)
+            with self._builder.loop(0, axes[0].extent) as position:
+                self.run(placed(writes, {axes[0]: position}), axes[1:])
+
+    def run_singly(self, writes: Writes, axes: Sequence[Axis]) -> None:
+        """Emits loops over `axes`, for writes that hold their vectors within them."""
+        if not axes or (len(axes) == 1 and is_narrow(axes[0])):
+            self._emit(writes, *axes)
+            return
+        with self._builder.loop(0, axes[0].extent) as position:
+            self.run_singly(placed(writes, {axes[0]: position}), axes[1:])
 
     def _wide_pixels(self, pixel: Axis, channel: Axis, piece: edges.Piece) -> None:
         """Vectors along the channels, for a few neighbouring pixels that share their loads."""
-        width = piece.stop - piece.start
+        width = known(piece.stop - piece.start)
         blocks = Blocks(width, ceil_divide(width, ceil_divide(width, self._most_pixels)))
         within = Axis(blocks.size)
-        with self.builder.loop(0, blocks.count) as block:
+        with self._builder.loop(0, blocks.count) as block:
             writes = placed(piece.writes, {pixel: piece.start + blocks.start(block) + within})
             self._along(channel, writes, within)
 
-    def _narrow_pixels(self, pixel: Axis, channel: Axis, piece: edges.Piece) -> None:
-        """Vectors along the row: over its elements if all channels are alike, else over pixels."""
-        if not run_together(pixel, channel, expressions_of(piece.writes)):
-            self._vectors(pixel, piece, channel)
-            return
-        element, values = fused([pixel, channel])
-        channels = known(channel.extent)
-        start, stop = piece.start * channels, piece.stop * channels
-        self._vectors(element, edges.Piece(start, stop, placed(piece.writes, values)))
+    def _along(self, axis: Axis, writes: Writes, *unroll: Axis, may_merge: bool = False) -> None:
+        """With `may_merge`, vectors run over all the elements of a row if its channels are alike."""
+        is_sized = isinstance(axis.extent, int)
+        for piece in (
+            edges.pieces(axis, writes) if is_sized else [edges.interior(axis, writes, unroll)]
+        ):
+            along, inner, per_pixel, rest = axis, piece.writes, 1, unroll
+            if may_merge and run_together(axis, unroll[0], expressions_of(inner)):
+                along, values = fused([axis, unroll[0]])
+                inner, per_pixel, rest = placed(inner, values), known(unroll[0].extent), ()
 
-    def _along(self, axis: Axis, writes: Writes, *unroll: Axis) -> None:
-        for piece in edges.pieces(axis, writes):
-            self._vectors(axis, piece, *unroll)
+            def vectors(start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
+                self._vectors(
+                    along, inner, rest, start * per_pixel, stop * per_pixel, lanes, period
+                )  # noqa: B023
 
-    def _vectors(self, axis: Axis, piece: edges.Piece, *unroll: Axis) -> None:
-        width = piece.stop - piece.start
-        blocks = Blocks(width, min(self.lanes, power_of_two_below(width)))
-        with self.builder.loop(0, blocks.count) as block:
-            position = piece.start + blocks.start(block) + lane_numbers(blocks.size)
-            self._emit(placed(piece.writes, {axis: position}), *unroll)
+            if is_sized:
+                width = known(piece.stop - piece.start) * per_pixel
+                vectors(piece.start, piece.stop, min(self.lanes, power_of_two_below(width)))
+            else:
+                self._any_width(axis, writes, unroll, piece, per_pixel, vectors)
+
+    def _any_width(
+        self,
+        axis: Axis,
+        writes: Writes,
+        unroll: Sequence[Axis],
+        interior: edges.Piece,
+        per_pixel: int,
+        vectors: Callable[[Extent, Extent, int, int], None],
+    ) -> None:
+        """Vectors through the interior, as wide as fit; single pixels through what is left."""
+        builder, period = self._builder, _period(axis, interior.writes)
+        start = builder.let((maximum(interior.start, 0) + period - 1) // period) * period
+        stop = builder.let(maximum(minimum(interior.stop, axis.extent), 0) // period) * period
+        room = (stop - start) * per_pixel
+        lanes = max(self.lanes, period)
+        few = min(max(LANES_FOR_SMALL_IMAGES, period), lanes)
+        with builder.if_(room >= lanes):
+            vectors(start, stop, lanes, period)
+        if few < lanes:
+            with builder.else_(), builder.if_(room >= few):
+                vectors(start, stop, few, period)
+        covered = builder.let(select(room >= few, stop - start, 0))
+        with builder.loop(0, axis.extent - covered) as left_over:
+            skipped = builder.let(left_over + select(left_over < start, 0, covered), within=axis)
+            self._emit(placed(writes, {axis: skipped}), *unroll)
+
+    def _vectors(
+        self,
+        axis: Axis,
+        writes: Writes,
+        unroll: Sequence[Axis],
+        start: Extent,
+        stop: Extent,
+        lanes: int,
+        period: int,
+    ) -> None:
+        """Each vector starts on a multiple of `period`, and visibly so."""
+        blocks = Blocks(as_index(stop - start) // period, lanes // period)
+        with self._builder.loop(0, blocks.count) as block:
+            first = as_index(start) // period + blocks.start(block)
+            if isinstance(axis.extent, Expr):
+                first = self._builder.let(first, within=axis)
+            self._emit(placed(writes, {axis: first * period + lane_numbers(lanes)}), *unroll)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         writes = transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
-        emit(self.builder, with_whole_stores(with_whole_loads(unrolled(writes, *unroll))))
+        writes = transformed(unrolled(writes, *unroll), narrow)
+        writes = with_tables_in_registers(with_whole_loads(writes), self._target)
+        if self._target.gathers:
+            writes = with_word_gathers(writes)
+        emit(self._builder, with_whole_stores(writes))
+
+
+def _period(axis: Axis, writes: Writes) -> int:
+    """After how many pixels the pattern of reads repeats, as with subsampled chroma."""
+    divisions = [
+        parts
+        for node in find(Op, *expressions_of(writes))
+        if node.dtype is INDEX and (parts := division_parts(node, node.name))
+        if node.name in ("div", "rem") and stride(parts[0], axis)
+    ]
+    return math.lcm(*(divisor for _, divisor in divisions if divisor in (2, 4, 8)))

@@ -50,10 +50,13 @@ def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], 
     return merged, values
 
 
-def with_fused_axes(reduction: Reduce) -> Reduce:
+def with_fused_axes(reduction: Reduce, shared: dict[object, Axis]) -> Reduce:
+    """`shared` remembers the new axes, so that reductions that had one loop still have one."""
     merged, values = fuse_runs(reduction.axes, [reduction.term])
-    term = substitute(reduction.term, values)
-    return Reduce(reduction.kind, tuple(merged), term, reduction.initial)
+    key = (reduction.axes, tuple(axis.extent for axis in merged))
+    axes = tuple(shared.setdefault((key, place), axis) for place, axis in enumerate(merged))
+    term = substitute(substitute(reduction.term, values), dict(zip(merged, axes, strict=True)))
+    return Reduce(reduction.kind, axes, term, reduction.initial)
 
 
 def strides_along(axis: Axis, *exprs: Expr) -> set[int | None]:

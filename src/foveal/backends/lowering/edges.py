@@ -5,32 +5,37 @@ Within each piece those tests are gone, so its loads are plain and vectorise.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX
-from foveal.ir.arithmetic import const
-from foveal.ir.expr import Axis, Expr, Op
-from foveal.ir.index import known, stride
-from foveal.ir.traverse import rewrite, walk
+from foveal.ir.arithmetic import const, maximum, minimum
+from foveal.ir.expr import Axis, Expr, Extent, Op, Reduce, State
+from foveal.ir.index import division_parts, known, split, stride, weighted_sum
+from foveal.ir.operations import BORDERS
+from foveal.ir.traverse import find, rewrite, walk
 
 MOST_PIECES = 12
+
+WIDEST_MARGIN = 1024
+"""A test that changes its answer further than this from both ends is not about an edge."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    start: int
-    stop: int
+    start: Extent
+    stop: Extent
     writes: Writes
 
 
 @dataclass(frozen=True)
 class _Test:
-    """A node that equals `before` where the axis is below `until`, and `after` from `since` on."""
+    """A node that equals `before` where `step * axis + rest` is negative, and `after` elsewhere."""
 
-    until: int
-    since: int
+    step: int
+    rest: Expr
     before: Expr
     after: Expr
 
@@ -62,8 +67,7 @@ def _as_test(node: Expr, axis: Axis) -> _Test | None:
     before, after = outcomes
     if step < 0:
         margin, step, before, after = -1 - margin, -step, after, before
-    low, high = map(int, (margin - axis * step).bounds)
-    return _Test(-(high // step), -(low // step), before, after)
+    return _Test(step, margin - axis * step, before, after)
 
 
 def pieces(axis: Axis, writes: Writes) -> list[Piece]:
@@ -81,7 +85,7 @@ def _sweep(axis: Axis, writes: Writes) -> Iterator[Piece]:
     while start < extent:
         piece = _piece_from(start, extent, axis, writes)
         yield piece
-        start = piece.stop
+        start = known(piece.stop)
 
 
 def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
@@ -91,10 +95,69 @@ def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
         test = _as_test(node, axis)
         if test is None:
             return None
-        if start >= test.since:
+        since, until = (-(int(limit) // test.step) for limit in test.rest.bounds)
+        if start >= since:
             return test.after
-        stops.append(test.until if start < test.until else test.since)
-        return test.before if start < test.until else None
+        stops.append(until if start < until else since)
+        return test.before if start < until else None
 
     simpler = transformed(writes, lambda expr: rewrite(expr, decided))
     return Piece(start, min(stops), simpler)
+
+
+def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
+    """The stretch of an axis of run-time extent that is clear of both its ends.
+
+    It may be empty, or reach beyond the axis.
+    """
+    reductions = find(Reduce, *expressions_of(writes))
+    inner = {*inner_axes, *(each for reduction in reductions for each in reduction.axes)}
+    starts: list[Extent] = [0]
+    stops: list[Extent] = [axis.extent]
+
+    def extremes(index: Expr) -> tuple[Expr, Expr] | None:
+        """The least and greatest of `index` over the inner axes."""
+        terms = split(index)[0].items()
+        varying = weighted_sum((t, w) for t, w in terms if not t.free.isdisjoint(inner))
+        low, high = map(int, varying.bounds)
+        if high - low > WIDEST_MARGIN or any(isinstance(var, State) for var in index.free):
+            return None
+        return index - varying + low, index - varying + high
+
+    def at_least_zero(step: int, rest: Expr) -> None:
+        """Narrows the interior to where `step * axis + rest` is not negative."""
+        if step > 0:
+            starts.append(-(rest // step))
+        else:
+            stops.append(rest // -step + 1)
+
+    def inside_border(node: Op) -> Expr | None:
+        position, extent = node.args
+        # A position `(x + c) // n + d` is inside exactly when `x + c + n * d` is within n times as much.
+        for term, weight in split(position)[0].items():
+            if weight == 1 and axis in term.free and (parts := division_parts(term, "div")):
+                position, extent = parts[0] + (position - term) * parts[1], extent * parts[1]
+        step = stride(position, axis)
+        if not step or not (rest := extremes(position - axis * step)):
+            return None
+        at_least_zero(step, rest[0])
+        at_least_zero(-step, extent - 1 - rest[1])
+        return node.args[0]
+
+    def decided(node: Expr) -> Expr | None:
+        if isinstance(node, Op) and node.name in BORDERS and axis in node.free:
+            return inside_border(node)
+        test = _as_test(node, axis)
+        if not test or not (rest := extremes(test.rest)):
+            return None
+        if -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]:
+            at_least_zero(test.step, rest[0])
+            return test.after
+        from_end = rest[1] + test.step * axis.extent
+        if from_end.bounds[0] == from_end.bounds[1] <= WIDEST_MARGIN:
+            at_least_zero(-test.step, -1 - rest[1])
+            return test.before
+        return None
+
+    simpler = transformed(writes, lambda expr: rewrite(expr, decided))
+    return Piece(functools.reduce(maximum, starts), functools.reduce(minimum, stops), simpler)

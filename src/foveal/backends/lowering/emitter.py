@@ -12,6 +12,8 @@ from foveal.backends.lowering.vectors import consecutive_from
 from foveal.core.dtypes import BOOL, INDEX, UINT8
 from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Const, Expr, Linear, Load, Op, Var
+from foveal.ir.intrinsics import expand_border
+from foveal.ir.operations import BORDERS
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
@@ -159,6 +161,8 @@ class Emitter(ABC):
     def _simpler(self, node: Expr) -> Expr | None:
         if isinstance(node, Load) and node.dtype is BOOL:
             return cast(Load(node.tensor, node.args, UINT8), BOOL)
+        if isinstance(node, Op) and node.name in BORDERS:
+            return expand_border(node)
         return self.lowered(node)
 
     def _as_additions(self, node: Linear) -> Expr:

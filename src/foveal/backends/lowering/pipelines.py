@@ -7,6 +7,7 @@ share. Failing both, it is *stored* whole, and that is a cut.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
@@ -18,6 +19,7 @@ from foveal.ir.index import as_index
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import (
     find,
+    loop_variables,
     outside_reductions,
     postorder,
     reduces,
@@ -27,6 +29,8 @@ from foveal.ir.traverse import (
     upstream,
     walk,
 )
+
+MOST_PLACES_IN_AN_INPUT = 3
 
 
 @dataclass(eq=False)
@@ -231,7 +235,7 @@ class _Cutter:
         places = {(each, access.args[:2]) for each, loads in reads.items() for access in loads}
         if reduces(stage) or not _is_image(stage):
             return len(places) == 1 and all(at == each.position[:2] for each, at in places)
-        if any(not set(find(Axis, *at)) <= set(each.axes) for each, at in places):
+        if any(not loop_variables(*at) <= set(each.axes) for each, at in places):
             return False  # A reduction reads it, many times over.
         if any(_is_sampled(at, each) for each, at in places):
             # Computes only the pixels that are read, however few those are.
@@ -248,19 +252,22 @@ def _is_sampled(place: Sequence[Expr], reader: Pass) -> bool:
 
 
 def _is_pointwise(stage: Stage) -> bool:
+    """Whether it reads each stage at one pixel, and each input at a few, such as luma and chroma."""
     places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if _is_image(a.tensor)}
-    return len(places) == len({tensor for tensor, _ in places})
+    counts = Counter(tensor for tensor, _ in places)
+    return all(
+        n <= (1 if isinstance(t, Stage) else MOST_PLACES_IN_AN_INPUT) for t, n in counts.items()
+    )
 
 
 def _cost(stage: Stage) -> int:
     """The operations in an element, with those of the pointwise stages that would follow it in."""
 
-    def followers(tensor: Tensor) -> list[Tensor]:
-        sources = sources_of(tensor) if isinstance(tensor, Stage) else ()
+    def followers(tensor: Stage) -> list[Stage]:
+        sources = sources_of(tensor)
         return [s for s in sources if isinstance(s, Stage) and _is_pointwise(s) and not reduces(s)]
 
-    def own_cost(tensor: Tensor) -> int:
-        assert isinstance(tensor, Stage)
+    def own_cost(tensor: Stage) -> int:
         nodes = [n for n in outside_reductions(tensor.body) if n.dtype not in (INDEX, BOOL)]
         loads = sum(isinstance(node, Load) for node in nodes)
         others = sum(

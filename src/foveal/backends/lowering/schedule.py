@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from foveal.backends.lowering.pipelines import Keeping, Pipeline, partition
 from foveal.backends.lowering.stages import is_constant
@@ -49,6 +49,13 @@ def dtypes_used(body: Body) -> set[DType]:
     return body.remembered(dtypes_used, survey)
 
 
+class _Lowered(NamedTuple, Generic[OwnLaunch]):
+    launch: OwnLaunch
+    operators: tuple[str, ...]
+    results: Sequence[Tensor]
+    cut: str | None
+
+
 class KernelSchedule(Generic[OwnLaunch]):
     """Lowers only when asked for its kernels, which keeps a support query cheap."""
 
@@ -56,10 +63,10 @@ class KernelSchedule(Generic[OwnLaunch]):
         self._body, self._templates = body, templates
 
     @cached_property
-    def _lowered(self) -> list[tuple[OwnLaunch, tuple[str, ...], str | None]]:
+    def _lowered(self) -> list[_Lowered[OwnLaunch]]:
         return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
 
-    def _lower_layer(self) -> Iterator[tuple[OwnLaunch, tuple[str, ...], None]]:
+    def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
         lowered: dict[Tensor, OwnLaunch] = {}
 
         def awaited(stage: Tensor) -> list[Tensor]:
@@ -70,9 +77,9 @@ class KernelSchedule(Generic[OwnLaunch]):
 
         wanted = [stage for stage in self._body.outputs if 0 not in stage.shape]
         for stage in postorder(wanted, awaited):
-            yield lowered[stage], self._body.operators, None
+            yield _Lowered(lowered[stage], self._body.operators, [stage], None)
 
-    def _lower_chain(self) -> Iterator[tuple[OwnLaunch, tuple[str, ...], str | None]]:
+    def _lower_chain(self) -> Iterator[_Lowered[OwnLaunch]]:
         units = partition(self._body.outputs, self._templates)
         stored = {tensor for unit in units for tensor in unit.results}
         for unit in units:
@@ -85,12 +92,13 @@ class KernelSchedule(Generic[OwnLaunch]):
             )
             operators = self._body.operators_of(inside)
             for launch in launches:
-                yield launch, operators, unit.cut if launch is launches[-1] else None
+                cut = unit.cut if launch is launches[-1] else None
+                yield _Lowered(launch, operators, unit.results, cut)
 
     @property
     def launches(self) -> list[OwnLaunch]:
-        return [launch for launch, _, _ in self._lowered]
+        return [each.launch for each in self._lowered]
 
     @property
     def outlines(self) -> list[Outline]:
-        return [Outline(launch.source, operators, cut) for launch, operators, cut in self._lowered]
+        return [Outline(each.launch.source, *each[1:]) for each in self._lowered]

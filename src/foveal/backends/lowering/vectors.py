@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from foveal.backends.lowering.axes import Blocks, lane_numbers, power_of_two_below
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
-from foveal.ir.arithmetic import op, shuffle, splat
+from foveal.ir.arithmetic import fold_lanes, op, shuffle, splat
 from foveal.ir.expr import Axis, Const, Expr, Load, Ramp, Reduce
-from foveal.ir.index import known, split, weighted_sum
+from foveal.ir.index import as_extent, as_index, known, split, weighted_sum
 from foveal.ir.tensor import Tensor, load, reduce_over
 from foveal.ir.traverse import find, replace, substitute
 
-WIDEST_STRIDE = 4
+WIDEST_STRIDE = 8
 """Beyond this, loading everything in between costs more than gathering."""
 
 
@@ -116,25 +116,22 @@ def _interleaved(group: Sequence[tuple[Write, list[int]]]) -> Writes:
     ]
 
 
-def fold_lanes(kind: str, vector: Expr) -> Expr:
-    """Combines the lanes of a vector, of which there must be a power of two."""
-    while vector.lanes > 1:
-        half = vector.lanes // 2
-        halves = (shuffle((vector,), tuple(range(at, at + half))) for at in (0, half))
-        vector = op(kind, *halves)
-    return vector
+def across_lanes(reduction: Reduce, lanes: int, shared: dict[object, Axis]) -> Expr:
+    """The same reduction, with its last axis taken a vector at a time, then in narrower ones.
 
-
-def across_lanes(reduction: Reduce, lanes: int) -> Expr:
-    """The same reduction, with its last axis taken a vector at a time."""
+    `shared` remembers the new axes, so that reductions that had one loop still have one.
+    """
     *outer, last = reduction.axes
-    total, done, extent = reduction.initial, 0, known(last.extent)
-    while done < extent:
-        width = min(lanes, power_of_two_below(extent - done))
-        block = Axis((extent - done) // width, "k")
-        numbers = lane_numbers(width)
-        term = splat(substitute(reduction.term, {last: done + block * width + numbers}), width)
-        part = reduce_over(reduction.kind, [*outer, block], term)
-        total = op(reduction.kind, total, fold_lanes(reduction.kind, part))
-        done += known(block.extent) * width
+    halvings = [lanes >> shift for shift in range(lanes.bit_length())]
+    widths = halvings if isinstance(last.extent, int) else dict.fromkeys([lanes, min(lanes, 8), 1])
+    total: Expr = reduction.initial
+    done, left = as_index(0), as_index(last.extent)
+    for width in widths:
+        block = shared.setdefault((last, width), Axis(as_extent(left // width), "k"))
+        if block.extent != 0:
+            step = done + block * width + lane_numbers(width)
+            term = splat(substitute(reduction.term, {last: step}), width)
+            part = reduce_over(reduction.kind, [*outer, block], term)
+            total = op(reduction.kind, total, fold_lanes(reduction.kind, part))
+        done, left = done + left // width * width, left % width
     return total

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from foveal.backends.lowering.stages import flatten
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import multiply_add, op, splat
+from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce
+from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce, Repeat
 from foveal.ir.index import known, ravel
 from foveal.ir.tensor import Stage, Tensor, neutral
 from foveal.ir.traverse import Variable, outside_reductions, replace, rewrite, substitute
@@ -108,7 +108,10 @@ def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
     by_axes: dict[tuple[Axis, ...], list[Reduce]] = {}
     for node in outermost_reductions(exprs):
         by_axes.setdefault(node.axes, []).append(node)
-    totals: dict[Reduce, Expr] = {}
+    totals: dict[Expr, Expr] = {}
+    for node in outside_reductions(*exprs):
+        if isinstance(node, Repeat) and node not in totals:
+            totals.update(_run_repeat(builder, node))
     for axes, group in by_axes.items():
         initials = run_reductions(builder, [each.initial for each in group])
         accumulators = [
@@ -123,6 +126,22 @@ def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
                 builder.assign(total, accumulate(each.kind, total, term))
         totals.update(zip(group, accumulators, strict=True))
     return [replace(expr, totals) for expr in exprs] if totals else list(exprs)
+
+
+def _run_repeat(builder: Builder, loop: Repeat) -> dict[Expr, Expr]:
+    """Lanes step together until the last has finished; those that have keep their state."""
+    initials = run_reductions(builder, loop.initials)
+    state = [builder.variable(splat(initial, loop.lanes), "state") for initial in initials]
+    steps = [substitute(step, dict(zip(loop.state, state, strict=True))) for step in loop.steps]
+    with builder.while_(fold_lanes("or", state[0])):
+        stepped = zip(run_reductions(builder, steps), state, strict=True)
+        following = [
+            builder.let(select(state[0], new, old) if loop.lanes > 1 else new)
+            for new, old in stepped
+        ]
+        for variable, value in zip(state, following, strict=True):
+            builder.assign(variable, value)
+    return {Repeat(loop.state, loop.args, pick): each for pick, each in enumerate(state)}
 
 
 def emit(builder: Builder, writes: Writes) -> None:

@@ -16,6 +16,7 @@ class Capabilities:
     group_size: int
     has_local_memory: bool
     """Whether a work-group shares memory that is faster than global memory."""
+    local_bytes: int
     has_float64: bool
     divides_exactly: bool
     largest_buffer: int

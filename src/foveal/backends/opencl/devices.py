@@ -15,6 +15,9 @@ _INSTALL_ADVICE = (
     "mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to run OpenCL on the CPU"
 )
 _BYTES_PER_TENSOR_ARGUMENT = 16
+_MOST_LOCAL_BYTES = 32 * 1024
+"""A work-group that takes more leaves too few others running beside it."""
+
 _GROUP_SIZE = 64
 """Two warps or one wavefront, and within the limit of even a heavy kernel on a small GPU."""
 
@@ -70,6 +73,7 @@ def capabilities_of(device: cl.Device) -> Capabilities:
         busy_items=device.max_compute_units * (512 if is_gpu else _GROUP_SIZE),
         group_size=min(_GROUP_SIZE, device.max_work_group_size, device.max_work_item_sizes[0]),
         has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        local_bytes=min(device.local_mem_size, _MOST_LOCAL_BYTES),
         has_float64="cl_khr_fp64" in device.extensions.split(),
         divides_exactly=bool(
             device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT

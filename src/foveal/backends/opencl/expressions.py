@@ -16,8 +16,8 @@ from foveal.ir.operations import COMPARISONS
 from foveal.ir.printer import SYMBOLS
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
-_FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "rem": "fmod"}
-_ROUGH_DIVIDE = "rough_divide"
+_ROUGH_DIVIDE, _ROUGH_ROOT = "rough_divide", "rough_root"
+_FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "rem": "fmod", _ROUGH_ROOT: "sqrt"}
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
@@ -48,7 +48,16 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
         return intrinsics.expand_extreme(node)
     if name == "div" and dtype is FLOAT32 and not capabilities.divides_exactly:
         return _corrected_quotient(*node.args)
+    if name == "sqrt" and dtype is FLOAT32 and not capabilities.divides_exactly:
+        return _corrected_root(*node.args)
     return None
+
+
+def _corrected_root(square: Expr) -> Expr:
+    rough = Op(_ROUGH_ROOT, (square,), FLOAT32)
+    residual = multiply_add(-rough, rough, square)
+    corrected = rough + Op(_ROUGH_DIVIDE, (residual, 2 * rough), FLOAT32)
+    return select(is_nan(corrected), rough, corrected)
 
 
 def _corrected_quotient(dividend: Expr, divisor: Expr) -> Expr:
@@ -112,6 +121,8 @@ def _operation(node: Op, operands: list[str]) -> str:
         return f"select({otherwise}, {chosen}, convert_{mask}({condition}))"
     if name == "bitcast":
         return f"as_{kind}({operands[0]})"
+    if name == intrinsics.RARE_REMAINDER:
+        return "{0} < {1} ? {0} : {0} % {1}".format(*operands)
     if name == "neg":
         return f"-{operands[0]}"
     if dtype.is_float and name in _FLOAT_FUNCTIONS:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from foveal.backends.lowering.axes import ceil_divide, fused, lane_numbers, power_of_two_below
+from foveal.backends.lowering.axes import fused, lane_numbers, power_of_two_below
 from foveal.backends.lowering.writes import (
     Writes,
     emit,
@@ -20,7 +20,7 @@ from foveal.backends.opencl.codegen import Function, generate
 from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
-from foveal.ir.index import known
+from foveal.ir.index import as_index
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import neutral, reduce_over
 from foveal.ir.traverse import replace, substitute
@@ -58,19 +58,22 @@ def launch_tiles(
 ) -> OpenClLaunch:
     """A tile for each position along `axes`, the last of which runs across a work-group."""
     builder, (tile, position) = Builder(), fused(axes)
-    tiles, per_group = known(tile.extent), capabilities.group_size // shares
-    groups = ceil_divide(tiles, per_group)
+    tiles, per_group = tile.extent, capabilities.group_size // shares
+    groups = (tiles + per_group - 1) // per_group
+    last_group = min(as_index(groups).bounds[1], 2**31 // per_group) - 1
     writes = placed(writes, position)
     if shares == 1:
-        item = builder.query(Var("item", bounds=(0, groups * per_group - 1)), "global_id", 0)
+        item = builder.query(
+            Var("item", bounds=(0, (last_group + 1) * per_group - 1)), "global_id", 0
+        )
         with builder.if_(item < tiles):
-            emit(builder, placed(writes, {tile: builder.let(minimum(item, tiles - 1))}))
+            emit(builder, placed(writes, {tile: builder.let(item, within=tile)}))
     else:
-        group = builder.query(Var("group", bounds=(0, groups - 1)), "group_id", 0)
+        group = builder.query(Var("group", bounds=(0, last_group)), "group_id", 0)
         seat = builder.query(Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0)
         # Spare work-items repeat the last tile: all must reach the barrier.
         wanted = group * per_group + seat % per_group
-        writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1))})
+        writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1), within=tile)})
         writes = _with_shared_reductions(builder, writes, seat, per_group, shares)
         with builder.if_(equal(seat // per_group, 0) & (wanted < tiles)):
             emit(builder, writes)
@@ -83,7 +86,7 @@ def _with_shared_reductions(
     """Each work-item reduces its share into local memory, and the writes then combine those."""
     reductions = outermost_reductions([write.value for write in writes])
     strides = {
-        each.axes[-1]: Axis(ceil_divide(known(each.axes[-1].extent), shares), "k")
+        each.axes[-1]: Axis((each.axes[-1].extent + shares - 1) // shares, "k")
         for each in reductions
     }
     parts = [
@@ -102,7 +105,7 @@ def _with_shared_reductions(
 
 def _share_of(reduction: Reduce, stride: Axis, share: Expr, shares: int) -> Expr:
     *outer, last = reduction.axes
-    step, extent = stride * shares + share, known(last.extent)
+    step, extent = stride * shares + share, last.extent
     term = substitute(reduction.term, {last: minimum(step, extent - 1)})
     term = select(step < extent, term, neutral(reduction.kind, reduction.dtype))
     return reduce_over(reduction.kind, [*outer, stride], term)

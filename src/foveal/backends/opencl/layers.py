@@ -69,7 +69,7 @@ def lower_map(stage: Stage, body: Expr, capabilities: Capabilities) -> OpenClLau
     def simplified(expr: Expr) -> Expr:
         expr = unroll_reductions(expr, MOST_UNROLLED_STEPS)
         return rewrite(
-            expr, lambda node: with_fused_axes(node) if isinstance(node, Reduce) else None
+            expr, lambda node: with_fused_axes(node, {}) if isinstance(node, Reduce) else None
         )
 
     writes: Writes = [write_of(stage, sum_in_float(inline_cheap(body), stage.axes))]

@@ -115,7 +115,8 @@ def convert(
         value = select(is_nan(value), 0, value)
     largest_float_in_int32 = 2**31 - 128
     bounded = clamp(value, low, min(high, largest_float_in_int32))
-    return cast(cast(round_half_even(bounded), INT32), dtype)
+    whole = cast(round_half_even(bounded), INT32)
+    return cast(select(value >= 2**31, high, whole) if dtype is INT32 else whole, dtype)
 
 
 def divide_rounded(total: Expr, divisor: int, rounding: Rounding = "nearest") -> Expr:
