@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
+from foveal.core.dtypes import FLOAT32, UINT8, DType
 from foveal.ir.arithmetic import cast, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import Pair, is_listed, number, pair, require
+from foveal.ops.arguments import Pair, number, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.pixels import Rounding, convert, require_image, widen
 from foveal.ops.cv.separable import ACROSS, DOWN, LONGEST_SIDE, Bordered, odd_size
@@ -22,7 +21,6 @@ from foveal.ops.cv.sums import (
     total,
     truncated,
     truncates,
-    weighted_sum,
 )
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
@@ -85,8 +83,9 @@ def gaussian_blur(
     source.require_room(sizes)
     if not any(sigmas) and max(sizes) <= 5:
         column, row = map(binomial, sizes)
-        sums = _summed(source, column, row, FLOAT32 if x.dtype.is_float else INT32)
-        return _mean(sums, sum(column) * sum(row), x.dtype, rounding)
+        weight = sum(column) * sum(row)
+        wide = accumulator(x.dtype, weight)
+        return _mean(source.correlated(column, row, wide, wide), weight, x.dtype, rounding)
     weights = list(map(_bell, sizes, sigmas))
     blur = _in_floats
     if x.dtype is UINT8 and max(sizes) <= _LONGEST_IN_FIXED_POINT:
@@ -95,7 +94,7 @@ def gaussian_blur(
 
 
 def _sigmas(sigma: float | Sequence[float]) -> tuple[float, float]:
-    values = [number("sigma", each) for each in (sigma if is_listed(sigma) else [sigma])]  # type: ignore[union-attr]
+    values = [number("sigma", each) for each in np.ravel(np.array(sigma, object))]
     require(
         len(values) in (1, 2) and all(0 <= each < np.inf for each in values),
         f"sigma must be one number or two, finite and not negative, not {sigma!r}",
@@ -121,15 +120,6 @@ def _bell(size: int, sigma: float) -> list[float]:
     return [float(each) for each in heights / heights.sum()]
 
 
-def _summed(
-    source: Bordered, column: Sequence[float], row: Sequence[float], dtype: DType
-) -> Tensor:
-    for axis, weights in ((DOWN, column), (ACROSS, row)):
-        weighted = functools.partial(weighted_sum, weights=weights, dtype=dtype)
-        source = source.along(axis, len(weights), weighted)
-    return source.image
-
-
 def _in_floats(
     source: Bordered, column: Sequence[float], row: Sequence[float], truncating: bool
 ) -> Tensor:
@@ -141,7 +131,7 @@ def _in_floats(
             mean = truncated(mean + select(mean < 0, cast(-0.125, FLOAT32), 0.125))
         return convert(mean, dtype, may_be_nan=False)
 
-    return pointwise(element, _summed(source, column, row, FLOAT32))
+    return pointwise(element, source.correlated(column, row, FLOAT32, FLOAT32))
 
 
 def _in_fixed_point(

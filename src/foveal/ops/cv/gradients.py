@@ -24,7 +24,7 @@ from foveal.ops.cv.pixels import (
     widen,
 )
 from foveal.ops.cv.separable import ACROSS, DOWN, LONGEST_SIDE, Bordered
-from foveal.ops.cv.sums import binomial, peak, total, weighted_sum
+from foveal.ops.cv.sums import binomial, peak, total
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image, Scalar
@@ -38,7 +38,7 @@ def _gradients(
     source: Bordered,
     smoothing: Sequence[int],
     difference: Sequence[int],
-    dtype: DTypeLike,
+    dtype: DTypeLike | None,
     overflow: Overflow,
 ) -> tuple[Tensor, Tensor]:
     x, size = source.image, len(smoothing)
@@ -52,12 +52,10 @@ def _gradients(
     result = result_type(dtype, natural, GRADIENT_TYPES)
 
     def filtered(column: Sequence[int], row: Sequence[int]) -> Tensor:
-        def finish(samples: Sequence[Expr]) -> Expr:
-            slope = weighted_sum(samples, row, working)
-            return convert(slope, result, overflow, may_be_nan=x.dtype.is_float)
-
-        columns = source.along(DOWN, size, lambda samples: weighted_sum(samples, column, working))
-        return columns.along(ACROSS, size, finish).image
+        slopes = source.correlated(column, row, working, working)
+        return pointwise(
+            lambda s: convert(s, result, overflow, may_be_nan=x.dtype.is_float), slopes
+        )
 
     return filtered(smoothing, difference), filtered(difference, smoothing)
 
@@ -67,7 +65,7 @@ def derivative(
     x: Image,
     border: Border = "reflect101",
     border_value: BorderValue = 0,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     overflow: Overflow = "saturate",
 ) -> tuple[Tensor, Tensor]:
     """The next sample less the previous one: (gx, gy)."""
@@ -80,7 +78,7 @@ def sobel(
     size: int = 3,
     border: Border = "reflect101",
     border_value: BorderValue = 0,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     overflow: Overflow = "saturate",
 ) -> tuple[Tensor, Tensor]:
     """Sobel's gradients (gx, gy), by default in the first of int16, int32 and float32 to fit."""
@@ -99,7 +97,7 @@ def scharr(
     x: Image,
     border: Border = "reflect101",
     border_value: BorderValue = 0,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     overflow: Overflow = "saturate",
 ) -> tuple[Tensor, Tensor]:
     """Scharr's 3x3 gradients (gx, gy), whose direction is truer than Sobel's."""
@@ -131,7 +129,7 @@ def _euclidean_length(x: Expr, y: Expr, result: DType) -> Expr:
 
 
 @operator
-def magnitude(gx: Image, gy: Image, norm: str = "l2", dtype: DTypeLike = None) -> Tensor:
+def magnitude(gx: Image, gy: Image, norm: str = "l2", dtype: DTypeLike | None = None) -> Tensor:
     """The length of each gradient: float32, or rounded and saturated to `dtype`."""
     _require_gradients(gx, gy)
     is_euclidean = one_of("norm", norm, ("l1", "l2")) == "l2"
@@ -145,7 +143,7 @@ def magnitude(gx: Image, gy: Image, norm: str = "l2", dtype: DTypeLike = None) -
 
 
 @operator
-def phase(gx: Image, gy: Image, signed: bool = True, dtype: DTypeLike = None) -> Tensor:
+def phase(gx: Image, gy: Image, signed: bool = True, dtype: DTypeLike | None = None) -> Tensor:
     """The direction of each gradient, in radians.
 
     As uint8 it is in 256ths of a turn if `signed`, and otherwise in degrees from 0 to 180.

@@ -8,10 +8,18 @@ from foveal.core.dtypes import FLOAT32, INDEX, INT16, INT32, UINT8
 from foveal.ir.arithmetic import cast, clamp, equal, select, within
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import one_of
+from foveal.ops.arguments import one_of, require
 from foveal.ops.cv.blurs import gaussian_blur
 from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
-from foveal.ops.cv.pixels import Rounding, convert, divide_rounded, resized_like, widen
+from foveal.ops.cv.pixels import (
+    SAMPLE_TYPES,
+    Rounding,
+    convert,
+    divide_rounded,
+    require_image,
+    resized_like,
+    widen,
+)
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image, Rows
@@ -56,7 +64,7 @@ def pyramid_sample(
 
 
 def _interpolated(sample: Callable[[Expr], Expr], position: Expr, extent: Extent) -> Expr:
-    """Eight times the value at `position` of a line with twice the samples, as `cv2.pyrUp` has it."""
+    """Eight times the value at `position` of a line twice as long, with the ends of `cv2.pyrUp`."""
     centre = position // 2
     before = sample(within("reflect101", centre - 1, extent))
     own, after = sample(centre), sample(within("replicate", centre + 1, extent))
@@ -88,6 +96,14 @@ def pyramid_detail(fine: Image, coarse: Image) -> Tensor:
 @operator
 def pyramid_restore(detail: Image, coarse: Image) -> Tensor:
     """Undoes `pyramid_detail`. The result has the type of `coarse`, and saturates."""
+    require_image("each level of pyramid", detail, (*SAMPLE_TYPES, INT32))
+    if detail.is_sized:
+        height, width, *channels = detail.known_shape
+        halved = ((height + 1) // 2, (width + 1) // 2, *channels)
+        require(
+            coarse.shape == halved,
+            f"in pyramid, shape {detail.shape} must be followed by {halved}, not {coarse.shape}",
+        )
 
     def element(difference: Expr, base: Expr) -> Expr:
         if difference.dtype.is_float or base.dtype.is_float:

@@ -6,20 +6,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from foveal.core.dtypes import DType
 from foveal.ir.expr import Const, Expr, Extent
 from foveal.ir.index import known
-from foveal.ir.tensor import Stage
+from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import one_of, pair, require
 from foveal.ops.cv.borders import (
     EXTENDING_BORDERS,
     Border,
     BorderValue,
     Extended,
+    Taps,
     offsets,
     stencil,
 )
 from foveal.ops.cv.framing import with_ring
 from foveal.ops.cv.pixels import channel_count, resized_like
+from foveal.ops.cv.sums import weighted_sum
 from foveal.ops.roles import Image
 
 LONGEST_SIDE = 1023
@@ -60,14 +63,27 @@ class Bordered:
                 f"but its shape is {self.image.shape}",
             )
 
+    def __getitem__(self, position: Sequence[Extent]) -> Expr:
+        if self.border == "valid":
+            return self.image[position]
+        return Extended(self.image, self.border, self.value)[position]
+
+    def window(self, size: Sequence[int], element: Callable[[Taps], Expr]) -> Stage:
+        return stencil(self.image, (size[0], size[1]), self.border, self.value, element)
+
     def along(self, axis: int, length: int, combine: Combine) -> Bordered:
         """Each sample becomes `combine` of the `length` samples around it."""
         size = (length, 1) if axis == DOWN else (1, length)
         steps = [(d, 0) if axis == DOWN else (0, d) for d in offsets(length)]
-        image = stencil(
-            self.image, size, self.border, self.value, lambda at: combine([at(*s) for s in steps])
-        )
+        image = self.window(size, lambda at: combine([at(*step) for step in steps]))
         return self._followed_by(image, length, combine)
+
+    def correlated(
+        self, column: Sequence[float], row: Sequence[float], first: DType, second: DType
+    ) -> Tensor:
+        """The weighted sums, taken in the types `first` down and `second` across."""
+        sums = self.along(DOWN, len(column), lambda samples: weighted_sum(samples, column, first))
+        return sums.along(ACROSS, len(row), lambda each: weighted_sum(each, row, second)).image
 
     def sliding(self, axis: int, length: int, combine: Combine) -> Bordered:
         """`along` for a sum, minimum or maximum, where neighbours can share whole blocks.

@@ -53,11 +53,12 @@ def weighted_sum(samples: Sequence[Expr], weights: Sequence[float], dtype: DType
 
 
 def floor_quotient(dividend: Expr, divisor: int) -> Expr:
-    """For a dividend in an `accumulator`."""
     if divisor.bit_count() == 1:
         return dividend >> divisor.bit_length() - 1
     # Dividing a natural number needs no correction for its sign.
     lift = max(-(int(dividend.bounds[0]) // divisor), 0)
+    if not dividend.dtype.holds(0, dividend.bounds[1] + (lift + 1) * divisor):
+        lift = 0
     return (dividend + lift * divisor) // divisor - lift
 
 
