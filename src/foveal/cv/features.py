@@ -1,3 +1,83 @@
-"""To be written."""
+"""Edges and corners."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.cv.point_lists import checked_limit, entries, listed, thinned
+from foveal.graph.build import apply
+from foveal.graph.deferred import Deferred
+from foveal.ops.arguments import number, require
+from foveal.ops.cv import corners, edges
+from foveal.runtime.direct import Direct, Image, Scalar
+
+__all__ = ["canny", "fast_corners", "harris_corners"]
+
+CORNER = np.dtype([("x", np.int32), ("y", np.int32), ("strength", np.float32)])
+
+canny = Direct(edges.canny)
+
+
+def _as_corners(rows: Array) -> Array:
+    """Views dense rows of x, y and the bits of a strength."""
+    return rows.reshape(-1).view(CORNER)
+
+
+def _strongest_first(rows: Array) -> Array:
+    """The order of the rows, with equals left in theirs. Positive floats sort as their bits do."""
+    keys = -rows[:, 2].astype(np.int64) << 32 | np.arange(len(rows))
+    return np.sort(keys) & 2**32 - 1
+
+
+@Direct
+def fast_corners(
+    x: Image, threshold: Scalar, suppress: bool = True, limit: int | None = None
+) -> Deferred:
+    """FAST-9's corners in raster order, with fields `x`, `y` and `strength`.
+
+    A corner's strength is the highest threshold that finds it. `limit` keeps the strongest.
+    """
+    with corners.fast_corners.named_in_errors():
+        most = checked_limit(limit)
+
+    def finish(table: Array) -> Array:
+        rows = entries(table)
+        if most is not None:
+            rows = rows.take(np.sort(_strongest_first(rows)[:most]), axis=0)
+        found = _as_corners(rows.copy())
+        np.subtract(rows[:, 2], 1, out=found["strength"])
+        return found
+
+    task = "copies the corners out" if most is None else "keeps the strongest corners"
+    table = listed(apply(corners.fast_corners, x, threshold, suppress))
+    return Deferred("fast_corners", task, finish, (table,))
+
+
+@Direct
+def harris_corners(
+    x: Image,
+    threshold: Scalar,
+    min_distance: float,
+    block: int = 3,
+    size: int = 3,
+    k: Scalar = 0.04,
+    relative: bool = False,
+    limit: int | None = None,
+) -> Deferred:
+    """The peaks of `harris_response`, strongest first, with fields `x`, `y` and `strength`.
+
+    None is nearer than `min_distance` to one before it. With `relative`, the threshold is a
+    fraction of the strongest response.
+    """
+    with corners.harris_corners.named_in_errors():
+        most, distance = checked_limit(limit), number("min_distance", min_distance)
+        require(distance >= 0, f"min_distance must be at least 0, not {min_distance}")
+
+    def finish(table: Array) -> Array:
+        rows = entries(table)
+        rows = rows.take(_strongest_first(rows), axis=0)
+        return _as_corners(rows.take(thinned(rows[:, :2], distance, most), axis=0))
+
+    table = listed(apply(corners.harris_corners, x, threshold, block, size, k, relative))
+    return Deferred("harris_corners", "sorts the corners and thins them", finish, (table,))

@@ -1,3 +1,121 @@
-"""To be written."""
+"""Histograms, integral images, moments and extremes."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT64, INT32, INT64, UINT8, Array
+from foveal.cv.point_lists import checked_limit, entries, listed
+from foveal.graph.build import apply, as_value, make_node
+from foveal.graph.deferred import Deferred
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import integer, is_listed, number, require
+from foveal.ops.cv import histograms, statistics
+from foveal.ops.cv.histograms import LEVELS
+from foveal.runtime.direct import Direct, Image
+
+__all__ = ["equalize_histogram", "histogram", "integral", "mean_stddev", "min_max_location"]
+
+MOST_BINS = 2**20
+"""With more, float32 might not find the edge that is nearest to a sample."""
+
+equalize_histogram = Direct(histograms.equalize_histogram)
+mean_stddev = Direct(statistics.mean_stddev)
+
+
+@Direct
+def histogram(x: Image, bins: int = 256, range: Sequence[float] = (0, 256)) -> Traced:
+    """Counts the samples in equal bins from `range[0]` up to, but not with, `range[1]`.
+
+    The counts are int32, with a column for each channel if the image has a channel axis.
+    """
+    with histograms.histogram.named_in_errors():
+        image = as_value(x, name="x")
+        require(integer("bins", bins, least=1) <= MOST_BINS, f"bins must be at most {MOST_BINS}")
+        low, high = _checked_range(range, bins)
+    if (image.dtype, bins, low, high) == (UINT8, LEVELS, 0, LEVELS):
+        return Traced(apply(histograms.histogram, image))
+    return Traced(apply(histograms.histogram, image, _edges(bins, low, high), bins / (high - low)))
+
+
+def _checked_range(given: Any, bins: int) -> tuple[float, float]:
+    """Rounded to float32, as OpenCV's is."""
+    require(is_listed(given) and len(given) == 2, f"range must be (low, high), not {given!r:.60}")
+    with np.errstate(over="ignore"):
+        low, high = np.array([number("range", each) for each in given], np.float32).tolist()
+    require(
+        bins * 1e-37 < high - low < 1e37,
+        f"range must rise from low to high, by an amount that float32 holds, not {given!r}",
+    )
+    return low, high
+
+
+def _edges(bins: int, low: float, high: float) -> Array:
+    """The least float32 in each bin, then `high`. Bins are those of OpenCV's float64 formula."""
+    scale, wanted = bins / (high - low), np.arange(bins)
+    # Bisects over the floats in order of value, which is that of their bits if those are signed.
+    below, inside = (np.full(bins, _ordinal(np.float32(end))) for end in (low, high))
+    below -= 1
+    while np.any(inside - below > 1):
+        middle = (below + inside + 1) // 2
+        reaches = _float_at(middle).astype(np.float64) * scale - scale * low >= wanted
+        below, inside = np.where(reaches, below, middle), np.where(reaches, middle, inside)
+    return np.append(_float_at(inside), np.float32(high))
+
+
+def _ordinal(value: np.float32) -> int:
+    return int(math.copysign(int(abs(value).view(np.int32)), value))
+
+
+def _float_at(ordinals: Array) -> Array:
+    magnitudes = np.abs(ordinals).astype(np.int32).view(np.float32)
+    return np.where(ordinals < 0, -magnitudes, magnitudes)
+
+
+@Direct
+def integral(x: Image) -> Traced:
+    """The sum of each sample and all those above it and to its left.
+
+    It is int32 for a uint8 image of up to 8,421,504 pixels, else int64, or float64 for floats.
+    """
+    with statistics.integral.named_in_errors():
+        image = as_value(x, name="x")
+    brightest = math.prod(image.shape[:2]) * UINT8.limits[1]
+    integers = INT32 if image.dtype is UINT8 and INT32.holds(0, brightest) else INT64
+    return Traced(apply(statistics.integral, image, FLOAT64 if image.dtype.is_float else integers))
+
+
+class Extremes(NamedTuple):
+    """Each list of positions is int32, with a row of x and y for each, in raster order."""
+
+    minimum: Any
+    maximum: Any
+    minimum_at: Any
+    maximum_at: Any
+
+
+@Direct
+def min_max_location(x: Image, limit: int | None = None) -> Extremes:
+    """The least and the greatest sample, and all the positions of each, or the first `limit`."""
+    with statistics.min_max_location.named_in_errors():
+        most = checked_limit(limit)
+    least, greatest, marks = make_node(statistics.min_max_location, x).outputs
+    table = listed(marks)
+
+    def positions(name: str, bit: int) -> Deferred:
+        def finish(filled: Array) -> Array:
+            found = entries(filled)
+            return found[:, :2].take(np.flatnonzero(found[:, 2] & bit)[:most], axis=0)
+
+        return Deferred("min_max_location", f"picks out the {name}'s positions", finish, (table,))
+
+    return Extremes(
+        Traced(least),
+        Traced(greatest),
+        positions("minimum", statistics.IS_MINIMUM),
+        positions("maximum", statistics.IS_MAXIMUM),
+    )

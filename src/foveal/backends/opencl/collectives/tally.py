@@ -1,0 +1,60 @@
+"""A tally by atomic additions, made first within each work-group where that is faster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.collectives.teams import launch_items, seat_in_group, work_item
+from foveal.backends.opencl.launch import OpenClLaunch
+from foveal.core.dtypes import INDEX, INT32
+from foveal.ir.arithmetic import cast, clamp
+from foveal.ir.builder import Builder
+from foveal.ir.collectives import Tally
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import as_index, known
+from foveal.ir.tensor import Tensor
+
+MOST_LOCAL_COUNTERS = 4096
+"""Half of the least local memory that a device may have."""
+
+FEWEST_SAMPLES_PER_ITEM = 32
+
+
+def lower_tally(tally: Tally, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+    builder, counters, size = Builder(), known(tally.size), capabilities.group_size
+    worthwhile = tally.image.size // (FEWEST_SAMPLES_PER_ITEM * size)
+    groups = clamp(worthwhile, 1, max(capabilities.busy_items // size, 1))
+    counts_locally = capabilities.has_local_memory and counters <= MOST_LOCAL_COUNTERS
+    if counts_locally:
+        seat = seat_in_group(builder, capabilities)
+        own = builder.allocate(counters, INT32, shared=True)
+        with _every(builder, seat, counters, size) as place:
+            builder.store(own, place, 0)
+        builder.call("barrier")
+        _count(builder, tally, own, groups * size)
+        builder.call("barrier")
+        with _every(builder, seat, counters, size) as place, builder.if_(own[place] > 0):
+            builder.atomic("add", tally, place, own[place])
+    else:
+        _count(builder, tally, tally, groups * size)
+    return [
+        launch_items(counters, lambda clearer, place: clearer.store(tally, place, 0), capabilities),
+        OpenClLaunch(builder.finish(), capabilities, groups, cooperates=counts_locally),
+    ]
+
+
+def _count(builder: Builder, tally: Tally, table: Tensor, items: Expr) -> None:
+    with _every(builder, work_item(builder), tally.image.size, items) as number:
+        y, along = number // tally.row_length, number % tally.row_length
+        index = cast(tally.sample(y, along), INDEX)
+        with builder.if_((index >= 0) & (index < tally.bins)):
+            builder.atomic("add", table, index * tally.channels + along % tally.channels, 1)
+
+
+@contextmanager
+def _every(builder: Builder, first: Expr, end: Extent, step: Extent) -> Iterator[Expr]:
+    """Loops over `range(first, end, step)`, without ever computing a number beyond `end`."""
+    with builder.loop(0, (as_index(end) - 1 - first) // step + 1) as turn:
+        yield first + turn * step

@@ -1,0 +1,63 @@
+"""Lists of pixels, which kernels collect and the host finishes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.graph.build import apply
+from foveal.graph.deferred import Overflow, headroom
+from foveal.graph.graph import Value
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import integer
+from foveal.ops.cv.point_lists import list_nonzero
+
+PIXELS_PER_ENTRY = 32
+"""A list first has room for one pixel in so many, which few photos exceed."""
+
+LEAST_CAPACITY = 1024
+
+
+def listed(marks: Value) -> Traced:
+    """The pixels of `marks` that are not zero, for `entries` to read once the kernels have run."""
+    pixels = marks.type.size
+    usual = max(pixels // PIXELS_PER_ENTRY, LEAST_CAPACITY)
+    return Traced(apply(list_nonzero, marks, min(usual * headroom.get(), pixels)))
+
+
+def entries(table: Array) -> Array:
+    """A row of x, y and value for each listed pixel, in raster order."""
+    count, capacity = table.item(0), len(table) - 1
+    if count > capacity:
+        raise Overflow(count, capacity)
+    return table[1 : count + 1]
+
+
+def checked_limit(limit: Any) -> int | None:
+    return None if limit is None else integer("limit", limit, least=0)
+
+
+def thinned(points: Array, distance: float, limit: int | None) -> Array:
+    """The numbers of the (x, y) points that remain, if each in turn removes all that are nearer."""
+    if distance <= 1 or not len(points):
+        return np.arange(len(points))[:limit]
+    places = points - points.min(axis=0)
+    width, height = (places.max(axis=0) + 1).tolist()
+    distance = min(distance, width + height)
+    across, down = (min(int(distance), extent) for extent in (width, height))
+    room = distance**2 - np.arange(-down, down + 1)[:, None] ** 2
+    disc = np.arange(-across, across + 1) ** 2 < room
+    # With a margin around it, the disc of (x, y) starts at that very position.
+    is_taken = np.zeros((height + 2 * down, width + 2 * across), bool)
+    centres, (rows, columns) = is_taken[down:, across:].data, disc.shape
+    remaining: list[int] = []
+    for number, (x, y) in enumerate(zip(*places.T.tolist(), strict=True)):
+        if not centres[y, x]:
+            if len(remaining) == limit:
+                break
+            remaining.append(number)
+            covered = is_taken[y : y + rows, x : x + columns]
+            covered |= disc
+    return np.array(remaining, np.intp)
