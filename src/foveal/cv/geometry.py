@@ -1,3 +1,88 @@
-"""To be written."""
+"""Resizing, warping, remapping and transposing."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from foveal.cv.coordinates import WithCoordinates
+from foveal.graph.build import apply, as_value
+from foveal.graph.tracing import Traced
+from foveal.ir.tensor import Tensor
+from foveal.ops.arguments import flag, one_of, require
+from foveal.ops.cv import resize_tables, resizing, warping
+from foveal.ops.cv.interpolation import side
+from foveal.ops.cv.pixels import require_image
+from foveal.ops.cv.resize_tables import Windows
+from foveal.runtime.direct import Direct, Image
+
+__all__ = ["remap", "resize", "transpose", "warp_affine", "warp_perspective"]
+
+_COMPILED_TAP_COUNTS = (2, 4)
+"""Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
+
+
+@Direct
+def resize(
+    x: Image,
+    *,
+    width: int,
+    height: int,
+    interpolation: str = "linear",
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Traced:
+    """The image at another size, by "nearest", "linear", "area" or "cubic" as in OpenCV.
+
+    `align_corners` maps the centres of the corner pixels onto each other, rather than the images'
+    edges. `antialias` widens the filter as the image shrinks, which gives Pillow's result.
+    """
+    with resizing.resize.named_in_errors():
+        image = as_value(x, name="x")
+        require_image("x", Tensor(*image.type))
+        _check_options(interpolation, align_corners, antialias)
+        axes = [(image.shape[0], side("height", height)), (image.shape[1], side("width", width))]
+    if interpolation == "nearest":
+        picks = [resize_tables.nearest(*axis, align_corners) for axis in axes]
+        return Traced(apply(resizing.resize, image, *picks))
+    windows = _windows(axes, interpolation, align_corners, antialias)
+    widest = max(each.taps for each in windows)
+    taps = None if antialias else next((n for n in _COMPILED_TAP_COUNTS if n >= widest), None)
+    weights = resizing.weight_type(image.dtype, taps)
+    rows, columns = (
+        each.encoded(taps or each.taps + -each.taps % resizing.TAPS_PER_STEP, weights)
+        for each in windows
+    )
+    tables = (rows.first, columns.first, rows.weights, columns.weights)
+    return Traced(apply(resizing.resize, image, *tables, taps))
+
+
+def _check_options(interpolation: str, align_corners: bool, antialias: bool) -> None:
+    one_of("interpolation", interpolation, ("nearest", "linear", "area", "cubic"))
+    if flag("antialias", antialias):
+        require(
+            interpolation in ("linear", "cubic"),
+            f"with antialias, interpolation must be 'linear' or 'cubic', not {interpolation!r}",
+        )
+    if flag("align_corners", align_corners):
+        require(
+            interpolation != "area" and not antialias,
+            "align_corners goes with 'nearest', 'linear' or 'cubic', and without antialias",
+        )
+
+
+def _windows(
+    axes: list[tuple[int, int]], interpolation: str, align_corners: bool, antialias: bool
+) -> list[Windows]:
+    """`axes` holds the source's and the result's extent, for rows and then for columns."""
+    is_cubic = interpolation == "cubic"
+    if antialias:
+        return [resize_tables.antialiasing(*axis, is_cubic) for axis in axes]
+    if interpolation != "area":
+        return [resize_tables.interpolating(*axis, is_cubic, align_corners) for axis in axes]
+    grows = any(target > source for source, target in axes)
+    area = resize_tables.covering_two if grows else resize_tables.covering
+    return [area(*axis) for axis in axes]
+
+
+warp_affine = WithCoordinates(warping.warp_affine, "matrix")
+warp_perspective = WithCoordinates(warping.warp_perspective, "matrix")
+remap = Direct(warping.remap)
+transpose = Direct(warping.transpose)
