@@ -1,3 +1,8 @@
-"""To be written."""
+"""Following points from one frame to the next."""
 
-__all__: list[str] = []
+from foveal.cv.coordinates import WithCoordinates
+from foveal.ops.cv import tracking
+
+__all__ = ["track_points"]
+
+track_points = WithCoordinates(tracking.track_points, "points", "guesses")
