@@ -252,7 +252,7 @@ class Reduce(Fold):
 
 
 class Repeat(Fold):
-    """`state[pick]`, after `state` has gone from `initials` through `steps` while `state[0]` holds."""
+    """`state[pick]`, once `state` has gone from `initials` by `steps` while `state[0]` holds."""
 
     __slots__ = ("pick", "state")
     state: tuple[Var, ...]

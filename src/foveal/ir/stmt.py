@@ -122,7 +122,7 @@ def _variable_bound_by(statement: Stmt) -> Var | None:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A procedure. Its arguments are the tensors that it uses, then the variables it leaves free."""
+    """A procedure. Its arguments are the tensors that it uses, then its free variables."""
 
     body: Block
 

@@ -47,7 +47,7 @@ def _checking_its_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Direct(Jitted):
-    """Wraps an operator, or a function that composes some. Annotations say what is a run-time value.
+    """Wraps an operator, or a function of operators. Annotations say what is a run-time value.
 
     Every call takes `out=`: an array, or a tuple of them, to hold the results.
     """

@@ -97,7 +97,7 @@ class Program:
             return self._compiled
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
-        """Takes arrays of the graph's input types. Returns new arrays, or those of `out`, filled."""
+        """Takes arrays of the graph's input types. Returns new arrays, or fills those of `out`."""
         if out is not None:
             return self._run_into(out, inputs)
         return self._run(inputs, [np.empty(shape, dtype) for shape, dtype in self._made_types])

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foveal.backends.cpu.codegen import THREADS, scalar_arguments
+from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.pool import Pool, aligned_bytes
 from foveal.backends.lowering.axes import ceil_divide
@@ -64,6 +65,8 @@ class CpuExecutable:
         places.update((home, (_ARENA, offset)) for home, offset in storage.arena.offsets.items())
         places.update((home, (_ABSOLUTE, a.ctypes.data)) for home, a in self._constants.items())
         gap_slots = {value: slot for slot, value in enumerate(segment.inputs, self._first_gap)}
+        self._is_under_a_word = [0 < v.type.nbytes < WORD_BYTES for v in segment.inputs]
+        """A gather reads a whole word, so an array this small is copied to where there is room."""
         self._allows_gaps = [_is_read_by_rows(value, segment) for value in segment.inputs]
 
         def arguments(bound: Bound[CpuLaunch]) -> Array:
@@ -100,7 +103,9 @@ class CpuExecutable:
         frame, slot, held = workspace.frame, _FIRST_ARRAY, []
         for number, array in enumerate(inputs):
             flags, gap = array.flags, 0
-            if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+            if self._is_under_a_word[number]:
+                held.append(array := _aligned(dense(array)))
+            elif not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
                 found = _gap_between_rows(array) if self._allows_gaps[number] else None
                 array, gap = (dense(array), 0) if found is None else (array, found)
                 held.append(array)

@@ -204,8 +204,8 @@ def _new_held_lock() -> int:
 
 
 def aligned_bytes(size: int) -> Array:
-    """Uninitialised memory that starts on a cache line."""
-    spare = np.empty(size + LINE * WORD, np.uint8)
+    """Uninitialised memory that starts on a cache line, with a word to spare after it."""
+    spare = np.empty(size + (LINE + 1) * WORD, np.uint8)
     start = -spare.ctypes.data % (LINE * WORD)
     return spare[start : start + size]
 

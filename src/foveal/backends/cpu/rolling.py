@@ -137,7 +137,7 @@ class _Roller:
 
     def _is_supplied(self, reader: Pass, row: Expr) -> Expr:
         present = [self.rings[source].holds(needed) for source, needed in self._needed(reader, row)]
-        return functools.reduce(Expr.__and__, present, const(True, BOOL))
+        return functools.reduce(Expr.__and__, present) if present else const(True, BOOL)
 
     def _supply(self, root: Pass, y: Expr) -> None:
         """Computes rows until the root has all that it needs. Usually one round is enough.

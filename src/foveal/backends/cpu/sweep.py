@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from foveal.backends.cpu.gathers import is_byte_lookup, with_tables_in_registers, with_word_gathers
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering import edges
 from foveal.backends.lowering.axes import (
+    MOST_UNROLLED_CHANNELS,
     Blocks,
     ceil_divide,
     fused,
+    is_narrow,
     lane_numbers,
     power_of_two_below,
     run_together,
@@ -41,7 +44,6 @@ from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Redu
 from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.traverse import find, outside_reductions, rewrite, walk
 
-MOST_UNROLLED_CHANNELS = 4
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
 SHORTEST_VECTOR_REDUCTION = 8
@@ -50,11 +52,6 @@ MOST_OPERATIONS_ON_REGISTER_PAIRS = 40
 """A longer element has too many values alive for each of them to take two registers."""
 
 LANES_FOR_SMALL_IMAGES = 8
-
-
-def is_narrow(channel: Axis) -> bool:
-    """Whether it is better unrolled than given vectors of its own."""
-    return isinstance(channel.extent, int) and channel.extent <= MOST_UNROLLED_CHANNELS
 
 
 def operations(writes: Writes) -> Extent:
@@ -87,7 +84,7 @@ def with_vectors_along_reductions(
             return None
         node = with_fused_axes(node, shared_axes)
         last = node.axes[-1]
-        if last.bounds[1] + 1 < SHORTEST_VECTOR_REDUCTION or strides_along(last, node.term) != {1}:
+        if last.bounds[1] + 1 < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
             return None
         # Several registers' worth, so that no step waits for the one before it.
         lanes = target.lanes(node.dtype)
@@ -95,6 +92,11 @@ def with_vectors_along_reductions(
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
     return None if rewritten == list(writes) else rewritten
+
+
+def _is_nearly_dense(axis: Axis, term: Expr) -> bool:
+    strides = strides_along(axis, term)
+    return bool(strides) and strides <= set(range(1, MOST_UNROLLED_CHANNELS + 1))
 
 
 def _lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
@@ -113,6 +115,23 @@ def _lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     registers = 2 if known(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
     return min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
+
+
+@dataclass(frozen=True)
+class _Run:
+    """The axis that vectors run along, which may have `per_pixel` channels merged into it."""
+
+    axis: Axis
+    writes: Writes
+    unrolled: Sequence[Axis]
+    per_pixel: int = 1
+
+    @staticmethod
+    def of(axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool) -> _Run:
+        if not may_merge or not run_together(axis, unroll[0], expressions_of(writes)):
+            return _Run(axis, writes, unroll)
+        element, values = fused([axis, unroll[0]])
+        return _Run(element, placed(writes, values), (), known(unroll[0].extent))
 
 
 class Sweep:
@@ -159,70 +178,48 @@ class Sweep:
             self._along(channel, writes, within)
 
     def _along(self, axis: Axis, writes: Writes, *unroll: Axis, may_merge: bool = False) -> None:
-        """With `may_merge`, vectors run over all the elements of a row if its channels are alike."""
-        is_sized = isinstance(axis.extent, int)
-        for piece in (
-            edges.pieces(axis, writes) if is_sized else [edges.interior(axis, writes, unroll)]
-        ):
-            along, inner, per_pixel, rest = axis, piece.writes, 1, unroll
-            if may_merge and run_together(axis, unroll[0], expressions_of(inner)):
-                along, values = fused([axis, unroll[0]])
-                inner, per_pixel, rest = placed(inner, values), known(unroll[0].extent), ()
-
-            def vectors(start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
-                self._vectors(
-                    along, inner, rest, start * per_pixel, stop * per_pixel, lanes, period
-                )  # noqa: B023
-
-            if is_sized:
-                width = known(piece.stop - piece.start) * per_pixel
-                vectors(piece.start, piece.stop, min(self.lanes, power_of_two_below(width)))
-            else:
-                self._any_width(axis, writes, unroll, piece, per_pixel, vectors)
+        """With `may_merge`, vectors run over all of a row's elements if its channels are alike."""
+        if isinstance(axis.extent, Expr):
+            self._any_width(axis, writes, unroll, may_merge)
+            return
+        for piece in edges.pieces(axis, writes):
+            run = _Run.of(axis, piece.writes, unroll, may_merge)
+            width = known(piece.stop - piece.start) * run.per_pixel
+            self._vectors(run, piece.start, piece.stop, min(self.lanes, power_of_two_below(width)))
 
     def _any_width(
-        self,
-        axis: Axis,
-        writes: Writes,
-        unroll: Sequence[Axis],
-        interior: edges.Piece,
-        per_pixel: int,
-        vectors: Callable[[Extent, Extent, int, int], None],
+        self, axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool
     ) -> None:
         """Vectors through the interior, as wide as fit; single pixels through what is left."""
-        builder, period = self._builder, _period(axis, interior.writes)
+        builder, interior = self._builder, edges.interior(axis, writes, unroll)
+        run, period = (
+            _Run.of(axis, interior.writes, unroll, may_merge),
+            _period(axis, interior.writes),
+        )
         start = builder.let((maximum(interior.start, 0) + period - 1) // period) * period
         stop = builder.let(maximum(minimum(interior.stop, axis.extent), 0) // period) * period
-        room = (stop - start) * per_pixel
-        lanes = max(self.lanes, period)
+        room, lanes = (stop - start) * run.per_pixel, max(self.lanes, period)
         few = min(max(LANES_FOR_SMALL_IMAGES, period), lanes)
         with builder.if_(room >= lanes):
-            vectors(start, stop, lanes, period)
+            self._vectors(run, start, stop, lanes, period)
         if few < lanes:
             with builder.else_(), builder.if_(room >= few):
-                vectors(start, stop, few, period)
+                self._vectors(run, start, stop, few, period)
         covered = builder.let(select(room >= few, stop - start, 0))
         with builder.loop(0, axis.extent - covered) as left_over:
-            skipped = builder.let(left_over + select(left_over < start, 0, covered), within=axis)
-            self._emit(placed(writes, {axis: skipped}), *unroll)
+            position = builder.let(left_over + select(left_over < start, 0, covered), within=axis)
+            self._emit(placed(writes, {axis: position}), *unroll)
 
-    def _vectors(
-        self,
-        axis: Axis,
-        writes: Writes,
-        unroll: Sequence[Axis],
-        start: Extent,
-        stop: Extent,
-        lanes: int,
-        period: int,
-    ) -> None:
+    def _vectors(self, run: _Run, start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
         """Each vector starts on a multiple of `period`, and visibly so."""
-        blocks = Blocks(as_index(stop - start) // period, lanes // period)
+        start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
+        blocks = Blocks((stop - start) // period, lanes // period)
         with self._builder.loop(0, blocks.count) as block:
-            first = as_index(start) // period + blocks.start(block)
-            if isinstance(axis.extent, Expr):
-                first = self._builder.let(first, within=axis)
-            self._emit(placed(writes, {axis: first * period + lane_numbers(lanes)}), *unroll)
+            first = start // period + blocks.start(block)
+            if isinstance(run.axis.extent, Expr):
+                first = self._builder.let(first, within=run.axis)
+            position = first * period + lane_numbers(lanes)
+            self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         writes = transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))

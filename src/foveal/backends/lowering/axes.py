@@ -10,6 +10,13 @@ from foveal.ir.expr import Axis, Expr, Extent, Linear, Load, Ramp, Reduce
 from foveal.ir.index import as_index, split, stride, unravel, volume
 from foveal.ir.traverse import find, substitute, walk
 
+MOST_UNROLLED_CHANNELS = 4
+
+
+def is_narrow(channel: Axis) -> bool:
+    """Whether it is better unrolled than given vectors or work-items of its own."""
+    return isinstance(channel.extent, int) and channel.extent <= MOST_UNROLLED_CHANNELS
+
 
 def moving(axes: Sequence[Axis]) -> list[Axis]:
     return [axis for axis in axes if axis.extent != 1]

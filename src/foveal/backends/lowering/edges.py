@@ -133,7 +133,7 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
 
     def inside_border(node: Op) -> Expr | None:
         position, extent = node.args
-        # A position `(x + c) // n + d` is inside exactly when `x + c + n * d` is within n times as much.
+        # `x // n + d` is inside exactly when `x + n * d` is inside an axis n times as long.
         for term, weight in split(position)[0].items():
             if weight == 1 and axis in term.free and (parts := division_parts(term, "div")):
                 position, extent = parts[0] + (position - term) * parts[1], extent * parts[1]

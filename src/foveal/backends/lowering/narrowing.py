@@ -1,7 +1,8 @@
-"""Computes integers in the narrowest type that their ranges allow, for more lanes per instruction."""
+"""Computes integers in the narrowest type that their ranges allow, for more lanes at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foveal.core.dtypes import BOOL, INDEX, INT8, INT16, INT32, UINT8, UINT16, DType
@@ -46,7 +47,7 @@ def _is_data(dtype: DType) -> bool:
     return dtype.is_integer and dtype is not INDEX
 
 
-def _narrowest(values: list[Expr], otherwise: DType, least_bits: int) -> DType:
+def _narrowest(values: Sequence[Expr], otherwise: DType, least_bits: int) -> DType:
     low, high = min(v.bounds[0] for v in values), max(v.bounds[1] for v in values)
     for dtype in (UINT8, INT8, INT16, UINT16, INT32):
         if least_bits <= dtype.bits < otherwise.bits and dtype.holds(low, high):

@@ -12,9 +12,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+from foveal.backends.lowering.axes import is_narrow
 from foveal.backends.lowering.stages import is_constant
 from foveal.core.dtypes import BOOL, INDEX
-from foveal.ir.expr import Axis, Cast, Const, Expr, Fold, Load
+from foveal.ir.expr import Axis, Cast, Expr, Extent, Fold, Load, Op
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import (
@@ -32,6 +33,8 @@ from foveal.ir.traverse import (
 
 MOST_PLACES_IN_AN_INPUT = 3
 
+_SLOW_ON_FLOATS = {"div": 6, "sqrt": 8, "exp": 20, "log": 25, "tanh": 30, "pow": 100}
+
 
 @dataclass(eq=False)
 class Pass:
@@ -43,6 +46,10 @@ class Pass:
     @property
     def position(self) -> tuple[Expr, ...]:
         return tuple(map(as_index, self.axes))
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return tuple(axis.extent for axis in self.axes)
 
     def loads(self) -> list[Load]:
         return find(Load, *self.elements.values())
@@ -150,42 +157,51 @@ class _Cutter:
             self._store(stage, cut)
 
     def _place_output(self, stage: Stage, reads: Reads, units: set[Unit]) -> None:
-        """Joins a kernel of its size if it can, as one more reader of itself."""
-        hosts = [
-            unit
-            for unit in self.units
-            if isinstance(unit.work, Pipeline)
-            and units <= {unit}
-            and stage.rank
-            and tuple(a.extent for a in unit.work.roots[0].axes[:2]) == stage.shape[:2]
-        ]
-        if not hosts:
-            self._store(stage, "it is a result, and its reader has another size" if reads else None)
+        """Joins the kernel that reads it if it can, as one more reader of itself."""
+        host = next(iter(units)) if len(units) == 1 else None
+        root = host and self._root_for(stage, host)
+        if not host or not root:
+            self._store(
+                stage, "it is a result, and no one kernel of its size reads it" if reads else None
+            )
             return
-        pipeline = hosts[0].work
-        assert isinstance(pipeline, Pipeline)
-        shared = pipeline.roots[0].axes[:2]
-        root = next(
-            (each for each in pipeline.roots if tuple(a.extent for a in each.axes) == stage.shape),
-            Pass((*shared, *stage.axes[2:])),
-        )
-        own = stage[root.position]
-        assert isinstance(own, Load)
+        own = Load(stage, root.position, stage.dtype)
         together = {**reads, root: list({*reads.get(root, ()), own})}
-        if cut := self._obstacle(stage, together, {hosts[0]}):
+        if cut := self._obstacle(stage, together, units):
             self._store(stage, cut)
             return
-        if root not in pipeline.roots:
-            pipeline.roots.append(root)
-            self._unit_of[root] = hosts[0]
+        self._adopt(root, host)
         root.elements[stage] = own
-        self._fuse(stage, together, {hosts[0]})
+        self._fuse(stage, together, units)
+
+    def _root_for(self, stage: Stage, unit: Unit) -> Pass | None:
+        """The pass in which `unit` could store the stage beside its own results."""
+        roots = unit.work.roots if isinstance(unit.work, Pipeline) else []
+        if not roots or not stage.rank or roots[0].shape[:2] != stage.shape[:2]:
+            return None
+        same_shape = (root for root in roots if root.shape == stage.shape)
+        return next(same_shape, Pass((*roots[0].axes[:2], *stage.axes[2:])))
+
+    def _adopt(self, root: Pass, unit: Unit) -> None:
+        if root not in self._unit_of:
+            assert isinstance(unit.work, Pipeline)
+            unit.work.roots.append(root)
+            self._unit_of[root] = unit
 
     def _store(self, stage: Stage, cut: str | None) -> None:
-        root = Pass(stage.axes)
+        """In a kernel of the same size that does not wait for it, so that they can share work."""
+
+        def readers(tensors: Sequence[Tensor]) -> list[Unit]:
+            return [unit for unit in self.units if not set(tensors).isdisjoint(unit.reads)]
+
+        waiting = set(postorder(readers([stage]), lambda unit: readers(unit.results)))
+        offers = ((unit, self._root_for(stage, unit)) for unit in self.units if unit not in waiting)
+        unit, root = next(((u, r) for u, r in offers if r), (Unit(Pipeline()), Pass(stage.axes)))
+        if unit not in self.units:
+            self.units.append(unit)
+        self._adopt(root, unit)
         root.add(stage)
-        self.units.append(Unit(Pipeline([root]), cut))
-        self._unit_of[root] = self.units[-1]
+        unit.cut = unit.cut or cut
 
     def _fuse(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
         """Inlines or keeps the stage, or else says why neither can be done."""
@@ -214,8 +230,7 @@ class _Cutter:
         pipeline = unit.work
         assert isinstance(pipeline, Pipeline)
         for sibling in pipeline.kept:
-            same_shape = tuple(axis.extent for axis in sibling.axes) == stage.shape
-            if same_shape and self._readers_of_kept[sibling] == readers:
+            if sibling.shape == stage.shape and self._readers_of_kept[sibling] == readers:
                 together = {
                     r: [a for a in r.loads() if a.tensor in (stage, *sibling.elements)]
                     for r in readers
@@ -237,10 +252,19 @@ class _Cutter:
             return len(places) == 1 and all(at == each.position[:2] for each, at in places)
         if any(not loop_variables(*at) <= set(each.axes) for each, at in places):
             return False  # A reduction reads it, many times over.
+        if any(_mixes_many_channels(each, loads) for each, loads in reads.items()):
+            return False
         if any(_is_sampled(at, each) for each, at in places):
             # Computes only the pixels that are read, however few those are.
             return _is_pointwise(stage)
         return (len(places) - 1) * cost <= len(places) + self._keeping.cost_of_keeping
+
+
+def _mixes_many_channels(reader: Pass, loads: Sequence[Load]) -> bool:
+    """A few channels are unrolled, and share what they compute; many would each repeat it."""
+    if all(map(is_narrow, reader.axes[2:])):
+        return any(not loop_variables(*access.args) <= set(reader.axes) for access in loads)
+    return any(access.args[2:] != reader.position[2:] for access in loads)
 
 
 def _is_sampled(place: Sequence[Expr], reader: Pass) -> bool:
@@ -252,7 +276,7 @@ def _is_sampled(place: Sequence[Expr], reader: Pass) -> bool:
 
 
 def _is_pointwise(stage: Stage) -> bool:
-    """Whether it reads each stage at one pixel, and each input at a few, such as luma and chroma."""
+    """Whether it reads each stage at one pixel, and each input at a few, as luma and chroma."""
     places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if _is_image(a.tensor)}
     counts = Counter(tensor for tensor, _ in places)
     return all(
@@ -270,9 +294,12 @@ def _cost(stage: Stage) -> int:
     def own_cost(tensor: Stage) -> int:
         nodes = [n for n in outside_reductions(tensor.body) if n.dtype not in (INDEX, BOOL)]
         loads = sum(isinstance(node, Load) for node in nodes)
-        others = sum(
-            100 if isinstance(n, Fold) else not isinstance(n, Const | Load | Cast) for n in nodes
-        )
-        return others + max(loads - 1, 0)
+        return sum(map(_cost_of_node, nodes)) + max(loads - 1, 0)
 
     return sum(map(own_cost, postorder([stage], followers)))
+
+
+def _cost_of_node(node: Expr) -> int:
+    if isinstance(node, Op):
+        return _SLOW_ON_FLOATS.get(node.name, 1) if node.dtype.is_float else 1
+    return 100 if isinstance(node, Fold) else 0

@@ -81,7 +81,7 @@ def unroll_reductions(expr: Expr, most_steps: int) -> Expr:
     def spelled_out(node: Expr) -> Expr | None:
         if not isinstance(node, Reduce):
             return None
-        if step_count(node) > most_steps:
+        if step_count(node) > most_steps or any(isinstance(a.extent, Expr) for a in node.axes):
             return None
         terms = [substitute(node.term, point) for point in points(node.axes)]
         is_neutral = isinstance(node.initial, Const) and node.initial is neutral(
@@ -109,9 +109,9 @@ def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
     for node in outermost_reductions(exprs):
         by_axes.setdefault(node.axes, []).append(node)
     totals: dict[Expr, Expr] = {}
-    for node in outside_reductions(*exprs):
-        if isinstance(node, Repeat) and node not in totals:
-            totals.update(_run_repeat(builder, node))
+    for fold in outside_reductions(*exprs):
+        if isinstance(fold, Repeat) and fold not in totals:
+            totals.update(_run_repeat(builder, fold))
     for axes, group in by_axes.items():
         initials = run_reductions(builder, [each.initial for each in group])
         accumulators = [

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from foveal.backends.lowering.axes import ceil_divide, fused, moving
+from foveal.backends.lowering.axes import ceil_divide, fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
 from foveal.backends.lowering.pipelines import Pass, Pipeline, Reads
 from foveal.backends.lowering.stages import flatten
@@ -37,7 +37,6 @@ COST_OF_A_TILE = 12
 TILE = (16, 32)
 """Rows and columns."""
 
-MOST_UNROLLED_CHANNELS = 4
 LONG_REDUCTION = 1024
 """From this many steps on, a whole work-group shares each element."""
 
@@ -118,7 +117,7 @@ def _root_writes(root: Pass, elements: Sequence[Expr]) -> list[Write]:
 
 def _with_channels_unrolled(writes: Writes, axes: Sequence[Axis]) -> tuple[Writes, list[Axis]]:
     kept = moving(axes)
-    if kept and isinstance(kept[-1].extent, int) and kept[-1].extent <= MOST_UNROLLED_CHANNELS:
+    if kept and is_narrow(kept[-1]):
         return unrolled(writes, kept[-1]), kept[:-1]
     return writes, kept
 
