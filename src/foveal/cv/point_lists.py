@@ -43,21 +43,22 @@ def thinned(points: Array, distance: float, limit: int | None) -> Array:
     """The numbers of the (x, y) points that remain, if each in turn removes all that are nearer."""
     if distance <= 1 or not len(points):
         return np.arange(len(points))[:limit]
-    places = points - points.min(axis=0)
-    width, height = (places.max(axis=0) + 1).tolist()
+    xs, ys = (points - points.min(axis=0)).T.astype(np.intp)
+    width, height = int(xs.max()) + 1, int(ys.max()) + 1
     distance = min(distance, width + height)
     across, down = (min(int(distance), extent) for extent in (width, height))
+    # A flat map with margins, in which the box around a point's disc starts at the point's offset.
+    pitch = width + across
+    is_covered = np.zeros((height + 2 * down + 1) * pitch, bool)
+    centres = is_covered[down * pitch + across :].data
     room = distance**2 - np.arange(-down, down + 1)[:, None] ** 2
-    disc = np.arange(-across, across + 1) ** 2 < room
-    # With a margin around it, the disc of (x, y) starts at that very position.
-    is_taken = np.zeros((height + 2 * down, width + 2 * across), bool)
-    centres, (rows, columns) = is_taken[down:, across:].data, disc.shape
+    rows, columns = np.nonzero(np.arange(-across, across + 1) ** 2 < room)
+    disc = rows * pitch + columns
     remaining: list[int] = []
-    for number, (x, y) in enumerate(zip(*places.T.tolist(), strict=True)):
-        if not centres[y, x]:
+    for number, offset in enumerate((ys * pitch + xs).tolist()):
+        if not centres[offset]:
             if len(remaining) == limit:
                 break
             remaining.append(number)
-            covered = is_taken[y : y + rows, x : x + columns]
-            covered |= disc
+            is_covered[offset:][disc] = True
     return np.array(remaining, np.intp)

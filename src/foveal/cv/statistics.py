@@ -109,7 +109,9 @@ def min_max_location(x: Image, limit: int | None = None) -> Extremes:
     def positions(name: str, bit: int) -> Deferred:
         def finish(filled: Array) -> Array:
             found = entries(filled)
-            return found[:, :2].take(np.flatnonzero(found[:, 2] & bit)[:most], axis=0)
+            pairs = found[:, :2].view(np.int64)[:, 0]  # NumPy picks single elements much faster.
+            picked: Array = pairs[found[:, 2] & bit > 0][:most]
+            return picked.view(np.int32).reshape(-1, 2)
 
         return Deferred("min_max_location", f"picks out the {name}'s positions", finish, (table,))
 

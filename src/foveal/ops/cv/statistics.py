@@ -86,7 +86,7 @@ def _float_moments(x: Image, dtype: DType) -> Moments:
 
 
 @operator
-def mean_stddev(x: Image, dtype: DTypeLike = None) -> tuple[Tensor, Tensor]:
+def mean_stddev(x: Image, dtype: DTypeLike | None = None) -> tuple[Tensor, Tensor]:
     """The mean and the population's standard deviation of each channel, as float32 or float64."""
     require_image("x", x)
     result = result_type(dtype, FLOAT32, (FLOAT32, FLOAT64))

@@ -46,8 +46,11 @@ def lower_summed_area(area: SummedArea, target: Target) -> Sequence[CpuLaunch]:
         for along in in_vectors(builder, length, lanes):
             column, place = add_sample(builder, running, strip, y, along), y * length + along
             if along.lanes > 1:
-                builder.assign(carried, _scanned(column, channels) + _spread(carried, channels))
-                builder.store(area, place, carried)
+                scanned = _scanned(column, channels)
+                builder.store(area, place, carried + scanned)
+                # Where channels keep their lanes, the next vector waits for an addition only.
+                realigned = _spread(carried, channels) if lanes % channels else carried
+                builder.assign(carried, realigned + _spread(scanned, channels))
             else:
                 left = load(area, (y * length + maximum(along - channels, 0),))
                 builder.store(area, place, column + select(along < channels, zero, left))
