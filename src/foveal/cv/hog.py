@@ -1,3 +1,189 @@
-"""To be written."""
+"""Histograms of oriented gradients: descriptors, window scores and a multi-scale detector."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, Array, as_array, as_dtype
+from foveal.cv import boxes
+from foveal.cv.geometry import resize
+from foveal.graph.build import apply, as_value
+from foveal.graph.deferred import Deferred
+from foveal.graph.tracing import Traced
+from foveal.ir import tensor as ir
+from foveal.ops.arguments import Pair, integer, number, require
+from foveal.ops.cv import hog as ops
+from foveal.ops.cv.hog_settings import HogOptions, HogSettings
+from foveal.runtime.direct import Direct, Image, Tensor
+from foveal.runtime.trace import is_tracing
+
+__all__ = ["hog", "hog_detect", "hog_scores"]
+
+PERSON = (128, 64)
+"""The window of OpenCV's default people detector."""
+
+
+@Direct
+def hog(x: Image, window: Pair | None = None, **options: Unpack[HogOptions]) -> Traced:
+    """OpenCV's descriptor of each window, as rows x columns x values.
+
+    Without a `window`, that of each block.
+    """
+    with ops.hog.named_in_errors():
+        settings = HogSettings.of(window, **options)
+    blocks = apply(ops.hog, x, settings)
+    if all(span.is_whole_grid for span in (settings.down, settings.across)):
+        return Traced(blocks)
+    return Traced(apply(ops.hog_descriptors, blocks, settings))
+
+
+@Direct
+def hog_scores(
+    x: Image, weights: Tensor, window: Pair = PERSON, **options: Unpack[HogOptions]
+) -> Traced:
+    """Each window's descriptor times `weights`, as rows x columns, or that x models.
+
+    `weights` is one model, or a row for each. A value after the descriptor's last is the bias.
+    """
+    with ops.hog.named_in_errors():
+        settings = HogSettings.of(window, **options)
+        weights = Traced(as_value(weights, name="weights"))
+        _require_models(ir.Tensor(*weights.value.type), settings)
+    weights, length = weights.astype(FLOAT32), settings.length
+    *models, count = weights.shape
+    biases = weights[..., length] if count > length else np.zeros(models, np.float32)
+    by_column = weights[..., :length].reshape(
+        -1, settings.across.blocks, settings.down.blocks, settings.block_length
+    )
+    by_row = by_column.transpose(0, 2, 1, 3)
+    blocks = apply(ops.hog, x, settings)
+    return Traced(
+        apply(ops.hog_window_scores, blocks, by_row if models else by_row[0], biases, settings)
+    )
+
+
+def hog_detect(
+    x: Any,
+    weights: Any,
+    window: Pair = PERSON,
+    *,
+    threshold: Any = 0,
+    scale: float = 1.05,
+    levels: int = 64,
+    min_neighbors: int = 2,
+    tolerance: float = 0.2,
+    limit: int | None = None,
+    **options: Unpack[HogOptions],
+) -> Any:
+    """The boxes in which the models of `hog_scores` find something, strongest first.
+
+    The image is searched at up to `levels` sizes, each `scale` times smaller than the one before.
+    Windows that score `threshold` or more are grouped, unless `min_neighbors` is 0.
+    """
+    with ops.hog.named_in_errors():
+        settings = HogSettings.of(window, **options)
+        image, x = _typed("x", x)
+        ops.require_hog_image(image)
+        models, weights = _typed("weights", weights)
+        _require_models(models, settings)
+        thresholds, threshold = _typed("threshold", threshold)
+        require(
+            thresholds.shape in ((), models.shape[:-1]),
+            "threshold must be one number, or one for each model, "
+            f"but its shape is {thresholds.shape}",
+        )
+        height, width = image.known_shape[:2]
+        search = _Search(
+            settings,
+            height,
+            width,
+            _scales(height, width, settings, scale, integer("levels", levels, least=1)),
+            integer("min_neighbors", min_neighbors, least=0),
+            number("tolerance", tolerance),
+            None if limit is None else integer("limit", limit, least=0),
+        )
+        require(0 <= tolerance <= 1, f"tolerance must be from 0 to 1, not {tolerance}")
+
+    def scores_at(shrink: float) -> Any:
+        size = {"height": round(height / shrink), "width": round(width / shrink)}
+        return hog_scores(resize(x, **size) if shrink > 1 else x, weights, window, **options)
+
+    # A call for each level, not one trace of them all, so that all levels share their kernels.
+    maps = [scores_at(shrink) for shrink in search.scales]
+    if is_tracing.get():
+        task = "lists the windows that reach the threshold, and groups them"
+        return Deferred("hog_detect", task, search.finish, (threshold, *maps))
+    return search.finish(threshold, *maps)
+
+
+def _typed(name: str, given: Any) -> tuple[ir.Tensor, Traced | Array]:
+    """The type of an argument, which may be traced or not, and the argument as a tensor."""
+    if isinstance(given, Traced):
+        return ir.Tensor(*given.value.type), given
+    array = as_array(name, given)
+    return ir.Tensor(array.shape, as_dtype(array.dtype)), array
+
+
+def _require_models(weights: ir.Tensor, settings: HogSettings) -> None:
+    length = settings.length
+    require(not weights.quantization, "weights must be a plain array, not Quantized")
+    require(
+        weights.rank in (1, 2) and weights.size and weights.shape[-1] in (length, length + 1),
+        f"weights must be {length} numbers and perhaps a bias, or a row of those for each model, "
+        f"but its shape is {weights.shape}",
+    )
+
+
+def _scales(
+    height: int, width: int, settings: HogSettings, step: float, levels: int
+) -> tuple[float, ...]:
+    """As in OpenCV, padding does not count towards holding a window, except at full size."""
+    require(1 < number("scale", step) < math.inf, f"scale must be above 1 and finite, not {step}")
+    scales = [1.0] if settings.fits(height, width) else []
+    while 0 < len(scales) < levels:
+        shrink = scales[-1] * float(step)
+        rows, columns = round(height / shrink), round(width / shrink)
+        if rows < settings.down.window or columns < settings.across.window:
+            break
+        scales.append(shrink)
+    return tuple(scales)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """What the host needs to turn the score maps of all levels into boxes."""
+
+    settings: HogSettings
+    height: int
+    width: int
+    scales: tuple[float, ...]
+    min_neighbors: int
+    tolerance: float
+    limit: int | None
+
+    def finish(self, threshold: Array, *maps: Array) -> Array:
+        levels = zip(maps, self.scales, strict=True)
+        found = boxes.joined(self._hits(scores, threshold, shrink) for scores, shrink in levels)
+        if self.min_neighbors:
+            found = boxes.joined(
+                boxes.grouped(found[found["model"] == model], self.min_neighbors, self.tolerance)
+                for model in np.unique(found["model"])
+            )
+        return boxes.strongest_first(boxes.clipped(found, self.height, self.width))[: self.limit]
+
+    def _hits(self, scores: Array, threshold: Array, shrink: float) -> Array:
+        scores = np.atleast_3d(scores)
+        rows, columns, models = at = np.nonzero(scores >= threshold)
+        hits = np.empty(len(rows), boxes.DETECTION)
+        hits["score"], hits["model"] = scores[at], models
+        for corner, side, span, places in (
+            ("y", "height", self.settings.down, rows),
+            ("x", "width", self.settings.across, columns),
+        ):
+            hits[corner] = np.rint((places * span.window_stride - span.padding) * shrink)
+            hits[side] = round(span.window * shrink)
+        return hits

@@ -1,0 +1,98 @@
+"""Merging the many overlapping hits of a sliding window into one box for each object.
+
+This runs on the host. Boxes are structured arrays of type `DETECTION`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+
+_GEOMETRY = ("x", "y", "width", "height")
+
+DETECTION = np.dtype(
+    [*((name, np.int32) for name in _GEOMETRY), ("score", np.float32), ("model", np.int32)]
+)
+
+FIRM_GROUP = 3
+"""A group of fewer hits gives way to any group around it; others only to a larger one."""
+
+
+def _edges(boxes: Array) -> Array:
+    """A row of left, top, right and bottom for each box."""
+    x, y, width, height = (boxes[name].astype(np.int64) for name in _GEOMETRY)
+    return np.stack([x, y, x + width, y + height], axis=1)
+
+
+def joined(lists: Iterable[Array]) -> Array:
+    return np.concatenate([np.empty(0, DETECTION), *lists])
+
+
+def grouped(hits: Array, min_neighbors: int, tolerance: float) -> Array:
+    """The mean box and best score of each group of more than `min_neighbors` hits of one model."""
+    hits = hits[np.argsort(hits["x"], kind="stable")]
+    _, first, group, counts = np.unique(
+        _connected(hits, tolerance), return_index=True, return_inverse=True, return_counts=True
+    )
+    boxes = hits[first]
+    for name in _GEOMETRY:
+        boxes[name] = np.rint(np.bincount(group, hits[name]) * (1 / counts))
+    np.maximum.at(boxes["score"], group, hits["score"])
+    enough = counts > min_neighbors
+    return _without_nested(boxes[enough], counts[enough], tolerance)
+
+
+def _connected(hits: Array, tolerance: float) -> Array:
+    """A label for each hit, shared by those that a chain of neighbours joins. Hits are sorted by x.
+
+    Neighbours have all four edges within `tolerance` times their mean side of each other.
+    """
+    edges, width, height = _edges(hits), hits["width"], hits["height"]
+    reach = tolerance * (width + height) / 2
+    starts = np.searchsorted(hits["x"], hits["x"] - reach, "left")
+    stops = np.searchsorted(hits["x"], hits["x"] + reach, "right")
+    labels = np.full(len(hits), -1)
+    for seed in range(len(hits)):
+        if labels[seed] >= 0:
+            continue
+        labels[seed], frontier = seed, [seed]
+        while frontier:
+            hit = frontier.pop()
+            near = starts[hit] + np.flatnonzero(labels[starts[hit] : stops[hit]] < 0)
+            sides = np.minimum(width[near], width[hit]) + np.minimum(height[near], height[hit])
+            joined = near[np.abs(edges[near] - edges[hit]).max(axis=1) <= tolerance * sides / 2]
+            labels[joined] = seed
+            frontier += joined.tolist()
+    return labels
+
+
+def _without_nested(boxes: Array, counts: Array, tolerance: float) -> Array:
+    edges = _edges(boxes)
+    margins = np.rint(tolerance * (edges[:, 2:] - edges[:, :2]))
+    low, high = edges[:, :2] - margins, edges[:, 2:] + margins
+    stays = np.ones(len(boxes), bool)
+    for box, count in enumerate(counts):
+        around = ((low <= edges[box, :2]) & (edges[box, 2:] <= high)).all(axis=1)
+        around[box] = False
+        stays[box] = not (around & ((counts > count) | (count < FIRM_GROUP))).any()
+    return boxes[stays]
+
+
+def clipped(boxes: Array, height: int, width: int) -> Array:
+    """The part of each box that is in the image, if there is one."""
+    left, top, right, bottom = np.clip(_edges(boxes), 0, (width, height) * 2).T
+    parts = boxes.copy()
+    for name, values in zip(_GEOMETRY, (left, top, right - left, bottom - top), strict=True):
+        parts[name] = values
+    inside: Array = parts[(left < right) & (top < bottom)]
+    return inside
+
+
+def strongest_first(boxes: Array) -> Array:
+    """Ties go by model, then from the top left."""
+    keys = (boxes[name] for name in ("height", "width", "x", "y", "model"))
+    ordered: Array = boxes[np.lexsort((*keys, -boxes["score"]))]
+    return ordered
