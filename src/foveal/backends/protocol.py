@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
@@ -55,6 +55,14 @@ class Segment(Generic[OwnSchedule]):
 
 Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
 """Takes an array of any layout per input of a segment, and fills a dense one per output."""
+
+
+@runtime_checkable
+class WorksInPlace(Protocol):
+    """An executable may be this too. Otherwise its outputs never share memory with its inputs."""
+
+    def may_overwrite(self, number: int) -> bool:
+        """Whether the only output may be the very same array as this input."""
 
 
 class Backend(Protocol[OwnSchedule]):

@@ -43,8 +43,8 @@ class Builder:
     def while_(self, condition: Expr) -> AbstractContextManager[None]:
         return self._nested(lambda body: While(condition, body))
 
-    def if_(self, condition: Expr) -> AbstractContextManager[None]:
-        return self._nested(lambda body: If(condition, body))
+    def if_(self, condition: Expr, *, is_shortcut: bool = False) -> AbstractContextManager[None]:
+        return self._nested(lambda body: If(condition, body, (), is_shortcut))
 
     def else_(self) -> AbstractContextManager[None]:
         branch = self._block.pop()

@@ -80,6 +80,10 @@ def lane_bits(conditions: Expr) -> Expr:
     return Op(LANE_BITS, (conditions,), INT64)
 
 
+def all_lanes(conditions: Expr) -> Expr:
+    return equal(lane_bits(conditions), (1 << conditions.lanes) - 1)
+
+
 def trailing_zeros(bits: Expr) -> Expr:
     """The number of the lowest set bit, which must exist. Only CPU kernels have it."""
     return Op("trailing_zeros", (bits,), bits.dtype)

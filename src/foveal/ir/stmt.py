@@ -36,6 +36,9 @@ class If:
     condition: Expr
     body: Block
     otherwise: Block = ()
+    is_shortcut: bool = False
+    """The branches are two ways to one result, so what the loop around them does not change may
+    leave that loop."""
 
 
 @dataclass(frozen=True, eq=False)

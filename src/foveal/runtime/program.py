@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.backends.protocol import AnyBackend, Executable, Segment
+from foveal.backends.protocol import AnyBackend, Executable, Segment, WorksInPlace
+from foveal.core.arrays import address_of, allocator
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.types import TensorType
@@ -42,7 +43,8 @@ class Program:
 
         # A run's arrays are its inputs, then all that the segments hand on or back.
         made = [value for _, segment in self._parts for value in segment.outputs]
-        self._made_types = [(value.shape, value.dtype.numpy) for value in made]
+        self._made = made
+        self._allocators = [allocator(value.type) for value in made]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         self._own_slots = [
             self._slots[value] if value in made and value not in self._results[:number] else None
@@ -100,7 +102,7 @@ class Program:
         """Takes arrays of the graph's input types. Returns new arrays, or fills those of `out`."""
         if out is not None:
             return self._run_into(out, inputs)
-        return self._run(inputs, [np.empty(shape, dtype) for shape, dtype in self._made_types])
+        return self._run(inputs, [allocate() for allocate in self._allocators])
 
     def _run(self, inputs: Sequence[Array], made: list[Array]) -> list[Array]:
         compiled = self._compiled or self.compile()
@@ -126,25 +128,43 @@ class Program:
         return results
 
     def _run_into(self, out: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
-        """Kernels write straight into an array of `out` if it is dense and overlaps no input."""
+        """Kernels write straight into an array of `out` if it is dense and that harms no input."""
         _check_destinations(out, self._graph.outputs)
         direct = {
             slot: target
             for slot, target in zip(self._own_slots, out, strict=True)
-            if slot is not None and dense(target) is target and not _overlaps(target, inputs)
+            if slot is not None and dense(target) is target and self._spares(inputs, target)
         }
         made = [
-            direct[slot].reshape(shape) if slot in direct else np.empty(shape, dtype)
-            for slot, (shape, dtype) in enumerate(self._made_types, len(inputs))
+            direct[slot].reshape(value.shape) if slot in direct else allocate()
+            for slot, value, allocate in zip(
+                itertools.count(len(inputs)), self._made, self._allocators
+            )
         ]
         for slot, target, result in zip(self._own_slots, out, self._run(inputs, made), strict=True):
             if slot not in direct:
                 target[...] = result
         return list(out)
 
+    def _spares(self, inputs: Sequence[Array], target: Array) -> bool:
+        return all(
+            not np.may_share_memory(array, target)
+            or (self._overwritable[number] and _is_same(array, target))
+            for number, array in enumerate(inputs)
+        )
 
-def _overlaps(array: Array, others: Sequence[Array]) -> bool:
-    return any(np.may_share_memory(array, other) for other in others)
+    @cached_property
+    def _overwritable(self) -> list[bool]:
+        only = self.compile()[0].executable if self._is_one_call else None
+        return [
+            isinstance(only, WorksInPlace) and only.may_overwrite(number)
+            for number in range(len(self._graph.inputs))
+        ]
+
+
+def _is_same(array: Array, other: Array) -> bool:
+    forms = [(address_of(each), each.shape, each.strides) for each in (array, other)]
+    return forms[0] == forms[1]
 
 
 def _check_destinations(out: Sequence[Array], outputs: Sequence[Value]) -> None:

@@ -7,9 +7,12 @@ wherever that call's arrays lie.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from foveal.backends.cpu.instructions import Instructions, type_of
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
+from foveal.backends.lowering.vectors import first_offset
 from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Expr, Load, Var
 from foveal.ir.index import known
@@ -94,29 +97,44 @@ class _LlvmEmitter(Emitter):
             return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if not isinstance(node, Load):
             return self._instructions.spell(node, operands)
-        lanes = address_of(node.args[0]).lanes
-        pointer, alignment = self._pointer(node.tensor, operands[0], lanes), node.tensor.dtype.size
-        if lanes == 1:
-            return self._define(f"load {kind}, {pointer}, align {alignment}")
-        arguments = [pointer, f"i32 {alignment}", _all_lanes(lanes), f"{kind} poison"]
-        return self._instructions.intrinsic(f"masked.gather.{_overload(node)}", kind, arguments)
+        if first_offset(node) is not None:
+            return self._load(node.tensor, operands[0], kind)
+        return self._gather(node, operands[0])
 
-    def _pointer(self, tensor: Tensor, offset: str, lanes: int) -> str:
-        element, base = f"i{tensor.dtype.bits}", f"ptr %{self.tensor_names[tensor]}"
-        name = self._define(f"getelementptr {element}, {base}, {type_of(INDEX, lanes)} {offset}")
-        return f"ptr {name}" if lanes == 1 else f"<{lanes} x ptr> {name}"
+    def _pointer(self, tensor: Tensor, offset: str) -> str:
+        element, base = f"i{tensor.dtype.bits}", f"%{self.tensor_names[tensor]}"
+        pointer = self._define(f"getelementptr {element}, ptr {base}, i64 {offset}")
+        return f"ptr {pointer}, align {tensor.dtype.size}"
+
+    def _load(self, tensor: Tensor, offset: str, kind: str) -> str:
+        return self._define(f"load {kind}, {self._pointer(tensor, offset)}")
+
+    def _lane_offsets(self, offsets: str, lanes: int) -> Iterator[str]:
+        """Passes them through memory, from where they load faster than they can be extracted."""
+        slot = self._stack_slot(f"{type_of(INDEX, lanes)}, align 64", "offsets")
+        self.line(f"store volatile {type_of(INDEX, lanes)} {offsets}, ptr %{slot}")
+        for lane in range(lanes):
+            pointer = self._define(f"getelementptr i32, ptr %{slot}, i64 {lane}")
+            yield self._define(
+                f"zext i32 {self._define(f'load volatile i32, ptr {pointer}')} to i64"
+            )
+
+    def _gather(self, node: Load, offsets: str) -> str:
+        """A load per lane. On Zen, and on Intel since Downfall, gather instructions are slower."""
+        vector, kind, element = "poison", type_of(node.dtype, node.lanes), type_of(node.dtype)
+        for lane, offset in enumerate(self._lane_offsets(offsets, node.lanes)):
+            loaded = self._load(node.tensor, offset, element)
+            vector = self._define(f"insertelement {kind} {vector}, {element} {loaded}, i32 {lane}")
+        return vector
 
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
         stored, address = self._typed(value), address_of(offset)
-        pointer = self._pointer(tensor, self.value(address), address.lanes)
         if address.lanes == 1:
-            self.line(f"store {stored}, {pointer}, align {tensor.dtype.size}")
+            self.line(f"store {stored}, {self._pointer(tensor, self.value(address))}")
             return
-        arguments = [stored, pointer, f"i32 {tensor.dtype.size}", _all_lanes(value.lanes)]
-        scatter = self._instructions.declared(
-            f"masked.scatter.{_overload(value)}", "void", arguments
-        )
-        self.line(scatter)
+        for lane, place in enumerate(self._lane_offsets(self.value(address), address.lanes)):
+            element = self._define(f"extractelement {stored}, i32 {lane}")
+            self.line(f"store {type_of(value.dtype)} {element}, {self._pointer(tensor, place)}")
 
     def freeze(self, value: Expr) -> str:
         return self.value(value)
@@ -164,7 +182,7 @@ class _LlvmEmitter(Emitter):
         start, stop = self.value(statement.start), self.value(statement.stop)
         name = self.fresh("loop")
         counter, following = f"%{name}.counter", f"%{name}.next"
-        body = self.nested(statement.body, is_guarded=False, counter=(statement.counter, counter))
+        body = self.nested(statement.body, statement, counter)
         runs = self._define(f"icmp slt i64 {start}, {stop}")
         self.line(
             f"br i1 {runs}, label %{name}.enter, label %{name}.end",
@@ -186,24 +204,14 @@ class _LlvmEmitter(Emitter):
         self.forget_all_that_can_change()
         self.line(f"br label %{name}", f"{name}:")
         condition = self.value(statement.condition)
-        body = self.nested(statement.body, is_guarded=True)
+        body = self.nested(statement.body, statement)
         self.line(f"br i1 {condition}, label %{name}.body, label %{name}.end", f"{name}.body:")
         self.line(*body, f"br label %{name}", f"{name}.end:")
 
     def branch(self, statement: If) -> None:
         name, condition = self.fresh("if"), self.value(statement.condition)
-        body = self.nested(statement.body, is_guarded=True)
-        otherwise = self.nested(statement.otherwise, is_guarded=True)
+        body = self.nested(statement.body, statement)
+        otherwise = self.nested(statement.otherwise, statement)
         self.line(f"br i1 {condition}, label %{name}.then, label %{name}.else")
         self.line(f"{name}.then:", *body, f"br label %{name}.end")
         self.line(f"{name}.else:", *otherwise, f"br label %{name}.end", f"{name}.end:")
-
-
-def _all_lanes(lanes: int) -> str:
-    return f"<{lanes} x i1> splat (i1 true)"
-
-
-def _overload(vector: Expr) -> str:
-    """The suffix that picks a gather or scatter of this type."""
-    element = f"{'f' if vector.dtype.is_float else 'i'}{vector.dtype.bits}"
-    return f"v{vector.lanes}{element}.v{vector.lanes}p0"

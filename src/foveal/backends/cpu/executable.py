@@ -10,11 +10,12 @@ import numpy as np
 from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.pool import Pool, aligned_bytes
+from foveal.backends.cpu.pool import Pool
 from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, plan_storage
 from foveal.backends.protocol import Segment
+from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense
 from foveal.graph.graph import Value
 from foveal.ir.expr import Expr
@@ -33,10 +34,6 @@ MOST_ELEMENTS = 2**31 - 1
 _ABSOLUTE, _ARENA, _FIRST_ARRAY = range(3)
 """The slots of a frame: zero, the arena's address, those of the inputs and outputs, and then how
 many elements lie between the rows of each input."""
-
-_word_at = ctypes.c_size_t.from_address
-_DATA_FIELD = object.__basicsize__
-"""Where NumPy's C interface keeps an array's address. `array.ctypes` takes five times as long."""
 
 
 class _Workspace:
@@ -92,6 +89,17 @@ class CpuExecutable:
         self._needs_workers = any(chunks for *_, chunks in steps)
         self._workspace_size = (storage.arena.size, self._first_gap + len(segment.inputs))
         self._idle: list[_Workspace] = []
+        self._inputs, self._only = (
+            segment.inputs,
+            storage.launches[0] if len(self._code) == 1 else None,
+        )
+
+    def may_overwrite(self, number: int) -> bool:
+        if self._only is None or not self._only.launch.read_in_step:
+            return False
+        launch, wanted = self._only.launch, self._inputs[number]
+        pairs = zip(launch.kernel.tensors, self._only.homes, strict=True)
+        return all(tensor in launch.read_in_step for tensor, home in pairs if home is wanted)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         if self._needs_workers and not self._pool.is_started:
@@ -109,13 +117,10 @@ class CpuExecutable:
                 found = _gap_between_rows(array) if self._allows_gaps[number] else None
                 array, gap = (dense(array), 0) if found is None else (array, found)
                 held.append(array)
-            frame[slot], frame[self._first_gap + number] = (
-                _word_at(id(array) + _DATA_FIELD).value,
-                gap,
-            )
+            frame[slot], frame[self._first_gap + number] = address_of(array), gap
             slot += 1
         for array in outputs:
-            frame[slot] = _word_at(id(array) + _DATA_FIELD).value
+            frame[slot] = address_of(array)
             slot += 1
         self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
         self._idle.append(workspace)

@@ -1,45 +1,21 @@
-"""Makes the most of each gather, which fetches 32 bits per lane whatever the element's width."""
+"""Makes the most of each gather, which costs a load per lane however little that load fetches."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foveal.backends.cpu.instructions import PERMUTE_BYTES
-from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import BOOL, UINT8, UINT32
-from foveal.ir.arithmetic import cast, maximum, minimum, select
-from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
+from foveal.core.dtypes import UINT32, UINT64
+from foveal.ir.arithmetic import cast, maximum, minimum
+from foveal.ir.expr import Expr, Load, Op
 from foveal.ir.index import as_index, split, volume, weighted_sum
 from foveal.ir.tensor import Tensor, load
-from foveal.ir.traverse import find, replace, rewrite
+from foveal.ir.traverse import find, replace
 
-WORD_BYTES = UINT32.size
-
-
-def with_tables_in_registers(writes: Writes, target: Target) -> Writes:
-    """Looks bytes up in a table of 256 by two permutes, where the processor has those."""
-    lanes = target.lanes(UINT8)
-
-    def permuted(node: Expr) -> Expr | None:
-        if not isinstance(node, Load) or node.lanes != lanes or not is_byte_lookup(node):
-            return None
-        code = cast(node.args[0], UINT8)
-        quarters = [load(node.tensor, (Ramp(lanes) + start,)) for start in range(0, 256, lanes)]
-        low, high = (Op(PERMUTE_BYTES, (*quarters[n : n + 2], code), node.dtype) for n in (0, 2))
-        return select(code < 128, low, high)
-
-    return transformed(writes, lambda e: rewrite(e, permuted)) if target.permutes_bytes else writes
-
-
-def is_byte_lookup(access: Load) -> bool:
-    is_byte_table = (
-        access.tensor.size == 256 and access.dtype.size == 1 and access.dtype is not BOOL
-    )
-    return is_byte_table and isinstance(access.args[0], Cast)
+WORD_BYTES = UINT64.size
 
 
 @dataclass(frozen=True)
@@ -51,11 +27,15 @@ class _Tap:
     clamp: Expr | None
 
 
-def with_word_gathers(writes: Writes) -> Writes:
-    """Gathers narrow elements as words, one word for all that lie close together."""
+def with_word_gathers(writes: Writes, conditions: list[Expr] | None = None) -> Writes:
+    """Gathers narrow elements as words, one word for all that lie close together.
+
+    A word must not reach past its tensor. It is moved back where it would, unless the caller takes
+    `conditions` to test instead.
+    """
     neighbourhoods: dict[object, list[_Tap]] = {}
     for access in find(Load, *expressions_of(writes)):
-        is_narrow = access.dtype.is_integer and access.dtype.size < WORD_BYTES
+        is_narrow = access.dtype.is_integer and access.dtype.size < UINT32.size
         if is_narrow and consecutive_from(access.args[0]) is None:
             key, tap = _as_tap(access)
             neighbourhoods.setdefault((access.tensor, key), []).append(tap)
@@ -64,7 +44,7 @@ def with_word_gathers(writes: Writes) -> Writes:
         taps.sort(key=lambda tap: tap.position)
         while taps:
             shared = [tap for tap in taps if _shares_a_word(taps[0], tap)]
-            extracted.update(_from_one_word([tap.access for tap in shared]))
+            extracted.update(_from_one_word(shared, conditions))
             taps[:] = [tap for tap in taps if tap not in shared]
     # An index may itself come from a gather, so replacements are applied within each other.
     for access in find(Load, *expressions_of(writes)):
@@ -100,21 +80,32 @@ def _shares_a_word(first: _Tap, other: _Tap) -> bool:
     return is_after and in_order and distance < WORD_BYTES
 
 
-def _from_one_word(accesses: Sequence[Load]) -> dict[Load, Expr]:
-    tensor, dtype, (start,) = accesses[0].tensor, accesses[0].dtype, accesses[0].args
-    per_word = WORD_BYTES // dtype.size
-    covers_word = any((access.args[0] - start).bounds[0] == per_word - 1 for access in accesses)
-    # A ring has room after its last row; in anything else, the last word ends at the last element.
-    is_safe = covers_word or isinstance(tensor, Scratch)
-    safe_start = start if is_safe else minimum(start, maximum(_span(tensor) - per_word, 0))
-    word = load(tensor, (safe_start,), UINT32) >> cast(start - safe_start, UINT32) * dtype.bits
-    return {
-        access: cast(word >> cast(access.args[0] - start, UINT32) * dtype.bits, dtype)
-        for access in accesses
-    }
+def _from_one_word(taps: Sequence[_Tap], conditions: list[Expr] | None) -> dict[Load, Expr]:
+    first = taps[0].access
+    tensor, dtype, (start,) = first.tensor, first.dtype, first.args
+    reach = (taps[-1].position - taps[0].position + 1) * dtype.size
+    word_type = UINT32 if reach <= UINT32.size else UINT64
+    per_word = word_type.size // dtype.size
+    covers_word = any((tap.access.args[0] - start).bounds[0] == per_word - 1 for tap in taps)
+    safe_start, last = start, span_of(tensor) - per_word
+    # A ring has room after its last row.
+    if not covers_word and not isinstance(tensor, Scratch):
+        if conditions is None:
+            safe_start = minimum(start, maximum(last, 0))
+        else:
+            conditions.append(start <= last)
+    word = load(tensor, (safe_start,), word_type)
+
+    def element(offset: Expr) -> Expr:
+        """The channels of one pixel share the shift that differs from lane to lane."""
+        constant = (split(offset)[1] - split(start)[1]) % (UINT32.size // dtype.size)
+        pixel = word >> cast((offset - constant - safe_start) * dtype.bits, word_type)
+        return cast(cast(pixel, UINT32) >> constant * dtype.bits, dtype)
+
+    return {tap.access: element(tap.access.args[0]) for tap in taps}
 
 
-def _span(tensor: Tensor) -> Expr:
+def span_of(tensor: Tensor) -> Expr:
     """Elements from the first to just past the last."""
     if tensor.pitch is None:
         return as_index(tensor.size)

@@ -10,6 +10,7 @@ from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel
+from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class CpuLaunch:
     """Roughly how many instructions all of them take."""
     fewest_tasks_per_chunk: int = 1
     """More than one where starting on a range has a cost of its own."""
+    read_in_step: frozenset[Tensor] = frozenset()
+    """Inputs of which it reads each element just before it writes the same one of its result."""
 
     @cached_property
     def source(self) -> str:

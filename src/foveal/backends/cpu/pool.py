@@ -21,7 +21,7 @@ import numpy as np
 from foveal.backends.cpu import codegen
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import host_target
-from foveal.core.dtypes import Array
+from foveal.core.arrays import aligned_bytes
 from foveal.ir.arithmetic import equal, not_equal
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Extent, Var
@@ -201,13 +201,6 @@ def _new_held_lock() -> int:
     acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
     acquire(_python_function("PyThread_acquire_lock"))(lock, 0)
     return lock
-
-
-def aligned_bytes(size: int) -> Array:
-    """Uninitialised memory that starts on a cache line, with a word to spare after it."""
-    spare = np.empty(size + (LINE + 1) * WORD, np.uint8)
-    start = -spare.ctypes.data % (LINE * WORD)
-    return spare[start : start + size]
 
 
 class Pool:

@@ -8,26 +8,27 @@ skips the rows that it never reads.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.sweep import Sweep, operations, with_vectors_along_reductions
 from foveal.backends.cpu.target import Target
-from foveal.backends.lowering.axes import moving
-from foveal.backends.lowering.narrowing import Scratch, storage_type
+from foveal.backends.cpu.transposing import lower_transposed, transposed_writes
+from foveal.backends.lowering.axes import is_narrow, moving
+from foveal.backends.lowering.narrowing import Scratch, narrow, storage_type
 from foveal.backends.lowering.pipelines import Pass, Pipeline, Reads
 from foveal.backends.lowering.stages import flatten
 from foveal.backends.lowering.windows import spread
-from foveal.backends.lowering.writes import Write, Writes, placed
-from foveal.core.dtypes import BOOL, INDEX
+from foveal.backends.lowering.writes import Write, Writes, placed, write_of
+from foveal.core.dtypes import BOOL, INDEX, INT16, DType
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Load, Op
+from foveal.ir.expr import Axis, Cast, Expr, Extent, Fold, Load, Op
 from foveal.ir.index import as_index, ravel, volume
 from foveal.ir.tensor import Stage, Tensor, load
-from foveal.ir.traverse import loop_variables, replace, rewrite, substitute, tensors_read
+from foveal.ir.traverse import find, loop_variables, replace, rewrite, substitute, tensors_read, walk
 
 COST_OF_A_RING = 3
 """A store, and loads that straddle cache lines."""
@@ -70,18 +71,43 @@ class _Ring:
         return slot * scratch.shape[1] + ravel(within, stage.shape[1:])
 
 
-def _scratch_for(stage: Stage, element: Expr, depth: int) -> Scratch:
-    """Each row starts on a cache line, and has room after it for a word that is gathered there."""
+def _ring_type(stage: Stage, element: Expr, readers: Iterable[Pass]) -> DType:
+    """Bytes that every reader would widen are better kept wide: that saves a shuffle per tap."""
     dtype = storage_type(element)
+    parts = walk(*(narrow(each) for reader in readers for each in reader.elements.values()))
+    uses = [
+        part for part in parts if any(isinstance(a, Load) and a.tensor is stage for a in part.args)
+    ]
+    are_widening = all(isinstance(use, Cast) and use.dtype.size > 1 for use in uses)
+    return INT16 if dtype.is_integer and dtype.size == 1 and are_widening and uses else dtype
+
+
+def _scratch_for(stage: Stage, element: Expr, dtype: DType, depth: int) -> Scratch:
+    """Each row starts on a cache line, and has room after it for a word that is gathered there."""
     per_line = CACHE_LINE // dtype.size
     length = (volume(stage.shape[1:]) // per_line + 2) * per_line
     return Scratch((THREADS * depth, length), dtype, holds=element.bounds)
+
+
+def _read_in_step(pipeline: Pipeline) -> frozenset[Tensor]:
+    """For an elementwise pipeline with one result: the images, whose memory that result may take."""
+    root = pipeline.roots[0]
+    is_image = (
+        root.axes[1:] and isinstance(root.shape[1], Expr) and all(map(is_narrow, root.axes[2:]))
+    )
+    if len(pipeline.passes) > 1 or len(root.elements) > 1 or not is_image:
+        return frozenset()
+    images = [access for access in root.loads() if access.tensor.pitch is not None]
+    is_elementwise = all(access.args == root.position for access in images)
+    has_folds = find(Fold, *root.elements.values())
+    return frozenset(access.tensor for access in images if is_elementwise and not has_folds)
 
 
 class _Roller:
     def __init__(self, pipeline: Pipeline, target: Target) -> None:
         self.builder, self._pipeline, self._target = Builder(), pipeline, target
         self.cost: Extent = 0
+        self.read_in_step = _read_in_step(pipeline)
         maker = {stage: each for each in pipeline.kept for stage in each.elements}
         self._needs: dict[Pass, dict[Pass, list[Expr]]] = {}
         """For each pass, the rows of others that it reads for one row of its own."""
@@ -112,9 +138,12 @@ class _Roller:
         tags = self.builder.allocate(depth, INDEX)
         with self.builder.loop(0, depth) as slot:
             self.builder.store(tags, slot, _NO_ROW)
-        return _Ring(
-            depth, tags, {s: _scratch_for(s, e, depth) for s, e in source.elements.items()}
-        )
+        readers = [reader for reader, needs in self._needs.items() if source in needs]
+        rows: dict[Tensor, Scratch] = {
+            stage: _scratch_for(stage, element, _ring_type(stage, element, readers), depth)
+            for stage, element in source.elements.items()
+        }
+        return _Ring(depth, tags, rows)
 
     def strip(self) -> None:
         roots = self._pipeline.roots
@@ -179,7 +208,7 @@ class _Roller:
                 scratch, offset = ring.rows[stage], ring.offset(stage, computed.position)
                 writes.append(Write(scratch, offset, cast(value, scratch.dtype)))
             else:
-                writes.append(Write(stage, ravel(computed.position, stage.shape), value))
+                writes.append(write_of(stage, value, computed.position))
         return writes
 
     def _compute(self, computed: Pass, row: Expr) -> None:
@@ -203,6 +232,9 @@ class _Roller:
             return
         sweep = Sweep(self.builder, self._target, writes, axes)
         self.cost += elements * operations(writes) // sweep.lanes
+        if self.read_in_step:
+            sweep.run_once_each(writes, axes[0], axes[1:])
+            return
         along_reductions = with_vectors_along_reductions(writes, axes, self._target)
         if along_reductions is None:
             sweep.run(writes, axes)
@@ -211,9 +243,13 @@ class _Roller:
 
 
 def lower_pipeline(pipeline: Pipeline, target: Target) -> CpuLaunch:
+    if (transposed := transposed_writes(pipeline)) is not None:
+        return lower_transposed(transposed, pipeline.roots[0].axes, target)
     roller = _Roller(pipeline, target)
     roller.strip()
     rows = volume(axis.extent for axis in pipeline.roots[0].axes[:1])
     halo = sum(ring.depth - 1 for ring in roller.rings.values())
     fewest_rows = 1 + ROWS_PER_CHUNK_AND_SLOT * halo
-    return CpuLaunch(roller.builder.finish(), target, rows, roller.cost, fewest_rows)
+    return CpuLaunch(
+        roller.builder.finish(), target, rows, roller.cost, fewest_rows, roller.read_in_step
+    )

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foveal.backends.cpu.gathers import is_byte_lookup, with_tables_in_registers, with_word_gathers
+from foveal.backends.cpu.permutes import is_table_lookup
 from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.vector_step import emit_step
 from foveal.backends.lowering import edges
 from foveal.backends.lowering.axes import (
     MOST_UNROLLED_CHANNELS,
@@ -22,14 +23,12 @@ from foveal.backends.lowering.axes import (
     with_fused_axes,
 )
 from foveal.backends.lowering.narrowing import narrow
+from foveal.backends.lowering.products import sum_by_words
 from foveal.backends.lowering.vectors import (
     across_lanes,
-    with_whole_loads,
-    with_whole_stores,
 )
 from foveal.backends.lowering.writes import (
     Writes,
-    emit,
     expressions_of,
     placed,
     step_count,
@@ -38,7 +37,7 @@ from foveal.backends.lowering.writes import (
     unrolled,
 )
 from foveal.core.dtypes import BOOL, INDEX, INT32
-from foveal.ir.arithmetic import maximum, minimum, select
+from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Reduce
 from foveal.ir.index import as_index, division_parts, known, stride, volume
@@ -83,11 +82,14 @@ def with_vectors_along_reductions(
         if not isinstance(node, Reduce) or node.lanes > 1 or find(Fold, node.term):
             return None
         node = with_fused_axes(node, shared_axes)
-        last = node.axes[-1]
+        last, lanes = node.axes[-1], target.lanes(node.dtype)
         if last.bounds[1] + 1 < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
             return None
+        for dot in target.instructions.dot_products:
+            if parts := sum_by_words(node, dot, shared_axes):
+                words, rest = parts
+                return across_lanes(words, lanes, shared_axes) + rest
         # Several registers' worth, so that no step waits for the one before it.
-        lanes = target.lanes(node.dtype)
         return across_lanes(node, lanes * (4 if last.bounds[1] >= 16 * lanes else 1), shared_axes)
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
@@ -109,8 +111,8 @@ def _lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
     gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
-    if not all(target.permutes_bytes and is_byte_lookup(access) for access in gathers):
-        return target.lanes(INT32)
+    if not all(target.permutes_bytes and is_table_lookup(access) for access in gathers):
+        return 2 * target.lanes(INT32)  # Two chains of loads in flight hide each other's latency.
     sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
     registers = 2 if known(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
@@ -159,6 +161,18 @@ class Sweep:
         else:
             with self._builder.loop(0, axes[0].extent) as position:
                 self.run(placed(writes, {axes[0]: position}), axes[1:])
+
+    def run_once_each(self, writes: Writes, axis: Axis, channels: Sequence[Axis]) -> None:
+        """A row in which no vector overlaps another, so that it may overwrite what it reads."""
+        run, done = _Run.of(axis, writes, channels, may_merge=bool(channels)), as_index(0)
+        for lanes in dict.fromkeys([self.lanes, min(self.lanes, LANES_FOR_SMALL_IMAGES), 1]):
+            count = self._builder.let(maximum(run.axis.extent - done, 0) // lanes)
+            with self._builder.loop(0, count) as block:
+                first = self._builder.let(done + block * lanes, within=run.axis)
+                self._emit(
+                    placed(run.writes, {run.axis: first + lane_numbers(lanes)}), *run.unrolled
+                )
+            done += count * lanes
 
     def run_singly(self, writes: Writes, axes: Sequence[Axis]) -> None:
         """Emits loops over `axes`, for writes that hold their vectors within them."""
@@ -213,9 +227,14 @@ class Sweep:
     def _vectors(self, run: _Run, start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
         """Each vector starts on a multiple of `period`, and visibly so."""
         start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
-        blocks = Blocks((stop - start) // period, lanes // period)
-        with self._builder.loop(0, blocks.count) as block:
-            first = start // period + blocks.start(block)
+        start, stop, step = start // period, stop // period, lanes // period
+        if isinstance(run.axis.extent, int):
+            numbers, origin = (as_index(0), as_index(Blocks(stop - start, step).count)), start
+        else:
+            # Between the first and the last, vectors lie on cache lines, as the rows of rings do.
+            numbers, origin = (start // step, (stop + step - 1) // step), as_index(0)
+        with self._builder.loop(*numbers) as block:
+            first = clamp(origin + block * step, start, stop - step)
             if isinstance(run.axis.extent, Expr):
                 first = self._builder.let(first, within=run.axis)
             position = first * period + lane_numbers(lanes)
@@ -223,11 +242,8 @@ class Sweep:
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         writes = transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
-        writes = transformed(unrolled(writes, *unroll), narrow)
-        writes = with_tables_in_registers(with_whole_loads(writes), self._target)
-        if self._target.gathers:
-            writes = with_word_gathers(writes)
-        emit(self._builder, with_whole_stores(writes))
+        is_hot = writes[0].offset.lanes == self.lanes > 1
+        emit_step(self._builder, unrolled(writes, *unroll), self._target, is_hot=is_hot)
 
 
 def _period(axis: Axis, writes: Writes) -> int:

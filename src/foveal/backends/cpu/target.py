@@ -68,11 +68,6 @@ class Target:
         return self.instructions.architecture == "x86_64"
 
     @property
-    def gathers(self) -> bool:
-        """Whether one instruction loads a word for each lane, from anywhere."""
-        return "avx2" in self.features
-
-    @property
     def permutes_bytes(self) -> bool:
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering.axes import Blocks, fuse_runs, fused, lane_numbers, moving
-from foveal.backends.lowering.products import factors_of, split_constant
+from foveal.backends.lowering.products import factors_of, split_constant, top_bits
 from foveal.backends.lowering.stages import (
     flatten,
     inline_cheap,
@@ -20,7 +20,7 @@ from foveal.backends.lowering.stages import (
 )
 from foveal.backends.lowering.writes import Write, placed, unrolled, write_of
 from foveal.core.dtypes import INT8, INT16, INT32, DType
-from foveal.ir.arithmetic import cast, const, select, splat
+from foveal.ir.arithmetic import cast, select, splat
 from foveal.ir.expr import Axis, Expr, Load, Op, Reduce, Var
 from foveal.ir.index import as_index, division_parts, known, split, stride, volume
 from foveal.ir.intrinsics import DotProduct
@@ -202,9 +202,8 @@ def _as_word(codes: Load, shift: int, dtype: DType) -> Expr:
     source = codes.tensor
     is_stored_anyway = isinstance(source, Stage)
     if source.dtype.size == dtype.size and not (shift and is_stored_anyway):
-        # Between the two types of one width, the shift is a flip of each element's top bit.
-        top_bits = sum(1 << bit for bit in range(dtype.bits - 1, INT32.bits, dtype.bits))
-        return load(source, codes.args, INT32) ^ const(top_bits if shift else 0, INT32)
+        word = load(source, codes.args, INT32)
+        return word ^ top_bits(dtype) if shift else word
     converted = stage(source.shape, lambda *at: cast(cast(source[at], INT32) + shift, dtype))
     return load(converted, codes.args, INT32)
 

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import BOOL, INDEX
-from foveal.ir.arithmetic import const, maximum, minimum
+from foveal.core.dtypes import BOOL, INDEX, UINT32
+from foveal.ir.arithmetic import cast, const, maximum, minimum
 from foveal.ir.expr import Axis, Expr, Extent, Op, Reduce, State
 from foveal.ir.index import division_parts, known, split, stride, weighted_sum
 from foveal.ir.operations import BORDERS
-from foveal.ir.traverse import find, rewrite, walk
+from foveal.ir.traverse import find, outside_reductions, replace, rewrite, walk
 
 MOST_PIECES = 12
 
@@ -161,3 +161,25 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
 
     simpler = transformed(writes, lambda expr: rewrite(expr, decided))
     return Piece(functools.reduce(maximum, starts), functools.reduce(minimum, stops), simpler)
+
+
+def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
+    """The writes without the border rules of computed positions, and when that is right."""
+    shifts: dict[tuple[Expr, Expr], list[int]] = {}
+    plain: dict[Expr, Expr] = {}
+    for node in outside_reductions(*expressions_of(writes)):
+        if isinstance(node, Op) and node.name in BORDERS and node.lanes > 1:
+            terms, shift = split(node.args[0])
+            if plain.keys().isdisjoint(walk(node.args[0])):
+                shifts.setdefault((weighted_sum(terms.items()), node.args[1]), []).append(shift)
+                plain[node] = node.args[0]
+    conditions = [
+        is_below(position + min(taps), maximum(extent - (max(taps) - min(taps)), 0))
+        for (position, extent), taps in shifts.items()
+    ]
+    return transformed(writes, lambda expr: replace(expr, plain)), conditions
+
+
+def is_below(index: Expr, limit: Extent) -> Expr:
+    """Whether `index` is in [0, limit), by one comparison: a negative one wraps to a large one."""
+    return cast(index, UINT32) < cast(limit, UINT32)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from foveal.backends.lowering.vectors import consecutive_from
+from foveal.backends.lowering.vectors import consecutive_from, first_offset
 from foveal.core.dtypes import BOOL, INDEX, UINT8
 from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Const, Expr, Linear, Load, Op, Var
@@ -31,6 +31,8 @@ class _Computed(NamedTuple):
 class _Scope:
     floor: int
     """The outermost scope that work may move to: none leaves the branch that guards it."""
+    shortcut: int = 0
+    """The innermost branch that only the invariants of the loop around it may leave, if any."""
     lines: list[str] = field(default_factory=list)
     computed: list[Expr] = field(default_factory=list)
 
@@ -62,16 +64,19 @@ class Emitter(ABC):
         """Gives an immutable variable its spelling, for the rest of the current scope."""
         self._remember(variable, _Computed(text, len(self._scopes) - 1, frozenset()))
 
-    def nested(
-        self, body: Block, *, is_guarded: bool, counter: tuple[Var, str] | None = None
-    ) -> list[str]:
+    def nested(self, body: Block, owner: For | While | If, counter: str = "") -> list[str]:
         """The lines of an inner block. What does not change in it lands in the current one."""
         self.forget_all_that_can_change()
-        floor = len(self._scopes) if is_guarded else self._scopes[-1].floor
-        self._scopes.append(_Scope(floor))
+        outer, depth = self._scopes[-1], len(self._scopes)
+        if isinstance(owner, For):
+            self._scopes.append(_Scope(outer.floor, outer.shortcut))
+        elif isinstance(owner, If) and owner.is_shortcut:
+            self._scopes.append(_Scope(outer.shortcut or outer.floor, depth))
+        else:
+            self._scopes.append(_Scope(depth))
         self._destination = self._scopes[-1]
-        if counter:
-            self.bind(*counter)
+        if isinstance(owner, For):
+            self.bind(owner.counter, counter)
         self._block(body)
         scope = self._scopes.pop()
         for node in scope.computed:
@@ -132,7 +137,8 @@ class Emitter(ABC):
         if (simpler := self._simpler(node)) is not None:
             return (simpler,)
         if isinstance(node, Load):
-            return (address_of(node.args[0]),)
+            first = first_offset(node)
+            return node.args if first is None else (first,)
         if isinstance(node, Op) and node.lanes > 1:
             return [splat(arg, node.lanes) for arg in node.args]
         return node.args
@@ -151,6 +157,7 @@ class Emitter(ABC):
             watches = frozenset({node})
         elif isinstance(node, Load) and node.tensor in self.kernel.written:
             watches |= {node.tensor}
+        depth += depth + 1 == self._scopes[-1].shortcut
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]

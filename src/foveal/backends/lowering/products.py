@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.lowering.stages import reads_only_constants, tabulated
-from foveal.core.dtypes import FLOAT32, INT32
-from foveal.ir.arithmetic import cast
-from foveal.ir.expr import Axis, Cast, Const, Expr, Op, Reduce
-from foveal.ir.tensor import reduce_over
-from foveal.ir.traverse import rewrite
+from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
+from foveal.ir.arithmetic import cast, const
+from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Op, Reduce
+from foveal.ir.index import as_extent, stride
+from foveal.ir.intrinsics import DotProduct
+from foveal.ir.tensor import load, reduce_over
+from foveal.ir.traverse import rewrite, substitute
 
 _FLOAT32_IS_EXACT_UP_TO = 2**24
 
@@ -60,3 +62,34 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
         return cast(exact, FLOAT32)
 
     return rewrite(expr, restated)
+
+
+def top_bits(dtype: DType) -> Expr:
+    """Flipping these in a word shifts its elements between the signed and the unsigned type."""
+    return const(sum(1 << bit for bit in range(dtype.bits - 1, INT32.bits, dtype.bits)), INT32)
+
+
+def sum_by_words(
+    reduction: Reduce, dot: DotProduct, shared: dict[object, Axis]
+) -> tuple[Reduce, Expr] | None:
+    """A sum of consecutive bytes, or of their squares, by `dot`; and that of the few left over.
+
+    `shared` remembers the new axes, so that reductions that had one loop still have one.
+    """
+    *outer, last = reduction.axes
+    factors = factors_of(reduction) or (reduction.term,)
+    codes, constant = split_constant(factors[0])
+    is_sum = reduction.kind == "add" and reduction.dtype is INT32 and len(set(factors)) == 1
+    if not is_sum or constant or not isinstance(codes, Load) or stride(codes.args[0], last) != 1:
+        return None
+    if not (codes.dtype is dot.left is UINT8) or last.bounds[1] < 16 * dot.width:
+        return None
+    word = shared.setdefault((last, "words"), Axis(as_extent(last.extent // dot.width), "k"))
+    rest = shared.setdefault((last, "rest"), Axis(as_extent(last.extent % dot.width), "k"))
+    packed = load(codes.tensor, (substitute(codes.args[0], {last: word * dot.width}),), INT32)
+    plain = dot(packed, dot.word([const(1, dot.right)] * dot.width))
+    # x * x = x * (x - 128) + 128 * x, where both factors of the first product fit the instruction.
+    term = dot(packed, packed ^ top_bits(UINT8), plain << 7) if len(factors) == 2 else plain
+    left_over = substitute(reduction.term, {last: word.extent * dot.width + rest})
+    words = Reduce("add", (*outer, word), term, reduction.initial)
+    return words, reduce_over("add", [*outer, rest], left_over)

@@ -17,11 +17,16 @@ WIDEST_STRIDE = 8
 """Beyond this, loading everything in between costs more than gathering."""
 
 
-def consecutive_from(offset: Expr) -> Expr | None:
-    """The first lane's offset, if the others follow it one by one."""
+def first_offset(access: Load) -> Expr | None:
+    """Where the load starts, unless it is a gather. A word spans several elements."""
+    return consecutive_from(access.args[0], access.dtype.size // access.tensor.dtype.size)
+
+
+def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
+    """The first lane's offset, if the others follow it `step` apart."""
     if offset.lanes == 1:
         return offset
-    first = offset - Ramp(offset.lanes)
+    first = offset - Ramp(offset.lanes) * step
     return first if first.lanes == 1 else None
 
 
@@ -46,7 +51,7 @@ def with_whole_loads(writes: Writes) -> Writes:
     neighbours: dict[tuple[Tensor, Expr, int], dict[Load, list[int]]] = {}
     for access in find(Load, *expressions_of(writes)):
         (offset,) = access.args
-        if consecutive_from(offset) is None and access.dtype is access.tensor.dtype:
+        if first_offset(access) is None and access.dtype is access.tensor.dtype:
             pattern = lane_pattern(offset)
             if pattern and max(pattern[1]) - min(pattern[1]) < WIDEST_STRIDE * access.lanes:
                 key = (access.tensor, pattern[0], access.lanes)

@@ -29,9 +29,9 @@ class Write:
 Writes: TypeAlias = Sequence[Write]
 
 
-def write_of(stage: Stage, value: Expr) -> Write:
-    """Stores `value` as the stage's element."""
-    return Write(stage, ravel(stage.position, stage.shape), flatten(value))
+def write_of(stage: Stage, value: Expr, position: Sequence[Expr] | None = None) -> Write:
+    """Stores `value` as the stage's element: at its own axes, unless others are given."""
+    return Write(stage, ravel(position or stage.position, stage.shape), flatten(value))
 
 
 def expressions_of(writes: Writes) -> list[Expr]:

@@ -164,18 +164,18 @@ class _OpenClEmitter(Emitter):
     def loop(self, statement: For) -> None:
         start, stop = self.value(statement.start), self.freeze(statement.stop)
         counter = self.fresh(statement.counter.name)
-        body = self.nested(statement.body, is_guarded=False, counter=(statement.counter, counter))
+        body = self.nested(statement.body, statement, counter)
         header = f"for (int {counter} = {start}; {counter} < {stop}; ++{counter}) {{"
         self.line(header, *_indented(body), "}")
 
     def repeat(self, statement: While) -> None:
         leave = If(~statement.condition, (Call("break", ()),))
-        body = self.nested((leave, *statement.body), is_guarded=True)
+        body = self.nested((leave, *statement.body), statement)
         self.line("while (true) {", *_indented(body), "}")
 
     def branch(self, statement: If) -> None:
         condition = self.value(statement.condition)
-        body = self.nested(statement.body, is_guarded=True)
-        otherwise = self.nested(statement.otherwise, is_guarded=True)
+        body = self.nested(statement.body, statement)
+        otherwise = self.nested(statement.otherwise, statement)
         self.line(f"if ({condition}) {{", *_indented(body))
         self.line(*(["} else {", *_indented(otherwise)] if otherwise else []), "}")

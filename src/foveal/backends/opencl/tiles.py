@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from foveal.backends.lowering.axes import ceil_divide, fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
 from foveal.backends.lowering.pipelines import Pass, Pipeline, Reads
-from foveal.backends.lowering.stages import flatten
 from foveal.backends.lowering.windows import reach_of_all
 from foveal.backends.lowering.writes import (
     Write,
@@ -21,6 +20,7 @@ from foveal.backends.lowering.writes import (
     placed,
     step_count,
     unrolled,
+    write_of,
 )
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.launch import OpenClLaunch, launch_tiles
@@ -110,9 +110,7 @@ def lower_pipeline(pipeline: Pipeline, capabilities: Capabilities) -> OpenClLaun
 
 def _root_writes(root: Pass, elements: Sequence[Expr]) -> list[Write]:
     pairs = zip(root.elements, elements, strict=True)
-    return [
-        Write(stage, ravel(root.position, stage.shape), flatten(value)) for stage, value in pairs
-    ]
+    return [write_of(stage, value, root.position) for stage, value in pairs]
 
 
 def _with_channels_unrolled(writes: Writes, axes: Sequence[Axis]) -> tuple[Writes, list[Axis]]:

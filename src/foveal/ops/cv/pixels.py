@@ -20,7 +20,7 @@ from foveal.core.dtypes import (
     as_dtype,
 )
 from foveal.core.errors import InputError
-from foveal.ir.arithmetic import cast, clamp, is_nan, round_half_even, select
+from foveal.ir.arithmetic import cast, clamp, is_nan, minimum, round_half_even, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Stage, stage
 from foveal.ops.arguments import one_of, require
@@ -75,7 +75,7 @@ def channel_count(image: Image) -> int:
 
 
 def result_type(
-    dtype: DTypeLike, default: DType, choices: Collection[DType] = SAMPLE_TYPES
+    dtype: DTypeLike | None, default: DType, choices: Collection[DType] = SAMPLE_TYPES
 ) -> DType:
     """What a `dtype=` argument asks for."""
     if dtype is None:
@@ -111,10 +111,11 @@ def convert(
     if not value.dtype.is_float:
         low, high = max(low, value.dtype.limits[0]), min(high, value.dtype.limits[1])
         return cast(value if wraps else clamp(value, low, high), dtype)
-    if may_be_nan:
+    if may_be_nan and low < 0:
         value = select(is_nan(value), 0, value)
     largest_float_in_int32 = 2**31 - 128
-    bounded = clamp(value, low, min(high, largest_float_in_int32))
+    # NaN fails the test, so for an unsigned type one instruction disposes of it too.
+    bounded = minimum(select(value > low, value, low), min(high, largest_float_in_int32))
     whole = cast(round_half_even(bounded), INT32)
     return cast(select(value >= 2**31, high, whole) if dtype is INT32 else whole, dtype)
 

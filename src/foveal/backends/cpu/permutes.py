@@ -1,0 +1,76 @@
+"""Gathers of bytes from within 256 of each other, by loading them all and permuting registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from foveal.backends.cpu.gathers import span_of
+from foveal.backends.cpu.instructions import PERMUTE_BYTES
+from foveal.backends.lowering.edges import is_below
+from foveal.backends.lowering.vectors import consecutive_from
+from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.core.dtypes import UINT8
+from foveal.ir.arithmetic import cast, select, shuffle
+from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
+from foveal.ir.index import as_index, split, weighted_sum
+from foveal.ir.tensor import Tensor, load
+from foveal.ir.traverse import find, replace, rewrite
+
+LANES = 64
+WINDOW = 4 * LANES
+
+
+def _is_byte_gather(access: Load) -> bool:
+    is_byte = access.dtype.is_integer and access.dtype.size == 1
+    return is_byte and not LANES % access.lanes and consecutive_from(access.args[0]) is None
+
+
+def is_table_lookup(access: Load) -> bool:
+    is_byte_table = access.tensor.size == WINDOW and access.dtype.size == 1
+    return is_byte_table and isinstance(access.args[0], Cast)
+
+
+def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:
+    """The bytes at each vector of `places` after `origin`. Short vectors share their permutes."""
+    quarters = [load(tensor, (origin + start + Ramp(LANES),)) for start in range(0, WINDOW, LANES)]
+    lanes, results = places[0].lanes, []
+    for first in range(0, len(places), LANES // lanes):
+        batch = tuple(places[first : first + LANES // lanes])
+        codes = shuffle(batch, tuple(lane % (len(batch) * lanes) for lane in range(LANES)))
+        low, high = (Op(PERMUTE_BYTES, (*quarters[n : n + 2], codes), tensor.dtype) for n in (0, 2))
+        picked = select(codes < WINDOW // 2, low, high)
+        for start in range(0, len(batch) * lanes, lanes):
+            results.append(shuffle((picked,), tuple(range(start, start + lanes))))  # noqa: PERF401
+    return results
+
+
+def with_tables_in_registers(writes: Writes) -> Writes:
+    def permuted(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and _is_byte_gather(node) and is_table_lookup(node):
+            return _picked(node.tensor, as_index(0), [cast(node.args[0], UINT8)])[0]
+        return None
+
+    return transformed(writes, lambda expr: rewrite(expr, permuted))
+
+
+def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:
+    """The writes for when each gather within a row, as in a resize, spans little; and when it does."""
+    groups: dict[tuple[Tensor, Expr, Expr], dict[Load, int]] = {}
+    for access in filter(_is_byte_gather, find(Load, *expressions_of(writes))):
+        terms, constant = split(access.args[0])
+        columns = weighted_sum((term, weight) for term, weight in terms.items() if term.lanes > 1)
+        crosses_rows = any(isinstance(t, Op) and t.name == "mul" for t in split(columns)[0])
+        if crosses_rows or any(map(_is_byte_gather, find(Load, columns))):
+            return writes, []
+        key = (access.tensor, access.args[0] - columns - constant, columns)
+        groups.setdefault(key, {})[access] = constant
+    conditions: list[Expr] = []
+    permuted: dict[Load, Expr] = {}
+    for (tensor, row, columns), constants in groups.items():
+        least, leftmost = min(constants.values()), shuffle((columns,), (0,))
+        origin, beyond = row + leftmost + least, columns - leftmost
+        conditions.append(is_below(beyond, max(WINDOW - max(constants.values()) + least, 0)))
+        conditions.append(origin + WINDOW <= span_of(tensor))
+        places = [cast(beyond, UINT8) + (constant - least) for constant in constants.values()]
+        permuted.update(zip(constants, _picked(tensor, origin, places), strict=True))
+    return transformed(writes, lambda expr: replace(expr, permuted)), conditions

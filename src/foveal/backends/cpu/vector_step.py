@@ -1,0 +1,46 @@
+"""One step of a sweep: the writes for a vector of elements, in the best instructions at hand."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from foveal.backends.cpu import permutes
+from foveal.backends.cpu.gathers import with_word_gathers
+from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.edges import away_from_borders
+from foveal.backends.lowering.narrowing import narrow
+from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
+from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Expr, Fold
+from foveal.ir.intrinsics import all_lanes
+from foveal.ir.traverse import find
+
+
+def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
+    """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
+    writes = with_whole_loads(transformed(writes, narrow))
+    if target.permutes_bytes:
+        writes = permutes.with_tables_in_registers(writes)
+    ways: list[tuple[Writes, list[Expr]]] = []
+    inside, is_inside = away_from_borders(writes)
+    if is_hot and is_inside and not find(Fold, *expressions_of(writes)):
+        nearby, is_nearby = permutes.with_nearby_columns(inside)
+        if is_nearby and target.permutes_bytes:
+            ways.append((nearby, is_inside + is_nearby))
+        ways.append((with_word_gathers(inside, is_inside), is_inside))
+    _emit_first_that_holds(builder, ways, with_word_gathers(writes))
+
+
+def _emit_first_that_holds(
+    builder: Builder, ways: Sequence[tuple[Writes, list[Expr]]], otherwise: Writes
+) -> None:
+    if not ways:
+        emit(builder, with_whole_stores(otherwise))
+        return
+    writes, conditions = ways[0]
+    with builder.if_(all_lanes(functools.reduce(Expr.__and__, conditions)), is_shortcut=True):
+        emit(builder, with_whole_stores(writes))
+    with builder.else_():
+        _emit_first_that_holds(builder, ways[1:], otherwise)
