@@ -13,9 +13,9 @@ from foveal.graph.build import apply, as_value
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import integer, integers, number, require
+from foveal.ops.arguments import integer, integers, number, one_of, require
 from foveal.ops.cv import blurs, framing, gradients, linear, pyramids, ranking
-from foveal.ops.cv.borders import Border, BorderValue
+from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
 from foveal.ops.cv.pixels import Rounding, require_image
 from foveal.runtime.direct import Direct, Image
 
@@ -110,7 +110,7 @@ def gaussian_pyramid(
     pyramid = [_first_level(x, levels)]
     factor = 2**-0.25 if scale == "orb" else number('scale, unless "orb",', scale)
     require(0.5 <= factor < 1, f"scale must be at least 0.5 and below 1, not {scale}")
-    options = border, border_value, rounding
+    options = one_of("border", border, EXTENDING_BORDERS), border_value, rounding
     for level in range(1, levels):
         above = pyramid[-1]
         if factor == 0.5:

@@ -12,6 +12,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, number, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
+from foveal.ops.cv.correlation import correlate_separably
 from foveal.ops.cv.pixels import Rounding, convert, require_image, widen
 from foveal.ops.cv.separable import ACROSS, DOWN, LONGEST_SIDE, Bordered, odd_size
 from foveal.ops.cv.sums import (
@@ -85,7 +86,9 @@ def gaussian_blur(
         column, row = map(binomial, sizes)
         weight = sum(column) * sum(row)
         wide = accumulator(x.dtype, weight)
-        return _mean(source.correlated(column, row, wide, wide), weight, x.dtype, rounding)
+        return _mean(
+            correlate_separably(source, column, row, wide, wide), weight, x.dtype, rounding
+        )
     weights = list(map(_bell, sizes, sigmas))
     blur = _in_floats
     if x.dtype is UINT8 and max(sizes) <= _LONGEST_IN_FIXED_POINT:
@@ -131,7 +134,7 @@ def _in_floats(
             mean = truncated(mean + select(mean < 0, cast(-0.125, FLOAT32), 0.125))
         return convert(mean, dtype, may_be_nan=False)
 
-    return pointwise(element, source.correlated(column, row, FLOAT32, FLOAT32))
+    return pointwise(element, correlate_separably(source, column, row, FLOAT32, FLOAT32))
 
 
 def _in_fixed_point(

@@ -14,6 +14,7 @@ from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.ops.cv.angles import direction
 from foveal.ops.cv.borders import Border, BorderValue
+from foveal.ops.cv.correlation import correlate_separably
 from foveal.ops.cv.pixels import (
     SAMPLE_TYPES,
     Overflow,
@@ -52,7 +53,7 @@ def _gradients(
     result = result_type(dtype, natural, GRADIENT_TYPES)
 
     def filtered(column: Sequence[int], row: Sequence[int]) -> Tensor:
-        slopes = source.correlated(column, row, working, working)
+        slopes = correlate_separably(source, column, row, working, working)
         return pointwise(
             lambda s: convert(s, result, overflow, may_be_nan=x.dtype.is_float), slopes
         )
@@ -181,7 +182,7 @@ def harris_response(
         return products.sliding(DOWN, block, total).sliding(ACROSS, block, total).image
 
     def response(*sums: Expr) -> Expr:
-        xx, xy, yy = (each * unit**-2 for each in sums)
+        xx, xy, yy = (each * (1 / (unit * unit)) for each in sums)
         return xx * yy - xy * xy - k[()] * (xx + yy) * (xx + yy)
 
     return pointwise(response, summed(gx, gx), summed(gx, gy), summed(gy, gy))

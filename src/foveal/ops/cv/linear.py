@@ -11,9 +11,10 @@ import numpy as np
 from foveal.core.dtypes import FLOAT32, INT32, Array, DType, DTypeLike
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, reduce, table
+from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import number, one_of, require
-from foveal.ops.cv.borders import Border, BorderValue, Taps, offsets
+from foveal.ops.cv.borders import Border, BorderValue
+from foveal.ops.cv.correlation import correlate, correlate_separably
 from foveal.ops.cv.kernels import as_fractions, factors_of, weights_of
 from foveal.ops.cv.pixels import (
     SAMPLE_TYPES,
@@ -24,12 +25,11 @@ from foveal.ops.cv.pixels import (
     result_type,
 )
 from foveal.ops.cv.separable import Bordered
-from foveal.ops.cv.sums import accumulator, peak, quotient, truncated, truncates, weighted_sum
+from foveal.ops.cv.sums import accumulator, peak, quotient, truncated, truncates
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
 
-_MOST_TAPS_SPELLED_OUT = 225
 _GAIN_BITS = 45
 """Whole weights add up to no more, so that int64 holds any sum of 16-bit samples."""
 
@@ -111,11 +111,7 @@ def _filtered(source: Bordered, kernel: Array, scale: float, outcome: _Outcome) 
         real = kernel / scale
     gain = float(np.abs(real).sum())
     require(gain < 2**30 or dtype.is_float, "the weights over scale must add up to less than 2^30")
-    ratio = _exact_ratio(kernel, scale) if dtype.is_integer else None
-    if not ratio and dtype.is_integer and outcome.dtype.is_integer and _takes_a_loop(real):
-        # A loop may add floats in any order, and an integer result must not depend on that.
-        ratio = _close_ratio(real, dtype)
-    if ratio:
+    if dtype.is_integer and (ratio := _exact_ratio(kernel, scale)):
         weights, divisor = ratio
         wide = accumulator(dtype, max(np.abs(weights).sum(), divisor / peak(dtype)))
         sums = _correlated(source, weights, wide)
@@ -135,38 +131,11 @@ def _exact_ratio(kernel: Array, scale: float) -> tuple[Array, int] | None:
     return numerators * (1 if scale > 0 else -1), denominator * int(abs(scale))
 
 
-def _close_ratio(kernel: Array, dtype: DType) -> tuple[Array, int]:
-    """Whole weights and their divisor, which move no sum by more than an eighth of a level."""
-    wanted = math.ceil(math.log2(4 * np.count_nonzero(kernel) * peak(dtype)))
-    divisor = 1 << min(wanted, _GAIN_BITS - math.ceil(math.log2(np.abs(kernel).sum())))
-    return np.rint(kernel * divisor).astype(np.int64), divisor
-
-
-def _takes_a_loop(kernel: Array) -> bool:
-    return bool(np.count_nonzero(kernel) > _MOST_TAPS_SPELLED_OUT) and not factors_of(kernel)
-
-
 def _correlated(source: Bordered, kernel: Array, dtype: DType) -> Tensor:
     if factors := factors_of(kernel):
         column, row = factors
         # Only a float or an int32 can stand for a constant border in the second pass.
         first = dtype if dtype.is_float else accumulator(source.image.dtype, np.abs(column).sum())
         if first.bits == INT32.bits:
-            return source.correlated(column.tolist(), row.tolist(), first, dtype)
-    rows, columns = kernel.shape
-
-    def spelled_out(at: Taps) -> Expr:
-        places = np.argwhere(kernel).tolist()
-        samples = [at(offsets(rows)[y], offsets(columns)[x]) for y, x in places]
-        return weighted_sum(samples, kernel[kernel != 0].tolist(), dtype)
-
-    def in_a_loop(at: Taps) -> Expr:
-        weights = table(kernel.astype(dtype.numpy))
-        return reduce(
-            "add",
-            kernel.shape,
-            lambda y, x: cast(at(y - rows // 2, x - columns // 2), dtype) * weights[y, x],
-        )
-
-    element = spelled_out if np.count_nonzero(kernel) <= _MOST_TAPS_SPELLED_OUT else in_a_loop
-    return source.window(kernel.shape, element)
+            return correlate_separably(source, column.tolist(), row.tolist(), first, dtype)
+    return correlate(source, kernel, dtype)

@@ -18,7 +18,14 @@ from foveal.ops.cv.borders import Border, BorderValue, Taps, offsets
 from foveal.ops.cv.kernels import weights_of
 from foveal.ops.cv.pixels import SAMPLE_TYPES, require_image, resized_like, widen
 from foveal.ops.cv.selection import ascending, greatest, least, ranked
-from foveal.ops.cv.separable import ACROSS, DOWN, Bordered, Combine, odd_size
+from foveal.ops.cv.separable import (
+    ACROSS,
+    DOWN,
+    LONGEST_SIDE_SPELLED_OUT,
+    Bordered,
+    Combine,
+    odd_size,
+)
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image
 
@@ -83,7 +90,7 @@ def _extreme(source: Bordered, mask: Array, kind: str) -> Tensor:
         return source.sliding(DOWN, rows, combine).sliding(ACROSS, columns, combine).image
     patterns = {_rows_of(column) for column in mask.T}
     starts = {pattern[:n] for pattern in patterns for n in range(len(pattern))}
-    if len(starts) > _MOST_TAPS_SPELLED_OUT:
+    if len(starts) > _MOST_TAPS_SPELLED_OUT or max(mask.shape) > LONGEST_SIDE_SPELLED_OUT:
         return source.window(mask.shape, lambda at: _over_mask(kind, at, mask, lambda s: s))
     return _by_columns(
         source, mask, lambda s: [combine(s)], lambda runs: combine([only for (only,) in runs])
@@ -166,7 +173,8 @@ def median_blur(
     x: Image, size: Pair = 3, border: Border = "replicate", border_value: BorderValue = 0
 ) -> Tensor:
     """The median of each window."""
-    return _of_rank(Bordered(x, border, border_value), _mask("box", size), "median")
+    mask = _shape("box", *odd_size("size", size))
+    return _of_rank(Bordered(x, border, border_value), mask, "median")
 
 
 @operator

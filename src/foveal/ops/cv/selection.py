@@ -29,7 +29,9 @@ def _merged(left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
     first, *evens = _merged(left[::2], right[::2])
     odds = _merged(left[1::2], right[1::2])
     paired = [each for a, b in zip(odds, evens, strict=False) for each in _merged([a], [b])]
-    return [first, *paired, *odds[len(evens) :], *evens[len(odds) :]]
+    *others, _ = first, *paired, *odds[len(evens) :], *evens[len(odds) :]
+    # Taken directly, the greatest costs the same and depends on less.
+    return [*others, maximum(left[-1], right[-1])]
 
 
 def ascending(values: Sequence[Expr]) -> list[Expr]:

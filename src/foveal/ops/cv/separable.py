@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from foveal.core.dtypes import DType
 from foveal.ir.expr import Const, Expr, Extent
 from foveal.ir.index import known
 from foveal.ir.tensor import Stage, Tensor
@@ -22,11 +21,13 @@ from foveal.ops.cv.borders import (
 )
 from foveal.ops.cv.framing import with_ring
 from foveal.ops.cv.pixels import channel_count, resized_like
-from foveal.ops.cv.sums import weighted_sum
 from foveal.ops.roles import Image
 
 LONGEST_SIDE = 1023
 """Of any window."""
+
+LONGEST_SIDE_SPELLED_OUT = 101
+"""Beyond it, a term for each row or column takes many seconds to compile."""
 
 DOWN, ACROSS = 0, 1
 
@@ -76,14 +77,7 @@ class Bordered:
         size = (length, 1) if axis == DOWN else (1, length)
         steps = [(d, 0) if axis == DOWN else (0, d) for d in offsets(length)]
         image = self.window(size, lambda at: combine([at(*step) for step in steps]))
-        return self._followed_by(image, length, combine)
-
-    def correlated(
-        self, column: Sequence[float], row: Sequence[float], first: DType, second: DType
-    ) -> Tensor:
-        """The weighted sums, taken in the types `first` down and `second` across."""
-        sums = self.along(DOWN, len(column), lambda samples: weighted_sum(samples, column, first))
-        return sums.along(ACROSS, len(row), lambda each: weighted_sum(each, row, second)).image
+        return self.followed_by(image, lambda fill: combine([fill] * length))
 
     def sliding(self, axis: int, length: int, combine: Combine) -> Bordered:
         """`along` for a sum, minimum or maximum, where neighbours can share whole blocks.
@@ -108,15 +102,17 @@ class Bordered:
             return combine([part[y + n * down, x + n * right, *channel] for part, n in parts])
 
         height, width = (n - (length - 1) * (i == axis) for i, n in enumerate(line.shape[:2]))
-        return self._followed_by(resized_like(line, height, width, element), length, combine)
+        image = resized_like(line, height, width, element)
+        return self.followed_by(image, lambda fill: combine([fill] * length))
 
-    def _followed_by(self, image: Stage, length: int, combine: Combine) -> Bordered:
+    def followed_by(self, image: Tensor, of_flat: Callable[[Expr], Expr]) -> Bordered:
+        """The result of a pass, which turns an area of equal samples into `of_flat(sample)`."""
         if self.border != "constant":
             return Bordered(image, self.border)
         outside = Extended(self.image, self.border, self.value)
 
         def value(channel: Extent) -> float:
-            folded = combine([outside.fill(channel)] * length)
+            folded = of_flat(outside.fill(channel))
             assert isinstance(folded, Const)
             return folded.value
 
