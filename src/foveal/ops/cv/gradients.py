@@ -175,7 +175,7 @@ def harris_response(
     require(block <= LONGEST_SIDE, f"block must be at most {LONGEST_SIDE}, not {block}")
     Bordered(x, border).require_room([integer("size", size) + block - 1] * 2)
     gx, gy = sobel(x, size, border, border_value, FLOAT32)
-    unit = 2 ** (size - 1) * block * (peak(UINT8) if x.dtype is UINT8 else 1)
+    unit = (1 << size - 1) * block * (peak(UINT8) if x.dtype is UINT8 else 1)
 
     def summed(left: Tensor, right: Tensor) -> Tensor:
         products = Bordered(pointwise(functools.partial(op, "mul"), left, right), border)
