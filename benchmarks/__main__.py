@@ -6,6 +6,7 @@ import argparse
 
 from benchmarks import networks
 from benchmarks.report import print_report
+from benchmarks.vision import suite as vision
 
 
 def positive(text: str) -> int:
@@ -27,13 +28,16 @@ def main() -> None:
     )
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     suites = parser.add_subparsers(required=True, metavar="SUITE")
-    networks.declare(suites.add_parser("networks", parents=[common], help=networks.__doc__))
+    for name, suite in {"networks": networks, "vision": vision}.items():
+        suite.declare(suites.add_parser(name, parents=[common], help=suite.__doc__))
 
     arguments = parser.parse_args()
     arguments.threads = arguments.threads or [1, 2]
-    rows = arguments.suite(arguments)
-    print_report(rows)
-    if any(row.has_failed for row in rows):
+    tables = arguments.suite(arguments)
+    for title, rows in tables.items():
+        print(f"\n## {title}\n")
+        print_report(rows)
+    if any(row.has_failed for rows in tables.values() for row in rows):
         raise SystemExit("Foveal refused a case or gave a wrong result; see above.")
 
 

@@ -38,7 +38,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> list[Row]:
+def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     rows = []
     for path in arguments.models or _standard_suite(arguments.exports, arguments.shared):
         try:
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> list[Row]:
         for threads in arguments.threads:
             print(f"{path.name}, threads: {threads}", file=sys.stderr)
             rows.append(_measure(workload, threads, arguments.backend, arguments.rounds))
-    return rows
+    return {"Networks": rows}
 
 
 def _standard_suite(exports: Path, shared: Path) -> list[Path]:

@@ -10,23 +10,21 @@ from typing import TypeAlias
 
 Call: TypeAlias = Callable[[], object]
 
-_WARM_UP_SECONDS = 0.05
-_BURST_SECONDS = 0.2
 _FEWEST_CALLS = 3
 
 _IDLE_WINDOW_SECONDS = 0.02
 _IDLE_WINDOWS = 100
 
 
-def take_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
-    """The median time of each call, in seconds, over one short burst per round."""
+def take_turns(calls: Mapping[str, Call], rounds: int, burst: float = 0.2) -> dict[str, float]:
+    """The median time of each call, in seconds, over one `burst` of seconds per round."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     order = deque(calls)
     for _ in range(rounds):
         for name in order:
             _settle()
-            _burst(calls[name], _WARM_UP_SECONDS)  # Wakes its workers and refills the caches.
-            samples[name] += _burst(calls[name], _BURST_SECONDS)
+            _burst(calls[name], burst / 4)  # Wakes its workers and refills the caches.
+            samples[name] += _burst(calls[name], burst)
         order.rotate()
     return {name: statistics.median(times) for name, times in samples.items()}
 

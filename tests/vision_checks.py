@@ -7,7 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from skimage import data
 
-SIZES = [(1, 1), (1, 70), (70, 1), (2, 3), (5, 15), (9, 33), (20, 63), (7, 66), (31, 131), (97, 203)]
+SIZES = [
+    (1, 1),
+    (1, 70),
+    (70, 1),
+    (2, 3),
+    (5, 15),
+    (9, 33),
+    (20, 63),
+    (7, 66),
+    (31, 131),
+    (97, 203),
+]
 """One pixel, one line, smaller than a filter, and widths on either side of each vector size."""
 
 EVEN_SIZES = [(2, 2), (2, 70), (70, 2), (6, 18), (10, 34), (20, 62), (8, 66), (98, 202)]

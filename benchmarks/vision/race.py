@@ -24,6 +24,8 @@ class Race:
     tolerance: float = 0
     difference: Callable[[Any, Any], float] | None = None
     """Takes both results, where they are not simply arrays of one shape."""
+    reads: tuple[Array, ...] = ()
+    """Its inputs, if it is simple enough that moving the bytes may be all that takes time."""
 
 
 @dataclass(frozen=True)

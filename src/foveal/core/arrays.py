@@ -1,21 +1,15 @@
-"""Allocating arrays on cache lines, where a vector store touches one line instead of two."""
+"""Where arrays lie in memory."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from foveal.core.dtypes import Array
-from foveal.core.types import TensorType
 
 ALIGNMENT = 128
 """Two cache lines, as cores fetch them in pairs."""
-
-LEAST_BYTES_TO_ALIGN = 1 << 17
-"""For a smaller array, aligning takes longer than it saves."""
 
 
 def aligned_bytes(size: int) -> Array:
@@ -23,14 +17,6 @@ def aligned_bytes(size: int) -> Array:
     spare = np.empty(size + ALIGNMENT + 8, np.uint8)
     start = -address_of(spare) % ALIGNMENT
     return spare[start : start + size]
-
-
-def allocator(type: TensorType) -> Callable[[], Array]:
-    """Makes new, uninitialised arrays of one type."""
-    shape, dtype, size = type.shape, type.dtype.numpy, type.nbytes
-    if size < LEAST_BYTES_TO_ALIGN:
-        return functools.partial(np.empty, shape, dtype)
-    return lambda: np.ndarray(shape, dtype, aligned_bytes(size))
 
 
 _word_at = ctypes.c_size_t.from_address

@@ -1,10 +1,115 @@
 """The vision operators. Each runs at once on arrays, and traces and fuses inside `jit`."""
-from foveal.cv.arithmetic import *  # noqa: F403
-from foveal.cv.colour import *  # noqa: F403
-from foveal.cv.custom import *  # noqa: F403
-from foveal.cv.filters import *  # noqa: F403
-from foveal.cv.geometry import *  # noqa: F403
-from foveal.cv.tracking import *  # noqa: F403
-from foveal.cv.hog import *  # noqa: F403
-from foveal.cv.statistics import *  # noqa: F403
-from foveal.cv.features import *  # noqa: F403
+
+from foveal.cv.arithmetic import (
+    absdiff,
+    accumulate,
+    accumulate_squared,
+    accumulate_weighted,
+    add,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    convert_depth,
+    in_range,
+    lookup,
+    multiply,
+    subtract,
+    threshold,
+)
+from foveal.cv.colour import combine_channels, convert_color, extract_channel
+from foveal.cv.custom import pointwise, stencil
+from foveal.cv.detection import hog, hog_detect, hog_scores
+from foveal.cv.features import canny, fast_corners, harris_corners
+from foveal.cv.filters import (
+    box_blur,
+    derivative,
+    dilate,
+    erode,
+    fill_border,
+    filter2d,
+    gaussian_blur,
+    gaussian_pyramid,
+    harris_response,
+    laplacian_pyramid,
+    magnitude,
+    median_blur,
+    non_max_suppression,
+    phase,
+    rank_filter,
+    reconstruct,
+    scharr,
+    separable_filter,
+    sobel,
+)
+from foveal.cv.geometry import remap, resize, transpose, warp_affine, warp_perspective
+from foveal.cv.statistics import (
+    equalize_histogram,
+    histogram,
+    integral,
+    mean_stddev,
+    min_max_location,
+)
+from foveal.cv.tracking import track_points
+from foveal.ops.cv.samples import Sample, Window
+
+__all__ = [
+    "Sample",
+    "Window",
+    "absdiff",
+    "accumulate",
+    "accumulate_squared",
+    "accumulate_weighted",
+    "add",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "box_blur",
+    "canny",
+    "combine_channels",
+    "convert_color",
+    "convert_depth",
+    "derivative",
+    "dilate",
+    "equalize_histogram",
+    "erode",
+    "extract_channel",
+    "fast_corners",
+    "fill_border",
+    "filter2d",
+    "gaussian_blur",
+    "gaussian_pyramid",
+    "harris_corners",
+    "harris_response",
+    "histogram",
+    "hog",
+    "hog_detect",
+    "hog_scores",
+    "in_range",
+    "integral",
+    "laplacian_pyramid",
+    "lookup",
+    "magnitude",
+    "mean_stddev",
+    "median_blur",
+    "min_max_location",
+    "multiply",
+    "non_max_suppression",
+    "phase",
+    "pointwise",
+    "rank_filter",
+    "reconstruct",
+    "remap",
+    "resize",
+    "scharr",
+    "separable_filter",
+    "sobel",
+    "stencil",
+    "subtract",
+    "threshold",
+    "track_points",
+    "transpose",
+    "warp_affine",
+    "warp_perspective",
+]

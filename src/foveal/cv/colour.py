@@ -9,8 +9,6 @@ from foveal.graph.tracing import Traced
 from foveal.ops.cv import colour as ops
 from foveal.runtime.direct import Direct, Image
 
-__all__ = ["combine_channels", "convert_color", "extract_channel"]
-
 
 def _arrays_of(frame: Image | Sequence[Image]) -> Sequence[Image]:
     return frame if isinstance(frame, list | tuple) else [frame]  # type: ignore[list-item]

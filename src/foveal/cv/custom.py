@@ -17,10 +17,7 @@ from foveal.ops.arguments import Pair, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.custom import Call, Slot, custom_operator
 from foveal.ops.cv.pixels import Overflow
-from foveal.ops.cv.samples import Sample, Window
-from foveal.runtime.direct import Direct
-
-__all__ = ["Sample", "Window", "pointwise", "stencil"]
+from foveal.runtime.direct import Direct, as_attribute
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -53,7 +50,7 @@ class _Custom(Direct):
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         if key in self._options:
-            return super()._prepared(key, given)
+            return as_attribute(str(key), given)
         if isinstance(given, int) and not isinstance(given, _COMPILED_IN):
             # The narrower its type, the narrower the arithmetic that is certain not to overflow.
             dtype = next((each for each, most in _INTEGER_RANGES if abs(given) <= most), None)

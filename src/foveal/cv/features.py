@@ -12,8 +12,6 @@ from foveal.ops.arguments import number, require
 from foveal.ops.cv import corners, edges
 from foveal.runtime.direct import Direct, Image, Scalar
 
-__all__ = ["canny", "fast_corners", "harris_corners"]
-
 CORNER = np.dtype([("x", np.int32), ("y", np.int32), ("strength", np.float32)])
 
 canny = Direct(edges.canny)

@@ -19,28 +19,6 @@ from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
 from foveal.ops.cv.pixels import Rounding, require_image
 from foveal.runtime.direct import Direct, Image
 
-__all__ = [
-    "box_blur",
-    "derivative",
-    "dilate",
-    "erode",
-    "fill_border",
-    "filter2d",
-    "gaussian_blur",
-    "gaussian_pyramid",
-    "harris_response",
-    "laplacian_pyramid",
-    "magnitude",
-    "median_blur",
-    "non_max_suppression",
-    "phase",
-    "rank_filter",
-    "reconstruct",
-    "scharr",
-    "separable_filter",
-    "sobel",
-]
-
 box_blur = Direct(blurs.box_blur)
 gaussian_blur = Direct(blurs.gaussian_blur)
 filter2d = Direct(linear.filter2d)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from foveal.cv.coordinates import WithCoordinates
+from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
 from foveal.graph.tracing import Traced
 from foveal.ir.tensor import Tensor
@@ -12,8 +12,6 @@ from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.cv.resize_tables import Windows
 from foveal.runtime.direct import Direct, Image
-
-__all__ = ["remap", "resize", "transpose", "warp_affine", "warp_perspective"]
 
 _COMPILED_TAP_COUNTS = (2, 4)
 """Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
@@ -82,7 +80,7 @@ def _windows(
     return [area(*axis) for axis in axes]
 
 
-warp_affine = WithCoordinates(warping.warp_affine, "matrix")
-warp_perspective = WithCoordinates(warping.warp_perspective, "matrix")
+warp_affine = Direct(warping.warp_affine, matrix=as_coordinates)
+warp_perspective = Direct(warping.warp_perspective, matrix=as_coordinates)
 remap = Direct(warping.remap)
 transpose = Direct(warping.transpose)

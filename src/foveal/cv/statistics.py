@@ -18,8 +18,6 @@ from foveal.ops.cv import histograms, statistics
 from foveal.ops.cv.histograms import LEVELS
 from foveal.runtime.direct import Direct, Image
 
-__all__ = ["equalize_histogram", "histogram", "integral", "mean_stddev", "min_max_location"]
-
 MOST_BINS = 2**20
 """With more, float32 might not find the edge that is nearest to a sample."""
 

@@ -1,8 +1,7 @@
 """Following points from one frame to the next."""
 
-from foveal.cv.coordinates import WithCoordinates
+from foveal.cv.coordinates import as_coordinates
 from foveal.ops.cv import tracking
+from foveal.runtime.direct import Direct
 
-__all__ = ["track_points"]
-
-track_points = WithCoordinates(tracking.track_points, "points", "guesses")
+track_points = Direct(tracking.track_points, points=as_coordinates, guesses=as_coordinates)

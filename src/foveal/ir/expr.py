@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Expr | float"
 Extent: TypeAlias = "Expr | int"
 
-LANE_BITS = "lane_bits"
-"""The one operation that is not lane by lane: it gathers a vector of bools into an integer."""
-
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 
@@ -177,8 +174,6 @@ class Op(Expr):
     name: str
 
     def __new__(cls, name: str, args: tuple[Expr, ...], dtype: DType) -> Self:
-        if name == LANE_BITS:
-            return cls._intern(dtype, args, name=name, lanes=1)
         return cls._intern(dtype, args, name=name)
 
     def _infer_bounds(self) -> Bounds | None:
@@ -282,6 +277,16 @@ class Ramp(Expr):
 
     def _infer_bounds(self) -> Bounds:
         return 0, self.lanes - 1
+
+
+class Packed(Expr):
+    """Each run of `count` lanes as one integer, the first lane in its lowest bits."""
+
+    __slots__ = ("count",)
+    count: int
+
+    def __new__(cls, vector: Expr, count: int, dtype: DType) -> Self:
+        return cls._intern(dtype, (vector,), count=count, lanes=vector.lanes // count)
 
 
 class Shuffle(Expr):

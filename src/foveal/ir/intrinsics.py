@@ -20,7 +20,7 @@ from foveal.ir.arithmetic import (
     op,
     select,
 )
-from foveal.ir.expr import LANE_BITS, Expr, Op
+from foveal.ir.expr import Expr, Op, Packed
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def tanh(x: Expr) -> Expr:
 
 def lane_bits(conditions: Expr) -> Expr:
     """An int64 whose bit `n` is lane `n` of a vector of bools. Only CPU kernels have it."""
-    return Op(LANE_BITS, (conditions,), INT64)
+    return Packed(conditions, conditions.lanes, INT64)
 
 
 def all_lanes(conditions: Expr) -> Expr:

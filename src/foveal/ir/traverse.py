@@ -18,6 +18,7 @@ from foveal.ir.expr import (
     Linear,
     Load,
     Op,
+    Packed,
     Reduce,
     Repeat,
     Shuffle,
@@ -105,6 +106,8 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return Reduce(node.kind, node.axes, *args)
         case Repeat():
             return Repeat(node.state, args, node.pick)
+        case Packed():
+            return Packed(splat(args[0], node.args[0].lanes), node.count, node.dtype)
         case Shuffle():
             widths = (source.lanes for source in node.args)
             return shuffle(tuple(map(splat, args, widths)), node.picks)

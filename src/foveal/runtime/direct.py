@@ -13,9 +13,9 @@ from foveal.core.dtypes import as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
-from foveal.ops.definition import Operator
+from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
-from foveal.runtime.jit import Arguments, Jitted
+from foveal.runtime.jit import Jitted
 from foveal.runtime.structure import PLAIN_TYPES
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
@@ -25,7 +25,7 @@ Tensor: TypeAlias = Traced
 Scalar: TypeAlias = Traced | float
 
 
-def _adding_a_node(operator: Operator[..., Any]) -> Callable[..., Any]:
+def _adding_a_node(operator: AnyOperator) -> Callable[..., Any]:
     @functools.wraps(operator.definition)
     def add_node(*args: Any, **kwargs: Any) -> Traced | tuple[Traced, ...]:
         results = tuple(map(Traced, make_node(operator, *args, **kwargs).outputs))
@@ -46,59 +46,68 @@ def _checking_its_call(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+Converter: TypeAlias = Callable[[str, Any], Any]
+"""Takes a parameter's name and its argument. Arrays that it returns are run-time values."""
+
+
+def as_attribute(name: str, given: Any) -> Any:
+    return given if type(given) in PLAIN_TYPES else plain_attribute(name, given)
+
+
+def as_scalar(name: str, given: Any) -> Any:
+    """A new number then needs no new trace."""
+    is_number = type(given) in (int, float) and abs(given) < 1e38
+    return np.array(given, np.float32) if is_number else given
+
+
+def as_input(name: str, given: Any) -> Any:
+    return as_array(name, given) if _holds_only_numbers(given) else given
+
+
+def _as_given(name: str, given: Any) -> Any:
+    """A network's operator lets Python numbers take the type of the tensor beside them."""
+    return given
+
+
 class Direct(Jitted):
     """Wraps an operator, or a function of operators. Annotations say what is a run-time value.
 
-    Every call takes `out=`: an array, or a tuple of them, to hold the results.
+    `inputs` converts the arguments of inputs that are not yet arrays, and `special` has the last
+    word on the parameters that it names. Every call takes `out=`: an array, or a tuple of them, to
+    hold the results.
     """
 
-    def __init__(self, wrapped: Operator[..., Any] | Callable[..., Any]) -> None:
-        is_operator = isinstance(wrapped, Operator)
-        function = (
-            _adding_a_node(wrapped)
-            if isinstance(wrapped, Operator)
-            else _checking_its_call(wrapped)
-        )
+    def __init__(
+        self,
+        wrapped: AnyOperator | Callable[..., Any],
+        inputs: Converter = as_input,
+        **special: Converter,
+    ) -> None:
+        if isinstance(wrapped, Operator):
+            function, inputs = (
+                _adding_a_node(wrapped),
+                inputs if wrapped.takes_any_size else _as_given,
+            )
+        else:
+            function = _checking_its_call(wrapped)
         super().__init__(function, {})
-        self._roles = roles_of(inspect.signature(function))
-        self._names = tuple(self._roles)
-        self._takes_weak_numbers = is_operator and not wrapped.takes_any_size  # type: ignore[union-attr]
-        self._plain_array_places = frozenset(
-            key
-            for place, (name, role) in enumerate(self._roles.items())
-            if role.is_input and role is not Role.SCALAR
-            for key in (place, name)
+        self._converters: dict[int | str, tuple[str, Converter]] = {}
+        for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
+            usual = as_scalar if role is Role.SCALAR else inputs if role.is_input else as_attribute
+            self._converters[place] = self._converters[name] = name, special.get(name, usual)
+        self._prepared_arrays = frozenset(
+            key for key, (_, converter) in self._converters.items() if converter is not inputs
         )
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        return self._call(self._arguments(args, kwargs), out)
-
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        usual = self._plain_array_places
-        prepared = [
-            given if type(given) is np.ndarray and place in usual else self._prepared(place, given)
-            for place, given in enumerate(args)
-        ]
-        return Arguments(
-            prepared, {name: self._prepared(name, given) for name, given in kwargs.items()}
-        )
+        return self._call(args, kwargs, out)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
-        """Makes arrays of what is a run-time value, and plain Python of what is not."""
-        name = self._names[key] if isinstance(key, int) and key < len(self._names) else key
-        role = self._roles.get(str(name), Role.ATTRIBUTE)
-        if role is Role.SCALAR and type(given) in (int, float):
-            return np.array(given, np.float32) if abs(given) < 1e38 else given
-        if type(given) in PLAIN_TYPES:
-            return given
+        name, convert = self._converters.get(key) or (str(key), as_attribute)
         try:
-            if not role.is_input:
-                return plain_attribute(str(name), given)
-            if not self._takes_weak_numbers and _holds_only_numbers(given):
-                return as_array(str(name), given)
+            return convert(name, given)
         except InputError as error:
             raise InputError(f"{self._function.__name__}: {error}") from None
-        return given
 
 
 def _holds_only_numbers(given: Any) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Unpack, overload
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -13,50 +13,14 @@ from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, traced
+from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
 
-
-class Arguments:
-    """The arguments of one call: its tensors, and a signature for all the rest."""
-
-    __slots__ = ("are_traced", "args", "arrays", "kwargs", "signature")
-
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.args, self.kwargs = args, kwargs
-        self.arrays: list[Array] = []
-        self.are_traced = False
-        parts: list[Hashable] = [current_options().key, *kwargs]
-        # The two usual cases are spelled out, since a call on a small image takes microseconds.
-        for given in (*args, *kwargs.values()) if kwargs else args:
-            kind: Any = type(given)
-            if kind is np.ndarray:
-                self.arrays.append(given)
-                parts.append((given.shape, given.dtype.num))
-            else:
-                parts.append(
-                    (kind, given) if kind in PLAIN_TYPES else signature_of(given, self._describe)
-                )
-        self.signature = tuple(parts)
-
-    @property
-    def tree(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return tuple(self.args), self.kwargs
-
-    def _describe(self, leaf: Any) -> Hashable | None:
-        array, quantization = (
-            (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
-        )
-        if isinstance(array, Traced):
-            self.are_traced = True
-            return Traced
-        if not isinstance(array, TENSORS):
-            return None
-        self.arrays.append(array := as_array("an array", array))
-        return array.shape, array.dtype.num, quantization
+_Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Jitted:
@@ -68,30 +32,36 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
         self._traces: Specialisations[Trace] = Specialisations()
+        self._prepared_arrays: Container[int | str] = ()
+        """The positions and names at which an array of two or more axes still needs `_prepared`."""
         Options().updated(**given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(Arguments(args, kwargs), None)
+        return self._call(args, kwargs, None)
 
-    def _call(self, arguments: Arguments, out: Any) -> Any:
-        if arguments.are_traced or is_tracing.get():
-            if out is not None:
-                raise InputError("out= cannot be used inside jit; return the result instead")
-            return self._join_trace(arguments)
-        trace = self._traces.find(arguments.signature) or self._specialise(arguments, room=1)
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+        arrays: list[Array] = []
+        signature = self._signature_of(args, kwargs, arrays)
+        trace = self._traces.find(signature)
+        if trace is None or is_tracing.get():
+            tree = self._tree(args, kwargs)
+            if is_tracing.get() or _holds_traced(tree):
+                require(out is None, "out= cannot be used inside jit; return the result instead")
+                return self._join_trace(tree)
+            trace = self._specialise(signature, tree, room=1)
         while True:
             try:
-                return trace.run(arguments.arrays, out)
+                return trace.run(arrays, out)
             except Overflow as overflow:
-                self._traces.forget(arguments.signature)
-                trace = self._specialise(arguments, trace.room * overflow.factor)
+                self._traces.forget(signature)
+                room = trace.room * overflow.factor
+                trace = self._specialise(signature, self._tree(args, kwargs), room)
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
-        arguments = self._arguments(args, kwargs)
-        if arguments.are_traced:
-            raise InputError("explain takes arrays, not traced tensors")
-        return self._specialise(arguments, room=1).plan
+        tree = self._tree(args, kwargs)
+        require(not _holds_traced(tree), "explain takes arrays, not traced tensors")
+        return self._specialise(self._signature_of(args, kwargs, []), tree, room=1).plan
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
@@ -101,21 +71,60 @@ class Jitted:
         method.explain = functools.partial(self.explain, instance)
         return method
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        return Arguments(args, kwargs)
+    def _prepared(self, key: int | str, given: Any) -> Any:
+        """The argument at a position, or of a name, as the function is to see it."""
+        return given
 
-    def _join_trace(self, arguments: Arguments) -> Any:
+    def _tree(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Tree:
+        named = {name: self._prepared(name, given) for name, given in kwargs.items()}
+        return tuple(self._prepared(*item) for item in enumerate(args)), named
+
+    def _signature_of(
+        self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]
+    ) -> Hashable:
+        """Equal for calls that trace alike. Their run-time values are appended to `arrays`."""
+        parts: list[Hashable] = [current_options().key, *kwargs]
+        # The usual cases are spelled out, since a call on a small image takes microseconds.
+        keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
+        for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
+            if type(given) is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
+                given = self._prepared(key, given)
+            kind: Any = type(given)
+            if kind is np.ndarray:
+                arrays.append(given)
+                parts += given.shape, given.dtype.num
+            elif kind in PLAIN_TYPES:
+                parts += kind, given
+            else:
+                parts.append(signature_of(given, functools.partial(_describe, arrays)))
+        return tuple(parts)
+
+    def _join_trace(self, tree: _Tree) -> Any:
         """Arrays become constants, so the function computes as it does when called alone."""
-        args, kwargs = map_leaves(
-            arguments.tree, lambda leaf: traced(leaf) if isinstance(leaf, TENSORS) else leaf
-        )
+        args, kwargs = map_leaves(tree, lambda x: traced(x) if isinstance(x, TENSORS) else x)
         return self._function(*args, **kwargs)
 
-    def _specialise(self, arguments: Arguments, room: int) -> Trace:
+    def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)
-        return self._traces.make(
-            arguments.signature, lambda: Trace(self._function, arguments.tree, options, room)
-        )
+        return self._traces.make(signature, lambda: Trace(self._function, tree, options, room))
+
+
+def _describe(arrays: list[Array], leaf: Any) -> Hashable | None:
+    array, quantization = (
+        (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
+    )
+    if isinstance(array, Traced):
+        return Traced
+    if not isinstance(array, TENSORS):
+        return None
+    arrays.append(array := as_array("an array", array))
+    return array.shape, array.dtype.num, quantization
+
+
+def _holds_traced(tree: _Tree) -> bool:
+    leaves: list[Any] = []
+    map_leaves(tree, leaves.append)
+    return any(isinstance(x.codes if isinstance(x, Quantized) else x, Traced) for x in leaves)
 
 
 @overload

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foveal.backends.protocol import AnyBackend, Executable, Segment, WorksInPlace
-from foveal.core.arrays import address_of, allocator
+from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.types import TensorType
@@ -43,8 +43,8 @@ class Program:
 
         # A run's arrays are its inputs, then all that the segments hand on or back.
         made = [value for _, segment in self._parts for value in segment.outputs]
-        self._made = made
-        self._allocators = [allocator(value.type) for value in made]
+        self._made_shapes = [value.shape for value in made]
+        self._made_dtypes = [value.dtype.numpy for value in made]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         self._own_slots = [
             self._slots[value] if value in made and value not in self._results[:number] else None
@@ -98,13 +98,10 @@ class Program:
                 ]
             return self._compiled
 
-    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
-        """Takes arrays of the graph's input types. Returns new arrays, or fills those of `out`."""
-        if out is not None:
-            return self._run_into(out, inputs)
-        return self._run(inputs, [allocate() for allocate in self._allocators])
-
-    def _run(self, inputs: Sequence[Array], made: list[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
+        """Takes arrays of the graph's input types. Every array returned is a new one."""
+        if made is None:
+            made = list(map(np.empty, self._made_shapes, self._made_dtypes))
         compiled = self._compiled or self.compile()
         if not self._is_one_call:
             return self._run_in_parts(compiled, [*inputs, *made])
@@ -127,7 +124,7 @@ class Program:
             results.append(array.reshape(output.shape))
         return results
 
-    def _run_into(self, out: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+    def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
         """Kernels write straight into an array of `out` if it is dense and that harms no input."""
         _check_destinations(out, self._graph.outputs)
         direct = {
@@ -135,13 +132,12 @@ class Program:
             for slot, target in zip(self._own_slots, out, strict=True)
             if slot is not None and dense(target) is target and self._spares(inputs, target)
         }
+        types = enumerate(zip(self._made_shapes, self._made_dtypes, strict=True), len(inputs))
         made = [
-            direct[slot].reshape(value.shape) if slot in direct else allocate()
-            for slot, value, allocate in zip(
-                itertools.count(len(inputs)), self._made, self._allocators
-            )
+            direct[slot].reshape(shape) if slot in direct else np.empty(shape, dtype)
+            for slot, (shape, dtype) in types
         ]
-        for slot, target, result in zip(self._own_slots, out, self._run(inputs, made), strict=True):
+        for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
             if slot not in direct:
                 target[...] = result
         return list(out)

@@ -90,11 +90,14 @@ class Trace:
         return Plan([*plan.kernels, *tails], plan.refusals)
 
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
-        if out is not None:
-            if self._deferred:
-                raise InputError("out= cannot hold a result whose length depends on the data")
-            out = out if isinstance(out, tuple | list) else (out,)
-        results = self._program.run(arrays, out)
+        if out is None:
+            results = self._program.run(arrays)
+        elif self._deferred:
+            raise InputError("out= cannot hold a result that the host finishes, such as a list")
+        else:
+            results = self._program.run_into(
+                arrays, out if isinstance(out, tuple | list) else [out]
+            )
         if self._is_one_array:
             return results[0]
         if self._is_flat:

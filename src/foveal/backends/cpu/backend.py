@@ -14,7 +14,7 @@ from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.lowering import contraction
-from foveal.backends.lowering.pipelines import Pipeline, Reads
+from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.protocol import Refused, Segment

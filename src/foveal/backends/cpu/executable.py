@@ -11,6 +11,7 @@ from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.pool import Pool
+from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, plan_storage
@@ -19,8 +20,6 @@ from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense
 from foveal.graph.graph import Value
 from foveal.ir.expr import Expr
-
-CACHE_LINE = 64
 
 LEAST_COST_TO_SHARE = 8_000
 """Below this many instructions, handing work to another core takes longer than doing it."""
@@ -62,7 +61,9 @@ class CpuExecutable:
         places.update((home, (_ARENA, offset)) for home, offset in storage.arena.offsets.items())
         places.update((home, (_ABSOLUTE, a.ctypes.data)) for home, a in self._constants.items())
         gap_slots = {value: slot for slot, value in enumerate(segment.inputs, self._first_gap)}
-        self._is_under_a_word = [0 < v.type.nbytes < WORD_BYTES for v in segment.inputs]
+        self._tiny = {
+            places[v][0] for v in segment.inputs if v.rank and 0 < v.type.nbytes < WORD_BYTES
+        }
         """A gather reads a whole word, so an array this small is copied to where there is room."""
         self._allows_gaps = [_is_read_by_rows(value, segment) for value in segment.inputs]
 
@@ -109,21 +110,32 @@ class CpuExecutable:
         except IndexError:
             workspace = _Workspace(*self._workspace_size)
         frame, slot, held = workspace.frame, _FIRST_ARRAY, []
-        for number, array in enumerate(inputs):
-            flags, gap = array.flags, 0
-            if self._is_under_a_word[number]:
-                held.append(array := _aligned(dense(array)))
-            elif not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
-                found = _gap_between_rows(array) if self._allows_gaps[number] else None
-                array, gap = (dense(array), 0) if found is None else (array, found)
+        for array in inputs:
+            flags = array.flags
+            if (
+                not (flags.c_contiguous and flags.aligned and array.dtype.isnative)
+                or slot in self._tiny
+            ):
+                array = self._readable(array, slot, frame)
                 held.append(array)
-            frame[slot], frame[self._first_gap + number] = address_of(array), gap
+            frame[slot] = address_of(array)
             slot += 1
         for array in outputs:
             frame[slot] = address_of(array)
             slot += 1
         self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
+        if held:
+            frame[self._first_gap :] = [0] * len(inputs)
         self._idle.append(workspace)
+
+    def _readable(self, array: Array, slot: int, frame: ctypes.Array[ctypes.c_int64]) -> Array:
+        """The array itself if the kernels can step over the gaps between its rows; else a copy."""
+        number = slot - _FIRST_ARRAY
+        if slot in self._tiny:
+            return _aligned(dense(array))
+        gap = _gap_between_rows(array) if self._allows_gaps[number] else None
+        frame[self._first_gap + number] = gap or 0
+        return dense(array) if gap is None else array
 
 
 def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT32, DType
 from foveal.ir import intrinsics
-from foveal.ir.expr import LANE_BITS, Cast, Const, Expr, Op, Ramp, Shuffle
+from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
 _FLOAT_INSTRUCTIONS = {
@@ -115,6 +115,8 @@ class Instructions:
                 return _lane_list("i32", range(node.lanes))
             case Shuffle():
                 return self._shuffle(node, operands)
+            case Packed():
+                return self._packed(node, operands[0])
             case Cast():
                 return self._cast(node, operands[0])
         assert isinstance(node, Op)
@@ -149,8 +151,6 @@ class Instructions:
             return self._define(f"select {', '.join(typed)}")
         if name == "bitcast":
             return self._define(f"bitcast {typed[0]} to {result}")
-        if name == LANE_BITS:
-            return self._lane_bits(node.args[0], operands[0])
         if name == "trailing_zeros":
             return self.intrinsic(f"cttz.{suffix}", result, [*typed, "i1 1"])
         if name == PERMUTE_BYTES:
@@ -179,10 +179,13 @@ class Instructions:
         instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
         return self._define(f"{instruction} {kind} {', '.join(operands)}")
 
-    def _lane_bits(self, conditions: Expr, operand: str) -> str:
-        lanes = conditions.lanes
-        bits = self._define(f"bitcast {type_of(BOOL, lanes)} {operand} to i{lanes}")
-        return bits if lanes == 64 else self._define(f"zext i{lanes} {bits} to i64")
+    def _packed(self, node: Packed, operand: str) -> str:
+        (vector,) = node.args
+        bits = _bits(vector.dtype, vector.lanes) * node.count
+        exact = f"i{bits}" if node.lanes == 1 else f"<{node.lanes} x i{bits}>"
+        packed = self._define(f"bitcast {type_of(vector.dtype, vector.lanes)} {operand} to {exact}")
+        result = type_of(node.dtype, node.lanes)
+        return packed if exact == result else self._define(f"zext {exact} {packed} to {result}")
 
     def _rare_remainder(self, node: Op, dividend: str, divisor: str) -> str:
         """A branch, so that the division is not executed and then thrown away."""
@@ -222,6 +225,10 @@ class Instructions:
         if len(operands) == 1 and isinstance(first, Const):
             return f"splat ({element} {operands[0]})"
         width = first.lanes
+        if width == 1 and dtype is BOOL and self._target.instructions.vector_bytes == 64:
+            # LLVM would build the mask register a bit at a time.
+            ones = self._define(f"sext i1 {operands[0]} to i{node.lanes}")
+            return self._define(f"bitcast i{node.lanes} {ones} to {type_of(BOOL, node.lanes)}")
         if width == 1:
             if element != type_of(dtype):
                 operands = [self._define(f"trunc i64 {each} to {element}") for each in operands]

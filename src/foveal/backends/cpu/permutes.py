@@ -54,7 +54,7 @@ def with_tables_in_registers(writes: Writes) -> Writes:
 
 
 def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes for when each gather within a row, as in a resize, spans little; and when it does."""
+    """The writes for when each gather spans little of one row, as in a resize; and when it does."""
     groups: dict[tuple[Tensor, Expr, Expr], dict[Load, int]] = {}
     for access in filter(_is_byte_gather, find(Load, *expressions_of(writes))):
         terms, constant = split(access.args[0])

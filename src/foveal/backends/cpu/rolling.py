@@ -8,33 +8,39 @@ skips the rows that it never reads.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.sweep import Sweep, operations, with_vectors_along_reductions
-from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.target import CACHE_LINE, Target
 from foveal.backends.cpu.transposing import lower_transposed, transposed_writes
 from foveal.backends.lowering.axes import is_narrow, moving
-from foveal.backends.lowering.narrowing import Scratch, narrow, storage_type
-from foveal.backends.lowering.pipelines import Pass, Pipeline, Reads
+from foveal.backends.lowering.narrowing import Scratch, storage_type
+from foveal.backends.lowering.passes import Pass, Pipeline, Reads
 from foveal.backends.lowering.stages import flatten
 from foveal.backends.lowering.windows import spread
 from foveal.backends.lowering.writes import Write, Writes, placed, write_of
-from foveal.core.dtypes import BOOL, INDEX, INT16, DType
+from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Cast, Expr, Extent, Fold, Load, Op
+from foveal.ir.expr import Axis, Expr, Extent, Fold, Load, Op
 from foveal.ir.index import as_index, ravel, volume
 from foveal.ir.tensor import Stage, Tensor, load
-from foveal.ir.traverse import find, loop_variables, replace, rewrite, substitute, tensors_read, walk
+from foveal.ir.traverse import (
+    find,
+    loop_variables,
+    replace,
+    rewrite,
+    substitute,
+    tensors_read,
+)
 
 COST_OF_A_RING = 3
 """A store, and loads that straddle cache lines."""
 
 DEEPEST_RING = 512
-CACHE_LINE = 64
 ROWS_PER_CHUNK_AND_SLOT = 8
 """Each chunk fills its rings afresh, so it must be several times as tall as they are."""
 
@@ -71,26 +77,16 @@ class _Ring:
         return slot * scratch.shape[1] + ravel(within, stage.shape[1:])
 
 
-def _ring_type(stage: Stage, element: Expr, readers: Iterable[Pass]) -> DType:
-    """Bytes that every reader would widen are better kept wide: that saves a shuffle per tap."""
-    dtype = storage_type(element)
-    parts = walk(*(narrow(each) for reader in readers for each in reader.elements.values()))
-    uses = [
-        part for part in parts if any(isinstance(a, Load) and a.tensor is stage for a in part.args)
-    ]
-    are_widening = all(isinstance(use, Cast) and use.dtype.size > 1 for use in uses)
-    return INT16 if dtype.is_integer and dtype.size == 1 and are_widening and uses else dtype
-
-
-def _scratch_for(stage: Stage, element: Expr, dtype: DType, depth: int) -> Scratch:
+def _scratch_for(stage: Stage, element: Expr, depth: int) -> Scratch:
     """Each row starts on a cache line, and has room after it for a word that is gathered there."""
+    dtype = storage_type(element)
     per_line = CACHE_LINE // dtype.size
     length = (volume(stage.shape[1:]) // per_line + 2) * per_line
     return Scratch((THREADS * depth, length), dtype, holds=element.bounds)
 
 
 def _read_in_step(pipeline: Pipeline) -> frozenset[Tensor]:
-    """For an elementwise pipeline with one result: the images, whose memory that result may take."""
+    """The images of an elementwise pipeline with one result, which may take their memory."""
     root = pipeline.roots[0]
     is_image = (
         root.axes[1:] and isinstance(root.shape[1], Expr) and all(map(is_narrow, root.axes[2:]))
@@ -138,10 +134,9 @@ class _Roller:
         tags = self.builder.allocate(depth, INDEX)
         with self.builder.loop(0, depth) as slot:
             self.builder.store(tags, slot, _NO_ROW)
-        readers = [reader for reader, needs in self._needs.items() if source in needs]
+        elements = source.elements.items()
         rows: dict[Tensor, Scratch] = {
-            stage: _scratch_for(stage, element, _ring_type(stage, element, readers), depth)
-            for stage, element in source.elements.items()
+            s: _scratch_for(s, element, depth) for s, element in elements
         }
         return _Ring(depth, tags, rows)
 

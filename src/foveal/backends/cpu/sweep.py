@@ -47,7 +47,7 @@ MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
 SHORTEST_VECTOR_REDUCTION = 8
 
-MOST_OPERATIONS_ON_REGISTER_PAIRS = 40
+MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
 """A longer element has too many values alive for each of them to take two registers."""
 
 LANES_FOR_SMALL_IMAGES = 8
@@ -204,7 +204,7 @@ class Sweep:
     def _any_width(
         self, axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool
     ) -> None:
-        """Vectors through the interior, as wide as fit; single pixels through what is left."""
+        """Vectors through the interior, as wide as fit; narrower steps through the margins."""
         builder, interior = self._builder, edges.interior(axis, writes, unroll)
         run, period = (
             _Run.of(axis, interior.writes, unroll, may_merge),
@@ -219,10 +219,15 @@ class Sweep:
         if few < lanes:
             with builder.else_(), builder.if_(room >= few):
                 self._vectors(run, start, stop, few, period)
-        covered = builder.let(select(room >= few, stop - start, 0))
-        with builder.loop(0, axis.extent - covered) as left_over:
-            position = builder.let(left_over + select(left_over < start, 0, covered), within=axis)
-            self._emit(placed(writes, {axis: position}), *unroll)
+        left, right = (builder.let(select(room >= few, edge, 0)) for edge in (start, stop))
+        with builder.loop(0, 2) as side:
+            first, end = select(side < 1, 0, right), select(side < 1, left, axis.extent)
+            if start.bounds[0] >= few > 1:
+                with builder.if_(end - first >= few):
+                    self._vectors(_Run(axis, writes, unroll), first, end, few)
+                first = select(end - first >= few, end, first)
+            with builder.loop(first, end) as pixel:
+                self._emit(placed(writes, {axis: builder.let(pixel, within=axis)}), *unroll)
 
     def _vectors(self, run: _Run, start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
         """Each vector starts on a multiple of `period`, and visibly so."""
@@ -248,10 +253,7 @@ class Sweep:
 
 def _period(axis: Axis, writes: Writes) -> int:
     """After how many pixels the pattern of reads repeats, as with subsampled chroma."""
-    divisions = [
-        parts
-        for node in find(Op, *expressions_of(writes))
-        if node.dtype is INDEX and (parts := division_parts(node, node.name))
-        if node.name in ("div", "rem") and stride(parts[0], axis)
-    ]
+    indices = [node for node in find(Op, *expressions_of(writes)) if node.dtype is INDEX]
+    found = (division_parts(node, name) for node in indices for name in ("div", "rem"))
+    divisions = [parts for parts in found if parts and stride(parts[0], axis)]
     return math.lcm(*(divisor for _, divisor in divisions if divisor in (2, 4, 8)))

@@ -16,6 +16,8 @@ from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8, DotProduct
 
 TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class InstructionSet:

@@ -10,7 +10,7 @@ from foveal.backends.cpu.sweep import operations
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vector_step import emit_step
 from foveal.backends.lowering.axes import Blocks, is_narrow, strides_along
-from foveal.backends.lowering.pipelines import Pipeline
+from foveal.backends.lowering.passes import Pipeline
 from foveal.backends.lowering.writes import Write, Writes, unrolled, write_of
 from foveal.ir.arithmetic import minimum, shuffle, splat
 from foveal.ir.builder import Builder

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from foveal.backends.cpu import permutes
 from foveal.backends.cpu.gathers import with_word_gathers
 from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
 from foveal.backends.lowering.edges import away_from_borders
 from foveal.backends.lowering.narrowing import narrow
+from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
 from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
 from foveal.ir.builder import Builder
@@ -21,7 +23,9 @@ from foveal.ir.traverse import find
 def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
     """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
     writes = with_whole_loads(transformed(writes, narrow))
+    writes = transformed(writes, lambda e: with_paired_products(without_compared_roots(e), target))
     if target.permutes_bytes:
+        writes = transformed(writes, with_widening_shuffles)
         writes = permutes.with_tables_in_registers(writes)
     ways: list[tuple[Writes, list[Expr]]] = []
     inside, is_inside = away_from_borders(writes)

@@ -7,72 +7,21 @@ share. Failing both, it is *stored* whole, and that is a cut.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
 
-from foveal.backends.lowering.axes import is_narrow
+from foveal.backends.lowering.inlining import is_image, is_read_at_chosen_rows, is_worth_inlining
+from foveal.backends.lowering.passes import Pass, Pipeline, Reads, element_at
 from foveal.backends.lowering.stages import is_constant
-from foveal.core.dtypes import BOOL, INDEX
-from foveal.ir.expr import Axis, Cast, Expr, Extent, Fold, Load, Op
-from foveal.ir.index import as_index
+from foveal.ir.expr import Load
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import (
-    find,
-    loop_variables,
-    outside_reductions,
     postorder,
-    reduces,
     replace,
-    sources_of,
-    substitute,
     upstream,
-    walk,
 )
-
-MOST_PLACES_IN_AN_INPUT = 3
-
-_SLOW_ON_FLOATS = {"div": 6, "sqrt": 8, "exp": 20, "log": 25, "tanh": 30, "pow": 100}
-
-
-@dataclass(eq=False)
-class Pass:
-    """Stages of one shape, computed side by side."""
-
-    axes: tuple[Axis, ...]
-    elements: dict[Stage, Expr] = field(default_factory=dict)
-
-    @property
-    def position(self) -> tuple[Expr, ...]:
-        return tuple(map(as_index, self.axes))
-
-    @property
-    def shape(self) -> tuple[Extent, ...]:
-        return tuple(axis.extent for axis in self.axes)
-
-    def loads(self) -> list[Load]:
-        return find(Load, *self.elements.values())
-
-    def add(self, stage: Stage) -> None:
-        self.elements[stage] = _element_at(stage, self.position)
-
-
-@dataclass(eq=False)
-class Pipeline:
-    """One kernel. Its `roots` store whole results, and share their first two axes."""
-
-    roots: list[Pass] = field(default_factory=list)
-    kept: list[Pass] = field(default_factory=list)
-    """Readers come before what they read."""
-
-    @property
-    def passes(self) -> list[Pass]:
-        return self.roots + self.kept
-
-
-Reads: TypeAlias = Mapping[Pass, Sequence[Load]]
-"""Who loads a stage, and where."""
 
 
 class Keeping(Protocol):
@@ -119,12 +68,9 @@ def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
     return list(ordered)
 
 
-def _element_at(stage: Stage, position: Sequence[Expr]) -> Expr:
-    return substitute(stage.body, dict(zip(stage.axes, position, strict=True)))
-
-
-def _is_image(tensor: Tensor) -> bool:
-    return tensor.rank >= 2 and not tensor.is_sized
+class _Fate(Enum):
+    INLINED = auto()
+    KEPT = auto()
 
 
 class _Cutter:
@@ -167,7 +113,7 @@ class _Cutter:
             return
         own = Load(stage, root.position, stage.dtype)
         together = {**reads, root: list({*reads.get(root, ()), own})}
-        if cut := self._obstacle(stage, together, units):
+        if isinstance(cut := self._fate(stage, together, units), str):
             self._store(stage, cut)
             return
         self._adopt(root, host)
@@ -205,26 +151,27 @@ class _Cutter:
 
     def _fuse(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
         """Inlines or keeps the stage, or else says why neither can be done."""
-        if cut := self._obstacle(stage, reads, units):
-            return cut
-        if self._is_worth_inlining(stage, reads):
-            for reader, loads in reads.items():
-                bodies = {access: _element_at(stage, access.args) for access in loads}
-                reader.elements = {s: replace(e, bodies) for s, e in reader.elements.items()}
-        else:
+        fate = self._fate(stage, reads, units)
+        if fate is _Fate.KEPT:
             self._keep(stage, set(reads), *units)
-        return None
+        elif fate is _Fate.INLINED:
+            for reader, loads in reads.items():
+                bodies = {access: element_at(stage, access.args) for access in loads}
+                reader.elements = {s: replace(e, bodies) for s, e in reader.elements.items()}
+        return fate if isinstance(fate, str) else None
 
-    def _obstacle(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
-        if self._is_worth_inlining(stage, reads):
-            return None
-        if not _is_image(stage):
+    def _fate(self, stage: Stage, reads: Reads, units: set[Unit]) -> _Fate | str:
+        if is_worth_inlining(stage, reads, self._keeping.cost_of_keeping):
+            return _Fate.INLINED
+        if not is_image(stage):
             return "it is a table or a total, which is computed once for all its readers"
         unit, *others = units
         assert isinstance(unit.work, Pipeline)
         if others:
             return "several kernels read it"
-        return self._keeping.why_not_kept(stage, reads, unit.work)
+        if cut := self._keeping.why_not_kept(stage, reads, unit.work):
+            return _Fate.INLINED if is_read_at_chosen_rows(stage, reads) else cut
+        return _Fate.KEPT
 
     def _keep(self, stage: Stage, readers: set[Pass], unit: Unit) -> None:
         pipeline = unit.work
@@ -242,64 +189,3 @@ class _Cutter:
         own.add(stage)
         pipeline.kept.append(own)
         self._unit_of[own], self._readers_of_kept[own] = unit, readers
-
-    def _is_worth_inlining(self, stage: Stage, reads: Reads) -> bool:
-        cost = _cost(stage)
-        if cost <= 1 or (not stage.rank and not reduces(stage)):
-            return True
-        places = {(each, access.args[:2]) for each, loads in reads.items() for access in loads}
-        if reduces(stage) or not _is_image(stage):
-            return len(places) == 1 and all(at == each.position[:2] for each, at in places)
-        if any(not loop_variables(*at) <= set(each.axes) for each, at in places):
-            return False  # A reduction reads it, many times over.
-        if any(_mixes_many_channels(each, loads) for each, loads in reads.items()):
-            return False
-        if any(_is_sampled(at, each) for each, at in places):
-            # Computes only the pixels that are read, however few those are.
-            return _is_pointwise(stage)
-        return (len(places) - 1) * cost <= len(places) + self._keeping.cost_of_keeping
-
-
-def _mixes_many_channels(reader: Pass, loads: Sequence[Load]) -> bool:
-    """A few channels are unrolled, and share what they compute; many would each repeat it."""
-    if all(map(is_narrow, reader.axes[2:])):
-        return any(not loop_variables(*access.args) <= set(reader.axes) for access in loads)
-    return any(access.args[2:] != reader.position[2:] for access in loads)
-
-
-def _is_sampled(place: Sequence[Expr], reader: Pass) -> bool:
-    """Whether the column comes from a table or a formula, as in a resize or a warp."""
-    return any(
-        isinstance(node, Load | Cast) and not node.free.isdisjoint(reader.axes)
-        for node in walk(place[1])
-    )
-
-
-def _is_pointwise(stage: Stage) -> bool:
-    """Whether it reads each stage at one pixel, and each input at a few, as luma and chroma."""
-    places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if _is_image(a.tensor)}
-    counts = Counter(tensor for tensor, _ in places)
-    return all(
-        n <= (1 if isinstance(t, Stage) else MOST_PLACES_IN_AN_INPUT) for t, n in counts.items()
-    )
-
-
-def _cost(stage: Stage) -> int:
-    """The operations in an element, with those of the pointwise stages that would follow it in."""
-
-    def followers(tensor: Stage) -> list[Stage]:
-        sources = sources_of(tensor)
-        return [s for s in sources if isinstance(s, Stage) and _is_pointwise(s) and not reduces(s)]
-
-    def own_cost(tensor: Stage) -> int:
-        nodes = [n for n in outside_reductions(tensor.body) if n.dtype not in (INDEX, BOOL)]
-        loads = sum(isinstance(node, Load) for node in nodes)
-        return sum(map(_cost_of_node, nodes)) + max(loads - 1, 0)
-
-    return sum(map(own_cost, postorder([stage], followers)))
-
-
-def _cost_of_node(node: Expr) -> int:
-    if isinstance(node, Op):
-        return _SLOW_ON_FLOATS.get(node.name, 1) if node.dtype.is_float else 1
-    return 100 if isinstance(node, Fold) else 0

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from foveal.backends.lowering.pipelines import Keeping, Pipeline, partition
+from foveal.backends.lowering.passes import Pipeline
+from foveal.backends.lowering.pipelines import Keeping, partition
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline
 from foveal.core.dtypes import DType

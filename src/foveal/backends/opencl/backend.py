@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering import contraction
-from foveal.backends.lowering.pipelines import Pipeline, Reads
+from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.opencl import tiles

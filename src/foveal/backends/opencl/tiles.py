@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from foveal.backends.lowering.axes import ceil_divide, fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
-from foveal.backends.lowering.pipelines import Pass, Pipeline, Reads
+from foveal.backends.lowering.passes import Pass, Pipeline, Reads
 from foveal.backends.lowering.windows import reach_of_all
 from foveal.backends.lowering.writes import (
     Write,

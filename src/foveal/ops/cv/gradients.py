@@ -15,6 +15,7 @@ from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.ops.cv.angles import direction
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.correlation import correlate_separably
+from foveal.ops.cv.integers import LARGEST_EXACT_FLOAT32
 from foveal.ops.cv.pixels import (
     SAMPLE_TYPES,
     Overflow,
@@ -121,7 +122,11 @@ def _manhattan_length(x: Expr, y: Expr) -> Expr:
 def _euclidean_length(x: Expr, y: Expr, result: DType) -> Expr:
     """A float, or the nearest integer where rounding that float to `result` could miss it."""
     real_x, real_y = cast(x, FLOAT32), cast(y, FLOAT32)
-    length = op("sqrt", real_x * real_x + real_y * real_y)
+    squares = real_x * real_x + real_y * real_y
+    if sum(max(map(abs, each.bounds)) ** 2 for each in (x, y)) <= LARGEST_EXACT_FLOAT32:
+        # No step rounds, so integers give the same bits, and in fewer instructions.
+        squares = cast(widen(x) * widen(x) + widen(y) * widen(y), FLOAT32)
+    length = op("sqrt", squares)
     if x.dtype.is_float or result in (FLOAT32, UINT8):
         return length
     x, y, whole = widen(x), widen(y), cast(minimum(length, 2**31 - 128), INT32)

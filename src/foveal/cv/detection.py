@@ -21,8 +21,6 @@ from foveal.ops.cv.hog_settings import HogOptions, HogSettings
 from foveal.runtime.direct import Direct, Image, Tensor
 from foveal.runtime.trace import is_tracing
 
-__all__ = ["hog", "hog_detect", "hog_scores"]
-
 PERSON = (128, 64)
 """The window of OpenCV's default people detector."""
 

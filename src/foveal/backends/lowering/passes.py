@@ -1,0 +1,58 @@
+"""The parts of a kernel that computes several stages of an image chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from foveal.ir.expr import Axis, Expr, Extent, Load
+from foveal.ir.index import as_index
+from foveal.ir.tensor import Stage
+from foveal.ir.traverse import (
+    find,
+    substitute,
+)
+
+
+@dataclass(eq=False)
+class Pass:
+    """Stages of one shape, computed side by side."""
+
+    axes: tuple[Axis, ...]
+    elements: dict[Stage, Expr] = field(default_factory=dict)
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        return tuple(map(as_index, self.axes))
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    def loads(self) -> list[Load]:
+        return find(Load, *self.elements.values())
+
+    def add(self, stage: Stage) -> None:
+        self.elements[stage] = element_at(stage, self.position)
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """One kernel. Its `roots` store whole results, and share their first two axes."""
+
+    roots: list[Pass] = field(default_factory=list)
+    kept: list[Pass] = field(default_factory=list)
+    """Readers come before what they read."""
+
+    @property
+    def passes(self) -> list[Pass]:
+        return self.roots + self.kept
+
+
+Reads: TypeAlias = Mapping[Pass, Sequence[Load]]
+"""Who loads a stage, and where."""
+
+
+def element_at(stage: Stage, position: Sequence[Expr]) -> Expr:
+    return substitute(stage.body, dict(zip(stage.axes, position, strict=True)))

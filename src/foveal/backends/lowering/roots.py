@@ -1,0 +1,40 @@
+"""Compares a square root with a threshold without taking the root.
+
+A rounded root never falls as its argument rises. So the arguments whose roots do not exceed the
+threshold are exactly those up to some float, which lies next to the threshold's own square.
+"""
+
+from __future__ import annotations
+
+from foveal.core.dtypes import FLOAT32, INT32
+from foveal.ir.arithmetic import bitcast, const, op, select
+from foveal.ir.expr import Expr, Op
+from foveal.ir.traverse import rewrite
+
+_NEIGHBOURS = range(-1, 3)
+"""The steps, from the rounded square, within which that float lies."""
+
+_JUST_BELOW_ZERO = -1e-45
+
+
+def without_compared_roots(root: Expr) -> Expr:
+    """The threshold is the same in every lane, so the work on it leaves the loop."""
+
+    def squared(node: Expr) -> Expr | None:
+        if not isinstance(node, Op) or node.name != "lt" or node.args[0].dtype is not FLOAT32:
+            return None
+        threshold, length = node.args
+        if isinstance(length, Op) and length.name == "sqrt" and threshold.lanes < length.lanes:
+            return _largest_square_within(threshold) < length.args[0]
+        return None
+
+    return rewrite(root, squared)
+
+
+def _largest_square_within(threshold: Expr) -> Expr:
+    square = threshold * threshold
+    largest = select(threshold < 0, const(_JUST_BELOW_ZERO, FLOAT32), square)
+    for step in _NEIGHBOURS:
+        candidate = bitcast(bitcast(square, INT32) + step, FLOAT32)
+        largest = select(op("sqrt", candidate) <= threshold, candidate, largest)
+    return largest
