@@ -16,10 +16,10 @@ def races(frames: Frames) -> list[Race]:
     gamma = np.rint(255 * np.linspace(0, 1, 256) ** 0.45).astype(np.uint8)
     low, high = np.array([60, 0, 20], np.uint8), np.array([255, 170, 150], np.uint8)
     return [
-        Race("absdiff", lambda: cv.absdiff(a, b), lambda: cv2.absdiff(a, b)),
-        Race("add", lambda: cv.add(a, b), lambda: cv2.add(a, b)),
-        Race("subtract", lambda: cv.subtract(a, b), lambda: cv2.subtract(a, b)),
-        Race("multiply", lambda: cv.multiply(a, b), lambda: cv2.multiply(a, b)),
+        Race("absdiff", lambda: cv.absdiff(a, b), lambda: cv2.absdiff(a, b), reads=(a, b)),
+        Race("add", lambda: cv.add(a, b), lambda: cv2.add(a, b), reads=(a, b)),
+        Race("subtract", lambda: cv.subtract(a, b), lambda: cv2.subtract(a, b), reads=(a, b)),
+        Race("multiply", lambda: cv.multiply(a, b), lambda: cv2.multiply(a, b), reads=(a, b)),
         Race(
             "multiply, scaled",
             lambda: cv.multiply(a, b, 1 / 255),
@@ -42,11 +42,16 @@ def races(frames: Frames) -> list[Race]:
             "accumulate_squared",
             lambda: cv.accumulate_squared(reals, b, out=reals),
             lambda: cv2.accumulateSquare(b, totals),
+            reads=(reals, b),
         ),
-        Race("bitwise_and", lambda: cv.bitwise_and(a, b), lambda: cv2.bitwise_and(a, b)),
-        Race("bitwise_or", lambda: cv.bitwise_or(a, b), lambda: cv2.bitwise_or(a, b)),
-        Race("bitwise_xor", lambda: cv.bitwise_xor(a, b), lambda: cv2.bitwise_xor(a, b)),
-        Race("bitwise_not", lambda: cv.bitwise_not(a), lambda: cv2.bitwise_not(a)),
+        Race(
+            "bitwise_and", lambda: cv.bitwise_and(a, b), lambda: cv2.bitwise_and(a, b), reads=(a, b)
+        ),
+        Race("bitwise_or", lambda: cv.bitwise_or(a, b), lambda: cv2.bitwise_or(a, b), reads=(a, b)),
+        Race(
+            "bitwise_xor", lambda: cv.bitwise_xor(a, b), lambda: cv2.bitwise_xor(a, b), reads=(a, b)
+        ),
+        Race("bitwise_not", lambda: cv.bitwise_not(a), lambda: cv2.bitwise_not(a), reads=(a,)),
         # Python has no Mat.convertTo; on values that are not negative, this is the same.
         Race(
             "convert_depth",
@@ -57,11 +62,12 @@ def races(frames: Frames) -> list[Race]:
             "threshold",
             lambda: cv.threshold(a, 128),
             lambda: cv2.threshold(a, 128, 255, cv2.THRESH_BINARY)[1],
+            reads=(a,),
         ),
         Race(
             "in_range, rgb",
             lambda: cv.in_range(rgb, low, high),
             lambda: cv2.inRange(rgb, low, high),
         ),
-        Race("lookup", lambda: cv.lookup(a, gamma), lambda: cv2.LUT(a, gamma)),
+        Race("lookup", lambda: cv.lookup(a, gamma), lambda: cv2.LUT(a, gamma), reads=(a,)),
     ]

@@ -15,6 +15,7 @@ def _conversion(frame: Array, source: str, target: str, code: int, tolerance: in
         lambda: cv.convert_color(frame, source, target),
         lambda: cv2.cvtColor(frame, code),
         tolerance,
+        reads=(frame,),
     )
 
 
@@ -38,5 +39,6 @@ def races(frames: Frames) -> list[Race]:
             "combine_channels",
             lambda: cv.combine_channels(planes, "rgb"),
             lambda: cv2.merge(planes),
+            reads=(rgb,),
         ),
     ]

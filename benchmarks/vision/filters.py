@@ -168,6 +168,7 @@ def _rings_and_pyramids(frames: Frames) -> list[Race]:
             "fill_border",
             lambda: cv.fill_border(gray, 8),
             lambda: cv2.copyMakeBorder(gray, 8, 8, 8, 8, cv2.BORDER_REFLECT_101),
+            reads=(gray,),
         ),
         Race(
             "gaussian_pyramid",

@@ -54,13 +54,15 @@ def with_tables_in_registers(writes: Writes) -> Writes:
 
 
 def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes for when each gather spans little of one row, as in a resize; and when it does."""
+    """The writes for when each gather spans few bytes, and when it does.
+
+    That is so in most resizes, and in warps that keep rows nearly level.
+    """
     groups: dict[tuple[Tensor, Expr, Expr], dict[Load, int]] = {}
     for access in filter(_is_byte_gather, find(Load, *expressions_of(writes))):
         terms, constant = split(access.args[0])
         columns = weighted_sum((term, weight) for term, weight in terms.items() if term.lanes > 1)
-        crosses_rows = any(isinstance(t, Op) and t.name == "mul" for t in split(columns)[0])
-        if crosses_rows or any(map(_is_byte_gather, find(Load, columns))):
+        if any(map(_is_byte_gather, find(Load, columns))):
             return writes, []
         key = (access.tensor, access.args[0] - columns - constant, columns)
         groups.setdefault(key, {})[access] = constant

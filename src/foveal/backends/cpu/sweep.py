@@ -220,14 +220,34 @@ class Sweep:
             with builder.else_(), builder.if_(room >= few):
                 self._vectors(run, start, stop, few, period)
         left, right = (builder.let(select(room >= few, edge, 0)) for edge in (start, stop))
+        margins = [(as_index(0), left), (right, as_index(axis.extent))]
+        if start.bounds[0] >= few > 1:
+            margins = [
+                self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
+            ]
         with builder.loop(0, 2) as side:
-            first, end = select(side < 1, 0, right), select(side < 1, left, axis.extent)
-            if start.bounds[0] >= few > 1:
-                with builder.if_(end - first >= few):
-                    self._vectors(_Run(axis, writes, unroll), first, end, few)
-                first = select(end - first >= few, end, first)
+            first, end = (select(side < 1, *pair) for pair in zip(*margins, strict=True))
             with builder.loop(first, end) as pixel:
                 self._emit(placed(writes, {axis: builder.let(pixel, within=axis)}), *unroll)
+
+    def _mirror(
+        self,
+        axis: Axis,
+        writes: Writes,
+        unroll: Sequence[Axis],
+        lanes: int,
+        side: int,
+        margin: tuple[Expr, Expr],
+    ) -> tuple[Expr, Expr]:
+        """Vectors through a margin that only mirrors the row. Returns what is left of it."""
+        first, end = margin
+        mirrored = edges.wholly_outside(axis, writes, first, end, is_after=bool(side))
+        if mirrored is None:
+            return margin
+        fits = mirrored[1] & (end - first >= lanes)
+        with self._builder.if_(fits):
+            self._vectors(_Run(axis, mirrored[0], unroll), first, end, lanes)
+        return select(fits, end, first), end
 
     def _vectors(self, run: _Run, start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
         """Each vector starts on a multiple of `period`, and visibly so."""

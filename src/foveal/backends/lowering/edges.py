@@ -13,9 +13,17 @@ from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX, UINT32
 from foveal.ir.arithmetic import cast, const, maximum, minimum
 from foveal.ir.expr import Axis, Expr, Extent, Op, Reduce, State
-from foveal.ir.index import division_parts, known, split, stride, weighted_sum
+from foveal.ir.index import as_index, division_parts, known, split, stride, weighted_sum
 from foveal.ir.operations import BORDERS
-from foveal.ir.traverse import find, outside_reductions, replace, rewrite, walk
+from foveal.ir.traverse import (
+    find,
+    loop_variables,
+    outside_reductions,
+    replace,
+    rewrite,
+    substitute,
+    walk,
+)
 
 MOST_PIECES = 12
 
@@ -161,6 +169,31 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
 
     simpler = transformed(writes, lambda expr: rewrite(expr, decided))
     return Piece(functools.reduce(maximum, starts), functools.reduce(minimum, stops), simpler)
+
+
+def wholly_outside(
+    axis: Axis, writes: Writes, first: Expr, end: Expr, *, is_after: bool
+) -> tuple[Writes, Expr] | None:
+    """For writes with one border rule: them without it, and when that is right for [first, end)."""
+    rules = [n for n in find(Op, *expressions_of(writes)) if n.name in BORDERS and axis in n.free]
+    if len(rules) != 1 or loop_variables(rules[0]) != {axis} or stride(rules[0].args[0], axis) != 1:
+        return None
+    (rule,) = rules
+    position, extent = rule.args
+    beyond = position - extent if is_after else -1 - position
+    inwards: dict[str, Extent] = {
+        "replicate": 0,
+        "reflect": beyond,
+        "reflect101": beyond + 1,
+        "wrap": extent - 1 - beyond,
+    }
+    source = as_index(extent - 1 - inwards[rule.name] if is_after else inwards[rule.name])
+    low, high = (
+        substitute(beyond, {axis: at}) for at in (first, end - 1)[:: 1 if is_after else -1]
+    )
+    return transformed(writes, lambda e: replace(e, {rule: source})), (low >= 0) & (
+        high + 1 < extent
+    )
 
 
 def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:

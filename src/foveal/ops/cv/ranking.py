@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -33,6 +34,9 @@ Footprint: TypeAlias = int | Sequence[int] | str | Sequence[Sequence[float]]
 """A size, the name of a shape, or a mask whose elements count unless they are zero."""
 
 _USUAL_SIZES = {"box": 3, "cross": 3, "disk": 5}
+
+_MOST_TAPS_IN_REGISTERS = 9
+"""Sorting so few again for each window is quicker than storing the sorted columns."""
 
 _MOST_TAPS_IN_A_NETWORK = 121
 _MOST_TAPS_SPELLED_OUT = 1024
@@ -80,7 +84,17 @@ def _of_rank(source: Bordered, mask: Array, rank: int | str) -> Tensor:
         return _extreme(source, mask, "max" if place else "min")
     if count > _MOST_TAPS_IN_A_NETWORK:
         return source.window(mask.shape, lambda at: _search(at, mask, place))
+    if count <= _MOST_TAPS_IN_REGISTERS:
+        return source.window(mask.shape, lambda at: ranked(_sorted_columns(at, mask), place))
     return _by_columns(source, mask, ascending, lambda runs: ranked(runs, place))
+
+
+def _sorted_columns(at: Taps, mask: Array) -> list[Sequence[Expr]]:
+    rows, columns = map(offsets, mask.shape)
+    taps = [
+        [at(y, x) for y in compress(rows, used)] for x, used in zip(columns, mask.T, strict=True)
+    ]
+    return [ascending(column) for column in taps if column]
 
 
 def _extreme(source: Bordered, mask: Array, kind: str) -> Tensor:
