@@ -7,6 +7,14 @@ import numpy as np
 
 from benchmarks.vision.race import Frames, Race
 from foveal import cv
+from foveal.core.dtypes import Array
+
+
+def _difference_in_one_step(image: Array) -> float:
+    """The totals that are timed grow with every call, and the two sides make different numbers."""
+    ours, theirs = np.ones((2, *image.shape), np.float32)
+    cv.accumulate_squared(ours, image, out=ours)
+    return float(np.abs(ours - cv2.accumulateSquare(image, theirs)).max())
 
 
 def races(frames: Frames) -> list[Race]:
@@ -42,6 +50,7 @@ def races(frames: Frames) -> list[Race]:
             "accumulate_squared",
             lambda: cv.accumulate_squared(reals, b, out=reals),
             lambda: cv2.accumulateSquare(b, totals),
+            difference=lambda *_: _difference_in_one_step(b),
             reads=(reals, b),
         ),
         Race(

@@ -27,6 +27,8 @@ _UNSIGNED_INSTRUCTIONS = {
     "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq", "ne": "icmp ne",
 }  # fmt: skip
 
+SATURATING = {"add": "add.sat", "sub": "sub.sat"}
+
 PERMUTE_BYTES = "permute_bytes"
 """Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
 
@@ -174,7 +176,7 @@ class Instructions:
             return (
                 self.intrinsic(f"abs.{suffix}", result, [*typed, "i1 0"]) if signed else operands[0]
             )
-        if name in ("min", "max"):
+        if name in ("min", "max", *SATURATING.values()):
             return self.intrinsic(f"{'s' if signed else 'u'}{name}.{suffix}", result, typed)
         instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
         return self._define(f"{instruction} {kind} {', '.join(operands)}")

@@ -9,9 +9,9 @@ from foveal.backends.cpu.instructions import PERMUTE_BYTES
 from foveal.backends.lowering.edges import is_below
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import UINT8
+from foveal.core.dtypes import UINT8, as_dtype
 from foveal.ir.arithmetic import cast, select, shuffle
-from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
+from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp
 from foveal.ir.index import as_index, split, weighted_sum
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace, rewrite
@@ -22,7 +22,7 @@ WINDOW = 4 * LANES
 
 def _is_byte_gather(access: Load) -> bool:
     is_byte = access.dtype.is_integer and access.dtype.size == 1
-    return is_byte and not LANES % access.lanes and consecutive_from(access.args[0]) is None
+    return is_byte and access.lanes in (8, 16, 32, 64) and consecutive_from(access.args[0]) is None
 
 
 def is_table_lookup(access: Load) -> bool:
@@ -33,14 +33,17 @@ def is_table_lookup(access: Load) -> bool:
 def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:
     """The bytes at each vector of `places` after `origin`. Short vectors share their permutes."""
     quarters = [load(tensor, (origin + start + Ramp(LANES),)) for start in range(0, WINDOW, LANES)]
-    lanes, results = places[0].lanes, []
-    for first in range(0, len(places), LANES // lanes):
-        batch = tuple(places[first : first + LANES // lanes])
-        codes = shuffle(batch, tuple(lane % (len(batch) * lanes) for lane in range(LANES)))
+    lanes, results = places[0].lanes, list[Expr]()
+    count = LANES // lanes
+    for first in range(0, len(places), count):
+        # Side by side in one word per lane, from which a shift takes each without a shuffle.
+        batch = tuple(places[first : first + count])
+        picks = tuple(n // count + n % count % len(batch) * lanes for n in range(LANES))
+        codes = shuffle(batch, picks)
         low, high = (Op(PERMUTE_BYTES, (*quarters[n : n + 2], codes), tensor.dtype) for n in (0, 2))
         picked = select(codes < WINDOW // 2, low, high)
-        for start in range(0, len(batch) * lanes, lanes):
-            results.append(shuffle((picked,), tuple(range(start, start + lanes))))  # noqa: PERF401
+        words = Packed(picked, count, as_dtype(f"uint{8 * count}"))
+        results += [cast(words >> 8 * n, tensor.dtype) for n in range(len(batch))]
     return results
 
 

@@ -51,6 +51,11 @@ MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
 """A longer element has too many values alive for each of them to take two registers."""
 
 LANES_FOR_SMALL_IMAGES = 8
+USUAL_REPEATS = 8
+
+MOST_OPERATIONS_TO_STREAM = 2
+STREAMING_BYTES = 32
+"""Where memory sets the pace, wider vectors only straddle more cache lines."""
 
 
 def operations(writes: Writes) -> Extent:
@@ -59,9 +64,12 @@ def operations(writes: Writes) -> Extent:
     def count(*exprs: Expr) -> Extent:
         total: Extent = 0
         for node in outside_reductions(*exprs):
-            if isinstance(node, Fold):
-                steps = volume(a.extent for a in node.axes) if isinstance(node, Reduce) else 8
-                total += steps * count(*node.args)
+            if isinstance(node, Reduce):
+                total += volume(a.extent for a in node.axes) * count(node.term) + count(
+                    node.initial
+                )
+            elif isinstance(node, Fold):
+                total += USUAL_REPEATS * count(*node.args)
             else:
                 total += node.dtype not in (INDEX, BOOL) and not isinstance(node, Const)
         return total
@@ -165,7 +173,10 @@ class Sweep:
     def run_once_each(self, writes: Writes, axis: Axis, channels: Sequence[Axis]) -> None:
         """A row in which no vector overlaps another, so that it may overwrite what it reads."""
         run, done = _Run.of(axis, writes, channels, may_merge=bool(channels)), as_index(0)
-        for lanes in dict.fromkeys([self.lanes, min(self.lanes, LANES_FOR_SMALL_IMAGES), 1]):
+        widest, (write,) = self.lanes, writes
+        if not run.unrolled and _only_streams(write.value, axis):
+            widest = min(widest, STREAMING_BYTES // write.value.dtype.size)
+        for lanes in dict.fromkeys([widest, min(widest, LANES_FOR_SMALL_IMAGES), 1]):
             count = self._builder.let(maximum(run.axis.extent - done, 0) // lanes)
             with self._builder.loop(0, count) as block:
                 first = self._builder.let(done + block * lanes, within=run.axis)
@@ -269,6 +280,16 @@ class Sweep:
         writes = transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
         is_hot = writes[0].offset.lanes == self.lanes > 1
         emit_step(self._builder, unrolled(writes, *unroll), self._target, is_hot=is_hot)
+
+
+def _only_streams(value: Expr, axis: Axis) -> bool:
+    """Whether it takes next to no work, on elements that are all as wide as the result."""
+    parts = [part for part in walk(narrow(value)) if axis in part.free and part.dtype is not INDEX]
+    loads = [part for part in parts if isinstance(part, Load)]
+    is_short = sum(isinstance(part, Op) for part in parts) <= MOST_OPERATIONS_TO_STREAM
+    return is_short and all(
+        a.dtype.size == value.dtype.size and not is_table_lookup(a) for a in loads
+    )
 
 
 def _period(axis: Axis, writes: Writes) -> int:

@@ -15,6 +15,7 @@ from foveal.backends.lowering.writes import Write, Writes, unrolled, write_of
 from foveal.ir.arithmetic import minimum, shuffle, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Fold, Ramp
+from foveal.ir.index import as_index
 from foveal.ir.traverse import find, substitute
 
 ROWS_PER_TASK = 64
@@ -40,17 +41,19 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
     y, x, *channels = axes
     side = max(_SHUFFLE_BYTES // max(write.value.dtype.size for write in writes), 4)
     writes, builder = unrolled(writes, *channels), Builder()
-    rows, columns = Blocks(y.extent, side), Blocks(x.extent, side)
+    # A register holds several squares, one above the other, unless channels already fill them all.
+    height = side * (target.instructions.vector_bytes // _SHUFFLE_BYTES if len(writes) == 1 else 1)
+    rows, columns = Blocks(y.extent, height), Blocks(x.extent, side)
     with builder.loop(FIRST_TASK, END_TASK) as task:
         first, end = task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, y.extent)
         with (
-            builder.if_(minimum(y.extent, x.extent) >= side),
+            builder.if_((as_index(y.extent) >= height) & (as_index(x.extent) >= side)),
             builder.loop(0, columns.count) as across,
-            builder.loop(first // side, (end + side - 1) // side) as down,
+            builder.loop(first // height, (end + height - 1) // height) as down,
         ):
             top = builder.let(rows.start(down), within=y)
             left = builder.let(columns.start(across), within=x)
-            squares = [_square(write, y, x, top, left, side) for write in writes]
+            squares = [_squares(write, {y: top, x: left}, side, height) for write in writes]
             by_row = [write for row in zip(*squares, strict=True) for write in row]
             emit_step(builder, by_row, target, is_hot=False)
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
@@ -59,22 +62,27 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
     return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
 
 
-def _square(write: Write, y: Axis, x: Axis, top: Expr, left: Expr, side: int) -> list[Write]:
+def _squares(write: Write, corner: dict[Axis, Expr], side: int, height: int) -> list[Write]:
     """Computes a vector down each column, and turns those into a vector along each row."""
-    lanes = Ramp(side)
+    (y, top), (x, left) = corner.items()
     vectors = [
-        splat(substitute(write.value, {y: top + lanes, x: left + column}), side)
+        splat(substitute(write.value, {y: top + Ramp(height), x: left + column}), height)
         for column in range(side)
     ]
-    # Interleaving the two halves of the list, once for each bit of `side`, transposes it.
+    # Interleaving the two halves of the list, once for each bit of `side`, transposes each square.
     halves = [
-        tuple(start + lane // 2 + lane % 2 * side for lane in range(side))
+        tuple(n // side * side + start + n % side // 2 + n % 2 * height for n in range(height))
         for start in (0, side // 2)
     ]
     for _ in range(side.bit_length() - 1):
         pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
         vectors = [shuffle(pair, picks) for pair in pairs for picks in halves]
     return [
-        Write(write.tensor, substitute(write.offset, {y: top + row, x: left + lanes}), vector)
+        Write(
+            write.tensor,
+            substitute(write.offset, {y: top + first + row, x: left + Ramp(side)}),
+            shuffle((vector,), tuple(range(first, first + side))),
+        )
         for row, vector in enumerate(vectors)
+        for first in range(0, height, side)
     ]

@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from foveal.backends.cpu import permutes
 from foveal.backends.cpu.gathers import with_word_gathers
 from foveal.backends.cpu.target import Target
-from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
+from foveal.backends.cpu.widening import (
+    with_paired_products,
+    with_saturating_sums,
+    with_widening_shuffles,
+)
 from foveal.backends.lowering.edges import away_from_borders
 from foveal.backends.lowering.narrowing import narrow
 from foveal.backends.lowering.roots import without_compared_roots
@@ -23,7 +27,9 @@ from foveal.ir.traverse import find
 def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
     """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
     writes = with_whole_loads(transformed(writes, narrow))
-    writes = transformed(writes, lambda e: with_paired_products(without_compared_roots(e), target))
+    for cheaper in (without_compared_roots, with_saturating_sums):
+        writes = transformed(writes, cheaper)
+    writes = transformed(writes, lambda expr: with_paired_products(expr, target))
     if target.permutes_bytes:
         writes = transformed(writes, with_widening_shuffles)
         writes = permutes.with_tables_in_registers(writes)

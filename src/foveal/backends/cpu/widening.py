@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.instructions import SATURATING
 from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import INT16, INT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const, shuffle, splat
@@ -99,3 +100,26 @@ def _side_by_side(shuffles: Sequence[Shuffle], dtype: DType) -> Expr:
     lanes = zip(*(each.picks for each in shuffles), strict=True)
     picks = tuple(pick for lane in lanes for byte in lane for pick in (byte, *gap))
     return Packed(Shuffle((*sources, zeros), picks), dtype.size, dtype)
+
+
+def with_saturating_sums(root: Expr) -> Expr:
+    """A sum or difference that is widened only to be clamped and narrowed again stays narrow."""
+
+    def saturating(node: Expr) -> Expr | None:
+        if not isinstance(node, Cast) or not node.dtype.is_integer or node.dtype.size > 2:
+            return None
+        (value,), (lowest, highest) = node.args, node.dtype.limits
+        if not node.dtype.holds(*value.bounds):
+            return None
+        for name, limit in (("min", highest), ("max", lowest)):
+            if _is(value, name) and value.args[1].bounds == (limit, limit):
+                value = value.args[0]
+        operands = tuple(arg.args[0] for arg in value.args if isinstance(arg, Cast))
+        is_exact = value.dtype.is_integer and value.bounds != value.dtype.limits
+        if not is_exact or [operand.dtype for operand in operands] != [node.dtype] * 2:
+            return None
+        if not isinstance(value, Op) or value.name not in SATURATING:
+            return None
+        return Op(SATURATING[value.name], operands, node.dtype)
+
+    return rewrite(root, saturating)

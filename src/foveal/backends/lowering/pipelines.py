@@ -123,7 +123,7 @@ class _Cutter:
     def _root_for(self, stage: Stage, unit: Unit) -> Pass | None:
         """The pass in which `unit` could store the stage beside its own results."""
         roots = unit.work.roots if isinstance(unit.work, Pipeline) else []
-        if not roots or not stage.rank or roots[0].shape[:2] != stage.shape[:2]:
+        if not roots or roots[0].shape[:2] != stage.shape[:2]:
             return None
         same_shape = (root for root in roots if root.shape == stage.shape)
         return next(same_shape, Pass((*roots[0].axes[:2], *stage.axes[2:])))
