@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import Array, DType
-from foveal.core.errors import UnsupportedError
+from foveal.core.dtypes import DType
 from foveal.core.quantization import Quantization
+from foveal.formats.known import contents as contents
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
@@ -20,12 +20,6 @@ from foveal.ops.nn import activation, conversion, elementwise, matrix, movement,
 
 Integers: TypeAlias = Value | Sequence[int]
 """Integers that one version of an operator has as an attribute, and another as an input."""
-
-
-def contents(name: str, value: Value) -> Array:
-    if not value.is_constant:
-        raise UnsupportedError(f"{name} must not depend on the values of the model's inputs")
-    return value.data
 
 
 def integer_list(name: str, given: Integers) -> list[int]:

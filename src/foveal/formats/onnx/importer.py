@@ -8,15 +8,10 @@ import onnx
 
 from foveal.core.errors import UnsupportedError
 from foveal.formats.assembly import Assembly, without_absent_tail
-from foveal.formats.converters import Converters
-from foveal.formats.onnx import conversion, elementwise, matrix, movement, reduction, windows
+from foveal.formats.onnx.families import CONVERTERS
 from foveal.formats.onnx.reader import Reader, operator_name
 from foveal.graph.graph import constant
 from foveal.graph.network import Layer, Network
-
-CONVERTERS = Converters(
-    family.converts for family in (conversion, elementwise, matrix, movement, reduction, windows)
-)
 
 
 def import_onnx(content: bytes, path: Path | None = None) -> Network:

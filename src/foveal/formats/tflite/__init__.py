@@ -1,5 +1,6 @@
 """The TFLite importer: a reader, and converters in a file per family."""
 
-from foveal.formats.tflite.importer import CONVERTERS, import_tflite
+from foveal.formats.tflite.families import CONVERTERS
+from foveal.formats.tflite.importer import import_tflite
 
 __all__ = ["CONVERTERS", "import_tflite"]

@@ -9,15 +9,10 @@ from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms
 from foveal.formats.assembly import Assembly, without_absent_tail
-from foveal.formats.converters import Converters
-from foveal.formats.tflite import conversion, elementwise, matrix, movement, reduction, windows
+from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.graph.graph import Value
 from foveal.graph.network import Key, Layer, Network
-
-CONVERTERS = Converters(
-    family.converts for family in (conversion, elementwise, matrix, movement, reduction, windows)
-)
 
 
 def import_tflite(content: bytes) -> Network:

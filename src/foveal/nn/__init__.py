@@ -67,3 +67,7 @@ max = Direct(reduction.max)
 mean = Direct(reduction.mean)
 min = Direct(reduction.min)
 sum = Direct(reduction.sum)
+from foveal.nn.indexing import *  # noqa: E402, F403
+from foveal.nn.quantized import *  # noqa: E402, F403
+from foveal.nn.recurrent import *  # noqa: E402, F403
+from foveal.nn.spatial import *  # noqa: E402, F403

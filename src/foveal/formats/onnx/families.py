@@ -1,0 +1,36 @@
+"""Every converter of the format."""
+
+from foveal.formats.converters import Converters
+from foveal.formats.onnx import (
+    control,
+    conversion,
+    detection,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    spatial,
+    windows,
+)
+
+_FAMILIES = (
+    control,
+    conversion,
+    detection,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    spatial,
+    windows,
+)
+
+CONVERTERS = Converters(family.converts for family in _FAMILIES)

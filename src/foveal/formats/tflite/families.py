@@ -1,0 +1,30 @@
+"""Every converter of the format."""
+
+from foveal.formats.converters import Converters
+from foveal.formats.tflite import (
+    conversion,
+    detection,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    recurrent,
+    reduction,
+    spatial,
+    windows,
+)
+
+_FAMILIES = (
+    conversion,
+    detection,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    recurrent,
+    reduction,
+    spatial,
+    windows,
+)
+
+CONVERTERS = Converters(family.converts for family in _FAMILIES)

@@ -1,0 +1,3 @@
+"""To be merged."""
+
+__all__: list[str] = []
