@@ -6,7 +6,8 @@ import struct
 from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.target import Target
-from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT32, DType
+from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
@@ -39,12 +40,14 @@ _X86_MULTIPLY_ADD_WORDS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.p
 
 def _bits(dtype: DType, lanes: int) -> int:
     """An index is as wide as an address, but in a vector twice as many fit at half that."""
-    return 1 if dtype is BOOL else 32 if dtype is INDEX and lanes > 1 else dtype.bits
+    if dtype is FLOAT16 or (dtype is INDEX and lanes > 1):
+        return 32
+    return 1 if dtype is BOOL else dtype.bits
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
     if dtype.is_float:
-        element = "float" if dtype is FLOAT32 else "double"
+        element = "double" if dtype is FLOAT64 else "float"
     else:
         element = f"i{_bits(dtype, lanes)}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -153,6 +156,11 @@ class Instructions:
             return self._define(f"select {', '.join(typed)}")
         if name == "bitcast":
             return self._define(f"bitcast {typed[0]} to {result}")
+        if name in (FROM_HALF, TO_HALF):
+            halves = "half" if lanes == 1 else f"<{lanes} x half>"
+            first, second = ("bitcast", "fpext") if name == FROM_HALF else ("fptrunc", "bitcast")
+            between = self._define(f"{first} {typed[0]} to {halves}")
+            return self._define(f"{second} {halves} {between} to {result}")
         if name == "trailing_zeros":
             return self.intrinsic(f"cttz.{suffix}", result, [*typed, "i1 1"])
         if name == PERMUTE_BYTES:

@@ -70,6 +70,10 @@ class Target:
         return self.instructions.architecture == "x86_64"
 
     @property
+    def converts_float16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    @property
     def permutes_bytes(self) -> bool:
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
 

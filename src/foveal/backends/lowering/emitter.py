@@ -9,14 +9,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from foveal.backends.lowering.vectors import consecutive_from, first_offset
-from foveal.core.dtypes import BOOL, INDEX, UINT8
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, UINT8, UINT16
 from foveal.ir.arithmetic import cast, splat
-from foveal.ir.expr import Const, Expr, Linear, Load, Op, Var
+from foveal.ir.expr import Cast, Const, Expr, Linear, Load, Op, Var
 from foveal.ir.intrinsics import expand_border
 from foveal.ir.operations import BORDERS
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
+
+FROM_HALF, TO_HALF = "from_half", "to_half"
+"""Between a float16's bits and its value. In a register that value is a float32, as a bool is a
+mask; only memory holds their narrow forms."""
+
+IN_MEMORY = {BOOL: UINT8, FLOAT16: UINT16}
 
 
 class _Computed(NamedTuple):
@@ -168,6 +174,10 @@ class Emitter(ABC):
     def _simpler(self, node: Expr) -> Expr | None:
         if isinstance(node, Load) and node.dtype is BOOL:
             return cast(Load(node.tensor, node.args, UINT8), BOOL)
+        if node.dtype is FLOAT16 and isinstance(node, Load):
+            return Op(FROM_HALF, (Load(node.tensor, node.args, UINT16),), FLOAT16)
+        if node.dtype is FLOAT16 and isinstance(node, Cast):
+            return Op(FROM_HALF, (Op(TO_HALF, (cast(node.args[0], FLOAT32),), UINT16),), FLOAT16)
         if isinstance(node, Op) and node.name in BORDERS:
             return expand_border(node)
         return self.lowered(node)
@@ -215,8 +225,10 @@ class Emitter(ABC):
 
 
 def _as_stored(statement: Store) -> Expr:
-    """In memory, a bool is a byte."""
     value = statement.value
+    if value.dtype is FLOAT16:
+        unrounded = value.args[0] if isinstance(value, Cast) else value
+        value = Op(TO_HALF, (cast(unrounded, FLOAT32),), UINT16)
     return splat(cast(value, UINT8) if value.dtype is BOOL else value, statement.offset.lanes)
 
 

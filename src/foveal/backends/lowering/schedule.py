@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -14,7 +14,7 @@ from foveal.core.dtypes import DType
 from foveal.graph.body import Body
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Collective, Stage, Tensor
-from foveal.ir.traverse import postorder, sources_of, upstream, walk
+from foveal.ir.traverse import is_computed, postorder, sources_of, upstream, walk
 
 
 class Launch(Protocol):
@@ -50,6 +50,13 @@ def dtypes_used(body: Body) -> set[DType]:
     return body.remembered(dtypes_used, survey)
 
 
+def without_template(body: Body, known: Container[type]) -> str | None:
+    """A reason to refuse, if the body holds a kind of collective that is not among those `known`."""
+    tensors = body.remembered(upstream, lambda: list(upstream(*body.outputs)))
+    kinds = (type(each) for each in tensors if isinstance(each, Collective))
+    return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
+
+
 class _Lowered(NamedTuple, Generic[OwnLaunch]):
     launch: OwnLaunch
     operators: tuple[str, ...]
@@ -68,17 +75,23 @@ class KernelSchedule(Generic[OwnLaunch]):
         return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
 
     def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
-        lowered: dict[Tensor, OwnLaunch] = {}
+        lowered: dict[Tensor, Sequence[OwnLaunch]] = {}
 
-        def awaited(stage: Tensor) -> list[Tensor]:
-            assert isinstance(stage, Stage)
-            lowered[stage] = self._templates.stage(stage)
-            read = [t for t in lowered[stage].kernel.tensors if t is not stage]
-            return [t for t in read if isinstance(t, Stage) and not is_constant(t)]
+        def awaited(tensor: Tensor) -> list[Tensor]:
+            if isinstance(tensor, Collective):
+                lowered[tensor] = self._templates.collective(tensor)
+            else:
+                assert isinstance(tensor, Stage)
+                lowered[tensor] = [self._templates.stage(tensor)]
+            read = [
+                t for launch in lowered[tensor] for t in launch.kernel.tensors if t is not tensor
+            ]
+            return [t for t in read if is_computed(t) and not is_constant(t) and 0 not in t.shape]
 
-        wanted = [stage for stage in self._body.outputs if 0 not in stage.shape]
-        for stage in postorder(wanted, awaited):
-            yield _Lowered(lowered[stage], self._body.operators, [stage], None)
+        wanted = [tensor for tensor in self._body.outputs if 0 not in tensor.shape]
+        for tensor in postorder(wanted, awaited):
+            for launch in lowered[tensor]:
+                yield _Lowered(launch, self._body.operators, [tensor], None)
 
     def _lower_chain(self) -> Iterator[_Lowered[OwnLaunch]]:
         units = partition(self._body.outputs, self._templates)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
-from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
+from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.opencl import tiles
 from foveal.backends.opencl.capabilities import Capabilities
@@ -18,7 +18,7 @@ from foveal.backends.opencl.launch import OpenClLaunch
 from foveal.backends.opencl.layers import lower_contraction, lower_map
 from foveal.backends.opencl.session import session_on
 from foveal.backends.protocol import Refused, Segment
-from foveal.core.dtypes import FLOAT16, FLOAT64
+from foveal.core.dtypes import FLOAT64
 from foveal.graph.group import Group
 from foveal.ir.tensor import Collective, Stage
 
@@ -64,8 +64,6 @@ class OpenClBackend:
 
     def _obstacle(self, group: Group) -> str | None:
         capabilities, dtypes = self.capabilities, dtypes_used(group.body)
-        if FLOAT16 in dtypes:
-            return "it has no kernels for float16 tensors"
         if FLOAT64 in dtypes and not capabilities.has_float64:
             return f"{self.device} has no float64"
         if group.largest_size > MOST_ELEMENTS or group.largest_bytes > capabilities.largest_buffer:
@@ -74,7 +72,7 @@ class OpenClBackend:
         stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.serves_any_size)
         if stored > capabilities.most_tensors:
             return f"it needs {stored} buffers, and a kernel takes {capabilities.most_tensors}"
-        return None
+        return without_template(group.body, lower_collective.registry)
 
     def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:
         return OpenClExecutable(segment, self._session, self.capabilities)

@@ -9,12 +9,11 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from foveal.backends.lowering.emitter import Emitter, address_of
+from foveal.backends.lowering.emitter import FROM_HALF, IN_MEMORY, TO_HALF, Emitter, address_of
 from foveal.backends.opencl import expressions
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.expressions import component, type_of
-from foveal.core.dtypes import BOOL, UINT8
-from foveal.ir.expr import Const, Expr, Load, Var
+from foveal.ir.expr import Const, Expr, Load, Op, Var
 from foveal.ir.index import is_multiple, known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
@@ -46,7 +45,7 @@ def prelude(capabilities: Capabilities) -> str:
 
 
 def _element_type(tensor: Tensor) -> str:
-    return type_of(UINT8 if tensor.dtype is BOOL else tensor.dtype)
+    return type_of(IN_MEMORY.get(tensor.dtype, tensor.dtype))
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -95,7 +94,19 @@ class _OpenClEmitter(Emitter):
                 return expressions.literal(node)
             case Load():
                 return self._define(node, self._load(node, operands[0]))
+            case Op() if node.name in (FROM_HALF, TO_HALF):
+                return self._convert_half(node, operands[0])
         return self._define(node, expressions.spell(node, operands))
+
+    def _convert_half(self, node: Op, operand: str) -> str:
+        """Every device can load and store halves, even one that cannot compute with them."""
+        lanes = node.lanes if node.lanes > 1 else ""
+        if node.name == FROM_HALF:
+            bits = self._define(node.args[0], operand)
+            return self._define(node, f"vload_half{lanes}(0, (private half*)&{bits})")
+        bits = self._define(node, "0")
+        self.line(f"vstore_half{lanes}_rte({operand}, 0, (private half*)&{bits});")
+        return bits
 
     def _place(self, tensor: Tensor, offset: Expr, address: str) -> str | None:
         """The elements as something to read or assign, if they are consecutive and aligned."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT32, DType
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, const, is_nan, multiply_add, op, select
 from foveal.ir.expr import Cast, Const, Expr, Op, Ramp, Shuffle
@@ -24,7 +24,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
     if dtype in (BOOL, INDEX):
         element = "int"
     elif dtype.is_float:
-        element = "float" if dtype is FLOAT32 else "double"
+        element = "double" if dtype is FLOAT64 else "float"
     else:
         element = "u" * (not dtype.is_signed) + _INTEGER_NAMES[dtype.bits]
     return element if lanes == 1 else f"{element}{lanes}"
@@ -69,7 +69,7 @@ def _corrected_quotient(dividend: Expr, divisor: Expr) -> Expr:
 
 
 def literal(constant: Const) -> str:
-    dtype, value = constant.dtype, constant.value
+    dtype, value = FLOAT32 if constant.dtype is FLOAT16 else constant.dtype, constant.value
     if not dtype.is_float:
         if dtype in (BOOL, INDEX, INT32) and abs(value) < 2**31:
             return str(value) if value >= 0 else f"({value})"
@@ -117,7 +117,7 @@ def _operation(node: Op, operands: list[str]) -> str:
         condition, chosen, otherwise = operands
         if lanes == 1:
             return f"{condition} ? {chosen} : {otherwise}"
-        mask = f"{_INTEGER_NAMES[32 if dtype in (BOOL, INDEX) else dtype.bits]}{lanes}"
+        mask = f"{_INTEGER_NAMES[32 if dtype in (BOOL, INDEX, FLOAT16) else dtype.bits]}{lanes}"
         return f"select({otherwise}, {chosen}, convert_{mask}({condition}))"
     if name == "bitcast":
         return f"as_{kind}({operands[0]})"
