@@ -1,6 +1,7 @@
 # Each target makes .venv and installs what it needs. ARGS is passed on to its command.
 
 PYTHON ?= python3
+SUITE ?= networks
 BIN := .venv/bin
 
 # ONNX Runtime, an oracle in the tests, reports its use unless told not to.
@@ -21,7 +22,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks networks $(ARGS)
+	$(BIN)/python -m benchmarks $(SUITE) $(ARGS)
 
 clean:
 	rm -rf .venv dist .*_cache

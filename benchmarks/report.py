@@ -57,7 +57,7 @@ def print_report(rows: Sequence[Row]) -> None:
 
 
 def _milliseconds(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds * 1000:.3f} ms"
+    return "-" if seconds is None else f"{seconds * 1000:.{4 if seconds < 1e-5 else 3}f} ms"
 
 
 def _times(ratio: float | None) -> str:

@@ -12,6 +12,8 @@ from benchmarks.vision.race import Frames, Race
 from foveal import cv
 from foveal.core.dtypes import Array
 
+TITLE = "Chains"
+
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 SQUARE = np.ones((3, 3), np.uint8)
 

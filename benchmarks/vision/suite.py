@@ -26,7 +26,6 @@ _NEAR_A_COPY = 1.5
 
 _OPERATORS = "Single operators"
 _MEMORY_BOUND = f"Single operators that OpenCV does within {_NEAR_A_COPY}x of a plain copy"
-_CHAINS = "Chains"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -38,27 +37,24 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     _keep_freed_memory()
-    tables: dict[str, list[Row]] = {_OPERATORS: [], _MEMORY_BOUND: [], _CHAINS: []}
-    for family, race in races(Frames(arguments.height, arguments.width)):
+    tables: dict[str, list[Row]] = {_OPERATORS: [], _MEMORY_BOUND: []}
+    for title, race in races(Frames(arguments.height, arguments.width)):
         if arguments.names and not any(name in race.name for name in arguments.names):
             continue
         print(race.name, file=sys.stderr)
-        title = (
-            _CHAINS
-            if family == "chains"
-            else _MEMORY_BOUND
-            if _is_near_a_copy(race)
-            else _OPERATORS
-        )
-        tables[title] += [_measure(race, threads, arguments) for threads in arguments.threads]
+        rows = tables.setdefault(_MEMORY_BOUND if _is_near_a_copy(race) else title, [])
+        rows += [_measure(race, threads, arguments) for threads in arguments.threads]
     return {title: rows for title, rows in tables.items() if rows}
 
 
 def races(frames: Frames) -> Iterator[tuple[str, Race]]:
+    """Those of every module here, with the title of the table that each belongs in."""
     for module in pkgutil.iter_modules(vision.__path__):
         family = importlib.import_module(f"{vision.__name__}.{module.name}")
         if hasattr(family, "races") and family.__name__ != __name__:
-            yield from ((module.name, race) for race in family.races(frames))
+            yield from (
+                (getattr(family, "TITLE", _OPERATORS), race) for race in family.races(frames)
+            )
 
 
 def _keep_freed_memory() -> None:

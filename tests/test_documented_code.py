@@ -1,0 +1,31 @@
+"""The first example of each of these pages runs as it is written."""
+
+import re
+from pathlib import Path
+
+import pytest
+from conftest import missing
+
+import foveal as fv
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_first_example(page):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1], names := {})
+    return names
+
+
+def test_the_readme_finds_the_cat(capsys):
+    try:
+        run_first_example("README.md")
+    except fv.ModelError as error:
+        missing(str(error))
+    first_line, *plan = capsys.readouterr().out.splitlines()
+    assert f"# {first_line}," in (ROOT / "README.md").read_text()
+    assert "resize + subtract + divide" in plan[1]
+
+
+@pytest.mark.parametrize("name", ["blurred", "mask"])
+def test_the_vision_page_gives_two_images(name):
+    assert run_first_example("docs/vision.md")[name].shape == (300, 451)
