@@ -15,10 +15,13 @@ from foveal.graph.fusion import fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
 from foveal.graph.images import image_nodes
+from foveal.runtime.crossings import in_long_runs, islands, repays_its_copies
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Refusal
 
 _FALLBACKS = ("cpu", "reference")
+_HOST, _DEVICE = "cpu", "opencl"
+_TOO_SMALL = "it has too little work to repay the copies to the device and back"
 _WAITS = "{} belongs to a later pass"
 
 
@@ -69,6 +72,8 @@ class _Candidates:
 def place(graph: Graph, options: Options) -> Placement:
     images = image_nodes(graph)
     homes, refusals = _choose_backends(graph, images, _Candidates(options))
+    if options.fallback:
+        refusals += _recall_tiny_islands(graph, images, homes, options)
     steps: list[Step] = []
     storage: dict[Value, Value] = {}
 
@@ -93,7 +98,7 @@ def place(graph: Graph, options: Options) -> Placement:
         ]
         steps.append(Step(backend, group, answer, next(iter(cuts), None)))
 
-    for nodes in fuse(graph, images, homes):
+    for nodes in in_long_runs(fuse(graph, images, homes), homes):
         if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)
@@ -124,3 +129,19 @@ def _choose_backends(
         listed = "; ".join(dict.fromkeys(map(str, homeless)))
         raise UnsupportedError(f"with fallback=False, no back end takes these: {listed}")
     return homes, refusals
+
+
+def _recall_tiny_islands(
+    graph: Graph, images: Collection[Node], homes: dict[Node, AnyBackend], options: Options
+) -> list[Refusal]:
+    """Moves them to the host. A graph that the device takes whole has none, however small."""
+    refusals: list[Refusal] = []
+    for island in islands(graph, {node for node in homes if homes[node].name == _DEVICE}):
+        # One placement of a chain of image operators serves images of every size.
+        if any(node in images for node in island) or repays_its_copies(graph, island):
+            continue
+        host = open_backend(_HOST, options.thread_count)
+        if not any(isinstance(host.plan(Group([node])), Refused) for node in island):
+            homes.update(dict.fromkeys(island, host))
+            refusals += [Refusal(node.operator.name, _DEVICE, _TOO_SMALL) for node in island]
+    return refusals
