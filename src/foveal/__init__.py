@@ -10,6 +10,7 @@ from foveal.runtime.jit import jit
 from foveal.runtime.model import Model
 from foveal.runtime.options import options
 from foveal.runtime.plan import Plan
+from foveal.support import Support, supports
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "Plan",
     "Quantization",
     "Quantized",
+    "Support",
     "TensorSpec",
     "UnsupportedError",
     "cv",
@@ -30,4 +32,5 @@ __all__ = [
     "load",
     "nn",
     "options",
+    "supports",
 ]
