@@ -18,11 +18,15 @@ from onnx.backend.test.loader import load_model_tests
 import foveal as fv
 from foveal.interop import onnx_backend
 
+_BEYOND_THEIR_GRAPHS = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
+"""These spell out log(1 + x) for an x below epsilon, and expect x. They are held to epsilon."""
+
 
 class Outcome(enum.Enum):
     COMPILED = "passed on compiled kernels"
     NO_KERNEL = "passed with no kernel, as views or constants"
     REFERENCE = "passed with work on reference"
+    ROUNDED = "not passed: the graph, as written, rounds its expected value away"
     REFUSED = "refused as unsupported"
     FAILED = "wrong, or another error"
 
@@ -54,13 +58,15 @@ def judge(case: TestCase, backend: str) -> Verdict:
     assert case.model
     assert case.data_sets
     used: set[str] = set()
+    is_rounded = _BEYOND_THEIR_GRAPHS.match(case.name)
     try:
         prepared = onnx_backend.prepare(case.model, backends=backend, fallback=True)
         for given, expected in case.data_sets:
             inputs = list(map(_as_array, given))
             for result, wanted in zip(prepared.run(inputs), map(_as_array, expected), strict=True):
                 if wanted.dtype.kind == "f":
-                    np.testing.assert_allclose(result, wanted, case.rtol, case.atol, strict=True)
+                    atol = float(np.finfo(wanted.dtype).eps) if is_rounded else case.atol
+                    np.testing.assert_allclose(result, wanted, case.rtol, atol, strict=True)
                 else:
                     np.testing.assert_array_equal(result, wanted, strict=True)
             used.update(kernel.backend for kernel in prepared.model.explain(*inputs).kernels)
@@ -68,6 +74,8 @@ def judge(case: TestCase, backend: str) -> Verdict:
         return Verdict(Outcome.REFUSED, str(error))
     except Exception as error:
         return Verdict(Outcome.FAILED, f"{type(error).__name__}: {' '.join(str(error).split())}")
+    if is_rounded:
+        return Verdict(Outcome.ROUNDED)
     if not used:
         return Verdict(Outcome.NO_KERNEL)
     return Verdict(Outcome.REFERENCE if "reference" in used else Outcome.COMPILED)

@@ -1,0 +1,254 @@
+"""ONNX Runtime's Python interface: `import foveal.interop.onnxruntime as ort`."""
+
+from __future__ import annotations
+
+import enum
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from foveal.backends.registry import open_backend
+from foveal.core.dtypes import Array
+from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
+from foveal.formats.source import PathOrBytes, read_source
+from foveal.loading import load
+from foveal.runtime.options import OptionArguments, current_options
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "set_default_logger_severity",
+]
+
+_CPU, _OPENCL = "CPUExecutionProvider", "OpenCLExecutionProvider"
+_BACKENDS = {_OPENCL: "opencl", _CPU: "cpu"}
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
+
+Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    intra_op_num_threads: int = 0
+
+    # These ask for a file that Foveal does not write, so a session refuses them.
+    enable_profiling: bool = False
+    optimized_model_filepath: str = ""
+
+    # These tune ONNX Runtime's own machinery, and change no result.
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise InputError(f"the session options have no entry {key!r}")
+        return self._entries[key]
+
+    def _for_load(self) -> OptionArguments:
+        for name in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(self, name):
+                raise UnsupportedError(f"SessionOptions.{name} is not implemented")
+        options: OptionArguments = {}
+        if self.intra_op_num_threads:
+            options["threads"] = self.intra_op_num_threads
+        if self._entries.get(_NO_FALLBACK) == "1":
+            options["fallback"] = False
+        return options
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+    """An extent that varies is its name, or `None` if it has none."""
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """Without `providers`, the back ends are those of the enclosing `foveal.options`."""
+
+    def __init__(
+        self,
+        path_or_bytes: PathOrBytes,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        self._options = sess_options or SessionOptions()
+        self._backends = (
+            _backends_for(providers, provider_options) if providers else current_options().backends
+        )
+        options: OptionArguments = {**self._options._for_load(), "backends": self._backends}
+        source = read_source(path_or_bytes, ModelError)
+        proto = _parsed(source.content, source.name)
+        self.model = load(source.path or source.content, **options)
+        """The `foveal.Model` that does the work, for `explain`."""
+        self._dtypes = {spec.name: spec.dtype for spec in self.model.inputs}
+        self._inputs = [_node_arg(each) for each in proto.graph.input if each.name in self._dtypes]
+        self._outputs = [_node_arg(each) for each in proto.graph.output]
+        self._metadata = _metadata(proto)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[Array]:
+        """The named outputs, or all of them. A list is converted to its input's type."""
+        if run_options is not None:
+            raise UnsupportedError("run_options is not implemented")
+        known = [each.name for each in self._outputs]
+        for name in output_names or ():
+            if name not in known:
+                raise InputError(f"the model's outputs are {known}, not {name!r}")
+        results = self.model.run({name: self._fed(name, x) for name, x in input_feed.items()})
+        return [results[name] for name in output_names or known]
+
+    def _fed(self, name: str, given: Any) -> Any:
+        if not isinstance(given, list) or name not in self._dtypes:
+            return given
+        try:
+            return np.array(given, self._dtypes[name])
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"input {name!r} must hold {self._dtypes[name]}: {error}") from None
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        """As in ONNX Runtime, the CPU is always among them."""
+        providers = {backend: provider for provider, backend in _BACKENDS.items()}
+        used = [providers.get(name.partition(":")[0], _CPU) for name in self._backends]
+        return list(dict.fromkeys([*used, _CPU]))
+
+
+def get_available_providers() -> list[str]:
+    return [provider for provider in _BACKENDS if _is_available(provider)]
+
+
+def disable_telemetry_events() -> None:
+    """Clients call this before they open a session. Foveal has no telemetry to turn off."""
+
+
+def set_default_logger_severity(level: int) -> None:
+    """Clients call this to silence the log. Foveal writes none."""
+
+
+def _is_available(provider: str) -> bool:
+    if provider not in _BACKENDS:
+        return False
+    try:
+        open_backend(_BACKENDS[provider], current_options().thread_count)
+    except DeviceError:
+        return False
+    return True
+
+
+def _backends_for(
+    providers: Sequence[Provider], settings: Sequence[Mapping[str, Any]] | None
+) -> tuple[str, ...]:
+    """As in ONNX Runtime, a provider that is not available is passed over with a warning."""
+    if isinstance(providers, str):
+        raise InputError(f"providers must be a list, not {providers!r}")
+    if settings is not None and len(settings) != len(providers):
+        raise InputError("providers and provider_options must have the same length")
+    backends = []
+    for provider, own in zip(providers, settings or [{}] * len(providers), strict=True):
+        name, own = (provider, own) if isinstance(provider, str) else provider
+        if not _is_available(name):
+            warnings.warn(f"the provider {name!r} is not available", stacklevel=3)
+        elif name == _OPENCL and own:
+            if set(own) != {"device_id"}:
+                raise InputError(f"{name} takes only the option 'device_id', not {list(own)}")
+            backends.append(f"opencl:{own['device_id']}")
+        else:
+            backends.append(_BACKENDS[name])
+    return tuple(backends) or ("cpu",)
+
+
+def _parsed(content: bytes, name: str) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise ModelError(f"{name} is not an ONNX model, or is damaged") from None
+
+
+def _node_arg(declared: onnx.ValueInfoProto) -> NodeArg:
+    tensor = declared.type.tensor_type
+    shape = [
+        each.dim_value
+        if each.HasField("dim_value") and each.dim_value >= 0
+        else each.dim_param or None
+        for each in tensor.shape.dim
+    ]
+    element = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+    return NodeArg(declared.name, f"tensor({element})", shape)
+
+
+def _metadata(model: onnx.ModelProto) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=model.producer_name,
+        graph_name=model.graph.name,
+        graph_description=model.graph.doc_string,
+        domain=model.domain,
+        description=model.doc_string,
+        version=model.model_version,
+        custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
+    )

@@ -1,0 +1,98 @@
+"""The same calls, made of Foveal's stand-in and of ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from formats.onnx_models import declared, graph_model
+from onnx import helper
+
+import foveal as fv
+from foveal.interop import onnxruntime as stand_in
+
+CPU, OPENCL = "CPUExecutionProvider", "OpenCLExecutionProvider"
+X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def content():
+    nodes = [
+        helper.make_node("Add", ["x", "bias"], ["sum"]),
+        helper.make_node("Less", ["x", "bias"], ["below"]),
+    ]
+    shape = ["batch", 3]
+    outputs = [declared("sum", X, shape), declared("below", X > 0, shape)]
+    model = graph_model(nodes, [declared("x", X, shape)], outputs, {"bias": X[1]})
+    model.producer_name, model.doc_string, model.model_version = "maker", "About it", 7
+    model.domain, model.graph.doc_string = "example", "About its graph"
+    helper.set_model_props(model, {"labels": "cat, dog"})
+    return model.SerializeToString()
+
+
+def observed(engine, source):
+    options = engine.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.graph_optimization_level = engine.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.execution_mode = engine.ExecutionMode.ORT_SEQUENTIAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = engine.InferenceSession(source, sess_options=options, providers=[(CPU, {})])
+    runs = [
+        session.run(None, {"x": X}),
+        session.run([], {"x": X[:1]}),
+        session.run(["below", "sum"], {"x": X}),
+        session.run(output_names=["sum"], input_feed={"x": [[1, 2, 3]]}),
+    ]
+    metadata = session.get_modelmeta()
+    return {
+        "runs": [[(each.dtype, each.tolist()) for each in run] for run in runs],
+        "inputs": [(each.name, each.type, each.shape) for each in session.get_inputs()],
+        "outputs": [(each.name, each.type, each.shape) for each in session.get_outputs()],
+        "metadata": [getattr(metadata, name) for name in stand_in.ModelMetadata.__annotations__],
+        "providers": session.get_providers(),
+        "threads": session.get_session_options().intra_op_num_threads,
+    }
+
+
+def test_a_script_sees_what_it_sees_on_onnx_runtime(content, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(content)
+    for source in (content, path, str(path)):
+        assert observed(stand_in, source) == observed(onnxruntime, source)
+
+
+def test_the_opencl_provider_is_the_opencl_back_end(content, opencl):
+    assert stand_in.get_available_providers() == [OPENCL, CPU]
+    session = stand_in.InferenceSession(content, None, [OPENCL], [{"device_id": 0}])
+    assert session.get_providers() == [OPENCL, CPU]
+    assert {kernel.backend for kernel in session.model.explain(X).kernels} == {opencl}
+
+
+def test_a_provider_that_is_not_available_is_passed_over(content):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = stand_in.InferenceSession(content, providers=["CUDAExecutionProvider"])
+    assert session.get_providers() == [CPU]
+
+
+def test_without_providers_the_enclosing_options_choose(content):
+    with fv.options(backends="reference"):
+        session = stand_in.InferenceSession(content)
+    assert {kernel.backend for kernel in session.model.explain(X).kernels} == {"reference"}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "feed", "message"),
+    [
+        (["product"], {"x": X}, "the model's outputs are"),
+        (None, {"y": X}, "the model's inputs are"),
+        (None, {"x": X.astype(np.float64)}, "must be float32"),
+        (None, {"x": [[1, 2, 3], [4]]}, "must hold float32"),
+    ],
+)
+def test_wrong_runs(content, outputs, feed, message):
+    with pytest.raises(fv.InputError, match=message):
+        stand_in.InferenceSession(content).run(outputs, feed)
+
+
+def test_what_cannot_be_honoured_is_refused(content):
+    with pytest.raises(fv.UnsupportedError, match="enable_profiling"):
+        stand_in.InferenceSession(content, stand_in.SessionOptions(enable_profiling=True))
+    with pytest.raises(fv.ModelError, match="not an ONNX model"):
+        stand_in.InferenceSession(content[:-3])
