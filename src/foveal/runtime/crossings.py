@@ -74,12 +74,12 @@ def in_long_runs(
 
 
 def _runs_from(
-    place: places: Sequence[object], awaited: Sequence[Collection[int]]
+    place: object, places: Sequence[object], awaited: Sequence[Collection[int]]
 ) -> list[list[int]]:
     """Within a run the given order is kept, since it frees memory early."""
     waits = list(map(len, awaited))
     readers: list[list[int]] = [[] for _ in places]
-    ready: dict[list[int]] = {each: [] for each in places}
+    ready: dict[object, list[int]] = {each: [] for each in places}
     for number, sources in enumerate(awaited):
         for source in sources:
             readers[source].append(number)
