@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import DType
+from foveal.core.dtypes import INT32, DType, computing_type, working_float
 from foveal.core.quantization import Quantization
 from foveal.formats.known import contents as contents
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import activation, conversion, elementwise, matrix, movement, reduction
+from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction
 
 Integers: TypeAlias = Value | Sequence[int]
 """Integers that one version of an operator has as an attribute, and another as an input."""
@@ -94,15 +94,46 @@ def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
     return [_along(x, axis, slice(start, stop)) for start, stop in bounds]
 
 
-def gather(x: Value, indices: Value, axis: int) -> Value:
-    """Picks from a constant, as shape arithmetic does, or one position from any tensor."""
-    chosen, extent = integer_list("indices", indices), extent_of(x, axis)
-    require(all(-extent <= i < extent for i in chosen), f"an index is outside an axis of {extent}")
-    if len(chosen) == 1:
-        first = axis % x.rank
-        return unsqueeze(_along(x, axis, chosen[0]), range(first, first + indices.rank))
-    picked = np.take(contents("with several indices, the data", x), indices.data.astype(int), axis)
-    return constant(picked, x.quantization)
+def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
+    """Constant indices must be in range, and a single one is a slice, which costs no kernel."""
+    if indices.is_constant:
+        chosen, extent = integer_list("indices", indices), extent_of(x, axis)
+        require(
+            all(-extent <= i < extent for i in chosen), f"an index is outside an axis of {extent}"
+        )
+        if len(chosen) == 1 and not batch_dims:
+            first = axis % x.rank
+            return unsqueeze(_along(x, axis, chosen[0]), range(first, first + indices.rank))
+    return apply(gathering.gather, x, indices, axis, batch_dims=batch_dims)
+
+
+def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else apply(movement.broadcast_to, x, shape)
+
+
+def counting(count: int, dtype: DType) -> Value:
+    """0, 1, ... up to `count` - 1."""
+    require(INT32.holds(0, count), f"{count} elements are too many")
+    return constant(np.arange(count).astype(dtype.numpy))
+
+
+def progression(start: Value, limit: Value, delta: Value) -> Value:
+    """`start`, `start + delta`, ... for as long as that stays short of `limit`."""
+    first, end, step = scalar("start", start), scalar("limit", limit), scalar("delta", delta)
+    require(step != 0 and math.isfinite(end - first + step), "the range must have an end")
+    if start.dtype.is_float:
+        real = working_float(start.dtype).numpy.type
+        count = math.ceil((real(end) - real(first)) / real(step))
+    else:
+        count = -((first - end) // step)
+    places = Traced(counting(max(count, 0), computing_type(start.dtype)))
+    return as_type((places * step + first).value, start.dtype)
+
+
+def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+    """Pads with a value that arrives at run time."""
+    inside = apply(movement.pad, broadcast_to(constant(np.array(True)), x.shape), widths)
+    return apply(elementwise.where, inside, apply(movement.pad, x, widths), reshape(fill, ()))
 
 
 def swap_last_axes(x: Value) -> Value:
@@ -133,12 +164,3 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     total = apply(reduction.sum, x, axes, keepdims=keepdims)
     count = np.array(math.prod(x.shape[axis] for axis in axes), total.dtype.numpy)
     return as_type(divide(total, constant(count)), x.dtype)
-
-
-def ceil(x: Value) -> Value:
-    return apply(elementwise.negative, apply(activation.floor, apply(elementwise.negative, x)))
-
-
-def prelu(x: Value, slope: Value) -> Value:
-    below = apply(elementwise.less, x, 0)
-    return apply(elementwise.where, below, apply(elementwise.multiply, x, slope), x)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from foveal.core.dtypes import BOOL
+from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import clamp, const, select
+from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Stage, Tensor, stage
 from foveal.ops.arguments import require
@@ -48,6 +48,24 @@ def with_index(position: Sequence[Extent], axis: int, index: Extent) -> tuple[Ex
 def read_clamped(tensor: Tensor, position: Sequence[Extent]) -> Expr:
     """The nearest element to `position`."""
     return tensor[[clamp(i, 0, n - 1) for i, n in zip(position, tensor.shape, strict=True)]]
+
+
+def require_indices(name: str, tensor: Tensor) -> None:
+    is_plain = tensor.dtype.is_integer and tensor.quantization is None
+    require(is_plain, f"{name} must hold plain integers, not {tensor.dtype}")
+
+
+def bounded_index(value: Expr, low: int, high: int) -> Expr:
+    """An integer of any type as an index in [low, high]. It is limited before it is narrowed."""
+    if value.dtype.bits < INT32.bits:
+        value = cast(value, INT32)
+    return cast(clamp(value, max(low, value.dtype.limits[0]), max(low, high)), INDEX)
+
+
+def as_position(value: Expr, extent: int) -> Expr:
+    """The place along an axis that is nearest to an index, which may count from the end."""
+    index = bounded_index(value, -extent, extent - 1)
+    return bounded_index(select(index < 0, index + extent, index), 0, extent - 1)
 
 
 def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,9 +11,10 @@ from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise
+from foveal.ops.nn import activation, elementwise, transcendental
 
 converts = Converters()
 
@@ -44,7 +46,7 @@ converts.add(
         "BitwiseNot": _unary(elementwise.bitwise_not),
         "BitwiseOr": _binary(elementwise.bitwise_or),
         "BitwiseXor": _binary(elementwise.bitwise_xor),
-        "Ceil": idioms.ceil,
+        "Ceil": _unary(activation.ceil),
         "Div": idioms.divide,
         "Elu": lambda x, *, alpha=1.0: apply(activation.elu, x, alpha),
         "Equal": _binary(elementwise.equal),
@@ -53,6 +55,7 @@ converts.add(
         "Greater": lambda a, b: apply(elementwise.less, b, a),
         "GreaterOrEqual": lambda a, b: apply(elementwise.less_equal, b, a),
         "HardSwish": _unary(activation.hard_swish),
+        "IsNaN": lambda x: apply(elementwise.not_equal, x, x),
         "LeakyRelu": lambda x, *, alpha=0.01: apply(activation.leaky_relu, x, alpha),
         "Less": _binary(elementwise.less),
         "LessOrEqual": _binary(elementwise.less_equal),
@@ -65,10 +68,12 @@ converts.add(
         "Not": _unary(elementwise.bitwise_not),
         "Or": _binary(elementwise.bitwise_or),
         "Pow": lambda a, b: idioms.as_type(apply(elementwise.power, a, b), a.dtype),
-        "PRelu": idioms.prelu,
+        "PRelu": _binary(elementwise.prelu),
         "Reciprocal": lambda x: apply(elementwise.divide, 1, x),
         "Relu": _unary(activation.relu),
+        "Round": _unary(activation.round),
         "Sigmoid": _unary(activation.sigmoid),
+        "Sign": _unary(activation.sign),
         "Softplus": _unary(activation.softplus),
         "Sqrt": _unary(activation.sqrt),
         "Sub": _binary(elementwise.subtract),
@@ -76,6 +81,24 @@ converts.add(
         "Tanh": _unary(activation.tanh),
         "Where": lambda condition, a, b: apply(elementwise.where, condition, a, b),
         "Xor": _binary(elementwise.bitwise_xor),
+    }
+)
+converts.add(
+    {
+        "Acos": _unary(transcendental.acos),
+        "Acosh": _unary(transcendental.acosh),
+        "Asin": _unary(transcendental.asin),
+        "Asinh": _unary(transcendental.asinh),
+        "Atan": _unary(transcendental.atan),
+        "Atanh": _unary(transcendental.atanh),
+        "Cos": _unary(transcendental.cos),
+        "Cosh": _unary(transcendental.cosh),
+        "Erf": _unary(transcendental.erf),
+        "Expm1": _unary(transcendental.expm1),
+        "Log1p": _unary(transcendental.log1p),
+        "Sin": _unary(transcendental.sin),
+        "Sinh": _unary(transcendental.sinh),
+        "Tan": _unary(transcendental.tan),
     }
 )
 
@@ -107,5 +130,49 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 
 @converts("Mod")
-def mod(a: Value, b: Value, *, fmod: Literal[0] = 0) -> Value:
-    return apply(elementwise.remainder, a, b)
+def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
+    return apply(elementwise.fmod if fmod else elementwise.remainder, a, b)
+
+
+@converts("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    below, above = Traced(x) == -math.inf, Traced(x) == math.inf
+    return (below & bool(detect_negative) | above & bool(detect_positive)).value
+
+
+@converts("Celu")
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    curve = Traced(apply(transcendental.expm1, Traced(x) / alpha)) * alpha
+    return apply(elementwise.where, Traced(x) > 0, x, curve)
+
+
+@converts("Selu")
+def selu(x: Value, *, alpha: float = 1.6732631921768, gamma: float = 1.0507010221481) -> Value:
+    return apply(elementwise.multiply, apply(activation.elu, x, alpha), gamma)
+
+
+@converts("Mish")
+def mish(x: Value) -> Value:
+    return apply(elementwise.multiply, x, apply(activation.tanh, apply(activation.softplus, x)))
+
+
+@converts("Swish")
+def swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return apply(elementwise.multiply, x, apply(activation.sigmoid, Traced(x) * alpha))
+
+
+@converts("Softsign")
+def softsign(x: Value) -> Value:
+    return apply(elementwise.divide, x, Traced(apply(activation.abs, x)) + 1)
+
+
+@converts("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    value = Traced(x)
+    lowered = apply(elementwise.where, value > lambd, value - bias, 0)
+    return idioms.as_type(apply(elementwise.where, value < -lambd, value + bias, lowered), x.dtype)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return apply(elementwise.where, Traced(x) > alpha, x, 0)

@@ -8,25 +8,29 @@ from typing import Literal
 
 import numpy as np
 
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import INT64, Array
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.idioms import Integers, integer_list
+from foveal.formats.onnx.reader import element_type
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
+from foveal.graph.tracing import Traced
+from foveal.ir.index import known
 from foveal.ops.arguments import require
-from foveal.ops.nn import movement
+from foveal.ops.indexing import broadcast_shape
+from foveal.ops.nn import elementwise, movement
 
 converts = Converters()
 converts.add(
     {
         "Concat": lambda *parts, axis: apply(movement.concatenate, parts, axis),
-        "Gather": lambda x, indices, *, axis=0: idioms.gather(x, indices, axis),
         "Identity": lambda x: x,
         "Shape": lambda x, *, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
         "Size": lambda x: constant(np.array(x.type.size, np.int64)),
         "Squeeze": lambda x, axes=(): idioms.squeeze(x, integer_list("axes", axes)),
+        "Tile": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),
         "Transpose": lambda x, *, perm=None: apply(movement.transpose, x, perm),
         "Unsqueeze": lambda x, axes: idioms.unsqueeze(x, integer_list("axes", axes)),
     }
@@ -96,7 +100,7 @@ def pad(
     value: Value | float | None = None,
     axes: Value | None = None,
     *,
-    mode: Literal["constant"] = "constant",
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Value:
     """Negative pads crop."""
     amounts, chosen = integer_list("pads", pads), _chosen_axes(x, axes, x.rank)
@@ -105,6 +109,10 @@ def pad(
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         widths[axis] = (max(before, 0), max(after, 0))
         kept[axis] = slice(max(-before, 0), after if after < 0 else None)
+    if mode != "constant":
+        return apply(movement.pad, idioms.subscript(x, kept), widths, mode=mode)
+    if isinstance(value, Value) and not value.is_constant:
+        return idioms.subscript(idioms.pad(x, widths, value), kept)
     fill = 0 if value is None else idioms.scalar("constant_value", value)
     return idioms.subscript(apply(movement.pad, x, widths, fill), kept)
 
@@ -159,3 +167,53 @@ def split(
         f"its parts do not match its {output_count} outputs",
     )
     return idioms.split(x, axis, sizes)
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+    fill = constant(np.zeros(1, np.float32) if value is None else value)
+    return idioms.broadcast_to(idioms.reshape(fill, ()), integer_list("shape", shape))
+
+
+@converts("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    """The broadcast goes both ways: a 1 in `shape` keeps the extent of `x`."""
+    common = broadcast_shape(x.shape, integer_list("shape", shape))
+    return idioms.broadcast_to(x, [known(extent) for extent in common])
+
+
+@converts("Range")
+def range_(start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
+    return idioms.progression(start, limit, delta)
+
+
+def _diagonals(rows: int, columns: int) -> Traced:
+    """How far each element of a matrix lies to the right of the main diagonal."""
+    return Traced(idioms.counting(columns, INT64)) - Traced(idioms.counting(rows, INT64))[:, None]
+
+
+@converts("EyeLike")
+def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    require(x.rank == 2, f"x must be a matrix, not {x.shape}")
+    ones = (_diagonals(*x.shape) == k).value
+    return idioms.as_type(ones, x.dtype if dtype is None else element_type(dtype))
+
+
+@converts("Trilu")
+def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    require(x.rank >= 2, f"x must hold matrices, not {x.shape}")
+    diagonals, edge = _diagonals(*x.shape[-2:]), Traced(idioms.reshape(k, ())) if k else 0
+    kept = diagonals >= edge if upper else diagonals <= edge
+    return apply(elementwise.where, kept, x, np.zeros((), x.dtype.numpy))
+
+
+@converts("CenterCropPad")
+def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None) -> Value:
+    extents, chosen = integer_list("shape", shape), _chosen_axes(x, axes, x.rank)
+    require(len(extents) == len(chosen), f"shape {extents} must cover {len(chosen)} axes")
+    before, after = [0] * x.rank, [0] * x.rank
+    for axis, extent in zip(chosen, extents, strict=True):
+        growth = extent - x.shape[axis]
+        before[axis] = math.trunc(growth / 2)
+        after[axis] = growth - before[axis]
+    return pad(x, before + after)

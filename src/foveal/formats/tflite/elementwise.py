@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from foveal.formats import idioms
@@ -11,7 +12,7 @@ from foveal.formats.tflite.results import LIMITS, Activation, activated, plain, 
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise
+from foveal.ops.nn import activation, elementwise, transcendental
 
 converts = Converters()
 
@@ -48,7 +49,11 @@ converts.add(
     {
         "ABS": _activation(activation.abs),
         "ADD": _arithmetic(elementwise.add),
-        "CEIL": lambda x: idioms.ceil(plain(x)),
+        "ADD_N": lambda *terms: functools.reduce(_unquantized(elementwise.add), terms),
+        "ATAN2": _unquantized(transcendental.atan2),
+        "BITWISE_XOR": _unquantized(elementwise.bitwise_xor),
+        "CEIL": _activation(activation.ceil),
+        "COS": _activation(transcendental.cos),
         "ELU": _activation(activation.elu),
         "EQUAL": _comparison(elementwise.equal),
         "EXP": _activation(activation.exp),
@@ -71,10 +76,14 @@ converts.add(
         "NEG": lambda x: apply(elementwise.negative, plain(x)),
         "NOT_EQUAL": _comparison(elementwise.not_equal),
         "POW": _unquantized(elementwise.power),
-        "PRELU": lambda x, slope: idioms.prelu(plain(x), real(slope)),
-        "RSQRT": lambda x: apply(elementwise.divide, 1, apply(activation.sqrt, plain(x))),
+        "RIGHT_SHIFT": _unquantized(elementwise.right_shift),
+        "ROUND": _activation(activation.round),
+        "RSQRT": _activation(activation.rsqrt),
+        "SIGN": _activation(activation.sign),
+        "SIN": _activation(transcendental.sin),
         "SQRT": _activation(activation.sqrt),
         "SQUARE": _activation(activation.square),
+        "SQUARED_DIFFERENCE": _arithmetic(elementwise.squared_difference),
         "SUB": _arithmetic(elementwise.subtract),
         "TANH": _activation(activation.tanh),
     }
@@ -104,7 +113,8 @@ def leaky_relu(x: Value, *, out: Tensor, alpha: float = 0.0) -> Value:
 
 @converts("SELECT_V2")
 def select_v2(condition: Value, a: Value, b: Value) -> Value:
-    return apply(elementwise.where, condition, plain(a), plain(b))
+    """Codes are copied as they are, whatever their scales."""
+    return apply(elementwise.where, condition, a, idioms.with_quantization(b, a.quantization))
 
 
 @converts("SELECT")
@@ -113,6 +123,6 @@ def select(condition: Value, a: Value, b: Value) -> Value:
     return select_v2(idioms.unsqueeze(condition, range(condition.rank, a.rank)), a, b)
 
 
-@converts("SQUARED_DIFFERENCE")
-def squared_difference(a: Value, b: Value) -> Value:
-    return apply(activation.square, apply(elementwise.subtract, plain(a), plain(b)))
+@converts("PRELU")
+def prelu(x: Value, slope: Value, *, out: Tensor) -> Value:
+    return apply(elementwise.prelu, x, slope if x.quantization else real(slope), **steps_of(out))

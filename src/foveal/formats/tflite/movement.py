@@ -16,14 +16,19 @@ from foveal.formats.tflite.results import Activation, activated, real
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.ops.arguments import require
+from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import movement
 
 converts = Converters()
 converts.add(
     {
+        "BROADCAST_TO": lambda x, shape: idioms.broadcast_to(x, integer_list("shape", shape)),
         "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [_axis(axis)]),
+        "FILL": lambda shape, value: idioms.broadcast_to(value, integer_list("shape", shape)),
+        "RANGE": idioms.progression,
         "RANK": lambda x: constant(np.array(x.rank, np.int32)),
         "SQUEEZE": lambda x, *, squeeze_dims=(): idioms.squeeze(x, squeeze_dims),
+        "TILE": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),
         "TRANSPOSE": lambda x, order: apply(movement.transpose, x, integer_list("order", order)),
     }
 )
@@ -49,13 +54,19 @@ def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = 
     return idioms.reshape(x, () if list(new_shape) == [0] else new_shape)
 
 
+def _widths(x: Value, paddings: Value) -> list[tuple[int, int]]:
+    require(paddings.shape == (x.rank, 2), f"paddings of {paddings.shape} do not fit {x.shape}")
+    amounts = integer_list("paddings", paddings)
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
+
+
 @converts("PAD")
 @converts("PADV2")
 def pad(x: Value, paddings: Value, value: Value | None = None) -> Value:
-    require(paddings.shape == (x.rank, 2), f"paddings of {paddings.shape} do not fit {x.shape}")
-    amounts = integer_list("paddings", paddings)
+    if value and not value.is_constant:
+        return idioms.pad(x, _widths(x, paddings), value)
     fill = idioms.scalar("value", real(value)) if value else 0
-    return apply(movement.pad, x, list(zip(amounts[::2], amounts[1::2], strict=True)), fill)
+    return apply(movement.pad, x, _widths(x, paddings), fill)
 
 
 @converts("CONCATENATION")
@@ -96,9 +107,26 @@ def split_v(
     return idioms.split(x, _axis(axis), [rest if size == -1 else size for size in stated])
 
 
-@converts("GATHER")
-def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
-    return idioms.gather(x, indices, axis)
+@converts("MIRROR_PAD")
+def mirror_pad(x: Value, paddings: Value, *, mode: Literal[0, 1] = 0) -> Value:
+    return apply(movement.pad, x, _widths(x, paddings), mode="symmetric" if mode else "reflect")
+
+
+@converts("BROADCAST_ARGS")
+def broadcast_args(a: Value, b: Value) -> Value:
+    common = broadcast_shape(integer_list("a shape", a), integer_list("a shape", b))
+    return constant(np.array(common, a.dtype.numpy))
+
+
+@converts("REVERSE_V2")
+def reverse(x: Value, axes: Value) -> Value:
+    chosen = idioms.counted_from_front(integer_list("axes", axes), x.rank)
+    return idioms.subscript(x, [slice(None, None, -1 if a in chosen else 1) for a in range(x.rank)])
+
+
+@converts("ZEROS_LIKE")
+def zeros_like(x: Value) -> Value:
+    return idioms.broadcast_to(constant(np.zeros((), x.dtype.numpy)), x.shape)
 
 
 @converts("SLICE")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
+from foveal.formats.tflite.conversion import quantize
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import plain, steps_of
+from foveal.formats.tflite.results import plain, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -48,14 +47,14 @@ def mean(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Valu
 
 @converts("SUM")
 def sum_(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
-    chosen = _distinct(x, axes)
-    if x.quantization and (held := out.quantization):
-        # A sum of n has the same codes as their mean, in steps that are n times finer.
-        finer = held.scale / max(math.prod(x.shape[axis] for axis in chosen), 1)
-        return apply(
-            reduction.mean, x, chosen, keepdims=keep_dims, scale=finer, zero_point=held.zero_point
-        )
-    return idioms.as_type(apply(reduction.sum, x, chosen, keepdims=keep_dims), x.dtype)
+    total = apply(reduction.sum, x, _distinct(x, axes), keepdims=keep_dims, **steps_of(out))
+    return idioms.as_type(total, x.dtype)
+
+
+@converts("REDUCE_PROD")
+def prod(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
+    product = apply(reduction.prod, real(x), _distinct(x, axes), keepdims=keep_dims)
+    return quantize(product, out=out) if x.quantization else idioms.as_type(product, x.dtype)
 
 
 @converts("SOFTMAX")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from foveal.core.dtypes import FLOAT32, computing_type
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, select
+from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, round_half_even, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
@@ -31,7 +31,7 @@ def _activate(
     return pointwise(lambda value: cast(function(cast(value, computing_type(dtype))), dtype), x)
 
 
-def _activation(*, exact: bool = False) -> Callable[[Unary], Operator[..., Tensor]]:
+def elementwise_function(*, exact: bool = False) -> Callable[[Unary], Operator[..., Tensor]]:
     """Makes an operator of a function of one element that has no attributes."""
 
     def decorate(function: Unary) -> Operator[..., Tensor]:
@@ -87,6 +87,23 @@ def leaky_relu(
     return _activate(lambda value: select(value < 0, value * slope, value), x, scale, zero_point)
 
 
+def _small_exp_minus_one(x: Expr) -> Expr:
+    """`exp(x) - 1` for `x` below 1, in a form that does not cancel near zero."""
+    half = intrinsics.tanh(x * 0.5)
+    return 2 * half / (1 - half)
+
+
+def exp_minus_one(x: Expr) -> Expr:
+    return select(x < 1, _small_exp_minus_one(x), intrinsics.exp(x) - 1)
+
+
+def log_one_plus(x: Expr) -> Expr:
+    """`log(1 + x)`. Scaling by x / (rounded - 1) takes back the error of rounding the sum."""
+    rounded = 1 + x
+    corrected = intrinsics.log(rounded) * (x / (rounded - 1))
+    return select(equal(rounded, 1) | equal(x, math.inf), x, corrected)
+
+
 @pointwise_operator
 def elu(
     x: Tensor, alpha: float = 1.0, *, scale: float | None = None, zero_point: int | None = None
@@ -95,9 +112,7 @@ def elu(
     floor = number("alpha", alpha)
 
     def function(value: Expr) -> Expr:
-        # exp(x) - 1 in a form that does not cancel near zero.
-        half = intrinsics.tanh(value * 0.5)
-        return select(value < 0, 2 * floor * half / (1 - half), value)
+        return select(value < 0, floor * _small_exp_minus_one(value), value)
 
     return _activate(function, x, scale, zero_point)
 
@@ -120,12 +135,11 @@ def _logistic(x: Expr) -> Expr:
     return 1 / (1 + intrinsics.exp(-x))
 
 
-def _normal_tail(x: Expr) -> Expr:
-    """The chance that a standard normal exceeds |x|: Abramowitz and Stegun's 7.1.26, halved."""
-    z = builtins.abs(x) * math.sqrt(0.5)
+def erfc(z: Expr) -> Expr:
+    """`1 - erf(z)` for `z` that is not negative: Abramowitz and Stegun's 7.1.26."""
     t = 1 / (1 + 0.3275911 * z)
     series = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-    return 0.5 * intrinsics.polynomial(t, series) * intrinsics.exp(-(z * z))
+    return intrinsics.polynomial(t, series) * intrinsics.exp(-(z * z))
 
 
 @pointwise_operator
@@ -143,70 +157,91 @@ def gelu(
         if approximate:
             cubic = value * (1 + 0.044715 * value * value)
             return value * _logistic(2 * math.sqrt(2 / math.pi) * cubic)
-        return value * select(value < 0, _normal_tail(value), 1 - _normal_tail(value))
+        tail = 0.5 * erfc(builtins.abs(value) * math.sqrt(0.5))
+        return value * select(value < 0, tail, 1 - tail)
 
     return _activate(function, x, scale, zero_point)
 
 
-@_activation()
+@elementwise_function()
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-x))`."""
     return _logistic(x)
 
 
-@_activation()
+@elementwise_function()
 def tanh(x: Expr) -> Expr:
     """The hyperbolic tangent."""
     return intrinsics.tanh(x)
 
 
-@_activation()
+@elementwise_function()
 def softplus(x: Expr) -> Expr:
     """`log(1 + exp(x))`, right at large magnitudes too."""
-    small = intrinsics.exp(-builtins.abs(x))
-    # Scaling by small / (rounded - 1) takes back the error of rounding 1 + small.
-    rounded = 1 + small
-    tail = select(equal(rounded, 1), small, intrinsics.log(rounded) * (small / (rounded - 1)))
-    return maximum(x, 0) + tail
+    return maximum(x, 0) + log_one_plus(intrinsics.exp(-builtins.abs(x)))
 
 
-@_activation()
+@elementwise_function()
 def hard_swish(x: Expr) -> Expr:
     """`x * clip(x / 6 + 0.5, 0, 1)`."""
     return x * minimum(maximum(x * (1 / 6) + 0.5, 0), 1)
 
 
-@_activation()
+@elementwise_function()
 def exp(x: Expr) -> Expr:
     """The exponential."""
     return intrinsics.exp(x)
 
 
-@_activation()
+@elementwise_function()
 def log(x: Expr) -> Expr:
     """The natural logarithm."""
     return intrinsics.log(x)
 
 
-@_activation()
+@elementwise_function()
 def sqrt(x: Expr) -> Expr:
     """The square root."""
     return op("sqrt", x)
 
 
-@_activation(exact=True)
+@elementwise_function(exact=True)
 def abs(x: Expr) -> Expr:
     """The magnitude."""
     return builtins.abs(x)
 
 
-@_activation(exact=True)
+@elementwise_function(exact=True)
 def square(x: Expr) -> Expr:
     """`x * x`."""
     return x * x
 
 
-@_activation(exact=True)
+@elementwise_function(exact=True)
 def floor(x: Expr) -> Expr:
     """The greatest whole number that is not above `x`."""
     return op("floor", x) if x.dtype.is_float else x
+
+
+@elementwise_function(exact=True)
+def ceil(x: Expr) -> Expr:
+    """The least whole number that is not below `x`."""
+    return -op("floor", -x) if x.dtype.is_float else x
+
+
+@elementwise_function(exact=True)
+def round(x: Expr) -> Expr:
+    """The nearest whole number; the even one of two."""
+    return round_half_even(x) if x.dtype.is_float else x
+
+
+@elementwise_function(exact=True)
+def sign(x: Expr) -> Expr:
+    """-1, 0 or 1; NaN stays NaN."""
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+@elementwise_function()
+def rsqrt(x: Expr) -> Expr:
+    """`1 / sqrt(x)`."""
+    return 1 / op("sqrt", x)

@@ -99,6 +99,22 @@ def minimum(
     return _arithmetic(arithmetic.minimum, a, b, scale, zero_point)
 
 
+@pointwise_operator
+def squared_difference(
+    a: Tensor, b: Tensor, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """`(a - b) ** 2`. Plain integers wrap; codes saturate."""
+    return _arithmetic(lambda x, y: (x - y) * (x - y), a, b, scale, zero_point)
+
+
+@pointwise_operator
+def prelu(
+    a: Tensor, b: Tensor, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """`a` where it is positive, else `b * a`."""
+    return _arithmetic(lambda x, slope: select(x > 0, x, slope * x), a, b, scale, zero_point)
+
+
 def _number_type(a: Tensor, b: Tensor) -> DType:
     """NumPy divides, shifts and raises booleans as int8."""
     common = promote(a.dtype, b.dtype)
@@ -131,6 +147,16 @@ def remainder(a: Tensor, b: Tensor) -> Tensor:
 
     def element(x: Expr, y: Expr) -> Expr:
         return x % (y if x.dtype.is_float else select(_would_trap(y), 1, y))
+
+    return _plain(element, a, b, _number_type(a, b))
+
+
+@pointwise_operator
+def fmod(a: Tensor, b: Tensor) -> Tensor:
+    """The remainder with the sign of `a`, as in C. An integer modulo zero is zero."""
+
+    def element(x: Expr, y: Expr) -> Expr:
+        return op("rem", x, y if x.dtype.is_float else select(_would_trap(y), 1, y))
 
     return _plain(element, a, b, _number_type(a, b))
 
@@ -259,10 +285,16 @@ def negative(x: Tensor) -> Tensor:
 
 @pointwise_operator
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """`a` where `condition` is true, else `b`."""
-    for name, tensor in (("condition", condition), ("a", a), ("b", b)):
-        require_plain(name, tensor)
+    """`a` where `condition` is true, else `b`. Codes must share their type and quantization."""
+    require_plain("condition", condition)
+    if a.quantization and (a.dtype, a.quantization) == (b.dtype, b.quantization):
+        codes.uniform("a", a)
+    else:
+        require_plain("a", a)
+        require_plain("b", b)
     dtype = promote(a.dtype, b.dtype)
-    return pointwise(
-        lambda test, x, y: select(cast(test, BOOL), cast(x, dtype), cast(y, dtype)), condition, a, b
-    )
+
+    def element(test: Expr, x: Expr, y: Expr) -> Expr:
+        return select(cast(test, BOOL), cast(x, dtype), cast(y, dtype))
+
+    return pointwise(element, condition, a, b, quantization=a.quantization)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from foveal.core.quantization import Quantization
+from foveal.ir.arithmetic import within
 from foveal.ir.expr import Expr
 from foveal.ir.index import known, ravel, unravel
 from foveal.ir.tensor import Tensor, stage
@@ -17,14 +18,18 @@ from foveal.ops.arguments import (
     integers,
     is_listed,
     number,
+    one_of,
     pair,
     require,
 )
 from foveal.ops.definition import operator
-from foveal.ops.indexing import joined, padded, with_index
+from foveal.ops.indexing import broadcast_position, broadcast_shape, joined, padded, with_index
+
+_BORDERS = {"edge": "replicate", "reflect": "reflect101", "symmetric": "reflect", "wrap": "wrap"}
+"""The IR's name for each of NumPy's modes of padding."""
 
 
-def _kept_quantization(x: Tensor) -> Quantization | None:
+def kept_quantization(x: Tensor) -> Quantization | None:
     """Scales per channel do not survive their channels being rearranged."""
     if x.quantization:
         codes.uniform("x", x)
@@ -45,7 +50,7 @@ def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     def element(*position: Expr) -> Expr:
         return x[unravel(ravel(position, result), x.shape) if size else [0] * x.rank]
 
-    return stage(result, element, _kept_quantization(x))
+    return stage(result, element, kept_quantization(x))
 
 
 @operator
@@ -64,19 +69,60 @@ def transpose(x: Tensor, axes: Axes = None) -> Tensor:
 
 
 @operator
-def pad(x: Tensor, widths: Sequence[Sequence[int]], value: float = 0) -> Tensor:
-    """Adds (before, after) elements along each axis. `value` is real, also for quantized `x`."""
+def pad(
+    x: Tensor, widths: Sequence[Sequence[int]], value: float = 0, *, mode: str = "constant"
+) -> Tensor:
+    """Adds (before, after) elements along each axis. `value` is real, also for quantized `x`.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap", as in NumPy.
+    """
     require(
         is_listed(widths) and len(widths) == x.rank,
         f"widths must hold a (before, after) pair for each of the {x.rank} axes of x",
     )
     margins = [pair("widths", width, least=0) for width in widths]
     fill = number("value", value)
+    if one_of("mode", mode, ("constant", *_BORDERS)) != "constant":
+        require(fill == 0, f"mode {mode!r} takes no value")
+        return _continued(x, margins, _BORDERS[mode])
     if x.quantization:
         return padded(x, margins, codes.nearest_code("x", x, fill))
     fits = x.dtype.is_float or (fill.is_integer() and x.dtype.holds(fill, fill))
     require(fits, f"value {value} does not fit in {x.dtype}")
     return padded(x, margins, value)
+
+
+def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Tensor:
+    axes = list(zip(x.known_shape, margins, strict=True))
+    require(all(n or not any(margin) for n, margin in axes), "an empty axis cannot be continued")
+
+    def element(*position: Expr) -> Expr:
+        steps = zip(position, axes, strict=True)
+        return x[[within(border, i - before, max(n, 1)) for i, (n, (before, _)) in steps]]
+
+    return stage([n + sum(margin) for n, margin in axes], element, kept_quantization(x))
+
+
+@operator
+def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+    """Stretches `x` to `shape` by NumPy's rules."""
+    wanted = integers("shape", shape, least=0)
+    require(broadcast_shape(x.shape, wanted) == wanted, f"{x.shape} does not stretch to {wanted}")
+    return stage(
+        wanted, lambda *position: x[broadcast_position(x.shape, position)], kept_quantization(x)
+    )
+
+
+@operator
+def tile(x: Tensor, repeats: int | Sequence[int]) -> Tensor:
+    """Copies of `x` side by side, `repeats[i]` of them along axis `i`."""
+    counts = integers("repeats", repeats, least=0)
+    require(len(counts) == x.rank, f"repeats must have one entry for each of the {x.rank} axes")
+    return stage(
+        [extent * count for extent, count in zip(x.known_shape, counts, strict=True)],
+        lambda *position: x[[i % max(n, 1) for i, n in zip(position, x.known_shape, strict=True)]],
+        kept_quantization(x),
+    )
 
 
 @operator
@@ -89,7 +135,7 @@ def strided_slice(x: Tensor, ranges: Sequence[range]) -> Tensor:
     return stage(
         [len(taken) for taken in ranges],
         lambda *position: x[[r.start + i * r.step for r, i in zip(ranges, position, strict=True)]],
-        _kept_quantization(x),
+        kept_quantization(x),
     )
 
 
@@ -109,4 +155,4 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
             (other.dtype, other.quantization) == (first.dtype, first.quantization),
             "tensors must share one type and quantization",
         )
-    return joined(tensors, axis, _kept_quantization(first))
+    return joined(tensors, axis, kept_quantization(first))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from foveal.core.dtypes import FLOAT32, INT32, INT64, UINT64, working_float
+from foveal.core.dtypes import FLOAT32, INT32, INT64, UINT64, computing_type, working_float
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import cast
+from foveal.ir.arithmetic import cast, equal, is_nan, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.index import as_index, volume
-from foveal.ir.tensor import Tensor, reduce, stage
+from foveal.ir.tensor import Tensor, neutral, reduce, stage
 from foveal.ops import codes
-from foveal.ops.arguments import Axes, axes_of, flag, require, require_plain
+from foveal.ops.arguments import Axes, axes_of, axis_of, flag, one_of, require, require_plain
 from foveal.ops.definition import operator
+from foveal.ops.indexing import with_index
 
 
 def reduced(
@@ -100,9 +101,9 @@ def mean(
     )
 
 
-@operator
-def sum(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The sum along `axes`. As in NumPy, integers sum in 64 bits."""
+def _total(
+    kind: str, x: Tensor, axes: Axes, keepdims: bool, term: Callable[[Expr], Expr] = lambda v: v
+) -> Tensor:
     require_plain("x", x)
     if x.dtype.is_float:
         working, result = working_float(x.dtype), x.dtype
@@ -112,10 +113,43 @@ def sum(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
         x,
         axes_of(x, axes),
         keepdims,
-        "add",
-        lambda position: cast(x[position], working),
+        kind,
+        lambda position: term(cast(x[position], working)),
         lambda total: cast(total, result),
     )
+
+
+@operator
+def sum(
+    x: Tensor,
+    axes: Axes = None,
+    *,
+    keepdims: bool = False,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """The sum along `axes`. As in NumPy, integers sum in 64 bits. Codes are rounded once."""
+    if not x.quantization:
+        codes.require_no_scale(scale, zero_point)
+        return _total("add", x, axes, keepdims)
+    chosen = axes_of(x, axes)
+    result = codes.result_quantization(scale, zero_point, x.dtype)
+    exact = Averaging(x, volume(x.shape[axis] for axis in chosen), scale, zero_point)
+    return reduced(
+        x, chosen, keepdims, "add", exact.term, lambda total: exact.finish(total, 1), result
+    )
+
+
+@operator
+def sum_squares(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The sum of the squares along `axes`. Integers sum in 64 bits."""
+    return _total("add", x, axes, keepdims, lambda value: value * value)
+
+
+@operator
+def prod(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The product along `axes`. As in NumPy, integers multiply in 64 bits."""
+    return _total("mul", x, axes, keepdims)
 
 
 def _extreme(kind: str, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
@@ -136,3 +170,47 @@ def max(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
 def min(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest element along `axes`; NaN if there is one."""
     return _extreme("min", x, axes, keepdims)
+
+
+def _arg_extreme(kind: str, x: Tensor, axis: int, keepdims: bool, last: bool, nan: str) -> Tensor:
+    """Two reductions: one finds the extreme, and one the first or last place that holds it."""
+    axis, last = axis_of(x, axis), flag("last", last)
+    only_first = one_of("nan", nan, ("wins", "only_first")) == "only_first"
+    require(x.shape[axis] != 0, "x has no elements along the axis")
+    if x.quantization:
+        codes.uniform("x", x)
+
+    def contender(position: Sequence[Extent]) -> Expr:
+        value = cast(x[position], computing_type(x.dtype))
+        if only_first and x.dtype.is_float:
+            loses = is_nan(value) & (as_index(position[axis]) > 0)
+            return select(loses, neutral(kind, value.dtype), value)
+        return value
+
+    extreme = reduced(x, [axis], True, kind, contender)
+
+    def place(position: Sequence[Extent]) -> Expr:
+        value = contender(position)
+        wins = equal(value, extreme[with_index(position, axis, 0)]) | is_nan(value)
+        return select(wins, cast(position[axis], INT32), 0 if last else x.known_extent(axis) - 1)
+
+    return reduced(x, [axis], keepdims, "max" if last else "min", place)
+
+
+@operator
+def arg_max(
+    x: Tensor, axis: int = -1, *, keepdims: bool = False, last: bool = False, nan: str = "wins"
+) -> Tensor:
+    """The int32 index of the largest element along `axis`: the first of equals, or the `last`.
+
+    A NaN wins, as in NumPy, or with `nan="only_first"` it does so only at index 0, as in TFLite.
+    """
+    return _arg_extreme("max", x, axis, keepdims, last, nan)
+
+
+@operator
+def arg_min(
+    x: Tensor, axis: int = -1, *, keepdims: bool = False, last: bool = False, nan: str = "wins"
+) -> Tensor:
+    """The int32 index of the smallest element along `axis`, by the rules of `arg_max`."""
+    return _arg_extreme("min", x, axis, keepdims, last, nan)

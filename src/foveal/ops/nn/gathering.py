@@ -1,0 +1,96 @@
+"""Operators that read at indices which are data.
+
+A negative index counts from the end, and one that is out of range reads the nearest element.
+"""
+
+from __future__ import annotations
+
+from foveal.ir.arithmetic import select
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor, stage
+from foveal.ops.arguments import axis_of, integer, require
+from foveal.ops.definition import operator
+from foveal.ops.indexing import as_position, bounded_index, require_indices, with_index
+from foveal.ops.nn.movement import kept_quantization
+
+
+def _shared_axes(x: Tensor, indices: Tensor, batch_dims: int, most: int) -> int:
+    require_indices("indices", indices)
+    count = integer("batch_dims", batch_dims, least=0)
+    require(
+        count <= most and x.shape[:count] == indices.shape[:count],
+        f"batch_dims={count} does not fit x of {x.shape} and indices of {indices.shape}",
+    )
+    return count
+
+
+@operator
+def gather(x: Tensor, indices: Tensor, axis: int = 0, *, batch_dims: int = 0) -> Tensor:
+    """NumPy's `take`. `x` and `indices` share their first `batch_dims` axes."""
+    axis = axis_of(x, axis)
+    shared = _shared_axes(x, indices, batch_dims, min(axis, indices.rank))
+    end = axis + indices.rank - shared
+
+    def element(*position: Expr) -> Expr:
+        index = indices[(*position[:shared], *position[axis:end])]
+        return x[(*position[:axis], as_position(index, x.known_extent(axis)), *position[end:])]
+
+    shape = (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
+    return stage(shape, element, kept_quantization(x))
+
+
+def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
+    require_indices("indices", indices)
+    pairs = zip(with_index(indices.shape, axis, 0), x.known_shape, strict=False)
+    require(
+        indices.rank == x.rank and all(used <= extent for used, extent in pairs),
+        f"indices of {indices.shape} do not fit in {x.shape} outside axis {axis}",
+    )
+
+
+@operator
+def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """NumPy's `take_along_axis`, without broadcasting: the result has the shape of `indices`."""
+    axis = axis_of(x, axis)
+    require_elementwise_indices(x, indices, axis)
+
+    def element(*position: Expr) -> Expr:
+        return x[with_index(position, axis, as_position(indices[position], x.known_extent(axis)))]
+
+    return stage(indices.shape, element, kept_quantization(x))
+
+
+@operator
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """Each row of `indices` is a position along the leading axes of `x`, after any shared ones."""
+    require(indices.rank > 0, "indices must have an axis of coordinates")
+    listed = indices.rank - 1
+    shared = _shared_axes(x, indices, batch_dims, listed)
+    depth = indices.known_extent(-1)
+    require(shared + depth <= x.rank, f"{depth} coordinates are too many for shape {x.shape}")
+
+    def element(*position: Expr) -> Expr:
+        chosen = [
+            as_position(indices[(*position[:listed], place)], x.known_extent(shared + place))
+            for place in range(depth)
+        ]
+        return x[(*position[:shared], *chosen, *position[listed:])]
+
+    return stage((*indices.shape[:-1], *x.shape[shared + depth :]), element, kept_quantization(x))
+
+
+@operator
+def reverse_sequences(x: Tensor, lengths: Tensor, axis: int = 1, batch_axis: int = 0) -> Tensor:
+    """Reverses the first `lengths[b]` elements along `axis` of each entry `b` of a batch."""
+    axis, batch_axis = axis_of(x, axis), axis_of(x, batch_axis, "batch_axis")
+    require_indices("lengths", lengths)
+    require(axis != batch_axis, "axis and batch_axis must differ")
+    require(lengths.shape == (x.shape[batch_axis],), "lengths must have one entry per sequence")
+
+    def element(*position: Expr) -> Expr:
+        length = bounded_index(lengths[position[batch_axis]], 0, x.known_extent(axis))
+        mirrored = bounded_index(length - 1 - position[axis], 0, x.known_extent(axis) - 1)
+        source = select(position[axis] < length, mirrored, position[axis])
+        return x[with_index(position, axis, source)]
+
+    return stage(x.shape, element, kept_quantization(x))

@@ -1,0 +1,205 @@
+"""Trigonometric and hyperbolic functions, and the error function, at every magnitude."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, promote, working_float
+from foveal.core.errors import UnsupportedError
+from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, op, select
+from foveal.ir.expr import Expr
+from foveal.ir.intrinsics import exp, log, polynomial
+from foveal.ir.tensor import Table, Tensor, table
+from foveal.ops.arguments import require_plain
+from foveal.ops.definition import pointwise_operator
+from foveal.ops.indexing import pointwise
+from foveal.ops.nn.activation import elementwise_function, erfc, exp_minus_one, log_one_plus
+
+_SQUARE_SWAMPS_ONE = 2.0**28
+
+
+def _require_single_precision(x: Expr) -> None:
+    if x.dtype is not FLOAT32:
+        raise UnsupportedError(f"this function is not implemented to the precision of {x.dtype}")
+
+
+def _signed_like(magnitude: Expr, x: Expr) -> Expr:
+    """The value of an odd function at `x`, from that at `|x|`."""
+    return select(x < 0, -magnitude, select(equal(x, 0), x, magnitude))
+
+
+def _pi(bits: int) -> int:
+    """Pi in fixed point, by Machin's formula."""
+
+    def arccotangent(n: int) -> int:
+        return sum(
+            (-1 if k % 2 else 1) * ((1 << bits) // ((2 * k + 1) * pow(n, 2 * k + 1)))
+            for k in range(bits // 4)
+        )
+
+    return 16 * arccotangent(5) - 4 * arccotangent(239)
+
+
+@functools.cache
+def _turns_per_unit() -> tuple[Table, Table]:
+    """By float32 exponent, the fraction of a turn in a mantissa's unit: 64 bits, and 32 more."""
+    bits, lowest_exponent = 320, -150
+    full_turn = 2 * _pi(bits)
+    turns = [(1 << bits + 96 + lowest_exponent + biased) // full_turn for biased in range(256)]
+    high = np.array([(each >> 32) % 2**64 for each in turns], np.uint64).view(np.int64)
+    return table(high), table(np.array([each % 2**32 for each in turns], np.int64))
+
+
+def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
+    """The nearest multiple of pi/2 to `|x|`, and the angle left over: Payne and Hanek's method.
+
+    Whole turns fall off the top of a wrapping product, so no magnitude loses precision.
+    """
+    _require_single_precision(x)
+    bits = bitcast(x, INT32)
+    exponent, mantissa = cast(bits >> 23 & 255, INDEX), cast(bits & 2**23 - 1 | 2**23, INT64)
+    high, low = _turns_per_unit()
+    turns = mantissa * high[exponent] + (mantissa * low[exponent] >> 32)
+    quarters = turns + 2**61 >> 62
+    angle = cast(turns - (quarters << 62), FLOAT32) * (math.tau / 2**64)
+    is_small = abs(x) < math.pi / 4
+    angle = select(is_small, abs(x), select(abs(x) < math.inf, angle, math.nan))
+    return select(is_small, 0, cast(quarters, INT32)), angle
+
+
+def _sine(quarters: Expr, angle: Expr) -> Expr:
+    taylor = [(-1) ** (power // 2) / math.factorial(power) for power in range(11)]
+    sine = angle * polynomial(angle * angle, taylor[1::2])
+    value = select(equal(quarters & 1, 0), sine, polynomial(angle * angle, taylor[::2]))
+    return select(equal(quarters & 2, 0), value, -value)
+
+
+@elementwise_function()
+def sin(x: Expr) -> Expr:
+    """The sine."""
+    return _signed_like(_sine(*_quarter_turns(x)), x)
+
+
+@elementwise_function()
+def cos(x: Expr) -> Expr:
+    """The cosine."""
+    quarters, angle = _quarter_turns(x)
+    return _sine(quarters + 1, angle)
+
+
+@elementwise_function()
+def tan(x: Expr) -> Expr:
+    """The tangent."""
+    quarters, angle = _quarter_turns(x)
+    return _signed_like(_sine(quarters, angle) / _sine(quarters + 1, angle), x)
+
+
+def _direction(y: Expr, x: Expr) -> Expr:
+    """Folds the plane until the slope is within tan(pi/8) of zero, where the series is short."""
+    _require_single_precision(x)
+    near, far = minimum(abs(x), abs(y)), maximum(abs(x), abs(y))
+    slope = select(equal(far, 0), 0, select(equal(near, far), 1, near / far))
+    is_steep = slope > math.tan(math.pi / 8)
+    slope = select(is_steep, (slope - 1) / (slope + 1), slope)
+    angle = slope * polynomial(slope * slope, [(-1) ** k / (2 * k + 1) for k in range(9)])
+    angle = select(is_steep, angle + math.pi / 4, angle)
+    angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    angle = select(bitcast(x, INT32) < 0, math.pi - angle, angle)
+    return select(bitcast(y, INT32) < 0, -angle, angle)
+
+
+@pointwise_operator
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The angle of the point (x, y), in [-pi, pi]."""
+    require_plain("y", y)
+    require_plain("x", x)
+    common = promote(y.dtype, x.dtype)
+    working = working_float(common)
+    result = common if common.is_float else working
+    return pointwise(
+        lambda up, along: cast(_direction(cast(up, working), cast(along, working)), result), y, x
+    )
+
+
+@elementwise_function()
+def atan(x: Expr) -> Expr:
+    """The inverse tangent."""
+    return _direction(x, cast(1, x.dtype))
+
+
+@elementwise_function()
+def asin(x: Expr) -> Expr:
+    """The inverse sine."""
+    return _direction(x, op("sqrt", (1 - x) * (1 + x)))
+
+
+@elementwise_function()
+def acos(x: Expr) -> Expr:
+    """The inverse cosine."""
+    return _direction(op("sqrt", (1 - x) * (1 + x)), x)
+
+
+def _half_exp(x: Expr) -> Expr:
+    """`exp(x) / 2`, which stays finite a little longer than `exp(x)` does."""
+    root = exp(x * 0.5)
+    return root * 0.5 * root
+
+
+@elementwise_function()
+def sinh(x: Expr) -> Expr:
+    """The hyperbolic sine."""
+    grown, half = exp_minus_one(abs(x)), _half_exp(abs(x))
+    near_zero = 0.5 * (grown + grown / (grown + 1))
+    return _signed_like(select(abs(x) < 1, near_zero, half - 0.25 / half), x)
+
+
+@elementwise_function()
+def cosh(x: Expr) -> Expr:
+    """The hyperbolic cosine."""
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+@elementwise_function()
+def asinh(x: Expr) -> Expr:
+    """The inverse hyperbolic sine."""
+    moderate = log_one_plus(abs(x) + x * x / (1 + op("sqrt", 1 + x * x)))
+    return _signed_like(select(abs(x) < _SQUARE_SWAMPS_ONE, moderate, log(abs(x)) + math.log(2)), x)
+
+
+@elementwise_function()
+def acosh(x: Expr) -> Expr:
+    """The inverse hyperbolic cosine."""
+    moderate = log_one_plus(x - 1 + op("sqrt", x - 1) * op("sqrt", x + 1))
+    return select(x < _SQUARE_SWAMPS_ONE, moderate, log(x) + math.log(2))
+
+
+@elementwise_function()
+def atanh(x: Expr) -> Expr:
+    """The inverse hyperbolic tangent."""
+    magnitude = 0.5 * log_one_plus(2 * abs(x) / (1 - abs(x)))
+    return select((abs(x) > 1) | is_nan(x), math.nan, _signed_like(magnitude, x))
+
+
+@elementwise_function()
+def expm1(x: Expr) -> Expr:
+    """`exp(x) - 1`, right near zero too."""
+    return exp_minus_one(x)
+
+
+@elementwise_function()
+def log1p(x: Expr) -> Expr:
+    """`log(1 + x)`, right near zero too."""
+    return log_one_plus(x)
+
+
+@elementwise_function()
+def erf(x: Expr) -> Expr:
+    """The error function."""
+    _require_single_precision(x)
+    scale = 2 / math.sqrt(math.pi)
+    taylor = [scale * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(9)]
+    return select(abs(x) < 0.75, x * polynomial(x * x, taylor), _signed_like(1 - erfc(abs(x)), x))
