@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.sweep import Sweep, operations, with_vectors_along_reductions
+from foveal.backends.cpu.sweep import Sweep
 from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.vectorising import operations, with_vectors_along_reductions
 from foveal.backends.lowering import edges
 from foveal.backends.lowering.axes import Blocks, fuse_runs, fused, is_narrow, power_of_two_below
 from foveal.backends.lowering.products import sum_in_float

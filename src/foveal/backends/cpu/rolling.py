@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.sweep import Sweep, operations, with_vectors_along_reductions
+from foveal.backends.cpu.sweep import Sweep
 from foveal.backends.cpu.target import CACHE_LINE, Target
 from foveal.backends.cpu.transposing import lower_transposed, transposed_writes
+from foveal.backends.cpu.vectorising import operations, with_vectors_along_reductions
 from foveal.backends.lowering.axes import is_narrow, moving
 from foveal.backends.lowering.narrowing import Scratch, storage_type
 from foveal.backends.lowering.passes import Pass, Pipeline, Reads

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.sweep import operations
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vector_step import emit_step
+from foveal.backends.cpu.vectorising import operations
 from foveal.backends.lowering.axes import Blocks, is_narrow, strides_along
 from foveal.backends.lowering.passes import Pipeline
 from foveal.backends.lowering.writes import Write, Writes, unrolled, write_of
