@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
+from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value
-from foveal.graph.network import Key, Layer, Network
+from foveal.graph.network import Network, Variable
 
 _ADDRESSABLE_ELEMENTS = 2**48
 
@@ -23,6 +24,7 @@ class Assembly:
         self.inputs: list[tuple[Key, TensorSpec]] = []
         self.outputs: list[tuple[Key, TensorSpec]] = []
         self.constants: list[tuple[Key, Value]] = []
+        self.state: list[tuple[Key, Variable]] = []
         self.layers: list[Layer] = []
         self._refusals: Counter[str] = Counter()
 
@@ -36,26 +38,45 @@ class Assembly:
         except (ModelError, InputError) as error:
             raise ModelError(f"{label}: {error}") from None
 
+    def nested(self) -> Assembly:
+        """For a graph within this one, whose refusals are listed with this one's."""
+        inner = Assembly()
+        inner._refusals = self._refusals
+        return inner
+
+    @property
+    def refusals(self) -> list[str]:
+        counted = self._refusals.items()
+        return [refusal if n == 1 else f"{refusal} ({n} times)" for refusal, n in counted]
+
+    def block(self, inputs: Sequence[Key], outputs: Sequence[Key]) -> Block:
+        """What the layers read and nothing defines comes from outside, as further inputs."""
+        makers = self._makers(inputs)
+        read = [*(key for layer in self.layers for key in layer.inputs), *outputs]
+        outer = {key: None for key in read if key is not None and key not in makers}
+        return Block(
+            [*inputs, *outer], outputs, self._ordered(makers | outer), dict(self.constants)
+        )
+
     def network(self) -> Network:
-        if self._refusals:
-            listed = (
-                refusal if count == 1 else f"{refusal} ({count} times)"
-                for refusal, count in self._refusals.items()
-            )
-            raise UnsupportedError(f"the model needs what is not implemented: {'; '.join(listed)}")
+        if missing := "; ".join(self.refusals):
+            raise UnsupportedError(f"the model needs what is not implemented: {missing}")
         if not self.outputs:
             raise ModelError("the model has no outputs")
         for _, spec in self.inputs:
             if math.prod(extent or 1 for extent in spec.shape) > _ADDRESSABLE_ELEMENTS:
                 raise ModelError(f"input {spec.name!r} is {spec}, which no memory could hold")
-        makers = self._makers()
+        makers = self._makers([key for key, _ in (*self.inputs, *self.state)])
         _require_defined([key for key, _ in self.outputs], makers, "an output")
-        return Network(dict(self.inputs), self.outputs, self._ordered(makers), dict(self.constants))
+        _require_defined([each.updated for _, each in self.state], makers, "a variable's update")
+        layers, constants = self._ordered(makers), dict(self.constants)
+        return Network(dict(self.inputs), self.outputs, layers, constants, dict(self.state))
 
-    def _makers(self) -> dict[Key, int | None]:
+    def _makers(self, inputs: Sequence[Key]) -> dict[Key, int | None]:
         """For each tensor, the number of the layer that makes it, if one does."""
         definitions: list[tuple[Key, int | None]] = [
-            *((key, None) for key, _ in (*self.inputs, *self.constants)),
+            *((key, None) for key in inputs),
+            *((key, None) for key, _ in self.constants),
             *((key, number) for number, layer in enumerate(self.layers) for key in layer.outputs),
         ]
         for key, count in Counter(key for key, _ in definitions).items():

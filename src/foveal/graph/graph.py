@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -98,6 +98,12 @@ class Node:
     def changed(self, **arguments: Any) -> Node:
         return Node(self.operator, {**self.arguments, **arguments})
 
+    def reading(self, replaced: Mapping[Value, Value]) -> Node:
+        """This node, with some inputs replaced by others of the same types."""
+        if all(replaced.get(value, value) is value for value in self.inputs):
+            return self
+        return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)))
+
     @property
     def output(self) -> Value:
         (only,) = self.outputs
@@ -141,11 +147,27 @@ class Graph:
         """
         replaced: dict[Value, Value] = {}
         for original in self.nodes:
-            node = original
-            if any(replaced.get(value, value) is not value for value in original.inputs):
-                node = Node(node.operator, node.map_inputs(lambda v: replaced.get(v, v)))
+            node = original.reading(replaced)
             outputs = rule(node, original) or node.outputs
             outputs = (outputs,) if isinstance(outputs, Value) else outputs
             assert [new.type for new in outputs] == [old.type for old in original.outputs]
             replaced.update(zip(original.outputs, outputs, strict=True))
         return Graph(self.inputs, tuple(replaced.get(value, value) for value in self.outputs))
+
+
+def nodes_between(outputs: Iterable[Value], known: Container[Value]) -> list[Node]:
+    """The nodes that compute `outputs` from constants and `known` values, producers first."""
+
+    def makers(values: Iterable[Value]) -> list[Node]:
+        return _producers(each for each in values if each not in known and not each.is_constant)
+
+    return list(postorder(makers(outputs), lambda node: makers(node.inputs)))
+
+
+def substituted(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """`outputs`, computed from the replacement of each value that has one."""
+    replaced = dict(replacements)
+    for node in nodes_between(outputs, replacements):
+        for old, new in zip(node.outputs, node.reading(replaced).outputs, strict=True):
+            replaced.setdefault(old, new)
+    return [replaced.get(value, value) for value in outputs]

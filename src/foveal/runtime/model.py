@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
+import dataclasses
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from foveal.core.dtypes import Array, as_array, as_dtype
-from foveal.core.errors import InputError
+from foveal.core.dtypes import Array, as_array
+from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.quantization import Quantized
-from foveal.core.types import TensorSpec, TensorType
+from foveal.core.types import TensorSpec
 from foveal.graph.build import as_value
-from foveal.graph.graph import Graph, Value
+from foveal.graph.decisions import Undecided
+from foveal.graph.graph import Value
 from foveal.graph.network import Network
 from foveal.graph.tracing import Traced
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Plan
 from foveal.runtime.program import Program
-from foveal.runtime.specialisations import Specialisations
-
-Shapes = tuple[tuple[int, ...], ...]
+from foveal.runtime.runner import Runner, Signature, signature_of
 
 
 class Model:
     """A network, ready to run. `foveal.load` makes one."""
 
     def __init__(self, network: Network, options: Options) -> None:
-        self._network, self._options = network, options
+        self._network, self._runner = network, Runner(network.block, options)
         self.inputs: list[TensorSpec] = list(network.inputs.values())
         self.outputs: list[TensorSpec] = [spec for _, spec in network.outputs]
-        self._programs: Specialisations[Program] = Specialisations()
+        self._state: list[Array] = []
+        self._updating = threading.Lock()
+        self.reset_state()
         if not any(None in spec.shape for spec in self.inputs):
-            self._program_for(())
+            # With every shape fixed by the file, only the file can be at fault.
+            part = self._runner.first_part(self._fixed_signature(), ModelError)
+            if not part.pause:
+                self.outputs = [
+                    dataclasses.replace(spec, shape=value.shape, dtype=value.dtype.numpy)
+                    for spec, value in zip(self.outputs, part.results, strict=False)
+                ]
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
@@ -43,12 +52,24 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self, *examples: Any) -> Plan:
-        """The kernels that would run. A model without fixed shapes needs example inputs."""
-        return self._program_for(examples).plan
+        """The kernels that would run. It takes example inputs, unless all shapes are fixed."""
+        plans = [program.plan for program in self._programs(examples)]
+        if len(plans) == 1:
+            return plans[0]
+        return Plan(
+            [kernel for plan in plans for kernel in plan.kernels],
+            [refusal for plan in plans for refusal in plan.refusals],
+        )
 
     def compile(self, *examples: Any) -> None:
         """Compiles now, which otherwise happens on the first run with these shapes."""
-        self._program_for(examples).compile()
+        for program in self._programs(examples):
+            program.compile()
+
+    def reset_state(self) -> None:
+        """Returns the model's variables, such as an LSTM's cell, to what they were when loaded."""
+        with self._updating:
+            self._state = [variable.initial.data for variable in self._network.state.values()]
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         names = [spec.name for spec in self.inputs]
@@ -61,8 +82,13 @@ class Model:
     def _evaluate(self, inputs: Sequence[Any]) -> Sequence[Any]:
         checked = self._checked(inputs)
         if any(isinstance(each, Traced) for each in checked):
-            return [Traced(v) for v in self._network.trace([as_value(each) for each in checked])]
-        return self._program(tuple([array.shape for array in checked])).run(checked)
+            return [Traced(v) for v in self._trace([as_value(each) for each in checked])]
+        if not self._state:
+            return self._runner.run(checked)
+        with self._updating:
+            results = self._runner.run([*checked, *self._state])
+            self._state = results[len(self.outputs) :]
+        return results[: len(self.outputs)]
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:
         if len(inputs) != len(self.inputs):
@@ -70,25 +96,36 @@ class Model:
             raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
         return [_checked_input(spec, each) for spec, each in zip(self.inputs, inputs, strict=True)]
 
-    def _program_for(self, examples: Sequence[Any]) -> Program:
+    def _trace(self, inputs: Sequence[Value]) -> list[Value]:
+        if self._network.state:
+            raise UnsupportedError("a model that keeps state cannot be called inside jit")
+        try:
+            return self._network.block.trace(inputs)
+        except Undecided as need:
+            raise UnsupportedError(
+                f"inside jit, a model must be one graph; call this one outside it: {need}"
+            ) from None
+
+    def _programs(self, examples: Sequence[Any]) -> list[Program]:
+        """Where values decide which programs these are, the examples are run to find out."""
         if len(examples) == 1 and isinstance(examples[0], Mapping):
             examples = self._in_order(examples[0])
-        if examples:
-            return self._program(tuple(each.shape for each in self._checked(examples)))
+        inputs = [*self._checked(examples), *self._state] if examples else None
+        part = self._runner.first_part(signature_of(inputs) if inputs else self._fixed_signature())
+        if not part.pause:
+            return [part.program]
+        if not inputs and self.inputs:
+            raise InputError(f"{part.pause.layer.label}: {part.pause.need}, so give example inputs")
+        programs: dict[Program, None] = {}
+        self._runner.run(inputs or self._state, programs.setdefault)
+        return list(programs)
+
+    def _fixed_signature(self) -> Signature:
         for spec in self.inputs:
             if None in spec.shape:
                 raise InputError(f"input {spec.name!r} is {spec}, so give example inputs")
-        return self._program(tuple(tuple(n or 0 for n in spec.shape) for spec in self.inputs))
-
-    def _program(self, shapes: Shapes) -> Program:
-        def specialise() -> Program:
-            inputs = tuple(
-                Value(TensorType(shape, as_dtype(spec.dtype), spec.quantization))
-                for spec, shape in zip(self.inputs, shapes, strict=True)
-            )
-            return Program(Graph(inputs, tuple(self._network.trace(inputs))), self._options)
-
-        return self._programs.find(shapes) or self._programs.make(shapes, specialise)
+        fixed = [(tuple(n or 0 for n in spec.shape), spec.dtype) for spec in self.inputs]
+        return (*fixed, *signature_of(self._state))
 
     def __repr__(self) -> str:
         inputs, outputs = (

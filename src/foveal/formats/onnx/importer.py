@@ -2,49 +2,167 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 
-from foveal.core.errors import UnsupportedError
+from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.types import TensorType
 from foveal.formats.assembly import Assembly, without_absent_tail
+from foveal.formats.converters import Converter
+from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
-from foveal.formats.onnx.reader import Reader, operator_name
-from foveal.graph.graph import constant
-from foveal.graph.network import Layer, Network
+from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
+from foveal.formats.subgraphs import Subgraph
+from foveal.graph.block import Block, Key, Layer
+from foveal.graph.graph import Value, constant
+from foveal.graph.network import Network
+
+_DEEPEST_CALLS = 32
+_BODIES_KEPT = 16
 
 
 def import_onnx(content: bytes, path: Path | None = None) -> Network:
     """`path` is where `content` came from, which a model with external data needs."""
     reader, assembly = Reader(content, path), Assembly()
     graph = reader.model.graph
-    for tensor in graph.initializer:
-        with assembly.part("a constant", f"tensor {tensor.name!r}"):
-            assembly.constants.append((tensor.name, constant(reader.array(tensor))))
-    for sparse in graph.sparse_initializer:
-        with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
-            raise UnsupportedError
-    # Older files list their weights among the inputs.
-    weights = {tensor.name for tensor in graph.initializer}
-    for declared in graph.input:
-        if declared.name not in weights:
-            with assembly.part("an input", f"input {declared.name!r}"):
-                assembly.inputs.append((declared.name, reader.input_spec(declared)))
+    for declared in _true_inputs(graph):
+        with assembly.part("an input", f"input {declared.name!r}"):
+            assembly.inputs.append((declared.name, reader.input_spec(declared)))
     for declared in graph.output:
         with assembly.part("an output", f"output {declared.name!r}"):
             assembly.outputs.append((declared.name, reader.spec(declared)))
-    for number, node in enumerate(graph.node):
-        kind = repr(operator_name(node))
-        label = f"{kind} node {node.name or number!r}"
-        with assembly.part(kind, label):
-            assembly.layers.append(_layer(reader, node, label))
+    _Scope(reader, assembly).add(graph)
     return assembly.network()
 
 
-def _layer(reader: Reader, node: onnx.NodeProto, label: str) -> Layer:
-    converter = CONVERTERS.find(operator_name(node), reader.opset)
-    inputs = without_absent_tail([name or None for name in node.input])
-    outputs = without_absent_tail([name or None for name in node.output])
-    build = converter.bind(inputs, reader.attributes(node), {"output_count": len(outputs)})
-    reader.check_against_schema(node)
-    return Layer(label, inputs, outputs, build)
+def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Older files list their weights among the inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [declared for declared in graph.input if declared.name not in weights]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Imports one graph: the model's, a subgraph, or the body of a function."""
+
+    reader: Reader
+    assembly: Assembly
+    depth: int = 0
+    """How many calls of functions it lies within."""
+
+    def add(self, graph: onnx.GraphProto) -> None:
+        assembly = self.assembly
+        for tensor in graph.initializer:
+            with assembly.part("a constant", f"tensor {tensor.name!r}"):
+                assembly.constants.append((tensor.name, constant(self.reader.array(tensor))))
+        for sparse in graph.sparse_initializer:
+            with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
+                raise UnsupportedError
+        for number, node in enumerate(graph.node):
+            kind = repr(operator_name(node))
+            label = f"{kind} node {node.name or number!r}"
+            with assembly.part(kind, label):
+                assembly.layers.append(self._layer(node, label))
+
+    def _block(self, graph: onnx.GraphProto) -> tuple[Block, Sequence[Key]]:
+        """A graph within this one, and the names that it reads from around it."""
+        inner = replace(self, assembly=self.assembly.nested())
+        for declared in (*graph.input, *graph.output):
+            with inner.assembly.part("a subgraph", f"tensor {declared.name!r}"):
+                require_tensor(declared)
+        inner.add(graph)
+        inputs = [declared.name for declared in _true_inputs(graph)]
+        block = inner.assembly.block(inputs, [declared.name for declared in graph.output])
+        return block, block.inputs[len(inputs) :]
+
+    def _layer(self, node: onnx.NodeProto, label: str) -> Layer:
+        if function := self.reader.function_for(node):
+            return _call(node, label, self._function_block(function, node))
+        graphs = {a.name: self._block(a.g) for a in node.attribute if a.type == a.GRAPH}
+        try:
+            converter = CONVERTERS.find(operator_name(node), self.reader.opset)
+        except UnsupportedError:
+            if not is_standard(node):
+                raise
+            return self._standard_call(node, label)
+        return self._converted(node, label, converter, graphs)
+
+    def _converted(
+        self,
+        node: onnx.NodeProto,
+        label: str,
+        converter: Converter,
+        graphs: Mapping[str, tuple[Block, Sequence[Key]]],
+    ) -> Layer:
+        inputs = without_absent_tail([name or None for name in node.input])
+        named = without_absent_tail([name or None for name in node.output])
+        outputs = tuple(name or object() for name in named)
+        build = converter.bind(inputs, self.reader.attributes(node), {"output_count": len(outputs)})
+        self.reader.check_against_schema(node)
+        if not graphs:
+            return Layer(label, inputs, outputs, build)
+        outer = tuple(dict.fromkeys(key for _, keys in graphs.values() for key in keys))
+
+        def with_subgraphs(*values: Value) -> Value | Sequence[Value]:
+            around = dict(zip(outer, values[len(inputs) :], strict=True))
+            subgraphs = {
+                name: Subgraph(block, {key: around[key] for key in keys})
+                for name, (block, keys) in graphs.items()
+            }
+            return build(*values[: len(inputs)], **subgraphs)
+
+        return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
+
+    def _function_block(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> Block:
+        if self.depth == _DEEPEST_CALLS:
+            raise RecursionError
+        callee = _Scope(self.reader.within(function), self.assembly, self.depth + 1)
+        try:
+            block, outer = callee._block(functions.instantiated(function, call))
+        except RecursionError:
+            if self.depth:
+                raise
+            raise ModelError(f"its functions call each other over {_DEEPEST_CALLS} deep") from None
+        if outer and not self.assembly.refusals:
+            raise ModelError(f"tensor {outer[0]!r}, which its function reads, is never defined")
+        return block
+
+    def _standard_call(self, node: onnx.NodeProto, label: str) -> Layer:
+        opset = self.reader.opset
+        schema = functions.schema_with_body(node, opset)
+        self.reader.check_against_schema(node)
+
+        def body(types: Sequence[TensorType | None] = ()) -> Block:
+            scope = replace(self, assembly=Assembly())
+            function = functions.standard_function(schema, node, opset, types)
+            block = scope._function_block(function, node)
+            if missing := ", ".join(scope.assembly.refusals):
+                raise UnsupportedError(f"a definition that needs {missing}")
+            return block
+
+        if not schema.has_context_dependent_function:
+            return _call(node, label, body())
+
+        @functools.lru_cache(_BODIES_KEPT)
+        def body_for(*types: TensorType) -> Block:
+            present = iter(types)
+            try:
+                return body([next(present) if name else None for name in node.input])
+            except ModelError as error:
+                raise InputError(str(error)) from None
+
+        return _call(node, label, body_for)
+
+
+def _call(node: onnx.NodeProto, label: str, body: Block | Callable[..., Block]) -> Layer:
+    """`body` is that of a function, or makes it for the types of the inputs."""
+
+    def build(*values: Value) -> list[Value]:
+        block = body if isinstance(body, Block) else body(*(value.type for value in values))
+        return Subgraph(block, dict(zip(block.inputs, values, strict=True))).call()
+
+    return Layer(label, tuple(filter(None, node.input)), tuple(filter(None, node.output)), build)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +46,21 @@ class Reader:
             self.model = onnx.ModelProto.FromString(content)
         except (DecodeError, UnicodeDecodeError):
             raise ModelError("the ONNX model is truncated or damaged") from None
-        self.opset = _standard_opset(self.model)
+        if not self.model.HasField("graph") or not self.model.opset_import:
+            raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
+        self.opset = _standard_opset(self.model.opset_import, onnx.defs.onnx_opset_version())
         self._path = path
-        self._checking = checker.C.CheckerContext()
-        self._checking.ir_version = onnx.IR_VERSION
-        self._checking.opset_imports = {"": self.opset}
+        self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+
+    def function_for(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        """The model's own definition of the operator, if it has one."""
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def within(self, function: onnx.FunctionProto) -> Reader:
+        """A function states its own opset."""
+        reader = copy.copy(self)
+        reader.opset = _standard_opset(function.opset_import, self.opset)
+        return reader
 
     def array(self, tensor: TensorProto) -> Array:
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
@@ -64,9 +76,7 @@ class Reader:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
 
     def spec(self, declared: onnx.ValueInfoProto) -> TensorSpec:
-        kind = declared.type.WhichOneof("value")
-        if kind not in ("tensor_type", None):
-            raise UnsupportedError(f"type {kind.removesuffix('_type')}")
+        require_tensor(declared)
         tensor = declared.type.tensor_type
         shape = tuple(
             extent.dim_value if extent.HasField("dim_value") and extent.dim_value >= 0 else None
@@ -96,6 +106,8 @@ class Reader:
 
     def check_against_schema(self, node: onnx.NodeProto) -> None:
         """After this, a converter can rely on the type of each attribute."""
+        if not is_standard(node):
+            return
         outline = onnx.NodeProto()
         outline.CopyFrom(node)
         outline.domain = ""
@@ -103,8 +115,13 @@ class Reader:
             if attribute.type == AttributeProto.TENSOR:
                 # The checker would look for external data in the working directory.
                 attribute.t.CopyFrom(numpy_helper.from_array(np.zeros(())))
+            elif attribute.type == AttributeProto.GRAPH:
+                # Nor does it know the names around a subgraph, whose nodes are checked in turn.
+                attribute.g.CopyFrom(onnx.GraphProto(name="subgraph"))
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         try:
-            checker.check_node(outline, self._checking)
+            checker.check_node(outline, context)
         except (checker.ValidationError, UnicodeDecodeError) as error:
             complaint = str(error).partition("\n")[0]
             raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
@@ -119,17 +136,27 @@ def element_type(code: int) -> DType:
     raise UnsupportedError(f"type {TensorProto.DataType.Name(code).lower() if known else code}")
 
 
+def require_tensor(declared: onnx.ValueInfoProto) -> None:
+    kind = declared.type.WhichOneof("value")
+    if kind not in ("tensor_type", None):
+        raise UnsupportedError(f"type {kind.removesuffix('_type')}")
+    if code := declared.type.tensor_type.elem_type:
+        element_type(code)
+
+
+def is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in _STANDARD_DOMAINS
+
+
 def operator_name(node: onnx.NodeProto) -> str:
     """Outside the standard domain, a name begins with its domain."""
-    return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
 
 
-def _standard_opset(model: onnx.ModelProto) -> int:
-    if not model.HasField("graph") or not model.opset_import:
-        raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
+def _standard_opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
     newest = onnx.defs.onnx_opset_version()
-    stated = (each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS)
-    opset: int = next(stated, newest)
+    stated = (each.version for each in imports if each.domain in _STANDARD_DOMAINS)
+    opset: int = next(stated, default)
     if not OLDEST_OPSET <= opset <= newest:
         raise UnsupportedError(
             f"the model has opset {opset}; with onnx {onnx.__version__}, "

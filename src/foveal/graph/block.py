@@ -1,0 +1,156 @@
+"""Layers without shapes, and how they are traced: as far as they can be without running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import InputError, UnsupportedError
+from foveal.graph.decisions import Answer, Replay, Undecided
+from foveal.graph.graph import Value, constant, substituted
+
+Key: TypeAlias = Hashable
+"""Identifies a tensor within its block: a name in ONNX, an index in TFLite."""
+
+Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One step of a model, in its format's own terms.
+
+    `build` takes a value for each input, or `None` for an absent one, and adds the step's nodes.
+    It sees shapes and constants, so shape arithmetic folds away in it; and it may hold further
+    blocks, as the body of a loop or branch, and trace those.
+    """
+
+    label: str
+    inputs: tuple[Key | None, ...]
+    outputs: tuple[Key, ...]
+    build: Callable[..., Value | Sequence[Value]]
+
+
+class RunsApart(Undecided):
+    """A layer's block cannot join the graph around it, and is compiled by itself.
+
+    `drive` gives the layer's results, from a function that runs `block` and the arrays of `values`.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        values: Sequence[Value],
+        block: Block,
+        drive: Callable[[Run, Sequence[Array]], list[Array]],
+    ) -> None:
+        super().__init__(message, *values)
+        self.block, self.drive = block, drive
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A model's graph, or the body of a branch, loop or function.
+
+    `layers` are in an order that defines each tensor before it is read.
+    """
+
+    inputs: Sequence[Key]
+    outputs: Sequence[Key]
+    layers: Sequence[Layer]
+    constants: Mapping[Key, Value]
+
+    def start(self, inputs: Sequence[Value]) -> list[Value] | Pause:
+        """The outputs, or the place at which tracing needs something to run first."""
+        return self.resume({**self.constants, **dict(zip(self.inputs, inputs, strict=True))}, 0)
+
+    def trace(self, inputs: Sequence[Value]) -> list[Value]:
+        """The outputs, all in one graph, or else `Undecided`."""
+        reached = self.start(inputs)
+        if isinstance(reached, Pause):
+            raise Undecided(f"{reached.layer.label}: {reached.need}")
+        return reached
+
+    def given(self, constants: Mapping[Key, Value]) -> Block:
+        """This block, with some of its inputs fixed."""
+        inputs = [key for key in self.inputs if key not in constants]
+        return replace(self, inputs=inputs, constants={**self.constants, **constants})
+
+    def resume(
+        self, values: dict[Key, Value], first: int, answers: Sequence[Answer] = ()
+    ) -> list[Value] | Pause:
+        """Adds to `values`, from layer `first` on. `answers` are for that layer."""
+        refused: list[str] = []
+        for position, layer in enumerate(self.layers[first:], first):
+            if refused and any(key is not None and key not in values for key in layer.inputs):
+                continue
+            try:
+                _trace_layer(layer, values, answers)
+            except Undecided as need:
+                if not refused:
+                    return Pause(self, values, position, answers, need.with_traceback(None))
+            except UnsupportedError as error:
+                refused.append(f"{layer.label}: {error}")
+            except InputError as error:
+                raise InputError(f"{layer.label}: {error}") from None
+            answers = ()
+        if refused:
+            raise UnsupportedError("; ".join(refused))
+        return [values[key] for key in self.outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Pause:
+    """A trace that waits at one layer. It can be continued many times, in different ways."""
+
+    block: Block
+    values: Mapping[Key, Value]
+    position: int
+    answers: Sequence[Answer]
+    need: Undecided
+
+    @property
+    def layer(self) -> Layer:
+        return self.block.layers[self.position]
+
+    @property
+    def live(self) -> list[Value]:
+        """The values that this layer and the rest of the block read."""
+        read = [key for layer in self.block.layers[self.position :] for key in layer.inputs]
+        return [self.values[key] for key in (*read, *self.block.outputs) if key in self.values]
+
+    def with_contents(self, contents: Array) -> list[Value] | Pause:
+        (asked,) = self.need.values
+        answers = (*self.answers, Answer(asked, contents))
+        return self.block.resume(dict(self.values), self.position, answers)
+
+    def with_results(self, results: Sequence[Value]) -> list[Value] | Pause:
+        """Continues after a layer that ran apart."""
+        values = {**self.values, **dict(zip(self.layer.outputs, results, strict=False))}
+        return self.block.resume(values, self.position + 1)
+
+
+def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
+    inputs = [None if key is None else values[key] for key in layer.inputs]
+    replay = Replay(answers)
+
+    def without_repeats(made: Sequence[Value]) -> Sequence[Value]:
+        if not replay.originals:
+            return made
+        return substituted(made, {**{each: each for each in inputs if each}, **replay.originals})
+
+    try:
+        with replay.answering():
+            built = layer.build(*inputs)
+    except Undecided as need:
+        need.values = tuple(without_repeats(need.values))
+        raise
+    results = without_repeats([built] if isinstance(built, Value) else built)
+    if len(results) < len(layer.outputs):
+        raise UnsupportedError(f"only the first {len(results)} of its outputs can be computed")
+    values.update(zip(layer.outputs, results, strict=False))
+    for asked, contents in answers:
+        # Later layers need not ask again, and their shape arithmetic folds.
+        keys = [key for key, value in values.items() if value is asked]
+        values.update(dict.fromkeys(keys, constant(contents, asked.quantization)))

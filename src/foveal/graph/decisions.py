@@ -1,0 +1,74 @@
+"""Values that decide shapes or branches, and are known only once part of a model has run.
+
+A layer that asks for one is abandoned. When the value is there, the layer is built again, and its
+questions are answered in the order in which it asked them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import UnsupportedError
+from foveal.graph.graph import Value
+
+
+class Undecided(UnsupportedError):  # noqa: N818
+    """Tracing cannot go on without the contents of `values`."""
+
+    def __init__(self, message: str, *values: Value) -> None:
+        super().__init__(message)
+        self.values = values
+
+
+class Answer(NamedTuple):
+    value: Value
+    contents: Array
+
+
+class Replay:
+    """One attempt to build a layer, with the answers that earlier attempts waited for."""
+
+    def __init__(self, answers: Sequence[Answer]) -> None:
+        self._answers = iter(answers)
+        self.originals: dict[Value, Value] = {}
+        """For each value that this attempt made anew, the one that was already computed."""
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        token = _replay.set(self)
+        try:
+            yield
+        finally:
+            _replay.reset(token)
+
+    def answer(self, asked: Value) -> Array | None:
+        answer = next(self._answers, None)
+        if answer is None:
+            return None
+        pairs = [(asked, answer.value)]
+        while pairs:
+            new, old = pairs.pop()
+            assert new.type == old.type
+            if new is not old and not new.is_constant and new not in self.originals:
+                assert new.producer
+                assert old.producer
+                self.originals.update(zip(new.producer.outputs, old.producer.outputs, strict=True))
+                pairs += zip(new.producer.inputs, old.producer.inputs, strict=True)
+        return answer.contents
+
+
+_replay: ContextVar[Replay | None] = ContextVar("the layer being built", default=None)
+
+
+def contents(name: str, value: Value) -> Array:
+    """The elements of `value`. Unless it is a constant, the model is specialised on them."""
+    if value.is_constant:
+        return value.data
+    replay = _replay.get()
+    if replay is None or (answer := replay.answer(value)) is None:
+        raise Undecided(f"{name} depends on the values of the model's inputs", value)
+    return answer

@@ -1,0 +1,145 @@
+"""Runs a block as a chain of programs, cut wherever a value decides what comes next."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from foveal.core.dtypes import Array, as_dtype
+from foveal.core.errors import InputError
+from foveal.core.types import TensorType
+from foveal.graph.block import Block, Pause, RunsApart
+from foveal.graph.graph import Graph, Value, nodes_between, substituted
+from foveal.runtime.options import Options
+from foveal.runtime.program import Program
+from foveal.runtime.specialisations import Specialisations
+
+MOST_CONTINUATIONS = 256
+
+Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
+Observer: TypeAlias = Callable[[Program], object]
+
+
+class Part:
+    """What can be computed before the next decision, or up to the end.
+
+    `arrivals` come from outside: a block's inputs, or the results of a layer that ran apart.
+    `earlier` are the values whose arrays the parts before this one left.
+    """
+
+    def __init__(
+        self,
+        reached: list[Value] | Pause,
+        arrivals: Sequence[Value],
+        earlier: Sequence[Value],
+        options: Options,
+    ) -> None:
+        self.arrivals = arrivals
+        known = dict.fromkeys([*earlier, *arrivals])
+        self.pause = reached if isinstance(reached, Pause) else None
+        self.results = _worth_keeping(reached, known) if isinstance(reached, Pause) else reached
+        self.known = [*known, *self.results]
+        self.reads = _read_by(self.results, known) if earlier else list(arrivals)
+        inputs = {old: Value(old.type) if old.producer else old for old in self.reads}
+        graph = Graph(tuple(inputs.values()), tuple(substituted(self.results, inputs)))
+        self.program = Program(graph, options)
+        need = self.pause.need if self.pause else None
+        self.apart = (need, Runner(need.block, options)) if isinstance(need, RunsApart) else None
+
+
+class Runner:
+    """A warm run traces nothing: each part is looked up by the value that led to it."""
+
+    def __init__(self, block: Block, options: Options) -> None:
+        self._block, self._options = block, options
+        self._first_parts: Specialisations[Part] = Specialisations()
+        # The least recently used goes first, so a stream of new counts spares the parts above it.
+        self._next_part = functools.lru_cache(MOST_CONTINUATIONS)(
+            functools.partial(_continuation, options)
+        )
+
+    def first_part(self, signature: Signature, fault: type[Exception] = InputError) -> Part:
+        """`fault` is raised if the layers do not fit inputs of these shapes and types."""
+
+        def specialise() -> Part:
+            inputs = _values_of(signature)
+            try:
+                reached = self._block.start(inputs)
+            except InputError as error:
+                raise fault(str(error)) from None
+            return Part(reached, inputs, (), self._options)
+
+        return self._first_parts.find(signature) or self._first_parts.make(signature, specialise)
+
+    def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
+        """`observe` is shown each program that runs."""
+        part = self.first_part(signature_of(inputs))
+        if not (part.pause or observe):
+            return part.program.run(inputs)
+        arrays: dict[Value, Array] = {}
+        while True:
+            if observe:
+                observe(part.program)
+            arrays.update(zip(part.arrivals, inputs, strict=True))
+            results = part.program.run([arrays[v] for v in part.reads]) if part.results else []
+            if not part.pause:
+                return results
+            arrays.update(zip(part.results, results, strict=True))
+            needed = [v.data if v.is_constant else arrays[v] for v in part.pause.need.values]
+            if part.apart:
+                layer, runner = part.apart
+                try:
+                    inputs = layer.drive(functools.partial(runner.run, observe=observe), needed)
+                except InputError as error:
+                    raise InputError(f"{part.pause.layer.label}: {error}") from None
+                part = self._next_part(part, signature_of(inputs))
+            else:
+                inputs = ()
+                part = self._next_part(part, np.asarray(needed[0], _native(needed[0])).tobytes())
+
+
+def signature_of(arrays: Sequence[Array]) -> Signature:
+    return tuple([(array.shape, _native(array)) for array in arrays])
+
+
+def _native(array: Array) -> np.dtype[np.generic]:
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+
+
+def _values_of(signature: Signature) -> list[Value]:
+    return [Value(TensorType(shape, as_dtype(dtype))) for shape, dtype in signature]
+
+
+def _continuation(options: Options, part: Part, outcome: bytes | Signature) -> Part:
+    """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
+    assert part.pause
+    if isinstance(outcome, bytes):
+        (asked,) = part.pause.need.values
+        contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
+        return Part(part.pause.with_contents(contents), (), part.known, options)
+    arrivals = _values_of(outcome)
+    return Part(part.pause.with_results(arrivals), arrivals, part.known, options)
+
+
+def _worth_keeping(pause: Pause, known: Mapping[Value, Hashable]) -> list[Value]:
+    """The values that are needed now, and those on the way to them that may be read later.
+
+    All else waits for a later part, where it can still fuse with its readers.
+    """
+    needed, live = pause.need.values, pause.live
+    computed = [v for node in nodes_between(needed, known) for v in node.outputs if v not in known]
+    waiting = nodes_between(live, {*known, *computed})
+    # Which of its own intermediates the unfinished layer will read, nobody knows yet.
+    unfinished = nodes_between(needed, {*known, *live})
+    wanted = {*needed, *live}
+    wanted.update(value for node in waiting for value in node.inputs)
+    wanted.update(value for node in unfinished for value in node.outputs)
+    return [value for value in computed if value in wanted]
+
+
+def _read_by(results: Sequence[Value], known: Mapping[Value, Hashable]) -> list[Value]:
+    read = {*results, *(value for node in nodes_between(results, known) for value in node.inputs)}
+    return [value for value in known if value in read]
