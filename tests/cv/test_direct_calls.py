@@ -119,6 +119,18 @@ def against_a_guard(array, side):
 
 
 TURN = [[0.9, 0.3, -2], [-0.3, 0.9, 4]]
+
+
+def warped(image):
+    return cv.warp_affine(image, TURN, width=200, height=300)
+
+
+def chain(function):
+    """A jitted function has no `out=`, so only its input lies against the guard."""
+    fused = fv.jit(function)
+    return lambda image, out=None: fused(image) if out is None else np.copyto(*out, fused(image))
+
+
 GUARDED = {
     "sobel": (None, lambda x, **out: cv.sobel(x, 5, **out)),
     "median": (3, cv.median_blur),
@@ -130,6 +142,8 @@ GUARDED = {
         lambda x, **out: cv.resize(x, width=70, height=9, interpolation="cubic", **out),
     ),
     "warp": (None, lambda x, **out: cv.warp_affine(x, TURN, width=200, height=30, **out)),
+    "warp, then lookup": (None, chain(lambda x: cv.lookup(warped(x), np.arange(256, dtype="i2")))),
+    "lookup, then warp": (None, chain(lambda x: warped(cv.lookup(x, np.arange(99, dtype="u1"))))),
     "transpose": (None, cv.transpose),
     "canny": (None, lambda x, **out: cv.canny(x, 40, 90, **out)),
     "integral": (None, cv.integral),

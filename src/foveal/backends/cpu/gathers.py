@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering.narrowing import Scratch
@@ -17,6 +17,8 @@ from foveal.ir.traverse import find, replace
 
 WORD_BYTES = UINT64.size
 
+_Assume = Callable[[Expr], bool]
+
 
 @dataclass(frozen=True)
 class _Tap:
@@ -27,11 +29,11 @@ class _Tap:
     clamp: Expr | None
 
 
-def with_word_gathers(writes: Writes, conditions: list[Expr] | None = None) -> Writes:
+def with_word_gathers(writes: Writes, assume: _Assume = lambda _: False) -> Writes:
     """Gathers narrow elements as words, one word for all that lie close together.
 
-    A word must not reach past its tensor. It is moved back where it would, unless the caller takes
-    `conditions` to test instead.
+    A word must not reach past its tensor. It is moved back where it would, unless the caller agrees
+    to `assume` the condition under which it does not.
     """
     neighbourhoods: dict[object, list[_Tap]] = {}
     for access in find(Load, *expressions_of(writes)):
@@ -44,7 +46,7 @@ def with_word_gathers(writes: Writes, conditions: list[Expr] | None = None) -> W
         taps.sort(key=lambda tap: tap.position)
         while taps:
             shared = [tap for tap in taps if _shares_a_word(taps[0], tap)]
-            extracted.update(_from_one_word(shared, conditions))
+            extracted.update(_from_one_word(shared, assume))
             taps[:] = [tap for tap in taps if tap not in shared]
     # An index may itself come from a gather, so replacements are applied within each other.
     for access in find(Load, *expressions_of(writes)):
@@ -80,7 +82,7 @@ def _shares_a_word(first: _Tap, other: _Tap) -> bool:
     return is_after and in_order and distance < WORD_BYTES
 
 
-def _from_one_word(taps: Sequence[_Tap], conditions: list[Expr] | None) -> dict[Load, Expr]:
+def _from_one_word(taps: Sequence[_Tap], assume: _Assume) -> dict[Load, Expr]:
     first = taps[0].access
     tensor, dtype, (start,) = first.tensor, first.dtype, first.args
     reach = (taps[-1].position - taps[0].position + 1) * dtype.size
@@ -89,11 +91,8 @@ def _from_one_word(taps: Sequence[_Tap], conditions: list[Expr] | None) -> dict[
     covers_word = any((tap.access.args[0] - start).bounds[0] == per_word - 1 for tap in taps)
     safe_start, last = start, span_of(tensor) - per_word
     # A ring has room after its last row.
-    if not covers_word and not isinstance(tensor, Scratch):
-        if conditions is None:
-            safe_start = minimum(start, maximum(last, 0))
-        else:
-            conditions.append(start <= last)
+    if not (covers_word or isinstance(tensor, Scratch) or assume(start <= last)):
+        safe_start = minimum(start, maximum(last, 0))
     word = load(tensor, (safe_start,), word_type)
 
     def element(offset: Expr) -> Expr:

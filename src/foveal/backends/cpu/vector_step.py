@@ -19,7 +19,7 @@ from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
 from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Expr, Fold
+from foveal.ir.expr import Expr, Fold, Load
 from foveal.ir.intrinsics import all_lanes
 from foveal.ir.traverse import find
 
@@ -36,10 +36,22 @@ def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool)
     ways: list[tuple[Writes, list[Expr]]] = []
     inside, is_inside = away_from_borders(writes)
     if is_hot and is_inside and not find(Fold, *expressions_of(writes)):
+        # A test runs before its shortcut is known to hold, so it may load only what is safe.
+        safe = set(find(Load, *expressions_of(writes)))
+
+        def can_test(condition: Expr) -> bool:
+            return safe.issuperset(find(Load, condition))
+
         nearby, is_nearby = permutes.with_nearby_columns(inside)
-        if is_nearby and target.permutes_bytes:
+        if is_nearby and target.permutes_bytes and all(map(can_test, is_nearby)):
             ways.append((nearby, is_inside + is_nearby))
-        ways.append((with_word_gathers(inside, is_inside), is_inside))
+
+        def assume(condition: Expr) -> bool:
+            if is_testable := can_test(condition):
+                is_inside.append(condition)
+            return is_testable
+
+        ways.append((with_word_gathers(inside, assume), is_inside))
     _emit_first_that_holds(builder, ways, with_word_gathers(writes))
 
 
