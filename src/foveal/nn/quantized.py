@@ -1,3 +1,45 @@
-"""To be merged."""
+"""Quantization by the range of the data."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from typing import Any
+
+from foveal.core.dtypes import FLOAT32, DTypeLike
+from foveal.core.quantization import Quantized, StandIn
+from foveal.graph.build import apply, make_node
+from foveal.graph.tracing import Traced, traced
+from foveal.ops.arguments import require
+from foveal.ops.nn import conversion, elementwise
+from foveal.runtime.direct import Direct, Tensor
+
+__all__ = ["dynamic_quantize", "quantize"]
+
+
+@Direct
+def dynamic_quantize(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Traced, Traced, Traced]:
+    """Plain codes, and the scale and zero point with which they span zero and all of `x`."""
+    real = traced(x).value
+    scale, zero_point = make_node(conversion.range_parameters, real, dtype).outputs
+    steps = apply(elementwise.divide, apply(conversion.astype, real, FLOAT32), scale)
+    codes = apply(conversion.round_to_codes, steps, zero_point)
+    return Traced(codes), Traced(scale), Traced(zero_point)
+
+
+class _Quantize(Direct):
+    """A `Quantized` has its scale in its type, so one taken from the data is not traceable."""
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if len(args) > 1 or "scale" in kwargs:
+            return super().__call__(*args, out=out, **kwargs)
+        given = conversion.quantize.bind(*args, scale=None, **kwargs)
+        require("zero_point" not in kwargs, "quantize: zero_point needs a scale")
+        codes, scale, zero_point = dynamic_quantize(given["x"], given["dtype"])
+        require(
+            not isinstance(codes, StandIn),
+            "quantize: inside jit, give a scale or use dynamic_quantize",
+        )
+        require(out is None, "quantize: out= needs a scale")
+        return Quantized(codes, scale, zero_point)
+
+
+quantize = _Quantize(conversion.quantize)

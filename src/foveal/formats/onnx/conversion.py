@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import numpy as np
 
-from foveal.core.dtypes import FLOAT32, UINT8, DType
-from foveal.core.errors import UnsupportedError
+from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.graph.build import apply
-from foveal.graph.graph import Value
+from foveal.graph.build import apply, make_node
+from foveal.graph.graph import Value, constant
 from foveal.ops.arguments import require
-from foveal.ops.nn import conversion
+from foveal.ops.nn import conversion, elementwise
 
 converts = Converters()
 
@@ -37,18 +36,22 @@ def quantize_linear(
     zero_point: Value | None = None,
     *,
     axis: int = 1,
-    block_size: Literal[0] = 0,
+    block_size: int = 0,
     output_dtype: DType | None = None,
     precision: DType | None = None,
     saturate: int = 1,
 ) -> Value:
-    if (division := precision or scale.dtype) is not FLOAT32:
-        raise UnsupportedError(f"dividing by the scale in {division} is not implemented")
     dtype = zero_point.dtype if zero_point else output_dtype or UINT8
     require(output_dtype in (None, dtype), f"zero_point must be {output_dtype}, not {dtype}")
-    steps = _quantization(scale, zero_point, axis)
-    codes = apply(conversion.quantize, x, steps.scale, steps.zero_point, dtype, axis=axis)
-    return idioms.with_quantization(codes, None)
+    division = precision or scale.dtype
+    require(division.is_float, f"the scale must divide as a float, not as {division}")
+    if division is FLOAT32 and not block_size and (fixed := _fixed(scale, zero_point, axis)):
+        codes = apply(conversion.quantize, x, fixed.scale, fixed.zero_point, dtype, axis=axis)
+        return idioms.with_quantization(codes, None)
+    step = idioms.as_type(_spread_over(x, scale, axis, block_size), division)
+    offset = _spread_over(x, zero_point or zero(dtype), axis, block_size)
+    steps = apply(elementwise.divide, idioms.as_type(x, division), step)
+    return apply(conversion.round_to_codes, steps, offset)
 
 
 @converts("DequantizeLinear")
@@ -58,13 +61,56 @@ def dequantize_linear(
     zero_point: Value | None = None,
     *,
     axis: int = 1,
-    block_size: Literal[0] = 0,
+    block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
-    codes = idioms.with_quantization(x, _quantization(scale, zero_point, axis))
-    return idioms.as_type(apply(conversion.dequantize, codes), output_dtype or scale.dtype)
+    require(x.dtype.is_integer, f"quantized codes must be integers, not {x.dtype}")
+    if not block_size and (fixed := _fixed(scale, zero_point, axis)):
+        real = apply(conversion.dequantize, idioms.with_quantization(x, fixed))
+    else:
+        step = idioms.as_type(_spread_over(x, scale, axis, block_size), FLOAT32)
+        offset = _spread_over(x, zero_point or zero(x.dtype), axis, block_size)
+        centred = apply(elementwise.subtract, idioms.as_type(x, INT32), offset)
+        real = apply(elementwise.multiply, idioms.as_type(centred, FLOAT32), step)
+    return idioms.as_type(real, output_dtype or scale.dtype)
 
 
-def _quantization(scale: Value, zero_point: Value | None, axis: int) -> Quantization:
-    offsets = idioms.contents("zero_point", zero_point) if zero_point else 0
-    return Quantization.of(idioms.contents("scale", scale), offsets, axis)
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    scale, zero_point = make_node(conversion.range_parameters, x, UINT8).outputs
+    return quantize_linear(x, scale, zero_point), scale, zero_point
+
+
+def zero(dtype: DType) -> Value:
+    """What an absent zero point stands for."""
+    return constant(np.zeros((), dtype.numpy))
+
+
+def single(name: str, parameter: Value) -> Value:
+    require(parameter.type.size == 1, f"{name} must be one number, not {parameter.type}")
+    return idioms.reshape(parameter, ())
+
+
+def _fixed(scale: Value, zero_point: Value | None, axis: int) -> Quantization | None:
+    """The parameters as part of a type, which lets a pass find the integer operators."""
+    if not scale.is_constant or (zero_point and not zero_point.is_constant):
+        return None
+    if not np.all(np.isfinite(scale.data) & (scale.data > 0)):
+        return None
+    return Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
+
+
+def _spread_over(x: Value, parameter: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point for the tensor, an axis or blocks, in a shape that broadcasts."""
+    if parameter.type.size == 1:
+        return idioms.reshape(parameter, ())
+    (axis,) = idioms.counted_from_front([axis], x.rank)
+    if block_size:
+        spread = apply(conversion.spread_blocks, parameter, axis, block_size, x.shape[axis])
+        require(spread.shape == x.shape, f"blocks of {parameter.shape} do not fit {x.shape}")
+        return spread
+    require(
+        parameter.shape == (x.shape[axis],),
+        f"parameters of shape {parameter.shape} do not match axis {axis} of shape {x.shape}",
+    )
+    return idioms.reshape(parameter, (x.shape[axis], *[1] * (x.rank - 1 - axis)))

@@ -5,9 +5,19 @@ from foveal.graph.images import generalise_rearrangements
 from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
 from foveal.graph.passes.layout import sink_transposes
+from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
+
+_PASSES = (
+    compute_on_codes,
+    sink_transposes,
+    merge_reinterpretations,
+    fold_batch_norm,
+    fold_constants,
+    generalise_rearrangements,
+)
 
 
 def optimise(graph: Graph) -> Graph:
-    for rewrite in (sink_transposes, fold_batch_norm, fold_constants, generalise_rearrangements):
+    for rewrite in _PASSES:
         graph = rewrite(graph)
     return graph

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value
+from foveal.graph.passes.reshapes import matching_runs
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import movement, normalization, reduction
@@ -50,6 +51,8 @@ def _sink_through(node: Node) -> Value | None:
         return None
     if own := _transposed(node.output):
         return _transpose(*own)
+    if node.operator is movement.reshape:
+        return _sink_through_reshape(node)
     restate = _RESTATE.get(node.operator)
     if restate is None and not node.operator.is_pointwise:
         return None
@@ -70,6 +73,27 @@ def _sink_through(node: Node) -> Value | None:
     attributes, result_order = restate(node, order) if restate else ({}, order)
     moved = Node(node.operator, {**node.map_inputs(untransposed), **attributes})
     return _transpose(moved.output, result_order)
+
+
+def _sink_through_reshape(node: Node) -> Value | None:
+    """Axes that are split, or merged with their neighbours in memory, can be so where they lie.
+
+    A channel shuffle does both, and so leaves only a transpose within the channels.
+    """
+    (x,), shape = node.inputs, node.output.shape
+    if not (transposed := _transposed(x)):
+        return None
+    source, order = transposed
+    runs = [([order[a] for a in before], after) for before, after in matching_runs(x.shape, shape)]
+    if any(max(axes) - min(axes) >= len(axes) for axes, _ in runs):
+        return None
+    runs.sort(key=lambda run: run[0])
+    stored = tuple(axis for _, after in runs for axis in after)
+    if list(stored) == sorted(stored):
+        return None
+    gathered = _transpose(source, [axis for axes, _ in runs for axis in axes])
+    reshaped = apply(movement.reshape, gathered, [shape[axis] for axis in stored])
+    return _transpose(reshaped, _inverse(stored))
 
 
 def _is_per_channel(value: Value) -> bool:

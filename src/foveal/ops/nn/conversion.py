@@ -7,13 +7,15 @@ import numpy.typing as npt
 
 from foveal.core.dtypes import FLOAT32, INT32, INT64, DType, DTypeLike, as_dtype, working_float
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import cast, clamp, is_nan, select
+from foveal.ir.arithmetic import cast, clamp, equal, is_nan, maximum, minimum, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, stage
+from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
-from foveal.ops.arguments import require
-from foveal.ops.definition import pointwise_operator
-from foveal.ops.indexing import pointwise
+from foveal.ops.arguments import axis_of, integer, require, require_plain
+from foveal.ops.definition import operator, pointwise_operator
+from foveal.ops.indexing import pointwise, with_index
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @pointwise_operator
@@ -56,6 +58,7 @@ def quantize(
     """`round(x / scale) + zero_point`, half to even, saturated. Codes are requantized.
 
     Vectors of scales and zero points run along `axis`.
+    Outside `jit`, leave out `scale` to take both from the range of `x`.
     """
     target = as_dtype(dtype)
     codes.require_code_type(target)
@@ -79,3 +82,68 @@ def dequantize(x: Tensor) -> Tensor:
     """`(x - zero_point) * scale`, in float32."""
     require(x.quantization, "x must be quantized")
     return codes.real(x)
+
+
+@pointwise_operator
+def round_to_codes(steps: Tensor, zero_point: Tensor) -> Tensor:
+    """`round(steps) + zero_point`, half to even, saturated to the zero point's type.
+
+    NaN gives the zero point.
+    """
+
+    def element(value: Expr, offset: Expr) -> Expr:
+        return codes.encode(cast(value, FLOAT32), 1, cast(offset, INT32), zero_point.dtype)
+
+    return pointwise(element, steps, zero_point)
+
+
+@pointwise_operator
+def requantize(sums: Tensor, factor: Tensor, zero_point: Tensor) -> Tensor:
+    """`round(sums * factor) + zero_point` for integer `sums`, rounded and saturated likewise."""
+    require(sums.dtype.is_integer, f"sums must hold integers, not {sums.dtype}")
+
+    def element(total: Expr, gain: Expr, offset: Expr) -> Expr:
+        # A finite factor cannot make a NaN, and there are far fewer factors than sums to test.
+        gain = cast(gain, FLOAT32)
+        finite = clamp(select(is_nan(gain), 0, gain), -_LARGEST_FLOAT32, _LARGEST_FLOAT32)
+        steps = cast(total, FLOAT32) * finite
+        return codes.round_to_code(steps, cast(offset, INT32), zero_point.dtype)
+
+    return pointwise(element, sums, factor, zero_point)
+
+
+@operator
+def spread_blocks(x: Tensor, axis: int, block_size: int, extent: int) -> Tensor:
+    """Repeats each element `block_size` times along `axis`, up to `extent` elements."""
+    axis, size = axis_of(x, axis), integer("block_size", block_size, least=1)
+    require(
+        x.shape[axis] == -(-extent // size),
+        f"{x.shape[axis]} blocks of {size} do not make up an axis of {extent}",
+    )
+    return stage(
+        with_index(x.shape, axis, extent),
+        lambda *position: x[with_index(position, axis, position[axis] // size)],
+    )
+
+
+@operator
+def range_parameters(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Tensor, Tensor]:
+    """The scale and zero point with which codes span zero and every element of `x` but NaN.
+
+    The scale is 1 if all of those are zero.
+    """
+    require_plain("x", x)
+    target = as_dtype(dtype)
+    codes.require_code_type(target)
+    lowest, highest = target.limits
+
+    def number_at(*position: Expr) -> Expr:
+        value = cast(x[position], FLOAT32)
+        return select(is_nan(value), 0, value)
+
+    low = stage((), lambda: minimum(reduce("min", x.shape, number_at), 0))
+    high = stage((), lambda: maximum(reduce("max", x.shape, number_at), 0))
+    span = high[()] - low[()]
+    scale = select(equal(span, 0), 1, span / (highest - lowest))
+    zero_point = codes.encode(lowest - low[()] / scale, 1, 0, target)
+    return stage((), lambda: scale), stage((), lambda: zero_point)

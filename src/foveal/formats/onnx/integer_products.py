@@ -1,0 +1,255 @@
+"""Sums of products of codes, taken in int32: ONNX's operators and ONNX Runtime's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.quantization import Quantization
+from foveal.formats import idioms
+from foveal.formats.converters import Converters
+from foveal.formats.onnx import windows
+from foveal.formats.onnx.conversion import dynamic_quantize_linear, single, zero
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.ops.arguments import require
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import conversion, elementwise
+
+converts = Converters()
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """One side of a sum of products."""
+
+    codes: Value
+    zero_point: Value | None
+    """Shaped to broadcast over the sums."""
+    least_shape: tuple[int, ...]
+    """The smallest shape that could take the place of the codes."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it has one zero point, known when compiling, as integer kernels need."""
+        offsets = self.zero_point
+        return offsets is None or (offsets.is_constant and np.unique(offsets.data).size == 1)
+
+    def centred(self) -> Value:
+        offset = self.zero_point.data.flat[0] if self.zero_point else 0
+        return idioms.with_quantization(self.codes, Quantization.of(1, offset))
+
+    def ones(self) -> _Factor:
+        return _Factor(constant(np.ones(self.least_shape, np.int8)), None, self.least_shape)
+
+
+_Product: TypeAlias = Callable[..., Value]
+
+
+def _sums(product: _Product, a: _Factor, b: _Factor, *bias: Value) -> Value:
+    """Other zero points are taken out of the sum: sum((a - z) * b) = sum(a * b) - z * sum(b)."""
+    if not a.is_fixed:
+        whole = _sums(product, replace(a, zero_point=None), b, *bias)
+        offsets, totals = a.zero_point, _sums(product, a.ones(), b)
+    elif not b.is_fixed:
+        whole = _sums(product, a, replace(b, zero_point=None), *bias)
+        offsets, totals = b.zero_point, _sums(product, a, b.ones())
+    else:
+        return product(a.centred(), b.centred(), *bias)
+    return _combined(elementwise.subtract, whole, apply(elementwise.multiply, totals, offsets))
+
+
+def _combined(operator: AnyOperator, x: Value, *others: Value) -> Value:
+    """A pointwise operator, whose other operands must not stretch `x`."""
+    result = apply(operator, x, *others)
+    require(result.shape == x.shape, f"its parameters do not fit a result of shape {x.shape}")
+    return result
+
+
+def _shaped(parameter: Value, trailing_axes: int = 0) -> Value:
+    """A number, or a vector that is followed by some axes of the result."""
+    if parameter.type.size == 1:
+        return idioms.reshape(parameter, ())
+    if parameter.rank == 1:
+        return idioms.reshape(parameter, (*parameter.shape, *[1] * trailing_axes))
+    return parameter
+
+
+def _factor(codes: Value, zero_point: Value | None, least_shape: Sequence[int]) -> _Factor:
+    require(
+        zero_point is None or zero_point.dtype is codes.dtype,
+        f"the zero point of {codes.dtype} codes must have their type",
+    )
+    return _Factor(codes, zero_point, tuple(least_shape))
+
+
+def _matrix_sums(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    """Vectors of zero points run along the rows of `a` and the columns of `b`."""
+    depth = a.shape[-1:]
+    left = _factor(a, a_zero and _shaped(a_zero, 1), (1, *depth) if a.rank > 1 else depth)
+    right = _factor(b, b_zero and _shaped(b_zero), (*depth, 1) if b.rank > 1 else depth)
+    return _sums(idioms.matmul, left, right)
+
+
+def _convolution_sums(
+    conv: _Product, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, *bias: Value
+) -> Value:
+    left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
+    right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
+    return _sums(conv, left, right, *bias)
+
+
+def _times(a: Value, b: Value) -> Value:
+    return apply(elementwise.multiply, idioms.as_type(a, FLOAT32), idioms.as_type(b, FLOAT32))
+
+
+def _requantized(sums: Value, scales: Value, y_scale: Value, y_zero: Value) -> Value:
+    factor = apply(elementwise.divide, scales, single("y_scale", y_scale))
+    return _combined(conversion.requantize, sums, factor, single("y_zero_point", y_zero))
+
+
+def _as_real(sums: Value, scales: Value) -> Value:
+    return _combined(elementwise.multiply, idioms.as_type(sums, FLOAT32), scales)
+
+
+@converts("MatMulInteger")
+def matmul_integer(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    return _matrix_sums(a, b, a_zero, b_zero)
+
+
+@converts("QLinearMatMul")
+def qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+) -> Value:
+    scales = _times(_shaped(a_scale, 1), _shaped(b_scale))
+    return _requantized(_matrix_sums(a, b, a_zero, b_zero), scales, y_scale, y_zero)
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    scales = _times(_shaped(a_scale, 1), _shaped(b_scale))
+    real = _as_real(_matrix_sums(a, b, a_zero, b_zero), scales)
+    return idioms.as_type(_combined(elementwise.add, real, bias) if bias else real, a_scale.dtype)
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    codes, a_scale, a_zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@converts("com.microsoft.QGemm")
+def qgemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    c: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+) -> Value:
+    """Without `y_scale`, the result is float32."""
+    require(a.rank == b.rank == 2, f"a and b must be matrices, not {a.shape} and {b.shape}")
+    require(c is None or c.dtype is INT32, "c must be int32")
+    left = idioms.swap_last_axes(a) if transA else a
+    right = idioms.swap_last_axes(b) if transB else b
+    sums = _matrix_sums(left, right, single("a_zero_point", a_zero), b_zero)
+    sums = _combined(elementwise.add, sums, c) if c else sums
+    gain = apply(elementwise.multiply, single("a_scale", a_scale), alpha)
+    scales = _times(gain, _shaped(b_scale))
+    if y_scale is None:
+        require(y_zero is None, "y_zero_point needs y_scale")
+        return _as_real(sums, scales)
+    return _requantized(sums, scales, y_scale, y_zero or zero(a.dtype))
+
+
+@converts("ConvInteger")
+def conv_integer(
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: windows.AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    conv = _conv(auto_pad, dilations, group, kernel_shape, pads, strides)
+    return _convolution_sums(conv, x, w, x_zero, w_zero)
+
+
+@converts("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: windows.AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    conv = _conv(auto_pad, dilations, group, kernel_shape, pads, strides)
+    sums = _convolution_sums(conv, x, w, x_zero, w_zero, *([bias] if bias else []))
+    scales = _times(single("x_scale", x_scale), _shaped(w_scale, w.rank - 2))
+    return _requantized(sums, scales, y_scale, y_zero)
+
+
+def _conv(
+    auto_pad: windows.AutoPad,
+    dilations: Sequence[int],
+    group: int,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int],
+    strides: Sequence[int],
+) -> _Product:
+    return functools.partial(
+        windows.conv,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )

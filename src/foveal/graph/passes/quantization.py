@@ -1,0 +1,219 @@
+"""Runs float operators on the codes that their inputs were dequantized from.
+
+A QDQ model spells each quantized operator as dequantize, a float operator, and quantize. Arithmetic
+on several tensors keeps that spelling, and with it its rounding; fusion makes one kernel of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INT32, Array
+from foveal.core.errors import InputError
+from foveal.graph.build import apply
+from foveal.graph.graph import Graph, Node, Value, constant
+from foveal.graph.passes.reshapes import matching_runs
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import (
+    activation,
+    convolution,
+    elementwise,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
+from foveal.ops.nn.conversion import astype, dequantize, quantize, reinterpret
+
+_REARRANGING: set[AnyOperator] = {
+    movement.concatenate,
+    movement.reshape,
+    movement.strided_slice,
+    movement.transpose,
+}
+_SELECTING: set[AnyOperator] = {
+    *_REARRANGING,
+    activation.clip,
+    activation.relu,
+    movement.pad,
+    pooling.max_pool,
+    reduction.max,
+    reduction.min,
+}
+"""Quantizing keeps numbers in order, so it gives the same before one of these as after it."""
+_SUMMING: set[AnyOperator] = {normalization.softmax, pooling.average_pool, reduction.mean}
+_FACTORS: dict[AnyOperator, tuple[str, str]] = {
+    convolution.conv: ("x", "weights"),
+    convolution.conv2d: ("x", "weights"),
+    convolution.depthwise_conv2d: ("x", "weights"),
+    matrix.dense: ("x", "weights"),
+    matrix.matmul: ("a", "b"),
+}
+_LARGEST_PRODUCT = 255 * 255
+_SAME_SCALE = 1e-6
+
+
+def compute_on_codes(graph: Graph) -> Graph:
+    if not any(node.operator is dequantize for node in graph.nodes):
+        return graph
+    graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
+    return graph.rewritten(lambda node, _: _sum_in_integers(node) or _dequantize_privately(node))
+
+
+def merge_reinterpretations(graph: Graph) -> Graph:
+    """Each ONNX layer takes the quantization off its result, and the next puts it back."""
+
+    def merge(node: Node, _original: Node) -> Value | None:
+        earlier = node.inputs[0].producer if node.operator is reinterpret else None
+        if earlier is None or earlier.operator is not reinterpret:
+            return None
+        (codes,) = earlier.inputs
+        return codes if codes.type == node.output.type else node.changed(x=codes).output
+
+    return graph.rewritten(merge)
+
+
+def _codes_of(value: Value) -> Value | None:
+    node = value.producer
+    return node.inputs[0] if node and node.operator is dequantize else None
+
+
+def _accepted(node: Node, arguments: dict[str, Any]) -> Value | None:
+    """The result for other arguments. An operator's own checks say which codes it can take."""
+    try:
+        return node.changed(**arguments).output
+    except InputError:
+        return None
+
+
+def _dequantize_late(node: Node) -> Value | None:
+    """Moves codes about, rather than floats."""
+    adds_zeros = node.operator is movement.pad and node.arguments["value"] == 0
+    if not (node.operator in _REARRANGING or adds_zeros) or not all(map(_codes_of, node.inputs)):
+        return None
+    arguments = node.map_inputs(_codes_of)
+    if node.operator is movement.reshape:
+        moved = _reshaped_codes(arguments["x"], node.output.shape)
+    else:
+        moved = _accepted(node, arguments)
+    return moved and apply(dequantize, moved)
+
+
+def _reshaped_codes(codes: Value, shape: tuple[int, ...]) -> Value | None:
+    """Scales per channel survive if their axis does."""
+    quantization = codes.quantization
+    assert quantization is not None
+    if quantization.axis is None:
+        return apply(movement.reshape, codes, shape)
+    for before, after in matching_runs(codes.shape, shape):
+        long_before = [axis for axis in before if codes.shape[axis] > 1]
+        long_after = [axis for axis in after if shape[axis] > 1]
+        if long_before == [quantization.axis] and len(long_after) == 1:
+            plain = apply(movement.reshape, apply(reinterpret, codes, None), shape)
+            return apply(reinterpret, plain, quantization.along(long_after[0]))
+    return None
+
+
+def _quantize_early(graph: Graph) -> Graph:
+    read_once: set[Value] = set()
+
+    def rule(node: Node, original: Node) -> Value | None:
+        pairs = zip(node.outputs, original.outputs, strict=True)
+        read_once.update(new for new, old in pairs if graph.has_one_use(old))
+        result = node.outputs[0].quantization
+        if node.operator is not quantize or not result or result.axis is not None:
+            return None
+        return _encoded(node.inputs[0], node.output, read_once)
+
+    return graph.rewritten(rule)
+
+
+def _encoded(value: Value, like: Value, read_once: Collection[Value]) -> Value | None:
+    """`value` in the type and quantization of `like`, if it can be had from codes alone."""
+    assert like.quantization is not None
+    wanted = {"scale": like.quantization.scale, "zero_point": like.quantization.zero_point}
+    if codes := _codes_of(value):
+        is_ready = (codes.dtype, codes.quantization) == (like.dtype, like.quantization)
+        return codes if is_ready else apply(quantize, codes, dtype=like.dtype, **wanted)
+    node = value.producer
+    if node is None or value not in read_once or value.dtype is not FLOAT32:
+        return None
+    if node.operator in _SELECTING:
+        encoded = {each: _encoded(each, like, read_once) for each in node.inputs}
+        return _accepted(node, node.map_inputs(encoded.get)) if all(encoded.values()) else None
+    arguments = _operands_as_codes(node)
+    result = _accepted(node, {**arguments, **wanted}) if arguments else None
+    return result if result and result.dtype is like.dtype else None
+
+
+def _operands_as_codes(node: Node) -> dict[str, Any] | None:
+    """The operands with which `node` goes from codes to codes, if it has such a form."""
+    if factors := _factors_as_codes(node):
+        bias = node.arguments.get("bias")
+        if bias is None:
+            return factors
+        steps = _bias_in_steps(bias, _sum_scales(*factors.values()))
+        return {**factors, "bias": steps} if steps else None
+    takes_scale = "scale" in node.arguments and "zero_point" in node.arguments
+    is_activation = node.operator.is_pointwise and len(node.uses) == 1 and takes_scale
+    codes = _codes_of(node.inputs[0]) if is_activation or node.operator in _SUMMING else None
+    return {node.operator.tensor_parameters[0]: codes} if codes and codes.dtype.bits == 8 else None
+
+
+def _factors_as_codes(node: Node) -> dict[str, Value] | None:
+    """The two factors of a sum of products, if both are codes and no sum can overflow."""
+    names = _FACTORS.get(node.operator, ())
+    factors = {name: codes for name in names if (codes := _codes_of(node.arguments[name]))}
+    if len(factors) != 2 or not node.output.rank or not node.output.type.size:
+        return None
+    x, weights = factors.values()
+    if node.operator is matrix.matmul:
+        depth = x.shape[-1]
+    else:
+        depth = weights.type.size // node.output.shape[-1]
+    assert x.quantization is not None
+    fits = INT32.holds(0, depth * _LARGEST_PRODUCT)
+    return factors if fits and x.quantization.axis is None else None
+
+
+def _sum_scales(x: Value, weights: Value) -> Array:
+    assert x.quantization is not None and weights.quantization is not None
+    with np.errstate(over="ignore"):
+        return np.asarray(np.multiply(x.quantization.scales, weights.quantization.scales), "f4")
+
+
+def _bias_in_steps(bias: Value, scales: Array) -> Value | None:
+    """The codes of a bias, if they can join the integer sum as they are."""
+    codes = _codes_of(bias)
+    if not codes or not (stated := codes.quantization) or any(stated.zero_points):
+        return None
+    if scales.size not in (1, codes.type.size):
+        return None
+    return codes if np.allclose(stated.scales, scales, _SAME_SCALE, atol=0) else None
+
+
+def _sum_in_integers(node: Node) -> Value | None:
+    """A sum of products whose result is not quantized at once is scaled afterwards."""
+    factors = _factors_as_codes(node)
+    bias = node.arguments.get("bias")
+    if not factors or (bias and (bias.dtype is not FLOAT32 or bias.quantization)):
+        return None
+    sums = _accepted(node, {**factors, "bias": None} if bias else factors)
+    if sums is None:
+        return None
+    scales = constant(_sum_scales(*factors.values()))
+    real = apply(elementwise.multiply, apply(astype, sums, FLOAT32), scales)
+    return apply(elementwise.add, real, bias) if bias else real
+
+
+def _dequantize_privately(node: Node) -> tuple[Value, ...] | None:
+    """A result with several readers is stored, so arithmetic gets its own, to fuse with."""
+    sources = {value: _codes_of(value) for value in node.inputs if not value.is_constant}
+    own = {value: apply(dequantize, codes) for value, codes in sources.items() if codes}
+    if not own or not node.operator.is_pointwise:
+        return None
+    return Node(node.operator, node.map_inputs(lambda value: own.get(value, value))).outputs
