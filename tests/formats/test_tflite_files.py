@@ -59,7 +59,6 @@ def test_one_error_lists_all_that_is_missing():
     sketch.operator("ADD", [x, x], options("Add", fusedActivationFunction=sign_bit))
     sketch.operator("FULLY_CONNECTED", [x, x], options("FullyConnected", weightsFormat=1))
     sketch.operator("ABS", [x], options("Softmax", beta=2.0))
-    sketch.operator("QUANTIZE", [x], results=[Result("int16", 0.5)])
     sketch.operator("CAST", [x], results=[Result("complex64")])
     sketch.operator("NEG", [x, x])
     with pytest.raises(fv.UnsupportedError) as caught:
@@ -70,7 +69,6 @@ def test_one_error_lists_all_that_is_missing():
         "'ADD' with fused_activation_function='SIGN_BIT'",
         "'FULLY_CONNECTED' with weights_format='SHUFFLED4x16INT8'",
         "'ABS' with attribute 'beta'",
-        "'QUANTIZE' with 16-bit quantization",
         "'CAST' with type complex64",
         "'NEG' with input 1",
     ]
@@ -86,17 +84,6 @@ def test_an_option_from_a_newer_schema_is_refused():
     sketch = addition()
     sketch.graph.operators[0].builtinOptions = NewerOptions()
     with pytest.raises(fv.UnsupportedError, match="field 8"):
-        load(sketch)
-
-
-@pytest.mark.parametrize(
-    ("field", "value", "reason"),
-    [("isVariable", True, "variable"), ("sparsity", schema.SparsityParametersT(), "sparse")],
-)
-def test_tensors_that_are_refused(field, value, reason):
-    sketch = addition()
-    setattr(sketch.graph.tensors[1], field, value)
-    with pytest.raises(fv.UnsupportedError, match=reason):
         load(sketch)
 
 

@@ -33,3 +33,9 @@ def quantize(x: Value, *, out: Tensor) -> Value:
 def dequantize(x: Value) -> Value:
     """This is also how float16 weights are widened."""
     return idioms.as_type(x, FLOAT32) if x.dtype.is_float else apply(conversion.dequantize, x)
+
+
+@converts("DENSIFY")
+def densify(x: Value) -> Value:
+    """The reader has already expanded every sparse tensor."""
+    return x

@@ -5,31 +5,52 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms
 from foveal.formats.assembly import Assembly, without_absent_tail
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import Operator, Subgraph, Tensor, read_main_subgraph
-from foveal.graph.graph import Value
-from foveal.graph.network import Key, Layer, Network
+from foveal.formats.tflite.recurrent import UPDATED_INPUTS
+from foveal.graph.graph import Value, constant
+from foveal.graph.network import Key, Layer, Network, Variable
 
 
 def import_tflite(content: bytes) -> Network:
-    graph, assembly = read_main_subgraph(content), Assembly()
+    return import_subgraph(read_main_subgraph(content))
+
+
+def import_subgraph(graph: Subgraph) -> Network:
+    assembly = Assembly()
     written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
     for index, tensor in enumerate(graph.tensors):
-        if tensor.contents and index not in written:
+        if tensor.contents and index not in written and not tensor.is_variable:
             assembly.constants.append((index, tensor.contents))
     with assembly.part("an input", "the inputs"):
         assembly.inputs += _specs(graph, graph.inputs)
+    outputs = []
     with assembly.part("an output", "the outputs"):
-        assembly.outputs += _specs(graph, graph.outputs)
+        outputs += _specs(graph, graph.outputs)
+    latest: dict[int, Key] = {
+        index: index
+        for index, tensor in enumerate(graph.tensors)
+        if tensor.is_variable and index not in written
+    }
     for number, operator in enumerate(graph.operators):
         label = f"{operator.name!r} operator {number}"
         with assembly.part(repr(operator.name), label):
-            assembly.layers.append(_layer(graph, operator, label))
+            assembly.layers.append(_layer(graph, operator, label, latest))
+    assembly.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
+    assembly.state += [(i, Variable(_zeros(graph.tensors[i]), key)) for i, key in latest.items()]
     return assembly.network()
+
+
+def _zeros(variable: Tensor) -> Value:
+    held = variable.quantization
+    zero = held.zero_points[0] if held else 0
+    return constant(np.full(variable.default_shape, zero, variable.dtype.numpy), held)
 
 
 def _usable(graph: Subgraph, index: int) -> Tensor:
@@ -39,10 +60,10 @@ def _usable(graph: Subgraph, index: int) -> Tensor:
     return tensor
 
 
-def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[Key, TensorSpec]]:
+def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpec]]:
     """Callers go by name, so names that repeat are told apart by the tensor's index."""
     uses = Counter(graph.tensors[index].name for index in set(indices))
-    specs: list[tuple[Key, TensorSpec]] = []
+    specs: list[tuple[int, TensorSpec]] = []
     for index in indices:
         tensor = _usable(graph, index)
         name = tensor.name if uses[tensor.name] == 1 else f"{tensor.name}:{index}"
@@ -52,7 +73,8 @@ def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[Key, TensorSpe
     return specs
 
 
-def _layer(graph: Subgraph, operator: Operator, label: str) -> Layer:
+def _layer(graph: Subgraph, operator: Operator, label: str, latest: dict[int, Key]) -> Layer:
+    """`latest` has the key of each variable's present contents. Updating one gives it a new key."""
     converter = CONVERTERS.find(operator.name)
     for index in operator.inputs:
         if index is not None:
@@ -60,16 +82,28 @@ def _layer(graph: Subgraph, operator: Operator, label: str) -> Layer:
     declared = [_usable(graph, index) for index in operator.outputs]
     if not declared:
         raise ModelError("it has no outputs")
-    inputs, options = without_absent_tail(operator.inputs), operator.options
-    offers = {**options.defaulted, "out": declared[0], "output_count": len(declared)}
-    convert = converter.bind(inputs, options.stated, offers)
+    inputs = without_absent_tail([None if i is None else latest.get(i, i) for i in operator.inputs])
+    offers = {
+        **operator.options.defaulted,
+        "out": declared[0],
+        "output_count": len(declared),
+        "intermediates": [graph.tensors[index] for index in operator.intermediates],
+    }
+    convert = converter.bind(inputs, operator.options.stated, offers)
+    outputs: list[Key] = [*operator.outputs]
+    for index in operator.inputs[UPDATED_INPUTS.get(operator.name, slice(0))]:
+        if index is None or index not in latest:
+            raise ModelError("its state must be in variable tensors")
+        latest[index] = (index, label)
+        outputs.append(latest[index])
+        declared.append(graph.tensors[index])
 
     def build(*values: Value | None) -> list[Value]:
         built = convert(*values)
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 
-    return Layer(label, inputs, operator.outputs, build)
+    return Layer(label, inputs, tuple(outputs), build)
 
 
 def _as_declared(result: Value, declared: Tensor) -> Value:

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
 import flatbuffers
 import tflite
+from flatbuffers import flexbuffers
 
 _ENUMERATIONS = {
     "fused_activation_function": tflite.ActivationFunctionType,
+    "kernel_type": tflite.LSTMKernelType,
     "padding": tflite.Padding,
     "quantized_bias_type": tflite.TensorType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
 _NOT_A_FIELD = re.compile(r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)")
 _VTABLE_HEADER, _VTABLE_ENTRY = 4, 2
+
+_STRIDES = ("padding", "stride_w", "stride_h")
+_POOLING = (*_STRIDES, "filter_width", "filter_height", "fused_activation_function")
+_C_STRUCTS = {
+    "custom Convolution2DTransposeBias": _STRIDES,
+    "custom MaxPoolingWithArgmax2D": _POOLING,
+    "custom MaxUnpooling2D": _POOLING,
+}
+"""MediaPipe stores these operators' options as the int32 fields of LiteRT's C structures."""
+_C_PADDINGS = {1: "SAME", 2: "VALID"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +51,12 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 def read_options(operator: Any) -> Options:
+    """The schema has two unions of tables, as the first ran out of numbers."""
     kind = name_in(tflite.BuiltinOptions, operator.BuiltinOptionsType())
     table = operator.BuiltinOptions()
+    if kind == "NONE":
+        kind = name_in(tflite.BuiltinOptions2, operator.BuiltinOptions2Type())
+        table = operator.BuiltinOptions2()
     if kind == "NONE" or table is None:
         return Options()
     if not hasattr(tflite, kind):
@@ -50,6 +67,28 @@ def read_options(operator: Any) -> Options:
     # A file from a newer converter may set fields that the installed schema has no name for.
     newer = {f"field {slot}": None for slot in _slots_in_use(table) if slot >= slot_count}
     return Options(stated | newer, {name: defaults[name] for name in fields.keys() - stated})
+
+
+def read_custom_options(operator: str, stored: bytes) -> Options:
+    """Options in an unknown form count as one that is set, so that no converter ignores them."""
+    if not stored:
+        return Options()
+    try:
+        if operator in _C_STRUCTS:
+            return Options(_struct_fields(_C_STRUCTS[operator], stored))
+        return Options(flexbuffers.GetRoot(stored).AsMap.Value)
+    except (struct.error, LookupError, RecursionError, TypeError, ValueError):
+        return Options({"options in an unknown form": None})
+
+
+def _struct_fields(names: tuple[str, ...], stored: bytes) -> dict[str, Any]:
+    fields = dict(zip(names, struct.unpack_from(f"<{len(names)}i", stored), strict=True))
+    named = {name: _named(name, value) for name, value in fields.items()}
+    return named | {"padding": _C_PADDINGS[fields["padding"]]}
+
+
+def _named(name: str, value: Any) -> Any:
+    return name_in(_ENUMERATIONS[name], value) if name in _ENUMERATIONS else value
 
 
 @functools.cache
@@ -72,7 +111,7 @@ def _fields(kind: str, content: bytes, position: int) -> dict[str, Any]:
             name = re.sub(r"(?<!^)(?=[A-Z])", "_", getter).lower()
             read, length = getattr(table, getter), getattr(table, f"{getter}Length", None)
             value: Any = [read(index) for index in range(length())] if length else read()
-            fields[name] = name_in(_ENUMERATIONS[name], value) if name in _ENUMERATIONS else value
+            fields[name] = _named(name, value)
     return fields
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
@@ -14,7 +14,8 @@ import tflite
 from foveal.core.dtypes import UINT8, DType, as_dtype
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.formats.tflite.options import Options, name_in, read_options
+from foveal.formats.tflite.options import Options, name_in, read_custom_options, read_options
+from foveal.formats.tflite.sparsity import densified
 from foveal.graph.graph import Value, constant
 
 _SCHEMA_VERSION = 3
@@ -33,6 +34,14 @@ _STRAY_READS = (struct.error, IndexError, OverflowError, TypeError, ValueError)
 """Python's flatbuffers have no verifier: an offset that leads nowhere raises one of these."""
 
 
+class Scales(NamedTuple):
+    """Quantization as the file states it, which it also does where nothing depends on it."""
+
+    scales: tuple[float, ...] = ()
+    zero_points: tuple[int, ...] = ()
+    axis: int = 0
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -42,6 +51,11 @@ class Tensor:
     contents: Value | None = None
     refusal: str | None = None
     """What stops Foveal from holding this tensor. With one, only `name` has meaning."""
+    is_variable: bool = False
+    """Whether an operator updates it in place, so that it lasts from one run to the next."""
+    default_shape: tuple[int, ...] = ()
+    """The shape, with the file's own choice for each open extent."""
+    stated_scales: Scales = field(default_factory=Scales)
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Operator:
     inputs: tuple[int | None, ...]
     outputs: tuple[int, ...]
     options: Options
+    intermediates: tuple[int, ...] = ()
+    """Tensors without elements, which give the scales of values inside the operator."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +78,22 @@ class Subgraph:
     outputs: tuple[int, ...]
 
 
-def read_main_subgraph(content: bytes) -> Subgraph:
+@dataclass(frozen=True)
+class Signature:
+    """A way into a model: a subgraph, and names for some of its tensors."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: list[Subgraph]
+    signatures: dict[str, Signature]
+
+
+def read_file(content: bytes) -> File:
     try:
         model = tflite.Model.GetRootAs(content)
         if model.Version() != _SCHEMA_VERSION:
@@ -73,9 +104,20 @@ def read_main_subgraph(content: bytes) -> Subgraph:
             raise ModelError("the TFLite model has no subgraph")
         buffers = [_buffer(each, content) for each in _entries(model, "Buffers")]
         names = [_operator_name(each) for each in _entries(model, "OperatorCodes")]
-        return _subgraph(model.Subgraphs(0), buffers, names)
+        graphs = [_subgraph(each, buffers, names, content) for each in _entries(model, "Subgraphs")]
+        signatures = {
+            _text(each.SignatureKey()): _signature(each, graphs)
+            for each in _entries(model, "SignatureDefs")
+        }
+        return File(graphs, signatures)
     except _STRAY_READS:
         raise ModelError("the TFLite model is truncated or damaged") from None
+
+
+def read_main_subgraph(content: bytes) -> Subgraph:
+    """That of the first signature, or without any, the first."""
+    file = read_file(content)
+    return file.subgraphs[next((each.subgraph for each in file.signatures.values()), 0)]
 
 
 def _entries(table: Any, vector: str) -> Iterator[Any]:
@@ -104,7 +146,30 @@ def _operator_name(code: Any) -> str:
     return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
 
 
-def _subgraph(graph: Any, buffers: list[memoryview], names: list[str]) -> Subgraph:
+def _signature(signature: Any, graphs: list[Subgraph]) -> Signature:
+    number = _checked_index(signature.SubgraphIndex(), len(graphs), "subgraph")
+    count = len(graphs[number].tensors)
+    inputs, outputs = (
+        {
+            _text(each.Name()): _checked_index(each.TensorIndex(), count, "tensor")
+            for each in _entries(signature, end)
+        }
+        for end in ("Inputs", "Outputs")
+    )
+    return Signature(number, inputs, outputs)
+
+
+def _options(operator: Any, name: str, content: bytes) -> Options:
+    if not name.startswith("custom "):
+        return read_options(operator)
+    if (offset := operator.LargeCustomOptionsOffset()) > 1:
+        stored = content[offset : offset + operator.LargeCustomOptionsSize()]
+    else:
+        stored = bytes(_entries(operator, "CustomOptions"))
+    return read_custom_options(name, stored)
+
+
+def _subgraph(graph: Any, buffers: list[memoryview], names: list[str], content: bytes) -> Subgraph:
     tensors = [_tensor(each, buffers) for each in _entries(graph, "Tensors")]
 
     def checked(index: int) -> int:
@@ -112,10 +177,11 @@ def _subgraph(graph: Any, buffers: list[memoryview], names: list[str]) -> Subgra
 
     operators = [
         Operator(
-            names[_checked_index(each.OpcodeIndex(), len(names), "operator code")],
+            name := names[_checked_index(each.OpcodeIndex(), len(names), "operator code")],
             tuple(None if i == _ABSENT else checked(i) for i in _entries(each, "Inputs")),
             tuple(map(checked, _entries(each, "Outputs"))),
-            read_options(each),
+            _options(each, name, content),
+            tuple(map(checked, _entries(each, "Intermediates"))),
         )
         for each in _entries(graph, "Operators")
     ]
@@ -133,8 +199,18 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
         # Buffer 0 is the empty one by convention, even in a file that has none.
         number = tensor.Buffer()
         stored = buffers[_checked_index(number, len(buffers), "buffer")] if number else b""
-        contents = _contents(stored, dtype, shape, quantization)
-        return Tensor(name, _open_shape(tensor, shape), dtype, quantization, contents)
+        if sparsity := tensor.Sparsity():
+            stored = densified(sparsity, stored, dtype, shape).tobytes()
+        return Tensor(
+            name,
+            _open_shape(tensor, shape),
+            dtype,
+            quantization,
+            _contents(stored, dtype, shape, quantization),
+            is_variable=tensor.IsVariable(),
+            default_shape=shape,
+            stated_scales=_stated_scales(tensor.Quantization()),
+        )
     except UnsupportedError as error:
         return Tensor(name, refusal=str(error))
     except (ModelError, InputError) as error:
@@ -142,13 +218,17 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
 
 
 def _element_type(tensor: Any) -> DType:
-    if tensor.Sparsity():
-        raise UnsupportedError("a sparse tensor")
-    if tensor.IsVariable():
-        raise UnsupportedError("a variable tensor")
     if tensor.Type() not in _ELEMENT_TYPES:
         raise UnsupportedError(f"type {name_in(tflite.TensorType, tensor.Type()).lower()}")
     return _ELEMENT_TYPES[tensor.Type()]
+
+
+def _stated_scales(stored: Any) -> Scales:
+    if not stored:
+        return Scales()
+    scales = stored.ScaleAsNumpy().tolist() if stored.ScaleLength() else ()
+    zero_points = stored.ZeroPointAsNumpy().tolist() if stored.ZeroPointLength() else ()
+    return Scales(tuple(scales), tuple(zero_points), stored.QuantizedDimension())
 
 
 def _open_shape(tensor: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
@@ -167,8 +247,6 @@ def _quantization(stored: Any, dtype: DType, shape: tuple[int, ...]) -> Quantiza
         raise UnsupportedError("quantization that is not affine")
     if not stored.ScaleLength() or not stored.ScaleAsNumpy().any():
         return None
-    if dtype.bits != 8:
-        raise UnsupportedError("16-bit quantization")
     zero_points = stored.ZeroPointAsNumpy() if stored.ZeroPointLength() else 0
     quantization = Quantization.of(stored.ScaleAsNumpy(), zero_points, stored.QuantizedDimension())
     return quantization.fitted(dtype, shape)

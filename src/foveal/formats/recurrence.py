@@ -1,0 +1,47 @@
+"""Unrolls a recurrent cell over a sequence, for both formats."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from foveal.formats import idioms
+from foveal.graph.build import apply, make_node
+from foveal.graph.graph import Value, constant
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import movement
+
+_MOST_JOINED = 8
+"""A concatenation reads all its parts for each element, so long ones are made in rounds."""
+
+
+def unroll(
+    cell: AnyOperator,
+    shares: Value,
+    state: Sequence[Value],
+    *,
+    backwards: bool = False,
+    **arguments: Any,
+) -> tuple[Value, Sequence[Value]]:
+    """The first part of the state after each step, as time x batch x units, and the last state."""
+    steps = range(shares.shape[0])
+    shape, rows = (len(steps), *state[0].shape), {}
+    if not steps:
+        return constant(np.zeros(shape, state[0].dtype.numpy)), state
+    for step in reversed(steps) if backwards else steps:
+        state = make_node(cell, shares, step, *state, **arguments).outputs
+        rows[step] = state[0]
+    return idioms.reshape(_joined([rows[step] for step in steps]), shape), state
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MOST_JOINED)
+        parts = [apply(movement.concatenate, parts[at : at + _MOST_JOINED]) for at in starts]
+    return parts[0]
+
+
+def swap_time_and_batch(x: Value) -> Value:
+    return apply(movement.transpose, x, (1, 0, *range(2, x.rank)))

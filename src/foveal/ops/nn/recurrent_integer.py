@@ -1,0 +1,148 @@
+"""A step of TFLite's integer LSTM: 8-bit weights and states, 16-bit gates and cell.
+
+The sums of a gate count steps of 2**-12, and an opened gate steps of 2**-15. Unlike other quantized
+operators, it rescales in fixed point as TFLite does, because a recurrence would magnify a rounding
+that differed.
+"""
+
+from __future__ import annotations
+
+import math
+
+from foveal.core.dtypes import FLOAT32, INDEX, INT8, INT16, INT32, INT64, Array, DType
+from foveal.ir.arithmetic import cast, clamp, op, select
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.tensor import Tensor, table
+from foveal.ops.arguments import require
+from foveal.ops.definition import operator
+from foveal.ops.indexing import pointwise
+from foveal.ops.nn import fixed_point_curves as curves
+from foveal.ops.nn.recurrent import limited, part_of, product, row_of, row_sums
+from foveal.ops.roles import Rows
+
+SUM_BITS, GATE_BITS = 12, 15
+"""The bits after the binary point."""
+
+_NORM_BITS = 10
+_MANTISSA_BITS = 31
+_FAR_BEYOND_INT16 = 2**20
+
+
+def _through(curve: Array, x: Tensor) -> Tensor:
+    answers = table(curve)
+    return pointwise(lambda v: cast(answers[cast(_saturated(v), INDEX) - curves.LOWEST], INT32), x)
+
+
+def _saturated(value: Expr, dtype: DType = INT16) -> Expr:
+    return clamp(value, *dtype.limits)
+
+
+def _shifted(value: Expr, bits: int) -> Expr:
+    """Divides by a power of two, and rounds half away from zero."""
+    return (value + (1 << bits - 1) - cast(value < 0, value.dtype)) >> bits if bits else value
+
+
+def _scaled(value: Expr, factor: float) -> Expr:
+    """Rounds twice: after the factor's mantissa, and after its exponent."""
+    mantissa, exponent = math.frexp(factor)
+    require(math.isfinite(factor) and exponent < _MANTISSA_BITS, "the scales are too far apart")
+    point = _MANTISSA_BITS - max(exponent, 0)
+    whole = (cast(value, INT64) * round(mantissa * 2**_MANTISSA_BITS) + (1 << point - 1)) >> point
+    result = _shifted(whole, min(max(-exponent, 0), 2 * _MANTISSA_BITS))
+    return cast(clamp(result, -_FAR_BEYOND_INT16, _FAR_BEYOND_INT16), INT32)
+
+
+def _coded(sums: Tensor, factor: float, zero_point: int) -> Tensor:
+    return pointwise(lambda v: cast(_saturated(_scaled(v, factor) + zero_point, INT8), INT8), sums)
+
+
+def _centred(x: Tensor, zero_point: int = 0) -> Tensor:
+    return pointwise(lambda code: cast(code, INT32) - zero_point, x)
+
+
+@operator
+def integer_lstm_step(
+    shares: Rows,
+    step: Extent,
+    hidden: Tensor,
+    cell: Tensor,
+    *,
+    weights: Tensor,
+    gates: str,
+    share_factors: tuple[float, ...],
+    state_factors: tuple[float, ...],
+    state_zero_point: int,
+    cell_bits: int,
+    hidden_factor: float,
+    hidden_zero_point: int,
+    peepholes: Tensor | None = None,
+    peephole_factors: tuple[float, ...] = (),
+    norm_weights: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    norm_scales: tuple[float, ...] = (),
+    projection: Tensor | None = None,
+    projection_bias: Tensor | None = None,
+    projection_factor: float = 1.0,
+    cell_limit: int | None = None,
+    projection_limit: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As `lstm_step`, on plain codes. Each factor turns a product into steps of its result."""
+    width, old_cell = cell.known_extent(1), _centred(cell)
+    given, recalled = row_of(shares, step), product(_centred(hidden, state_zero_point), weights)
+
+    def gate(letter: str, seen: Tensor) -> Tensor:
+        if letter not in gates:
+            return pointwise(lambda forget: curves.ONE - forget, gate("f", seen))
+        number = gates.index(letter)
+
+        def own(vector: Tensor) -> Tensor:
+            return part_of(vector, number, width)
+
+        def plus(total: Tensor, term: Tensor, factors: tuple[float, ...]) -> Tensor:
+            return pointwise(lambda a, b: _saturated(a + _scaled(b, factors[number])), total, term)
+
+        total: Tensor = pointwise(
+            lambda v: _saturated(_scaled(v, share_factors[number])), own(given)
+        )
+        total = plus(total, own(recalled), state_factors)
+        if peepholes and letter != "c":
+            glimpse = pointwise(lambda c, p: c * cast(p, INT32), seen, own(peepholes))
+            total = plus(total, glimpse, peephole_factors)
+        if norm_weights and norm_bias:
+            total = _normalised(total, own(norm_weights), own(norm_bias), norm_scales[number])
+        return _through((curves.tanh if letter == "c" else curves.logistic)(SUM_BITS), total)
+
+    def mixed(i: Expr, f: Expr, g: Expr, c: Expr) -> Expr:
+        added = _saturated(_shifted(i * g, 2 * GATE_BITS - cell_bits))
+        return _saturated(_shifted(f * c, GATE_BITS) + added)
+
+    opened = [gate(letter, old_cell) for letter in "ifc"]
+    new_cell = limited(pointwise(mixed, *opened, old_cell), cell_limit)
+    squashed = _through(curves.tanh(cell_bits), new_cell)
+    shown = pointwise(lambda o, c: o * c, gate("o", new_cell), squashed)
+    new = _coded(shown, hidden_factor, hidden_zero_point)
+    if projection:
+        totals = product(_centred(new, hidden_zero_point), projection, projection_bias)
+        new = limited(_coded(totals, projection_factor, state_zero_point), projection_limit)
+    return new, pointwise(lambda value: cast(value, INT16), new_cell)
+
+
+def _normalised(x: Tensor, gain: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """The mean and variance are truncated, and a tiny variance replaced, as TFLite defines them."""
+    count, one = x.known_extent(1), 1 << _NORM_BITS
+    wide = pointwise(lambda value: cast(value, INT64), x)
+    mean = pointwise(lambda total: op("div", total * one, count), row_sums(wide))
+
+    def deviation(squares: Expr, centre: Expr) -> Expr:
+        variance = (squares * (one * one // count) - centre * centre) >> 2 * _NORM_BITS
+        usable = select(variance < 1, max(int(10000 * scale), 1), variance)
+        return op("sqrt", cast(cast(usable, INT32), FLOAT32))
+
+    def element(value: Expr, centre: Expr, spread: Expr, w: Expr, b: Expr) -> Expr:
+        # The spread is at least 1, so the quotient fits.
+        standard = op("round", cast(value * one - cast(centre, INT32), FLOAT32) / spread)
+        total = cast(cast(standard, INT32), INT64) * cast(w, INT64) + cast(b, INT64)
+        return _scaled(_saturated(_shifted(total, _NORM_BITS), INT32), scale * 2**SUM_BITS)
+
+    spreads = pointwise(deviation, row_sums(pointwise(lambda value: value * value, wide)), mean)
+    return pointwise(element, x, mean, spreads, gain, bias)
