@@ -1,0 +1,201 @@
+"""LiteRT's Python interface: `from foveal.interop.litert import Interpreter`."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import InputError, ModelError
+from foveal.formats.source import read_source
+from foveal.formats.tflite.reader import Signature, read_file
+from foveal.interop.litert_tensors import BadValueError, Tensors, WrongStateError
+from foveal.runtime.model import Model
+from foveal.runtime.options import OptionArguments, current_options
+
+__all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+
+_WITHOUT_EFFECT = ("logging-severity", "enable-fast-math")
+"""Foveal writes no log, and takes no liberty that it does not always take."""
+
+
+class OpResolverType(enum.Enum):
+    """Chooses among LiteRT's own kernels, so here they all mean the same."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+@dataclass(frozen=True)
+class Delegate:
+    options: OptionArguments
+
+
+def load_delegate(
+    library: str | os.PathLike[str], options: Mapping[str, Any] | None = None
+) -> Delegate:
+    """Stands in for Arm NN's delegate. The library is never opened, and need not exist."""
+    if not any(name in Path(library).name.lower() for name in ("armnn", "foveal")):
+        raise BadValueError(f"Foveal stands in for Arm NN's delegate, not for {str(library)!r}")
+    chosen: OptionArguments = {}
+    try:
+        for name, value in (options or {}).items():
+            chosen.update(_delegate_option(name, str(value)))
+        current_options().updated(**chosen)
+    except InputError as error:
+        raise BadValueError(str(error)) from None
+    return Delegate(chosen)
+
+
+def _delegate_option(name: str, value: str) -> OptionArguments:
+    if name == "backends":
+        return {"backends": value}
+    if name == "number-of-threads" and value.isdecimal():
+        return {"threads": int(value) or None}
+    if name == "disable-tflite-runtime-fallback" and value.lower() in ("true", "1", "false", "0"):
+        return {"fallback": value.lower() in ("false", "0")}
+    if name in _WITHOUT_EFFECT:
+        return {}
+    raise InputError(f"the delegate option {name}={value!r} is not implemented")
+
+
+class Interpreter:
+    """Without a delegate, the back ends are those of the enclosing `foveal.options`."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[Delegate] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+    ) -> None:
+        given = [each for each in (model_path, model_content) if each is not None]
+        if len(given) != 1:
+            raise BadValueError("give either model_path or model_content")
+        options = current_options()
+        if num_threads is not None:
+            options = options.updated(threads=num_threads)
+        for delegate in reversed(experimental_delegates or ()):
+            if not isinstance(delegate, Delegate):
+                raise BadValueError(f"a delegate must come from {__name__}.load_delegate")
+            options = options.updated(**delegate.options)
+        source = read_source(given[0], _BadModelError)
+        try:
+            file = read_file(source.content)
+        except ModelError as error:
+            raise _BadModelError(f"{source.name}: {error}") from None
+        self._signatures = file.signatures
+        self._subgraphs = [
+            Tensors(graph, options, keeps_all=experimental_preserve_all_tensors)
+            for graph in file.subgraphs
+        ]
+        self._main = self._subgraphs[0]
+
+    @property
+    def model(self) -> Model:
+        """The `foveal.Model` that does the work, for `explain`."""
+        if not self._main.model:
+            raise WrongStateError("call allocate_tensors first")
+        return self._main.model
+
+    def num_subgraphs(self) -> int:
+        return len(self._subgraphs)
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.graph.inputs]
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.graph.outputs]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        """Leaves out the tensors of types that Foveal lacks."""
+        tensors = self._subgraph(subgraph_index)
+        return [tensors.details(i) for i, t in enumerate(tensors.graph.tensors) if not t.refusal]
+
+    def resize_tensor_input(
+        self, input_index: int, tensor_size: Sequence[int], strict: bool = False
+    ) -> None:
+        """With `strict`, only the extents that the file leaves open may change."""
+        self._main.resize(input_index, tensor_size, strict=strict)
+
+    def allocate_tensors(self) -> None:
+        """Compiles for the present shapes of the inputs."""
+        self._main.allocate()
+
+    def set_tensor(self, tensor_index: int, value: Any) -> None:
+        self._main.set(tensor_index, value)
+
+    def invoke(self) -> None:
+        self._main.invoke()
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        return self._subgraph(subgraph_index).array(tensor_index).copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that gives the tensor's own memory, valid until the next run or resize."""
+        return lambda: self._main.array(tensor_index)
+
+    def reset_all_variables(self) -> None:
+        for tensors in self._subgraphs:
+            if tensors.model:
+                tensors.model.reset_state()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": sorted(each.inputs), "outputs": sorted(each.outputs)}
+            for key, each in self._signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """A model's only signature needs no key."""
+        keys = list(self._signatures)
+        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
+        if key is None or key not in keys:
+            raise BadValueError(f"signature_key must be one of {keys}, not {key!r}")
+        signature = self._signatures[key]
+        return SignatureRunner(signature, self._subgraphs[signature.subgraph])
+
+    def _subgraph(self, number: int) -> Tensors:
+        if number not in range(len(self._subgraphs)):
+            raise BadValueError(f"there is no subgraph {number!r}")
+        return self._subgraphs[number]
+
+
+class SignatureRunner:
+    def __init__(self, signature: Signature, tensors: Tensors) -> None:
+        self._signature, self._tensors = signature, tensors
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+        """Resizes the inputs to the arrays that it is given."""
+        indices, tensors = self._signature.inputs, self._tensors
+        if inputs.keys() != indices.keys():
+            raise BadValueError(f"the signature's inputs are {list(indices)}, not {list(inputs)}")
+        for name, value in inputs.items():
+            tensors.resize(indices[name], np.shape(value))
+        tensors.allocate()
+        for name, value in inputs.items():
+            tensors.set(indices[name], value)
+        tensors.invoke()
+        return {
+            name: tensors.array(i).copy() for name, i in sorted(self._signature.outputs.items())
+        }
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._tensors.details(i) for name, i in self._signature.inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._tensors.details(i) for name, i in self._signature.outputs.items()}
+
+
+class _BadModelError(ModelError, ValueError):
+    """Scripts catch the ValueError that LiteRT raises."""
