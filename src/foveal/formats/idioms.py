@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import INT32, DType, computing_type, working_float
+from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type, working_float
 from foveal.core.quantization import Quantization
 from foveal.formats.known import contents as contents
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction
+from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
 
 Integers: TypeAlias = Value | Sequence[int]
 """Integers that one version of an operator has as an attribute, and another as an input."""
@@ -134,6 +134,29 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
     """Pads with a value that arrives at run time."""
     inside = apply(movement.pad, broadcast_to(constant(np.array(True)), x.shape), widths)
     return apply(elementwise.where, inside, apply(movement.pad, x, widths), reshape(fill, ()))
+
+
+def true_places(flags: Value) -> Value:
+    """The flat indices of the elements that are not zero. How many there are decides the shape."""
+    flat = as_type(reshape(flags, (flags.type.size,)), BOOL)
+    places = apply(scans.true_places, flat)
+    return subscript(places, [slice(scalar("the count", apply(reduction.sum, flat)))])
+
+
+def true_positions(flags: Value) -> Value:
+    """A row of int64 coordinates for each element that is not zero."""
+    extents = np.maximum(np.array(flags.shape, np.int32), 1)
+    strides = np.array([extents[axis + 1 :].prod() for axis in range(flags.rank)], np.int32)
+    return as_type((Traced(true_places(flags))[:, None] // strides % extents).value, INT64)
+
+
+def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Value:
+    """`on` where the place along a new axis equals the index, and `off` elsewhere."""
+    (place,) = counted_from_front([axis], indices.rank + 1)
+    require(depth >= 0, f"depth must not be negative, but is {depth}")
+    places = reshape(counting(depth, INT32), (depth, *[1] * (indices.rank - place)))
+    is_hot = apply(elementwise.equal, unsqueeze(indices, [place]), places)
+    return apply(elementwise.where, is_hot, reshape(on, ()), reshape(off, ()))
 
 
 def swap_last_axes(x: Value) -> Value:

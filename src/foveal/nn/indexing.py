@@ -1,6 +1,17 @@
 """Elementwise functions, reductions, and operators that take or give indices."""
 
-from foveal.ops.nn import activation, elementwise, gathering, movement, reduction, transcendental
+from foveal.ops.nn import (
+    activation,
+    boxes,
+    elementwise,
+    gathering,
+    movement,
+    reduction,
+    scans,
+    scattering,
+    sorting,
+    transcendental,
+)
 from foveal.runtime.direct import Direct
 
 __all__ = [
@@ -17,6 +28,9 @@ __all__ = [
     "ceil",
     "cos",
     "cosh",
+    "cumprod",
+    "cumsum",
+    "decode_boxes",
     "erf",
     "expm1",
     "gather",
@@ -27,19 +41,26 @@ __all__ = [
     "prod",
     "round",
     "rsqrt",
+    "scatter_elements",
+    "scatter_nd",
     "sign",
     "sin",
     "sinh",
     "squared_difference",
     "sum_squares",
+    "suppress_boxes",
     "tan",
     "tile",
+    "top_k",
 ]
 
 ceil = Direct(activation.ceil)
 round = Direct(activation.round)
 rsqrt = Direct(activation.rsqrt)
 sign = Direct(activation.sign)
+
+decode_boxes = Direct(boxes.decode_boxes)
+suppress_boxes = Direct(boxes.suppress_boxes)
 
 prelu = Direct(elementwise.prelu)
 squared_difference = Direct(elementwise.squared_difference)
@@ -55,6 +76,14 @@ arg_max = Direct(reduction.arg_max)
 arg_min = Direct(reduction.arg_min)
 prod = Direct(reduction.prod)
 sum_squares = Direct(reduction.sum_squares)
+
+cumprod = Direct(scans.cumprod)
+cumsum = Direct(scans.cumsum)
+
+scatter_elements = Direct(scattering.scatter_elements)
+scatter_nd = Direct(scattering.scatter_nd)
+
+top_k = Direct(sorting.top_k)
 
 acos = Direct(transcendental.acos)
 acosh = Direct(transcendental.acosh)

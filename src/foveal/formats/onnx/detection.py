@@ -1,7 +1,58 @@
-"""To be written."""
+"""The suppression of overlapping boxes."""
 
 from __future__ import annotations
 
+import math
+from typing import Literal
+
+import numpy as np
+
+from foveal.core.dtypes import INT64
+from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import require
+from foveal.ops.nn import elementwise, gathering, movement
+from foveal.ops.nn.boxes import suppress_boxes
 
 converts = Converters()
+
+
+def _ordered_corners(boxes: Value, is_centred: bool) -> Value:
+    """A box is any two opposite corners, or a centre and a size."""
+    first, second = map(Traced, idioms.split(boxes, -1, [2, 2]))
+    if is_centred:
+        corners = [first - second * 0.5, first + second * 0.5]
+    else:
+        ends = (elementwise.minimum, elementwise.maximum)
+        corners = [Traced(apply(end, first, second)) for end in ends]
+    return apply(movement.concatenate, corners, -1)
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    center_point_box: Literal[0, 1] = 0,
+) -> Value:
+    """A row of (image, class, box) for each box that is kept."""
+    require(scores.rank == 3, f"scores must be images x classes x boxes, not {scores.shape}")
+    most = idioms.scalar("max_output_boxes_per_class", max_output_boxes_per_class or 0)
+    limit = min(most, scores.shape[2])
+    if limit <= 0 or not scores.type.size:
+        return constant(np.zeros((0, 3), np.int64))
+    if score_threshold:
+        passes = apply(elementwise.less, idioms.reshape(score_threshold, ()), scores)
+        scores = apply(elementwise.where, passes, scores, math.nan)
+    overlap = idioms.reshape(iou_threshold, ()) if iou_threshold else 0.0
+    corners = _ordered_corners(boxes, bool(center_point_box))
+    kept = apply(suppress_boxes, corners, scores, overlap, limit)
+    places = idioms.true_positions(apply(elementwise.less_equal, 0, kept))
+    chosen = idioms.unsqueeze(idioms.as_type(apply(gathering.gather_nd, kept, places), INT64), [1])
+    return apply(movement.concatenate, [Traced(places)[:, :2], chosen], 1)

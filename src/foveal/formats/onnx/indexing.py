@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias
+
 from foveal.core.dtypes import INT64
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.graph.build import apply
+from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import gathering, reduction
+from foveal.ops.nn import elementwise, gathering, reduction, scattering, sorting
 
 converts = Converters()
+
+Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max"]
 
 
 def _arg_extreme(operator: AnyOperator) -> Build:
@@ -43,3 +49,86 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 @converts("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     return apply(gathering.reverse_sequences, x, lengths, time_axis, batch_axis)
+
+
+def _combination(reduction: Reduction) -> str:
+    return "replace" if reduction == "none" else reduction
+
+
+@converts("Scatter")
+@converts("ScatterElements")
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
+) -> Value:
+    combine = _combination(reduction)
+    return apply(scattering.scatter_elements, x, indices, updates, axis, combine=combine)
+
+
+@converts("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
+    return apply(scattering.scatter_nd, x, indices, updates, combine=_combination(reduction))
+
+
+@converts("TensorScatter")
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Value:
+    """Each entry of a batch writes a run along `axis`, from its own start."""
+    (place,) = idioms.counted_from_front([axis], cache.rank)
+    batch, room = cache.shape[0], cache.shape[place]
+    ages = Traced(idioms.counting(room, INT64))
+    if starts:
+        ages = ages - Traced(idioms.reshape(starts, (batch, 1)))
+    sources = idioms.broadcast_to(
+        (ages % room if mode == "circular" else ages).value, (batch, room)
+    )
+    written = apply(gathering.gather, update, sources, place, batch_dims=1)
+    require(written.shape == cache.shape, f"an update of {update.shape} does not fit {cache.shape}")
+    others = [each for each in range(1, cache.rank) if each != place]
+    ages = Traced(idioms.unsqueeze(sources, others))
+    return apply(elementwise.where, (ages >= 0) & (ages < update.shape[place]), written, cache)
+
+
+@converts("TopK")
+def top_k(
+    x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    """Without `sorted` any order will do, the sorted one included."""
+    node = make_node(sorting.top_k, x, idioms.scalar("k", k), axis, largest=bool(largest))
+    values, indices = node.outputs
+    return [values, idioms.as_type(indices, INT64)]
+
+
+@converts("OneHot")
+def one_hot_from_zero(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    off, on = idioms.split(idioms.reshape(values, (2,)), 0, [1, 1])
+    count = int(idioms.scalar("depth", idioms.as_type(depth, INT64)))
+    return idioms.one_hot(idioms.as_type(indices, INT64), count, on, off, axis)
+
+
+@converts("OneHot", since=11)
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    whole = Traced(idioms.as_type(indices, INT64))
+    from_end = whole + Traced(idioms.reshape(idioms.as_type(depth, INT64), ()))
+    places = apply(elementwise.where, whole < 0, from_end, whole)
+    return one_hot_from_zero(places, depth, values, axis=axis)
+
+
+@converts("NonZero")
+def non_zero(x: Value) -> Value:
+    return idioms.swap_last_axes(idioms.true_positions(x))
+
+
+@converts("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    """Elements beyond the end of `condition` are left out."""
+    require(condition.rank == 1, f"condition must be a vector, not {condition.shape}")
+    if axis is None:
+        x, axis = idioms.reshape(x, (x.type.size,)), 0
+    relevant = idioms.subscript(condition, [slice(idioms.extent_of(x, axis))])
+    return apply(gathering.gather, x, idioms.true_places(relevant), axis)

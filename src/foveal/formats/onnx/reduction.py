@@ -8,21 +8,50 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from foveal.core.dtypes import working_float
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.idioms import Integers
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import normalization, reduction
+from foveal.ops.nn import activation, elementwise, normalization, reduction, scans
 
 converts = Converters()
 
 Reducer: TypeAlias = Callable[[Value, Sequence[int], bool], Value]
 
 
-def _sum(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    return idioms.as_type(apply(reduction.sum, x, axes, keepdims=keepdims), x.dtype)
+def _total(operator: AnyOperator) -> Reducer:
+    return lambda x, axes, keepdims: idioms.as_type(
+        apply(operator, x, axes, keepdims=keepdims), x.dtype
+    )
+
+
+def _function_of_total(function: AnyOperator, total: AnyOperator) -> Reducer:
+    """The total is kept in a working float: it may be beyond the range of the result's type."""
+
+    def reducer(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+        wide = idioms.as_type(x, working_float(x.dtype))
+        return idioms.as_type(apply(function, apply(total, wide, axes, keepdims=keepdims)), x.dtype)
+
+    return reducer
+
+
+def _sum_of_magnitudes(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    return _total(reduction.sum)(apply(activation.abs, x), axes, keepdims)
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    """The largest element is taken out first, unless it is infinite, so that nothing overflows."""
+    wide = idioms.as_type(x, working_float(x.dtype))
+    peak = _extreme(reduction.max)(wide, axes, True)
+    is_finite = apply(elementwise.less, apply(activation.abs, peak), math.inf)
+    shift = apply(elementwise.where, is_finite, peak, 0)
+    terms = apply(activation.exp, apply(elementwise.subtract, wide, shift))
+    logarithm = apply(activation.log, apply(reduction.sum, terms, axes, keepdims=keepdims))
+    restored = apply(elementwise.add, logarithm, idioms.reshape(shift, logarithm.shape))
+    return idioms.as_type(restored, x.dtype)
 
 
 def _extreme(operator: AnyOperator) -> Reducer:
@@ -44,9 +73,16 @@ def _reduction(reducer: Reducer) -> Build:
         x: Value, axes: Integers = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
         chosen = idioms.counted_from_front(idioms.integer_list("axes", axes), x.rank)
-        if noop_with_empty_axes and not chosen:
-            return x
-        return reducer(x, sorted(set(chosen or range(x.rank))), bool(keepdims))
+        default = () if noop_with_empty_axes else range(x.rank)
+        return reducer(x, sorted(set(chosen or default)), bool(keepdims))
+
+    return convert
+
+
+def _scan(operator: AnyOperator) -> Build:
+    def convert(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+        along = idioms.scalar("axis", axis)
+        return apply(operator, x, along, exclusive=bool(exclusive), reverse=bool(reverse))
 
     return convert
 
@@ -72,16 +108,26 @@ def _over_trailing_axes(operator: AnyOperator) -> Build:
 
 converts.add(
     {
+        "CumProd": _scan(scans.cumprod),
+        "CumSum": _scan(scans.cumsum),
         "GlobalAveragePool": _global_pool(reduction.mean),
         "GlobalMaxPool": _global_pool(reduction.max),
+        "Hardmax": _over_trailing_axes(reduction.hardmax),
         "LogSoftmax": _over_trailing_axes(normalization.log_softmax),
+        "ReduceL1": _reduction(_sum_of_magnitudes),
+        "ReduceL2": _reduction(_function_of_total(activation.sqrt, reduction.sum_squares)),
+        "ReduceLogSum": _reduction(_function_of_total(activation.log, reduction.sum)),
+        "ReduceLogSumExp": _reduction(_log_sum_exp),
         "ReduceMax": _reduction(_extreme(reduction.max)),
         "ReduceMean": _reduction(idioms.mean),
         "ReduceMin": _reduction(_extreme(reduction.min)),
-        "ReduceSum": _reduction(_sum),
+        "ReduceProd": _reduction(_total(reduction.prod)),
+        "ReduceSum": _reduction(_total(reduction.sum)),
+        "ReduceSumSquare": _reduction(_total(reduction.sum_squares)),
         "Softmax": _over_trailing_axes(normalization.softmax),
     }
 )
+converts("Hardmax", since=13)(_along_axis(reduction.hardmax))
 converts("LogSoftmax", since=13)(_along_axis(normalization.log_softmax))
 converts("Softmax", since=13)(_along_axis(normalization.softmax))
 

@@ -1,7 +1,126 @@
-"""To be written."""
+"""The custom operator that ends an SSD: it decodes boxes, suppresses overlaps and ranks them."""
 
 from __future__ import annotations
 
+import math
+from typing import Any, NamedTuple
+
+from foveal.core.dtypes import FLOAT32
+from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.tflite.results import real
+from foveal.graph.build import apply, make_node
+from foveal.graph.graph import Value
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import integer, number, require
+from foveal.ops.nn import elementwise, gathering, movement, reduction, sorting
+from foveal.ops.nn.boxes import decode_boxes, suppress_boxes
 
 converts = Converters()
+
+
+class _Detections(NamedTuple):
+    """A row for each detection, the best first, and a column for each class that it is given."""
+
+    anchors: Value
+    """One column. It is negative in the rows after the last detection."""
+    classes: Value
+    scores: Value
+
+
+class _Suppressor(NamedTuple):
+    boxes: Value
+    least_score: float
+    overlap: float
+
+    def kept(self, scores: Value, limit: int) -> Value:
+        """The anchors that are kept for each row of scores."""
+        passing = apply(elementwise.where, Traced(scores) >= self.least_score, scores, math.nan)
+        batch = idioms.unsqueeze(passing, [0])
+        return idioms.squeeze(apply(suppress_boxes, self.boxes, batch, self.overlap, limit), [0])
+
+
+def _across_classes(
+    scores: Value, suppressor: _Suppressor, limit: int, classes_each: int
+) -> _Detections:
+    """The fast form: each anchor competes once, with the score of its best class."""
+    best = idioms.unsqueeze(real(apply(reduction.max, scores, 1)), [0])
+    anchors = idioms.reshape(suppressor.kept(best, limit), (limit,))
+    rows = real(apply(gathering.gather, scores, anchors))
+    ranked, classes = make_node(sorting.top_k, rows, min(classes_each, rows.shape[1])).outputs
+    return _Detections(idioms.unsqueeze(anchors, [1]), classes, ranked)
+
+
+def _within_classes(
+    scores: Value, suppressor: _Suppressor, limit: int, per_class: int
+) -> _Detections:
+    """The regular form: each class has its own suppression, and the survivors are then ranked."""
+    by_class, per_class = idioms.swap_last_axes(real(scores)), min(per_class, limit)
+    kept = suppressor.kept(by_class, per_class)
+    found = apply(gathering.gather_elements, by_class, kept, 1)
+    found = idioms.reshape(apply(elementwise.where, Traced(kept) >= 0, found, -math.inf), (-1,))
+    ranked, places = make_node(sorting.top_k, found, min(limit, found.shape[0])).outputs
+    anchors = apply(gathering.gather, idioms.reshape(kept, (-1,)), places)
+    classes = apply(elementwise.floor_divide, places, per_class)
+    return _Detections(*(idioms.unsqueeze(each, [1]) for each in (anchors, classes, ranked)))
+
+
+def _outputs(found: _Detections, boxes: Value, rows: int, columns: int) -> list[Value]:
+    """Boxes, classes, scores and the count. Entries that hold no detection are zero."""
+    is_used = (Traced(found.anchors) >= 0).value
+    corners = apply(gathering.gather, idioms.squeeze(boxes, [0]), found.anchors)
+
+    def listed(entries: Value) -> Value:
+        each = entries.shape[2:]
+        used = idioms.unsqueeze(is_used, range(2, entries.rank))
+        grid = apply(elementwise.where, used, idioms.as_type(entries, FLOAT32), 0)
+        grid = idioms.broadcast_to(grid, (*found.scores.shape, *each))
+        widths = [(0, n - m) for n, m in zip((rows, columns, *each), grid.shape, strict=True)]
+        return idioms.reshape(apply(movement.pad, grid, widths), (1, rows * columns, *each))
+
+    count = apply(reduction.sum, idioms.as_type(is_used, FLOAT32), 0)
+    return [listed(corners), listed(found.classes), listed(found.scores), count]
+
+
+@converts("custom TFLite_Detection_PostProcess")
+def detection_post_process(
+    offsets: Value,
+    scores: Value,
+    anchors: Value,
+    *,
+    max_detections: int,
+    max_classes_per_detection: int,
+    num_classes: int,
+    nms_score_threshold: float,
+    nms_iou_threshold: float,
+    y_scale: float,
+    x_scale: float,
+    h_scale: float,
+    w_scale: float,
+    detections_per_class: int = 100,
+    use_regular_nms: bool = False,
+    _output_quantized: Any = None,
+    _output_types: Any = None,
+    _support_output_type_float_in_quantized_op: Any = None,
+) -> list[Value]:
+    """The options with a leading underscore were hints to the converter that wrote the file."""
+    limit = integer("max_detections", max_detections, least=1)
+    classes_each = integer("max_classes_per_detection", max_classes_per_detection, least=1)
+    class_count = integer("num_classes", num_classes, least=1)
+    require(
+        scores.rank == 3 and scores.shape[0] == 1 and scores.shape[2] - class_count in (0, 1),
+        f"scores of {scores.shape} do not fit one image and {class_count} classes",
+    )
+    boxes = apply(decode_boxes, offsets, anchors, (y_scale, x_scale, h_scale, w_scale))
+    suppressor = _Suppressor(
+        boxes,
+        number("nms_score_threshold", nms_score_threshold),
+        number("nms_iou_threshold", nms_iou_threshold),
+    )
+    foreground = Traced(scores)[0, :, -class_count:].value
+    if use_regular_nms:
+        per_class = integer("detections_per_class", detections_per_class, least=1)
+        found = _within_classes(foreground, suppressor, limit, per_class)
+        return _outputs(found, boxes, limit * classes_each, 1)
+    found = _across_classes(foreground, suppressor, limit, classes_each)
+    return _outputs(found, boxes, limit, classes_each)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import real
-from foveal.graph.build import apply
-from foveal.graph.graph import Value
+from foveal.formats.tflite.results import plain, real
+from foveal.graph.build import apply, make_node
+from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import gathering, reduction
+from foveal.ops.nn import gathering, reduction, scattering, sorting
 
 converts = Converters()
 
@@ -17,7 +19,7 @@ converts = Converters()
 def _arg_extreme(operator: AnyOperator) -> Build:
     def convert(x: Value, axis: Value, *, out: Tensor, output_type: int = 0) -> Value:
         """`output_type` repeats the type of the output."""
-        found = apply(operator, x, idioms.scalar("axis", axis), nan="only_first")
+        found = apply(operator, x, idioms.scalar("axis", axis), nan="loses")
         return idioms.as_type(found, out.dtype)
 
     return convert
@@ -28,6 +30,7 @@ converts.add(
         "ARG_MAX": _arg_extreme(reduction.arg_max),
         "ARG_MIN": _arg_extreme(reduction.arg_min),
         "GATHER_ND": lambda x, indices: apply(gathering.gather_nd, x, indices),
+        "WHERE": lambda flags: idioms.true_positions(plain(flags)),
     }
 )
 
@@ -45,3 +48,28 @@ def embedding_lookup(indices: Value, rows: Value, *, out: Tensor) -> Value:
 @converts("REVERSE_SEQUENCE")
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0) -> Value:
     return apply(gathering.reverse_sequences, x, lengths, seq_dim, batch_dim)
+
+
+@converts("SCATTER_ND")
+def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
+    """Updates are added to zeros, and codes are added as plain integers."""
+    zero = constant(np.zeros((), updates.dtype.numpy))
+    blank = idioms.broadcast_to(zero, idioms.integer_list("shape", shape))
+    terms = idioms.with_quantization(updates, None)
+    return apply(scattering.scatter_nd, blank, indices, terms, combine="add")
+
+
+@converts("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
+    alike = idioms.with_quantization(update, x.quantization)
+    return apply(scattering.update_slice, x, alike, starts)
+
+
+@converts("TOPK_V2")
+def top_k(x: Value, k: Value) -> tuple[Value, ...]:
+    return make_node(sorting.top_k, x, idioms.scalar("k", k)).outputs
+
+
+@converts("ONE_HOT")
+def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
+    return idioms.one_hot(indices, idioms.scalar("depth", depth), on, off, axis)

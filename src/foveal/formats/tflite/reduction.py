@@ -10,7 +10,7 @@ from foveal.formats.tflite.results import plain, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import normalization, reduction
+from foveal.ops.nn import normalization, reduction, scans
 
 converts = Converters()
 
@@ -29,7 +29,7 @@ def _extreme(operator: AnyOperator) -> Build:
 
 converts.add(
     {
-        "LOG_SOFTMAX": lambda x: apply(normalization.log_softmax, plain(x)),
+        "LOG_SOFTMAX": lambda x, *, out: apply(normalization.log_softmax, x, **steps_of(out)),
         "REDUCE_ALL": _extreme(reduction.min),
         "REDUCE_ANY": _extreme(reduction.max),
         "REDUCE_MAX": _extreme(reduction.max),
@@ -60,3 +60,9 @@ def prod(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Valu
 @converts("SOFTMAX")
 def softmax(x: Value, *, out: Tensor, beta: float) -> Value:
     return apply(normalization.softmax, x, beta=beta, **steps_of(out))
+
+
+@converts("CUMSUM")
+def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    along = idioms.scalar("axis", axis)
+    return apply(scans.cumsum, plain(x), along, exclusive=exclusive, reverse=reverse)

@@ -175,17 +175,14 @@ def min(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
 def _arg_extreme(kind: str, x: Tensor, axis: int, keepdims: bool, last: bool, nan: str) -> Tensor:
     """Two reductions: one finds the extreme, and one the first or last place that holds it."""
     axis, last = axis_of(x, axis), flag("last", last)
-    only_first = one_of("nan", nan, ("wins", "only_first")) == "only_first"
+    nan_loses = one_of("nan", nan, ("wins", "loses")) == "loses"
     require(x.shape[axis] != 0, "x has no elements along the axis")
     if x.quantization:
         codes.uniform("x", x)
 
     def contender(position: Sequence[Extent]) -> Expr:
         value = cast(x[position], computing_type(x.dtype))
-        if only_first and x.dtype.is_float:
-            loses = is_nan(value) & (as_index(position[axis]) > 0)
-            return select(loses, neutral(kind, value.dtype), value)
-        return value
+        return select(is_nan(value), neutral(kind, value.dtype), value) if nan_loses else value
 
     extreme = reduced(x, [axis], True, kind, contender)
 
@@ -203,7 +200,7 @@ def arg_max(
 ) -> Tensor:
     """The int32 index of the largest element along `axis`: the first of equals, or the `last`.
 
-    A NaN wins, as in NumPy, or with `nan="only_first"` it does so only at index 0, as in TFLite.
+    A NaN wins, as in NumPy. With `nan="loses"` it counts as the least value, as in LiteRT.
     """
     return _arg_extreme("max", x, axis, keepdims, last, nan)
 
@@ -214,3 +211,17 @@ def arg_min(
 ) -> Tensor:
     """The int32 index of the smallest element along `axis`, by the rules of `arg_max`."""
     return _arg_extreme("min", x, axis, keepdims, last, nan)
+
+
+@operator
+def hardmax(x: Tensor, axis: int = -1) -> Tensor:
+    """One at the `arg_max` along `axis`, and zero elsewhere."""
+    require_plain("x", x)
+    axis = axis_of(x, axis)
+    best = arg_max(x, axis, keepdims=True)
+
+    def element(*position: Expr) -> Expr:
+        is_best = equal(best[with_index(position, axis, 0)], cast(position[axis], INT32))
+        return cast(is_best, x.dtype)
+
+    return stage(x.shape, element)

@@ -1,0 +1,79 @@
+"""Running totals along an axis, and the listing of elements that is built on them."""
+
+from __future__ import annotations
+
+from foveal.core.dtypes import BOOL, INT32, DType, computing_type
+from foveal.ir.arithmetic import cast, op, select
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor, neutral, reduce, stage
+from foveal.ops.arguments import axis_of, flag, require, require_plain, require_rank
+from foveal.ops.definition import operator
+from foveal.ops.indexing import padded, pointwise, with_index
+from foveal.ops.nn.sorting import along_last, bisect
+
+_BLOCK = 32
+
+
+def _running(kind: str, x: Tensor, axis: int, exclusive: bool) -> Tensor:
+    """Each element combines those before it in its block with the running total of whole blocks."""
+    length, nothing = x.known_extent(axis), neutral(kind, x.dtype)
+    size = max(min(length, _BLOCK), 1)
+    blocks = -(-length // size)
+    widths = [(0, blocks * size - length if each == axis else 0) for each in range(x.rank)]
+    whole = padded(x, widths, nothing)
+
+    def member(position: tuple[Expr, ...], block: Expr, place: Expr) -> Expr:
+        return whole[with_index(position, axis, block * size + place)]
+
+    totals = stage(
+        with_index(x.shape, axis, blocks),
+        lambda *at: reduce(kind, [size], lambda place: member(at, at[axis], place)),
+    )
+    carried = _running(kind, totals, axis, exclusive=True) if blocks > 1 else None
+
+    def element(*position: Expr) -> Expr:
+        block, end = position[axis] // size, position[axis] % size + (not exclusive)
+        own = reduce(kind, [size], lambda i: select(i < end, member(position, block, i), nothing))
+        return own if carried is None else op(kind, carried[with_index(position, axis, block)], own)
+
+    return stage(x.shape, element)
+
+
+def _scan(kind: str, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    require_plain("x", x)
+    require(x.dtype is not BOOL, "x must hold numbers, not booleans")
+    axis, reverse = axis_of(x, axis), flag("reverse", reverse)
+
+    def turned(tensor: Tensor, dtype: DType) -> Tensor:
+        def element(*position: Expr) -> Expr:
+            index = x.shape[axis] - 1 - position[axis] if reverse else position[axis]
+            return cast(tensor[with_index(position, axis, index)], dtype)
+
+        return stage(x.shape, element)
+
+    terms = turned(x, computing_type(x.dtype))
+    return turned(_running(kind, terms, axis, flag("exclusive", exclusive)), x.dtype)
+
+
+@operator
+def cumsum(x: Tensor, axis: int = -1, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running sums, in the type of `x`. With `exclusive`, each leaves its own element out."""
+    return _scan("add", x, axis, exclusive, reverse)
+
+
+@operator
+def cumprod(x: Tensor, axis: int = -1, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running products, in the type of `x`. With `exclusive`, each leaves its own element out."""
+    return _scan("mul", x, axis, exclusive, reverse)
+
+
+@operator
+def true_places(flags: Tensor) -> Tensor:
+    """The int32 indices of a vector's elements that are not zero, and then its length, repeated."""
+    require_rank("flags", flags, "length")
+    counts = cumsum(pointwise(lambda value: cast(cast(value, BOOL), INT32), flags))
+
+    def place(number: Expr) -> Expr:
+        return bisect(0, flags.shape[0], lambda i: along_last(counts, (), i) <= cast(number, INT32))
+
+    return stage(flags.shape, place)

@@ -1,0 +1,157 @@
+"""Operators that write at indices which are data, restated so that each result reads instead.
+
+The updates are sorted by their targets, and each element applies its own in their original order.
+So repeated indices give the same bits everywhere. A negative index counts from the end, and an
+update whose index is out of range is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from foveal.core.dtypes import BOOL, INT32, computing_type
+from foveal.ir.arithmetic import cast, const, equal, op, select
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import known, ravel, unravel, volume
+from foveal.ir.tensor import Tensor, repeat, stage
+from foveal.ops.arguments import axis_of, one_of, require
+from foveal.ops.definition import operator
+from foveal.ops.indexing import bounded_index, read_clamped, require_indices, with_index
+from foveal.ops.nn.gathering import require_elementwise_indices
+from foveal.ops.nn.movement import kept_quantization
+from foveal.ops.nn.sorting import along_last, ascending_order, bisect, lines_along, moved_last
+
+_NOWHERE = -1
+
+
+def _slot(index: Expr, extent: int) -> Expr:
+    bounded = cast(bounded_index(index, -extent - 1, extent), INT32)
+    inside = (bounded >= -extent) & (bounded < extent)
+    return select(inside, select(bounded < 0, bounded + extent, bounded), _NOWHERE)
+
+
+def _require_alike(x: Tensor, updates: Tensor) -> None:
+    require(
+        (x.dtype, x.quantization) == (updates.dtype, updates.quantization),
+        "x and updates must share one type and quantization",
+    )
+
+
+class _Deliveries:
+    """Which updates reach each of `slot_count` slots, from the slot of each along the last axis."""
+
+    def __init__(self, x: Tensor, slots: Tensor, slot_count: int, combine: str) -> None:
+        self._combine = one_of("combine", combine, ("replace", "add", "mul", "min", "max"))
+        require(combine not in ("add", "mul") or not x.quantization, f"codes cannot {combine}")
+        *lines, self._count = slots.known_shape
+        self._order = order = ascending_order(slots, self._count)
+
+        def start(*position: Expr) -> Expr:
+            line, slot = position[:-1], cast(position[-1], INT32)
+            return bisect(
+                0, self._count, lambda i: along_last(slots, line, along_last(order, line, i)) < slot
+            )
+
+        self._starts = stage((*lines, slot_count + 1), start)
+
+    def applied(
+        self, value: Expr, line: Sequence[Extent], slot: Extent, update: Callable[[Expr], Expr]
+    ) -> Expr:
+        """`value` after the updates of one slot, each of which is `update(its number)`."""
+        first, end = self._starts[(*line, slot)], self._starts[(*line, slot + 1)]
+        working = computing_type(value.dtype)
+
+        def at(place: Expr) -> Expr:
+            return update(bounded_index(along_last(self._order, line, place), 0, self._count - 1))
+
+        def step(_: Expr, place: Expr, total: Expr) -> tuple[Expr, Expr, Expr]:
+            return place + 1 < end, place + 1, op(self._combine, total, cast(at(place), working))
+
+        if self._combine == "replace":
+            return select(first < end, at(end - 1), value)
+        return cast(repeat((first < end, first, cast(value, working)), step)[-1], value.dtype)
+
+
+@operator
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, *, combine: str = "replace"
+) -> Tensor:
+    """`x` with each update put where `gather_elements` would read it.
+
+    `combine` is "replace", in which the last of several updates wins, "add", "mul", "min" or "max".
+    """
+    axis = axis_of(x, axis)
+    require_elementwise_indices(x, indices, axis)
+    _require_alike(x, updates)
+    require(updates.shape == indices.shape, f"updates must have shape {indices.shape}")
+    extent = x.known_extent(axis)
+    deliveries = _Deliveries(
+        x, lines_along(indices, axis, lambda i: _slot(i, extent)), extent, combine
+    )
+    covered = with_index(indices.shape, axis, extent)
+
+    def element(*position: Expr) -> Expr:
+        near = [bounded_index(i, 0, known(n) - 1) for i, n in zip(position, covered, strict=True)]
+        is_covered: Expr = const(True, BOOL)
+        for index, limit in zip(position, covered, strict=True):
+            is_covered &= index < limit
+        *line, slot = moved_last(near, axis)
+        changed = deliveries.applied(
+            x[position], line, slot, lambda number: updates[with_index(near, axis, number)]
+        )
+        return select(is_covered, changed, x[position])
+
+    return stage(x.shape, element, kept_quantization(x))
+
+
+@operator
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, combine: str = "replace") -> Tensor:
+    """`x` with each update put where `gather_nd` would read it, as in `scatter_elements`."""
+    require_indices("indices", indices)
+    _require_alike(x, updates)
+    require(indices.rank > 0, "indices must have an axis of coordinates")
+    *listed, depth = indices.known_shape
+    require(depth <= x.rank, f"{depth} coordinates are too many for shape {x.shape}")
+    indexed, expected = x.known_shape[:depth], (*listed, *x.shape[depth:])
+    require(updates.shape == expected, f"updates must have shape {expected}, not {updates.shape}")
+    if not updates.size:
+        return x
+
+    def flat_slot(number: Expr) -> Expr:
+        flat: Expr = const(0, INT32)
+        for place, extent in enumerate(indexed):
+            own = _slot(indices[(*unravel(number, listed), place)], extent)
+            flat = select(
+                equal(flat, _NOWHERE) | equal(own, _NOWHERE), _NOWHERE, flat * extent + own
+            )
+        return flat
+
+    slots = stage((volume(listed),), flat_slot)
+    deliveries = _Deliveries(x, slots, known(volume(indexed)), combine)
+
+    def element(*position: Expr) -> Expr:
+        def update(number: Expr) -> Expr:
+            return updates[(*unravel(number, listed), *position[depth:])]
+
+        return deliveries.applied(x[position], (), ravel(position[:depth], indexed), update)
+
+    return stage(x.shape, element, kept_quantization(x))
+
+
+@operator
+def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    """`x` with `update` laid over it from position `starts`, moved as far as it must be to fit."""
+    require_indices("starts", starts)
+    _require_alike(x, update)
+    require(starts.shape == (x.rank,) == (update.rank,), f"all must have the {x.rank} axes of x")
+    room = [n - m for n, m in zip(x.known_shape, update.known_shape, strict=True)]
+    require(min(room, default=0) >= 0, f"an update of {update.shape} does not fit in {x.shape}")
+
+    def element(*position: Expr) -> Expr:
+        source = [i - bounded_index(starts[a], 0, room[a]) for a, i in enumerate(position)]
+        inside: Expr = const(True, BOOL)
+        for index, extent in zip(source, update.shape, strict=True):
+            inside &= (index >= 0) & (index < extent)
+        return select(inside, read_clamped(update, source), x[position])
+
+    return stage(x.shape, element, kept_quantization(x))
