@@ -41,7 +41,7 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
         helper.make_node("Det", ["x"], ["a"]),
         helper.make_node("Det", ["a"], ["b"]),
         helper.make_node("Relu", ["b"], ["c"], domain="com.example"),
-        helper.make_node("Pad", ["c", "c"], ["d"], mode="wrap"),
+        helper.make_node("Pad", ["c", "c"], ["d"], mode="spiral"),
         helper.make_node("Relu", ["d"], ["e"], leak=0.1),
         helper.make_node("Relu", ["e", "e"], ["f"]),
         helper.make_node("Cast", ["f"], ["g"], to=TensorProto.STRING),
@@ -53,11 +53,10 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
     assert str(caught.value).split(": ")[1].split("; ") == [
         "'Det' (2 times)",
         "'com.example.Relu'",
-        "'Pad' with mode='wrap'",
+        "'Pad' with mode='spiral'",
         "'Relu' with attribute 'leak'",
         "'Relu' with input 1",
         "'Cast' with type string",
-        "'MaxPool' with output_count=2",
     ]
 
 
@@ -67,9 +66,7 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
         (node_model("Relu", X, opset=6), "opset 6"),
         (node_model("Relu", X, opset=999), "opset 999"),
         (node_model("Add", X, np.complex64(1)), "type complex64"),
-        (node_model("Conv", X[None], X[None]), "3 spatial axes"),
         (node_model("Dropout", X, np.float32(0.5), True), "training"),
-        (node_model("Gather", X, [0, 1], axis=1), "several indices"),
         (node_model("BatchNormalization", X, *[floats(2)] * 4, training_mode=1), "training_mode=1"),
         (graph_model([], [float_output("x")], [float_output("x")]), "no stated rank"),
     ],

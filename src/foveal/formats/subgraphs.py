@@ -14,12 +14,13 @@ from foveal.formats import idioms
 from foveal.graph.block import Block, Key, Run, RunsApart
 from foveal.graph.build import apply, as_value
 from foveal.graph.decisions import Undecided
-from foveal.graph.graph import Value
+from foveal.graph.graph import Value, nodes_between
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.nn import movement
 
 MOST_UNROLLED_CALLS = 32
+MOST_UNROLLED_NODES = 2048
 
 Tensor: TypeAlias = Traced | Array
 
@@ -92,16 +93,21 @@ class Subgraph:
 
 class _InLine(Body):
     def __init__(self, subgraph: Subgraph) -> None:
-        self._subgraph, self._calls = subgraph, 0
+        self._subgraph, self._calls, self._nodes = subgraph, 0, 0
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
         self.expect(1)
+        inputs = list(map(as_value, arguments))
+        results = self._subgraph.trace(inputs)
         self._calls += 1
-        return [Traced(each) for each in self._subgraph.trace(list(map(as_value, arguments)))]
+        self._nodes += len(nodes_between(results, {*inputs, *self._subgraph.captured.values()}))
+        return list(map(Traced, results))
 
     def expect(self, calls: int) -> None:
         if self._calls + calls > MOST_UNROLLED_CALLS:
             raise Undecided(f"it repeats more than {MOST_UNROLLED_CALLS} times")
+        if self._nodes > MOST_UNROLLED_NODES:
+            raise Undecided(f"unrolled, it has more than {MOST_UNROLLED_NODES} operators")
 
     def _read(self, tensor: Tensor) -> Array:
         if not (value := as_value(tensor)).is_constant:

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
+import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
+from foveal.graph.definitions import define, with_inputs
 from foveal.ir.evaluate import evaluate
-from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
+
+_Origin: TypeAlias = bytes | int | str
+"""A small constant's bytes, a large one's serial number, or a digest of how it is computed."""
+
+_LARGEST_COMPARED_BYTES = 64
+_serials = itertools.count()
+_folded: weakref.WeakValueDictionary[_Origin, Array] = weakref.WeakValueDictionary()
+"""Computed constants that something still holds, so that a new input shape reuses its weights."""
 
 
 class Value:
@@ -25,6 +36,7 @@ class Value:
         self.shape, self.dtype, self.quantization = type
         self.producer = producer
         self._data: Array | None = None
+        self._origin: _Origin = b""
 
     @property
     def rank(self) -> int:
@@ -39,14 +51,17 @@ class Value:
     def data(self) -> Array:
         """The contents of a constant, computed on first use."""
         assert self.is_constant
-        for value in postorder([self], Value._awaited):
+        for value in postorder([self], Value._awaited) if self._data is None else ():
             if value._data is None and (node := value.producer):
                 arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
                 value._data = evaluate(node.results[node.outputs.index(value)], arrays)
+                _folded[value._origin] = value._data
         assert self._data is not None
         return self._data
 
     def _awaited(self) -> Sequence[Value]:
+        if self._data is None and (found := _folded.get(self._origin)) is not None:
+            self._data = found
         return self.producer.inputs if self._data is None and self.producer else ()
 
     def __repr__(self) -> str:
@@ -59,7 +74,13 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
     )
     value._data = dense(data)
+    is_small = data.nbytes <= _LARGEST_COMPARED_BYTES
+    value._origin = value._data.tobytes() if is_small else next(_serials)
     return value
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
 class Node:
@@ -71,12 +92,16 @@ class Node:
         """Each tensor argument, with the role of its parameter."""
         self.inputs = tuple(dict.fromkeys(value for value, _ in self.uses))
         self.is_constant = all(value.is_constant for value in self.inputs)
-        self.placeholders = {value: Tensor(*value.type) for value in self.inputs}
-        self.results = operator.define(self.map_inputs(self.placeholders.__getitem__))
-        self.outputs = tuple(
-            Value(TensorType(result.known_shape, result.dtype, result.quantization), self)
-            for result in self.results
-        )
+        places = {value: place for place, value in enumerate(self.inputs)}
+        types = tuple([value.type for value in self.inputs])
+        self.definition = define(operator, self.map_inputs(places.__getitem__), types)
+        self.placeholders = dict(zip(self.inputs, self.definition.placeholders, strict=True))
+        self.results = self.definition.results
+        self.outputs = tuple([Value(each, self) for each in self.definition.types])
+        if self.is_constant:
+            sources = [value._origin for value in self.inputs]
+            for number, output in enumerate(self.outputs):
+                output._origin = _digest(self.definition.serial, number, sources)
 
     def _uses(self) -> Iterator[tuple[Value, Role]]:
         for name in self.operator.tensor_parameters:
@@ -87,13 +112,7 @@ class Node:
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
         """The arguments, with `convert` applied to each input."""
-        mapped = dict(self.arguments)
-        for name in self.operator.tensor_parameters:
-            if isinstance(argument := mapped[name], tuple):
-                mapped[name] = tuple(map(convert, argument))
-            elif argument is not None:
-                mapped[name] = convert(argument)
-        return mapped
+        return with_inputs(self.operator, self.arguments, convert)
 
     def changed(self, **arguments: Any) -> Node:
         return Node(self.operator, {**self.arguments, **arguments})

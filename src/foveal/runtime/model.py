@@ -37,8 +37,8 @@ class Model:
             part = self._runner.first_part(self._fixed_signature(), ModelError)
             if not part.pause:
                 self.outputs = [
-                    dataclasses.replace(spec, shape=value.shape, dtype=value.dtype.numpy)
-                    for spec, value in zip(self.outputs, part.results, strict=False)
+                    dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy)
+                    for spec, found in zip(self.outputs, part.result_types, strict=False)
                 ]
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

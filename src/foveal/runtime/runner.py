@@ -40,11 +40,14 @@ class Part:
         self.arrivals = arrivals
         known = dict.fromkeys([*earlier, *arrivals])
         self.pause = reached if isinstance(reached, Pause) else None
-        self.results = _worth_keeping(reached, known) if isinstance(reached, Pause) else reached
-        self.known = [*known, *self.results]
-        self.reads = _read_by(self.results, known) if earlier else list(arrivals)
+        results = _worth_keeping(reached, known) if isinstance(reached, Pause) else reached
+        self.result_types = [value.type for value in results]
+        # The last part lets go of the graph as traced, and with it of the weights' earlier forms.
+        self.leaves = results if self.pause else []
+        self.known = [*known, *self.leaves]
+        self.reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in self.reads}
-        graph = Graph(tuple(inputs.values()), tuple(substituted(self.results, inputs)))
+        graph = Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))
         self.program = Program(graph, options)
         need = self.pause.need if self.pause else None
         self.apart = (need, Runner(need.block, options)) if isinstance(need, RunsApart) else None
@@ -84,10 +87,10 @@ class Runner:
             if observe:
                 observe(part.program)
             arrays.update(zip(part.arrivals, inputs, strict=True))
-            results = part.program.run([arrays[v] for v in part.reads]) if part.results else []
+            results = part.program.run([arrays[v] for v in part.reads]) if part.result_types else []
             if not part.pause:
                 return results
-            arrays.update(zip(part.results, results, strict=True))
+            arrays.update(zip(part.leaves, results, strict=True))
             needed = [v.data if v.is_constant else arrays[v] for v in part.pause.need.values]
             if part.apart:
                 layer, runner = part.apart
