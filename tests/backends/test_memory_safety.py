@@ -1,5 +1,7 @@
 """No kernel needs padding: every access is proved to lie inside its tensor."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from template_cases import LAYERS, make
@@ -52,3 +54,16 @@ def test_nothing_is_read_before_it_is_written(name, monkeypatch):
 
     monkeypatch.setattr(np, "empty", full_of_nan)
     np.testing.assert_allclose(fv.jit(function)(x), expected, rtol=2e-5, atol=2e-5)
+
+
+def test_programs_for_several_shapes_share_their_packed_weights():
+    weights = np.ones((1024, 1024), np.float32)
+    weights.flags.writeable = False
+    layer = fv.jit(lambda x: fv.nn.dense(x, weights))
+    layer(np.ones((2, 56, 1024), np.float32))
+    tracemalloc.start()
+    result = layer(np.ones((1, 112, 1024), np.float32))
+    grown = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert (result == 1024).all()
+    assert grown < weights.nbytes / 2

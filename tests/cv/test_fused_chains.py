@@ -155,3 +155,12 @@ def test_a_chain_longer_than_one_kernel_can_take_is_still_right():
 
     image = picture(30, 70)
     np.testing.assert_array_equal(fv.jit(many)(image), many(image))
+
+
+def test_a_step_that_ranges_make_needless_is_dropped(backend):
+    def function(image):
+        blurred = cv.gaussian_blur(image, 5)
+        return fv.nn.where(blurred > 255, blurred, image)
+
+    image = picture(9, 70)
+    np.testing.assert_array_equal(fv.jit(function)(image), image)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from foveal.core.dtypes import BOOL, INDEX
+from foveal.graph.definitions import Definition
 from foveal.graph.graph import Node, Value
 from foveal.ir.expr import Const, Expr, Load, Op, Reduce
 from foveal.ir.index import known, ravel, volume
@@ -36,13 +37,13 @@ class Access:
         return self.reads.get(node.placeholders[value], 0) / max(value.type.size, 1)
 
 
-_known: weakref.WeakKeyDictionary[Node, Access] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[Definition, Access] = weakref.WeakKeyDictionary()
 
 
 def access_of(node: Node) -> Access:
-    if node not in _known:
-        _known[node] = _analyse(node)
-    return _known[node]
+    if node.definition not in _known:
+        _known[node.definition] = _analyse(node)
+    return _known[node.definition]
 
 
 def _analyse(node: Node) -> Access:

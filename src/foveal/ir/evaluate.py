@@ -28,7 +28,7 @@ from foveal.ir.expr import (
     Var,
 )
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import Collective, Stage, Table, Tensor
+from foveal.ir.tensor import Collective, Stage, Table, Tensor, position_of
 from foveal.ir.traverse import postorder, resolve, upstream
 
 
@@ -122,9 +122,9 @@ class _Grid:
     def _load(self, node: Load) -> Any:
         assert node.dtype is node.tensor.dtype, "only kernels read words"
         array = self._contents[node.tensor]
-        terms, offset = index.split(index.ravel(node.args, array.shape))
+        terms, offset = index.split(index.ravel(position_of(node), array.shape))
         if not terms.keys() <= set(self._axes):
-            return array[tuple(self.value(arg) for arg in node.args)]
+            return array[tuple(self.value(arg) for arg in position_of(node))]
         # An affine access is a view: transposing or packing weights then costs a single copy.
         steps = [terms.get(axis, 0) * array.itemsize for axis in self._axes]
         shape = [extent if step else 1 for extent, step in zip(self.shape, steps, strict=True)]

@@ -57,7 +57,7 @@ class Printer:
         listed = ", ".join(args)
         match node:
             case nodes.Const():
-                return f"{node.value:.9g}" if node.dtype.is_float else node.spelling
+                return f"{node.dtype.numpy.type(node.value)!s}"
             case nodes.Var():
                 return self.name(node)
             case nodes.Linear():
@@ -67,6 +67,8 @@ class Printer:
                 return f"({' + '.join(terms)})".replace("+ -", "- ")
             case nodes.Op() if node.name in SYMBOLS:
                 return f"({args[0]} {SYMBOLS[node.name]} {args[1]})"
+            case nodes.Op(name="bitcast"):
+                return f"bits_as_{node.dtype}({listed})"
             case nodes.Op():
                 return f"{node.name}({listed})"
             case nodes.Load():

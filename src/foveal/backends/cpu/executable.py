@@ -13,6 +13,7 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.pool import Pool
 from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.lowering.axes import ceil_divide
+from foveal.backends.lowering.constants import Constants
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, plan_storage
 from foveal.backends.protocol import Segment
@@ -49,9 +50,7 @@ class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
         self._pool, self._lead = pool, pool.lead
-        self._constants = {
-            home: _aligned(contents()) for home, contents in storage.constants.items()
-        }
+        self._constants = {home: _CONSTANTS.of(each) for home, each in storage.constants.items()}
 
         arrays = [*segment.inputs, *segment.outputs]
         self._first_gap = _FIRST_ARRAY + len(arrays)
@@ -59,7 +58,9 @@ class CpuExecutable:
             v: (n, 0) for n, v in enumerate(arrays, _FIRST_ARRAY)
         }
         places.update((home, (_ARENA, offset)) for home, offset in storage.arena.offsets.items())
-        places.update((home, (_ABSOLUTE, a.ctypes.data)) for home, a in self._constants.items())
+        places.update(
+            (home, (_ABSOLUTE, address_of(c.contents))) for home, c in self._constants.items()
+        )
         gap_slots = {value: slot for slot, value in enumerate(segment.inputs, self._first_gap)}
         self._tiny = {
             places[v][0] for v in segment.inputs if v.rank and 0 < v.type.nbytes < WORD_BYTES
@@ -161,6 +162,9 @@ def _aligned(array: Array) -> Array:
     contents = aligned_bytes(array.nbytes)
     contents.view(array.dtype)[:] = array.reshape(-1)
     return contents
+
+
+_CONSTANTS = Constants(_aligned)
 
 
 def _chunks_per_thread(bound: Bound[CpuLaunch], threads: int) -> int:

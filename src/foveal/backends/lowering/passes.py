@@ -49,6 +49,15 @@ class Pipeline:
     def passes(self) -> list[Pass]:
         return self.roots + self.kept
 
+    def drop_unread(self) -> None:
+        read = {access.tensor for root in self.roots for access in root.loads()}
+        for each in self.kept:
+            each.elements = {
+                stage: value for stage, value in each.elements.items() if stage in read
+            }
+            read.update(access.tensor for access in each.loads())
+        self.kept = [each for each in self.kept if each.elements]
+
 
 Reads: TypeAlias = Mapping[Pass, Sequence[Load]]
 """Who loads a stage, and where."""

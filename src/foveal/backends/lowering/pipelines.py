@@ -61,11 +61,13 @@ def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
             cutter.place_collective(tensor)
         elif isinstance(tensor, Stage) and (tensor in outputs or not is_constant(tensor)):
             cutter.place(tensor)
+    # Inlining can settle a test by its range, and leave unread what was placed for that test.
+    for unit in cutter.units:
+        if isinstance(unit.work, Pipeline):
+            unit.work.drop_unread()
     maker = {tensor: unit for unit in cutter.units for tensor in unit.results}
-    ordered = postorder(
-        reversed(cutter.units), lambda unit: [maker[t] for t in unit.reads if t in maker]
-    )
-    return list(ordered)
+    wanted = [maker[tensor] for tensor in outputs]
+    return list(postorder(wanted, lambda unit: [maker[t] for t in unit.reads if t in maker]))
 
 
 class _Fate(Enum):

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Generic, TypeAlias
 
 from foveal.backends.lowering.schedule import KernelSchedule, OwnLaunch
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Segment
-from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.graph.memory import Arena, plan_arena
-from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Extent, Var
-from foveal.ir.tensor import Tensor
+from foveal.ir.tensor import Tensor, table
 from foveal.ir.traverse import resolve
 
 Home: TypeAlias = Value | tuple[Group, Tensor]
@@ -42,8 +39,8 @@ class Storage(Generic[OwnLaunch]):
     """A home is an input or output of the segment, a constant, or a block of the arena."""
 
     launches: Sequence[Bound[OwnLaunch]]
-    constants: Mapping[Home, Callable[[], Array]]
-    """Called one at a time, so that packed weights are never all held twice."""
+    constants: Mapping[Home, Tensor]
+    """Tables, and stages that read only those."""
     arena: Arena[Home]
     sizes: Mapping[Home, int]
     """The bytes of each block of the arena."""
@@ -54,7 +51,7 @@ def plan_storage(
 ) -> Storage[OwnLaunch]:
     """`extents` are the back end's own, beside those of each group."""
     launches: list[Bound[OwnLaunch]] = []
-    constants: dict[Home, Callable[[], Array]] = {}
+    constants: dict[Home, Tensor] = {}
     sizes: dict[Home, int] = {}
     outside = {*segment.inputs, *segment.outputs}
     for group, schedule in segment.steps:
@@ -64,9 +61,9 @@ def plan_storage(
             launches.append(bound := Bound(launch, group, homes, {**group.extents, **extents}))
             for tensor, home in zip(launch.kernel.tensors, homes, strict=True):
                 if isinstance(home, Value) and home.is_constant:
-                    constants[home] = partial(getattr, home, "data")
+                    constants[home] = table(home.data)
                 elif not isinstance(home, Value) and is_constant(tensor):
-                    constants[home] = partial(evaluate, tensor)
+                    constants[home] = tensor
                 elif home not in outside:
                     sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
     arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)

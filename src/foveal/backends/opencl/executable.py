@@ -38,6 +38,7 @@ class OpenClExecutable:
         launches = [bound for bound in storage.launches if bound.resolve(bound.launch.groups)]
         kernels = session.kernels((bound.launch.function for bound in launches), capabilities)
         with reporting_failures("allocating memory"):
+            self._constants = {h: session.constants.of(t) for h, t in storage.constants.items()}
             self._buffers = self._allocate(storage)
             self._launches = list(map(self._bind, kernels, launches))
 
@@ -49,9 +50,7 @@ class OpenClExecutable:
 
         outside = (*self._segment.inputs, *self._segment.outputs)
         buffers: dict[Home, cl.Buffer] = {value: blank(value.type.nbytes) for value in outside}
-        for home, contents in storage.constants.items():
-            data, copied = contents(), flags.READ_ONLY | flags.COPY_HOST_PTR
-            buffers[home] = cl.Buffer(context, copied, hostbuf=data) if data.size else blank(0)
+        buffers.update((home, each.contents) for home, each in self._constants.items())
         if self._offsets:
             return buffers | dict.fromkeys(self._offsets, blank(storage.arena.size))
         return buffers | {home: blank(size) for home, size in storage.sizes.items()}

@@ -9,9 +9,11 @@ from collections.abc import Iterable
 
 import pyopencl as cl
 
+from foveal.backends.lowering.constants import Constants
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.codegen import Function, prelude
 from foveal.backends.opencl.devices import reporting_failures
+from foveal.core.dtypes import Array
 
 MOST_KERNELS = 2048
 
@@ -22,6 +24,11 @@ class Session:
             self.queue = cl.CommandQueue(cl.Context([device]))
         self._programs: dict[tuple[str, Capabilities], cl.Program] = {}
         self._building = threading.Lock()
+        self.constants = Constants(self._upload)
+
+    def _upload(self, array: Array) -> cl.Buffer:
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.queue.context, flags, hostbuf=array if array.size else bytes(1))
 
     def kernels(self, functions: Iterable[Function], capabilities: Capabilities) -> list[cl.Kernel]:
         """A new kernel for each function. Those not met before are built as one program."""
