@@ -31,7 +31,7 @@ def unroll(
     if not steps:
         return constant(np.zeros(shape, state[0].dtype.numpy)), state
     for step in reversed(steps) if backwards else steps:
-        state = make_node(cell, shares, step, *state, **arguments).outputs
+        state = make_node(cell, shares, np.int32(step), *state, **arguments).outputs
         rows[step] = state[0]
     return idioms.reshape(_joined([rows[step] for step in steps]), shape), state
 

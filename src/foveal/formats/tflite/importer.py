@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.core.errors import ModelError, UnsupportedError
+from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms
 from foveal.formats.assembly import Assembly, without_absent_tail
@@ -99,7 +99,13 @@ def _layer(graph: Subgraph, operator: Operator, label: str, latest: dict[int, Ke
         declared.append(graph.tensors[index])
 
     def build(*values: Value | None) -> list[Value]:
-        built = convert(*values)
+        try:
+            built = convert(*values)
+        except InputError as error:
+            # A sound file may give 16-bit codes to an operator that Foveal has only in 8 bits.
+            if values and values[0] and values[0].quantization and values[0].dtype.bits == 16:
+                raise UnsupportedError(f"with 16-bit codes, {error}") from None
+            raise
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 

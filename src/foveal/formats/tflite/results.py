@@ -33,8 +33,6 @@ def real(x: Value) -> Value:
 
 def weights_for(x: Value, weights: Value) -> Value:
     """With float activations, quantized weights are only a way to make the file smaller."""
-    if x.quantization and x.dtype.bits > 8:
-        raise UnsupportedError("products of 16-bit codes are not implemented")
     return weights if x.quantization else real(weights)
 
 

@@ -1,18 +1,18 @@
 """One step of each recurrent cell.
 
 A step is given the inputs' share of its gates for the whole sequence, as time x batch x gates, and
-its own number at run time. So all the steps of a sequence, of any length, share their kernels.
-Weights are inputs x outputs.
+its own number as a tensor. So all the steps of a sequence, of any length, share one definition and
+its kernels. Weights are inputs x outputs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from foveal.core.dtypes import INDEX
-from foveal.ir.arithmetic import cast, clamp, minimum, op, select
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.arithmetic import cast, clamp, op, select
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops.arguments import require
 from foveal.ops.definition import operator
@@ -40,22 +40,27 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@dataclass(frozen=True)
-class Activation:
+class Activation(NamedTuple):
     name: str
     parameters: tuple[float | None, ...] = ()
     input_limit: float | None = None
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return _FUNCTIONS[self.name](limited(x, self.input_limit), *self.parameters)
+
+def _applier(function: Activation) -> Callable[[Tensor], Tensor]:
+    name, parameters, input_limit = function
+    return lambda x: _FUNCTIONS[name](limited(x, input_limit), *parameters)
 
 
 def limited(x: Tensor, limit: float | None) -> Tensor:
     return x if limit is None else pointwise(lambda value: clamp(value, -limit, limit), x)
 
 
-def row_of(sequence: Tensor, step: Extent) -> Tensor:
-    row = minimum(step, sequence.shape[0] - 1)
+def _number(step: Tensor) -> Expr:
+    return cast(step[()], INDEX)
+
+
+def row_of(sequence: Tensor, step: Tensor) -> Tensor:
+    row = clamp(_number(step), 0, sequence.shape[0] - 1)
     return stage(sequence.shape[1:], lambda *position: sequence[row, *position])
 
 
@@ -81,15 +86,17 @@ def row_sums(x: Tensor) -> Tensor:
     return stage((x.shape[0], 1), lambda b, _: reduce("add", x.shape[1:], lambda k: x[b, k]))
 
 
-def _advanced(new: Tensor, old: Tensor, step: Extent, lengths: Tensor | None) -> Tensor:
+def _advanced(new: Tensor, old: Tensor, step: Tensor, lengths: Tensor | None) -> Tensor:
     """A sequence keeps its state at the steps beyond its length."""
     require(new.shape == old.shape, f"the state must have shape {new.shape}, not {old.shape}")
     if lengths is None:
         return new
-    return stage(new.shape, lambda b, j: select(_is_live(step, lengths, b), new[b, j], old[b, j]))
+    return stage(
+        new.shape, lambda b, j: select(_is_live(_number(step), lengths, b), new[b, j], old[b, j])
+    )
 
 
-def _is_live(step: Extent, lengths: Tensor, entry: Expr) -> Expr:
+def _is_live(step: Expr, lengths: Tensor, entry: Expr) -> Expr:
     return cast(lengths[entry], INDEX) > step
 
 
@@ -104,7 +111,7 @@ def zero_beyond(sequence: Tensor, lengths: Tensor) -> Tensor:
 @operator
 def rnn_step(
     shares: Rows,
-    step: Extent,
+    step: Tensor,
     hidden: Tensor,
     *,
     weights: Tensor,
@@ -112,7 +119,7 @@ def rnn_step(
     lengths: Tensor | None = None,
 ) -> Tensor:
     """Elman's cell."""
-    (function,) = functions
+    (function,) = map(_applier, functions)
     new = function(product(hidden, weights, row_of(shares, step)))
     return _advanced(new, hidden, step, lengths)
 
@@ -120,7 +127,7 @@ def rnn_step(
 @operator
 def gru_step(
     shares: Rows,
-    step: Extent,
+    step: Tensor,
     hidden: Tensor,
     *,
     weights: Tensor,
@@ -130,7 +137,7 @@ def gru_step(
     lengths: Tensor | None = None,
 ) -> Tensor:
     """The gates are update, reset and candidate. The reset scales the state, or its product."""
-    gate, squash = functions
+    gate, squash = map(_applier, functions)
     width, given = hidden.known_extent(1), row_of(shares, step)
     sums = product(hidden, weights if resets_product else part_of(weights, 0, width, 2))
     update, reset = (
@@ -152,7 +159,7 @@ def gru_step(
 @operator
 def lstm_step(
     shares: Rows,
-    step: Extent,
+    step: Tensor,
     hidden: Tensor,
     cell: Tensor,
     *,
@@ -173,6 +180,7 @@ def lstm_step(
     `gates` spells the order of input, forget, candidate and output, in the weights and in each
     vector. Without "i" or "f", that gate is one minus the other.
     """
+    of_gates, of_candidate, of_cell = map(_applier, functions)
     width = cell.known_extent(1)
     sums = product(hidden, weights, row_of(shares, step))
 
@@ -190,11 +198,11 @@ def lstm_step(
             total = pointwise(
                 lambda t, w, b: t * w + b, _standardised(total), own(norm_weights), own(norm_bias)
             )
-        return functions[letter == "c"](total)
+        return (of_candidate if letter == "c" else of_gates)(total)
 
     opened = [gate(letter, cell) for letter in "ifc"]
     new_cell = limited(pointwise(lambda i, f, g, c: f * c + i * g, *opened, cell), cell_limit)
-    new: Tensor = pointwise(lambda o, c: o * c, gate("o", new_cell), functions[2](new_cell))
+    new: Tensor = pointwise(lambda o, c: o * c, gate("o", new_cell), of_cell(new_cell))
     if projection:
         new = limited(product(new, projection, projection_bias), projection_limit)
     return _advanced(new, hidden, step, lengths), _advanced(new_cell, cell, step, lengths)

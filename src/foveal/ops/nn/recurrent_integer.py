@@ -11,7 +11,7 @@ import math
 
 from foveal.core.dtypes import FLOAT32, INDEX, INT8, INT16, INT32, INT64, Array, DType
 from foveal.ir.arithmetic import cast, clamp, op, select
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, table
 from foveal.ops.arguments import require
 from foveal.ops.definition import operator
@@ -63,7 +63,7 @@ def _centred(x: Tensor, zero_point: int = 0) -> Tensor:
 @operator
 def integer_lstm_step(
     shares: Rows,
-    step: Extent,
+    step: Tensor,
     hidden: Tensor,
     cell: Tensor,
     *,
