@@ -7,10 +7,15 @@ from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
-from foveal.ops.nn import elementwise, matrix
+from foveal.ops.nn import einstein, elementwise, matrix
 
 converts = Converters()
 converts.add({"MatMul": lambda a, b: idioms.matmul(a, b)})
+
+
+@converts("Einsum")
+def einsum(*operands: Value, equation: str) -> Value:
+    return apply(einstein.einsum, equation, operands)
 
 
 @converts("Gemm")

@@ -1,7 +1,214 @@
-"""To be written."""
+"""Resizing, sampling, and moving elements between space and channels."""
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.onnx.windows import Layout
+from foveal.graph.build import apply
+from foveal.graph.graph import Value
+from foveal.ops.arguments import require
+from foveal.ops.definition import AnyOperator
+from foveal.ops.nn import blocks, movement, resizing, sampling
 
 converts = Converters()
+
+Coordinates: TypeAlias = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+]
+Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
+Target: TypeAlias = tuple[int, float]
+"""An axis's new extent, and the factor by which it is enlarged."""
+
+
+def _numbers(name: str, given: Value | Sequence[float] | None) -> list[float]:
+    if isinstance(given, Value):
+        return list(map(float, idioms.contents(name, given).flat)) if given.type.size else []
+    return list(given or ())
+
+
+def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Target]:
+    require(len(scales) == len(extents), f"scales {scales} must cover {len(extents)} axes")
+    require(all(0 < each < 2**31 for each in scales), f"scales {scales} must be positive")
+    along = zip(extents, scales, strict=True)
+    return [(int(np.float32(extent) * np.float32(scale)), scale) for extent, scale in along]
+
+
+def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> list[Target]:
+    require(len(sizes) == len(extents), f"sizes {sizes} must cover {len(extents)} axes")
+    require(all(0 <= size < 2**31 for size in sizes), f"sizes {sizes} are out of range")
+    factors = [size / n if size and n else 1.0 for size, n in zip(sizes, extents, strict=True)]
+    if policy == "stretch":
+        return list(zip(sizes, factors, strict=True))
+    factor = min(factors) if policy == "not_larger" else max(factors)
+    return [(math.floor(factor * extent + 0.5), factor) for extent in extents]
+
+
+def _resampled(
+    x: Value, positions: dict[int, list[float]], stretches: dict[int, float], **how: Any
+) -> Value:
+    """Where the channels are kept they go last, as they do for the convolutions around."""
+    order = list(range(x.rank))
+    if x.rank > 3 and 1 not in positions:
+        order.append(order.pop(1))
+    result = apply(
+        resizing.resample,
+        apply(movement.transpose, x, order),
+        [positions.get(axis) for axis in order],
+        stretches=[stretches.get(axis, 1) for axis in order],
+        **how,
+    )
+    return apply(movement.transpose, result, np.argsort(order))
+
+
+@converts("Resize", since=11)
+def resize(
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Policy = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Rounding = "round_prefer_floor",
+) -> Value:
+    chosen = idioms.counted_from_front(axes or range(x.rank), x.rank)
+    extents, factors = [x.shape[axis] for axis in chosen], _numbers("scales", scales)
+    if sizes is not None and sizes.type.size:
+        require(not factors, "scales and sizes cannot both be given")
+        targets = _by_sizes(extents, idioms.integer_list("sizes", sizes), keep_aspect_ratio_policy)
+    else:
+        targets = _by_scales(extents, factors)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    region = (crops and _numbers("roi", roi)) or [0.0] * len(chosen) + [1.0] * len(chosen)
+    require(len(region) == 2 * len(chosen), f"roi {region} must cover {len(chosen)} axes")
+    positions, stretches = {}, {}
+    for number, (axis, (count, factor)) in enumerate(zip(chosen, targets, strict=True)):
+        extent, (start, end) = x.shape[axis], region[number :: len(chosen)]
+        if (count, factor, start, end) == (extent, 1, 0, 1):
+            continue
+        stretches[axis] = 1 / factor if antialias else 1
+        positions[axis] = (
+            resizing.region_positions(extent, count, start, end)
+            if crops
+            else resizing.source_positions(coordinate_transformation_mode, extent, count, factor)
+        )
+    return _resampled(
+        x,
+        positions,
+        stretches,
+        interpolation=mode,
+        rounding=nearest_mode,
+        cubic_slope=cubic_coeff_a,
+        exclude_outside=bool(exclude_outside),
+        fill=extrapolation_value if crops else None,
+    )
+
+
+@converts("Upsample")
+@converts("Resize")
+def upsample(
+    x: Value, scales: Value | Sequence[float], *, mode: Literal["nearest", "linear"] = "nearest"
+) -> Value:
+    """The nearest element is the one before when an axis grows, and the one after otherwise."""
+    positions = {}
+    for axis, (count, factor) in enumerate(_by_scales(x.shape, _numbers("scales", scales))):
+        if factor != 1:
+            at = resizing.source_positions("asymmetric", x.shape[axis], count, factor)
+            takes_next = mode == "nearest" and factor < 1
+            positions[axis] = np.ceil(np.array(at, np.float32)).tolist() if takes_next else at
+    return _resampled(x, positions, {}, interpolation=mode, rounding="floor")
+
+
+def _on_channels_last(operator: AnyOperator, x: Value, *args: Any, **kwargs: Any) -> Value:
+    require(x.rank >= 4, f"x must have a batch, channels, rows and columns, not {x.shape}")
+    layout = Layout(x)
+    return layout.channels_first(apply(operator, layout.channels_last(x), *args, **kwargs))
+
+
+@converts("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    return _on_channels_last(blocks.depth_to_space, x, blocksize, channel_major=mode == "CRD")
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    return _on_channels_last(blocks.space_to_depth, x, blocksize, channel_major=mode == "CRD")
+
+
+@converts("MaxRoiPool")
+def max_roi_pool(
+    x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Value:
+    return _on_channels_last(sampling.roi_pool, x, rois, pooled_shape, spatial_scale=spatial_scale)
+
+
+@converts("RoiAlign", since=16)
+def roi_align(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    mode: Literal["avg", "max"] = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    return _on_channels_last(
+        sampling.roi_align,
+        x,
+        rois,
+        batch_indices,
+        (output_height, output_width),
+        spatial_scale=spatial_scale,
+        samples=sampling_ratio,
+        mode="average" if mode == "avg" else mode,
+        aligned=coordinate_transformation_mode == "half_pixel",
+    )
+
+
+converts("RoiAlign")(
+    functools.partial(roi_align, coordinate_transformation_mode="output_half_pixel")
+)
+
+
+@converts("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Value:
+    result = apply(
+        sampling.grid_sample,
+        apply(movement.transpose, x, (0, *range(2, x.rank), 1)),
+        grid,
+        interpolation=mode.removeprefix("bi"),
+        padding=padding_mode,
+        align_corners=bool(align_corners),
+    )
+    return apply(movement.transpose, result, (0, x.rank - 1, *range(1, x.rank - 1)))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from foveal.core.errors import UnsupportedError
+import numpy as np
+
+from foveal.core.dtypes import INT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
-from foveal.graph.graph import Value
+from foveal.graph.graph import Value, constant
+from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import convolution, movement, pooling
+from foveal.ops.nn import convolution, movement, pooling, scattering, transposed
+from foveal.ops.nn.windows import padding_widths
 
 converts = Converters()
 
@@ -19,26 +24,24 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 _PADDINGS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
-class _Layout:
-    """Between tensors with one or two spatial axes and NHWC images. A signal is a single row."""
+class Layout:
+    """Between ONNX's tensors and those with channels last. A signal is an image of one row."""
 
     def __init__(self, x: Value) -> None:
         require(x.rank >= 3, f"x must have a batch, channels and positions, not {x.shape}")
-        if x.rank > 4:
-            raise UnsupportedError(f"{x.rank - 2} spatial axes are not implemented")
         self._count = x.rank - 2
 
     def channels_last(self, x: Value) -> Value:
         moved = apply(movement.transpose, x, (0, *range(2, 2 + self._count), 1))
-        return moved if self._count == 2 else idioms.unsqueeze(moved, [1])
+        return moved if self._count > 1 else idioms.unsqueeze(moved, [1])
 
     def channels_first(self, image: Value) -> Value:
-        x = image if self._count == 2 else idioms.squeeze(image, [1])
+        x = image if self._count > 1 else idioms.squeeze(image, [1])
         return apply(movement.transpose, x, (0, 1 + self._count, *range(1, 1 + self._count)))
 
-    def pair(self, name: str, values: Sequence[int], default: int = 1) -> tuple[int, ...]:
+    def per_axis(self, name: str, values: Sequence[int], default: int = 1) -> tuple[int, ...]:
         require(len(values) in (0, self._count), f"{name} {values} must cover {self._count} axes")
-        return (default, default, *values)[-2:]
+        return (default,) * (max(self._count, 2) - len(values)) + tuple(values)
 
     def travel(
         self,
@@ -49,12 +52,12 @@ class _Layout:
     ) -> dict[str, Any]:
         require(auto_pad == "NOTSET" or not any(pads), f"pads cannot go with auto_pad={auto_pad}")
         require(len(pads) in (0, 2 * self._count), f"pads {pads} must cover {self._count} axes")
-        before = self.pair("pads", pads[: self._count], default=0)
-        after = self.pair("pads", pads[self._count :], default=0)
+        before = self.per_axis("pads", pads[: self._count], default=0)
+        after = self.per_axis("pads", pads[self._count :], default=0)
         return {
             "padding": _PADDINGS.get(auto_pad, tuple(zip(before, after, strict=True))),
-            "stride": self.pair("strides", strides),
-            "dilation": self.pair("dilations", dilations),
+            "stride": self.per_axis("strides", strides),
+            "dilation": self.per_axis("dilations", dilations),
         }
 
 
@@ -71,19 +74,80 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    require(
-        tuple(kernel_shape) in ((), weights.shape[2:]),
-        f"kernel_shape {kernel_shape} does not match weights of {weights.shape}",
-    )
-    layout = _Layout(x)
+    _require_kernel_shape(kernel_shape, weights)
+    layout = Layout(x)
     image, filters = layout.channels_last(x), layout.channels_last(weights)
     travel = layout.travel(auto_pad, pads, strides, dilations)
-    if group == x.shape[1] > 1 and weights.shape[1] == 1:
+    if image.rank > 4:
+        result = apply(convolution.conv, image, filters, bias, groups=group, **travel)
+    elif group == x.shape[1] > 1 and weights.shape[1] == 1:
         filters = apply(movement.transpose, idioms.squeeze(filters, [3]), (1, 2, 0))
         result = apply(convolution.depthwise_conv2d, image, filters, bias, **travel)
     else:
         result = apply(convolution.conv2d, image, filters, bias, groups=group, **travel)
     return layout.channels_first(result)
+
+
+def _require_kernel_shape(kernel_shape: Sequence[int], weights: Value) -> None:
+    require(
+        tuple(kernel_shape) in ((), weights.shape[2:]),
+        f"kernel_shape {kernel_shape} does not match weights of {weights.shape}",
+    )
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    _require_kernel_shape(kernel_shape, weights)
+    layout = Layout(x)
+    image, filters = layout.channels_last(x), layout.channels_last(_outputs_first(weights, group))
+    travel = layout.travel(auto_pad, pads, strides, dilations)
+    extra = layout.per_axis("output_padding", output_padding, default=0)
+    if output_shape:
+        wanted = layout.per_axis("output_shape", output_shape[2 - x.rank :])
+        full = transposed.full_extents(
+            image.shape[1:-1], filters.shape[1:-1], travel["stride"], travel["dilation"]
+        )
+        totals = [n + more - kept for n, more, kept in zip(full, extra, wanted, strict=True)]
+        halves = padding_widths("same" if auto_pad == "SAME_UPPER" else "same_lower", totals)
+        # A result that is larger than the full one grows at its end.
+        travel["padding"] = [
+            ends if total >= 0 else (0, total) for ends, total in zip(halves, totals, strict=True)
+        ]
+    result = apply(
+        transposed.conv_transpose,
+        image,
+        filters,
+        bias,
+        output_padding=extra,
+        groups=group,
+        **travel,
+    )
+    return layout.channels_first(result)
+
+
+def _outputs_first(weights: Value, groups: int) -> Value:
+    """From inputs x outputs per group, to outputs x inputs per group."""
+    require(
+        weights.rank >= 3 and groups > 0 and weights.shape[0] % groups == 0,
+        f"weights of shape {weights.shape} do not make {groups} groups",
+    )
+    inputs, outputs, *size = weights.shape
+    grouped = idioms.reshape(weights, (groups, inputs // groups, outputs, *size))
+    swapped = apply(movement.transpose, grouped, (0, 2, 1, *range(3, grouped.rank)))
+    return idioms.reshape(swapped, (groups * outputs, inputs // groups, *size))
 
 
 @converts("MaxPool")
@@ -95,20 +159,58 @@ def max_pool(
     ceil_mode: int = 0,
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
-    storage_order: int = 0,
+    storage_order: Literal[0, 1] = 0,
     strides: Sequence[int] = (),
-    output_count: Literal[1],
+    output_count: Literal[1, 2],
+) -> list[Value]:
+    layout = Layout(x)
+    image, size = layout.channels_last(x), layout.per_axis("kernel_shape", kernel_shape)
+    travel = layout.travel(auto_pad, pads, strides, dilations)
+    travel["ceil_mode"] = _rounds_up(ceil_mode, auto_pad)
+    peaks = layout.channels_first(apply(pooling.max_pool, image, size, **travel))
+    if output_count == 1:
+        return [peaks]
+    places = apply(pooling.argmax_pool, image, size, within="image", **travel)
+    return [peaks, _flat_indices(layout.channels_first(places), x.shape, bool(storage_order))]
+
+
+def _flat_indices(places: Value, shape: Sequence[int], column_major: bool) -> Value:
+    """From indices into each plane to indices into the whole tensor."""
+    batch, channels, *extents = shape
+    index = Traced(idioms.as_type(places, INT64))
+    if column_major:
+        row_major, index = index, index * 0
+        for extent in reversed(extents):
+            index, row_major = index * extent + row_major % extent, row_major // extent
+    planes = np.arange(batch * channels, dtype=np.int64) * math.prod(extents)
+    return (index + planes.reshape(batch, channels, *[1] * len(extents))).value
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Value:
-    """`storage_order` concerns only the second output, of indices."""
-    layout = _Layout(x)
-    result = apply(
-        pooling.max_pool,
-        layout.channels_last(x),
-        layout.pair("kernel_shape", kernel_shape),
-        ceil_mode=_rounds_up(ceil_mode, auto_pad),
-        **layout.travel(auto_pad, pads, strides, dilations),
-    )
-    return layout.channels_first(result)
+    """`indices` are into the flattened result."""
+    require(indices.shape == x.shape, f"indices must have shape {x.shape}, not {indices.shape}")
+    if output_shape is None:
+        layout, count = Layout(x), x.rank - 2
+        travel = layout.travel("NOTSET", pads, strides, ())
+        size = layout.per_axis("kernel_shape", kernel_shape)[-count:]
+        full = transposed.full_extents(x.shape[2:], size, travel["stride"][-count:], [1] * count)
+        along = zip(full, travel["padding"][-count:], strict=True)
+        shape = [*x.shape[:2], *(n - sum(ends) for n, ends in along)]
+    else:
+        shape = idioms.integer_list("output_shape", output_shape)
+    require(len(shape) == x.rank and min(shape) >= 0, f"the result cannot have shape {shape}")
+    zeros = idioms.broadcast_to(constant(np.zeros((), x.dtype.numpy)), [math.prod(shape)])
+    places, values = idioms.reshape(indices, [-1]), idioms.reshape(x, [-1])
+    return idioms.reshape(apply(scattering.scatter_elements, zeros, places, values), shape)
 
 
 @converts("AveragePool")
@@ -123,16 +225,45 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    layout = _Layout(x)
+    layout = Layout(x)
     result = apply(
         pooling.average_pool,
         layout.channels_last(x),
-        layout.pair("kernel_shape", kernel_shape),
+        layout.per_axis("kernel_shape", kernel_shape),
         ceil_mode=_rounds_up(ceil_mode, auto_pad),
         count_padding=bool(count_include_pad),
         **layout.travel(auto_pad, pads, strides, dilations),
     )
     return layout.channels_first(result)
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    layout = Layout(x)
+    result = apply(
+        pooling.lp_pool,
+        layout.channels_last(x),
+        layout.per_axis("kernel_shape", kernel_shape),
+        p=p,
+        ceil_mode=_rounds_up(ceil_mode, auto_pad),
+        **layout.travel(auto_pad, pads, strides, dilations),
+    )
+    return layout.channels_first(result)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return lp_pool(x, kernel_shape=x.shape[2:], p=p)
 
 
 def _rounds_up(ceil_mode: int, auto_pad: AutoPad) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from foveal.ir.expr import Expr
 from foveal.ir.index import known
 from foveal.ir.tensor import Tensor
@@ -10,6 +12,57 @@ from foveal.ops.codes import zero_code
 from foveal.ops.definition import operator
 from foveal.ops.nn.products import Product
 from foveal.ops.nn.windows import Padding, window_over
+
+
+def first_channels(x: Tensor, weights: Tensor, groups: int) -> Callable[[Expr], Expr]:
+    """For each output channel, the first input channel of its group."""
+    outputs, *_, inputs = weights.known_shape
+    groups = integer("groups", groups, least=1)
+    require(
+        x.shape[-1] == inputs * groups and outputs and outputs % groups == 0,
+        f"weights of shape {weights.shape} in {groups} groups do not fit {x.shape[-1]} channels",
+    )
+    return lambda output: output // (outputs // groups) * inputs
+
+
+def require_filters_for(x: Tensor, weights: Tensor) -> None:
+    require(
+        weights.rank == x.rank >= 3,
+        f"weights of shape {weights.shape} do not fit an input of {x.shape}",
+    )
+
+
+def require_images(x: Tensor, weights: Tensor) -> None:
+    require_rank("weights", weights, "outputs x height x width x inputs")
+    require_rank("x", x, "batch x height x width x channels")
+
+
+@operator
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+    groups: int = 1,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`conv2d` over any number of axes, such as those of a signal or a volume."""
+    require_filters_for(x, weights)
+    outputs, *size, inputs = weights.known_shape
+    window = window_over(x, size, stride, dilation, padding)
+    first_channel = first_channels(x, weights, groups)
+
+    def at(*indices: Expr) -> tuple[list[Expr], list[Expr]]:
+        position, step = indices[: x.rank], indices[x.rank :]
+        o = position[-1]
+        return window.tap(position, step, first_channel(o) + step[-1]), [o, *step]
+
+    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 0, scale, zero_point)
+    return product.summed(window.result_shape(x, outputs), (*size, inputs), at)
 
 
 @operator
@@ -26,22 +79,18 @@ def conv2d(
     zero_point: int | None = None,
 ) -> Tensor:
     """Convolves an NHWC image with weights of outputs x height x width x inputs per group."""
-    require_rank("weights", weights, "outputs x height x width x inputs")
-    outputs, height, width, inputs = weights.known_shape
-    window = window_over(x, (height, width), stride, dilation, padding)
-    groups = integer("groups", groups, least=1)
-    require(
-        x.shape[3] == inputs * groups and outputs and outputs % groups == 0,
-        f"weights of shape {weights.shape} in {groups} groups do not fit {x.shape[3]} channels",
+    require_images(x, weights)
+    return conv(
+        x,
+        weights,
+        bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        scale=scale,
+        zero_point=zero_point,
     )
-
-    def at(n: Expr, y: Expr, u: Expr, o: Expr, *step: Expr) -> tuple[list[Expr], list[Expr]]:
-        dy, du, c = step
-        first_channel = o // (outputs // groups) * inputs
-        return [n, *window.tap(y, u, dy, du), first_channel + c], [o, *step]
-
-    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 0, scale, zero_point)
-    return product.summed((x.shape[0], *window.counts, outputs), (height, width, inputs), at)
 
 
 @operator
@@ -61,6 +110,7 @@ def depthwise_conv2d(
     With m times as many outputs as channels, output `o` reads channel `o // m`.
     """
     require_rank("weights", weights, "height x width x outputs")
+    require_rank("x", x, "batch x height x width x channels")
     height, width, outputs = weights.known_shape
     window = window_over(x, (height, width), stride, dilation, padding)
     channels = known(x.shape[3])
@@ -70,7 +120,36 @@ def depthwise_conv2d(
     )
 
     def at(n: Expr, y: Expr, u: Expr, o: Expr, *step: Expr) -> tuple[list[Expr], list[Expr]]:
-        return [n, *window.tap(y, u, *step), o // (outputs // channels)], [*step, o]
+        return window.tap((n, y, u), step, o // (outputs // channels)), [*step, o]
 
     product = Product(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
-    return product.summed((x.shape[0], *window.counts, outputs), (height, width), at)
+    return product.summed(window.result_shape(x, outputs), (height, width), at)
+
+
+@operator
+def locally_connected(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`conv2d` with filters of its own for each row and column of the result, and a shared bias."""
+    require_rank("weights", weights, "rows x columns x outputs x height x width x inputs")
+    require_rank("x", x, "batch x height x width x channels")
+    rows, columns, outputs, height, width, inputs = weights.known_shape
+    window = window_over(x, (height, width), stride, dilation, padding)
+    require(
+        (rows, columns, inputs) == (*window.counts, x.shape[3]),
+        f"weights of shape {weights.shape} do not fit {window.counts} windows of {x.shape}",
+    )
+
+    def at(n: Expr, y: Expr, u: Expr, o: Expr, *step: Expr) -> tuple[list[Expr], list[Expr]]:
+        return window.tap((n, y, u), step, step[-1]), [y, u, o, *step]
+
+    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
+    return product.summed(window.result_shape(x, outputs), (height, width, inputs), at)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import require, require_rank
+from foveal.ops import codes
+from foveal.ops.arguments import flag, number, require, require_plain, require_rank
 from foveal.ops.definition import operator
-from foveal.ops.indexing import broadcast_position, broadcast_shape
-from foveal.ops.nn.movement import reshape
+from foveal.ops.indexing import broadcast_position, broadcast_shape, pointwise
+from foveal.ops.nn.movement import reshape, transpose
 from foveal.ops.nn.products import Product
 
 
@@ -57,3 +59,37 @@ def matmul(
         return result
     *kept, rows, columns = result.known_shape
     return reshape(result, (*kept, *[rows][: a.rank - 1], *[columns][: b.rank - 1]))
+
+
+@operator
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    """`alpha * a @ b + beta * c` for floats. As in BLAS, `c` is not read if `beta` is zero."""
+    require_plain("a", a)
+    require(a.dtype.is_float, f"a must hold floats, not {a.dtype}")
+    require(a.rank > 1 and b.rank > 1, "a and b must be matrices, or stacks of them")
+    alpha, beta = number("alpha", alpha), number("beta", beta)
+    left = _swap_last_axes(a) if flag("transpose_a", transpose_a) else a
+    right = _swap_last_axes(b) if flag("transpose_b", transpose_b) else b
+    product = matmul(codes.real(left), right)
+    if c is None or not beta:
+        return pointwise(lambda ab: cast(ab * alpha, a.dtype), product)
+    total = pointwise(
+        lambda ab, addend: cast(ab * alpha + cast(addend, ab.dtype) * beta, a.dtype),
+        product,
+        codes.real(c),
+    )
+    require(total.shape == product.shape, f"c does not broadcast to {product.shape}")
+    return total
+
+
+def _swap_last_axes(x: Tensor) -> Tensor:
+    return transpose(x, (*range(x.rank - 2), -1, -2))

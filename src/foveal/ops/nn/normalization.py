@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INDEX, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, DType
 from foveal.core.quantization import Quantization
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import cast, op
+from foveal.ir.arithmetic import bitcast, cast, equal, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage, table
 from foveal.ops import codes
@@ -17,9 +17,13 @@ from foveal.ops.arguments import axis_of, number, require, require_plain
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn import reduction
+from foveal.ops.nn.activation import log_one_plus
+
+_LOGARITHM_BITS = 12
+"""Enough to come within a five-hundredth of the usual step of a quantized `log_softmax`."""
 
 
-def _float_result(x: Tensor) -> DType:
+def float_result(x: Tensor) -> DType:
     return x.dtype if x.dtype.is_float else FLOAT32
 
 
@@ -50,9 +54,7 @@ def batch_norm(
             cast(codes.real_at(vector, [position[axis]]), value.dtype)
             for vector in statistics.values()
         )
-        return cast(
-            (value - centre) * (gain / op("sqrt", spread + floor)) + shift, _float_result(x)
-        )
+        return cast((value - centre) * (gain / op("sqrt", spread + floor)) + shift, float_result(x))
 
     return stage(x.shape, element)
 
@@ -89,18 +91,23 @@ def softmax(
     codes.require_no_scale(scale, zero_point)
     powers = pointwise(intrinsics.exp, _below_peak(x, axis, sharpness))
     total = reduction.sum(powers, axis, keepdims=True)
-    return pointwise(lambda power, whole: cast(power / whole, _float_result(x)), powers, total)
+    return pointwise(lambda power, whole: cast(power / whole, float_result(x)), powers, total)
 
 
-def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -> Tensor:
+def _powers_of_codes(x: Tensor, axis: int, beta: float) -> Tensor:
+    """`exp` of the distance below the peak, in units of 2**-30."""
     require(x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
     require(0 <= beta < math.inf, "beta must be finite and not negative for quantized x")
     # Whole numbers sum to the same total in any order; floats would not.
     decay = np.exp(-np.arange(256) * codes.uniform("x", x)[0] * beta)
     weights = table(np.rint(decay * 2**30).astype(np.int32))
-    powers = pointwise(
+    return pointwise(
         lambda code, peak: weights[cast(cast(peak - code, UINT8), INDEX)], x, _peak(x, axis)
     )
+
+
+def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -> Tensor:
+    powers = _powers_of_codes(x, axis, beta)
 
     def element(power: Expr, total: Expr) -> Expr:
         steps = cast(power, FLOAT32) / cast(total, FLOAT32) / result.scales[0]
@@ -111,9 +118,43 @@ def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -
 
 
 @operator
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, without its underflow."""
-    require_plain("x", x)
-    shifted = _below_peak(x, axis_of(x, axis), 1.0)
-    total = reduction.sum(pointwise(intrinsics.exp, shifted), axis, keepdims=True)
-    return pointwise(lambda a, b: cast(a - intrinsics.log(b), _float_result(x)), shifted, total)
+def log_softmax(
+    x: Tensor, axis: int = -1, *, scale: float | None = None, zero_point: int | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, without its underflow.
+
+    Codes give codes, by default with a scale of 1/16 from the top of their type.
+    """
+    axis = axis_of(x, axis)
+    if x.quantization:
+        usual = Quantization.of(1 / 16, x.dtype.limits[1])
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
+        return _log_softmax_of_codes(x, axis, result)
+    codes.require_no_scale(scale, zero_point)
+    shifted = _below_peak(x, axis, 1.0)
+    # One peak's power, which is 1, stays out of the sum, so that it cannot swallow small ones.
+    lesser = pointwise(lambda value: select(equal(value, 0), 0, intrinsics.exp(value)), shifted)
+    is_peak = pointwise(lambda value: cast(equal(value, 0), value.dtype), shifted)
+    totals = (reduction.sum(each, axis, keepdims=True) for each in (lesser, is_peak))
+    logarithms = pointwise(lambda rest, peaks: log_one_plus(rest + (peaks - 1)), *totals)
+    return pointwise(lambda a, b: cast(a - b, float_result(x)), shifted, logarithms)
+
+
+def _log_softmax_of_codes(x: Tensor, axis: int, result: Quantization) -> Tensor:
+    totals = reduction.sum(_powers_of_codes(x, axis, 1.0), axis, keepdims=True)
+    logarithms = pointwise(lambda total: _tabulated_log(cast(total, FLOAT32) * 2.0**-30), totals)
+
+    def element(code: Expr, peak: Expr, logarithm: Expr) -> Expr:
+        below = cast(cast(code, INT32) - cast(peak, INT32), FLOAT32) * codes.uniform("x", x)[0]
+        steps = (below - logarithm) / result.scales[0]
+        return codes.round_to_code(steps, result.zero_points[0], x.dtype)
+
+    return pointwise(element, x, _peak(x, axis), logarithms, quantization=result)
+
+
+def _tabulated_log(value: Expr) -> Expr:
+    """Of a positive float32. Unlike `log`, it has the same bits on every back end."""
+    count, bits = 1 << _LOGARITHM_BITS, bitcast(value, INT32)
+    of_mantissa = table(np.log1p((np.arange(count) + 0.5) / count).astype(np.float32))
+    leading = (bits >> (23 - _LOGARITHM_BITS)) & (count - 1)
+    return cast((bits >> 23) - 127, FLOAT32) * math.log(2) + of_mantissa[cast(leading, INDEX)]

@@ -1,4 +1,4 @@
-"""The geometry of a window that slides over an NHWC image."""
+"""The geometry of a window that slides over the axes between a batch and its channels."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from foveal.ir.expr import Expr, Operand
-from foveal.ir.index import known
+from foveal.core.dtypes import INT32
+from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import Pair, flag, is_listed, one_of, pair, require, require_rank
+from foveal.ops.arguments import Pair, flag, integer, integers, is_listed, one_of, pair, require
 from foveal.ops.indexing import padded
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
-""""valid", "same", "same_lower", a number, (rows, columns), or ((top, bottom), (left, right))."""
+""""valid", "same", "same_lower", a number, or for each axis a number or (before, after)."""
 
 
 @dataclass(frozen=True)
@@ -54,51 +54,78 @@ class Slide:
 
 @dataclass(frozen=True)
 class Window:
-    rows: Slide
-    columns: Slide
+    slides: tuple[Slide, ...]
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.rows.size, self.columns.size
+    def size(self) -> tuple[int, ...]:
+        return tuple(slide.size for slide in self.slides)
 
     @property
-    def counts(self) -> tuple[int, int]:
-        return self.rows.count, self.columns.count
+    def counts(self) -> tuple[int, ...]:
+        return tuple(slide.count for slide in self.slides)
+
+    def result_shape(self, x: Tensor, channels: Extent) -> tuple[Extent, ...]:
+        return (x.shape[0], *self.counts, channels)
 
     def pad(self, x: Tensor, fill: Operand) -> Tensor:
-        return padded(x, [(0, 0), self.rows.margins, self.columns.margins, (0, 0)], fill)
+        return padded(x, [(0, 0), *(slide.margins for slide in self.slides), (0, 0)], fill)
 
-    def tap(self, y: Expr, x: Expr, dy: Expr, dx: Expr) -> tuple[Expr, Expr]:
-        return self.rows.tap(y, dy), self.columns.tap(x, dx)
+    def tap(self, position: Sequence[Expr], step: Sequence[Expr], channel: Expr) -> list[Expr]:
+        """Where the padded input is read, at `step` of the window for a result's `position`."""
+        along = zip(self.slides, position[1:], step, strict=False)
+        return [position[0], *(slide.tap(at, offset) for slide, at, offset in along), channel]
+
+
+def spatial_extents(x: Tensor) -> tuple[int, ...]:
+    require(
+        x.rank >= 3,
+        f"x must be batch x height x width x channels, or the like, but its shape is {x.shape}",
+    )
+    return x.known_shape[1:-1]
+
+
+def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
+    """A number for each of `count` axes, where a single one serves them all."""
+    values = integers(name, value, least)
+    require(len(values) in (1, count), f"{name} must be one number or {count}, not {value!r}")
+    require(INT32.holds(min(values), max(values)), f"{name} is too large")
+    return values * (count // len(values))
+
+
+def positive(name: str, value: int) -> int:
+    return per_axis(name, integer(name, value), 1)[0]
 
 
 def window_over(
     x: Tensor, size: Pair, stride: Pair, dilation: Pair, padding: Padding, ceil_mode: bool = False
 ) -> Window:
-    require_rank("x", x, "batch x height x width x channels")
-    sizes, strides = pair("size", size), pair("stride", stride)
-    dilations, ceil_mode = pair("dilation", dilation), flag("ceil_mode", ceil_mode)
-    slides = []
-    for axis in range(2):
-        extent, reach = known(x.shape[1 + axis]), (sizes[axis] - 1) * dilations[axis] + 1
-        before, after = _padding_along(axis, padding, extent, reach, strides[axis])
-        slides.append(
-            Slide(extent, sizes[axis], strides[axis], dilations[axis], before, after, ceil_mode)
-        )
-    window = Window(*slides)
+    extents = spatial_extents(x)
+    count, ceil_mode = len(extents), flag("ceil_mode", ceil_mode)
+    sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
+    dilations = per_axis("dilation", dilation, count)
+    along = list(zip(extents, sizes, strides, dilations, strict=True))
+    overhangs = [overhang(n, (k - 1) * d + 1, s) for n, k, s, d in along]
+    ends = padding_widths(padding, overhangs)
+    window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
     require(min(window.counts) > 0, f"a {sizes} window does not fit in an input of {x.shape}")
     return window
 
 
-def _padding_along(
-    axis: int, padding: Padding, extent: int, reach: int, stride: int
-) -> tuple[int, int]:
+def overhang(extent: int, reach: int, stride: int) -> int:
+    """The padding with which a window takes one position for each stride of the input."""
+    return max((extent - 1) // stride * stride + reach - extent, 0)
+
+
+def padding_widths(
+    padding: Padding, totals: Sequence[int], least: int | None = 0
+) -> list[tuple[int, int]]:
+    """(before, after) for each axis. `totals` are what "same" shares between the two ends."""
     if isinstance(padding, str):
         mode = one_of("padding", padding, ("valid", "same", "same_lower"))
-        total = 0 if mode == "valid" else max((extent - 1) // stride * stride + reach - extent, 0)
-        before = total - total // 2 if mode == "same_lower" else total // 2
-        return before, total - before
+        halves = [(0, 0) if mode == "valid" else (n // 2, n - n // 2) for n in totals]
+        return [(more, less) for less, more in halves] if mode == "same_lower" else halves
     if isinstance(padding, int) or not is_listed(padding):
-        return pair("padding", padding, least=0)
-    require(len(padding) == 2, f"padding must give rows and columns, not {padding!r}")
-    return pair("padding", padding[axis], least=0)
+        return [pair("padding", padding, least)] * len(totals)
+    axes = "rows and columns" if len(totals) == 2 else f"{len(totals)} axes"
+    require(len(padding) == len(totals), f"padding must give {axes}, not {padding!r}")
+    return [pair("padding", each, least) for each in padding]

@@ -1,0 +1,277 @@
+"""Reading images where the data says: in regions, and at the points of a grid.
+
+Every coordinate is bounded before it becomes an index, so any value, NaN included, is safe.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from foveal.core.dtypes import BOOL, FLOAT32, INT32, working_float
+from foveal.ir.arithmetic import (
+    cast,
+    clamp,
+    const,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    op,
+    round_half_even,
+    select,
+)
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor, neutral, repeat, stage
+from foveal.ops import codes
+from foveal.ops.arguments import (
+    Pair,
+    flag,
+    integer,
+    number,
+    one_of,
+    pair,
+    require,
+    require_plain,
+    require_rank,
+)
+from foveal.ops.definition import operator
+from foveal.ops.indexing import bounded_index
+from foveal.ops.nn.normalization import float_result
+from foveal.ops.nn.windows import spatial_extents
+
+Tap: TypeAlias = tuple[Expr, Expr]
+"""A neighbour along one axis: its int32 position, which may be outside, and its weight."""
+
+_FARTHEST = 2**24
+_MOST_SAMPLES_PER_AXIS = 1024
+"""Bounds the time that a bin of an absurdly large region takes."""
+
+
+def _whole(value: Expr) -> Expr:
+    return cast(clamp(select(is_nan(value), 0, value), -_FARTHEST, _FARTHEST), INT32)
+
+
+def _floor(value: Expr) -> Expr:
+    return _whole(op("floor", value))
+
+
+def _ceil(value: Expr) -> Expr:
+    return -_floor(-value)
+
+
+def _index(position: Expr, extent: int) -> Expr:
+    return bounded_index(position, 0, extent - 1)
+
+
+def _reduce_box(
+    kind: str, rows: Expr, columns: Expr, term: Callable[[Expr, Expr], Expr], initial: Expr
+) -> Expr:
+    """`reduce` over a box whose size comes from the data."""
+
+    def step(_: Expr, row: Expr, column: Expr, total: Expr) -> list[Expr]:
+        is_row_done = column + 1 >= columns
+        next_row = select(is_row_done, row + 1, row)
+        next_column = select(is_row_done, 0, column + 1)
+        return [next_row < rows, next_row, next_column, op(kind, total, term(row, column))]
+
+    zero = const(0, INT32)
+    return repeat([(rows > 0) & (columns > 0), zero, zero, initial], step)[-1]
+
+
+def _image_shape(x: Tensor) -> tuple[int, ...]:
+    require_rank("x", x, "batch x height x width x channels")
+    require(all(x.shape[:3]), f"x of shape {x.shape} has no pixels")
+    return x.known_shape
+
+
+@operator
+def roi_pool(x: Tensor, rois: Tensor, size: Pair, *, spatial_scale: float = 1.0) -> Tensor:
+    """The maximum in each of `size` bins of each region, or zero where a bin is empty.
+
+    A row of `rois` is (image, x1, y1, x2, y2), with both corners inside the region.
+    """
+    batch, height, width, channels = _image_shape(x)
+    require(rois.shape[1:] == (5,), f"rois must be regions x 5, but its shape is {rois.shape}")
+    bins, factor = pair("size", size), number("spatial_scale", spatial_scale)
+
+    def corner(region: Expr, column: int) -> Expr:
+        """Rounded half away from zero."""
+        value = codes.real_at(rois, (region, column)) * factor
+        below = op("floor", abs(value))
+        magnitude = _whole(select(abs(value) - below < 0.5, below, below + 1))
+        return select(value < 0, -magnitude, magnitude)
+
+    def edges(column: int, count: int, extent: int) -> Tensor:
+        """Regions x bins x (first, end)."""
+
+        def edge(region: Expr, place: Expr, is_end: Expr) -> Expr:
+            start = corner(region, column)
+            length = maximum(corner(region, column + 2) - start + 1, 1)
+            at = cast(place + is_end, FLOAT32) * (cast(length, FLOAT32) / count)
+            return clamp(start + select(equal(is_end, 0), _floor(at), _ceil(at)), 0, extent)
+
+        return stage((rois.shape[0], count, 2), edge)
+
+    rows, columns = edges(2, bins[0], height), edges(1, bins[1], width)
+
+    def element(region: Expr, y: Expr, u: Expr, c: Expr) -> Expr:
+        image = _index(_whole(codes.real_at(rois, (region, 0))), batch)
+        top, left = rows[region, y, 0], columns[region, u, 0]
+        tall, wide = rows[region, y, 1] - top, columns[region, u, 1] - left
+
+        def pixel(dy: Expr, du: Expr) -> Expr:
+            return x[image, _index(top + dy, height), _index(left + du, width), c]
+
+        peak = _reduce_box("max", tall, wide, pixel, neutral("max", x.dtype))
+        return select((tall > 0) & (wide > 0), peak, codes.zero_code("x", x))
+
+    return stage((rois.shape[0], *bins, channels), element, x.quantization)
+
+
+def _linear_taps(at: Expr) -> list[Tap]:
+    first, fraction = _floor(at), at - op("floor", at)
+    return [(first, 1 - fraction), (first + 1, fraction)]
+
+
+def _cubic_taps(at: Expr) -> list[Tap]:
+    """Keys' kernel with a slope of -3/4."""
+    (first, rest), (second, t) = _linear_taps(at)
+    return [
+        (first - 1, t * rest * rest * -0.75),
+        (first, (t * 1.25 - 2.25) * t * t + 1),
+        (second, (rest * 1.25 - 2.25) * rest * rest + 1),
+        (second + 1, rest * t * t * -0.75),
+    ]
+
+
+def _weighted(taps: Sequence[Sequence[Tap]], read: Callable[..., Expr]) -> list[Expr]:
+    """A term for each way to choose one tap along each axis."""
+    terms = []
+    for chosen in itertools.product(*taps):
+        places, weights = zip(*chosen, strict=True)
+        terms.append(functools.reduce(Expr.__mul__, weights) * read(*places))
+    return terms
+
+
+@operator
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    size: Pair,
+    *,
+    spatial_scale: float = 1.0,
+    samples: int = 0,
+    mode: str = "average",
+    aligned: bool = True,
+) -> Tensor:
+    """Pools bilinear samples in each of `size` bins of each box (x1, y1, x2, y2), as ONNX does.
+
+    `images` says which image each box is in. A bin has `samples` along each axis, or for zero,
+    about one per pixel.
+    """
+    require_plain("x", x)
+    batch, height, width, channels = _image_shape(x)
+    require(boxes.shape[1:] == (4,), f"boxes must be regions x 4, but its shape is {boxes.shape}")
+    require(
+        images.shape == boxes.shape[:1] and images.dtype.is_integer,
+        f"images must be integers of shape {boxes.shape[:1]}, not {images}",
+    )
+    bins, factor = pair("size", size), number("spatial_scale", spatial_scale)
+    samples, aligned = integer("samples", samples, least=0), flag("aligned", aligned)
+    require(samples <= _MOST_SAMPLES_PER_AXIS, "samples is too large")
+    kind = {"average": "add", "max": "max"}[one_of("mode", mode, ("average", "max"))]
+    working = working_float(x.dtype)
+
+    def along(region: Expr, column: int, place: Expr, count: int) -> tuple[Expr, Expr, Expr]:
+        """Where a bin starts, how long it is, and how many samples it has."""
+        start, end = (
+            cast(codes.real_at(boxes, (region, each)), working) * factor - 0.5 * aligned
+            for each in (column, column + 2)
+        )
+        length = (end - start if aligned else maximum(end - start, 1)) / count
+        fitting = clamp(_ceil(length), 0, _MOST_SAMPLES_PER_AXIS)
+        first = start + cast(place, working) * length
+        return first, length, const(samples, INT32) if samples else fitting
+
+    def element(region: Expr, y: Expr, u: Expr, c: Expr) -> Expr:
+        image = _index(images[region], batch)
+        spans = along(region, 1, y, bins[0]), along(region, 0, u, bins[1])
+
+        def pixel(row: Expr, column: Expr) -> Expr:
+            return codes.real_at(x, (image, _index(row, height), _index(column, width), c))
+
+        def sample(*step: Expr) -> Expr:
+            taps, is_near = [], cast(True, BOOL)
+            for (first, length, count), k, n in zip(spans, step, (height, width), strict=True):
+                at = first + (cast(k, working) + 0.5) * length / cast(count, working)
+                taps.append(_linear_taps(clamp(at, 0, n - 1)))
+                is_near &= (at >= -1) & (at <= n)
+            combined = functools.reduce(functools.partial(op, kind), _weighted(taps, pixel))
+            return select(is_near, combined, 0)
+
+        rows, columns = (count for _, _, count in spans)
+        total = _reduce_box(kind, rows, columns, sample, neutral(kind, working))
+        pooled = total / cast(rows * columns, working) if kind == "add" else total
+        return cast(select(rows * columns > 0, pooled, 0), float_result(x))
+
+    return stage((boxes.shape[0], *bins, channels), element)
+
+
+def _reflected(position: Expr, extent: int, align_corners: bool) -> Expr:
+    """Mirrored about the centres of the outermost pixels, or else about their outer edges."""
+    period = max(2 * (extent - align_corners), 1)
+    folded = position % period
+    return minimum(folded, period - (not align_corners) - folded)
+
+
+@operator
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    interpolation: str = "linear",
+    padding: str = "zeros",
+    align_corners: bool = False,
+) -> Tensor:
+    """`x` at the points of `grid`: (x, y) or (x, y, z), each from -1 to 1 across the image."""
+    extents, align_corners = spatial_extents(x), flag("align_corners", align_corners)
+    require(all(extents), f"x of shape {x.shape} has no pixels")
+    require(
+        grid.rank == x.rank and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(extents)),
+        f"a grid of shape {grid.shape} does not fit an input of {x.shape}",
+    )
+    mode = one_of("interpolation", interpolation, ("nearest", "linear", "cubic"))
+    padding = one_of("padding", padding, ("zeros", "border", "reflection"))
+    if mode != "nearest":
+        require_plain("x", x)
+
+    def coordinate(position: Sequence[Expr], axis: int) -> Expr:
+        shifted = codes.real_at(grid, (*position, len(extents) - 1 - axis)) + 1
+        n = extents[axis]
+        return shifted / 2 * (n - 1) if align_corners else (shifted * n - 1) / 2
+
+    def element(*position: Expr) -> Expr:
+        def pixel(*places: Expr) -> Expr:
+            along = list(zip(places, extents, strict=True))
+            if padding == "reflection":
+                along = [(_reflected(at, n, align_corners), n) for at, n in along]
+            value = x[position[0], *(_index(at, n) for at, n in along), position[-1]]
+            for at, n in along if padding == "zeros" else ():
+                value = select((at >= 0) & (at < n), value, codes.zero_code("x", x))
+            return value
+
+        point = [coordinate(position[:-1], axis) for axis in range(len(extents))]
+        if mode == "nearest":
+            return pixel(*(_whole(round_half_even(at)) for at in point))
+        working, taps_at = working_float(x.dtype), _cubic_taps if mode == "cubic" else _linear_taps
+        taps = [[(i, cast(weight, working)) for i, weight in taps_at(at)] for at in point]
+        terms = _weighted(taps, lambda *places: cast(pixel(*places), working))
+        return cast(functools.reduce(Expr.__add__, terms), float_result(x))
+
+    if x.quantization:
+        codes.uniform("x", x)
+    return stage((*grid.shape[:-1], x.shape[-1]), element, x.quantization)

@@ -1,0 +1,193 @@
+"""Transposed convolutions, without the products with zeros that their textbook form has.
+
+Results that lie a stride apart, those of one *phase*, use the same few taps of the filter. So each
+phase is an ordinary convolution of the input, and the result is the phases interleaved.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foveal.ir.expr import Expr
+from foveal.ir.tensor import Tensor, stage
+from foveal.ops.arguments import Pair, require
+from foveal.ops.codes import zero_code
+from foveal.ops.definition import operator
+from foveal.ops.indexing import joined, padded
+from foveal.ops.nn.convolution import first_channels, require_filters_for, require_images
+from foveal.ops.nn.products import Product
+from foveal.ops.nn.windows import Padding, padding_widths, per_axis, spatial_extents
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Neighbouring phases that read the same inputs, each with the taps after those of the last."""
+
+    count: int
+    taps: range
+    """Those of the first phase."""
+    lags: range
+    """For each tap, how many inputs back it reads."""
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """One axis. The uncropped result is cut into *cells* of one stride each."""
+
+    extent: int
+    size: int
+    stride: int
+    dilation: int
+    kept: range
+    """The part of the uncropped result that is wanted."""
+
+    @property
+    def cells(self) -> range:
+        return range(self.kept[0] // self.stride, self.kept[-1] // self.stride + 1)
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        longest_lag = (self.size - 1) * self.dilation // self.stride
+        return max(longest_lag - self.cells[0], 0), max(self.cells.stop - self.extent, 0)
+
+    def source(self, cell: Expr, lags: range, step: Expr) -> Expr:
+        """An index into the padded input."""
+        return cell + (self.cells[0] + self.margins[0] - lags.start) - step * lags.step
+
+    def cell_and_phase(self, index: Expr) -> tuple[Expr, Expr]:
+        shifted = index + self.kept[0] % self.stride
+        return shifted // self.stride, shifted % self.stride
+
+    def phases(self) -> list[_Phases]:
+        common = math.gcd(self.stride, self.dilation)
+        tap_step, lag_step = self.stride // common, self.dilation // common
+        first_taps = {k * self.dilation % self.stride: k for k in range(min(tap_step, self.size))}
+        runs: list[_Phases] = []
+        for phase in range(self.stride):
+            taps = range(first_taps.get(phase, self.size), self.size, tap_step)
+            lag = taps.start * self.dilation // self.stride
+            lags = range(lag, lag + len(taps) * lag_step, lag_step)
+            last = runs[-1] if runs else None
+            if last and last.lags == lags and (not taps or taps[0] == last.taps[0] + last.count):
+                runs[-1] = dataclasses.replace(last, count=last.count + 1)
+            else:
+                runs.append(_Phases(1, taps, lags))
+        return runs
+
+
+def full_extents(
+    extents: Sequence[int], sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> list[int]:
+    """Those of a transposed convolution from which no padding is removed."""
+    along = zip(extents, sizes, strides, dilations, strict=True)
+    return [(n - 1) * stride + (size - 1) * dilation + 1 for n, size, stride, dilation in along]
+
+
+def _spreads(
+    x: Tensor, size: Pair, stride: Pair, dilation: Pair, padding: Padding, output_padding: Pair
+) -> list[_Spread]:
+    extents = spatial_extents(x)
+    count = len(extents)
+    sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
+    dilations = per_axis("dilation", dilation, count)
+    extra = per_axis("output_padding", output_padding, count, least=0)
+    full = full_extents(extents, sizes, strides, dilations)
+    lengths = [n + more for n, more in zip(full, extra, strict=True)]
+    surplus = [max(m - n * s, 0) for m, n, s in zip(lengths, extents, strides, strict=True)]
+    ends = padding_widths(padding, surplus, least=None)
+    kept = [range(before, n - after) for n, (before, after) in zip(lengths, ends, strict=True)]
+    require(all(kept) and all(extents), f"padding {padding} leaves nothing of {tuple(lengths)}")
+    return list(map(_Spread, extents, sizes, strides, dilations, kept))
+
+
+@operator
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    output_padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """`conv2d_transpose` over any number of axes."""
+    require_filters_for(x, weights)
+    outputs, *size, inputs = weights.known_shape
+    spreads = _spreads(x, size, stride, dilation, padding, output_padding)
+    first_channel = first_channels(x, weights, groups)
+    source = padded(x, [(0, 0), *(each.margins for each in spreads), (0, 0)], zero_code("x", x))
+    product = Product(source, weights, bias, 0, scale, zero_point)
+    count = len(spreads)
+
+    def convolved(chosen: Sequence[_Phases]) -> Tensor:
+        """Of batch x (cells x phases) for each axis x outputs."""
+
+        def at(n: Expr, *indices: Expr) -> tuple[list[Expr], list[Expr]]:
+            o, *steps, c = indices[2 * count :]
+            places, taps = [], []
+            for axis, (spread, run, step) in enumerate(zip(spreads, chosen, steps, strict=True)):
+                cell, phase = indices[2 * axis : 2 * axis + 2]
+                places.append(spread.source(cell, run.lags, step))
+                taps.append(phase + run.taps.start + step * run.taps.step)
+            return [n, *places, first_channel(o) + c], [o, *taps, c]
+
+        along = zip(spreads, chosen, strict=True)
+        extents = [n for spread, run in along for n in (len(spread.cells), run.count)]
+        depth = [*(len(run.taps) for run in chosen), inputs]
+        return product.summed((x.shape[0], *extents, outputs), depth, at)
+
+    def with_every_phase(*chosen: _Phases) -> Tensor:
+        axis = len(chosen)
+        if axis == count:
+            return convolved(chosen)
+        parts = [with_every_phase(*chosen, run) for run in spreads[axis].phases()]
+        return joined(parts, 2 * axis + 2, parts[0].quantization) if parts[1:] else parts[0]
+
+    phases = with_every_phase()
+
+    def element(n: Expr, *position: Expr) -> Expr:
+        pairs = map(_Spread.cell_and_phase, spreads, position)
+        return phases[n, *(index for pair in pairs for index in pair), position[-1]]
+
+    shape = (x.shape[0], *(len(spread.kept) for spread in spreads), outputs)
+    return stage(shape, element, phases.quantization)
+
+
+@operator
+def conv2d_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    output_padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    scale: float | None = None,
+    zero_point: int | None = None,
+) -> Tensor:
+    """Each pixel adds a filter, of outputs x height x width x inputs per group, to the result.
+
+    `output_padding` extends the result at its end, and `padding` is then removed from it.
+    """
+    require_images(x, weights)
+    return conv_transpose(
+        x,
+        weights,
+        bias,
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        dilation=dilation,
+        groups=groups,
+        scale=scale,
+        zero_point=zero_point,
+    )
