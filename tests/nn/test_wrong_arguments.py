@@ -49,7 +49,7 @@ MISTAKES = {
     "axis 2 is out of range": lambda: nn.softmax(MATRIX, 2),
     "names an axis twice": lambda: nn.sum(MATRIX, (0, -2)),
     "x has no elements": lambda: nn.max(VECTOR[:0]),
-    "dequantize it first": lambda: nn.sum(CODES),
+    "dequantize it first": lambda: nn.prod(CODES),
     "does not hold the 16 elements": lambda: nn.reshape(MATRIX, (3, -1)),
     "one scale for the whole tensor": lambda: nn.reshape(PER_COLUMN, -1),
     "value 0.5 does not fit in int8": lambda: nn.pad(CODES.codes, (1, 1), 0.5),

@@ -13,7 +13,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp
 from foveal.ir.tensor import Collective, Tensor, stage
 from foveal.ops import codes
-from foveal.ops.arguments import integer, number, require, require_rank
+from foveal.ops.arguments import integer, is_listed, number, require, require_rank
 from foveal.ops.definition import operator
 
 
@@ -79,7 +79,9 @@ def suppress_boxes(boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -
         boxes.dtype is scores.dtype is overlap.dtype is FLOAT32,
         "boxes, scores and overlap must be float32",
     )
-    return Suppression.of(boxes, scores, overlap, integer("limit", limit, least=0))
+    limit = integer("limit", limit, least=0)
+    require(INT32.holds(limit, limit), "limit is too large")
+    return Suppression.of(boxes, scores, overlap, limit)
 
 
 @operator
@@ -90,9 +92,10 @@ def decode_boxes(offsets: Tensor, anchors: Tensor, scales: Sequence[float]) -> T
     """
     require_rank("offsets", offsets, "images x boxes x coordinates")
     require(
-        anchors.shape == (offsets.shape[1], 4) and offsets.known_extent(2) >= 4 == len(scales),
+        anchors.shape == (offsets.shape[1], 4) and offsets.known_extent(2) >= 4,
         f"offsets of {offsets.shape} and anchors of {anchors.shape} do not describe boxes",
     )
+    require(is_listed(scales) and len(scales) == 4, f"scales must be four numbers, not {scales!r}")
     divisors = [number("scales", each) for each in scales]
 
     def corner(image: Expr, box: Expr, side: Expr) -> Expr:
