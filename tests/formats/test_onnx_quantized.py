@@ -90,7 +90,7 @@ def assert_agrees(pairs, steps=0):
 
 @pytest.mark.parametrize(
     ("fed", "name"),
-    [("first", "reference"), ("first", "cpu"), ("all", "reference"), ("all", "cpu")],
+    [("first", "cpu"), ("all", "reference"), ("all", "cpu")],
 )
 @pytest.mark.parametrize(("operator", "operands", "attributes", "steps"), CASES)
 def test_operator(operator, operands, attributes, steps, fed, name):

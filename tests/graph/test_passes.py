@@ -48,6 +48,8 @@ FOLDED = {
     "depthwise_conv2d": lambda x: normalised(
         nn.depthwise_conv2d(x, sample((3, 3, 6)), sample((6,))), axis=3
     ),
+    "conv": lambda x: normalised(nn.conv(x, sample((4, 2, 2, 3)))),
+    "conv_transpose": lambda x: normalised(nn.conv_transpose(x, sample((4, 3, 3, 3)), stride=2)),
     "dense": lambda x: normalised(nn.dense(x, sample((3, 3)), sample((3,)))),
 }
 

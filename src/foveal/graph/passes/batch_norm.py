@@ -7,11 +7,19 @@ import numpy as np
 from foveal.core.dtypes import FLOAT32
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn.convolution import conv2d, depthwise_conv2d
+from foveal.ops.nn.convolution import conv, conv2d, depthwise_conv2d
 from foveal.ops.nn.matrix import dense
 from foveal.ops.nn.normalization import batch_norm
+from foveal.ops.nn.transposed import conv2d_transpose, conv_transpose
 
-_OUTPUT_AXIS_OF_WEIGHTS: dict[AnyOperator, int] = {conv2d: 0, depthwise_conv2d: 2, dense: 0}
+_OUTPUT_AXIS_OF_WEIGHTS: dict[AnyOperator, int] = {
+    conv: 0,
+    conv2d: 0,
+    conv2d_transpose: 0,
+    conv_transpose: 0,
+    depthwise_conv2d: 2,
+    dense: 0,
+}
 
 
 def fold_batch_norm(graph: Graph) -> Graph:

@@ -127,41 +127,69 @@ def _quantize_early(graph: Graph) -> Graph:
         result = node.outputs[0].quantization
         if node.operator is not quantize or not result or result.axis is not None:
             return None
-        return _encoded(node.inputs[0], node.output, read_once)
+        (real,) = node.inputs
+        return _looked_up(real, node.output) or _encoded(real, node.output, read_once)
 
     return graph.rewritten(rule)
 
 
+def _looked_up(value: Value, like: Value) -> Value | None:
+    """An activation of codes, as a table. It may make NaN, so nothing is moved on past it."""
+    node = value.producer
+    if node is None or not node.operator.is_pointwise or len(node.uses) != 1:
+        return None
+    takes_scale = {"scale", "zero_point"} <= node.arguments.keys()
+    if not takes_scale or node.operator is quantize:
+        return None
+    return _from_codes(node, _input_as_codes(node), like)
+
+
 def _encoded(value: Value, like: Value, read_once: Collection[Value]) -> Value | None:
     """`value` in the type and quantization of `like`, if it can be had from codes alone."""
-    assert like.quantization is not None
-    wanted = {"scale": like.quantization.scale, "zero_point": like.quantization.zero_point}
     if codes := _codes_of(value):
         is_ready = (codes.dtype, codes.quantization) == (like.dtype, like.quantization)
-        return codes if is_ready else apply(quantize, codes, dtype=like.dtype, **wanted)
+        return codes if is_ready else apply(quantize, codes, dtype=like.dtype, **_steps_of(like))
     node = value.producer
     if node is None or value not in read_once or value.dtype is not FLOAT32:
         return None
     if node.operator in _SELECTING:
         encoded = {each: _encoded(each, like, read_once) for each in node.inputs}
         return _accepted(node, node.map_inputs(encoded.get)) if all(encoded.values()) else None
-    arguments = _operands_as_codes(node)
-    result = _accepted(node, {**arguments, **wanted}) if arguments else None
+    operands = _input_as_codes(node) if node.operator in _SUMMING else _operands_as_codes(node)
+    return _from_codes(node, operands, like)
+
+
+def _steps_of(codes: Value) -> dict[str, Any]:
+    assert codes.quantization is not None
+    return {"scale": codes.quantization.scale, "zero_point": codes.quantization.zero_point}
+
+
+def _from_codes(node: Node, operands: dict[str, Value] | None, like: Value) -> Value | None:
+    result = _accepted(node, {**operands, **_steps_of(like)}) if operands else None
     return result if result and result.dtype is like.dtype else None
 
 
-def _operands_as_codes(node: Node) -> dict[str, Any] | None:
-    """The operands with which `node` goes from codes to codes, if it has such a form."""
-    if factors := _factors_as_codes(node):
-        bias = node.arguments.get("bias")
-        if bias is None:
-            return factors
-        steps = _bias_in_steps(bias, _sum_scales(*factors.values()))
-        return {**factors, "bias": steps} if steps else None
-    takes_scale = "scale" in node.arguments and "zero_point" in node.arguments
-    is_activation = node.operator.is_pointwise and len(node.uses) == 1 and takes_scale
-    codes = _codes_of(node.inputs[0]) if is_activation or node.operator in _SUMMING else None
+def _input_as_codes(node: Node) -> dict[str, Value] | None:
+    codes = _codes_of(node.inputs[0])
     return {node.operator.tensor_parameters[0]: codes} if codes and codes.dtype.bits == 8 else None
+
+
+def _operands_as_codes(node: Node) -> dict[str, Value] | None:
+    """The factors of a sum of products, and a bias that can join the integer sum as it is."""
+    factors, bias = _factors_as_codes(node), node.arguments.get("bias")
+    if not factors or bias is None:
+        return factors
+    codes, scales = _codes_of(bias), _sum_scales(*factors.values())
+    if not codes or not codes.is_constant or not (stated := codes.quantization):
+        return None
+    is_in_steps = (
+        scales.size in (1, codes.type.size)
+        and np.allclose(stated.scales, scales, _SAME_SCALE, atol=0)
+        and not any(stated.zero_points)
+    )
+    # A quantizer saturates the bias of a channel whose weights are tiny.
+    largest = _largest_sum(node) + int(np.abs(codes.data.astype(np.int64)).max())
+    return {**factors, "bias": codes} if is_in_steps and INT32.holds(0, largest) else None
 
 
 def _factors_as_codes(node: Node) -> dict[str, Value] | None:
@@ -170,30 +198,21 @@ def _factors_as_codes(node: Node) -> dict[str, Value] | None:
     factors = {name: codes for name in names if (codes := _codes_of(node.arguments[name]))}
     if len(factors) != 2 or not node.output.rank or not node.output.type.size:
         return None
-    x, weights = factors.values()
-    if node.operator is matrix.matmul:
-        depth = x.shape[-1]
-    else:
-        depth = weights.type.size // node.output.shape[-1]
-    assert x.quantization is not None
-    fits = INT32.holds(0, depth * _LARGEST_PRODUCT)
-    return factors if fits and x.quantization.axis is None else None
+    steps = next(iter(factors.values())).quantization
+    return factors if steps and steps.axis is None and INT32.holds(0, _largest_sum(node)) else None
+
+
+def _largest_sum(node: Node) -> int:
+    x, weights = (node.arguments[name] for name in _FACTORS[node.operator])
+    is_matmul = node.operator is matrix.matmul
+    depth: int = x.shape[-1] if is_matmul else weights.type.size // node.output.shape[-1]
+    return depth * _LARGEST_PRODUCT
 
 
 def _sum_scales(x: Value, weights: Value) -> Array:
     assert x.quantization is not None and weights.quantization is not None
     with np.errstate(over="ignore"):
         return np.asarray(np.multiply(x.quantization.scales, weights.quantization.scales), "f4")
-
-
-def _bias_in_steps(bias: Value, scales: Array) -> Value | None:
-    """The codes of a bias, if they can join the integer sum as they are."""
-    codes = _codes_of(bias)
-    if not codes or not (stated := codes.quantization) or any(stated.zero_points):
-        return None
-    if scales.size not in (1, codes.type.size):
-        return None
-    return codes if np.allclose(stated.scales, scales, _SAME_SCALE, atol=0) else None
 
 
 def _sum_in_integers(node: Node) -> Value | None:
