@@ -87,6 +87,9 @@ def valid_arguments(name, quantized):
     """Arguments that the operator accepts, with codes for floats if `quantized`."""
     shapes = {"conv2d": FILTERS.shape, "depthwise_conv2d": (3, 3, 4), "dense": MATRIX.shape}
 
+    shapes.update(dict.fromkeys(["conv", "conv_transpose", "conv2d_transpose"], FILTERS.shape))
+    shapes.update(locally_connected=(*IMAGE.shape[1:3], 2, 1, 1, IMAGE.shape[3]))
+
     def tensor(shape):
         return fv.Quantized(np.ones(shape, "int8"), 1) if quantized else np.ones(shape, "f4")
 
@@ -94,6 +97,20 @@ def valid_arguments(name, quantized):
     known = dict.fromkeys(["mean", "variance", "gamma", "beta"], VECTOR)
     known.update(x=x, a=x, b=tensor((4,)), condition=x, tensors=[x, x], scale=1)
     known.update(weights=tensor(shapes.get(name, ())), size=2, shape=-1, widths=[1] * 4)
+    known.update(block=2, n=2, equation="ij,jk", operands=[MATRIX, MATRIX], grid=IMAGE[..., :2])
+    known.update(rois=np.ones((1, 5), "f4"), boxes=MATRIX, images=[0] * 4)
+    known.update(
+        {
+            "batch_to_space": {"x": tensor((4, 2, 2, 1))},
+            "col2im": {"x": tensor((1, 4, 3))},
+            "gemm": {"b": MATRIX},
+            "max_unpool": {"indices": np.zeros(IMAGE.shape, "int32")},
+            "pack_columns": {"x": tensor(MATRIX.shape)},
+            "pack_rows": {"x": tensor(MATRIX.shape)},
+            "space_to_batch": {"block": 5},
+            "space_to_depth": {"block": 5},
+        }.get(name, {})
+    )
     return {
         parameter.name: known[parameter.name]
         for parameter in inspect.signature(getattr(nn, name)).parameters.values()
