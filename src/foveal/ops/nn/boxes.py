@@ -4,64 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from foveal.core.dtypes import FLOAT32, INT32, Array
-from foveal.ir.arithmetic import cast, equal, maximum, minimum, select
-from foveal.ir.evaluate import evaluate
+from foveal.core.dtypes import FLOAT32, INT32
+from foveal.ir.arithmetic import equal, select
+from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp
-from foveal.ir.tensor import Collective, Tensor, stage
+from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
 from foveal.ops.arguments import integer, is_listed, number, require, require_rank
 from foveal.ops.definition import operator
-
-
-class Suppression(Collective):
-    """For each image and class, the indices of the boxes that greedy suppression keeps, then -1s.
-
-    The sources are float32: boxes (image, box, 4), scores (image, class, box), and the most overlap
-    that is allowed. The best score goes first, and of equals the earlier. NaN takes no part.
-    """
-
-    NONE = -1
-
-    @classmethod
-    def of(cls, boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -> Suppression:
-        return cls((*scores.shape[:2], limit), INT32, sources=(boxes, scores, overlap))
-
-    @staticmethod
-    def clash(a: Sequence[Expr], b: Sequence[Expr], overlap: Expr) -> Expr:
-        """Whether two boxes' intersection is more than the fraction `overlap` of their union."""
-        height, width = (
-            maximum(minimum(a[axis + 2], b[axis + 2]) - maximum(a[axis], b[axis]), 0)
-            for axis in range(2)
-        )
-        first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
-        common = height * width
-        return (common > 0) & (common / (first + second - common) > overlap)
-
-    def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
-        boxes, scores, overlap = sources
-        every, chosen = Tensor(boxes.shape[1:], FLOAT32), Tensor((4,), FLOAT32)
-        limit = cast(float(overlap), FLOAT32)
-        clashes = stage(
-            every.shape[:1],
-            lambda n: self.clash(
-                [chosen[k] for k in range(4)], [every[n, k] for k in range(4)], limit
-            ),
-        )
-        kept = np.full(shape, self.NONE, np.int32)
-        for image, kind in np.ndindex(shape[:2]):
-            own = scores[image, kind]
-            left = np.argsort(-own, kind="stable")[: np.count_nonzero(~np.isnan(own))]
-            for place in range(shape[2]):
-                if not left.size:
-                    break
-                kept[image, kind, place], left = left[0], left[1:]
-                arrays = {every: boxes[image], chosen: boxes[image, kept[image, kind, place]]}
-                left = left[~evaluate(clashes, arrays)[left]]
-        return kept
 
 
 @operator

@@ -13,10 +13,10 @@ from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import FLOAT32, INDEX
 from foveal.ir.arithmetic import const, is_nan, not_equal
 from foveal.ir.builder import Builder
+from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor, load
-from foveal.ops.nn.boxes import Suppression
 
 
 def lower_suppression(suppression: Suppression, target: Target) -> Sequence[CpuLaunch]:
