@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import enum
+import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +20,22 @@ from onnx.backend.test.loader import load_model_tests
 import foveal as fv
 from foveal.interop import onnx_backend
 
-_BEYOND_THEIR_GRAPHS = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
-"""These spell out log(1 + x) for an x below epsilon, and expect x. They are held to epsilon."""
+_DISPUTED = (
+    # The graph spells out log(1 + x) for an x below epsilon, and the case expects x.
+    "test_logsoftmax_small_log_probability_.*_expanded",
+    # The expected values hold the rounding errors of a softmax computed wholly in float16.
+    "test_attention_4d_causal_fp16",
+    # The case counts a window's overhang as padding; ONNX Runtime does not.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
+"""If one of these does not pass, it must give ONNX Runtime's answer instead."""
 
 
 class Outcome(enum.Enum):
     COMPILED = "passed on compiled kernels"
     NO_KERNEL = "passed with no kernel, as views or constants"
     REFERENCE = "passed with work on reference"
-    ROUNDED = "not passed: the graph, as written, rounds its expected value away"
+    DISPUTED = "not passed, but the same as ONNX Runtime"
     REFUSED = "refused as unsupported"
     FAILED = "wrong, or another error"
 
@@ -55,30 +64,53 @@ def is_plain_numeric(case: TestCase) -> bool:
 
 
 def judge(case: TestCase, backend: str) -> Verdict:
-    assert case.model
-    assert case.data_sets
-    used: set[str] = set()
-    is_rounded = _BEYOND_THEIR_GRAPHS.match(case.name)
     try:
-        prepared = onnx_backend.prepare(case.model, backends=backend, fallback=True)
-        for given, expected in case.data_sets:
-            inputs = list(map(_as_array, given))
-            for result, wanted in zip(prepared.run(inputs), map(_as_array, expected), strict=True):
-                if wanted.dtype.kind == "f":
-                    atol = float(np.finfo(wanted.dtype).eps) if is_rounded else case.atol
-                    np.testing.assert_allclose(result, wanted, case.rtol, atol, strict=True)
-                else:
-                    np.testing.assert_array_equal(result, wanted, strict=True)
-            used.update(kernel.backend for kernel in prepared.model.explain(*inputs).kernels)
+        return Verdict(_run(case, backend))
     except fv.UnsupportedError as error:
         return Verdict(Outcome.REFUSED, str(error))
     except Exception as error:
         return Verdict(Outcome.FAILED, f"{type(error).__name__}: {' '.join(str(error).split())}")
-    if is_rounded:
-        return Verdict(Outcome.ROUNDED)
+
+
+def _run(case: TestCase, backend: str) -> Outcome:
+    assert case.model
+    assert case.data_sets
+    prepared = onnx_backend.prepare(case.model, backends=backend, fallback=True)
+    used: set[str] = set()
+    for given, expected in case.data_sets:
+        inputs = list(map(_as_array, given))
+        results = prepared.run(inputs)
+        try:
+            _compare(results, list(map(_as_array, expected)), case.rtol, case.atol)
+        except AssertionError:
+            if not any(re.match(pattern, case.name) for pattern in _DISPUTED):
+                raise
+            epsilon = float(np.finfo(results[0].dtype).eps)
+            _compare(results, _onnx_runtime(case.model, inputs), case.rtol, epsilon)
+            return Outcome.DISPUTED
+        used.update(kernel.backend for kernel in prepared.model.explain(*inputs).kernels)
     if not used:
-        return Verdict(Outcome.NO_KERNEL)
-    return Verdict(Outcome.REFERENCE if "reference" in used else Outcome.COMPILED)
+        return Outcome.NO_KERNEL
+    return Outcome.REFERENCE if "reference" in used else Outcome.COMPILED
+
+
+def _compare(results: Sequence[Any], expected: Sequence[Any], rtol: float, atol: float) -> None:
+    for result, wanted in zip(results, expected, strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(result, wanted, rtol, atol, strict=True)
+        else:
+            np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+def _onnx_runtime(model: onnx.ModelProto, inputs: Sequence[Any]) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [each.name for each in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
 
 
 def _as_array(tensor: Any) -> Any:

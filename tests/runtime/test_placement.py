@@ -188,3 +188,9 @@ def test_wrong_options(options, message):
 def test_options_that_are_not_implemented_are_refused(options):
     with pytest.raises(fv.UnsupportedError, match="not implemented"):
         fv.jit(network, **options)
+
+
+def test_a_plug_in_answers_support_queries():
+    assert fv.supports("picky:relu", nn.relu, X)
+    assert str(fv.supports("picky:relu", nn.tanh, X)) == "no: tanh on picky:relu: not to my taste"
+    assert "plug it in" in str(fv.supports("unplugged", nn.relu, X))
