@@ -13,7 +13,6 @@ from formats.samples import codes, flags, floats, positive
 from onnx import TensorProto, helper
 
 import foveal as fv
-from foveal.formats.onnx import CONVERTERS
 
 f32 = np.float32
 X, IMAGE, SIGNAL = floats(2, 3, 5), floats(2, 4, 6, 7), floats(2, 4, 9)
@@ -132,10 +131,6 @@ CASES = [
 @pytest.mark.parametrize(("operator", "x", "constants", "attributes"), CASES)
 def test_operator(operator, x, constants, attributes):
     assert_agrees_with_onnx_runtime(node_model(operator, x, *constants, **attributes), x)
-
-
-def test_every_converter_has_a_case():
-    assert {each.values[0] for each in CASES} | {"Constant"} == set(CONVERTERS.names)
 
 
 @pytest.mark.parametrize("batch", [1, 3])

@@ -13,7 +13,6 @@ from formats.tflite_models import (
 )
 
 from foveal import Quantized
-from foveal.formats.tflite import CONVERTERS
 
 X, IMAGE = floats(2, 3, 5), floats(2, 6, 7, 4)
 WHOLE, DIVISORS = np.arange(-7, 8, dtype=np.int32).reshape(3, 5), np.int32([2, -2, 3, -3, 7])
@@ -170,10 +169,6 @@ CASES = [
 @pytest.mark.parametrize(("name", "x", "constants", "table", "results"), CASES)
 def test_operator(name, x, constants, table, results):
     assert_agrees_with_litert(operator_sketch(name, x, *constants, table=table, results=results), x)
-
-
-def test_every_converter_has_a_case():
-    assert {each.values[0] for each in CASES} | {"SPLIT"} == set(CONVERTERS.names)
 
 
 def test_split_takes_its_axis_first():

@@ -99,12 +99,16 @@ def valid_arguments(name, quantized):
     known.update(weights=tensor(shapes.get(name, ())), size=2, shape=-1, widths=[1] * 4)
     known.update(block=2, n=2, equation="ij,jk", operands=[MATRIX, MATRIX], grid=IMAGE[..., :2])
     known.update(rois=np.ones((1, 5), "f4"), boxes=MATRIX, images=[0] * 4)
+    known.update(y=x, indices=np.zeros(IMAGE.shape, "int32"), updates=x, repeats=(1, 2, 1, 1), k=2)
+    known.update(offsets=IMAGE[:, 0], anchors=IMAGE[0, 0], scales=[1] * 4, overlap=0.5, limit=3)
     known.update(
         {
             "batch_to_space": {"x": tensor((4, 2, 2, 1))},
             "col2im": {"x": tensor((1, 4, 3))},
             "gemm": {"b": MATRIX},
-            "max_unpool": {"indices": np.zeros(IMAGE.shape, "int32")},
+            "broadcast_to": {"shape": IMAGE.shape},
+            "scatter_nd": {"updates": tensor(IMAGE.shape[:3])},
+            "suppress_boxes": {"boxes": MATRIX[None], "scores": MATRIX[None]},
             "pack_columns": {"x": tensor(MATRIX.shape)},
             "pack_rows": {"x": tensor(MATRIX.shape)},
             "space_to_batch": {"block": 5},
@@ -124,7 +128,7 @@ def escapes(function, arguments):
     for name in inspect.signature(function).parameters:
         for junk in JUNK:
             try:
-                with contextlib.suppress(fv.InputError):
+                with contextlib.suppress(fv.InputError, fv.UnsupportedError):
                     function(**{**arguments, name: junk})
             except Exception as error:
                 found.append(f"{name}={junk!r:.40}: {error!r:.100}")

@@ -12,8 +12,6 @@ from foveal.ops.arguments import require
 from foveal.ops.nn import conversion, elementwise
 from foveal.runtime.direct import Direct, Tensor
 
-__all__ = ["dynamic_quantize", "quantize"]
-
 
 @Direct
 def dynamic_quantize(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Traced, Traced, Traced]:

@@ -1,3 +1,0 @@
-"""To be merged."""
-
-__all__: list[str] = []
