@@ -18,6 +18,7 @@ def assert_agrees(model, x, expected):
 
 
 @on("cpu", "opencl")
+# It ends in MediaPipe's Convolution2DTransposeBias.
 @pytest.mark.parametrize("name", ["deeplabv3.tflite", "selfie_segmentation.tflite"])
 def test_segmentation(backend, name, shared):
     """LiteRT has MediaPipe's transposed convolution only in its default delegate."""

@@ -1,7 +1,7 @@
 """The kinds of tensor whose elements are not independent, and what each one means.
 
-A back end has a template for each kind, or refuses it. Whatever can be done pixel by pixel is left to the
-stages before and after, so that the kinds stay few.
+A back end has a template for each kind, or refuses it. Whatever can be done pixel by pixel is left
+to the stages before and after, so that the kinds stay few.
 """
 
 from __future__ import annotations

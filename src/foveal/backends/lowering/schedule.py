@@ -51,7 +51,7 @@ def dtypes_used(body: Body) -> set[DType]:
 
 
 def without_template(body: Body, known: Container[type]) -> str | None:
-    """A reason to refuse, if the body holds a kind of collective that is not among those `known`."""
+    """A reason to refuse, if the body holds a kind of collective that is not `known`."""
     tensors = body.remembered(upstream, lambda: list(upstream(*body.outputs)))
     kinds = (type(each) for each in tensors if isinstance(each, Collective))
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
