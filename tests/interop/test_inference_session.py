@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from formats.onnx_models import declared, graph_model
+from formats.onnx_models import declared, graph_model, node_model
 from onnx import helper
 
 import foveal as fv
@@ -56,6 +56,12 @@ def test_a_script_sees_what_it_sees_on_onnx_runtime(content, tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(content)
     for source in (content, path, str(path)):
         assert observed(stand_in, source) == observed(onnxruntime, source)
+
+
+def test_a_model_without_a_version_has_the_same_one_in_both():
+    bare = node_model("Relu", X).SerializeToString()
+    ours, theirs = (each.InferenceSession(bare).get_modelmeta() for each in (stand_in, onnxruntime))
+    assert ours.version == theirs.version
 
 
 def test_the_opencl_provider_is_the_opencl_back_end(content, opencl):

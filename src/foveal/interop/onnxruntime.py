@@ -34,6 +34,7 @@ __all__ = [
 _CPU, _OPENCL = "CPUExecutionProvider", "OpenCLExecutionProvider"
 _BACKENDS = {_OPENCL: "opencl", _CPU: "cpu"}
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
+_NO_VERSION = 2**63 - 1
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 
@@ -249,6 +250,6 @@ def _metadata(model: onnx.ModelProto) -> ModelMetadata:
         graph_description=model.graph.doc_string,
         domain=model.domain,
         description=model.doc_string,
-        version=model.model_version,
+        version=model.model_version if model.HasField("model_version") else _NO_VERSION,
         custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
     )
