@@ -38,14 +38,12 @@ def test_layers_with_the_largest_register_tile(name, impose):
 
 def test_float64_falls_back_where_the_device_lacks_it(impose):
     impose(has_float64=False)
-    function, x = (
-        fv.jit(lambda x: (x * 2).astype(np.float64) / 3, backends=["opencl"]),
-        np.ones(5, "f4"),
-    )
+    function = fv.jit(lambda x: (x @ x).astype(np.float64) / 3, backends=["opencl"])
+    x = np.ones((400, 400), np.float32)
     plan = function.explain(x)
-    assert [kernel.backend for kernel in plan.kernels] == ["opencl", "cpu"]
+    assert [plan.kernels[0].backend, plan.kernels[-1].backend] == ["opencl", "cpu"]
     assert all("no float64" in refusal.reason for refusal in plan.refusals)
-    np.testing.assert_array_equal(function(x), np.full(5, 2 / 3))
+    np.testing.assert_array_equal(function(x), np.full(x.shape, 400 / 3))
 
 
 def test_a_tensor_beyond_the_largest_buffer_is_refused(impose):

@@ -56,7 +56,8 @@ def foveal(capsys):
 
 def in_new_process(*arguments, **environment):
     command = [sys.executable, "-m", "foveal", *arguments]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    given = {name: value for name, value in (os.environ | environment).items() if value is not None}
+    done = subprocess.run(command, env=given, capture_output=True, text=True)
     return Outcome(done.returncode, done.stdout.splitlines(), done.stderr.splitlines())
 
 
@@ -164,7 +165,7 @@ def test_scale_meant_as_a_factor_is_a_warning(foveal):
 def test_missing_driver_is_one_line(tmp_path, backends, status, severity):
     (vendors := tmp_path / "vendors").mkdir()
     arguments = ["run", "means.onnx", "green.png", "-c", backends]
-    outcome = in_new_process(*arguments, OCL_ICD_VENDORS=str(vendors), OCL_ICD_FILENAMES="")
+    outcome = in_new_process(*arguments, OCL_ICD_VENDORS=str(vendors), OCL_ICD_FILENAMES=None)
     [complaint] = outcome.complaints
     assert outcome.status == status
     assert complaint.startswith(f"foveal: {severity}: ") and "install" in complaint.lower()

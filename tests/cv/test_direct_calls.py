@@ -160,3 +160,16 @@ def test_no_kernel_touches_memory_beyond_its_arrays(name, side):
         out = tuple(against_a_guard(np.zeros_like(each), side) for each in expected)
         call(against_a_guard(image, side), out=out)
         np.testing.assert_array_equal(out, expected)
+
+
+def test_a_threshold_next_to_a_whole_number_stays_on_its_side():
+    image = np.full((2, 2), 100, np.uint8)
+    assert cv.threshold(image, 99.999999).all()
+    assert not cv.threshold(image, 100.000001).any()
+    assert not cv.in_range(image, [100.000001], 200).any()
+
+
+@pytest.mark.parametrize("use", [len, lambda corners: corners["x"], cv.sobel])
+def test_inside_jit_a_list_can_only_be_returned(use):
+    with pytest.raises(fv.InputError, match="can only return it"):
+        fv.jit(lambda image: use(cv.fast_corners(image, 20)))(picture(9, 9))

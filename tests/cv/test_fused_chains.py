@@ -138,6 +138,7 @@ def test_a_resize_converts_only_the_pixels_that_it_reads(backend):
         (lambda x: cv.box_blur(x, border="wrap"), "wrapping border"),
         (lambda x: cv.warp_affine(x, np.eye(2, 3), width=9, height=9), "from all over"),
         (cv.integral, "whole image"),
+        (lambda x: x[None] / 255, "reshape works on a tensor of one fixed shape"),
         (lambda x: fv.nn.softmax(x), "softmax works on a tensor of one fixed shape"),
     ],
 )

@@ -17,8 +17,11 @@ _NUMBERS = (int, float, np.integer, np.floating)
 def _image_or_numbers(name: str, given: Any) -> Any:
     """Numbers travel as float32, so that 100 and 99.5 share a kernel."""
     if isinstance(given, _NUMBERS):
-        is_small = -LARGEST_EXACT_FLOAT32 <= given <= LARGEST_EXACT_FLOAT32
-        return np.array(given, np.float32) if is_small else _packed(given)
+        if -LARGEST_EXACT_FLOAT32 <= given <= LARGEST_EXACT_FLOAT32:
+            rounded = np.array(given, np.float32)
+            if (value := rounded.item()) == given or not value.is_integer():
+                return rounded
+        return _packed(given)
     if isinstance(given, list | tuple) and all(isinstance(n, _NUMBERS) for n in given):
         return _packed(given)
     return as_input(name, given)
@@ -31,7 +34,12 @@ def _packed(numbers: Any) -> Array:
         given = np.array(np.clip(given, -1e300, 1e300), np.float64)
     with np.errstate(over="ignore"):
         rounded = given.astype(np.float32)
-    return given if given.dtype.kind in "iu" and (rounded != given).any() else rounded
+    if given.dtype.kind in "iu":
+        return given if (rounded != given).any() else rounded
+    # 99.999999 must not become 100, or a sample of 100 would no longer exceed it.
+    became_whole = (rounded == np.rint(given)) & (given != np.rint(given))
+    towards = np.where(given < rounded, -np.inf, np.inf).astype(np.float32)
+    return np.where(became_whole, np.nextafter(rounded, towards), rounded)
 
 
 absdiff = Direct(ops.absdiff, _image_or_numbers)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
+
+from foveal.core.errors import InputError
 
 headroom: ContextVar[int] = ContextVar("foveal headroom", default=1)
 """By how much to multiply the usual capacity of each list, in the trace that is under way."""
@@ -18,7 +20,7 @@ class Overflow(Exception):  # noqa: N818
         self.factor = 2 * -(-count // capacity)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Deferred:
     """`finish(*tensors)`, called on the host after the kernels. A jitted function may return it."""
 
@@ -27,3 +29,11 @@ class Deferred:
     """What the host does, for the plan."""
     finish: Callable[..., Any]
     tensors: tuple[Any, ...]
+
+    def refuse_to_be_used(self, *_: Any) -> NoReturn:
+        raise InputError(
+            f"the result of {self.name} is finished after the kernels have run, so a jitted "
+            "function can only return it; use it outside jit"
+        )
+
+    __getitem__ = __len__ = __iter__ = __hash__ = refuse_to_be_used

@@ -77,6 +77,11 @@ def place(graph: Graph, options: Options) -> Placement:
     steps: list[Step] = []
     storage: dict[Value, Value] = {}
 
+    def is_computed_from(node: Node) -> bool:
+        """A view that only leads to results costs no kernel, so it cuts nothing."""
+        readers = (reader for value in node.outputs for reader in graph.readers.get(value, ()))
+        return not _is_view(node, images) or any(map(is_computed_from, readers))
+
     def schedule(nodes: Sequence[Node]) -> None:
         """One step, unless the back end takes these nodes only one at a time."""
         backend, members = homes[nodes[0]], set(nodes)
@@ -94,7 +99,7 @@ def place(graph: Graph, options: Options) -> Placement:
         cuts = [
             reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
             for value, reader in leaving
-            if (nodes[0] in images or reader in images) and not _is_view(reader, images)
+            if (nodes[0] in images or reader in images) and is_computed_from(reader)
         ]
         steps.append(Step(backend, group, answer, next(iter(cuts), None)))
 

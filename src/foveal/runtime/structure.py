@@ -40,7 +40,7 @@ def signature_of(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hasha
         return kind, repr(tree)  # 0.0 equals -0.0, NaN equals nothing, and slices do not hash.
     try:
         hash(tree)
-    except TypeError:
+    except (TypeError, ValueError):
         raise InputError(
             f"an argument must be an array or hashable, and this {kind.__name__} is neither"
         ) from None
