@@ -31,6 +31,8 @@ def random_step(rng):
             lambda a, b: cv.bitwise_xor(cv.threshold(a, level), b),
             lambda a, b: a - (b >> 1),
             lambda a, b: ((a.astype("int16") * 3 + b) // 4).astype("uint8"),
+            lambda a, b: cv.lookup(a, np.arange(level, dtype=np.uint8)[::-1]),
+            lambda a, b: fv.nn.where(a > level * 2, a, b),
             lambda a, b: a[::-1],
             lambda a, b: a[:, ::-1],
         ]
@@ -126,7 +128,7 @@ def test_a_chain_holds_no_full_size_intermediate():
 @pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 def test_a_resize_converts_only_the_pixels_that_it_reads(backend):
     def thumbnail(frame):
-        return cv.resize(cv.convert_color(frame, "nv12", "rgb"), width=16, height=12) / 255
+        return cv.resize(cv.convert_color(frame, "nv12", "rgb"), width=16, height=12)[None] / 255
 
     (kernel,) = fv.jit(thumbnail).explain(picture(300, 200)).kernels
     assert kernel.results == "float32[12, 16, 3]"
@@ -138,7 +140,7 @@ def test_a_resize_converts_only_the_pixels_that_it_reads(backend):
         (lambda x: cv.box_blur(x, border="wrap"), "wrapping border"),
         (lambda x: cv.warp_affine(x, np.eye(2, 3), width=9, height=9), "from all over"),
         (cv.integral, "whole image"),
-        (lambda x: x[None] / 255, "reshape works on a tensor of one fixed shape"),
+        (lambda x: x[None, ..., None].T / 255, "reshape works on a tensor of one fixed shape"),
         (lambda x: fv.nn.softmax(x), "softmax works on a tensor of one fixed shape"),
     ],
 )

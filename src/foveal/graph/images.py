@@ -63,6 +63,29 @@ def image_nodes(graph: Graph) -> set[Node]:
     return set(postorder(vision, neighbours))
 
 
+def delay_batch_axes(graph: Graph) -> Graph:
+    """Turns `image[None] / 255` into `(image / 255)[None]`, whose arithmetic joins the chain."""
+
+    def unbatched(value: Value) -> Value | None:
+        source = value.producer
+        if source and source.operator is movement.reshape and value.shape[:1] == (1,):
+            (image,) = source.inputs
+            return image if image.shape == value.shape[1:] and _could_be_image(image) else None
+        return None
+
+    def delay(node: Node, _original: Node) -> Value | None:
+        if not node.operator.is_pointwise or len(node.outputs) != 1 or node.output.quantization:
+            return None
+        batched = [value for value in node.inputs if value.rank == node.output.rank]
+        images = {value: image for value in batched if (image := unbatched(value))}
+        if not images or len(images) < len(batched):
+            return None
+        moved = Node(node.operator, node.map_inputs(lambda value: images.get(value, value)))
+        return apply(movement.reshape, moved.output, node.output.shape)
+
+    return graph.rewritten(delay) if image_nodes(graph) else graph
+
+
 def generalise_rearrangements(graph: Graph) -> Graph:
     """Restates the slices, reshapes and concatenations of images without their sizes."""
     nodes = image_nodes(graph)

@@ -1,7 +1,7 @@
 """Rewrites that help every back end. Each takes a graph and returns another."""
 
 from foveal.graph.graph import Graph
-from foveal.graph.images import generalise_rearrangements
+from foveal.graph.images import delay_batch_axes, generalise_rearrangements
 from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
 from foveal.graph.passes.layout import sink_transposes
@@ -13,6 +13,7 @@ _PASSES = (
     merge_reinterpretations,
     fold_batch_norm,
     fold_constants,
+    delay_batch_axes,
     generalise_rearrangements,
 )
 
