@@ -1,6 +1,9 @@
 """No kernel needs padding: every access is proved to lie inside its tensor."""
 
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,3 +70,10 @@ def test_programs_for_several_shapes_share_their_packed_weights():
     tracemalloc.stop()
     assert (result == 1024).all()
     assert grown < weights.nbytes / 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux places mappings")
+def test_a_kernel_reaches_its_constants_however_scattered_free_memory_is():
+    command = [sys.executable, Path(__file__).with_name("scattered_memory.py")]
+    error = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    assert float(error) < 1e-6

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import threading
 import weakref
 
@@ -72,7 +73,8 @@ _library_numbers = itertools.count()
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler()
+    """JITLink keeps code beside its constants; the older linker can part them by over 2 GB."""
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 @functools.cache
