@@ -5,6 +5,7 @@ A layer may be a step from LiteRT's, and such steps add up, so only confident re
 
 import numpy as np
 import pytest
+from conftest import require_backend
 from formats.tflite_models import litert, outputs_of
 from models.photos import cat_for
 from PIL import Image
@@ -14,9 +15,10 @@ import foveal as fv
 COCO_CAT = 16
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with fv.options(backends="cpu", fallback=False):
+@pytest.fixture(autouse=True, params=["cpu", "opencl"])
+def on_each_compiled_back_end(request):
+    """The device may leave box suppression to the CPU, and nothing goes to the reference."""
+    with fv.options(backends=[require_backend(request.param), "cpu"], fallback=False):
         yield
 
 

@@ -64,9 +64,10 @@ def test_every_sum_is_of_integers_and_the_image_stays_nhwc(name, shared):
     assert images == [(1, 224, 224, 3)]
 
 
-def test_shufflenet_sees_a_cat(shared):
+@pytest.mark.parametrize("backend_name", ["cpu", "opencl"])
+def test_shufflenet_sees_a_cat(shared, backend_name):
     content, x = opened(shared, "shufflenet-v2-12-int8.onnx")
-    scores = fv.load(content, backends="cpu", fallback=False)(x)
+    scores = fv.load(content, backends=require_backend(backend_name), fallback=False)(x)
     assert scores.argmax() in CATS
     assert np.corrcoef(scores, onnx_runtime(content, x)[0])[0, 1] > 0.98
 
@@ -80,10 +81,8 @@ def minilm(name):
     return Path(path).read_bytes(), (tokens, (tokens > 0).astype(np.int64), np.zeros_like(tokens))
 
 
-@pytest.mark.parametrize(
-    ("name", "tolerance", "backend_name"),
-    [("model", 1e-4, "cpu"), ("model_quantized", 0.05, "cpu"), ("model_quantized", 0.05, "opencl")],
-)
+@pytest.mark.parametrize("backend_name", ["cpu", "opencl"])
+@pytest.mark.parametrize(("name", "tolerance"), [("model", 1e-4), ("model_quantized", 0.05)])
 def test_minilm(name, tolerance, backend_name):
     """Quantized, a float beside a tie can round to the next code, and such steps add up."""
     content, inputs = minilm(name)
