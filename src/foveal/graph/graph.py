@@ -156,6 +156,9 @@ class Graph:
                 readers.setdefault(value, []).append(node)
         return readers
 
+    def successors(self, node: Node) -> list[Node]:
+        return [reader for value in node.outputs for reader in self.readers.get(value, ())]
+
     def has_one_use(self, value: Value) -> bool:
         return len(self.readers.get(value, ())) + self.outputs.count(value) == 1
 

@@ -36,7 +36,7 @@ def islands(graph: Graph, members: Collection[Node]) -> Iterator[list[Node]]:
 
 def _neighbours(graph: Graph, node: Node) -> Iterator[Node]:
     yield from (value.producer for value in node.inputs if value.producer)
-    yield from (reader for value in node.outputs for reader in graph.readers.get(value, ()))
+    yield from graph.successors(node)
 
 
 def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:

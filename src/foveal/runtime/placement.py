@@ -79,8 +79,7 @@ def place(graph: Graph, options: Options) -> Placement:
 
     def is_computed_from(node: Node) -> bool:
         """A view that only leads to results costs no kernel, so it cuts nothing."""
-        readers = (reader for value in node.outputs for reader in graph.readers.get(value, ()))
-        return not _is_view(node, images) or any(map(is_computed_from, readers))
+        return not _is_view(node, images) or any(map(is_computed_from, graph.successors(node)))
 
     def schedule(nodes: Sequence[Node]) -> None:
         """One step, unless the back end takes these nodes only one at a time."""

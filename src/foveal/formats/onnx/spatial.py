@@ -20,15 +20,7 @@ from foveal.ops.nn import blocks, movement, resizing, sampling
 
 converts = Converters()
 
-Coordinates: TypeAlias = Literal[
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "align_corners",
-    "asymmetric",
-    "tf_crop_and_resize",
-]
+Coordinates: TypeAlias = Literal[resizing.Coordinates, "tf_crop_and_resize"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 Target: TypeAlias = tuple[int, float]

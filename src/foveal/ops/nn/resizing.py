@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -22,14 +22,14 @@ from foveal.ops.nn.windows import per_axis, spatial_extents
 Positions: TypeAlias = Sequence[Sequence[float] | None]
 """For each axis, where the results lie among the input's indices; `None` keeps an axis as it is."""
 
-_COORDINATES = (
+Coordinates: TypeAlias = Literal[
     "half_pixel",
     "half_pixel_symmetric",
     "pytorch_half_pixel",
     "tf_half_pixel_for_nn",
     "align_corners",
     "asymmetric",
-)
+]
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -41,7 +41,7 @@ _MOST_TAPS_TO_UNROLL = 4
 
 def source_positions(coordinates: str, extent: int, count: int, factor: float) -> list[float]:
     """Where `count` results lie along an axis of `extent`, which is enlarged `factor` times."""
-    mode, index = one_of("coordinates", coordinates, _COORDINATES), np.arange(count)
+    mode, index = one_of("coordinates", coordinates, get_args(Coordinates)), np.arange(count)
     if mode == "align_corners":
         return region_positions(extent, count, 0, 1) if count > 1 else [0.0] * count
     if mode == "pytorch_half_pixel" and count == 1:
