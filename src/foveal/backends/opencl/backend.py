@@ -2,49 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from foveal.backends.lowering import contraction
-from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
-from foveal.backends.lowering.stages import absorb
-from foveal.backends.opencl import tiles
-from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives import lower_collective
-from foveal.backends.opencl.devices import capabilities_of, choose_device
+from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.executable import OpenClExecutable
 from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.backends.opencl.layers import lower_contraction, lower_map
+from foveal.backends.opencl.probes import capabilities_of
 from foveal.backends.opencl.session import session_on
+from foveal.backends.opencl.templates import OpenClTemplates
 from foveal.backends.protocol import Refused, Segment
 from foveal.core.dtypes import FLOAT64
 from foveal.graph.group import Group
-from foveal.ir.tensor import Collective, Stage
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32 bits, and need a little room beyond the last element."""
-
-
-@dataclass(frozen=True)
-class OpenClTemplates:
-    capabilities: Capabilities
-    cost_of_keeping: int = tiles.COST_OF_A_TILE
-
-    def stage(self, stage: Stage) -> OpenClLaunch:
-        body = absorb(stage)
-        if matched := contraction.match(stage, body):
-            return lower_contraction(matched.with_left_inlined(), self.capabilities)
-        return lower_map(stage, body, self.capabilities)
-
-    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
-        return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)
-
-    def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
-        return tiles.lower_pipeline(pipeline, self.capabilities)
-
-    def collective(self, collective: Collective) -> Sequence[OpenClLaunch]:
-        return lower_collective(collective, self.capabilities)
 
 
 class OpenClBackend:

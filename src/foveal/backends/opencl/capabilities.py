@@ -14,6 +14,8 @@ class Capabilities:
     busy_items: int
     """How many work-items it takes to keep the whole device busy."""
     group_size: int
+    """The work-items in a work-group, unless a template has a reason for another number."""
+    largest_group: int
     has_local_memory: bool
     """Whether a work-group shares memory that is faster than global memory."""
     local_bytes: int

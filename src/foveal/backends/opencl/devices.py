@@ -1,4 +1,4 @@
-"""Finds OpenCL devices, and reads their capabilities."""
+"""Finds OpenCL devices."""
 
 from __future__ import annotations
 
@@ -7,19 +7,12 @@ from contextlib import contextmanager, suppress
 
 import pyopencl as cl
 
-from foveal.backends.opencl.capabilities import Capabilities
 from foveal.core.errors import DeviceError
 
 _INSTALL_ADVICE = (
     "no OpenCL driver was found; install your GPU's (on Debian and Ubuntu: intel-opencl-icd, "
     "mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to run OpenCL on the CPU"
 )
-_BYTES_PER_TENSOR_ARGUMENT = 16
-_MOST_LOCAL_BYTES = 32 * 1024
-"""A work-group that takes more leaves too few others running beside it."""
-
-_GROUP_SIZE = 64
-"""Two warps or one wavefront, and within the limit of even a heavy kernel on a small GPU."""
 
 
 @contextmanager
@@ -64,20 +57,3 @@ def _can_build(device: cl.Device) -> bool:
         cl.Program(cl.Context([device]), "kernel void trial(global int* x) { *x = 1; }").build()
         return True
     return False
-
-
-def capabilities_of(device: cl.Device) -> Capabilities:
-    is_gpu = _is_gpu(device)
-    return Capabilities(
-        lanes=4 if is_gpu else min(max(device.preferred_vector_width_float, 4), 16),
-        busy_items=device.max_compute_units * (512 if is_gpu else _GROUP_SIZE),
-        group_size=min(_GROUP_SIZE, device.max_work_group_size, device.max_work_item_sizes[0]),
-        has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
-        local_bytes=min(device.local_mem_size, _MOST_LOCAL_BYTES),
-        has_float64="cl_khr_fp64" in device.extensions.split(),
-        divides_exactly=bool(
-            device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        ),
-        largest_buffer=device.max_mem_alloc_size,
-        most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
-    )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from foveal.backends.lowering.axes import fused, lane_numbers, power_of_two_below
 from foveal.backends.lowering.writes import (
@@ -43,6 +44,16 @@ class OpenClLaunch:
     @property
     def source(self) -> str:
         return self.function.source
+
+
+Candidates: TypeAlias = Mapping[str, Callable[[], OpenClLaunch]]
+"""Ways to lower one kernel, by label. The first is the default, and the likelier come earlier."""
+
+Chooser: TypeAlias = Callable[[Candidates], OpenClLaunch]
+
+
+def first(candidates: Candidates) -> OpenClLaunch:
+    return next(iter(candidates.values()))()
 
 
 def shares_per_tile(tiles: int, steps: int, most: int, capabilities: Capabilities) -> int:

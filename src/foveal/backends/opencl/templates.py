@@ -1,0 +1,39 @@
+"""Which template lowers what, and the candidates that each offers to a tuner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foveal.backends.lowering import contraction
+from foveal.backends.lowering.passes import Pipeline, Reads
+from foveal.backends.lowering.stages import absorb
+from foveal.backends.opencl import tiles
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.collectives import lower_collective
+from foveal.backends.opencl.launch import Chooser, OpenClLaunch, first
+from foveal.backends.opencl.layers import lower_contraction, lower_map
+from foveal.ir.tensor import Collective, Stage
+
+
+@dataclass(frozen=True)
+class OpenClTemplates:
+    capabilities: Capabilities
+    choose: Chooser = first
+    cost_of_keeping: int = tiles.COST_OF_A_TILE
+
+    def stage(self, stage: Stage) -> OpenClLaunch:
+        body = absorb(stage)
+        if matched := contraction.match(stage, body):
+            product = matched.with_left_inlined()
+            return self.choose({"default": lambda: lower_contraction(product, self.capabilities)})
+        return self.choose({"default": lambda: lower_map(stage, body, self.capabilities)})
+
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+        return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)
+
+    def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
+        return self.choose({"default": lambda: tiles.lower_pipeline(pipeline, self.capabilities)})
+
+    def collective(self, collective: Collective) -> Sequence[OpenClLaunch]:
+        return lower_collective(collective, self.capabilities)
