@@ -166,8 +166,9 @@ class _LlvmEmitter(Emitter):
         address, *operands = words
         pointer = self._define(f"inttoptr {address} to ptr")
         listed = ", ".join(operands)
+        returned = "void" if statement.result is None else type_of(statement.result.dtype)
         instruction = {
-            "invoke": f"call void {pointer}({listed})",
+            "invoke": f"call {returned} {pointer}({listed})",
             "atomic_load": f"load atomic i64, ptr {pointer} acquire, align 8",
             "atomic_store": f"store atomic {listed}, ptr {pointer} release, align 8",
             "atomic_add": f"atomicrmw add ptr {pointer}, {listed} acq_rel",
