@@ -58,6 +58,35 @@ def test_a_script_sees_what_it_sees_on_onnx_runtime(content, tmp_path):
         assert observed(stand_in, source) == observed(onnxruntime, source)
 
 
+def observed_values(engine, content):
+    session, options = engine.InferenceSession(content), engine.RunOptions()
+    options.log_severity_level = 3
+    options.add_run_config_entry("disable_synchronize_execution_providers", "0")
+    x = engine.OrtValue.ortvalue_from_numpy(X.copy())
+    total = engine.OrtValue.ortvalue_from_shape_and_type([2, 3], np.float32)
+    values = session.run_with_ort_values(None, {"x": x}, options)
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_output("below")
+    binding.bind_ortvalue_output("sum", total)
+    x.update_inplace(-X)
+    session.run_with_iobinding(binding, options)
+    arrays = [*session.run(None, {"x": x}, options), *binding.copy_outputs_to_cpu()]
+    return [each.tolist() for each in arrays] + [
+        (v.numpy().tolist(), v.shape(), v.data_type(), v.device_name(), v.is_tensor())
+        for v in (*values, *binding.get_outputs(), total)
+    ]
+
+
+def test_values_and_bindings_behave_as_on_onnx_runtime(content):
+    assert observed_values(stand_in, content) == observed_values(onnxruntime, content)
+
+
+def test_no_run_starts_once_told_to_terminate(content):
+    with pytest.raises(fv.InputError, match="terminate"):
+        stand_in.InferenceSession(content).run(None, {"x": X}, stand_in.RunOptions(terminate=True))
+
+
 def test_a_model_without_a_version_has_the_same_one_in_both():
     bare = node_model("Relu", X).SerializeToString()
     ours, theirs = (each.InferenceSession(bare).get_modelmeta() for each in (stand_in, onnxruntime))
@@ -100,5 +129,7 @@ def test_wrong_runs(content, outputs, feed, message):
 def test_what_cannot_be_honoured_is_refused(content):
     with pytest.raises(fv.UnsupportedError, match="enable_profiling"):
         stand_in.InferenceSession(content, stand_in.SessionOptions(enable_profiling=True))
+    with pytest.raises(fv.UnsupportedError, match="cuda"):
+        stand_in.OrtValue.ortvalue_from_numpy(X, "cuda")
     with pytest.raises(fv.ModelError, match="not an ONNX model"):
         stand_in.InferenceSession(content[:-3])

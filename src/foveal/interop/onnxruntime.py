@@ -16,18 +16,23 @@ from foveal.backends.registry import open_backend
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.formats.source import PathOrBytes, read_source
+from foveal.interop.onnxruntime_values import IOBinding, OrtValue, tensor_type_name
 from foveal.loading import load
 from foveal.runtime.options import OptionArguments, current_options
 
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
+    "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
     "get_available_providers",
+    "get_device",
     "set_default_logger_severity",
 ]
 
@@ -78,9 +83,7 @@ class SessionOptions:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise InputError(f"the session options have no entry {key!r}")
-        return self._entries[key]
+        return _entry(self._entries, key)
 
     def _for_load(self) -> OptionArguments:
         for name in ("enable_profiling", "optimized_model_filepath"):
@@ -92,6 +95,32 @@ class SessionOptions:
         if self._entries.get(_NO_FALLBACK) == "1":
             options["fallback"] = False
         return options
+
+
+@dataclass(slots=True)
+class RunOptions:
+    terminate: bool = False
+    """While it is set, no run starts. One that has started is not interrupted."""
+
+    # These change no result.
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+
+def _entry(entries: Mapping[str, str], key: str) -> str:
+    if key not in entries:
+        raise InputError(f"the options have no entry {key!r}")
+    return entries[key]
 
 
 @dataclass(frozen=True)
@@ -141,11 +170,11 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: None = None,
+        run_options: RunOptions | None = None,
     ) -> list[Array]:
         """The named outputs, or all of them. A list is converted to its input's type."""
-        if run_options is not None:
-            raise UnsupportedError("run_options is not implemented")
+        if run_options and run_options.terminate:
+            raise InputError("the run was not started, because RunOptions.terminate is set")
         known = [each.name for each in self._outputs]
         for name in output_names or ():
             if name not in known:
@@ -153,7 +182,27 @@ class InferenceSession:
         results = self.model.run({name: self._fed(name, x) for name, x in input_feed.items()})
         return [results[name] for name in output_names or known]
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding.targets:
+            raise InputError("no output is bound")
+        iobinding.receive(self.run(list(iobinding.targets), iobinding.inputs, run_options))
+
     def _fed(self, name: str, given: Any) -> Any:
+        if isinstance(given, OrtValue):
+            return given.numpy()
         if not isinstance(given, list) or name not in self._dtypes:
             return given
         try:
@@ -182,6 +231,11 @@ class InferenceSession:
 
 def get_available_providers() -> list[str]:
     return [provider for provider in _BACKENDS if _is_available(provider)]
+
+
+def get_device() -> str:
+    """Clients take "GPU" to mean CUDA, so an OpenCL device does not count."""
+    return "CPU"
 
 
 def disable_telemetry_events() -> None:
@@ -239,8 +293,7 @@ def _node_arg(declared: onnx.ValueInfoProto) -> NodeArg:
         else each.dim_param or None
         for each in tensor.shape.dim
     ]
-    element = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
-    return NodeArg(declared.name, f"tensor({element})", shape)
+    return NodeArg(declared.name, tensor_type_name(tensor.elem_type), shape)
 
 
 def _metadata(model: onnx.ModelProto) -> ModelMetadata:
