@@ -7,7 +7,7 @@ from tflite_models import Result, Sketch, array_of, litert, options, outputs_of
 import foveal as fv
 
 BATCH, DEPTH, WIDTH, PROJECTED, STEPS = 2, 7, 20, 6, 3
-TANH, RELU6 = 4, 3
+TANH, RELU6, BASIC = 4, 3, 1
 EVERYTHING = ("peepholes", "projection", "norm")
 FEATURES = [(), ("coupled",), ("peepholes",), ("projection",), ("norm",), ("coupled", *EVERYTHING)]
 
@@ -130,3 +130,48 @@ def test_trained_models(shared, backend, name, tolerance):
         image[4:24, 10 + 2 * number : 13 + 2 * number] = image[6 * number + 3][8:20] = 1
     calls = (strokes * 255 - 128).astype(np.int8) if "int8" in name else strokes
     assert_follows_litert(content, calls, tolerance)
+
+
+def basic_lstm(kind, is_stateful):
+    """A model of the BASIC kernel, whose state is in variables or constants, and some inputs."""
+    random, sketch, is_integer = np.random.default_rng(2), Sketch(), kind == "uint8"
+    hidden, cell, sums = (
+        Result(*each) if is_integer else Result()
+        for each in [("uint8", 1 / 128, 128), ("int16", 2**-11), ("int16", 2**-12)]
+    )
+
+    def values(shape, declared):
+        real = random.uniform(-0.9, 0.9, shape).astype(np.float32)
+        if not declared.scale:
+            return real
+        codes = (real / declared.scale + declared.zero_point).astype(declared.dtype)
+        return fv.Quantized(codes, declared.scale, declared.zero_point)
+
+    def state(declared):
+        if not is_stateful:
+            return sketch.operator(
+                "RESHAPE",
+                [*map(sketch.constant, [values(40, declared), [BATCH, WIDTH]])],
+                results=[declared],
+            )
+        index = sketch.tensor((BATCH, WIDTH), **vars(declared))
+        sketch.graph.tensors[index].isVariable = True
+        return index
+
+    calls = [values((BATCH, DEPTH), hidden) for _ in range(8 if is_stateful else 1)]
+    weights = values((4 * WIDTH, DEPTH + WIDTH), hidden)
+    bias = values(4 * WIDTH, Result("int32", 2**-14) if is_integer else Result())
+    inputs = [sketch.input(calls[0]), state(hidden), *map(sketch.constant, (weights, bias))]
+    table = options("LSTM", fusedActivationFunction=TANH, kernelType=BASIC)
+    output = sketch.operator("LSTM", [*inputs, state(cell)], table, [hidden, cell, hidden, sums])
+    sketch.graph.outputs = [output]
+    return sketch.content(), [array_of(x) for x in calls]
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("float", 2e-5), ("uint8", 0)])
+def test_the_basic_kernel(backend, kind, tolerance):
+    assert_follows_litert(*basic_lstm(kind, is_stateful=True), tolerance)
+
+
+def test_the_basic_kernel_may_take_its_state_from_other_layers():
+    assert_follows_litert(*basic_lstm("float", is_stateful=False), 2e-5, backends="reference")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 from ai_edge_litert import schema_py_generated as schema
 from tflite_models import Result, Sketch, assert_agrees_with_litert, operator_sketch, options
 
@@ -65,8 +66,54 @@ def test_16_bit_codes(name, constants, result):
     assert_agrees_with_litert(sketch, CODES)
 
 
-def test_products_of_16_bit_codes_are_refused():
-    weights = fv.Quantized(np.ones((2, 8), np.int8), 0.1)
-    sketch = operator_sketch("FULLY_CONNECTED", CODES, weights, results=[Result("int16", 0.1)])
-    with pytest.raises(fv.UnsupportedError, match="16-bit"):
-        fv.load(sketch.content())
+SCALES = np.float32([1e-4, 1e-2, 1e-3, 3e-3] * 2)
+BIAS = fv.Quantized(RANDOM.integers(-(2**20), 2**20, 8), SCALES / 4096)
+WINDOW = {"strideH": 2, "strideW": 1}
+
+
+def weights(*shape, axis=0):
+    return fv.Quantized(RANDOM.integers(-127, 128, shape, np.int8), SCALES, axis=axis)
+
+
+SUMS = {
+    "CONV_2D": ([weights(8, 3, 3, 8), BIAS], options("Conv2D", **WINDOW)),
+    "DEPTHWISE_CONV_2D": (
+        [weights(1, 3, 3, 8, axis=3), BIAS],
+        options("DepthwiseConv2D", depthMultiplier=1, **WINDOW),
+    ),
+    "FULLY_CONNECTED": ([weights(8, 192), BIAS], options("FullyConnected")),
+    "BATCH_MATMUL": ([CODES], options("BatchMatMul", adjY=True)),
+    "MEAN": ([[1, 2]], options("Reducer")),
+    "SUM": ([[1]], options("Reducer")),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_of_16_bit_codes(name):
+    constants, table = SUMS[name]
+    sketch = operator_sketch(name, CODES, *constants, table=table, results=[Result("int16", 0.01)])
+    assert_agrees_with_litert(sketch, CODES)
+
+
+def test_16_bit_average_pooling():
+    table = options("Pool2D", filterHeight=3, filterWidth=2, **WINDOW)
+    result = Result("int16", CODES.scale)
+    sketch = operator_sketch("AVERAGE_POOL_2D", CODES, table=table, results=[result])
+    assert_agrees_with_litert(sketch, CODES)
+
+
+def test_16_bit_transposed_convolution():
+    sketch = Sketch()
+    x = sketch.input(CODES)
+    shape, filters, bias = map(sketch.constant, ([1, 8, 6, 8], weights(8, 3, 3, 8), BIAS))
+    table = options("TransposeConv", **WINDOW)
+    sketch.operator("TRANSPOSE_CONV", [shape, filters, x, bias], table, [Result("int16", 0.01)])
+    assert_agrees_with_litert(sketch, CODES)
+
+
+def test_16_bit_softmax_is_rounded_from_the_true_function(backend):
+    """LiteRT interpolates its exponentials, so SciPy is the oracle."""
+    table, result = options("Softmax", beta=1.0), Result("int16", 2**-15)
+    model = fv.load(operator_sketch("SOFTMAX", CODES, table=table, results=[result]).content())
+    expected = scipy.special.softmax(CODES.codes / 4096, -1) * 2**15
+    np.testing.assert_allclose(model(CODES.codes), expected.clip(max=2**15 - 1), rtol=0, atol=0.51)

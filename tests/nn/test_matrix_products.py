@@ -110,3 +110,12 @@ def test_quantized_matmul_with_a_scale_per_column(backend):
 def test_float16_sums_pass_the_range_of_float16(backend):
     a = np.float16([[200] * 8 + [-200] * 8])
     assert_same(nn.matmul(a, np.full((16, 1), 200, "f2")), np.zeros((1, 1), "f2"))
+
+
+@pytest.mark.parametrize("depth", [511, 513])
+def test_sums_of_16_bit_codes_are_exact_on_both_sides_of_int32(backend, depth):
+    x, weights = sample((5, depth), "int16"), sample((19, depth), "int8")
+    x[0], weights[0] = -(2**15), -128
+    bias = sample((19,), "int32").astype("int64") * 99
+    totals = with_constants(nn.dense, fv.Quantized(x, 1.0), fv.Quantized(weights, 1.0), bias)
+    assert_same(totals, x.astype("int64") @ weights.T + bias)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.dtypes import INT8
+from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms
 from foveal.formats.assembly import Assembly, without_absent_tail
 from foveal.formats.tflite.families import CONVERTERS
-from foveal.formats.tflite.reader import Operator, Subgraph, Tensor, read_main_subgraph
+from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import Key, Layer, Network, Variable
@@ -48,8 +49,9 @@ def import_subgraph(graph: Subgraph) -> Network:
 
 
 def _zeros(variable: Tensor) -> Value:
+    """LiteRT starts only int8 variables at their zero point, and others at code 0."""
     held = variable.quantization
-    zero = held.zero_points[0] if held else 0
+    zero = held.zero_points[0] if held and variable.dtype is INT8 else 0
     return constant(np.full(variable.default_shape, zero, variable.dtype.numpy), held)
 
 
@@ -92,20 +94,15 @@ def _layer(graph: Subgraph, operator: Operator, label: str, latest: dict[int, Ke
     convert = converter.bind(inputs, operator.options.stated, offers)
     outputs: list[Key] = [*operator.outputs]
     for index in operator.inputs[UPDATED_INPUTS.get(operator.name, slice(0))]:
-        if index is None or index not in latest:
+        if index is None or (index not in latest and operator.name != BASIC_LSTM):
             raise ModelError("its state must be in variable tensors")
-        latest[index] = (index, label)
-        outputs.append(latest[index])
+        outputs.append((index, label))
         declared.append(graph.tensors[index])
+        if index in latest:
+            latest[index] = outputs[-1]
 
     def build(*values: Value | None) -> list[Value]:
-        try:
-            built = convert(*values)
-        except InputError as error:
-            # A sound file may give 16-bit codes to an operator that Foveal has only in 8 bits.
-            if values and values[0] and values[0].quantization and values[0].dtype.bits == 16:
-                raise UnsupportedError(f"with 16-bit codes, {error}") from None
-            raise
+        built = convert(*values)
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 

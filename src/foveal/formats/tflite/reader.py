@@ -18,6 +18,9 @@ from foveal.formats.tflite.options import Options, name_in, read_custom_options,
 from foveal.formats.tflite.sparsity import densified
 from foveal.graph.graph import Value, constant
 
+BASIC_LSTM = "LSTM(BASIC)"
+"""It shares its code with the full LSTM, but none of its inputs."""
+
 _SCHEMA_VERSION = 3
 _ABSENT = -1
 _ELEMENT_TYPES = {
@@ -175,16 +178,18 @@ def _subgraph(graph: Any, buffers: list[memoryview], names: list[str], content: 
     def checked(index: int) -> int:
         return _checked_index(index, len(tensors), "tensor")
 
-    operators = [
-        Operator(
-            name := names[_checked_index(each.OpcodeIndex(), len(names), "operator code")],
-            tuple(None if i == _ABSENT else checked(i) for i in _entries(each, "Inputs")),
-            tuple(map(checked, _entries(each, "Outputs"))),
-            _options(each, name, content),
-            tuple(map(checked, _entries(each, "Intermediates"))),
+    def operator(stored: Any) -> Operator:
+        name = names[_checked_index(stored.OpcodeIndex(), len(names), "operator code")]
+        options = _options(stored, name, content)
+        return Operator(
+            BASIC_LSTM if (name, options.stated.get("kernel_type")) == ("LSTM", "BASIC") else name,
+            tuple(None if i == _ABSENT else checked(i) for i in _entries(stored, "Inputs")),
+            tuple(map(checked, _entries(stored, "Outputs"))),
+            options,
+            tuple(map(checked, _entries(stored, "Intermediates"))),
         )
-        for each in _entries(graph, "Operators")
-    ]
+
+    operators = list(map(operator, _entries(graph, "Operators")))
     inputs, outputs = (tuple(map(checked, _entries(graph, end))) for end in ("Inputs", "Outputs"))
     return Subgraph(tensors, operators, inputs, outputs)
 

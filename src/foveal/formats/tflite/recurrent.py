@@ -13,32 +13,42 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT8, INT16, DType
+from foveal.core.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.recurrence import swap_time_and_batch, unroll
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import BASIC_LSTM, Tensor
 from foveal.formats.tflite.results import LIMITS, real
-from foveal.graph.build import apply
+from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
 from foveal.ops.codes import rescaling
 from foveal.ops.nn import matrix, movement
-from foveal.ops.nn.recurrent import Activation, lstm_step
-from foveal.ops.nn.recurrent_integer import GATE_BITS, SUM_BITS, integer_lstm_step
+from foveal.ops.nn.recurrent import Activation, basic_lstm_cell, lstm_step
+from foveal.ops.nn.recurrent_integer import (
+    GATE_BITS,
+    SUM_BITS,
+    integer_basic_lstm_cell,
+    integer_lstm_step,
+)
 
 converts = Converters()
 
 Squash: TypeAlias = Literal["RELU", "RELU6", "RELU_N1_TO_1", "TANH"]
 ByGate: TypeAlias = dict[str, Value]
 
-UPDATED_INPUTS = {"LSTM": slice(18, 20), "UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20)}
+UPDATED_INPUTS = {
+    "LSTM": slice(18, 20),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20),
+    BASIC_LSTM: slice(1, 5, 3),
+}
 """The variables that each operator changes in place."""
 
 _INTERMEDIATE_COUNT = 5
 _CELL_BITS = range(9, 16)
+_BASIC_CELL_BITS = 11
 
 
 @dataclass(frozen=True)
@@ -261,3 +271,31 @@ def lstm(
     require(x.rank == 3, f"its input must have two or three axes, not {x.shape}")
     y, *state = layer.run(x if time_major else swap_time_and_batch(x), intermediates)
     return [y if time_major else swap_time_and_batch(y), *state]
+
+
+@converts(BASIC_LSTM)
+def basic_lstm(
+    x: Value,
+    hidden: Value,
+    weights: Value,
+    bias: Value,
+    cell: Value,
+    *,
+    kernel_type: Literal["BASIC"],
+    fused_activation_function: Literal["TANH"],
+    cell_clip: Literal[0] = 0,
+    proj_clip: Literal[0] = 0,
+    output_count: Literal[4],
+) -> list[Value]:
+    """Its last two outputs are its own operands: the joined inputs, and the sums of the gates."""
+    joined = apply(movement.concatenate, [x, hidden], -1)
+    sums = apply(matrix.dense, joined, weights, bias)
+    if (x.dtype, cell.dtype) == (FLOAT32, FLOAT32):
+        step = make_node(basic_lstm_cell, sums, cell)
+    elif (x.dtype, cell.dtype) == (UINT8, INT16) and _scale(cell) == 2.0**-_BASIC_CELL_BITS:
+        factor = _factor(_scale(x), _scale(weights), 2.0**-SUM_BITS)
+        step = make_node(integer_basic_lstm_cell, sums, _codes(cell), factor, _BASIC_CELL_BITS)
+    else:
+        raise UnsupportedError("it must be float32, or uint8 with an int16 cell of scale 2**-11")
+    *state, gates = step.outputs
+    return [*state, joined, gates, *state]

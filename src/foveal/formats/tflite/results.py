@@ -11,7 +11,7 @@ from foveal.graph.graph import Value
 from foveal.ops.nn import activation, conversion
 
 Activation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
-BiasType: TypeAlias = Literal["FLOAT32", "INT32"]
+BiasType: TypeAlias = Literal["FLOAT32", "INT32", "INT64"]
 """The type of a quantized layer's bias. FLOAT32 is the schema's way to leave it unsaid."""
 
 LIMITS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, UINT16, DType
 from foveal.core.quantization import Quantization
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import bitcast, cast, equal, op, select
@@ -81,11 +81,11 @@ def softmax(
 ) -> Tensor:
     """`exp(beta * x)`, divided by its sum along `axis`.
 
-    Codes give codes, by default with a scale of 1/256 from the bottom of their type.
+    Codes give codes, which by default span 0 to 1 from the bottom of their type.
     """
     axis, sharpness = axis_of(x, axis), number("beta", beta)
     if x.quantization:
-        usual = Quantization.of(1 / 256, x.dtype.limits[0])
+        usual = Quantization.of(1 / 2**x.dtype.bits, x.dtype.limits[0])
         result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
         return _softmax_of_codes(x, axis, sharpness, result)
     codes.require_no_scale(scale, zero_point)
@@ -96,13 +96,14 @@ def softmax(
 
 def _powers_of_codes(x: Tensor, axis: int, beta: float) -> Tensor:
     """`exp` of the distance below the peak, in units of 2**-30."""
-    require(x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
+    codes.require_code_type(x.dtype)
     require(0 <= beta < math.inf, "beta must be finite and not negative for quantized x")
     # Whole numbers sum to the same total in any order; floats would not.
-    decay = np.exp(-np.arange(256) * codes.uniform("x", x)[0] * beta)
+    decay = np.exp(-np.arange(2**x.dtype.bits) * codes.uniform("x", x)[0] * beta)
     weights = table(np.rint(decay * 2**30).astype(np.int32))
+    distance = UINT8 if x.dtype.bits == 8 else UINT16
     return pointwise(
-        lambda code, peak: weights[cast(cast(peak - code, UINT8), INDEX)], x, _peak(x, axis)
+        lambda code, peak: weights[cast(cast(peak - code, distance), INDEX)], x, _peak(x, axis)
     )
 
 
@@ -123,11 +124,11 @@ def log_softmax(
 ) -> Tensor:
     """The logarithm of `softmax`, without its underflow.
 
-    Codes give codes, by default with a scale of 1/16 from the top of their type.
+    Codes give codes, which by default span -16 to 0 up to the top of their type.
     """
     axis = axis_of(x, axis)
     if x.quantization:
-        usual = Quantization.of(1 / 16, x.dtype.limits[1])
+        usual = Quantization.of(16 / 2**x.dtype.bits, x.dtype.limits[1])
         result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
         return _log_softmax_of_codes(x, axis, result)
     codes.require_no_scale(scale, zero_point)

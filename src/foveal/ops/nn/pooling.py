@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.errors import UnsupportedError
 from foveal.ir.arithmetic import cast, equal, is_nan, maximum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, volume
@@ -104,7 +105,8 @@ def l2_pool(
         value = (codes.centred if x.quantization else codes.real_at)(x, position)
         return value * value
 
-    require(not x.quantization or x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
+    if x.quantization and x.dtype.bits != 8:
+        raise UnsupportedError(f"it is not implemented for codes of {x.dtype}")
     means = average_pool(
         stage(x.shape, square),
         size,

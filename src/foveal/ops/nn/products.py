@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32, Array, DType, computing_type, promote
+from foveal.core.dtypes import FLOAT32, INT32, INT64, Array, DType, computing_type, promote
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import known, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import require
@@ -24,6 +25,13 @@ _BIAS_SCALE_TOLERANCE = 1e-3
 
 def _value_type(tensor: Tensor) -> DType:
     return FLOAT32 if tensor.quantization else tensor.dtype
+
+
+def _farthest_code(tensor: Tensor) -> float:
+    """From its zero point."""
+    assert tensor.quantization is not None
+    (lowest, highest), zero_points = tensor.dtype.limits, tensor.quantization.zero_points
+    return max(highest - min(zero_points), max(zero_points) - lowest)
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,11 @@ class Product:
             value = codes.real_at(tensor, position) if tensor.quantization else tensor[position]
             return cast(value, working)
 
-        return stage(shape, lambda *p: cast(self._sum(read, p, depth, at), dtype))
+        def element(*position: Expr) -> Expr:
+            bias = None if self.bias is None else read(self.bias, position[-1:])
+            return cast(self._sum(read, position, depth, at, bias), dtype)
+
+        return stage(shape, element)
 
     def _quantized(self, shape: Sequence[Extent], depth: Sequence[Extent], at: Positions) -> Tensor:
         x_scale, _ = codes.uniform("x", self.x)
@@ -68,31 +80,48 @@ class Product:
             weights.axis in (None, self.channel_axis),
             f"the weights' scales must run along axis {self.channel_axis}, not {weights.axis}",
         )
-        require(self.x.dtype.bits == self.weights.dtype.bits == 8, "codes must have 8 bits")
+        codes.require_code_type(self.x.dtype)
+        require(
+            self.weights.dtype.bits <= self.x.dtype.bits,
+            "the weights' codes must have no more bits than those of x",
+        )
         with np.errstate(over="ignore"):
             sum_scales = np.float32(x_scale) * np.array(weights.scales, np.float32)
         self._require_bias_in_steps_of(sum_scales)
 
-        def read(tensor: Tensor, position: Sequence[Extent]) -> Expr:
-            return tensor[position] if tensor is self.bias else codes.centred(tensor, position)
-
         if self.scale is None and self.zero_point is None:
-            return stage(shape, lambda *position: self._sum(read, position, depth, at))
+            return stage(shape, lambda *position: self._total(position, depth, at))
         dtype = self.x.dtype
         result = codes.result_quantization(self.scale, self.zero_point, dtype)
         factors = codes.rescaling(sum_scales, result.scales[0])
 
         def element(*position: Expr) -> Expr:
-            total = cast(self._sum(read, position, depth, at), FLOAT32)
+            total = cast(self._total(position, depth, at), FLOAT32)
             steps = total * codes.per_channel(factors, FLOAT32, position[-1])
             return codes.round_to_code(steps, result.zero_points[0], dtype)
 
         return stage(shape, element, result)
 
+    def _total(self, position: Sequence[Expr], depth: Sequence[Extent], at: Positions) -> Expr:
+        """The bias plus the products of centred codes: int32 for 8-bit `x`, else int64."""
+        if self.x.dtype.bits == 8:
+            return self._sum(codes.centred, position, depth, at, self._bias_at(position, INT32))
+        # A short sum cannot leave int32, for which processors have dot products.
+        largest = known(volume(depth)) * _farthest_code(self.x) * _farthest_code(self.weights)
+        working = INT32 if INT32.holds(-largest, largest) else INT64
+        products = self._sum(lambda *e: cast(codes.centred(*e), working), position, depth, at)
+        return cast(products, INT64) + self._bias_at(position, INT64)
+
+    def _bias_at(self, position: Sequence[Expr], dtype: DType) -> Expr:
+        return cast(0 if self.bias is None else self.bias[position[-1]], dtype)
+
     def _require_bias_in_steps_of(self, sum_scales: Array) -> None:
         if self.bias is None:
             return
-        require(self.bias.dtype is INT32, "the bias of a quantized x must be int32")
+        require(
+            self.bias.dtype is INT32 or (self.bias.dtype is INT64 and self.x.dtype.bits == 16),
+            "the bias of a quantized x must be int32, or for 16-bit codes int64",
+        )
         if stated := self.bias.quantization:
             require(
                 not any(stated.zero_points)
@@ -106,10 +135,10 @@ class Product:
         position: Sequence[Expr],
         depth: Sequence[Extent],
         at: Positions,
+        initial: Expr | None = None,
     ) -> Expr:
         def term(*step: Expr) -> Expr:
             in_x, in_weights = at(*position, *step)
             return read(self.x, in_x) * read(self.weights, in_weights)
 
-        bias = None if self.bias is None else read(self.bias, position[-1:])
-        return reduce("add", depth, term, initial=bias)
+        return reduce("add", depth, term, initial)

@@ -213,3 +213,24 @@ def _standardised(x: Tensor) -> Tensor:
     centred = pointwise(lambda value, total: value - total / count, x, row_sums(x))
     squares = row_sums(pointwise(lambda value: value * value, centred))
     return pointwise(lambda v, s: v / op("sqrt", s / count + _VARIANCE_FLOOR), centred, squares)
+
+
+def basic_gates(sums: Tensor, cell: Tensor) -> list[Tensor]:
+    """The input, candidate, forget and output gates, which lie side by side in `sums`."""
+    require(cell.rank > 0, "the cell must have an axis")
+    width = cell.known_extent(-1)
+    require(
+        sums.shape == (*cell.shape[:-1], 4 * width),
+        f"gates of shape {sums.shape} do not fit a cell of {cell.shape}",
+    )
+    return [part_of(sums, number, width) for number in range(4)]
+
+
+@operator
+def basic_lstm_cell(sums: Tensor, cell: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The next hidden state and cell of an LSTM without options, and the `sums` of its gates."""
+    admit, candidate, forget, show = basic_gates(sums, cell)
+    opened = activation.sigmoid(admit), activation.tanh(candidate), activation.sigmoid(forget)
+    new_cell = pointwise(lambda i, g, f, c: i * g + f * c, *opened, cell)
+    hidden = pointwise(lambda o, c: o * c, activation.sigmoid(show), activation.tanh(new_cell))
+    return hidden, new_cell, pointwise(lambda total: total, sums)

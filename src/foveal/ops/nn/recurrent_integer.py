@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT8, INT16, INT32, INT64, Array, DType
+from foveal.core.dtypes import FLOAT32, INDEX, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from foveal.ir.arithmetic import cast, clamp, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, table
@@ -17,7 +17,7 @@ from foveal.ops.arguments import require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn import fixed_point_curves as curves
-from foveal.ops.nn.recurrent import limited, part_of, product, row_of, row_sums
+from foveal.ops.nn.recurrent import basic_gates, limited, part_of, product, row_of, row_sums
 from foveal.ops.roles import Rows
 
 SUM_BITS, GATE_BITS = 12, 15
@@ -146,3 +146,31 @@ def _normalised(x: Tensor, gain: Tensor, bias: Tensor, scale: float) -> Tensor:
 
     spreads = pointwise(deviation, row_sums(pointwise(lambda value: value * value, wide)), mean)
     return pointwise(element, x, mean, spreads, gain, bias)
+
+
+def _times_gate(value: Expr, gate: Expr) -> Expr:
+    """Rounds half up."""
+    return (value * gate + (1 << GATE_BITS - 1)) >> GATE_BITS
+
+
+@operator
+def integer_basic_lstm_cell(
+    totals: Tensor, cell: Tensor, factor: float, cell_bits: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `basic_lstm_cell`, on plain codes. The hidden state is uint8, with 128 for zero."""
+    sums = pointwise(lambda total: cast(_saturated(_scaled(total, factor)), INT16), totals)
+    admit, candidate, forget, show = (
+        _through((curves.tanh if letter == "c" else curves.logistic)(SUM_BITS), gate)
+        for letter, gate in zip("icfo", basic_gates(_centred(sums), cell), strict=True)
+    )
+
+    def mixed(i: Expr, g: Expr, f: Expr, c: Expr) -> Expr:
+        added = _shifted(_times_gate(g, i), GATE_BITS - cell_bits)
+        return cast(_saturated(added + _times_gate(c, f)), INT16)
+
+    def shown(o: Expr, c: Expr) -> Expr:
+        return cast(_saturated(_shifted(_times_gate(c, o), UINT8.bits) + 128, UINT8), UINT8)
+
+    new_cell = pointwise(mixed, admit, candidate, forget, _centred(cell))
+    as_sum = pointwise(lambda c: c << SUM_BITS - cell_bits, _centred(new_cell))
+    return pointwise(shown, show, _through(curves.tanh(SUM_BITS), as_sum)), new_cell, sums

@@ -57,7 +57,7 @@ class Averaging:
         if x.quantization is None:
             codes.require_no_scale(scale, zero_point)
         else:
-            require(x.dtype.bits == 8, f"x must have 8-bit codes, not {x.dtype}")
+            codes.require_code_type(x.dtype)
             self.quantization = codes.result_quantization(
                 scale, zero_point, x.dtype, default=x.quantization
             )
