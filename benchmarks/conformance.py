@@ -20,21 +20,25 @@ from onnx.backend.test.loader import load_model_tests
 import foveal as fv
 from foveal.interop import onnx_backend
 
-_DISPUTED = (
+_OVERLY_PRECISE = (
     # The graph spells out log(1 + x) for an x below epsilon, and the case expects x.
     "test_logsoftmax_small_log_probability_.*_expanded",
     # The expected values hold the rounding errors of a softmax computed wholly in float16.
     "test_attention_4d_causal_fp16",
-    # The case counts a window's overhang as padding; ONNX Runtime does not.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Where the exact answer is zero, the case expects the rounding error of NumPy's own FFT.
+    "test_dft_inverse",
 )
-"""If one of these does not pass, it must give ONNX Runtime's answer instead."""
+"""If one of these does not pass, it must come within two epsilons of its type."""
+
+_DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+"""It counts a window's overhang as padding, though it has none. ONNX Runtime is the oracle."""
 
 
 class Outcome(enum.Enum):
     COMPILED = "passed on compiled kernels"
     NO_KERNEL = "passed with no kernel, as views or constants"
     REFERENCE = "passed with work on reference"
+    ROUNDED = "not passed, but within two epsilons"
     DISPUTED = "not passed, but the same as ONNX Runtime"
     REFUSED = "refused as unsupported"
     FAILED = "wrong, or another error"
@@ -79,15 +83,17 @@ def _run(case: TestCase, backend: str) -> Outcome:
     used: set[str] = set()
     for given, expected in case.data_sets:
         inputs = list(map(_as_array, given))
-        results = prepared.run(inputs)
+        results, wanted = prepared.run(inputs), list(map(_as_array, expected))
         try:
-            _compare(results, list(map(_as_array, expected)), case.rtol, case.atol)
+            _compare(results, wanted, case.rtol, case.atol)
         except AssertionError:
-            if not any(re.match(pattern, case.name) for pattern in _DISPUTED):
+            if case.name == _DISPUTED:
+                _compare(results, _onnx_runtime(case.model, inputs), case.rtol, case.atol)
+                return Outcome.DISPUTED
+            if not any(re.match(pattern, case.name) for pattern in _OVERLY_PRECISE):
                 raise
-            epsilon = float(np.finfo(results[0].dtype).eps)
-            _compare(results, _onnx_runtime(case.model, inputs), case.rtol, epsilon)
-            return Outcome.DISPUTED
+            _compare(results, wanted, case.rtol, 2 * float(np.finfo(results[0].dtype).eps))
+            return Outcome.ROUNDED
         used.update(kernel.backend for kernel in prepared.model.explain(*inputs).kernels)
     if not used:
         return Outcome.NO_KERNEL

@@ -2,7 +2,7 @@
 
 from benchmarks.conformance import Outcome, is_plain_numeric, judge, node_cases
 
-LEAST_COMPILED_SHARE = 0.9
+LEAST_COMPILED_SHARE = 0.95
 """A little under what passes today, so that an operator cannot slip away unnoticed."""
 
 

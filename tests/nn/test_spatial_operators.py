@@ -263,8 +263,18 @@ def test_wild_coordinates_read_nothing_outside(backend):
     assert set(nn.roi_pool(ones, rois, 2).flat) <= {0, 1}
     boxes = nn.roi_align(ones, rois[:, :4], np.int64([-9, 0, 1, 2, 2**40]), 2, samples=2)
     assert np.all(boxes <= 1)
+    assert not nn.roi_align(ones, np.float32([[-1e30, -1e9, 1e30, 1e9]]), WHICH[:1], 1).any()
     grid = np.resize(wild, (2, 5, 1, 2))
     assert np.all(nn.grid_sample(ones, grid, interpolation="nearest", padding="reflection") == 1)
+
+
+@on("cpu", "opencl")
+@pytest.mark.parametrize("mode", ["average", "max"])
+def test_a_bin_of_thousands_of_samples(backend, mode):
+    strip, which = sample((1, 2, 3000, 3)), np.int64([0, 0, 0])
+    boxes = np.float32([[10, 0, 2900, 2], [-9000, 0, 20000, 1], [4000, 0, 9000, 2]])
+    expected = on_images("RoiAlign", strip, boxes, which, mode=mode.replace("average", "avg"))
+    np.testing.assert_allclose(nn.roi_align(strip, boxes, which, 1, mode=mode), expected, atol=1e-5)
 
 
 MISTAKES = {

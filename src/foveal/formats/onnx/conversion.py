@@ -24,6 +24,12 @@ def cast(x: Value, *, to: DType | None, saturate: int = 1, round_mode: str = "up
     return idioms.as_type(x, to or x.dtype)
 
 
+@converts("BitCast")
+def bit_cast(x: Value, *, to: DType | None) -> Value:
+    require(to, "it names no type to cast to")
+    return apply(conversion.view, x, to)
+
+
 @converts("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return idioms.as_type(x, like.dtype)

@@ -13,6 +13,7 @@ from foveal.formats.onnx import (
     quantized,
     recurrent,
     reduction,
+    signals,
     spatial,
     windows,
 )
@@ -29,6 +30,7 @@ _FAMILIES = (
     quantized,
     recurrent,
     reduction,
+    signals,
     spatial,
     windows,
 )

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+import math
+from typing import Any, Literal, TypeAlias
 
-from foveal.core.dtypes import INT64
+import numpy as np
+
+from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.graph.build import apply, make_node
-from foveal.graph.graph import Value
+from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import elementwise, gathering, reduction, scattering, sorting
+from foveal.ops.nn import elementwise, gathering, movement, reduction, scattering, sorting
 
 converts = Converters()
 
-Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max"]
+Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
 
 
 def _arg_extreme(operator: AnyOperator) -> Build:
@@ -51,8 +54,29 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
     return apply(gathering.reverse_sequences, x, lengths, time_axis, batch_axis)
 
 
-def _combination(reduction: Reduction) -> str:
-    return "replace" if reduction == "none" else reduction
+def _filled(shape: tuple[int, ...], value: int) -> Value:
+    return idioms.broadcast_to(constant(np.array(value, np.int32)), shape)
+
+
+def _scattered(
+    operator: AnyOperator,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    reduction: Reduction,
+    **where: Any,
+) -> Value:
+    if reduction != "mean":
+        combine = "replace" if reduction == "none" else reduction
+        return apply(operator, x, indices, updates, combine=combine, **where)
+    working = working_float(x.dtype) if x.dtype.is_float else INT64
+
+    def total(first: Value, others: Value) -> Traced:
+        first, others = idioms.as_type(first, working), idioms.as_type(others, working)
+        return Traced(apply(operator, first, indices, others, combine="add", **where))
+
+    sums, counts = total(x, updates), total(_filled(x.shape, 1), _filled(updates.shape, 1))
+    return idioms.as_type((sums / counts if x.dtype.is_float else sums // counts).value, x.dtype)
 
 
 @converts("Scatter")
@@ -60,13 +84,12 @@ def _combination(reduction: Reduction) -> str:
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Value:
-    combine = _combination(reduction)
-    return apply(scattering.scatter_elements, x, indices, updates, axis, combine=combine)
+    return _scattered(scattering.scatter_elements, x, indices, updates, reduction, axis=axis)
 
 
 @converts("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
-    return apply(scattering.scatter_nd, x, indices, updates, combine=_combination(reduction))
+    return _scattered(scattering.scatter_nd, x, indices, updates, reduction)
 
 
 @converts("TensorScatter")
@@ -102,6 +125,27 @@ def top_k(
     node = make_node(sorting.top_k, x, idioms.scalar("k", k), axis, largest=bool(largest))
     values, indices = node.outputs
     return [values, idioms.as_type(indices, INT64)]
+
+
+@converts("Unique")
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: int) -> list[Value]:
+    """Each distinct slice is named by its rank, or if unsorted, by where it first occurs."""
+    if axis is None:
+        x, axis = idioms.reshape(x, (x.type.size,)), 0
+    (place,), count = idioms.counted_from_front([axis], x.rank), idioms.extent_of(x, axis)
+    others = [each for each in range(x.rank) if each != place]
+    slices = apply(movement.transpose, x, (place, *others))
+    rows = idioms.reshape(slices, (count, math.prod(slices.shape[1:])))
+    names, numbers = apply(sorting.rank_rows, rows), idioms.counting(count, INT32)
+    firsts = scatter_elements(_filled((count,), count), names, numbers, reduction="min")
+    if not sorted:
+        names, firsts = apply(gathering.gather, firsts, names), numbers
+    counts = scatter_elements(_filled((count,), 0), names, _filled((count,), 1), reduction="add")
+    used = idioms.true_places(counts)
+    renamed = scatter_elements(_filled((count,), 0), used, idioms.counting(used.shape[0], INT32))
+    lookups = [(firsts, used), (renamed, names), (counts, used)]
+    lists = [idioms.as_type(apply(gathering.gather, *each), INT64) for each in lookups]
+    return [apply(gathering.gather, x, lists[0], place), *lists][:output_count]
 
 
 @converts("OneHot")

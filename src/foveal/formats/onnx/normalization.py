@@ -54,7 +54,7 @@ def _group_norm(x: Value, gamma: Value, beta: Value, groups: int | None, epsilon
     """Images go channels last, as they do for the convolutions around."""
     if x.rank < 4:
         return apply(norms.group_norm, x, gamma, beta, groups=groups, axis=1, epsilon=epsilon)
-    layout = Layout(x)
+    layout = Layout(x.rank)
     image = layout.channels_last(x)
     return layout.channels_first(
         apply(norms.group_norm, image, gamma, beta, groups=groups, epsilon=epsilon)
@@ -83,7 +83,7 @@ def group_normalization(
 def lrn(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    layout = Layout(x)
+    layout = Layout(x.rank)
     image = layout.channels_last(x)
     return layout.channels_first(
         apply(norms.local_response_norm, image, size, alpha=alpha, beta=beta, bias=bias)

@@ -134,7 +134,7 @@ def upsample(
 
 def _on_channels_last(operator: AnyOperator, x: Value, *args: Any, **kwargs: Any) -> Value:
     require(x.rank >= 4, f"x must have a batch, channels, rows and columns, not {x.shape}")
-    layout = Layout(x)
+    layout = Layout(x.rank)
     return layout.channels_first(apply(operator, layout.channels_last(x), *args, **kwargs))
 
 

@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import INT64
+from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import convolution, movement, pooling, scattering, transposed
+from foveal.ops.nn import convolution, movement, pooling, sampling, scattering, transposed
 from foveal.ops.nn.windows import padding_widths
 
 converts = Converters()
@@ -27,9 +28,9 @@ _PADDINGS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 class Layout:
     """Between ONNX's tensors and those with channels last. A signal is an image of one row."""
 
-    def __init__(self, x: Value) -> None:
-        require(x.rank >= 3, f"x must have a batch, channels and positions, not {x.shape}")
-        self._count = x.rank - 2
+    def __init__(self, rank: int) -> None:
+        require(rank >= 3, f"x must have a batch, channels and positions, not {rank} axes")
+        self._count = rank - 2
 
     def channels_last(self, x: Value) -> Value:
         moved = apply(movement.transpose, x, (0, *range(2, 2 + self._count), 1))
@@ -75,7 +76,7 @@ def conv(
     strides: Sequence[int] = (),
 ) -> Value:
     _require_kernel_shape(kernel_shape, weights)
-    layout = Layout(x)
+    layout = Layout(x.rank)
     image, filters = layout.channels_last(x), layout.channels_last(weights)
     travel = layout.travel(auto_pad, pads, strides, dilations)
     if image.rank > 4:
@@ -86,6 +87,37 @@ def conv(
     else:
         result = apply(convolution.conv2d, image, filters, bias, groups=group, **travel)
     return layout.channels_first(result)
+
+
+@converts("DeformConv")
+def deform_conv(
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    """Once the windows are sampled, what is left is a convolution of single pixels."""
+    _require_kernel_shape(kernel_shape, weights)
+    if x.rank == 3:
+        raise UnsupportedError("it is not implemented for signals")
+    layout = Layout(x.rank)
+    windows = apply(
+        sampling.deformed_windows,
+        *(each and layout.channels_last(each) for each in (x, offsets, mask)),
+        size=layout.per_axis("kernel_shape", weights.shape[2:]),
+        groups=offset_group,
+        **layout.travel("NOTSET", pads, strides, dilations),
+    )
+    filters = idioms.reshape(weights, (weights.shape[0], *[1] * (x.rank - 2), -1))
+    return layout.channels_first(apply(convolution.conv, windows, filters, bias, groups=group))
 
 
 def _require_kernel_shape(kernel_shape: Sequence[int], weights: Value) -> None:
@@ -111,7 +143,7 @@ def conv_transpose(
     strides: Sequence[int] = (),
 ) -> Value:
     _require_kernel_shape(kernel_shape, weights)
-    layout = Layout(x)
+    layout = Layout(x.rank)
     image, filters = layout.channels_last(x), layout.channels_last(_outputs_first(weights, group))
     travel = layout.travel(auto_pad, pads, strides, dilations)
     extra = layout.per_axis("output_padding", output_padding, default=0)
@@ -150,6 +182,35 @@ def _outputs_first(weights: Value, groups: int) -> Value:
     return idioms.reshape(swapped, (groups * outputs, inputs // groups, *size))
 
 
+@converts("Col2Im")
+def col2im(
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    """`x` is batch x (channels x taps) x windows."""
+    extents = idioms.integer_list("image_shape", image_shape)
+    layout = Layout(len(extents) + 2)
+    size = layout.per_axis("block_shape", idioms.integer_list("block_shape", block_shape))
+    require(x.rank == 3, f"x must have three axes, not {x.shape}")
+    batch, _, count = x.shape
+    by_tap = apply(
+        movement.transpose, idioms.reshape(x, (batch, -1, math.prod(size), count)), (0, 3, 2, 1)
+    )
+    image = apply(
+        transposed.sum_windows,
+        idioms.reshape(by_tap, (batch, count, -1)),
+        size,
+        extents=layout.per_axis("image_shape", extents),
+        **layout.travel("NOTSET", pads, strides, dilations),
+    )
+    return layout.channels_first(image)
+
+
 @converts("MaxPool")
 def max_pool(
     x: Value,
@@ -163,7 +224,7 @@ def max_pool(
     strides: Sequence[int] = (),
     output_count: Literal[1, 2],
 ) -> list[Value]:
-    layout = Layout(x)
+    layout = Layout(x.rank)
     image, size = layout.channels_last(x), layout.per_axis("kernel_shape", kernel_shape)
     travel = layout.travel(auto_pad, pads, strides, dilations)
     travel["ceil_mode"] = _rounds_up(ceil_mode, auto_pad)
@@ -199,7 +260,7 @@ def max_unpool(
     """`indices` are into the flattened result."""
     require(indices.shape == x.shape, f"indices must have shape {x.shape}, not {indices.shape}")
     if output_shape is None:
-        layout, count = Layout(x), x.rank - 2
+        layout, count = Layout(x.rank), x.rank - 2
         travel = layout.travel("NOTSET", pads, strides, ())
         size = layout.per_axis("kernel_shape", kernel_shape)[-count:]
         full = transposed.full_extents(x.shape[2:], size, travel["stride"][-count:], [1] * count)
@@ -225,7 +286,7 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    layout = Layout(x)
+    layout = Layout(x.rank)
     result = apply(
         pooling.average_pool,
         layout.channels_last(x),
@@ -249,7 +310,7 @@ def lp_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    layout = Layout(x)
+    layout = Layout(x.rank)
     result = apply(
         pooling.lp_pool,
         layout.channels_last(x),

@@ -5,9 +5,19 @@ from __future__ import annotations
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import FLOAT32, INT32, INT64, DType, DTypeLike, as_dtype, working_float
+from foveal.core.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    DType,
+    DTypeLike,
+    as_dtype,
+    working_float,
+)
+from foveal.core.errors import UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import cast, clamp, equal, is_nan, maximum, minimum, select
+from foveal.ir.arithmetic import bitcast, cast, clamp, equal, is_nan, maximum, minimum, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
@@ -37,6 +47,18 @@ def _truncate(value: Expr, target: DType) -> Expr:
     float_type = value.dtype.numpy.type
     largest = float(np.nextafter(float_type(via.limits[1] + 1), float_type(0)))
     return cast(cast(clamp(select(is_nan(value), 0, value), via.limits[0], largest), via), target)
+
+
+@pointwise_operator
+def view(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The same bits, read as another type of the same size."""
+    target = as_dtype(dtype)
+    require(target.size == x.dtype.size, f"{x.dtype} and {target} differ in size")
+    if target.is_float == x.dtype.is_float:
+        return astype(x, target)
+    if FLOAT16 in (x.dtype, target):
+        raise UnsupportedError("kernels hold float16 in float32, and so never see its bits")
+    return pointwise(lambda value: bitcast(value, target), x)
 
 
 @pointwise_operator

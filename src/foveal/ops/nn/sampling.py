@@ -1,4 +1,4 @@
-"""Reading images where the data says: in regions, and at the points of a grid.
+"""Reading images where the data says: in regions, at the points of a grid, in deformed windows.
 
 Every coordinate is bounded before it becomes an index, so any value, NaN included, is safe.
 """
@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.core.dtypes import BOOL, FLOAT32, INT32, working_float
@@ -24,6 +26,7 @@ from foveal.ir.arithmetic import (
     select,
 )
 from foveal.ir.expr import Expr
+from foveal.ir.index import unravel
 from foveal.ir.tensor import Tensor, neutral, repeat, stage
 from foveal.ops import codes
 from foveal.ops.arguments import (
@@ -40,14 +43,12 @@ from foveal.ops.arguments import (
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index
 from foveal.ops.nn.normalization import float_result
-from foveal.ops.nn.windows import spatial_extents
+from foveal.ops.nn.windows import Padding, positive, spatial_extents, window_over
 
 Tap: TypeAlias = tuple[Expr, Expr]
 """A neighbour along one axis: its int32 position, which may be outside, and its weight."""
 
 _FARTHEST = 2**24
-_MOST_SAMPLES_PER_AXIS = 1024
-"""Bounds the time that a bin of an absurdly large region takes."""
 
 
 def _whole(value: Expr) -> Expr:
@@ -156,6 +157,36 @@ def _weighted(taps: Sequence[Sequence[Tap]], read: Callable[..., Expr]) -> list[
     return terms
 
 
+@dataclass(frozen=True)
+class _Samples:
+    """`count` evenly spaced points along a bin, of which `visited` follow the `skipped` ones."""
+
+    start: Expr
+    length: Expr
+    count: Expr
+    skipped: Expr
+    visited: Expr
+
+    def position(self, number: Expr) -> Expr:
+        place = self.skipped + cast(number, self.start.dtype) + 0.5
+        return self.start + place * self.length / self.count
+
+
+def _bin_samples(start: Expr, length: Expr, count: int, extent: int) -> _Samples:
+    """Without a `count`, there is about one for each pixel, however large the bin.
+
+    Those beyond the image are all zero, so it is enough to visit a few on either side of it.
+    """
+    if count:
+        fixed, none = const(count, start.dtype), const(0, start.dtype)
+        return _Samples(start, length, fixed, none, const(count, INT32))
+    fitting = -op("floor", -length)
+    skipped = maximum(minimum(op("floor", (-3 - start) * fitting / length), fitting - 1), 0)
+    # They are over half a pixel apart.
+    visited = minimum(_whole(fitting - skipped), 2 * (extent + 6))
+    return _Samples(start, length, fitting, skipped, visited)
+
+
 @operator
 def roi_align(
     x: Tensor,
@@ -182,41 +213,37 @@ def roi_align(
     )
     bins, factor = pair("size", size), number("spatial_scale", spatial_scale)
     samples, aligned = integer("samples", samples, least=0), flag("aligned", aligned)
-    require(samples <= _MOST_SAMPLES_PER_AXIS, "samples is too large")
+    require(samples <= _FARTHEST, "samples is too large")
     kind = {"average": "add", "max": "max"}[one_of("mode", mode, ("average", "max"))]
     working = working_float(x.dtype)
 
-    def along(region: Expr, column: int, place: Expr, count: int) -> tuple[Expr, Expr, Expr]:
-        """Where a bin starts, how long it is, and how many samples it has."""
+    def along(region: Expr, column: int, place: Expr, count: int, extent: int) -> _Samples:
         start, end = (
             cast(codes.real_at(boxes, (region, each)), working) * factor - 0.5 * aligned
             for each in (column, column + 2)
         )
         length = (end - start if aligned else maximum(end - start, 1)) / count
-        fitting = clamp(_ceil(length), 0, _MOST_SAMPLES_PER_AXIS)
-        first = start + cast(place, working) * length
-        return first, length, const(samples, INT32) if samples else fitting
+        return _bin_samples(start + cast(place, working) * length, length, samples, extent)
 
     def element(region: Expr, y: Expr, u: Expr, c: Expr) -> Expr:
         image = _index(images[region], batch)
-        spans = along(region, 1, y, bins[0]), along(region, 0, u, bins[1])
+        rows, columns = along(region, 1, y, bins[0], height), along(region, 0, u, bins[1], width)
 
         def pixel(row: Expr, column: Expr) -> Expr:
             return codes.real_at(x, (image, _index(row, height), _index(column, width), c))
 
         def sample(*step: Expr) -> Expr:
             taps, is_near = [], cast(True, BOOL)
-            for (first, length, count), k, n in zip(spans, step, (height, width), strict=True):
-                at = first + (cast(k, working) + 0.5) * length / cast(count, working)
+            for span, k, n in zip((rows, columns), step, (height, width), strict=True):
+                at = span.position(k)
                 taps.append(_linear_taps(clamp(at, 0, n - 1)))
                 is_near &= (at >= -1) & (at <= n)
             combined = functools.reduce(functools.partial(op, kind), _weighted(taps, pixel))
             return select(is_near, combined, 0)
 
-        rows, columns = (count for _, _, count in spans)
-        total = _reduce_box(kind, rows, columns, sample, neutral(kind, working))
-        pooled = total / cast(rows * columns, working) if kind == "add" else total
-        return cast(select(rows * columns > 0, pooled, 0), float_result(x))
+        total = _reduce_box(kind, rows.visited, columns.visited, sample, neutral(kind, working))
+        pooled = total / (rows.count * columns.count) if kind == "add" else total
+        return cast(select((rows.visited > 0) & (columns.visited > 0), pooled, 0), float_result(x))
 
     return stage((boxes.shape[0], *bins, channels), element)
 
@@ -275,3 +302,53 @@ def grid_sample(
     if x.quantization:
         codes.uniform("x", x)
     return stage((*grid.shape[:-1], x.shape[-1]), element, x.quantization)
+
+
+@operator
+def deformed_windows(
+    x: Tensor,
+    offsets: Tensor,
+    mask: Tensor | None = None,
+    *,
+    size: Pair,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The window at each position, with every tap moved by its offsets and weighted by its mask.
+
+    The last axis is channels x taps in the result, groups x taps x axes in `offsets`, and groups x
+    taps in `mask`. Samples are linear, with zeros around `x`.
+    """
+    require_plain("x", x)
+    window, extents = window_over(x, size, stride, dilation, padding), spatial_extents(x)
+    channels, taps, groups = x.known_extent(-1), math.prod(window.size), positive("groups", groups)
+    require(channels and channels % groups == 0, f"{channels} channels do not make {groups} groups")
+    for name, given, each in (("offsets", offsets, len(extents)), ("mask", mask, 1)):
+        shape = window.result_shape(x, groups * taps * each)
+        require(given is None or given.shape == shape, f"{name} must have shape {shape}")
+
+    def element(*position: Expr) -> Expr:
+        *outer, last = position
+        channel, tap = last // taps, last % taps
+        entry = channel // (channels // groups) * taps + tap
+
+        def pixel(*places: Expr) -> Expr:
+            along = list(zip(places, extents, strict=True))
+            value = codes.real_at(x, (outer[0], *(_index(at, n) for at, n in along), channel))
+            for at, n in along:
+                value = select((at >= 0) & (at < n), value, 0)
+            return value
+
+        regular = window.tap(position, unravel(tap, window.size), channel)[1:-1]
+        point = [
+            cast(index - slide.before, working_float(x.dtype))
+            + cast(offsets[*outer, entry * len(extents) + axis], working_float(x.dtype))
+            for axis, (index, slide) in enumerate(zip(regular, window.slides, strict=True))
+        ]
+        value = functools.reduce(Expr.__add__, _weighted(list(map(_linear_taps, point)), pixel))
+        gain = 1 if mask is None else cast(mask[*outer, entry], value.dtype)
+        return cast(value * gain, float_result(x))
+
+    return stage(window.result_shape(x, channels * taps), element)

@@ -13,7 +13,7 @@ from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Tensor, reduce, repeat, stage
-from foveal.ops.arguments import axis_of, flag, integer, require
+from foveal.ops.arguments import axis_of, flag, integer, require, require_rank
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, with_index
 from foveal.ops.nn.gathering import gather_elements
@@ -141,6 +141,39 @@ def top_k(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[T
     order = ascending_order(keys, k)
     indices = stage(with_index(x.shape, axis, k), lambda *at: order[moved_last(at, axis)])
     return gather_elements(x, indices, axis), indices
+
+
+def _lesser_counts(keys: Tensor) -> Tensor:
+    """For each integer, how many along the last axis are less."""
+    length = keys.known_extent(-1)
+    order = ascending_order(keys, length)
+
+    def element(*position: Expr) -> Expr:
+        line, own = position[:-1], keys[position]
+        return bisect(0, length, lambda i: along_last(keys, line, along_last(order, line, i)) < own)
+
+    return stage(keys.shape, element)
+
+
+def _paired(ranks: Tensor) -> Tensor:
+    """One key for each two lines, which sorts by the first and then by the second."""
+    lines, length = ranks.known_shape
+
+    def element(pair: Expr, index: Expr) -> Expr:
+        first, second = (ranks[minimum(2 * pair + k, lines - 1), index] for k in (0, 1))
+        return cast(first, INT64) * length + cast(second, INT64)
+
+    return stage((-(-lines // 2), length), element)
+
+
+@operator
+def rank_rows(x: Tensor) -> Tensor:
+    """For each row of a matrix, how many come before it in lexicographic order, as int32."""
+    require_rank("x", x, "rows x columns")
+    ranks = _lesser_counts(lines_along(x, 0, _ordinal))
+    while ranks.known_extent(0) > 1:
+        ranks = _lesser_counts(_paired(ranks))
+    return stage(x.shape[:1], lambda row: ranks[0, row])
 
 
 def moved_last(entries: Sequence[Extent], axis: int) -> tuple[Extent, ...]:

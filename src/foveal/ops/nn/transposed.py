@@ -11,15 +11,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from foveal.core.dtypes import BOOL, computing_type
+from foveal.ir.arithmetic import cast, clamp, equal, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, stage
-from foveal.ops.arguments import Pair, require
+from foveal.ir.index import ravel
+from foveal.ir.tensor import Tensor, reduce, stage
+from foveal.ops.arguments import Pair, integers, require, require_plain, require_rank
 from foveal.ops.codes import zero_code
 from foveal.ops.definition import operator
 from foveal.ops.indexing import joined, padded
 from foveal.ops.nn.convolution import first_channels, require_filters_for, require_images
 from foveal.ops.nn.products import Product
-from foveal.ops.nn.windows import Padding, padding_widths, per_axis, spatial_extents
+from foveal.ops.nn.windows import Padding, padding_widths, per_axis, spatial_extents, window_over
 
 
 @dataclass(frozen=True)
@@ -191,3 +194,40 @@ def conv2d_transpose(
         scale=scale,
         zero_point=zero_point,
     )
+
+
+@operator
+def sum_windows(
+    x: Tensor,
+    size: Pair,
+    *,
+    extents: Pair,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+) -> Tensor:
+    """Lays windows on an image of `extents`, and sums where they overlap: `im2col` transposed."""
+    require_plain("x", x)
+    require_rank("x", x, "batch x windows x elements")
+    image = Tensor((x.shape[0], *integers("extents", extents, least=1), 1), x.dtype)
+    window = window_over(image, size, stride, dilation, padding)
+    channels, left_over = divmod(x.known_extent(2), math.prod(window.size))
+    require(
+        x.shape[1] == math.prod(window.counts) and not left_over,
+        f"x of shape {x.shape} does not hold {window.counts} windows of {window.size}",
+    )
+
+    def element(n: Expr, *position: Expr) -> Expr:
+        def term(*step: Expr) -> Expr:
+            covers, places = cast(True, BOOL), []
+            for slide, index, tap in zip(window.slides, position[:-1], step, strict=True):
+                origin = index + slide.before - tap * slide.dilation
+                places.append(clamp(origin // slide.stride, 0, slide.count - 1))
+                covers &= equal(places[-1] * slide.stride, origin)
+            entry = ravel(step, window.size) * channels + position[-1]
+            value = cast(x[n, ravel(places, window.counts), entry], computing_type(x.dtype))
+            return select(covers, value, 0)
+
+        return cast(reduce("add", window.size, term), x.dtype)
+
+    return stage((*image.shape[:-1], channels), element)

@@ -1,0 +1,92 @@
+"""The discrete Fourier transform of any length, by Stockham's form of the fast algorithm.
+
+A complex tensor has a last axis of two: the real part and the imaginary. Sums are in float64, so
+that even the faintest bin of a loud signal is right to the precision of its type.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT64, INT64
+from foveal.ir.arithmetic import cast, equal, minimum, select
+from foveal.ir.expr import Expr
+from foveal.ir.index import ravel, unravel
+from foveal.ir.tensor import Tensor, reduce, stage, table
+from foveal.ops.arguments import axis_of, flag, require
+from foveal.ops.definition import operator
+from foveal.ops.indexing import bounded_index, padded, with_index
+from foveal.ops.nn.windows import positive
+
+_LARGEST_COMPOSITE_RADIX = 16
+"""A larger radix costs more arithmetic, and a smaller one more kernels."""
+
+
+def _radix(length: int) -> int:
+    """The largest small factor, or else the least one."""
+    candidates = range(_LARGEST_COMPOSITE_RADIX, 1, -1), range(2, math.isqrt(length) + 1)
+    return next((n for each in candidates for n in each if length % n == 0), length)
+
+
+def _merged(spectra: Tensor, sign: int) -> Tensor:
+    """From parts x bins x sequences x lines to fewer sequences, each with more bins.
+
+    Sequence `j` of `n` is every `n`th sample from the `j`th on.
+    """
+    _, bins, sequences, lines = spectra.known_shape
+    radix = _radix(sequences)
+    longer, fewer = bins * radix, sequences // radix
+    angles = np.arange(longer) * (sign * math.tau / longer)
+    cosines, sines = np.cos(angles), np.sin(angles)
+    rotations = table(np.array([[cosines, -sines], [sines, cosines]]))
+
+    def element(part: Expr, k: Expr, sequence: Expr, line: Expr) -> Expr:
+        def term(member: Expr, source_part: Expr) -> Expr:
+            turn = bounded_index(cast(member, INT64) * cast(k, INT64) % longer, 0, longer - 1)
+            value = spectra[source_part, k % bins, member * fewer + sequence, line]
+            return rotations[part, source_part, turn] * value
+
+        return reduce("add", (radix, 2), term)
+
+    return stage((2, longer, fewer, lines), element)
+
+
+@operator
+def fourier_transform(
+    x: Tensor, axis: int, length: int, *, inverse: bool = False, one_sided: bool = False
+) -> Tensor:
+    """Along `axis`, of `x` cut or filled up with zeros to `length`. The inverse divides by that.
+
+    `x` is real if its last axis is of one. With `one_sided` the signal is real, and its spectrum
+    has only the bins up to the middle one.
+    """
+    axis, length = axis_of(x, axis), positive("length", length)
+    inverse, one_sided = flag("inverse", inverse), flag("one_sided", one_sided)
+    require(x.dtype.is_float, f"x must hold floats, not {x.dtype}")
+    require(
+        axis < x.rank - 1 and x.shape[-1] in ((1 + inverse,) if one_sided else (1, 2)),
+        f"x of shape {x.shape} does not hold the numbers that this transform takes along {axis}",
+    )
+    *extents, parts = x.known_shape
+    lines, is_mirrored = with_index(extents, axis, 1), one_sided and inverse
+    widths = [(0, max(length - n, 0) if a == axis else 0) for a, n in enumerate(extents)]
+    whole = padded(x, [*widths, (0, 2 - parts)], 0)
+
+    def sample(part: Expr, _: Expr, n: Expr, line: Expr) -> Expr:
+        source = minimum(n, length - n) if is_mirrored else n
+        value = cast(whole[*with_index(unravel(line, lines), axis, source), part], FLOAT64)
+        return select((source < n) & equal(part, 1), -value, value)
+
+    spectra: Tensor = stage((2, 1, length, math.prod(extents[:axis] + extents[axis + 1 :])), sample)
+    while spectra.shape[2] != 1:
+        spectra = _merged(spectra, 1 if inverse else -1)
+
+    def element(*position: Expr) -> Expr:
+        line = ravel(with_index(position[:-1], axis, 0), lines)
+        value = spectra[position[-1], position[axis], 0, line]
+        return cast(value / length if inverse else value, x.dtype)
+
+    kept = length // 2 + 1 if one_sided and not inverse else length
+    return stage((*with_index(extents, axis, kept), 2 - is_mirrored), element)
