@@ -182,9 +182,7 @@ def test_wrong_options(options, message):
         pass
 
 
-@pytest.mark.parametrize(
-    "options", [{"precision": "float16"}, {"programs": "saved.bin"}, {"backends": "cpu, auto"}]
-)
+@pytest.mark.parametrize("options", [{"programs": "saved.bin"}, {"backends": "cpu, auto"}])
 def test_options_that_are_not_implemented_are_refused(options):
     with pytest.raises(fv.UnsupportedError, match="not implemented"):
         fv.jit(network, **options)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
+from foveal.backends.device_array import Memory
 from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
@@ -63,6 +64,36 @@ class WorksInPlace(Protocol):
 
     def may_overwrite(self, number: int) -> bool:
         """Whether the only output may be the very same array as this input."""
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """What a device was measured to do in a second. A multiply-add is two operations."""
+
+    float32: float
+    int8: float
+    bandwidth: float
+    """The bytes that a large copy reads and writes."""
+
+
+@runtime_checkable
+class Timed(Protocol):
+    """An executable may be this too. Otherwise a profile shows its whole segment as one kernel."""
+
+    segment: Segment[Any]
+    """With the schedules that were really built."""
+
+    def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        """Runs once, and gives the seconds of each outline."""
+
+    def peaks(self) -> Peaks: ...
+
+
+@runtime_checkable
+class HasMemory(Protocol):
+    """A back end may be this too. Its executables then also take arrays in that memory."""
+
+    memory: Memory
 
 
 class Backend(Protocol[OwnSchedule]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from foveal.core.dtypes import FLOAT32, DTypeLike
-from foveal.core.quantization import Quantized, StandIn
+from foveal.core.quantization import Quantized
 from foveal.graph.build import apply, make_node
 from foveal.graph.tracing import Traced, traced
 from foveal.ops.arguments import require
@@ -33,7 +33,7 @@ class _Quantize(Direct):
         require("zero_point" not in kwargs, "quantize: zero_point needs a scale")
         codes, scale, zero_point = dynamic_quantize(given["x"], given["dtype"])
         require(
-            not isinstance(codes, StandIn),
+            not isinstance(codes, Traced),
             "quantize: inside jit, give a scale or use dynamic_quantize",
         )
         require(out is None, "quantize: out= needs a scale")

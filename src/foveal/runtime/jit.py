@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
@@ -16,6 +17,7 @@ from foveal.graph.tracing import Traced, traced
 from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
+from foveal.runtime.profile import Profile
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
@@ -59,9 +61,17 @@ class Jitted:
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
+        return self._trace_for(args, kwargs, []).plan
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Times each kernel of a call with these arguments."""
+        arrays: list[Array] = []
+        return self._trace_for(args, kwargs, arrays).program.profile(arrays)
+
+    def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         tree = self._tree(args, kwargs)
-        require(not _holds_traced(tree), "explain takes arrays, not traced tensors")
-        return self._specialise(self._signature_of(args, kwargs, []), tree, room=1).plan
+        require(not _holds_traced(tree), "explain and profile take arrays, not traced tensors")
+        return self._specialise(self._signature_of(args, kwargs, arrays), tree, room=1)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
@@ -69,6 +79,7 @@ class Jitted:
             return self
         method: Any = functools.partial(self, instance)
         method.explain = functools.partial(self.explain, instance)
+        method.profile = functools.partial(self.profile, instance)
         return method
 
     def _prepared(self, key: int | str, given: Any) -> Any:
@@ -95,6 +106,9 @@ class Jitted:
                 parts += given.shape, given.dtype.num
             elif kind in PLAIN_TYPES:
                 parts += kind, given
+            elif kind is DeviceArray:
+                arrays.append(given)
+                parts += given.memory, given.shape, given.dtype.num
             else:
                 parts.append(signature_of(given, functools.partial(_describe, arrays)))
         return tuple(parts)
@@ -109,7 +123,7 @@ class Jitted:
         return self._traces.make(signature, lambda: Trace(self._function, tree, options, room))
 
 
-def _describe(arrays: list[Array], leaf: Any) -> Hashable | None:
+def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:
     array, quantization = (
         (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
     )
@@ -117,8 +131,9 @@ def _describe(arrays: list[Array], leaf: Any) -> Hashable | None:
         return Traced
     if not isinstance(array, TENSORS):
         return None
-    arrays.append(array := as_array("an array", array))
-    return array.shape, array.dtype.num, quantization
+    home = array.memory if isinstance(array, DeviceArray) else None
+    arrays.append(array := array if home else as_array("an array", array))
+    return array.shape, array.dtype.num, quantization, home
 
 
 def _holds_traced(tree: _Tree) -> bool:

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from foveal.backends.device_array import DeviceArray, copy_to
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError, ModelError, UnsupportedError
-from foveal.core.quantization import Quantized
+from foveal.core.quantization import Quantized, StandIn
 from foveal.core.types import TensorSpec
 from foveal.graph.build import as_value
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value
 from foveal.graph.network import Network
 from foveal.graph.tracing import Traced
+from foveal.runtime.devices import home_of
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Plan
+from foveal.runtime.profile import Profile
 from foveal.runtime.program import Program
-from foveal.runtime.runner import Runner, Signature, signature_of
+from foveal.runtime.runner import Part, Runner, Signature, signature_of
 
 
 class Model:
     """A network, ready to run. `foveal.load` makes one."""
 
     def __init__(self, network: Network, options: Options) -> None:
-        self._network, self._runner = network, Runner(network.block, options)
+        self._network = network
+        self._runner_for = functools.cache(
+            lambda home: Runner(network.block, options.for_arrays_in(home))
+        )
+        self._runner = self._runner_for(None)
         self.inputs: list[TensorSpec] = list(network.inputs.values())
         self.outputs: list[TensorSpec] = [spec for _, spec in network.outputs]
         self._state: list[Array] = []
@@ -61,6 +71,13 @@ class Model:
             [refusal for plan in plans for refusal in plan.refusals],
         )
 
+    def profile(self, *examples: Any) -> Profile:
+        """Times each kernel. It takes example inputs, unless all shapes are fixed."""
+        programs, inputs = self._programs(examples), self._examples(examples)
+        if len(programs) == 1 and inputs and not self._first_part(inputs).pause:
+            return programs[0].profile(inputs)
+        return Profile([kernel for each in programs for kernel in each.profile().kernels])
+
     def compile(self, *examples: Any) -> None:
         """Compiles now, which otherwise happens on the first run with these shapes."""
         for program in self._programs(examples):
@@ -81,12 +98,27 @@ class Model:
 
     def _evaluate(self, inputs: Sequence[Any]) -> Sequence[Any]:
         checked = self._checked(inputs)
+        if not any(isinstance(each, StandIn) for each in checked):
+            return self._run_on_host_arrays(checked)
         if any(isinstance(each, Traced) for each in checked):
             return [Traced(v) for v in self._trace([as_value(each) for each in checked])]
+        part = self._first_part([*checked, *self._state])
+        if not (part.pause or self._state):
+            return part.program.run(checked)
+        home, results = home_of(checked), self._run_on_host_arrays(list(map(np.asarray, checked)))
+        return [copy_to(home, result) for result in results]
+
+    def _first_part(self, inputs: Sequence[Any]) -> Part:
+        """Values that decide what runs next, and variables, are kept on the host."""
+        signature = signature_of(inputs)
+        part = self._runner_for(None if self._state else home_of(inputs)).first_part(signature)
+        return self._runner.first_part(signature) if part.pause else part
+
+    def _run_on_host_arrays(self, inputs: Sequence[Array]) -> Sequence[Array]:
         if not self._state:
-            return self._runner.run(checked)
+            return self._runner.run(inputs)
         with self._updating:
-            results = self._runner.run([*checked, *self._state])
+            results = self._runner.run([*inputs, *self._state])
             self._state = results[len(self.outputs) :]
         return results[: len(self.outputs)]
 
@@ -106,18 +138,23 @@ class Model:
                 f"inside jit, a model must be one graph; call this one outside it: {need}"
             ) from None
 
-    def _programs(self, examples: Sequence[Any]) -> list[Program]:
-        """Where values decide which programs these are, the examples are run to find out."""
+    def _examples(self, examples: Sequence[Any]) -> list[Any] | None:
         if len(examples) == 1 and isinstance(examples[0], Mapping):
             examples = self._in_order(examples[0])
-        inputs = [*self._checked(examples), *self._state] if examples else None
-        part = self._runner.first_part(signature_of(inputs) if inputs else self._fixed_signature())
+        return [*self._checked(examples), *self._state] if examples else None
+
+    def _programs(self, examples: Sequence[Any]) -> list[Program]:
+        """Where values decide which programs these are, the examples are run to find out."""
+        inputs = self._examples(examples)
+        part = (
+            self._first_part(inputs) if inputs else self._runner.first_part(self._fixed_signature())
+        )
         if not part.pause:
             return [part.program]
         if not inputs and self.inputs:
             raise InputError(f"{part.pause.layer.label}: {part.pause.need}, so give example inputs")
         programs: dict[Program, None] = {}
-        self._runner.run(inputs or self._state, programs.setdefault)
+        self._runner.run(list(map(np.asarray, inputs or self._state)), programs.setdefault)
         return list(programs)
 
     def _fixed_signature(self) -> Signature:
@@ -135,15 +172,15 @@ class Model:
         return f"Model({inputs} -> {outputs})"
 
 
-def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced:
+def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray:
     """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
     holder = given.value if isinstance(given, Traced) else given
     stated = holder.quantization if isinstance(holder, Quantized | Value) else None
     if stated not in (None, spec.quantization):
         expected = spec.quantization or "no quantization"
         raise InputError(f"input {spec.name!r} has {expected}, not {stated}")
-    tensor: Array | Traced = given.codes if isinstance(given, Quantized) else given
-    if not isinstance(tensor, Traced):
+    tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
+    if not isinstance(tensor, Traced | DeviceArray):
         tensor = as_array(f"input {spec.name!r}", tensor)
     if tensor.dtype.newbyteorder("=") != spec.dtype or not spec.admits(tensor.shape):
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
+from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.ops.arguments import flag, integer, one_of
@@ -30,6 +31,10 @@ class Options:
     backends: tuple[str, ...] = ("cpu",)
     fallback: bool = True
     threads: int | None = None
+    precision: str = "float32"
+    names_backends: bool = False
+    home: Memory | None = None
+    """Where a call's arrays are, and its results stay. `None` is the host."""
 
     @cached_property
     def key(self) -> str:
@@ -40,17 +45,22 @@ class Options:
     def thread_count(self) -> int:
         return self.threads or usable_cores()
 
+    def for_arrays_in(self, home: Memory | None) -> Options:
+        """Unless the caller has named back ends, the work goes to where its data is."""
+        backends = (home.backend,) if home and not self.names_backends else self.backends
+        return dataclasses.replace(self, backends=backends, home=home)
+
     def updated(self, **given: Unpack[OptionArguments]) -> Options:
         for name in given:
             one_of("an option", name, OptionArguments.__annotations__)
-        precision = one_of("precision", given.get("precision", "float32"), ("float32", "float16"))
-        if precision == "float16":
-            raise UnsupportedError('precision="float16" is not implemented')
         if given.get("programs") is not None:
             raise UnsupportedError("programs= is not implemented")
         changes: dict[str, Any] = {}
         if "backends" in given:
             changes["backends"] = _backend_names(given["backends"])
+            changes["names_backends"] = True
+        if "precision" in given:
+            changes["precision"] = one_of("precision", given["precision"], ("float32", "float16"))
         if "fallback" in given:
             changes["fallback"] = flag("fallback", given["fallback"])
         if "threads" in given:
@@ -75,7 +85,7 @@ current_options = _current.get
 
 @contextmanager
 def options(**given: Unpack[OptionArguments]) -> Iterator[None]:
-    """Sets the defaults of `backends`, `fallback` and `threads` for the calls inside."""
+    """Sets the defaults of these options for the calls inside."""
     token = _current.set(current_options().updated(**given))
     try:
         yield

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+
+from foveal.core.types import TensorType
+from foveal.graph.group import Group
+from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,7 @@ class Plan:
             (str(number), kernel.backend, kernel.results, " + ".join(kernel.operators))
             for number, kernel in enumerate(self.kernels, 1)
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = as_table(rows)
         cuts = [
             f"  after {n}: {kernel.cut}" for n, kernel in enumerate(self.kernels, 1) if kernel.cut
         ]
@@ -56,3 +59,14 @@ class Plan:
                 for refusal, count in Counter(self.refusals).items()
             ]
         return "\n".join(lines)
+
+
+def types_of(group: Group, tensors: Iterable[Tensor]) -> str:
+    return ", ".join(str(TensorType(group.shape_of(each), each.dtype)) for each in tensors)
+
+
+def as_table(rows: Sequence[Sequence[str]], numeric: int = 0) -> list[str]:
+    """The first `numeric` columns are aligned right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    forms = [f"{'>' if n < numeric else '<'}{width}" for n, width in enumerate(widths)]
+    return ["  ".join(map(format, row, forms)).rstrip() for row in rows]

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.backends.protocol import AnyBackend, Executable, Segment, WorksInPlace
+from foveal.backends.device_array import AnyArray, DeviceArray, assign, copy_to, overlap
+from foveal.backends.protocol import AnyBackend, Executable, HasMemory, Segment, WorksInPlace
+from foveal.backends.timing import example_of
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
 from foveal.graph.passes import optimise
+from foveal.runtime.devices import through_the_host
 from foveal.runtime.options import Options
 from foveal.runtime.placement import place
-from foveal.runtime.plan import Kernel, Plan
+from foveal.runtime.plan import Kernel, Plan, types_of
+from foveal.runtime.profile import KernelProfile, Profile, profile_segment
 
 
 class _Bound(NamedTuple):
@@ -28,6 +33,8 @@ class _Bound(NamedTuple):
     executable: Executable
     reads: Sequence[int]
     writes: Sequence[int]
+    call: Executable
+    """The executable, made to take the arrays of the program's home."""
 
 
 class Program:
@@ -40,6 +47,8 @@ class Program:
         self._parts = list(self._segments())
         self._compiled: list[_Bound] | None = None
         self._compiling = threading.Lock()
+        self._home = home = options.home
+        self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
 
         # A run's arrays are its inputs, then all that the segments hand on or back.
         made = [value for _, segment in self._parts for value in segment.outputs]
@@ -59,11 +68,8 @@ class Program:
         for step in self._placement.steps:
             where, outlines = (step.backend.name, step.backend.device), step.schedule.outlines
             for each in outlines:
-                types = (TensorType(step.group.shape_of(t), t.dtype) for t in each.results)
-                results, cut = (
-                    ", ".join(map(str, types)),
-                    step.cut if each is outlines[-1] else each.cut,
-                )
+                results = types_of(step.group, each.results)
+                cut = step.cut if each is outlines[-1] else each.cut
                 kernels.append(Kernel(*where, each.operators, results, each.source, cut))
         return Plan(kernels, self._placement.refusals)
 
@@ -88,29 +94,32 @@ class Program:
     def compile(self) -> list[_Bound]:
         with self._compiling:
             if self._compiled is None:
-                self._compiled = [
-                    _Bound(
-                        backend.compile(segment),
-                        [self._slots[value] for value in segment.inputs],
-                        [self._slots[value] for value in segment.outputs],
-                    )
-                    for backend, segment in self._parts
-                ]
+                self._compiled = [self._bind(*part) for part in self._parts]
             return self._compiled
+
+    def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> _Bound:
+        executable = backend.compile(segment)
+        reads, writes = ([self._slots[v] for v in vs] for vs in (segment.inputs, segment.outputs))
+        is_away = self._home and not (
+            isinstance(backend, HasMemory) and backend.memory is self._home
+        )
+        return _Bound(
+            executable, reads, writes, through_the_host(executable) if is_away else executable
+        )
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
         """Takes arrays of the graph's input types. Every array returned is a new one."""
         if made is None:
-            made = list(map(np.empty, self._made_shapes, self._made_dtypes))
+            made = list(map(self._empty, self._made_shapes, self._made_dtypes))
         compiled = self._compiled or self.compile()
         if not self._is_one_call:
             return self._run_in_parts(compiled, [*inputs, *made])
-        compiled[0].executable(inputs, made)
+        compiled[0].call(inputs, made)
         return made
 
-    def _run_in_parts(self, compiled: Sequence[_Bound], arrays: list[Array]) -> list[Array]:
-        for executable, reads, writes in compiled:
-            executable([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
+    def _run_in_parts(self, compiled: Sequence[_Bound], arrays: list[Any]) -> list[Array]:
+        for _, reads, writes, call in compiled:
+            call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results = []
         for source, output, slot in zip(
             self._results, self._graph.outputs, self._own_slots, strict=True
@@ -118,11 +127,21 @@ class Program:
             if slot is not None:
                 array = arrays[slot]
             else:
-                array = dense(
-                    source.data if source.is_constant else arrays[self._slots[source]]
-                ).copy()
+                held = source.data if source.is_constant else arrays[self._slots[source]]
+                array = copy_to(self._home, held)
             results.append(array.reshape(output.shape))
         return results
+
+    def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
+        """Without inputs, it makes some up."""
+        if inputs is None:
+            inputs = [example_of(value.type) for value in self._graph.inputs]
+        arrays = [*map(np.asarray, inputs), *map(np.empty, self._made_shapes, self._made_dtypes)]
+        kernels: list[KernelProfile] = []
+        for (backend, segment), bound in zip(self._parts, self.compile(), strict=True):
+            read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))
+            kernels += profile_segment(backend, segment, bound.executable, read, made)
+        return Profile(kernels)
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
         """Kernels write straight into an array of `out` if it is dense and that harms no input."""
@@ -130,23 +149,29 @@ class Program:
         direct = {
             slot: target
             for slot, target in zip(self._own_slots, out, strict=True)
-            if slot is not None and dense(target) is target and self._spares(inputs, target)
+            if slot is not None and self._can_write(target, inputs)
         }
         types = enumerate(zip(self._made_shapes, self._made_dtypes, strict=True), len(inputs))
         made = [
-            direct[slot].reshape(shape) if slot in direct else np.empty(shape, dtype)
+            direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
             for slot, (shape, dtype) in types
         ]
         for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
             if slot not in direct:
-                target[...] = result
+                assign(target, result)
         return list(out)
 
-    def _spares(self, inputs: Sequence[Array], target: Array) -> bool:
-        return all(
-            not np.may_share_memory(array, target)
-            or (self._overwritable[number] and _is_same(array, target))
-            for number, array in enumerate(inputs)
+    def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
+        if isinstance(target, DeviceArray):
+            return target.memory is self._home and not any(overlap(target, x) for x in inputs)
+        return (
+            not self._home
+            and dense(target) is target
+            and all(
+                not np.may_share_memory(array, target)
+                or (self._overwritable[number] and _is_same(array, target))
+                for number, array in enumerate(inputs)
+            )
         )
 
     @cached_property
@@ -163,14 +188,15 @@ def _is_same(array: Array, other: Array) -> bool:
     return forms[0] == forms[1]
 
 
-def _check_destinations(out: Sequence[Array], outputs: Sequence[Value]) -> None:
+def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[Value]) -> None:
     if len(out) != len(outputs):
         raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
     for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
-        if not isinstance(target, np.ndarray) or not target.flags.writeable:
+        is_writable = isinstance(target, np.ndarray) and target.flags.writeable
+        if not (is_writable or isinstance(target, DeviceArray)):
             raise InputError(f"out must be a writable array of {output.type}")
         if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
             found = TensorType(target.shape, as_dtype(target.dtype))
             raise InputError(f"out must be {output.type}, not {found}")
-        if any(np.shares_memory(target, other) for other in out[:number]):
+        if any(overlap(target, other) for other in out[:number]):
             raise InputError("the arrays of out must not overlap each other")

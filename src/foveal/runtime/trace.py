@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
@@ -18,12 +19,13 @@ from foveal.graph.build import as_value
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.graph import Graph, Value
 from foveal.graph.tracing import Traced
+from foveal.runtime.devices import home_of
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Kernel, Plan
 from foveal.runtime.program import Program
 from foveal.runtime.structure import map_leaves
 
-TENSORS = (np.ndarray, np.generic, Quantized)
+TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
 
 _PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, Enum, np.dtype)
 """These hide no tensor and cannot change, so every call may return the same object."""
@@ -39,6 +41,7 @@ class Trace:
     ) -> None:
         self.room = room
         self._inputs: list[Value] = []
+        self._arrays: list[Any] = []
         self._outputs: list[Value] = []
         self._deferred: list[Deferred] = []
         self._results = copy_context().run(self._record, function, tree)
@@ -47,7 +50,8 @@ class Trace:
         for value in (*graph.readers, *graph.outputs):
             if not (value.producer or value.is_constant or value in graph.inputs):
                 raise InputError("a traced tensor was used outside the call that it belongs to")
-        self._program = Program(graph, options)
+        self.program = Program(graph, options.for_arrays_in(home_of(self._arrays)))
+        self._arrays.clear()
         are_plain = not any(value.quantization for value in graph.outputs)
         self._is_one_array = are_plain and isinstance(self._results, Value)
         self._is_flat = (
@@ -64,7 +68,9 @@ class Trace:
         if not isinstance(leaf, TENSORS):
             return leaf
         quantization = leaf.quantization if isinstance(leaf, Quantized) else None
-        dtype = as_dtype(leaf.dtype if quantization else as_array("an array", leaf).dtype)
+        self._arrays.append(leaf.codes if isinstance(leaf, Quantized) else leaf)
+        is_checked = isinstance(leaf, Quantized | DeviceArray)
+        dtype = as_dtype((leaf if is_checked else as_array("an array", leaf)).dtype)
         self._inputs.append(Value(TensorType(leaf.shape, dtype, quantization)))
         return Traced(self._inputs[-1])
 
@@ -85,19 +91,17 @@ class Trace:
 
     @property
     def plan(self) -> Plan:
-        plan = self._program.plan
+        plan = self.program.plan
         tails = [Kernel("host", "NumPy", (each.name,), each.task, "") for each in self._deferred]
         return Plan([*plan.kernels, *tails], plan.refusals)
 
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
         if out is None:
-            results = self._program.run(arrays)
+            results = self.program.run(arrays)
         elif self._deferred:
             raise InputError("out= cannot hold a result that the host finishes, such as a list")
         else:
-            results = self._program.run_into(
-                arrays, out if isinstance(out, tuple | list) else [out]
-            )
+            results = self.program.run_into(arrays, out if isinstance(out, tuple | list) else [out])
         if self._is_one_array:
             return results[0]
         if self._is_flat:
@@ -106,7 +110,7 @@ class Trace:
 
         def filled(leaf: Any) -> Any:
             if isinstance(leaf, Deferred):
-                return leaf.finish(*map_leaves(leaf.tensors, filled))
+                return leaf.finish(*map_leaves(leaf.tensors, lambda x: _on_host(filled(x))))
             if not isinstance(leaf, Value):
                 return leaf
             if not (held := leaf.quantization):
@@ -114,3 +118,7 @@ class Trace:
             return Quantized(next(remaining), held.scale, held.zero_point, held.axis or 0)
 
         return map_leaves(self._results, filled)
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, DeviceArray) else leaf

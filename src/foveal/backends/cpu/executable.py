@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +12,14 @@ import numpy as np
 from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.peaks import measure_peaks
 from foveal.backends.cpu.pool import Pool
 from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.constants import Constants
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, plan_storage
-from foveal.backends.protocol import Segment
+from foveal.backends.protocol import Peaks, Segment
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense
 from foveal.graph.graph import Value
@@ -49,7 +52,7 @@ class _Workspace:
 class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
-        self._pool, self._lead = pool, pool.lead
+        self.segment, self._pool, self._lead = segment, pool, pool.lead
         self._constants = {home: _CONSTANTS.of(each) for home, each in storage.constants.items()}
 
         arrays = [*segment.inputs, *segment.outputs]
@@ -86,6 +89,7 @@ class CpuExecutable:
             )
             if (tasks := bound.resolve(bound.launch.tasks))
         ]
+        self._has_work = [bool(bound.resolve(bound.launch.tasks)) for bound in storage.launches]
         self._steps = np.array(steps, np.int64)
         self._steps_address, self._step_count = self._steps.ctypes.data, len(steps)
         self._needs_workers = any(chunks for *_, chunks in steps)
@@ -128,6 +132,26 @@ class CpuExecutable:
         if held:
             frame[self._first_gap :] = [0] * len(inputs)
         self._idle.append(workspace)
+
+    def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        """A native call for each step, in order, so the caches hold what they would in a run."""
+        seconds: list[float] = []
+
+        def lead_one_by_one(steps: int, frame: int, count: int, pool: int) -> None:
+            lead, clock, stride = self._lead, time.perf_counter, self._steps.strides[0]
+            for number in range(count):
+                start = clock()
+                lead(steps + number * stride, frame, 1, pool)
+                seconds.append(clock() - start)
+
+        stepping = copy.copy(self)
+        stepping._lead = lead_one_by_one
+        stepping(inputs, outputs)
+        return [seconds.pop(0) if has_work else 0 for has_work in self._has_work]
+
+    def peaks(self) -> Peaks:
+        launches = (launch for _, schedule in self.segment.steps for launch in schedule.launches)
+        return measure_peaks(next(launches).target, self._pool.threads)
 
     def _readable(self, array: Array, slot: int, frame: ctypes.Array[ctypes.c_int64]) -> Array:
         """The array itself if the kernels can step over the gaps between its rows; else a copy."""

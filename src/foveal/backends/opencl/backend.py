@@ -26,6 +26,7 @@ class OpenClBackend:
         self.device = device.name.strip()
         self.capabilities = capabilities_of(device)
         self._session = session_on(device)
+        self.memory = self._session.memory
 
     def plan(self, group: Group) -> KernelSchedule[OpenClLaunch] | Refused:
         body, templates = group.body, OpenClTemplates(self.capabilities)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from contextlib import suppress
 
 import pyopencl as cl
 
@@ -13,14 +13,6 @@ _INSTALL_ADVICE = (
     "no OpenCL driver was found; install your GPU's (on Debian and Ubuntu: intel-opencl-icd, "
     "mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to run OpenCL on the CPU"
 )
-
-
-@contextmanager
-def reporting_failures(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL failed while {doing}: {error}") from error
 
 
 def all_devices() -> list[cl.Device]:
@@ -54,6 +46,14 @@ def choose_device(wanted: str) -> cl.Device:
 
 def _can_build(device: cl.Device) -> bool:
     with suppress(cl.Error):
-        cl.Program(cl.Context([device]), "kernel void trial(global int* x) { *x = 1; }").build()
+        build(cl.Context([device]), "kernel void trial(global int* x) { *x = 1; }")
         return True
     return False
+
+
+def build(context: cl.Context, source: str, *options: str) -> cl.Program:
+    """Some drivers fill the log even when all is well, and PyOpenCL warns of that."""
+    program = cl.Program(context, source)
+    with warnings.catch_warnings(category=cl.CompilerWarning, action="ignore"):
+        program.build(["-cl-std=CL1.2", "-w", *options])
+    return program

@@ -1,0 +1,99 @@
+"""Arrays that stay in a device's memory from one call to the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import InputError
+from foveal.core.quantization import StandIn
+
+
+class Memory(Hashable, Protocol):
+    """A device's memory. Transfers and kernels take effect in the order that they were given."""
+
+    backend: str
+    """The name that opens a back end on this device."""
+
+    def allocate(self, size: int) -> Any:
+        """A block of this many bytes, which is held for as long as the object lives."""
+
+    def write(self, block: Any, array: Array) -> None:
+        """Once it returns, the array may change."""
+
+    def read(self, transfers: Sequence[tuple[Any, Array]]) -> None:
+        """Fills each dense array from its block, and waits for that."""
+
+    def synchronize(self) -> None: ...
+
+
+class DeviceArray(StandIn):
+    """A dense array on a device. Kernels may still be writing it; `np.asarray` waits for them."""
+
+    def __init__(
+        self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], block: Any = None
+    ) -> None:
+        self.memory, self.shape, self.dtype = memory, shape, dtype
+        self.block = block or memory.allocate(math.prod(shape) * dtype.itemsize)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """The same memory under another shape."""
+        try:
+            reshaped = np.broadcast_to(False, self.shape).reshape(*shape)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"reshape: {error}") from None
+        return DeviceArray(self.memory, reshaped.shape, self.dtype, self.block)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an array on a device cannot be read without a copy")
+        array = np.empty(self.shape, self.dtype)
+        self.memory.read([(self.block, array)])
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.dtype}{list(self.shape)} on {self.memory.backend})"
+
+
+AnyArray: TypeAlias = Array | DeviceArray
+
+
+def copy_to(memory: Memory | None, array: AnyArray) -> AnyArray:
+    """A dense copy on a device, or with `None` on the host."""
+    source = np.asarray(array)
+    dtype = source.dtype.newbyteorder("=")
+    if memory is None:
+        return np.array(source, dtype, order="C")
+    copy = DeviceArray(memory, source.shape, dtype)
+    memory.write(copy.block, source)
+    return copy
+
+
+def assign(target: AnyArray, source: AnyArray) -> None:
+    if isinstance(target, DeviceArray):
+        target.memory.write(target.block, np.asarray(source))
+    else:
+        target[...] = source
+
+
+def overlap(array: AnyArray, other: AnyArray) -> bool:
+    if isinstance(array, DeviceArray):
+        return isinstance(other, DeviceArray) and array.block is other.block
+    return not isinstance(other, DeviceArray) and np.shares_memory(array, other)

@@ -1,0 +1,62 @@
+"""Keeping arrays on a device between calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from foveal.backends.device_array import DeviceArray, Memory, assign, copy_to
+from foveal.backends.protocol import Executable, HasMemory
+from foveal.backends.registry import canonical_name, open_backend
+from foveal.core.dtypes import as_array
+from foveal.core.errors import InputError
+from foveal.core.quantization import Quantized
+from foveal.runtime.options import current_options
+
+_in_use: set[Memory] = set()
+
+
+def to_device(array: Any, backend: str = "opencl") -> Any:
+    """A copy of an array, or of a `Quantized`, in the memory that a back end computes in.
+
+    The results of a call that is given one stay there too, and the call does not wait for them.
+    """
+    if isinstance(array, Quantized):
+        codes, axis = to_device(array.codes, backend), array.quantization.axis or 0
+        return Quantized(codes, array.scale, array.zero_point, axis)
+    if not isinstance(backend, str):
+        raise InputError(f"to_device takes the name of one back end, not {backend!r:.60}")
+    opened = open_backend(canonical_name(backend), current_options().thread_count)
+    memory = opened.memory if isinstance(opened, HasMemory) else None
+    if memory:
+        _in_use.add(memory)
+    return copy_to(memory, as_array("to_device: the array", array))
+
+
+def synchronize() -> None:
+    """Waits until every device has done all that it was given."""
+    for memory in list(_in_use):
+        memory.synchronize()
+
+
+def home_of(arrays: Iterable[Any]) -> Memory | None:
+    """The device of those arrays that are on one."""
+    homes = {array.memory for array in arrays if isinstance(array, DeviceArray)}
+    if len(homes) > 1:
+        names = " and ".join(sorted(home.backend for home in homes))
+        raise InputError(f"the arrays of one call are on {names}; use to_device to move some")
+    return homes.pop() if homes else None
+
+
+def through_the_host(executable: Executable) -> Executable:
+    """Lets an executable take arrays on a device that is not its own."""
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        results = [np.empty(each.shape, each.dtype) for each in outputs]
+        executable(list(map(np.asarray, inputs)), results)
+        for output, result in zip(outputs, results, strict=True):
+            assign(output, result)
+
+    return run
