@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from foveal.core.dtypes import BOOL, INDEX
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.definitions import Definition
 from foveal.graph.graph import Node, Value
-from foveal.ir.expr import Const, Expr, Load, Op, Reduce
+from foveal.ir.expr import Cast, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Stage, Tensor, offset_of
 from foveal.ir.traverse import find, inline, outside_reductions, reduces, upstream, walk
@@ -21,7 +21,7 @@ class Access:
     reduces: bool
     """It sums or searches, so computing an element twice is never worth it."""
     only_moves: bool
-    """Each result is an element of an input, or a constant."""
+    """Each result is an element of an input, at most in another float type, or a constant."""
     is_view: bool
     """The result has the same bytes as the input."""
     in_step: frozenset[Tensor]
@@ -73,6 +73,8 @@ def _only_moves(body: Expr) -> bool:
     def is_plumbing(part: Expr) -> bool:
         if isinstance(part, Op) and part.name == "select":
             return not find(Load, part.args[0])
+        if isinstance(part, Cast) and {part.dtype, part.args[0].dtype} == {FLOAT16, FLOAT32}:
+            return True
         return isinstance(part, Load | Const) or (
             part.dtype in (INDEX, BOOL) and not find(Load, part)
         )

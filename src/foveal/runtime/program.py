@@ -41,7 +41,7 @@ class Program:
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
-        self._graph = graph = optimise(graph)
+        self._graph = graph = optimise(graph, options.precision)
         self._placement = place(graph, options)
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())

@@ -5,6 +5,7 @@ from foveal.graph.images import delay_batch_axes, generalise_rearrangements
 from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
 from foveal.graph.passes.layout import sink_transposes
+from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
 
 _PASSES = (
@@ -18,7 +19,7 @@ _PASSES = (
 )
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, precision: str = "float32") -> Graph:
     for rewrite in _PASSES:
         graph = rewrite(graph)
-    return graph
+    return store_in_half(graph) if precision == "float16" else graph
