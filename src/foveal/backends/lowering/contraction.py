@@ -113,8 +113,8 @@ class Contraction:
             return None
         if stride(codes.args[0], last) != 1 or known(last.extent) < dot.width:
             return None
-        left_shift = _shift_into(dot.left, *(limit + constant for limit in codes.dtype.limits))
-        right_shift = _shift_into(dot.right, *self.right.bounds)
+        left_shift = shift_into(dot.left, *(limit + constant for limit in codes.dtype.limits))
+        right_shift = shift_into(dot.right, *self.right.bounds)
         if left_shift is None or right_shift is None:
             return None
 
@@ -189,7 +189,7 @@ def _size(axes: Sequence[Axis]) -> int:
     return known(volume(axis.extent for axis in axes))
 
 
-def _shift_into(dtype: DType, low: float, high: float) -> int | None:
+def shift_into(dtype: DType, low: float, high: float) -> int | None:
     """The least that must be added for a range to fit `dtype`."""
     lowest, highest = dtype.limits
     if high - low > highest - lowest:

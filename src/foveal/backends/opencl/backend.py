@@ -24,8 +24,8 @@ class OpenClBackend:
     def __init__(self, wanted: str, threads: int) -> None:
         device = choose_device(wanted)
         self.device = device.name.strip()
-        self.capabilities = capabilities_of(device)
         self._session = session_on(device)
+        self.capabilities = capabilities_of(device, self._session.trial)
         self.memory = self._session.memory
 
     def plan(self, group: Group) -> KernelSchedule[OpenClLaunch] | Refused:

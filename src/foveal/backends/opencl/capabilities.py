@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from foveal.backends.opencl.instructions import Instruction
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -11,6 +13,10 @@ class Capabilities:
 
     lanes: int
     """How many floats a work-item should handle at once."""
+    load_bytes: int
+    """The widest load that is worth making only to take its elements apart."""
+    units: int
+    """How many work-groups can run without sharing arithmetic units."""
     busy_items: int
     """How many work-items it takes to keep the whole device busy."""
     group_size: int
@@ -24,3 +30,8 @@ class Capabilities:
     largest_buffer: int
     most_tensors: int
     """How many one kernel can take as arguments."""
+    instructions: tuple[Instruction, ...] = ()
+    """Those that have given a known answer on this device."""
+
+    def has(self, instruction: str) -> bool:
+        return any(each.name == instruction for each in self.instructions)

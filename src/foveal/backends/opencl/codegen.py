@@ -10,9 +10,11 @@ import hashlib
 from dataclasses import dataclass
 
 from foveal.backends.lowering.emitter import FROM_HALF, IN_MEMORY, TO_HALF, Emitter, address_of
+from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.opencl import expressions
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.expressions import component, type_of
+from foveal.core.dtypes import DType
 from foveal.ir.expr import Const, Expr, Load, Op, Var
 from foveal.ir.index import is_multiple, known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
@@ -34,14 +36,19 @@ class Function:
     source: str
 
 
-def generate(kernel: Kernel, capabilities: Capabilities) -> Function:
-    return _OpenClEmitter(kernel, capabilities).function()
+def generate(kernel: Kernel, capabilities: Capabilities, *, cooperates: bool = False) -> Function:
+    """A compiler that knows the size of the work-groups leaves enough registers for them."""
+    size = f"__attribute__((reqd_work_group_size({capabilities.group_size}, 1, 1)))"
+    return _OpenClEmitter(kernel, capabilities).function(
+        f"kernel {size}" if cooperates else "kernel"
+    )
 
 
 def prelude(capabilities: Capabilities) -> str:
     """Exact results need every multiply and add rounded, unless the kernel itself says `fma`."""
     float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * capabilities.has_float64
-    return f"#pragma OPENCL FP_CONTRACT OFF\n{float64}"
+    functions = "\n".join(each.definition for each in capabilities.instructions)
+    return f"#pragma OPENCL FP_CONTRACT OFF\n{float64}{functions}"
 
 
 def _element_type(tensor: Tensor) -> str:
@@ -59,7 +66,7 @@ class _OpenClEmitter(Emitter):
         self._spaces = dict.fromkeys(kernel.tensors, "global")
         self._shared_arrays: list[str] = []
 
-    def function(self) -> Function:
+    def function(self, qualifiers: str) -> Function:
         parameters = []
         for tensor, name in self.tensor_names.items():
             access = "global" if tensor in self.kernel.written else "global const"
@@ -75,8 +82,8 @@ class _OpenClEmitter(Emitter):
         text = "\n".join(
             [f"({', '.join(parameters)}) {{", *_indented(self._shared_arrays + body), "}"]
         )
-        name = f"k_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        return Function(name, f"kernel void {name}{text}")
+        name = f"k_{hashlib.sha256((qualifiers + text).encode()).hexdigest()[:16]}"
+        return Function(name, f"{qualifiers} void {name}{text}")
 
     def _define(self, node: Expr, text: str, stem: str = "v") -> str:
         name = self.fresh(stem)
@@ -108,36 +115,44 @@ class _OpenClEmitter(Emitter):
         self.line(f"vstore_half{lanes}_rte({operand}, 0, (private half*)&{bits});")
         return bits
 
-    def _place(self, tensor: Tensor, offset: Expr, address: str) -> str | None:
-        """The elements as something to read or assign, if they are consecutive and aligned."""
-        name, lanes = self.tensor_names[tensor], offset.lanes
-        if lanes == 1:
+    def _place(self, tensor: Tensor, first: Expr, address: str, access: Expr) -> str | None:
+        """The consecutive elements from `first` on as one thing to read or assign, if aligned."""
+        name, size = self.tensor_names[tensor], access.dtype.size * access.lanes
+        if size == tensor.dtype.size:
             return f"{name}[{address}]"
-        first = address_of(offset)
-        if first.lanes > 1 or not is_multiple(first, lanes):
+        if not is_multiple(first, size // tensor.dtype.size):
             return None
-        return f"*({self._spaces[tensor]} {_element_type(tensor)}{lanes}*)({name} + {address})"
+        return (
+            f"*({self._spaces[tensor]} {type_of(access.dtype, access.lanes)}*)({name} + {address})"
+        )
+
+    def _pointer(self, tensor: Tensor, address: str, dtype: DType) -> str:
+        pointer = f"{self.tensor_names[tensor]} + {address}"
+        is_word = dtype.size != tensor.dtype.size
+        return f"({self._spaces[tensor]} {type_of(dtype)}*)({pointer})" if is_word else pointer
 
     def _load(self, node: Load, address: str) -> str:
-        assert node.dtype.size == node.tensor.dtype.size, "OpenCL kernels do not read words"
-        name, (offset,) = self.tensor_names[node.tensor], node.args
-        if place := self._place(node.tensor, offset, address):
-            return place
-        if address_of(offset).lanes == 1:
-            return f"vload{node.lanes}(0, {name} + {address})"
+        first = first_offset(node)
+        if first is not None:
+            if place := self._place(node.tensor, first, address, node):
+                return place
+            assert node.lanes > 1, "a word must be aligned"
+            return f"vload{node.lanes}(0, {self._pointer(node.tensor, address, node.dtype)})"
+        assert node.dtype.size == node.tensor.dtype.size, "words are not gathered"
+        name = self.tensor_names[node.tensor]
         elements = (f"{name}[{component(address, lane)}]" for lane in range(node.lanes))
         return f"({type_of(node.dtype, node.lanes)})({', '.join(elements)})"
 
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
-        stored, name = self.value(value), self.tensor_names[tensor]
-        address = self.value(address_of(offset))
-        if place := self._place(tensor, offset, address):
-            self.line(f"{place} = {stored};")
-        elif address_of(offset).lanes == 1:
-            self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
-        else:
+        stored, name, first = self.value(value), self.tensor_names[tensor], address_of(offset)
+        address = self.value(first)
+        if first.lanes > 1:
             for lane in range(offset.lanes):
                 self.line(f"{name}[{component(address, lane)}] = {component(stored, lane)};")
+        elif place := self._place(tensor, first, address, value):
+            self.line(f"{place} = {stored};")
+        else:
+            self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
 
     def freeze(self, value: Expr) -> str:
         text = self.value(value)
@@ -165,6 +180,8 @@ class _OpenClEmitter(Emitter):
         args = [self.value(arg) for arg in statement.args]
         if statement.tensor:
             text = f"{statement.effect}({self.tensor_names[statement.tensor]} + {', '.join(args)})"
+        elif self._capabilities.has(statement.effect):
+            text = f"{statement.effect}({', '.join(args)})"
         else:
             text = _EFFECTS[statement.effect].format(*args)
         if statement.result is None:

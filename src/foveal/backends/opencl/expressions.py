@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import math
 
+from foveal.backends.lowering.emitter import TO_HALF
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, UINT16, DType
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, const, is_nan, multiply_add, op, select
-from foveal.ir.expr import Cast, Const, Expr, Op, Ramp, Shuffle
+from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.operations import COMPARISONS
 from foveal.ir.printer import SYMBOLS
 
@@ -37,10 +38,12 @@ def component(vector: str, lane: int) -> str:
 def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
     if isinstance(node, Cast) and node.args[0].dtype is BOOL:
         return select(node.args[0], const(1, node.dtype), 0)
+    if isinstance(node, Packed) and node.args[0].dtype is FLOAT16:
+        return Packed(_half_bits(node.args[0]), node.count, node.dtype)
     if not isinstance(node, Op):
         return None
     name, dtype = node.name, node.args[-1].dtype
-    if name in intrinsics.DOT_PRODUCTS:
+    if name in intrinsics.DOT_PRODUCTS and not capabilities.has(name):
         return intrinsics.expand(node)
     if dtype is BOOL and name not in ("and", "or", "xor", "select"):
         return cast(op(name, *(cast(arg, INT32) for arg in node.args)), BOOL)
@@ -51,6 +54,11 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
     if name == "sqrt" and dtype is FLOAT32 and not capabilities.divides_exactly:
         return _corrected_root(*node.args)
     return None
+
+
+def _half_bits(halves: Expr) -> Expr:
+    unrounded = halves.args[0] if isinstance(halves, Cast) else halves
+    return Op(TO_HALF, (cast(unrounded, FLOAT32),), UINT16)
 
 
 def _corrected_root(square: Expr) -> Expr:
@@ -92,6 +100,8 @@ def spell(node: Expr, operands: list[str]) -> str:
             return f"({kind})({', '.join(map(str, range(node.lanes)))})"
         case Shuffle():
             return _shuffle(node, operands)
+        case Packed():
+            return f"as_{kind}({operands[0]})"
         case Cast():
             return f"convert_{kind}({operands[0]})"
     assert isinstance(node, Op)
@@ -119,6 +129,9 @@ def _operation(node: Op, operands: list[str]) -> str:
             return f"{condition} ? {chosen} : {otherwise}"
         mask = f"{_INTEGER_NAMES[32 if dtype in (BOOL, INDEX, FLOAT16) else dtype.bits]}{lanes}"
         return f"select({otherwise}, {chosen}, convert_{mask}({condition}))"
+    if name in intrinsics.DOT_PRODUCTS and lanes > 1:
+        parts = (", ".join(component(each, lane) for each in operands) for lane in range(lanes))
+        return f"({kind})({', '.join(f'{name}({part})' for part in parts)})"
     if name == "bitcast":
         return f"as_{kind}({operands[0]})"
     if name == intrinsics.RARE_REMAINDER:

@@ -39,7 +39,7 @@ class OpenClLaunch:
 
     @cached_property
     def function(self) -> Function:
-        return generate(self.kernel, self.capabilities)
+        return generate(self.kernel, self.capabilities, cooperates=self.cooperates)
 
     @property
     def source(self) -> str:
@@ -56,11 +56,11 @@ def first(candidates: Candidates) -> OpenClLaunch:
     return next(iter(candidates.values()))()
 
 
-def shares_per_tile(tiles: int, steps: int, most: int, capabilities: Capabilities) -> int:
+def shares_per_tile(tiles: int, steps: int, capabilities: Capabilities) -> int:
     """Between how many work-items to split each tile's reduction, when tiles are too few."""
     if not capabilities.has_local_memory:
         return 1
-    wanted = min(capabilities.busy_items // tiles, steps // FEWEST_STEPS_PER_SHARE, most)
+    wanted = min(capabilities.busy_items // tiles, steps // FEWEST_STEPS_PER_SHARE)
     return power_of_two_below(min(wanted, capabilities.group_size))
 
 

@@ -17,6 +17,7 @@ from foveal.backends.protocol import Peaks
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Var
+from foveal.ir.intrinsics import DOT_S8_S8
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Tensor
 
@@ -51,7 +52,7 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         builder.store(copy, place, source[place])
         return 2 * copy.nbytes / _least_seconds(builder.finish(), items, session, capabilities)
 
-    integer = peaks.integer_multiply_add(())
+    integer = peaks.integer_multiply_add((DOT_S8_S8,) * capabilities.has(DOT_S8_S8.name))
     return Peaks(arithmetic(peaks.FLOAT_MULTIPLY_ADD), arithmetic(integer), bandwidth())
 
 

@@ -11,8 +11,9 @@ from foveal.backends.lowering.stages import absorb
 from foveal.backends.opencl import tiles
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives import lower_collective
+from foveal.backends.opencl.contraction import contraction_candidates
 from foveal.backends.opencl.launch import Chooser, OpenClLaunch, first
-from foveal.backends.opencl.layers import lower_contraction, lower_map
+from foveal.backends.opencl.maps import map_candidates
 from foveal.ir.tensor import Collective, Stage
 
 
@@ -25,9 +26,8 @@ class OpenClTemplates:
     def stage(self, stage: Stage) -> OpenClLaunch:
         body = absorb(stage)
         if matched := contraction.match(stage, body):
-            product = matched.with_left_inlined()
-            return self.choose({"default": lambda: lower_contraction(product, self.capabilities)})
-        return self.choose({"default": lambda: lower_map(stage, body, self.capabilities)})
+            return self.choose(contraction_candidates(matched, self.capabilities))
+        return self.choose(map_candidates(stage, body, self.capabilities))
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)

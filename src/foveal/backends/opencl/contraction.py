@@ -1,0 +1,251 @@
+"""The contraction template on OpenCL: a register tile for each work-item.
+
+Both operands are loaded as whole vectors, straight into registers, and neighbours share them
+through the cache. Local memory is needed only where several teams share out one sum.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbers
+from foveal.backends.lowering.contraction import Contraction
+from foveal.backends.lowering.writes import Write, emit, placed
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.launch import Candidates, OpenClLaunch
+from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
+from foveal.backends.opencl.tilings import Tiling, problem_of, ranked_tilings
+from foveal.ir.arithmetic import minimum, select, splat
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Extent, Var
+from foveal.ir.index import as_index, known, ravel, unravel, volume
+from foveal.ir.traverse import substitute
+
+_Operands: TypeAlias = list[list[list[Expr]]]
+"""For each step of a turn: the words of every row, and then the weights of each vector."""
+
+
+def contraction_candidates(product: Contraction, capabilities: Capabilities) -> Candidates:
+    product = product.with_left_inlined()
+    multiplier = multiplier_for(product, capabilities)
+
+    def launch(tiling: Tiling) -> OpenClLaunch:
+        return Tiler(product, multiplier, tiling, capabilities).launch()
+
+    tilings = ranked_tilings(problem_of(product, multiplier), capabilities)
+    return {str(tiling): functools.partial(launch, tiling) for tiling in tilings}
+
+
+class Tiler:
+    """Writes the statements with which a work-group computes one block of a contraction."""
+
+    def __init__(
+        self,
+        product: Contraction,
+        multiplier: Multiplier,
+        tiling: Tiling,
+        capabilities: Capabilities,
+    ) -> None:
+        self._product, self._multiplier, self._tiling = product, multiplier, tiling
+        self._capabilities = capabilities
+        self._seat = Axis(multiplier.team_rows), Axis(multiplier.team_columns)
+        self._share, self._down, self._across = map(
+            Axis, (tiling.shares, tiling.down, tiling.across)
+        )
+        self.group_size = known(volume(axis.extent for axis in self._seating))
+        self._whole_row, self._row_values = fused(product.rows)
+        block_rows = tiling.down * tiling.rows * multiplier.team_rows
+        self.row_blocks = (self._whole_row.extent + block_rows - 1) // block_rows
+        self.column_blocks = ceil_divide(
+            ceil_divide(product.column_count, tiling.lanes),
+            tiling.across * tiling.vectors * multiplier.team_columns,
+        )
+        step = tiling.run * multiplier.team_columns
+        self._turns = ceil_divide(product.steps, step * tiling.unroll * tiling.shares)
+        self._step = Axis(self._turns * tiling.unroll * tiling.shares, "k")
+        self._vector = Axis(self.column_blocks * tiling.vectors * tiling.across)
+
+    @property
+    def _seating(self) -> list[Axis]:
+        return [self._share, self._down, self._across, *self._seat]
+
+    def launch(self) -> OpenClLaunch:
+        builder, blocks = Builder(), (Axis(self.row_blocks), Axis(self.column_blocks))
+        whole, position = fused([*self._product.batch, *blocks])
+        group = builder.query(Var("group", bounds=whole.bounds), "group_id", 0)
+        seat = builder.query(Var("seat", bounds=(0, self.group_size - 1)), "local_id", 0)
+        at = {axis: substitute(value, {whole: group}) for axis, value in position.items()}
+        self.emit(builder, seat, at[blocks[0]], at[blocks[1]], at)
+        sized = dataclasses.replace(self._capabilities, group_size=self.group_size)
+        return OpenClLaunch(builder.finish(), sized, whole.extent, cooperates=True)
+
+    def emit(
+        self,
+        builder: Builder,
+        seat: Expr,
+        row_block: Expr,
+        column_block: Expr,
+        batch: Mapping[Axis, Expr],
+    ) -> None:
+        tiling, multiplier, seating = self._tiling, self._multiplier, self._seating
+        at = dict(zip(seating, unravel(seat, [axis.extent for axis in seating]), strict=True))
+        at.update(batch)
+
+        def row(number: Extent) -> dict[Axis, Expr]:
+            """Spare work-items repeat the last row or vector, so that none needs a branch."""
+            team = (row_block * tiling.down + at[self._down]) * tiling.rows + number
+            wanted = team * multiplier.team_rows + at[self._seat[0]]
+            whole = {self._whole_row: minimum(wanted, self._whole_row.extent - 1)}
+            return at | {axis: substitute(v, whole) for axis, v in self._row_values.items()}
+
+        def vector(number: Extent) -> Expr:
+            return (column_block * tiling.vectors + number) * tiling.across + at[self._across]
+
+        def write(number: Extent, total: Expr) -> Write:
+            r, v = unravel(as_index(number), (tiling.rows, tiling.vectors))
+            column = self._column(vector(v), at[self._seat[1]]) + lane_numbers(tiling.lanes)
+            product = self._product
+            writes = placed([product.write], {product.total: product.total + multiplier.initial})
+            writes = placed(writes, {**row(r), product.column: column})
+            return placed(writes, {product.total: total})[0]
+
+        rows, vectors = map(row, range(tiling.rows)), map(vector, range(tiling.vectors))
+        totals = self._sums(builder, at, list(rows), list(vectors))
+        if tiling.shares == 1:
+            emit(builder, [write(number, total) for number, total in enumerate(totals)])
+        else:
+            self._write_shared(builder, seat, totals, write)
+
+    def _column(self, vector: Extent, seat_column: Extent) -> Expr:
+        lanes, count = self._tiling.lanes, self._product.column_count
+        number = as_index(vector * self._multiplier.team_columns + seat_column)
+        if count % lanes:
+            return Blocks(count, lanes).start(number)
+        return minimum(number, count // lanes - 1) * lanes
+
+    def _at_depth(self, operand: Expr, element: Extent) -> Expr:
+        """The operand at an element of the current step, or zero beyond the end of the sum."""
+        depth, steps, run = self._product.depth, self._product.steps, self._tiling.run
+        wanted = self._step * run * self._multiplier.team_columns + element
+        unit = 1 if steps % run else run
+        place = minimum(wanted // unit, steps // unit - 1) * unit + wanted % unit
+        position = unravel(place, [axis.extent for axis in depth])
+        value = substitute(operand, dict(zip(depth, position, strict=True)))
+        return select(wanted // unit < steps // unit, value, 0)
+
+    def _sums(
+        self,
+        builder: Builder,
+        at: Mapping[Axis, Expr],
+        rows: Sequence[Mapping[Axis, Expr]],
+        vectors: Sequence[Expr],
+    ) -> list[Expr]:
+        """The work-item's share of each sum, row by row."""
+        tiling, multiplier = self._tiling, self._multiplier
+        left, rights = self._left(), self._rights()
+        ones = [multiplier.ones(tiling.run, tiling.lanes)] if multiplier.right_shift else []
+
+        def operands(turn: Extent) -> _Operands:
+            first = (turn * tiling.shares + at[self._share]) * tiling.unroll
+            steps = ({**at, self._step: first + number} for number in range(tiling.unroll))
+            return [
+                [
+                    [substitute(left, {**step, **row}) for row in rows],
+                    *([substitute(r, step | {self._vector: v}) for r in rights] for v in vectors),
+                ]
+                for step in steps
+            ]
+
+        sums = [
+            multiplier.accumulators(builder, tiling.rows, tiling.lanes) for _ in (*vectors, *ones)
+        ]
+
+        def multiply(turn: _Operands) -> None:
+            for lefts, *weights in turn:
+                for accumulators, each in zip(sums, weights + ones, strict=True):
+                    multiplier.accumulate(builder, accumulators, lefts, each)
+
+        if tiling.prefetches:
+            _run_ahead(builder, self._turns, operands, multiply)
+        else:
+            with builder.loop(0, self._turns) as turn:
+                multiply(_mapped(builder.let, operands(turn)))
+        by_row = zip(*(multiplier.totals(each, tiling.lanes) for each in sums), strict=True)
+        if ones:
+            return [v - row[-1] * multiplier.right_shift for row in by_row for v in row[:-1]]
+        return [total for row in by_row for total in row]
+
+    def _left(self) -> Expr:
+        run, multiplier = self._tiling.run, self._multiplier
+        elements = self._at_depth(multiplier.left, self._seat[1] * run + lane_numbers(run))
+        return splat(multiplier.words(elements), run // multiplier.width)
+
+    def _rights(self) -> list[Expr]:
+        product, tiling, right = self._product, self._tiling, self._multiplier.right
+
+        def weight(element: Extent, seat_column: Extent, lane: Extent) -> Expr:
+            column = self._column(self._vector, seat_column) + lane
+            return substitute(self._at_depth(right, element), {product.column: column})
+
+        outer = [*(axis for axis in product.batch if axis in right.free), self._step]
+        packing = Packing(outer, self._vector, self._seat, tiling.run, tiling.lanes, weight)
+        return self._multiplier.packed(packing)
+
+    def _write_shared(
+        self,
+        builder: Builder,
+        seat: Expr,
+        totals: Sequence[Expr],
+        write: Callable[[Extent, Expr], Write],
+    ) -> None:
+        """The shares meet in local memory, and each then finishes some of the tile's vectors."""
+        shares, lanes, dtype = self._tiling.shares, self._tiling.lanes, totals[0].dtype
+        room = self._capabilities.local_bytes // (self.group_size * lanes * dtype.size)
+        per_share, at_once = self.group_size // shares, min(room, len(totals))
+        shape = (at_once, shares, per_share, lanes)
+        scratch = builder.allocate(known(volume(shape)), dtype, shared=True)
+        own, place = unravel(seat, shape[1:3])
+
+        def offset(number: Extent, share: Extent) -> Expr:
+            return ravel((number, share, place, lane_numbers(lanes)), shape)
+
+        for first in range(0, len(totals), at_once):
+            batch = totals[first : first + at_once]
+            if first:
+                builder.call("barrier")
+            for number, total in enumerate(batch):
+                builder.store(scratch, offset(number, own), total)
+            builder.call("barrier")
+            for turn in range(0, len(batch), shares):
+                mine = minimum(turn + own, len(batch) - 1)
+                parts = [scratch[offset(mine, share)] for share in range(shares)]
+                with builder.if_(turn + own < len(batch)):
+                    emit(builder, [write(first + mine, sum(parts[1:], parts[0]))])
+
+
+def _mapped(convert: Callable[[Expr], Expr], operands: _Operands) -> _Operands:
+    return [[list(map(convert, vector)) for vector in step] for step in operands]
+
+
+def _run_ahead(
+    builder: Builder,
+    turns: int,
+    operands: Callable[[Extent], _Operands],
+    multiply: Callable[[_Operands], None],
+) -> None:
+    """Loads each turn's operands before the turn before it is multiplied."""
+    held = _mapped(builder.variable, operands(0))
+    with builder.loop(1, turns) as turn:
+        coming = _mapped(builder.let, operands(turn))
+        multiply(held)
+        for variable, value in zip(*map(_flattened, (held, coming)), strict=True):
+            assert isinstance(variable, Var)
+            builder.assign(variable, value)
+    multiply(held)
+
+
+def _flattened(operands: _Operands) -> list[Expr]:
+    return [each for step in operands for vector in step for each in vector]

@@ -1,0 +1,67 @@
+"""Instructions beyond OpenCL C 1.2. Each is a function that a program defines for its kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from foveal.core.dtypes import FLOAT16, INT8, DType
+from foveal.ir.intrinsics import DOT_S8_S8
+
+
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    """The function that kernels call. Several instructions may be ways to define the same one."""
+    extension: str
+    """Only a device that lists this is asked to prove the instruction."""
+    definition: str
+    is_inline_ptx: bool = False
+
+
+_NVIDIA = "cl_nv_device_attribute_query"
+_ARM_DOT = "cl_arm_integer_dot_product_int8"
+
+
+def _dot(extension: str, body: str, pragma: str = "") -> Instruction:
+    definition = f"{pragma}int {DOT_S8_S8.name}(int a, int b, int c) {{ {body} }}"
+    return Instruction(DOT_S8_S8.name, extension, definition, extension == _NVIDIA)
+
+
+DOT_PRODUCTS = (
+    _dot("cl_khr_integer_dot_product", "return c + dot_4x8packed_ss_int(as_uint(a), as_uint(b));"),
+    _dot(
+        _ARM_DOT,
+        "return c + arm_dot(as_char4(a), as_char4(b));",
+        f"#pragma OPENCL EXTENSION {_ARM_DOT} : enable\n",
+    ),
+    _dot(_NVIDIA, 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c;'),
+)
+"""In order of preference."""
+
+TEAM_ROWS, TEAM_COLUMNS = 8, 4
+"""A matrix product is a joint effort of 32 consecutive work-items, seated in rows of four.
+
+Seat (g, t) gives as `a` word t of rows g and g + 8, and then word t + 4 of both. It gives as `b`
+words t and t + 4 of column g. It gets columns 2t and 2t + 1 of row g, and then of row g + 8.
+"""
+
+
+def _matrix_product(operands: DType, shape: str, types: str, total: str, kind: str) -> Instruction:
+    name = f"matrix_product_{operands}"
+    totals = ", ".join(f'"+{kind}"(c{n})' for n in range(4))
+    definition = f"""{total}4 {name}(int4 a, int2 b, {total}4 c) {{
+  {total} c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w;
+  asm volatile("mma.sync.aligned.{shape}.row.col.{types} "
+      "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+      : {totals}
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  return ({total}4)(c0, c1, c2, c3);
+}}"""
+    return Instruction(name, _NVIDIA, definition, is_inline_ptx=True)
+
+
+MATRIX_PRODUCTS = {
+    FLOAT16: _matrix_product(FLOAT16, "m16n8k16", "f32.f16.f16.f32", "float", "f"),
+    INT8: _matrix_product(INT8, "m16n8k32", "s32.s8.s8.s32", "int", "r"),
+}
+"""By the type of the elements in the operands' words."""
