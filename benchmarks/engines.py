@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array
 
@@ -22,15 +23,26 @@ class Rival:
     name: str
     package: str
     suffixes: tuple[str, ...]
+    load_library: Callable[[], Any]
     prepare: Callable[[Path, Tensors, int], Inference]
     """Takes the model, its inputs and the thread count."""
 
+    @property
+    def version(self) -> str | None:
+        """None if it is not installed."""
+        return next((each.version for each in metadata.distributions(name=self.package)), None)
 
-def _onnx_runtime(path: Path, inputs: Tensors, threads: int) -> Inference:
+
+def _onnx_runtime_library() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _onnx_runtime(path: Path, inputs: Tensors, threads: int) -> Inference:
+    onnxruntime = _onnx_runtime_library()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -39,10 +51,15 @@ def _onnx_runtime(path: Path, inputs: Tensors, threads: int) -> Inference:
     return lambda: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _litert(path: Path, inputs: Tensors, threads: int) -> Inference:
-    from ai_edge_litert.interpreter import Interpreter
+def _litert_library() -> Any:
+    from ai_edge_litert import interpreter
 
-    interpreter = Interpreter(str(path), num_threads=threads)  # XNNPACK is on by default.
+    return interpreter
+
+
+def _litert(path: Path, inputs: Tensors, threads: int) -> Inference:
+    # XNNPACK is on by default.
+    interpreter = _litert_library().Interpreter(str(path), num_threads=threads)
     feeds = {each["index"]: inputs[each["name"]] for each in interpreter.get_input_details()}
     outputs = {each["name"]: each["index"] for each in interpreter.get_output_details()}
     for index, array in feeds.items():
@@ -58,11 +75,16 @@ def _litert(path: Path, inputs: Tensors, threads: int) -> Inference:
     return infer
 
 
-def _openvino(path: Path, inputs: Tensors, threads: int) -> Inference:
+def _openvino_library() -> Any:
     # Importing OpenVINO imports its converter, if it can, and that reports the import to Intel.
     sys.modules.update(dict.fromkeys(("openvino.tools.ovc", "openvino_telemetry")))  # type: ignore[arg-type]
     import openvino
 
+    return openvino
+
+
+def _openvino(path: Path, inputs: Tensors, threads: int) -> Inference:
+    openvino = _openvino_library()
     core = openvino.Core()
     model = core.read_model(path)
     if model.is_dynamic():
@@ -87,8 +109,8 @@ def _openvino(path: Path, inputs: Tensors, threads: int) -> Inference:
 
 
 RIVALS = (
-    Rival("ONNX Runtime", "onnxruntime", (".onnx",), _onnx_runtime),
-    Rival("LiteRT", "ai-edge-litert", (".tflite",), _litert),
-    Rival("OpenVINO", "openvino", (".onnx", ".tflite"), _openvino),
+    Rival("ONNX Runtime", "onnxruntime", (".onnx",), _onnx_runtime_library, _onnx_runtime),
+    Rival("LiteRT", "ai-edge-litert", (".tflite",), _litert_library, _litert),
+    Rival("OpenVINO", "openvino", (".onnx", ".tflite"), _openvino_library, _openvino),
 )
 """Each format's own engine comes first, as the first that runs a model is the oracle for it."""

@@ -4,68 +4,54 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
 import sys
+import tempfile
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 import foveal as fv
+from benchmarks.cases import CASES, chosen_by, declare_folders, locate
 from benchmarks.engines import RIVALS, Inference, Tensors
 from benchmarks.report import Row
 from benchmarks.timer import take_turns
 from benchmarks.workload import Workload
+from foveal.backends.cpu.target import TARGET_VARIABLE
 
-_EXPORTS = ("mobilenetv2_100.onnx", "resnet18.onnx")
-_SHARED_MODELS = ("tf2_mobilenet_v2_1.0_224_ptq.tflite", "mobilenet_v2_1.0_224_quant.tflite")
+_HELD_TO_AVX2 = "OpenVINO is held to AVX2 too; ONNX Runtime and LiteRT have no setting for that"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(suite=run)
     parser.add_argument(
-        "models", nargs="*", type=Path, help="ONNX or TFLite files, in place of the standard suite"
+        "models", nargs="*", help="ONNX or TFLite files, or parts of the suite's names, to time"
     )
-    parser.add_argument(
-        "--exports",
-        type=Path,
-        default="build/onnx",
-        help="the folder of float ONNX exports (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--shared",
-        type=Path,
-        default="../shared",
-        help="the folder of test data (default: %(default)s)",
-    )
+    parser.add_argument("--avx2", action="store_true", help="use no later instructions than AVX2")
+    declare_folders(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    rows = []
-    for path in arguments.models or _standard_suite(arguments.exports, arguments.shared):
-        try:
-            workload = Workload(path)
-        except fv.FovealError as error:
-            raise SystemExit(f"{path.name}: {error}") from None
-        for threads in arguments.threads:
-            print(f"{path.name}, threads: {threads}", file=sys.stderr)
-            rows.append(_measure(workload, threads, arguments.backend, arguments.rounds))
-    return {"Networks": rows}
-
-
-def _standard_suite(exports: Path, shared: Path) -> list[Path]:
-    if not (shared / "models").is_dir():
-        raise SystemExit(f"No models in {shared}. Give --shared, or the paths of other models.")
-    if not all((exports / name).is_file() for name in _EXPORTS):
-        raise SystemExit(
-            f"{exports} must hold {' and '.join(_EXPORTS)}. Give their folder with --exports, or "
-            "make them where torch, torchvision, timm, onnx and onnxscript are installed:\n"
-            f"    python {shared / 'tools' / 'export_timm.py'} {exports}"
-        )
-    return [exports / n for n in _EXPORTS] + [shared / "models" / n for n in _SHARED_MODELS]
+    if arguments.avx2:
+        os.environ.update({TARGET_VARIABLE: "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"})
+    chosen = [case for word in arguments.models for case in chosen_by(word)] or CASES
+    tables: dict[str, list[Row]] = {}
+    try:
+        for case, path in {case: locate(case, arguments) for case in chosen}.items():
+            with tempfile.TemporaryDirectory() as folder:
+                workload = Workload(case, path, Path(folder))
+                for threads in arguments.threads:
+                    print(f"{case.name}, threads: {threads}", file=sys.stderr)
+                    row = _measure(workload, threads, arguments.backend, arguments.rounds)
+                    row.notes += [_HELD_TO_AVX2] * arguments.avx2
+                    tables.setdefault(case.table, []).append(row)
+    except fv.FovealError as error:
+        raise SystemExit(str(error)) from None
+    return tables
 
 
 def _measure(workload: Workload, threads: int, backends: Sequence[str], rounds: int) -> Row:
     own = {f"Foveal {backend}": backend for backend in backends}
-    row = Row(workload.path.stem, threads, list(own), [rival.name for rival in RIVALS])
+    row = Row(workload.case.name, threads, list(own), [rival.name for rival in RIVALS])
     contenders = _rivals(workload, row)
     oracle = next(iter(contenders), "Foveal reference")
     expected = contenders.get(oracle, workload.reference_outputs)()
@@ -87,7 +73,8 @@ def _measure(workload: Workload, threads: int, backends: Sequence[str], rounds: 
             row.notes += [f"{name} ran on {device}" for device in devices]
         except fv.FovealError as error:
             row.notes.append(f"{row.case}: {name} cannot run it: {error}")
-    row.seconds = take_turns(contenders, rounds)
+    times = take_turns(contenders, rounds)
+    row.seconds = {name: seconds / workload.case.batch for name, seconds in times.items()}
     return row
 
 
@@ -95,16 +82,17 @@ def _rivals(workload: Workload, row: Row) -> dict[str, Inference]:
     """Those that run the model. The row's notes account for every one."""
     ready = {}
     for rival in RIVALS:
-        try:
-            row.notes.append(f"{rival.name} is version {metadata.version(rival.package)}")
-        except metadata.PackageNotFoundError:
+        if not rival.version:
             row.notes.append(f"{rival.name} is not installed: pip install {rival.package}")
             continue
-        if workload.path.suffix.lower() not in rival.suffixes:
+        row.notes.append(f"{rival.name} is version {rival.version}")
+        if not (path := workload.file_for(rival)):
             row.notes.append(f"{rival.name} reads only {' and '.join(rival.suffixes)} files")
             continue
+        if path != workload.path:
+            row.notes.append(f"{rival.name} runs the float exports as translated to TFLite")
         try:
-            infer = rival.prepare(workload.path, workload.inputs, row.threads)
+            infer = rival.prepare(path, workload.inputs, row.threads)
             infer()
         except Exception as error:  # Each engine has its own types of error.
             reason = " ".join(str(error).split())

@@ -50,7 +50,7 @@ def print_report(rows: Sequence[Row]) -> None:
         summarise("Geometric mean", counts, statistics.geometric_mean)
     summarise("Lowest", counts, min)
 
-    print(*_markdown(table), sep="\n")
+    print(*as_markdown(table), sep="\n")
     print("\nTimes are medians. A ratio is the fastest rival's time over Foveal's.")
     for note in dict.fromkeys(note for row in rows for note in row.notes):
         print(f"- {note}")
@@ -64,7 +64,7 @@ def _times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}x"
 
 
-def _markdown(table: Sequence[Sequence[str]]) -> list[str]:
+def as_markdown(table: Sequence[Sequence[str]]) -> list[str]:
     """The first column is aligned left, and the numbers right."""
     first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
     rule = ["-" * first, *(":".rjust(width, "-") for width in others)]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from skimage.data import chelsea
+import skimage.data
 
 import foveal as fv
-from benchmarks.engines import Tensors
+from benchmarks.cases import Case, Origin, with_open_batch
+from benchmarks.engines import Rival, Tensors
 from foveal.cli.image_input import ImageInput
 from foveal.core.dtypes import Array
 
@@ -18,14 +19,30 @@ _QUANTIZED_TOLERANCE = 0.2
 
 
 class Workload:
-    def __init__(self, path: Path) -> None:
-        model = fv.load(path, backends="reference")
-        self.path = path
-        self.inputs: Tensors = {spec.name: _example(spec) for spec in model.inputs}
+    """`folder` takes the files that are made from the model's own."""
+
+    def __init__(self, case: Case, path: Path, folder: Path) -> None:
+        self.case, self._folder = case, folder
+        self.path = with_open_batch(path, folder) if case.batch > 1 else path
+        model = fv.load(self.path, backends="reference")
+        self.inputs: Tensors = {spec.name: _example(spec, case) for spec in model.inputs}
         self._model = model
         operators = {name for k in model.explain(self.inputs).kernels for name in k.operators}
         quantized = "quantize" in operators or any(spec.quantization for spec in model.inputs)
         self.tolerance = _QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
+
+    def file_for(self, rival: Rival) -> Path | None:
+        """The model in a format that the rival reads, if there is one."""
+        if self.path.suffix.lower() in rival.suffixes:
+            return self.path
+        if self.case.origin is not Origin.EXPORT:
+            return None
+        from benchmarks.translation import as_tflite
+
+        translated = self._folder / f"{self.case.name}.tflite"
+        if not translated.exists():
+            translated.write_bytes(as_tflite(self.path, self.case.batch))
+        return translated
 
     def reference_outputs(self) -> Tensors:
         return self._model.run(self.inputs)
@@ -43,12 +60,14 @@ class Workload:
         return float(np.max(errors))
 
 
-def _example(spec: fv.TensorSpec) -> Array:
+def _example(spec: fv.TensorSpec, case: Case) -> Array:
     """A photo where one fits, since noise leaves a classifier's output too flat to compare."""
     try:
         image = ImageInput(spec)
     except fv.InputError:
-        shape = [extent or 1 for extent in spec.shape]
+        shape = [n or (case.tokens if axis else case.batch) for axis, n in enumerate(spec.shape)]
         return np.random.default_rng(0).uniform(0, 2, shape).astype(spec.dtype)
-    photo = chelsea()  # type: ignore[no-untyped-call]
-    return np.ascontiguousarray(image.tensor_for(photo, image.usual_normalisation))
+    photo = getattr(skimage.data, case.photo)()
+    shifted = (np.roll(photo, 8 * place, axis=1) for place in range(case.batch))
+    tensors = [image.tensor_for(each, image.usual_normalisation) for each in shifted]
+    return np.ascontiguousarray(np.concatenate(tensors))

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.cases import Case, Origin
 from benchmarks.report import Row, print_report
 from benchmarks.workload import Workload
 
 MODEL = "models/mobilenet_v1_0.25_224_1_default_1.tflite"
 
 
-def benchmark(*arguments):
-    command = [sys.executable, "-m", "benchmarks", "networks", *map(str, arguments)]
+def benchmark(*arguments, suite="networks"):
+    command = [sys.executable, "-m", "benchmarks", suite, *map(str, arguments)]
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
@@ -33,8 +34,8 @@ def test_ratios_are_to_the_fastest_rival(capsys):
     ]
 
 
-def test_wrong_results_do_not_pass_the_check(shared):
-    workload = Workload(shared / MODEL)
+def test_wrong_results_do_not_pass_the_check(shared, tmp_path):
+    workload = Workload(Case(MODEL, Origin.SHARED), shared / MODEL, tmp_path)
     [(name, right)] = workload.reference_outputs().items()
     assert workload.error({name: right}, {name: right}) == 0
     for wrong in (right * 1.001, right * np.nan, right[:, 1:]):
@@ -53,3 +54,15 @@ def test_model_is_timed_against_the_rivals_that_read_it(shared):
 def test_missing_exports_come_with_the_command_that_makes_them(shared, tmp_path):
     done = benchmark("--shared", shared, "--exports", tmp_path)
     assert done.returncode == 1 and f"export_timm.py {tmp_path}" in done.stderr
+
+
+def test_an_unknown_name_is_answered_with_those_there_are():
+    done = benchmark("alexnet")
+    assert done.returncode == 1 and "resnet18, batch 10" in done.stderr
+
+
+def test_memory_is_measured_for_a_model_picked_by_name(shared):
+    done = benchmark("face_det", "--shared", shared, "--threads", 1, suite="memory")
+    assert done.returncode == 0, done.stderr
+    peaks = {row[0]: int(row[3].removesuffix(" MiB")) for row in table_in(done.stdout)[2:]}
+    assert peaks["Foveal"] > 0 and peaks["LiteRT"] > 0

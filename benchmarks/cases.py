@@ -1,0 +1,123 @@
+"""The networks that are timed, and where their files come from."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+import onnx
+from onnx import numpy_helper
+
+from foveal.zoo.hub import fetch
+
+SUITE, OTHERS, BATCHES = "Networks", "Other networks", "Batches, in time per image"
+
+
+class Origin(Enum):
+    EXPORT = auto()
+    SHARED = auto()
+    HUB = auto()
+    CALLER = auto()
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str
+    origin: Origin
+    table: str = SUITE
+    photo: str = "chelsea"
+    """One of scikit-image's, with something in it for the network to find."""
+    batch: int = 1
+    tokens: int = 1
+    """The extent of any other axis that the file leaves open."""
+    title: str = ""
+
+    @property
+    def name(self) -> str:
+        return (self.title or Path(self.file).stem) + f", batch {self.batch}" * (self.batch > 1)
+
+
+RESNET_50 = Case("resnet50.onnx", Origin.EXPORT)
+
+CASES = (
+    Case("mobilenetv2_100.onnx", Origin.EXPORT),
+    Case("resnet18.onnx", Origin.EXPORT),
+    RESNET_50,
+    Case("tf2_mobilenet_v2_1.0_224_ptq.tflite", Origin.SHARED),
+    Case("mobilenet_v2_1.0_224_quant.tflite", Origin.SHARED),
+    Case("deeplabv3.tflite", Origin.SHARED),
+    Case("face_detection_short_range.tflite", Origin.SHARED, photo="astronaut"),
+    Case("movenet_single_pose_lightning_ptq.tflite", Origin.SHARED, photo="astronaut"),
+    Case("version-RFB-320.onnx", Origin.SHARED, photo="astronaut"),
+    Case("vww_96_int8.tflite", Origin.SHARED, photo="astronaut"),
+    Case(
+        "Xenova/all-MiniLM-L6-v2:onnx/model.onnx",
+        Origin.HUB,
+        OTHERS,
+        tokens=128,
+        title="MiniLM, 128 tokens",
+    ),
+    Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED, OTHERS),
+    Case("mobilenetv2_100.onnx", Origin.EXPORT, BATCHES, batch=10),
+    Case("resnet18.onnx", Origin.EXPORT, BATCHES, batch=10),
+    Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED, BATCHES, batch=10),
+)
+
+
+def declare_folders(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--exports",
+        type=Path,
+        default="build/onnx",
+        help="the folder of float ONNX exports (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--shared",
+        type=Path,
+        default="../shared",
+        help="the folder of test data (default: %(default)s)",
+    )
+
+
+def chosen_by(word: str) -> list[Case]:
+    """A file, or else the cases with this in their name."""
+    if Path(word).is_file():
+        return [Case(word, Origin.CALLER)]
+    if matching := [case for case in CASES if word.lower() in case.name.lower()]:
+        return matching
+    names = "; ".join(case.name for case in CASES)
+    raise SystemExit(f"{word} is not a file, nor part of one of these names: {names}")
+
+
+def locate(case: Case, folders: argparse.Namespace) -> Path:
+    if case.origin is Origin.HUB:
+        return fetch(*case.file.split(":"))
+    homes = {Origin.EXPORT: folders.exports, Origin.SHARED: folders.shared / "models"}
+    path: Path = homes.get(case.origin, Path()) / case.file
+    if path.is_file():
+        return path
+    if case.origin is Origin.SHARED:
+        raise SystemExit(f"{path} is missing. Give --shared, or the paths of other models.")
+    raise SystemExit(
+        f"{folders.exports} must hold {case.file}. Give its folder with --exports, or make it "
+        "where torch, torchvision, timm, onnx and onnxscript are installed:\n"
+        f"    python {folders.shared / 'tools' / 'export_timm.py'} {folders.exports}"
+    )
+
+
+def with_open_batch(path: Path, folder: Path) -> Path:
+    """A copy of an ONNX file that takes any batch, though it was exported for one image."""
+    model = onnx.load(path)
+    graph = model.graph
+    del graph.value_info[:]
+    for end in (*graph.input, *graph.output):
+        end.type.tensor_type.shape.dim[0].dim_param = "batch"
+    shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
+    for tensor in graph.initializer:
+        if tensor.name in shapes and (shape := numpy_helper.to_array(tensor).copy()).min() == 1:
+            shape[0] = -1
+            tensor.CopyFrom(numpy_helper.from_array(shape, tensor.name))
+    onnx.save(model, copy := folder / path.name)
+    return copy

@@ -1,0 +1,46 @@
+"""Peak memory on ResNet-50, with each engine in a process of its own. It needs Linux."""
+
+from __future__ import annotations
+
+import argparse
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.cases import RESNET_50, chosen_by, declare_folders, locate
+from benchmarks.engines import RIVALS
+from benchmarks.report import Row, as_markdown
+from benchmarks.workload import Workload
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(suite=run)
+    parser.add_argument("model", nargs="?", help="a file, or part of a name, in its place")
+    declare_folders(parser)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
+    case = chosen_by(arguments.model)[0] if arguments.model else RESNET_50
+    table = [["Engine", "Threads", "Before loading", "Peak", "For the model"]]
+    with tempfile.TemporaryDirectory() as folder:
+        workload = Workload(case, locate(case, arguments), Path(folder))
+        rivals = [rival for rival in RIVALS if rival.version]
+        files = {rival.name: path for rival in rivals if (path := workload.file_for(rival))}
+        files["Foveal"] = workload.path
+        answer, expected = Path(folder, "answer"), None
+        for threads in arguments.threads:
+            for name, path in files.items():
+                command = [sys.executable, "-m", "benchmarks.footprint", str(answer)]
+                request = pickle.dumps((name, path, workload.inputs, threads))
+                subprocess.run(command, input=request, check=True)
+                fixed, peak, outputs = pickle.loads(answer.read_bytes())
+                expected = expected or outputs
+                if not workload.error(outputs, expected) <= workload.tolerance:
+                    raise SystemExit(f"{name} and {next(iter(files))} give different results.")
+                sizes = (f"{size / 2**20:.0f} MiB" for size in (fixed, peak, peak - fixed))
+                table.append([name, str(threads), *sizes])
+    print(f"\n## Peak resident memory, {case.name}\n", *as_markdown(table), sep="\n")
+    print("\nBefore loading, an engine's libraries are imported, and Foveal has started LLVM.")
+    return {}
