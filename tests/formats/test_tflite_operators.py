@@ -47,6 +47,9 @@ CONV, DEPTHWISE = window("Conv2D", fusedActivationFunction=RELU6), window("Depth
 POOL = window("Pool2D", filterHeight=3, filterWidth=2, fusedActivationFunction=RELU)
 KEEP, KEEP_ROWS = options("Reducer", keepDims=True), options("FullyConnected", keepNumDims=True)
 DROP = options("Reducer")
+# The first two overlap by exactly the threshold, and the last has exactly the least score.
+BOXES = np.float32([[10, 10, 12, 12], [10, 10, 11, 11], *floats(30, 4), [20, 20, 21, 21]])
+SUPPRESSION = [np.float32([9, 8, *floats(30), -0.5]), 35, np.float32(0.25), np.float32(-0.5)]
 
 CASES = [
     case("CONV_2D", IMAGE, floats(5, 3, 4, 4), floats(5), table=CONV),
@@ -123,6 +126,15 @@ CASES = [
         "SOFTMAX", UNSIGNED, table=options("Softmax", beta=1.0), results=[Result("uint8", 1 / 256)]
     ),
     case("CAST", X * 9, results=INT32),
+    case("BITCAST", X, results=INT32),
+    case("NON_MAX_SUPPRESSION_V4", BOXES, *SUPPRESSION, results=INT32 * 2),
+    case(
+        "NON_MAX_SUPPRESSION_V5",
+        BOXES,
+        *SUPPRESSION,
+        np.float32(0),
+        results=[*INT32, Result(), *INT32],
+    ),
     case("QUANTIZE", X, results=RESCALED),
     case("QUANTIZE", UNSIGNED, results=RESCALED),
     case("DEQUANTIZE", SIGNED),

@@ -40,6 +40,13 @@ class Sketch:
             version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
         )
 
+    def subgraph(self):
+        """A sketch of one more subgraph of this model."""
+        inner = Sketch()
+        inner.model = self.model
+        self.model.subgraphs.append(inner.graph)
+        return inner
+
     def tensor(self, shape, dtype, scale=None, zero_point=0, axis=0):
         index = len(self.graph.tensors)
         element_type = getattr(schema.TensorType, np.dtype(dtype).name.upper())

@@ -159,6 +159,13 @@ def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Val
     return apply(elementwise.where, is_hot, reshape(on, ()), reshape(off, ()))
 
 
+def ordered_corners(boxes: Value) -> Value:
+    """From any two opposite corners of each box, to its least and its greatest."""
+    corners = split(boxes, -1, [2, 2])
+    ends = [apply(end, *corners) for end in (elementwise.minimum, elementwise.maximum)]
+    return apply(movement.concatenate, ends, -1)
+
+
 def swap_last_axes(x: Value) -> Value:
     require(x.rank >= 2, f"a matrix must have two axes, not {x.shape}")
     return apply(movement.transpose, x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))

@@ -61,8 +61,8 @@ class Subgraph:
     block: Block
     captured: Mapping[Key, Value]
 
-    def call(self) -> list[Value]:
-        return self.driven_by(lambda body, _: body(), ())
+    def call(self, *arguments: Value) -> list[Value]:
+        return self.driven_by(lambda body, given: body(*given), arguments)
 
     def driven_by(self, procedure: Procedure, inputs: Sequence[Value]) -> list[Value]:
         """The results of `procedure`, which may call this subgraph any number of times."""

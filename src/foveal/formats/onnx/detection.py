@@ -20,15 +20,9 @@ from foveal.ops.nn.boxes import suppress_boxes
 converts = Converters()
 
 
-def _ordered_corners(boxes: Value, is_centred: bool) -> Value:
-    """A box is any two opposite corners, or a centre and a size."""
-    first, second = map(Traced, idioms.split(boxes, -1, [2, 2]))
-    if is_centred:
-        corners = [first - second * 0.5, first + second * 0.5]
-    else:
-        ends = (elementwise.minimum, elementwise.maximum)
-        corners = [Traced(apply(end, first, second)) for end in ends]
-    return apply(movement.concatenate, corners, -1)
+def _corners_of_centred(boxes: Value) -> Value:
+    centre, size = map(Traced, idioms.split(boxes, -1, [2, 2]))
+    return apply(movement.concatenate, [centre - size * 0.5, centre + size * 0.5], -1)
 
 
 @converts("NonMaxSuppression")
@@ -51,7 +45,7 @@ def non_max_suppression(
         passes = apply(elementwise.less, idioms.reshape(score_threshold, ()), scores)
         scores = apply(elementwise.where, passes, scores, math.nan)
     overlap = idioms.reshape(iou_threshold, ()) if iou_threshold else 0.0
-    corners = _ordered_corners(boxes, bool(center_point_box))
+    corners = _corners_of_centred(boxes) if center_point_box else idioms.ordered_corners(boxes)
     kept = apply(suppress_boxes, corners, scores, overlap, limit)
     places = idioms.true_positions(apply(elementwise.less_equal, 0, kept))
     chosen = idioms.unsqueeze(idioms.as_type(apply(gathering.gather_nd, kept, places), INT64), [1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from foveal.core.dtypes import FLOAT32
-from foveal.core.errors import InputError
+from foveal.core.errors import InputError, UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.tflite.reader import Tensor
@@ -18,6 +18,13 @@ converts = Converters()
 def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
     """The options repeat the tensors' own types, when they are filled in at all."""
     return idioms.as_type(x, out.dtype)
+
+
+@converts("BITCAST")
+def bitcast(x: Value, *, out: Tensor) -> Value:
+    if x.dtype.size != out.dtype.size:
+        raise UnsupportedError("types of different sizes are not implemented")
+    return apply(conversion.view, x, out.dtype)
 
 
 @converts("QUANTIZE")

@@ -1,11 +1,14 @@
-"""The custom operator that ends an SSD: it decodes boxes, suppresses overlaps and ranks them."""
+"""The operators that end a detector: they decode boxes, suppress overlaps and rank them."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
-from foveal.core.dtypes import FLOAT32
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.tflite.results import real
@@ -124,3 +127,40 @@ def detection_post_process(
         return _outputs(found, boxes, limit * classes_each, 1)
     found = _across_classes(foreground, suppressor, limit, classes_each)
     return _outputs(found, boxes, limit, classes_each)
+
+
+@converts("NON_MAX_SUPPRESSION_V4")
+def non_max_suppression(
+    boxes: Value, scores: Value, limit: Value, overlap: Value, threshold: Value
+) -> list[Value]:
+    """The indices that are kept, filled up with zeros, and their count."""
+    require(boxes.rank == 2 and scores.rank == 1, "it takes one image and one class")
+    # Here a score must exceed its threshold, and an overlap need only reach its own.
+    suppressor = _Suppressor(
+        idioms.unsqueeze(idioms.ordered_corners(boxes), [0]),
+        _next_float32(idioms.scalar("score_threshold", threshold), math.inf),
+        _next_float32(idioms.scalar("iou_threshold", overlap), -math.inf),
+    )
+    most = idioms.scalar("max_output_size", limit)
+    kept = idioms.squeeze(suppressor.kept(idioms.unsqueeze(scores, [0]), most), [0])
+    count = idioms.as_type(apply(reduction.sum, Traced(kept) >= 0), INT32)
+    return [apply(elementwise.maximum, kept, 0), count]
+
+
+def _next_float32(value: float, towards: float) -> float:
+    return float(np.nextafter(np.float32(value), np.float32(towards)))
+
+
+@converts("NON_MAX_SUPPRESSION_V5")
+def non_max_suppression_with_scores(
+    boxes: Value, scores: Value, limit: Value, overlap: Value, threshold: Value, sigma: Value
+) -> list[Value]:
+    if idioms.scalar("soft_nms_sigma", sigma):
+        raise UnsupportedError("soft suppression is not implemented")
+    kept, count = non_max_suppression(boxes, scores, limit, overlap, threshold)
+    is_used = Traced(idioms.counting(kept.shape[0], INT32)) < Traced(count)
+    return [
+        kept,
+        apply(elementwise.where, is_used, apply(gathering.gather, scores, kept), 0),
+        count,
+    ]

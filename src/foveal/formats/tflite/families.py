@@ -2,6 +2,7 @@
 
 from foveal.formats.converters import Converters
 from foveal.formats.tflite import (
+    control,
     conversion,
     detection,
     elementwise,
@@ -15,6 +16,7 @@ from foveal.formats.tflite import (
 )
 
 _FAMILIES = (
+    control,
     conversion,
     detection,
     elementwise,

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from foveal.core.dtypes import INT8
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
-from foveal.formats import idioms
+from foveal.formats import idioms, subgraphs
 from foveal.formats.assembly import Assembly, without_absent_tail
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import Key, Layer, Network, Variable
+
+_DEEPEST_CALLS = 8
 
 
 def import_tflite(content: bytes) -> Network:
@@ -25,15 +27,23 @@ def import_tflite(content: bytes) -> Network:
 
 def import_subgraph(graph: Subgraph) -> Network:
     assembly = Assembly()
-    written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
-    for index, tensor in enumerate(graph.tensors):
-        if tensor.contents and index not in written and not tensor.is_variable:
-            assembly.constants.append((index, tensor.contents))
     with assembly.part("an input", "the inputs"):
         assembly.inputs += _specs(graph, graph.inputs)
     outputs = []
     with assembly.part("an output", "the outputs"):
         outputs += _specs(graph, graph.outputs)
+    latest = _add_operators(graph, assembly, 0)
+    assembly.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
+    assembly.state += [(i, Variable(_zeros(graph.tensors[i]), key)) for i, key in latest.items()]
+    return assembly.network()
+
+
+def _add_operators(graph: Subgraph, assembly: Assembly, depth: int) -> dict[int, Key]:
+    """Returns the key of each variable's last contents. `depth` counts the calls that lead here."""
+    written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
+    for index, tensor in enumerate(graph.tensors):
+        if tensor.contents and index not in written and not tensor.is_variable:
+            assembly.constants.append((index, tensor.contents))
     latest: dict[int, Key] = {
         index: index
         for index, tensor in enumerate(graph.tensors)
@@ -42,10 +52,25 @@ def import_subgraph(graph: Subgraph) -> Network:
     for number, operator in enumerate(graph.operators):
         label = f"{operator.name!r} operator {number}"
         with assembly.part(repr(operator.name), label):
-            assembly.layers.append(_layer(graph, operator, label, latest))
-    assembly.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
-    assembly.state += [(i, Variable(_zeros(graph.tensors[i]), key)) for i, key in latest.items()]
-    return assembly.network()
+            callees = {
+                name: _callee(graph.sibling(index), assembly, depth)
+                for name, index in (operator.options.defaulted | operator.options.stated).items()
+                if name.endswith("_subgraph_index")
+            }
+            assembly.layers.append(_layer(graph, operator, label, latest, callees))
+    return latest
+
+
+def _callee(graph: Subgraph, outer: Assembly, depth: int) -> subgraphs.Subgraph:
+    if depth == _DEEPEST_CALLS:
+        raise ModelError(f"its subgraphs call each other over {_DEEPEST_CALLS} deep")
+    assembly = outer.nested()
+    if _add_operators(graph, assembly, depth + 1):
+        raise UnsupportedError("variables in a subgraph")
+    block = assembly.block(graph.inputs, graph.outputs)
+    if (undefined := block.inputs[len(graph.inputs) :]) and not assembly.refusals:
+        raise ModelError(f"tensor {undefined[0]} of its subgraph is never defined")
+    return subgraphs.Subgraph(block, {})
 
 
 def _zeros(variable: Tensor) -> Value:
@@ -75,8 +100,17 @@ def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpe
     return specs
 
 
-def _layer(graph: Subgraph, operator: Operator, label: str, latest: dict[int, Key]) -> Layer:
-    """`latest` has the key of each variable's present contents. Updating one gives it a new key."""
+def _layer(
+    graph: Subgraph,
+    operator: Operator,
+    label: str,
+    latest: dict[int, Key],
+    callees: Mapping[str, subgraphs.Subgraph],
+) -> Layer:
+    """`latest` has the key of each variable's present contents. Updating one gives it a new key.
+
+    `callees` replace the options that number them.
+    """
     converter = CONVERTERS.find(operator.name)
     for index in operator.inputs:
         if index is not None:
@@ -102,7 +136,7 @@ def _layer(graph: Subgraph, operator: Operator, label: str, latest: dict[int, Ke
             latest[index] = outputs[-1]
 
     def build(*values: Value | None) -> list[Value]:
-        built = convert(*values)
+        built = convert(*values, **callees)
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 

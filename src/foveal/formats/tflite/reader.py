@@ -79,6 +79,11 @@ class Subgraph:
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    siblings: list[Subgraph] = field(repr=False, compare=False)
+    """All those of the file, which its operators may call."""
+
+    def sibling(self, number: int) -> Subgraph:
+        return self.siblings[_checked_index(number, len(self.siblings), "subgraph")]
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,11 @@ def read_file(content: bytes) -> File:
             raise ModelError("the TFLite model has no subgraph")
         buffers = [_buffer(each, content) for each in _entries(model, "Buffers")]
         names = [_operator_name(each) for each in _entries(model, "OperatorCodes")]
-        graphs = [_subgraph(each, buffers, names, content) for each in _entries(model, "Subgraphs")]
+        graphs: list[Subgraph] = []
+        graphs += [
+            _subgraph(each, buffers, names, content, graphs)
+            for each in _entries(model, "Subgraphs")
+        ]
         signatures = {
             _text(each.SignatureKey()): _signature(each, graphs)
             for each in _entries(model, "SignatureDefs")
@@ -172,7 +181,13 @@ def _options(operator: Any, name: str, content: bytes) -> Options:
     return read_custom_options(name, stored)
 
 
-def _subgraph(graph: Any, buffers: list[memoryview], names: list[str], content: bytes) -> Subgraph:
+def _subgraph(
+    graph: Any,
+    buffers: list[memoryview],
+    names: list[str],
+    content: bytes,
+    siblings: list[Subgraph],
+) -> Subgraph:
     tensors = [_tensor(each, buffers) for each in _entries(graph, "Tensors")]
 
     def checked(index: int) -> int:
@@ -191,7 +206,7 @@ def _subgraph(graph: Any, buffers: list[memoryview], names: list[str], content: 
 
     operators = list(map(operator, _entries(graph, "Operators")))
     inputs, outputs = (tuple(map(checked, _entries(graph, end))) for end in ("Inputs", "Outputs"))
-    return Subgraph(tensors, operators, inputs, outputs)
+    return Subgraph(tensors, operators, inputs, outputs, siblings)
 
 
 def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:

@@ -1,0 +1,69 @@
+"""Branches, loops and calls. An option that names a subgraph arrives as that subgraph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from foveal.core.errors import UnsupportedError
+from foveal.formats import idioms
+from foveal.formats.converters import Converters
+from foveal.formats.subgraphs import Body, Subgraph, Tensor
+from foveal.graph.block import Block, Layer
+from foveal.graph.decisions import Undecided
+from foveal.graph.graph import Value
+
+converts = Converters()
+
+
+@converts("IF")
+def if_(
+    condition: Value,
+    *inputs: Value,
+    then_subgraph_index: Subgraph,
+    else_subgraph_index: Subgraph,
+    output_count: int,
+) -> list[Value]:
+    for branch in (then_subgraph_index, else_subgraph_index):
+        branch.require_form(len(inputs), output_count)
+    is_true = idioms.scalar("cond", condition)
+    return (then_subgraph_index if is_true else else_subgraph_index).call(*inputs)
+
+
+@converts("STABLEHLO_COMPOSITE")
+def composite(
+    *inputs: Value,
+    decomposition_subgraph_index: Subgraph,
+    output_count: int,
+    name: Any = None,
+    version: int = 0,
+    composite_attributes: Any = None,
+    composite_attributes_format: int = 0,
+) -> list[Value]:
+    """The subgraph says it all. The other options are for engines that know it by its name."""
+    decomposition_subgraph_index.require_form(len(inputs), output_count)
+    return decomposition_subgraph_index.call(*inputs)
+
+
+@converts("WHILE")
+def while_(
+    *initial: Value, cond_subgraph_index: Subgraph, body_subgraph_index: Subgraph
+) -> list[Value]:
+    test, body, count = cond_subgraph_index, body_subgraph_index, len(initial)
+    test.require_form(count, 1)
+    body.require_form(count, count)
+    before, after = (tuple((when, n) for n in range(count)) for when in ("before", "after"))
+    layers = [Layer("body", before, after, body.call), Layer("cond", after, ("go on",), test.call)]
+
+    def iterate(step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        proceed, *carried = inputs
+        while step.number("cond", proceed):
+            proceed, *carried = step(*carried)
+        return carried
+
+    try:
+        first = test.trace(initial)
+    except Undecided as need:
+        raise UnsupportedError(f"its condition cannot be traced whole: {need}") from None
+    both = Subgraph(Block(before, ("go on", *after), layers, {}), {})
+    return both.driven_by(iterate, [*first, *initial])
