@@ -4,10 +4,9 @@ A layer may be a step from LiteRT's, and such steps add up, so only confident re
 """
 
 import numpy as np
-import pytest
-from conftest import require_backend
 from formats.tflite_models import litert, outputs_of
 from models.photos import cat_for
+from operator_checks import on
 from PIL import Image
 
 import foveal as fv
@@ -15,16 +14,13 @@ import foveal as fv
 COCO_CAT = 16
 
 
-@pytest.fixture(autouse=True, params=["cpu", "opencl"])
-def on_each_compiled_back_end(request):
-    """The device may leave box suppression to the CPU, and nothing goes to the reference."""
-    with fv.options(backends=[require_backend(request.param), "cpu"], fallback=False):
-        yield
+pytestmark = on("cpu", "opencl")
 
 
-def test_ssd_finds_the_cat(shared):
+def test_ssd_finds_the_cat(backend, shared):
     content = (shared / "models/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite").read_bytes()
-    model = fv.load(content)
+    model = fv.load(content, backends=[backend, "cpu"])
+    assert {refusal.operator for refusal in model.explain().refusals} <= {"suppress_boxes"}
     x = cat_for(model.inputs[0], shared)
     boxes, classes, scores, count = model(x)
     their_boxes, their_classes, their_scores, their_count = outputs_of(litert(content, x))
@@ -33,7 +29,7 @@ def test_ssd_finds_the_cat(shared):
     np.testing.assert_allclose(scores, their_scores, atol=0.04)
 
 
-def test_movenet_finds_the_astronauts_face_and_shoulders(shared):
+def test_movenet_finds_the_astronauts_face_and_shoulders(backend, shared):
     content = (shared / "models/movenet_single_pose_lightning_ptq.tflite").read_bytes()
     photo = Image.fromarray(fv.imread(shared / "images/astronaut.png")).resize((192, 192))
     x = np.array(photo)[None]

@@ -1,4 +1,4 @@
-"""More public models, on one back end: compiling each for all would take minutes."""
+"""More public models, each of which runs wholly on either compiled back end."""
 
 import numpy as np
 import pytest
@@ -6,14 +6,11 @@ from formats.onnx_models import onnx_runtime
 from formats.tflite_models import litert, outputs_of
 from models.layers import assert_each_layer_is_within_a_step
 from models.photos import CATS, cat_for, relative_error
+from operator_checks import assert_same, on
 
 import foveal as fv
 
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with fv.options(backends="cpu", fallback=False):
-        yield
+pytestmark = on("cpu", "opencl")
 
 
 def opened(shared, name):
@@ -25,9 +22,12 @@ def opened(shared, name):
 @pytest.mark.parametrize(
     "name", ["mobilenet_v1_0.25_128_quant.tflite", "vww_96_int8.tflite", "kws_ref_model.tflite"]
 )
-def test_quantized_tflite(name, shared):
-    content, _, x = opened(shared, name)
-    assert_each_layer_is_within_a_step(content, x)
+def test_quantized_tflite(backend, name, shared):
+    """Steps add up, so LiteRT is the oracle for each layer, and the reference for the whole."""
+    content, model, x = opened(shared, name)
+    assert_same(model(x), fv.load(content, backends="reference")(x))
+    if backend == "cpu":
+        assert_each_layer_is_within_a_step(content, x)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_quantized_tflite(name, shared):
         "version-RFB-320.onnx",
     ],
 )
-def test_float(name, shared):
+def test_float(backend, name, shared):
     content, model, x = opened(shared, name)
     is_onnx = name.endswith(".onnx")
     expected = onnx_runtime(content, x) if is_onnx else outputs_of(litert(content, x))
@@ -47,7 +47,7 @@ def test_float(name, shared):
         assert relative_error(result, wanted) < 1e-4
 
 
-def test_quantize_and_dequantize_pairs(shared):
+def test_quantize_and_dequantize_pairs(backend, shared):
     """A float sum beside a tie can round to the next code, and such steps add up."""
     content, model, x = opened(shared, "mobilenetv2_100_qdq_int8.onnx")
     logits, (expected,) = model(x), onnx_runtime(content, x)
