@@ -223,11 +223,32 @@ class Instructions:
             return self.intrinsic(name, result, [addend, left, right])
         narrow = type_of(dot.left, node.lanes * dot.width)
         pair = [f"{narrow} {self._define(f'bitcast {word} to {narrow}')}" for word in (left, right)]
-        if dot is DOT_S8_S8:
+        if dot is DOT_S8_S8 and "dotprod" in self._target.features:
             return self.intrinsic("aarch64.neon.sdot.v4i32.v16i8", result, [addend, *pair])
+        if dot is DOT_S8_S8:
+            return self._widening_dot_product(pair, addend)
         assert dot is DOT_S16_S16
         products = self.intrinsic(f"x86.{_X86_MULTIPLY_ADD_WORDS[node.lanes]}", result, pair)
         return self._define(f"add {addend}, {products}")
+
+    def _widening_dot_product(self, pair: Sequence[str], addend: str) -> str:
+        """`sdot` from two `smull` and two `sadalp`. No sum is kept in 16 bits, so none overflows.
+
+        Each operand is first rearranged so that either half holds two bytes of every word.
+        """
+        picks = [4 * word + half + byte for half in (0, 2) for word in range(4) for byte in (0, 1)]
+        order = f"<16 x i8> {_lane_list('i8', picks)}"
+        # LLVM would split a plain shuffle into its halves, which takes twice the registers.
+        both = [self.intrinsic("aarch64.neon.tbl1.v16i8", "<16 x i8>", [v, order]) for v in pair]
+        for half in (range(8), range(8, 16)):
+            halves = [f"<8 x i8> {self._pick('i8', 16, v, 'poison', half)}" for v in both]
+            products = self.intrinsic("aarch64.neon.smull.v8i16", "<8 x i16>", halves)
+            sums = self.intrinsic(
+                "aarch64.neon.saddlp.v4i32.v8i16", "<4 x i32>", [f"<8 x i16> {products}"]
+            )
+            total = self._define(f"add {addend}, {sums}")
+            addend = f"<4 x i32> {total}"
+        return total
 
     def _shuffle(self, node: Shuffle, operands: list[str]) -> str:
         first, dtype = node.args[0], node.dtype

@@ -51,7 +51,7 @@ INSTRUCTION_SETS = {
         _x86("avx2", _AVX2, 32),
         _x86("sse2", "sse2", 16),
         InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (DOT_S8_S8,)),
-        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, ()),
+        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (DOT_S8_S8,)),
     )
 }
 """Best first, within each architecture."""
