@@ -14,6 +14,8 @@ import numpy as np
 from foveal.core.dtypes import DType
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
+from foveal.graph.body import Body
+from foveal.graph.forms import Form
 from foveal.ir.tensor import Tensor
 from foveal.ops.definition import AnyOperator
 
@@ -29,12 +31,20 @@ class Definition:
     def __init__(
         self, operator: AnyOperator, arguments: Mapping[str, Any], types: Sequence[TensorType]
     ) -> None:
-        self.serial = next(_serials)
+        self.serial, self._name = next(_serials), operator.name
         self.placeholders = [Tensor(*each) for each in types]
         self.results = operator.define(
             with_inputs(operator, arguments, self.placeholders.__getitem__)
         )
         self.types = [TensorType(r.known_shape, r.dtype, r.quantization) for r in self.results]
+
+    @functools.cached_property
+    def body(self) -> Body:
+        return Body([(self._name, self.results)], self.results, serves_any_size=False)
+
+    @functools.cached_property
+    def form(self) -> Form:
+        return Form(self.placeholders, self.results)
 
 
 def define(

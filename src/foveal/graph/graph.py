@@ -20,9 +20,9 @@ from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
 
 _Origin: TypeAlias = bytes | int | str
-"""A small constant's bytes, a large one's serial number, or a digest of how it is computed."""
+"""A digest of a small constant, a large one's serial number, or a digest of how it is computed."""
 
-_LARGEST_COMPARED_BYTES = 64
+_LARGEST_COMPARED_BYTES = 16384
 _serials = itertools.count()
 _folded: weakref.WeakValueDictionary[_Origin, Array] = weakref.WeakValueDictionary()
 """Computed constants that something still holds, so that a new input shape reuses its weights."""
@@ -75,7 +75,7 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     )
     value._data = dense(data)
     is_small = data.nbytes <= _LARGEST_COMPARED_BYTES
-    value._origin = value._data.tobytes() if is_small else next(_serials)
+    value._origin = hashlib.blake2b(value._data.tobytes()).digest() if is_small else next(_serials)
     return value
 
 

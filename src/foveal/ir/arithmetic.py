@@ -67,6 +67,8 @@ def op(name: str, *operands: Operand) -> Expr:
 
 
 def _simplify_float(name: str, left: Expr, right: Expr) -> Expr | None:
+    if name == "pow" and isinstance(right, Const) and right.value in (0.5, 2):
+        return left * left if right.value == 2 else op("sqrt", left)  # As NumPy computes them.
     neutral = {"mul": "1.0", "div": "1.0", "sub": "0.0", "min": "inf", "max": "-inf"}.get(name)
     return left if isinstance(right, Const) and right.spelling == neutral else None
 

@@ -142,6 +142,18 @@ class Axis(Var):
         return node
 
 
+class Dimension(Var):
+    """A number in a network that changes with its input shape. Tiles are sized for `usual`."""
+
+    __slots__ = ("usual",)
+    usual: int
+
+    def __new__(cls, bounds: Bounds, usual: int) -> Self:
+        node = super().__new__(cls, "dimension", INDEX, bounds)
+        node.usual = usual
+        return node
+
+
 class State(Var):
     """A value that a `Repeat` carries from one step to the next."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -81,11 +82,22 @@ def product(left: Expr, right: Expr) -> Expr:
     parts = [(term, weight * right_offset) for term, weight in left_terms.items()]
     parts += [(term, weight * left_offset) for term, weight in right_terms.items()]
     parts += [
-        (Op("mul", (a, b) if a.serial <= b.serial else (b, a), INDEX), a_weight * b_weight)
+        (_monomial([*_factors(a), *_factors(b)]), a_weight * b_weight)
         for a, a_weight in left_terms.items()
         for b, b_weight in right_terms.items()
     ]
     return weighted_sum(parts, left_offset * right_offset)
+
+
+def _factors(term: Expr) -> list[Expr]:
+    is_product = isinstance(term, Op) and term.name == "mul"
+    return [factor for arg in term.args for factor in _factors(arg)] if is_product else [term]
+
+
+def _monomial(factors: list[Expr]) -> Expr:
+    """Oldest first, so that equal products are one node, and the extents in it leave loops."""
+    factors.sort(key=lambda factor: factor.serial)
+    return functools.reduce(lambda a, b: Op("mul", (a, b), INDEX), factors)
 
 
 def _peel_multiples(index: Expr, divisor: int) -> tuple[Expr, Expr]:

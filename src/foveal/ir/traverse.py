@@ -1,17 +1,20 @@
-"""Walking and rewriting expressions. Nothing here recurses, so depth has no limit."""
+"""Walking and rewriting expressions. Walks do not recurse, so depth has no limit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from foveal.core.dtypes import INDEX
 from foveal.ir import index
-from foveal.ir.arithmetic import bitcast, cast, op, select, shuffle, splat
+from foveal.ir.arithmetic import bitcast, cast, const, op, select, shuffle, splat
 from foveal.ir.expr import (
     Axis,
     Cast,
     Const,
+    Dimension,
     Expr,
     Extent,
     Fold,
@@ -185,4 +188,25 @@ def inline(root: Expr, wanted: Callable[[Load], bool]) -> Expr:
 
 def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
     """A run-time extent, once its variables have values."""
-    return index.known(substitute(extent, values)) if isinstance(extent, Expr) else extent
+    if not isinstance(extent, Expr):
+        return extent
+    match extent:
+        case Var():
+            return values[extent]
+        case Const():
+            return int(extent.value)
+        case Linear():
+            terms = zip(extent.args, extent.weights, strict=True)
+            return extent.offset + sum([weight * resolve(term, values) for term, weight in terms])
+    args = [resolve(arg, values) for arg in extent.args]
+    if isinstance(extent, Op) and extent.dtype is INDEX:
+        return int(NUMPY_FUNCTIONS[extent.name](*map(np.int64, args)))
+    constants = (const(value, arg.dtype) for value, arg in zip(args, extent.args, strict=True))
+    return index.known(rebuild(extent, tuple(constants)))
+
+
+def likely(extent: Extent) -> int:
+    """A typical value, for choices that only affect speed. Without one, the largest."""
+    free = extent.free if isinstance(extent, Expr) else ()
+    usual = {v: v.usual if isinstance(v, Dimension) else int(v.bounds[1]) for v in free}
+    return resolve(extent, usual)

@@ -13,6 +13,7 @@ from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Overflow
+from foveal.graph.layers import Patterns
 from foveal.graph.tracing import Traced, traced
 from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
@@ -34,6 +35,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
         self._traces: Specialisations[Trace] = Specialisations()
+        self._patterns: Specialisations[Patterns] = Specialisations()
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
         Options().updated(**given)
@@ -120,7 +122,13 @@ class Jitted:
 
     def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)
-        return self._traces.make(signature, lambda: Trace(self._function, tree, options, room))
+        return self._traces.make(
+            signature, lambda: Trace(self._function, tree, options, room, self._patterns_for(tree))
+        )
+
+    def _patterns_for(self, tree: _Tree) -> Patterns:
+        """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
+        return self._patterns.make(signature_of(tree, _describe_channels), Patterns)
 
 
 def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:
@@ -134,6 +142,10 @@ def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:
     home = array.memory if isinstance(array, DeviceArray) else None
     arrays.append(array := array if home else as_array("an array", array))
     return array.shape, array.dtype.num, quantization, home
+
+
+def _describe_channels(leaf: Any) -> Hashable | None:
+    return (leaf.dtype, leaf.shape[2:][-1:]) if isinstance(leaf, TENSORS) else None
 
 
 def _holds_traced(tree: _Tree) -> bool:

@@ -15,6 +15,8 @@ from foveal.graph.fusion import fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
 from foveal.graph.images import image_nodes
+from foveal.graph.layers import LayerForm, Patterns
+from foveal.graph.recipes import chain_of
 from foveal.runtime.crossings import in_long_runs, islands, repays_its_copies
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Refusal
@@ -69,46 +71,68 @@ class _Candidates:
             yield backend.name, answer if isinstance(answer, Refused) else backend
 
 
-def place(graph: Graph, options: Options) -> Placement:
+def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
     images = image_nodes(graph)
     homes, refusals = _choose_backends(graph, images, _Candidates(options))
     if options.fallback:
         refusals += _recall_tiny_islands(graph, images, homes, options)
-    steps: list[Step] = []
     storage: dict[Value, Value] = {}
-
-    def is_computed_from(node: Node) -> bool:
-        """A view that only leads to results costs no kernel, so it cuts nothing."""
-        return not _is_view(node, images) or any(map(is_computed_from, graph.successors(node)))
-
-    def schedule(nodes: Sequence[Node]) -> None:
-        """One step, unless the back end takes these nodes only one at a time."""
-        backend, members = homes[nodes[0]], set(nodes)
-        made = [value for node in nodes for value in node.outputs]
-        leaving = [(v, n) for v in made for n in graph.readers.get(v, ()) if n not in members]
-        wanted = {*graph.outputs, *(value for value, _ in leaving)}
-        outputs = [value for value in made if value in wanted]
-        group = Group(nodes, outputs, storage, serves_any_size=nodes[0] in images)
-        answer = backend.plan(group)
-        if isinstance(answer, Refused):
-            assert len(nodes) > 1, f"{backend.name} went back on its word: {answer.reason}"
-            for node in nodes:
-                schedule([node])
-            return
-        cuts = [
-            reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
-            for value, reader in leaving
-            if (nodes[0] in images or reader in images) and is_computed_from(reader)
-        ]
-        steps.append(Step(backend, group, answer, next(iter(cuts), None)))
-
+    computed = []
     for nodes in in_long_runs(fuse(graph, images, homes), homes):
         if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)
         else:
-            schedule(nodes)
-    return Placement(steps, refusals, storage)
+            computed.append(nodes)
+
+    def is_computed_from(node: Node) -> bool:
+        """A view that only leads to results costs no kernel, so it cuts nothing."""
+        return not _is_view(node, images) or any(map(is_computed_from, graph.successors(node)))
+
+    def schedule(group: Group) -> Iterator[Step]:
+        """One step, unless the back end takes these nodes only one at a time."""
+        nodes, backend = group.nodes, homes[group.nodes[0]]
+        answer = backend.plan(group)
+        if isinstance(answer, Refused):
+            assert len(nodes) > 1, f"{backend.name} went back on its word: {answer.reason}"
+            for single in _groups(graph, [[node] for node in nodes], images, storage, Patterns()):
+                yield from schedule(single)
+            return
+        cuts = (
+            reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
+            for value, reader in _leaving(graph, nodes)
+            if (nodes[0] in images or reader in images) and is_computed_from(reader)
+        )
+        yield Step(backend, group, answer, next(cuts, None))
+
+    groups = _groups(graph, computed, images, storage, patterns)
+    return Placement([step for group in groups for step in schedule(group)], refusals, storage)
+
+
+def _groups(
+    graph: Graph,
+    members: Sequence[Sequence[Node]],
+    images: Collection[Node],
+    storage: Mapping[Value, Value],
+    patterns: Patterns,
+) -> Iterator[Group]:
+    def stored(nodes: Sequence[Node]) -> list[Value]:
+        wanted = {*graph.outputs, *(value for value, _ in _leaving(graph, nodes))}
+        return [value for node in nodes for value in node.outputs if value in wanted]
+
+    parts = [(nodes, stored(nodes)) for nodes in members]
+    layers = iter(patterns.applied_to([LayerForm(*p) for p in parts if p[0][0] not in images]))
+    for nodes, outputs in parts:
+        binding = chain_of(nodes, outputs) if nodes[0] in images else next(layers)
+        yield Group(nodes, outputs, binding, storage)
+
+
+def _leaving(graph: Graph, nodes: Sequence[Node]) -> list[tuple[Value, Node]]:
+    """Each read of these nodes' results by some other node."""
+    members, made = set(nodes), (value for node in nodes for value in node.outputs)
+    return [
+        (v, reader) for v in made for reader in graph.readers.get(v, ()) if reader not in members
+    ]
 
 
 def _is_view(node: Node, images: Collection[Node]) -> bool:
@@ -123,7 +147,7 @@ def _choose_backends(
     homeless: list[Refusal] = []
     for node in graph.nodes:
         own: list[Refusal] = []
-        for name, answer in candidates.answers(Group([node], serves_any_size=node in images)):
+        for name, answer in candidates.answers(Group.alone(node, serves_any_size=node in images)):
             if not isinstance(answer, Refused):
                 homes[node] = answer
                 break
@@ -145,7 +169,8 @@ def _recall_tiny_islands(
         if any(node in images for node in island) or repays_its_copies(graph, island):
             continue
         host = open_backend(_HOST, options.thread_count)
-        if not any(isinstance(host.plan(Group([node])), Refused) for node in island):
+        answers = (host.plan(Group.alone(node, serves_any_size=False)) for node in island)
+        if not any(isinstance(answer, Refused) for answer in answers):
             homes.update(dict.fromkeys(island, host))
             refusals += [Refusal(node.operator.name, _DEVICE, _TOO_SMALL) for node in island]
     return refusals

@@ -19,6 +19,7 @@ from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
+from foveal.graph.layers import Patterns
 from foveal.graph.passes import optimise
 from foveal.runtime.devices import through_the_host
 from foveal.runtime.options import Options
@@ -40,9 +41,9 @@ class _Bound(NamedTuple):
 class Program:
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
         self._graph = graph = optimise(graph, options.precision)
-        self._placement = place(graph, options)
+        self._placement = place(graph, options, patterns or Patterns())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())
         self._compiled: list[_Bound] | None = None

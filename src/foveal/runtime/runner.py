@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
@@ -9,13 +10,15 @@ from typing import TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import Array, as_dtype
-from foveal.core.errors import InputError
+from foveal.core.errors import FovealError, InputError
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
+from foveal.graph.layers import Patterns
 from foveal.runtime.options import Options
 from foveal.runtime.program import Program
 from foveal.runtime.specialisations import Specialisations
+from foveal.runtime.variation import Variation
 
 MOST_CONTINUATIONS = 256
 
@@ -36,6 +39,7 @@ class Part:
         arrivals: Sequence[Value],
         earlier: Sequence[Value],
         options: Options,
+        patterns: Patterns,
     ) -> None:
         self.arrivals = arrivals
         known = dict.fromkeys([*earlier, *arrivals])
@@ -48,20 +52,22 @@ class Part:
         self.reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in self.reads}
         graph = Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))
-        self.program = Program(graph, options)
-        need = self.pause.need if self.pause else None
-        self.apart = (need, Runner(need.block, options)) if isinstance(need, RunsApart) else None
+        self.program = Program(graph, options, patterns)
+        self.apart: tuple[RunsApart, Runner] | None = None
+        if self.pause and isinstance(need := self.pause.need, RunsApart):
+            self.apart = need, Runner(need.block, options, patterns.of_part(self.pause.position))
 
 
 class Runner:
     """A warm run traces nothing: each part is looked up by the value that led to it."""
 
-    def __init__(self, block: Block, options: Options) -> None:
-        self._block, self._options = block, options
+    def __init__(self, block: Block, options: Options, patterns: Patterns | None = None) -> None:
+        self._block, self._options, self._patterns = block, options, patterns or Patterns()
+        self._variation = Variation()
         self._first_parts: Specialisations[Part] = Specialisations()
         # The least recently used goes first, so a stream of new counts spares the parts above it.
         self._next_part = functools.lru_cache(MOST_CONTINUATIONS)(
-            functools.partial(_continuation, options)
+            functools.partial(_continuation, options, self._patterns)
         )
 
     def first_part(self, signature: Signature, fault: type[Exception] = InputError) -> Part:
@@ -73,9 +79,18 @@ class Runner:
                 reached = self._block.start(inputs)
             except InputError as error:
                 raise fault(str(error)) from None
-            return Part(reached, inputs, (), self._options)
+            if shapes := self._variation.rehearsal([shape for shape, _ in signature]):
+                self._rehearse(
+                    [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]
+                )
+            return Part(reached, inputs, (), self._options, self._patterns)
 
         return self._first_parts.find(signature) or self._first_parts.make(signature, specialise)
+
+    def _rehearse(self, inputs: Sequence[Value]) -> None:
+        """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
+        with contextlib.suppress(FovealError):
+            Part(self._block.start(inputs), inputs, (), self._options, self._patterns)
 
     def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """`observe` is shown each program that runs."""
@@ -116,15 +131,18 @@ def _values_of(signature: Signature) -> list[Value]:
     return [Value(TensorType(shape, as_dtype(dtype))) for shape, dtype in signature]
 
 
-def _continuation(options: Options, part: Part, outcome: bytes | Signature) -> Part:
+def _continuation(
+    options: Options, patterns: Patterns, part: Part, outcome: bytes | Signature
+) -> Part:
     """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
     assert part.pause
+    patterns = patterns.of_part((part.pause.position, len(part.pause.answers)))
     if isinstance(outcome, bytes):
         (asked,) = part.pause.need.values
         contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
-        return Part(part.pause.with_contents(contents), (), part.known, options)
+        return Part(part.pause.with_contents(contents), (), part.known, options, patterns)
     arrivals = _values_of(outcome)
-    return Part(part.pause.with_results(arrivals), arrivals, part.known, options)
+    return Part(part.pause.with_results(arrivals), arrivals, part.known, options, patterns)
 
 
 def _worth_keeping(pause: Pause, known: Mapping[Value, Hashable]) -> list[Value]:

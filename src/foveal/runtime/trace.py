@@ -18,6 +18,7 @@ from foveal.core.types import TensorType
 from foveal.graph.build import as_value
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.graph import Graph, Value
+from foveal.graph.layers import Patterns
 from foveal.graph.tracing import Traced
 from foveal.runtime.devices import home_of
 from foveal.runtime.options import Options
@@ -37,7 +38,12 @@ class Trace:
     """`room` multiplies the capacity of every list whose length depends on the data."""
 
     def __init__(
-        self, function: Callable[..., Any], tree: Any, options: Options, room: int
+        self,
+        function: Callable[..., Any],
+        tree: Any,
+        options: Options,
+        room: int,
+        patterns: Patterns,
     ) -> None:
         self.room = room
         self._inputs: list[Value] = []
@@ -50,7 +56,7 @@ class Trace:
         for value in (*graph.readers, *graph.outputs):
             if not (value.producer or value.is_constant or value in graph.inputs):
                 raise InputError("a traced tensor was used outside the call that it belongs to")
-        self.program = Program(graph, options.for_arrays_in(home_of(self._arrays)))
+        self.program = Program(graph, options.for_arrays_in(home_of(self._arrays)), patterns)
         self._arrays.clear()
         are_plain = not any(value.quantization for value in graph.outputs)
         self._is_one_array = are_plain and isinstance(self._results, Value)

@@ -11,7 +11,8 @@ from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below
 from foveal.backends.lowering.contraction import Contraction, Tile
 from foveal.backends.lowering.writes import emit, placed
 from foveal.ir.builder import Builder
-from foveal.ir.index import known
+from foveal.ir.index import as_index, known
+from foveal.ir.traverse import likely
 
 NARROWEST_DOT_PRODUCT = 4
 """Lanes."""
@@ -32,7 +33,7 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
         packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
         contraction = next(filter(None, packed), contraction)
     tile = min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
-    tiled = contraction.tiled(tile, panels=True)
+    tiled = contraction.tiled(tile)
 
     # The smaller operand is the one that is read again and again, from cache.
     blocks = [tiled.row_block, tiled.column_block]
@@ -41,19 +42,30 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
     task, position = fused([*tiled.batch, *blocks])
     builder = Builder()
     with builder.loop(FIRST_TASK, END_TASK, task):
-        emit(builder, placed(tiled.writes, position))
-    return CpuLaunch(builder.finish(), target, task.extent, int(_cost(contraction, tile)))
+        if tiled.narrow_writes is None:
+            emit(builder, placed(tiled.writes, position))
+        else:
+            with builder.if_(as_index(contraction.column.extent) >= lanes):
+                emit(builder, placed(tiled.writes, position))
+            with builder.else_():
+                emit(builder, placed(tiled.narrow_writes, position))
+    return CpuLaunch(
+        builder.finish(), target, task.extent, task.extent * _cost_of_one(contraction, tile)
+    )
 
 
 def _window_overlap(contraction: Contraction) -> int:
     """About how many rows read each element of the left operand."""
-    return contraction.steps // known(contraction.depth[-1].extent)
+    return contraction.steps // likely(contraction.depth[-1].extent)
 
 
 def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
     """Every tile whose accumulators fit in registers beside one step's operands."""
     rows = contraction.rows
-    evenly_spaced = all(run_together(a, b, [contraction.left]) for a, b in pairwise(rows))
+    is_sized = all(isinstance(axis.extent, int) for axis in rows)
+    evenly_spaced = is_sized and all(
+        run_together(a, b, [contraction.left]) for a, b in pairwise(rows)
+    )
     spare = 3 if contraction.dot else 2
     vectors = range(1, min(ceil_divide(contraction.column_count, lanes), LONGEST_SIDE) + 1)
     return [
@@ -61,14 +73,22 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
         for width in vectors
         for height in range(1, min(contraction.row_count, LONGEST_SIDE) + 1)
         if height * width + min(height, width) + spare <= target.instructions.registers
-        and (height <= MOST_ROW_POINTERS or evenly_spaced or known(rows[-1].extent) % height == 0)
+        and (
+            height <= MOST_ROW_POINTERS
+            or evenly_spaced
+            or (is_sized and known(rows[-1].extent) % height == 0)
+        )
     ]
 
 
-def _cost(contraction: Contraction, tile: Tile) -> float:
-    """In vector instructions. Loads mostly hide behind multiplies, but never wholly."""
+def _cost(contraction: Contraction, tile: Tile) -> int:
     count = ceil_divide(contraction.row_count, tile.rows) * contraction.batch_count
     count *= ceil_divide(contraction.column_count, tile.vectors * tile.lanes)
+    return count * _cost_of_one(contraction, tile)
+
+
+def _cost_of_one(contraction: Contraction, tile: Tile) -> int:
+    """In vector instructions. Loads mostly hide behind multiplies, but never wholly."""
     multiplies, loads = tile.rows * tile.vectors, tile.rows + 1.5 * tile.vectors
     step = max(multiplies, loads, ACCUMULATORS_IN_FLIGHT) + 0.25 * loads
-    return count * (contraction.steps * step + 3 * multiplies + 10)
+    return int(contraction.steps * step) + 3 * multiplies + 10

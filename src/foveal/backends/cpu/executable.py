@@ -15,6 +15,7 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.peaks import measure_peaks
 from foveal.backends.cpu.pool import Pool
 from foveal.backends.cpu.target import CACHE_LINE
+from foveal.backends.cpu.workspaces import ABSOLUTE, ARENA, FIRST_ARRAY, idle_workspaces
 from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.constants import Constants
 from foveal.backends.lowering.schedule import KernelSchedule
@@ -34,20 +35,6 @@ MOST_CHUNKS_PER_THREAD = 8
 MOST_ELEMENTS = 2**31 - 1
 """Vectors hold their indices in 32 bits."""
 
-_ABSOLUTE, _ARENA, _FIRST_ARRAY = range(3)
-"""The slots of a frame: zero, the arena's address, those of the inputs and outputs, and then how
-many elements lie between the rows of each input."""
-
-
-class _Workspace:
-    """The memory that one call needs to itself."""
-
-    def __init__(self, arena_size: int, slots: int) -> None:
-        self._arena = aligned_bytes(arena_size)
-        self.frame = (ctypes.c_int64 * slots)()
-        self.frame[_ARENA] = self._arena.ctypes.data
-        self.address = ctypes.addressof(self.frame)
-
 
 class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
@@ -56,13 +43,11 @@ class CpuExecutable:
         self._constants = {home: _CONSTANTS.of(each) for home, each in storage.constants.items()}
 
         arrays = [*segment.inputs, *segment.outputs]
-        self._first_gap = _FIRST_ARRAY + len(arrays)
-        places: dict[Home, tuple[int, int]] = {
-            v: (n, 0) for n, v in enumerate(arrays, _FIRST_ARRAY)
-        }
-        places.update((home, (_ARENA, offset)) for home, offset in storage.arena.offsets.items())
+        self._first_gap = FIRST_ARRAY + len(arrays)
+        places: dict[Home, tuple[int, int]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
+        places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
         places.update(
-            (home, (_ABSOLUTE, address_of(c.contents))) for home, c in self._constants.items()
+            (home, (ABSOLUTE, address_of(c.contents))) for home, c in self._constants.items()
         )
         gap_slots = {value: slot for slot, value in enumerate(segment.inputs, self._first_gap)}
         self._tiny = {
@@ -73,28 +58,28 @@ class CpuExecutable:
 
         def arguments(bound: Bound[CpuLaunch]) -> Array:
             slots: dict[Expr | None, int] = {
-                tensor.pitch: gap_slots.get(value, _ABSOLUTE)
+                tensor.pitch: gap_slots.get(value, ABSOLUTE)
                 for tensor, value in bound.group.inputs.items()
             }
             scalars = scalar_arguments(bound.launch.kernel)
-            numbers = [(slots.get(scalar, _ABSOLUTE), bound.extents[scalar]) for scalar in scalars]
+            numbers = [(slots.get(scalar, ABSOLUTE), bound.extents[scalar]) for scalar in scalars]
             return np.array([*(places[home] for home in bound.homes), *numbers], np.int64)
 
         self._code = [bound.launch.code for bound in storage.launches]
         self._arguments = [arguments(bound) for bound in storage.launches]
+        counts = [bound.resolve(bound.launch.tasks) for bound in storage.launches]
         steps = [
-            (code.address, table.ctypes.data, tasks, _chunks_per_thread(bound, pool.threads))
-            for code, table, bound in zip(
-                self._code, self._arguments, storage.launches, strict=True
+            (code.address, table.ctypes.data, tasks, _chunks_per_thread(bound, tasks, pool.threads))
+            for code, table, bound, tasks in zip(
+                self._code, self._arguments, storage.launches, counts, strict=True
             )
-            if (tasks := bound.resolve(bound.launch.tasks))
+            if tasks
         ]
-        self._has_work = [bool(bound.resolve(bound.launch.tasks)) for bound in storage.launches]
+        self._has_work = list(map(bool, counts))
         self._steps = np.array(steps, np.int64)
         self._steps_address, self._step_count = self._steps.ctypes.data, len(steps)
         self._needs_workers = any(chunks for *_, chunks in steps)
-        self._workspace_size = (storage.arena.size, self._first_gap + len(segment.inputs))
-        self._idle: list[_Workspace] = []
+        self._idle = idle_workspaces(storage.arena.size, len(segment.inputs), len(segment.outputs))
         self._inputs, self._only = (
             segment.inputs,
             storage.launches[0] if len(self._code) == 1 else None,
@@ -113,8 +98,8 @@ class CpuExecutable:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(*self._workspace_size)
-        frame, slot, held = workspace.frame, _FIRST_ARRAY, []
+            workspace = self._idle.another()
+        frame, slot, held = workspace.frame, FIRST_ARRAY, []
         for array in inputs:
             flags = array.flags
             if (
@@ -155,7 +140,7 @@ class CpuExecutable:
 
     def _readable(self, array: Array, slot: int, frame: ctypes.Array[ctypes.c_int64]) -> Array:
         """The array itself if the kernels can step over the gaps between its rows; else a copy."""
-        number = slot - _FIRST_ARRAY
+        number = slot - FIRST_ARRAY
         if slot in self._tiny:
             return _aligned(dense(array))
         gap = _gap_between_rows(array) if self._allows_gaps[number] else None
@@ -191,10 +176,9 @@ def _aligned(array: Array) -> Array:
 _CONSTANTS = Constants(_aligned)
 
 
-def _chunks_per_thread(bound: Bound[CpuLaunch], threads: int) -> int:
+def _chunks_per_thread(bound: Bound[CpuLaunch], tasks: int, threads: int) -> int:
     launch = bound.launch
-    tasks, cost = bound.resolve(launch.tasks), bound.resolve(launch.cost)
-    if threads == 1 or tasks == 1 or cost < LEAST_COST_TO_SHARE:
+    if threads == 1 or tasks == 1 or (cost := bound.resolve(launch.cost)) < LEAST_COST_TO_SHARE:
         return 0
     affordable = cost // (LEAST_COST_OF_A_CHUNK * threads)
     possible = ceil_divide(tasks, threads * launch.fewest_tasks_per_chunk)

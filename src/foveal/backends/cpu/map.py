@@ -15,11 +15,11 @@ from foveal.backends.lowering.axes import Blocks, fuse_runs, fused, is_narrow, p
 from foveal.backends.lowering.products import sum_in_float
 from foveal.backends.lowering.stages import inline_cheap
 from foveal.backends.lowering.writes import Writes, expressions_of, placed, write_of
+from foveal.ir.arithmetic import clamp
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Reduce
-from foveal.ir.index import known
 from foveal.ir.tensor import Stage
-from foveal.ir.traverse import find
+from foveal.ir.traverse import find, likely
 
 ELEMENTS_PER_TASK = 4096
 
@@ -35,7 +35,7 @@ def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
         writes, outer, inner = along_reductions, axes, list[Axis]()
     else:
         writes, outer, inner = _split_into_tasks(writes, axes)
-    task, position = fused(outer)
+    task, position = fused(outer) if len(outer) != 1 else (outer[0], {})
     with builder.loop(FIRST_TASK, END_TASK, task):
         sweep.run(placed(writes, position), inner)
     return CpuLaunch(builder.finish(), target, task.extent, cost)
@@ -47,11 +47,15 @@ def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Ax
     outer, inner = axes[:-kept], axes[-kept:]
     if outer or not inner or edges.tests_position(inner[0], writes):
         return writes, outer, inner
-    first, extent = inner[0], known(inner[0].extent)
-    per_element = known(operations(writes)) if find(Reduce, writes[0].value) else 1
+    first = inner[0]
+    per_element = likely(operations(writes)) if find(Reduce, writes[0].value) else 1
     size = max(power_of_two_below(ELEMENTS_PER_TASK // max(per_element, 1)), 64)
-    if extent < 2 * size:
+    blocks = Blocks(first.extent, size)
+    block = Axis(blocks.count)
+    if isinstance(first.extent, Expr):
+        start, within = block * size, Axis(clamp(first.extent - block * size, 1, size))
+    elif first.extent >= 2 * size:
+        start, within = blocks.start(block), Axis(size)
+    else:
         return writes, outer, inner
-    blocks = Blocks(extent, size)
-    block, within = Axis(blocks.count), Axis(size)
-    return placed(writes, {first: blocks.start(block) + within}), [block], [within, *inner[1:]]
+    return placed(writes, {first: start + within}), [block], [within, *inner[1:]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from foveal.backends.cpu.target import Target
@@ -36,6 +37,8 @@ from foveal.ir.traverse import find
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
 LANES_FOR_SMALL_IMAGES = 8
+FEWEST_PIXELS_IN_A_ROW = 5
+"""Between the margins of the smallest feature maps, which are seven wide."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,9 @@ class Sweep:
             self._along(axes[0], writes, axes[1], may_merge=True)
         elif len(axes) == 2 and isinstance(axes[0].extent, int):
             for piece in edges.pieces(axes[0], writes):
-                self._wide_pixels(axes[0], axes[1], piece)
+                self._wide_pixels(axes[0], axes[1], piece, known(piece.stop - piece.start))
+        elif len(axes) == 2 and self._most_pixels > 1:
+            self._any_number_of_wide_pixels(axes[0], axes[1], writes)
         else:
             with self._builder.loop(0, axes[0].extent) as position:
                 self.run(placed(writes, {axes[0]: position}), axes[1:])
@@ -102,14 +107,38 @@ class Sweep:
         with self._builder.loop(0, axes[0].extent) as position:
             self.run_singly(placed(writes, {axes[0]: position}), axes[1:])
 
-    def _wide_pixels(self, pixel: Axis, channel: Axis, piece: edges.Piece) -> None:
-        """Vectors along the channels, for a few neighbouring pixels that share their loads."""
-        width = known(piece.stop - piece.start)
-        blocks = Blocks(width, ceil_divide(width, ceil_divide(width, self._most_pixels)))
+    def _wide_pixels(self, pixel: Axis, channel: Axis, piece: edges.Piece, least: int) -> None:
+        """Vectors along the channels, for a few neighbouring pixels that share their loads.
+
+        The piece holds at `least` so many.
+        """
+        size = ceil_divide(least, ceil_divide(least, self._most_pixels))
+        blocks = Blocks(piece.stop - piece.start, size)
         within = Axis(blocks.size)
         with self._builder.loop(0, blocks.count) as block:
             writes = placed(piece.writes, {pixel: piece.start + blocks.start(block) + within})
             self._along(channel, writes, within)
+
+    def _any_number_of_wide_pixels(self, pixel: Axis, channel: Axis, writes: Writes) -> None:
+        """Several at a time through the interior, and one at a time through the margins."""
+        builder, interior = self._builder, edges.interior(pixel, writes, [channel])
+        start = builder.let(maximum(interior.start, 0))
+        stop = builder.let(minimum(interior.stop, pixel.extent))
+        least = min(self._most_pixels, FEWEST_PIXELS_IN_A_ROW)
+        has_room = stop - start >= least
+        with builder.if_(has_room):
+            self._wide_pixels(pixel, channel, edges.Piece(start, stop, interior.writes), least)
+        left, right = (builder.let(select(has_room, edge, 0)) for edge in (start, stop))
+        with self._in_turn(pixel, [(as_index(0), left), (right, as_index(pixel.extent))]) as at:
+            self._along(channel, placed(writes, {pixel: at}))
+
+    @contextmanager
+    def _in_turn(self, axis: Axis, margins: Sequence[tuple[Expr, Expr]]) -> Iterator[Expr]:
+        """Each position in two ranges, with one copy of the code."""
+        with self._builder.loop(0, 2) as side:
+            first, end = (select(side < 1, *pair) for pair in zip(*margins, strict=True))
+            with self._builder.loop(first, end) as position:
+                yield self._builder.let(position, within=axis)
 
     def _along(self, axis: Axis, writes: Writes, *unroll: Axis, may_merge: bool = False) -> None:
         """With `may_merge`, vectors run over all of a row's elements if its channels are alike."""
@@ -143,10 +172,8 @@ class Sweep:
             margins = [
                 self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
             ]
-        with builder.loop(0, 2) as side:
-            first, end = (select(side < 1, *pair) for pair in zip(*margins, strict=True))
-            with builder.loop(first, end) as pixel:
-                self._emit(placed(writes, {axis: builder.let(pixel, within=axis)}), *unroll)
+        with self._in_turn(axis, margins) as pixel:
+            self._emit(placed(writes, {axis: pixel}), *unroll)
 
     def _mirror(
         self,

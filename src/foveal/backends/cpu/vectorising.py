@@ -24,8 +24,8 @@ from foveal.backends.lowering.writes import (
 )
 from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Reduce
-from foveal.ir.index import division_parts, known, stride, volume
-from foveal.ir.traverse import find, outside_reductions, rewrite, walk
+from foveal.ir.index import division_parts, stride, volume
+from foveal.ir.traverse import find, likely, outside_reductions, rewrite, walk
 
 SHORTEST_VECTOR_REDUCTION = 8
 USUAL_REPEATS = 8
@@ -70,14 +70,16 @@ def with_vectors_along_reductions(
             return None
         node = with_fused_axes(node, shared_axes)
         last, lanes = node.axes[-1], target.lanes(node.dtype)
-        if last.bounds[1] + 1 < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
+        if likely(last.extent) < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
             return None
         for dot in target.instructions.dot_products:
             if parts := sum_by_words(node, dot, shared_axes):
                 words, rest = parts
                 return across_lanes(words, lanes, shared_axes) + rest
         # Several registers' worth, so that no step waits for the one before it.
-        return across_lanes(node, lanes * (4 if last.bounds[1] >= 16 * lanes else 1), shared_axes)
+        return across_lanes(
+            node, lanes * (4 if likely(last.extent) > 16 * lanes else 1), shared_axes
+        )
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
     return None if rewritten == list(writes) else rewritten
@@ -99,7 +101,7 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     if not all(target.permutes_bytes and is_table_lookup(access) for access in gathers):
         return 2 * target.lanes(INT32)  # Two chains of loads in flight hide each other's latency.
     sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
-    registers = 2 if known(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
+    registers = 2 if likely(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
     return min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foveal.ir.arithmetic import minimum
-from foveal.ir.expr import Axis, Expr, Extent, Linear, Load, Ramp, Reduce
-from foveal.ir.index import as_index, split, stride, unravel, volume
-from foveal.ir.traverse import find, substitute, walk
+from foveal.ir.expr import Axis, Expr, Extent, Load, Ramp, Reduce
+from foveal.ir.index import as_index, stride, unravel, volume
+from foveal.ir.traverse import find, substitute
 
 MOST_UNROLLED_CHANNELS = 4
 
@@ -31,27 +31,27 @@ def fused(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
 
 def run_together(outer: Axis, inner: Axis, exprs: Sequence[Expr]) -> bool:
     """Whether the axes appear only as `outer * inner.extent + inner`, so that fusing is free."""
-    if isinstance(inner.extent, Expr) or outer in exprs or inner in exprs:
-        return False
-    for node in walk(*exprs):
-        if outer in node.args or inner in node.args:
-            weights = split(node)[0] if isinstance(node, Linear) else None
-            if weights is None or weights.get(outer, 0) != weights.get(inner, 0) * inner.extent:
-                return False
-    return True
+    along_inner = {outer: as_index(0), inner: outer * inner.extent + inner}
+    return all(substitute(expr, along_inner) is expr for expr in exprs)
 
 
 def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], dict[Axis, Expr]]:
-    """Fuses every run of neighbouring axes for which that is free."""
+    """Fuses every run of neighbouring axes for which that is free.
+
+    Across run-time extents, the values are right only within `exprs`.
+    """
     runs: list[list[Axis]] = []
     for axis in moving(axes):
         if runs and run_together(runs[-1][-1], axis, exprs):
             runs[-1].append(axis)
         else:
             runs.append([axis])
-    merged, values = [], {}
+    merged, values = [], dict[Axis, Expr]()
     for run in runs:
         whole, parts = fused(run) if len(run) > 1 else (run[0], {})
+        if any(isinstance(axis.extent, Expr) for axis in run[1:]):
+            # Divisions by a run-time extent would not cancel, and the last axis can do it all.
+            parts = {**dict.fromkeys(run, as_index(0)), run[-1]: whole}
         merged.append(whole)
         values.update(parts)
     return merged, values
@@ -101,3 +101,9 @@ class Blocks:
 
     def start(self, block: Extent) -> Expr:
         return minimum(as_index(block) * self.size, as_index(self.total - self.size))
+
+    def element(self, block: Extent, within: Extent) -> Expr:
+        """Also right for a run-time total below `size`, by repeating the last element."""
+        if isinstance(self.total, Expr):
+            return minimum(as_index(block) * self.size + within, self.total - 1)
+        return self.start(block) + within

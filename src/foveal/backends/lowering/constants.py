@@ -35,8 +35,15 @@ class Constants(Generic[Held]):
         self._hold, self._making = hold, threading.Lock()
         self._known: weakref.WeakValueDictionary[Hashable, Constant[Held]]
         self._known = weakref.WeakValueDictionary()
+        self._by_tensor: weakref.WeakKeyDictionary[Tensor, Constant[Held]]
+        self._by_tensor = weakref.WeakKeyDictionary()
 
     def of(self, tensor: Tensor) -> Constant[Held]:
+        if tensor not in self._by_tensor:
+            self._by_tensor[tensor] = self._with_contents_of(tensor)
+        return self._by_tensor[tensor]
+
+    def _with_contents_of(self, tensor: Tensor) -> Constant[Held]:
         printer, parts = Printer(), list(upstream(tensor))
         key = tuple(
             (printer.name(part), _identity(part))

@@ -18,14 +18,14 @@ from foveal.backends.lowering.stages import (
     reads_only_constants,
     tabulated,
 )
-from foveal.backends.lowering.writes import Write, placed, unrolled, write_of
+from foveal.backends.lowering.writes import Write, expressions_of, placed, unrolled, write_of
 from foveal.core.dtypes import INT8, INT16, INT32, DType
-from foveal.ir.arithmetic import cast, select, splat
-from foveal.ir.expr import Axis, Expr, Load, Op, Reduce, Var
-from foveal.ir.index import as_index, division_parts, known, split, stride, volume
+from foveal.ir.arithmetic import cast, maximum, select, splat
+from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Op, Reduce, Var
+from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
-from foveal.ir.traverse import find, replace, substitute
+from foveal.ir.traverse import find, likely, replace, substitute, walk
 
 FEWEST_COLUMNS_PER_GROUP = 4
 FEWEST_ROWS_TO_PACK_AT_RUN_TIME = 4
@@ -48,6 +48,8 @@ class Tiled:
     row_block: Axis
     column_block: Axis
     writes: Sequence[Write]
+    narrow_writes: Sequence[Write] | None
+    """To take their place when a run-time number of columns does not fill a vector."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,12 @@ class Contraction:
 
     @property
     def row_count(self) -> int:
+        """Like the other counts, a typical one if it is known only at run time."""
         return _size(self.rows)
 
     @property
     def column_count(self) -> int:
-        return known(self.column.extent)
+        return likely(self.column.extent)
 
     @property
     def batch_count(self) -> int:
@@ -90,13 +93,15 @@ class Contraction:
         inlined = flatten(inline_cheap(self.left))
         source = split_constant(inlined)[0] if inlined.dtype.is_integer else inlined
         is_plain = isinstance(source, Load) and all(
-            isinstance(term, Axis) for term in split(source.args[0])[0]
+            isinstance(part, Var | Linear | Const) or (isinstance(part, Op) and part.name == "mul")
+            for part in walk(*source.args)
         )
         return self._with_left(inlined if is_plain else self.left)
 
     def _with_left(self, left: Expr) -> Contraction:
         left = flatten(left)
-        depth, values = fuse_runs(self.depth, [left])
+        is_sized = all(isinstance(axis.extent, int) for axis in self.depth)
+        depth, values = fuse_runs(self.depth, [left]) if is_sized else (self.depth, {})
         return dataclasses.replace(
             self, depth=depth, left=substitute(left, values), right=substitute(self.right, values)
         )
@@ -111,7 +116,7 @@ class Contraction:
         codes, constant = split_constant(self.left)
         if self.total.dtype is not INT32 or not isinstance(codes, Load):
             return None
-        if stride(codes.args[0], last) != 1 or known(last.extent) < dot.width:
+        if stride(codes.args[0], last) != 1 or as_index(last.extent).bounds[0] < dot.width:
             return None
         left_shift = shift_into(dot.left, *(limit + constant for limit in codes.dtype.limits))
         right_shift = shift_into(dot.right, *self.right.bounds)
@@ -143,36 +148,40 @@ class Contraction:
             dot=dot,
         )
 
-    def tiled(self, tile: Tile, *, panels: bool) -> Tiled:
-        """Packs `right` in the order in which the tile reads it, and unrolls the tile.
-
-        With `panels`, all that one tile reads is consecutive, for a core that streams through it.
-        Without, what neighbouring tiles read at each step is, for threads that run side by side.
-        """
-        row_blocks, vectors = (
-            Blocks(self.row_count, tile.rows),
-            Blocks(self.column_count, tile.lanes),
-        )
-        row_block, row = Axis(row_blocks.count), Axis(tile.rows)
+    def tiled(self, tile: Tile) -> Tiled:
+        """Packs `right` in the order in which the tile reads it, and unrolls the tile."""
+        vectors = Blocks(self.column.extent, tile.lanes)
         column_block = Axis(Blocks(vectors.count, tile.vectors).count)
-        vector, lane = Axis(tile.vectors), Axis(tile.lanes)
-        whole, row_values = fused(self.rows)
-        columns = {self.column: vectors.start(column_block * tile.vectors + vector) + lane}
+        row, vector, lane = Axis(tile.rows), Axis(tile.vectors), Axis(tile.lanes)
+        column = vectors.start(column_block * tile.vectors + vector) + lane
+        safe_column = maximum(column, 0)
 
-        order = [column_block, *self.depth] if panels else [*self.depth, column_block]
-        order = [*self.batch, *order, vector, lane]
-        right = _packed(substitute(self.right, columns), order, narrow=not self.dot)
+        order = [*self.batch, column_block, *self.depth, vector, lane]
+        right, initial = (
+            substitute(e, {self.column: safe_column}) for e in (self.right, self.initial)
+        )
+        right = _packed(right, order, narrow=not self.dot)
         term = self.dot(_in_lanes(self.left, tile.lanes), right) if self.dot else self.left * right
-        initial = flatten(tabulated(substitute(self.initial, columns), order))
-        total = reduce_over("add", self.depth, term, initial)
+        total = reduce_over("add", self.depth, term, flatten(tabulated(initial, order)))
 
-        writes = placed(placed([self.write], columns), {self.total: total})
-        writes = placed(writes, row_values)
-        writes = placed(writes, {whole: row_blocks.start(row_block) + row})
-        writes = placed(writes, {lane: lane_numbers(tile.lanes)})
-        # The shorter side of the tile stays in registers while the longer streams past it.
-        writes = unrolled(writes, *sorted((row, vector), key=lambda axis: -known(axis.extent)))
-        return Tiled(self.batch, row_block, column_block, writes)
+        whole, row_values = self._fused_rows()
+        row_blocks = Blocks(whole.extent, tile.rows)
+        row_block = Axis(row_blocks.count)
+
+        def tile_at(place: Expr) -> list[Write]:
+            writes = placed(placed([self.write], {self.column: place}), {self.total: total})
+            writes = placed(placed(writes, row_values), {whole: row_blocks.element(row_block, row)})
+            writes = placed(writes, {lane: lane_numbers(tile.lanes)})
+            # The shorter side of the tile stays in registers while the longer streams past it.
+            return unrolled(writes, *sorted((row, vector), key=lambda axis: -known(axis.extent)))
+
+        narrow = None if safe_column is column else tile_at(safe_column)
+        return Tiled(self.batch, row_block, column_block, tile_at(column), narrow)
+
+    def _fused_rows(self) -> tuple[Axis, dict[Axis, Expr]]:
+        runs, values = fuse_runs(self.rows, [self.left, *expressions_of([self.write])])
+        whole, places = fused(runs)
+        return whole, {axis: substitute(values.get(axis, axis), places) for axis in self.rows}
 
 
 def _packed(right: Expr, order: Sequence[Axis], *, narrow: bool) -> Expr:
@@ -186,7 +195,7 @@ def _in_lanes(word: Expr, lanes: int) -> Expr:
 
 
 def _size(axes: Sequence[Axis]) -> int:
-    return known(volume(axis.extent for axis in axes))
+    return likely(volume(axis.extent for axis in axes))
 
 
 def shift_into(dtype: DType, low: float, high: float) -> int | None:
@@ -215,8 +224,6 @@ def match(target: Stage, body: Expr) -> Contraction | None:
     if not factors or not axes:
         return None
     reduction, total = reductions[0], Var("total", reductions[0].dtype)
-    if any(isinstance(axis.extent, Expr) for axis in (*axes, *reduction.axes)):
-        return None
     *outer, column = axes
     parts = [*factors, reduction.initial]
     write = write_of(target, inline_cheap(replace(body, {reduction: total})))
@@ -238,7 +245,7 @@ def match(target: Stage, body: Expr) -> Contraction | None:
 
 def _group_size(left: Expr, column: Axis) -> int | None:
     """How many neighbouring columns share a `left`, as in a grouped convolution."""
-    for node in find(Op, left):
+    for node in find(Op, left) if isinstance(column.extent, int) else ():
         parts = division_parts(node, "div")
         if parts and parts[0] is as_index(column) and known(column.extent) % parts[1] == 0:
             return parts[1] if parts[1] >= FEWEST_COLUMNS_PER_GROUP else None

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX, UINT32
 from foveal.ir.arithmetic import cast, const, maximum, minimum
-from foveal.ir.expr import Axis, Expr, Extent, Op, Reduce, State
+from foveal.ir.expr import Axis, Dimension, Expr, Extent, Op, Reduce, State
 from foveal.ir.index import as_index, division_parts, known, split, stride, weighted_sum
 from foveal.ir.operations import BORDERS
 from foveal.ir.traverse import (
     find,
+    likely,
     loop_variables,
     outside_reductions,
     replace,
@@ -162,7 +163,8 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
             at_least_zero(test.step, rest[0])
             return test.after
         from_end = rest[1] + test.step * axis.extent
-        if from_end.bounds[0] == from_end.bounds[1] <= WIDEST_MARGIN:
+        is_fixed = all(isinstance(var, Dimension) for var in from_end.free)
+        if is_fixed and likely(from_end) <= WIDEST_MARGIN:
             at_least_zero(-test.step, -1 - rest[1])
             return test.before
         return None

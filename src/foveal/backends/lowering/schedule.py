@@ -14,7 +14,7 @@ from foveal.core.dtypes import DType
 from foveal.graph.body import Body
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Collective, Stage, Tensor
-from foveal.ir.traverse import is_computed, postorder, sources_of, upstream, walk
+from foveal.ir.traverse import is_computed, postorder, sources_of, walk
 
 
 class Launch(Protocol):
@@ -43,17 +43,15 @@ class Templates(Keeping, Protocol[OwnLaunch]):
 
 def dtypes_used(body: Body) -> set[DType]:
     def survey() -> set[DType]:
-        tensors = list(upstream(*body.outputs))
-        bodies = [tensor.body for tensor in tensors if isinstance(tensor, Stage)]
-        return {tensor.dtype for tensor in tensors} | {node.dtype for node in walk(*bodies)}
+        bodies = [tensor.body for tensor in body.tensors if isinstance(tensor, Stage)]
+        return {tensor.dtype for tensor in body.tensors} | {node.dtype for node in walk(*bodies)}
 
     return body.remembered(dtypes_used, survey)
 
 
 def without_template(body: Body, known: Container[type]) -> str | None:
     """A reason to refuse, if the body holds a kind of collective that is not `known`."""
-    tensors = body.remembered(upstream, lambda: list(upstream(*body.outputs)))
-    kinds = (type(each) for each in tensors if isinstance(each, Collective))
+    kinds = (type(each) for each in body.tensors if isinstance(each, Collective))
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
 from foveal.ir.expr import Axis, Expr, Load, Reduce
@@ -46,11 +47,23 @@ def _inline_outside_reductions(expr: Expr) -> Expr:
     return replace(expr, {access: inline_cheap(access) for access in exposed})
 
 
+_constant: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
+
+
 def is_constant(*tensors: Tensor) -> bool:
     """Whether the contents can be worked out at compile time."""
-    return all(
-        isinstance(source, Stage | Table) and source.is_sized for source in upstream(*tensors)
-    )
+    for tensor in tensors:
+        if tensor not in _constant:
+            _constant[tensor] = all(map(_needs_nothing_at_run_time, upstream(tensor)))
+    return all(_constant[tensor] for tensor in tensors)
+
+
+def _needs_nothing_at_run_time(tensor: Tensor) -> bool:
+    if not isinstance(tensor, Stage):
+        return isinstance(tensor, Table)
+    loops = (axis for each in find(Reduce, tensor.body) for axis in each.axes)
+    are_sized = tensor.is_sized and all(isinstance(axis.extent, int) for axis in loops)
+    return are_sized and tensor.body.free.issubset(tensor.axes)
 
 
 def reads_only_constants(expr: Expr) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32
+from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.convolution import conv, conv2d, depthwise_conv2d
+from foveal.ops.nn.elementwise import multiply
 from foveal.ops.nn.matrix import dense
 from foveal.ops.nn.normalization import batch_norm
 from foveal.ops.nn.transposed import conv2d_transpose, conv_transpose
@@ -40,11 +42,12 @@ def fold_batch_norm(graph: Graph) -> Graph:
         others = [a for a in range(weights.rank) if a != _OUTPUT_AXIS_OF_WEIGHTS[layer.operator]]
         with np.errstate(all="ignore"):
             gain = gamma / np.sqrt(variance + norm.arguments["epsilon"])
-            scaled = np.multiply(weights.data, np.expand_dims(gain, others), dtype=np.float32)
+            # As a node, the product is computed once for all input shapes.
+            scaled = apply(multiply, weights, np.expand_dims(gain, others).astype(np.float32))
             shift = (((bias.data if bias else 0) - mean) * gain + beta).astype(np.float32)
         # Infinite weights of both signs would sum to NaN, where the original gave an infinity.
-        if not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
+        if not (np.isfinite(scaled.data).all() and np.isfinite(shift).all()):
             return None
-        return layer.changed(weights=constant(scaled), bias=constant(shift)).output
+        return layer.changed(weights=scaled, bias=constant(shift)).output
 
     return graph.rewritten(fold)

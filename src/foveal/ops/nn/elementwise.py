@@ -7,7 +7,7 @@ from collections.abc import Callable
 from foveal.core.dtypes import BOOL, FLOAT32, FLOAT64, INT8, UINT64, DType, computing_type, promote
 from foveal.ir import arithmetic
 from foveal.ir.arithmetic import cast, const, is_nan, op, select
-from foveal.ir.expr import Const, Expr
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
 from foveal.ops.arguments import require, require_plain
@@ -167,8 +167,6 @@ def power(a: Tensor, b: Tensor) -> Tensor:
 
     def element(base: Expr, exponent: Expr) -> Expr:
         if base.dtype.is_float:
-            if isinstance(exponent, Const) and exponent.value in (0.5, 2):
-                return base * base if exponent.value == 2 else op("sqrt", base)
             return op("pow", base, exponent)
         result, square = cast(1, base.dtype), base
         signed = exponent.bounds[0] < 0

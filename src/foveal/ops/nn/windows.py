@@ -43,9 +43,9 @@ class Slide:
 
     @property
     def margins(self) -> tuple[int, int]:
-        """How far the first and last windows overhang the input."""
+        """At least the padding asked for, so that odd and even extents give alike definitions."""
         end = (self.count - 1) * self.stride + self.reach
-        return self.before, max(end - self.before - self.extent, 0)
+        return self.before, max(end - self.before - self.extent, self.after)
 
     def tap(self, position: Expr, offset: Expr) -> Expr:
         """An index into the padded input."""

@@ -1,0 +1,44 @@
+"""The memory that one call needs to itself: an arena, and a frame of addresses."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+
+from foveal.core.arrays import aligned_bytes
+
+ABSOLUTE, ARENA, FIRST_ARRAY = range(3)
+"""The slots of a frame: zero, the arena's address, those of the inputs and outputs, and then how
+many elements lie between the rows of each input."""
+
+
+class Workspace:
+    def __init__(self, arena_size: int, slots: int) -> None:
+        self._arena = aligned_bytes(arena_size)
+        self.frame = (ctypes.c_int64 * slots)()
+        self.frame[ARENA] = self._arena.ctypes.data
+        self.address = ctypes.addressof(self.frame)
+
+
+class Idle(list[Workspace]):
+    """Workspaces that no call is using."""
+
+    def __init__(self, arena_size: int, slots: int) -> None:
+        self._size = arena_size, slots
+
+    def another(self) -> Workspace:
+        return Workspace(*self._size)
+
+
+_shared: weakref.WeakValueDictionary[tuple[int, int, int], Idle] = weakref.WeakValueDictionary()
+
+
+def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> Idle:
+    """Programs of about one size share them, so that a stream of new shapes adds no memory.
+
+    Rounding up is free: pages that nothing touches take none.
+    """
+    rounded = 1 << arena_size.bit_length()
+    return _shared.setdefault(
+        (rounded, inputs, outputs), Idle(rounded, FIRST_ARRAY + 2 * inputs + outputs)
+    )

@@ -1,0 +1,146 @@
+"""Once the axes that vary are known, a new shape is right and compiles nothing."""
+
+import gc
+
+import numpy as np
+import onnx
+import pytest
+from backends.template_cases import LAYERS, make
+from conftest import require_backend
+from formats.onnx_builder import Builder
+from formats.onnx_models import onnx_runtime
+
+import foveal as fv
+from foveal.backends.cpu.workspaces import Workspace
+from foveal.backends.lowering.constants import Constant
+from foveal.backends.lowering.schedule import KernelSchedule
+
+rng = np.random.default_rng(4)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def with_free_axes(graph, output, axes):
+    model = onnx.load_from_string(graph.finish(output)[0])
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    for axis in axes:
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
+    return model.SerializeToString()
+
+
+def convolutional():
+    g = Builder()
+    x = g("Conv", g.input(floats(1, 3, 8, 8)), floats(24, 3, 3, 3), pads=[1] * 4, strides=[2, 2])
+    x = g("Relu", g("BatchNormalization", x, floats(24), floats(24), floats(24), floats(24) ** 2))
+    wide = g("Conv", x, floats(24, 1, 3, 3), group=24, pads=[1] * 4)
+    x = g("Add", x, g("Conv", wide, floats(24, 24, 1, 1), floats(24)))
+    x = g("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    x = g("Resize", x, None, np.float32([1, 1, 2, 2]), mode="linear")
+    return with_free_axes(g, g("Sub", x, g("GlobalAveragePool", x)), [0, 2, 3])
+
+
+def attention():
+    g = Builder()
+    x = g.input(floats(1, 5, 32))
+    heads = [g("Reshape", g("MatMul", x, floats(32, 32) / 6), [0, 0, 2, 16]) for _ in "qkv"]
+    orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
+    q, k, v = (g("Transpose", h, perm=order) for h, order in zip(heads, orders, strict=True))
+    mixed = g("Transpose", g("MatMul", g("Softmax", g("MatMul", q, k)), v), perm=[0, 2, 1, 3])
+    x = g("Add", x, g("Reshape", mixed, [0, 0, 32]))
+    return with_free_axes(g, g("LayerNormalization", x, floats(32), floats(32)), [0, 1])
+
+
+NETWORKS = {
+    convolutional: [(1, 3, 32, 32), (2, 3, 48, 48), (3, 3, 21, 150), (2, 3, 67, 13), (5, 3, 9, 10)],
+    attention: [(1, 7, 32), (2, 20, 32), (3, 2, 32), (2, 15, 32), (2, 16, 32), (4, 131, 32)],
+}
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    """Every schedule that is lowered."""
+    lowered, lower = [], KernelSchedule._lower_layer
+    monkeypatch.setattr(KernelSchedule, "_lower_layer", lambda s: lowered.append(s) or lower(s))
+    return lowered
+
+
+def assert_right_for(shape, model, content):
+    x = floats(*shape)
+    (expected,) = onnx_runtime(content, x)
+    np.testing.assert_allclose(model(x), expected, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_shapes_after_the_second_need_no_new_kernel(network, backend, schedules):
+    content, shapes = network(), NETWORKS[network]
+    model = fv.load(content)
+    for number, shape in enumerate(shapes):
+        schedules.clear()
+        assert_right_for(shape, model, content)
+        assert number < 2 or not schedules
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 2, 40), (1, 3, 40, 3), (0, 3, 8, 8)])
+def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
+    model = fv.load(content := convolutional())
+    for each in [(2, 3, 16, 16), (3, 3, 20, 24)]:
+        model(floats(*each))
+    if shape[0]:
+        assert_right_for(shape, model, content)
+    else:
+        assert model(floats(*shape)).shape == (0, 24, 4, 4)
+
+
+def alive(kind):
+    gc.collect()
+    return sum(isinstance(each, kind) for each in gc.get_objects())
+
+
+def test_weights_and_workspaces_are_shared_between_shapes():
+    model = fv.load(attention())
+    for length in (40, 41, 70):
+        model(floats(2, length, 32))
+    constants, workspaces = alive(Constant), alive(Workspace)
+    for length in range(42, 70):
+        model(floats(2, length, 32))
+    assert alive(Constant) <= constants and alive(Workspace) <= workspaces + 1
+
+
+def resized(x, extents):
+    codes = x.codes if isinstance(x, fv.Quantized) else x
+    free = range(codes.ndim - (codes.ndim > 2))
+    shape = [extents[axis] if axis in free else n for axis, n in enumerate(codes.shape)]
+    codes = np.resize(rng.permutation(codes.ravel()), shape)
+    return fv.Quantized(codes, x.scale, x.zero_point) if isinstance(x, fv.Quantized) else codes
+
+
+@pytest.mark.parametrize(
+    ("name", "compiled"),
+    [(name, "cpu") for name in LAYERS]
+    + [(name, "opencl") for name in ("uint8 padded", "int8 depthwise", "mean")],
+)
+def test_templates_serve_any_extents(name, compiled):
+    function, x = make(name)
+    jitted = fv.jit(function, backends=require_backend(compiled), fallback=False)
+    for extents in [(2, 9, 11), (3, 14, 40), (5, 6, 71), (2, 35, 5), (4, 7, 6)]:
+        given = resized(x, extents)
+        found, expected = jitted(given), fv.jit(function, backends="reference")(given)
+        if isinstance(expected, fv.Quantized):
+            np.testing.assert_array_equal(found.codes, expected.codes)
+        else:
+            np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)
+
+
+def test_a_new_frame_size_leaves_the_network_behind_a_resize_alone(schedules):
+    weights = floats(8, 3, 3, 3)
+
+    @fv.jit
+    def features(frame):
+        return fv.nn.conv2d(fv.cv.resize(frame, width=16, height=16)[None], weights)
+
+    features(floats(30, 40, 3))
+    schedules.clear()
+    features(floats(50, 45, 3))
+    assert not schedules
