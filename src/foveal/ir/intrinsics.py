@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, DType
 from foveal.ir.arithmetic import (
     bitcast,
     cast,
@@ -156,6 +156,32 @@ def expand(node: Op) -> Expr:
     if node.name in DOT_PRODUCTS:
         return DOT_PRODUCTS[node.name].expand(*node.args)
     return _FLOAT32_EXPANSIONS[node.name](*node.args)
+
+
+_HALF_SHIFT, _HALF_REBIAS = 13, 112
+"""How many more mantissa bits a float32 has than a float16, and how much greater a bias."""
+_HALF_SIGN, _HALF_INFINITY, _HALF_NAN = 0x8000, 0x7C00, 0x7E00
+
+
+def expand_from_half(bits: Expr) -> Expr:
+    """The float32 that equals a float16, from its uint16 bits."""
+    wide = cast(bits, INT32)
+    magnitude = wide & _HALF_SIGN - 1
+    finite = bitcast(magnitude << _HALF_SHIFT, FLOAT32) * 2.0**_HALF_REBIAS
+    special = select(equal(magnitude, _HALF_INFINITY), const(math.inf, FLOAT32), math.nan)
+    unsigned = bitcast(select(magnitude < _HALF_INFINITY, finite, special), INT32)
+    return bitcast(unsigned | (wide & _HALF_SIGN) << UINT16.bits, FLOAT32)
+
+
+def expand_to_half(x: Expr) -> Expr:
+    """The uint16 bits of the float16 that is nearest to a float32, with ties to even."""
+    bits = bitcast(abs(x), INT32)
+    rounded = bits + (1 << _HALF_SHIFT - 1) - 1 + (bits >> _HALF_SHIFT & 1)
+    normal = minimum(rounded - (_HALF_REBIAS << _MANTISSA_BITS) >> _HALF_SHIFT, _HALF_INFINITY)
+    # Beside one half, a float32's last place is that of a subnormal float16.
+    subnormal = bitcast(abs(x) + 0.5, INT32) - bitcast(const(0.5, FLOAT32), INT32)
+    magnitude = select(is_nan(x), _HALF_NAN, select(abs(x) < 2.0**-14, subnormal, normal))
+    return cast(magnitude | bitcast(x, INT32) >> UINT16.bits & _HALF_SIGN, UINT16)
 
 
 RARE_REMAINDER = "rare_remainder"

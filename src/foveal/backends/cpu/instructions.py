@@ -33,6 +33,10 @@ SATURATING = {"add": "add.sat", "sub": "sub.sat"}
 PERMUTE_BYTES = "permute_bytes"
 """Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
 
+_HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+    FROM_HALF: intrinsics.expand_from_half,
+    TO_HALF: intrinsics.expand_to_half,
+}
 _ROUND_TO_INTEGER = "round_to_integer"
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 1000}'
 _X86_MULTIPLY_ADD_WORDS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
@@ -103,6 +107,8 @@ class Instructions:
             return None
         if intrinsics.has_expansion(node) and not self._has_dot_product(node):
             return intrinsics.expand(node)
+        if node.name in _HALF_EXPANSIONS and not self._target.converts_float16:
+            return _HALF_EXPANSIONS[node.name](*node.args)
         if node.name in ("min", "max") and node.dtype.is_float and self._target.is_x86:
             return intrinsics.expand_extreme(node)
         return None
