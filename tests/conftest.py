@@ -27,6 +27,12 @@ def require_backend(name):
     return name
 
 
+@pytest.fixture(scope="session", autouse=True)
+def untuned(tmp_path_factory):
+    """The tests neither use nor change what has been measured on this machine."""
+    os.environ["FOVEAL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public models, images and labels."""

@@ -13,6 +13,7 @@ from foveal.runtime.model import Model
 from foveal.runtime.options import options
 from foveal.runtime.plan import Plan
 from foveal.runtime.profile import Profile
+from foveal.runtime.tuning import tune
 from foveal.support import Support, supports
 
 __version__ = "0.1.0"
@@ -40,4 +41,5 @@ __all__ = [
     "supports",
     "synchronize",
     "to_device",
+    "tune",
 ]

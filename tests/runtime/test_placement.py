@@ -182,10 +182,9 @@ def test_wrong_options(options, message):
         pass
 
 
-@pytest.mark.parametrize("options", [{"programs": "saved.bin"}, {"backends": "cpu, auto"}])
-def test_options_that_are_not_implemented_are_refused(options):
+def test_options_that_are_not_implemented_are_refused():
     with pytest.raises(fv.UnsupportedError, match="not implemented"):
-        fv.jit(network, **options)
+        fv.jit(network, programs="saved.bin")
 
 
 def test_a_plug_in_answers_support_queries():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from foveal.backends.device_array import Memory
@@ -94,6 +95,31 @@ class HasMemory(Protocol):
     """A back end may be this too. Its executables then also take arrays in that memory."""
 
     memory: Memory
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of trying one candidate for one kernel."""
+
+    site: str
+    """Names the kernel, whichever candidate it is made from."""
+    before: float
+    after: float
+    """The seconds of its group. They are less than before only if the candidate has won."""
+    fault: str | None
+    """Why it could not win, however fast."""
+    remaining: int
+
+
+@runtime_checkable
+class Tunable(Hashable, Protocol):
+    """A back end may be this too."""
+
+    @property
+    def tuning_file(self) -> Path: ...
+
+    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
+        """The caller may stop at any point. Later plans use what was found until then."""
 
 
 class Backend(Protocol[OwnSchedule]):

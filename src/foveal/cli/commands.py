@@ -14,7 +14,9 @@ from foveal.cli.labels import read_labels
 from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.report import show_ranking, show_run
 from foveal.cli.terminal import say
+from foveal.cli.tuning import examples_for, tune_and_report
 from foveal.core.dtypes import Array
+from foveal.runtime.tuning import LEVELS
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -24,7 +26,13 @@ Backends = Annotated[
         "-c",
         "--backends",
         metavar="NAMES",
-        help="Back ends in order of preference: cpu, opencl, opencl:DEVICE, reference.",
+        help="Back ends in order of preference: cpu, opencl, opencl:DEVICE, reference, auto.",
+    ),
+]
+ModelName = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help=f"A TFLite or ONNX file, or one of {', '.join(zoo.NAMES)}."
     ),
 ]
 Threads = Annotated[
@@ -50,12 +58,7 @@ def foveal(
 
 @app.command()
 def run(
-    model: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODEL", help=f"A TFLite or ONNX file, or one of {', '.join(zoo.NAMES)}."
-        ),
-    ],
+    model: ModelName,
     image: Annotated[Path, typer.Argument(metavar="IMAGE", help="The picture to classify.")],
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The names of the classes, one per line.")
@@ -97,6 +100,34 @@ def demo(backends: Backends = "cpu", threads: Threads = None) -> None:
     say()
     show_ranking(result, names)
     show_run(result)
+
+
+@app.command()
+def tune(
+    model: ModelName,
+    backends: Backends = "opencl",
+    level: Annotated[
+        str, typer.Option(metavar="|".join(LEVELS), help="How many candidates to try.")
+    ] = "normal",
+    seconds: Annotated[
+        float | None, typer.Option(metavar="N", help="Start no candidate after this long.")
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(metavar="float32|float16", help="As the model will be loaded.")
+    ] = "float32",
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="N,N,...", help="The shape of an input. Repeat it for each, in order."
+        ),
+    ] = None,
+) -> None:
+    """Find the fastest form of each kernel on an OpenCL device.
+
+    The results are kept, and are then used for that kind of device without being asked for.
+    """
+    loaded = fv.load(model, backends=backends, precision=precision)
+    tune_and_report(loaded, examples_for(loaded, shape or []), level, seconds)
 
 
 def _sample_photo() -> Array:

@@ -19,6 +19,7 @@ from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.profile import Profile
+from foveal.runtime.program import Program
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
@@ -69,6 +70,13 @@ class Jitted:
         """Times each kernel of a call with these arguments."""
         arrays: list[Array] = []
         return self._trace_for(args, kwargs, arrays).program.profile(arrays)
+
+    def programs(self, *args: Any) -> list[Program]:
+        return [self._trace_for(args, {}, []).program]
+
+    def forget_programs(self) -> None:
+        """The next call traces and plans again."""
+        self._traces = Specialisations()
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         tree = self._tree(args, kwargs)

@@ -63,7 +63,7 @@ class Model:
 
     def explain(self, *examples: Any) -> Plan:
         """The kernels that would run. It takes example inputs, unless all shapes are fixed."""
-        plans = [program.plan for program in self._programs(examples)]
+        plans = [program.plan for program in self.programs(*examples)]
         if len(plans) == 1:
             return plans[0]
         return Plan(
@@ -73,14 +73,14 @@ class Model:
 
     def profile(self, *examples: Any) -> Profile:
         """Times each kernel. It takes example inputs, unless all shapes are fixed."""
-        programs, inputs = self._programs(examples), self._examples(examples)
+        programs, inputs = self.programs(*examples), self._examples(examples)
         if len(programs) == 1 and inputs and not self._first_part(inputs).pause:
             return programs[0].profile(inputs)
         return Profile([kernel for each in programs for kernel in each.profile().kernels])
 
     def compile(self, *examples: Any) -> None:
         """Compiles now, which otherwise happens on the first run with these shapes."""
-        for program in self._programs(examples):
+        for program in self.programs(*examples):
             program.compile()
 
     def reset_state(self) -> None:
@@ -143,7 +143,7 @@ class Model:
             examples = self._in_order(examples[0])
         return [*self._checked(examples), *self._state] if examples else None
 
-    def _programs(self, examples: Sequence[Any]) -> list[Program]:
+    def programs(self, *examples: Any) -> list[Program]:
         """Where values decide which programs these are, the examples are run to find out."""
         inputs = self._examples(examples)
         part = (
@@ -156,6 +156,11 @@ class Model:
         programs: dict[Program, None] = {}
         self._runner.run(list(map(np.asarray, inputs or self._state)), programs.setdefault)
         return list(programs)
+
+    def forget_programs(self) -> None:
+        """The next run plans again."""
+        self._runner_for.cache_clear()
+        self._runner = self._runner_for(None)
 
     def _fixed_signature(self) -> Signature:
         for spec in self.inputs:

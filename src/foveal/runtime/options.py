@@ -17,6 +17,8 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.ops.arguments import flag, integer, one_of
 from foveal.runtime.cores import usable_cores
 
+AUTO = "auto"
+
 
 class OptionArguments(TypedDict, total=False):
     backends: str | Sequence[str]
@@ -73,9 +75,7 @@ def _backend_names(backends: str | Sequence[str]) -> tuple[str, ...]:
     names = backends.split(",") if isinstance(backends, str) else backends
     if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
         raise InputError(f"backends must list the names of back ends, not {backends!r}")
-    if "auto" in map(str.strip, names):
-        raise UnsupportedError('backends="auto" is not implemented; name the back ends in order')
-    return tuple(dict.fromkeys(map(canonical_name, names)))
+    return tuple(dict.fromkeys(AUTO if n.strip() == AUTO else canonical_name(n) for n in names))
 
 
 _DEFAULTS = Options()

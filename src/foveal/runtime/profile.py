@@ -9,9 +9,9 @@ from typing import Any
 
 from foveal.backends.protocol import AnyBackend, Executable, Peaks, Segment, Timed
 from foveal.backends.timing import duration_of, medians
+from foveal.backends.work import Work, work_of
 from foveal.core.dtypes import Array
 from foveal.runtime.plan import as_table, types_of
-from foveal.runtime.work import Work, work_of
 
 
 @dataclass(frozen=True)

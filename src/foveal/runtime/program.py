@@ -23,7 +23,7 @@ from foveal.graph.layers import Patterns
 from foveal.graph.passes import optimise
 from foveal.runtime.devices import through_the_host
 from foveal.runtime.options import Options
-from foveal.runtime.placement import place
+from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import KernelProfile, Profile, profile_segment
 
@@ -62,6 +62,10 @@ class Program:
         ]
         """For each result, the array that can be returned as it is, if there is one."""
         self._is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self._placement.steps
 
     @cached_property
     def plan(self) -> Plan:

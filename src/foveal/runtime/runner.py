@@ -15,6 +15,7 @@ from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
 from foveal.graph.layers import Patterns
+from foveal.runtime.auto import HOST, preferring, program_for
 from foveal.runtime.options import Options
 from foveal.runtime.program import Program
 from foveal.runtime.specialisations import Specialisations
@@ -52,7 +53,7 @@ class Part:
         self.reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in self.reads}
         graph = Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))
-        self.program = Program(graph, options, patterns)
+        self.program = program_for(graph, options, patterns)
         self.apart: tuple[RunsApart, Runner] | None = None
         if self.pause and isinstance(need := self.pause.need, RunsApart):
             self.apart = need, Runner(need.block, options, patterns.of_part(self.pause.position))
@@ -90,7 +91,8 @@ class Runner:
     def _rehearse(self, inputs: Sequence[Value]) -> None:
         """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
         with contextlib.suppress(FovealError):
-            Part(self._block.start(inputs), inputs, (), self._options, self._patterns)
+            untimed = preferring(HOST, self._options)
+            Part(self._block.start(inputs), inputs, (), untimed, self._patterns)
 
     def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """`observe` is shown each program that runs."""

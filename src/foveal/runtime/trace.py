@@ -20,10 +20,10 @@ from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
 from foveal.graph.tracing import Traced
+from foveal.runtime.auto import program_for
 from foveal.runtime.devices import home_of
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Kernel, Plan
-from foveal.runtime.program import Program
 from foveal.runtime.structure import map_leaves
 
 TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
@@ -56,7 +56,7 @@ class Trace:
         for value in (*graph.readers, *graph.outputs):
             if not (value.producer or value.is_constant or value in graph.inputs):
                 raise InputError("a traced tensor was used outside the call that it belongs to")
-        self.program = Program(graph, options.for_arrays_in(home_of(self._arrays)), patterns)
+        self.program = program_for(graph, options.for_arrays_in(home_of(self._arrays)), patterns)
         self._arrays.clear()
         are_plain = not any(value.quantization for value in graph.outputs)
         self._is_one_array = are_plain and isinstance(self._results, Value)

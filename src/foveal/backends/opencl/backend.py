@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.choices import choices_in, tuning_records
 from foveal.backends.opencl.collectives import lower_collective
 from foveal.backends.opencl.devices import choose_device
-from foveal.backends.opencl.executable import OpenClExecutable
+from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
 from foveal.backends.opencl.launch import OpenClLaunch
 from foveal.backends.opencl.probes import capabilities_of
 from foveal.backends.opencl.session import session_on
 from foveal.backends.opencl.templates import OpenClTemplates
-from foveal.backends.protocol import Refused, Segment
+from foveal.backends.opencl.tuner import Tuner
+from foveal.backends.protocol import Refused, Segment, Trial
 from foveal.core.dtypes import FLOAT64
 from foveal.graph.group import Group
 
@@ -27,11 +34,14 @@ class OpenClBackend:
         self._session = session_on(device)
         self.capabilities = capabilities_of(device, self._session.trial)
         self.memory = self._session.memory
+        self._choices = choices_in(tuning_records(self.device))
 
     def plan(self, group: Group) -> KernelSchedule[OpenClLaunch] | Refused:
-        body, templates = group.body, OpenClTemplates(self.capabilities)
-        if reason := self._obstacle(group):
-            return Refused(reason)
+        reason = self._obstacle(group)
+        return Refused(reason) if reason else self._schedule(group, self.capabilities)
+
+    def _schedule(self, group: Group, capabilities: Capabilities) -> KernelSchedule[OpenClLaunch]:
+        body, templates = group.body, OpenClTemplates(capabilities, self._choices)
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
     def _obstacle(self, group: Group) -> str | None:
@@ -47,4 +57,28 @@ class OpenClBackend:
         return without_template(group.body, lower_collective.registry)
 
     def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:
-        return OpenClExecutable(segment, self._session, self.capabilities)
+        """Only a built kernel tells how many work-items it can have, so this may take turns."""
+        fitted: dict[Group, Capabilities] = {}
+        while True:
+            try:
+                return OpenClExecutable(segment, self._session, self.capabilities)
+            except GroupsTooLargeError as error:
+                for group in error.limits:
+                    fitted[group] = error.fitted(group, fitted.get(group, self.capabilities))
+            steps = [
+                (group, self._schedule(group, fitted[group]) if group in fitted else schedule)
+                for group, schedule in segment.steps
+            ]
+            segment = dataclasses.replace(segment, steps=steps)
+
+    @property
+    def tuning_file(self) -> Path:
+        return tuning_records(self.device).path
+
+    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
+        records = tuning_records(self.device)
+        for trial in Tuner(self._session, self.capabilities, records).trials(
+            groups, most_candidates
+        ):
+            self._choices = choices_in(records)
+            yield trial

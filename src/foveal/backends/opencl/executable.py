@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
+import math
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from foveal.backends.device_array import AnyArray, DeviceArray
+from foveal.backends.lowering.axes import power_of_two_below
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
 from foveal.backends.opencl.capabilities import Capabilities
@@ -19,9 +22,13 @@ from foveal.backends.opencl.failures import reporting_failures
 from foveal.backends.opencl.launch import OpenClLaunch
 from foveal.backends.opencl.memory import Block
 from foveal.backends.opencl.peaks import measure_peaks
+from foveal.backends.opencl.ranges import ranges_of
 from foveal.backends.opencl.session import Session
 from foveal.backends.protocol import Peaks, Segment
+from foveal.backends.work import work_of
+from foveal.core.arrays import address_of
 from foveal.core.errors import DeviceError
+from foveal.graph.group import Group
 
 ALIGNMENT = 128
 """The size of the widest vector, and of a GPU's cache line."""
@@ -29,12 +36,20 @@ ALIGNMENT = 128
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
-class _Range(NamedTuple):
-    """A kernel and the work-items to run it on."""
+class GroupsTooLargeError(DeviceError):
+    """Kernels whose work-items cooperate were built, but cannot have as many as they need."""
 
-    kernel: cl.Kernel
-    items: int
-    group: int
+    def __init__(self, limits: Mapping[Group, int]) -> None:
+        super().__init__(f"a work-group can have only {min(limits.values())} work-items")
+        self.limits = limits
+
+    def fitted(self, group: Group, capabilities: Capabilities) -> Capabilities:
+        """What to lower a group with next, having used `capabilities` for it."""
+        limit = self.limits[group]
+        if limit >= capabilities.largest_group:
+            raise DeviceError(f"{' + '.join(group.operators)} cannot run: {self}")
+        size = min(capabilities.group_size, limit)
+        return dataclasses.replace(capabilities, group_size=size, largest_group=limit)
 
 
 class OpenClExecutable:
@@ -52,11 +67,11 @@ class OpenClExecutable:
         storage = plan_storage(segment, ALIGNMENT, {})
         fits_one_buffer = storage.arena.size <= capabilities.largest_buffer
         self._offsets = storage.arena.offsets if fits_one_buffer else {}
-        self._has_work = [bool(bound.resolve(bound.launch.groups)) for bound in storage.launches]
-        launches = [
-            bound for bound, has in zip(storage.launches, self._has_work, strict=True) if has
-        ]
-        kernels = session.kernels((bound.launch.function for bound in launches), capabilities)
+        self._launch_count = len(storage.launches)
+        launches = {n: b for n, b in enumerate(storage.launches) if b.resolve(b.launch.groups)}
+        functions = (bound.launch.function for bound in launches.values())
+        kernels = dict(zip(launches, session.kernels(functions, capabilities), strict=True))
+        sizes = self._group_sizes(launches, kernels)
         with reporting_failures("allocating memory"):
             self._constants = {h: session.constants.of(t) for h, t in storage.constants.items()}
             self._buffers = self._allocate(storage)
@@ -66,17 +81,41 @@ class OpenClExecutable:
         """The buffers of a call's inputs and outputs."""
         self._slots: dict[Home, int] = {value: slot for slot, value in enumerate(outside)}
         with reporting_failures("binding arguments"):
-            self._bindings = [
-                c for pair in zip(kernels, launches, strict=True) for c in self._bind(*pair)
-            ]
-            self._ranges = list(map(self._range, kernels, launches))
-        self._sizes = np.array([each[1:] for each in self._ranges], np.uintp)
-        queue = session.queue.int_ptr
-        enqueues: list[Command] = [
-            ("clEnqueueNDRangeKernel", queue, each.kernel.int_ptr, 1, 0, at, at + _WORD)
-            for each, at in zip(self._ranges, (row.ctypes.data for row in self._sizes), strict=True)
+            self._bindings = [c for n in launches for c in self._bind(kernels[n], launches[n])]
+        work = [each for group, plan in segment.steps for each in work_of(group, plan.outlines)]
+        self._ranges = [
+            (number, kernels[number], each)
+            for number, bound in launches.items()
+            for each in ranges_of(bound, sizes[number], work[number].operations)
         ]
-        self._commands = Commands([*self._bindings, *enqueues, ("clFlush", queue)])
+        self._commands = Commands([*self._bindings, *self._enqueues()])
+
+    def _group_sizes(
+        self, launches: Mapping[int, Bound[OpenClLaunch]], kernels: Mapping[int, cl.Kernel]
+    ) -> dict[int, int]:
+        sizes, limits = {}, {}
+        for number, bound in launches.items():
+            size = wanted = bound.launch.capabilities.group_size
+            while size > self._session.largest_group(kernels[number]):
+                size = math.gcd(wanted, power_of_two_below(size - 1))
+            if bound.launch.cooperates and size < wanted:
+                limits[bound.group] = size
+            sizes[number] = size
+        if limits:
+            raise GroupsTooLargeError(limits)
+        return sizes
+
+    def _enqueues(self) -> Iterator[Command]:
+        """A flush before each further slice lets the driver submit them one by one."""
+        queue = self._session.queue.int_ptr
+        self._extents = np.array([each for *_, each in self._ranges], np.uintp)
+        for (_, kernel, each), row in zip(self._ranges, self._extents, strict=True):
+            start, items, group = (address_of(row) + field * _WORD for field in range(3))
+            if each.start:
+                yield "clFlush", queue
+            offset = start if each.start else 0
+            yield "clEnqueueNDRangeKernel", queue, kernel.int_ptr, 1, offset, items, group
+        yield "clFlush", queue
 
     def _allocate(self, storage: Storage[OpenClLaunch]) -> dict[Home, cl.Buffer]:
         buffers = {home: each.contents for home, each in self._constants.items()}
@@ -98,15 +137,6 @@ class OpenClExecutable:
         for number, scalar in enumerate(bound.launch.kernel.scalars, 2 * len(tensors)):
             kernel.set_arg(number, np.int32(bound.extents[scalar]))
         return list(commands)
-
-    def _range(self, kernel: cl.Kernel, bound: Bound[OpenClLaunch]) -> _Range:
-        launch = bound.launch
-        size = wanted = launch.capabilities.group_size
-        while size > self._session.largest_group(kernel):
-            size //= 2
-        if launch.cooperates and size != wanted:
-            raise DeviceError(f"a kernel needs groups of {wanted} work-items, but gets only {size}")
-        return _Range(kernel, bound.resolve(launch.groups) * wanted, size)
 
     def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
         blocks, downloads = self._blocks(inputs, outputs)
@@ -141,13 +171,15 @@ class OpenClExecutable:
             self._frame[:] = [block.handle for block in blocks]
             Commands(self._bindings).issue()
             events = [
-                cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,))
-                for kernel, items, group in self._ranges
+                cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,), (start,))
+                for _, kernel, (start, items, group) in self._ranges
             ]
             queue.finish()
-            seconds = iter([(event.profile.end - event.profile.start) / 1e9 for event in events])
+            seconds = [0.0] * self._launch_count
+            for (number, *_), event in zip(self._ranges, events, strict=True):
+                seconds[number] += (event.profile.end - event.profile.start) / 1e9
         self._memory.read(downloads)
-        return [next(seconds) if has_work else 0 for has_work in self._has_work]
+        return seconds
 
     def peaks(self) -> Peaks:
         return measure_peaks(self._session, self._capabilities)

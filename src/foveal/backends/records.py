@@ -1,0 +1,79 @@
+"""What has been measured on this machine, kept in the cache folder between processes."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from foveal.core.errors import FovealError
+
+FORMAT = 1
+"""Every later release reads this one. Fields may be added to an entry without changing it."""
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("FOVEAL_CACHE_DIR") or platformdirs.user_cache_dir("foveal"))
+
+
+class _LaterFormatError(ValueError):
+    pass
+
+
+class Records:
+    """A JSON file of entries by key. It only ever saves time, so a bad one is passed over."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.entries: dict[str, dict[str, Any]] = {}
+        try:
+            self.entries = self._read()
+        except (OSError, ValueError) as error:
+            warnings.warn(f"{path} is passed over: {error}", stacklevel=2)
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            contents = json.loads(self.path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        match contents:
+            case {"format": int(number)} if number > FORMAT:
+                raise _LaterFormatError(f"its format, {number}, is from a later release of Foveal")
+            case {"format": int(), "entries": dict(entries)}:
+                return {key: entry for key, entry in entries.items() if isinstance(entry, dict)}
+        raise ValueError("it is not a file that Foveal wrote")
+
+    def add(self, key: str, entry: dict[str, Any]) -> None:
+        """Keeps what other processes have added meanwhile. They never see half a file."""
+        self.entries[key] = entry
+        try:
+            self.entries = {**self.entries, **self._read_unless_damaged(), key: entry}
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
+                draft = Path(folder, self.path.name)
+                draft.write_text(json.dumps({"format": FORMAT, "entries": self.entries}, indent=1))
+                draft.replace(self.path)
+        except (OSError, _LaterFormatError) as error:
+            raise FovealError(f"cannot write {self.path}: {error}") from None
+
+    def _read_unless_damaged(self) -> dict[str, dict[str, Any]]:
+        try:
+            return self._read()
+        except _LaterFormatError:
+            raise
+        except ValueError:
+            return {}
+
+
+_opened: dict[Path, Records] = {}
+
+
+def records_named(name: str) -> Records:
+    """Each file is read once."""
+    path = cache_folder() / f"{name}.json"
+    return _opened.get(path) or _opened.setdefault(path, Records(path))
