@@ -33,6 +33,8 @@ class Case:
     tokens: int = 1
     """The extent of any other axis that the file leaves open."""
     title: str = ""
+    finds_keypoints: bool = False
+    """Its output is rows of y, x and a score."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,12 @@ CASES = (
     Case("mobilenet_v2_1.0_224_quant.tflite", Origin.SHARED),
     Case("deeplabv3.tflite", Origin.SHARED),
     Case("face_detection_short_range.tflite", Origin.SHARED, photo="astronaut"),
-    Case("movenet_single_pose_lightning_ptq.tflite", Origin.SHARED, photo="astronaut"),
+    Case(
+        "movenet_single_pose_lightning_ptq.tflite",
+        Origin.SHARED,
+        photo="astronaut",
+        finds_keypoints=True,
+    ),
     Case("version-RFB-320.onnx", Origin.SHARED, photo="astronaut"),
     Case("vww_96_int8.tflite", Origin.SHARED, photo="astronaut"),
     Case(

@@ -17,6 +17,10 @@ _FLOAT_TOLERANCE = 1e-4
 _QUANTIZED_TOLERANCE = 0.2
 """Rounding adds up over layers: LiteRT's own kernel sets differ by a tenth on MobileNetV2."""
 
+_SEEN = 0.4
+"""Only the places of keypoints that score above this are compared. No two engines agree on the
+scores, or on where a hidden joint is."""
+
 
 class Workload:
     """`folder` takes the files that are made from the model's own."""
@@ -55,6 +59,8 @@ class Workload:
             found, wanted = (each[spec.name].astype(float) - zero for each in (outputs, expected))
             if found.shape != wanted.shape:
                 return np.inf
+            if self.case.finds_keypoints:
+                found, wanted = (each[wanted[..., 2] > _SEEN, :2] for each in (found, wanted))
             peak = np.abs(wanted).max(initial=0) or 1
             errors.append(np.abs(found - wanted).max(initial=0) / peak)
         return float(np.max(errors))
