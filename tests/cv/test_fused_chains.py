@@ -134,6 +134,39 @@ def test_a_resize_converts_only_the_pixels_that_it_reads(backend):
     assert kernel.results == "float32[12, 16, 3]"
 
 
+MEAN = np.float32([0.4, 0.5, 0.6])
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda x: x.transpose(2, 0, 1),
+        lambda x: (x.transpose(2, 0, 1) / 255 - MEAN[:, None, None])[None],
+        lambda x: x.transpose(2, 0, 1)[None] / 255 - MEAN.reshape(1, 3, 1, 1),
+        lambda x: (x[None] / 255 - MEAN).transpose(0, 3, 1, 2),
+    ],
+)
+def test_a_chain_writes_planes_itself_at_any_size(backend, tail):
+    function = fv.jit(lambda x: tail(cv.gaussian_blur(x, 3)))
+    images = picture(21, 70, 3), picture(3, 3, 3), picture(1, 9, 3)
+    for image in images:
+        np.testing.assert_allclose(function(image), tail(cv.gaussian_blur(image, 3)), atol=1e-6)
+    plans = [function.explain(image).kernels for image in images[:2]]
+    assert [len(kernels) for kernels in plans] == [1, 1]
+    assert plans[0][0].source == plans[1][0].source
+
+
+def test_planes_can_be_a_result_beside_pixels_and_be_filtered_again(backend):
+    def function(x):
+        blurred = cv.box_blur(x)
+        planes = blurred.transpose(2, 0, 1)
+        return blurred, planes, cv.dilate(planes), planes[::-1]
+
+    image = picture(6, 5, 7)
+    for found, expected in zip(fv.jit(function)(image), function(image), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize(
     ("after_blur", "reason"),
     [

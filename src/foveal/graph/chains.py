@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.images import is_unstretched
 from foveal.ir.traverse import postorder
+from foveal.ops.cv.rearranging import to_planes
 from foveal.ops.roles import Role
 
 LONGEST_CHAIN = 96
@@ -22,6 +23,8 @@ def reason_to_cut(
     for node in (producer, reader):
         if node not in nodes:
             return f"{node.operator.name} works on a tensor of one fixed shape, not on any image"
+    if producer.operator is to_planes:
+        return "it is laid out in planes"
     if place[producer] is not place[reader]:
         return f"{reader.operator.name} runs on another back end"
     if reader.operator.is_pointwise:

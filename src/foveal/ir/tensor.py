@@ -92,6 +92,10 @@ class Stage(Tensor):
         return tuple(map(as_index, self.axes))
 
 
+class Planes(Stage):
+    """An image whose first axis is its channels. It is still computed a pixel at a time."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Collective(Tensor, ABC):
     """A tensor whose elements are not independent, as in a histogram. Each kind has a template."""

@@ -28,7 +28,7 @@ from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Fold, Load, Op
 from foveal.ir.index import as_index, ravel, volume
-from foveal.ir.tensor import Stage, Tensor, load
+from foveal.ir.tensor import Planes, Stage, Tensor, load
 from foveal.ir.traverse import (
     find,
     loop_variables,
@@ -93,6 +93,8 @@ def _read_in_step(pipeline: Pipeline) -> frozenset[Tensor]:
         root.axes[1:] and isinstance(root.shape[1], Expr) and all(map(is_narrow, root.axes[2:]))
     )
     if len(pipeline.passes) > 1 or len(root.elements) > 1 or not is_image:
+        return frozenset()
+    if any(isinstance(stage, Planes) for stage in root.elements):
         return frozenset()
     images = [access for access in root.loads() if access.tensor.pitch is not None]
     is_elementwise = all(access.args == root.position for access in images)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from foveal.backends.lowering.stages import at_pixel
 from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Stage
@@ -34,7 +35,7 @@ class Pass:
         return find(Load, *self.elements.values())
 
     def add(self, stage: Stage) -> None:
-        self.elements[stage] = element_at(stage, self.position)
+        self.elements[stage] = element_at(stage, at_pixel(stage, self.position))
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from foveal.backends.lowering.inlining import is_image, is_read_at_chosen_rows, is_worth_inlining
 from foveal.backends.lowering.passes import Pass, Pipeline, Reads, element_at
-from foveal.backends.lowering.stages import is_constant
+from foveal.backends.lowering.stages import is_constant, pixel_axes
 from foveal.ir.expr import Load
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import (
@@ -125,10 +125,11 @@ class _Cutter:
     def _root_for(self, stage: Stage, unit: Unit) -> Pass | None:
         """The pass in which `unit` could store the stage beside its own results."""
         roots = unit.work.roots if isinstance(unit.work, Pipeline) else []
-        if not roots or roots[0].shape[:2] != stage.shape[:2]:
+        own = Pass(pixel_axes(stage))
+        if not roots or roots[0].shape[:2] != own.shape[:2]:
             return None
-        same_shape = (root for root in roots if root.shape == stage.shape)
-        return next(same_shape, Pass((*roots[0].axes[:2], *stage.axes[2:])))
+        same_shape = (root for root in roots if root.shape == own.shape)
+        return next(same_shape, Pass((*roots[0].axes[:2], *own.axes[2:])))
 
     def _adopt(self, root: Pass, unit: Unit) -> None:
         if root not in self._unit_of:
@@ -144,7 +145,8 @@ class _Cutter:
 
         waiting = set(postorder(readers([stage]), lambda unit: readers(unit.results)))
         offers = ((unit, self._root_for(stage, unit)) for unit in self.units if unit not in waiting)
-        unit, root = next(((u, r) for u, r in offers if r), (Unit(Pipeline()), Pass(stage.axes)))
+        alone = Unit(Pipeline()), Pass(pixel_axes(stage))
+        unit, root = next(((u, r) for u, r in offers if r), alone)
         if unit not in self.units:
             self.units.append(unit)
         self._adopt(root, unit)

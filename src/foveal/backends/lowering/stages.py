@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 
 from foveal.ir.expr import Axis, Expr, Load, Reduce
-from foveal.ir.tensor import Stage, Table, Tensor, load, offset_of, stage_over
+from foveal.ir.tensor import Planes, Stage, Table, Tensor, load, offset_of, stage_over
 from foveal.ir.traverse import (
     find,
     inline,
@@ -17,6 +17,16 @@ from foveal.ir.traverse import (
     tensors_read,
     upstream,
 )
+
+
+def pixel_axes(stage: Stage) -> tuple[Axis, ...]:
+    """Rows, columns and then channels, however the stage is laid out."""
+    return (*stage.axes[1:], stage.axes[0]) if isinstance(stage, Planes) else stage.axes
+
+
+def at_pixel(stage: Stage, position: Sequence[Expr]) -> Sequence[Expr]:
+    """The stage's own indices, for a position along its `pixel_axes`."""
+    return (position[-1], *position[:-1]) if isinstance(stage, Planes) else position
 
 
 def inline_cheap(expr: Expr) -> Expr:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from foveal.backends.lowering.stages import flatten
+from foveal.backends.lowering.stages import at_pixel, flatten
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
@@ -30,8 +30,9 @@ Writes: TypeAlias = Sequence[Write]
 
 
 def write_of(stage: Stage, value: Expr, position: Sequence[Expr] | None = None) -> Write:
-    """Stores `value` as the stage's element: at its own axes, unless others are given."""
-    return Write(stage, ravel(position or stage.position, stage.shape), flatten(value))
+    """Stores `value` as the stage's element: at its own axes, or at a pixel's `position`."""
+    indices = at_pixel(stage, position) if position else stage.position
+    return Write(stage, ravel(indices, stage.shape), flatten(value))
 
 
 def expressions_of(writes: Writes) -> list[Expr]:

@@ -1,9 +1,9 @@
 """Rewrites that help every back end. Each takes a graph and returns another."""
 
 from foveal.graph.graph import Graph
-from foveal.graph.images import delay_batch_axes, generalise_rearrangements
 from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
+from foveal.graph.passes.images import join_chains
 from foveal.graph.passes.layout import sink_transposes
 from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
@@ -14,8 +14,7 @@ _PASSES = (
     merge_reinterpretations,
     fold_batch_norm,
     fold_constants,
-    delay_batch_axes,
-    generalise_rearrangements,
+    join_chains,
 )
 
 

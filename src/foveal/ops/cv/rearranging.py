@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.tensor import Tensor, stage
+from foveal.ir.tensor import Planes, Tensor, stage
 from foveal.ops.definition import operator
 from foveal.ops.indexing import joined
 from foveal.ops.roles import Image
@@ -39,6 +39,14 @@ def toggle_channel_axis(x: Image) -> Tensor:
     if x.rank == 2:
         return stage((*x.shape, 1), lambda y, u, _: x[y, u])
     return stage(x.shape[:2], lambda y, u: x[y, u, 0])
+
+
+@operator
+def to_planes(x: Image) -> Tensor:
+    """Channels x height x width."""
+    height, width, channels = x.shape
+    moved = stage((channels, height, width), lambda c, y, u: x[y, u, c])
+    return Planes(moved.shape, moved.dtype, axes=moved.axes, body=moved.body)
 
 
 @operator

@@ -1,0 +1,118 @@
+"""Restates the NumPy-style handling of images in forms that can join their chains."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from foveal.graph.build import apply
+from foveal.graph.graph import Graph, Node, Value, constant
+from foveal.graph.images import could_be_image, image_nodes
+from foveal.ops.cv import rearranging
+from foveal.ops.nn import movement
+
+LARGEST_COMPILED_SHIFT = 8
+"""A slice that starts this near the corner is a tap of a stencil, not a region of interest."""
+
+
+def join_chains(graph: Graph) -> Graph:
+    if not any(node.operator.takes_any_size for node in graph.nodes):
+        return graph
+    graph = graph.rewritten(lambda node, _: _before_unit_axes(node))
+    nodes = image_nodes(graph)
+
+    def restated(node: Node, original: Node) -> Value | None:
+        if original in nodes:
+            return _without_sizes(node)
+        source = _wrapped(original.inputs[0]) if node.operator is movement.transpose else None
+        return _as_planes(node) if source and source.image.producer in nodes else None
+
+    return graph.rewritten(restated)
+
+
+class _Wrapped(NamedTuple):
+    """An image, and where its axes are among others of length one, as in `image[None]`."""
+
+    image: Value
+    axes: tuple[int, ...]
+
+
+def _wrapped(value: Value) -> _Wrapped | None:
+    reshaped = [value]
+    while (node := reshaped[-1].producer) and node.operator is movement.reshape:
+        reshaped += node.inputs
+    return next(filter(None, (_within(image, value) for image in reversed(reshaped))), None)
+
+
+def _within(image: Value, value: Value) -> _Wrapped | None:
+    remaining = iter(enumerate(value.shape))
+    axes = [next((axis for axis, n in remaining if n == extent), -1) for extent in image.shape]
+    return _Wrapped(image, tuple(axes)) if could_be_image(image) and -1 not in axes else None
+
+
+def _before_unit_axes(node: Node) -> Value | None:
+    """Turns `image[None] / 255` into `(image / 255)[None]`, whose arithmetic joins the chain."""
+    if not node.operator.is_pointwise or len(node.outputs) != 1 or node.output.quantization:
+        return None
+    shape = node.output.shape
+    sources = {value: _wrapped(value) for value in node.inputs if value.shape == shape}
+    inner = next((each for each in sources.values() if each and each.image.rank < len(shape)), None)
+    if inner is None or any(value.quantization for value in node.inputs):
+        return None
+
+    def unwrapped(value: Value) -> Value:
+        if (source := sources.get(value)) and source.axes == inner.axes:
+            return source.image
+        extents = (1,) * (len(shape) - value.rank) + value.shape
+        kept = [extents[axis] for axis in inner.axes]
+        while kept[:1] == [1]:
+            del kept[0]
+        return value if tuple(kept) == value.shape else _reshaped(value, kept)
+
+    moved = Node(node.operator, node.map_inputs(unwrapped))
+    return apply(movement.reshape, moved.output, shape)
+
+
+def _reshaped(value: Value, shape: list[int]) -> Value:
+    return (
+        constant(value.data.reshape(shape))
+        if value.is_constant
+        else apply(movement.reshape, value, shape)
+    )
+
+
+def _as_planes(transpose: Node) -> Value | None:
+    (x,) = transpose.inputs
+    source, order = _wrapped(x), transpose.arguments["axes"]
+    if source is None or source.image.rank != 3 or order is None:
+        return None
+    rows, columns, channels = source.axes
+    if [axis % x.rank for axis in order if axis % x.rank in source.axes] != [
+        channels,
+        rows,
+        columns,
+    ]:
+        return None
+    planes = apply(rearranging.to_planes, source.image)
+    return planes if x.rank == 3 else apply(movement.reshape, planes, transpose.output.shape)
+
+
+def _without_sizes(node: Node) -> Value | None:
+    if node.operator is movement.strided_slice:
+        return _as_crop(node.inputs[0], node.arguments["ranges"])
+    if node.operator is movement.concatenate:
+        return apply(rearranging.join_channels, node.arguments["tensors"])
+    if node.operator is movement.reshape:
+        (x,) = node.inputs
+        return x if x.rank == node.output.rank else apply(rearranging.toggle_channel_axis, x)
+    return None
+
+
+def _as_crop(x: Value, ranges: tuple[range, ...]) -> Value:
+    starts, lengths, shifts = [], [], []
+    for taken, extent in zip(ranges[:2], x.shape, strict=False):
+        is_shift = taken.start <= LARGEST_COMPILED_SHIFT and taken.step > 0
+        starts.append(None if is_shift else taken.start)
+        shifts.append(taken.start if is_shift else 0)
+        lengths.append(None if taken == range(extent) else len(taken))
+    steps = [taken.step for taken in ranges[:2]]
+    return apply(rearranging.crop, x, *starts, *lengths, shifts, steps, *ranges[2:])
