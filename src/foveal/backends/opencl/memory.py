@@ -41,8 +41,9 @@ class _Chunk:
     transfer: cl.Event | None = None
 
     def when_idle(self) -> Array:
-        if self.transfer is not None:
-            self.transfer.wait()
+        transfer, self.transfer = self.transfer, None
+        if transfer is not None:
+            transfer.wait()
         return self.contents
 
 

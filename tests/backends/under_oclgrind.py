@@ -1,0 +1,71 @@
+"""Every OpenCL template on Oclgrind's simulated device. `.ci/oclgrind` runs these."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from device_profiles import (
+    ADRENO,
+    CHAINS,
+    MALI_G610,
+    assert_block_matches_reference,
+    assert_chain_matches_reference,
+    impose,
+)
+from template_cases import LAYERS, assert_matches_reference
+
+from foveal.backends.registry import open_backend
+from foveal.runtime.options import current_options
+
+PROFILES = {
+    "without local memory": MALI_G610,
+    # With so many units to fill, sums are shared out.
+    "with local memory": dataclasses.replace(ADRENO, max_compute_units=100, kernel_group_size=256),
+}
+
+
+@pytest.fixture(scope="module")
+def log():
+    """Oclgrind only logs an invalid access or a race, and lets the kernel go on."""
+    with Path(os.environ["OCLGRIND_LOG"]).open() as file:
+        yield file
+
+
+@pytest.fixture(params=PROFILES)
+def watched(request, log, monkeypatch):
+    impose(PROFILES[request.param], monkeypatch)
+    yield
+    reports = log.read()
+    assert not reports, reports[:2000]
+
+
+def test_oclgrind_is_watching(log):
+    trial, cell = open_backend("opencl", 1)._session.trial, np.zeros(1, np.int32)
+    trial("kernel void k(global int* x) { x[0] = get_local_id(0); x[1] = 0; }", cell, items=2)
+    reports = log.read()
+    assert "data race" in reports and "Invalid write" in reports
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name, watched):
+    assert_matches_reference(name, backends="opencl")
+
+
+@pytest.mark.parametrize("rank", [1, 5, -1])
+@pytest.mark.parametrize("name", ["stem", "uint8 padded", "depthwise", "mean"])
+def test_candidates_that_the_tuner_may_pick(name, rank, watched, monkeypatch):
+    backend = open_backend("opencl", current_options().thread_count)
+    monkeypatch.setattr(backend, "_choices", lambda c: list(c.values())[rank % len(c)]())
+    assert_matches_reference(name, backends="opencl")
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_fused_layers(precision, watched):
+    assert_block_matches_reference(precision)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_images(name, watched):
+    assert_chain_matches_reference(name)
