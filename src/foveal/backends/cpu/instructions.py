@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
-from foveal.core.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT32, DType
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
+from foveal.ir.arithmetic import shuffle
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
@@ -101,8 +102,8 @@ class Instructions:
         if isinstance(node, Cast):
             (source,) = node.args
             rounds = isinstance(source, Op) and source.name == "round"
-            if rounds and node.dtype is INT32 and self._target.is_x86:
-                return Op(_ROUND_TO_INTEGER, source.args, INT32)
+            if rounds and node.dtype is INT32:
+                return self._rounded_to_integer(*source.args)
         if not isinstance(node, Op):
             return None
         if intrinsics.has_expansion(node) and not self._has_dot_product(node):
@@ -112,6 +113,18 @@ class Instructions:
         if node.name in ("min", "max") and node.dtype.is_float and self._target.is_x86:
             return intrinsics.expand_extreme(node)
         return None
+
+    def _rounded_to_integer(self, value: Expr) -> Expr | None:
+        """In one instruction, which on Arm takes exactly one register of float32."""
+        if self._target.is_x86:
+            return Op(_ROUND_TO_INTEGER, (value,), INT32)
+        step = self._target.lanes(FLOAT32)
+        if value.dtype is not FLOAT32 or value.lanes % step:
+            return None
+        starts = range(0, value.lanes, step)
+        registers = (shuffle((value,), tuple(range(at, at + step))) for at in starts)
+        rounded = tuple(Op(_ROUND_TO_INTEGER, (each,), INT32) for each in registers)
+        return shuffle(rounded, tuple(range(value.lanes)))
 
     def _has_dot_product(self, node: Op) -> bool:
         dots = self._target.instructions.dot_products
@@ -176,7 +189,8 @@ class Instructions:
         if name == intrinsics.RARE_REMAINDER:
             return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:
-            return self.intrinsic(f"lrint.{_suffix(INT32, lanes)}.{suffix}", result, typed)
+            rounding = "lrint" if self._target.is_x86 else "aarch64.neon.fcvtns"
+            return self.intrinsic(f"{rounding}.{_suffix(INT32, lanes)}.{suffix}", result, typed)
         if name in intrinsics.DOT_PRODUCTS:
             return self._dot_product(node, *typed)
         if dtype.is_float:
