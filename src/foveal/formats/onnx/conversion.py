@@ -35,6 +35,7 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
     return idioms.as_type(x, like.dtype)
 
 
+@converts("com.microsoft.QuantizeLinear")
 @converts("QuantizeLinear")
 def quantize_linear(
     x: Value,
@@ -60,6 +61,7 @@ def quantize_linear(
     return apply(conversion.round_to_codes, steps, offset)
 
 
+@converts("com.microsoft.DequantizeLinear")
 @converts("DequantizeLinear")
 def dequantize_linear(
     x: Value,

@@ -1,4 +1,4 @@
-"""ONNX Runtime's QLinear operators that are a float one between a dequantize and a quantize."""
+"""ONNX Runtime's quantized operators that are a float one on dequantized inputs."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from foveal.core.dtypes import FLOAT32
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.formats.onnx import integer_products, windows
+from foveal.formats.onnx import integer_products, recurrent, windows
 from foveal.formats.onnx.conversion import dequantize_linear, quantize_linear, single, zero
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, movement, normalization, reduction
@@ -174,3 +176,66 @@ def qlinear_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> 
     require(inputs and len(inputs) % 3 == 0, "each tensor needs a scale and a zero point")
     parts = [_real(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return _codes_like(inputs[0], apply(movement.concatenate, parts, axis), y_scale, y_zero)
+
+
+@converts("com.microsoft.QLinearWhere")
+def qlinear_where(
+    condition: Value,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+) -> Value:
+    sides = _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)
+    return _codes_like(a, apply(elementwise.where, condition, *sides), y_scale, y_zero)
+
+
+def _real_gates(codes: Value, scale: Value | None, zero_point: Value | None) -> Value:
+    """From directions x inputs x gates, with parameters for each direction or each gate of it."""
+    weights = idioms.swap_last_axes(codes)
+    step, offset = (
+        Traced(idioms.as_type(idioms.reshape(each, (codes.shape[0], -1, 1)), FLOAT32))
+        for each in (_given("a scale", scale), _given("a zero point", zero_point))
+    )
+    return ((Traced(idioms.as_type(weights, FLOAT32)) - offset) * step).value
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    sequence_lens: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    w_scale: Value | None = None,
+    w_zero: Value | None = None,
+    r_scale: Value | None = None,
+    r_zero: Value | None = None,
+    *,
+    clip: float | None = None,
+    direction: recurrent.Direction = "forward",
+    hidden_size: int | None = None,
+    input_forget: Literal[0, 1] = 0,
+) -> list[Value]:
+    """The weights are widened. ONNX Runtime also rounds the activations; Foveal does not."""
+    return recurrent.lstm(
+        x,
+        _real_gates(w, w_scale, w_zero),
+        _real_gates(r, r_scale, r_zero),
+        bias,
+        sequence_lens,
+        initial_h,
+        initial_c,
+        peepholes,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+    )
