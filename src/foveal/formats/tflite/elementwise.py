@@ -8,7 +8,15 @@ from typing import Any
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import LIMITS, Activation, activated, plain, real, steps_of
+from foveal.formats.tflite.results import (
+    LIMITS,
+    Activation,
+    activated,
+    coded_as,
+    plain,
+    real,
+    steps_of,
+)
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -30,7 +38,7 @@ def _arithmetic(operator: AnyOperator) -> Build:
         fused_activation_function: Activation = "NONE",
         pot_scale_int16: bool = True,
     ) -> Value:
-        """`pot_scale_int16` concerns only 16-bit quantization, which the reader refuses."""
+        """`pot_scale_int16` only picks a faster kernel of LiteRT's, for scales that allow it."""
         return activated(apply(operator, a, b, **steps_of(out)), fused_activation_function)
 
     return convert
@@ -38,6 +46,10 @@ def _arithmetic(operator: AnyOperator) -> Build:
 
 def _unquantized(operator: AnyOperator) -> Build:
     return lambda a, b: apply(operator, plain(a), plain(b))
+
+
+def _on_reals(operator: AnyOperator) -> Build:
+    return lambda a, b, *, out: coded_as(out, apply(operator, real(a), real(b)))
 
 
 def _comparison(operator: AnyOperator) -> Build:
@@ -58,8 +70,8 @@ converts.add(
         "EQUAL": _comparison(elementwise.equal),
         "EXP": _activation(activation.exp),
         "FLOOR": _activation(activation.floor),
-        "FLOOR_DIV": _unquantized(elementwise.floor_divide),
-        "FLOOR_MOD": _unquantized(elementwise.remainder),
+        "FLOOR_DIV": _on_reals(elementwise.floor_divide),
+        "FLOOR_MOD": _on_reals(elementwise.remainder),
         "GREATER": lambda a, b: apply(elementwise.less, real(b), real(a)),
         "GREATER_EQUAL": lambda a, b: apply(elementwise.less_equal, real(b), real(a)),
         "HARD_SWISH": _activation(activation.hard_swish),
@@ -73,9 +85,9 @@ converts.add(
         "MAXIMUM": _arithmetic(elementwise.maximum),
         "MINIMUM": _arithmetic(elementwise.minimum),
         "MUL": _arithmetic(elementwise.multiply),
-        "NEG": lambda x: apply(elementwise.negative, plain(x)),
+        "NEG": lambda x, *, out: coded_as(out, apply(elementwise.negative, real(x))),
         "NOT_EQUAL": _comparison(elementwise.not_equal),
-        "POW": _unquantized(elementwise.power),
+        "POW": _on_reals(elementwise.power),
         "RIGHT_SHIFT": _unquantized(elementwise.right_shift),
         "ROUND": _activation(activation.round),
         "RSQRT": _activation(activation.rsqrt),

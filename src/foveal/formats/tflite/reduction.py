@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.formats.tflite.conversion import quantize
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import plain, real, steps_of
+from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -54,7 +53,7 @@ def sum_(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Valu
 @converts("REDUCE_PROD")
 def prod(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
     product = apply(reduction.prod, real(x), _distinct(x, axes), keepdims=keep_dims)
-    return quantize(product, out=out) if x.quantization else idioms.as_type(product, x.dtype)
+    return idioms.as_type(coded_as(out, product), x.dtype)
 
 
 @converts("SOFTMAX")
@@ -63,6 +62,8 @@ def softmax(x: Value, *, out: Tensor, beta: float) -> Value:
 
 
 @converts("CUMSUM")
-def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumsum(
+    x: Value, axis: Value, *, out: Tensor, exclusive: bool = False, reverse: bool = False
+) -> Value:
     along = idioms.scalar("axis", axis)
-    return apply(scans.cumsum, plain(x), along, exclusive=exclusive, reverse=reverse)
+    return coded_as(out, apply(scans.cumsum, real(x), along, exclusive=exclusive, reverse=reverse))

@@ -31,6 +31,13 @@ def real(x: Value) -> Value:
     return apply(conversion.dequantize, x) if x.quantization else x
 
 
+def coded_as(out: Tensor, x: Value) -> Value:
+    """A result that was computed from `real` operands, quantized again if `out` is."""
+    if not out.quantization:
+        return x
+    return apply(conversion.quantize, x, dtype=out.dtype, **steps_of(out))
+
+
 def weights_for(x: Value, weights: Value) -> Value:
     """With float activations, quantized weights are only a way to make the file smaller."""
     return weights if x.quantization else real(weights)

@@ -10,7 +10,7 @@ from foveal.core.dtypes import Array
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import plain, steps_of
+from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
@@ -88,10 +88,9 @@ def l2_normalization(
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(
-    x: Value, *, radius: int, bias: float, alpha: float, beta: float
+    x: Value, *, out: Tensor, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
     """`alpha` multiplies the sum of squares, not their mean."""
     size = 2 * radius + 1
-    return apply(
-        norms.local_response_norm, plain(x), size, alpha=alpha * size, beta=beta, bias=bias
-    )
+    settings = {"alpha": alpha * size, "beta": beta, "bias": bias}
+    return coded_as(out, apply(norms.local_response_norm, real(x), size, **settings))

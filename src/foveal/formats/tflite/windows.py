@@ -107,6 +107,7 @@ def conv_3d(
     weights: Value,
     bias: Value | None = None,
     *,
+    out: Tensor,
     padding: Padding,
     stride_d: int,
     stride_h: int,
@@ -118,12 +119,13 @@ def conv_3d(
 ) -> Value:
     result = apply(
         convolution.conv,
-        plain(x),
+        x,
         apply(movement.transpose, weights_for(x, weights), (4, 0, 1, 2, 3)),
         bias,
         stride=(stride_d, stride_h, stride_w),
         padding=padding.lower(),
         dilation=(dilation_d_factor, dilation_h_factor, dilation_w_factor),
+        **steps_of(out),
     )
     return activated(result, fused_activation_function)
 
