@@ -60,6 +60,42 @@ def _quantized_arithmetic(rng):
     return layer, fv.Quantized(_codes(rng, np.int8, 40, 67), 0.07, 3)
 
 
+def _inverted_residual(rng, channels, wide, stride=1, *, expands=True):
+    first, last = _floats(rng, wide, 1, 1, channels) / 4, _floats(rng, channels, 1, 1, wide) / 4
+    window, bias = _floats(rng, 3, 3, wide) / 3, _floats(rng, wide)
+
+    def block(x):
+        y = nn.clip(nn.conv2d(x, first, bias), 0, 6) if expands else x
+        y = nn.clip(nn.depthwise_conv2d(y, window, bias, stride=stride, padding="same"), 0, 6)
+        y = nn.conv2d(y, last)
+        return x + y if x.shape == y.shape else y
+
+    return block, _floats(rng, 2, 7, 10, channels if expands else wide)
+
+
+def _quantized_inverted_residual(rng, dtype, weight_zero):
+    first, window, last = (
+        fv.Quantized(_codes(rng, dtype, *shape), 0.01, weight_zero)
+        for shape in ((48, 1, 1, 8), (3, 3, 48), (8, 1, 1, 48))
+    )
+
+    def block(x):
+        y = nn.conv2d(x, first, scale=0.2, zero_point=9)
+        y = nn.depthwise_conv2d(y, window, padding="same", scale=0.8, zero_point=40)
+        return nn.add(x, nn.conv2d(y, last, scale=6.0, zero_point=100), scale=6.0, zero_point=90)
+
+    return block, fv.Quantized(_codes(rng, dtype, 1, 6, 9, 8), 0.05, 17)
+
+
+BLOCKS = {
+    "depthwise and pointwise": lambda rng: _inverted_residual(rng, 10, 64, expands=False),
+    "inverted residual": lambda rng: _inverted_residual(rng, 16, 40),
+    "odd inverted residual, strided": lambda rng: _inverted_residual(rng, 5, 19, stride=2),
+    "int8 inverted residual": lambda rng: _quantized_inverted_residual(rng, np.int8, 0),
+    "uint8 inverted residual": lambda rng: _quantized_inverted_residual(rng, np.uint8, 120),
+}
+"""Several layers each."""
+
 LAYERS = {
     "pointwise": lambda rng: _float_convolution(rng, 24, 40, 1),
     "stem": lambda rng: _float_convolution(rng, 3, 17, 3, stride=2, padding="same"),
@@ -93,7 +129,7 @@ LAYERS = {
 
 def make(name):
     """A function of one tensor, and an input for it."""
-    return LAYERS[name](np.random.default_rng(list(name.encode())))
+    return (LAYERS | BLOCKS)[name](np.random.default_rng(list(name.encode())))
 
 
 def assert_matches_reference(name, **options):

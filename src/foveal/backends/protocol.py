@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from foveal.backends.device_array import Memory
 from foveal.core.dtypes import Array
+from foveal.graph.fusion import LayerBlock
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.ir.tensor import Tensor
@@ -65,6 +66,17 @@ class WorksInPlace(Protocol):
 
     def may_overwrite(self, number: int) -> bool:
         """Whether the only output may be the very same array as this input."""
+
+
+@runtime_checkable
+class FusesLayers(Protocol):
+    """A back end may be this too. Otherwise each of its groups holds one layer at most."""
+
+    def fuses(self, block: LayerBlock) -> bool:
+        """Whether it would rather compute these layers together than one after another.
+
+        The answer comes from their shapes. `plan` is then asked about their group as usual.
+        """
 
 
 @dataclass(frozen=True)

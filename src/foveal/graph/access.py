@@ -26,11 +26,16 @@ class Access:
     """The result has the same bytes as the input."""
     in_step: frozenset[Tensor]
     """The placeholders of which each result needs only the element at its own position."""
+    in_channel: frozenset[Tensor]
+    """Those of which each result needs only its own place along the last axis."""
     reads: Mapping[Tensor, int]
     """How many elements of each placeholder it loads in all."""
 
     def reads_in_step(self, node: Node, value: Value) -> bool:
         return node.placeholders[value] in self.in_step
+
+    def keeps_channels_of(self, node: Node, value: Value) -> bool:
+        return node.placeholders[value] in self.in_channel
 
     def reuse(self, node: Node, value: Value) -> float:
         """How often it loads each element, on average."""
@@ -52,6 +57,7 @@ def _analyse(node: Node) -> Access:
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
     reads: Counter[Tensor] = Counter()
     out_of_step: set[Tensor] = set()
+    mixed: set[Tensor] = set()
     for each, body in bodies.items():
         for part in outside_reductions(body):
             repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
@@ -60,11 +66,14 @@ def _analyse(node: Node) -> Access:
                 aligned = load.args == each.position and load.tensor.shape == each.shape
                 if not aligned or isinstance(part, Reduce) or each not in node.results:
                     out_of_step.add(load.tensor)
+                if load.args[-1:] != each.position[-1:]:
+                    mixed.add(load.tensor)
     return Access(
         reduces=bool(reducing),
         only_moves=all(_only_moves(body) for body in bodies.values()),
         is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], node),
         in_step=frozenset(node.placeholders.values()) - out_of_step,
+        in_channel=frozenset(node.placeholders.values()) - mixed,
         reads=reads,
     )
 

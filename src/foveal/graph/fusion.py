@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from foveal.graph.access import access_of
 from foveal.graph.chains import chains
@@ -31,13 +32,64 @@ class _Cluster:
         return all(access_of(node).is_view for node in self.members)
 
 
-def fuse(graph: Graph, images: Collection[Node], place: Mapping[Node, object]) -> list[list[Node]]:
-    """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`."""
+class LayerBlock(NamedTuple):
+    """Layers that can be computed together, a few pixels at a time, as in an inverted residual."""
+
+    expansion: Node | None
+    """Mixes channels."""
+    window: Node
+    """Filters each channel alone."""
+    projection: Node
+    """Mixes the channels of each pixel alone."""
+
+
+def taps_of(layer: Node) -> int:
+    """How many elements of its input each result draws on."""
+    return (
+        access_of(layer).reads.get(layer.placeholders[layer.inputs[0]], 0) // layer.output.type.size
+    )
+
+
+def _as_block(layers: Sequence[Node]) -> LayerBlock | None:
+    values = [(layer.inputs[0], *layer.outputs) for layer in layers]
+    if not all(
+        len(pair) == 2 and all(v.rank == 4 and v.type.size for v in pair) for pair in values
+    ):
+        return None
+    keep = [access_of(layer).keeps_channels_of(layer, layer.inputs[0]) for layer in layers]
+    source, result = values[-1]
+    is_pointwise = (
+        source.shape[:-1] == result.shape[:-1] and taps_of(layers[-1]) == source.shape[-1]
+    )
+    if is_pointwise and keep in ([True, False], [False, True, False]):
+        return LayerBlock(layers[0] if len(layers) == 3 else None, *layers[-2:])
+    return None
+
+
+def fuse(
+    graph: Graph,
+    images: Collection[Node],
+    place: Mapping[Node, object],
+    is_wanted: Callable[[LayerBlock], bool],
+) -> list[list[Node]]:
+    """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`.
+
+    A group holds one layer at most, unless its layers are a block that `is_wanted`.
+    """
+    order = {node: position for position, node in enumerate(graph.nodes)}
+
+    def is_wanted_block(producer: _Cluster, consumer: _Cluster) -> bool:
+        if not (producer.reduces and consumer.reduces):
+            return False
+        layers = (node for node in producer.members + consumer.members if access_of(node).reduces)
+        block = _as_block(sorted(layers, key=order.__getitem__))
+        return block is not None and is_wanted(block)
+
     fuser = _Fuser(graph, [node for node in graph.nodes if node not in images], place)
     # Tails go first: arithmetic is cheapest while its operand is still in a register.
     fuser.merge_where(fuser.is_followed_by_tail)
     fuser.merge_where(fuser.is_cheap_prologue)
-    order = {node: position for position, node in enumerate(graph.nodes)}
+    fuser.merge_where(is_wanted_block)
     groups = [sorted(each.members, key=order.__getitem__) for each in set(fuser.cluster.values())]
     groups += chains(graph, images, place)
     groups.sort(key=lambda group: order[group[-1]])

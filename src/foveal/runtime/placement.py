@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from foveal.backends.protocol import AnyBackend, Refused, Schedule
+from foveal.backends.protocol import AnyBackend, FusesLayers, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
 from foveal.graph.access import access_of
 from foveal.graph.chains import reason_to_cut
-from foveal.graph.fusion import fuse
+from foveal.graph.fusion import LayerBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
 from foveal.graph.images import image_nodes
@@ -78,7 +78,12 @@ def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
         refusals += _recall_tiny_islands(graph, images, homes, options)
     storage: dict[Value, Value] = {}
     computed = []
-    for nodes in in_long_runs(fuse(graph, images, homes), homes):
+
+    def is_wanted(block: LayerBlock) -> bool:
+        backend = homes[block.window]
+        return isinstance(backend, FusesLayers) and backend.fuses(block)
+
+    for nodes in in_long_runs(fuse(graph, images, homes, is_wanted), homes):
         if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)

@@ -13,12 +13,14 @@ from foveal.backends.opencl.collectives import lower_collective
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
 from foveal.backends.opencl.launch import OpenClLaunch
+from foveal.backends.opencl.patches import is_worth_patches
 from foveal.backends.opencl.probes import capabilities_of
 from foveal.backends.opencl.session import session_on
 from foveal.backends.opencl.templates import OpenClTemplates
 from foveal.backends.opencl.tuner import Tuner
 from foveal.backends.protocol import Refused, Segment, Trial
 from foveal.core.dtypes import FLOAT64
+from foveal.graph.fusion import LayerBlock
 from foveal.graph.group import Group
 
 MOST_ELEMENTS = 2**31 - 2**16
@@ -43,6 +45,9 @@ class OpenClBackend:
     def _schedule(self, group: Group, capabilities: Capabilities) -> KernelSchedule[OpenClLaunch]:
         body, templates = group.body, OpenClTemplates(capabilities, self._choices)
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
+
+    def fuses(self, block: LayerBlock) -> bool:
+        return is_worth_patches(block, self.capabilities)
 
     def _obstacle(self, group: Group) -> str | None:
         capabilities, dtypes = self.capabilities, dtypes_used(group.body)

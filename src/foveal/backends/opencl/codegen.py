@@ -14,7 +14,7 @@ from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.opencl import expressions
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.expressions import component, type_of
-from foveal.core.dtypes import DType
+from foveal.core.dtypes import INT32
 from foveal.ir.expr import Const, Expr, Load, Op, Var
 from foveal.ir.index import is_multiple, known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
@@ -22,7 +22,7 @@ from foveal.ir.tensor import Tensor
 
 _EFFECTS = {
     "global_id": "get_global_id({})",
-    "group_id": "get_group_id({})",
+    "group_id": "get_global_id({}) / {group_size}",  # A long launch is cut up by global offsets.
     "local_id": "get_local_id({})",
     "barrier": "barrier(CLK_LOCAL_MEM_FENCE)",
     "break": "break",
@@ -122,26 +122,35 @@ class _OpenClEmitter(Emitter):
             return f"{name}[{address}]"
         if not is_multiple(first, size // tensor.dtype.size):
             return None
+        words = self._words_in(access)
+        kind = type_of(INT32, words) if words else type_of(access.dtype, access.lanes)
+        return f"*({self._spaces[tensor]} {kind}*)({name} + {address})"
+
+    def _words_in(self, access: Expr) -> int:
+        """How many words to move narrow elements as. Compilers split other vectors into fours."""
+        is_split = access.dtype.size < INT32.size < self._capabilities.load_bytes
         return (
-            f"*({self._spaces[tensor]} {type_of(access.dtype, access.lanes)}*)({name} + {address})"
+            access.dtype.size * access.lanes // INT32.size if is_split and access.lanes > 4 else 0
         )
 
-    def _pointer(self, tensor: Tensor, address: str, dtype: DType) -> str:
-        pointer = f"{self.tensor_names[tensor]} + {address}"
-        is_word = dtype.size != tensor.dtype.size
-        return f"({self._spaces[tensor]} {type_of(dtype)}*)({pointer})" if is_word else pointer
-
     def _load(self, node: Load, address: str) -> str:
-        first = first_offset(node)
-        if first is not None:
-            if place := self._place(node.tensor, first, address, node):
-                return place
-            assert node.lanes > 1, "a word must be aligned"
-            return f"vload{node.lanes}(0, {self._pointer(node.tensor, address, node.dtype)})"
-        assert node.dtype.size == node.tensor.dtype.size, "words are not gathered"
-        name = self.tensor_names[node.tensor]
-        elements = (f"{name}[{component(address, lane)}]" for lane in range(node.lanes))
-        return f"({type_of(node.dtype, node.lanes)})({', '.join(elements)})"
+        name, first = self.tensor_names[node.tensor], first_offset(node)
+        kind, is_word = type_of(node.dtype, node.lanes), node.dtype.size != node.tensor.dtype.size
+        if first is None:
+            assert not is_word, "words are not gathered"
+            elements = (f"{name}[{component(address, lane)}]" for lane in range(node.lanes))
+            return f"({kind})({', '.join(elements)})"
+        place = self._place(node.tensor, first, address, node)
+        if place is None:
+            as_word = f"({self._spaces[node.tensor]} {type_of(node.dtype)}*)" * is_word
+            return f"vload{node.lanes}(0, {as_word}({name} + {address}))"
+        if words := self._words_in(node):
+            self.line(f"{type_of(INT32, words)} {(loaded := self.fresh())} = {place};")
+            part = type_of(node.dtype, node.lanes // words)
+            return (
+                f"({kind})({', '.join(f'as_{part}({component(loaded, n)})' for n in range(words))})"
+            )
+        return place
 
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
         stored, name, first = self.value(value), self.tensor_names[tensor], address_of(offset)
@@ -149,10 +158,14 @@ class _OpenClEmitter(Emitter):
         if first.lanes > 1:
             for lane in range(offset.lanes):
                 self.line(f"{name}[{component(address, lane)}] = {component(stored, lane)};")
-        elif place := self._place(tensor, first, address, value):
-            self.line(f"{place} = {stored};")
-        else:
+        elif not (place := self._place(tensor, first, address, value)):
             self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
+        elif words := self._words_in(value):
+            width = value.lanes // words
+            parts = (component(stored, *range(n * width, (n + 1) * width)) for n in range(words))
+            self.line(f"{place} = (int{words})({', '.join(f'as_int({part})' for part in parts)});")
+        else:
+            self.line(f"{place} = {stored};")
 
     def freeze(self, value: Expr) -> str:
         text = self.value(value)
@@ -183,7 +196,9 @@ class _OpenClEmitter(Emitter):
         elif self._capabilities.has(statement.effect):
             text = f"{statement.effect}({', '.join(args)})"
         else:
-            text = _EFFECTS[statement.effect].format(*args)
+            text = _EFFECTS[statement.effect].format(
+                *args, group_size=self._capabilities.group_size
+            )
         if statement.result is None:
             self.line(f"{text};")
         else:

@@ -28,6 +28,11 @@ _Operands: TypeAlias = list[list[list[Expr]]]
 """For each step of a turn: the words of every row, and then the weights of each vector."""
 
 
+def has_known_weights(product: Contraction) -> bool:
+    """Whether their columns and depth are. Rows and batches may be counted at run time."""
+    return all(isinstance(axis.extent, int) for axis in (product.column, *product.depth))
+
+
 def contraction_candidates(product: Contraction, capabilities: Capabilities) -> Candidates:
     product = product.with_left_inlined()
     multiplier = multiplier_for(product, capabilities)

@@ -31,8 +31,8 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"{element}{lanes}"
 
 
-def component(vector: str, lane: int) -> str:
-    return f"{vector}.s{lane:x}"
+def component(vector: str, *lanes: int) -> str:
+    return f"{vector}.s{''.join(f'{lane:x}' for lane in lanes)}"
 
 
 def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:

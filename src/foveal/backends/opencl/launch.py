@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from foveal.backends.lowering.axes import fused, lane_numbers, power_of_two_below
+from foveal.backends.lowering.axes import ceil_divide, fused, lane_numbers, power_of_two_below
 from foveal.backends.lowering.writes import (
     Writes,
     emit,
@@ -21,7 +22,7 @@ from foveal.backends.opencl.codegen import Function, generate
 from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
-from foveal.ir.index import as_index
+from foveal.ir.index import as_index, known, unravel, volume
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import neutral, reduce_over
 from foveal.ir.traverse import replace, substitute
@@ -56,11 +57,21 @@ def first(candidates: Candidates) -> OpenClLaunch:
     return next(iter(candidates.values()))()
 
 
+@contextmanager
+def taking_turns(builder: Builder, seat: Expr, shape: Sequence[Extent]) -> Iterator[Sequence[Expr]]:
+    """Deals the positions in a box to a work-group, and yields those of the one at `seat`."""
+    size, whole = int(seat.bounds[1]) + 1, Axis(volume(shape))
+    with builder.loop(0, ceil_divide(known(whole.extent), size)) as turn:
+        number = turn * size + seat
+        with builder.if_(number < whole.extent):
+            yield list(map(builder.let, unravel(builder.let(number, within=whole), shape)))
+
+
 def shares_per_tile(tiles: int, steps: int, capabilities: Capabilities) -> int:
     """Between how many work-items to split each tile's reduction, when tiles are too few."""
     if not capabilities.has_local_memory:
         return 1
-    wanted = min(capabilities.busy_items // tiles, steps // FEWEST_STEPS_PER_SHARE)
+    wanted = min(capabilities.busy_items // max(tiles, 1), steps // FEWEST_STEPS_PER_SHARE)
     return power_of_two_below(min(wanted, capabilities.group_size))
 
 

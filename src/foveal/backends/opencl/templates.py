@@ -11,9 +11,10 @@ from foveal.backends.lowering.stages import absorb
 from foveal.backends.opencl import tiles
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives import lower_collective
-from foveal.backends.opencl.contraction import contraction_candidates
+from foveal.backends.opencl.contraction import contraction_candidates, has_known_weights
 from foveal.backends.opencl.launch import Chooser, OpenClLaunch, first
 from foveal.backends.opencl.maps import map_candidates
+from foveal.backends.opencl.patches import fitting_patches, patch_candidates
 from foveal.ir.tensor import Collective, Stage
 
 
@@ -24,8 +25,11 @@ class OpenClTemplates:
     cost_of_keeping: int = tiles.COST_OF_A_TILE
 
     def stage(self, stage: Stage) -> OpenClLaunch:
+        if patches := fitting_patches(stage, self.capabilities):
+            return self.choose(patch_candidates(patches, self.capabilities))
         body = absorb(stage)
-        if matched := contraction.match(stage, body):
+        matched = contraction.match(stage, body)
+        if matched and has_known_weights(matched):
             return self.choose(contraction_candidates(matched, self.capabilities))
         return self.choose(map_candidates(stage, body, self.capabilities))
 
@@ -33,7 +37,7 @@ class OpenClTemplates:
         return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)
 
     def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
-        return self.choose({"default": lambda: tiles.lower_pipeline(pipeline, self.capabilities)})
+        return self.choose(tiles.pipeline_candidates(pipeline, self.capabilities))
 
     def collective(self, collective: Collective) -> Sequence[OpenClLaunch]:
         return lower_collective(collective, self.capabilities)

@@ -1,17 +1,20 @@
 """The stencil pipeline on OpenCL: a tile of the results for each work-group.
 
-Each kept stage fills a slightly larger tile in local memory, and a barrier follows it.
+Each kept stage fills a slightly larger tile in local memory, and a barrier follows it. A tile in
+the interior of the image is computed in blocks of pixels, and any other pixel by pixel.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
-from foveal.backends.lowering.axes import ceil_divide, fused, is_narrow, moving
+from foveal.backends.lowering.axes import fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
 from foveal.backends.lowering.passes import Pass, Pipeline, Reads
-from foveal.backends.lowering.windows import reach_of_all
 from foveal.backends.lowering.writes import (
     Write,
     Writes,
@@ -23,89 +26,114 @@ from foveal.backends.lowering.writes import (
     write_of,
 )
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.launch import OpenClLaunch, launch_tiles
-from foveal.ir.arithmetic import cast
+from foveal.backends.opencl.halos import Halo, Span, halo_for, halos_of, unwrapped
+from foveal.backends.opencl.interior import Interior
+from foveal.backends.opencl.launch import Candidates, OpenClLaunch, launch_tiles, taking_turns
+from foveal.core.dtypes import INDEX
+from foveal.ir.arithmetic import cast, within
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Load, Repeat, Var
+from foveal.ir.expr import Axis, Expr, Extent, Fold, Load, Repeat, Var
 from foveal.ir.index import known, ravel, unravel, volume
 from foveal.ir.tensor import Stage, Tensor, load
-from foveal.ir.traverse import find, rewrite
+from foveal.ir.traverse import find, rewrite, walk
 
 COST_OF_A_TILE = 12
 """A barrier, a halo, and a trip through local memory."""
 
-TILE = (16, 32)
-"""Rows and columns."""
-
 LONG_REDUCTION = 1024
 """From this many steps on, a whole work-group shares each element."""
 
-
-@dataclass(frozen=True)
-class _Halo:
-    """How far a pass's tile reaches before and after that of the results, along both axes."""
-
-    before: tuple[int, int] = (0, 0)
-    after: tuple[int, int] = (0, 0)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(sum, zip(self.before, TILE, self.after, strict=True)))
+MOST_OPERATIONS_IN_BLOCKS = 6000
+"""Keeps a kernel quick to compile, and a block's values in registers."""
 
 
-def _halo_for(stage: Tensor, reads: Reads, halos: Mapping[Pass, _Halo]) -> _Halo | None:
-    """`None` unless every read stays a bounded distance from the reader's own pixel."""
-    before, after = [0, 0], [0, 0]
-    for reader, loads in reads.items():
-        for axis in range(2):
-            if len(reader.axes) < 2:
-                return None
-            indices, own = {access.args[axis] for access in loads}, reader.axes[axis]
-            # A border rule stays near the pixel only if that pixel is inside the stage too.
-            extent = own.extent if own.extent is stage.shape[axis] else 0
-            reach = reach_of_all(indices, reader.position[axis], extent)
-            if reach is None:
-                return None
-            before[axis] = max(before[axis], halos[reader].before[axis] - reach[0])
-            after[axis] = max(after[axis], halos[reader].after[axis] + reach[1])
-    return _Halo((before[0], before[1]), (after[0], after[1]))
+class _Shape(NamedTuple):
+    """In rows and columns."""
+
+    tile: tuple[int, int]
+    block: tuple[int, int]
+
+    def __str__(self) -> str:
+        return "{}x{} tile, {}x{} blocks".format(*self.tile, *self.block)
 
 
-def _halos(pipeline: Pipeline) -> dict[Pass, _Halo]:
-    halos = dict.fromkeys(pipeline.roots, _Halo())
-    for source in pipeline.kept:
-        found = {r: [a for a in r.loads() if a.tensor in source.elements] for r in halos}
-        reads = {reader: loads for reader, loads in found.items() if loads}
-        halo = _halo_for(next(iter(source.elements)), reads, halos)
-        assert halo is not None
-        halos[source] = halo
-    return halos
+_BY_PIXELS = _Shape((16, 32), (1, 1))
+"""The smallest tile, which decides what can be kept."""
+
+_IN_BLOCKS = (
+    _Shape((32, 128), (4, 8)),
+    _Shape((16, 256), (2, 16)),
+    _Shape((8, 256), (1, 16)),
+    _Shape((16, 128), (2, 8)),
+    _Shape((16, 128), (4, 4)),
+    _Shape((32, 64), (4, 4)),
+    _Shape((16, 64), (2, 4)),
+    _Shape((8, 128), (2, 4)),
+    _Shape((8, 64), (1, 4)),
+)
 
 
-def _tile_size(stage: Tensor, halo: _Halo) -> int:
-    return known(volume((*halo.shape, *stage.shape[2:])))
+def _tile_shape(stage: Tensor, halo: Halo, shape: _Shape) -> list[int]:
+    return [*map(Span.size, halo, shape.tile), *map(known, stage.shape[2:])]
+
+
+def _fits(halos: Mapping[Stage, Halo], shape: _Shape, capabilities: Capabilities) -> bool:
+    sizes = (
+        known(volume(_tile_shape(stage, halo, shape))) * storage_type(stage.body).size + 128
+        for stage, halo in halos.items()
+    )
+    return sum(sizes) <= capabilities.local_bytes
+
+
+def _by_kept_stage(pipeline: Pipeline, halos: Mapping[Pass, Halo]) -> dict[Stage, Halo]:
+    return {stage: halos[each] for each in pipeline.kept for stage in each.elements}
 
 
 def why_not_tiled(
     stage: Stage, reads: Reads, pipeline: Pipeline, capabilities: Capabilities
 ) -> str | None:
-    halos = _halos(pipeline)
-    halo = (
-        _halo_for(stage, reads, halos) if all(isinstance(n, int) for n in stage.shape[2:]) else None
-    )
+    halos = halos_of(pipeline, *_BY_PIXELS)
+    has_channels = all(isinstance(extent, int) for extent in stage.shape[2:])
+    halo = halo_for(stage, reads, halos) if has_channels else None
     if halo is None:
         return "a tile of its reader does not draw on one nearby tile of it"
-    tiles = [(stage, halo), *((s, halos[each]) for each in pipeline.kept for s in each.elements)]
-    needed = sum(_tile_size(s, around) * storage_type(s.body).size + 128 for s, around in tiles)
-    if needed > capabilities.local_bytes:
+    if not _fits({**_by_kept_stage(pipeline, halos), stage: halo}, _BY_PIXELS, capabilities):
         return "its tile does not fit in local memory beside those of its readers"
     return None
 
 
-def lower_pipeline(pipeline: Pipeline, capabilities: Capabilities) -> OpenClLaunch:
-    if len(pipeline.passes) == 1:
-        return _one_item_each(pipeline.roots[0], capabilities)
-    return _Tiler(pipeline, capabilities).launch()
+def pipeline_candidates(pipeline: Pipeline, capabilities: Capabilities) -> Candidates:
+    def tiled(shape: _Shape) -> OpenClLaunch:
+        return _Tiler(pipeline, shape, capabilities).launch()
+
+    candidates = {
+        str(s): functools.partial(tiled, s) for s in _block_shapes(pipeline, capabilities)
+    }
+    if len(pipeline.passes) > 1:
+        return {**candidates, str(_BY_PIXELS): functools.partial(tiled, _BY_PIXELS)}
+    return {
+        **candidates,
+        "pixels": functools.partial(_one_item_each, pipeline.roots[0], capabilities),
+    }
+
+
+def _block_shapes(pipeline: Pipeline, capabilities: Capabilities) -> list[_Shape]:
+    passes = pipeline.passes
+    values = [value for each in passes for value in each.elements.values()]
+    are_pixels = all(len(p.axes) in (2, 3) and all(map(is_narrow, p.axes[2:])) for p in passes)
+    if capabilities.load_bytes <= 4 or not are_pixels or find(Fold, *values):
+        return []
+    operations = sum(
+        known(volume(each.shape[2:]))
+        * sum(node.dtype is not INDEX for node in walk(*each.elements.values()))
+        for each in passes
+    )
+    return [
+        shape
+        for shape in _IN_BLOCKS
+        if operations * known(volume(shape.block)) <= MOST_OPERATIONS_IN_BLOCKS
+        and _fits(_by_kept_stage(pipeline, halos_of(pipeline, *shape)), shape, capabilities)
+    ]
 
 
 def _root_writes(root: Pass, elements: Sequence[Expr]) -> list[Write]:
@@ -132,26 +160,32 @@ def _one_item_each(root: Pass, capabilities: Capabilities) -> OpenClLaunch:
 
 
 class _Tiler:
-    def __init__(self, pipeline: Pipeline, capabilities: Capabilities) -> None:
-        self._pipeline, self._capabilities = pipeline, capabilities
+    def __init__(self, pipeline: Pipeline, shape: _Shape, capabilities: Capabilities) -> None:
+        if shape is not _BY_PIXELS:
+            blocks = known(volume(shape.tile)) // known(volume(shape.block))
+            size = min(blocks, capabilities.largest_group)
+            capabilities = dataclasses.replace(capabilities, group_size=size)
+        self._pipeline, self._shape, self._capabilities = pipeline, shape, capabilities
         self._builder = builder = Builder()
-        self._halos = _halos(pipeline)
-        self._tiles: dict[Tensor, tuple[Tensor, _Halo]] = {
-            stage: (
-                builder.allocate(_tile_size(stage, halo), storage_type(stage.body), shared=True),
-                halo,
+        self._halos = halos_of(pipeline, *shape)
+        self._kept: Mapping[Tensor, Halo] = dict(_by_kept_stage(pipeline, self._halos).items())
+        self._tiles: dict[Tensor, Tensor] = {
+            stage: builder.allocate(
+                known(volume(_tile_shape(stage, halo, shape))),
+                storage_type(stage.body),
+                shared=True,
             )
-            for source in pipeline.kept
-            for stage, halo in dict.fromkeys(source.elements, self._halos[source]).items()
+            for stage, halo in _by_kept_stage(pipeline, self._halos).items()
         }
         extents = [axis.extent for axis in pipeline.roots[0].axes[:2]]
-        self._counts = [(n + size - 1) // size for n, size in zip(extents, TILE, strict=False)]
+        self._counts = [
+            (n + size - 1) // size for n, size in zip(extents, shape.tile, strict=False)
+        ]
         group = builder.query(Var("group", bounds=(0, 2**31)), "group_id", 0)
         self._seat = builder.query(
             Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0
         )
-        places = zip(unravel(group, self._counts), TILE, strict=False)
-        self._corner = [builder.let(place * size) for place, size in places]
+        self._place = list(map(builder.let, unravel(group, self._counts)))
 
     def launch(self) -> OpenClLaunch:
         for source in reversed(self._pipeline.kept):
@@ -162,40 +196,74 @@ class _Tiler:
         kernel = self._builder.finish()
         return OpenClLaunch(kernel, self._capabilities, volume(self._counts), cooperates=True)
 
+    def _corner(self, halo: Halo) -> list[Expr]:
+        return list(map(Span.start, halo, self._place, self._shape.tile))
+
     def _offset(self, stage: Tensor, position: Sequence[Expr]) -> Expr:
-        halo = self._tiles[stage][1]
-        local = [position[n] - self._corner[n] + halo.before[n] for n in range(2)]
-        return ravel([*local, *position[2:]], [*halo.shape, *stage.shape[2:]])
+        halo = self._kept[stage]
+        cells = map(unwrapped, position, stage.shape)
+        local = [at - start for at, start in zip(cells, self._corner(halo), strict=False)]
+        return ravel([*local, *position[2:]], _tile_shape(stage, halo, self._shape))
 
     def _from_tile(self, node: Expr) -> Expr | None:
         if not isinstance(node, Load) or node.tensor not in self._tiles:
             return None
-        tile, _ = self._tiles[node.tensor]
-        return cast(load(tile, (self._offset(node.tensor, node.args),)), node.dtype)
+        offset = self._offset(node.tensor, node.args)
+        return cast(load(self._tiles[node.tensor], (offset,)), node.dtype)
+
+    def _writes(self, computed: Pass, cell: Sequence[Expr], pixel: Sequence[Expr]) -> Writes:
+        """They differ where a tile wraps around the image."""
+        values = [rewrite(element, self._from_tile) for element in computed.elements.values()]
+        writes = placed(
+            _root_writes(computed, values), dict(zip(computed.axes, pixel, strict=False))
+        )
+        if computed in self._pipeline.roots:
+            return writes
+        return [
+            Write(self._tiles[s], self._offset(s, [*cell, *computed.position[2:]]), write.value)
+            for s, write in zip(computed.elements, writes, strict=True)
+        ]
 
     def _fill(self, computed: Pass) -> None:
-        """The work-items take the pixels of the pass's tile in turn, and skip those outside."""
-        builder, halo, size = self._builder, self._halos[computed], self._capabilities.group_size
-        values = [rewrite(element, self._from_tile) for element in computed.elements.values()]
-        writes: Writes = _root_writes(computed, values)
-        if computed in self._pipeline.kept:
-            writes = [
-                Write(self._tiles[s][0], self._offset(s, computed.position), write.value)
-                for s, write in zip(computed.elements, writes, strict=True)
+        if self._shape is _BY_PIXELS:
+            self._fill_by_pixels(computed)
+            return
+        halo, block = self._halos[computed], self._shape.block
+        sizes = map(Span.size, halo, self._shape.tile)
+        blocks = [Axis(size // n) for size, n in zip(sizes, block, strict=True)]
+        inner = list(map(Axis, block))
+        along = zip(self._corner(halo), blocks, inner, strict=True)
+        pixel = [start + number * own.extent + own for start, number, own in along]
+        interior = Interior([*blocks, *inner], blocks[1], self._capabilities.load_bytes)
+        for index, axis in zip(pixel, computed.axes, strict=False):
+            interior.assume_inside(index, axis.extent)
+        writes = interior.without_borders(self._writes(computed, pixel, pixel))
+        writes = interior.in_vectors(unrolled(writes, *inner, *computed.axes[2:]))
+        with (
+            self._builder.if_(interior.holds),
+            self._taking_turns([a.extent for a in blocks]) as at,
+        ):
+            emit(self._builder, placed(writes, dict(zip(blocks, at, strict=True))))
+        with self._builder.else_():
+            self._fill_by_pixels(computed)
+
+    def _taking_turns(self, shape: Sequence[Extent]) -> AbstractContextManager[Sequence[Expr]]:
+        return taking_turns(self._builder, self._seat, shape)
+
+    def _fill_by_pixels(self, computed: Pass) -> None:
+        builder, halo, axes = self._builder, self._halos[computed], computed.axes[:2]
+        sizes = list(map(Span.size, halo[: len(axes)], self._shape.tile))
+        with self._taking_turns(sizes) as local:
+            cell = [start + at for start, at in zip(self._corner(halo), local, strict=True)]
+            pixel = [
+                within("wrap", at, axis.extent) if span.wraps else at
+                for at, axis, span in zip(cell, axes, halo, strict=False)
             ]
-        shape = halo.shape[: len(self._corner)]
-        pixels = known(volume(shape))
-        with builder.loop(0, ceil_divide(pixels, size)) as turn:
-            number, position = turn * size + self._seat, {}
-            inside = number < pixels
-            for n, (axis, local) in enumerate(
-                zip(computed.axes, unravel(number, shape), strict=False)
-            ):
-                position[axis] = self._corner[n] + local - halo.before[n]
-                inside &= (position[axis] >= 0) & (position[axis] < axis.extent)
-            with builder.if_(inside):
-                named = {axis: builder.let(at, within=axis) for axis, at in position.items()}
-                writes, rest = _with_channels_unrolled(placed(writes, named), computed.axes[2:])
+            inside = [(at >= 0) & (at < a.extent) for at, a in zip(pixel, axes, strict=True)]
+            with builder.if_(functools.reduce(Expr.__and__, inside)):
+                named = [builder.let(at, within=a) for at, a in zip(pixel, axes, strict=True)]
+                writes = self._writes(computed, cell, named)
+                writes, rest = _with_channels_unrolled(writes, computed.axes[2:])
                 channel, values_of_rest = fused(rest)
                 with builder.loop(0, channel.extent) as c:
                     emit(builder, placed(placed(writes, values_of_rest), {channel: c}))

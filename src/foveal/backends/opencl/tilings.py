@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -89,6 +90,13 @@ def ranked_tilings(problem: Problem, capabilities: Capabilities) -> list[Tiling]
     return sorted(tilings, key=lambda each: cycles(problem, each, capabilities))[:MOST_CANDIDATES]
 
 
+@functools.lru_cache(maxsize=1024)
+def tiling_within_a_group(problem: Problem, capabilities: Capabilities) -> Tiling:
+    """For one work-group that computes every block in turn."""
+    alone = dataclasses.replace(capabilities, units=1)
+    return min(all_tilings(problem, capabilities), key=lambda each: cycles(problem, each, alone, 1))
+
+
 def _powers_of_two(least: int, most: int) -> list[int]:
     return [least << shift for shift in range((max(most // least, 1)).bit_length())]
 
@@ -130,6 +138,8 @@ def all_tilings(problem: Problem, capabilities: Capabilities) -> Iterator[Tiling
         row_tiles = ceil_divide(problem.rows, rows * kind.team_rows)
         column_tiles = ceil_divide(problem.columns, vectors * lanes * kind.team_columns)
         for size, shares in itertools.product(sizes, _powers_of_two(1, most_shares)):
+            if shares > 1 and size * lanes * 4 > capabilities.local_bytes:
+                continue
             own_steps, tiles = ceil_divide(steps, shares), size // team // shares
             for across in _powers_of_two(1, min(tiles, 2 * column_tiles - 1, 32)) if tiles else ():
                 if tiles // across >= 2 * row_tiles and size > sizes[0]:
@@ -142,7 +152,9 @@ def all_tilings(problem: Problem, capabilities: Capabilities) -> Iterator[Tiling
                             yield Tiling(*shape, unroll, prefetches=True)
 
 
-def cycles(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> float:
+def cycles(
+    problem: Problem, tiling: Tiling, capabilities: Capabilities, most_resident: int = 32
+) -> float:
     kind, (rows, vectors, lanes, down, across, shares, run, unroll, prefetches) = (
         problem.kind,
         tiling,
@@ -165,7 +177,7 @@ def cycles(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> floa
         vectors * lanes * run * problem.right_size / (2 if kind is MatrixMultiplier else 1)
     )
     registers = sums + (left_bytes + right_bytes) / 4 * unroll * (1 + prefetches) + 24 + 3 * rows
-    resident = max(1, min(65536 // (registers * warps * WARP), 64 // warps))
+    resident = max(1, min(65536 // (registers * warps * WARP), 64 // warps, most_resident))
     per_unit = ceil_divide(groups, capabilities.units)
     math_ = sums * run / problem.width / (8 if kind is MatrixMultiplier else 4)
     issue = math_ + rows * (run * problem.left_work + 4) / 4

@@ -1,0 +1,269 @@
+"""Several layers in one kernel: a work-group takes a patch of pixels through all of them.
+
+The layers are a window over each channel and the contraction that reads it, and perhaps one more
+contraction before them, as in an inverted residual block. What each reads of the one before stays
+in local memory. Every layer is written by its own template.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foveal.backends.lowering.axes import Blocks
+from foveal.backends.lowering.contraction import match
+from foveal.backends.lowering.products import sum_in_float
+from foveal.backends.lowering.stages import absorb, flatten, inline_cheap, is_constant
+from foveal.backends.lowering.writes import Write, emit, placed, step_count
+from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.contraction import Tiler
+from foveal.backends.opencl.launch import Candidates, OpenClLaunch, taking_turns
+from foveal.backends.opencl.maps import MOST_UNROLLED_STEPS, Map
+from foveal.backends.opencl.multipliers import multiplier_for
+from foveal.backends.opencl.tilings import problem_of, tiling_within_a_group
+from foveal.graph.fusion import LayerBlock, taps_of
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Load, Reduce, Var
+from foveal.ir.index import as_index, known, ravel, split, unravel, volume, weighted_sum
+from foveal.ir.tensor import Stage, Tensor, load, position_of, stage_over
+from foveal.ir.traverse import find, inline, likely, reduces, replace, substitute, upstream
+
+PATCHES = ((8, 16), (8, 8), (7, 7), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
+"""Rows and columns of the last layer's result, from the least repeated work to the most groups."""
+
+_BANK_BYTES = 128
+_ROOM_TO_SHARE_SUMS = 8 * 1024
+
+
+@dataclass(frozen=True)
+class Layer:
+    stage: Stage
+    body: Expr
+    """With its one reduction inlined."""
+    read: Load | None
+    """Where that reduction reads the layer before."""
+    is_contraction: bool
+
+
+def _layer(stage: Stage) -> Layer | None:
+    body = absorb(stage)
+    if not find(Reduce, body):  # Padding lies between the stage and its reduction.
+        exposed = find(Load, body).__contains__
+        body = absorb(
+            stage_over(stage.axes, inline(body, lambda a: exposed(a) and reduces(a.tensor)))
+        )
+    reductions = find(Reduce, body)
+    if len(reductions) != 1 or stage.rank != 4:
+        return None
+    if not all(isinstance(axis.extent, int) for axis in (*stage.axes[1:], *reductions[0].axes)):
+        return None
+    reads = [each for each in find(Load, body) if _follows_a_layer(each.tensor)]
+    if len(reads) > 1 or not set(reads) <= set(find(Load, reductions[0].term)):
+        return None
+    product = match(stage, body)
+    if product:
+        is_plain = not product.batch and product.column is stage.axes[-1]
+    else:
+        is_plain = step_count(reductions[0]) <= MOST_UNROLLED_STEPS
+    return Layer(stage, body, next(iter(reads), None), bool(product)) if is_plain else None
+
+
+def _follows_a_layer(tensor: Tensor) -> bool:
+    return not is_constant(tensor) and any(map(reduces, upstream(tensor)))
+
+
+def layers_of(stage: Stage) -> list[Layer] | None:
+    """All the layers that lead to the stage, the last first, if they suit this template."""
+    layers: list[Layer] = []
+    source: Tensor = stage
+    for is_contraction in (True, False, True):
+        layer = _layer(source) if isinstance(source, Stage) else None
+        if not layer or layer.is_contraction != is_contraction:
+            return None
+        layers.append(layer)
+        if layer.read is None:
+            return layers if len(layers) > 1 else None
+        source = layer.read.tensor
+    return None
+
+
+@dataclass(frozen=True)
+class _Region:
+    """The part of a layer that one work-group computes."""
+
+    layer: Layer
+    corner: Sequence[Expr]
+    axes: tuple[Axis, ...]
+
+    @property
+    def position(self) -> dict[Axis, Expr]:
+        places = zip(self.layer.stage.axes, self.corner, self.axes, strict=True)
+        return {axis: corner + own for axis, corner, own in places}
+
+    @property
+    def shape(self) -> list[int]:
+        return [known(axis.extent) for axis in self.axes]
+
+    @functools.cached_property
+    def padded_shape(self) -> list[int]:
+        """Neighbouring pixels start in different banks."""
+        (*pixels, channels), size = self.shape, self.layer.stage.dtype.size
+        return [*pixels, channels + (channels * size % _BANK_BYTES == 0) * _BANK_BYTES // 2 // size]
+
+    @property
+    def nbytes(self) -> int:
+        return known(volume(self.padded_shape)) * self.layer.stage.dtype.size + _BANK_BYTES
+
+    def source_region(self, source: Layer, corners: Sequence[Var]) -> _Region | None:
+        """`None` unless what is read moves rigidly with the patch."""
+        assert self.layer.read is not None
+        corner, axes = [], []
+        for index in position_of(self.layer.read):
+            index = substitute(index, self.position)
+            terms, _ = split(index)
+            moving = weighted_sum((term, w) for term, w in terms.items() if term in corners)
+            if not (index - moving).free.isdisjoint(corners):
+                return None
+            low, high = map(int, (index - moving).bounds)
+            corner.append(moving + low)
+            axes.append(Axis(high - low + 1))
+        return _Region(source, corner, tuple(axes))
+
+
+class Patch:
+    def __init__(self, regions: Sequence[_Region], corners: Sequence[Var]) -> None:
+        self.regions, self._corners = regions, corners
+        last = regions[0]
+        self._blocks = list(map(Blocks, last.layer.stage.shape[:3], last.shape))
+        self.groups = volume(each.count for each in self._blocks)
+        self.nbytes = sum(region.nbytes for region in regions[1:])
+
+    def __str__(self) -> str:
+        return "{1}x{2} patch".format(*self.regions[0].shape)
+
+    def launch(self, capabilities: Capabilities) -> OpenClLaunch:
+        builder, size = Builder(), capabilities.group_size
+        group = builder.query(Var("group", bounds=Axis(self.groups).bounds), "group_id", 0)
+        seat = builder.query(Var("seat", bounds=(0, size - 1)), "local_id", 0)
+        numbers = unravel(group, [each.count for each in self._blocks])
+        corners = dict(zip(self._corners, map(Blocks.start, self._blocks, numbers), strict=True))
+        spare = dataclasses.replace(
+            capabilities, local_bytes=capabilities.local_bytes - self.nbytes - _BANK_BYTES
+        )
+        kept: tuple[_Region, Tensor] | None = None
+        for region in reversed(self.regions):
+            stage, body = region.layer.stage, _element(region, kept)
+            target: Tensor
+            if region is self.regions[0]:
+                target, offset = stage, ravel([*region.position.values()], stage.shape)
+            else:
+                target = builder.allocate(
+                    known(volume(region.padded_shape)), stage.dtype, shared=True
+                )
+                offset, kept = ravel(region.axes, region.padded_shape), (region, target)
+            (write,) = placed([Write(target, offset, body)], corners)
+            if not region.layer.is_contraction:
+                _emit_map(builder, seat, write, region.axes, spare)
+            elif target is stage:
+                _emit_contraction(builder, seat, write, region.axes, spare)
+            else:
+                _emit_contraction(
+                    builder, seat, write, region.axes, dataclasses.replace(spare, local_bytes=0)
+                )
+            if target is not stage:
+                builder.call("barrier")
+        return OpenClLaunch(builder.finish(), capabilities, self.groups, cooperates=True)
+
+
+def _element(region: _Region, kept: tuple[_Region, Tensor] | None) -> Expr:
+    """The layer's element along the region's own axes, from the kept region of the one before."""
+    layer, body = region.layer, region.layer.body
+    if kept and layer.read is not None:
+        source, scratch = kept
+        within = [
+            at - corner for at, corner in zip(position_of(layer.read), source.corner, strict=True)
+        ]
+        body = replace(body, {layer.read: load(scratch, (ravel(within, source.padded_shape),))})
+    if not layer.is_contraction:
+        body = sum_in_float(inline_cheap(body), layer.stage.axes)
+    return substitute(body, region.position)
+
+
+def _emit_map(
+    builder: Builder, seat: Expr, write: Write, axes: Sequence[Axis], capabilities: Capabilities
+) -> None:
+    whole = Map(dataclasses.replace(write, value=flatten(write.value)), axes, capabilities)
+    writes, blocks = whole.cut(whole.tiles(busy_items=capabilities.group_size)[0])
+    with taking_turns(builder, seat, [axis.extent for axis in blocks]) as position:
+        emit(builder, placed(writes, dict(zip(blocks, position, strict=True))))
+
+
+def _emit_contraction(
+    builder: Builder, seat: Expr, write: Write, axes: Sequence[Axis], capabilities: Capabilities
+) -> None:
+    product = match(stage_over(axes, write.value), write.value)
+    assert product is not None
+    stored = dataclasses.replace(write, value=product.write.value)
+    product = dataclasses.replace(product, write=stored).with_left_inlined()
+    multiplier = multiplier_for(product, capabilities)
+    tiling = tiling_within_a_group(problem_of(product, multiplier), capabilities)
+    tiler = Tiler(product, multiplier, tiling, capabilities)
+    with builder.loop(0, tiler.column_blocks) as column, builder.loop(0, tiler.row_blocks) as row:
+        tiler.emit(builder, seat, row, column, {})
+        if tiling.shares > 1 and tiler.column_blocks * tiler.row_blocks != 1:
+            builder.call("barrier")
+
+
+def _patch(layers: Sequence[Layer], rows: int, columns: int) -> Patch | None:
+    images, height, width, channels = layers[0].stage.shape
+    shape = (1, min(rows, known(height)), min(columns, known(width)))
+    corners = [
+        Var("corner", bounds=Axis(extent - own + 1).bounds)
+        for extent, own in zip((images, height, width), shape, strict=True)
+    ]
+    regions = [
+        _Region(
+            layers[0], [*map(as_index, corners), as_index(0)], tuple(map(Axis, (*shape, channels)))
+        )
+    ]
+    for source in layers[1:]:
+        if not (region := regions[-1].source_region(source, corners)):
+            return None
+        if region.shape[-1] != source.stage.shape[-1]:
+            return None
+        regions.append(region)
+    # Were the last layer a window too, neighbouring patches would repeat too much.
+    return Patch(regions, corners) if regions[0].shape[:-1] == regions[1].shape[:-1] else None
+
+
+def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
+    """The largest that still gives every unit a work-group comes first."""
+    layers = layers_of(stage) if capabilities.has_local_memory else None
+    patches = filter(None, (_patch(layers, *shape) for shape in PATCHES)) if layers else ()
+    room = capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
+    fitting = list({str(each): each for each in patches if each.nbytes <= room}.values())
+    return sorted(fitting, key=lambda each: -min(likely(each.groups), capabilities.units))
+
+
+def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
+    """Whether at least the smallest patch would fit."""
+    source, result, taps = block.window.inputs[0], block.window.output, taps_of(block.window)
+    side, stride = PATCHES[-1][0], math.ceil(source.shape[2] / result.shape[2])
+    pixels = side**2 + bool(block.expansion) * ((side - 1) * stride + math.isqrt(taps)) ** 2
+    needed = pixels * (result.shape[-1] * result.dtype.size + _BANK_BYTES // 2) + 2 * _BANK_BYTES
+    fits = needed <= capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
+    return capabilities.has_local_memory and taps <= MOST_UNROLLED_STEPS and fits
+
+
+def patch_candidates(patches: Sequence[Patch], capabilities: Capabilities) -> Candidates:
+    largest = capabilities.largest_group
+    return {
+        f"{patch}, group {size}": functools.partial(
+            patch.launch, dataclasses.replace(capabilities, group_size=size, largest_group=size)
+        )
+        for size in dict.fromkeys((largest, max(largest // 2, capabilities.group_size)))
+        for patch in patches
+    }
