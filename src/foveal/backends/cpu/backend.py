@@ -15,10 +15,9 @@ from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
-from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
+from foveal.backends.lowering.schedule import KernelSchedule, without_template
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.protocol import Refused, Segment
-from foveal.core.dtypes import FLOAT16
 from foveal.graph.group import Group
 from foveal.ir.tensor import Collective, Stage
 
@@ -53,8 +52,6 @@ class CpuBackend:
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:
         body, templates = group.body, self._templates
-        if FLOAT16 in dtypes_used(body) and not templates.target.converts_float16:
-            return Refused("this processor has no instructions for float16")
         if reason := without_template(body, lower_collective.registry):
             return Refused(reason)
         if group.largest_size > MOST_ELEMENTS:
