@@ -38,7 +38,7 @@ def test_one_sided_transforms(backend, length):
 
 
 CALLS = {
-    "STFT": (floats(2, 700, 1), [np.int64(160), positive(256)], {}),
+    "STFT": (floats(2, 700), [np.int64(160), positive(256)], {}),
     "Col2Im": (
         floats(2, 18, 16),
         [np.int64([7, 9]), np.int64([3, 2])],

@@ -52,6 +52,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
+    """PyTorch exports a real signal without its last axis, and ONNX Runtime takes that."""
+    signal = idioms.unsqueeze(signal, [2]) if signal.rank == 2 else signal
     require(signal.rank == 3, f"signal must be batch x samples x parts, not {signal.shape}")
     batch, samples, parts = signal.shape
     length = idioms.scalar(
