@@ -29,7 +29,7 @@ def fetched(result):
         lambda: X.astype(">f4"),
         lambda: np.int64(7),
         lambda: np.zeros((0, 3), bool),
-        lambda: np.arange(memory.STAGING_CHUNKS * memory.CHUNK_BYTES + 6, dtype=">i4")[::2],
+        lambda: np.arange(memory.STAGING_CHUNKS * memory.CHUNK_BYTES * 3 // 5, dtype=">i4")[::2],
     ],
     ids=["strided", "big-endian", "scalar", "empty", "larger than the staging memory"],
 )
@@ -71,6 +71,16 @@ def test_nothing_is_read_until_a_result_is(monkeypatch):
     fv.synchronize()
     for power, result in enumerate(results, 1):
         np.testing.assert_array_equal(fetched(result), X * 2**power)
+
+
+def test_small_host_arrays_are_read_anew_at_each_call():
+    add, there, term = fv.jit(lambda x, y: x + y), fv.to_device(X), np.zeros(10, np.float32)
+    results = []
+    for number in [*range(200), 0, 199]:
+        term[:] = number
+        results.append((number, add(there, term)))
+    for number, result in results:
+        np.testing.assert_array_equal(fetched(result), X + number)
 
 
 def test_memory_is_used_again_only_when_no_array_has_it():

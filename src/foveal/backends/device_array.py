@@ -55,6 +55,8 @@ class DeviceArray(StandIn):
 
     def reshape(self, *shape: Any) -> DeviceArray:
         """The same memory under another shape."""
+        if shape == (self.shape,):
+            return self
         try:
             reshaped = np.broadcast_to(False, self.shape).reshape(*shape)
         except (TypeError, ValueError) as error:

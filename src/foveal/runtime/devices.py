@@ -15,7 +15,8 @@ from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.runtime.options import current_options
 
-_in_use: set[Memory] = set()
+_memories: dict[str, Memory | None] = {}
+"""Of each back end that has been given an array, by the name that it was given under."""
 
 
 def to_device(array: Any, backend: str = "opencl") -> Any:
@@ -28,16 +29,15 @@ def to_device(array: Any, backend: str = "opencl") -> Any:
         return Quantized(codes, array.scale, array.zero_point, axis)
     if not isinstance(backend, str):
         raise InputError(f"to_device takes the name of one back end, not {backend!r:.60}")
-    opened = open_backend(canonical_name(backend), current_options().thread_count)
-    memory = opened.memory if isinstance(opened, HasMemory) else None
-    if memory:
-        _in_use.add(memory)
-    return copy_to(memory, as_array("to_device: the array", array))
+    if backend not in _memories:
+        opened = open_backend(canonical_name(backend), current_options().thread_count)
+        _memories[backend] = opened.memory if isinstance(opened, HasMemory) else None
+    return copy_to(_memories[backend], as_array("to_device: the array", array))
 
 
 def synchronize() -> None:
     """Waits until every device has done all that it was given."""
-    for memory in list(_in_use):
+    for memory in filter(None, set(_memories.values())):
         memory.synchronize()
 
 

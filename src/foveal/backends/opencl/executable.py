@@ -154,11 +154,10 @@ class OpenClExecutable:
         for slot, array in enumerate((*inputs, *outputs)):
             if isinstance(array, DeviceArray):
                 blocks.append(array.block)
-                continue
-            blocks.append(self._memory.allocate(array.nbytes))
-            if slot < len(inputs):
-                self._memory.write(blocks[-1], array)
+            elif slot < len(inputs):
+                blocks.append(self._memory.holding(array))
             else:
+                blocks.append(self._memory.allocate(array.nbytes))
                 downloads.append((blocks[-1], array))
         return blocks, downloads
 

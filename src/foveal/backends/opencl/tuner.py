@@ -110,6 +110,9 @@ class _Bench:
         except DeviceError as error:
             fault = str(error)
         times = self._seconds(*([holder] if fault else [holder, challenger]))
+        if not fault and times[1] * LEAST_GAIN < times[0]:
+            # Among many candidates, one is bound to be lucky once.
+            times = self._seconds(holder, challenger, over=5 * _SECONDS_PER_TIMING)
         before = after = times[0]
         if not fault and times[1] * LEAST_GAIN < before:
             self._best, self.schedule, winner, after = choices, schedule, label, times[1]
@@ -161,11 +164,13 @@ class _Bench:
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
         return np.allclose(found, expected, rtol=0, atol=self._tolerance * scale, equal_nan=True)
 
-    def _seconds(self, *executables: OpenClExecutable) -> list[float]:
+    def _seconds(
+        self, *executables: OpenClExecutable, over: float = _SECONDS_PER_TIMING
+    ) -> list[float]:
         """They take turns, so that a change in the device's clock falls on all alike."""
         examples = self._examples(0)
 
         def seconds(executable: OpenClExecutable) -> float:
             return sum(t + _SECONDS_BETWEEN_LAUNCHES for t in executable.time_kernels(*examples))
 
-        return medians(lambda: list(map(seconds, executables)), _SECONDS_PER_TIMING)
+        return medians(lambda: list(map(seconds, executables)), over)
