@@ -10,7 +10,7 @@ from foveal.backends.opencl.launch import OpenClLaunch
 
 OPERATIONS_PER_BUSY_ITEM = 2**20
 FEWEST_OPERATIONS = 2**31
-"""Between them, a slice takes a fifth of a second at most on a GPU of any size."""
+"""What one slice may do: about a fifth of a second on a GPU of 10 GFLOP/s."""
 
 
 class Range(NamedTuple):
@@ -23,10 +23,9 @@ class Range(NamedTuple):
 
 def ranges_of(bound: Bound[OpenClLaunch], group: int, operations: int) -> list[Range]:
     """`group` divides the size of work-group that the launch was made for."""
-    launch, capabilities = bound.launch, bound.launch.capabilities
-    items = bound.resolve(launch.groups) * capabilities.group_size
+    capabilities = bound.launch.capabilities
+    items = bound.resolve(bound.launch.groups) * capabilities.group_size
     most = max(FEWEST_OPERATIONS, OPERATIONS_PER_BUSY_ITEM * capabilities.busy_items)
-    # A work-group's number takes no notice of where its slice starts.
-    slices = 1 if "get_group_id" in launch.source else max(1, ceil_divide(operations, most))
+    slices = max(1, ceil_divide(operations, most))
     step = ceil_divide(items, slices * group) * group
     return [Range(start, min(step, items - start), group) for start in range(0, items, step)]
