@@ -29,3 +29,11 @@ def test_the_readme_finds_the_cat(capsys):
 @pytest.mark.parametrize("name", ["blurred", "mask"])
 def test_the_vision_page_gives_two_images(name):
     assert run_first_example("docs/vision.md")[name].shape == (300, 451)
+
+
+def test_the_opencl_page_brings_its_result_back(opencl):
+    assert run_first_example("docs/opencl.md")["pixels"].shape == (480, 640)
+
+
+def test_the_profiling_page_times_a_convolution():
+    assert "conv2d" in run_first_example("docs/profiling.md")["profile"].kernels[0].operators
