@@ -7,7 +7,7 @@ from foveal.core.quantization import Quantization, Quantized
 from foveal.core.types import TensorSpec
 from foveal.formats.images import imread
 from foveal.loading import load
-from foveal.runtime.devices import synchronize, to_device
+from foveal.runtime.devices import pinned, synchronize, to_device
 from foveal.runtime.jit import jit
 from foveal.runtime.model import Model
 from foveal.runtime.options import options
@@ -38,6 +38,7 @@ __all__ = [
     "load",
     "nn",
     "options",
+    "pinned",
     "supports",
     "synchronize",
     "to_device",

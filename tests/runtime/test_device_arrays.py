@@ -21,7 +21,7 @@ def fetched(result):
     return np.asarray(result)
 
 
-@pytest.mark.parametrize("is_shared", [False, True], ids=["staged", "mapped"])
+@pytest.mark.parametrize("is_shared", [False, True], ids=["copied", "mapped"])
 @pytest.mark.parametrize(
     "make",
     [
@@ -29,9 +29,9 @@ def fetched(result):
         lambda: X.astype(">f4"),
         lambda: np.int64(7),
         lambda: np.zeros((0, 3), bool),
-        lambda: np.arange(memory.STAGING_CHUNKS * memory.CHUNK_BYTES * 3 // 5, dtype=">i4")[::2],
+        lambda: np.arange(memory.SMALL_BYTES, dtype=">i4")[::2],
     ],
-    ids=["strided", "big-endian", "scalar", "empty", "larger than the staging memory"],
+    ids=["strided", "big-endian", "scalar", "empty", "large"],
 )
 def test_any_array_comes_back_as_it_went(make, is_shared, monkeypatch):
     monkeypatch.setattr(fv.to_device(X).memory, "_is_shared", is_shared)
@@ -39,6 +39,7 @@ def test_any_array_comes_back_as_it_went(make, is_shared, monkeypatch):
     there = fv.to_device(array, "opencl")
     assert (there.shape, there.dtype) == (array.shape, array.dtype.newbyteorder("="))
     np.testing.assert_array_equal(fetched(there), array)
+    np.testing.assert_array_equal(fetched(fv.to_device(fv.pinned(array))), array)
 
 
 def test_the_device_has_its_own_copy():
@@ -106,6 +107,17 @@ def test_out_may_be_anywhere(source, target):
     out = fv.to_device(np.zeros_like(X), target)
     assert fv.nn.abs(fv.to_device(X, source), out=out) is out
     np.testing.assert_array_equal(np.asarray(out), abs(X))
+
+
+@pytest.mark.parametrize("rows", [6, 30_000])
+def test_pinned_arrays_serve_call_after_call(rows):
+    x, out = (fv.pinned(np.zeros((rows, 10), np.float32)) for _ in range(2))
+    gc.collect()
+    for number in (1, 2):
+        x[:] = -number
+        with fv.options(backends="opencl"):
+            fv.nn.abs(x, out=out)
+        assert (out == number).all()
 
 
 def test_quantized_codes_stay_on_the_device():

@@ -23,6 +23,9 @@ class Memory(Hashable, Protocol):
     def allocate(self, size: int) -> Any:
         """A block of this many bytes, which is held for as long as the object lives."""
 
+    def pinned(self, size: int) -> Array:
+        """Bytes on the host that the device can reach without the processor's help."""
+
     def write(self, block: Any, array: Array) -> None:
         """Once it returns, the array may change."""
 

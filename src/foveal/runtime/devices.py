@@ -10,7 +10,7 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray, Memory, assign, copy_to
 from foveal.backends.protocol import Executable, HasMemory
 from foveal.backends.registry import canonical_name, open_backend
-from foveal.core.dtypes import as_array
+from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.runtime.options import current_options
@@ -27,12 +27,28 @@ def to_device(array: Any, backend: str = "opencl") -> Any:
     if isinstance(array, Quantized):
         codes, axis = to_device(array.codes, backend), array.quantization.axis or 0
         return Quantized(codes, array.scale, array.zero_point, axis)
+    return copy_to(_memory_of(backend), as_array("to_device: the array", array))
+
+
+def pinned(array: Any, backend: str = "opencl") -> Array:
+    """A NumPy copy of an array, which goes to and from a GPU several times faster than others.
+
+    Making one is slow, so fill it again for each input, or give it as `out=` for each result.
+    """
+    source, memory = as_array("pinned: the array", array), _memory_of(backend)
+    contents = memory.pinned(source.nbytes) if memory else np.empty(source.nbytes, np.uint8)
+    copy = contents.view(source.dtype.newbyteorder("=")).reshape(source.shape)
+    copy[...] = source
+    return copy
+
+
+def _memory_of(backend: str) -> Memory | None:
     if not isinstance(backend, str):
-        raise InputError(f"to_device takes the name of one back end, not {backend!r:.60}")
+        raise InputError(f"backend must be the name of one back end, not {backend!r:.60}")
     if backend not in _memories:
         opened = open_backend(canonical_name(backend), current_options().thread_count)
         _memories[backend] = opened.memory if isinstance(opened, HasMemory) else None
-    return copy_to(_memories[backend], as_array("to_device: the array", array))
+    return _memories[backend]
 
 
 def synchronize() -> None:
