@@ -13,6 +13,7 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.target import Target, host_target
+from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, without_template
@@ -30,7 +31,7 @@ class CpuTemplates:
     def stage(self, stage: Stage) -> CpuLaunch:
         body = absorb(stage)
         if matched := contraction.match(stage, body):
-            return lower_contraction(matched, self.target)
+            return lower_winograd(matched, self.target) or lower_contraction(matched, self.target)
         return lower_map(stage, body, self.target)
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:

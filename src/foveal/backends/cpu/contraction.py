@@ -32,7 +32,7 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
     if lanes >= NARROWEST_DOT_PRODUCT:
         packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
         contraction = next(filter(None, packed), contraction)
-    tile = min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
+    tile = best_tile(contraction, target, lanes)
     tiled = contraction.tiled(tile)
 
     # The smaller operand is the one that is read again and again, from cache.
@@ -52,6 +52,10 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
     return CpuLaunch(
         builder.finish(), target, task.extent, task.extent * _cost_of_one(contraction, tile)
     )
+
+
+def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:
+    return min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
 
 
 def _window_overlap(contraction: Contraction) -> int:

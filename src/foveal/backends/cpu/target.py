@@ -77,6 +77,11 @@ class Target:
     def permutes_bytes(self) -> bool:
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
 
+    @property
+    def cache_bytes(self) -> int:
+        """What one core has to itself: about the least among processors with these instructions."""
+        return 2**20 if self.instructions.vector_bytes == 64 else 2**19
+
     def lanes(self, dtype: DType) -> int:
         return self.instructions.vector_bytes // dtype.size
 

@@ -1,0 +1,249 @@
+"""Dense 3x3 convolutions in float32, by minimal filtering of square tiles.
+
+A task takes a block of tiles and a panel of output channels through the products and back to
+pixels, all in one core's cache. The tasks of a block share its transformed input.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
+from foveal.backends.cpu.contraction import best_tile
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.axes import (
+    Blocks,
+    ceil_divide,
+    fused,
+    lane_numbers,
+    moving,
+    power_of_two_below,
+)
+from foveal.backends.lowering.contraction import Contraction
+from foveal.backends.lowering.stages import flatten, inline_cheap, reads_only_constants
+from foveal.backends.lowering.winograd import FILTERS, TAPS, MinimalFilter, along_both_axes
+from foveal.backends.lowering.writes import Write, emit, placed
+from foveal.core.dtypes import FLOAT32
+from foveal.ir.arithmetic import clamp, const, is_nan, minimum, not_equal
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Extent
+from foveal.ir.index import as_index, known, ravel
+from foveal.ir.intrinsics import all_lanes
+from foveal.ir.tensor import Tensor, load, reduce_over, stage_over, table
+from foveal.ir.traverse import likely, substitute
+
+FEWEST_CHANNELS = 8
+
+COST_OF_A_WEIGHT = 10
+"""Multiply-adds that a core could do while a vector of weights comes from memory."""
+
+COST_OF_A_TRANSFORM = 9
+"""For each vector that goes into the products or comes out of them."""
+
+LEAST_GAIN = 1.3
+
+
+def lower_winograd(product: Contraction, target: Target) -> CpuLaunch | None:
+    """`None` unless it is such a convolution, and clearly quicker this way."""
+    if not _is_dense_3x3(product):
+        return None
+    lanes = target.lanes(FLOAT32)
+    best = min(FILTERS, key=lambda each: _cost(product, each, lanes))
+    direct = product.row_count * product.steps * ceil_divide(product.column_count, lanes)
+    if _cost(product, best, lanes) * LEAST_GAIN > direct:
+        return None
+    return _Tiles(product, best, target).launch()
+
+
+def _is_dense_3x3(product: Contraction) -> bool:
+    if product.batch or len(product.rows) < 2 or len(product.depth) != 3:
+        return False
+    *taps, channel = product.depth
+    sliding = list(zip(product.rows[-2:], taps, strict=True))
+    slid = {**{axis: axis + tap for axis, tap in sliding}, **dict.fromkeys(taps, as_index(0))}
+    channels = (channel.extent, product.column.extent)
+    return (
+        product.total.dtype is FLOAT32
+        and all(tap.extent == TAPS for tap in taps)
+        and all(isinstance(count, int) and count >= FEWEST_CHANNELS for count in channels)
+        and substitute(product.left, slid) is product.left
+        and reads_only_constants(product.right)
+    )
+
+
+def _tile_axes(product: Contraction, side: int) -> list[Axis]:
+    """Any batch, then the rows and the columns of tiles."""
+    *images, y, x = product.rows
+    return [*images, *(Axis(Blocks(axis.extent, side).count) for axis in (y, x))]
+
+
+def _cost(product: Contraction, form: MinimalFilter, lanes: int) -> float:
+    tiles = likely(fused(_tile_axes(product, form.results))[0].extent)
+    inputs, vectors = known(product.depth[-1].extent), ceil_divide(product.column_count, lanes)
+    hidden, shown = sorted((tiles, COST_OF_A_WEIGHT))
+    transforms = tiles * (ceil_divide(inputs, lanes) + vectors) * COST_OF_A_TRANSFORM
+    return form.size**2 * (inputs * vectors * (shown + hidden / 4) + transforms)
+
+
+class _Tiles:
+    def __init__(self, product: Contraction, form: MinimalFilter, target: Target) -> None:
+        self._product, self._form, self._target = product, form, target
+        self._builder = Builder()
+        self._tile_axes = _tile_axes(product, form.results)
+        self._tile, self._tile_position = fused(self._tile_axes)
+        self._point = Axis(form.size**2)
+        inputs, outputs = known(product.depth[-1].extent), product.column_count
+        self._lanes = min(target.lanes(FLOAT32), power_of_two_below(outputs))
+
+        # A spare vector keeps the rows of a register tile out of each other's cache sets.
+        self._pitch = inputs + target.lanes(FLOAT32)
+        most = max(target.cache_bytes // 2 // (form.size**2 * self._pitch * FLOAT32.size), 1)
+        count = likely(self._tile.extent)
+        self._blocks = Blocks(self._tile.extent, ceil_divide(count, ceil_divide(count, most)))
+        self._block, self._member = Axis(self._blocks.count), Axis(self._blocks.size)
+        self._factors = self._scratch(self._pitch)
+
+        self._register_tile = best_tile(self._products_of(product.column), target, self._lanes)
+        width = min(self._register_tile.vectors * self._lanes, outputs)
+        self._panels = Blocks(outputs, width)
+        self._panel = Axis(self._panels.count)
+        self._products = self._scratch(width)
+
+    def _scratch(self, width: int) -> Tensor:
+        return Tensor((THREADS, self._point.extent, self._blocks.size, width), FLOAT32)
+
+    def _place(self, scratch: Tensor, point: Extent, channel: Expr) -> Expr:
+        return ravel((WORKER, point, self._member, channel), scratch.shape)
+
+    def _products_of(self, column: Axis) -> Contraction:
+        """A matrix product for each point, so far without weights or a place for its results."""
+        product, channel = self._product, self._product.depth[-1]
+        left = load(self._factors, (self._place(self._factors, self._point, channel),))
+        zero = const(0, FLOAT32)
+        return Contraction(
+            product.write,
+            product.total,
+            [self._point],
+            [self._member],
+            column,
+            [channel],
+            left,
+            zero,
+            zero,
+        )
+
+    def launch(self) -> CpuLaunch:
+        builder = self._builder
+        task, position = fused([self._block, self._panel])
+        transformed = builder.variable(as_index(-1), "transformed")
+        with builder.loop(FIRST_TASK, END_TASK, task):
+            block, panel = (builder.let(position[a], within=a) for a in (self._block, self._panel))
+            with builder.if_(not_equal(block, transformed)):
+                builder.assign(transformed, block)
+                with builder.loop(0, self._member.extent, self._member):
+                    self._transform_samples(self._corner(block))
+            self._multiply(panel)
+            with builder.loop(0, self._member.extent, self._member):
+                self._transform_products(self._corner(block), panel)
+        cost = (
+            task.extent * self._blocks.size * self._panels.size * self._pitch * self._point.extent
+        )
+        return CpuLaunch(builder.finish(), self._target, task.extent, cost // self._lanes)
+
+    def _corner(self, block: Expr) -> dict[Axis, Expr]:
+        """The first pixel of a member of the block."""
+        tile = {self._tile: self._blocks.element(block, self._member)}
+        *images, y, x = (
+            self._builder.let(substitute(self._tile_position[axis], tile), within=axis)
+            for axis in self._tile_axes
+        )
+        side = self._form.results
+        return dict(zip(self._product.rows, (*images, y * side, x * side), strict=True))
+
+    def _transform_samples(self, corner: dict[Axis, Expr]) -> None:
+        """A tile that overhangs repeats the last samples, for results that are not kept."""
+        product, size = self._product, self._form.size
+        (*_, y, x), (*taps, channel) = product.rows, product.depth
+        inputs = known(channel.extent)
+        vectors = Blocks(inputs, min(self._target.lanes(FLOAT32), power_of_two_below(inputs)))
+        with self._builder.loop(0, vectors.count) as vector:
+            channels = vectors.start(vector) + lane_numbers(vectors.size)
+
+            def sample(down: int, across: int) -> Expr:
+                at = {**corner, **dict.fromkeys(taps, as_index(0)), channel: channels}
+                for axis, step in ((y, down), (x, across)):
+                    at[axis] = minimum(corner[axis] + step, axis.extent + TAPS - 2)
+                return flatten(inline_cheap(substitute(product.left, at)))
+
+            square = [[sample(down, across) for across in range(size)] for down in range(size)]
+            factors = itertools.chain(*along_both_axes(self._form.of_samples, square))
+            for point, factor in enumerate(factors):
+                self._builder.store(
+                    self._factors, self._place(self._factors, point, channels), factor
+                )
+
+    def _multiply(self, panel: Expr) -> None:
+        product, column = self._product, Axis(self._panels.size)
+        *taps, channel = product.depth
+        of_taps = table(np.kron(self._form.of_taps, self._form.of_taps).astype(np.float32))
+        term = of_taps[self._point, ravel(taps, (TAPS, TAPS))] * product.right
+        weights = stage_over((self._point, channel, product.column), reduce_over("add", taps, term))
+        place = self._place(self._products, self._point, column)
+        tiled = dataclasses.replace(
+            self._products_of(column),
+            write=Write(self._products, place, product.total),
+            batch=[self._panel, self._point],
+            right=weights[self._point, channel, self._panels.start(self._panel) + column],
+        ).tiled(self._register_tile)
+        with ExitStack() as loops:
+            for axis in moving((self._point, tiled.column_block, tiled.row_block)):
+                loops.enter_context(self._builder.loop(0, axis.extent, axis))
+            emit(self._builder, placed(tiled.writes, {self._panel: panel}))
+
+    def _transform_products(self, corner: dict[Axis, Expr], panel: Expr) -> None:
+        builder, product, form = self._builder, self._product, self._form
+        vectors = Blocks(self._panels.size, self._lanes)
+        with builder.loop(0, vectors.count) as vector:
+            within = vectors.start(vector) + lane_numbers(self._lanes)
+            columns = {product.column: self._panels.start(panel) + within}
+            products = [
+                load(self._products, (self._place(self._products, point, within),))
+                for point in range(form.size**2)
+            ]
+            square = [products[n : n + form.size] for n in range(0, len(products), form.size)]
+            sums = list(itertools.chain(*along_both_axes(form.of_products, square)))
+            held = builder.allocate(len(sums) * self._lanes, FLOAT32)
+            for number, total in enumerate(sums):
+                builder.store(held, number * self._lanes + lane_numbers(self._lanes), total)
+            is_finite = all_lanes(~is_nan(functools.reduce(Expr.__add__, sums) * 0))
+            with builder.if_(is_finite), self._each_pixel(corner) as (pixel, at):
+                total = load(held, (pixel * self._lanes + lane_numbers(self._lanes),))
+                self._finish(flatten(product.initial) + total, at | columns)
+            # An infinity or a NaN has spread over the whole tile, and must reach only its windows.
+            with builder.else_(), self._each_pixel(corner) as (_, at):
+                term = inline_cheap(product.left) * product.right
+                total = reduce_over("add", product.depth, term, product.initial)
+                self._finish(flatten(total), at | columns)
+
+    @contextmanager
+    def _each_pixel(self, corner: dict[Axis, Expr]) -> Iterator[tuple[Expr, dict[Axis, Expr]]]:
+        """Yields its number within the tile, and its position."""
+        builder, side, (*_, y, x) = self._builder, self._form.results, self._product.rows
+        counts = [clamp(axis.extent - corner[axis], 1, side) for axis in (y, x)]
+        with builder.loop(0, counts[0]) as down, builder.loop(0, counts[1]) as across:
+            moved = {
+                axis: builder.let(corner[axis] + step, within=axis)
+                for axis, step in ((y, down), (x, across))
+            }
+            yield down * side + across, corner | moved
+
+    def _finish(self, total: Expr, position: dict[Axis, Expr]) -> None:
+        writes = placed([self._product.write], {self._product.total: total})
+        emit(self._builder, placed(writes, position))

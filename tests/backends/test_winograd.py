@@ -1,0 +1,64 @@
+"""Minimal filtering gives the direct sums: at every size, and around infinities too."""
+
+import numpy as np
+import pytest
+from scipy.signal import correlate
+
+import foveal as fv
+from foveal.backends.cpu import winograd
+
+
+@pytest.fixture
+def sides(monkeypatch):
+    """The side of the tiles of each convolution that takes this path."""
+    used, launch = [], winograd._Tiles.launch
+    monkeypatch.setattr(
+        winograd._Tiles, "launch", lambda tiles: used.append(tiles._form.results) or launch(tiles)
+    )
+    return used
+
+
+def convolved(x, weights, bias):
+    x = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]).astype(np.float64)
+    planes = [correlate(x, taps[None], "valid", "direct") for taps in weights]
+    return np.concatenate(planes, -1) + bias
+
+
+def layer(rng, inputs, outputs):
+    weights = rng.standard_normal((outputs, 3, 3, inputs), np.float32)
+    return weights, rng.standard_normal(outputs, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "side"),
+    [((1, 7, 7, 256), 96, 2), ((2, 13, 30, 37), 41, 4), ((1, 61, 34, 24), 16, 4)],
+)
+def test_results_are_near_the_exact_sums(shape, outputs, side, sides):
+    rng = np.random.default_rng(outputs)
+    x, (weights, bias) = rng.standard_normal(shape, np.float32), layer(rng, shape[-1], outputs)
+    found = fv.jit(lambda x: fv.nn.relu(fv.nn.conv2d(x, weights, bias, padding=1)) - x[..., :1])(x)
+    expected = np.maximum(convolved(x, weights, bias), 0) - x[..., :1]
+    np.testing.assert_allclose(found, expected, atol=5e-6 * np.abs(expected).max())
+    assert sides == [side]
+
+
+def test_what_is_not_finite_reaches_only_its_own_windows(sides):
+    rng = np.random.default_rng(0)
+    x, (weights, bias) = rng.standard_normal((1, 18, 19, 32), np.float32), layer(rng, 32, 32)
+    x[0, 5, 6, 3], x[0, 17, 18, 0], x[0, 11, 0, 31] = np.nan, np.inf, -np.inf
+    found = fv.jit(lambda x: fv.nn.conv2d(x, weights, bias, padding=1))(x)
+    np.testing.assert_allclose(found, convolved(x, weights, bias), atol=1e-3)
+    assert sides
+
+
+def test_any_extents_and_any_number_of_threads_give_the_same(sides):
+    rng = np.random.default_rng(1)
+    weights, bias = layer(rng, 32, 40)
+    one, many = (
+        fv.jit(lambda x: fv.nn.conv2d(x, weights, bias, padding=1), threads=n) for n in (1, 3)
+    )
+    for extents in [(2, 20, 21), (3, 30, 47), (2, 2, 3), (4, 9, 5)]:
+        x = rng.standard_normal((*extents, 32), np.float32)
+        np.testing.assert_allclose(one(x), convolved(x, weights, bias), atol=1e-3)
+        np.testing.assert_array_equal(many(x), one(x))
+    assert len(sides) == 4
