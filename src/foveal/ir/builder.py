@@ -59,8 +59,12 @@ class Builder:
         if isinstance(value, Const):
             return value
         variable = Var(name, value.dtype, (value if within is None else within).bounds, value.lanes)
-        self._block.append(Let(variable, value))
+        self.define(variable, value)
         return variable
+
+    def define(self, variable: Var, value: Expr) -> None:
+        """Like `let`, for a variable that expressions already mention."""
+        self._block.append(Let(variable, value))
 
     def variable(self, initial: Expr, name: str = "v") -> Var:
         variable = Var(name, initial.dtype, lanes=initial.lanes)

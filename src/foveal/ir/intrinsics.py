@@ -19,8 +19,9 @@ from foveal.ir.arithmetic import (
     multiply_add,
     op,
     select,
+    splat,
 )
-from foveal.ir.expr import Expr, Op, Packed
+from foveal.ir.expr import Expr, Op, Packed, Shuffle
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,23 @@ DOT_U8_S8 = DotProduct(UINT8, INT8)
 DOT_S8_S8 = DotProduct(INT8, INT8)
 DOT_S16_S16 = DotProduct(INT16, INT16)
 DOT_PRODUCTS = {dot.name: dot for dot in (DOT_U8_S8, DOT_S8_S8, DOT_S16_S16)}
+
+
+INTERLEAVE = "interleave"
+
+
+def interleaved(elements: Sequence[Expr]) -> Expr:
+    """Four bytes as a word, like `DotProduct.word`. Across a vector, it is one shuffle."""
+    return Op(INTERLEAVE, tuple(elements), INT32)
+
+
+def expand_interleave(node: Op) -> Expr:
+    sources = list(dict.fromkeys(node.args))
+    picks = (
+        sources.index(arg) * node.lanes + lane for lane in range(node.lanes) for arg in node.args
+    )
+    vectors = tuple(splat(source, node.lanes) for source in sources)
+    return Packed(Shuffle(vectors, tuple(picks)), len(node.args), INT32)
 
 
 def exp(x: Expr) -> Expr:

@@ -76,9 +76,16 @@ def require_code_type(dtype: DType) -> None:
     require(dtype.is_integer and dtype.bits <= 16, f"codes must have 8 or 16 bits, not {dtype}")
 
 
-def round_to_code(steps: Expr, zero_point: Operand, dtype: DType) -> Expr:
-    """Rounds half to even, adds the zero point and saturates. `steps` must not be NaN."""
+def round_to_code(
+    steps: Expr, zero_point: Operand, dtype: DType, *, is_moderate: bool = False
+) -> Expr:
+    """Rounds half to even, adds the zero point and saturates. `steps` must not be NaN.
+
+    If it `is_moderate`, at most 2**30 from zero, the instruction that narrows can also saturate.
+    """
     require_code_type(dtype)
+    if is_moderate:
+        return cast(clamp(cast(round_half_even(steps), INT32) + zero_point, *dtype.limits), dtype)
     offset = cast(zero_point, steps.dtype)
     bounded = clamp(steps, dtype.limits[0] - offset, dtype.limits[1] - offset)
     return cast(cast(round_half_even(bounded), INT32) + zero_point, dtype)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from foveal.backends.cpu import rolling
 from foveal.backends.cpu.collectives import lower_collective
 from foveal.backends.cpu.contraction import lower_contraction
+from foveal.backends.cpu.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.executable import MOST_ELEMENTS, CpuExecutable
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
@@ -19,6 +20,7 @@ from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, without_template
 from foveal.backends.lowering.stages import absorb
 from foveal.backends.protocol import Refused, Segment
+from foveal.graph.fusion import LayerBlock
 from foveal.graph.group import Group
 from foveal.ir.tensor import Collective, Stage
 
@@ -26,9 +28,12 @@ from foveal.ir.tensor import Collective, Stage
 @dataclass(frozen=True)
 class CpuTemplates:
     target: Target
+    threads: int
     cost_of_keeping: int = rolling.COST_OF_A_RING
 
     def stage(self, stage: Stage) -> CpuLaunch:
+        if several := lower_depth_first(stage, self.target, self.threads):
+            return several
         body = absorb(stage)
         if matched := contraction.match(stage, body):
             return lower_winograd(matched, self.target) or lower_contraction(matched, self.target)
@@ -48,7 +53,10 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self, instruction_set: str, threads: int) -> None:
-        self._templates, self._threads = CpuTemplates(host_target(instruction_set)), threads
+        self._templates, self._threads = (
+            CpuTemplates(host_target(instruction_set), threads),
+            threads,
+        )
         self.device = f"{self._templates.target}, {threads} thread{'s' * (threads > 1)}"
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:
@@ -58,6 +66,9 @@ class CpuBackend:
         if group.largest_size > MOST_ELEMENTS:
             return Refused(f"its tensors hold {MOST_ELEMENTS} elements at most")
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
+
+    def fuses(self, block: LayerBlock) -> bool:
+        return is_worth_grouping(block, self._templates.target)
 
     def compile(self, segment: Segment[KernelSchedule[CpuLaunch]]) -> CpuExecutable:
         return CpuExecutable(segment, pool_of(self._threads))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import ExitStack
 from itertools import pairwise
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
@@ -11,7 +13,8 @@ from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below
 from foveal.backends.lowering.contraction import Contraction, Tile
 from foveal.backends.lowering.writes import emit, placed
 from foveal.ir.builder import Builder
-from foveal.ir.index import as_index, known
+from foveal.ir.expr import Axis, Expr
+from foveal.ir.index import as_index, known, volume
 from foveal.ir.traverse import likely
 
 NARROWEST_DOT_PRODUCT = 4
@@ -27,31 +30,50 @@ ACCUMULATORS_IN_FLIGHT = 8
 
 
 def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
-    contraction = contraction.with_plain_left()
-    lanes = min(target.lanes(contraction.total.dtype), power_of_two_below(contraction.column_count))
-    if lanes >= NARROWEST_DOT_PRODUCT:
-        packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
-        contraction = next(filter(None, packed), contraction)
-    tile = best_tile(contraction, target, lanes)
-    tiled = contraction.tiled(tile)
-
-    # The smaller operand is the one that is read again and again, from cache.
-    blocks = [tiled.row_block, tiled.column_block]
-    if contraction.column_count * _window_overlap(contraction) > contraction.row_count:
-        blocks.reverse()
-    task, position = fused([*tiled.batch, *blocks])
-    builder = Builder()
+    builder, nest = Builder(), TileNest(contraction, target)
+    task, position = fused(nest.axes)
     with builder.loop(FIRST_TASK, END_TASK, task):
+        nest.emit_tile(builder, position)
+    return CpuLaunch(builder.finish(), target, task.extent, nest.cost)
+
+
+class TileNest:
+    """`axes` choose a tile, and are in the order in which to visit them."""
+
+    def __init__(self, contraction: Contraction, target: Target) -> None:
+        contraction = contraction.with_plain_left()
+        widest = target.lanes(contraction.total.dtype)
+        lanes = min(widest, power_of_two_below(contraction.column_count))
+        if lanes >= NARROWEST_DOT_PRODUCT:
+            packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
+            contraction = next(filter(None, packed), contraction)
+        tile = best_tile(contraction, target, lanes)
+        self._tiled = tiled = contraction.tiled(tile)
+        self._fills_a_vector = as_index(contraction.column.extent) >= lanes
+
+        # The smaller operand is the one that is read again and again, from cache.
+        blocks = [tiled.row_block, tiled.column_block]
+        if contraction.column_count * _window_overlap(contraction) > contraction.row_count:
+            blocks.reverse()
+        self.axes = [*tiled.batch, *blocks]
+        self.cost = volume(axis.extent for axis in self.axes) * _cost_of_one(contraction, tile)
+
+    def emit_tile(self, builder: Builder, position: Mapping[Axis, Expr]) -> None:
+        tiled = self._tiled
         if tiled.narrow_writes is None:
             emit(builder, placed(tiled.writes, position))
-        else:
-            with builder.if_(as_index(contraction.column.extent) >= lanes):
-                emit(builder, placed(tiled.writes, position))
-            with builder.else_():
-                emit(builder, placed(tiled.narrow_writes, position))
-    return CpuLaunch(
-        builder.finish(), target, task.extent, task.extent * _cost_of_one(contraction, tile)
-    )
+            return
+        with builder.if_(self._fills_a_vector):
+            emit(builder, placed(tiled.writes, position))
+        with builder.else_():
+            emit(builder, placed(tiled.narrow_writes, position))
+
+    def emit_all(self, builder: Builder) -> None:
+        with ExitStack() as loops:
+            position = {
+                axis: loops.enter_context(builder.loop(0, axis.extent)) for axis in self.axes
+            }
+            self.emit_tile(builder, position)
 
 
 def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:

@@ -9,7 +9,7 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import shuffle
+from foveal.ir.arithmetic import shuffle, splat
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
@@ -74,6 +74,17 @@ def _lane_list(kind: str, numbers: Sequence[int]) -> str:
     return f"<{', '.join(f'{kind} {number}' for number in numbers)}>"
 
 
+def _a_register_at_a_time(node: Op, lanes: int) -> Expr:
+    def part(vector: Expr, start: int) -> Expr:
+        return shuffle((splat(vector, node.lanes),), tuple(range(start, start + lanes)))
+
+    parts = (
+        Op(node.name, tuple(part(arg, start) for arg in node.args), node.dtype)
+        for start in range(0, node.lanes, lanes)
+    )
+    return shuffle(tuple(parts), tuple(range(node.lanes)))
+
+
 class Instructions:
     """`define` emits one instruction, and returns the name of its result."""
 
@@ -106,6 +117,10 @@ class Instructions:
                 return self._rounded_to_integer(*source.args)
         if not isinstance(node, Op):
             return None
+        if node.name == intrinsics.INTERLEAVE:
+            return intrinsics.expand_interleave(node)
+        if node.name in intrinsics.DOT_PRODUCTS and node.lanes > self._target.lanes(INT32):
+            return _a_register_at_a_time(node, self._target.lanes(INT32))
         if intrinsics.has_expansion(node) and not self._has_dot_product(node):
             return intrinsics.expand(node)
         if node.name in _HALF_EXPANSIONS and not self._target.converts_float16:

@@ -5,6 +5,7 @@ It also serves windows, such as depthwise convolution and pooling, and any other
 
 from __future__ import annotations
 
+from foveal.backends.cpu.byte_windows import sum_by_columns
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.sweep import Sweep
@@ -25,7 +26,10 @@ ELEMENTS_PER_TASK = 4096
 
 
 def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
-    writes: Writes = [write_of(stage, sum_in_float(inline_cheap(body), stage.axes))]
+    body = inline_cheap(body)
+    if dot := target.byte_product:
+        body = sum_by_columns(body, stage.axes, dot)
+    writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]
     axes, values = fuse_runs(stage.axes, expressions_of(writes))
     writes, builder = placed(writes, values), Builder()
     sweep = Sweep(builder, target, writes, axes)

@@ -28,6 +28,7 @@ from foveal.backends.lowering.writes import (
     unroll_reductions,
     unrolled,
 )
+from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce
@@ -65,7 +66,8 @@ class Sweep:
         self._builder, self._target = builder, target
         self.lanes = lanes_for(writes, axes, target)
         steps = sum(map(step_count, find(Reduce, *(write.value for write in writes))))
-        most = min(target.instructions.registers // 4, 8) if steps else 1
+        registers = target.instructions.registers // max(self.lanes // target.lanes(INT32), 1)
+        most = min(max(registers // 4, 2), 8) if steps else 1
         unrolls = 0 < steps <= MOST_UNROLLED_STEPS
         self._most_pixels = min(MOST_UNROLLED_OPERATIONS // steps, most) if unrolls else most
 

@@ -78,6 +78,12 @@ class Target:
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
 
     @property
+    def byte_product(self) -> DotProduct | None:
+        """The dot product of four bytes, where that is one instruction."""
+        best = self.instructions.dot_products[0]
+        return best if best.width == 4 and (self.is_x86 or "dotprod" in self.features) else None
+
+    @property
     def cache_bytes(self) -> int:
         """What one core has to itself: about the least among processors with these instructions."""
         return 2**20 if self.instructions.vector_bytes == 64 else 2**19

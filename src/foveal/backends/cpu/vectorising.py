@@ -25,10 +25,14 @@ from foveal.backends.lowering.writes import (
 from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Reduce
 from foveal.ir.index import division_parts, stride, volume
+from foveal.ir.intrinsics import INTERLEAVE
 from foveal.ir.traverse import find, likely, outside_reductions, rewrite, walk
 
 SHORTEST_VECTOR_REDUCTION = 8
 USUAL_REPEATS = 8
+
+LANES_TO_JOIN_BYTES = 16
+"""With fewer, each load and shuffle would use only part of even the narrowest register."""
 
 MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
 """A longer element has too many values alive for each of them to take two registers."""
@@ -94,7 +98,9 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     values = [narrow(write.value) for write in writes]
     vector_bytes = target.instructions.vector_bytes
     if reductions := find(Reduce, *values):
-        return vector_bytes // max(each.dtype.size for each in reductions)
+        lanes = vector_bytes // max(each.dtype.size for each in reductions)
+        joins_bytes = any(node.name == INTERLEAVE for node in find(Op, *reductions))
+        return max(lanes, LANES_TO_JOIN_BYTES) if joins_bytes else lanes
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
     gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]

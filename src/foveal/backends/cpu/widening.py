@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from foveal.backends.cpu.instructions import SATURATING
 from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import INT16, INT32, UINT8, DType
-from foveal.ir.arithmetic import cast, const, shuffle, splat
+from foveal.ir.arithmetic import cast, const, splat
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Shuffle
 from foveal.ir.intrinsics import DOT_S16_S16
 from foveal.ir.traverse import rewrite
@@ -26,14 +26,8 @@ def with_paired_products(root: Expr, target: Target) -> Expr:
         first, second = _short_factors(previous), _short_factors(last)
         if not first or not second:
             return None
-        operands = [_words(a, b, node.lanes, target) for a, b in zip(first, second, strict=True)]
-        # The instruction takes one register at a time.
-        step = min(node.lanes, target.lanes(INT32))
-        parts = [
-            DOT_S16_S16(*(_lanes_of(operand, start, step) for operand in (*operands, rest)))
-            for start in range(0, node.lanes, step)
-        ]
-        return shuffle(tuple(splat(part, step) for part in parts), tuple(range(node.lanes)))
+        left, right = (_words(a, b, node.lanes, target) for a, b in zip(first, second, strict=True))
+        return splat(DOT_S16_S16(left, right, rest), node.lanes)
 
     return rewrite(root, paired) if DOT_S16_S16 in target.instructions.dot_products else root
 
@@ -81,10 +75,6 @@ def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
     return Packed(
         Shuffle(halves, tuple(n // 2 + n % 2 * lanes for n in range(2 * lanes))), 2, INT32
     )
-
-
-def _lanes_of(vector: Expr, start: int, count: int) -> Expr:
-    return vector if vector.lanes == 1 else shuffle((vector,), tuple(range(start, start + count)))
 
 
 def _as_shuffled_bytes(node: Expr) -> Shuffle | None:

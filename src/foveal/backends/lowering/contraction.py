@@ -18,11 +18,11 @@ from foveal.backends.lowering.stages import (
     reads_only_constants,
     tabulated,
 )
-from foveal.backends.lowering.writes import Write, expressions_of, placed, unrolled, write_of
+from foveal.backends.lowering.writes import Write, expressions_of, placed, unrolled
 from foveal.core.dtypes import INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, maximum, select, splat
 from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Op, Reduce, Var
-from foveal.ir.index import as_index, division_parts, known, stride, volume
+from foveal.ir.index import as_index, division_parts, known, ravel, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
 from foveal.ir.traverse import find, likely, replace, substitute, walk
@@ -219,14 +219,19 @@ def _as_word(codes: Load, shift: int, dtype: DType) -> Expr:
 
 def match(target: Stage, body: Expr) -> Contraction | None:
     """`body` as a contraction that fills `target`, if it is one."""
-    reductions, axes = find(Reduce, body), moving(target.axes)
+    return match_write(Write(target, ravel(target.position, target.shape), body), target.axes)
+
+
+def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
+    reductions, axes = find(Reduce, write.value), moving(axes)
     factors = factors_of(reductions[0]) if len(reductions) == 1 else None
     if not factors or not axes:
         return None
     reduction, total = reductions[0], Var("total", reductions[0].dtype)
     *outer, column = axes
     parts = [*factors, reduction.initial]
-    write = write_of(target, inline_cheap(replace(body, {reduction: total})))
+    tail = flatten(inline_cheap(replace(write.value, {reduction: total})))
+    write = dataclasses.replace(write, value=tail)
     if size := _group_size(factors[0], column):
         group, within = Axis(known(column.extent) // size), Axis(size)
         values = {column: group * size + within}

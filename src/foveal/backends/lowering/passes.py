@@ -22,6 +22,8 @@ class Pass:
 
     axes: tuple[Axis, ...]
     elements: dict[Stage, Expr] = field(default_factory=dict)
+    outer: tuple[Expr, ...] = ()
+    """Where these axes lie within the stages, if those have more, such as a batch."""
 
     @property
     def position(self) -> tuple[Expr, ...]:

@@ -11,6 +11,7 @@ from foveal.ir.traverse import (
     find,
     inline,
     outside_reductions,
+    postorder,
     reduces,
     replace,
     rewrite,
@@ -30,8 +31,23 @@ def at_pixel(stage: Stage, position: Sequence[Expr]) -> Sequence[Expr]:
 
 
 def inline_cheap(expr: Expr) -> Expr:
-    """Computes in place every stage that holds no reduction."""
-    return inline(expr, lambda access: not reduces(access.tensor))
+    """Computes in place every stage that is not the result of a layer."""
+    return inline(expr, lambda access: not ends_a_layer(access.tensor))
+
+
+def ends_a_layer(tensor: Tensor) -> bool:
+    """Whether it is a reduction, or the elementwise tail of one."""
+    return any(map(reduces, postorder([tensor], _read_in_step)))
+
+
+def _read_in_step(tensor: Tensor) -> list[Tensor]:
+    if not isinstance(tensor, Stage):
+        return []
+    return [access.tensor for access in find(Load, tensor.body) if _is_in_step(access, tensor)]
+
+
+def _is_in_step(access: Load, reader: Stage) -> bool:
+    return access.args == reader.position and access.tensor.shape == reader.shape
 
 
 def absorb(stage: Stage) -> Expr:
@@ -39,22 +55,20 @@ def absorb(stage: Stage) -> Expr:
 
     What that reduction reads is left as it is, for the template to decide.
     """
-    body = _inline_outside_reductions(stage.body)
-    in_step = [
-        access
-        for access in find(Load, body)
-        if access.args == stage.position
-        and access.tensor.shape == stage.shape
-        and reduces(access.tensor)
-    ]
+
+    def is_cheap(access: Load) -> bool:
+        is_costly = reduces if _is_in_step(access, stage) else ends_a_layer
+        return not is_costly(access.tensor)
+
+    def with_cheap_inlined(expr: Expr) -> Expr:
+        exposed = [node for node in outside_reductions(expr) if isinstance(node, Load)]
+        return replace(expr, {access: inline(access, is_cheap) for access in exposed})
+
+    body = with_cheap_inlined(stage.body)
+    in_step = [a for a in find(Load, body) if _is_in_step(a, stage) and reduces(a.tensor)]
     if not in_step or find(Reduce, body):
         return body
-    return _inline_outside_reductions(inline(body, in_step[:1].__contains__))
-
-
-def _inline_outside_reductions(expr: Expr) -> Expr:
-    exposed = [node for node in outside_reductions(expr) if isinstance(node, Load)]
-    return replace(expr, {access: inline_cheap(access) for access in exposed})
+    return with_cheap_inlined(inline(body, in_step[:1].__contains__))
 
 
 _constant: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()

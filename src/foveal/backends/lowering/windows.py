@@ -38,13 +38,21 @@ def reach_of_all(indices: Collection[Expr], centre: Expr, extent: Extent) -> tup
 
 def spread(indices: Collection[Expr], along: Axis, extent: Extent) -> int | None:
     """The greatest difference between any two of these indices into an axis of `extent`."""
-    alike = _spread_of_alike(indices)
+    alike = _spread_of_alike({_unclamped(index, extent) for index in indices})
     if alike is not None:
         return alike
     # Every index is inside, so any of them will do as a centre.
     centres = [*indices, as_index(along)] if along.extent is extent else indices
     reaches = filter(None, (reach_of_all(indices, centre, extent) for centre in centres))
     return min((high - low for low, high in reaches), default=None)
+
+
+def _unclamped(index: Expr, extent: Extent) -> Expr:
+    """Clamping to an axis brings no two indices further apart."""
+    ends = {"max": as_index(0), "min": as_index(extent - 1)}
+    while isinstance(index, Op) and index.args[1:] == (ends.get(index.name),):
+        index = index.args[0]
+    return index
 
 
 def _spread_of_alike(indices: Collection[Expr]) -> int | None:

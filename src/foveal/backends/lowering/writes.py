@@ -67,7 +67,7 @@ def accumulate(kind: str, total: Expr, term: Expr) -> Expr:
         if term.name == "mul" and term.dtype.is_float:
             return multiply_add(term.args[0], term.args[1], total)
         if dot := intrinsics.DOT_PRODUCTS.get(term.name):
-            return dot(term.args[0], term.args[1], total + term.args[2])
+            return dot(term.args[0], term.args[1], accumulate(kind, total, term.args[2]))
     return op(kind, total, term)
 
 

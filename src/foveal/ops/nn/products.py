@@ -94,11 +94,12 @@ class Product:
         dtype = self.x.dtype
         result = codes.result_quantization(self.scale, self.zero_point, dtype)
         factors = codes.rescaling(sum_scales, result.scales[0])
+        is_moderate = dtype.bits == 8 and bool(np.all(factors <= 0.5))
 
         def element(*position: Expr) -> Expr:
             total = cast(self._total(position, depth, at), FLOAT32)
             steps = total * codes.per_channel(factors, FLOAT32, position[-1])
-            return codes.round_to_code(steps, result.zero_points[0], dtype)
+            return codes.round_to_code(steps, result.zero_points[0], dtype, is_moderate=is_moderate)
 
         return stage(shape, element, result)
 
