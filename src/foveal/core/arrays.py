@@ -19,6 +19,11 @@ def aligned_bytes(size: int) -> Array:
     return spare[start : start + size]
 
 
+def place_of(array: Array) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """Equal for two arrays only if they are views of the same elements."""
+    return address_of(array), array.shape, array.strides
+
+
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
 

@@ -12,14 +12,14 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from foveal.core.arrays import address_of
+from foveal.core.arrays import place_of
 from foveal.core.dtypes import INDEX, Array
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
 from foveal.ir.index import as_index, known, product, weighted_sum
 from foveal.ir.tensor import Collective, Stage, Table, Tensor, load, stage_over
 from foveal.ir.traverse import Variable, postorder, rebuild
 
-_TELLING_BYTES = 64
+_TELLING_ELEMENTS = 16
 """Different weights nearly always differ within this many."""
 
 
@@ -32,10 +32,12 @@ class Contents:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Contents) or other.data.shape != self.data.shape:
             return False
-        if other.data is self.data or address_of(other.data) == address_of(self.data):
+        if other.data is self.data or place_of(other.data) == place_of(self.data):
             return True
-        own, others = (each.data.reshape(-1).view("u1") for each in (self, other))
-        return all((own[:end] == others[:end]).all() for end in (_TELLING_BYTES, None))
+        return all(
+            self.data.flat[:end].tobytes() == other.data.flat[:end].tobytes()
+            for end in (_TELLING_ELEMENTS, None)
+        )
 
     __hash__ = None  # type: ignore[assignment]
 

@@ -14,7 +14,7 @@ from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.definitions import define, with_inputs
-from foveal.ir.evaluate import evaluate
+from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
@@ -49,12 +49,14 @@ class Value:
 
     @property
     def data(self) -> Array:
-        """The contents of a constant, computed on first use."""
+        """The contents of a constant, in any layout, computed on first use."""
         assert self.is_constant
         for value in postorder([self], Value._awaited) if self._data is None else ():
             if value._data is None and (node := value.producer):
                 arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
-                value._data = evaluate(node.results[node.outputs.index(value)], arrays)
+                result = node.results[node.outputs.index(value)]
+                view = as_view(result, arrays)
+                value._data = evaluate(result, arrays) if view is None else view
                 _folded[value._origin] = value._data
         assert self._data is not None
         return self._data
@@ -73,7 +75,7 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     value = Value(
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
     )
-    value._data = dense(data)
+    value._data = data if data.dtype.isnative else dense(data)
     is_small = data.nbytes <= _LARGEST_COMPARED_BYTES
     value._origin = hashlib.blake2b(value._data.tobytes()).digest() if is_small else next(_serials)
     return value

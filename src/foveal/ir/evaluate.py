@@ -41,6 +41,18 @@ def evaluate(
     return evaluate_all([tensor], arrays, scalars)[0]
 
 
+def as_view(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Array | None:
+    """The contents without a copy, if they are just those of an input with its axes reordered."""
+    if not isinstance(tensor, Stage) or not isinstance(access := tensor.body, Load):
+        return None
+    moving = [at for at in tensor.position if isinstance(at, Axis)]
+    read = [at for at, n in zip(access.args, access.tensor.shape, strict=True) if n != 1]
+    if access.tensor not in arrays or access.tensor.size != tensor.size or set(read) != set(moving):
+        return None
+    reordered = arrays[access.tensor].squeeze().transpose([read.index(at) for at in moving])
+    return reordered.reshape(tensor.known_shape)
+
+
 def evaluate_all(
     tensors: Sequence[Tensor],
     arrays: Mapping[Tensor, Array] | None = None,
@@ -51,7 +63,7 @@ def evaluate_all(
     with np.errstate(all="ignore"):
         for source in upstream(*tensors):
             if isinstance(source, Table):
-                contents[source] = source.data
+                contents[source] = dense(source.data)
             elif isinstance(source, Stage):
                 contents[source] = _Grid(contents, values, ()).fill(source)
             elif isinstance(source, Collective):

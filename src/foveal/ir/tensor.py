@@ -65,7 +65,7 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Table(Tensor):
-    """A tensor whose contents are known at compile time."""
+    """A tensor whose contents are known at compile time. Kernels get a row-major copy of them."""
 
     data: Array
 

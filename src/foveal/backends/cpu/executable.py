@@ -40,7 +40,9 @@ class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
         self.segment, self._pool, self._lead = segment, pool, pool.lead
-        self._constants = {home: _CONSTANTS.of(each) for home, each in storage.constants.items()}
+        # The largest go first, so that the room it takes to pack them is used again by the rest.
+        constants = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
+        self._constants = {home: _CONSTANTS.of(tensor) for home, tensor in constants}
 
         arrays = [*segment.inputs, *segment.outputs]
         self._first_gap = FIRST_ARRAY + len(arrays)
@@ -167,13 +169,17 @@ def _gap_between_rows(image: Array) -> int | None:
     return pitch - row.size if row.size <= pitch <= MOST_ELEMENTS // len(image) else None
 
 
+def _is_aligned(array: Array) -> bool:
+    return array.nbytes >= CACHE_LINE and not address_of(array) % CACHE_LINE
+
+
 def _aligned(array: Array) -> Array:
     contents = aligned_bytes(array.nbytes)
     contents.view(array.dtype)[:] = array.reshape(-1)
     return contents
 
 
-_CONSTANTS = Constants(_aligned)
+_CONSTANTS = Constants(lambda array: array if _is_aligned(array) else _aligned(array))
 
 
 def _chunks_per_thread(bound: Bound[CpuLaunch], tasks: int, threads: int) -> int:

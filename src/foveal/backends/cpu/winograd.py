@@ -33,11 +33,11 @@ from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.arithmetic import clamp, const, is_nan, minimum, not_equal
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent
+from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index, known, ravel
 from foveal.ir.intrinsics import all_lanes
-from foveal.ir.tensor import Tensor, load, reduce_over, stage_over, table
-from foveal.ir.traverse import likely, substitute
+from foveal.ir.tensor import Table, Tensor, load, reduce_over, stage_over, table
+from foveal.ir.traverse import likely, rewrite, substitute
 
 FEWEST_CHANNELS = 8
 
@@ -90,6 +90,14 @@ def _cost(product: Contraction, form: MinimalFilter, lanes: int) -> float:
     hidden, shown = sorted((tiles, COST_OF_A_WEIGHT))
     transforms = tiles * (ceil_divide(inputs, lanes) + vectors) * COST_OF_A_TRANSFORM
     return form.size**2 * (inputs * vectors * (shown + hidden / 4) + transforms)
+
+
+def _without_a_copy(node: Expr) -> Expr | None:
+    """Reads weights in the order in which they already lie, for a path that is seldom taken."""
+    if not isinstance(node, Load) or not isinstance(weights := node.tensor, Table):
+        return None
+    order = np.argsort(weights.data.strides)[::-1]
+    return table(weights.data.transpose(order))[[node.args[axis] for axis in order]]
 
 
 class _Tiles:
@@ -228,7 +236,7 @@ class _Tiles:
                 self._finish(flatten(product.initial) + total, at | columns)
             # An infinity or a NaN has spread over the whole tile, and must reach only its windows.
             with builder.else_(), self._each_pixel(corner) as (_, at):
-                term = inline_cheap(product.left) * product.right
+                term = inline_cheap(product.left) * rewrite(product.right, _without_a_copy)
                 total = reduce_over("add", product.depth, term, product.initial)
                 self._finish(flatten(total), at | columns)
 

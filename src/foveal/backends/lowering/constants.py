@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from foveal.core.arrays import address_of
+from foveal.core.arrays import place_of
+from foveal.core.cold import let_go
 from foveal.core.dtypes import Array
 from foveal.ir.evaluate import evaluate
 from foveal.ir.printer import Printer
@@ -56,9 +57,11 @@ class Constants(Generic[Held]):
             if found is None:
                 sources = [part.data for part in parts if isinstance(part, Table)]
                 found = self._known[key] = Constant(self._hold(evaluate(tensor)), sources)
+                for source in sources:
+                    let_go(source)
             return found
 
 
 def _identity(table: Table) -> Hashable:
     is_small = table.data.nbytes <= LARGEST_COMPARED_BYTES
-    return table.shape, table.dtype, table.data.tobytes() if is_small else address_of(table.data)
+    return table.shape, table.dtype, table.data.tobytes() if is_small else place_of(table.data)

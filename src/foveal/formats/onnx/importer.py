@@ -28,7 +28,7 @@ _BODIES_KEPT = 16
 def import_onnx(content: bytes, path: Path | None = None) -> Network:
     """`path` is where `content` came from, which a model with external data needs."""
     reader, assembly = Reader(content, path), Assembly()
-    graph = reader.model.graph
+    graph = reader.graph
     for declared in _true_inputs(graph):
         with assembly.part("an input", f"input {declared.name!r}"):
             assembly.inputs.append((declared.name, reader.input_spec(declared)))
@@ -56,9 +56,11 @@ class _Scope:
 
     def add(self, graph: onnx.GraphProto) -> None:
         assembly = self.assembly
-        for tensor in graph.initializer:
+        for tensor, stored in self.reader.initializers(graph):
             with assembly.part("a constant", f"tensor {tensor.name!r}"):
-                assembly.constants.append((tensor.name, constant(self.reader.array(tensor))))
+                assembly.constants.append(
+                    (tensor.name, constant(self.reader.array(tensor, stored)))
+                )
         for sparse in graph.sparse_initializer:
             with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
                 raise UnsupportedError

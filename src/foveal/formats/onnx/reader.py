@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto, TensorProto, checker, helper, numpy_helper
 
 from foveal.core import dtypes
+from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.types import TensorSpec
@@ -50,7 +52,27 @@ class Reader:
             raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
         self.opset = _standard_opset(self.model.opset_import, onnx.defs.onnx_opset_version())
         self._path = path
+        self._cold = self._take_out_weights() if len(content) >= FEWEST_BYTES else []
+        self.graph = self.model.graph
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+
+    def _take_out_weights(self) -> list[memoryview]:
+        """The raw data of each initializer, which the model then no longer holds."""
+        tensors = self.model.graph.initializer
+        copies = cold_copies(tensor.raw_data for tensor in tensors)
+        if copies is None:
+            return []
+        for tensor in tensors:
+            tensor.ClearField("raw_data")
+        # A message keeps its memory until it is dropped whole.
+        self.model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        return copies
+
+    def initializers(
+        self, graph: onnx.GraphProto
+    ) -> Iterable[tuple[TensorProto, memoryview | None]]:
+        """Each with its bytes, if they were taken out."""
+        return itertools.zip_longest(graph.initializer, self._cold if graph is self.graph else ())
 
     def function_for(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         """The model's own definition of the operator, if it has one."""
@@ -62,15 +84,16 @@ class Reader:
         reader.opset = _standard_opset(function.opset_import, self.opset)
         return reader
 
-    def array(self, tensor: TensorProto) -> Array:
+    def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         if any(extent < 0 for extent in shape):
             raise ModelError(f"its shape {shape} has a negative extent")
         try:
-            if tensor.data_location != TensorProto.EXTERNAL:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                entries = {entry.key: entry.value for entry in tensor.external_data}
+                stored = read_external(self._path, entries, math.prod(shape) * dtype.size)
+            elif not stored:
                 return numpy_helper.to_array(tensor)
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            stored = read_external(self._path, entries, math.prod(shape) * dtype.size)
             return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)
         except ValueError:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
