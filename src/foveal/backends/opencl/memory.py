@@ -13,7 +13,7 @@ import pyopencl as cl
 from foveal.backends.opencl.failures import failure, reporting_failures
 from foveal.core.dtypes import Array, dense
 
-SMALL_BYTES = 2**20
+SMALL_BYTES = 2**16
 """Up to here, a second copy on the host costs less than waiting for the queue would."""
 
 _MOST_UPLOADS_UNDER_WAY = 16
