@@ -33,5 +33,10 @@ class Capabilities:
     instructions: tuple[Instruction, ...] = ()
     """Those that have given a known answer on this device."""
 
+    @property
+    def loads_vectors(self) -> bool:
+        """Whether a work-item should gather its operands in few, wide loads, as on a GPU."""
+        return self.load_bytes > 4
+
     def has(self, instruction: str) -> bool:
         return any(each.name == instruction for each in self.instructions)

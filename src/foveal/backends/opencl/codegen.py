@@ -128,7 +128,7 @@ class _OpenClEmitter(Emitter):
 
     def _words_in(self, access: Expr) -> int:
         """How many words to move narrow elements as. Compilers split other vectors into fours."""
-        is_split = access.dtype.size < INT32.size < self._capabilities.load_bytes
+        is_split = access.dtype.size < INT32.size and self._capabilities.loads_vectors
         return (
             access.dtype.size * access.lanes // INT32.size if is_split and access.lanes > 4 else 0
         )

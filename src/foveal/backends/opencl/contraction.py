@@ -15,9 +15,10 @@ from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbe
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.costs import Tiling
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch
 from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
-from foveal.backends.opencl.tilings import Tiling, problem_of, ranked_tilings
+from foveal.backends.opencl.tilings import problem_of, ranked_tilings
 from foveal.ir.arithmetic import minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Var

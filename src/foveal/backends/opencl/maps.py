@@ -80,7 +80,7 @@ class Map:
         axes, capabilities = self._axes, self._capabilities
         lanes = _lanes(axes[-1], self._writes, capabilities) if axes else 1
         tiles: list[Tile] = [(lanes,)]
-        if self._has_windows and lanes > 1 and len(axes) > 2 and capabilities.load_bytes > 4:
+        if self._has_windows and lanes > 1 and len(axes) > 2 and capabilities.loads_vectors:
             height, width = (as_index(axis.extent).bounds[0] for axis in axes[-3:-1])
             tiles = [(y, x, lanes) for y, x in NEIGHBOURS if y <= height and x <= width]
         tiles += [(*tile[:-1], lanes // 2) for tile in tiles if lanes > capabilities.lanes]

@@ -165,7 +165,8 @@ def multiplier_for(product: Contraction, capabilities: Capabilities) -> Multipli
     left, right, initial = product.left, product.right, product.initial
 
     def has_matrices(dtype: DType) -> bool:
-        return capabilities.has(MATRIX_PRODUCTS[dtype].name)
+        holds_a_team = capabilities.group_size >= TEAM_ROWS * TEAM_COLUMNS
+        return holds_a_team and capabilities.has(MATRIX_PRODUCTS[dtype].name)
 
     if left.dtype.is_float:
         left, right = _unwidened(left), _unwidened(right)

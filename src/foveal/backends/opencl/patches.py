@@ -31,11 +31,17 @@ from foveal.ir.index import as_index, known, ravel, split, unravel, volume, weig
 from foveal.ir.tensor import Stage, Tensor, load, position_of, stage_over
 from foveal.ir.traverse import find, inline, likely, reduces, replace, substitute, upstream
 
-PATCHES = ((8, 16), (8, 8), (7, 7), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
+PATCHES = ((8, 16), (8, 8), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
 """Rows and columns of the last layer's result, from the least repeated work to the most groups."""
 
 _BANK_BYTES = 128
 _ROOM_TO_SHARE_SUMS = 8 * 1024
+
+_MOST_WEIGHT_BYTES = 2**19
+"""Every work-group reads all the weights. Beyond this, that takes longer than another launch."""
+
+_ELEMENTS_PER_LAUNCH = 8
+"""Roughly how many each work-item of a busy device computes in the time that a launch takes."""
 
 
 @dataclass(frozen=True)
@@ -249,21 +255,26 @@ def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
 
 
 def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
-    """Whether at least the smallest patch would fit."""
     source, result, taps = block.window.inputs[0], block.window.output, taps_of(block.window)
+    if not capabilities.has_local_memory or taps > MOST_UNROLLED_STEPS:
+        return False
+    # Patches repeat the expansion along their edges, which only a saved launch can repay.
+    if block.expansion and result.type.size > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
+        return False
+    products = [layer for layer in (block.expansion, block.projection) if layer]
+    weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in products)
     side, stride = PATCHES[-1][0], math.ceil(source.shape[2] / result.shape[2])
     pixels = side**2 + bool(block.expansion) * ((side - 1) * stride + math.isqrt(taps)) ** 2
-    needed = pixels * (result.shape[-1] * result.dtype.size + _BANK_BYTES // 2) + 2 * _BANK_BYTES
-    fits = needed <= capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
-    return capabilities.has_local_memory and taps <= MOST_UNROLLED_STEPS and fits
+    kept = pixels * (result.shape[-1] * result.dtype.size + _BANK_BYTES // 2) + 2 * _BANK_BYTES
+    fits = kept <= capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
+    return fits and weights * result.dtype.size <= _MOST_WEIGHT_BYTES
 
 
 def patch_candidates(patches: Sequence[Patch], capabilities: Capabilities) -> Candidates:
-    largest = capabilities.largest_group
     return {
         f"{patch}, group {size}": functools.partial(
-            patch.launch, dataclasses.replace(capabilities, group_size=size, largest_group=size)
+            patch.launch, dataclasses.replace(capabilities, group_size=size)
         )
-        for size in dict.fromkeys((largest, max(largest // 2, capabilities.group_size)))
+        for size in dict.fromkeys((capabilities.group_size, capabilities.largest_group))
         for patch in patches
     }

@@ -25,8 +25,8 @@ _BYTES_PER_TENSOR_ARGUMENT = 16
 _MOST_LOCAL_BYTES = 48 * 1024
 """A work-group that takes more leaves too few others running beside it."""
 
-_GROUP_SIZE = 64
-"""Two warps or one wavefront, and within the limit of even a heavy kernel on a small GPU."""
+_GPU_GROUP_SIZE, _CPU_GROUP_SIZE = 128, 64
+"""With smaller work-groups than these, starting them is what takes a light kernel's time."""
 
 _LARGEST_GROUP = 256
 
@@ -43,8 +43,8 @@ def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
         lanes=4 if is_gpu else min(max(device.preferred_vector_width_float, 4), 16),
         load_bytes=16 if is_gpu else 4,
         units=device.max_compute_units,
-        busy_items=device.max_compute_units * (512 if is_gpu else _GROUP_SIZE),
-        group_size=min(_GROUP_SIZE, largest_group),
+        busy_items=device.max_compute_units * (512 if is_gpu else _CPU_GROUP_SIZE),
+        group_size=min(_GPU_GROUP_SIZE if is_gpu else _CPU_GROUP_SIZE, largest_group),
         largest_group=largest_group,
         has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
         local_bytes=min(device.local_mem_size, _MOST_LOCAL_BYTES),

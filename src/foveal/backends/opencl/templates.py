@@ -22,7 +22,10 @@ from foveal.ir.tensor import Collective, Stage
 class OpenClTemplates:
     capabilities: Capabilities
     choose: Chooser = first
-    cost_of_keeping: int = tiles.COST_OF_A_TILE
+
+    @property
+    def cost_of_keeping(self) -> int:
+        return tiles.cost_of_a_tile(self.capabilities)
 
     def stage(self, stage: Stage) -> OpenClLaunch:
         if patches := fitting_patches(stage, self.capabilities):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -30,15 +31,21 @@ from foveal.backends.opencl.halos import Halo, Span, halo_for, halos_of, unwrapp
 from foveal.backends.opencl.interior import Interior
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch, launch_tiles, taking_turns
 from foveal.core.dtypes import INDEX
-from foveal.ir.arithmetic import cast, within
+from foveal.ir.arithmetic import cast, maximum, minimum, select, within
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Fold, Load, Repeat, Var
-from foveal.ir.index import known, ravel, unravel, volume
+from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.tensor import Stage, Tensor, load
 from foveal.ir.traverse import find, rewrite, walk
 
 COST_OF_A_TILE = 12
 """A barrier, a halo, and a trip through local memory."""
+
+SHARING_IN_A_BLOCK = 8
+"""The pixels of a block share most of what is inlined, which makes that so much cheaper."""
+
+MOST_PIXELS_AT_ONCE = 4
+"""Pixel by pixel, a work-item takes a few together so that their loads overlap."""
 
 LONG_REDUCTION = 1024
 """From this many steps on, a whole work-group shares each element."""
@@ -61,14 +68,14 @@ _BY_PIXELS = _Shape((16, 32), (1, 1))
 """The smallest tile, which decides what can be kept."""
 
 _IN_BLOCKS = (
-    _Shape((32, 128), (4, 8)),
-    _Shape((16, 256), (2, 16)),
-    _Shape((8, 256), (1, 16)),
-    _Shape((16, 128), (2, 8)),
-    _Shape((16, 128), (4, 4)),
     _Shape((32, 64), (4, 4)),
+    _Shape((16, 128), (4, 4)),
+    _Shape((32, 128), (4, 8)),
+    _Shape((16, 128), (2, 8)),
     _Shape((16, 64), (2, 4)),
     _Shape((8, 128), (2, 4)),
+    _Shape((16, 256), (2, 16)),
+    _Shape((64, 64), (8, 4)),
     _Shape((8, 64), (1, 4)),
 )
 
@@ -87,6 +94,10 @@ def _fits(halos: Mapping[Stage, Halo], shape: _Shape, capabilities: Capabilities
 
 def _by_kept_stage(pipeline: Pipeline, halos: Mapping[Pass, Halo]) -> dict[Stage, Halo]:
     return {stage: halos[each] for each in pipeline.kept for stage in each.elements}
+
+
+def cost_of_a_tile(capabilities: Capabilities) -> int:
+    return COST_OF_A_TILE * (SHARING_IN_A_BLOCK if capabilities.loads_vectors else 1)
 
 
 def why_not_tiled(
@@ -121,7 +132,7 @@ def _block_shapes(pipeline: Pipeline, capabilities: Capabilities) -> list[_Shape
     passes = pipeline.passes
     values = [value for each in passes for value in each.elements.values()]
     are_pixels = all(len(p.axes) in (2, 3) and all(map(is_narrow, p.axes[2:])) for p in passes)
-    if capabilities.load_bytes <= 4 or not are_pixels or find(Fold, *values):
+    if not capabilities.loads_vectors or not are_pixels or find(Fold, *values):
         return []
     operations = sum(
         known(volume(each.shape[2:]))
@@ -159,6 +170,22 @@ def _one_item_each(root: Pass, capabilities: Capabilities) -> OpenClLaunch:
     )
 
 
+def _edges_first(group: Expr, counts: Sequence[Extent]) -> Sequence[Expr]:
+    """The row and column of a work-group's tile. Those on the edges are slow, so they go first."""
+    if len(counts) < 2:
+        return [group]
+    rows, columns = map(as_index, counts)
+    sides = minimum(columns, 2)
+    inner, is_side = maximum(group - rows * sides, 0), group < rows * sides
+    row, column = unravel(inner, (rows, maximum(columns - 2, 1)))
+    side_row, side = select(group < rows, group, group - rows), select(group < rows, 0, columns - 1)
+    rotated = select(row > 0, row, rows) - 1
+    return [
+        maximum(select(is_side, side_row, rotated), 0),
+        maximum(select(is_side, side, column + 1), 0),
+    ]
+
+
 class _Tiler:
     def __init__(self, pipeline: Pipeline, shape: _Shape, capabilities: Capabilities) -> None:
         if shape is not _BY_PIXELS:
@@ -185,7 +212,7 @@ class _Tiler:
         self._seat = builder.query(
             Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0
         )
-        self._place = list(map(builder.let, unravel(group, self._counts)))
+        self._place = list(map(builder.let, _edges_first(group, self._counts)))
 
     def launch(self) -> OpenClLaunch:
         for source in reversed(self._pipeline.kept):
@@ -251,19 +278,25 @@ class _Tiler:
         return taking_turns(self._builder, self._seat, shape)
 
     def _fill_by_pixels(self, computed: Pass) -> None:
+        """Spare cells repeat the nearest pixel, so no branch keeps one load from the next."""
         builder, halo, axes = self._builder, self._halos[computed], computed.axes[:2]
         sizes = list(map(Span.size, halo[: len(axes)], self._shape.tile))
-        with self._taking_turns(sizes) as local:
-            cell = [start + at for start, at in zip(self._corner(halo), local, strict=True)]
-            pixel = [
-                within("wrap", at, axis.extent) if span.wraps else at
-                for at, axis, span in zip(cell, axes, halo, strict=False)
-            ]
-            inside = [(at >= 0) & (at < a.extent) for at, a in zip(pixel, axes, strict=True)]
-            with builder.if_(functools.reduce(Expr.__and__, inside)):
-                named = [builder.let(at, within=a) for at, a in zip(pixel, axes, strict=True)]
-                writes = self._writes(computed, cell, named)
-                writes, rest = _with_channels_unrolled(writes, computed.axes[2:])
-                channel, values_of_rest = fused(rest)
-                with builder.loop(0, channel.extent) as c:
-                    emit(builder, placed(placed(writes, values_of_rest), {channel: c}))
+        at_once = math.gcd(
+            self._shape.block[0] * self._shape.block[1], sizes[0], MOST_PIXELS_AT_ONCE
+        )
+        with self._taking_turns([sizes[0] // at_once, *sizes[1:]]) as (first, *column):
+            writes: list[Write] = []
+            for row in range(at_once):
+                local = (first * at_once + row, *column)
+                cell = [start + at for start, at in zip(self._corner(halo), local, strict=True)]
+                pixel = [
+                    builder.let(
+                        within("wrap" if span.wraps else "replicate", at, axis.extent), within=axis
+                    )
+                    for at, axis, span in zip(cell, axes, halo, strict=False)
+                ]
+                writes += self._writes(computed, cell, pixel)
+            spelled_out, rest = _with_channels_unrolled(writes, computed.axes[2:])
+            channel, values_of_rest = fused(rest)
+            with builder.loop(0, channel.extent) as c:
+                emit(builder, placed(placed(spelled_out, values_of_rest), {channel: c}))

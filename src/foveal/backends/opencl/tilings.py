@@ -1,18 +1,15 @@
-"""The ways to cut a contraction between work-items, ranked by a model of their time."""
+"""The ways to cut a contraction between work-items, and which of them are the likeliest."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from foveal.backends.lowering.axes import ceil_divide, power_of_two_below
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.opencl.capabilities import Capabilities
+from foveal.backends.opencl.costs import WARP, Problem, Tiling, cycles
 from foveal.backends.opencl.multipliers import MatrixMultiplier, Multiplier
 from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Const, Load
@@ -20,49 +17,6 @@ from foveal.ir.index import known
 from foveal.ir.traverse import find, walk
 
 MOST_CANDIDATES = 32
-WARP = 32
-"""Work-items that issue their instructions together."""
-
-
-class Tiling(NamedTuple):
-    rows: int
-    vectors: int
-    lanes: int
-    """A work-item holds `rows` x `vectors` x `lanes` results."""
-    down: int
-    across: int
-    shares: int
-    """A work-group has `down` x `across` tiles, and `shares` teams work on each."""
-    run: int
-    """The consecutive elements of a row that a work-item loads in one step."""
-    unroll: int
-    """The steps in one turn of the loop, whose loads are all in flight together."""
-    prefetches: bool
-
-    def __str__(self) -> str:
-        tile = f"{self.rows}x{self.vectors}x{self.lanes} tile"
-        group = f"{self.down}x{self.across}x{self.shares} group"
-        return f"{tile}, {group}, {self.unroll}x{self.run} steps{', prefetch' * self.prefetches}"
-
-
-@dataclass(frozen=True)
-class Problem:
-    """All that the choice depends on, apart from the device."""
-
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-    consecutive: int
-    """How many elements of depth lie side by side in the left operand."""
-    left_size: int
-    right_size: int
-    """In bytes, of an element."""
-    left_loads: int
-    left_work: int
-    """What it takes to compute an element of the left operand."""
-    width: int
-    kind: type[Multiplier]
 
 
 def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
@@ -77,7 +31,6 @@ def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
         consecutive=known(product.depth[-1].extent),
         left_size=min((each.dtype.size for each in loads), default=left.dtype.size),
         right_size=multiplier.right.dtype.size,
-        left_loads=len(loads),
         left_work=len(work),
         width=multiplier.width,
         kind=type(multiplier),
@@ -86,15 +39,18 @@ def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
 
 @functools.lru_cache(maxsize=1024)
 def ranked_tilings(problem: Problem, capabilities: Capabilities) -> list[Tiling]:
-    tilings = all_tilings(problem, capabilities)
-    return sorted(tilings, key=lambda each: cycles(problem, each, capabilities))[:MOST_CANDIDATES]
+    largest = capabilities.largest_group
+    tilings = all_tilings(problem, capabilities, _powers_of_two(min(2 * WARP, largest), largest))
+    return sorted(tilings, key=lambda each: cycles(problem, each, capabilities.units))[
+        :MOST_CANDIDATES
+    ]
 
 
 @functools.lru_cache(maxsize=1024)
 def tiling_within_a_group(problem: Problem, capabilities: Capabilities) -> Tiling:
     """For one work-group that computes every block in turn."""
-    alone = dataclasses.replace(capabilities, units=1)
-    return min(all_tilings(problem, capabilities), key=lambda each: cycles(problem, each, alone, 1))
+    tilings = all_tilings(problem, capabilities, [capabilities.group_size])
+    return min(tilings, key=lambda each: cycles(problem, each, units=1, most_resident=1))
 
 
 def _powers_of_two(least: int, most: int) -> list[int]:
@@ -127,13 +83,14 @@ def _register_tiles(problem: Problem, capabilities: Capabilities) -> Iterator[tu
                     yield rows, vectors, lanes
 
 
-def all_tilings(problem: Problem, capabilities: Capabilities) -> Iterator[Tiling]:
+def all_tilings(
+    problem: Problem, capabilities: Capabilities, sizes: Sequence[int]
+) -> Iterator[Tiling]:
     kind, run = problem.kind, _run(problem, capabilities)
-    team, largest = kind.team_rows * kind.team_columns, capabilities.largest_group
+    team = kind.team_rows * kind.team_columns
     steps = ceil_divide(problem.depth, run * kind.team_columns)
-    sizes = _powers_of_two(min(capabilities.group_size, largest), largest)
     most_shares = min(steps, 32) if capabilities.has_local_memory else 1
-    hides_latency = capabilities.load_bytes > 4
+    hides_latency = capabilities.loads_vectors
     for rows, vectors, lanes in _register_tiles(problem, capabilities):
         row_tiles = ceil_divide(problem.rows, rows * kind.team_rows)
         column_tiles = ceil_divide(problem.columns, vectors * lanes * kind.team_columns)
@@ -148,43 +105,5 @@ def all_tilings(problem: Problem, capabilities: Capabilities) -> Iterator[Tiling
                 for unroll in range(1, min(own_steps, 4) + 1) if hides_latency else (1,):
                     if unroll == 1 or not own_steps % unroll:
                         yield Tiling(*shape, unroll, prefetches=False)
-                        if hides_latency and own_steps > unroll and problem.left_loads == 1:
+                        if hides_latency and own_steps > unroll:
                             yield Tiling(*shape, unroll, prefetches=True)
-
-
-def cycles(
-    problem: Problem, tiling: Tiling, capabilities: Capabilities, most_resident: int = 32
-) -> float:
-    kind, (rows, vectors, lanes, down, across, shares, run, unroll, prefetches) = (
-        problem.kind,
-        tiling,
-    )
-    block_rows, block_columns = (
-        rows * down * kind.team_rows,
-        vectors * lanes * across * kind.team_columns,
-    )
-    groups = (
-        problem.batch
-        * ceil_divide(problem.rows, block_rows)
-        * ceil_divide(problem.columns, block_columns)
-    )
-    warps = down * across * shares * kind.team_rows * kind.team_columns / WARP
-    step = run * kind.team_columns
-    turns = ceil_divide(problem.depth, step * unroll * shares)
-    sums = rows * vectors * lanes
-    left_bytes = rows * run * problem.left_size
-    right_bytes = (
-        vectors * lanes * run * problem.right_size / (2 if kind is MatrixMultiplier else 1)
-    )
-    registers = sums + (left_bytes + right_bytes) / 4 * unroll * (1 + prefetches) + 24 + 3 * rows
-    resident = max(1, min(65536 // (registers * warps * WARP), 64 // warps, most_resident))
-    per_unit = ceil_divide(groups, capabilities.units)
-    math_ = sums * run / problem.width / (8 if kind is MatrixMultiplier else 4)
-    issue = math_ + rows * (run * problem.left_work + 4) / 4
-    cache = (left_bytes * problem.left_loads + right_bytes) / 4
-    memory = (
-        (block_rows * problem.left_size + block_columns * problem.right_size) * problem.depth / 48
-    )
-    busy = max(warps * (turns * unroll * max(issue, cache) + sums * (2 + (shares > 1))), memory)
-    wait = turns * (400 if not prefetches else 250) + 1000 + 200 * (shares > 1)
-    return (per_unit * busy + math.ceil(per_unit / resident) * wait) * (3 if registers > 250 else 1)

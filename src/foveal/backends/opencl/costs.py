@@ -1,0 +1,131 @@
+"""A model of a tiled contraction's time. It only has to rank tilings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from foveal.backends.lowering.axes import ceil_divide
+from foveal.backends.opencl.multipliers import MatrixMultiplier, Multiplier
+
+WARP = 32
+"""Work-items that issue their instructions together."""
+
+_REGISTERS_OF_A_UNIT, _MOST_REGISTERS, _MOST_WARPS = 2**16, 255, 64
+
+
+class Tiling(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+    """A work-item holds `rows` x `vectors` x `lanes` results."""
+    down: int
+    across: int
+    shares: int
+    """A work-group has `down` x `across` tiles, and `shares` teams work on each."""
+    run: int
+    """The consecutive elements of a row that a work-item loads in one step."""
+    unroll: int
+    """The steps in one turn of the loop, whose loads are all in flight together."""
+    prefetches: bool
+
+    def __str__(self) -> str:
+        tile = f"{self.rows}x{self.vectors}x{self.lanes} tile"
+        group = f"{self.down}x{self.across}x{self.shares} group"
+        return f"{tile}, {group}, {self.unroll}x{self.run} steps{', prefetch' * self.prefetches}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that the choice depends on, apart from the device."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    consecutive: int
+    """How many elements of depth lie side by side in the left operand."""
+    left_size: int
+    right_size: int
+    """In bytes, of an element."""
+    left_work: int
+    """The operations that an element of the left operand takes, beyond its load."""
+    width: int
+    kind: type[Multiplier]
+
+
+class Prices(NamedTuple):
+    """In cycles of a compute unit, for a warp unless it says otherwise."""
+
+    multiply_add: float = 0.22
+    dot_product: float = 0.24
+    matrix_product: float = 1.3
+    left_operation: float = 0.33
+    left_word: float = 0.13
+    right_word: float = 0.7
+    cache_line: float = 0.67
+    """For each one that a load or store touches."""
+    byte_from_afar: float = 0.012
+    """For each one that a work-group reads, however many of its work-items do."""
+    result: float = 7.2
+    shared_result: float = 1.7
+    start: float = 4.0
+    wait: float = 460.0
+    """Of a turn for its loads. Other warps run meanwhile."""
+    prefetched_wait: float = 130.0
+    group_wait: float = 2100.0
+    sharing_wait: float = 440.0
+    """For each doubling of the shares."""
+    alone: float = 4.2
+    """How many times as long a warp's instructions take when nothing overlaps them."""
+
+
+PRICES = Prices()
+"""Fitted to timings of the layers of MobileNetV2 and ResNet-50 on an NVIDIA H200."""
+
+
+def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32) -> float:
+    """Throughput and latency bound the time in turn, and overlap in part."""
+    kind, price = problem.kind, PRICES
+    rows, vectors, lanes, down, across, shares, run, unroll, prefetches = tiling
+    block_rows = min(rows * down * kind.team_rows, problem.rows)
+    block_columns = min(vectors * lanes * across * kind.team_columns, problem.columns)
+    groups = ceil_divide(problem.rows, block_rows) * ceil_divide(problem.columns, block_columns)
+    groups = ceil_divide(groups * problem.batch, units)
+    warps = down * across * shares * kind.team_rows * kind.team_columns / WARP
+    turns = ceil_divide(problem.depth, run * kind.team_columns * unroll * shares)
+
+    results, left_words = rows * vectors * lanes, rows * run * problem.left_size / 4
+    right_words = vectors * lanes * run * problem.right_size / 4
+    products = results * run / problem.width
+    if kind is MatrixMultiplier:
+        right_words, arithmetic = right_words / 2, products / 8 * price.matrix_product
+        row_lines = stored_lines = kind.team_rows
+    else:
+        arithmetic = products * (price.dot_product if problem.width > 1 else price.multiply_add)
+        row_lines = min(max(WARP // across, 1), down)
+        stored_lines = max(WARP // across, 1)
+    is_gathered = problem.consecutive % run != 0
+    step = arithmetic + rows * (problem.left_work + 3 * run * is_gathered) * price.left_operation
+    step += left_words * price.left_word + right_words * price.right_word
+    step += rows * row_lines * price.cache_line
+    finish = results * (price.result / shares + price.shared_result * (shares > 1))
+    finish += rows * vectors * stored_lines * price.cache_line / shares
+    work = price.start + turns * unroll * step + finish
+
+    registers = (
+        results + (left_words + right_words) * unroll * (1 + prefetches) / 1.5 + 3 * rows + 24
+    )
+    fitting = _REGISTERS_OF_A_UNIT // (min(registers, _MOST_REGISTERS) * warps * WARP)
+    resident = max(1, min(fitting, _MOST_WARPS // warps, most_resident))
+    waits = turns * (price.prefetched_wait if prefetches else price.wait) + price.group_wait
+    waits += math.log2(shares) * price.sharing_wait + work * price.alone
+    far = (block_rows * problem.left_size + block_columns * problem.right_size) * problem.depth
+    spilling = max(registers / _MOST_REGISTERS, 1) ** 4
+    bounds = (
+        groups * warps * work,
+        groups * far * price.byte_from_afar,
+        math.ceil(groups / resident) * waits,
+    )
+    return math.hypot(*bounds) * spilling
