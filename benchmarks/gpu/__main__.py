@@ -9,6 +9,7 @@ from benchmarks.gpu.contest import run_table
 
 SUITES = {
     "networks": "classifiers against torch.compile in a CUDA graph",
+    "quantized": "the quantized model files that are named, against the cpu back end",
     "vision": "operators and chains at 4K against OpenCV's OpenCL path",
     "bandwidth": "operators on data larger than the caches, against a copy",
 }
@@ -20,12 +21,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="time only the cases whose name has one of these")
     arguments = parser.parse_args()
 
-    def is_wanted(name: str) -> bool:
-        return not arguments.names or any(part in name for part in arguments.names)
-
     # Each suite needs a rival that the others do not.
     suite = importlib.import_module(f"benchmarks.gpu.{arguments.suite}")
-    tables = suite.tables(is_wanted).items()
+    tables = suite.tables(arguments.names).items()
     failures = sum(run_table(title, contests) for title, contests in tables)
     if failures:
         raise SystemExit("Foveal gave a wrong result; see above.")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 import foveal as fv
-from benchmarks.gpu.contest import Contest
+from benchmarks.gpu.contest import Contest, is_wanted
 from foveal import cv
 from foveal.backends.opencl.devices import choose_device
 
@@ -26,13 +26,13 @@ OPERATORS: dict[str, tuple[Callable[..., Any], int]] = {
 """Each with the number of images that it takes."""
 
 
-def tables(is_wanted: Callable[[str], bool]) -> dict[str, Iterable[Contest]]:
+def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     queue = cl.CommandQueue(cl.Context([choose_device("")]))
     contests = (
         _contest(f"{name}, {dtype}", queue, np.dtype(dtype), *case)
         for name, case in OPERATORS.items()
         for dtype in ("uint8", "float32")
-        if is_wanted(f"{name}, {dtype}")
+        if is_wanted(f"{name}, {dtype}", names)
     )
     return {f"Against a device-to-device copy on {queue.device.name}": contests}
 

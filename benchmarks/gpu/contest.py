@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import foveal as fv
@@ -26,6 +26,10 @@ class Contest:
     """How far Foveal's result is from the expected one."""
     tolerance: float
     note: str = ""
+
+
+def is_wanted(case: str, names: Sequence[str]) -> bool:
+    return not names or any(name in case for name in names)
 
 
 def _stream(call: Call, wait: Call) -> None:

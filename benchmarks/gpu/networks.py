@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import timm
 import torch
 
 import foveal as fv
-from benchmarks.gpu.contest import Contest
+from benchmarks.gpu.contest import Contest, is_wanted
 from foveal.core.dtypes import Array
 
 NETWORKS = {"MobileNetV2": "mobilenetv2_100", "ResNet-50": "resnet50"}
@@ -28,10 +28,10 @@ _ERRORS_OF_THE_RIVAL = 2
 torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
 
-def tables(is_wanted: Callable[[str], bool]) -> dict[str, Iterable[Contest]]:
+def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     cases = itertools.product(PRECISIONS, NETWORKS, BATCHES)
     named = {"{1}, batch {2}, {0}".format(*case): case for case in cases}
-    contests = (_contest(name, *case) for name, case in named.items() if is_wanted(name))
+    contests = (_contest(name, *case) for name, case in named.items() if is_wanted(name, names))
     return {f"Networks on {torch.cuda.get_device_name()}, torch {torch.__version__}": contests}
 
 

@@ -9,7 +9,7 @@ import cv2 as opencv
 import numpy as np
 
 import foveal as fv
-from benchmarks.gpu.contest import Contest
+from benchmarks.gpu.contest import Contest, is_wanted
 from benchmarks.vision import chains
 from benchmarks.vision.race import Frames
 from foveal import cv
@@ -18,9 +18,27 @@ from foveal.core.dtypes import Array
 cv2: Any = opencv
 """Its type stubs lack most of the forms that take a `UMat`."""
 
-_MOST_STEPS = 6
+_BINOMIALS = {size: cv2.getGaussianKernel(size, 0, cv2.CV_32F) for size in (3, 5)}
 _WARP_TOLERANCE = 1 if int(cv2.__version__[0]) >= 5 else 8
 """Before version 5, OpenCV rounds positions to a thirty-second of a pixel."""
+
+
+class Into:
+    """Calls OpenCV's functions with the outputs that they allocated the first time round."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[int, Any] = {}
+        self._step = 0
+
+    def run(self, steps: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        self._step = 0
+        return steps(*inputs, self)
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        self._step += 1
+        result = function(*arguments, self._outputs.get(self._step), **options)
+        self._outputs[self._step] = result[-1] if isinstance(result, tuple) else result
+        return self._outputs[self._step]
 
 
 class Case(NamedTuple):
@@ -28,11 +46,11 @@ class Case(NamedTuple):
     inputs: Sequence[Array]
     foveal: Callable[..., Any]
     opencv: Callable[..., Any]
-    """Takes the inputs, and then a list of places for its results."""
+    """Takes the inputs, and then an `Into`."""
     tolerance: float = 0
 
 
-def tables(is_wanted: Callable[[str], bool]) -> dict[str, Iterable[Contest]]:
+def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     cv2.ocl.setUseOpenCL(True)
     device = cv2.ocl.Device.getDefault()
     if not cv2.ocl.useOpenCL() or not device.type() & cv2.ocl.Device_TYPE_GPU:
@@ -40,7 +58,7 @@ def tables(is_wanted: Callable[[str], bool]) -> dict[str, Iterable[Contest]]:
     frames, where = Frames(2160, 3840), f"on {device.name()}, OpenCV {cv2.__version__}"
     singles = [*_pointwise(frames), *_stencils(frames), *_geometry(frames), *_whole_image(frames)]
     return {
-        f"{title} {where}": (_contest(case) for case in cases if is_wanted(case.name))
+        f"{title} {where}": (_contest(case) for case in cases if is_wanted(case.name, names))
         for title, cases in {"Single operators": singles, "Chains": [*_chains(frames)]}.items()
     }
 
@@ -49,8 +67,8 @@ def _contest(case: Case) -> Contest:
     """Results are checked against OpenCV on the CPU, whose rounding Foveal follows."""
     function = fv.jit(case.foveal, backends="opencl", fallback=False)
     own = [fv.to_device(each, "opencl") for each in case.inputs]
-    theirs = [*map(cv2.UMat, case.inputs), [cv2.UMat() for _ in range(_MOST_STEPS)]]
-    results = function(*own), case.opencv(*case.inputs, [None] * _MOST_STEPS)
+    theirs, into = list(map(cv2.UMat, case.inputs)), Into()
+    results = function(*own), Into().run(case.opencv, case.inputs)
     pairs = zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True)
     error = max(
         float(np.abs(np.asarray(a).astype(np.float64).squeeze() - b.squeeze()).max())
@@ -59,7 +77,7 @@ def _contest(case: Case) -> Contest:
     return Contest(
         case.name,
         lambda: function(*own),
-        lambda: case.opencv(*theirs),
+        lambda: into.run(case.opencv, theirs),
         cv2.ocl.finish,
         error,
         case.tolerance,
@@ -69,20 +87,20 @@ def _contest(case: Case) -> Contest:
 def _pointwise(frames: Frames) -> Iterator[Case]:
     pair, gray = (frames.gray, frames.other_gray), [frames.gray]
     gamma = np.rint(255 * np.linspace(0, 1, 256) ** 0.45).astype(np.uint8)
-    yield Case("add", pair, cv.add, lambda a, b, to: cv2.add(a, b, to[0]))
-    yield Case("absdiff", pair, cv.absdiff, lambda a, b, to: cv2.absdiff(a, b, to[0]))
+    yield Case("add", pair, cv.add, lambda a, b, into: into(cv2.add, a, b))
+    yield Case("absdiff", pair, cv.absdiff, lambda a, b, into: into(cv2.absdiff, a, b))
     yield Case(
         "threshold",
         gray,
         lambda x: cv.threshold(x, 128),
-        lambda x, to: cv2.threshold(x, 128, 255, cv2.THRESH_BINARY, to[0])[1],
+        lambda x, into: into(cv2.threshold, x, 128, 255, cv2.THRESH_BINARY),
     )
-    yield Case("lookup", [*gray, gamma], cv.lookup, lambda x, table, to: cv2.LUT(x, table, to[0]))
+    yield Case("lookup", [*gray, gamma], cv.lookup, lambda x, table, into: into(cv2.LUT, x, table))
     yield Case(
         "magnitude",
         [each.astype(np.float32) for each in pair],
         cv.magnitude,
-        lambda a, b, to: cv2.magnitude(a, b, to[0]),
+        lambda a, b, into: into(cv2.magnitude, a, b),
         1e-3,
     )
 
@@ -91,7 +109,7 @@ def _pointwise(frames: Frames) -> Iterator[Case]:
             f"{source} to {target}",
             [frame],
             lambda x: cv.convert_color(x, source, target),
-            lambda x, to: cv2.cvtColor(x, code, to[0]),
+            lambda x, into: into(cv2.cvtColor, x, code),
             tolerance,
         )
 
@@ -100,53 +118,60 @@ def _pointwise(frames: Frames) -> Iterator[Case]:
     yield conversion(frames.nv12, "nv12", "rgb", cv2.COLOR_YUV2RGB_NV12, 1)
 
 
-def _gradients(x: Any, depth: int, to: Sequence[Any]) -> tuple[Any, Any]:
-    return cv2.Sobel(x, depth, 1, 0, to[0]), cv2.Sobel(x, depth, 0, 1, to[1])
+def _blurred(x: Any, size: int, into: Into) -> Any:
+    """`GaussianBlur` defines the result, but on a `UMat` of bytes it is the slower by far."""
+    if isinstance(x, np.ndarray):
+        return into(cv2.GaussianBlur, x, (size, size), 0)
+    return into(cv2.sepFilter2D, x, -1, _BINOMIALS[size], _BINOMIALS[size])
+
+
+def _gradients(x: Any, depth: int, into: Into) -> tuple[Any, Any]:
+    return into(cv2.Sobel, x, depth, 1, 0), into(cv2.Sobel, x, depth, 0, 1)
 
 
 def _stencils(frames: Frames) -> Iterator[Case]:
     gray, sharpen = [frames.gray], np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)
-    yield Case("box_blur 3x3", gray, cv.box_blur, lambda x, to: cv2.blur(x, (3, 3), to[0]))
+    yield Case("box_blur 3x3", gray, cv.box_blur, lambda x, into: into(cv2.blur, x, (3, 3)))
     yield Case(
         "box_blur 15x15",
         gray,
         lambda x: cv.box_blur(x, 15),
-        lambda x, to: cv2.blur(x, (15, 15), to[0]),
+        lambda x, into: into(cv2.blur, x, (15, 15)),
         1,
     )
     yield Case(
         "gaussian_blur 3x3",
         gray,
         lambda x: cv.gaussian_blur(x, 3),
-        lambda x, to: cv2.GaussianBlur(x, (3, 3), 0, to[0]),
+        lambda x, into: _blurred(x, 3, into),
     )
     yield Case(
         "gaussian_blur 5x5, colour",
         [frames.rgb],
         lambda x: cv.gaussian_blur(x, 5),
-        lambda x, to: cv2.GaussianBlur(x, (5, 5), 0, to[0]),
+        lambda x, into: _blurred(x, 5, into),
     )
     yield Case(
         "filter2d 3x3",
         gray,
         lambda x: cv.filter2d(x, sharpen),
-        lambda x, to: cv2.filter2D(x, -1, sharpen, to[0]),
+        lambda x, into: into(cv2.filter2D, x, -1, sharpen),
     )
-    yield Case("median_blur 3x3", gray, cv.median_blur, lambda x, to: cv2.medianBlur(x, 3, to[0]))
-    yield Case("dilate 3x3", gray, cv.dilate, lambda x, to: cv2.dilate(x, chains.SQUARE, to[0]))
-    yield Case("sobel 3x3", gray, cv.sobel, lambda x, to: _gradients(x, cv2.CV_16S, to))
+    yield Case("median_blur 3x3", gray, cv.median_blur, lambda x, into: into(cv2.medianBlur, x, 3))
+    yield Case("dilate 3x3", gray, cv.dilate, lambda x, into: into(cv2.dilate, x, chains.SQUARE))
+    yield Case("sobel 3x3", gray, cv.sobel, lambda x, into: _gradients(x, cv2.CV_16S, into))
     yield Case(
         "harris_response",
         gray,
         cv.harris_response,
-        lambda x, to: cv2.cornerHarris(x, 3, 3, 0.04, to[0]),
+        lambda x, into: into(cv2.cornerHarris, x, 3, 3, 0.04),
         1e-6,
     )
     yield Case(
         "pyramid step",
         gray,
         lambda x: cv.gaussian_pyramid(x, 2)[1],
-        lambda x, to: cv2.pyrDown(x, to[0]),
+        lambda x, into: into(cv2.pyrDown, x),
     )
 
 
@@ -157,17 +182,17 @@ def _geometry(frames: Frames) -> Iterator[Case]:
         "resize linear, colour",
         [frames.rgb],
         lambda x: cv.resize(x, width=2560, height=1440),
-        lambda x, to: cv2.resize(x, (2560, 1440), to[0]),
+        lambda x, into: into(cv2.resize, x, (2560, 1440)),
         1,
     )
     yield Case(
         "warp_affine",
         gray,
         lambda x: cv.warp_affine(x, turn),
-        lambda x, to: cv2.warpAffine(x, turn, size, to[0]),
+        lambda x, into: into(cv2.warpAffine, x, turn, size),
         _WARP_TOLERANCE,
     )
-    yield Case("transpose", gray, cv.transpose, lambda x, to: cv2.transpose(x, to[0]))
+    yield Case("transpose", gray, cv.transpose, lambda x, into: into(cv2.transpose, x))
 
 
 def _whole_image(frames: Frames) -> Iterator[Case]:
@@ -176,14 +201,14 @@ def _whole_image(frames: Frames) -> Iterator[Case]:
         "histogram",
         gray,
         cv.histogram,
-        lambda x, to: cv2.calcHist([x], [0], None, [256], [0, 256], to[0]),
+        lambda x, into: into(cv2.calcHist, [x], [0], None, [256], [0, 256]),
     )
     yield Case(
-        "equalize_histogram", gray, cv.equalize_histogram, lambda x, to: cv2.equalizeHist(x, to[0])
+        "equalize_histogram", gray, cv.equalize_histogram, lambda x, into: into(cv2.equalizeHist, x)
     )
-    yield Case("integral", gray, cv.integral, lambda x, to: _without_zeros(cv2.integral(x, to[0])))
+    yield Case("integral", gray, cv.integral, lambda x, into: _without_zeros(into(cv2.integral, x)))
     yield Case(
-        "canny", gray, lambda x: cv.canny(x, 50, 150), lambda x, to: cv2.Canny(x, 50, 150, to[0])
+        "canny", gray, lambda x: cv.canny(x, 50, 150), lambda x, into: into(cv2.Canny, x, 50, 150)
     )
 
 
@@ -191,34 +216,34 @@ def _without_zeros(integral: Any) -> Any:
     return integral[1:, 1:] if isinstance(integral, np.ndarray) else integral
 
 
-def _edges(rgb: Any, to: Sequence[Any]) -> Any:
-    blurred = cv2.GaussianBlur(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY, to[2]), (5, 5), 0, to[3])
-    length = cv2.magnitude(*_gradients(blurred, cv2.CV_32F, to), to[4])
-    return cv2.compare(length, 100.5, cv2.CMP_GT, to[5])
+def _edges(rgb: Any, into: Into) -> Any:
+    blurred = _blurred(into(cv2.cvtColor, rgb, cv2.COLOR_RGB2GRAY), 5, into)
+    length = into(cv2.magnitude, *_gradients(blurred, cv2.CV_32F, into))
+    return into(cv2.compare, length, 100.5, cv2.CMP_GT)
 
 
-def _unsharp_mask(rgb: Any, to: Sequence[Any]) -> Any:
-    return cv2.addWeighted(rgb, 2, cv2.GaussianBlur(rgb, (5, 5), 0, to[0]), -1, 0, to[1])
+def _unsharp_mask(rgb: Any, into: Into) -> Any:
+    return into(cv2.addWeighted, rgb, 2, _blurred(rgb, 5, into), -1, 0)
 
 
-def _morphological_gradient(gray: Any, to: Sequence[Any]) -> Any:
-    return cv2.morphologyEx(gray, cv2.MORPH_GRADIENT, chains.SQUARE, to[0])
+def _morphological_gradient(gray: Any, into: Into) -> Any:
+    return into(cv2.morphologyEx, gray, cv2.MORPH_GRADIENT, chains.SQUARE)
 
 
-def _harris(rgb: Any, to: Sequence[Any]) -> Any:
-    return cv2.cornerHarris(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY, to[0]), 3, 3, 0.04, to[1])
+def _harris(rgb: Any, into: Into) -> Any:
+    return into(cv2.cornerHarris, into(cv2.cvtColor, rgb, cv2.COLOR_RGB2GRAY), 3, 3, 0.04)
 
 
-def _network_input(nv12: Any, to: Sequence[Any]) -> Any:
-    small = cv2.resize(cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12, to[0]), (224, 224), to[1])
-    centred = cv2.subtract(small, (*chains.MEAN, 0), to[2], dtype=cv2.CV_32F)
-    return cv2.multiply(centred, (*(1 / each for each in chains.DEVIATION), 0), to[3])
+def _network_input(nv12: Any, into: Into) -> Any:
+    small = into(cv2.resize, into(cv2.cvtColor, nv12, cv2.COLOR_YUV2RGB_NV12), (224, 224))
+    centred = into(cv2.subtract, small, (*chains.MEAN, 0), dtype=cv2.CV_32F)
+    return into(cv2.multiply, centred, (*(1 / each for each in chains.DEVIATION), 0))
 
 
-def _motion_mask(gray: Any, previous: Any, to: Sequence[Any]) -> Any:
-    blurred = cv2.GaussianBlur(cv2.absdiff(gray, previous, to[0]), (5, 5), 0, to[1])
-    moved = cv2.threshold(blurred, 25, 255, cv2.THRESH_BINARY, to[2])[1]
-    return cv2.morphologyEx(moved, cv2.MORPH_OPEN, chains.SQUARE, to[3])
+def _motion_mask(gray: Any, previous: Any, into: Into) -> Any:
+    blurred = _blurred(into(cv2.absdiff, gray, previous), 5, into)
+    moved = into(cv2.threshold, blurred, 25, 255, cv2.THRESH_BINARY)
+    return into(cv2.morphologyEx, moved, cv2.MORPH_OPEN, chains.SQUARE)
 
 
 def _chains(frames: Frames) -> Iterator[Case]:

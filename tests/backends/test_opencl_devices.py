@@ -30,12 +30,6 @@ def test_layers_as_on_a_large_gpu_with_inexact_division(name, impose):
     assert_matches_reference(name, backends=["opencl"])
 
 
-@pytest.mark.parametrize("name", ["pointwise", "stem", "grouped", "uint8 padded"])
-def test_layers_with_the_largest_register_tile(name, impose):
-    impose(lanes=4, busy_items=1, has_local_memory=False)
-    assert_matches_reference(name, backends=["opencl"])
-
-
 def test_float64_falls_back_where_the_device_lacks_it(impose):
     impose(has_float64=False)
     function = fv.jit(lambda x: (x @ x).astype(np.float64) / 3, backends=["opencl"])

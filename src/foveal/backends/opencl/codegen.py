@@ -161,9 +161,7 @@ class _OpenClEmitter(Emitter):
         elif not (place := self._place(tensor, first, address, value)):
             self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
         elif words := self._words_in(value):
-            width = value.lanes // words
-            parts = (component(stored, *range(n * width, (n + 1) * width)) for n in range(words))
-            self.line(f"{place} = (int{words})({', '.join(f'as_int({part})' for part in parts)});")
+            self.line(f"{place} = {expressions.joined(stored, value, words)};")
         else:
             self.line(f"{place} = {stored};")
 

@@ -58,26 +58,32 @@ class Problem:
 class Prices(NamedTuple):
     """In cycles of a compute unit, for a warp unless it says otherwise."""
 
-    multiply_add: float = 0.22
-    dot_product: float = 0.24
-    matrix_product: float = 1.3
-    left_operation: float = 0.33
-    left_word: float = 0.13
-    right_word: float = 0.7
+    multiply_add: float = 0.12
+    dot_product: float = 0.19
+    matrix_product: float = 0.72
+    left_operation: float = 0.39
+    left_word: float = 0.19
+    right_word: float = 0.79
     cache_line: float = 0.67
     """For each one that a load or store touches."""
-    byte_from_afar: float = 0.012
+    byte_from_afar: float = 0.013
     """For each one that a work-group reads, however many of its work-items do."""
-    result: float = 7.2
-    shared_result: float = 1.7
-    start: float = 4.0
-    wait: float = 460.0
+    result: float = 6.0
+    shared_result: float = 1.9
+    start: float = 3.1
+    wait: float = 260.0
     """Of a turn for its loads. Other warps run meanwhile."""
-    prefetched_wait: float = 130.0
-    group_wait: float = 2100.0
-    sharing_wait: float = 440.0
+    prefetched_wait: float = 98.0
+    group_wait: float = 460.0
+    sharing_wait: float = 110.0
     """For each doubling of the shares."""
-    alone: float = 4.2
+    held_share: float = 0.4
+    """Of a turn's operands, how many a compiler keeps in registers at once."""
+    address_registers: float = 2.0
+    """For each row and step whose place is tested against padding."""
+    stored_line: float = 0.46
+    turn: float = 0.87
+    alone: float = 7.1
     """How many times as long a warp's instructions take when nothing overlaps them."""
 
 
@@ -111,15 +117,20 @@ def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32
     step += left_words * price.left_word + right_words * price.right_word
     step += rows * row_lines * price.cache_line
     finish = results * (price.result / shares + price.shared_result * (shares > 1))
-    finish += rows * vectors * stored_lines * price.cache_line / shares
-    work = price.start + turns * unroll * step + finish
+    finish += rows * vectors * stored_lines * price.stored_line / shares
+    work = price.start + turns * (unroll * step + rows * price.turn) + finish
 
     registers = (
-        results + (left_words + right_words) * unroll * (1 + prefetches) / 1.5 + 3 * rows + 24
+        results
+        + (left_words + right_words) * unroll * (1 + prefetches) * price.held_share
+        + 3 * rows
+        + 24
     )
+    registers += rows * unroll * bool(problem.left_work) * price.address_registers
     fitting = _REGISTERS_OF_A_UNIT // (min(registers, _MOST_REGISTERS) * warps * WARP)
     resident = max(1, min(fitting, _MOST_WARPS // warps, most_resident))
-    waits = turns * (price.prefetched_wait if prefetches else price.wait) + price.group_wait
+    is_ahead = prefetches and not problem.left_work  # Any work on a load waits for it.
+    waits = turns * (price.prefetched_wait if is_ahead else price.wait) + price.group_wait
     waits += math.log2(shares) * price.sharing_wait + work * price.alone
     far = (block_rows * problem.left_size + block_columns * problem.right_size) * problem.depth
     spilling = max(registers / _MOST_REGISTERS, 1) ** 4

@@ -31,8 +31,19 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"{element}{lanes}"
 
 
-def component(vector: str, *lanes: int) -> str:
-    return f"{vector}.s{''.join(f'{lane:x}' for lane in lanes)}"
+def component(vector: str, lane: int) -> str:
+    return f"{vector}.s{lane:x}"
+
+
+def joined(text: str, vector: Expr, words: int) -> str:
+    """The vector as words, by shifts: a compiler would see through `as_int`, and split it again."""
+    bits, width = vector.dtype.bits, vector.lanes // words
+    parts = [
+        f"(uint)(u{_INTEGER_NAMES[bits]}){component(text, lane)} << {lane % width * bits}"
+        for lane in range(vector.lanes)
+    ]
+    each = (" | ".join(parts[first : first + width]) for first in range(0, vector.lanes, width))
+    return f"(int{words})({', '.join(each)})"
 
 
 def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:

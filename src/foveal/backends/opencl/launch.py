@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from foveal.backends.lowering.axes import ceil_divide, fused, lane_numbers, power_of_two_below
+from foveal.backends.lowering.axes import (
+    ceil_divide,
+    fused,
+    lane_numbers,
+    power_of_two_below,
+    strides_along,
+)
 from foveal.backends.lowering.writes import (
     Writes,
     emit,
@@ -22,12 +28,14 @@ from foveal.backends.opencl.codegen import Function, generate
 from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
-from foveal.ir.index import as_index, known, unravel, volume
+from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import neutral, reduce_over
-from foveal.ir.traverse import replace, substitute
+from foveal.ir.traverse import likely, replace, substitute
 
 FEWEST_STEPS_PER_SHARE = 8
+SHARES_THAT_FILL_A_LINE = 32
+"""A reduction along memory is shared however many tiles there are, so that its loads coalesce."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +75,19 @@ def taking_turns(builder: Builder, seat: Expr, shape: Sequence[Extent]) -> Itera
             yield list(map(builder.let, unravel(builder.let(number, within=whole), shape)))
 
 
-def shares_per_tile(tiles: int, steps: int, capabilities: Capabilities) -> int:
-    """Between how many work-items to split each tile's reduction, when tiles are too few."""
-    if not capabilities.has_local_memory:
+def reads_along_memory(reduction: Reduce) -> bool:
+    return strides_along(reduction.axes[-1], reduction.term) == {1}
+
+
+def shares_per_tile(writes: Writes, tiles: int, capabilities: Capabilities) -> int:
+    """Between how many work-items to split each tile's reductions."""
+    reductions = outermost_reductions([write.value for write in writes])
+    if not reductions or not capabilities.has_local_memory:
         return 1
+    steps = min(likely(each.axes[-1].extent) for each in reductions)
     wanted = min(capabilities.busy_items // max(tiles, 1), steps // FEWEST_STEPS_PER_SHARE)
+    if all(each.lanes == 1 and reads_along_memory(each) for each in reductions):
+        wanted = max(wanted, min(steps // FEWEST_STEPS_PER_SHARE, SHARES_THAT_FILL_A_LINE))
     return power_of_two_below(min(wanted, capabilities.group_size))
 
 
@@ -93,33 +109,37 @@ def launch_tiles(
     else:
         group = builder.query(Var("group", bounds=(0, last_group)), "group_id", 0)
         seat = builder.query(Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0)
+        reductions = outermost_reductions([write.value for write in writes])
+        if all(map(reads_along_memory, reductions)):
+            place, share = unravel(seat, (per_group, shares))
+        else:
+            share, place = unravel(seat, (shares, per_group))
         # Spare work-items repeat the last tile: all must reach the barrier.
-        wanted = group * per_group + seat % per_group
+        wanted = group * per_group + place
         writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1), within=tile)})
-        writes = _with_shared_reductions(builder, writes, seat, per_group, shares)
-        with builder.if_(equal(seat // per_group, 0) & (wanted < tiles)):
+        writes = _with_shared_reductions(builder, writes, (share, place), (shares, per_group))
+        with builder.if_(equal(share, 0) & (wanted < tiles)):
             emit(builder, writes)
     return OpenClLaunch(builder.finish(), capabilities, groups, cooperates=shares > 1)
 
 
 def _with_shared_reductions(
-    builder: Builder, writes: Writes, seat: Expr, per_group: int, shares: int
+    builder: Builder, writes: Writes, seat: tuple[Expr, Expr], seats: tuple[int, int]
 ) -> Writes:
     """Each work-item reduces its share into local memory, and the writes then combine those."""
+    (own, place), (shares, _) = seat, seats
     reductions = outermost_reductions([write.value for write in writes])
     strides = {
         each.axes[-1]: Axis((each.axes[-1].extent + shares - 1) // shares, "k")
         for each in reductions
     }
-    parts = [
-        _share_of(each, strides[each.axes[-1]], seat // per_group, shares) for each in reductions
-    ]
+    parts = [_share_of(each, strides[each.axes[-1]], own, shares) for each in reductions]
     share, totals = Axis(shares, "k"), {}
     for each, part in zip(reductions, run_reductions(builder, parts), strict=True):
-        lanes = lane_numbers(each.lanes)
-        scratch = builder.allocate(shares * per_group * each.lanes, each.dtype, shared=True)
-        builder.store(scratch, seat * each.lanes + lanes, splat(part, each.lanes))
-        term = scratch[(share * per_group + seat % per_group) * each.lanes + lanes]
+        lanes, shape = lane_numbers(each.lanes), (*seats, each.lanes)
+        scratch = builder.allocate(known(volume(shape)), each.dtype, shared=True)
+        builder.store(scratch, ravel((own, place, lanes), shape), splat(part, each.lanes))
+        term = scratch[ravel((share, place, lanes), shape)]
         totals[each] = reduce_over(each.kind, [share], term, each.initial)
     builder.call("barrier")
     return transformed(writes, lambda expr: replace(expr, totals))

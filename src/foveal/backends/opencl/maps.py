@@ -54,10 +54,10 @@ def map_candidates(stage: Stage, body: Expr, capabilities: Capabilities) -> Cand
 
     def launch(tile: Tile) -> OpenClLaunch:
         writes, axes = whole.cut(tile)
-        reductions = outermost_reductions([write.value for write in writes])
-        steps = min((likely(each.axes[-1].extent) for each in reductions), default=0)
         tiles = likely(volume(axis.extent for axis in axes))
-        return launch_tiles(writes, axes, shares_per_tile(tiles, steps, capabilities), capabilities)
+        return launch_tiles(
+            writes, axes, shares_per_tile(writes, tiles, capabilities), capabilities
+        )
 
     return {
         f"{'x'.join(map(str, tile))} tile": functools.partial(launch, tile)

@@ -37,7 +37,7 @@ PATCHES = ((8, 16), (8, 8), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
 _BANK_BYTES = 128
 _ROOM_TO_SHARE_SUMS = 8 * 1024
 
-_MOST_WEIGHT_BYTES = 2**19
+_MOST_WEIGHT_BYTES = 640 * 1024
 """Every work-group reads all the weights. Beyond this, that takes longer than another launch."""
 
 _ELEMENTS_PER_LAUNCH = 8

@@ -54,11 +54,11 @@ def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
         ),
         largest_buffer=device.max_mem_alloc_size,
         most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
-        instructions=tuple(_proved_instructions(device.extensions.split(), trial)),
+        instructions=tuple(proved_instructions(device.extensions.split(), trial)),
     )
 
 
-def _proved_instructions(extensions: Collection[str], trial: Trial) -> Iterator[Instruction]:
+def proved_instructions(extensions: Collection[str], trial: Trial) -> Iterator[Instruction]:
     """Drivers list extensions that they lack, or get wrong, so each must give a known answer."""
     allows_ptx = os.environ.get("FOVEAL_INLINE_PTX") != "0"
 

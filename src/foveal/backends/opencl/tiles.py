@@ -70,14 +70,13 @@ _BY_PIXELS = _Shape((16, 32), (1, 1))
 _IN_BLOCKS = (
     _Shape((32, 64), (4, 4)),
     _Shape((16, 128), (4, 4)),
-    _Shape((32, 128), (4, 8)),
-    _Shape((16, 128), (2, 8)),
     _Shape((16, 64), (2, 4)),
     _Shape((8, 128), (2, 4)),
-    _Shape((16, 256), (2, 16)),
-    _Shape((64, 64), (8, 4)),
+    _Shape((16, 128), (2, 8)),
     _Shape((8, 64), (1, 4)),
 )
+_FOR_BYTES = (_Shape((64, 64), (8, 4)), _Shape((32, 128), (4, 8)), _Shape((16, 256), (2, 16)))
+"""A single pass that stores one byte a pixel needs more of them in flight to keep memory busy."""
 
 
 def _tile_shape(stage: Tensor, halo: Halo, shape: _Shape) -> list[int]:
@@ -139,9 +138,12 @@ def _block_shapes(pipeline: Pipeline, capabilities: Capabilities) -> list[_Shape
         * sum(node.dtype is not INDEX for node in walk(*each.elements.values()))
         for each in passes
     )
+    stored = sum(
+        stage.dtype.size * known(volume(p.shape[2:])) for p in passes for stage in p.elements
+    )
     return [
         shape
-        for shape in _IN_BLOCKS
+        for shape in (_FOR_BYTES * (stored == 1) + _IN_BLOCKS)
         if operations * known(volume(shape.block)) <= MOST_OPERATIONS_IN_BLOCKS
         and _fits(_by_kept_stage(pipeline, halos_of(pipeline, *shape)), shape, capabilities)
     ]
