@@ -8,6 +8,7 @@ from foveal.ir.intrinsics import DOT_S8_S8
 LARGE_GPU = {
     "lanes": 4,
     "load_bytes": 16,
+    "group_size": 128,
     "units": 120,
     "busy_items": 60_000,
     "has_local_memory": True,

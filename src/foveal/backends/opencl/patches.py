@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from foveal.backends.lowering.axes import Blocks
 from foveal.backends.lowering.contraction import match
 from foveal.backends.lowering.products import sum_in_float
-from foveal.backends.lowering.stages import absorb, flatten, inline_cheap, is_constant
+from foveal.backends.lowering.stages import absorb, ends_a_layer, flatten, inline_cheap, is_constant
 from foveal.backends.lowering.writes import Write, emit, placed, step_count
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.contraction import Tiler
@@ -29,7 +29,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Load, Reduce, Var
 from foveal.ir.index import as_index, known, ravel, split, unravel, volume, weighted_sum
 from foveal.ir.tensor import Stage, Tensor, load, position_of, stage_over
-from foveal.ir.traverse import find, inline, likely, reduces, replace, substitute, upstream
+from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstream
 
 PATCHES = ((8, 16), (8, 8), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
 """Rows and columns of the last layer's result, from the least repeated work to the most groups."""
@@ -57,10 +57,8 @@ class Layer:
 def _layer(stage: Stage) -> Layer | None:
     body = absorb(stage)
     if not find(Reduce, body):  # Padding lies between the stage and its reduction.
-        exposed = find(Load, body).__contains__
-        body = absorb(
-            stage_over(stage.axes, inline(body, lambda a: exposed(a) and reduces(a.tensor)))
-        )
+        results = (each for each in find(Load, body) if ends_a_layer(each.tensor))
+        body = replace(body, {access: _absorbed(access) for access in results})
     reductions = find(Reduce, body)
     if len(reductions) != 1 or stage.rank != 4:
         return None
@@ -75,6 +73,12 @@ def _layer(stage: Stage) -> Layer | None:
     else:
         is_plain = step_count(reductions[0]) <= MOST_UNROLLED_STEPS
     return Layer(stage, body, next(iter(reads), None), bool(product)) if is_plain else None
+
+
+def _absorbed(access: Load) -> Expr:
+    source = access.tensor
+    assert isinstance(source, Stage)
+    return substitute(absorb(source), dict(zip(source.axes, position_of(access), strict=True)))
 
 
 def _follows_a_layer(tensor: Tensor) -> bool:
