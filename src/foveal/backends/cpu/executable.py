@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.peaks import measure_peaks
 from foveal.backends.cpu.pool import Pool
+from foveal.backends.cpu.slices import leader_of
 from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.cpu.workspaces import ABSOLUTE, ARENA, FIRST_ARRAY, idle_workspaces
 from foveal.backends.lowering.axes import ceil_divide
@@ -39,7 +41,7 @@ MOST_ELEMENTS = 2**31 - 1
 class CpuExecutable:
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
-        self.segment, self._pool, self._lead = segment, pool, pool.lead
+        self.segment, self._pool = segment, pool
         # The largest go first, so that the room it takes to pack them is used again by the rest.
         constants = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
         self._constants = {home: _CONSTANTS.of(tensor) for home, tensor in constants}
@@ -71,7 +73,7 @@ class CpuExecutable:
         self._arguments = [arguments(bound) for bound in storage.launches]
         counts = [bound.resolve(bound.launch.tasks) for bound in storage.launches]
         steps = [
-            (code.address, table.ctypes.data, tasks, _chunks_per_thread(bound, tasks, pool.threads))
+            (code.address, address_of(table), tasks, _chunks_per_thread(bound, tasks, pool), 0)
             for code, table, bound, tasks in zip(
                 self._code, self._arguments, storage.launches, counts, strict=True
             )
@@ -80,7 +82,9 @@ class CpuExecutable:
         self._has_work = list(map(bool, counts))
         self._steps = np.array(steps, np.int64)
         self._steps_address, self._step_count = self._steps.ctypes.data, len(steps)
-        self._needs_workers = any(chunks for *_, chunks in steps)
+        self._needs_workers = any(chunks for *_, chunks, _ in steps)
+        costs = [bound.resolve(bound.launch.cost) for bound in storage.launches]
+        self._lead = leader_of(self._steps, list(itertools.compress(costs, counts)), pool)
         self._idle = idle_workspaces(storage.arena.size, len(segment.inputs), len(segment.outputs))
         self._inputs, self._only = (
             segment.inputs,
@@ -182,8 +186,8 @@ def _aligned(array: Array) -> Array:
 _CONSTANTS = Constants(lambda array: array if _is_aligned(array) else _aligned(array))
 
 
-def _chunks_per_thread(bound: Bound[CpuLaunch], tasks: int, threads: int) -> int:
-    launch = bound.launch
+def _chunks_per_thread(bound: Bound[CpuLaunch], tasks: int, pool: Pool) -> int:
+    launch, threads = bound.launch, pool.threads
     if threads == 1 or tasks == 1 or (cost := bound.resolve(launch.cost)) < LEAST_COST_TO_SHARE:
         return 0
     affordable = cost // (LEAST_COST_OF_A_CHUNK * threads)

@@ -44,6 +44,7 @@ class StepField(IntEnum):
     TASKS = 2
     CHUNKS_PER_THREAD = 3
     """Zero for a step too small to be worth sharing."""
+    FIRST_TASK = 4
 
 
 class _Shared(IntEnum):
@@ -89,10 +90,9 @@ class _Routine(Builder):
         return self.pool + (thread * LINE + _Shared.SEATS) * WORD
 
     def run_tasks(self, step: Expr, frame: Expr, first: Extent, end: Extent, me: Extent) -> None:
-        function, arguments = (
-            self.read(step, f) for f in (StepField.FUNCTION, StepField.ARGUMENTS)
-        )
-        self.call("invoke", function, arguments, frame, first, end, me)
+        fields = (StepField.FUNCTION, StepField.ARGUMENTS, StepField.FIRST_TASK)
+        function, arguments, start = (self.read(step, field) for field in fields)
+        self.call("invoke", function, arguments, frame, start + first, start + end, me)
 
     def work(self, me: Expr) -> None:
         """Runs chunks until none is left unclaimed, starting with this thread's own."""
