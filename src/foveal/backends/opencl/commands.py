@@ -15,6 +15,7 @@ from foveal.backends.cpu import codegen
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import host_target
 from foveal.backends.opencl.failures import failure
+from foveal.backends.opencl.forks import claim_driver
 from foveal.core.dtypes import INDEX, INT32
 from foveal.core.errors import DeviceError
 from foveal.ir.arithmetic import cast, equal
@@ -44,6 +45,7 @@ class Commands:
         )
 
     def issue(self) -> None:
+        claim_driver()
         self._issue()
         if self._status.value:
             raise failure("launching kernels", self._status.value)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
+from foveal.backends.opencl.forks import claim_driver
 from foveal.core.errors import DeviceError
 
 _INSTALL_ADVICE = (
@@ -17,6 +18,7 @@ _INSTALL_ADVICE = (
 
 def all_devices() -> list[cl.Device]:
     """GPUs first. A platform that cannot list its devices is passed over."""
+    claim_driver()
     found: list[cl.Device] = []
     with suppress(cl.Error):
         for platform in cl.get_platforms():

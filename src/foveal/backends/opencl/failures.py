@@ -8,6 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from foveal.backends.opencl.forks import claim_driver
 from foveal.core.errors import DeviceError
 
 _OUT_OF_MEMORY = "the device is out of memory"
@@ -38,6 +39,7 @@ def failure(doing: str, status: int, detail: str = "") -> DeviceError:
 
 @contextmanager
 def reporting_failures(doing: str) -> Iterator[None]:
+    claim_driver()
     try:
         yield
     except cl.Error as error:
