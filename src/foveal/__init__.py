@@ -3,6 +3,7 @@
 from foveal import cv, nn
 from foveal.backends.device_array import DeviceArray
 from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
+from foveal.core.limits import Limits
 from foveal.core.quantization import Quantization, Quantized
 from foveal.core.types import TensorSpec
 from foveal.formats.images import imread
@@ -23,6 +24,7 @@ __all__ = [
     "DeviceError",
     "FovealError",
     "InputError",
+    "Limits",
     "Model",
     "ModelError",
     "Plan",

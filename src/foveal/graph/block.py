@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
+from foveal.core.limits import NODES
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
 
@@ -77,6 +78,7 @@ class Block:
         inputs = [key for key in self.inputs if key not in constants]
         return replace(self, inputs=inputs, constants={**self.constants, **constants})
 
+    @NODES.counting()
     def resume(
         self, values: dict[Key, Value], first: int, answers: Sequence[Answer] = ()
     ) -> list[Value] | Pause:
@@ -132,6 +134,7 @@ class Pause:
 
 
 def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
+    NODES.spend()
     inputs = [None if key is None else values[key] for key in layer.inputs]
     replay = Replay(answers)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.limits import require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.definitions import define, with_inputs
@@ -97,6 +98,8 @@ class Node:
         places = {value: place for place, value in enumerate(self.inputs)}
         types = tuple([value.type for value in self.inputs])
         self.definition = define(operator, self.map_inputs(places.__getitem__), types)
+        for result in self.definition.types:
+            require_room(result.shape, result.dtype.size)
         self.placeholders = dict(zip(self.inputs, self.definition.placeholders, strict=True))
         self.results = self.definition.results
         self.outputs = tuple([Value(each, self) for each in self.definition.types])

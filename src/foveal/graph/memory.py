@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from foveal.graph.graph import Graph
+
 Block = TypeVar("Block", bound=Hashable)
 
 
@@ -13,6 +15,19 @@ Block = TypeVar("Block", bound=Hashable)
 class Arena(Generic[Block]):
     size: int
     offsets: Mapping[Block, int]
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most that running the nodes one by one would hold. Constants are never let go."""
+    held = peak = sum(value.type.nbytes for value in graph.readers if not value.producer)
+    results = set(graph.outputs)
+    for node in graph.nodes:
+        held += sum(value.type.nbytes for value in node.outputs)
+        peak = max(peak, held)
+        for value in node.inputs:
+            if graph.readers[value][-1] is node and not (value.is_constant or value in results):
+                held -= value.type.nbytes
+    return peak
 
 
 def plan_arena(

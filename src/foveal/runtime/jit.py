@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
+import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias, Unpack, overload
 
@@ -25,6 +27,8 @@ from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+_OPERATOR_MODULES = ("foveal.cv", "foveal.nn")
 
 
 class Jitted:
@@ -92,6 +96,14 @@ class Jitted:
         method.profile = functools.partial(self.profile, instance)
         return method
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles by name where it has one, since it may have taken that of its function."""
+        for module in (self.__module__, *_OPERATOR_MODULES):
+            for name, member in getattr(sys.modules.get(module), "__dict__", {}).items():
+                if member is self:
+                    return pkgutil.resolve_name, (f"{module}:{name}",)
+        return Jitted, (self._function, self._given)
+
     def _prepared(self, key: int | str, given: Any) -> Any:
         """The argument at a position, or of a name, as the function is to see it."""
         return given
@@ -130,9 +142,11 @@ class Jitted:
 
     def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)
-        return self._traces.make(
-            signature, lambda: Trace(self._function, tree, options, room, self._patterns_for(tree))
-        )
+        with options.limits.in_force():
+            return self._traces.make(
+                signature,
+                lambda: Trace(self._function, tree, options, room, self._patterns_for(tree)),
+            )
 
     def _patterns_for(self, tree: _Tree) -> Patterns:
         """Calls share their layers' kernels if only outer extents, such as the batch, differ."""

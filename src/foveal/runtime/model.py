@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from foveal.backends.device_array import DeviceArray, copy_to
 from foveal.core.dtypes import Array, as_array
-from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.quantization import Quantized, StandIn
 from foveal.core.types import TensorSpec
 from foveal.graph.build import as_value
@@ -31,7 +31,14 @@ from foveal.runtime.runner import Part, Runner, Signature, signature_of
 class Model:
     """A network, ready to run. `foveal.load` makes one."""
 
-    def __init__(self, network: Network, options: Options) -> None:
+    def __init__(
+        self,
+        network: Network,
+        options: Options,
+        reload: Callable[[Options], Model] | None = None,
+    ) -> None:
+        """`reload` makes the model again from its source, and is what a pickle holds."""
+        self._options, self._reload = options, reload
         self._network = network
         self._runner_for = functools.cache(
             lambda home: Runner(network.block, options.for_arrays_in(home))
@@ -115,11 +122,14 @@ class Model:
         return self._runner.first_part(signature) if part.pause else part
 
     def _run_on_host_arrays(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        if not self._state:
-            return self._runner.run(inputs)
-        with self._updating:
-            results = self._runner.run([*inputs, *self._state])
-            self._state = results[len(self.outputs) :]
+        try:
+            if not self._state:
+                return self._runner.run(inputs)
+            with self._updating:
+                results = self._runner.run([*inputs, *self._state])
+                self._state = results[len(self.outputs) :]
+        except MemoryError:
+            raise DeviceError("the model needs more memory than there is") from None
         return results[: len(self.outputs)]
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:
@@ -168,6 +178,11 @@ class Model:
                 raise InputError(f"input {spec.name!r} is {spec}, so give example inputs")
         fixed = [(tuple(n or 0 for n in spec.shape), spec.dtype) for spec in self.inputs]
         return (*fixed, *signature_of(self._state))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reload is None:
+            raise TypeError("only a model that came from foveal.load can be pickled")
+        return self._reload, (self._options,), {"_state": self._state}
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -14,7 +14,8 @@ from typing import Any, TypedDict, Unpack
 from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name
 from foveal.core.errors import InputError, UnsupportedError
-from foveal.ops.arguments import flag, integer, one_of
+from foveal.core.limits import Limits
+from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.runtime.cores import usable_cores
 
 AUTO = "auto"
@@ -25,6 +26,7 @@ class OptionArguments(TypedDict, total=False):
     fallback: bool
     threads: int | None
     precision: str
+    limits: Limits
     programs: str | os.PathLike[str] | None
 
 
@@ -34,6 +36,7 @@ class Options:
     fallback: bool = True
     threads: int | None = None
     precision: str = "float32"
+    limits: Limits = dataclasses.field(default_factory=Limits)
     names_backends: bool = False
     home: Memory | None = None
     """Where a call's arrays are, and its results stay. `None` is the host."""
@@ -63,6 +66,9 @@ class Options:
             changes["names_backends"] = True
         if "precision" in given:
             changes["precision"] = one_of("precision", given["precision"], ("float32", "float16"))
+        if "limits" in given:
+            limits = changes["limits"] = given["limits"]
+            require(isinstance(limits, Limits), f"limits must be a foveal.Limits, not {limits!r}")
         if "fallback" in given:
             changes["fallback"] = flag("fallback", given["fallback"])
         if "threads" in given:
@@ -88,6 +94,7 @@ def options(**given: Unpack[OptionArguments]) -> Iterator[None]:
     """Sets the defaults of these options for the calls inside."""
     token = _current.set(current_options().updated(**given))
     try:
-        yield
+        with current_options().limits.in_force():
+            yield
     finally:
         _current.reset(token)

@@ -17,9 +17,11 @@ from foveal.backends.timing import example_of
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
+from foveal.core.limits import require_within
 from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
+from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
 from foveal.runtime.devices import through_the_host
 from foveal.runtime.options import Options
@@ -42,6 +44,7 @@ class Program:
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
     def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
+        require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
         self._graph = graph = optimise(graph, options.precision)
         self._placement = place(graph, options, patterns or Patterns())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]

@@ -11,6 +11,7 @@ import numpy as np
 
 from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import FovealError, InputError
+from foveal.core.limits import ITERATIONS
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
@@ -77,16 +78,20 @@ class Runner:
         def specialise() -> Part:
             inputs = _values_of(signature)
             try:
-                reached = self._block.start(inputs)
+                with self._options.limits.in_force():
+                    return self._start(inputs)
             except InputError as error:
                 raise fault(str(error)) from None
-            if shapes := self._variation.rehearsal([shape for shape, _ in signature]):
-                self._rehearse(
-                    [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]
-                )
-            return Part(reached, inputs, (), self._options, self._patterns)
 
         return self._first_parts.find(signature) or self._first_parts.make(signature, specialise)
+
+    def _start(self, inputs: Sequence[Value]) -> Part:
+        reached = self._block.start(inputs)
+        if shapes := self._variation.rehearsal([value.shape for value in inputs]):
+            self._rehearse(
+                [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]
+            )
+        return Part(reached, inputs, (), self._options, self._patterns)
 
     def _rehearse(self, inputs: Sequence[Value]) -> None:
         """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
@@ -112,7 +117,8 @@ class Runner:
             if part.apart:
                 layer, runner = part.apart
                 try:
-                    inputs = layer.drive(functools.partial(runner.run, observe=observe), needed)
+                    with self._options.limits.in_force(), ITERATIONS.counting():
+                        inputs = layer.drive(functools.partial(runner.run, observe=observe), needed)
                 except InputError as error:
                     raise InputError(f"{part.pause.layer.label}: {error}") from None
                 part = self._next_part(part, signature_of(inputs))
@@ -139,12 +145,13 @@ def _continuation(
     """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
     assert part.pause
     patterns = patterns.of_part((part.pause.position, len(part.pause.answers)))
-    if isinstance(outcome, bytes):
-        (asked,) = part.pause.need.values
-        contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
-        return Part(part.pause.with_contents(contents), (), part.known, options, patterns)
-    arrivals = _values_of(outcome)
-    return Part(part.pause.with_results(arrivals), arrivals, part.known, options, patterns)
+    with options.limits.in_force():
+        if isinstance(outcome, bytes):
+            (asked,) = part.pause.need.values
+            contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
+            return Part(part.pause.with_contents(contents), (), part.known, options, patterns)
+        arrivals = _values_of(outcome)
+        return Part(part.pause.with_results(arrivals), arrivals, part.known, options, patterns)
 
 
 def _worth_keeping(pause: Pause, known: Mapping[Value, Hashable]) -> list[Value]:

@@ -6,6 +6,7 @@ and gives a logit for each of the 1,000 `labels()`. Weights are downloaded on fi
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Unpack
 
@@ -17,7 +18,7 @@ from foveal.graph.graph import Value
 from foveal.graph.network import Layer, Network
 from foveal.graph.tracing import Traced
 from foveal.runtime.model import Model
-from foveal.runtime.options import OptionArguments, current_options
+from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.zoo import mobilenet, resnet
 from foveal.zoo.hub import fetch
 from foveal.zoo.weights import Weights
@@ -78,5 +79,8 @@ def network(name: str) -> Network:
 
 
 def _model(name: str, given: OptionArguments) -> Model:
-    options = current_options().updated(**given)  # A wrong option should not cost a download.
-    return Model(network(name), options)
+    return _load(name, current_options().updated(**given))
+
+
+def _load(name: str, options: Options) -> Model:
+    return Model(network(name), options, functools.partial(_load, name))

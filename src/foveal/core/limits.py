@@ -1,0 +1,99 @@
+"""How much a file may ask for. A few bytes can describe more work than any machine could do."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from foveal.core.errors import InputError
+
+Limit: TypeAlias = Literal[
+    "tensor_bytes", "total_bytes", "nodes", "nesting", "loop_iterations", "image_pixels"
+]
+
+MOST_AXES = 32
+"""Of NumPy's 64, the reference back end needs some for the loops of reductions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The `limits` option. Whatever would pass one of these is refused before it is attempted."""
+
+    tensor_bytes: int = 2**32
+    """Of any one tensor."""
+    total_bytes: int = 2**35
+    """Of the tensors that a program needs at one time, weights included."""
+    nodes: int = 200_000
+    """Operators, counted once for each call of a subgraph and each step of a recurrent layer."""
+    nesting: int = 32
+    """Branches, loops and functions, one within another."""
+    loop_iterations: int = 1_000_000
+    """Of a loop, together with those of the loops within it."""
+    image_pixels: int = 2**28
+    """Of an image file."""
+
+    def __post_init__(self) -> None:
+        for name, most in dataclasses.asdict(self).items():
+            if not isinstance(most, numbers.Integral) or most < 1:
+                raise InputError(f"the limit {name} must be a positive whole number, not {most!r}")
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _limits.set(self)
+        try:
+            yield
+        finally:
+            _limits.reset(token)
+
+
+_DEFAULTS = Limits()
+_limits: ContextVar[Limits] = ContextVar("foveal limits", default=_DEFAULTS)
+
+
+def require_within(limit: Limit, amount: int, subject: str) -> None:
+    if amount > (most := getattr(_limits.get(), limit)):
+        raise InputError(
+            f"{subject} reaches {amount:,}, over the limit of {most:,}; "
+            f"to allow that, pass limits=foveal.Limits({limit}=...)"
+        )
+
+
+def require_room(shape: Sequence[int], element_bytes: int) -> None:
+    """An empty tensor counts too, since tables are made for its other axes."""
+    if len(shape) > MOST_AXES:
+        raise InputError(f"a tensor has {len(shape)} axes, and {MOST_AXES} is the most")
+    size = (math.prod(shape) or math.prod(filter(None, shape))) * element_bytes
+    if size > _limits.get().tensor_bytes:
+        require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
+
+
+class Budget:
+    """A limit on something that adds up."""
+
+    def __init__(self, limit: Limit, subject: str) -> None:
+        self._limit, self._subject = limit, subject
+        self._spent: ContextVar[list[int] | None] = ContextVar(subject, default=None)
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """Starts from nothing, unless the count began further out."""
+        token = self._spent.set(self._spent.get() or [0])
+        try:
+            yield
+        finally:
+            self._spent.reset(token)
+
+    def spend(self, amount: int = 1) -> None:
+        if spent := self._spent.get():
+            amount = spent[0] = spent[0] + amount
+        require_within(self._limit, amount, self._subject)
+
+
+NODES = Budget("nodes", "the number of operators")
+ITERATIONS = Budget("loop_iterations", "the number of iterations")
