@@ -58,32 +58,34 @@ class Problem:
 class Prices(NamedTuple):
     """In cycles of a compute unit, for a warp unless it says otherwise."""
 
-    multiply_add: float = 0.12
-    dot_product: float = 0.19
-    matrix_product: float = 0.72
-    left_operation: float = 0.39
-    left_word: float = 0.19
-    right_word: float = 0.79
-    cache_line: float = 0.67
+    multiply_add: float = 0.13
+    dot_product: float = 0.16
+    matrix_product: float = 0.11
+    left_operation: float = 0.19
+    left_word: float = 0.24
+    right_word: float = 0.45
+    fragment_word: float = 0.55
+    """Of the weights of a matrix product, which no two work-items of a warp share."""
+    cache_line: float = 0.49
     """For each one that a load or store touches."""
-    byte_from_afar: float = 0.013
+    byte_from_afar: float = 0.0089
     """For each one that a work-group reads, however many of its work-items do."""
-    result: float = 6.0
-    shared_result: float = 1.9
-    start: float = 3.1
-    wait: float = 260.0
+    result: float = 1.9
+    shared_result: float = 1.6
+    start: float = 12.0
+    wait: float = 120.0
     """Of a turn for its loads. Other warps run meanwhile."""
-    prefetched_wait: float = 98.0
-    group_wait: float = 460.0
-    sharing_wait: float = 110.0
+    prefetched_wait: float = 120.0
+    group_wait: float = 340.0
+    sharing_wait: float = 55.0
     """For each doubling of the shares."""
-    held_share: float = 0.4
+    held_share: float = 0.73
     """Of a turn's operands, how many a compiler keeps in registers at once."""
-    address_registers: float = 2.0
+    address_registers: float = 0.27
     """For each row and step whose place is tested against padding."""
-    stored_line: float = 0.46
-    turn: float = 0.87
-    alone: float = 7.1
+    stored_line: float = 1.2
+    turn: float = 0.34
+    alone: float = 7.0
     """How many times as long a warp's instructions take when nothing overlaps them."""
 
 
@@ -107,14 +109,16 @@ def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32
     products = results * run / problem.width
     if kind is MatrixMultiplier:
         right_words, arithmetic = right_words / 2, products / 8 * price.matrix_product
+        right_word = price.fragment_word
         row_lines = stored_lines = kind.team_rows
     else:
         arithmetic = products * (price.dot_product if problem.width > 1 else price.multiply_add)
+        right_word = price.right_word
         row_lines = min(max(WARP // across, 1), down)
         stored_lines = max(WARP // across, 1)
     is_gathered = problem.consecutive % run != 0
     step = arithmetic + rows * (problem.left_work + 3 * run * is_gathered) * price.left_operation
-    step += left_words * price.left_word + right_words * price.right_word
+    step += left_words * price.left_word + right_words * right_word
     step += rows * row_lines * price.cache_line
     finish = results * (price.result / shares + price.shared_result * (shares > 1))
     finish += rows * vectors * stored_lines * price.stored_line / shares

@@ -250,12 +250,12 @@ def _patch(layers: Sequence[Layer], rows: int, columns: int) -> Patch | None:
 
 
 def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
-    """The largest that still gives every unit a work-group comes first."""
+    """The largest that still gives most units a work-group comes first."""
     layers = layers_of(stage) if capabilities.has_local_memory else None
     patches = filter(None, (_patch(layers, *shape) for shape in PATCHES)) if layers else ()
     room = capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
     fitting = list({str(each): each for each in patches if each.nbytes <= room}.values())
-    return sorted(fitting, key=lambda each: -min(likely(each.groups), capabilities.units))
+    return sorted(fitting, key=lambda each: -min(likely(each.groups), capabilities.units * 3 // 4))
 
 
 def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
@@ -275,10 +275,13 @@ def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
 
 
 def patch_candidates(patches: Sequence[Patch], capabilities: Capabilities) -> Candidates:
+    sizes = [capabilities.group_size, capabilities.largest_group]
+    if likely(patches[0].groups) <= capabilities.units:
+        sizes.reverse()  # No other work-group is there to fill the unit.
     return {
         f"{patch}, group {size}": functools.partial(
             patch.launch, dataclasses.replace(capabilities, group_size=size)
         )
-        for size in dict.fromkeys((capabilities.group_size, capabilities.largest_group))
+        for size in sizes
         for patch in patches
     }
