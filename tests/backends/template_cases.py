@@ -53,6 +53,25 @@ def _quantized_depthwise(rng, largest_bias):
     return layer, fv.Quantized(_codes(rng, np.int8, 1, 7, 12, 20), 0.05, -128)
 
 
+def _branches(rng):
+    weights = [_floats(rng, outputs, size, size, 8) for outputs, size in [(20, 1), (7, 3)]]
+
+    def layer(x):
+        first, second = (nn.conv2d(x, each, padding="same") for each in weights)
+        return nn.relu(nn.concatenate([first, x, second + 1], 3))
+
+    return layer, _floats(rng, 1, 6, 9, 8)
+
+
+def _padded_shortcut(rng):
+    weights = _floats(rng, 70, 1, 1, 21)
+
+    def layer(x):
+        return nn.conv2d(x, weights) + nn.pad(x, [(0, 0), (0, 0), (0, 0), (19, 30)])
+
+    return layer, _floats(rng, 1, 5, 6, 21)
+
+
 def _quantized_arithmetic(rng):
     def layer(x):
         return nn.divide(x, x[:, ::-1], scale=0.03, zero_point=5)
@@ -123,6 +142,8 @@ LAYERS = {
         _codes(rng, "u1", 5, 70, 3),
     ),
     "concatenation": lambda rng: (lambda x: nn.concatenate([x, -x[:, :5]], 1), _floats(rng, 4, 19)),
+    "branches": _branches,
+    "padded shortcut": _padded_shortcut,
     "int8 divide": _quantized_arithmetic,
 }
 

@@ -108,3 +108,13 @@ def test_a_long_chain_is_cut_into_bounded_kernels(backend):
     x = np.zeros(3, "f4")
     assert max(len(kernel.operators) for kernel in count_up.explain(x).kernels) == MOST_NODES
     assert_same(count_up(x), x + 1500)
+
+
+def test_layers_write_straight_into_their_concatenation():
+    weights = np.ones((16, 1, 1, 8), np.float32)
+
+    def branches(x):
+        return nn.relu(nn.concatenate([nn.conv2d(x, weights), nn.conv2d(x, weights[:5])], 3))
+
+    kernels = fv.jit(branches).explain(np.ones((1, 4, 4, 8), np.float32)).kernels
+    assert [kernel.results for kernel in kernels] == ["float32[1, 4, 4, 16]", "float32[1, 4, 4, 5]"]

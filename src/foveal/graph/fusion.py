@@ -14,6 +14,9 @@ from foveal.ir.traverse import postorder
 MOST_NODES = 48
 """Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
 
+MOST_PARTS = 8
+"""Of a concatenation whose producers write into it."""
+
 TOLERATED_REUSE = 1.5
 """Arithmetic moves into its reader only if that repeats little of it, as at a padded edge."""
 
@@ -90,6 +93,7 @@ def fuse(
     fuser.merge_where(fuser.is_followed_by_tail)
     fuser.merge_where(fuser.is_cheap_prologue)
     fuser.merge_where(is_wanted_block)
+    fuser.merge_where(fuser.is_followed_by_concatenation)
     groups = [sorted(each.members, key=order.__getitem__) for each in set(fuser.cluster.values())]
     groups += chains(graph, images, place)
     groups.sort(key=lambda group: order[group[-1]])
@@ -133,6 +137,16 @@ class _Fuser:
         return not (producer.reduces and consumer.reduces) and all(
             access_of(reader).reads_in_step(reader, value)
             for reader, value in self._paths(producer.root, consumer.root)
+        )
+
+    def is_followed_by_concatenation(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """A layer can then write its part of the result, through any elementwise tail."""
+        (join, _), *later = self._paths(producer.root, consumer.root)
+        return (
+            producer.reduces
+            and access_of(join).only_moves
+            and 1 < len(join.inputs) == len(join.uses) <= MOST_PARTS
+            and all(access_of(reader).reads_in_step(reader, value) for reader, value in later)
         )
 
     def _paths(self, node: Node, root: Node) -> list[tuple[Node, Value]]:

@@ -7,9 +7,10 @@ wherever that call's arrays lie.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from foveal.backends.cpu.instructions import Instructions, type_of
+from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
+from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.backends.lowering.vectors import first_offset
@@ -89,7 +90,12 @@ class _LlvmEmitter(Emitter):
         return f"{type_of(value.dtype, value.lanes)} {self.value(value)}"
 
     def lowered(self, node: Expr) -> Expr | None:
+        if type(node) is Load and self._target.masks_loads_of(node.dtype):
+            return as_masked_load(node)
         return self._instructions.lowered(node)
+
+    def operands(self, node: Expr) -> Sequence[Expr]:
+        return node.args if isinstance(node, MaskedLoad) else super().operands(node)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         kind = type_of(node.dtype, node.lanes)
@@ -97,6 +103,8 @@ class _LlvmEmitter(Emitter):
             return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if not isinstance(node, Load):
             return self._instructions.spell(node, operands)
+        if isinstance(node, MaskedLoad):
+            return self._masked_load(node, *operands)
         if first_offset(node) is not None:
             return self._load(node.tensor, operands[0], kind)
         return self._gather(node, operands[0])
@@ -108,6 +116,18 @@ class _LlvmEmitter(Emitter):
 
     def _load(self, tensor: Tensor, offset: str, kind: str) -> str:
         return self._define(f"load {kind}, {self._pointer(tensor, offset)}")
+
+    def _masked_load(self, node: MaskedLoad, offset: str, mask: str, otherwise: str) -> str:
+        kind = type_of(node.dtype, node.lanes)
+        pointer, _, alignment = self._pointer(node.tensor, offset).partition(", align ")
+        arguments = [
+            pointer,
+            f"i32 {alignment}",
+            f"<{node.lanes} x i1> {mask}",
+            f"{kind} {otherwise}",
+        ]
+        name = f"masked.load.{suffix_of(node.dtype, node.lanes)}.p0"
+        return self._instructions.intrinsic(name, kind, arguments)
 
     def _lane_offsets(self, offsets: str, lanes: int) -> Iterator[str]:
         """Passes them through memory, from where they load faster than they can be extracted."""
@@ -184,9 +204,13 @@ class _LlvmEmitter(Emitter):
         name = self.fresh("loop")
         counter, following = f"%{name}.counter", f"%{name}.next"
         body = self.nested(statement.body, statement, counter)
-        runs = self._define(f"icmp slt i64 {start}, {stop}")
+        # A needless way round the loop would make LLVM copy, and even spill, its accumulators.
+        if (statement.stop - statement.start).bounds[0] > 0:
+            self.line(f"br label %{name}.enter")
+        else:
+            runs = self._define(f"icmp slt i64 {start}, {stop}")
+            self.line(f"br i1 {runs}, label %{name}.enter, label %{name}.end")
         self.line(
-            f"br i1 {runs}, label %{name}.enter, label %{name}.end",
             f"{name}.enter:",
             f"br label %{name}",
             f"{name}:",

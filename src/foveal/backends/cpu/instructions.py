@@ -58,7 +58,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-def _suffix(dtype: DType, lanes: int) -> str:
+def suffix_of(dtype: DType, lanes: int) -> str:
     """How the name of an overloaded intrinsic says which type it is for."""
     element = f"{'f' if dtype.is_float else 'i'}{_bits(dtype, lanes)}"
     return element if lanes == 1 else f"v{lanes}{element}"
@@ -185,7 +185,7 @@ class Instructions:
             f"{type_of(arg.dtype, lanes)} {operand}"
             for arg, operand in zip(node.args, operands, strict=True)
         ]
-        suffix = _suffix(dtype, lanes)
+        suffix = suffix_of(dtype, lanes)
         if name == "select":
             return self._define(f"select {', '.join(typed)}")
         if name == "bitcast":
@@ -205,7 +205,7 @@ class Instructions:
             return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:
             rounding = "lrint" if self._target.is_x86 else "aarch64.neon.fcvtns"
-            return self.intrinsic(f"{rounding}.{_suffix(INT32, lanes)}.{suffix}", result, typed)
+            return self.intrinsic(f"{rounding}.{suffix_of(INT32, lanes)}.{suffix}", result, typed)
         if name in intrinsics.DOT_PRODUCTS:
             return self._dot_product(node, *typed)
         if dtype.is_float:

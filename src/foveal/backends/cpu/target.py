@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from foveal.core.dtypes import DType
+from foveal.core.dtypes import FLOAT32, DType
 from foveal.core.errors import DeviceError, InputError
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8, DotProduct
 
@@ -87,6 +87,10 @@ class Target:
     def cache_bytes(self) -> int:
         """What one core has to itself: about the least among processors with these instructions."""
         return 2**20 if self.instructions.vector_bytes == 64 else 2**19
+
+    def masks_loads_of(self, dtype: DType) -> bool:
+        is_plain = dtype is FLOAT32 or dtype.is_integer
+        return is_plain and ("avx512bw" if dtype.size < 4 else "avx2") in self.features
 
     def lanes(self, dtype: DType) -> int:
         return self.instructions.vector_bytes // dtype.size

@@ -14,6 +14,7 @@ from foveal.backends.lowering.axes import Blocks, fuse_runs, fused, lane_numbers
 from foveal.backends.lowering.products import factors_of, split_constant, top_bits
 from foveal.backends.lowering.stages import (
     flatten,
+    home_of,
     inline_cheap,
     reads_only_constants,
     tabulated,
@@ -22,7 +23,7 @@ from foveal.backends.lowering.writes import Write, expressions_of, placed, unrol
 from foveal.core.dtypes import INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, maximum, select, splat
 from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Op, Reduce, Var
-from foveal.ir.index import as_index, division_parts, known, ravel, stride, volume
+from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
 from foveal.ir.traverse import find, likely, replace, substitute, walk
@@ -219,7 +220,7 @@ def _as_word(codes: Load, shift: int, dtype: DType) -> Expr:
 
 def match(target: Stage, body: Expr) -> Contraction | None:
     """`body` as a contraction that fills `target`, if it is one."""
-    return match_write(Write(target, ravel(target.position, target.shape), body), target.axes)
+    return match_write(Write(*home_of(target, target.position), body), target.axes)
 
 
 def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:

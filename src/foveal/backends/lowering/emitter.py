@@ -132,12 +132,13 @@ class Emitter(ABC):
     def value(self, root: Expr) -> str:
         """The spelling of `root`, after emitting whatever it still needs."""
         known = self._computed
-        for node in postorder([root], lambda node: () if node in known else self._operands(node)):
+        for node in postorder([root], lambda node: () if node in known else self.operands(node)):
             if node not in known:
                 self._remember(node, self._compute(node))
         return known[root].text
 
-    def _operands(self, node: Expr) -> Sequence[Expr]:
+    def operands(self, node: Expr) -> Sequence[Expr]:
+        """What must be spelled before the node."""
         if isinstance(node, Linear):
             return node.args
         if (simpler := self._simpler(node)) is not None:
@@ -155,7 +156,7 @@ class Emitter(ABC):
             simpler = splat(simpler, node.lanes)
             self.value(simpler)
             return self._computed[simpler]
-        operands = [self._computed[operand] for operand in self._operands(node)]
+        operands = [self._computed[operand] for operand in self.operands(node)]
         depth, watches = self._scopes[-1].floor, frozenset[Var | Tensor]()
         for operand in operands:
             depth, watches = max(depth, operand.depth), watches | operand.watches

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from foveal.backends.lowering.passes import Pipeline
 from foveal.backends.lowering.pipelines import Keeping, partition
+from foveal.backends.lowering.slices import slices_of
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline
 from foveal.core.dtypes import DType
@@ -73,23 +74,23 @@ class KernelSchedule(Generic[OwnLaunch]):
         return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
 
     def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
-        lowered: dict[Tensor, Sequence[OwnLaunch]] = {}
+        lowered: dict[Tensor, list[tuple[OwnLaunch, Tensor]]] = {}
 
         def awaited(tensor: Tensor) -> list[Tensor]:
             if isinstance(tensor, Collective):
-                lowered[tensor] = self._templates.collective(tensor)
+                lowered[tensor] = [(each, tensor) for each in self._templates.collective(tensor)]
             else:
                 assert isinstance(tensor, Stage)
-                lowered[tensor] = [self._templates.stage(tensor)]
+                lowered[tensor] = [(self._templates.stage(s), s) for s in slices_of(tensor)]
             read = [
-                t for launch in lowered[tensor] for t in launch.kernel.tensors if t is not tensor
+                t for launch, _ in lowered[tensor] for t in launch.kernel.tensors if t is not tensor
             ]
             return [t for t in read if is_computed(t) and not is_constant(t) and 0 not in t.shape]
 
         wanted = [tensor for tensor in self._body.outputs if 0 not in tensor.shape]
         for tensor in postorder(wanted, awaited):
-            for launch in lowered[tensor]:
-                yield _Lowered(launch, self._body.operators, [tensor], None)
+            for launch, result in lowered[tensor]:
+                yield _Lowered(launch, self._body.operators, [result], None)
 
     def _lower_chain(self) -> Iterator[_Lowered[OwnLaunch]]:
         units = partition(self._body.outputs, self._templates)

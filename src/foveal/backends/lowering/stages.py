@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from foveal.ir.expr import Axis, Expr, Load, Reduce
+from foveal.ir.index import ravel
 from foveal.ir.tensor import Planes, Stage, Table, Tensor, load, offset_of, stage_over
 from foveal.ir.traverse import (
     find,
@@ -18,6 +20,22 @@ from foveal.ir.traverse import (
     tensors_read,
     upstream,
 )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Slice(Stage):
+    """A box within `whole`, into which it is stored."""
+
+    whole: Stage
+    corner: tuple[int, ...]
+
+
+def home_of(stage: Stage, indices: Sequence[Expr]) -> tuple[Tensor, Expr]:
+    """The tensor that holds one of the stage's elements, and its offset there."""
+    if not isinstance(stage, Slice):
+        return stage, ravel(indices, stage.shape)
+    shifted = [index + start for index, start in zip(indices, stage.corner, strict=True)]
+    return stage.whole, ravel(shifted, stage.whole.shape)
 
 
 def pixel_axes(stage: Stage) -> tuple[Axis, ...]:
@@ -43,10 +61,10 @@ def ends_a_layer(tensor: Tensor) -> bool:
 def _read_in_step(tensor: Tensor) -> list[Tensor]:
     if not isinstance(tensor, Stage):
         return []
-    return [access.tensor for access in find(Load, tensor.body) if _is_in_step(access, tensor)]
+    return [access.tensor for access in find(Load, tensor.body) if is_in_step(access, tensor)]
 
 
-def _is_in_step(access: Load, reader: Stage) -> bool:
+def is_in_step(access: Load, reader: Stage) -> bool:
     return access.args == reader.position and access.tensor.shape == reader.shape
 
 
@@ -57,7 +75,7 @@ def absorb(stage: Stage) -> Expr:
     """
 
     def is_cheap(access: Load) -> bool:
-        is_costly = reduces if _is_in_step(access, stage) else ends_a_layer
+        is_costly = reduces if is_in_step(access, stage) else ends_a_layer
         return not is_costly(access.tensor)
 
     def with_cheap_inlined(expr: Expr) -> Expr:
@@ -65,7 +83,7 @@ def absorb(stage: Stage) -> Expr:
         return replace(expr, {access: inline(access, is_cheap) for access in exposed})
 
     body = with_cheap_inlined(stage.body)
-    in_step = [a for a in find(Load, body) if _is_in_step(a, stage) and reduces(a.tensor)]
+    in_step = [a for a in find(Load, body) if is_in_step(a, stage) and reduces(a.tensor)]
     if not in_step or find(Reduce, body):
         return body
     return with_cheap_inlined(inline(body, in_step[:1].__contains__))

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from foveal.backends.lowering.stages import at_pixel, flatten
+from foveal.backends.lowering.stages import at_pixel, flatten, home_of
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce, Repeat
-from foveal.ir.index import known, ravel
+from foveal.ir.index import known
 from foveal.ir.tensor import Stage, Tensor, neutral
 from foveal.ir.traverse import Variable, outside_reductions, replace, rewrite, substitute
 
@@ -32,7 +32,7 @@ Writes: TypeAlias = Sequence[Write]
 def write_of(stage: Stage, value: Expr, position: Sequence[Expr] | None = None) -> Write:
     """Stores `value` as the stage's element: at its own axes, or at a pixel's `position`."""
     indices = at_pixel(stage, position) if position else stage.position
-    return Write(stage, ravel(indices, stage.shape), flatten(value))
+    return Write(*home_of(stage, indices), flatten(value))
 
 
 def expressions_of(writes: Writes) -> list[Expr]:

@@ -16,7 +16,14 @@ from dataclasses import dataclass
 from foveal.backends.lowering.axes import Blocks
 from foveal.backends.lowering.contraction import match
 from foveal.backends.lowering.products import sum_in_float
-from foveal.backends.lowering.stages import absorb, ends_a_layer, flatten, inline_cheap, is_constant
+from foveal.backends.lowering.stages import (
+    absorb,
+    ends_a_layer,
+    flatten,
+    home_of,
+    inline_cheap,
+    is_constant,
+)
 from foveal.backends.lowering.writes import Write, emit, placed, step_count
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.contraction import Tiler
@@ -168,7 +175,7 @@ class Patch:
             stage, body = region.layer.stage, _element(region, kept)
             target: Tensor
             if region is self.regions[0]:
-                target, offset = stage, ravel([*region.position.values()], stage.shape)
+                target, offset = home_of(stage, [*region.position.values()])
             else:
                 target = builder.allocate(
                     known(volume(region.padded_shape)), stage.dtype, shared=True

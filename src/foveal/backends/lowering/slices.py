@@ -1,0 +1,45 @@
+"""Lets the layers before a concatenation write straight into their parts of it."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from foveal.backends.lowering.stages import Slice, absorb, ends_a_layer, is_in_step
+from foveal.ir.expr import Axis, Const, Expr, Load, Op, Reduce
+from foveal.ir.index import as_index
+from foveal.ir.tensor import Stage
+from foveal.ir.traverse import find, substitute
+
+
+def slices_of(stage: Stage) -> list[Stage]:
+    """Stages that fill this one between them. Without a gain, that is the stage itself."""
+    body = absorb(stage)
+    if find(Reduce, body) or _is_aligned(stage, body):
+        return [stage]
+    for axis in stage.axes:
+        if isinstance(axis.extent, int) and (seams := _seams(axis, body)):
+            spans = pairwise([0, *seams, axis.extent])
+            slices: list[Stage] = [_slice(stage, body, axis, *span) for span in spans]
+            if all(_is_aligned(each, each.body) for each in slices):
+                return slices
+    return [stage]
+
+
+def _seams(axis: Axis, body: Expr) -> list[int]:
+    """Where along the axis the body turns from one source to the next."""
+    tests = (node.args for node in find(Op, body) if node.name == "lt")
+    return sorted({int(at.value) for own, at in tests if own is axis and isinstance(at, Const)})
+
+
+def _is_aligned(stage: Stage, body: Expr) -> bool:
+    """Whether each layer that it reads could be computed at the stage's own position."""
+    return all(is_in_step(a, stage) for a in find(Load, body) if ends_a_layer(a.tensor))
+
+
+def _slice(stage: Stage, body: Expr, axis: Axis, start: int, stop: int) -> Slice:
+    own = Axis(stop - start)
+    axes = tuple(own if each is axis else each for each in stage.axes)
+    corner = tuple(start if each is axis else 0 for each in stage.axes)
+    body = substitute(body, {axis: as_index(own) + start})
+    shape = tuple(each.extent for each in axes)
+    return Slice(shape, stage.dtype, axes=axes, body=body, whole=stage, corner=corner)
