@@ -92,7 +92,8 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
     evenly_spaced = is_sized and all(
         run_together(a, b, [contraction.left]) for a, b in pairwise(rows)
     )
-    spare = 3 if contraction.dot else 2
+    # LLVM loads ahead, and with too few to spare it shuffles the accumulators at every step.
+    spare = max(target.instructions.registers // 8, 3 if contraction.dot else 2)
     vectors = range(1, min(ceil_divide(contraction.column_count, lanes), LONGEST_SIDE) + 1)
     return [
         Tile(height, width, lanes)
