@@ -53,7 +53,8 @@ def _contest(
     source, target = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, moved // 2) for _ in "st")
     return Contest(
         name,
-        lambda: function(*given),
+        function,
+        given,
         lambda: cl.enqueue_copy(queue, target, source),
         queue.finish,
         error,

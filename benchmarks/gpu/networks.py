@@ -77,7 +77,8 @@ def _contest(name: str, precision: str, network_name: str, batch: int) -> Contes
     rival_error = error(result.cpu().numpy())
     return Contest(
         name,
-        lambda: model(given),
+        model,
+        [given],
         graph.replay,
         torch.cuda.synchronize,
         error(np.asarray(model(given))),

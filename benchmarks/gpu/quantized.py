@@ -23,7 +23,8 @@ def _contest(path: Path) -> Contest:
     given, kernels = fv.to_device(x, "opencl"), model.explain(x).kernels
     return Contest(
         path.name,
-        lambda: model(given),
+        model,
+        [given],
         lambda: on_cpu(x),
         lambda: None,
         float(np.abs(np.asarray(model(given)).astype(np.float64) - on_cpu(x)).max()),

@@ -76,7 +76,8 @@ def _contest(case: Case) -> Contest:
     )
     return Contest(
         case.name,
-        lambda: function(*own),
+        function,
+        own,
         lambda: into.run(case.opencv, theirs),
         cv2.ocl.finish,
         error,
