@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-from foveal.cli.commands import app
+from foveal.cli.app import app
+from foveal.cli.status import Status
 from foveal.cli.terminal import complain
 from foveal.core.errors import FovealError
 
@@ -18,4 +19,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app(arguments, prog_name="foveal")
         except FovealError as error:
             complain("error", error)
-            raise SystemExit(1) from None
+            raise SystemExit(Status.ERROR.value) from None

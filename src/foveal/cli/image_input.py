@@ -9,8 +9,8 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.types import TensorSpec
 
-_FREE_SIDE = 224
-"""The height or width for a model that takes any."""
+FREE_SIDE = 224
+"""The height, width or length for a model that takes any."""
 
 
 class ImageInput:
@@ -32,7 +32,7 @@ class ImageInput:
             raise InputError(f"input {spec.name!r} must hold numbers, all on one scale")
         self._spec = spec
         self.batch, self.channels = batch or 1, channels
-        self.height, self.width = height or _FREE_SIDE, width or _FREE_SIDE
+        self.height, self.width = height or FREE_SIDE, width or FREE_SIDE
 
     @property
     def usual_normalisation(self) -> Normalisation:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from foveal.cli.classifier import Classification
-from foveal.cli.terminal import say
+from foveal.cli.terminal import duration, say
 
 _SHOWN = 5
 
@@ -25,11 +25,7 @@ def show_run(result: Classification) -> None:
     for (backend, device), count in places.items():
         say(f"Ran on    {backend} ({device}), {count} kernel{'s' * (count != 1)}")
     say(
-        f"Time      {_duration(result.run_seconds)} per run, "
-        f"after {_duration(result.compile_seconds)} to compile "
-        f"and a first run of {_duration(result.first_run_seconds)}"
+        f"Time      {duration(result.run_seconds)} per run, "
+        f"after {duration(result.compile_seconds)} to compile "
+        f"and a first run of {duration(result.first_run_seconds)}"
     )
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"

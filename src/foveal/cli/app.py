@@ -1,0 +1,46 @@
+"""The subcommands, in the order that `--help` lists them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+import foveal as fv
+from foveal.cli.commands.demo import demo
+from foveal.cli.commands.run import run
+from foveal.cli.commands.tune import tune
+from foveal.cli.flag_groups import with_flag_groups
+from foveal.cli.terminal import say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+COMMANDS = (
+    demo,
+    run,
+    tune,
+)
+
+for command in COMMANDS:
+    app.command()(with_flag_groups(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"foveal {fv.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def foveal(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Runs neural networks as fused kernels, compiled for this machine's CPU or GPU."""
