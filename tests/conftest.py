@@ -1,12 +1,16 @@
 """Fixtures for what a machine may lack. A user's run skips without it; with CI set, it fails."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 import foveal as fv
 from foveal.backends.registry import open_backend
+from foveal.cli import main
 
 SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
 # ONNX Runtime, one of the oracles, reports its use unless told not to.
@@ -51,3 +55,33 @@ def backend(request):
     """Runs the test once per back end, with that one as the default and no fallback."""
     with fv.options(backends=[require_backend(request.param)], fallback=False):
         yield request.param
+
+
+class Outcome(NamedTuple):
+    status: int
+    lines: list[str]
+    complaints: list[str]
+
+
+@pytest.fixture
+def foveal(capsys):
+    """Runs the command in this process."""
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(each) for each in arguments])
+        output = capsys.readouterr()
+        return Outcome(ending.value.code, output.out.splitlines(), output.err.splitlines())
+
+    return call
+
+
+@pytest.fixture
+def in_new_process():
+    def call(*arguments, **environment):
+        command = [sys.executable, "-m", "foveal", *arguments]
+        given = {k: value for k, value in (os.environ | environment).items() if value is not None}
+        done = subprocess.run(command, env=given, capture_output=True, text=True)
+        return Outcome(done.returncode, done.stdout.splitlines(), done.stderr.splitlines())
+
+    return call

@@ -1,15 +1,11 @@
-import os
-import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import onnx.parser
 import pytest
 from PIL import Image
 
 import foveal as fv
-from foveal.cli import main
 
 CATS = ("Egyptian cat", "tiger cat", "tabby cat")
 
@@ -27,12 +23,6 @@ MODELS = {
 }
 
 
-class Outcome(NamedTuple):
-    status: int
-    lines: list[str]
-    complaints: list[str]
-
-
 @pytest.fixture(autouse=True)
 def small_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,25 +33,7 @@ def small_files(tmp_path, monkeypatch):
     Path("colours.txt").write_text("red\ngreen\nblue\n")
 
 
-@pytest.fixture
-def foveal(capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main([str(each) for each in arguments])
-        output = capsys.readouterr()
-        return Outcome(ending.value.code, output.out.splitlines(), output.err.splitlines())
-
-    return call
-
-
-def in_new_process(*arguments, **environment):
-    command = [sys.executable, "-m", "foveal", *arguments]
-    given = {name: value for name, value in (os.environ | environment).items() if value is not None}
-    done = subprocess.run(command, env=given, capture_output=True, text=True)
-    return Outcome(done.returncode, done.stdout.splitlines(), done.stderr.splitlines())
-
-
-def test_version():
+def test_version(in_new_process):
     assert in_new_process("--version") == (0, [f"foveal {fv.__version__}"], [])
 
 
@@ -162,7 +134,7 @@ def test_scale_meant_as_a_factor_is_a_warning(foveal):
 @pytest.mark.parametrize(
     ("backends", "status", "severity"), [("opencl", 1, "error"), ("opencl,cpu", 0, "warning")]
 )
-def test_missing_driver_is_one_line(tmp_path, backends, status, severity):
+def test_missing_driver_is_one_line(in_new_process, tmp_path, backends, status, severity):
     (vendors := tmp_path / "vendors").mkdir()
     arguments = ["run", "means.onnx", "green.png", "-c", backends]
     outcome = in_new_process(*arguments, OCL_ICD_VENDORS=str(vendors), OCL_ICD_FILENAMES=None)
@@ -179,7 +151,7 @@ def test_text_from_files_stays_text(foveal):
     assert r"[/red]\n.onnx" in complaint
 
 
-def test_label_that_the_terminal_cannot_encode_is_spelled_out():
+def test_label_that_the_terminal_cannot_encode_is_spelled_out(in_new_process):
     Path("german.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
     arguments = ["run", "means.onnx", "green.png", "--labels", "german.txt"]
     assert in_new_process(*arguments, PYTHONIOENCODING="ascii").lines[0].endswith(r"gr\xfcn")
