@@ -35,8 +35,8 @@ class Limits:
     """Branches, loops and functions, one within another."""
     loop_iterations: int = 1_000_000
     """Of a loop, together with those of the loops within it."""
-    image_pixels: int = 2**28
-    """Of an image file."""
+    image_pixels: int = 178_956_970
+    """Of an image file. This is also where Pillow stops, unless it is told otherwise."""
 
     def __post_init__(self) -> None:
         for name, most in dataclasses.asdict(self).items():
@@ -73,6 +73,11 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
         require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
 
 
+def require_table(entries: int, entry_bytes: int) -> None:
+    """For what the host works out before there is a tensor to measure."""
+    require_within("tensor_bytes", entries * entry_bytes, f"the size of a table of {entries:,}")
+
+
 class Budget:
     """A limit on something that adds up."""
 
@@ -95,5 +100,6 @@ class Budget:
         require_within(self._limit, amount, self._subject)
 
 
+CONSTANT_BYTES = Budget("total_bytes", "the size in bytes of its constants")
 NODES = Budget("nodes", "the number of operators")
 ITERATIONS = Budget("loop_iterations", "the number of iterations")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.core.limits import require_within
 from foveal.formats.source import PathOrBytes, read_source
 
 if TYPE_CHECKING:
@@ -25,11 +27,17 @@ def imread(source: PathOrBytes) -> Array:
     file = read_source(source, InputError)
     try:
         with Image.open(io.BytesIO(file.content)) as image:
+            require_within("image_pixels", math.prod(image.size), f"the size of {file.name}")
             return _as_rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:
         raise InputError(f"{file.name} is not an image in a known format") from None
     except Image.DecompressionBombError as error:
-        raise InputError(f"{file.name} is too large: {error}") from None
+        raise InputError(
+            f"{file.name} is too large: {error} To allow it, raise both "
+            "PIL.Image.MAX_IMAGE_PIXELS and foveal.Limits(image_pixels=...)"
+        ) from None
+    except InputError:
+        raise
     except Exception as error:  # Pillow's decoders have no common type of error.
         raise InputError(f"{file.name} is a truncated or damaged image: {error}") from None
 

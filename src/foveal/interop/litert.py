@@ -91,7 +91,8 @@ class Interpreter:
             options = options.updated(**delegate.options)
         source = read_source(given[0], _BadModelError)
         try:
-            file = read_file(source.content)
+            with options.limits.in_force():
+                file = read_file(source.content)
         except ModelError as error:
             raise _BadModelError(f"{source.name}: {error}") from None
         self._signatures = file.signatures

@@ -144,7 +144,8 @@ class Tensors:
 
     @cached_property
     def _network(self) -> Network:
-        return import_subgraph(dataclasses.replace(self.graph, outputs=tuple(self._kept)))
+        with self._options.limits.in_force():
+            return import_subgraph(dataclasses.replace(self.graph, outputs=tuple(self._kept)))
 
     def _opened(self, ranks: Sequence[int]) -> Network:
         """LiteRT lets any extent be resized, whatever the file declares."""
