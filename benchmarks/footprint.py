@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import foveal as fv
-from benchmarks.engines import RIVALS, Inference, Tensors
+from foveal.tools.rivals import RIVALS, Inference, Tensors
 
 _RUNS = 3
 

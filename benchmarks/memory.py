@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.cases import RESNET_50, chosen_by, declare_folders, locate
-from benchmarks.engines import RIVALS
 from benchmarks.report import Row, as_markdown
 from benchmarks.workload import Workload
+from foveal.tools.rivals import RIVALS
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import foveal as fv
 from benchmarks.cases import CASES, chosen_by, declare_folders, locate
-from benchmarks.engines import RIVALS, Inference, Tensors
 from benchmarks.report import Row
-from benchmarks.timer import take_turns
 from benchmarks.workload import Workload
 from foveal.backends.cpu.target import TARGET_VARIABLE
+from foveal.tools.rivals import RIVALS, Inference, Tensors
+from foveal.tools.turns import take_turns
 
 _HELD_TO_AVX2 = "OpenVINO is held to AVX2 too; ONNX Runtime and LiteRT have no setting for that"
 
@@ -82,21 +82,21 @@ def _rivals(workload: Workload, row: Row) -> dict[str, Inference]:
     """Those that run the model. The row's notes account for every one."""
     ready = {}
     for rival in RIVALS:
-        if not rival.version:
-            row.notes.append(f"{rival.name} is not installed: pip install {rival.package}")
+        if rival.version:
+            row.notes.append(f"{rival.name} is version {rival.version}")
+        path = workload.file_for(rival) if rival.version else None
+        if obstacle := rival.obstacle(path):
+            row.notes.append(obstacle)
             continue
-        row.notes.append(f"{rival.name} is version {rival.version}")
-        if not (path := workload.file_for(rival)):
-            row.notes.append(f"{rival.name} reads only {' and '.join(rival.suffixes)} files")
-            continue
+        assert path
         if path != workload.path:
             row.notes.append(f"{rival.name} runs the float exports as translated to TFLite")
         try:
-            infer = rival.prepare(path, workload.inputs, row.threads)
-            infer()
-        except Exception as error:  # Each engine has its own types of error.
-            reason = " ".join(str(error).split())
-            row.notes.append(f"{row.case}: {rival.name} cannot run it: {reason:.200}")
+            with rival.reporting_failures():
+                infer = rival.prepare(path, workload.inputs, row.threads)
+                infer()
+        except fv.UnsupportedError as error:
+            row.notes.append(f"{row.case}: {error}")
         else:
             ready[rival.name] = infer
     return ready

@@ -9,9 +9,10 @@ import skimage.data
 
 import foveal as fv
 from benchmarks.cases import Case, Origin, with_open_batch
-from benchmarks.engines import Rival, Tensors
 from foveal.cli.image_input import ImageInput
 from foveal.core.dtypes import Array
+from foveal.tools.differences import difference
+from foveal.tools.rivals import Rival, Tensors
 
 _FLOAT_TOLERANCE = 1e-4
 _QUANTIZED_TOLERANCE = 0.2
@@ -55,15 +56,11 @@ class Workload:
         """The largest difference in any output, relative to that output's largest magnitude."""
         errors = []
         for spec in self._model.outputs:
-            zero = spec.quantization.zero_point if spec.quantization else 0
-            found, wanted = (each[spec.name].astype(float) - zero for each in (outputs, expected))
-            if found.shape != wanted.shape:
-                return np.inf
-            if self.case.finds_keypoints:
+            found, wanted = outputs[spec.name], expected[spec.name]
+            if self.case.finds_keypoints and found.shape == wanted.shape:
                 found, wanted = (each[wanted[..., 2] > _SEEN, :2] for each in (found, wanted))
-            peak = np.abs(wanted).max(initial=0) or 1
-            errors.append(np.abs(found - wanted).max(initial=0) / peak)
-        return float(np.max(errors))
+            errors.append(difference(found, wanted, spec.quantization).relative)
+        return max(errors)
 
 
 def _example(spec: fv.TensorSpec, case: Case) -> Array:

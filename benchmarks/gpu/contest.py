@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import foveal as fv
-from benchmarks.timer import Call, take_turns
 from foveal.runtime.jit import Jitted
 from foveal.runtime.model import Model
+from foveal.tools.turns import Call, take_turns
 
 CALLS_PER_WAIT = 20
 """A stream of frames keeps the queue fed, so neither side pays for a wait at every call."""

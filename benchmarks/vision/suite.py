@@ -18,8 +18,8 @@ import numpy as np
 import foveal as fv
 from benchmarks import vision
 from benchmarks.report import Row
-from benchmarks.timer import take_turns
 from benchmarks.vision.race import Frames, Race
+from foveal.tools.turns import take_turns
 
 _BURST_SECONDS = 0.04
 _NEAR_A_COPY = 1.5

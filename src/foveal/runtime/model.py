@@ -58,6 +58,15 @@ class Model:
                     for spec, found in zip(self.outputs, part.result_types, strict=False)
                 ]
 
+    @property
+    def network(self) -> Network:
+        """As its importer gave it."""
+        return self._network
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
         results = self._evaluate(self._in_order(inputs))

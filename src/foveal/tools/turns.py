@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 Call: TypeAlias = Callable[[], object]
@@ -19,14 +19,22 @@ _IDLE_WINDOWS = 100
 def take_turns(calls: Mapping[str, Call], rounds: int, burst: float = 0.2) -> dict[str, float]:
     """The median time of each call, in seconds, over one `burst` of seconds per round."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
+    for name, times in turns(calls, rounds, burst):
+        samples[name] += times
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def turns(
+    calls: Mapping[str, Call], rounds: int, burst: float
+) -> Iterator[tuple[str, list[float]]]:
+    """After each turn, whose it was and how long each of its calls took."""
     order = deque(calls)
     for _ in range(rounds):
         for name in order:
             _settle()
             _burst(calls[name], burst / 4)  # Wakes its workers and refills the caches.
-            samples[name] += _burst(calls[name], burst)
+            yield name, _burst(calls[name], burst)
         order.rotate()
-    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def _settle() -> None:

@@ -1,16 +1,21 @@
-"""The rival engines, each set up for its lowest latency in float32, with telemetry off."""
+"""The rival engines, each set up for its lowest latency in float32, with telemetry off.
+
+Foveal depends on none of them. One is imported only to be timed.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array
+from foveal.core.errors import UnsupportedError
 
 Tensors: TypeAlias = Mapping[str, Array]
 
@@ -31,6 +36,22 @@ class Rival:
     def version(self) -> str | None:
         """None if it is not installed."""
         return next((each.version for each in metadata.distributions(name=self.package)), None)
+
+    def obstacle(self, path: Path | None) -> str | None:
+        """Why it cannot be tried on this file, or on a model that has none."""
+        if not self.version:
+            return f"{self.name} is not installed: pip install {self.package}"
+        if not path or path.suffix.lower() not in self.suffixes:
+            return f"{self.name} reads only {' and '.join(self.suffixes)} files"
+        return None
+
+    @contextmanager
+    def reporting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Each engine has its own types of error.
+            reason = " ".join(str(error).split())
+            raise UnsupportedError(f"{self.name} cannot run it: {reason:.200}") from error
 
 
 def _onnx_runtime_library() -> Any:

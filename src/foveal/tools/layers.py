@@ -1,0 +1,136 @@
+"""The results of a model's layers, most of which a normal run never stores."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from foveal.core.dtypes import Array, as_dtype
+from foveal.core.quantization import Quantization
+from foveal.core.types import TensorType
+from foveal.graph.block import Block, Key, Layer, Pause
+from foveal.graph.graph import Node, Value, nodes_between
+from foveal.ops.nn.conversion import dequantize, quantize
+from foveal.runtime.model import Model
+from foveal.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class LayerResult:
+    layer: str
+    """Names the layer as its file does."""
+    tensor: str
+    """A name in ONNX, an index in TFLite."""
+    array: Array
+    quantization: Quantization | None
+
+
+class Layers:
+    """A model on one set of inputs, from its initial state.
+
+    Constants are left out. So are the floats within a quantized layer that is spelled as
+    dequantize, operator and quantize: no run computes them, and asking would change its rounding.
+    """
+
+    def __init__(self, model: Model, inputs: Sequence[Array]) -> None:
+        network, self._options = model.network, model.options
+        self._inputs = [*inputs, *(each.initial.data for each in network.state.values())]
+        block, layers = network.block, network.layers
+        given = [Value(TensorType(each.shape, as_dtype(each.dtype))) for each in self._inputs]
+        values: dict[Key, Value] = {
+            **block.constants,
+            **dict(zip(block.inputs, given, strict=True)),
+        }
+        with self._options.limits.in_force():
+            reached = block.resume(values, 0)
+        outputs = None if isinstance(reached, Pause) else reached
+        if outputs and len(layers) == 1 and len(nodes := nodes_between(outputs, given)) > 1:
+            block, values = _by_operator(given, outputs, nodes)
+            layers = block.layers
+        self._block, self._values = block, values
+        unreal = _within_quantized_layers(reached.live if isinstance(reached, Pause) else reached)
+        varying = _varying(block, values)
+        self._makers = {
+            key: layer
+            for layer in layers
+            for key in layer.outputs
+            if key in varying and values.get(key) not in unreal
+        }
+        self._positions = {
+            key: position for position, layer in enumerate(block.layers) for key in layer.outputs
+        }
+
+    def results(self) -> list[LayerResult]:
+        """All of them, in order. Since each is stored, no layer is fused with another."""
+        return self._run(list(self._makers))
+
+    def results_so_far(self, number: int) -> list[LayerResult]:
+        """Result `number`, last, and those before it that later layers read. The rest fuse."""
+        *earlier, last = list(self._makers)[: number + 1]
+        wanted: set[Key] = {*self._block.outputs}
+        for position, layer in reversed(list(enumerate(self._block.layers))):
+            passes_on = any(key in wanted and key not in self._makers for key in layer.outputs)
+            if passes_on or position > self._positions[last]:
+                wanted.update(layer.inputs)
+        return self._run([*(key for key in earlier if key in wanted), last])
+
+    def _run(self, keys: Sequence[Key]) -> list[LayerResult]:
+        if not keys:
+            return []
+        layers = self._block.layers[: self._positions[keys[-1]] + 1]
+        block = dataclasses.replace(self._block, outputs=keys, layers=layers)
+        arrays = Runner(block, self._options).run(self._inputs)
+        return [self._result(key, array) for key, array in zip(keys, arrays, strict=True)]
+
+    def _result(self, key: Key, array: Array) -> LayerResult:
+        name = str(key) if isinstance(key, str | int) else ""
+        quantization = self._values[key].quantization if key in self._values else None
+        return LayerResult(self._makers[key].label, name, array, quantization)
+
+
+def _by_operator(
+    inputs: Sequence[Value], outputs: Sequence[Value], nodes: Sequence[Node]
+) -> tuple[Block, dict[Key, Value]]:
+    """A network that is written as one function has no layers but its operators."""
+
+    def build(node: Node, *read: Value) -> Sequence[Value]:
+        return node.reading(dict(zip(node.inputs, read, strict=True))).outputs
+
+    layers = [
+        Layer(f"{n.operator.name!r} operator {number}", n.inputs, n.outputs, partial(build, n))
+        for number, n in enumerate(nodes)
+    ]
+    values: dict[Key, Value] = {v: v for node in nodes for v in (*node.inputs, *node.outputs)}
+    constants = {key: value for key, value in values.items() if value.is_constant}
+    return Block(inputs, outputs, layers, constants), values
+
+
+def _varying(block: Block, traced: Mapping[Key, Value]) -> set[Key]:
+    """Tracing may have stopped early, at a layer that a value decides."""
+    varying = {*block.inputs}
+    for layer in block.layers:
+        if not varying.isdisjoint(layer.inputs):
+            varying.update(k for k in layer.outputs if not (k in traced and traced[k].is_constant))
+    return varying
+
+
+def _within_quantized_layers(outputs: Collection[Value]) -> set[Value]:
+    """What comes from codes alone, and goes only into codes."""
+    nodes = nodes_between(outputs, ())
+    decoded: set[Value] = set()
+    for node in nodes:
+        is_inside = node.operator is not quantize and decoded.issuperset(_variables(node))
+        if is_inside or node.operator is dequantize:
+            decoded.update(node.outputs)
+    escaping = {*outputs}
+    for node in reversed(nodes):
+        is_leaving = any(v in escaping or v not in decoded for v in node.outputs)
+        if is_leaving and node.operator is not quantize:
+            escaping.update(node.inputs)
+    return decoded - escaping
+
+
+def _variables(node: Node) -> Iterator[Value]:
+    return (value for value in node.inputs if not value.is_constant)
