@@ -100,10 +100,10 @@ def with_dims(*dims):
         (node_model("Gather", X, 2, axis=1), "outside an axis"),
         (node_model("Conv", X, X, kernel_shape=[3, 3]), "kernel_shape"),
         (with_dims(5), "does not match"),
-        (with_dims(2**40, 2**40), "does not match"),
+        (with_dims(2**14, 2**14), "does not match"),
+        (with_dims(2**40, 2**40), "over the limit"),
         (with_dims(-1), "negative extent"),
-        (wired(POOL, shape=[1, 1, 2**62, 2**62]), "no memory could hold"),
-        (wired(POOL, shape=[1, 1, 2**47, 1]), "more memory than there is"),
+        (wired(POOL, shape=[1, 1, 2**62, 2**62]), "over the limit"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import declared, node_model, onnx_runtime
+from formats.onnx_models import declared, node_model, onnx_runtime
 
 import foveal as fv
 

@@ -73,11 +73,7 @@ def test_tflite_resize(name, mode, size):
     assert np.abs(result - exact).max() < 0.501
 
 
-@pytest.mark.parametrize(
-    ("padding", "height", "width"), [(SAME, 8, 18), (SAME, 7, 16), (VALID, 9, 19), (VALID, 10, 21)]
-)
-@pytest.mark.parametrize("quantized", [False, True])
-def test_transpose_conv(padding, height, width, quantized):
+def transpose_conv(padding, height, width, quantized):
     x, weights, bias, result = X, sample((3, 3, 4, 8)), sample((3,)), Result()
     if quantized:
         scales = np.float32([1e-4, 1e-2, 1e-3])
@@ -91,7 +87,15 @@ def test_transpose_conv(padding, height, width, quantized):
     shape, weights, bias = map(sketch.constant, ([2, height, width, 3], weights, bias))
     table = options("TransposeConv", padding=padding, strideH=2, strideW=3)
     sketch.operator("TRANSPOSE_CONV", [shape, weights, source, bias], table, [result])
-    assert_agrees_with_litert(sketch, x)
+    return sketch, x
+
+
+@pytest.mark.parametrize(
+    ("padding", "height", "width"), [(SAME, 8, 18), (SAME, 7, 16), (VALID, 9, 19), (VALID, 10, 21)]
+)
+@pytest.mark.parametrize("quantized", [False, True])
+def test_transpose_conv(padding, height, width, quantized):
+    assert_agrees_with_litert(*transpose_conv(padding, height, width, quantized))
 
 
 POOL = {"padding": SAME, "strideH": 2, "strideW": 1, "filterHeight": 3, "filterWidth": 2}
@@ -125,23 +129,33 @@ def add_custom(sketch, name, inputs, stored, output_count=1):
     return sketch.graph.outputs
 
 
+def pooling_of_volumes(name):
+    window = {"ksize": [1, 2, 3, 2, 1], "strides": [1, 1, 2, 2, 1], "padding": "SAME"}
+    sketch = Sketch()
+    add_custom(sketch, name, [sketch.input(VOLUME)], flexbuffers.Dumps(window))
+    return sketch
+
+
 @pytest.mark.parametrize(
     ("name", "oracle"), [("AveragePool3D", "AveragePool"), ("MaxPool3D", "MaxPool")]
 )
 def test_pooling_of_volumes(name, oracle):
-    window = {"ksize": [1, 2, 3, 2, 1], "strides": [1, 1, 2, 2, 1], "padding": "SAME"}
-    sketch = Sketch()
-    add_custom(sketch, name, [sketch.input(VOLUME)], flexbuffers.Dumps(window))
+    sketch = pooling_of_volumes(name)
     travel = {"kernel_shape": [2, 3, 2], "strides": [1, 2, 2], "auto_pad": "SAME_UPPER"}
     expected = onnx_runtime(oracle, np.moveaxis(VOLUME, -1, 1).copy(), **travel)
     result = fv.load(sketch.content(), backends="reference")(VOLUME)
     assert_close(result, np.moveaxis(expected, 1, -1))
 
 
-def test_mediapipe_unpools_what_it_pooled():
+def unpooling():
     sketch, stored = Sketch(), struct.pack("<10i", 1, 3, 2, 3, 2, *[0] * 5)
     pooled = add_custom(sketch, "MaxPoolingWithArgmax2D", [sketch.input(X)], stored, 2)
     add_custom(sketch, "MaxUnpooling2D", pooled, stored)
+    return sketch
+
+
+def test_mediapipe_unpools_what_it_pooled():
+    sketch = unpooling()
     blocks = X.reshape(2, 2, 2, 2, 3, 8)
     expected = np.where(blocks == blocks.max((2, 4), keepdims=True), blocks, 0)
     assert_same(fv.load(sketch.content(), backends="reference")(X), expected.reshape(X.shape))

@@ -39,8 +39,7 @@ def test_if(sign):
     assert_agrees_with_litert(branching(), X * sign)
 
 
-@pytest.mark.parametrize("limit", [0, 3, 50, "the sum"])
-def test_while(limit):
+def counting_to(limit):
     sketch = Sketch()
     test, body = sketch.subgraph(), sketch.subgraph()
     count, x = test.input(COUNT), test.input(X)
@@ -54,7 +53,12 @@ def test_while(limit):
     ]
     x, table = sketch.input(X), options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
     sketch.operator("WHILE", [sketch.constant(0), x], table, [*INT32, Result()])
-    assert_agrees_with_litert(sketch, X)
+    return sketch
+
+
+@pytest.mark.parametrize("limit", [0, 3, 50, "the sum"])
+def test_while(limit):
+    assert_agrees_with_litert(counting_to(limit), X)
 
 
 def test_a_composite_is_its_decomposition():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tflite_models import Result, Sketch, array_of, litert, options, outputs_of
+from formats.tflite_models import Result, Sketch, array_of, litert, options, outputs_of
 
 import foveal as fv
 

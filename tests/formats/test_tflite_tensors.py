@@ -5,7 +5,13 @@ import pytest
 import scipy.sparse
 import scipy.special
 from ai_edge_litert import schema_py_generated as schema
-from tflite_models import Result, Sketch, assert_agrees_with_litert, operator_sketch, options
+from formats.tflite_models import (
+    Result,
+    Sketch,
+    assert_agrees_with_litert,
+    operator_sketch,
+    options,
+)
 
 import foveal as fv
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import graphlib
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.limits import require_room
 from foveal.core.types import TensorSpec
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value
 from foveal.graph.network import Network, Variable
-
-_ADDRESSABLE_ELEMENTS = 2**48
 
 
 class Assembly:
@@ -64,8 +62,8 @@ class Assembly:
         if not self.outputs:
             raise ModelError("the model has no outputs")
         for _, spec in self.inputs:
-            if math.prod(extent or 1 for extent in spec.shape) > _ADDRESSABLE_ELEMENTS:
-                raise ModelError(f"input {spec.name!r} is {spec}, which no memory could hold")
+            with self.part("an input", f"input {spec.name!r}"):
+                require_room([extent or 1 for extent in spec.shape], spec.dtype.itemsize)
         makers = self._makers([key for key, _ in (*self.inputs, *self.state)])
         _require_defined([key for key, _ in self.outputs], makers, "an output")
         _require_defined([each.updated for _, each in self.state], makers, "a variable's update")

@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type, working_float
+from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.core.quantization import Quantization
 from foveal.formats.known import contents as contents
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
+from foveal.ops import arguments
 from foveal.ops.arguments import require
 from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
 
@@ -34,6 +36,10 @@ def scalar(name: str, given: Value | float) -> Any:
         return given
     require(given.type.size == 1, f"{name} must be one number, not {given.type}")
     return contents(name, given).item()
+
+
+def integer(name: str, given: Value | int) -> int:
+    return arguments.integer(name, scalar(name, given))
 
 
 def counted_from_front(axes: Sequence[int], rank: int) -> list[int]:
@@ -111,9 +117,16 @@ def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else apply(movement.broadcast_to, x, shape)
 
 
+def filled(shape: Sequence[int], number: float, dtype: DType) -> Value:
+    """Takes no memory until its contents are needed."""
+    return broadcast_to(constant(np.array(number, dtype.numpy)), shape)
+
+
 def counting(count: int, dtype: DType) -> Value:
     """0, 1, ... up to `count` - 1."""
     require(INT32.holds(0, count), f"{count} elements are too many")
+    require_table(count, INT64.size)
+    CONSTANT_BYTES.spend(count * dtype.size)
     return constant(np.arange(count).astype(dtype.numpy))
 
 
@@ -123,7 +136,10 @@ def progression(start: Value, limit: Value, delta: Value) -> Value:
     require(step != 0 and math.isfinite(end - first + step), "the range must have an end")
     if start.dtype.is_float:
         real = working_float(start.dtype).numpy.type
-        count = math.ceil((real(end) - real(first)) / real(step))
+        with np.errstate(over="ignore"):
+            steps = (real(end) - real(first)) / real(step)
+        require(steps < math.inf, "the range must have an end")
+        count = math.ceil(max(steps, 0))
     else:
         count = -((first - end) // step)
     places = Traced(counting(max(count, 0), computing_type(start.dtype)))

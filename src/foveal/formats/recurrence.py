@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from foveal.core.limits import NODES
 from foveal.formats import idioms
 from foveal.graph.build import apply, make_node
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import movement
 
@@ -29,7 +30,8 @@ def unroll(
     steps = range(shares.shape[0])
     shape, rows = (len(steps), *state[0].shape), {}
     if not steps:
-        return constant(np.zeros(shape, state[0].dtype.numpy)), state
+        return idioms.filled(shape, 0, state[0].dtype), state
+    NODES.spend(len(steps))
     for step in reversed(steps) if backwards else steps:
         state = make_node(cell, shares, np.int32(step), *state, **arguments).outputs
         rows[step] = state[0]

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import Array
+from foveal.core.limits import ITERATIONS, NODES, require_room, require_within
 from foveal.formats import idioms
 from foveal.graph.block import Block, Key, Run, RunsApart
 from foveal.graph.build import apply, as_value
@@ -44,6 +45,11 @@ class Body(ABC):
     def number(self, name: str, tensor: Tensor) -> Any:
         require(tensor.size == 1, f"{name} must be one number, not of shape {tensor.shape}")
         return self._read(tensor).item()
+
+    def check_room(self, rows: Sequence[Sequence[Tensor]]) -> None:
+        """Refuses as soon as the results of these calls are too large to stack."""
+        for part in rows[-1]:
+            require_room([len(rows), *part.shape], part.dtype.itemsize)
 
     def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
         alike = len({(part.shape, part.dtype) for part in parts}) == 1
@@ -97,6 +103,7 @@ class _InLine(Body):
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
         self.expect(1)
+        NODES.spend()
         inputs = list(map(as_value, arguments))
         results = self._subgraph.trace(inputs)
         self._calls += 1
@@ -124,10 +131,11 @@ class _Apart(Body):
         self._run, self._captured = run, captured
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+        ITERATIONS.spend()
         return self._run([*map(np.asarray, arguments), *self._captured])
 
     def expect(self, calls: int) -> None:
-        """Any number will do."""
+        require_within("loop_iterations", calls, "the number of iterations")
 
     def _read(self, tensor: Tensor) -> Array:
         return np.asarray(tensor)

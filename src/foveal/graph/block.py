@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
-from foveal.core.limits import NODES
+from foveal.core.limits import CONSTANT_BYTES, NODES
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
 
@@ -79,6 +79,7 @@ class Block:
         return replace(self, inputs=inputs, constants={**self.constants, **constants})
 
     @NODES.counting()
+    @CONSTANT_BYTES.counting()
     def resume(
         self, values: dict[Key, Value], first: int, answers: Sequence[Answer] = ()
     ) -> list[Value] | Pause:

@@ -17,6 +17,7 @@ from foveal.core.types import TensorType
 from foveal.graph.body import Body
 from foveal.graph.forms import Form
 from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import is_computed, upstream
 from foveal.ops.definition import AnyOperator
 
 MOST_DEFINITIONS = 2048
@@ -37,6 +38,9 @@ class Definition:
             with_inputs(operator, arguments, self.placeholders.__getitem__)
         )
         self.types = [TensorType(r.known_shape, r.dtype, r.quantization) for r in self.results]
+        sized = (each for each in upstream(*self.results) if each.is_sized)
+        self.layouts = {(each.known_shape, each.dtype.size) for each in sized if is_computed(each)}
+        """The shape and element size of each result, and of each tensor on the way to them."""
 
     @functools.cached_property
     def body(self) -> Body:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
-from foveal.core.limits import require_room
+from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.definitions import define, with_inputs
@@ -57,6 +57,7 @@ class Value:
                 arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
                 result = node.results[node.outputs.index(value)]
                 view = as_view(result, arrays)
+                CONSTANT_BYTES.spend(value.type.nbytes if view is None else 0)
                 value._data = evaluate(result, arrays) if view is None else view
                 _folded[value._origin] = value._data
         assert self._data is not None
@@ -98,8 +99,8 @@ class Node:
         places = {value: place for place, value in enumerate(self.inputs)}
         types = tuple([value.type for value in self.inputs])
         self.definition = define(operator, self.map_inputs(places.__getitem__), types)
-        for result in self.definition.types:
-            require_room(result.shape, result.dtype.size)
+        for layout in self.definition.layouts:
+            require_room(*layout)
         self.placeholders = dict(zip(self.inputs, self.definition.placeholders, strict=True))
         self.results = self.definition.results
         self.outputs = tuple([Value(each, self) for each in self.definition.types])

@@ -56,6 +56,7 @@ def loop(
             proceed, *results = step(np.array(len(rows), np.int64), proceed, *carried)
             carried = results[:count]
             rows.append(results[count:])
+            step.check_room(rows)
         collected = [step.stack(column) for column in zip(*rows, strict=True)]
         return [*carried, *(collected if rows else nothing_collected())]
 
@@ -159,6 +160,7 @@ def _scan(
         results = step(*carried, *elements)
         carried = results[:count]
         rows.append(results[count:])
+        step.check_room(rows)
     columns = zip(written, zip(*rows, strict=True), strict=True)
     return [*carried, *(course.stacked(step, column) for course, column in columns)]
 

@@ -37,7 +37,7 @@ def non_max_suppression(
 ) -> Value:
     """A row of (image, class, box) for each box that is kept."""
     require(scores.rank == 3, f"scores must be images x classes x boxes, not {scores.shape}")
-    most = idioms.scalar("max_output_boxes_per_class", max_output_boxes_per_class or 0)
+    most = idioms.integer("max_output_boxes_per_class", max_output_boxes_per_class or 0)
     limit = min(most, scores.shape[2])
     if limit <= 0 or not scores.type.size:
         return constant(np.zeros((0, 3), np.int64))

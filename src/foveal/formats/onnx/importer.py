@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.limits import CONSTANT_BYTES, NODES, require_within
 from foveal.core.types import TensorType
 from foveal.formats.assembly import Assembly, without_absent_tail
+from foveal.formats.calls import require_modest_calls
 from foveal.formats.converters import Converter
 from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
@@ -21,14 +24,16 @@ from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import Network
 
-_DEEPEST_CALLS = 32
 _BODIES_KEPT = 16
 
 
+@NODES.counting()
+@CONSTANT_BYTES.counting()
 def import_onnx(content: bytes, path: Path | None = None) -> Network:
     """`path` is where `content` came from, which a model with external data needs."""
     reader, assembly = Reader(content, path), Assembly()
     graph = reader.graph
+    require_modest_calls(graph, functools.partial(_contents, reader))
     for declared in _true_inputs(graph):
         with assembly.part("an input", f"input {declared.name!r}"):
             assembly.inputs.append((declared.name, reader.input_spec(declared)))
@@ -37,6 +42,13 @@ def import_onnx(content: bytes, path: Path | None = None) -> Network:
             assembly.outputs.append((declared.name, reader.spec(declared)))
     _Scope(reader, assembly).add(graph)
     return assembly.network()
+
+
+def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:
+    """Of a graph or a function."""
+    called = [reader.function_for(node) for node in graph.node]
+    held = [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return len(graph.node), [*filter(None, called), *held]
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -52,7 +64,7 @@ class _Scope:
     reader: Reader
     assembly: Assembly
     depth: int = 0
-    """How many calls of functions it lies within."""
+    """How many graphs it lies within."""
 
     def add(self, graph: onnx.GraphProto) -> None:
         assembly = self.assembly
@@ -64,6 +76,7 @@ class _Scope:
         for sparse in graph.sparse_initializer:
             with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
                 raise UnsupportedError
+        NODES.spend(len(graph.node))
         for number, node in enumerate(graph.node):
             kind = repr(operator_name(node))
             label = f"{kind} node {node.name or number!r}"
@@ -72,7 +85,9 @@ class _Scope:
 
     def _block(self, graph: onnx.GraphProto) -> tuple[Block, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""
-        inner = replace(self, assembly=self.assembly.nested())
+        # A graph that is handed to a function is counted once beforehand, but may be used often.
+        require_within("nesting", self.depth + 1, "the depth of its subgraphs")
+        inner = replace(self, assembly=self.assembly.nested(), depth=self.depth + 1)
         for declared in (*graph.input, *graph.output):
             with inner.assembly.part("a subgraph", f"tensor {declared.name!r}"):
                 require_tensor(declared)
@@ -120,15 +135,8 @@ class _Scope:
         return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
 
     def _function_block(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> Block:
-        if self.depth == _DEEPEST_CALLS:
-            raise RecursionError
-        callee = _Scope(self.reader.within(function), self.assembly, self.depth + 1)
-        try:
-            block, outer = callee._block(functions.instantiated(function, call))
-        except RecursionError:
-            if self.depth:
-                raise
-            raise ModelError(f"its functions call each other over {_DEEPEST_CALLS} deep") from None
+        callee = replace(self, reader=self.reader.within(function))
+        block, outer = callee._block(functions.instantiated(function, call))
         if outer and not self.assembly.refusals:
             raise ModelError(f"tensor {outer[0]!r}, which its function reads, is never defined")
         return block

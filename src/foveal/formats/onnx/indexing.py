@@ -122,7 +122,7 @@ def top_k(
     x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
     """Without `sorted` any order will do, the sorted one included."""
-    node = make_node(sorting.top_k, x, idioms.scalar("k", k), axis, largest=bool(largest))
+    node = make_node(sorting.top_k, x, idioms.integer("k", k), axis, largest=bool(largest))
     values, indices = node.outputs
     return [values, idioms.as_type(indices, INT64)]
 
@@ -151,7 +151,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
 @converts("OneHot")
 def one_hot_from_zero(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     off, on = idioms.split(idioms.reshape(values, (2,)), 0, [1, 1])
-    count = int(idioms.scalar("depth", idioms.as_type(depth, INT64)))
+    count = idioms.integer("depth", idioms.as_type(depth, INT64))
     return idioms.one_hot(idioms.as_type(indices, INT64), count, on, off, axis)
 
 

@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.dtypes import FLOAT32, INT8, INT32
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import windows
 from foveal.formats.onnx.conversion import dynamic_quantize_linear, single, zero
 from foveal.graph.build import apply
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import conversion, elementwise
@@ -45,7 +45,7 @@ class _Factor:
         return idioms.with_quantization(self.codes, Quantization.of(1, offset))
 
     def ones(self) -> _Factor:
-        return _Factor(constant(np.ones(self.least_shape, np.int8)), None, self.least_shape)
+        return _Factor(idioms.filled(self.least_shape, 1, INT8), None, self.least_shape)
 
 
 _Product: TypeAlias = Callable[..., Value]

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from foveal.core.dtypes import INT64, Array
+from foveal.core.dtypes import BOOL, INT64, Array
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
@@ -70,7 +70,7 @@ def dropout(
     """Outside training nothing is dropped, whatever `ratio` and `seed` are."""
     if training_mode and idioms.scalar("training_mode", training_mode):
         raise UnsupportedError("training is not implemented")
-    return [x] if output_count == 1 else [x, constant(np.ones(x.shape, bool))]
+    return [x] if output_count == 1 else [x, idioms.filled(x.shape, True, BOOL)]
 
 
 @converts("Dropout")

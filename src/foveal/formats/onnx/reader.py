@@ -18,6 +18,7 @@ from foveal.core import dtypes
 from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import ModelError, UnsupportedError
+from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
 
@@ -88,6 +89,8 @@ class Reader:
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         if any(extent < 0 for extent in shape):
             raise ModelError(f"its shape {shape} has a negative extent")
+        require_room(shape, dtype.size)
+        CONSTANT_BYTES.spend(math.prod(shape) * dtype.size)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 entries = {entry.key: entry.value for entry in tensor.external_data}

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from foveal.core.dtypes import working_float
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.recurrence import swap_time_and_batch, unroll
 from foveal.graph.build import apply
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import elementwise, matrix, movement, recurrent
@@ -77,7 +75,7 @@ class _Layer:
         """One direction's part of an input, which is zero if absent."""
         dtype, whole = working_float(self.x.dtype), (self.directions, *shape)
         if given is None:
-            return constant(np.zeros(shape, dtype.numpy))
+            return idioms.filled(shape, 0, dtype)
         require(given.shape == whole, f"{name} must have shape {whole}, not {given.shape}")
         return idioms.as_type(idioms.subscript(given, [side]), dtype)
 

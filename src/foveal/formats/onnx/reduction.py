@@ -6,14 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from foveal.core.dtypes import working_float
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.idioms import Integers
 from foveal.graph.build import apply
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, normalization, reduction, scans
 
@@ -62,7 +60,7 @@ def _extreme(operator: AnyOperator) -> Reducer:
             lowest, highest = x.dtype.limits
             far_end = lowest if operator is reduction.max else highest
             shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-            x = constant(np.full(shape, far_end, x.dtype.numpy))
+            x = idioms.filled(shape, far_end, x.dtype)
         return apply(operator, x, axes, keepdims=keepdims)
 
     return reducer
@@ -81,7 +79,7 @@ def _reduction(reducer: Reducer) -> Build:
 
 def _scan(operator: AnyOperator) -> Build:
     def convert(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-        along = idioms.scalar("axis", axis)
+        along = idioms.integer("axis", axis)
         return apply(operator, x, along, exclusive=bool(exclusive), reverse=bool(reverse))
 
     return convert

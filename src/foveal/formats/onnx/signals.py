@@ -24,7 +24,7 @@ def dft(
 ) -> Value:
     extent = idioms.extent_of(x, axis)
     usual = 2 * (extent - 1) if inverse and onesided else extent
-    length = idioms.scalar("dft_length", dft_length or usual)
+    length = idioms.integer("dft_length", dft_length or usual)
     return apply(
         fourier_transform, x, axis, length, inverse=bool(inverse), one_sided=bool(onesided)
     )
@@ -39,7 +39,7 @@ def dft_along_an_input(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    along = idioms.scalar("axis", axis or -2)
+    along = idioms.integer("axis", axis or -2)
     return dft(x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
@@ -56,10 +56,10 @@ def stft(
     signal = idioms.unsqueeze(signal, [2]) if signal.rank == 2 else signal
     require(signal.rank == 3, f"signal must be batch x samples x parts, not {signal.shape}")
     batch, samples, parts = signal.shape
-    length = idioms.scalar(
+    length = idioms.integer(
         "frame_length", frame_length or (window.type.size if window else samples)
     )
-    rows = apply(blocks.im2col, signal, length, stride=idioms.scalar("frame_step", frame_step))
+    rows = apply(blocks.im2col, signal, length, stride=idioms.integer("frame_step", frame_step))
     frames = idioms.reshape(rows, (batch, rows.shape[1], length, parts))
     if window:
         frames = apply(elementwise.multiply, frames, idioms.reshape(window, (length, 1)))

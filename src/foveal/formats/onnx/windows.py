@@ -6,14 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from foveal.core.dtypes import INT64
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.nn import convolution, movement, pooling, sampling, scattering, transposed
@@ -243,7 +241,7 @@ def _flat_indices(places: Value, shape: Sequence[int], column_major: bool) -> Va
         row_major, index = index, index * 0
         for extent in reversed(extents):
             index, row_major = index * extent + row_major % extent, row_major // extent
-    planes = np.arange(batch * channels, dtype=np.int64) * math.prod(extents)
+    planes = Traced(idioms.counting(batch * channels, INT64)) * math.prod(extents)
     return (index + planes.reshape(batch, channels, *[1] * len(extents))).value
 
 
@@ -269,7 +267,7 @@ def max_unpool(
     else:
         shape = idioms.integer_list("output_shape", output_shape)
     require(len(shape) == x.rank and min(shape) >= 0, f"the result cannot have shape {shape}")
-    zeros = idioms.broadcast_to(constant(np.zeros((), x.dtype.numpy)), [math.prod(shape)])
+    zeros = idioms.filled([math.prod(shape)], 0, x.dtype)
     places, values = idioms.reshape(indices, [-1]), idioms.reshape(x, [-1])
     return idioms.reshape(apply(scattering.scatter_elements, zeros, places, values), shape)
 

@@ -141,7 +141,7 @@ def non_max_suppression(
         _next_float32(idioms.scalar("score_threshold", threshold), math.inf),
         _next_float32(idioms.scalar("iou_threshold", overlap), -math.inf),
     )
-    most = idioms.scalar("max_output_size", limit)
+    most = idioms.integer("max_output_size", limit)
     kept = idioms.squeeze(suppressor.kept(idioms.unsqueeze(scores, [0]), most), [0])
     count = idioms.as_type(apply(reduction.sum, Traced(kept) >= 0), INT32)
     return [apply(elementwise.maximum, kept, 0), count]

@@ -5,41 +5,56 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from foveal.core.dtypes import INT8
 from foveal.core.errors import ModelError, UnsupportedError
+from foveal.core.limits import CONSTANT_BYTES
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms, subgraphs
 from foveal.formats.assembly import Assembly, without_absent_tail
+from foveal.formats.calls import require_modest_calls
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import Key, Layer, Network, Variable
 
-_DEEPEST_CALLS = 8
-
 
 def import_tflite(content: bytes) -> Network:
     return import_subgraph(read_main_subgraph(content))
 
 
+@CONSTANT_BYTES.counting()
 def import_subgraph(graph: Subgraph) -> Network:
+    require_modest_calls(graph, _contents)
     assembly = Assembly()
     with assembly.part("an input", "the inputs"):
         assembly.inputs += _specs(graph, graph.inputs)
     outputs = []
     with assembly.part("an output", "the outputs"):
         outputs += _specs(graph, graph.outputs)
-    latest = _add_operators(graph, assembly, 0)
+    latest = _add_operators(graph, assembly)
     assembly.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
-    assembly.state += [(i, Variable(_zeros(graph.tensors[i]), key)) for i, key in latest.items()]
+    with assembly.part("a variable", "the variables"):
+        assembly.state += [(i, Variable(_zeros(graph.tensors[i]), k)) for i, k in latest.items()]
     return assembly.network()
 
 
-def _add_operators(graph: Subgraph, assembly: Assembly, depth: int) -> dict[int, Key]:
-    """Returns the key of each variable's last contents. `depth` counts the calls that lead here."""
+def _called_by(graph: Subgraph, operator: Operator) -> dict[str, Subgraph]:
+    options = operator.options.defaulted | operator.options.stated
+    return {
+        name: graph.sibling(index)
+        for name, index in options.items()
+        if name.endswith("_subgraph_index") and isinstance(index, int)
+    }
+
+
+def _contents(graph: Subgraph) -> tuple[int, list[Subgraph]]:
+    callees = [each for op in graph.operators for each in _called_by(graph, op).values()]
+    return len(graph.operators), callees
+
+
+def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:
+    """Returns the key of each variable's last contents."""
     written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
     for index, tensor in enumerate(graph.tensors):
         if tensor.contents and index not in written and not tensor.is_variable:
@@ -53,19 +68,15 @@ def _add_operators(graph: Subgraph, assembly: Assembly, depth: int) -> dict[int,
         label = f"{operator.name!r} operator {number}"
         with assembly.part(repr(operator.name), label):
             callees = {
-                name: _callee(graph.sibling(index), assembly, depth)
-                for name, index in (operator.options.defaulted | operator.options.stated).items()
-                if name.endswith("_subgraph_index")
+                name: _callee(each, assembly) for name, each in _called_by(graph, operator).items()
             }
             assembly.layers.append(_layer(graph, operator, label, latest, callees))
     return latest
 
 
-def _callee(graph: Subgraph, outer: Assembly, depth: int) -> subgraphs.Subgraph:
-    if depth == _DEEPEST_CALLS:
-        raise ModelError(f"its subgraphs call each other over {_DEEPEST_CALLS} deep")
+def _callee(graph: Subgraph, outer: Assembly) -> subgraphs.Subgraph:
     assembly = outer.nested()
-    if _add_operators(graph, assembly, depth + 1):
+    if _add_operators(graph, assembly):
         raise UnsupportedError("variables in a subgraph")
     block = assembly.block(graph.inputs, graph.outputs)
     if (undefined := block.inputs[len(graph.inputs) :]) and not assembly.refusals:
@@ -77,7 +88,7 @@ def _zeros(variable: Tensor) -> Value:
     """LiteRT starts only int8 variables at their zero point, and others at code 0."""
     held = variable.quantization
     zero = held.zero_points[0] if held and variable.dtype is INT8 else 0
-    return constant(np.full(variable.default_shape, zero, variable.dtype.numpy), held)
+    return constant(idioms.filled(variable.default_shape, zero, variable.dtype).data, held)
 
 
 def _usable(graph: Subgraph, index: int) -> Tensor:

@@ -19,7 +19,7 @@ converts = Converters()
 def _arg_extreme(operator: AnyOperator) -> Build:
     def convert(x: Value, axis: Value, *, out: Tensor, output_type: int = 0) -> Value:
         """`output_type` repeats the type of the output."""
-        found = apply(operator, x, idioms.scalar("axis", axis), nan="loses")
+        found = apply(operator, x, idioms.integer("axis", axis), nan="loses")
         return idioms.as_type(found, out.dtype)
 
     return convert
@@ -67,9 +67,9 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
 
 @converts("TOPK_V2")
 def top_k(x: Value, k: Value) -> tuple[Value, ...]:
-    return make_node(sorting.top_k, x, idioms.scalar("k", k)).outputs
+    return make_node(sorting.top_k, x, idioms.integer("k", k)).outputs
 
 
 @converts("ONE_HOT")
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
-    return idioms.one_hot(indices, idioms.scalar("depth", depth), on, off, axis)
+    return idioms.one_hot(indices, idioms.integer("depth", depth), on, off, axis)

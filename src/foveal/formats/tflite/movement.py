@@ -126,7 +126,7 @@ def reverse(x: Value, axes: Value) -> Value:
 
 @converts("ZEROS_LIKE")
 def zeros_like(x: Value) -> Value:
-    return idioms.broadcast_to(constant(np.zeros((), x.dtype.numpy)), x.shape)
+    return idioms.filled(x.shape, 0, x.dtype)
 
 
 @converts("SLICE")

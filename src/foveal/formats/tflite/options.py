@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import re
 import struct
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 import flatbuffers
 import tflite
 from flatbuffers import flexbuffers
+
+from foveal.formats.tflite.allowance import allowed, entries
 
 _ENUMERATIONS = {
     "fused_activation_function": tflite.ActivationFunctionType,
@@ -76,9 +79,23 @@ def read_custom_options(operator: str, stored: bytes) -> Options:
     try:
         if operator in _C_STRUCTS:
             return Options(_struct_fields(_C_STRUCTS[operator], stored))
-        return Options(flexbuffers.GetRoot(stored).AsMap.Value)
-    except (struct.error, LookupError, RecursionError, TypeError, ValueError):
+        named = flexbuffers.GetRoot(stored).AsMap
+        keys, values = map(_flexible, named.Keys), map(_flexible, named.Values)
+        return Options(dict(zip(keys, values, strict=True)))
+    except (struct.error, LookupError, TypeError, ValueError):
         return Options({"options in an unknown form": None})
+
+
+def _flexible(stored: Any, *, is_item: bool = False) -> Any:
+    """A number, a text or a list of them. Nothing deeper is needed, and it could be endless."""
+    if stored.IsMap or (stored.IsVector and is_item):
+        raise TypeError
+    allowed(1)
+    if stored.IsVector:
+        return [_flexible(item, is_item=True) for item in stored.AsVector]
+    value = stored.Value
+    allowed(len(value) if isinstance(value, Sized) else 0)
+    return value
 
 
 def _struct_fields(names: tuple[str, ...], stored: bytes) -> dict[str, Any]:
@@ -109,8 +126,8 @@ def _fields(kind: str, content: bytes, position: int) -> dict[str, Any]:
     for getter in vars(type(table)):
         if not _NOT_A_FIELD.fullmatch(getter):
             name = re.sub(r"(?<!^)(?=[A-Z])", "_", getter).lower()
-            read, length = getattr(table, getter), getattr(table, f"{getter}Length", None)
-            value: Any = [read(index) for index in range(length())] if length else read()
+            is_vector = hasattr(table, f"{getter}Length")
+            value = list(entries(table, getter)) if is_vector else getattr(table, getter)()
             fields[name] = _named(name, value)
     return fields
 
@@ -118,5 +135,6 @@ def _fields(kind: str, content: bytes, position: int) -> dict[str, Any]:
 def _slots_in_use(table: Any) -> list[int]:
     vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
     size = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable)
-    entries = range(_VTABLE_HEADER, size, _VTABLE_ENTRY)
-    return [slot for slot, entry in enumerate(entries) if table.Offset(entry)]
+    places = range(_VTABLE_HEADER, size, _VTABLE_ENTRY)
+    allowed(len(places))
+    return [slot for slot, entry in enumerate(places) if table.Offset(entry)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +12,9 @@ import tflite
 
 from foveal.core.dtypes import UINT8, DType, as_dtype
 from foveal.core.errors import InputError, ModelError, UnsupportedError
+from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
+from foveal.formats.tflite.allowance import allowance_for, allowed, entries
 from foveal.formats.tflite.options import Options, name_in, read_custom_options, read_options
 from foveal.formats.tflite.sparsity import densified
 from foveal.graph.graph import Value, constant
@@ -103,27 +104,29 @@ class File:
 
 def read_file(content: bytes) -> File:
     try:
-        model = tflite.Model.GetRootAs(content)
-        if model.Version() != _SCHEMA_VERSION:
-            raise ModelError(
-                f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}"
-            )
-        if not model.SubgraphsLength():
-            raise ModelError("the TFLite model has no subgraph")
-        buffers = [_buffer(each, content) for each in _entries(model, "Buffers")]
-        names = [_operator_name(each) for each in _entries(model, "OperatorCodes")]
-        graphs: list[Subgraph] = []
-        graphs += [
-            _subgraph(each, buffers, names, content, graphs)
-            for each in _entries(model, "Subgraphs")
-        ]
-        signatures = {
-            _text(each.SignatureKey()): _signature(each, graphs)
-            for each in _entries(model, "SignatureDefs")
-        }
-        return File(graphs, signatures)
+        with allowance_for(content), CONSTANT_BYTES.counting():
+            return _file(content)
     except _STRAY_READS:
         raise ModelError("the TFLite model is truncated or damaged") from None
+
+
+def _file(content: bytes) -> File:
+    model = tflite.Model.GetRootAs(content)
+    if model.Version() != _SCHEMA_VERSION:
+        raise ModelError(f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}")
+    if not model.SubgraphsLength():
+        raise ModelError("the TFLite model has no subgraph")
+    buffers = [_buffer(each, content) for each in entries(model, "Buffers")]
+    names = [_operator_name(each) for each in entries(model, "OperatorCodes")]
+    graphs: list[Subgraph] = []
+    graphs += [
+        _subgraph(each, buffers, names, content, graphs) for each in entries(model, "Subgraphs")
+    ]
+    signatures = {
+        _text(each.SignatureKey()): _signature(each, graphs)
+        for each in entries(model, "SignatureDefs")
+    }
+    return File(graphs, signatures)
 
 
 def read_main_subgraph(content: bytes) -> Subgraph:
@@ -132,11 +135,8 @@ def read_main_subgraph(content: bytes) -> Subgraph:
     return file.subgraphs[next((each.subgraph for each in file.signatures.values()), 0)]
 
 
-def _entries(table: Any, vector: str) -> Iterator[Any]:
-    return map(getattr(table, vector), range(getattr(table, f"{vector}Length")()))
-
-
 def _text(stored: bytes | None) -> str:
+    allowed(len(stored or b""))
     return (stored or b"").decode(errors="replace")
 
 
@@ -164,7 +164,7 @@ def _signature(signature: Any, graphs: list[Subgraph]) -> Signature:
     inputs, outputs = (
         {
             _text(each.Name()): _checked_index(each.TensorIndex(), count, "tensor")
-            for each in _entries(signature, end)
+            for each in entries(signature, end)
         }
         for end in ("Inputs", "Outputs")
     )
@@ -175,9 +175,9 @@ def _options(operator: Any, name: str, content: bytes) -> Options:
     if not name.startswith("custom "):
         return read_options(operator)
     if (offset := operator.LargeCustomOptionsOffset()) > 1:
-        stored = content[offset : offset + operator.LargeCustomOptionsSize()]
+        stored = content[offset : offset + allowed(operator.LargeCustomOptionsSize())]
     else:
-        stored = bytes(_entries(operator, "CustomOptions"))
+        stored = bytes(entries(operator, "CustomOptions"))
     return read_custom_options(name, stored)
 
 
@@ -188,7 +188,7 @@ def _subgraph(
     content: bytes,
     siblings: list[Subgraph],
 ) -> Subgraph:
-    tensors = [_tensor(each, buffers) for each in _entries(graph, "Tensors")]
+    tensors = [_tensor(each, buffers) for each in entries(graph, "Tensors")]
 
     def checked(index: int) -> int:
         return _checked_index(index, len(tensors), "tensor")
@@ -198,29 +198,31 @@ def _subgraph(
         options = _options(stored, name, content)
         return Operator(
             BASIC_LSTM if (name, options.stated.get("kernel_type")) == ("LSTM", "BASIC") else name,
-            tuple(None if i == _ABSENT else checked(i) for i in _entries(stored, "Inputs")),
-            tuple(map(checked, _entries(stored, "Outputs"))),
+            tuple(None if i == _ABSENT else checked(i) for i in entries(stored, "Inputs")),
+            tuple(map(checked, entries(stored, "Outputs"))),
             options,
-            tuple(map(checked, _entries(stored, "Intermediates"))),
+            tuple(map(checked, entries(stored, "Intermediates"))),
         )
 
-    operators = list(map(operator, _entries(graph, "Operators")))
-    inputs, outputs = (tuple(map(checked, _entries(graph, end))) for end in ("Inputs", "Outputs"))
+    operators = list(map(operator, entries(graph, "Operators")))
+    inputs, outputs = (tuple(map(checked, entries(graph, end))) for end in ("Inputs", "Outputs"))
     return Subgraph(tensors, operators, inputs, outputs, siblings)
 
 
 def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
     name = _text(tensor.Name())
     try:
-        dtype, shape = _element_type(tensor), tuple(_entries(tensor, "Shape"))
+        dtype, shape = _element_type(tensor), tuple(entries(tensor, "Shape"))
         if any(extent < 0 for extent in shape):
             raise ModelError(f"its shape {shape} has a negative extent")
+        require_room(shape, dtype.size)
+        stated_scales = _stated_scales(tensor.Quantization())
         quantization = _quantization(tensor.Quantization(), dtype, shape)
         # Buffer 0 is the empty one by convention, even in a file that has none.
         number = tensor.Buffer()
         stored = buffers[_checked_index(number, len(buffers), "buffer")] if number else b""
         if sparsity := tensor.Sparsity():
-            stored = densified(sparsity, stored, dtype, shape).tobytes()
+            stored = densified(sparsity, stored, dtype, shape).reshape(-1).view(np.uint8).data
         return Tensor(
             name,
             _open_shape(tensor, shape),
@@ -229,7 +231,7 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
             _contents(stored, dtype, shape, quantization),
             is_variable=tensor.IsVariable(),
             default_shape=shape,
-            stated_scales=_stated_scales(tensor.Quantization()),
+            stated_scales=stated_scales,
         )
     except UnsupportedError as error:
         return Tensor(name, refusal=str(error))
@@ -246,14 +248,14 @@ def _element_type(tensor: Any) -> DType:
 def _stated_scales(stored: Any) -> Scales:
     if not stored:
         return Scales()
-    scales = stored.ScaleAsNumpy().tolist() if stored.ScaleLength() else ()
-    zero_points = stored.ZeroPointAsNumpy().tolist() if stored.ZeroPointLength() else ()
+    scales = stored.ScaleAsNumpy().tolist() if allowed(stored.ScaleLength()) else ()
+    zero_points = stored.ZeroPointAsNumpy().tolist() if allowed(stored.ZeroPointLength()) else ()
     return Scales(tuple(scales), tuple(zero_points), stored.QuantizedDimension())
 
 
 def _open_shape(tensor: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
     """The shape, with `None` for each extent that its signature leaves to the caller."""
-    signature = tuple(_entries(tensor, "ShapeSignature"))
+    signature = tuple(entries(tensor, "ShapeSignature"))
     if len(signature) != len(shape):
         return shape
     return tuple(None if mark < 0 else n for mark, n in zip(signature, shape, strict=True))

@@ -65,5 +65,5 @@ def softmax(x: Value, *, out: Tensor, beta: float) -> Value:
 def cumsum(
     x: Value, axis: Value, *, out: Tensor, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    along = idioms.scalar("axis", axis)
+    along = idioms.integer("axis", axis)
     return coded_as(out, apply(scans.cumsum, real(x), along, exclusive=exclusive, reverse=reverse))

@@ -10,6 +10,8 @@ import tflite
 
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import ModelError
+from foveal.core.limits import CONSTANT_BYTES, MOST_AXES
+from foveal.formats.tflite.allowance import allowed, entries
 
 _INDEX_VECTORS = {
     tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,
@@ -22,9 +24,9 @@ def densified(
     sparsity: Any, stored: bytes | memoryview, dtype: DType, shape: tuple[int, ...]
 ) -> Array:
     """An axis may be cut into blocks, which adds an axis for the place within a block."""
-    order = [sparsity.TraversalOrder(i) for i in range(sparsity.TraversalOrderLength())]
-    blocked = [sparsity.BlockMap(i) for i in range(sparsity.BlockMapLength())]
-    levels = [sparsity.DimMetadata(i) for i in range(sparsity.DimMetadataLength())]
+    order, blocked, levels = (
+        list(entries(sparsity, vector)) for vector in ("TraversalOrder", "BlockMap", "DimMetadata")
+    )
     rank = len(shape)
     if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order):
         raise ModelError("its sparse layout does not describe each axis once")
@@ -35,6 +37,7 @@ def densified(
         block = levels[order.index(inner)].DenseSize()
         coordinates[axis] = coordinates[axis] * block + coordinates[inner]
     places = np.ravel_multi_index([coordinates[axis] for axis in range(rank)], shape)
+    CONSTANT_BYTES.spend(math.prod(shape) * dtype.size)
     dense = np.zeros(shape, dtype.numpy.newbyteorder("<"))
     dense.flat[places] = np.frombuffer(stored, dense.dtype, places.size)
     return dense
@@ -50,10 +53,12 @@ def _coordinates(levels: list[Any], most: int) -> list[Array]:
             children = np.full(count, level.DenseSize())
         else:
             children = np.diff(_vector(level.ArraySegmentsType(), level.ArraySegments()))
-        if len(children) != count or children.sum() > most:
+        if len(children) != count or children.sum() > most or len(columns) > MOST_AXES * 2:
             raise ModelError("its sparse layout does not fit its shape")
+        # Whatever a level has is stored: as elements, or as segments of a later level.
+        allowed(int(np.abs(children).sum()))
         if is_dense:
-            indices = np.tile(np.arange(level.DenseSize()), count)
+            indices = np.arange(children.sum()) % max(level.DenseSize(), 1)
         else:
             indices = _vector(level.ArrayIndicesType(), level.ArrayIndices())
         columns = [*(np.repeat(column, children) for column in columns), indices]
@@ -66,4 +71,4 @@ def _vector(kind: int, table: Any) -> Array:
         raise ModelError("its sparse layout lacks the indices of an axis")
     vector = _INDEX_VECTORS[kind]()
     vector.Init(table.Bytes, table.Pos)
-    return np.array(vector.ValuesAsNumpy() if vector.ValuesLength() else (), np.int64)
+    return np.array(vector.ValuesAsNumpy() if allowed(vector.ValuesLength()) else (), np.int64)

@@ -28,7 +28,7 @@ def _positions(x: Value, size: Value, align_corners: bool, half_pixel_centers: b
     positions = []
     for extent, count in zip(x.shape[1:3], counts, strict=True):
         ends = int(align_corners and count > 1)
-        centres = np.arange(count, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)
+        centres = resizing.result_indices(count).astype(np.float32) + 0.5 * half_pixel_centers
         positions.append(centres * (np.float32(extent - ends) / np.float32(count - ends)))
     return positions
 

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from foveal.core.dtypes import FLOAT64, INT64
+from foveal.core.limits import require_table
 from foveal.ir.arithmetic import cast, equal, minimum, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
@@ -38,6 +39,7 @@ def _merged(spectra: Tensor, sign: int) -> Tensor:
     _, bins, sequences, lines = spectra.known_shape
     radix = _radix(sequences)
     longer, fewer = bins * radix, sequences // radix
+    require_table(longer, 4 * FLOAT64.size)
     angles = np.arange(longer) * (sign * math.tau / longer)
     cosines, sines = np.cos(angles), np.sin(angles)
     rotations = table(np.array([[cosines, -sines], [sines, cosines]]))

@@ -6,8 +6,9 @@ import functools
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.dtypes import FLOAT32, INT32, INT64
 from foveal.core.errors import UnsupportedError
+from foveal.core.limits import require_table
 from foveal.ir.arithmetic import cast, equal, is_nan, maximum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, volume
@@ -79,6 +80,7 @@ def average_pool(
 def _taps(slide: Slide, count_padding: bool, position: Expr) -> Expr:
     """How many of a window's elements count, along one axis."""
     low, high = (-slide.before, slide.extent + slide.after) if count_padding else (0, slide.extent)
+    require_table(slide.count, INT64.size)
     starts = np.arange(slide.count) * slide.stride - slide.before
     first, end = (
         np.clip(-((starts - edge) // slide.dilation), 0, slide.size) for edge in (low, high)

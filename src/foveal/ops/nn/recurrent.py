@@ -78,7 +78,7 @@ def product(x: Tensor, weights: Tensor, addend: Tensor | None = None) -> Tensor:
         (batch, width),
         lambda b, j: reduce("add", [depth], lambda k: x[b, k] * cast(weights[k, j], x.dtype)),
     )
-    return sums if addend is None else pointwise(lambda a, b: a + b, sums, addend)
+    return sums if addend is None else pointwise(lambda a, b: a + cast(b, a.dtype), sums, addend)
 
 
 def row_sums(x: Tensor) -> Tensor:

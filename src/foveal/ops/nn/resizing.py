@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from foveal.core.dtypes import FLOAT64, INDEX, Array, working_float
+from foveal.core.limits import require_table
 from foveal.ir.arithmetic import cast, clamp, const, round_half_even, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage, table
@@ -37,11 +38,18 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
 }
 _MOST_TAPS_TO_UNROLL = 4
+_BYTES_PER_POSITION = 256
+"""Positions are attributes, which are held as Python objects."""
+
+
+def result_indices(count: int) -> Array:
+    require_table(count, _BYTES_PER_POSITION)
+    return np.arange(count)
 
 
 def source_positions(coordinates: str, extent: int, count: int, factor: float) -> list[float]:
     """Where `count` results lie along an axis of `extent`, which is enlarged `factor` times."""
-    mode, index = one_of("coordinates", coordinates, get_args(Coordinates)), np.arange(count)
+    mode, index = one_of("coordinates", coordinates, get_args(Coordinates)), result_indices(count)
     if mode == "align_corners":
         return region_positions(extent, count, 0, 1) if count > 1 else [0.0] * count
     if mode == "pytorch_half_pixel" and count == 1:
@@ -59,7 +67,7 @@ def region_positions(extent: int, count: int, start: float, end: float) -> list[
     """Evenly spaced, between two fractions of the way from the first element to the last."""
     if count == 1:
         return [(start + end) / 2 * (extent - 1)]
-    travelled = np.arange(count) * (end - start) * (extent - 1) / (count - 1)
+    travelled = result_indices(count) * (end - start) * (extent - 1) / (count - 1)
     return list(map(float, start * (extent - 1) + travelled))
 
 
@@ -132,6 +140,7 @@ def _taps(
 ) -> tuple[Array, Array]:
     """The indices and weights of each result's neighbours, as taps x results."""
     radius = math.ceil(stretch * (1 if mode == "linear" else 2))
+    require_table(2 * radius * max(len(at), 1), FLOAT64.size)
     indices = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
     distance = np.abs(indices - at) / stretch
     weights = np.maximum(1 - distance, 0) if mode == "linear" else _cubic_weight(distance, slope)

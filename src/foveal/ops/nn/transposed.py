@@ -7,6 +7,7 @@ phase is an ordinary convolution of the input, and the result is the phases inte
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,15 +70,17 @@ class _Spread:
         tap_step, lag_step = self.stride // common, self.dilation // common
         first_taps = {k * self.dilation % self.stride: k for k in range(min(tap_step, self.size))}
         runs: list[_Phases] = []
-        for phase in range(self.stride):
+        # Phases without a tap come in runs, and a stride may be far too long to walk through.
+        starts = sorted({0, *first_taps, *(phase + 1 for phase in first_taps), self.stride})
+        for phase, end in itertools.pairwise(starts):
             taps = range(first_taps.get(phase, self.size), self.size, tap_step)
             lag = taps.start * self.dilation // self.stride
             lags = range(lag, lag + len(taps) * lag_step, lag_step)
             last = runs[-1] if runs else None
             if last and last.lags == lags and (not taps or taps[0] == last.taps[0] + last.count):
-                runs[-1] = dataclasses.replace(last, count=last.count + 1)
+                runs[-1] = dataclasses.replace(last, count=last.count + end - phase)
             else:
-                runs.append(_Phases(1, taps, lags))
+                runs.append(_Phases(end - phase, taps, lags))
         return runs
 
 

@@ -1,0 +1,36 @@
+"""Keeps reading linear. Offsets may lead to the same bytes any number of times, at each level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from foveal.core.errors import ModelError
+
+_READS_PER_BYTE = 4
+"""An element takes a byte at least. The rest is for writers that share strings and vectors."""
+
+_left: ContextVar[int] = ContextVar("elements that may still be read")
+
+
+@contextmanager
+def allowance_for(content: bytes) -> Iterator[None]:
+    token = _left.set(len(content) * _READS_PER_BYTE)
+    try:
+        yield
+    finally:
+        _left.reset(token)
+
+
+def allowed(count: int) -> int:
+    """Comes before the reading of this many elements."""
+    if (left := _left.get() - count) < 0:
+        raise ModelError("the TFLite model is truncated or damaged: it lists more than it holds")
+    _left.set(left)
+    return count
+
+
+def entries(table: Any, vector: str) -> Iterator[Any]:
+    return map(getattr(table, vector), range(allowed(getattr(table, f"{vector}Length")())))
