@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks
+from benchmarks import memory, networks, scaling
 from benchmarks.report import print_report
 from benchmarks.vision import suite as vision
 
@@ -28,7 +28,8 @@ def main() -> None:
     )
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     suites = parser.add_subparsers(required=True, metavar="SUITE")
-    for name, suite in {"networks": networks, "memory": memory, "vision": vision}.items():
+    by_name = {"networks": networks, "memory": memory, "scaling": scaling, "vision": vision}
+    for name, suite in by_name.items():
         suite.declare(suites.add_parser(name, parents=[common], help=suite.__doc__))
 
     arguments = parser.parse_args()

@@ -37,3 +37,8 @@ def test_a_chain_needs_room_for_two_blocks():
 
 def test_no_blocks_need_no_room():
     assert plan_arena({}, [["an input"]], 64).size == 0
+
+
+def test_many_long_lives_are_packed_without_gaps():
+    steps = [[block] for block in (*range(3000), *reversed(range(3000)))]
+    assert plan_arena(dict.fromkeys(range(3000), 64), steps, 64).size == 3000 * 64

@@ -23,6 +23,9 @@ from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, 
 Integers: TypeAlias = Value | Sequence[int]
 """Integers that one version of an operator has as an attribute, and another as an input."""
 
+_MOST_JOINED = 12
+"""A concatenation reads all its parts for each element, so long ones are made in rounds."""
+
 
 def integer_list(name: str, given: Integers) -> list[int]:
     if not isinstance(given, Value):
@@ -115,6 +118,13 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
 
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else apply(movement.broadcast_to, x, shape)
+
+
+def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    while len(parts) > _MOST_JOINED:
+        starts = range(0, len(parts), _MOST_JOINED)
+        parts = [concatenate(parts[at : at + _MOST_JOINED], axis) for at in starts]
+    return apply(movement.concatenate, parts, axis)
 
 
 def filled(shape: Sequence[int], number: float, dtype: DType) -> Value:

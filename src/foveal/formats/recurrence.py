@@ -14,9 +14,6 @@ from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import movement
 
-_MOST_JOINED = 8
-"""A concatenation reads all its parts for each element, so long ones are made in rounds."""
-
 
 def unroll(
     cell: AnyOperator,
@@ -35,14 +32,7 @@ def unroll(
     for step in reversed(steps) if backwards else steps:
         state = make_node(cell, shares, np.int32(step), *state, **arguments).outputs
         rows[step] = state[0]
-    return idioms.reshape(_joined([rows[step] for step in steps]), shape), state
-
-
-def _joined(parts: Sequence[Value]) -> Value:
-    while len(parts) > 1:
-        starts = range(0, len(parts), _MOST_JOINED)
-        parts = [apply(movement.concatenate, parts[at : at + _MOST_JOINED]) for at in starts]
-    return parts[0]
+    return idioms.reshape(idioms.concatenate([rows[step] for step in steps], 0), shape), state
 
 
 def swap_time_and_batch(x: Value) -> Value:

@@ -13,12 +13,11 @@ from foveal.core.dtypes import Array
 from foveal.core.limits import ITERATIONS, NODES, require_room, require_within
 from foveal.formats import idioms
 from foveal.graph.block import Block, Key, Run, RunsApart
-from foveal.graph.build import apply, as_value
+from foveal.graph.build import as_value
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, nodes_between
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import movement
 
 MOST_UNROLLED_CALLS = 32
 MOST_UNROLLED_NODES = 2048
@@ -123,7 +122,7 @@ class _InLine(Body):
 
     def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         rows = [idioms.unsqueeze(as_value(part), [axis]) for part in parts]
-        return Traced(apply(movement.concatenate, rows, axis))
+        return Traced(idioms.concatenate(rows, axis))
 
 
 class _Apart(Body):

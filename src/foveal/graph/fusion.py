@@ -116,7 +116,7 @@ class _Fuser:
         """Merges each cluster into the only one that reads it, from the outputs backwards."""
         for node in reversed(self.cluster):
             producer = self.cluster[node]
-            if producer.root is not node or any(v in self._graph.outputs for v in node.outputs):
+            if producer.root is not node or any(v in self._graph.returned for v in node.outputs):
                 continue
             consumer, *others = {self.cluster.get(reader) for reader, _ in self._uses(node)}
             if (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -165,8 +166,13 @@ class Graph:
     def successors(self, node: Node) -> list[Node]:
         return [reader for value in node.outputs for reader in self.readers.get(value, ())]
 
+    @cached_property
+    def returned(self) -> Counter[Value]:
+        """How many of the outputs each value is."""
+        return Counter(self.outputs)
+
     def has_one_use(self, value: Value) -> bool:
-        return len(self.readers.get(value, ())) + self.outputs.count(value) == 1
+        return len(self.readers.get(value, ())) + self.returned[value] == 1
 
     def rewritten(self, rule: Callable[[Node, Node], Sequence[Value] | Value | None]) -> Graph:
         """A graph in which `rule(node, original)` may replace the outputs of each node.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -20,12 +22,12 @@ class Arena(Generic[Block]):
 def peak_bytes(graph: Graph) -> int:
     """The most that running the nodes one by one would hold. Constants are never let go."""
     held = peak = sum(value.type.nbytes for value in graph.readers if not value.producer)
-    results = set(graph.outputs)
     for node in graph.nodes:
         held += sum(value.type.nbytes for value in node.outputs)
         peak = max(peak, held)
         for value in node.inputs:
-            if graph.readers[value][-1] is node and not (value.is_constant or value in results):
+            is_kept = value.is_constant or value in graph.returned
+            if graph.readers[value][-1] is node and not is_kept:
                 held -= value.type.nbytes
     return peak
 
@@ -33,28 +35,64 @@ def peak_bytes(graph: Graph) -> int:
 def plan_arena(
     sizes: Mapping[Block, int], steps: Sequence[Iterable[Block]], alignment: int
 ) -> Arena[Block]:
-    """Places each block of `sizes`. It lives from the first step that names it to the last."""
+    """Places the largest block first. Each lives from the first step that names it to the last."""
     first: dict[Block, int] = {}
     last: dict[Block, int] = {}
     for number, step in enumerate(steps):
         for block in step:
             first.setdefault(block, number)
             last[block] = number
-    occupied: list[list[tuple[int, int]]] = [[] for _ in steps]
+    occupancy = _Occupancy(len(steps))
     offsets: dict[Block, int] = {}
     total = 0
-    # Largest first, each in the lowest gap that is free for its whole life.
     for block in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        size, life = (
-            -(-sizes[block] // alignment) * alignment,
-            occupied[first[block] : last[block] + 1],
-        )
+        size = -(-sizes[block] // alignment) * alignment
+        offsets[block] = occupancy.take(size, first[block], last[block]) if size else 0
+        total = max(total, offsets[block] + size)
+    return Arena(total, offsets)
+
+
+class _Occupancy:
+    """Which bytes are taken when. It is a binary tree over the steps, so a long life costs little.
+
+    Node `n` has children `2n` and `2n + 1`. Its bytes are listed as start, end, start, end...
+    """
+
+    def __init__(self, steps: int) -> None:
+        self._first_leaf = 1 << steps.bit_length()
+        self._throughout: defaultdict[int, list[int]] = defaultdict(list)
+        self._at_times: defaultdict[int, list[int]] = defaultdict(list)
+
+    def take(self, size: int, first: int, last: int) -> int:
+        """The lowest gap that is free from step `first` to step `last`."""
+        within, around = self._nodes(first + self._first_leaf, last + self._first_leaf)
+        taken = [*(self._at_times[n] for n in within), *(self._throughout[n] for n in around)]
         offset = 0
-        for start, end in sorted({span for spans in life for span in spans}):
+        for start, end in sorted(s for e in taken for s in zip(e[::2], e[1::2], strict=True)):
             if offset + size <= start:
                 break
             offset = max(offset, end)
-        for spans in life:
-            spans.append((offset, offset + size))
-        offsets[block], total = offset, max(total, offset + size)
-    return Arena(total, offsets)
+        for node in within:
+            _add_span(self._throughout[node], offset, offset + size)
+        for node in within | around:
+            _add_span(self._at_times[node], offset, offset + size)
+        return offset
+
+    @staticmethod
+    def _nodes(first: int, last: int) -> tuple[set[int], set[int]]:
+        """The fewest nodes that make up a run of leaves, and all those above its two ends."""
+        around = {leaf >> up for leaf in (first, last) for up in range(1, leaf.bit_length())}
+        within = set()
+        while first <= last:
+            if first % 2:
+                within.add(first)
+            if not last % 2:
+                within.add(last)
+            first, last = (first + 1) // 2, (last - 1) // 2
+        return within, around
+
+
+def _add_span(edges: list[int], start: int, end: int) -> None:
+    """Spans that touch become one, which keeps the lists short."""
+    low, high = bisect.bisect_left(edges, start), bisect.bisect_right(edges, end)
+    edges[low:high] = [edge for edge, place in ((start, low), (end, high)) if not place % 2]

@@ -51,7 +51,7 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
         value
         for node in island
         for value in node.outputs
-        if value in graph.outputs or not members.issuperset(graph.readers.get(value, ()))
+        if value in graph.returned or not members.issuperset(graph.readers.get(value, ()))
     }
     loads = sum(sum(access_of(node).reads.values()) for node in island)
     return loads > _LOADS_PER_WAIT + _LOADS_PER_COPY * sum(value.type.size for value in crossing)

@@ -122,8 +122,8 @@ def _groups(
     patterns: Patterns,
 ) -> Iterator[Group]:
     def stored(nodes: Sequence[Node]) -> list[Value]:
-        wanted = {*graph.outputs, *(value for value, _ in _leaving(graph, nodes))}
-        return [value for node in nodes for value in node.outputs if value in wanted]
+        leaving = {value for value, _ in _leaving(graph, nodes)}
+        return [v for node in nodes for v in node.outputs if v in leaving or v in graph.returned]
 
     parts = [(nodes, stored(nodes)) for nodes in members]
     layers = iter(patterns.applied_to([LayerForm(*p) for p in parts if p[0][0] not in images]))

@@ -59,10 +59,8 @@ class Program:
         self._made_shapes = [value.shape for value in made]
         self._made_dtypes = [value.dtype.numpy for value in made]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
-        self._own_slots = [
-            self._slots[value] if value in made and value not in self._results[:number] else None
-            for number, value in enumerate(self._results)
-        ]
+        unclaimed = {value: self._slots[value] for value in made}
+        self._own_slots = [unclaimed.pop(value, None) for value in self._results]
         """For each result, the array that can be returned as it is, if there is one."""
         self._is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
 
@@ -96,7 +94,7 @@ class Program:
             if len(run) == len(steps):
                 # In the caller's own order, so that a run has nothing to rearrange.
                 inputs = list(self._graph.inputs)
-                outputs.sort(key=self._results.index)
+                outputs = [value for value in dict.fromkeys(self._results) if value in made]
             yield backend, Segment(run, inputs, outputs)
 
     def compile(self) -> list[_Bound]:

@@ -25,7 +25,7 @@ from foveal.ops.nn import elementwise, movement
 converts = Converters()
 converts.add(
     {
-        "Concat": lambda *parts, axis: apply(movement.concatenate, parts, axis),
+        "Concat": lambda *parts, axis: idioms.concatenate(parts, axis),
         "Identity": lambda x: x,
         "Shape": lambda x, *, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
         "Size": lambda x: constant(np.array(x.type.size, np.int64)),

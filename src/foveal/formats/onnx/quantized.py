@@ -175,7 +175,7 @@ def qlinear_average_pool(
 def qlinear_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> Value:
     require(inputs and len(inputs) % 3 == 0, "each tensor needs a scale and a zero point")
     parts = [_real(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
-    return _codes_like(inputs[0], apply(movement.concatenate, parts, axis), y_scale, y_zero)
+    return _codes_like(inputs[0], idioms.concatenate(parts, axis), y_scale, y_zero)
 
 
 @converts("com.microsoft.QLinearWhere")

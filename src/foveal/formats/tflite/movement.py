@@ -74,13 +74,13 @@ def concatenation(
     *parts: Value, out: Tensor, axis: int = 0, fused_activation_function: Activation = "NONE"
 ) -> Value:
     alike = [x if x.quantization == out.quantization else quantize(x, out=out) for x in parts]
-    return activated(apply(movement.concatenate, alike, axis), fused_activation_function)
+    return activated(idioms.concatenate(alike, axis), fused_activation_function)
 
 
 @converts("PACK")
 def pack(*parts: Value, values_count: int, axis: int) -> Value:
     require(values_count == len(parts), f"it has {len(parts)} inputs, not {values_count}")
-    return apply(movement.concatenate, [idioms.unsqueeze(x, [axis]) for x in parts], axis)
+    return idioms.concatenate([idioms.unsqueeze(x, [axis]) for x in parts], axis)
 
 
 @converts("UNPACK")

@@ -42,7 +42,7 @@ def store_in_half(graph: Graph) -> Graph:
         arguments = node.map_inputs(read)
         arguments.update((name, read(node.arguments[name], FLOAT16)) for name in names)
         for old, new in zip(node.outputs, Node(node.operator, arguments).outputs, strict=True):
-            is_halved = old in wanted and old not in graph.outputs
+            is_halved = old in wanted and old not in graph.returned
             latest[old] = _converted(new, FLOAT16) if is_halved else new
     return Graph(graph.inputs, tuple(map(read, graph.outputs)))
 
