@@ -44,7 +44,7 @@ def detector(offsets, scores, settings):
     return sketch.content()
 
 
-@on_backends(FORMS)
+@on_backends(FORMS, opencl=["regular"])
 def test_frames_with_many_detections_then_few_then_none(backend, case):
     settings = SETTINGS | case
     offsets, scores = sample((1, BOXES, 6)), uniform(1, BOXES, CLASSES + 1)

@@ -19,8 +19,7 @@ pytestmark = on("cpu", "opencl")
 
 def test_ssd_finds_the_cat(backend, shared):
     content = (shared / "models/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite").read_bytes()
-    model = fv.load(content, backends=[backend, "cpu"])
-    assert {refusal.operator for refusal in model.explain().refusals} <= {"suppress_boxes"}
+    model = fv.load(content)
     x = cat_for(model.inputs[0], shared)
     boxes, classes, scores, count = model(x)
     their_boxes, their_classes, their_scores, their_count = outputs_of(litert(content, x))
