@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
-from foveal.core.quantization import StandIn
+from foveal.core.foreign import DLPACK_HOST, StandIn
 
 
 class Memory(Hashable, Protocol):
@@ -72,6 +72,15 @@ class DeviceArray(StandIn):
         array = np.empty(self.shape, self.dtype)
         self.memory.read([(self.block, array)])
         return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **request: Any) -> Any:
+        """A copy on the host, since neither NumPy nor PyTorch can take an OpenCL buffer."""
+        if copy is False:
+            raise BufferError("an array on a device cannot be exported without a copy")
+        return np.asarray(self).__dlpack__(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_HOST
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype}{list(self.shape)} on {self.memory.backend})"

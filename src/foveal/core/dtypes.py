@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from foveal.core.errors import InputError
+from foveal.core.foreign import borrowed
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -95,6 +96,7 @@ def computing_type(dtype: DType) -> DType:
 
 def as_array(name: str, given: Any) -> Array:
     """`given` as a plain NumPy array of an element type."""
+    given = borrowed(given, name)
     try:
         array = np.asarray(given)
     except (TypeError, ValueError):

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from foveal.core.dtypes import INT32, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
+from foveal.core.foreign import StandIn
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,6 @@ class Quantization:
         if self.axis is None:
             return f"Quantization(scale={self.scale:g}, zero_point={self.zero_point})"
         return f"Quantization({len(self.scales)} scales along axis {self.axis})"
-
-
-class StandIn:
-    """Base of what takes the place of an array whose elements are not at hand."""
 
 
 class Quantized:

@@ -9,7 +9,8 @@ import numpy as np
 
 from foveal.core.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
-from foveal.core.quantization import Quantized, StandIn
+from foveal.core.foreign import StandIn, borrowed
+from foveal.core.quantization import Quantized
 from foveal.graph.graph import Node, Value, constant
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.conversion import astype, reinterpret
@@ -108,7 +109,7 @@ def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -
         if isinstance(argument.codes, HasValue):
             return apply(reinterpret, argument.codes, argument.quantization)
         return constant(_snapshot(argument.codes), argument.quantization)
-    array = as_array(name, argument)
+    array = as_array(name, argument := borrowed(argument, name))
     if isinstance(argument, np.ndarray | np.generic):
         return constant(_snapshot(array))
     dtype = as_dtype(array.dtype)

@@ -13,6 +13,7 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
+from foveal.core.foreign import borrowed
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Overflow
 from foveal.graph.layers import Patterns
@@ -27,6 +28,9 @@ from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+_OWN_TYPES = PLAIN_TYPES | {float, np.ndarray, DeviceArray}
+"""These hold no tensor of another library."""
 
 _OPERATOR_MODULES = ("foveal.cv", "foveal.nn")
 
@@ -109,6 +113,7 @@ class Jitted:
         return given
 
     def _tree(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Tree:
+        args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
         named = {name: self._prepared(name, given) for name, given in kwargs.items()}
         return tuple(self._prepared(*item) for item in enumerate(args)), named
 
@@ -121,7 +126,8 @@ class Jitted:
         keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
         for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
             if type(given) is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
-                given = self._prepared(key, given)
+                is_own = type(given) in _OWN_TYPES
+                given = self._prepared(key, given if is_own else map_leaves(given, borrowed))
             kind: Any = type(given)
             if kind is np.ndarray:
                 arrays.append(given)

@@ -13,7 +13,8 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray, copy_to
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
-from foveal.core.quantization import Quantized, StandIn
+from foveal.core.foreign import StandIn
+from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.graph.build import as_value
 from foveal.graph.decisions import Undecided

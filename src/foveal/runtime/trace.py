@@ -13,6 +13,7 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array, as_dtype
 from foveal.core.errors import InputError
+from foveal.core.foreign import borrowed
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorType
 from foveal.graph.build import as_value
@@ -107,7 +108,8 @@ class Trace:
         elif self._deferred:
             raise InputError("out= cannot hold a result that the host finishes, such as a list")
         else:
-            results = self.program.run_into(arrays, out if isinstance(out, tuple | list) else [out])
+            targets = out if isinstance(out, tuple | list) else [out]
+            results = self.program.run_into(arrays, [borrowed(each, "out") for each in targets])
         if self._is_one_array:
             return results[0]
         if self._is_flat:
