@@ -108,6 +108,7 @@ def valid_arguments(name, quantized):
             "gemm": {"b": MATRIX},
             "broadcast_to": {"shape": IMAGE.shape},
             "scatter_nd": {"updates": tensor(IMAGE.shape[:3])},
+            "select_boxes": {"boxes": MATRIX[None], "scores": tensor((1, 4, 2))},
             "suppress_boxes": {"boxes": MATRIX[None], "scores": MATRIX[None]},
             "pack_columns": {"x": tensor(MATRIX.shape)},
             "pack_rows": {"x": tensor(MATRIX.shape)},

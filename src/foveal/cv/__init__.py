@@ -42,7 +42,16 @@ from foveal.cv.filters import (
     separable_filter,
     sobel,
 )
-from foveal.cv.geometry import remap, resize, transpose, warp_affine, warp_perspective
+from foveal.cv.geometry import (
+    crop_and_resize,
+    remap,
+    resize,
+    transpose,
+    warp_affine,
+    warp_perspective,
+)
+from foveal.cv.letterboxing import letterbox, unletterbox, unletterbox_boxes
+from foveal.cv.normalising import normalize
 from foveal.cv.statistics import (
     equalize_histogram,
     histogram,
@@ -70,6 +79,7 @@ __all__ = [
     "combine_channels",
     "convert_color",
     "convert_depth",
+    "crop_and_resize",
     "derivative",
     "dilate",
     "equalize_histogram",
@@ -89,6 +99,7 @@ __all__ = [
     "in_range",
     "integral",
     "laplacian_pyramid",
+    "letterbox",
     "lookup",
     "magnitude",
     "mean_stddev",
@@ -96,6 +107,7 @@ __all__ = [
     "min_max_location",
     "multiply",
     "non_max_suppression",
+    "normalize",
     "phase",
     "pointwise",
     "rank_filter",
@@ -110,6 +122,8 @@ __all__ = [
     "threshold",
     "track_points",
     "transpose",
+    "unletterbox",
+    "unletterbox_boxes",
     "warp_affine",
     "warp_perspective",
 ]

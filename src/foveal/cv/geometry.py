@@ -1,4 +1,4 @@
-"""Resizing, warping, remapping and transposing."""
+"""Resizing, cropping, warping, remapping and transposing."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
 from foveal.graph.tracing import Traced
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import flag, one_of, require
+from foveal.ops.arguments import flag, one_of, require, require_plain
 from foveal.ops.cv import resize_tables, resizing, warping
+from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.cv.resize_tables import Windows
-from foveal.runtime.direct import Direct, Image
+from foveal.runtime.direct import Direct, Image, Rows, direct_with
 
 _COMPILED_TAP_COUNTS = (2, 4)
 """Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
@@ -78,6 +79,31 @@ def _windows(
     grows = any(target > source for source, target in axes)
     area = resize_tables.covering_two if grows else resize_tables.covering
     return [area(*axis) for axis in axes]
+
+
+@direct_with(boxes=as_coordinates)
+def crop_and_resize(
+    x: Image,
+    boxes: Rows,
+    *,
+    width: int,
+    height: int,
+    interpolation: str = "linear",
+    border: Border = "replicate",
+    border_value: BorderValue = 0,
+) -> Traced:
+    """A batch with the part of the image in each box, at one size.
+
+    A box is (top, left, bottom, right) in pixels, so that (0, 0, rows, columns) is the whole image.
+    """
+    with warping.crop_and_resize.named_in_errors():
+        image, corners = as_value(x, name="x"), as_value(boxes, name="boxes")
+        require(corners.shape[1:] == (4,), f"boxes must be N x 4, not {corners.shape}")
+        require_plain("boxes", Tensor(*corners.type))
+        size = side("height", height), side("width", width)
+    sampling = interpolation, border, border_value
+    crops = apply(warping.crop_and_resize, image, corners, *size, *sampling)
+    return Traced(crops).reshape(corners.shape[0], *size, *image.shape[2:])
 
 
 warp_affine = Direct(warping.warp_affine, matrix=as_coordinates)

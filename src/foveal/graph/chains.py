@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.images import is_unstretched
@@ -35,6 +35,17 @@ def reason_to_cut(
     return None
 
 
+def _postpone_first_steps(
+    graph: Graph, level: dict[Node, int], may_fuse: Callable[[Value, Node], bool]
+) -> None:
+    """A step that reads only stored images waits for its readers, and so is never stored itself."""
+    for node in graph.nodes:
+        reads = [(v, reader) for v in node.outputs for reader in graph.readers.get(v, ())]
+        is_first = not any(value.producer and may_fuse(value, node) for value in node.inputs)
+        if is_first and reads and all(may_fuse(*read) for read in reads):
+            level[node] = min(level[reader] for _, reader in reads)
+
+
 def chains(graph: Graph, nodes: Collection[Node], place: Mapping[Node, object]) -> list[list[Node]]:
     """Each chain's nodes, in an order that can run.
 
@@ -55,6 +66,8 @@ def chains(graph: Graph, nodes: Collection[Node], place: Mapping[Node, object]) 
         while node in nodes and crowd.get(level[node], 0) == LONGEST_CHAIN:
             level[node] += 1
         crowd[level[node]] = crowd.get(level[node], 0) + (node in nodes)
+
+    _postpone_first_steps(graph, level, lambda v, node: not reason_to_cut(v, node, nodes, place))
 
     def linked(node: Node) -> list[Node]:
         """Siblings too: two filters of one image are best done in one pass over it."""

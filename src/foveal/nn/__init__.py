@@ -4,6 +4,9 @@ Images are NHWC. Quantized operands are `Quantized`, and `scale=` and `zero_poin
 result.
 """
 
+from foveal.nn.detection import Detections as Detections
+from foveal.nn.detection import grid_anchors as grid_anchors
+from foveal.nn.detection import select_boxes as select_boxes
 from foveal.nn.quantized import dynamic_quantize as dynamic_quantize
 from foveal.nn.quantized import quantize as quantize
 from foveal.ops.nn import (

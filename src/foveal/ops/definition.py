@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
@@ -58,15 +58,19 @@ class Operator(Generic[Parameters, Result]):
             results.append(result if is_its_own else _copy_of(result))
         return tuple(results)
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from None
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return errors_named(self.name)
 
     def __repr__(self) -> str:
         return self.name
+
+
+@contextmanager
+def errors_named(call: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{call}: {error}") from None
 
 
 def _copy_of(tensor: Tensor) -> Tensor:

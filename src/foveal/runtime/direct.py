@@ -115,6 +115,11 @@ class Direct(Jitted):
             raise InputError(f"{self._function.__name__}: {error}") from None
 
 
+def direct_with(**special: Converter) -> Callable[[Callable[..., Any]], Direct]:
+    """`Direct` as a decorator, with converters for the parameters that it names."""
+    return lambda function: Direct(function, as_input, **special)
+
+
 def _holds_only_numbers(given: Any) -> bool:
     """A matrix written as lists is one array; a list of planes is several."""
     return isinstance(given, list | tuple) and all(

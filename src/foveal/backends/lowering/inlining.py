@@ -56,7 +56,8 @@ def is_read_at_chosen_rows(stage: Stage, reads: Reads) -> bool:
         and all(
             find(Load, row)
             and loop_variables(row) == {each.axes[0]}
-            and each.position[1:2] == (column,)
+            and loop_variables(column) == set(each.axes[1:2])
+            and not _is_sampled((row, column), each)
             for each, (row, column) in places
         )
     )

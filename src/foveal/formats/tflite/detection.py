@@ -18,6 +18,7 @@ from foveal.graph.tracing import Traced
 from foveal.ops.arguments import integer, number, require
 from foveal.ops.nn import elementwise, gathering, movement, reduction, sorting
 from foveal.ops.nn.boxes import decode_boxes, suppress_boxes
+from foveal.ops.nn.detections import select_boxes
 
 converts = Converters()
 
@@ -29,43 +30,6 @@ class _Detections(NamedTuple):
     """One column. It is negative in the rows after the last detection."""
     classes: Value
     scores: Value
-
-
-class _Suppressor(NamedTuple):
-    boxes: Value
-    least_score: float
-    overlap: float
-
-    def kept(self, scores: Value, limit: int) -> Value:
-        """The anchors that are kept for each row of scores."""
-        passing = apply(elementwise.where, Traced(scores) >= self.least_score, scores, math.nan)
-        batch = idioms.unsqueeze(passing, [0])
-        return idioms.squeeze(apply(suppress_boxes, self.boxes, batch, self.overlap, limit), [0])
-
-
-def _across_classes(
-    scores: Value, suppressor: _Suppressor, limit: int, classes_each: int
-) -> _Detections:
-    """The fast form: each anchor competes once, with the score of its best class."""
-    best = idioms.unsqueeze(real(apply(reduction.max, scores, 1)), [0])
-    anchors = idioms.reshape(suppressor.kept(best, limit), (limit,))
-    rows = real(apply(gathering.gather, scores, anchors))
-    ranked, classes = make_node(sorting.top_k, rows, min(classes_each, rows.shape[1])).outputs
-    return _Detections(idioms.unsqueeze(anchors, [1]), classes, ranked)
-
-
-def _within_classes(
-    scores: Value, suppressor: _Suppressor, limit: int, per_class: int
-) -> _Detections:
-    """The regular form: each class has its own suppression, and the survivors are then ranked."""
-    by_class, per_class = idioms.swap_last_axes(real(scores)), min(per_class, limit)
-    kept = suppressor.kept(by_class, per_class)
-    found = apply(gathering.gather_elements, by_class, kept, 1)
-    found = idioms.reshape(apply(elementwise.where, Traced(kept) >= 0, found, -math.inf), (-1,))
-    ranked, places = make_node(sorting.top_k, found, min(limit, found.shape[0])).outputs
-    anchors = apply(gathering.gather, idioms.reshape(kept, (-1,)), places)
-    classes = apply(elementwise.floor_divide, places, per_class)
-    return _Detections(*(idioms.unsqueeze(each, [1]) for each in (anchors, classes, ranked)))
 
 
 def _outputs(found: _Detections, boxes: Value, rows: int, columns: int) -> list[Value]:
@@ -115,18 +79,20 @@ def detection_post_process(
         f"scores of {scores.shape} do not fit one image and {class_count} classes",
     )
     boxes = apply(decode_boxes, offsets, anchors, (y_scale, x_scale, h_scale, w_scale))
-    suppressor = _Suppressor(
-        boxes,
-        number("nms_score_threshold", nms_score_threshold),
-        number("nms_iou_threshold", nms_iou_threshold),
-    )
-    foreground = Traced(scores)[0, :, -class_count:].value
+    least_score = number("nms_score_threshold", nms_score_threshold)
+    overlap = number("nms_iou_threshold", nms_iou_threshold)
+    per_class = None
     if use_regular_nms:
         per_class = integer("detections_per_class", detections_per_class, least=1)
-        found = _within_classes(foreground, suppressor, limit, per_class)
+    foreground = Traced(scores)[:, :, -class_count:]
+    selection = make_node(select_boxes, boxes, foreground, least_score, overlap, limit, per_class)
+    _, classes, ranked, _, chosen = selection.outputs
+    found = _Detections(*(idioms.reshape(each, (limit, 1)) for each in (chosen, classes, ranked)))
+    if use_regular_nms or classes_each == 1:
         return _outputs(found, boxes, limit * classes_each, 1)
-    found = _across_classes(foreground, suppressor, limit, classes_each)
-    return _outputs(found, boxes, limit, classes_each)
+    rows = real(apply(gathering.gather, foreground[0], Traced(chosen)[0]))
+    ranked, classes = make_node(sorting.top_k, rows, min(classes_each, class_count)).outputs
+    return _outputs(_Detections(found.anchors, classes, ranked), boxes, limit, classes_each)
 
 
 @converts("NON_MAX_SUPPRESSION_V4")
@@ -136,13 +102,13 @@ def non_max_suppression(
     """The indices that are kept, filled up with zeros, and their count."""
     require(boxes.rank == 2 and scores.rank == 1, "it takes one image and one class")
     # Here a score must exceed its threshold, and an overlap need only reach its own.
-    suppressor = _Suppressor(
-        idioms.unsqueeze(idioms.ordered_corners(boxes), [0]),
-        _next_float32(idioms.scalar("score_threshold", threshold), math.inf),
-        _next_float32(idioms.scalar("iou_threshold", overlap), -math.inf),
-    )
+    least_score = _next_float32(idioms.scalar("score_threshold", threshold), math.inf)
+    most_overlap = _next_float32(idioms.scalar("iou_threshold", overlap), -math.inf)
+    corners = idioms.unsqueeze(idioms.ordered_corners(boxes), [0])
+    passing = apply(elementwise.where, Traced(scores) >= least_score, scores, math.nan)
     most = idioms.integer("max_output_size", limit)
-    kept = idioms.squeeze(suppressor.kept(idioms.unsqueeze(scores, [0]), most), [0])
+    kept = apply(suppress_boxes, corners, idioms.unsqueeze(passing, [0, 1]), most_overlap, most)
+    kept = idioms.squeeze(kept, [0, 1])
     count = idioms.as_type(apply(reduction.sum, Traced(kept) >= 0), INT32)
     return [apply(elementwise.maximum, kept, 0), count]
 

@@ -7,17 +7,21 @@ from typing import NamedTuple
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.graph.images import could_be_image, image_nodes
-from foveal.ops.cv import rearranging
+from foveal.ops.cv import colour, rearranging, warping
 from foveal.ops.nn import movement
 
 LARGEST_COMPILED_SHIFT = 8
 """A slice that starts this near the corner is a tap of a stencil, not a region of interest."""
 
+_PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_perspective)
+
 
 def join_chains(graph: Graph) -> Graph:
     if not any(node.operator.takes_any_size for node in graph.nodes):
         return graph
-    graph = graph.rewritten(lambda node, _: _before_unit_axes(node))
+    graph = graph.rewritten(
+        lambda node, _: _reshaped_back(node) or _converting_anew(node) or _before_unit_axes(node)
+    )
     nodes = image_nodes(graph)
 
     def restated(node: Node, original: Node) -> Value | None:
@@ -27,6 +31,31 @@ def join_chains(graph: Graph) -> Graph:
         return _as_planes(node) if source and source.image.producer in nodes else None
 
     return graph.rewritten(restated)
+
+
+def _reshaped_back(node: Node) -> Value | None:
+    """A batch of crops is one tall image to the operators on either side of it."""
+    earlier = node.inputs[0].producer if node.operator is movement.reshape else None
+    if earlier and earlier.operator is movement.reshape:
+        (source,) = earlier.inputs
+        return source if source.type == node.output.type else None
+    return None
+
+
+def _converting_anew(node: Node) -> Value | None:
+    """Gives a crop at a computed place, such as a detected box, a colour conversion of its own.
+
+    Sharing one with the detector would mean storing the whole frame until the place is known.
+    """
+    if node.operator not in _PLACED_SAMPLERS:
+        return None
+    (image, _), (placement, _) = node.uses
+    conversion = image.producer
+    if not (placement.producer and conversion and conversion.operator is colour.convert_color):
+        return None
+    if any(value.producer for value in conversion.inputs):
+        return None
+    return node.changed(x=conversion.changed().outputs[conversion.outputs.index(image)]).output
 
 
 class _Wrapped(NamedTuple):

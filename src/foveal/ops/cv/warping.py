@@ -1,4 +1,4 @@
-"""Operators that read each pixel from somewhere else: warps, remapping and transposing.
+"""Operators that read each pixel from somewhere else: warps, crops, remapping and transposing.
 
 Coordinates and blends are plain float32 in a fixed order, so every back end gives the same bits.
 """
@@ -25,7 +25,7 @@ from foveal.ops.cv.pixels import (
     resized_like,
 )
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image
+from foveal.ops.roles import Image, Rows
 
 _Matrix: TypeAlias = Sequence[Sequence[Expr]]
 
@@ -102,6 +102,32 @@ def remap(
 
 
 @operator
+def crop_and_resize(
+    x: Image,
+    boxes: Rows,
+    height: Extent,
+    width: Extent,
+    interpolation: str,
+    border: Border,
+    border_value: BorderValue,
+) -> Image:
+    """The crops one below the other, so that together they are an image."""
+    sample = _sampler(x, interpolation, border, border_value)
+
+    def element(y: Expr, u: Expr, *channel: Expr) -> Expr:
+        box = y // height
+
+        def source(axis: int, index: Expr, count: Extent) -> Expr:
+            start, end = (cast(boxes[box, axis + k], FLOAT32) for k in (0, 2))
+            step = (end - start) / _real(count)
+            return _real(index) * step + (0.5 * step + (start - 0.5))
+
+        return sample(source(1, u, width), source(0, y - box * height, height), *channel)
+
+    return resized_like(x, boxes.shape[0] * height, width, element)
+
+
+@operator
 def transpose(x: Image) -> Image:
     """Swaps rows and columns. Channels stay last."""
     require_image("x", x, (*SAMPLE_TYPES, INT32))
@@ -146,8 +172,12 @@ def _invert_perspective(matrix: _Matrix) -> _Matrix:
     return [[cofactor(column, row) * scale for column in range(3)] for row in range(3)]
 
 
+def _real(index: Extent) -> Expr:
+    return cast(cast(index, INT32), FLOAT32)
+
+
 def _transform(matrix: _Matrix, column: Expr, row: Expr) -> list[Expr]:
-    x, y = (cast(cast(index, INT32), FLOAT32) for index in (column, row))
+    x, y = _real(column), _real(row)
     return [per_x * x + (per_y * y + offset) for per_x, per_y, offset in matrix]
 
 

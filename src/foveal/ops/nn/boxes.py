@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.core.dtypes import FLOAT32, INT32
-from foveal.ir.arithmetic import equal, select
+from foveal.ir.arithmetic import cast, equal, select
 from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
-from foveal.ops.arguments import integer, is_listed, number, require, require_rank
+from foveal.ops.arguments import integer, is_listed, number, one_of, require, require_rank
 from foveal.ops.definition import operator
 
 
@@ -36,27 +36,42 @@ def suppress_boxes(boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -
 
 
 @operator
-def decode_boxes(offsets: Tensor, anchors: Tensor, scales: Sequence[float]) -> Tensor:
-    """SSD's boxes as (top, left, bottom, right), from their `offsets` from `anchors`.
+def decode_boxes(
+    offsets: Tensor,
+    anchors: Tensor | None = None,
+    scales: Sequence[float] = (1, 1, 1, 1),
+    *,
+    order: str = "yxhw",
+    sizes: str = "log",
+) -> Tensor:
+    """Boxes as (top, left, bottom, right), from their `offsets` from (y, x, height, width) anchors.
 
-    Those two and `scales` are (y, x, height, width). Any further offsets are not read.
+    The first four offsets, and the `scales` that divide them, are in the `order` "yxhw" or "xywh".
+    `sizes` are "log", as SSD's, or "linear". Without anchors, offsets are the centre and the size.
     """
     require_rank("offsets", offsets, "images x boxes x coordinates")
-    require(
-        anchors.shape == (offsets.shape[1], 4) and offsets.known_extent(2) >= 4,
-        f"offsets of {offsets.shape} and anchors of {anchors.shape} do not describe boxes",
-    )
+    require(offsets.known_extent(2) >= 4, f"offsets of {offsets.shape} do not describe boxes")
+    if anchors is not None:
+        expected = (offsets.shape[1], 4)
+        require(anchors.shape == expected, f"anchors must be {expected}, not {anchors.shape}")
     require(is_listed(scales) and len(scales) == 4, f"scales must be four numbers, not {scales!r}")
     divisors = [number("scales", each) for each in scales]
+    is_swapped = one_of("order", order, ("yxhw", "xywh")) == "xywh"
+    are_logarithms = one_of("sizes", sizes, ("log", "linear")) == "log"
 
     def corner(image: Expr, box: Expr, side: Expr) -> Expr:
         def edge(axis: int) -> Expr:
+            first = axis ^ is_swapped
             shift, growth = (
-                codes.real_at(offsets, (image, box, k)) / divisors[k] for k in (axis, axis + 2)
+                codes.real_at(offsets, (image, box, k)) / divisors[k] for k in (first, first + 2)
             )
-            centre, size = (codes.real_at(anchors, (box, k)) for k in (axis, axis + 2))
-            half = 0.5 * exp(growth) * size
-            return shift * size + centre + select(side < 2, -half, half)
+            half = 0.5 * (exp(growth) if are_logarithms else growth)
+            if anchors is not None:
+                centre, size = (
+                    cast(codes.real_at(anchors, (box, k)), shift.dtype) for k in (axis, axis + 2)
+                )
+                shift, half = shift * size + centre, half * size
+            return shift + select(side < 2, -half, half)
 
         return select(equal(side % 2, 0), edge(0), edge(1))
 

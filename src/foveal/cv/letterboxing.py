@@ -1,0 +1,117 @@
+"""Fitting a frame into a network's input with its proportions kept, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.cv.coordinates import as_coordinates
+from foveal.cv.geometry import resize
+from foveal.graph.build import apply
+from foveal.graph.tracing import Traced, traced
+from foveal.ir.tensor import Tensor
+from foveal.ops.arguments import flag, integers, one_of, require, require_plain
+from foveal.ops.cv import letterboxing, rearranging
+from foveal.ops.cv.borders import BorderValue
+from foveal.ops.cv.interpolation import side
+from foveal.ops.cv.pixels import require_image
+from foveal.ops.definition import errors_named
+from foveal.runtime.direct import Direct, Image, Rows, direct_with
+
+
+class _Fit(NamedTuple):
+    """The whole pixels of the canvas that a frame takes up. Both directions go by these."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @staticmethod
+    def of(frame: Sequence[int], canvas: Sequence[int], centered: bool) -> _Fit:
+        (rows, columns), (height, width) = frame[:2], canvas[:2]
+        inner_height = min(height, max(1, round(rows * width / columns)))
+        inner_width = min(width, max(1, round(columns * height / rows)))
+        top, left = (height - inner_height) // 2, (width - inner_width) // 2
+        corner = (top, left) if flag("centered", centered) else (0, 0)
+        return _Fit(*corner, inner_height, inner_width)
+
+
+def _checked(x: Image, height: int, width: int) -> tuple[Traced, tuple[int, int]]:
+    image = traced(x)
+    require_image("x", Tensor(*image.value.type))
+    return image, (side("height", height), side("width", width))
+
+
+@Direct
+def letterbox(
+    x: Image,
+    *,
+    width: int,
+    height: int,
+    interpolation: str = "linear",
+    antialias: bool = False,
+    border_value: BorderValue = 0,
+    centered: bool = True,
+) -> Traced:
+    """The image as large as fits `width` x `height`, between bars of `border_value`.
+
+    An odd pixel of margin goes below or to the right. Unless `centered`, all of the margin does.
+    """
+    with letterboxing.letterbox.named_in_errors():
+        image, canvas = _checked(x, height, width)
+        fit = _Fit.of(image.shape, canvas, centered)
+    inner = resize(
+        image, width=fit.width, height=fit.height, interpolation=interpolation, antialias=antialias
+    )
+    return Traced(apply(letterboxing.letterbox, inner, fit.top, fit.left, *canvas, border_value))
+
+
+@Direct
+def unletterbox(
+    x: Image, *, width: int, height: int, interpolation: str = "linear", centered: bool = True
+) -> Traced:
+    """A letterboxed image, such as a mask, without its bars and at its frame's own size."""
+    with errors_named("unletterbox"):
+        image, frame = _checked(x, height, width)
+        fit = _Fit.of(frame, image.shape, centered)
+    inner = apply(rearranging.crop, image, *fit, (0, 0), (1, 1), *map(range, image.shape[2:]))
+    boxed: Traced = resize(Traced(inner), width=width, height=height, interpolation=interpolation)
+    return boxed
+
+
+def _size(name: str, shape: Sequence[int]) -> tuple[int, ...]:
+    extents = integers(name, shape, least=1)
+    require(len(extents) in (2, 3), f"{name} must be (height, width) or an image's, not {shape}")
+    return extents[:2]
+
+
+@direct_with(boxes=as_coordinates)
+def unletterbox_boxes(
+    boxes: Rows,
+    boxed_shape: Sequence[int],
+    frame_shape: Sequence[int],
+    *,
+    units: str = "fractions",
+    centered: bool = True,
+) -> Traced:
+    """Boxes or points on a letterboxed image, in the pixels of its frame and clipped to that.
+
+    The last axis holds (y, x) pairs, such as (top, left, bottom, right). They are in "fractions" of
+    the letterboxed image, or in its "pixels".
+    """
+    with letterboxing.unletterbox_boxes.named_in_errors():
+        points = traced(boxes)
+        require_plain("boxes", Tensor(*points.value.type))
+        require(
+            points.ndim and points.shape[-1] and points.shape[-1] % 2 == 0,
+            f"boxes must have (y, x) pairs along its last axis, but its shape is {points.shape}",
+        )
+        canvas, frame = _size("boxed_shape", boxed_shape), _size("frame_shape", frame_shape)
+        fit = _Fit.of(frame, canvas, centered)
+        unit = (1, 1) if one_of("units", units, ("fractions", "pixels")) == "pixels" else canvas
+    steps = np.array([unit, fit[:2], np.divide(frame, fit[2:]), frame], np.float32)
+    rows = points.reshape(points.size // points.shape[-1], points.shape[-1])
+    return Traced(apply(letterboxing.unletterbox_boxes, rows, steps)).reshape(points.shape)
