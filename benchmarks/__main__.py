@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks, scaling
+from benchmarks import memory, networks, pipelines, scaling
 from benchmarks.report import print_report
 from benchmarks.vision import suite as vision
 
@@ -28,7 +28,13 @@ def main() -> None:
     )
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     suites = parser.add_subparsers(required=True, metavar="SUITE")
-    by_name = {"networks": networks, "memory": memory, "scaling": scaling, "vision": vision}
+    by_name = {
+        "networks": networks,
+        "memory": memory,
+        "scaling": scaling,
+        "vision": vision,
+        "pipelines": pipelines,
+    }
     for name, suite in by_name.items():
         suite.declare(suites.add_parser(name, parents=[common], help=suite.__doc__))
 

@@ -52,6 +52,10 @@ class Frames:
 
     @cached_property
     def nv12(self) -> Array:
-        planar = cv2.cvtColor(self.rgb, cv2.COLOR_RGB2YUV_I420)
-        chroma = planar[self.height :].reshape(2, -1).T.reshape(-1, self.width)
-        return np.vstack([planar[: self.height], chroma])
+        return as_nv12(self.rgb)
+
+
+def as_nv12(rgb: Array) -> Array:
+    height, width, _ = rgb.shape
+    planar = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+    return np.vstack([planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)])
