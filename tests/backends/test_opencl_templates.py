@@ -11,7 +11,9 @@ from vision_checks import picture
 
 import foveal as fv
 from foveal import cv, nn
-from foveal.backends.opencl import probes
+from foveal.backends.opencl import contraction, peaks, probes
+from foveal.backends.opencl.costs import Tiling
+from foveal.backends.opencl.feeds import Feed
 from foveal.backends.opencl.instructions import DOT_PRODUCTS, MATRIX_PRODUCTS
 from foveal.backends.registry import open_backend
 from foveal.runtime.options import current_options
@@ -74,11 +76,29 @@ def test_a_product_of_codes_is_exact(multiplier, dtype, zero, gpu):
     assert any(calls) == bool(calls)
 
 
-@pytest.mark.parametrize("wanted", ["x2x4 tile", "prefetch"])
+@pytest.mark.parametrize("wanted", ["x2x4 tile", "prefetched"])
 @pytest.mark.parametrize("name", ["pointwise", "stem", "uint8 padded"])
 def test_large_tiles_and_prefetching(name, wanted, gpu):
     gpu(wanted, units=1, has_local_memory=False, instructions=(DOT,))
     assert_matches_reference(name)
+
+
+@pytest.mark.parametrize("multiplier", MULTIPLIERS)
+@pytest.mark.parametrize("shares", [1, 2])
+def test_a_staged_convolution_is_exact(multiplier, shares, gpu, monkeypatch):
+    def staged(problem, capabilities):
+        run = 2 * problem.width
+        return [Tiling(2, 1, 4, 2, 2, shares, run, 2, Feed.STAGED)]
+
+    monkeypatch.setattr(contraction, "ranked_tilings", staged)
+    gpu(instructions=MULTIPLIERS[multiplier])
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(0, 256, s, np.uint8) for s in ((1, 5, 7, 128), (36, 3, 3, 128)))
+    function = fv.jit(lambda x: nn.conv2d(x, fv.Quantized(weights, 1.0, 113), padding=1))
+    ringed = np.pad(x.astype(int) - 7, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(ringed, (3, 3), (1, 2))
+    expected = np.einsum("nyxcij,oijc->nyxo", windows, weights.astype(int) - 113)
+    np.testing.assert_array_equal(function(fv.Quantized(x, 1.0, 7)), expected)
 
 
 def test_spare_steps_add_nothing_to_an_infinite_sum(gpu):
@@ -126,6 +146,19 @@ def test_the_probe_of_a_matrix_product_tells_right_from_wrong(dtype, opencl):
     wrong = dataclasses.replace(right, definition=right.definition.replace("r.s3", "r.s2"))
     assert probes.gives_matrix_products(right, dtype, trial)
     assert not probes.gives_matrix_products(wrong, dtype, trial)
+
+
+def test_halves_are_measured_against_the_matrix_instructions_peak(gpu, monkeypatch):
+    monkeypatch.setattr(peaks, "_ROUNDS", 2)
+    monkeypatch.setattr(peaks, "_COPIED_BYTES", 2**16)
+    gpu(instructions=MULTIPLIERS["matrix"], busy_items=128)
+    x, weights = np.ones((16, 8, 8, 8), np.float32), np.ones((8, 3, 3, 8), np.float32)
+    profile = fv.jit(lambda x: nn.conv2d(x, weights, padding=1), precision="float16").profile(x)
+    (kernel,) = profile.kernels
+    assert kernel.work.half_operations == 2 * x.size * 72
+    least = kernel.work.half_operations / kernel.peaks.float16
+    assert kernel.arithmetic_share == pytest.approx(least / kernel.seconds, rel=0.01)
+    assert "GFLOP/s in float16" in str(profile)
 
 
 def test_inline_ptx_can_be_turned_off(monkeypatch):

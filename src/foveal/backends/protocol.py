@@ -87,6 +87,8 @@ class Peaks:
     int8: float
     bandwidth: float
     """The bytes that a large copy reads and writes."""
+    float16: float | None = None
+    """Of a matrix instruction. Without one, halves are multiplied as float32."""
 
 
 @runtime_checkable

@@ -12,11 +12,11 @@ from typing import TypeAlias
 from foveal.backends.lowering.products import factors_of
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline
-from foveal.core.dtypes import BOOL, INDEX
+from foveal.core.dtypes import BOOL, FLOAT16, INDEX
 from foveal.graph.group import Group
 from foveal.ir.expr import Expr, Extent, Load, Op, Reduce
 from foveal.ir.tensor import Stage, Tensor
-from foveal.ir.traverse import is_computed, postorder, sources_of
+from foveal.ir.traverse import find, is_computed, postorder, sources_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Work:
     bytes: int = 0
     """Of each input, weight and result, once."""
     reads: tuple[Tensor, ...] = ()
+    half_operations: int = 0
+    """Those of `float_operations` that are in sums of products of halves."""
 
     def __add__(self, other: Work) -> Work:
         return Work(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -56,7 +58,13 @@ def work_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Work]:
         moved = {t: min(count({t.shape: 1}), count(boxes)) for t, boxes in found.loads.items()}
         moved.update((each, count({each.shape: 1})) for each in results)
         traffic = sum(elements * each.dtype.size for each, elements in moved.items())
-        yield Work(count(found.floats), count(found.integers), traffic, tuple(found.loads))
+        floats, integers, halves = map(count, (found.floats, found.integers, found.halves))
+        yield Work(floats, integers, traffic, tuple(found.loads), halves)
+
+
+def _multiplies_halves(reduction: Reduce) -> bool:
+    dtypes = {access.dtype for access in find(Load, reduction.term)}
+    return bool(factors_of(reduction)) and dtypes == {FLOAT16}
 
 
 class _Survey:
@@ -69,6 +77,7 @@ class _Survey:
 
         self.floats: Counter[_Box] = Counter()
         self.integers: Counter[_Box] = Counter()
+        self.halves: Counter[_Box] = Counter()
         self.loads: dict[Tensor, Counter[_Box]] = defaultdict(Counter)
         for tensor in postorder(results, lambda each: filter(is_inside, sources_of(each))):
             if isinstance(tensor, Stage):
@@ -87,6 +96,7 @@ class _Survey:
             elif isinstance(node, Reduce):
                 steps = (*box, *(axis.extent for axis in node.axes))
                 operations[steps] += 2 if factors_of(node) else 1
+                self.halves[steps] += 2 * _multiplies_halves(node)
                 self._add(node.term, steps, counts_arithmetic=not factors_of(node))
             elif isinstance(node, Op) and node.name != "select" and counts_arithmetic:
                 operations[box] += node.dtype not in (INDEX, BOOL)

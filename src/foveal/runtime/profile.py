@@ -40,8 +40,10 @@ class KernelProfile:
         """The time that its operations would take at the device's peak, over its own."""
         if not (self.peaks and self.seconds):
             return None
-        floats, integers = self.work.float_operations, self.work.integer_operations
-        return (floats / self.peaks.float32 + integers / self.peaks.int8) / self.seconds
+        work, peaks = self.work, self.peaks
+        least = (work.float_operations - work.half_operations) / peaks.float32
+        least += work.half_operations / (peaks.float16 or peaks.float32)
+        return (least + work.integer_operations / peaks.int8) / self.seconds
 
     @property
     def memory_share(self) -> float | None:
@@ -69,7 +71,8 @@ class Profile:
         lines += ["", f"In all: {self.seconds * 1e3:.3f} ms, {flops / 1e6:.1f} MFLOP"]
         lines += [
             f"Peak of {device}: {peaks.float32 / 1e9:.0f} GFLOP/s in float32, "
-            f"{peaks.int8 / 1e9:.0f} GOP/s in int8, {peaks.bandwidth / 1e9:.0f} GB/s"
+            + (f"{peaks.float16 / 1e9:.0f} GFLOP/s in float16, " if peaks.float16 else "")
+            + f"{peaks.int8 / 1e9:.0f} GOP/s in int8, {peaks.bandwidth / 1e9:.0f} GB/s"
             for device, peaks in {k.device: k.peaks for k in self.kernels if k.peaks}.items()
         ]
         return "\n".join(lines)

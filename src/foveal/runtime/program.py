@@ -152,6 +152,8 @@ class Program:
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
         """Kernels write straight into an array of `out` if it is dense and that harms no input."""
         _check_destinations(out, self._graph.outputs)
+        if self._is_one_call and all(self._can_write(target, inputs) for target in out):
+            return self.run(inputs, list(out))
         direct = {
             slot: target
             for slot, target in zip(self._own_slots, out, strict=True)
@@ -204,5 +206,5 @@ def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[Value]) -> No
         if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
             found = TensorType(target.shape, as_dtype(target.dtype))
             raise InputError(f"out must be {output.type}, not {found}")
-        if any(overlap(target, other) for other in out[:number]):
+        if number and any(overlap(target, other) for other in out[:number]):
             raise InputError("the arrays of out must not overlap each other")

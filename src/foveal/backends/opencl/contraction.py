@@ -1,21 +1,22 @@
 """The contraction template on OpenCL: a register tile for each work-item.
 
-Both operands are loaded as whole vectors, straight into registers, and neighbours share them
-through the cache. Local memory is needed only where several teams share out one sum.
+Both operands are loaded as whole vectors, by one of the `feeds`. Local memory is needed only to
+stage them, and where several teams share out one sum.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbers
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import Tiling
+from foveal.backends.opencl.feeds import Loop, Operand, Position, Vectors
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch
 from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
 from foveal.backends.opencl.tilings import problem_of, ranked_tilings
@@ -25,8 +26,8 @@ from foveal.ir.expr import Axis, Expr, Extent, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.traverse import substitute
 
-_Operands: TypeAlias = list[list[list[Expr]]]
-"""For each step of a turn: the words of every row, and then the weights of each vector."""
+_CHANNELS_AT_ONCE = 64
+"""Of halves, they fill a cache line."""
 
 
 def has_known_weights(product: Contraction) -> bool:
@@ -35,7 +36,7 @@ def has_known_weights(product: Contraction) -> bool:
 
 
 def contraction_candidates(product: Contraction, capabilities: Capabilities) -> Candidates:
-    product = product.with_left_inlined()
+    product = _with_windows_inside(product.with_left_inlined())
     multiplier = multiplier_for(product, capabilities)
 
     def launch(tiling: Tiling) -> OpenClLaunch:
@@ -43,6 +44,18 @@ def contraction_candidates(product: Contraction, capabilities: Capabilities) -> 
 
     tilings = ranked_tilings(problem_of(product, multiplier), capabilities)
     return {str(tiling): functools.partial(launch, tiling) for tiling in tilings}
+
+
+def _with_windows_inside(product: Contraction) -> Contraction:
+    """Takes a few channels through the whole window, while their pixels are still in the cache."""
+    *window, channel = product.depth
+    chunks, rest = divmod(known(channel.extent), _CHANNELS_AT_ONCE)
+    if not window or chunks < 2 or rest:
+        return product
+    chunk, within = Axis(chunks, "k"), Axis(_CHANNELS_AT_ONCE, "k")
+    values = {channel: chunk * within.extent + within}
+    left, right = (substitute(each, values) for each in (product.left, product.right))
+    return dataclasses.replace(product, depth=[chunk, *window, within], left=left, right=right)
 
 
 class Tiler:
@@ -64,6 +77,8 @@ class Tiler:
         self.group_size = known(volume(axis.extent for axis in self._seating))
         self._whole_row, self._row_values = fused(product.rows)
         block_rows = tiling.down * tiling.rows * multiplier.team_rows
+        self._row_in_block = Axis(block_rows)
+        self._vector_in_block = Axis(tiling.vectors * tiling.across)
         self.row_blocks = (self._whole_row.extent + block_rows - 1) // block_rows
         self.column_blocks = ceil_divide(
             ceil_divide(product.column_count, tiling.lanes),
@@ -98,32 +113,37 @@ class Tiler:
     ) -> None:
         tiling, multiplier, seating = self._tiling, self._multiplier, self._seating
         at = dict(zip(seating, unravel(seat, [axis.extent for axis in seating]), strict=True))
-        at.update(batch)
-
-        def row(number: Extent) -> dict[Axis, Expr]:
-            """Spare work-items repeat the last row or vector, so that none needs a branch."""
-            team = (row_block * tiling.down + at[self._down]) * tiling.rows + number
-            wanted = team * multiplier.team_rows + at[self._seat[0]]
-            whole = {self._whole_row: minimum(wanted, self._whole_row.extent - 1)}
-            return at | {axis: substitute(v, whole) for axis, v in self._row_values.items()}
-
-        def vector(number: Extent) -> Expr:
-            return (column_block * tiling.vectors + number) * tiling.across + at[self._across]
+        # Spare work-items repeat the last row or vector, so that none needs a branch.
+        row = row_block * self._row_in_block.extent + self._row_in_block
+        whole = {self._whole_row: minimum(row, self._whole_row.extent - 1)}
+        block: dict[Axis, Extent] = {
+            **batch,
+            **{axis: substitute(value, whole) for axis, value in self._row_values.items()},
+            self._vector: column_block * self._vector_in_block.extent + self._vector_in_block,
+        }
 
         def write(number: Extent, total: Expr) -> Write:
             r, v = unravel(as_index(number), (tiling.rows, tiling.vectors))
-            column = self._column(vector(v), at[self._seat[1]]) + lane_numbers(tiling.lanes)
+            column = self._column(self._vector, self._seat[1]) + lane_numbers(tiling.lanes)
             product = self._product
             writes = placed([product.write], {product.total: product.total + multiplier.initial})
-            writes = placed(writes, {**row(r), product.column: column})
+            writes = placed(placed(writes, {product.column: column}), block)
+            writes = placed(writes, {**self._own_row(at, r), **self._own_vector(at, v)})
             return placed(writes, {product.total: total})[0]
 
-        rows, vectors = map(row, range(tiling.rows)), map(vector, range(tiling.vectors))
-        totals = self._sums(builder, at, list(rows), list(vectors))
+        totals, staged_bytes = self._sums(builder, seat, at, block)
         if tiling.shares == 1:
             emit(builder, [write(number, total) for number, total in enumerate(totals)])
         else:
-            self._write_shared(builder, seat, totals, write)
+            room = self._capabilities.local_bytes - staged_bytes
+            self._write_shared(builder, seat, totals, write, room)
+
+    def _own_row(self, at: Position, number: Extent) -> Position:
+        team = at[self._down] * self._tiling.rows + number
+        return {**at, self._row_in_block: team * self._seat[0].extent + at[self._seat[0]]}
+
+    def _own_vector(self, at: Position, number: Extent) -> Position:
+        return {**at, self._vector_in_block: number * self._tiling.across + at[self._across]}
 
     def _column(self, vector: Extent, seat_column: Extent) -> Expr:
         lanes, count = self._tiling.lanes, self._product.column_count
@@ -143,53 +163,48 @@ class Tiler:
         return select(wanted // unit < steps // unit, value, 0)
 
     def _sums(
-        self,
-        builder: Builder,
-        at: Mapping[Axis, Expr],
-        rows: Sequence[Mapping[Axis, Expr]],
-        vectors: Sequence[Expr],
-    ) -> list[Expr]:
-        """The work-item's share of each sum, row by row."""
+        self, builder: Builder, seat: Expr, at: Position, block: Position
+    ) -> tuple[list[Expr], int]:
+        """The work-item's share of each sum, row by row, and the local memory that those took."""
         tiling, multiplier = self._tiling, self._multiplier
-        left, rights = self._left(), self._rights()
-        ones = [multiplier.ones(tiling.run, tiling.lanes)] if multiplier.right_shift else []
-
-        def operands(turn: Extent) -> _Operands:
-            first = (turn * tiling.shares + at[self._share]) * tiling.unroll
-            steps = ({**at, self._step: first + number} for number in range(tiling.unroll))
-            return [
-                [
-                    [substitute(left, {**step, **row}) for row in rows],
-                    *([substitute(r, step | {self._vector: v}) for r in rights] for v in vectors),
-                ]
-                for step in steps
-            ]
-
+        turn, step = Axis(self._turns), Axis(tiling.shares * tiling.unroll)
+        block = {**block, self._step: turn * step.extent + step}
+        rows = [self._own_row(at, number) for number in range(tiling.rows)]
+        left = substitute(self._left(), block), (self._row_in_block, step, self._seat[1])
+        weights, part = self._right()
+        parts = known(part.extent)
+        right = substitute(weights, block), (step, part, self._vector_in_block, *self._seat)
+        vectors = [
+            {**self._own_vector(at, number), part: each}
+            for number, each in itertools.product(range(tiling.vectors), range(parts))
+        ]
+        ones = multiplier.ones(tiling.run, tiling.lanes) if multiplier.right_shift else []
         sums = [
-            multiplier.accumulators(builder, tiling.rows, tiling.lanes) for _ in (*vectors, *ones)
+            multiplier.accumulators(builder, tiling.rows, tiling.lanes)
+            for _ in range(tiling.vectors + bool(ones))
         ]
 
-        def multiply(turn: _Operands) -> None:
-            for lefts, *weights in turn:
-                for accumulators, each in zip(sums, weights + ones, strict=True):
-                    multiplier.accumulate(builder, accumulators, lefts, each)
+        def multiply(steps: Vectors) -> None:
+            for (lefts, rights), number in itertools.product(steps, range(len(sums))):
+                factors = rights[number * parts : (number + 1) * parts] or ones
+                multiplier.accumulate(builder, sums[number], lefts, factors)
 
-        if tiling.prefetches:
-            _run_ahead(builder, self._turns, operands, multiply)
-        else:
-            with builder.loop(0, self._turns) as turn:
-                multiply(_mapped(builder.let, operands(turn)))
-        by_row = zip(*(multiplier.totals(each, tiling.lanes) for each in sums), strict=True)
+        own_steps = [at[self._share] * tiling.unroll + number for number in range(tiling.unroll)]
+        operands = Operand(*left, rows), Operand(*right, vectors)
+        loop = Loop(turn, step, own_steps, operands, multiply)
+        staged_bytes = loop.emit(builder, tiling.feed, seat)
+        by_vector = (multiplier.totals(each, tiling.lanes) for each in sums)
+        by_row: Iterable[Sequence[Expr]] = zip(*by_vector, strict=True)
         if ones:
-            return [v - row[-1] * multiplier.right_shift for row in by_row for v in row[:-1]]
-        return [total for row in by_row for total in row]
+            by_row = ([v - row[-1] * multiplier.right_shift for v in row[:-1]] for row in by_row)
+        return [total for row in by_row for total in row], staged_bytes
 
     def _left(self) -> Expr:
         run, multiplier = self._tiling.run, self._multiplier
         elements = self._at_depth(multiplier.left, self._seat[1] * run + lane_numbers(run))
         return splat(multiplier.words(elements), run // multiplier.width)
 
-    def _rights(self) -> list[Expr]:
+    def _right(self) -> tuple[Expr, Axis]:
         product, tiling, right = self._product, self._tiling, self._multiplier.right
 
         def weight(element: Extent, seat_column: Extent, lane: Extent) -> Expr:
@@ -206,10 +221,11 @@ class Tiler:
         seat: Expr,
         totals: Sequence[Expr],
         write: Callable[[Extent, Expr], Write],
+        local_bytes: int,
     ) -> None:
         """The shares meet in local memory, and each then finishes some of the tile's vectors."""
         shares, lanes, dtype = self._tiling.shares, self._tiling.lanes, totals[0].dtype
-        room = self._capabilities.local_bytes // (self.group_size * lanes * dtype.size)
+        room = local_bytes // (self.group_size * lanes * dtype.size)
         per_share, at_once = self.group_size // shares, min(room, len(totals))
         shape = (at_once, shares, per_share, lanes)
         scratch = builder.allocate(known(volume(shape)), dtype, shared=True)
@@ -230,28 +246,3 @@ class Tiler:
                 parts = [scratch[offset(mine, share)] for share in range(shares)]
                 with builder.if_(turn + own < len(batch)):
                     emit(builder, [write(first + mine, sum(parts[1:], parts[0]))])
-
-
-def _mapped(convert: Callable[[Expr], Expr], operands: _Operands) -> _Operands:
-    return [[list(map(convert, vector)) for vector in step] for step in operands]
-
-
-def _run_ahead(
-    builder: Builder,
-    turns: int,
-    operands: Callable[[Extent], _Operands],
-    multiply: Callable[[_Operands], None],
-) -> None:
-    """Loads each turn's operands before the turn before it is multiplied."""
-    held = _mapped(builder.variable, operands(0))
-    with builder.loop(1, turns) as turn:
-        coming = _mapped(builder.let, operands(turn))
-        multiply(held)
-        for variable, value in zip(*map(_flattened, (held, coming)), strict=True):
-            assert isinstance(variable, Var)
-            builder.assign(variable, value)
-    multiply(held)
-
-
-def _flattened(operands: _Operands) -> list[Expr]:
-    return [each for step in operands for vector in step for each in vector]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from foveal.backends.lowering.axes import ceil_divide
+from foveal.backends.opencl.feeds import Feed
 from foveal.backends.opencl.multipliers import MatrixMultiplier, Multiplier
 
 WARP = 32
@@ -28,12 +29,12 @@ class Tiling(NamedTuple):
     """The consecutive elements of a row that a work-item loads in one step."""
     unroll: int
     """The steps in one turn of the loop, whose loads are all in flight together."""
-    prefetches: bool
+    feed: Feed
 
     def __str__(self) -> str:
         tile = f"{self.rows}x{self.vectors}x{self.lanes} tile"
         group = f"{self.down}x{self.across}x{self.shares} group"
-        return f"{tile}, {group}, {self.unroll}x{self.run} steps{', prefetch' * self.prefetches}"
+        return f"{tile}, {group}, {self.unroll}x{self.run} steps, {self.feed.value}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ PRICES = Prices()
 def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32) -> float:
     """Throughput and latency bound the time in turn, and overlap in part."""
     kind, price = problem.kind, PRICES
-    rows, vectors, lanes, down, across, shares, run, unroll, prefetches = tiling
+    rows, vectors, lanes, down, across, shares, run, unroll, feed = tiling
+    prefetches = feed is Feed.PREFETCHED
     block_rows = min(rows * down * kind.team_rows, problem.rows)
     block_columns = min(vectors * lanes * across * kind.team_columns, problem.columns)
     groups = ceil_divide(problem.rows, block_rows) * ceil_divide(problem.columns, block_columns)

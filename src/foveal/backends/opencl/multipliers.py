@@ -63,13 +63,13 @@ class Multiplier:
     def words(self, elements: Expr) -> Expr:
         return cast(elements, self.initial.dtype)
 
-    def packed(self, wanted: Packing) -> list[Expr]:
-        """Loads from a table that is laid out for them: here, a vector for each word."""
+    def packed(self, wanted: Packing) -> tuple[Expr, Axis]:
+        """A load from a table laid out for it, and the axis of its parts: here, one a word."""
         words, lanes = wanted.run // self.width, lane_numbers(wanted.lanes)
         word, lane, element = Axis(words), Axis(wanted.lanes), Axis(self.width)
         weight = wanted.weight(word * self.width + element, 0, lane)
         table = stage_over((*wanted.outer, word, wanted.vector, lane, element), weight)
-        return [self._load(table, {word: n, lane: lanes, element: 0}) for n in range(words)]
+        return self._load(table, {lane: lanes, element: 0}), word
 
     def _load(self, table: Stage, at: dict[Axis, Extent]) -> Expr:
         offset = ravel([at.get(axis, axis) for axis in table.axes], table.shape)
@@ -121,13 +121,13 @@ class MatrixMultiplier(_WordMultiplier):
 
     team_rows, team_columns, fewest_words = TEAM_ROWS, TEAM_COLUMNS, 2
 
-    def packed(self, wanted: Packing) -> list[Expr]:
+    def packed(self, wanted: Packing) -> tuple[Expr, Axis]:
         (row, column), pairs = wanted.seat, wanted.lanes // 2
         pair, element = Axis(pairs), Axis(wanted.run)
         weight = wanted.weight(column * wanted.run + element, row // 2, pair * 2 + row % 2)
         table = stage_over((*wanted.outer, wanted.vector, pair, row, column, element), weight)
         words = lane_numbers(wanted.run // self.width) * self.width
-        return [self._load(table, {pair: n, element: words}) for n in range(pairs)]
+        return self._load(table, {element: words}), pair
 
     def ones(self, run: int, lanes: int) -> list[Expr]:
         return super().ones(lanes // 2 * self.width, run // self.width)

@@ -27,6 +27,7 @@ from foveal.backends.lowering.stages import (
 from foveal.backends.lowering.writes import Write, emit, placed, step_count
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.contraction import Tiler
+from foveal.backends.opencl.feeds import BANK_BYTES
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch, taking_turns
 from foveal.backends.opencl.maps import MOST_UNROLLED_STEPS, Map
 from foveal.backends.opencl.multipliers import multiplier_for
@@ -41,7 +42,6 @@ from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstr
 PATCHES = ((8, 16), (8, 8), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
 """Rows and columns of the last layer's result, from the least repeated work to the most groups."""
 
-_BANK_BYTES = 128
 _ROOM_TO_SHARE_SUMS = 8 * 1024
 
 _MOST_WEIGHT_BYTES = 640 * 1024
@@ -128,11 +128,11 @@ class _Region:
     def padded_shape(self) -> list[int]:
         """Neighbouring pixels start in different banks."""
         (*pixels, channels), size = self.shape, self.layer.stage.dtype.size
-        return [*pixels, channels + (channels * size % _BANK_BYTES == 0) * _BANK_BYTES // 2 // size]
+        return [*pixels, channels + (channels * size % BANK_BYTES == 0) * BANK_BYTES // 2 // size]
 
     @property
     def nbytes(self) -> int:
-        return known(volume(self.padded_shape)) * self.layer.stage.dtype.size + _BANK_BYTES
+        return known(volume(self.padded_shape)) * self.layer.stage.dtype.size + BANK_BYTES
 
     def source_region(self, source: Layer, corners: Sequence[Var]) -> _Region | None:
         """`None` unless what is read moves rigidly with the patch."""
@@ -168,7 +168,7 @@ class Patch:
         numbers = unravel(group, [each.count for each in self._blocks])
         corners = dict(zip(self._corners, map(Blocks.start, self._blocks, numbers), strict=True))
         spare = dataclasses.replace(
-            capabilities, local_bytes=capabilities.local_bytes - self.nbytes - _BANK_BYTES
+            capabilities, local_bytes=capabilities.local_bytes - self.nbytes - BANK_BYTES
         )
         kept: tuple[_Region, Tensor] | None = None
         for region in reversed(self.regions):
@@ -276,7 +276,7 @@ def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
     weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in products)
     side, stride = PATCHES[-1][0], math.ceil(source.shape[2] / result.shape[2])
     pixels = side**2 + bool(block.expansion) * ((side - 1) * stride + math.isqrt(taps)) ** 2
-    kept = pixels * (result.shape[-1] * result.dtype.size + _BANK_BYTES // 2) + 2 * _BANK_BYTES
+    kept = pixels * (result.shape[-1] * result.dtype.size + BANK_BYTES // 2) + 2 * BANK_BYTES
     fits = kept <= capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
     return fits and weights * result.dtype.size <= _MOST_WEIGHT_BYTES
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 
 import numpy as np
 import pyopencl as cl
@@ -12,9 +14,11 @@ from foveal.backends.lowering.axes import lane_numbers
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.codegen import generate
 from foveal.backends.opencl.failures import reporting_failures
+from foveal.backends.opencl.instructions import MATRIX_PRODUCTS, TEAM_COLUMNS
 from foveal.backends.opencl.session import Session
 from foveal.backends.protocol import Peaks
-from foveal.core.dtypes import FLOAT32
+from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
+from foveal.ir.arithmetic import cast, shuffle
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Var
 from foveal.ir.intrinsics import DOT_S8_S8
@@ -44,6 +48,23 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         seconds = _least_seconds(builder.finish(), items, session, capabilities)
         return items * step.operations(lanes, _ROUNDS) / seconds
 
+    def matrices(dtype: DType) -> float | None:
+        effect, total = MATRIX_PRODUCTS[dtype].name, FLOAT32 if dtype.is_float else INT32
+        if not capabilities.has(effect):
+            return None
+        builder, items = Builder(), capabilities.busy_items
+        words, result = Tensor((items * lanes,), INT32), Tensor((items * lanes,), total)
+        a = builder.let(words[place := place_among(builder, items)])
+        sums = [builder.variable(cast(a + chain, total)) for chain in range(peaks.CHAINS)]
+        with builder.loop(0, _ROUNDS):
+            for each in sums:
+                product = Var("product", total, lanes=lanes)
+                builder.assign(each, builder.query(product, effect, a, shuffle((a,), (0, 1)), each))
+        builder.store(result, place, functools.reduce(operator.add, sums))
+        depth = 2 * TEAM_COLUMNS * INT32.size // dtype.size
+        operations = items * 2 * depth * lanes * peaks.CHAINS * _ROUNDS
+        return operations / _least_seconds(builder.finish(), items, session, capabilities)
+
     def bandwidth() -> float:
         size = min(_COPIED_BYTES, capabilities.largest_buffer // 4)
         builder, items = Builder(), size // (lanes * FLOAT32.size)
@@ -53,7 +74,8 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         return 2 * copy.nbytes / _least_seconds(builder.finish(), items, session, capabilities)
 
     integer = peaks.integer_multiply_add((DOT_S8_S8,) * capabilities.has(DOT_S8_S8.name))
-    return Peaks(arithmetic(peaks.FLOAT_MULTIPLY_ADD), arithmetic(integer), bandwidth())
+    int8 = matrices(INT8) or arithmetic(integer)
+    return Peaks(arithmetic(peaks.FLOAT_MULTIPLY_ADD), int8, bandwidth(), matrices(FLOAT16))
 
 
 def _least_seconds(
@@ -69,8 +91,7 @@ def _least_seconds(
             cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, buffer.size)
             built.set_arg(2 * number, buffer)
             built.set_arg(2 * number + 1, np.uint64(0))
-        events = [
-            cl.enqueue_nd_range_kernel(queue, built, (items,), None) for _ in range(peaks.ATTEMPTS)
-        ]
+        sizes = (items,), (math.gcd(items, capabilities.group_size),)
+        events = [cl.enqueue_nd_range_kernel(queue, built, *sizes) for _ in range(peaks.ATTEMPTS)]
         queue.finish()
         return min(event.profile.end - event.profile.start for event in events) / 1e9

@@ -10,8 +10,9 @@ from foveal.backends.lowering.axes import ceil_divide, power_of_two_below
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import WARP, Problem, Tiling, cycles
+from foveal.backends.opencl.feeds import Feed, staged_bytes
 from foveal.backends.opencl.multipliers import MatrixMultiplier, Multiplier
-from foveal.core.dtypes import INDEX
+from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.expr import Const, Load
 from foveal.ir.index import known
 from foveal.ir.traverse import find, walk
@@ -40,7 +41,9 @@ def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
 @functools.lru_cache(maxsize=1024)
 def ranked_tilings(problem: Problem, capabilities: Capabilities) -> list[Tiling]:
     largest = capabilities.largest_group
-    tilings = all_tilings(problem, capabilities, _powers_of_two(min(2 * WARP, largest), largest))
+    sizes = _powers_of_two(min(2 * WARP, largest), largest)
+    tilings = list(all_tilings(problem, capabilities, sizes))
+    tilings += _staged(problem, tilings, capabilities)
     return sorted(tilings, key=lambda each: cycles(problem, each, capabilities.units))[
         :MOST_CANDIDATES
     ]
@@ -51,6 +54,28 @@ def tiling_within_a_group(problem: Problem, capabilities: Capabilities) -> Tilin
     """For one work-group that computes every block in turn."""
     tilings = all_tilings(problem, capabilities, [capabilities.group_size])
     return min(tilings, key=lambda each: cycles(problem, each, units=1, most_resident=1))
+
+
+def _staged(
+    problem: Problem, tilings: Sequence[Tiling], capabilities: Capabilities
+) -> list[Tiling]:
+    """The staged forms of those whose teams have operands in common, and room for them."""
+    kind = problem.kind
+
+    def fits(tiling: Tiling) -> bool:
+        rows, vectors, lanes, down, across, shares, run, unroll, _ = tiling
+        depth = run * kind.team_columns
+        left = rows * down * kind.team_rows * depth * INT32.size // problem.width
+        right = vectors * lanes * across * kind.team_columns * depth * problem.right_size
+        size = down * across * shares * kind.team_rows * kind.team_columns
+        sums = size * lanes * INT32.size * (shares > 1)
+        shelves = sum(staged_bytes(shares * unroll, each) for each in (left, right))
+        return shelves + sums <= capabilities.local_bytes
+
+    if not (capabilities.has_local_memory and capabilities.loads_vectors):
+        return []
+    direct = (each for each in tilings if each.feed is Feed.DIRECT and each.down * each.across > 1)
+    return [each._replace(feed=Feed.STAGED) for each in direct if fits(each)]
 
 
 def _powers_of_two(least: int, most: int) -> list[int]:
@@ -104,6 +129,6 @@ def all_tilings(
                 shape = (rows, vectors, lanes, tiles // across, across, shares, run)
                 for unroll in range(1, min(own_steps, 4) + 1) if hides_latency else (1,):
                     if unroll == 1 or not own_steps % unroll:
-                        yield Tiling(*shape, unroll, prefetches=False)
+                        yield Tiling(*shape, unroll, Feed.DIRECT)
                         if hides_latency and own_steps > unroll:
-                            yield Tiling(*shape, unroll, prefetches=True)
+                            yield Tiling(*shape, unroll, Feed.PREFETCHED)

@@ -7,21 +7,40 @@ from collections.abc import Sequence
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives.teams import Team, launch_items, launch_teams
 from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.ir.arithmetic import cast, const
+from foveal.ir.arithmetic import cast, const, minimum
 from foveal.ir.builder import Builder
 from foveal.ir.collectives import SummedArea
-from foveal.ir.expr import Expr
-from foveal.ir.tensor import load
+from foveal.ir.expr import Expr, Var
+from foveal.ir.index import as_index, unravel
+from foveal.ir.tensor import Tensor, load
+
+BANDS = 32
+"""Columns alone are too few to fill a GPU, so each is cut into this many."""
 
 
 def lower_summed_area(area: SummedArea, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
     zero, channels = const(0, area.dtype), area.channels
 
-    def down(builder: Builder, along: Expr) -> None:
-        total = builder.variable(zero, "total")
-        with builder.loop(0, area.height) as y:
+    band_height = (as_index(area.height) + BANDS - 1) // BANDS
+    band_totals = Tensor((BANDS * area.row_length,), area.dtype)
+
+    def sum_band(builder: Builder, item: Expr, total: Var, *, stores: bool) -> None:
+        band, along = unravel(item, (BANDS, area.row_length))
+        with builder.loop(band * band_height, minimum((band + 1) * band_height, area.height)) as y:
             builder.assign(total, total + cast(area.sample(y, along), area.dtype))
-            builder.store(area, y * area.row_length + along, total)
+            if stores:
+                builder.store(area, y * area.row_length + along, total)
+
+    def total_up(builder: Builder, item: Expr) -> None:
+        sum_band(builder, item, total := builder.variable(zero, "total"), stores=False)
+        builder.store(band_totals, item, total)
+
+    def down(builder: Builder, item: Expr) -> None:
+        own, along = unravel(item, (BANDS, area.row_length))
+        total = builder.variable(zero, "total")
+        with builder.loop(0, own) as band:
+            builder.assign(total, total + band_totals[band * area.row_length + along])
+        sum_band(builder, item, total, stores=True)
 
     def across(team: Team) -> None:
         start = team.line // channels * area.row_length + team.line % channels
@@ -33,6 +52,6 @@ def lower_summed_area(area: SummedArea, capabilities: Capabilities) -> Sequence[
             team.builder.store(area, start + x * channels, so_far)
 
     return [
-        launch_items(area.row_length, down, capabilities),
+        *(launch_items(band_totals.size, each, capabilities) for each in (total_up, down)),
         launch_teams(area.height * channels, across, capabilities),
     ]

@@ -9,17 +9,19 @@ from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives.teams import launch_items, seat_in_group, work_item
 from foveal.backends.opencl.launch import OpenClLaunch
 from foveal.core.dtypes import INDEX, INT32
-from foveal.ir.arithmetic import cast, clamp
+from foveal.ir.arithmetic import cast, clamp, minimum
 from foveal.ir.builder import Builder
 from foveal.ir.collectives import Tally
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.index import as_index, known
+from foveal.ir.index import as_index, known, unravel
 from foveal.ir.tensor import Tensor
 
 MOST_LOCAL_COUNTERS = 4096
 """Half of the least local memory that a device may have."""
 
 FEWEST_SAMPLES_PER_ITEM = 32
+SAMPLES_AT_ONCE = 8
+"""They are all loaded before the first is counted, so that the waits for them overlap."""
 
 
 def lower_tally(tally: Tally, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
@@ -46,11 +48,15 @@ def lower_tally(tally: Tally, capabilities: Capabilities) -> Sequence[OpenClLaun
 
 
 def _count(builder: Builder, tally: Tally, table: Tensor, items: Expr) -> None:
-    with _every(builder, work_item(builder), tally.image.size, items) as number:
-        y, along = number // tally.row_length, number % tally.row_length
-        index = cast(tally.sample(y, along), INDEX)
-        with builder.if_((index >= 0) & (index < tally.bins)):
-            builder.atomic("add", table, index * tally.channels + along % tally.channels, 1)
+    runs = (as_index(tally.row_length) + SAMPLES_AT_ONCE - 1) // SAMPLES_AT_ONCE
+    with _every(builder, work_item(builder), tally.height * runs, items) as number:
+        y, run = map(builder.let, unravel(number, (tally.height, runs)))
+        places = [run + each * runs for each in range(SAMPLES_AT_ONCE)]
+        samples = [builder.let(tally.sample(y, minimum(x, tally.row_length - 1))) for x in places]
+        for along, sample in zip(places, samples, strict=True):
+            index = cast(sample, INDEX)
+            with builder.if_((along < tally.row_length) & (index >= 0) & (index < tally.bins)):
+                builder.atomic("add", table, index * tally.channels + along % tally.channels, 1)
 
 
 @contextmanager
