@@ -11,9 +11,9 @@ from typing import TypeAlias
 from foveal.backends.lowering.axes import lane_numbers
 from foveal.ir.arithmetic import minimum
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Var
+from foveal.ir.expr import Axis, Expr, Extent, Load, Var
 from foveal.ir.index import known, ravel, unravel
-from foveal.ir.traverse import substitute
+from foveal.ir.traverse import find, postorder, replace, substitute
 
 BANK_BYTES = 128
 """Local memory serves so many at once, if no two of them lie a multiple of this apart."""
@@ -58,11 +58,11 @@ class Loop:
         if feed is Feed.PREFETCHED:
             self._emit_prefetched(builder)
         else:
-            with builder.loop(0, self.turn.extent) as turn:
-                self.consume(self._loaded(turn, builder.let))
+            self._emit_direct(builder)
         return 0
 
     def _picked(self, read: Callable[[int, Position], Expr]) -> Vectors:
+        """`read` takes the number of an operand, and the position of one of its vectors."""
         return [
             [
                 [read(number, {**pick, self.step: step}) for pick in operand.picks]
@@ -71,43 +71,70 @@ class Loop:
             for step in self.own_steps
         ]
 
-    def _loaded(self, turn: Extent, hold: Callable[[Expr], Expr]) -> Vectors:
-        return self._picked(
-            lambda n, at: hold(substitute(self.operands[n].vector, {**at, self.turn: turn}))
-        )
+    def _emit_direct(self, builder: Builder) -> None:
+        with builder.loop(0, self.turn.extent) as turn:
+
+            def read(number: int, at: Position) -> Expr:
+                vector = self.operands[number].vector
+                return builder.let(substitute(vector, {**at, self.turn: turn}))
+
+            self.consume(self._picked(read))
 
     def _emit_prefetched(self, builder: Builder) -> None:
-        held = self._loaded(0, builder.variable)
+        ahead = _Ahead(builder, self.turn)
+        held = self._picked(lambda number, at: ahead.hold(self.operands[number].vector, at))
         with builder.loop(1, self.turn.extent) as turn:
-            coming = self._loaded(turn, builder.let)
+            coming = ahead.load(turn)
             self.consume(held)
-            for variable, value in zip(_flattened(held), _flattened(coming), strict=True):
-                assert isinstance(variable, Var)
-                builder.assign(variable, value)
+            ahead.keep(coming)
         self.consume(held)
 
     def _emit_staged(self, builder: Builder, seat: Expr) -> int:
+        """The next loads start before the barrier, past which no compiler delays them."""
         shelves = [_Shelves(builder, operand, self.step) for operand in self.operands]
-
-        def consume(turn: Extent) -> None:
-            self.consume(self._picked(lambda n, at: shelves[n].read(turn, at)))
-
-        def stock(turn: Extent, meanwhile: Callable[[], None]) -> None:
-            fetched = [
-                (each, at, builder.let(substitute(operand.vector, {**at, self.turn: turn})))
-                for each, operand in zip(shelves, self.operands, strict=True)
-                for at in each.dealt_to(seat)
-            ]
-            meanwhile()
-            for each, at, vector in fetched:
+        ahead = _Ahead(builder, self.turn)
+        held = [
+            (each, at, ahead.hold(operand.vector, at))
+            for each, operand in zip(shelves, self.operands, strict=True)
+            for at in each.dealt_to(seat)
+        ]
+        with builder.loop(0, self.turn.extent) as turn:
+            for each, at, vector in held:
                 each.write(turn, at, vector)
+            with builder.if_(turn + 1 < self.turn.extent):
+                ahead.keep(ahead.load(builder.let(turn + 1, within=self.turn)))
             builder.call("barrier")
-
-        stock(0, lambda: None)
-        with builder.loop(1, self.turn.extent) as turn:
-            stock(turn, lambda: consume(turn - 1))
-        consume(self.turn.extent - 1)
+            self.consume(self._picked(lambda number, at: shelves[number].read(turn, at)))
         return sum(each.nbytes for each in shelves)
+
+
+class _Ahead:
+    """Loads that start a turn early. Work on them is put off, as it would have to wait for them."""
+
+    def __init__(self, builder: Builder, turn: Axis) -> None:
+        self._builder, self._turn = builder, turn
+        self._variables: dict[Expr, Var] = {}
+
+    def hold(self, operand: Expr, at: Position) -> Expr:
+        """One of the operand's vectors, in terms of variables that start at the first turn."""
+        vector = substitute(operand, at)
+
+        def is_part(node: Expr) -> bool:
+            """A load, or whatever else changes with the turn, such as a test for padding."""
+            return isinstance(node, Load) or not find(Load, node)
+
+        nodes = postorder([vector], lambda node: () if is_part(node) else node.args)
+        for part in (node for node in nodes if self._turn in node.free and is_part(node)):
+            if part not in self._variables:
+                self._variables[part] = self._builder.variable(substitute(part, {self._turn: 0}))
+        return replace(vector, self._variables)
+
+    def load(self, turn: Expr) -> list[Expr]:
+        return [self._builder.let(substitute(x, {self._turn: turn})) for x in self._variables]
+
+    def keep(self, loaded: Sequence[Expr]) -> None:
+        for variable, value in zip(self._variables.values(), loaded, strict=True):
+            self._builder.assign(variable, value)
 
 
 def staged_bytes(steps: int, bytes_per_step: int) -> int:
@@ -152,7 +179,3 @@ class _Shelves:
 
 def _extents(axes: Sequence[Axis]) -> list[int]:
     return [known(axis.extent) for axis in axes]
-
-
-def _flattened(vectors: Vectors) -> list[Expr]:
-    return [each for step in vectors for operand in step for each in operand]

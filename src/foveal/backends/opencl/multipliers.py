@@ -139,11 +139,14 @@ class MatrixMultiplier(_WordMultiplier):
         self, builder: Builder, sums: Sequence[Var], lefts: Sequence[Expr], rights: Sequence[Expr]
     ) -> None:
         effect, words = MATRIX_PRODUCTS[self.left.dtype].name, lefts[0].lanes
+        # `a` interleaves two loads. Given a mere shuffle, NVIDIA's assembler copies it anew for
+        # every product; given arithmetic, with a zero that it cannot foresee, it does so once.
+        zero = cast(builder.query(Var("zero"), "global_id", 1), INT32)
         for word in range(0, words, 2):
             for number, total in enumerate(sums):
                 row, pair = divmod(number, len(rights))
                 picks = (word, words + word, word + 1, words + word + 1)
-                a = shuffle(tuple(lefts[2 * row : 2 * row + 2]), picks)
+                a = shuffle(tuple(lefts[2 * row : 2 * row + 2]), picks) ^ zero
                 b = shuffle((rights[pair],), (word, word + 1))
                 result = Var("product", total.dtype, lanes=total.lanes)
                 builder.assign(total, builder.query(result, effect, a, b, total))
