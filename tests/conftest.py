@@ -15,6 +15,9 @@ from foveal.cli import main
 SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
 # ONNX Runtime, one of the oracles, reports its use unless told not to.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Programs are cached only where that is under test: other tests watch or patch the compiler, and
+# few of them share a kernel. It is set here, as some compile while they are collected.
+os.environ["FOVEAL_CACHE_LIMIT"] = "0"
 
 BACKENDS = ("reference", "cpu", "opencl")
 

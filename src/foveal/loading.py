@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
+from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.errors import ModelError
-from foveal.formats.models import read_network
-from foveal.formats.source import PathOrBytes
-from foveal.graph.network import Network
-from foveal.runtime.model import Model
+from foveal.formats.models import import_network
+from foveal.formats.source import PathOrBytes, Source, read_source
+from foveal.runtime.model import Model, Unread
 from foveal.runtime.options import OptionArguments, Options, current_options
+from foveal.runtime.store import Store
+
+if TYPE_CHECKING:
+    from foveal.graph.network import Network
 
 
 def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
@@ -24,11 +29,11 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
 
 
 def _load(source: PathOrBytes, options: Options) -> Model:
-    is_name = isinstance(source, str) and source.isidentifier()
     try:
         with options.limits.in_force():
-            network = _by_name(str(source)) if is_name else read_network(source)
-        return Model(network, options, functools.partial(_load, _lasting(source)))
+            is_name = isinstance(source, str) and source.isidentifier()
+            network, store = _by_name(str(source), options) if is_name else _read(source, options)
+        return Model(network, options, functools.partial(_load, _lasting(source)), store)
     except MemoryError:
         raise ModelError("the model needs more memory than there is") from None
 
@@ -41,12 +46,28 @@ def _lasting(source: PathOrBytes) -> PathOrBytes:
     return path.absolute() if path.exists() and not path.is_dir() else source
 
 
-def _by_name(name: str) -> Network:
+def _read(source: PathOrBytes, options: Options) -> tuple[Network | Unread, Store | None]:
+    file = read_source(source, ModelError)
+    store = Store.open(file.content, options)
+    if store and (interface := store.read_interface()):
+        return Unread(interface, _importing_later(file)), store
+    return import_network(file), store
+
+
+def _importing_later(file: Source) -> Callable[[], Network]:
+    """From the bytes that were read, since the file may be gone or changed by then."""
+    cold = cold_copies([file.content]) if len(file.content) >= FEWEST_BYTES else None
+    content = cold[0] if cold else file.content
+    name, path = file.name, file.path
+    return lambda: import_network(Source(bytes(content), name, path))
+
+
+def _by_name(name: str, options: Options) -> tuple[Network | Unread, Store | None]:
     from foveal import zoo
 
     # Path's own tests would raise for a name that is too long.
     if name in zoo.NAMES and not os.path.isfile(name):  # noqa: PTH113
-        return zoo.network(name)
+        return zoo.network(name), Store.open(name.encode(), options)
     if not os.path.lexists(name):
         raise ModelError(f"{name!r} does not exist, and the zoo has only {', '.join(zoo.NAMES)}")
-    return read_network(name)
+    return _read(name, options)

@@ -16,7 +16,7 @@ from device_profiles import (
 from template_cases import assert_matches_reference
 
 import foveal as fv
-from foveal.backends.opencl import commands, ranges, session
+from foveal.backends.opencl import codegen, commands, ranges
 from foveal.ir.intrinsics import DOT_S8_S8
 
 pytestmark = pytest.mark.usefixtures("opencl")
@@ -90,7 +90,7 @@ def test_more_memory_than_the_device_has():
 
 def test_a_failed_build_comes_with_the_compilers_log(monkeypatch):
     fv.to_device(X)
-    monkeypatch.setattr(session, "prelude", lambda capabilities: "#error out of cheese")
+    monkeypatch.setattr(codegen, "prelude", lambda capabilities: "#error out of cheese")
     with pytest.raises(fv.DeviceError, match=r"(?s)could not build.*out of cheese"):
         fv.jit(lambda x: x * 0.8127, backends="opencl")(X[0])
 

@@ -182,11 +182,6 @@ def test_wrong_options(options, message):
         pass
 
 
-def test_options_that_are_not_implemented_are_refused():
-    with pytest.raises(fv.UnsupportedError, match="not implemented"):
-        fv.jit(network, programs="saved.bin")
-
-
 def test_a_plug_in_answers_support_queries():
     assert fv.supports("picky:relu", nn.relu, X)
     assert str(fv.supports("picky:relu", nn.tanh, X)) == "no: tanh on picky:relu: not to my taste"

@@ -5,14 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    runtime_checkable,
+)
 
-from foveal.backends.device_array import Memory
 from foveal.core.dtypes import Array
-from foveal.graph.fusion import LayerBlock
-from foveal.graph.graph import Value
-from foveal.graph.group import Group
-from foveal.ir.tensor import Tensor
+
+if TYPE_CHECKING:  # A warm start reads this file, and none of these.
+    from foveal.backends.binaries import Binary, Loaded
+    from foveal.backends.device_array import Memory
+    from foveal.cache.trees import Blob
+    from foveal.graph.fusion import LayerBlock
+    from foveal.graph.graph import Value
+    from foveal.graph.group import Group
+    from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,38 @@ class WorksInPlace(Protocol):
 
     def may_overwrite(self, number: int) -> bool:
         """Whether the only output may be the very same array as this input."""
+
+
+class Snapshot(NamedTuple):
+    """All that a `Loader` needs to make an executable again in another process."""
+
+    layout: object
+    """Numbers and text, in tuples and lists."""
+    code: Sequence[Loaded]
+    constants: Sequence[Blob]
+
+
+@runtime_checkable
+class Storable(Protocol):
+    """An executable may be this too. Otherwise its programs are neither cached nor saved."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+class Loader(Protocol):
+    """The part of a back end that runs what was compiled before. It imports no template."""
+
+    identity: str
+    """That of the binaries which it can load."""
+
+    def choices(self) -> object:
+        """What else decides its kernels, such as tuning, as a plain value."""
+
+    def load(self, binary: Binary) -> Loaded:
+        """Raises `DeviceError` if the device refuses it."""
+
+    def restore(self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array]) -> Executable:
+        """Takes the fields of a `Snapshot`, with lists for its tuples."""
 
 
 @runtime_checkable

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
+import re
 import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
+from foveal.cache.folder import cache_folder, make_folder
 from foveal.core.errors import FovealError
 
 FORMAT = 1
 """Every later release reads this one. Fields may be added to an entry without changing it."""
-
-
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("FOVEAL_CACHE_DIR") or platformdirs.user_cache_dir("foveal"))
 
 
 class _LaterFormatError(ValueError):
@@ -48,12 +43,16 @@ class Records:
                 return {key: entry for key, entry in entries.items() if isinstance(entry, dict)}
         raise ValueError("it is not a file that Foveal wrote")
 
+    def choices(self) -> dict[str, str]:
+        """What has won, for each key."""
+        return {key: str(self.entries[key].get("choice")) for key in sorted(self.entries)}
+
     def add(self, key: str, entry: dict[str, Any]) -> None:
         """Keeps what other processes have added meanwhile. They never see half a file."""
         self.entries[key] = entry
         try:
             self.entries = {**self.entries, **self._read_unless_damaged(), key: entry}
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self.path.parent)
             with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
                 draft = Path(folder, self.path.name)
                 draft.write_text(json.dumps({"format": FORMAT, "entries": self.entries}, indent=1))
@@ -77,3 +76,8 @@ def records_named(name: str) -> Records:
     """Each file is read once."""
     path = cache_folder() / f"{name}.json"
     return _opened.get(path) or _opened.setdefault(path, Records(path))
+
+
+def tuning_records(device: str) -> Records:
+    """The name alone picks the file, so that it also serves on a machine with another driver."""
+    return records_named(f"tuning/{'-'.join(re.findall('[a-z0-9]+', device.lower()))}")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from importlib.metadata import EntryPoint, entry_points
+import pkgutil
+from collections.abc import Callable
 
-from foveal.backends.protocol import AnyBackend, BackendFactory
+from foveal.backends.protocol import AnyBackend, BackendFactory, Loader
 from foveal.core.errors import InputError
 
 ENTRY_POINT_GROUP = "foveal.backends"
@@ -16,6 +17,11 @@ _BUILT_IN = {
     "reference": "foveal.backends.reference:ReferenceBackend",
 }
 
+_LOADERS = {
+    "cpu": "foveal.backends.cpu.steps:CpuLoader",
+    "opencl": "foveal.backends.opencl.launches:OpenClLoader",
+}
+
 _ARM_NN_NAMES = {"CpuAcc": "cpu", "GpuAcc": "opencl", "GpuFsa": "opencl", "CpuRef": "reference"}
 
 
@@ -23,22 +29,34 @@ def canonical_name(name: str) -> str:
     """Checks a name as users write it, and resolves Arm NN's aliases."""
     kind, colon, device = name.strip().partition(":")
     kind = _ARM_NN_NAMES.get(kind, kind)
-    _entry_point(kind)
+    _factory_name(kind)
     return kind + colon + device
 
 
-def _entry_point(kind: str) -> EntryPoint:
+def _factory_name(kind: str) -> str:
     if kind in _BUILT_IN:
-        return EntryPoint(kind, _BUILT_IN[kind], ENTRY_POINT_GROUP)
+        return _BUILT_IN[kind]
+    from importlib.metadata import entry_points
+
     others = entry_points(group=ENTRY_POINT_GROUP)
     if kind not in others.names:
         known = ", ".join([*_BUILT_IN, *sorted(others.names)])
         raise InputError(f"there is no back end {kind!r}; backends takes {known}")
-    return others[kind]
+    return f"{others[kind].module}:{others[kind].attr}"
 
 
 @functools.cache
 def open_backend(name: str, threads: int) -> AnyBackend:
     kind, _, device = name.partition(":")
-    factory: BackendFactory = _entry_point(kind).load()
+    factory: BackendFactory = pkgutil.resolve_name(_factory_name(kind))
+    return factory(device, threads)
+
+
+@functools.cache
+def open_loader(name: str, threads: int) -> Loader | None:
+    """`None` for a back end that compiles nothing which could be kept."""
+    kind, _, device = name.partition(":")
+    if kind not in _LOADERS:
+        return None
+    factory: Callable[[str, int], Loader] = pkgutil.resolve_name(_LOADERS[kind])
     return factory(device, threads)

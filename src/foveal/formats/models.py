@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from foveal.core.errors import ModelError
-from foveal.formats.source import PathOrBytes, read_source
-from foveal.graph.network import Network
+from foveal.formats.source import PathOrBytes, Source, read_source
+
+if TYPE_CHECKING:
+    from foveal.graph.network import Network
 
 _TFLITE_IDENTIFIER = b"TFL3"
 _ONNX_FIRST_TAG = b"\x08"
@@ -12,8 +16,11 @@ _ONNX_FIRST_TAG = b"\x08"
 
 
 def read_network(source: PathOrBytes) -> Network:
+    return import_network(read_source(source, ModelError))
+
+
+def import_network(file: Source) -> Network:
     """Each importer is imported on first use, since its schema is slow to import."""
-    file = read_source(source, ModelError)
     try:
         if file.content[4:8] == _TFLITE_IDENTIFIER:
             from foveal.formats.tflite import import_tflite

@@ -34,6 +34,8 @@ class Network:
     layers: Sequence[Layer]
     constants: Mapping[Key, Value] = field(default_factory=dict)
     state: Mapping[Key, Variable] = field(default_factory=dict)
+    external_digest: str | None = None
+    """Of what it has read from files other than the model's own."""
 
     @cached_property
     def block(self) -> Block:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from foveal.core.dtypes import INT32
 from foveal.core.errors import InputError
-from foveal.ir.tensor import Tensor
+
+if TYPE_CHECKING:  # Options are checked with these, and a warm start imports no more.
+    from foveal.ir.tensor import Tensor
 
 Pair: TypeAlias = int | Sequence[int]
 """One number for both axes of an image, or (rows, columns)."""

@@ -16,11 +16,8 @@ from foveal.backends.timing import duration_of, example_of, medians
 from foveal.core.errors import DeviceError, FovealError, UnsupportedError
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
-from foveal.runtime.options import AUTO, Options
+from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
 from foveal.runtime.program import Program
-
-HOST = "cpu"
-CANDIDATES = (HOST, "opencl")
 
 
 def program_for(graph: Graph, options: Options, patterns: Patterns) -> Program:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
@@ -23,6 +24,7 @@ from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.profile import Profile
 from foveal.runtime.program import Program
+from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
@@ -81,6 +83,13 @@ class Jitted:
 
     def programs(self, *args: Any) -> list[Program]:
         return [self._trace_for(args, {}, []).program]
+
+    def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
+        if args or kwargs:
+            self._trace_for(args, kwargs, []).program.compile()
+        require(self._traces.held(), "save_programs takes example arguments before the first call")
+        save_programs(path, (code for each in self._traces.held() for code in each.program.code))
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""

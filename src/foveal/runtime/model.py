@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from foveal.backends.device_array import DeviceArray, copy_to
+from foveal.backends.binaries import Loaded
+from foveal.backends.device_array import DeviceArray, Memory, copy_to
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
-from foveal.graph.build import as_value
-from foveal.graph.decisions import Undecided
-from foveal.graph.graph import Value
-from foveal.graph.network import Network
-from foveal.graph.tracing import Traced
 from foveal.runtime.devices import home_of
+from foveal.runtime.executor import Signature, signature_of
 from foveal.runtime.options import Options
-from foveal.runtime.plan import Plan
-from foveal.runtime.profile import Profile
-from foveal.runtime.program import Program
-from foveal.runtime.runner import Part, Runner, Signature, signature_of
+from foveal.runtime.saved_programs import save_programs
+from foveal.runtime.store import Interface, Store
+from foveal.runtime.warm import WarmRunner
+
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.graph.network import Network
+    from foveal.graph.tracing import Traced
+    from foveal.runtime.plan import Plan
+    from foveal.runtime.profile import Profile
+    from foveal.runtime.program import Program
+    from foveal.runtime.runner import Part
+
+
+class Unread(NamedTuple):
+    """A network that the cache knows of. Its file is imported only if something must be traced."""
+
+    interface: Interface
+    read: Callable[[], Network]
 
 
 class Model:
@@ -34,35 +46,55 @@ class Model:
 
     def __init__(
         self,
-        network: Network,
+        network: Network | Unread,
         options: Options,
         reload: Callable[[Options], Model] | None = None,
+        store: Store | None = None,
     ) -> None:
         """`reload` makes the model again from its source, and is what a pickle holds."""
         self._options, self._reload = options, reload
-        self._network = network
-        self._runner_for = functools.cache(
-            lambda home: Runner(network.block, options.for_arrays_in(home))
-        )
+        if isinstance(network, Unread):
+            interface, is_known = network.interface, True
+            self._network: Callable[[], Network]
+            self._network = functools.cache(functools.partial(_imported, network, options))
+        else:
+            if store and network.external_digest:
+                # Under this digest `load` never finds it, and so always reads the other files.
+                store = store.including(network.external_digest)
+            known = store.read_interface() if store else None
+            interface, is_known = known or _interface_of(network), bool(known)
+            self._network = lambda: network
+        self._store = store
+        self._runners: dict[Memory | None, WarmRunner] = {}
         self._runner = self._runner_for(None)
-        self.inputs: list[TensorSpec] = list(network.inputs.values())
-        self.outputs: list[TensorSpec] = [spec for _, spec in network.outputs]
+        self.inputs: list[TensorSpec] = list(interface.inputs)
+        self.outputs: list[TensorSpec] = list(interface.outputs)
+        self._initial_state = interface.initial_state
         self._state: list[Array] = []
         self._updating = threading.Lock()
         self.reset_state()
+        options.offer_programs()
         if not any(None in spec.shape for spec in self.inputs):
-            # With every shape fixed by the file, only the file can be at fault.
-            part = self._runner.first_part(self._fixed_signature(), ModelError)
-            if not part.pause:
-                self.outputs = [
-                    dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy)
-                    for spec, found in zip(self.outputs, part.result_types, strict=False)
-                ]
+            self._specialise(is_known=is_known)
+        if store and not is_known:
+            store.write_interface(Interface(self.inputs, self.outputs, self._initial_state))
+
+    def _specialise(self, *, is_known: bool) -> None:
+        """With every shape fixed by the file, only the file can be at fault."""
+        signature = self._fixed_signature()
+        if self._runner.restored(signature, ModelError) and is_known:
+            return
+        part = self._runner.first_part(signature, ModelError)
+        if not part.pause:
+            self.outputs = [
+                dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy)
+                for spec, found in zip(self.outputs, part.result_types, strict=False)
+            ]
 
     @property
     def network(self) -> Network:
         """As its importer gave it."""
-        return self._network
+        return self._network()
 
     @property
     def options(self) -> Options:
@@ -80,6 +112,8 @@ class Model:
 
     def explain(self, *examples: Any) -> Plan:
         """The kernels that would run. It takes example inputs, unless all shapes are fixed."""
+        from foveal.runtime.plan import Plan
+
         plans = [program.plan for program in self.programs(*examples)]
         if len(plans) == 1:
             return plans[0]
@@ -90,6 +124,8 @@ class Model:
 
     def profile(self, *examples: Any) -> Profile:
         """Times each kernel. It takes example inputs, unless all shapes are fixed."""
+        from foveal.runtime.profile import Profile
+
         programs, inputs = self.programs(*examples), self._examples(examples)
         if len(programs) == 1 and inputs and not self._first_part(inputs).pause:
             return programs[0].profile(inputs)
@@ -97,13 +133,32 @@ class Model:
 
     def compile(self, *examples: Any) -> None:
         """Compiles now, which otherwise happens on the first run with these shapes."""
-        for program in self.programs(*examples):
-            program.compile()
+        inputs = self._examples(examples)
+        signature = signature_of(inputs) if inputs else self._fixed_signature()
+        if home_of(inputs or ()) or not self._runner.compiled(signature):
+            for program in self.programs(*examples):
+                program.compile()
+
+    def save_programs(self, path: str | os.PathLike[str], *examples: Any) -> None:
+        """Writes its compiled kernels to a file, for the `programs` option.
+
+        They are those of its runs so far, and of the examples. With neither, it compiles first.
+        """
+
+        def compiled() -> list[Loaded]:
+            runners = list(self._runners.values())
+            return [
+                code for each in runners for program in each.programs() for code in program.code
+            ]
+
+        if examples or not compiled():
+            self.compile(*examples)
+        save_programs(path, compiled())
 
     def reset_state(self) -> None:
         """Returns the model's variables, such as an LSTM's cell, to what they were when loaded."""
         with self._updating:
-            self._state = [variable.initial.data for variable in self._network.state.values()]
+            self._state = list(self._initial_state)
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         names = [spec.name for spec in self.inputs]
@@ -117,13 +172,19 @@ class Model:
         checked = self._checked(inputs)
         if not any(isinstance(each, StandIn) for each in checked):
             return self._run_on_host_arrays(checked)
-        if any(isinstance(each, Traced) for each in checked):
-            return [Traced(v) for v in self._trace([as_value(each) for each in checked])]
+        if any(map(_is_traced, checked)):
+            return self._trace(checked)
         part = self._first_part([*checked, *self._state])
         if not (part.pause or self._state):
             return part.program.run(checked)
         home, results = home_of(checked), self._run_on_host_arrays(list(map(np.asarray, checked)))
         return [copy_to(home, result) for result in results]
+
+    def _runner_for(self, home: Memory | None) -> WarmRunner:
+        if home not in self._runners:
+            options, store = self._options.for_arrays_in(home), None if home else self._store
+            self._runners.setdefault(home, WarmRunner(self._network, options, store))
+        return self._runners[home]
 
     def _first_part(self, inputs: Sequence[Any]) -> Part:
         """Values that decide what runs next, and variables, are kept on the host."""
@@ -148,11 +209,15 @@ class Model:
             raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
         return [_checked_input(spec, each) for spec, each in zip(self.inputs, inputs, strict=True)]
 
-    def _trace(self, inputs: Sequence[Value]) -> list[Value]:
-        if self._network.state:
+    def _trace(self, inputs: Sequence[Any]) -> list[Traced]:
+        from foveal.graph.build import as_value
+        from foveal.graph.decisions import Undecided
+        from foveal.graph.tracing import Traced
+
+        if self._state:
             raise UnsupportedError("a model that keeps state cannot be called inside jit")
         try:
-            return self._network.block.trace(inputs)
+            return list(map(Traced, self.network.block.trace(list(map(as_value, inputs)))))
         except Undecided as need:
             raise UnsupportedError(
                 f"inside jit, a model must be one graph; call this one outside it: {need}"
@@ -174,12 +239,12 @@ class Model:
         if not inputs and self.inputs:
             raise InputError(f"{part.pause.layer.label}: {part.pause.need}, so give example inputs")
         programs: dict[Program, None] = {}
-        self._runner.run(list(map(np.asarray, inputs or self._state)), programs.setdefault)
+        self._runner.traced().run(list(map(np.asarray, inputs or self._state)), programs.setdefault)
         return list(programs)
 
     def forget_programs(self) -> None:
         """The next run plans again."""
-        self._runner_for.cache_clear()
+        self._runners.clear()
         self._runner = self._runner_for(None)
 
     def _fixed_signature(self) -> Signature:
@@ -202,15 +267,29 @@ class Model:
         return f"Model({inputs} -> {outputs})"
 
 
+def _interface_of(network: Network) -> Interface:
+    state = [variable.initial.data for variable in network.state.values()]
+    return Interface(list(network.inputs.values()), [spec for _, spec in network.outputs], state)
+
+
+def _imported(unread: Unread, options: Options) -> Network:
+    with options.limits.in_force():
+        return unread.read()
+
+
+def _is_traced(given: object) -> TypeGuard[Traced]:
+    return isinstance(given, StandIn) and not isinstance(given, DeviceArray)
+
+
 def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray:
     """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
-    holder = given.value if isinstance(given, Traced) else given
-    stated = holder.quantization if isinstance(holder, Quantized | Value) else None
+    holder = given.value if _is_traced(given) else given if isinstance(given, Quantized) else None
+    stated = holder.quantization if holder else None
     if stated not in (None, spec.quantization):
         expected = spec.quantization or "no quantization"
         raise InputError(f"input {spec.name!r} has {expected}, not {stated}")
     tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
-    if not isinstance(tensor, Traced | DeviceArray):
+    if not isinstance(tensor, StandIn):
         tensor = as_array(f"input {spec.name!r}", tensor)
     if tensor.dtype.newbyteorder("=") != spec.dtype or not spec.admits(tensor.shape):
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)

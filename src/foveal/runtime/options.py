@@ -13,12 +13,16 @@ from typing import Any, TypedDict, Unpack
 
 from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name
-from foveal.core.errors import InputError, UnsupportedError
+from foveal.core.errors import InputError
 from foveal.core.limits import Limits
 from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.runtime.cores import usable_cores
+from foveal.runtime.saved_programs import SavedPrograms
 
 AUTO = "auto"
+HOST = "cpu"
+CANDIDATES = (HOST, "opencl")
+"""What `auto` chooses between."""
 
 
 class OptionArguments(TypedDict, total=False):
@@ -37,6 +41,7 @@ class Options:
     threads: int | None = None
     precision: str = "float32"
     limits: Limits = dataclasses.field(default_factory=Limits)
+    programs: SavedPrograms | None = None
     names_backends: bool = False
     home: Memory | None = None
     """Where a call's arrays are, and its results stay. `None` is the host."""
@@ -50,6 +55,16 @@ class Options:
     def thread_count(self) -> int:
         return self.threads or usable_cores()
 
+    @property
+    def possible_backends(self) -> tuple[str, ...]:
+        """All that might compile something."""
+        named = (each for n in self.backends for each in (CANDIDATES if n == AUTO else [n]))
+        return tuple(dict.fromkeys([*named, *[HOST] * self.fallback]))
+
+    def offer_programs(self) -> None:
+        if self.programs:
+            self.programs.offer(self.possible_backends, self.thread_count)
+
     def for_arrays_in(self, home: Memory | None) -> Options:
         """Unless the caller has named back ends, the work goes to where its data is."""
         backends = (home.backend,) if home and not self.names_backends else self.backends
@@ -58,9 +73,10 @@ class Options:
     def updated(self, **given: Unpack[OptionArguments]) -> Options:
         for name in given:
             one_of("an option", name, OptionArguments.__annotations__)
-        if given.get("programs") is not None:
-            raise UnsupportedError("programs= is not implemented")
         changes: dict[str, Any] = {}
+        if "programs" in given:
+            path = given["programs"]
+            changes["programs"] = None if path is None else SavedPrograms(path)
         if "backends" in given:
             changes["backends"] = _backend_names(given["backends"])
             changes["names_backends"] = True

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from foveal.backends.device_array import AnyArray, DeviceArray, assign, copy_to, overlap
-from foveal.backends.protocol import AnyBackend, Executable, HasMemory, Segment, WorksInPlace
+from foveal.backends.device_array import AnyArray, DeviceArray, assign, overlap
+from foveal.backends.protocol import AnyBackend, HasMemory, Segment, WorksInPlace
 from foveal.backends.timing import example_of
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
@@ -24,23 +23,14 @@ from foveal.graph.layers import Patterns
 from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
 from foveal.runtime.devices import through_the_host
+from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import KernelProfile, Profile, profile_segment
 
 
-class _Bound(NamedTuple):
-    """A compiled segment, and which of a run's arrays it reads and writes."""
-
-    executable: Executable
-    reads: Sequence[int]
-    writes: Sequence[int]
-    call: Executable
-    """The executable, made to take the arrays of the program's home."""
-
-
-class Program:
+class Program(Executor):
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
     def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
@@ -49,20 +39,19 @@ class Program:
         self._placement = place(graph, options, patterns or Patterns())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())
-        self._compiled: list[_Bound] | None = None
-        self._compiling = threading.Lock()
-        self._home = home = options.home
-        self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
-
-        # A run's arrays are its inputs, then all that the segments hand on or back.
+        self._options, self._compiling = options, threading.Lock()
         made = [value for _, segment in self._parts for value in segment.outputs]
-        self._made_shapes = [value.shape for value in made]
-        self._made_dtypes = [value.dtype.numpy for value in made]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         unclaimed = {value: self._slots[value] for value in made}
         self._own_slots = [unclaimed.pop(value, None) for value in self._results]
         """For each result, the array that can be returned as it is, if there is one."""
-        self._is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
+        results = [
+            Result(v.data if v.is_constant else self._slots[v], output.shape, own is not None)
+            for v, output, own in zip(self._results, graph.outputs, self._own_slots, strict=True)
+        ]
+        types = [(value.shape, value.dtype.numpy.name) for value in made]
+        is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
+        super().__init__(Wiring(types, results, is_one_call), options.home)
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -97,46 +86,24 @@ class Program:
                 outputs = [value for value in dict.fromkeys(self._results) if value in made]
             yield backend, Segment(run, inputs, outputs)
 
-    def compile(self) -> list[_Bound]:
+    def compile(self) -> list[Bound]:
         with self._compiling:
             if self._compiled is None:
+                self._options.offer_programs()
                 self._compiled = [self._bind(*part) for part in self._parts]
+                if self._options.programs:
+                    self._options.programs.check_covers(self.code)
             return self._compiled
 
-    def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> _Bound:
+    def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> Bound:
         executable = backend.compile(segment)
         reads, writes = ([self._slots[v] for v in vs] for vs in (segment.inputs, segment.outputs))
         is_away = self._home and not (
             isinstance(backend, HasMemory) and backend.memory is self._home
         )
-        return _Bound(
+        return Bound(
             executable, reads, writes, through_the_host(executable) if is_away else executable
         )
-
-    def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
-        """Takes arrays of the graph's input types. Every array returned is a new one."""
-        if made is None:
-            made = list(map(self._empty, self._made_shapes, self._made_dtypes))
-        compiled = self._compiled or self.compile()
-        if not self._is_one_call:
-            return self._run_in_parts(compiled, [*inputs, *made])
-        compiled[0].call(inputs, made)
-        return made
-
-    def _run_in_parts(self, compiled: Sequence[_Bound], arrays: list[Any]) -> list[Array]:
-        for _, reads, writes, call in compiled:
-            call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
-        results = []
-        for source, output, slot in zip(
-            self._results, self._graph.outputs, self._own_slots, strict=True
-        ):
-            if slot is not None:
-                array = arrays[slot]
-            else:
-                held = source.data if source.is_constant else arrays[self._slots[source]]
-                array = copy_to(self._home, held)
-            results.append(array.reshape(output.shape))
-        return results
 
     def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
         """Without inputs, it makes some up."""

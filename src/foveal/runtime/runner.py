@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,15 +17,15 @@ from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
 from foveal.graph.layers import Patterns
-from foveal.runtime.auto import HOST, preferring, program_for
-from foveal.runtime.options import Options
+from foveal.runtime.auto import preferring, program_for
+from foveal.runtime.executor import Signature, native_dtype, signature_of
+from foveal.runtime.options import HOST, Options
 from foveal.runtime.program import Program
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.variation import Variation
 
 MOST_CONTINUATIONS = 256
 
-Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 Observer: TypeAlias = Callable[[Program], object]
 
 
@@ -58,6 +59,15 @@ class Part:
         self.apart: tuple[RunsApart, Runner] | None = None
         if self.pause and isinstance(need := self.pause.need, RunsApart):
             self.apart = need, Runner(need.block, options, patterns.of_part(self.pause.position))
+        self.continuations: weakref.WeakSet[Part] = weakref.WeakSet()
+
+    def programs(self) -> Iterator[Program]:
+        """Its own, and those that runs have reached from it."""
+        yield self.program
+        if self.apart:
+            yield from self.apart[1].programs()
+        for part in list(self.continuations):
+            yield from part.programs()
 
 
 class Runner:
@@ -84,6 +94,10 @@ class Runner:
                 raise fault(str(error)) from None
 
         return self._first_parts.find(signature) or self._first_parts.make(signature, specialise)
+
+    def programs(self) -> Iterator[Program]:
+        for part in self._first_parts.held():
+            yield from part.programs()
 
     def _start(self, inputs: Sequence[Value]) -> Part:
         reached = self._block.start(inputs)
@@ -124,15 +138,9 @@ class Runner:
                 part = self._next_part(part, signature_of(inputs))
             else:
                 inputs = ()
-                part = self._next_part(part, np.asarray(needed[0], _native(needed[0])).tobytes())
-
-
-def signature_of(arrays: Sequence[Array]) -> Signature:
-    return tuple([(array.shape, _native(array)) for array in arrays])
-
-
-def _native(array: Array) -> np.dtype[np.generic]:
-    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+                part = self._next_part(
+                    part, np.asarray(needed[0], native_dtype(needed[0])).tobytes()
+                )
 
 
 def _values_of(signature: Signature) -> list[Value]:
@@ -149,9 +157,12 @@ def _continuation(
         if isinstance(outcome, bytes):
             (asked,) = part.pause.need.values
             contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
-            return Part(part.pause.with_contents(contents), (), part.known, options, patterns)
-        arrivals = _values_of(outcome)
-        return Part(part.pause.with_results(arrivals), arrivals, part.known, options, patterns)
+            after = Part(part.pause.with_contents(contents), (), part.known, options, patterns)
+        else:
+            arrivals = _values_of(outcome)
+            after = Part(part.pause.with_results(arrivals), arrivals, part.known, options, patterns)
+    part.continuations.add(after)
+    return after
 
 
 def _worth_keeping(pause: Pause, known: Mapping[Value, Hashable]) -> list[Value]:

@@ -19,6 +19,9 @@ class Specialisations(Generic[Made]):
         self._making = threading.RLock()
         self.find = self._entries.get
 
+    def held(self) -> list[Made]:
+        return list(self._entries.values())
+
     def forget(self, signature: Hashable) -> None:
         with self._making:
             self._entries.pop(signature, None)

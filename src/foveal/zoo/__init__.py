@@ -7,6 +7,7 @@ and gives a logit for each of the 1,000 `labels()`. Weights are downloaded on fi
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 from typing import Unpack
 
@@ -19,6 +20,7 @@ from foveal.graph.network import Layer, Network
 from foveal.graph.tracing import Traced
 from foveal.runtime.model import Model
 from foveal.runtime.options import OptionArguments, Options, current_options
+from foveal.runtime.store import Store
 from foveal.zoo import mobilenet, resnet
 from foveal.zoo.hub import fetch
 from foveal.zoo.weights import Weights
@@ -69,13 +71,17 @@ def network(name: str) -> Network:
     if name not in _CATALOGUE:
         raise ModelError(f"the zoo has no {name!r}; it has {', '.join(NAMES)}")
     forward, repository = _CATALOGUE[name]
-    weights = Weights.read(fetch(repository, "model.safetensors"))
+    weights = Weights.read(file := fetch(repository, "model.safetensors"))
+    with file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
 
     def build(images: Value) -> Value:
         return forward(Traced(images), weights).value
 
     whole = Layer(name, (_IMAGES.name,), (_LOGITS.name,), build)
-    return Network({_IMAGES.name: _IMAGES}, [(_LOGITS.name, _LOGITS)], [whole])
+    return Network(
+        {_IMAGES.name: _IMAGES}, [(_LOGITS.name, _LOGITS)], [whole], external_digest=digest
+    )
 
 
 def _model(name: str, given: OptionArguments) -> Model:
@@ -83,4 +89,5 @@ def _model(name: str, given: OptionArguments) -> Model:
 
 
 def _load(name: str, options: Options) -> Model:
-    return Model(network(name), options, functools.partial(_load, name))
+    store = Store.open(name.encode(), options)
+    return Model(network(name), options, functools.partial(_load, name), store)

@@ -9,10 +9,11 @@ from foveal.backends.cpu import rolling
 from foveal.backends.cpu.collectives import lower_collective
 from foveal.backends.cpu.contraction import lower_contraction
 from foveal.backends.cpu.depth_first import is_worth_grouping, lower_depth_first
-from foveal.backends.cpu.executable import MOST_ELEMENTS, CpuExecutable
+from foveal.backends.cpu.executable import CpuExecutable
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.pool import pool_of
+from foveal.backends.cpu.steps import MOST_ELEMENTS
 from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
 from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
+from foveal.backends.cpu.native import ENTRY
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.backends.lowering.vectors import first_offset
@@ -19,8 +20,6 @@ from foveal.ir.expr import Expr, Load, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
-
-ENTRY = "kernel"
 
 FRAME = Var("frame")
 FIRST_TASK = Var("first_task", bounds=(0, 2**47))

@@ -7,19 +7,29 @@ import itertools
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-from foveal.backends.cpu.codegen import ENTRY
+from foveal.backends.binaries import Binary, cached
 from foveal.backends.cpu.target import Target
+from foveal.cache.keys import name_for
+from foveal.core.errors import DeviceError
+
+ENTRY = "kernel"
 
 
 class NativeFunction:
     """The code at `address` lives as long as this object does."""
 
-    def __init__(self, library: llvm.ResourceTracker) -> None:
-        self._library = library
-        self.address: int = library[ENTRY]
+    def __init__(self, binary: Binary) -> None:
+        self.binary, self.kernels = binary, binary.kernels
+        library = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process()
+        try:
+            self._library = library.export_symbol(ENTRY).link(_linker(), f"foveal{next(_numbers)}")
+        except RuntimeError as error:
+            raise DeviceError(f"LLVM cannot link a kernel: {error}") from None
+        self.address: int = self._library[ENTRY]
 
 
 class Compiler:
@@ -29,12 +39,16 @@ class Compiler:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         self._target = target
+        features = ",".join(f"+{feature}" for feature in sorted(target.features))
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
-            cpu=target.processor,
-            features=",".join(f"+{feature}" for feature in sorted(target.features)),
-            opt=2,
-            reloc="pic",
-            codemodel="small",
+            cpu=target.processor, features=features, opt=2, reloc="pic", codemodel="small"
+        )
+        self.identity = name_for(
+            target.triple,
+            target.processor,
+            features,
+            target.instructions.name,
+            llvm.llvm_version_info,
         )
         self._loaded: weakref.WeakValueDictionary[str, NativeFunction]
         self._loaded = weakref.WeakValueDictionary()
@@ -57,18 +71,26 @@ class Compiler:
             return str(self._machine.emit_assembly(self._module(source)))
 
     def load(self, source: str) -> NativeFunction:
+        return self.load_named(name_for(source), lambda: source)
+
+    def load_named(self, name: str, source: Callable[[], str]) -> NativeFunction:
+        """For a source that `name` and Foveal's own code decide, and that is slow to write."""
+
+        def build() -> NativeFunction:
+            code = self._machine.emit_object(self._module(source()))
+            return NativeFunction(Binary(self.identity, (name,), code))
+
+        return self._once(name, lambda: cached(self.identity, (name,), NativeFunction, build))
+
+    def link(self, binary: Binary) -> NativeFunction:
+        return self._once(binary.kernels[0], lambda: NativeFunction(binary))
+
+    def _once(self, name: str, make: Callable[[], NativeFunction]) -> NativeFunction:
         with self._lock:
-            function = self._loaded.get(source)
-            if function is None:
-                code = self._machine.emit_object(self._module(source))
-                library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-                name = f"foveal{next(_library_numbers)}"
-                function = NativeFunction(library.export_symbol(ENTRY).link(_linker(), name))
-                self._loaded[source] = function
-            return function
+            return self._loaded.get(name) or self._loaded.setdefault(name, make())
 
 
-_library_numbers = itertools.count()
+_numbers = itertools.count()
 
 
 @functools.cache

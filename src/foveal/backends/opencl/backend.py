@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.choices import choices_in, tuning_records
+from foveal.backends.opencl.choices import choices_in
 from foveal.backends.opencl.collectives import lower_collective
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
@@ -19,6 +19,7 @@ from foveal.backends.opencl.session import session_on
 from foveal.backends.opencl.templates import OpenClTemplates
 from foveal.backends.opencl.tuner import Tuner
 from foveal.backends.protocol import Refused, Segment, Trial
+from foveal.backends.records import tuning_records
 from foveal.core.dtypes import FLOAT64
 from foveal.graph.fusion import LayerBlock
 from foveal.graph.group import Group

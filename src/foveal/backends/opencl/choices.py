@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch, first
-from foveal.backends.records import Records, records_named
-
-
-def tuning_records(device: str) -> Records:
-    """The name alone picks the file, so that it also serves on a machine with another driver."""
-    return records_named(f"tuning/{'-'.join(re.findall('[a-z0-9]+', device.lower()))}")
+from foveal.backends.records import Records
 
 
 class Choices:
@@ -37,4 +31,4 @@ class Choices:
 
 
 def choices_in(records: Records) -> Choices:
-    return Choices({site: str(entry.get("choice")) for site, entry in records.entries.items()})
+    return Choices(records.choices())

@@ -53,9 +53,25 @@ def _can_build(device: cl.Device) -> bool:
     return False
 
 
-def build(context: cl.Context, source: str, *options: str) -> cl.Program:
+def identity_of(device: cl.Device) -> list[str]:
+    """Every string counts: Mali, for one, tells its driver's build only in the device's version."""
+    platform = device.platform
+    return [
+        *(platform.name, platform.vendor, platform.version, platform.profile),
+        *(device.name, device.vendor, device.version, device.profile),
+        *(device.driver_version, device.opencl_c_version),
+        *(platform.extensions, device.extensions),
+    ]
+
+
+def without_compiler_warnings() -> warnings.catch_warnings[None]:
     """Some drivers fill the log even when all is well, and PyOpenCL warns of that."""
+    return warnings.catch_warnings(category=cl.CompilerWarning, action="ignore")
+
+
+def build(context: cl.Context, source: str, *options: str) -> cl.Program:
+    """PyOpenCL's own cache of binaries is not used: it has no checksums, and it unpickles."""
     program = cl.Program(context, source)
-    with warnings.catch_warnings(category=cl.CompilerWarning, action="ignore"):
-        program.build(["-cl-std=CL1.2", "-w", *options])
+    with without_compiler_warnings():
+        program.build(["-cl-std=CL1.2", "-w", *options], cache_dir=False)  # type: ignore[arg-type]
     return program

@@ -1,39 +1,33 @@
-"""A segment built for a device, with every kernel's arguments bound once."""
+"""Builds a segment for a device, and lays out its launches."""
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import math
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyopencl as cl
 
-from foveal.backends.device_array import AnyArray, DeviceArray
+from foveal.backends.device_array import AnyArray
 from foveal.backends.lowering.axes import power_of_two_below
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.commands import Command, Commands
+from foveal.backends.opencl.commands import Commands
 from foveal.backends.opencl.failures import reporting_failures
 from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.backends.opencl.memory import Block
+from foveal.backends.opencl.launches import Call, Launches, Layout
 from foveal.backends.opencl.peaks import measure_peaks
 from foveal.backends.opencl.ranges import ranges_of
 from foveal.backends.opencl.session import Session
 from foveal.backends.protocol import Peaks, Segment
-from foveal.backends.work import work_of
-from foveal.core.arrays import address_of
+from foveal.backends.work import Work, work_of
 from foveal.core.errors import DeviceError
+from foveal.core.progress import progress
 from foveal.graph.group import Group
 
 ALIGNMENT = 128
 """The size of the widest vector, and of a GPU's cache line."""
-
-_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 class GroupsTooLargeError(DeviceError):
@@ -52,43 +46,47 @@ class GroupsTooLargeError(DeviceError):
         return dataclasses.replace(capabilities, group_size=size, largest_group=limit)
 
 
-class OpenClExecutable:
-    """Given arrays on its device, a call returns as soon as the kernels are queued."""
-
+class OpenClExecutable(Launches):
     def __init__(
         self,
         segment: Segment[KernelSchedule[OpenClLaunch]],
         session: Session,
         capabilities: Capabilities,
     ) -> None:
-        self.segment, self._session, self._memory = segment, session, session.memory
-        self._capabilities = capabilities
-        self._running = threading.Lock()
-        storage = plan_storage(segment, ALIGNMENT, {})
-        fits_one_buffer = storage.arena.size <= capabilities.largest_buffer
-        self._offsets = storage.arena.offsets if fits_one_buffer else {}
-        self._launch_count = len(storage.launches)
-        launches = {n: b for n, b in enumerate(storage.launches) if b.resolve(b.launch.groups)}
-        functions = (bound.launch.function for bound in launches.values())
-        kernels = dict(zip(launches, session.kernels(functions, capabilities), strict=True))
+        self.segment, self._session, self._capabilities = segment, session, capabilities
+        with progress("Compiling", len(segment.steps) + 1) as advance:
+            work: list[Work] = []
+            for group, schedule in segment.steps:
+                work += work_of(group, schedule.outlines)
+                advance()
+            storage = plan_storage(segment, ALIGNMENT, {})
+            launches = {n: b for n, b in enumerate(storage.launches) if b.resolve(b.launch.groups)}
+            functions = [bound.launch.function for bound in launches.values()]
+            built = dict(zip(launches, session.programs(functions, capabilities), strict=True))
+        self._launch_count, self._launch_numbers = len(storage.launches), list(launches)
+        kernels = {n: built[n].kernel(bound.launch.function.name) for n, bound in launches.items()}
         sizes = self._group_sizes(launches, kernels)
         with reporting_failures("allocating memory"):
-            self._constants = {h: session.constants.of(t) for h, t in storage.constants.items()}
-            self._buffers = self._allocate(storage)
+            self._held = [session.constants.of(tensor) for tensor in storage.constants.values()]
 
         outside = [*segment.inputs, *segment.outputs]
-        self._frame = (ctypes.c_size_t * len(outside))()
-        """The buffers of a call's inputs and outputs."""
-        self._slots: dict[Home, int] = {value: slot for slot, value in enumerate(outside)}
-        with reporting_failures("binding arguments"):
-            self._bindings = [c for n in launches for c in self._bind(kernels[n], launches[n])]
-        work = [each for group, plan in segment.steps for each in work_of(group, plan.outlines)]
-        self._ranges = [
-            (number, kernels[number], each)
+        places, scratch_sizes = _places(outside, storage, capabilities.largest_buffer)
+        programs = list(dict.fromkeys(built.values()))
+        calls = [
+            Call(
+                programs.index(built[number]),
+                bound.launch.function.name,
+                _starts(bound, places),
+                [bound.extents[scalar] for scalar in bound.launch.kernel.scalars],
+                ranges_of(bound, sizes[number], work[number].operations),
+            )
             for number, bound in launches.items()
-            for each in ranges_of(bound, sizes[number], work[number].operations)
         ]
-        self._commands = Commands([*self._bindings, *self._enqueues()])
+        layout, constants = (
+            Layout(calls, len(outside), scratch_sizes),
+            [c.contents for c in self._held],
+        )
+        super().__init__(layout, programs, constants, session, list(kernels.values()))
 
     def _group_sizes(
         self, launches: Mapping[int, Bound[OpenClLaunch]], kernels: Mapping[int, cl.Kernel]
@@ -105,62 +103,6 @@ class OpenClExecutable:
             raise GroupsTooLargeError(limits)
         return sizes
 
-    def _enqueues(self) -> Iterator[Command]:
-        """A flush before each further slice lets the driver submit them one by one."""
-        queue = self._session.queue.int_ptr
-        self._extents = np.array([each for *_, each in self._ranges], np.uintp)
-        for (_, kernel, each), row in zip(self._ranges, self._extents, strict=True):
-            start, items, group = (address_of(row) + field * _WORD for field in range(3))
-            if each.start:
-                yield "clFlush", queue
-            offset = start if each.start else 0
-            yield "clEnqueueNDRangeKernel", queue, kernel.int_ptr, 1, offset, items, group
-        yield "clFlush", queue
-
-    def _allocate(self, storage: Storage[OpenClLaunch]) -> dict[Home, cl.Buffer]:
-        buffers = {home: each.contents for home, each in self._constants.items()}
-        if self._offsets:
-            return buffers | dict.fromkeys(self._offsets, self._memory.buffer(storage.arena.size))
-        return buffers | {home: self._memory.buffer(size) for home, size in storage.sizes.items()}
-
-    def _bind(self, kernel: cl.Kernel, bound: Bound[OpenClLaunch]) -> list[Command]:
-        """Sets the arguments that never change, and returns the commands that set the others."""
-        tensors, commands = bound.launch.kernel.tensors, []
-        for number, (tensor, home) in enumerate(zip(tensors, bound.homes, strict=True)):
-            if home in self._slots:
-                handle = ctypes.addressof(self._frame) + self._slots[home] * _WORD
-                commands.append(("clSetKernelArg", kernel.int_ptr, 2 * number, _WORD, handle))
-            else:
-                kernel.set_arg(2 * number, self._buffers[home])
-            start = self._offsets.get(home, 0) // tensor.dtype.size
-            kernel.set_arg(2 * number + 1, np.uint64(start))
-        for number, scalar in enumerate(bound.launch.kernel.scalars, 2 * len(tensors)):
-            kernel.set_arg(number, np.int32(bound.extents[scalar]))
-        return list(commands)
-
-    def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
-        blocks, downloads = self._blocks(inputs, outputs)
-        with self._running:
-            self._frame[:] = [block.handle for block in blocks]
-            self._commands.issue()
-        if downloads:
-            self._memory.read(downloads)
-
-    def _blocks(
-        self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]
-    ) -> tuple[list[Block], list[tuple[Block, Any]]]:
-        """Where each array is on the device, and the outputs that are wanted on the host."""
-        blocks, downloads = [], []
-        for slot, array in enumerate((*inputs, *outputs)):
-            if isinstance(array, DeviceArray):
-                blocks.append(array.block)
-            elif slot < len(inputs):
-                blocks.append(self._memory.holding(array))
-            else:
-                blocks.append(self._memory.allocate(array.nbytes))
-                downloads.append((blocks[-1], array))
-        return blocks, downloads
-
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
         """By the device's own clock, so without transfers and the gaps between launches."""
         blocks, downloads = self._blocks(inputs, outputs)
@@ -176,9 +118,30 @@ class OpenClExecutable:
             queue.finish()
             seconds = [0.0] * self._launch_count
             for (number, *_), event in zip(self._ranges, events, strict=True):
-                seconds[number] += (event.profile.end - event.profile.start) / 1e9
+                nanoseconds = event.profile.end - event.profile.start
+                seconds[self._launch_numbers[number]] += nanoseconds / 1e9
         self._memory.read(downloads)
         return seconds
 
     def peaks(self) -> Peaks:
         return measure_peaks(self._session, self._capabilities)
+
+
+def _places(
+    outside: Sequence[Home], storage: Storage[OpenClLaunch], largest_buffer: int
+) -> tuple[dict[Home, tuple[int, int]], list[int]]:
+    """Each home's buffer and its offset there, and the sizes of the scratch buffers."""
+    own = [*outside, *storage.constants]
+    if not storage.sizes or storage.arena.size > largest_buffer:
+        places = {home: (number, 0) for number, home in enumerate([*own, *storage.sizes])}
+        return places, list(storage.sizes.values())
+    places = {home: (number, 0) for number, home in enumerate(own)}
+    places.update((home, (len(own), offset)) for home, offset in storage.arena.offsets.items())
+    return places, [storage.arena.size]
+
+
+def _starts(
+    bound: Bound[OpenClLaunch], places: Mapping[Home, tuple[int, int]]
+) -> list[tuple[int, int]]:
+    pairs = zip(bound.launch.kernel.tensors, map(places.__getitem__, bound.homes), strict=True)
+    return [(buffer, offset // tensor.dtype.size) for tensor, (buffer, offset) in pairs]

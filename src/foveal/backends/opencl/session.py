@@ -2,22 +2,56 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import pyopencl as cl
 
-from foveal.backends.lowering.constants import Constants
-from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.codegen import Function, prelude
-from foveal.backends.opencl.devices import all_devices, build
+from foveal.backends.binaries import Binary, cached
+from foveal.backends.opencl.devices import (
+    all_devices,
+    build,
+    identity_of,
+    without_compiler_warnings,
+)
 from foveal.backends.opencl.failures import reporting_failures
 from foveal.backends.opencl.memory import OpenClMemory
+from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.backends.lowering.constants import Constants
+    from foveal.backends.opencl.capabilities import Capabilities
+    from foveal.backends.opencl.codegen import Function
+
 MOST_KERNELS = 2048
+
+
+@dataclasses.dataclass(eq=False)
+class Built:
+    """A program that the driver has built."""
+
+    program: cl.Program
+    identity: str
+    kernels: tuple[str, ...]
+    code: bytes | None = None
+
+    @property
+    def binary(self) -> Binary:
+        """Asked for only when wanted, since PoCL compiles every kernel again to give it."""
+        if self.code is None:
+            with reporting_failures("reading a binary"):
+                (code,) = cast(list[bytes], self.program.get_info(cl.program_info.BINARIES))
+            self.code = bytes(code)
+        return Binary(self.identity, self.kernels, self.code)
+
+    def kernel(self, name: str) -> cl.Kernel:
+        with reporting_failures("making a kernel"):
+            return cl.Kernel(self.program, name)
 
 
 class Session:
@@ -25,10 +59,16 @@ class Session:
         with reporting_failures(f"opening {device.name}"):
             self.queue = cl.CommandQueue(cl.Context([device]))
             name, is_shared = f"opencl:{all_devices().index(device)}", device.host_unified_memory
+            self.identity = name_for(identity_of(device))
         self.memory = OpenClMemory(self.queue, name, is_shared=bool(is_shared))
-        self._programs: dict[tuple[str, Capabilities], cl.Program] = {}
+        self._programs: dict[str, Built] = {}
         self._building = threading.Lock()
-        self.constants = Constants(self._upload)
+
+    @functools.cached_property
+    def constants(self) -> Constants[cl.Buffer]:
+        from foveal.backends.lowering.constants import Constants
+
+        return Constants(self.upload)
 
     @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:
@@ -54,24 +94,55 @@ class Session:
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         return cast(int, kernel.get_work_group_info(info, self.queue.device))
 
-    def _upload(self, array: Array) -> cl.Buffer:
+    def upload(self, array: Array) -> cl.Buffer:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self.queue.context, flags, hostbuf=array if array.size else bytes(1))
 
+    def download(self, buffer: cl.Buffer) -> Array:
+        with reporting_failures("reading constants"):
+            cl.enqueue_copy(self.queue, contents := np.empty(buffer.size, np.uint8), buffer)
+        return contents
+
     def kernels(self, functions: Iterable[Function], capabilities: Capabilities) -> list[cl.Kernel]:
-        """A new kernel for each function. Those not met before are built as one program."""
-        keys = [((function.name, capabilities), function) for function in functions]
-        with self._building, reporting_failures("building kernels"):
+        """A new kernel for each function."""
+        listed = list(functions)
+        programs = self.programs(listed, capabilities)
+        return [each.kernel(function.name) for each, function in zip(programs, listed, strict=True)]
+
+    def programs(self, functions: Sequence[Function], capabilities: Capabilities) -> list[Built]:
+        """The one that holds each function. Those not met before are built as one."""
+        # Boards that differ only in their memory run the same binaries.
+        setting = name_for(dataclasses.replace(capabilities, largest_buffer=0))[:16]
+        named = [(f"{function.name}.{setting}", function.source) for function in functions]
+        with self._building:
             if len(self._programs) > MOST_KERNELS:
                 self._programs.clear()
-            new = {key: function.source for key, function in keys if key not in self._programs}
-            if new:
-                self._programs.update(dict.fromkeys(new, self._build(new.values(), capabilities)))
-            return [cl.Kernel(self._programs[key], function.name) for key, function in keys]
+            if new := {name: source for name, source in named if name not in self._programs}:
+                build = functools.partial(self._build, new, capabilities)
+                built = cached(self.identity, tuple(new), self._from_binary, build)
+                self._programs.update(dict.fromkeys(new, built))
+            return [self._programs[name] for name, _ in named]
 
-    def _build(self, sources: Iterable[str], capabilities: Capabilities) -> cl.Program:
+    def load(self, binary: Binary) -> Built:
+        with self._building:
+            known = self._programs.get(binary.kernels[0])
+            if known and set(known.kernels) >= set(binary.kernels):
+                return known
+            self._programs.update(dict.fromkeys(binary.kernels, built := self._from_binary(binary)))
+            return built
+
+    def _from_binary(self, binary: Binary) -> Built:
+        with reporting_failures("loading a binary"), without_compiler_warnings():
+            program = cl.Program(self.queue.context, [self.queue.device], [binary.code])
+            return Built(program.build(), self.identity, binary.kernels, binary.code)
+
+    def _build(self, sources: Mapping[str, str], capabilities: Capabilities) -> Built:
+        from foveal.backends.opencl.codegen import prelude
+
         options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * capabilities.divides_exactly
-        return build(self.queue.context, "\n\n".join([prelude(capabilities), *sources]), *options)
+        text = "\n\n".join([prelude(capabilities), *sources.values()])
+        with reporting_failures("building kernels"):
+            return Built(build(self.queue.context, text, *options), self.identity, tuple(sources))
 
 
 session_on = functools.cache(Session)

@@ -41,7 +41,7 @@ def import_onnx(content: bytes, path: Path | None = None) -> Network:
         with assembly.part("an output", f"output {declared.name!r}"):
             assembly.outputs.append((declared.name, reader.spec(declared)))
     _Scope(reader, assembly).add(graph)
-    return assembly.network()
+    return replace(assembly.network(), external_digest="".join(reader.external_digests) or None)
 
 
 def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:

@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto, TensorProto, checker, helper, numpy_helper
 
+from foveal.cache.keys import digest_of
 from foveal.core import dtypes
 from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.dtypes import Array, DType
@@ -53,6 +54,7 @@ class Reader:
             raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
         self.opset = _standard_opset(self.model.opset_import, onnx.defs.onnx_opset_version())
         self._path = path
+        self.external_digests: list[str] = []
         self._cold = self._take_out_weights() if len(content) >= FEWEST_BYTES else []
         self.graph = self.model.graph
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
@@ -95,6 +97,7 @@ class Reader:
             if tensor.data_location == TensorProto.EXTERNAL:
                 entries = {entry.key: entry.value for entry in tensor.external_data}
                 stored = read_external(self._path, entries, math.prod(shape) * dtype.size)
+                self.external_digests.append(digest_of(stored))
             elif not stored:
                 return numpy_helper.to_array(tensor)
             return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)

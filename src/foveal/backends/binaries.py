@@ -1,0 +1,51 @@
+"""Compiled kernels as bytes, and their place in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, Protocol, TypeVar
+
+from foveal.cache.entries import Entries
+from foveal.cache.keys import key_for
+from foveal.core.errors import DeviceError
+
+
+class Binary(NamedTuple):
+    identity: str
+    """A digest of all that describes the device and its compiler."""
+    kernels: tuple[str, ...]
+    """Names made from their source, so a binary is right for whatever asks for one of them."""
+    code: bytes
+
+
+class Loaded(Protocol):
+    """Kernels that are ready to run. While it lives, they are not compiled again."""
+
+    @property
+    def kernels(self) -> tuple[str, ...]: ...
+    @property
+    def binary(self) -> Binary: ...
+
+
+OwnLoaded = TypeVar("OwnLoaded", bound=Loaded)
+
+
+def cached(
+    identity: str,
+    kernels: tuple[str, ...],
+    load: Callable[[Binary], OwnLoaded],
+    build: Callable[[], OwnLoaded],
+) -> OwnLoaded:
+    """Loads the cache's binary. If there is none, or the device refuses it, builds another."""
+    entries = Entries.open()
+    if entries is None:
+        return build()
+    key = key_for("binary", identity, sorted(kernels))
+    if (code := entries.read(key)) is not None:
+        with suppress(DeviceError):
+            return load(Binary(identity, kernels, code.tobytes()))
+    built = build()
+    with suppress(DeviceError):
+        entries.write([built.binary.code], key)
+    return built

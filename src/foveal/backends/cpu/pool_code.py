@@ -1,0 +1,131 @@
+"""The native side of the thread pool, written in the IR."""
+
+from __future__ import annotations
+
+from foveal.backends.cpu import codegen
+from foveal.backends.cpu.pool import LINE, WORD, Seat, Shared, StepField
+from foveal.ir.arithmetic import equal, not_equal
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Expr, Extent, Var
+from foveal.ir.index import as_index
+from foveal.ir.stmt import Kernel
+
+SPINS_BEFORE_SLEEP = 20_000
+"""About half a millisecond: long enough to bridge the Python between two calls in a loop."""
+
+SPINS_BEFORE_NAP = 5_000
+NAP_MICROSECONDS = 50
+
+
+class _Routine(Builder):
+    """Writes the pool's native code, in which every address is an index."""
+
+    def __init__(self, pool: Expr) -> None:
+        super().__init__()
+        self.pool = pool
+        self.threads = self.read(pool, Shared.THREADS)
+
+    def read(self, base: Expr, word: Extent) -> Expr:
+        return self.query(Var("word", bounds=(-(2**47), 2**47)), "atomic_load", base + word * WORD)
+
+    def write(self, base: Expr, word: Extent, value: Extent) -> None:
+        self.call("atomic_store", base + word * WORD, value)
+
+    def update(self, effect: str, base: Expr, word: Extent, value: Extent) -> Expr:
+        """Returns what the word held before."""
+        return self.query(Var("old"), f"atomic_{effect}", base + word * WORD, value)
+
+    def seat(self, thread: Expr) -> Expr:
+        return self.pool + (thread * LINE + Shared.SEATS) * WORD
+
+    def run_tasks(self, step: Expr, frame: Expr, first: Extent, end: Extent, me: Extent) -> None:
+        fields = (StepField.FUNCTION, StepField.ARGUMENTS, StepField.FIRST_TASK)
+        function, arguments, start = (self.read(step, field) for field in fields)
+        self.call("invoke", function, arguments, frame, start + first, start + end, me)
+
+    def work(self, me: Expr) -> None:
+        """Runs chunks until none is left unclaimed, starting with this thread's own."""
+        with self.loop(0, self.threads) as distance:
+            owner = self.let((me + distance) % self.threads)
+            seat = self.seat(owner)
+            left = self.variable(self.read(seat, Seat.UNCLAIMED))
+            with self.while_(left > 0):
+                self.assign(left, self.update("add", seat, Seat.UNCLAIMED, -1))
+                with self.if_(left > 0):
+                    # Only a claim keeps the step from ending, so only now is it safe to look at.
+                    step, frame = (
+                        self.read(self.pool, Shared.STEP),
+                        self.read(self.pool, Shared.FRAME),
+                    )
+                    tasks, share = (
+                        self.read(step, StepField.TASKS),
+                        self.read(step, StepField.CHUNKS_PER_THREAD),
+                    )
+                    chunk, chunks = (owner + 1) * share - left, share * self.threads
+                    first, end = (self.let(tasks * (chunk + n) // chunks) for n in (0, 1))
+                    with self.if_(first < end):
+                        self.run_tasks(step, frame, first, end, me)
+                    self.update("add", self.pool, Shared.UNFINISHED, -1)
+                    self.assign(left, left - 1)
+
+    def wake(self, seat: Expr) -> None:
+        with self.if_(not_equal(self.read(seat, Seat.ASLEEP), 0)):
+            self.write(seat, Seat.ASLEEP, 0)
+            self.call("invoke", self.read(self.pool, Shared.RELEASE), self.read(seat, Seat.LOCK))
+
+    def block_on(self, lock: Expr, microseconds: int) -> None:
+        self.call("invoke", self.read(self.pool, Shared.ACQUIRE), lock, microseconds, 0)
+
+    def share(self, step: Expr, frame: Expr, chunks_per_thread: Expr) -> None:
+        self.write(self.pool, Shared.STEP, step)
+        self.write(self.pool, Shared.FRAME, frame)
+        self.write(self.pool, Shared.UNFINISHED, chunks_per_thread * self.threads)
+        with self.loop(0, self.threads) as thread:
+            self.write(self.seat(thread), Seat.UNCLAIMED, chunks_per_thread)
+            self.wake(self.seat(thread))
+        self.work(as_index(0))
+        spins = self.variable(as_index(0))
+        unfinished = self.variable(self.read(self.pool, Shared.UNFINISHED))
+        with self.while_(unfinished > 0):
+            self.call("pause")
+            self.assign(spins, spins + 1)
+            with self.if_(spins > SPINS_BEFORE_NAP):
+                # The thread being waited for may need this very core.
+                self.block_on(self.read(self.pool, Shared.NAP_LOCK), NAP_MICROSECONDS)
+            self.assign(unfinished, self.read(self.pool, Shared.UNFINISHED))
+
+
+def leader() -> Kernel:
+    """`lead(steps, frame, step_count, pool)`. If another call has the pool, it works alone."""
+    steps, frame, count, pool = codegen.PARAMETERS[:4]
+    code = _Routine(pool)
+    has_pool = equal(code.update("exchange", pool, Shared.BUSY, 1), 0)
+    with code.loop(0, count) as number:
+        step = steps + number * len(StepField) * WORD
+        chunks_per_thread = code.read(step, StepField.CHUNKS_PER_THREAD)
+        with code.if_(has_pool & (chunks_per_thread > 0)):
+            code.share(step, frame, chunks_per_thread)
+        with code.else_():
+            code.run_tasks(step, frame, 0, code.read(step, StepField.TASKS), 0)
+    with code.if_(has_pool):
+        code.write(pool, Shared.BUSY, 0)
+    return code.finish()
+
+
+def follower() -> Kernel:
+    """`follow(pool, me)`: spins for work, sleeps when none comes, and returns when told to stop."""
+    pool, me = codegen.PARAMETERS[:2]
+    code = _Routine(pool)
+    seat, spins, stopping = code.seat(me), code.variable(as_index(0)), code.variable(as_index(0))
+    with code.while_(equal(stopping, 0)):
+        code.call("pause")
+        code.assign(spins, spins + 1)
+        with code.if_(code.read(seat, Seat.UNCLAIMED) > 0):
+            code.work(me)
+            code.assign(spins, 0)
+        with code.if_(spins > SPINS_BEFORE_SLEEP):
+            code.write(seat, Seat.ASLEEP, 1)
+            code.block_on(code.read(seat, Seat.LOCK), -1)
+            code.assign(spins, 0)
+        code.assign(stopping, code.read(pool, Shared.STOPPING))
+    return code.finish()

@@ -1,0 +1,148 @@
+"""Runs a table of steps. It needs nothing of the compiler, so it can come from the cache."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.backends.binaries import Binary
+from foveal.backends.cpu.native import NativeFunction, compiler_for
+from foveal.backends.cpu.pool import Pool, pool_of
+from foveal.backends.cpu.slices import leader_of
+from foveal.backends.cpu.target import host_target
+from foveal.backends.cpu.workspaces import ABSOLUTE, FIRST_ARRAY, idle_workspaces
+from foveal.backends.protocol import Snapshot
+from foveal.core.arrays import address_of, aligned_bytes
+from foveal.core.dtypes import Array, dense
+
+MOST_ELEMENTS = 2**31 - 1
+"""Vectors hold their indices in 32 bits."""
+
+CONSTANT = -1
+"""In place of a frame's slot, it makes the argument the address of the constant of that number."""
+
+
+class Step(NamedTuple):
+    function: int
+    arguments: Sequence[tuple[int, int]]
+    """Each is a slot of the frame, and what to add to it."""
+    tasks: int
+    chunks_per_thread: int
+    cost: int
+
+
+class Layout(NamedTuple):
+    """A segment in plain numbers, none of which is an address."""
+
+    steps: Sequence[Step]
+    arena_size: int
+    output_count: int
+    allows_gaps: Sequence[bool]
+    """For each input, whether its rows may lie apart."""
+    tiny: Sequence[int]
+    """A gather reads a whole word, so inputs in these slots are copied to where there is room."""
+
+
+class Steps:
+    def __init__(
+        self,
+        layout: Layout,
+        functions: Sequence[NativeFunction],
+        constants: Sequence[Array],
+        pool: Pool,
+    ) -> None:
+        self._layout, self._functions, self._constants = layout, functions, constants
+        self._pool = pool
+        self._arguments = [self._table_of(step.arguments) for step in layout.steps]
+        rows = [
+            (functions[step.function].address, address_of(table), *step[2:4], 0)
+            for step, table in zip(layout.steps, self._arguments, strict=True)
+            if step.tasks
+        ]
+        self._steps = np.array(rows, np.int64)
+        self._steps_address, self._step_count = address_of(self._steps), len(rows)
+        self._needs_workers = any(step.chunks_per_thread for step in layout.steps)
+        self._lead = leader_of(self._steps, [s.cost for s in layout.steps if s.tasks], pool)
+        self._tiny, input_count = set(layout.tiny), len(layout.allows_gaps)
+        self._first_gap = FIRST_ARRAY + input_count + layout.output_count
+        self._idle = idle_workspaces(layout.arena_size, input_count, layout.output_count)
+
+    def _table_of(self, arguments: Sequence[tuple[int, int]]) -> Array:
+        pairs = [
+            (ABSOLUTE, address_of(self._constants[number])) if slot == CONSTANT else (slot, number)
+            for slot, number in arguments
+        ]
+        return np.array(pairs, np.int64)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._layout, self._functions, self._constants)
+
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if self._needs_workers and not self._pool.is_started:
+            self._pool.start()
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self._idle.another()
+        frame, slot, held = workspace.frame, FIRST_ARRAY, []
+        for array in inputs:
+            flags = array.flags
+            if (
+                not (flags.c_contiguous and flags.aligned and array.dtype.isnative)
+                or slot in self._tiny
+            ):
+                array = self._readable(array, slot, frame)
+                held.append(array)
+            frame[slot] = address_of(array)
+            slot += 1
+        for array in outputs:
+            frame[slot] = address_of(array)
+            slot += 1
+        self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
+        if held:
+            frame[self._first_gap :] = [0] * len(inputs)
+        self._idle.append(workspace)
+
+    def _readable(self, array: Array, slot: int, frame: ctypes.Array[ctypes.c_int64]) -> Array:
+        """The array itself if the kernels can step over the gaps between its rows; else a copy."""
+        number = slot - FIRST_ARRAY
+        if slot in self._tiny:
+            return aligned_copy(dense(array))
+        gap = _gap_between_rows(array) if self._layout.allows_gaps[number] else None
+        frame[self._first_gap + number] = gap or 0
+        return dense(array) if gap is None else array
+
+
+def _gap_between_rows(image: Array) -> int | None:
+    """How many elements to skip after each row, if that is all that keeps it from being dense."""
+    row = image[0] if image.ndim > 1 and image.size else None
+    if row is None or dense(row) is not row or image.strides[0] % image.itemsize:
+        return None
+    pitch = image.strides[0] // image.itemsize
+    return pitch - row.size if row.size <= pitch <= MOST_ELEMENTS // len(image) else None
+
+
+def aligned_copy(array: Array) -> Array:
+    contents = aligned_bytes(array.nbytes)
+    contents.view(array.dtype)[:] = array.reshape(-1)
+    return contents
+
+
+class CpuLoader:
+    def __init__(self, instruction_set: str, threads: int) -> None:
+        self._compiler, self._threads = compiler_for(host_target(instruction_set)), threads
+        self.identity = self._compiler.identity
+
+    def choices(self) -> object:
+        return None
+
+    def load(self, binary: Binary) -> NativeFunction:
+        return self._compiler.link(binary)
+
+    def restore(self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array]) -> Steps:
+        steps, *rest = layout
+        whole = Layout([Step(*step) for step in steps], *rest)
+        return Steps(whole, loaded, constants, pool_of(self._threads))

@@ -1,0 +1,54 @@
+"""The names of entries. Whatever could change an entry goes into its name."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import llvmlite
+import numpy as np
+
+from foveal.cache.folder import FOLDER_VARIABLE, LIMIT_VARIABLE
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def digest_of(contents: bytes | memoryview) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def name_for(*parts: object) -> str:
+    """`parts` are plain values, whose `repr` is the same in every process."""
+    return digest_of(repr(parts).encode(errors="backslashreplace"))
+
+
+def key_for(*parts: object) -> str:
+    """Also covers the code that makes entries, and the variables that steer it."""
+    steering = {name for name in os.environ if name.startswith("FOVEAL_")}
+    steering -= {FOLDER_VARIABLE, LIMIT_VARIABLE}
+    settings = [(name, os.environ[name]) for name in sorted(steering)]
+    return name_for(code_stamp(PACKAGE), settings, parts)
+
+
+@functools.cache
+def code_stamp(package: Path) -> str:
+    """It goes by contents, so a cache still serves after a copy or a fresh installation."""
+    digest = hashlib.sha256()
+    for module in _modules_in(str(package)):
+        with open(module, "rb", buffering=0) as file:  # noqa: PTH123
+            digest.update(file.read())
+    return name_for(sys.version, np.__version__, llvmlite.__version__, digest.hexdigest())
+
+
+def _modules_in(folder: str) -> Iterator[str]:
+    """Every start does this, and `pathlib` would take three times as long."""
+    with os.scandir(folder) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.name.endswith((".py", ".pyc")):
+                yield entry.path
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from _modules_in(entry.path)
