@@ -1,36 +1,14 @@
 import sys
 from pathlib import Path
 
-import onnx.parser
 import pytest
-from PIL import Image
+from cli.small_files import small_files  # noqa: F401
 
 import foveal as fv
 
 CATS = ("Egyptian cat", "tiger cat", "tabby cat")
 
-MODELS = {
-    "means.onnx": """(float[1, 3, 8, 8] x) => (float[1, 3] y) {
-        pooled = GlobalAveragePool(x)
-        y = Flatten(pooled)
-    }""",
-    "brightness.onnx": """(float[1, 1, 8, 8] x) => (float[1, 1, 1, 1] y) {
-        y = GlobalAveragePool(x)
-    }""",
-    "filter.onnx": "(float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) { y = Relu(x) }",
-    "vector.onnx": "(float[1, 8] x) => (float[1, 8] y) { y = Relu(x) }",
-    "pair.onnx": "(float[1, 8] a, float[1, 8] b) => (float[1, 8] y) { y = Add(a, b) }",
-}
-
-
-@pytest.fixture(autouse=True)
-def small_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, graph in MODELS.items():
-        header = '<ir_version: 8, opset_import: ["": 17]> graph '
-        onnx.save(onnx.parser.parse_model(header + graph), name)
-    Image.new("RGB", (20, 12), (10, 70, 20)).save("green.png")
-    Path("colours.txt").write_text("red\ngreen\nblue\n")
+pytestmark = pytest.mark.usefixtures("small_files")
 
 
 def test_version(in_new_process):
@@ -107,10 +85,12 @@ def test_lone_logit_goes_through_the_logistic_function(foveal):
         ("resnet19 green.png", "mobilenet_v2"),
         ("green.png green.png", "'green.png'"),
         ("means.onnx absent.png", "'absent.png' does not exist"),
-        ("means.onnx colours.txt", "'colours.txt' is not an image"),
-        ("filter.onnx green.png", "no image classifier: its output 'y' is float32[1, 3, 8, 8]"),
-        ("vector.onnx green.png", "no image classifier: its input 'x' is float32[1, 8]"),
-        ("pair.onnx green.png", "no image classifier: it has 2 inputs"),
+        ("means.onnx colours.txt", "'colours.txt' has 'red' at line 1, not a number"),
+        ("means.onnx means.onnx", "'means.onnx' is not an image"),
+        ("filter.onnx green.png --show classes", "not the classes of one input: 'y' is float32["),
+        ("vector.onnx green.png", "input 'x' takes no image: it is float32[1, 8]"),
+        ("pair.onnx green.png", "the model has 2 input(s), ['a', 'b']"),
+        ("hf://someone/model green.png", "write hf://OWNER/NAME[@REVISION]/FILE"),
         ("means.onnx green.png --labels absent.txt", "'absent.txt' cannot be read"),
         ("brightness.onnx green.png --labels colours.txt", "has 3 labels"),
         ("means.onnx green.png --mean 1,2", "--mean takes one number, or three"),

@@ -1,7 +1,7 @@
 import pytest
 
 import foveal as fv
-from foveal.cli.labels import read_labels
+from foveal.cli.labels import LabelFile
 
 PETS = ["cat", "guinea pig", "Löwe, lion"]
 IMAGENET = [f"kind {index}" for index in range(1000)]
@@ -9,10 +9,11 @@ IMAGENET = [f"kind {index}" for index in range(1000)]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, classes):
+    def read(content, classes, *, objects=False):
         path = tmp_path / "labels.txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_labels(path, classes)
+        labels = LabelFile.read(path)
+        return labels.for_objects(classes) if objects else list(labels.for_scores(classes).values())
 
     return read
 
@@ -60,5 +61,33 @@ def test_background_class_is_added_or_dropped(read, listed, classes):
     ],
 )
 def test_doubt_is_an_error_that_names_its_cause(read, content, classes, cause):
-    with pytest.raises(fv.InputError, match=f"labels.txt.*{cause}"):
+    with pytest.raises(fv.FovealError, match=f"labels.txt.*{cause}"):
         read(content, classes)
+
+
+def test_note_after_the_labels_is_passed_over(shared):
+    labels = LabelFile.read(shared / "labels/pascal_voc_segmentation_labels.txt")
+    with pytest.warns(UserWarning, match="after its 21 labels, at line 23"):
+        names = labels.for_scores(21)
+    assert (names[0], names[15], len(names)) == ("background", "person", 21)
+
+
+@pytest.mark.parametrize("classes", [4, None])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "cat\ndog\nn/a\neel",
+        "???\ncat\ndog\n???\neel",
+        "0  cat\n1  dog\n3  eel",
+        "1 cat\n2 dog\n4 eel",
+        "0 background\n1 cat\n2 dog\n4 eel",
+    ],
+)
+def test_a_detectors_labels_may_have_gaps_and_a_background(read, content, classes):
+    names = read(content, classes, objects=True)
+    assert [names[0], names[1], names[3]] == ["cat", "dog", "eel"]
+
+
+def test_a_detectors_labels_without_their_gaps_are_refused(read):
+    with pytest.raises(fv.FovealError, match="has 3 labels, but the model has 4"):
+        read("cat\ndog\neel", 4, objects=True)

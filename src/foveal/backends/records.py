@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import tempfile
 import warnings
@@ -15,6 +16,9 @@ from foveal.core.errors import FovealError
 FORMAT = 1
 """Every later release reads this one. Fields may be added to an entry without changing it."""
 
+TUNING_VARIABLE = "FOVEAL_TUNING_FILE"
+"""Names a file that takes the place of the cache's tuning results."""
+
 
 class _LaterFormatError(ValueError):
     pass
@@ -23,8 +27,9 @@ class _LaterFormatError(ValueError):
 class Records:
     """A JSON file of entries by key. It only ever saves time, so a bad one is passed over."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_in_cache: bool = True) -> None:
+        """Outside the cache, a file that cannot be read may be precious, and is never replaced."""
+        self.path, self._is_in_cache = path, is_in_cache
         self.entries: dict[str, dict[str, Any]] = {}
         try:
             self.entries = self._read()
@@ -66,18 +71,25 @@ class Records:
         except _LaterFormatError:
             raise
         except ValueError:
-            return {}
+            if self._is_in_cache or not self.path.stat().st_size:
+                return {}
+            raise OSError("it holds something else; name another file") from None
 
 
 _opened: dict[Path, Records] = {}
 
 
 def records_named(name: str) -> Records:
+    return records_at(cache_folder() / f"{name}.json", is_in_cache=True)
+
+
+def records_at(path: Path, *, is_in_cache: bool = False) -> Records:
     """Each file is read once."""
-    path = cache_folder() / f"{name}.json"
-    return _opened.get(path) or _opened.setdefault(path, Records(path))
+    return _opened.get(path) or _opened.setdefault(path, Records(path, is_in_cache))
 
 
 def tuning_records(device: str) -> Records:
     """The name alone picks the file, so that it also serves on a machine with another driver."""
+    if path := os.environ.get(TUNING_VARIABLE):
+        return records_at(Path(path).resolve())
     return records_named(f"tuning/{'-'.join(re.findall('[a-z0-9]+', device.lower()))}")

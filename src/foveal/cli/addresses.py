@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from foveal import zoo
 from foveal.core.errors import ModelError
+from foveal.formats.models import external_files
 from foveal.zoo.hub import fetch
 
 _HUB = "hf://"
@@ -22,12 +23,14 @@ def locate(address: str) -> Path | str:
     return Path(address) if os.path.isfile(address) else address  # noqa: PTH113
 
 
-def is_in_zoo(address: str) -> bool:
-    return locate(address) in zoo.NAMES
-
-
+@functools.cache
 def _download(address: str) -> Path:
-    if not (parts := _ON_THE_HUB.fullmatch(address)):
+    if not (parts := _ON_THE_HUB.fullmatch(address)) or ".." in address.split("/"):
         raise ModelError(f"{address!r} names no file; write hf://OWNER/NAME[@REVISION]/FILE")
     repository, revision, filename = parts.groups()
-    return fetch(repository, filename, revision)
+    model = fetch(repository, filename, revision)
+    for location in external_files(model):
+        # At the model's own commit, so that they land in its folder.
+        commit = model.parents[filename.count("/")].name
+        fetch(repository, str(PurePosixPath(filename).parent / location), commit)
+    return model

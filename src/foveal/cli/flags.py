@@ -13,6 +13,8 @@ import foveal as fv
 from foveal import zoo
 from foveal.cli.addresses import locate
 
+SWITCH = " "
+"""The metavar of a flag that takes no value, for which the help would show a type."""
 MODEL_HELP = f"A TFLite or ONNX file, hf://OWNER/NAME/FILE, or one of {', '.join(zoo.NAMES)}."
 
 ModelAddress = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -38,7 +40,7 @@ Threads = Annotated[
 ]
 Precision = Annotated[
     str,
-    typer.Option(metavar="float32|float16", help="How tensors are stored. Sums stay in float32."),
+    typer.Option(metavar="TYPE", help="float32, or float16 with sums in float32."),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -50,7 +52,9 @@ Shapes = Annotated[
         help="The shape of an input. For several, repeat the flag or put colons between.",
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for other programs to read.")]
+Json = Annotated[
+    bool, typer.Option("--json", metavar=SWITCH, help="Print JSON, for other programs to read.")
+]
 
 
 def listed(values: Iterable[str] | None, separator: str = ",") -> list[str]:

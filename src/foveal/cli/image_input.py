@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from foveal.cli.codes import codes_for
 from foveal.cli.normalisation import IMAGENET, MINUS_ONE_TO_ONE, ZERO_TO_ONE, Normalisation
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
@@ -11,6 +12,9 @@ from foveal.core.types import TensorSpec
 
 FREE_SIDE = 224
 """The height, width or length for a model that takes any."""
+
+_ROUNDED, _MISTAKEN = 2, 255
+"""By how many codes a stated normalisation may move black or white, and be taken at its word."""
 
 
 class ImageInput:
@@ -24,7 +28,7 @@ class ImageInput:
                 self.layout = "NCHW"
             case _:
                 raise InputError(
-                    f"the model is no image classifier: its input {spec.name!r} is {spec}, "
+                    f"input {spec.name!r} takes no image: it is {spec}, "
                     "not NHWC or NCHW with 1 or 3 channels"
                 )
         per_channel = spec.quantization and spec.quantization.axis is not None
@@ -33,6 +37,13 @@ class ImageInput:
         self._spec = spec
         self.batch, self.channels = batch or 1, channels
         self.height, self.width = height or FREE_SIDE, width or FREE_SIDE
+
+    @staticmethod
+    def of(spec: TensorSpec) -> ImageInput | None:
+        try:
+            return ImageInput(spec)
+        except InputError:
+            return None
 
     @property
     def usual_normalisation(self) -> Normalisation:
@@ -49,9 +60,21 @@ class ImageInput:
         # PyTorch puts channels first, and TensorFlow last.
         return IMAGENET if self.layout == "NCHW" else MINUS_ONE_TO_ONE
 
-    def tensor_for(self, rgb: Array, normalisation: Normalisation) -> Array:
-        """The largest central crop of the input's proportions, in every place of the batch."""
-        image = self._encoded(normalisation.apply(self._resized(rgb)))
+    def normalisation_for(self, stated: Normalisation) -> Normalisation:
+        """For 8-bit inputs, files often state numbers that are rounded, or meant for floats."""
+        usual = self.usual_normalisation
+        if self._spec.dtype.itemsize > 1:
+            return stated
+        extremes = np.repeat([[0], [255]], self.channels, axis=1)
+        drift = np.abs(stated.apply(extremes) - usual.apply(extremes)).max() * usual.scale[0]
+        return stated if self._spec.quantization and _ROUNDED < drift < _MISTAKEN else usual
+
+    def tensor_for(self, rgb: Array, normalisation: Normalisation, *, crop: bool = True) -> Array:
+        """The picture, in every place of the batch.
+
+        That is its largest central crop of the input's proportions, or else all of it, stretched.
+        """
+        image = codes_for(normalisation.apply(self._resized(rgb, crop)), self._spec)
         if self.layout == "NCHW":
             image = image.transpose(2, 0, 1)
         return np.repeat(image[None], self.batch, axis=0)
@@ -61,19 +84,13 @@ class ImageInput:
         quantization = self._spec.quantization
         return (quantization.scales[0], quantization.zero_points[0]) if quantization else (1, 0)
 
-    def _resized(self, rgb: Array) -> Array:
+    def _resized(self, rgb: Array, crop: bool) -> Array:
         from PIL import Image, ImageOps
 
         image = Image.fromarray(rgb).convert("RGB" if self.channels == 3 else "L")
-        fitted = ImageOps.fit(image, (self.width, self.height), Image.Resampling.BICUBIC)
+        fit = ImageOps.fit if crop else Image.Image.resize
+        fitted = fit(image, (self.width, self.height), Image.Resampling.BICUBIC)
         return np.atleast_3d(np.asarray(fitted))
-
-    def _encoded(self, values: Array) -> Array:
-        dtype = self._spec.dtype
-        if dtype.kind != "f":
-            (step, zero_point), limits = self._quantization, np.iinfo(dtype)
-            values = np.clip(np.rint(values / step) + zero_point, limits.min, limits.max)
-        return values.astype(dtype)
 
     def __str__(self) -> str:
         colours = "RGB" if self.channels == 3 else "grey"

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import foveal as fv
+from foveal.cli.array_files import conformed, read_archive, read_array
+from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.flags import listed
 from foveal.cli.image_input import FREE_SIDE, ImageInput
+from foveal.cli.text_tensors import read_text, tensor_in
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.types import TensorSpec
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright RGB pixels, which are still to be fitted to an input."""
+
+    rgb: Array
 
 
 def inputs_for(
@@ -21,11 +33,41 @@ def inputs_for(
 ) -> list[Array]:
     """An array for each input, in order. `files` and `shapes` are as the command line has them."""
     specs = with_shapes(model.inputs, shapes)
+    tensors = []
+    for spec, given in zip(specs, read_inputs(files or (), specs), strict=True):
+        if isinstance(given, Picture):
+            image = ImageInput(spec)
+            given = image.tensor_for(given.rgb, image.usual_normalisation)
+        tensors.append(given)
+    return tensors
+
+
+def read_inputs(
+    files: Sequence[Path],
+    specs: Sequence[TensorSpec],
+    *,
+    quantize: bool = False,
+    usual_kind: Kind = Kind.IMAGE,
+) -> list[Array | Picture]:
+    """From a file for each input, from one .npz file, or from none.
+
+    `usual_kind` is that of a file whose suffix does not tell.
+    """
     if not files:
         return [generated(spec) for spec in specs]
+    if len(files) == 1 and kind_of(files[0]) is Kind.ARCHIVE:
+        arrays = read_archive(files[0], [spec.name for spec in specs])
+        with _faults_of(files[0]):
+            return [_from_array(a, spec, quantize) for a, spec in zip(arrays, specs, strict=True)]
     if len(files) != len(specs):
-        raise InputError(f"{len(files)} file(s) are given for {len(specs)} input(s)")
-    return [_read(path, spec) for path, spec in zip(files, specs, strict=True)]
+        raise InputError(
+            f"the model has {len(specs)} input(s), {[spec.name for spec in specs]}; "
+            f"give a file for each or one .npz file, not {len(files)} file(s)"
+        )
+    return [
+        _read(path, kind_of(path) or usual_kind, spec, quantize)
+        for path, spec in zip(files, specs, strict=True)
+    ]
 
 
 def with_shapes(specs: Sequence[TensorSpec], shapes: Sequence[str] | None) -> list[TensorSpec]:
@@ -65,12 +107,31 @@ def _parsed(shape: str) -> tuple[int, ...]:
     return tuple(map(int, extents))
 
 
-def _read(path: Path, spec: TensorSpec) -> Array:
-    if path.suffix.lower() == ".npy":
-        try:
-            array: Array = np.load(path)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"{str(path)!r} cannot be read: {error}") from None
-        return array
-    image = ImageInput(spec)
-    return image.tensor_for(fv.imread(path), image.usual_normalisation)
+def _read(path: Path, kind: Kind, spec: TensorSpec, quantize: bool) -> Array | Picture:
+    if kind is Kind.IMAGE:
+        return Picture(fv.imread(path))
+    if kind in (Kind.ARRAY, Kind.ARCHIVE):
+        array = read_array(path) if kind is Kind.ARRAY else read_archive(path, [spec.name])[0]
+        with _faults_of(path):
+            return _from_array(array, spec, quantize)
+    with _faults_of(path):
+        if kind is Kind.VIDEO:
+            raise InputError("is a video, which only `foveal run` takes, for a model of one input")
+        return tensor_in(read_text(path), spec, quantize=quantize)
+
+
+def _from_array(array: Array, spec: TensorSpec, quantize: bool) -> Array | Picture:
+    """Bytes of height x width x 3 are a picture, unless they are what the input takes."""
+    is_rgb = array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] == 3 and array.size
+    is_taken = spec.dtype == np.uint8 and spec.admits((1, *array.shape))
+    if is_rgb and not is_taken and ImageInput.of(spec):
+        return Picture(array)
+    return conformed(array, spec, quantize=quantize)
+
+
+@contextmanager
+def _faults_of(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{str(path)!r} {error}") from None

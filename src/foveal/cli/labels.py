@@ -1,73 +1,119 @@
-"""Files that name a classifier's classes."""
+"""Files that name a model's classes."""
 
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from foveal.cli.status import FlagError
+from foveal.cli.text_tensors import read_text
 from foveal.core.errors import InputError
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?: ?[:,;] ?|[.)]? )(.+)")
 
 _IMAGENET_CLASSES = 1000
 _BACKGROUND = re.compile(r"background|dummy|unused|\?\?\?", re.IGNORECASE)
-"""What label files call the class that TensorFlow's ImageNet models put before the 1,000."""
+"""What label files call the class that TensorFlow's models put before the real ones."""
 
 
-def read_labels(path: Path, classes: int) -> list[str]:
-    """A name for each of a model's classes, from UTF-8 text with one on each line.
+@dataclass(frozen=True)
+class LabelFile:
+    """A name on each line that is not blank. All may be numbered, from 0 or 1, in any order."""
 
-    Blank lines are skipped. Lines may all be numbered, from 0 or from 1, in any order.
-    """
+    text: str
+    title: str
+    """What messages call it."""
+
+    @staticmethod
+    def read(path: Path) -> LabelFile:
+        title = f"the label file {str(path)!r}"
+        with _faults_of(title):
+            return LabelFile(read_text(path), title)
+
+    def for_scores(self, classes: int | None) -> dict[int, str]:
+        """A name for each of so many scores."""
+        with _faults_of(self.title):
+            names = list(self._names(classes, may_skip=False).values())
+            return dict(enumerate(names if classes is None else _fitted(names, classes)))
+
+    def for_objects(self, classes: int | None) -> dict[int, str]:
+        """A detector's classes leave out the background, and some of them may be unused."""
+        with _faults_of(self.title):
+            names = self._names(classes, may_skip=True)
+            count = max(names, default=-1) + 1
+            if count != classes and is_background(names.get(0, "")):
+                names, count = {n - 1: name for n, name in names.items() if n}, count - 1
+            if classes not in (None, count):
+                raise _mismatch(count, classes)
+            return names
+
+    def _names(self, classes: int | None, *, may_skip: bool) -> dict[int, str]:
+        rows = [" ".join(row.split()) for row in self.text.rstrip().splitlines()]
+        if classes and rows[classes : classes + 1] == [""] and all(rows[:classes]):
+            warnings.warn(
+                f"{self.title} goes on after its {classes} labels, at line {classes + 2}; "
+                "the rest is passed over",
+                stacklevel=1,
+            )
+            rows = rows[:classes]
+        lines = {number: row for number, row in enumerate(rows, 1) if row}
+        if names := _numbered_names(lines, may_skip):
+            return names
+        if len(lines) < len(rows) and classes in (None, len(rows)) and rows[0]:
+            raise InputError(
+                f"is blank at line {rows.index('') + 1}, which may stand for a class; "
+                "name it or remove the line"
+            )
+        return dict(enumerate(lines.values()))
+
+
+def is_background(name: str) -> bool:
+    return bool(_BACKGROUND.search(name))
+
+
+@contextmanager
+def _faults_of(title: str) -> Iterator[None]:
     try:
-        return _labels(path.read_text(encoding="utf-8-sig"), classes)
-    except OSError as error:
-        cause = f"cannot be read: {error.strerror}"
-    except UnicodeDecodeError:
-        cause = "is not UTF-8 text; save it as UTF-8"
+        yield
     except InputError as error:
-        cause = str(error)
-    raise InputError(f"the label file {str(path)!r} {cause}")
+        raise FlagError(f"{title} {error}") from None
 
 
-def _labels(text: str, classes: int) -> list[str]:
-    rows = [" ".join(row.split()) for row in text.rstrip().split("\n")]
-    lines = {number: row for number, row in enumerate(rows, 1) if row}
-    if names := _numbered_names(lines):
-        return _fitted(names, classes)
-    if len(lines) < len(rows) == classes and rows[0]:
-        raise InputError(
-            f"is blank at line {rows.index('') + 1}, which may stand for a class; "
-            "name it or remove the line"
-        )
-    return _fitted(list(lines.values()), classes)
-
-
-def _numbered_names(lines: dict[int, str]) -> list[str]:
-    """The names in the order of their numbers; none unless every line has a number."""
+def _numbered_names(lines: dict[int, str], may_skip: bool) -> dict[int, str]:
+    """The names by their numbers, counted from 0; none unless every line has a number."""
     entries = sorted(
         (int(match[1]), line, match[2])
         for line, row in lines.items()
         if (match := _NUMBERED.fullmatch(row))
     )
     if not entries or len(entries) < len(lines):
-        return []
-    for expected, (number, line, _) in enumerate(entries, min(entries[0][0], 1)):
-        if number != expected:
+        return {}
+    due = first = min(entries[0][0], 1)
+    for number, line, _ in entries:
+        if number < due or (number > due and not may_skip):
             raise InputError(
-                f"has the number {number} at line {line}, where {expected} is due; "
+                f"has the number {number} at line {line}, where {due} is due; "
                 "number each class once, counting from 0"
             )
-    return [name for *_, name in entries]
+        due = number + 1
+    return {number - first: name for number, _, name in entries}
 
 
 def _fitted(names: list[str], classes: int) -> list[str]:
     if len(names) == classes:
         return names
     if min(len(names), classes) == _IMAGENET_CLASSES:
-        has_background = _BACKGROUND.search(names[0])
+        has_background = is_background(names[0])
         if has_background and len(names) == classes + 1:
             return names[1:]
         if not has_background and len(names) + 1 == classes:
             return ["background", *names]
-    raise InputError(f"has {len(names)} labels, but the model has {classes} classes")
+    raise _mismatch(len(names), classes)
+
+
+def _mismatch(labels: int, classes: int | None) -> InputError:
+    return InputError(f"has {labels} labels, but the model has {classes} classes")

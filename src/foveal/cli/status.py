@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from foveal.core.errors import FovealError
+
 
 class Status(IntEnum):
     """A command ends with one by `raise typer.Exit(status)`."""
@@ -17,3 +19,7 @@ class Status(IntEnum):
     """The other files have their results."""
     CHECK_FAILED = 4
     """The work was done, and what it checks does not hold."""
+
+
+class FlagError(FovealError):
+    """The flags do not suit the model or each other, so no other input file would fare better."""

@@ -17,12 +17,16 @@ from rich.text import Text
 
 def printable(text: object) -> str:
     """One line, with line breaks, escape codes and what the terminal cannot encode spelled out."""
-    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+    if not (line := str(text)).isprintable():
+        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
     return line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
 
 
 def say(text: str = "", style: str = "") -> None:
-    Console().print(Text(printable(text), style), soft_wrap=True)
+    if style:
+        Console().print(Text(printable(text), style), soft_wrap=True)
+    else:
+        print(printable(text), flush=True)
 
 
 def complain(severity: str, message: object) -> None:

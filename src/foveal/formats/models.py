@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foveal.core.errors import ModelError
+from foveal.formats.metadata import Metadata
 from foveal.formats.source import PathOrBytes, Source, read_source
 
 if TYPE_CHECKING:
@@ -33,3 +35,34 @@ def import_network(file: Source) -> Network:
     except ModelError as error:
         raise ModelError(f"{file.name}: {error}") from None
     raise ModelError(f"{file.name} is not a TFLite or ONNX model")
+
+
+def read_metadata(path: Path) -> Metadata:
+    """Only TFLite has a standard for it."""
+    if not _is_tflite(path):
+        return Metadata()
+    from foveal.formats.tflite import metadata
+
+    return metadata.read_metadata(path.read_bytes())
+
+
+def detector_class_count(path: Path) -> int | None:
+    if not _is_tflite(path):
+        return None
+    from foveal.formats.tflite import metadata
+
+    return metadata.detector_class_count(path.read_bytes())
+
+
+def external_files(path: Path) -> set[str]:
+    """Where the model keeps its weights, from its own folder."""
+    if _is_tflite(path):
+        return set()
+    from foveal.formats.onnx.external import locations_in
+
+    return locations_in(path.read_bytes())
+
+
+def _is_tflite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8)[4:] == _TFLITE_IDENTIFIER

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import foveal as fv
-from foveal import zoo
-from foveal.cli.classifier import Classifier
-from foveal.cli.flags import Backends, Threads, listed
-from foveal.cli.normalisation import IMAGENET
-from foveal.cli.report import show_ranking, show_run
-from foveal.cli.terminal import say
+from foveal.cli.flags import Json, Loading
+from foveal.cli.inputs import Picture
+from foveal.cli.running.report import setup_record, show_finding, show_setup
+from foveal.cli.running.session import Request, Session
+from foveal.cli.terminal import say, say_json
 from foveal.core.dtypes import Array
 
 
-def demo(backends: Backends = None, threads: Threads = None) -> None:
+def demo(loading: Loading, as_json: Json = False) -> None:
     """Name the animal in a photo with MobileNetV2. The first use downloads 14 MB of weights."""
-    photo = _sample_photo()
-    classifier = Classifier(zoo.mobilenet_v2(backends=listed(backends) or "cpu", threads=threads))
-    result, names = classifier.classify(photo, IMAGENET), zoo.labels()
-    say(f"MobileNetV2 looks at scikit-image's sample photo, and sees: {names[result.ranking[0]]}")
+    photo, session = _sample_photo(), Session(Request("mobilenet_v2", loading))
+    run = session.run({session.inputs[0].name: Picture(photo)})
+    record = run.finding.record()
+    if as_json:
+        say_json({**record, "seconds": run.seconds, **setup_record(run.setup)})
+        return
+    animal = record["classes"][0]["label"]
+    say(f"MobileNetV2 looks at scikit-image's sample photo, and sees: {animal}")
     say()
-    show_ranking(result, names)
-    show_run(result)
+    show_finding(run.finding)
+    show_setup(run.setup, [run.seconds])
 
 
 def _sample_photo() -> Array:

@@ -2,49 +2,92 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import foveal as fv
-from foveal import zoo
-from foveal.cli.addresses import is_in_zoo
-from foveal.cli.classifier import Classifier
-from foveal.cli.flags import Loading, ModelAddress
-from foveal.cli.labels import read_labels
-from foveal.cli.normalisation import IMAGENET, Normalisation
-from foveal.cli.report import show_ranking, show_run
+from foveal.cli.addresses import locate
+from foveal.cli.flags import MODEL_HELP, Json, Loading, Shapes
+from foveal.cli.running.cluster import outcomes_on
+from foveal.cli.running.few import run_few
+from foveal.cli.running.flags import Aliases, Feeding, Trial, View, Viewing, Writing
+from foveal.cli.running.jobs import are_many, is_lone, jobs_for
+from foveal.cli.running.many import outcomes_of, report_on
+from foveal.cli.running.session import Request, Session
+from foveal.cli.running.writing import protect
+from foveal.cli.status import Status
+from foveal.cli.tuning import tuning_results_in
 
 
 def run(
-    model: ModelAddress,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="The picture to classify.")],
-    labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The names of the classes, one per line.")
-    ] = None,
-    mean: Annotated[
-        str | None,
-        typer.Option(metavar="N|R,G,B", help="Subtracted from the pixels, which are 0 to 255."),
-    ] = None,
-    scale: Annotated[
-        str | None,
-        typer.Option(metavar="N|R,G,B", help="Divides the pixels, once the mean is subtracted."),
+    address: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="INPUT",
+            help="Images, videos, folders, or .npy, .npz or text tensors. By default, generated.",
+        ),
     ] = None,
     *,
     loading: Loading,
+    shapes: Shapes = None,
+    as_json: Json = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")
+    ] = None,
+    feeding: Feeding,
+    viewing: Viewing,
+    writing: Writing,
+    aliases: Aliases,
+    trial: Trial,
 ) -> None:
-    """Classify an image, and print the five likeliest classes.
+    """Run a model, and show the classes, objects or segments that it finds, or else its outputs.
 
-    Without --mean and --scale, the normalisation is the usual one for the model's input type.
+    \b
+    foveal run mobilenet_v2 photo.jpg
+    foveal run ssd.tflite clip.mp4 --draw boxes.mp4
+    foveal run net.onnx photos/ --json
+    foveal run -m net.tflite -c CpuAcc -d input.txt -w output.txt
+
+    It exits with 1 after an error, 3 if some of many files failed, and 4 if -r is exceeded.
     """
-    normalisation = Normalisation.from_flags(mean, scale)
-    pixels = fv.imread(image)
-    classifier = Classifier(loading.load(model))
-    from_zoo = is_in_zoo(model)
-    result = classifier.classify(pixels, normalisation or (IMAGENET if from_zoo else None))
-    if labels:
-        show_ranking(result, read_labels(labels, len(result.probabilities)))
-    else:
-        show_ranking(result, zoo.labels() if from_zoo else None)
-    show_run(result)
+    paths = inputs or []
+    if aliases.model_path:
+        address, paths = aliases.model_path, [Path(address), *paths] if address else []
+    if not address:
+        raise typer.BadParameter("name one, first or with -m", param_hint="MODEL")
+    if paths and trial.data:
+        raise typer.BadParameter("give the inputs as INPUT or with -d, not both")
+    if not (viewing.view or paths):
+        # Generated data shows nothing, and ExecuteNetwork's users expect every value.
+        usual = View.VALUES if aliases.model_path else None if trial.data else View.SUMMARY
+        viewing = dataclasses.replace(viewing, view=usual)
+    request = Request(address, aliases.applied_to(loading), shapes, feeding, viewing)
+    source = locate(address)
+    read = [source if isinstance(source, Path) else None, viewing.labels]
+    with tuning_results_in(aliases.tuning_path, adding=trial.tuning_level > 0):
+        session = None if scheduler else Session(request)
+        if session and not are_many(paths, len(session.inputs)):
+            files = paths or trial.data_files
+            written = [writing.draw, writing.save, aliases.tuning_path, *trial.output_files]
+            protect([*read, *files], written)
+            raise typer.Exit(run_few(session, files, trial, writing, as_json))
+        if trial != Trial() or not paths:
+            raise typer.BadParameter(
+                "many files, videos and --scheduler need an INPUT, "
+                "and take none of -d, -w, -I, -r, -p, -e and --tuning-level"
+            )
+        jobs = jobs_for(paths, writing)
+        protect(
+            [*read, aliases.tuning_path, *(job.path for job in jobs)],
+            [path for job in jobs for path in (job.writing.draw, job.writing.save)],
+        )
+        outcomes = (
+            (outcomes_of(job, session) for job in jobs)
+            if session
+            else outcomes_on(str(scheduler), request, jobs)
+        )
+        if report_on(jobs, outcomes, as_json):
+            raise typer.Exit(Status.ERROR if is_lone(paths) else Status.SOME_FILES_FAILED)

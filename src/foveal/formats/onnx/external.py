@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
 from foveal.core.errors import ModelError
 
 
@@ -29,12 +32,30 @@ def read_external(model: Path | None, entries: Mapping[str, str], size: int) -> 
         raise ModelError(f"its data in {location!r} cannot be read: {error}") from None
 
 
+def locations_in(content: bytes) -> set[str]:
+    """The files that a model's weights are in. The importer reports what is wrong with either."""
+    try:
+        graph = onnx.ModelProto.FromString(content).graph
+    except DecodeError:
+        return set()
+    attributes = (each.t for node in graph.node for each in node.attribute)
+    entries = (
+        each for tensor in (*graph.initializer, *attributes) for each in tensor.external_data
+    )
+    locations = {str(each.value) for each in entries if each.key == "location"}
+    return {each for each in locations if not _leads_out(Path(each))}
+
+
+def _leads_out(relative: Path) -> bool:
+    return bool(relative.anchor) or ".." in relative.parts
+
+
 def _file_beside(model: Path, location: str) -> Path:
     """A link may lead only to where the model itself is, as in the Hugging Face cache."""
     relative = Path(location)
     file = (model.parent / relative).resolve()
     folders = (model.parent.resolve(), model.resolve().parent)
-    if relative.anchor or ".." in relative.parts or not any(map(file.is_relative_to, folders)):
+    if _leads_out(relative) or not any(map(file.is_relative_to, folders)):
         raise ModelError(f"its data in {location!r} is outside the model's folder")
     if not file.is_file():
         raise ModelError(f"its data is in {location!r}, which is not a file beside the model")

@@ -34,7 +34,7 @@ _ELEMENT_TYPES = {
     for name in family
 }
 
-_STRAY_READS = (struct.error, IndexError, OverflowError, TypeError, ValueError)
+STRAY_READS = (struct.error, IndexError, OverflowError, TypeError, ValueError)
 """Python's flatbuffers have no verifier: an offset that leads nowhere raises one of these."""
 
 
@@ -106,7 +106,7 @@ def read_file(content: bytes) -> File:
     try:
         with allowance_for(content), CONSTANT_BYTES.counting():
             return _file(content)
-    except _STRAY_READS:
+    except STRAY_READS:
         raise ModelError("the TFLite model is truncated or damaged") from None
 
 
@@ -116,7 +116,7 @@ def _file(content: bytes) -> File:
         raise ModelError(f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}")
     if not model.SubgraphsLength():
         raise ModelError("the TFLite model has no subgraph")
-    buffers = [_buffer(each, content) for each in entries(model, "Buffers")]
+    buffers = [contents_of_buffer(each, content) for each in entries(model, "Buffers")]
     names = [_operator_name(each) for each in entries(model, "OperatorCodes")]
     graphs: list[Subgraph] = []
     graphs += [
@@ -146,7 +146,7 @@ def _checked_index(index: int, count: int, kind: str) -> int:
     return index
 
 
-def _buffer(buffer: Any, content: bytes) -> memoryview:
+def contents_of_buffer(buffer: Any, content: bytes) -> memoryview:
     """Large models keep their weights after the flatbuffer, where an offset above 1 points."""
     if buffer.Offset() > 1:
         return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()).data

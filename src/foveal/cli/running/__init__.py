@@ -1,0 +1,1 @@
+"""How `run` and `demo` get from files to results."""

@@ -1,0 +1,94 @@
+"""Spreads files over a Dask cluster, whose workers see the same paths as this machine."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from foveal.cli.running.jobs import Job
+from foveal.cli.running.many import Failure, Result, outcomes_of
+from foveal.cli.running.session import Request, Session
+from foveal.core.errors import FovealError
+
+_CONNECTING_SECONDS = 10
+_MOST_IN_FLIGHT = 2000
+"""Enough to keep any cluster busy, and few enough not to swamp its scheduler."""
+
+_of_this_thread = threading.local()
+
+
+def outcomes_on(
+    scheduler: str, request: Request, jobs: Sequence[Job]
+) -> Iterator[list[Result | Failure]]:
+    """In the order of the jobs."""
+    request, token = _absolute(_for_workers(request)), uuid.uuid4().hex
+    with _connected(scheduler) as client:
+        pending: deque[Any] = deque()
+        for job in jobs:
+            pending.append(client.submit(_work, _absolute(job), request, token, pure=False))
+            if len(pending) == _MOST_IN_FLIGHT:
+                yield _outcomes(pending.popleft())
+        while pending:
+            yield _outcomes(pending.popleft())
+
+
+@contextmanager
+def _connected(scheduler: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise FovealError("--scheduler needs Dask; run `pip install distributed`") from None
+    try:
+        client = Client(scheduler, timeout=_CONNECTING_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise FovealError(f"no Dask scheduler answers at {scheduler!r}: {error}") from None
+    with client:
+        if not client.nthreads():
+            warnings.warn("the cluster has no workers; waiting for one to join", stacklevel=1)
+        yield client
+
+
+def _outcomes(future: Any) -> list[Result | Failure]:
+    from distributed import KilledWorker
+
+    try:
+        outcomes: list[Result | Failure] = future.result()
+    except KilledWorker:
+        return [Failure("each worker that took it died")]
+    except Exception as error:  # Whatever went wrong there is raised again here.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise FovealError(f"on the cluster: {cause}") from None
+    return outcomes
+
+
+def _work(job: Job, request: Request, token: str) -> list[Result | Failure]:
+    """Each of a worker's threads keeps a session, as a model may have state."""
+    if getattr(_of_this_thread, "token", None) != token:
+        _of_this_thread.session = Session(request)
+        _of_this_thread.token = token
+    return list(outcomes_of(job, _of_this_thread.session))
+
+
+def _for_workers(request: Request) -> Request:
+    """Dask has a thread for each core already."""
+    loading = dataclasses.replace(request.loading, threads=request.loading.threads or 1)
+    file = Path(request.address)
+    address = str(file.absolute()) if file.is_file() else request.address
+    return dataclasses.replace(request, address=address, loading=loading)
+
+
+def _absolute(given: Any) -> Any:
+    """With every path in it made absolute, as workers have working folders of their own."""
+    if isinstance(given, Path):
+        return given.absolute()
+    if not dataclasses.is_dataclass(given):
+        return given
+    kind: Any = type(given)
+    return kind(**{name: _absolute(value) for name, value in vars(given).items()})

@@ -1,0 +1,102 @@
+"""What is known of a model beyond its tensors: from flags, else its metadata or the zoo."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import foveal as fv
+from foveal import zoo
+from foveal.cli.image_input import ImageInput
+from foveal.cli.labels import LabelFile
+from foveal.cli.normalisation import IMAGENET, Normalisation
+from foveal.cli.status import FlagError
+from foveal.formats.metadata import Metadata, TensorMetadata
+from foveal.formats.models import detector_class_count, read_metadata
+
+Names: TypeAlias = Mapping[int, str]
+
+
+class Hints:
+    def __init__(
+        self,
+        source: Path | str,
+        model: fv.Model,
+        normalisation: Normalisation | None,
+        labels: LabelFile | None,
+    ) -> None:
+        """`source` is the model's file, or its name in the zoo."""
+        self._file = source if isinstance(source, Path) else None
+        self._model, self._normalisation, self._labels = model, normalisation, labels
+        self._names: dict[object, Names] = {}
+
+    def normalisation(self, name: str, image: ImageInput) -> Normalisation:
+        if self._normalisation or not self._file:
+            return self._normalisation or IMAGENET
+        stated = self._about(name, self._model.inputs, self._metadata.inputs)
+        is_sound = all(map(math.isfinite, stated.mean + stated.std)) and all(stated.std)
+        if is_sound and {len(stated.mean), len(stated.std)} <= {1, image.channels}:
+            return image.normalisation_for(Normalisation(stated.mean, stated.std))
+        if stated.mean or stated.std:
+            _pass_over(f"the metadata's normalisation does not fit input {name!r}")
+        return image.usual_normalisation
+
+    def about_output(self, name: str) -> TensorMetadata:
+        return self._about(name, self._model.outputs, self._metadata.outputs)
+
+    def has_labels(self, output: str) -> bool:
+        return bool(self._labels or self.about_output(output).labels)
+
+    def score_names(self, output: str, classes: int | None) -> Names:
+        """For an output with a score for each class."""
+        return self._fitted(output, classes, lambda labels: labels.for_scores(classes))
+
+    def object_names(self, output: str, classes: int | None = None) -> Names:
+        """For a detector. By default, it has as many classes as its file states."""
+        return self._fitted(
+            output, classes, lambda labels: labels.for_objects(classes or self._detector_classes)
+        )
+
+    def _fitted(self, output: str, classes: int | None, fit: Callable[[LabelFile], Names]) -> Names:
+        if (key := (output, classes)) not in self._names:
+            self._names[key] = fit(self._labels) if self._labels else self._own_names(output, fit)
+        return self._names[key]
+
+    def _own_names(self, output: str, fit: Callable[[LabelFile], Names]) -> Names:
+        """The user cannot mend these, so a fault in them does not stop the run."""
+        if not self._file:
+            return dict(enumerate(zoo.labels()))
+        if packed := self.about_output(output).labels:
+            text = packed.decode("utf-8-sig", "replace")
+            try:
+                return fit(LabelFile(text, "the metadata's label file"))
+            except FlagError as error:
+                _pass_over(error)
+        return {}
+
+    @cached_property
+    def _metadata(self) -> Metadata:
+        try:
+            return read_metadata(self._file) if self._file else Metadata()
+        except fv.ModelError as error:
+            _pass_over(error)
+            return Metadata()
+
+    @cached_property
+    def _detector_classes(self) -> int | None:
+        return detector_class_count(self._file) if self._file else None
+
+    @staticmethod
+    def _about(
+        name: str, specs: list[fv.TensorSpec], stated: tuple[TensorMetadata, ...]
+    ) -> TensorMetadata:
+        names = [spec.name for spec in specs]
+        return stated[names.index(name)] if len(stated) == len(names) else TensorMetadata()
+
+
+def _pass_over(fault: object) -> None:
+    warnings.warn(f"{fault}; it is passed over", stacklevel=1)

@@ -1,0 +1,97 @@
+"""Which files there are to run on, and where the results of each go."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from foveal.cli.file_kinds import Kind, kind_of
+from foveal.cli.running.flags import Writing
+from foveal.cli.running.writing import check_suffixes
+from foveal.cli.status import FlagError
+from foveal.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Job:
+    """One file among many."""
+
+    name: str
+    """Its path as the user would write it."""
+    path: Path
+    writing: Writing
+
+
+def are_many(paths: Sequence[Path], inputs: int) -> bool:
+    """Whether these are more than the files of a run or two, for a model of so many inputs."""
+    kinds = {kind_of(path) for path in paths}
+    if any(map(os.path.isdir, paths)) or (Kind.VIDEO in kinds and inputs == 1):
+        return True
+    return len(paths) > 1 and (inputs == 1 or kinds == {Kind.ARCHIVE})
+
+
+def is_lone(paths: Sequence[Path]) -> bool:
+    return len(paths) == 1 and not any(map(os.path.isdir, paths))
+
+
+def jobs_for(paths: Sequence[Path], writing: Writing) -> list[Job]:
+    if not is_lone(paths):
+        return _jobs_into(writing, paths)
+    check_suffixes(writing, is_video=kind_of(paths[0]) is Kind.VIDEO)
+    return [Job(str(paths[0]), paths[0], writing)]
+
+
+def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
+    """Results go to the same places within `folders`, with a suffix added to each name."""
+    outputs = [folder for folder in (folders.draw, folders.save) if folder]
+    for folder in outputs:
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise FlagError(f"many files need a folder for their results, not {str(folder)!r}")
+        if any(path.resolve() == folder.resolve() for path in paths):
+            raise FlagError(f"results would mix with the inputs in {str(folder)!r}; name another")
+    jobs = []
+    for given in paths:
+        is_folder = os.path.isdir(given)  # noqa: PTH112 (Path's would raise for a long name.)
+        for path in _files_in(given, outputs) if is_folder else [given]:
+            within = path.relative_to(given) if is_folder else Path(path.name)
+            if is_folder and len(paths) > 1:
+                within = given.resolve().name / within
+            picture = ".mp4" if kind_of(path) is Kind.VIDEO else ".jpg"
+            writing = Writing(
+                folders.draw and folders.draw / f"{within}{picture}",
+                folders.save and folders.save / f"{within}.npz",
+            )
+            jobs.append(Job(str(path), path, writing))
+    return jobs
+
+
+def _files_in(folder: Path, outputs: Sequence[Path]) -> list[Path]:
+    """Text files count only where there is nothing else, since they are often notes or labels."""
+    files = sorted(_walk(folder, {each.resolve() for each in outputs}))
+    kinds = {kind for path in files if (kind := kind_of(path))}
+    kinds = kinds - {Kind.TEXT} or kinds
+    if not kinds:
+        raise InputError(f"{str(folder)!r} holds no images, videos or tensor files")
+    if others := [path for path in files if kind_of(path) not in kinds]:
+        warnings.warn(
+            f"{len(others)} file(s) of other kinds are passed over, such as {str(others[0])!r}",
+            stacklevel=1,
+        )
+    return [path for path in files if kind_of(path) in kinds]
+
+
+def _walk(folder: Path, left_out: set[Path]) -> Iterator[Path]:
+    """Hidden files are left out. Links to folders are listed, not followed."""
+
+    def fail(error: OSError) -> None:
+        raise InputError(f"{error.filename!r} cannot be listed: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        inner = (Path(parent, name) for name in folders if not name.startswith("."))
+        kept = [path for path in inner if path.resolve() not in left_out]
+        folders[:] = [path.name for path in kept]
+        yield from filter(Path.is_symlink, kept)
+        yield from (Path(parent, name) for name in names if not name.startswith("."))

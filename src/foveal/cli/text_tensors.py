@@ -1,0 +1,116 @@
+"""Tensors as lists of numbers in text, which is how Arm NN's ExecuteNetwork has them."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from foveal.cli.array_files import converted
+from foveal.core.dtypes import Array
+from foveal.core.errors import InputError
+from foveal.core.types import TensorSpec
+
+_WORD = re.compile(r'[^\s,;\[\]"]+')
+_INDEX = re.compile(r"\s*(?:(\d{1,9}) ?:|\[(\d{1,9})\]:?(?=\s+[^\s\[]))")
+_DECIMAL_COMMA = re.compile(r'\d,\d+[;\t ]+-?\d|\d[;\t ]+-?\d+,\d|"-?\d+,\d')
+
+
+def as_text(name: str, values: Array) -> str:
+    """One line. Each float has the fewest digits that read back as itself."""
+    flat = (values.view(np.uint8) if values.dtype.kind == "b" else values).ravel()
+    return f"{name}: {' '.join(map(str, flat))}"
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte-order mark, and with any line ends."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text; save it as UTF-8") from None
+
+
+def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
+    """The numbers in row-major order. An open extent follows from how many there are."""
+    if text.count(": ") == 1 and "\n" not in text.strip():
+        text = text.partition(": ")[2]  # The name that `as_text` puts first.
+    lines = {n: line.partition("#")[0] for n, line in enumerate(text.split("\n"), 1)}
+    lines = {n: line for n, line in lines.items() if _WORD.search(line)}
+    unmarked = _without_indices(lines)
+    table = [_numbers(n, line) for n, line in (unmarked or lines).items()]
+    if not unmarked and _counts_rows(table) and _is_index(table, spec):
+        table = [row[1:] for row in table]
+    numbers = [number for row in table for number in row]
+    shape = _shape_for(len(numbers), spec)
+    is_whole = all(isinstance(number, int) and abs(number) < 2**63 for number in numbers)
+    values = np.array(numbers, np.int64 if is_whole else np.float64)
+    return converted(values.reshape(shape), spec, quantize=quantize)
+
+
+def _without_indices(lines: dict[int, str]) -> dict[int, str]:
+    """What follows the `0:` or `[0]` of each line; nothing, unless all have one."""
+    marks = {n: mark for n, line in lines.items() if (mark := _INDEX.match(line))}
+    if not marks or len(marks) < len(lines):
+        return {}
+    indices = {n: int(mark[1] or mark[2]) for n, mark in marks.items()}
+    for due, (n, index) in enumerate(indices.items(), min(1, *indices.values())):
+        if index != due:
+            raise InputError(f"has the index {index} at line {n}, where {due} is due")
+    return {n: lines[n][mark.end() :] for n, mark in marks.items()}
+
+
+def _numbers(line_number: int, line: str) -> list[float]:
+    if comma := _DECIMAL_COMMA.search(line):
+        raise InputError(
+            f"seems to have a comma within a number at line {line_number}, near {comma[0]!r}; "
+            "write 1234.5, with a point and no separators"
+        )
+    numbers: list[float] = []
+    for word in _WORD.findall(line):
+        try:
+            # A float would round a long integer.
+            is_whole = len(word) <= 20 and word.lstrip("-").isdecimal()
+            numbers.append(int(word) if is_whole else float(word))
+        except ValueError:
+            raise InputError(f"has {word!r:.40} at line {line_number}, not a number") from None
+    return numbers
+
+
+def _counts_rows(table: list[list[float]]) -> bool:
+    """Whether the first column runs up from 0 or 1, with something beside it."""
+    if len(table) < 2 or table[0][0] not in (0, 1):
+        return False
+    return all(row[0] == n and len(row) > 1 for n, row in enumerate(table, int(table[0][0])))
+
+
+def _is_index(table: list[list[float]], spec: TensorSpec) -> bool:
+    """Such a column may also be data, so it is an index only if there is no room for it."""
+    count = sum(map(len, table))
+    if not _holds(spec, count - len(table)):
+        return False
+    if _holds(spec, count):
+        raise InputError(
+            "has a first column that may be row numbers or data; give the shape with --shape"
+        )
+    return True
+
+
+def _holds(spec: TensorSpec, count: int) -> bool:
+    fixed = math.prod(extent for extent in spec.shape if extent is not None)
+    return count > 0 and fixed > 0 and count % fixed == 0 if None in spec.shape else count == fixed
+
+
+def _shape_for(count: int, spec: TensorSpec) -> list[int]:
+    shape = [-1 if extent is None else extent for extent in spec.shape]
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1
+    if shape.count(-1) > 1:
+        raise InputError(f"does not show the shape of {spec.name!r}, {spec}; give its --shape")
+    if not _holds(spec, count):
+        size = f"{'a multiple of ' * (-1 in shape)}{abs(math.prod(shape)):,}"
+        raise InputError(f"has {count:,} numbers, but input {spec.name!r}, {spec}, takes {size}")
+    return shape
