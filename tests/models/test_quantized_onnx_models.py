@@ -23,6 +23,18 @@ def opened(shared, name):
     return content, cat_for(fv.TensorSpec("x", (1, 3, 224, 224), np.dtype("f4")), shared)
 
 
+def oracle(content, *inputs):
+    """ONNX Runtime, on unsigned weights: without VNNI, its products with signed ones saturate."""
+    model = onnx.load_from_string(content)
+    convolutions = [node for node in model.graph.node if node.op_type == "QLinearConv"]
+    weights_and_zero_points = {node.input[place] for node in convolutions for place in (3, 5)}
+    for tensor in model.graph.initializer:
+        if tensor.name in weights_and_zero_points and tensor.data_type == onnx.TensorProto.INT8:
+            shifted = onnx.numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(128)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(shifted), tensor.name))
+    return onnx_runtime(model.SerializeToString(), *inputs)
+
+
 def cut_at_codes(content, *inputs):
     """The model with each layer fed ONNX Runtime's own codes, its inputs, and the right outputs."""
     model = onnx.load_from_string(content)
@@ -31,7 +43,7 @@ def cut_at_codes(content, *inputs):
     names = [node.output[0] for node in graph.node if node.op_type.startswith(makers)]
     graph.ClearField("output")
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    seen = dict(zip(names, onnx_runtime(model.SerializeToString(), *inputs), strict=True))
+    seen = dict(zip(names, oracle(model.SerializeToString(), *inputs), strict=True))
     for node in graph.node:
         node.input[:] = [f"fed {name}" if name in seen else name for name in node.input]
     graph.input.extend(declared(f"fed {name}", codes) for name, codes in seen.items())
@@ -69,7 +81,7 @@ def test_shufflenet_sees_a_cat(shared, backend_name):
     content, x = opened(shared, "shufflenet-v2-12-int8.onnx")
     scores = fv.load(content, backends=require_backend(backend_name), fallback=False)(x)
     assert scores.argmax() in CATS
-    assert np.corrcoef(scores, onnx_runtime(content, x)[0])[0, 1] > 0.98
+    assert np.corrcoef(scores, oracle(content, x)[0])[0, 1] > 0.98
 
 
 def minilm(name):
