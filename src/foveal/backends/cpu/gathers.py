@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from foveal.backends.lowering.narrowing import Scratch
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import UINT32, UINT64
-from foveal.ir.arithmetic import cast, maximum, minimum
-from foveal.ir.expr import Expr, Load, Op
+from foveal.core.dtypes import INDEX, UINT32, UINT64
+from foveal.ir.arithmetic import cast, equal, maximum, minimum, shuffle
+from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
 from foveal.ir.index import as_index, split, volume, weighted_sum
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace
@@ -27,6 +27,20 @@ class _Tap:
     access: Load
     position: int
     clamp: Expr | None
+
+
+def with_every_other_column(writes: Writes) -> tuple[Writes, list[Expr]]:
+    """The writes for when a table picks every other column, as in halving, and when it does.
+
+    Their gathers are then strided loads.
+    """
+    casts = (node for node in find(Cast, *expressions_of(writes)) if node.dtype is INDEX)
+    picked = [node for node in casts if node.lanes > 1 and isinstance(node.args[0], Load)]
+    if len(picked) != 1:
+        return writes, []
+    (columns,) = picked
+    even = shuffle((columns,), (0,)) + 2 * Ramp(columns.lanes)
+    return transformed(writes, lambda e: replace(e, {columns: even})), [equal(columns, even)]
 
 
 def with_word_gathers(writes: Writes, assume: _Assume = lambda _: False) -> Writes:

@@ -291,7 +291,7 @@ class Instructions:
         if len(operands) == 1 and isinstance(first, Const):
             return f"splat ({element} {operands[0]})"
         width = first.lanes
-        if width == 1 and dtype is BOOL and self._target.instructions.vector_bytes == 64:
+        if width == 1 and dtype is BOOL and self._target.has_mask_registers:
             # LLVM would build the mask register a bit at a time.
             ones = self._define(f"sext i1 {operands[0]} to i{node.lanes}")
             return self._define(f"bitcast i{node.lanes} {ones} to {type_of(BOOL, node.lanes)}")

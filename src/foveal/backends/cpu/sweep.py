@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from foveal.backends.lowering.writes import (
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Reduce
+from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce
 from foveal.ir.index import as_index, known
 from foveal.ir.traverse import find
 
@@ -57,6 +58,10 @@ class _Run:
             return _Run(axis, writes, unroll)
         element, values = fused([axis, unroll[0]])
         return _Run(element, placed(writes, values), (), known(unroll[0].extent))
+
+
+def _with_short_reductions_unrolled(writes: Writes) -> Writes:
+    return transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
 
 
 class Sweep:
@@ -114,6 +119,18 @@ class Sweep:
 
         The piece holds at `least` so many.
         """
+        if least >= FEWEST_PIXELS_IN_A_ROW and not self._target.has_mask_registers:
+            spelled_out = _with_short_reductions_unrolled(piece.writes)
+            clear, is_clear = edges.away_from_padding(spelled_out, [pixel, channel])
+            if not (isinstance(is_clear, Const) or find(Reduce, *expressions_of(spelled_out))):
+                with self._builder.if_(is_clear):
+                    self._blocks(pixel, channel, dataclasses.replace(piece, writes=clear), least)
+                with self._builder.else_():
+                    self._blocks(pixel, channel, piece, 1)
+                return
+        self._blocks(pixel, channel, piece, least)
+
+    def _blocks(self, pixel: Axis, channel: Axis, piece: edges.Piece, least: int) -> None:
         size = ceil_divide(least, ceil_divide(least, self._most_pixels))
         blocks = Blocks(piece.stop - piece.start, size)
         within = Axis(blocks.size)
@@ -213,6 +230,6 @@ class Sweep:
             self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
-        writes = transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
+        writes = _with_short_reductions_unrolled(writes)
         is_hot = writes[0].offset.lanes == self.lanes > 1
         emit_step(self._builder, unrolled(writes, *unroll), self._target, is_hot=is_hot)

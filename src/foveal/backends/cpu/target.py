@@ -74,8 +74,21 @@ class Target:
         return not self.is_x86 or "f16c" in self.features
 
     @property
+    def has_mask_registers(self) -> bool:
+        """Whether leaving some lanes out of an instruction is free."""
+        return self.instructions.vector_bytes == 64
+
+    @property
     def permutes_bytes(self) -> bool:
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
+
+    @property
+    def permutes_halves(self) -> bool:
+        return self.instructions.vector_bytes == 32
+
+    @property
+    def widens_as_it_shuffles(self) -> bool:
+        return self.permutes_bytes or self.permutes_halves
 
     @property
     def byte_product(self) -> DotProduct | None:

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from foveal.backends.cpu import permutes
-from foveal.backends.cpu.gathers import with_word_gathers
+from foveal.backends.cpu.gathers import with_every_other_column, with_word_gathers
+from foveal.backends.cpu.halves import with_shuffles_by_halves
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.widening import (
     with_paired_products,
@@ -19,20 +20,14 @@ from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
 from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Expr, Fold, Load
-from foveal.ir.intrinsics import all_lanes
-from foveal.ir.traverse import find
+from foveal.ir.expr import Expr, Fold, Load, Op, Shuffle
+from foveal.ir.intrinsics import DOT_PRODUCTS, all_lanes
+from foveal.ir.traverse import find, outside_reductions
 
 
 def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
     """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
-    writes = with_whole_loads(transformed(writes, narrow))
-    for cheaper in (without_compared_roots, with_saturating_sums):
-        writes = transformed(writes, cheaper)
-    writes = transformed(writes, lambda expr: with_paired_products(expr, target))
-    if target.permutes_bytes:
-        writes = transformed(writes, with_widening_shuffles)
-        writes = permutes.with_tables_in_registers(writes)
+    writes = _in_best_instructions(general := transformed(writes, narrow), target)
     ways: list[tuple[Writes, list[Expr]]] = []
     inside, is_inside = away_from_borders(writes)
     if is_hot and is_inside and not find(Fold, *expressions_of(writes)):
@@ -42,6 +37,9 @@ def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool)
         def can_test(condition: Expr) -> bool:
             return safe.issuperset(find(Load, condition))
 
+        halving, is_halving = with_every_other_column(away_from_borders(general)[0])
+        if is_halving and all(map(can_test, is_halving)):
+            ways.append((_in_best_instructions(halving, target), is_inside + is_halving))
         nearby, is_nearby = permutes.with_nearby_columns(inside)
         if is_nearby and target.permutes_bytes and all(map(can_test, is_nearby)):
             ways.append((nearby, is_inside + is_nearby))
@@ -55,14 +53,40 @@ def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool)
     _emit_first_that_holds(builder, ways, with_word_gathers(writes))
 
 
+def _in_best_instructions(writes: Writes, target: Target) -> Writes:
+    writes = with_whole_loads(writes)
+    for cheaper in (without_compared_roots, with_saturating_sums):
+        writes = transformed(writes, cheaper)
+    writes = transformed(writes, lambda expr: with_paired_products(expr, target))
+    if target.widens_as_it_shuffles:
+        writes = transformed(writes, with_widening_shuffles)
+    # What is only moved is shuffled again to be stored, and LLVM makes one shuffle of the two.
+    if target.permutes_halves and not all(isinstance(each.value, Shuffle) for each in writes):
+        writes = transformed(writes, with_shuffles_by_halves)
+    return permutes.with_tables_in_registers(writes) if target.permutes_bytes else writes
+
+
 def _emit_first_that_holds(
     builder: Builder, ways: Sequence[tuple[Writes, list[Expr]]], otherwise: Writes
 ) -> None:
     if not ways:
-        emit(builder, with_whole_stores(otherwise))
+        _emit_in_lockstep(builder, otherwise)
         return
     writes, conditions = ways[0]
     with builder.if_(all_lanes(functools.reduce(Expr.__and__, conditions)), is_shortcut=True):
-        emit(builder, with_whole_stores(writes))
+        _emit_in_lockstep(builder, writes)
     with builder.else_():
         _emit_first_that_holds(builder, ways[1:], otherwise)
+
+
+def _emit_in_lockstep(builder: Builder, writes: Writes) -> None:
+    """Neighbouring sums take each tap together, so that its weight need not stay in a register."""
+    values = [write.value for write in writes]
+    taps: dict[Expr, int] = {}
+    if len(values) > 1 and not find(Fold, *values):
+        for node in outside_reductions(*values):
+            if isinstance(node, Op) and (node.name == "fma" or node.name in DOT_PRODUCTS):
+                taps[node] = taps.get(node.args[-1], 0) + 1
+    for partial_sum in sorted(taps, key=taps.__getitem__):
+        builder.let(partial_sum)
+    emit(builder, with_whole_stores(writes))

@@ -65,7 +65,7 @@ def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
         return DOT_S16_S16.word([cast(low, INT16), cast(high, INT16)])
     first, second = _as_shuffled_bytes(low), _as_shuffled_bytes(high)
     if (
-        target.permutes_bytes
+        target.widens_as_it_shuffles
         and first is not None
         and second is not None
         and first.args == second.args

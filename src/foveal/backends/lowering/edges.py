@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX, UINT32
 from foveal.ir.arithmetic import cast, const, maximum, minimum
-from foveal.ir.expr import Axis, Dimension, Expr, Extent, Op, Reduce, State
+from foveal.ir.expr import Axis, Const, Dimension, Expr, Extent, Load, Op, Reduce, State
 from foveal.ir.index import as_index, division_parts, known, split, stride, weighted_sum
 from foveal.ir.operations import BORDERS
 from foveal.ir.traverse import (
@@ -213,6 +213,19 @@ def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
         for (position, extent), taps in shifts.items()
     ]
     return transformed(writes, lambda expr: replace(expr, plain)), conditions
+
+
+def away_from_padding(writes: Writes, axes: Collection[Axis]) -> tuple[Writes, Expr]:
+    """The writes without the tests of position that `axes` leave alone, and when that is right."""
+    choices = (n for n in find(Op, *expressions_of(writes)) if n.name == "select")
+    paddings = (choice.args[0] for choice in choices if isinstance(choice.args[2], Const))
+    passed = {
+        test: const(True, BOOL)
+        for test in paddings
+        if test.free.isdisjoint(axes) and not find(Load, test)
+    }
+    is_clear = functools.reduce(Expr.__and__, passed, const(True, BOOL))
+    return transformed(writes, lambda expr: replace(expr, passed)), is_clear
 
 
 def is_below(index: Expr, limit: Extent) -> Expr:

@@ -1,0 +1,110 @@
+"""Shuffles of narrow loads for AVX2, whose own shuffle stays within each half of a register.
+
+Each half is loaded from just where its elements lie, so that nothing has to cross between them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from foveal.backends.lowering.vectors import consecutive_from
+from foveal.ir.arithmetic import const, shuffle, splat
+from foveal.ir.expr import Const, Expr, Load, Ramp, Shuffle
+from foveal.ir.tensor import Tensor, load
+from foveal.ir.traverse import rewrite
+
+HALF_BYTES = 16
+MOST_WINDOWS = 3
+"""For each half. Elements that lie further apart are left to LLVM."""
+
+_Places: TypeAlias = Sequence[int | None]
+"""How far after some origin each element lies, or `None` for a zero."""
+
+
+def with_shuffles_by_halves(root: Expr) -> Expr:
+    def by_halves(node: Expr) -> Expr | None:
+        if not isinstance(node, Shuffle) or not isinstance(first := node.args[0], Load):
+            return None
+        origin, dtype = consecutive_from(first.args[0]), first.tensor.dtype
+        is_narrow = node.dtype is dtype and dtype.is_integer and dtype.size <= 2
+        if origin is None or not is_narrow or first.lanes * dtype.size < HALF_BYTES:
+            return None
+        return _Memory(first.tensor, origin).shuffled(node)
+
+    return rewrite(root, by_halves)
+
+
+@dataclass(frozen=True)
+class _Memory:
+    tensor: Tensor
+    origin: Expr
+
+    @property
+    def _half(self) -> int:
+        """In elements."""
+        return HALF_BYTES // self.tensor.dtype.size
+
+    def shuffled(self, node: Shuffle) -> Expr | None:
+        sources, half = list(map(self._places_of, node.args)), self._half
+        if node.lanes % (2 * half) or not all(sources):
+            return None
+        places = list(itertools.chain(*sources))
+        picks = [places[pick] for pick in node.picks]
+        halves = [picks[start : start + half] for start in range(0, node.lanes, half)]
+        windows = self._windows(halves, _last(places) + 1)
+        if max(map(len, windows)) > MOST_WINDOWS or not all(windows):
+            return None
+        pairs = range(0, len(halves), 2)
+        registers = tuple(self._register(halves[n : n + 2], windows[n : n + 2]) for n in pairs)
+        return shuffle(registers, tuple(range(node.lanes)))
+
+    def _zeros(self, lanes: int) -> Expr:
+        return splat(const(0, self.tensor.dtype), lanes)
+
+    def _places_of(self, source: Expr) -> _Places:
+        """Empty unless it is all zeros, or lies a fixed distance after the origin."""
+        if source is self._zeros(source.lanes):
+            return [None] * source.lanes
+        if not isinstance(source, Load) or source.tensor is not self.tensor:
+            return []
+        distance = source.args[0] - Ramp(source.lanes) - self.origin
+        if not isinstance(distance, Const) or distance.value < 0:
+            return []
+        return range(int(distance.value), int(distance.value) + source.lanes)
+
+    def _windows(self, halves: Sequence[_Places], span: int) -> list[list[int]]:
+        """Where each half's loads start. On a regular grid, a pixel's channels share them."""
+
+        def covering(places: _Places, grid: int) -> list[int]:
+            starts: list[int] = []
+            for place in sorted(each for each in places if each is not None):
+                while not starts or place >= starts[-1] + self._half:
+                    start = starts[-1] + self._half if starts else place - place % grid
+                    starts.append(min(start, span - self._half))
+            return starts
+
+        grids = (max(_last(halves[1]) - _last(halves[0]), 1), 1)
+        choices = ([covering(places, grid) for places in halves] for grid in grids)
+        return min(choices, key=lambda windows: max(map(len, windows)))
+
+    def _register(self, halves: Sequence[_Places], windows: Sequence[Sequence[int]]) -> Expr:
+        half, parts = self._half, []
+        for number in range(max(map(len, windows))):
+            starts = [each[min(number, len(each) - 1)] for each in windows]
+            loaded = tuple(load(self.tensor, (self.origin + at + Ramp(half),)) for at in starts)
+            picks = tuple(
+                side * half + place - start if place in range(start, start + half) else 2 * half
+                for side, start in enumerate(starts)
+                for place in (-1 if each is None else each for each in halves[side])
+            )
+            both = Shuffle(loaded, tuple(range(2 * half)))
+            parts.append(Shuffle((both, self._zeros(2 * half)), picks))
+        return functools.reduce(Expr.__or__, parts)
+
+
+def _last(places: _Places) -> int:
+    return max(place or 0 for place in places)
