@@ -20,6 +20,7 @@ from foveal.backends.opencl.launches import Call, Launches, Layout
 from foveal.backends.opencl.peaks import measure_peaks
 from foveal.backends.opencl.ranges import ranges_of
 from foveal.backends.opencl.session import Session
+from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Peaks, Segment
 from foveal.backends.work import Work, work_of
 from foveal.core.errors import DeviceError
@@ -105,11 +106,11 @@ class OpenClExecutable(Launches):
 
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
         """By the device's own clock, so without transfers and the gaps between launches."""
-        blocks, downloads = self._blocks(inputs, outputs)
+        transfers = Transfers(self._memory, inputs, outputs)
         queue = self._session.timing_queue
         self._memory.synchronize()
         with self._running, reporting_failures("timing kernels"):
-            self._frame[:] = [block.handle for block in blocks]
+            self._point_at(transfers)
             Commands(self._bindings).issue()
             events = [
                 cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,), (start,))
@@ -120,7 +121,7 @@ class OpenClExecutable(Launches):
             for (number, *_), event in zip(self._ranges, events, strict=True):
                 nanoseconds = event.profile.end - event.profile.start
                 seconds[self._launch_numbers[number]] += nanoseconds / 1e9
-        self._memory.read(downloads)
+        transfers.download()
         return seconds
 
     def peaks(self) -> Peaks:

@@ -12,12 +12,12 @@ import numpy as np
 import pyopencl as cl
 
 from foveal.backends.binaries import Binary
-from foveal.backends.device_array import AnyArray, DeviceArray
+from foveal.backends.device_array import AnyArray
 from foveal.backends.opencl.commands import Command, Commands
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.failures import reporting_failures
-from foveal.backends.opencl.memory import Block
 from foveal.backends.opencl.session import Built, Session, session_on
+from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
 from foveal.core.arrays import address_of
@@ -63,7 +63,8 @@ class Launches:
         self._running = threading.Lock()
         self._buffers = [*constants, *map(self._memory.buffer, layout.scratch_sizes)]
         self._frame = (ctypes.c_size_t * layout.outside_count)()
-        """The buffers of a call's inputs and outputs."""
+        self._starts: ctypes.Array[Any] = (ctypes.c_uint64 * layout.outside_count)()
+        """The buffers of a call's inputs and outputs, and where in those each one begins."""
         pairs = list(zip(kernels, layout.calls, strict=True))
         with reporting_failures("binding arguments"):
             self._bindings = [command for pair in pairs for command in self._bind(*pair)]
@@ -79,11 +80,11 @@ class Launches:
         commands: list[Command] = []
         for number, (buffer, start) in enumerate(call.tensors):
             if buffer < len(self._frame):
-                handle = ctypes.addressof(self._frame) + buffer * _WORD
-                commands.append(("clSetKernelArg", kernel.int_ptr, 2 * number, _WORD, handle))
+                commands.append(_setting(kernel, 2 * number, self._frame, buffer))
+                commands.append(_setting(kernel, 2 * number + 1, self._starts, buffer))
             else:
                 kernel.set_arg(2 * number, self._buffers[buffer - len(self._frame)])
-            kernel.set_arg(2 * number + 1, np.uint64(start))
+                kernel.set_arg(2 * number + 1, np.uint64(start))
         for number, scalar in enumerate(call.scalars, 2 * len(call.tensors)):
             kernel.set_arg(number, np.int32(scalar))
         return commands
@@ -102,31 +103,25 @@ class Launches:
         yield "clFlush", queue
 
     def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
-        blocks, downloads = self._blocks(inputs, outputs)
+        transfers = Transfers(self._memory, inputs, outputs)
         with self._running:
-            self._frame[:] = [block.handle for block in blocks]
+            self._point_at(transfers)
             self._commands.issue()
-        if downloads:
-            self._memory.read(downloads)
+        transfers.download()
 
-    def _blocks(
-        self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]
-    ) -> tuple[list[Block], list[tuple[Block, Any]]]:
-        """Where each array is on the device, and the outputs that are wanted on the host."""
-        blocks, downloads = [], []
-        for slot, array in enumerate((*inputs, *outputs)):
-            if isinstance(array, DeviceArray):
-                blocks.append(array.block)
-            elif slot < len(inputs):
-                blocks.append(self._memory.holding(array))
-            else:
-                blocks.append(self._memory.allocate(array.nbytes))
-                downloads.append((blocks[-1], array))
-        return blocks, downloads
+    def _point_at(self, transfers: Transfers) -> None:
+        self._frame[:] = [block.handle for block in transfers.blocks]
+        self._starts[:] = transfers.starts
 
     def snapshot(self) -> Snapshot:
         constants = [functools.partial(self._session.download, each) for each in self._constants]
         return Snapshot(self._layout, self._programs, constants)
+
+
+def _setting(kernel: cl.Kernel, argument: int, table: ctypes.Array[Any], entry: int) -> Command:
+    """Sets an argument to whatever an entry of the table holds when the command is issued."""
+    size = ctypes.sizeof(table) // len(table)
+    return "clSetKernelArg", kernel.int_ptr, argument, size, ctypes.addressof(table) + entry * size
 
 
 class OpenClLoader:

@@ -1,0 +1,62 @@
+"""Takes one call's arrays to the device, and its results back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foveal.backends.device_array import AnyArray, DeviceArray
+from foveal.backends.opencl.memory import SMALL_BYTES, Block, OpenClMemory
+from foveal.core.arrays import ALIGNMENT
+from foveal.core.dtypes import Array
+
+
+class Transfers:
+    """Small results, such as a detector's lists, lie in one block and come back in one transfer."""
+
+    def __init__(
+        self, memory: OpenClMemory, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]
+    ) -> None:
+        self._memory = memory
+        arrays = (*inputs, *outputs)
+        self.blocks: list[Block] = []
+        self.starts = [0] * len(arrays)
+        """For each array, the element of its block at which it begins."""
+        self._downloads: list[tuple[Block, Array]] = []
+        self._parts: list[tuple[Array, Array]] = []
+        small = {
+            slot: array
+            for slot, array in enumerate(outputs, len(inputs))
+            if not isinstance(array, DeviceArray) and array.nbytes <= SMALL_BYTES
+        }
+        shared = self._share_a_block(small) if len(small) > 1 else None
+        for slot, array in enumerate(arrays):
+            if isinstance(array, DeviceArray):
+                self.blocks.append(array.block)
+            elif slot < len(inputs):
+                self.blocks.append(memory.holding(array))
+            else:
+                self.blocks.append(shared if shared and slot in small else self._block_for(array))
+
+    def _block_for(self, result: Array) -> Block:
+        self._downloads.append((block := self._memory.allocate(result.nbytes), result))
+        return block
+
+    def _share_a_block(self, results: dict[int, Array]) -> Block:
+        offsets, size = [], 0
+        for array in results.values():
+            offsets.append(size)
+            size += array.nbytes + -array.nbytes % ALIGNMENT
+        parcel = np.empty(size, np.uint8)
+        for (slot, array), offset in zip(results.items(), offsets, strict=True):
+            self.starts[slot] = offset // array.itemsize
+            self._parts.append((array, np.ndarray(array.shape, array.dtype, parcel, offset)))
+        return self._block_for(parcel)
+
+    def download(self) -> None:
+        """Waits for the results that are wanted on the host, if there are any."""
+        if self._downloads:
+            self._memory.read(self._downloads)
+        for array, part in self._parts:
+            array[...] = part
