@@ -114,6 +114,12 @@ def _gray(x):
     return cv.convert_color(x, "rgb", "gray")
 
 
+def _detections(x):
+    cells = x[:5].reshape(1, -1, 3).astype("float32")
+    boxes = nn.concatenate([cells[..., :2], cells[..., :2] + 20], 2)
+    return cv.crop_and_resize(x, nn.select_boxes(boxes, cells, limit=6).boxes[0], width=5, height=3)
+
+
 CHAINS = {
     "stencils": _edges,
     "resampling": lambda x: cv.median_blur(cv.resize(x, width=29, height=17), 3),
@@ -121,6 +127,7 @@ CHAINS = {
     "tally": lambda x: cv.equalize_histogram(_gray(x)),
     "summed area": lambda x: cv.integral(_gray(x)),
     "compaction": lambda x: cv.fast_corners(_gray(x), 20),
+    "suppression": _detections,
 }
 """Between them they reach every template for images, and all give the same bits everywhere."""
 

@@ -131,6 +131,7 @@ def chain(function):
     return lambda image, out=None: fused(image) if out is None else np.copyto(*out, fused(image))
 
 
+OVERHANGING = [[-5, -5, 40, 140], [0, 0, 1, 1]]
 GUARDED = {
     "sobel": (None, lambda x, **out: cv.sobel(x, 5, **out)),
     "median": (3, cv.median_blur),
@@ -144,6 +145,8 @@ GUARDED = {
     "warp": (None, lambda x, **out: cv.warp_affine(x, TURN, width=200, height=30, **out)),
     "warp, then lookup": (None, chain(lambda x: cv.lookup(warped(x), np.arange(256, dtype="i2")))),
     "lookup, then warp": (None, chain(lambda x: warped(cv.lookup(x, np.arange(99, dtype="u1"))))),
+    "letterbox": (3, lambda x, **out: cv.letterbox(x, width=70, height=40, **out)),
+    "crops": (3, lambda x, **out: cv.crop_and_resize(x, OVERHANGING, width=70, height=9, **out)),
     "transpose": (None, cv.transpose),
     "canny": (None, lambda x, **out: cv.canny(x, 40, 90, **out)),
     "integral": (None, cv.integral),

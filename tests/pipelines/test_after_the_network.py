@@ -64,6 +64,8 @@ def test_nan_never_wins_and_codes_count_as_their_values(backend):
     assert (found.indices.tolist(), found.classes[0, 0]) == ([[1, -1, -1, -1]], 1)
     codes = fv.Quantized(np.int8([[[-128, -1], [0, -9], [5, 127]]]), 1 / 256, -128)
     assert nn.select_boxes(boxes, codes, limit=3).scores.tolist() == [[255 / 256, 0.5, 0]]
+    with pytest.raises(fv.InputError, match="scores must be floats, or codes in a Quantized"):
+        nn.select_boxes(boxes, codes.codes)
 
 
 @pytest.mark.parametrize("has_local_memory", [False, True])

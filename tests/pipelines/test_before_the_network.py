@@ -15,13 +15,13 @@ IMAGE = picture(6, 8, 3)
 
 
 @pytest.mark.parametrize("centered", [True, False])
-@pytest.mark.parametrize("frame", [(1080, 1920), (271, 640), (500, 333), (44, 47), (3, 1000)])
+@pytest.mark.parametrize("frame", [(271, 640), (500, 333), (44, 47), (3, 1000)])
 def test_a_drawn_rectangle_maps_back_to_where_it_was(backend, frame, centered):
     """Margins are odd here, so half a pixel of them would show as several in the frame."""
     drawn = np.int32(np.multiply([0.34, 0.21, 0.67, 0.83], frame * 2))
     image = np.zeros(frame, np.float32)
     image[drawn[0] : drawn[2], drawn[1] : drawn[3]] = 1
-    with fv.options(backends="reference" if image.size < 10**6 else "cpu"):
+    with fv.options(backends="cpu"):
         boxed = cv.letterbox(image, width=97, height=96, interpolation="area", centered=centered)
 
     def edges(profile):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import Array, as_array
+from foveal.core.dtypes import FLOAT32, Array, as_array
+from foveal.core.limits import require_room
 from foveal.graph.build import make_node
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import integer, require
@@ -53,6 +54,7 @@ def grid_anchors(rows: int, columns: int, sizes: npt.ArrayLike) -> Array:
     grid = integer("rows", rows, least=1), integer("columns", columns, least=1)
     shapes = as_array("sizes", sizes)
     require(shapes.shape[1:] == (2,), f"sizes must be (height, width) pairs, not {sizes!r:.60}")
+    require_room((*grid, len(shapes), 4), FLOAT32.size)
     centres = (np.indices(grid).reshape(2, -1).T + 0.5) / grid
     anchors = np.concatenate(np.broadcast_arrays(centres[:, None], shapes), axis=2)
     return anchors.reshape(-1, 4).astype(np.float32)

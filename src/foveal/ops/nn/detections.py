@@ -36,6 +36,9 @@ def select_boxes(
     """The boxes, classes, scores, count and indices of the best objects in each image."""
     require_rank("scores", scores, "images x boxes x classes")
     require(0 not in scores.shape[1:], f"scores has no boxes or no classes: {scores.shape}")
+    for name, given in (("boxes", boxes), ("scores", scores)):
+        is_real = given.dtype.is_float or given.quantization
+        require(is_real, f"{name} must be floats, or codes in a Quantized, not plain {given.dtype}")
     limit = integer("limit", limit, least=1)
     corners = _as_float32(boxes)
 
