@@ -146,7 +146,7 @@ class Timed(Protocol):
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """Runs once, and gives the seconds of each outline."""
 
-    def peaks(self) -> Peaks: ...
+    def peaks(self) -> Peaks | None: ...
 
 
 @runtime_checkable

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from foveal.backends.protocol import Executable, Outline, Segment
+from foveal.backends.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.ir.evaluate import evaluate_all
 from foveal.ir.printer import Printer
@@ -27,6 +30,35 @@ class Definitions:
         return [Outline(source, self.group.operators, self.group.body.outputs)]
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    segment: Segment[Definitions]
+
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self.time_kernels(inputs, outputs)
+
+    def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
+        arrays = dict(zip(self.segment.inputs, inputs, strict=True))
+        seconds = [
+            duration_of(partial(_evaluate, group, arrays)) for group, _ in self.segment.steps
+        ]
+        for value, output in zip(self.segment.outputs, outputs, strict=True):
+            output[...] = arrays[value]
+        return seconds
+
+    def peaks(self) -> None:
+        """NumPy's speed says nothing of a device."""
+
+
+def _evaluate(group: Group, arrays: dict[Value, Array]) -> None:
+    given = {
+        tensor: (v.data if v.is_constant else arrays[v]).reshape(group.shape_of(tensor))
+        for tensor, v in group.inputs.items()
+    }
+    results = evaluate_all(list(group.outputs), given, group.extents)
+    arrays.update(zip(group.outputs.values(), results, strict=True))
+
+
 class ReferenceBackend:
     name = "reference"
     device = f"NumPy {np.__version__}"
@@ -39,16 +71,4 @@ class ReferenceBackend:
         return Definitions(group)
 
     def compile(self, segment: Segment[Definitions]) -> Executable:
-        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-            arrays = dict(zip(segment.inputs, inputs, strict=True))
-            for group, _ in segment.steps:
-                given = {
-                    tensor: (v.data if v.is_constant else arrays[v]).reshape(group.shape_of(tensor))
-                    for tensor, v in group.inputs.items()
-                }
-                results = evaluate_all(list(group.outputs), given, group.extents)
-                arrays.update(zip(group.outputs.values(), results, strict=True))
-            for value, output in zip(segment.outputs, outputs, strict=True):
-                output[...] = arrays[value]
-
-        return run
+        return Evaluation(segment)

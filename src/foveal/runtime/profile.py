@@ -13,6 +13,9 @@ from foveal.backends.work import Work, work_of
 from foveal.core.dtypes import Array
 from foveal.runtime.plan import as_table, types_of
 
+SECONDS_TO_PROFILE = 0.25
+"""For a whole program. Its segments share them."""
+
 
 @dataclass(frozen=True)
 class KernelProfile:
@@ -102,6 +105,7 @@ def profile_segment(
     executable: Executable,
     inputs: Sequence[Array],
     outputs: Sequence[Array],
+    budget: float,
 ) -> Iterator[KernelProfile]:
     """Fills the outputs too. A back end that cannot time its kernels gets one row for them all."""
     row = functools.partial(KernelProfile, backend.name, backend.device)
@@ -112,14 +116,14 @@ def profile_segment(
         for outline, work in zip(schedule.outlines, work_of(group, schedule.outlines), strict=True)
     ]
     if not isinstance(executable, Timed):
-        (seconds,) = medians(lambda: [duration_of(lambda: executable(inputs, outputs))])
+        (seconds,) = medians(lambda: [duration_of(lambda: executable(inputs, outputs))], budget)
         operators = tuple(name for group, _ in steps for name in group.operators)
         read, made = (
             ", ".join(str(v.type) for v in vs) for vs in (segment.inputs, segment.outputs)
         )
         yield row(operators, read, made, seconds, sum((k[-1] for k in kernels), Work()), None)
         return
-    times = medians(lambda: executable.time_kernels(inputs, outputs))
+    times = medians(lambda: executable.time_kernels(inputs, outputs), budget)
     for (group, outline, work), seconds in zip(kernels, times, strict=True):
         read, made = types_of(group, work.reads), types_of(group, outline.results)
         yield row(outline.operators, read, made, seconds, work, executable.peaks())

@@ -27,7 +27,7 @@ from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
-from foveal.runtime.profile import KernelProfile, Profile, profile_segment
+from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
 
 
 class Program(Executor):
@@ -52,6 +52,15 @@ class Program(Executor):
         types = [(value.shape, value.dtype.numpy.name) for value in made]
         is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
         super().__init__(Wiring(types, results, is_one_call), options.home)
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        return self._graph.inputs
+
+    @property
+    def outputs(self) -> Sequence[tuple[Value, Value]]:
+        """Each with the value that holds its bytes, which is another for a view."""
+        return list(zip(self._graph.outputs, self._results, strict=True))
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -113,7 +122,8 @@ class Program(Executor):
         kernels: list[KernelProfile] = []
         for (backend, segment), bound in zip(self._parts, self.compile(), strict=True):
             read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))
-            kernels += profile_segment(backend, segment, bound.executable, read, made)
+            budget = SECONDS_TO_PROFILE / len(self._parts)
+            kernels += profile_segment(backend, segment, bound.executable, read, made, budget)
         return Profile(kernels)
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
