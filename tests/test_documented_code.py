@@ -35,5 +35,11 @@ def test_the_opencl_page_brings_its_result_back(opencl):
     assert run_first_example("docs/opencl.md")["pixels"].shape == (480, 640)
 
 
+def test_the_tools_page_writes_two_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_first_example("docs/tools.md")
+    assert all("box_blur" in Path(name).read_text("utf-8") for name in ("plan.html", "trace.json"))
+
+
 def test_the_profiling_page_times_a_convolution():
     assert "conv2d" in run_first_example("docs/profiling.md")["profile"].kernels[0].operators

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeVar
@@ -31,6 +32,10 @@ class Loaded(Protocol):
 OwnLoaded = TypeVar("OwnLoaded", bound=Loaded)
 
 
+origins: Counter[str] = Counter()
+"""How many kernels this process has "compiled", and how many it has "found" one by one."""
+
+
 def cached(
     identity: str,
     kernels: tuple[str, ...],
@@ -39,13 +44,15 @@ def cached(
 ) -> OwnLoaded:
     """Loads the cache's binary. If there is none, or the device refuses it, builds another."""
     entries = Entries.open()
-    if entries is None:
-        return build()
-    key = key_for("binary", identity, sorted(kernels))
-    if (code := entries.read(key)) is not None:
+    key = key_for("binary", identity, sorted(kernels)) if entries else ""
+    if entries and (code := entries.read(key)) is not None:
         with suppress(DeviceError):
-            return load(Binary(identity, kernels, code.tobytes()))
+            loaded = load(Binary(identity, kernels, code.tobytes()))
+            origins["found"] += len(kernels)
+            return loaded
     built = build()
-    with suppress(DeviceError):
-        entries.write([built.binary.code], key)
+    origins["compiled"] += len(kernels)
+    if entries:
+        with suppress(DeviceError):
+            entries.write([built.binary.code], key)
     return built

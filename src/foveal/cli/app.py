@@ -7,7 +7,11 @@ from typing import Annotated
 import typer
 
 import foveal as fv
+from foveal.cli.commands.bench import bench
+from foveal.cli.commands.compare import compare
 from foveal.cli.commands.demo import demo
+from foveal.cli.commands.doctor import doctor
+from foveal.cli.commands.explain import explain
 from foveal.cli.commands.run import run
 from foveal.cli.commands.tune import tune
 from foveal.cli.flag_groups import with_flag_groups
@@ -23,7 +27,11 @@ app = typer.Typer(
 COMMANDS = (
     demo,
     run,
+    bench,
+    explain,
+    compare,
     tune,
+    doctor,
 )
 
 for command in COMMANDS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
@@ -27,6 +27,14 @@ def say(text: str = "", style: str = "") -> None:
         Console().print(Text(printable(text), style), soft_wrap=True)
     else:
         print(printable(text), flush=True)
+
+
+def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
+    """The first `numeric` columns are aligned right."""
+    from foveal.runtime.plan import as_table
+
+    for line in as_table([list(map(printable, row)) for row in rows], numeric):
+        say(line)
 
 
 def complain(severity: str, message: object) -> None:

@@ -46,7 +46,17 @@ class Plan:
             (str(number), kernel.backend, kernel.results, " + ".join(kernel.operators))
             for number, kernel in enumerate(self.kernels, 1)
         ]
-        lines = as_table(rows)
+        return "\n".join([*as_table(rows), *self.remarks])
+
+    @property
+    def places(self) -> dict[str, int]:
+        """How many kernels each back end and device has."""
+        return Counter(f"{kernel.backend} ({kernel.device})" for kernel in self.kernels)
+
+    @property
+    def remarks(self) -> list[str]:
+        """The lines below the table: where chains were cut, and what was refused."""
+        lines: list[str] = []
         cuts = [
             f"  after {n}: {kernel.cut}" for n, kernel in enumerate(self.kernels, 1) if kernel.cut
         ]
@@ -58,7 +68,7 @@ class Plan:
                 f"  {refusal}" + (f" ({count} times)" if count > 1 else "")
                 for refusal, count in Counter(self.refusals).items()
             ]
-        return "\n".join(lines)
+        return lines
 
 
 def types_of(group: Group, tensors: Iterable[Tensor]) -> str:

@@ -10,11 +10,8 @@ from dataclasses import dataclass
 from foveal.core.dtypes import Array
 from foveal.core.types import TensorSpec
 from foveal.runtime.model import Model
-from foveal.tools.differences import Difference, difference
+from foveal.tools.differences import TOLERANCES, Difference, difference
 from foveal.tools.layers import LayerResult, Layers
-
-TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
-"""For floats, by the lower precision of the two sides."""
 
 _RUNS_BEFORE_A_SEARCH = 4
 

@@ -10,6 +10,9 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.core.quantization import Quantization
 
+TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+"""For floats, by the lower precision of the two sides."""
+
 
 class Difference(NamedTuple):
     relative: float

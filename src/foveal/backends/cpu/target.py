@@ -124,7 +124,7 @@ def runnable_instruction_sets() -> list[InstructionSet]:
     return [
         each
         for each in INSTRUCTION_SETS.values()
-        if each.architecture == architecture and each.features <= set(_host_features())
+        if each.architecture == architecture and each.features <= set(host_features())
     ]
 
 
@@ -135,7 +135,7 @@ def host_target(forced: str = "") -> Target:
         raise DeviceError(f"the cpu back end supports x86-64 and AArch64, not {triple}")
     forced = forced or os.environ.get(TARGET_VARIABLE, "")
     if not forced:
-        return Target(runnable[0], triple, llvm.get_host_cpu_name(), frozenset(_host_features()))
+        return Target(runnable[0], triple, llvm.get_host_cpu_name(), frozenset(host_features()))
     if INSTRUCTION_SETS.get(forced) not in runnable:
         names = ", ".join(each.name for each in runnable)
         raise InputError(f"this processor runs the instruction sets {names}, not {forced!r}")
@@ -143,7 +143,7 @@ def host_target(forced: str = "") -> Target:
 
 
 @functools.cache
-def _host_features() -> Collection[str]:
+def host_features() -> Collection[str]:
     if llvm.get_process_triple().startswith("x86_64"):
         return [name for name, present in llvm.get_host_cpu_features().items() if present]
     # LLVM can miss Arm's dot product; NumPy asks the operating system.

@@ -1,0 +1,70 @@
+"""What the OpenCL drivers say of themselves. It loads them, so it belongs in its own process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from foveal.tools.checkup.findings import Finding, State
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+
+class Device(NamedTuple):
+    name: str
+    is_gpu: bool
+    details: Mapping[str, str]
+
+
+def survey() -> tuple[list[Device], list[Finding]]:
+    """The devices in the order of their indices, and the drivers that gave none."""
+    import pyopencl as cl
+
+    from foveal.backends.opencl.devices import all_devices
+
+    devices, platforms = all_devices(), []
+    with suppress(cl.Error):
+        platforms = cl.get_platforms()
+    idle = [
+        Finding("opencl", State.MISSING, f"the platform {platform.name!r} has no device")
+        for platform in platforms
+        if not any(device.platform == platform for device in devices)
+    ]
+    return list(map(_described, devices)), [*_unloadable(), *idle]
+
+
+def vendors_folder() -> Path:
+    return Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+
+
+def _described(device: cl.Device) -> Device:
+    import pyopencl as cl
+
+    from foveal.backends.opencl.instructions import DOT_PRODUCTS
+
+    is_gpu, listed = bool(device.type & cl.device_type.GPU), device.extensions.split()
+    useful = ("cl_khr_fp16", "cl_khr_fp64", *(each.extension for each in DOT_PRODUCTS))
+    details = {
+        "kind": f"{'a' if is_gpu else 'not a'} GPU, with {device.max_compute_units} compute units",
+        "driver": f"{device.platform.name} {device.driver_version}, {device.opencl_c_version}",
+        "memory": f"{device.global_mem_size // 2**20} MiB, "
+        f"of which {device.max_mem_alloc_size // 2**20} MiB in one buffer",
+        "extensions": " ".join(each for each in useful if each in listed) or "none of use",
+    }
+    return Device(device.name.strip(), is_gpu, details)
+
+
+def _unloadable() -> Iterator[Finding]:
+    """The OpenCL loader passes over these without a word."""
+    for path in sorted(vendors_folder().glob("*.icd")):
+        try:
+            ctypes.CDLL(os.fsdecode(path.read_bytes()).strip())
+        except OSError as error:
+            summary = f"the driver that {path} names cannot be loaded: {error}"
+            remedy = "Reinstall that driver, or remove the file if it is no longer wanted."
+            yield Finding("opencl", State.FAULT, summary, remedy=remedy)

@@ -1,0 +1,143 @@
+"""A plan with its graph and its times: what the page and the trace are made from."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from foveal.core.types import TensorSpec
+from foveal.graph.graph import Node, Value
+from foveal.runtime.jit import Jitted
+from foveal.runtime.model import Model
+from foveal.runtime.plan import Kernel, Plan
+from foveal.runtime.profile import KernelProfile, Profile
+from foveal.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class Vertex:
+    """An input, an output, or a group of operators that were fused."""
+
+    kind: Literal["input", "group", "output"]
+    name: str
+    """Empty for a group, and for what passes between the parts of a model that a value cuts."""
+    types: str
+    reads: Sequence[int] = ()
+    """The positions of earlier vertices."""
+    nodes: Sequence[Node] = ()
+    kernels: Sequence[int] = ()
+    """Positions in the plan."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str
+    plan: Plan
+    profile: Profile | None
+    graph: Sequence[Vertex]
+
+    @property
+    def times(self) -> list[KernelProfile | None]:
+        """For each kernel of the plan. A back end that times only whole segments has none."""
+        timed = _by_place(self.profile.kernels if self.profile else ())
+        times: list[KernelProfile | None] = []
+        for planned, found in itertools.zip_longest(_by_place(self.plan.kernels), timed):
+            is_one_each = found and len(found) == len(planned)
+            times += found if is_one_each else [None] * len(planned)
+        return times
+
+    def as_record(self) -> dict[str, Any]:
+        """Plain values, without the sources. Kernels count from 1, as in the printed plan."""
+        kernels = zip(itertools.count(1), self.plan.kernels, self.times)
+        measured = self.profile.kernels if self.profile else ()
+        return {
+            "model": self.title,
+            "seconds": self.profile.seconds if self.profile else None,
+            "kernels": list(itertools.starmap(_kernel_record, kernels)),
+            "refusals": [
+                {**dataclasses.asdict(refusal), "count": count}
+                for refusal, count in Counter(self.plan.refusals).items()
+            ],
+            "graph": list(map(_vertex_record, self.graph)),
+            "peaks": {k.device: dataclasses.asdict(k.peaks) for k in measured if k.peaks},
+        }
+
+
+def explain(
+    subject: Model | Jitted, *examples: Any, title: str = "Plan", timed: bool = True
+) -> Explanation:
+    """Takes example inputs as `subject.explain` does. Unless `timed`, it compiles nothing."""
+    plan, programs = subject.explain(*examples), subject.programs(*examples)
+    inputs = _names("input", subject.inputs if isinstance(subject, Model) else None)
+    outputs = _names("output", subject.outputs if isinstance(subject, Model) else None)
+    graph: list[Vertex] = []
+    for program in programs:
+        taken = inputs if program is programs[0] else itertools.repeat("")
+        given = outputs if program is programs[-1] else itertools.repeat("")
+        _add_program(graph, program, taken, given)
+    return Explanation(title, plan, subject.profile(*examples) if timed else None, graph)
+
+
+def _names(kind: str, specs: Sequence[TensorSpec] | None) -> Iterator[str]:
+    """A model's variables follow its own inputs and outputs. A function's have only numbers."""
+    yield from (spec.name for spec in specs or ())
+    yield from (f"{kind if specs is None else 'state'} {n}" for n in itertools.count())
+
+
+def _add_program(
+    graph: list[Vertex], program: Program, inputs: Iterable[str], outputs: Iterable[str]
+) -> None:
+    makers: dict[Value, int] = {}
+    kernels = itertools.count(sum(len(vertex.kernels) for vertex in graph))
+    for value, name in zip(program.inputs, inputs, strict=False):
+        makers[value] = len(graph)
+        graph.append(Vertex("input", name, _types([value])))
+    for step in program.steps:
+        read, made = step.group.inputs.values(), step.group.outputs.values()
+        own = [next(kernels) for _ in step.schedule.outlines]
+        graph.append(Vertex("group", "", _types(made), _reads(read, makers), step.group.nodes, own))
+        makers.update(dict.fromkeys(made, len(graph) - 1))
+    for (value, stored), name in zip(program.outputs, outputs, strict=False):
+        graph.append(Vertex("output", name, _types([value]), _reads([stored], makers)))
+
+
+def _reads(values: Iterable[Value], makers: Mapping[Value, int]) -> list[int]:
+    return sorted({makers[value] for value in values if value in makers})
+
+
+def _types(values: Iterable[Value]) -> str:
+    return ", ".join(str(value.type) for value in values)
+
+
+def _by_place(kernels: Iterable[Any]) -> list[list[Any]]:
+    return [list(run) for _, run in itertools.groupby(kernels, lambda k: (k.backend, k.device))]
+
+
+def _kernel_record(number: int, kernel: Kernel, timed: KernelProfile | None) -> dict[str, Any]:
+    measures = ("seconds", "flops", "bytes", "arithmetic_share", "memory_share")
+    return {
+        "number": number,
+        **{name: getattr(kernel, name) for name in ("backend", "device", "operators", "results")},
+        "cut": kernel.cut,
+        **{name: getattr(timed, name) if timed else None for name in measures},
+    }
+
+
+def _vertex_record(vertex: Vertex) -> dict[str, Any]:
+    return {
+        "kind": vertex.kind,
+        "name": vertex.name,
+        "types": vertex.types,
+        "reads": vertex.reads,
+        "operators": list(map(_operator_record, vertex.nodes)),
+        "kernels": [position + 1 for position in vertex.kernels],
+    }
+
+
+def _operator_record(node: Node) -> dict[str, Any]:
+    inputs, results = ([str(v.type) for v in values] for values in (node.inputs, node.outputs))
+    return {"name": node.operator.name, "inputs": inputs, "results": results}
