@@ -142,22 +142,24 @@ def test_the_first_scan_has_a_batch_axis():
     assert_agrees(parsed(text, opset=8), (X, a), backends="reference")
 
 
+FUNCTIONS = parsed("""
+g (float[2, 3] x) => (float[2, 3] y, float[2, 3] z) {
+  one = Constant<value_float = 1.0>()
+  y = local.Outer<slope = 0.5>(x, one)
+  z = local.Outer(x)
+}
+<domain: "local", opset_import: ["": 20, "local": 1]>
+Outer <slope: float = 0.25> (x, most) => (y) {
+  leaked = local.Inner<alpha: float = @slope>(x)
+  y = Clip(leaked, "", most)
+}
+<domain: "local", opset_import: ["": 20]>
+Inner <alpha> (x) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }
+""")
+
+
 def test_functions_take_attributes_defaults_and_absent_inputs():
-    content = parsed("""
-    g (float[2, 3] x) => (float[2, 3] y, float[2, 3] z) {
-      one = Constant<value_float = 1.0>()
-      y = local.Outer<slope = 0.5>(x, one)
-      z = local.Outer(x)
-    }
-    <domain: "local", opset_import: ["": 20, "local": 1]>
-    Outer <slope: float = 0.25> (x, most) => (y) {
-      leaked = local.Inner<alpha: float = @slope>(x)
-      y = Clip(leaked, "", most)
-    }
-    <domain: "local", opset_import: ["": 20]>
-    Inner <alpha> (x) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }
-    """)
-    assert_agrees(content, [X], backends="reference")
+    assert_agrees(FUNCTIONS, [X], backends="reference")
 
 
 def test_a_function_that_calls_itself_is_a_fault():

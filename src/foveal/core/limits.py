@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from foveal.core.errors import InputError
+from foveal.core.machine import usable_memory
 
 Limit: TypeAlias = Literal[
     "tensor_bytes", "total_bytes", "nodes", "nesting", "loop_iterations", "image_pixels"
@@ -27,8 +29,8 @@ class Limits:
 
     tensor_bytes: int = 2**32
     """Of any one tensor."""
-    total_bytes: int = 2**35
-    """Of the tensors that a program needs at one time, weights included."""
+    total_bytes: int | None = None
+    """Of the tensors that a program needs at one time. By default, the memory that there is."""
     nodes: int = 200_000
     """Operators, counted once for each call of a subgraph and each step of a recurrent layer."""
     nesting: int = 32
@@ -40,6 +42,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, most in dataclasses.asdict(self).items():
+            if name == "total_bytes" and most is None:
+                continue
             if not isinstance(most, numbers.Integral) or most < 1:
                 raise InputError(f"the limit {name} must be a positive whole number, not {most!r}")
 
@@ -52,12 +56,13 @@ class Limits:
             _limits.reset(token)
 
 
+_memory = functools.cache(usable_memory)
 _DEFAULTS = Limits()
 _limits: ContextVar[Limits] = ContextVar("foveal limits", default=_DEFAULTS)
 
 
 def require_within(limit: Limit, amount: int, subject: str) -> None:
-    if amount > (most := getattr(_limits.get(), limit)):
+    if amount > (most := getattr(_limits.get(), limit) or _memory()):
         raise InputError(
             f"{subject} reaches {amount:,}, over the limit of {most:,}; "
             f"to allow that, pass limits=foveal.Limits({limit}=...)"
@@ -76,6 +81,11 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
 def require_table(entries: int, entry_bytes: int) -> None:
     """For what the host works out before there is a tensor to measure."""
     require_within("tensor_bytes", entries * entry_bytes, f"the size of a table of {entries:,}")
+
+
+def operators_worth(tensors: int) -> int:
+    """How many an operator counts as, if it reads and writes this many tensors."""
+    return 1 + tensors // 32
 
 
 class Budget:

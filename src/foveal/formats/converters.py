@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from foveal.core.errors import ModelError, UnsupportedError
@@ -18,6 +19,14 @@ from foveal.graph.network import Key
 
 Build: TypeAlias = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Build)
+
+_ACCEPTED_FOR: dict[Any, Any] = {
+    bool: int,
+    int: int,
+    float: int | float,
+    NoneType: NoneType,
+    Value: Value,
+}
 
 
 class Converter:
@@ -45,6 +54,9 @@ class Converter:
         missing += self._surplus(inputs)
         if missing:
             raise UnsupportedError(" and ".join(missing))
+        for name, value in attributes.items():
+            if not _is_of_type(value, parameters[name].annotation):
+                raise ModelError(f"its attribute {name!r} cannot be {value!r:.40}")
         try:
             self._signature.bind(*inputs, **given)
         except TypeError as error:
@@ -65,6 +77,16 @@ class Converter:
 def _admits(parameter: inspect.Parameter, value: Any) -> bool:
     annotation = parameter.annotation
     return get_origin(annotation) is not Literal or value in get_args(annotation)
+
+
+def _is_of_type(value: Any, annotation: Any) -> bool:
+    """No schema describes the attributes of extensions. Other types come only from the reader."""
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return any(_is_of_type(value, member) for member in members)
+    if origin is Sequence:
+        return isinstance(value, list | tuple) and all(_is_of_type(v, *members) for v in value)
+    return isinstance(value, _ACCEPTED_FOR.get(annotation, object))
 
 
 class Converters:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
-from foveal.core.limits import CONSTANT_BYTES, NODES
+from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
 
@@ -135,7 +135,7 @@ class Pause:
 
 
 def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
-    NODES.spend()
+    NODES.spend(operators_worth(len(layer.inputs) + len(layer.outputs)))
     inputs = [None if key is None else values[key] for key in layer.inputs]
     replay = Replay(answers)
 

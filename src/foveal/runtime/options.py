@@ -15,8 +15,8 @@ from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name
 from foveal.core.errors import InputError
 from foveal.core.limits import Limits
+from foveal.core.machine import usable_cores
 from foveal.ops.arguments import flag, integer, one_of, require
-from foveal.runtime.cores import usable_cores
 from foveal.runtime.saved_programs import SavedPrograms
 
 AUTO = "auto"

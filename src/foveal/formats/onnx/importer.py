@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
-from foveal.core.limits import CONSTANT_BYTES, NODES, require_within
+from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth, require_within
 from foveal.core.types import TensorType
 from foveal.formats.assembly import Assembly, without_absent_tail
 from foveal.formats.calls import require_modest_calls
@@ -48,7 +48,11 @@ def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:
     """Of a graph or a function."""
     called = [reader.function_for(node) for node in graph.node]
     held = [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
-    return len(graph.node), [*filter(None, called), *held]
+    return _operators_in(graph), [*filter(None, called), *held]
+
+
+def _operators_in(graph: Any) -> int:
+    return sum(operators_worth(len(node.input) + len(node.output)) for node in graph.node)
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -76,7 +80,7 @@ class _Scope:
         for sparse in graph.sparse_initializer:
             with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
                 raise UnsupportedError
-        NODES.spend(len(graph.node))
+        NODES.spend(_operators_in(graph))
         for number, node in enumerate(graph.node):
             kind = repr(operator_name(node))
             label = f"{kind} node {node.name or number!r}"

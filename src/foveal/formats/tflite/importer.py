@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from foveal.core.dtypes import INT8
 from foveal.core.errors import ModelError, UnsupportedError
-from foveal.core.limits import CONSTANT_BYTES
+from foveal.core.limits import CONSTANT_BYTES, operators_worth
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms, subgraphs
 from foveal.formats.assembly import Assembly, without_absent_tail
@@ -50,7 +50,8 @@ def _called_by(graph: Subgraph, operator: Operator) -> dict[str, Subgraph]:
 
 def _contents(graph: Subgraph) -> tuple[int, list[Subgraph]]:
     callees = [each for op in graph.operators for each in _called_by(graph, op).values()]
-    return len(graph.operators), callees
+    own = sum(operators_worth(len(op.inputs) + len(op.outputs)) for op in graph.operators)
+    return own, callees
 
 
 def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:

@@ -1,10 +1,10 @@
-"""`usable_cores`, on made-up file systems."""
+"""`usable_cores` and `usable_memory`, on made-up file systems."""
 
 import os
 
 import pytest
 
-from foveal.runtime.cores import usable_cores
+from foveal.core.machine import usable_cores, usable_memory
 
 OWN, MOUNT = "proc/self/cgroup", "sys/fs/cgroup"
 
@@ -31,14 +31,31 @@ MACHINES = {
 }
 
 
+def holding(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
 @pytest.mark.parametrize("machine", MACHINES)
 def test_usable_cores(machine, tmp_path, monkeypatch):
     files, expected = MACHINES[machine]
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(4, 12)), raising=False)
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == expected
+    assert usable_cores(holding(tmp_path, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({f"{MOUNT}/memory.max": "max\n"}, 100 * 100),
+        ({OWN: "0::/a/b\n", f"{MOUNT}/a/memory.max": "4096\n"}, 4096),
+        ({OWN: "5:memory:/job\n", f"{MOUNT}/memory/job/memory.limit_in_bytes": "512\n"}, 512),
+    ],
+)
+def test_usable_memory(files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sysconf", lambda _: 100, raising=False)
+    assert usable_memory(holding(tmp_path, files)) == expected
 
 
 def test_a_system_without_affinity(tmp_path, monkeypatch):
