@@ -7,23 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kernel_checks import accesses, assert_within_tensor
 from template_cases import LAYERS, make
 
 import foveal as fv
 from foveal.backends.lowering.schedule import KernelSchedule
-from foveal.ir.expr import Load
-from foveal.ir.index import known
-from foveal.ir.stmt import Store, expressions, statements
-from foveal.ir.traverse import find
-
-
-def accesses(kernel):
-    """Each tensor, offset and width in elements that the kernel reads or writes."""
-    for load in find(Load, *expressions(kernel.body)):
-        yield load.tensor, load.args[0], load.dtype.size // load.tensor.dtype.size
-    for store in statements(kernel.body):
-        if isinstance(store, Store):
-            yield store.tensor, store.offset, 1
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
@@ -41,7 +29,7 @@ def test_the_range_of_every_offset_is_within_its_tensor(name, backend, monkeypat
     found = [each for s in schedules for launch in s.launches for each in accesses(launch.kernel)]
     assert found
     for tensor, offset, width in found:
-        assert offset.bounds[0] >= 0 and offset.bounds[1] + width <= known(tensor.size), offset
+        assert_within_tensor(tensor, offset, width)
 
 
 @pytest.mark.parametrize("name", ["stem", "depthwise", "softmax", "concatenation"])
