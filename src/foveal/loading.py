@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.errors import ModelError
+from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
 from foveal.formats.source import PathOrBytes, Source, read_source
 from foveal.runtime.model import Model, Unread
@@ -30,7 +31,7 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
 
 def _load(source: PathOrBytes, options: Options) -> Model:
     try:
-        with options.limits.in_force():
+        with delaying_forks(), options.limits.in_force():
             is_name = isinstance(source, str) and source.isidentifier()
             network, store = _by_name(str(source), options) if is_name else _read(source, options)
         return Model(network, options, functools.partial(_load, _lasting(source)), store)

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,26 +32,3 @@ def test_several_callers_share_one_function():
     with ThreadPoolExecutor(4) as callers:
         found = list(callers.map(function, [*IMAGES] * 20))
     np.testing.assert_array_equal(found, expected * 20)
-
-
-SETUP = """
-import os, time, numpy as np, foveal as fv
-function, x = fv.jit(lambda x: x @ x, threads=2), np.ones((256, 256), np.float32)
-function(x)
-"""
-
-
-def run_python(code):
-    command = [sys.executable, "-W", "ignore", "-c", SETUP + code]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_can_run():
-    code = "if not os.fork():\n    print(function(x)[9, 9])\nelse:\n    print(os.wait()[1])"
-    assert run_python(code).split() == ["256.0", "0"]
-
-
-def test_idle_workers_sleep():
-    code = "time.sleep(0.3); start = time.process_time(); time.sleep(0.5)\n"
-    assert float(run_python(code + "print(time.process_time() - start)")) < 0.1

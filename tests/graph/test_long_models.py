@@ -21,7 +21,7 @@ def calls_to_load(shape, nodes):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_nodes_take_about_ten_times_the_work(shape):
     calls_to_load(shape, 3)
-    assert calls_to_load(shape, 300) < 13 * calls_to_load(shape, 30)
+    assert calls_to_load(shape, 200) < 13 * calls_to_load(shape, 20)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pkgutil
@@ -111,10 +112,14 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles by name where it has one, since it may have taken that of its function."""
+        names = [f"{self.__module__}:{getattr(self, '__qualname__', '')}"]
         for module in (self.__module__, *_OPERATOR_MODULES):
-            for name, member in getattr(sys.modules.get(module), "__dict__", {}).items():
-                if member is self:
-                    return pkgutil.resolve_name, (f"{module}:{name}",)
+            members = getattr(sys.modules.get(module), "__dict__", {}).items()
+            names += [f"{module}:{name}" for name, member in members if member is self]
+        for name in names:
+            with contextlib.suppress(AttributeError, ImportError, ValueError):
+                if pkgutil.resolve_name(name) is self:
+                    return pkgutil.resolve_name, (name,)
         return Jitted, (self._function, self._given)
 
     def _prepared(self, key: int | str, given: Any) -> Any:

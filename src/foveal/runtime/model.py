@@ -16,6 +16,7 @@ from foveal.backends.device_array import DeviceArray, Memory, copy_to
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
+from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
@@ -32,6 +33,8 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.runtime.profile import Profile
     from foveal.runtime.program import Program
     from foveal.runtime.runner import Part
+
+_OUT_OF_MEMORY = "the model needs more memory than there is"
 
 
 class Unread(NamedTuple):
@@ -135,9 +138,12 @@ class Model:
         """Compiles now, which otherwise happens on the first run with these shapes."""
         inputs = self._examples(examples)
         signature = signature_of(inputs) if inputs else self._fixed_signature()
-        if home_of(inputs or ()) or not self._runner.compiled(signature):
-            for program in self.programs(*examples):
-                program.compile()
+        try:
+            if home_of(inputs or ()) or not self._runner.compiled(signature):
+                for program in self.programs(*examples):
+                    program.compile()
+        except MemoryError:
+            raise DeviceError(_OUT_OF_MEMORY) from None
 
     def save_programs(self, path: str | os.PathLike[str], *examples: Any) -> None:
         """Writes its compiled kernels to a file, for the `programs` option.
@@ -196,11 +202,11 @@ class Model:
         try:
             if not self._state:
                 return self._runner.run(inputs)
-            with self._updating:
+            with delaying_forks(), self._updating:
                 results = self._runner.run([*inputs, *self._state])
                 self._state = results[len(self.outputs) :]
         except MemoryError:
-            raise DeviceError("the model needs more memory than there is") from None
+            raise DeviceError(_OUT_OF_MEMORY) from None
         return results[: len(self.outputs)]
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:

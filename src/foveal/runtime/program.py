@@ -16,6 +16,7 @@ from foveal.backends.timing import example_of
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
+from foveal.core.forks import delaying_forks
 from foveal.core.limits import require_within
 from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
@@ -96,7 +97,7 @@ class Program(Executor):
             yield backend, Segment(run, inputs, outputs)
 
     def compile(self) -> list[Bound]:
-        with self._compiling:
+        with delaying_forks(), self._compiling:
             if self._compiled is None:
                 self._options.offer_programs()
                 self._compiled = [self._bind(*part) for part in self._parts]

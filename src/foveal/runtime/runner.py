@@ -12,6 +12,7 @@ import numpy as np
 
 from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import FovealError, InputError
+from foveal.core.forks import delaying_forks
 from foveal.core.limits import ITERATIONS
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
@@ -153,7 +154,7 @@ def _continuation(
     """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
     assert part.pause
     patterns = patterns.of_part((part.pause.position, len(part.pause.answers)))
-    with options.limits.in_force():
+    with delaying_forks(), options.limits.in_force():
         if isinstance(outcome, bytes):
             (asked,) = part.pause.need.values
             contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from foveal.core.forks import delaying_forks
+
 Made = TypeVar("Made")
 
 CAPACITY = 64
@@ -27,7 +29,7 @@ class Specialisations(Generic[Made]):
             self._entries.pop(signature, None)
 
     def make(self, signature: Hashable, maker: Callable[[], Made]) -> Made:
-        with self._making:
+        with delaying_forks(), self._making:
             if signature not in self._entries:
                 self._entries[signature] = maker()
                 if len(self._entries) > CAPACITY:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.core.forks import delaying_forks
 from foveal.runtime.executor import Executor, Signature, signature_of
 from foveal.runtime.options import Options
 from foveal.runtime.store import Store
@@ -47,7 +48,7 @@ class WarmRunner:
         """Whether the cache has its program. If it might have had, this traces one for it."""
         store, history = self._store, self._history
         if store and len(history) < MOST_STORED and signature not in history:
-            with self._changing:
+            with delaying_forks(), self._changing:
                 if signature not in history:
                     self._meet(store, signature, fault)
         return signature in self._ready
@@ -65,7 +66,7 @@ class WarmRunner:
     def compiled(self, signature: Signature) -> Executor | None:
         """Its program, if that is one for the cache. What it has to compile, it stores."""
         if not self.restored(signature) and self._store and signature in self._unstored:
-            with self._changing:
+            with delaying_forks(), self._changing:
                 if signature in self._unstored:
                     program = self.first_part(signature).program
                     program.compile()
@@ -84,7 +85,7 @@ class WarmRunner:
             return self._runner
         from foveal.runtime.runner import Runner
 
-        with self._changing:
+        with delaying_forks(), self._changing:
             self._runner = self._runner or Runner(self._network().block, self._options)
             while self._untraced:
                 self._runner.first_part(self._untraced[0])

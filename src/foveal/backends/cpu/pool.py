@@ -9,17 +9,20 @@ slow or gone never holds a step up.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
 
 from foveal.backends.cpu.routines import routine
 from foveal.core.arrays import aligned_bytes
+from foveal.core.forks import delaying_forks
+from foveal.core.machine import usable_cores
 
 _CODE = "foveal.backends.cpu.pool_code"
 
@@ -71,7 +74,7 @@ def _new_held_lock() -> int:
 
 
 class Pool:
-    """`threads - 1` workers, which start when first needed and stay in native code."""
+    """Up to `threads - 1` workers, which start when first needed and stay in native code."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -88,7 +91,7 @@ class Pool:
         return routine(f"{_CODE}:leader", 4)
 
     def _reset(self) -> None:
-        self._workers: Sequence[threading.Thread] = ()
+        self._workers: list[threading.Thread] = []
         self._starting = threading.Lock()
         self.is_started = False
         self._words[:] = 0
@@ -98,18 +101,21 @@ class Pool:
         self._words[Shared.RELEASE] = _python_function("PyThread_release_lock")
 
     def start(self) -> None:
-        with self._starting:
+        with delaying_forks(), self._starting:
             if self.is_started:
                 return
             follow = routine(f"{_CODE}:follower", 2)
             self._seats[:, Seat.LOCK] = [_new_held_lock() for _ in range(self.threads)]
-            self._workers = [
-                threading.Thread(target=follow, args=(self.address, me), name="foveal", daemon=True)
-                for me in range(1, self.threads)
-            ]
-            for worker in self._workers:
-                worker.start()
+            # Set first: after an interruption, starting again would put two workers in one seat.
             self.is_started = True
+            # A worker without a core would only spin in the others' way. They take its share, as
+            # they do if the system has no more threads to give.
+            with contextlib.suppress(RuntimeError):
+                for me in range(1, min(self.threads, usable_cores())):
+                    seat = self.address, me
+                    worker = threading.Thread(target=follow, args=seat, name="foveal", daemon=True)
+                    self._workers.append(worker)
+                    worker.start()
 
     def _stop(self) -> None:
         """No worker may be spinning in this code or memory when the interpreter frees them."""
