@@ -92,7 +92,7 @@ class _Memory:
         return min(choices, key=lambda windows: max(map(len, windows)))
 
     def _register(self, halves: Sequence[_Places], windows: Sequence[Sequence[int]]) -> Expr:
-        half, parts = self._half, []
+        half, parts = self._half, list[Expr]()
         for number in range(max(map(len, windows))):
             starts = [each[min(number, len(each) - 1)] for each in windows]
             loaded = tuple(load(self.tensor, (self.origin + at + Ramp(half),)) for at in starts)

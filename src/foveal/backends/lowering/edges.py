@@ -219,12 +219,12 @@ def away_from_padding(writes: Writes, axes: Collection[Axis]) -> tuple[Writes, E
     """The writes without the tests of position that `axes` leave alone, and when that is right."""
     choices = (n for n in find(Op, *expressions_of(writes)) if n.name == "select")
     paddings = (choice.args[0] for choice in choices if isinstance(choice.args[2], Const))
-    passed = {
+    passed: dict[Expr, Expr] = {
         test: const(True, BOOL)
         for test in paddings
         if test.free.isdisjoint(axes) and not find(Load, test)
     }
-    is_clear = functools.reduce(Expr.__and__, passed, const(True, BOOL))
+    is_clear = functools.reduce(Expr.__and__, passed) if passed else const(True, BOOL)
     return transformed(writes, lambda expr: replace(expr, passed)), is_clear
 
 
