@@ -43,11 +43,11 @@ class Explanation:
     @property
     def times(self) -> list[KernelProfile | None]:
         """For each kernel of the plan. A back end that times only whole segments has none."""
-        timed = _by_place(self.profile.kernels if self.profile else ())
+        timed = iter(_by_place(self.profile.kernels if self.profile else ()))
         times: list[KernelProfile | None] = []
-        for planned, found in itertools.zip_longest(_by_place(self.plan.kernels), timed):
-            is_one_each = found and len(found) == len(planned)
-            times += found if is_one_each else [None] * len(planned)
+        for planned in _by_place(self.plan.kernels):
+            found = next(timed, [])
+            times += found if len(found) == len(planned) else [None] * len(planned)
         return times
 
     def as_record(self) -> dict[str, Any]:
