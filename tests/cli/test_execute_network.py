@@ -103,6 +103,15 @@ def test_tuning_goes_to_the_file_named_and_spares_any_other(execute, opencl):
     assert Path("arm.csv").read_text() == "gemm_mm;1;2;3"
 
 
+def test_cached_network_is_saved_and_then_used(execute):
+    flags = "-N --cached-network-filepath kernels.bin"
+    assert execute(f"pair.onnx {flags} --save-cached-network").status == 0
+    status, _, complaints = execute(f"pair.onnx {flags}")
+    assert (status, complaints) == (0, [])
+    status, _, [complaint] = execute(f"vector.onnx {flags}")
+    assert status == 0 and "for another model" in complaint
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

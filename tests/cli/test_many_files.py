@@ -12,6 +12,7 @@ from PIL import Image
 
 import foveal as fv
 from foveal.cli.video import read_frames
+from foveal.core import progress
 
 pytestmark = pytest.mark.usefixtures("small_files")
 
@@ -81,6 +82,18 @@ def test_lines_for_people(foveal):
     status, lines, [complaint] = foveal("run", "means.onnx", "absent.png", "green.png", *NAMED)
     assert status == 3 and complaint == "foveal: error: 'absent.png' does not exist"
     assert lines[0].startswith("green.png: green ") and lines[-1] == "Files     1 done, 1 failed"
+
+
+def test_a_bar_on_a_terminal_leaves_the_lines_whole(foveal, photos, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_UNSEEN", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    Path("colours.txt").write_text("[red]" * 30 + "\ngreen\nblue")
+    status, lines, complaints = foveal("run", "means.onnx", "photos", *NAMED)
+    screen = "\n".join(lines + complaints)
+    assert status == 3 and "Running" in screen and "damaged image" in screen
+    assert "photos/a.JPG: " + "[red]" * 30 in screen
 
 
 def test_wrong_labels_stop_the_run_at_once(foveal, photos):
@@ -160,6 +173,7 @@ def test_missing_extra_says_what_to_install(foveal, monkeypatch, package, argume
         "green.png --draw hard.png",
         "green.png -w means.onnx",
         "green.png --labels colours.txt -w colours.txt",
+        "green.png --save-cached-network --cached-network-filepath means.onnx",
         "x.npy --save x.npy",
         "-d x.npy -w x.npy",
         "x.npy -w y.npy --save y.npy",

@@ -69,6 +69,9 @@ class Loading:
     backends: Backends = None
     threads: Threads = None
     precision: Precision = "float32"
+    programs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Compiled kernels, saved by an earlier run.")
+    ] = None
 
     def load(self, address: str, usual_backend: str = "cpu") -> fv.Model:
         return fv.load(
@@ -76,4 +79,5 @@ class Loading:
             backends=listed(self.backends) or usual_backend,
             threads=self.threads,
             precision=self.precision,
+            programs=self.programs,
         )

@@ -5,28 +5,27 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 from rich.console import Console
 from rich.text import Text
+
+from foveal.core.progress import progress_bar as progress_bar
 
 
 def printable(text: object) -> str:
     """One line, with line breaks, escape codes and what the terminal cannot encode spelled out."""
     if not (line := str(text)).isprintable():
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    return line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+    encoding = sys.stdout.encoding or Console().encoding  # A progress bar's stand-in has none.
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "", style: str = "") -> None:
-    if style:
-        Console().print(Text(printable(text), style), soft_wrap=True)
-    else:
-        print(printable(text), flush=True)
+    print(_styled(printable(text), style, sys.stdout), flush=True)
 
 
 def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
@@ -38,8 +37,17 @@ def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
 
 
 def complain(severity: str, message: object) -> None:
-    heading = (f"foveal: {severity}: ", "bold red" if severity == "error" else "bold yellow")
-    Console(stderr=True).print(Text.assemble(heading, printable(message)), soft_wrap=True)
+    style = "bold red" if severity == "error" else "bold yellow"
+    print(_styled(f"foveal: {severity}: ", style, sys.stderr) + printable(message), file=sys.stderr)
+
+
+def _styled(line: str, style: str, stream: TextIO) -> str:
+    """As text, since a console that printed it would write past a progress bar."""
+    if not style:
+        return line
+    with (console := Console(file=stream)).capture() as captured:
+        console.print(Text(line, style), soft_wrap=True, end="")
+    return captured.get()
 
 
 def say_json(record: Mapping[str, Any]) -> None:
@@ -64,21 +72,3 @@ def _plain(value: Any) -> Any:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
-
-
-@contextmanager
-def progress_bar(task: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives `update(done, total)`. The bar shows only on a terminal, and leaves nothing behind."""
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
-    ) as bar:
-        row = bar.add_task(task, total=None)
-        yield lambda done, total: bar.update(row, completed=done, total=total)

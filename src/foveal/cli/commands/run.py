@@ -13,7 +13,7 @@ from foveal.cli.flags import MODEL_HELP, Json, Loading, Shapes
 from foveal.cli.running.cluster import outcomes_on
 from foveal.cli.running.few import run_few
 from foveal.cli.running.flags import Aliases, Feeding, Trial, View, Viewing, Writing
-from foveal.cli.running.jobs import are_many, is_lone, jobs_for
+from foveal.cli.running.jobs import Job, are_many, is_lone, jobs_for
 from foveal.cli.running.many import outcomes_of, report_on
 from foveal.cli.running.session import Request, Session
 from foveal.cli.running.writing import protect
@@ -64,30 +64,41 @@ def run(
         # Generated data shows nothing, and ExecuteNetwork's users expect every value.
         usual = View.VALUES if aliases.model_path else None if trial.data else View.SUMMARY
         viewing = dataclasses.replace(viewing, view=usual)
-    request = Request(address, aliases.applied_to(loading), shapes, feeding, viewing)
+    loading, saved_programs = aliases.applied_to(loading)
+    request = Request(address, loading, shapes, feeding, viewing)
     source = locate(address)
-    read = [source if isinstance(source, Path) else None, viewing.labels]
+    read = [source if isinstance(source, Path) else None, viewing.labels, loading.programs]
+    written = [aliases.tuning_path, saved_programs]
+    if scheduler and any(written):
+        raise typer.BadParameter(
+            "--scheduler takes neither --tuning-path nor --save-cached-network"
+        )
     with tuning_results_in(aliases.tuning_path, adding=trial.tuning_level > 0):
         session = None if scheduler else Session(request)
         if session and not are_many(paths, len(session.inputs)):
             files = paths or trial.data_files
-            written = [writing.draw, writing.save, aliases.tuning_path, *trial.output_files]
-            protect([*read, *files], written)
-            raise typer.Exit(run_few(session, files, trial, writing, as_json))
-        if trial != Trial() or not paths:
-            raise typer.BadParameter(
-                "many files, videos and --scheduler need an INPUT, "
-                "and take none of -d, -w, -I, -r, -p, -e and --tuning-level"
+            protect([*read, *files], [*written, *writing.paths, *trial.output_files])
+            status = run_few(session, files, trial, writing, as_json)
+        else:
+            jobs = _jobs(paths, writing, trial)
+            written += [path for job in jobs for path in job.writing.paths]
+            protect([*read, *(job.path for job in jobs)], written)
+            outcomes = (
+                (outcomes_of(job, session) for job in jobs)
+                if session
+                else outcomes_on(str(scheduler), request, jobs)
             )
-        jobs = jobs_for(paths, writing)
-        protect(
-            [*read, aliases.tuning_path, *(job.path for job in jobs)],
-            [path for job in jobs for path in (job.writing.draw, job.writing.save)],
+            failed = Status.ERROR if is_lone(paths) else Status.SOME_FILES_FAILED
+            status = failed if report_on(jobs, outcomes, as_json) else Status.SUCCESS
+        if session and saved_programs:
+            session.model.save_programs(saved_programs)
+    raise typer.Exit(status.value)
+
+
+def _jobs(paths: list[Path], writing: Writing, trial: Trial) -> list[Job]:
+    if trial != Trial() or not paths:
+        raise typer.BadParameter(
+            "many files, videos and --scheduler need an INPUT, "
+            "and take none of -d, -w, -I, -r, -p, -e and --tuning-level"
         )
-        outcomes = (
-            (outcomes_of(job, session) for job in jobs)
-            if session
-            else outcomes_on(str(scheduler), request, jobs)
-        )
-        if report_on(jobs, outcomes, as_json):
-            raise typer.Exit(Status.ERROR if is_lone(paths) else Status.SOME_FILES_FAILED)
+    return jobs_for(paths, writing)

@@ -93,6 +93,10 @@ class Writing:
         _flag("Results", "--save", "FILE", "Save the outputs as .npz or .npy. A folder, for many."),
     ] = None
 
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.draw, self.save) if path]
+
 
 _ARM_NN = "From Arm NN's ExecuteNetwork"
 
@@ -156,10 +160,22 @@ class Aliases:
         Path | None,
         _flag(_ARM_NN, "--tuning-path", "FILE", "The tuning results to use, and to add to."),
     ] = None
+    programs_path: Annotated[
+        Path | None, _flag(_ARM_NN, "--cached-network-filepath", "FILE", "As --programs.")
+    ] = None
+    saves_programs: Annotated[
+        bool, _flag(_ARM_NN, "--save-cached-network", SWITCH, "Write that file, and not read it.")
+    ] = False
 
-    def applied_to(self, loading: Loading) -> Loading:
-        return dataclasses.replace(
+    def applied_to(self, loading: Loading) -> tuple[Loading, Path | None]:
+        """Also gives the file that the programs are to be saved in."""
+        programs = self.programs_path or loading.programs
+        if self.saves_programs and not programs:
+            raise typer.BadParameter("--save-cached-network needs --cached-network-filepath")
+        loading = dataclasses.replace(
             loading,
             threads=self.thread_count or loading.threads,
             precision="float16" if self.is_float16 else loading.precision,
+            programs=None if self.saves_programs else programs,
         )
+        return loading, programs if self.saves_programs else None

@@ -46,8 +46,7 @@ def jobs_for(paths: Sequence[Path], writing: Writing) -> list[Job]:
 
 def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
     """Results go to the same places within `folders`, with a suffix added to each name."""
-    outputs = [folder for folder in (folders.draw, folders.save) if folder]
-    for folder in outputs:
+    for folder in folders.paths:
         if os.path.lexists(folder) and not folder.is_dir():
             raise FlagError(f"many files need a folder for their results, not {str(folder)!r}")
         if any(path.resolve() == folder.resolve() for path in paths):
@@ -55,7 +54,7 @@ def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
     jobs = []
     for given in paths:
         is_folder = os.path.isdir(given)  # noqa: PTH112 (Path's would raise for a long name.)
-        for path in _files_in(given, outputs) if is_folder else [given]:
+        for path in _files_in(given, folders.paths) if is_folder else [given]:
             within = path.relative_to(given) if is_folder else Path(path.name)
             if is_folder and len(paths) > 1:
                 within = given.resolve().name / within
