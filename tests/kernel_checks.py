@@ -1,16 +1,32 @@
 """Proves from a kernel's index ranges that it stays inside its tensors, whatever they hold."""
 
+from dataclasses import replace
+
 from foveal.ir.expr import Load
 from foveal.ir.index import known
-from foveal.ir.stmt import Store, expressions, statements
+from foveal.ir.stmt import For, If, Store, While, expressions, statements
 from foveal.ir.traverse import find
 
 
-def accesses(kernel):
-    """Each tensor, offset and width in elements that the kernel reads or writes."""
-    for load in find(Load, *expressions(kernel.body)):
+def without_shortcuts(block):
+    """A shortcut tests its addresses as it runs, so their ranges prove nothing."""
+
+    def pruned(statement):
+        if isinstance(statement, If):
+            body = () if statement.is_shortcut else without_shortcuts(statement.body)
+            return replace(statement, body=body, otherwise=without_shortcuts(statement.otherwise))
+        if isinstance(statement, For | While):
+            return replace(statement, body=without_shortcuts(statement.body))
+        return statement
+
+    return tuple(map(pruned, block))
+
+
+def accesses(block):
+    """Each tensor, offset and width in elements that the statements read or write."""
+    for load in find(Load, *expressions(block)):
         yield load.tensor, load.args[0], load.dtype.size // load.tensor.dtype.size
-    for store in statements(kernel.body):
+    for store in statements(block):
         if isinstance(store, Store):
             yield store.tensor, store.offset, 1
 

@@ -11,7 +11,13 @@ from kernel_checks import accesses, assert_within_tensor
 from template_cases import LAYERS, make
 
 import foveal as fv
+from foveal.backends.cpu import codegen
+from foveal.backends.cpu.target import host_target
 from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.core.dtypes import FLOAT32
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Ramp, Var
+from foveal.ir.tensor import Tensor, load
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
@@ -26,10 +32,21 @@ def test_the_range_of_every_offset_is_within_its_tensor(name, backend, monkeypat
     monkeypatch.setattr(KernelSchedule, "__init__", recording)
     function, x = make(name)
     fv.jit(function).explain(x)
-    found = [each for s in schedules for launch in s.launches for each in accesses(launch.kernel)]
+    bodies = [launch.kernel.body for schedule in schedules for launch in schedule.launches]
+    found = [each for body in bodies for each in accesses(body)]
     assert found
     for tensor, offset, width in found:
         assert_within_tensor(tensor, offset, width)
+
+
+@pytest.mark.parametrize(("furthest", "leaves"), [(8, True), (9, False)])
+def test_a_load_leaves_the_shortcut_that_guards_it_only_if_it_is_safe_anyway(furthest, leaves):
+    source, result = Tensor((16,), FLOAT32), Tensor((64,), FLOAT32)
+    builder, start = Builder(), Var("start", bounds=(0, furthest))
+    with builder.loop(0, 8) as row, builder.if_(start + row < 9, is_shortcut=True):
+        builder.store(result, row * 8 + Ramp(8), load(source, (start + Ramp(8),)))
+    code = codegen.generate(builder.finish(), host_target())
+    assert (code.index("load <8 x float>") < code.index("br i1")) == leaves
 
 
 @pytest.mark.parametrize("name", ["stem", "depthwise", "softmax", "concatenation"])

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 from fences import fenced
 from fuzzing import mutations, seeds
-from kernel_checks import accesses, assert_within_tensor
+from kernel_checks import accesses, assert_within_tensor, without_shortcuts
 
 import foveal as fv
 from foveal.ir.tensor import Collective
@@ -42,7 +42,7 @@ def assert_kernels_stay_inside(steps):
         if any(isinstance(each, Collective) for each in upstream(*step.group.outputs)):
             continue
         for launch in step.schedule.launches:
-            for tensor, offset, width in accesses(launch.kernel):
+            for tensor, offset, width in accesses(without_shortcuts(launch.kernel.body)):
                 if tensor.is_sized:
                     assert_within_tensor(tensor, offset, width)
 

@@ -106,6 +106,10 @@ BOMBS = {
     "calls that multiply": (calls(30, 10), "nodes"),
     "TFLite calls that multiply": (tflite_calls(30, 3), "nodes"),
     "a long sequence": (recurrent(2**24), "nodes"),
+    "dense sampling": (
+        onnx_node("RoiAlign", floats(1, 4), [0], sampling_ratio=HUGE),
+        "loop_iterations",
+    ),
     "deep calls": (calls(2000, 1), "nesting"),
     "deep TFLite calls": (tflite_calls(40, 1), "nesting"),
 }

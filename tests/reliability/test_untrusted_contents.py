@@ -1,5 +1,7 @@
 """Neither the names in a file nor the values in an input can steer generated code."""
 
+import functools
+
 import numpy as np
 import pytest
 from fences import fenced
@@ -59,7 +61,8 @@ STEERED = {
     "ScatterElements": ([X, extremes("i8", *X.shape), -X], {"axis": 3, "reduction": "add"}),
     "ScatterND": ([X, extremes("i8", 9, 3), floats(9, 7)], {}),
     "GridSample": ([X, extremes("f4", 1, 5, 7, 2)], {"padding_mode": "reflection"}),
-    "RoiAlign": ([X, extremes("f4", 19, 4), extremes("i8", 19)], {"sampling_ratio": 2}),
+    "RoiAlign": ([X, extremes("f4", 19, 4), extremes("i8", 19)], {}),
+    "MaxRoiPool": ([X, extremes("f4", 19, 5)], {"pooled_shape": [2, 2]}),
     "ReverseSequence": ([X[0, 0], extremes("i8", 7)], {}),
     "Div": ([extremes("i4", 99), extremes("i4", 1, 99)[:, ::-1].copy()], {}),
     "Mod": ([extremes("i8", 99), extremes("i8", 1, 99)[:, ::-1].copy()], {}),
@@ -80,3 +83,21 @@ def test_extreme_values_give_a_defined_result(operator, backend):
     for at_start in (False, True):
         result = model(*(fenced(each, at_start=at_start) for each in inputs))
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (37, 70), np.uint8)
+SAMPLED = {
+    "remap": (fv.cv.remap, extremes("f4", 9, 67), extremes("f4", 9, 67)[::-1]),
+    "affine": (fv.cv.warp_affine, extremes("f4", 2, 3)),
+    "perspective": (fv.cv.warp_perspective, extremes("f4", 3, 3)),
+    "crops": (functools.partial(fv.cv.crop_and_resize, width=20, height=3), extremes("f4", 19, 4)),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_extreme_positions_stay_inside_an_image(name):
+    function, *positions = SAMPLED[name]
+    expected = fv.jit(function, backends="reference")(IMAGE, *positions)
+    for at_start in (False, True):
+        result = fv.jit(function)(fenced(IMAGE, at_start=at_start), *positions)
+        np.testing.assert_array_equal(result, expected)

@@ -165,6 +165,9 @@ class Emitter(ABC):
         elif isinstance(node, Load) and node.tensor in self.kernel.written:
             watches |= {node.tensor}
         depth += depth + 1 == self._scopes[-1].shortcut
+        if isinstance(node, Load) and node.lanes > 1 and not _is_always_inside(node):
+            # The shortcut's test may be all that keeps it inside its tensor.
+            depth = max(depth, self._scopes[-1].shortcut)
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]
@@ -223,6 +226,12 @@ class Emitter(ABC):
     def repeat(self, statement: While) -> None: ...
     @abstractmethod
     def branch(self, statement: If) -> None: ...
+
+
+def _is_always_inside(access: Load) -> bool:
+    tensor, (low, high) = access.tensor, access.args[0].bounds
+    last_byte = high * tensor.dtype.size + access.dtype.size
+    return len(access.args) == 1 and tensor.is_sized and low >= 0 and last_byte <= tensor.nbytes
 
 
 def _as_stored(statement: Store) -> Expr:

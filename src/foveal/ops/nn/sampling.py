@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.core.dtypes import BOOL, FLOAT32, INT32, working_float
+from foveal.core.limits import require_within
 from foveal.ir.arithmetic import (
     cast,
     clamp,
@@ -214,6 +215,7 @@ def roi_align(
     bins, factor = pair("size", size), number("spatial_scale", spatial_scale)
     samples, aligned = integer("samples", samples, least=0), flag("aligned", aligned)
     require(samples <= _FARTHEST, "samples is too large")
+    require_within("loop_iterations", samples**2, "the number of samples in a bin")
     kind = {"average": "add", "max": "max"}[one_of("mode", mode, ("average", "max"))]
     working = working_float(x.dtype)
 
