@@ -14,6 +14,7 @@ from foveal.tools import checkup
 from foveal.tools.checkup import installation
 from foveal.tools.checkup.gpus import unreached_gpus
 from foveal.tools.checkup.isolation import in_own_process
+from foveal.tools.checkup.opencl import Device
 from foveal.tools.checkup.trial import run_trial
 
 
@@ -47,6 +48,22 @@ def test_a_required_back_end_is_a_fault_and_its_cause_is_named(foveal, vendors):
     faults = [line for line in lines if line.startswith("fault")]
     assert status == 4 and "no OpenCL driver" in faults[0]
     assert "gone.icd names cannot be loaded" in faults[1] and "libgone.so.1" in faults[1]
+
+
+def test_a_device_that_fails_is_named_and_the_rest_are_tried(foveal, monkeypatch):
+    def trial(backend):
+        if backend == "opencl:0":
+            raise fv.DeviceError("it ended its process: Aborted")
+        return "Sound"
+
+    devices = [Device(name, True, {}) for name in ("Shaky", "Sound")]
+    monkeypatch.setattr(checkup, "in_own_process", lambda check: check())
+    monkeypatch.setattr(checkup, "survey", lambda: (devices, []))
+    monkeypatch.setattr(checkup, "run_trial", trial)
+    status, lines, _ = foveal("doctor")
+    rows = [line.split(maxsplit=2) for line in lines]
+    assert status == 4 and ["fault", "opencl:0", "Shaky: it ended its process: Aborted"] in rows
+    assert ["ok", "opencl:1", "Sound"] in rows
 
 
 def test_the_cache_is_checked(tmp_path, monkeypatch):
