@@ -119,6 +119,7 @@ def test_cached_network_is_saved_and_then_used(execute):
         ("pair.onnx -o sum", "no output 'sum'; its outputs are ['less', 'more']"),
         ("pair.onnx -w one.txt", "-w names 1 file(s) for 2 outputs"),
         ("pair.onnx -d 1.txt,2.txt,3.txt", "the model has 2 input(s)"),
+        ("pair.onnx -s 99999999999,2", "over the limit"),
         ("pair.onnx -s 1,3", "its shape cannot be [1, 3]"),
         ("pair.onnx -s 1,2:1,2 -d 1.txt,3.txt", "'3.txt' has 4 numbers"),
         ("pair.onnx --draw x.png", "--draw needs an image"),

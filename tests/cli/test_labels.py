@@ -28,6 +28,9 @@ def read(tmp_path):
         "0 cat\n1  guinea pig\n2\tLöwe, lion\n",
         "\ufeff0:cat\n1: guinea pig\n2 : Löwe, lion\n",
         "0,cat\n1,guinea pig\n2,Löwe, lion\n",
+        '"0","cat"\n"1","guinea pig"\n"2","Löwe, lion"\n',
+        "0.0;cat;\n;;\n1.0;guinea pig;\n2.0;Löwe, lion;\n",
+        'cat\nguinea pig\n"Löwe, lion"\n',
         "1. cat\n2. guinea pig\n3. Löwe, lion\n",
         "2 Löwe, lion\n0 cat\n\n1 guinea pig\n",
     ],
@@ -36,7 +39,10 @@ def test_files_as_people_save_them(read, content):
     assert read(content, 3) == PETS
 
 
-@pytest.mark.parametrize("names", [["0", "1", "2"], ["4 wheels", "none", "1.5 m"]])
+@pytest.mark.parametrize(
+    "names",
+    [["0", "1", "2"], ["4 wheels", "none", "1.5 m"], ["1 up", "2 up", "none"], [",", '"', ";"]],
+)
 def test_names_may_begin_with_digits(read, names):
     assert read("\n".join(names), 3) == names
 
@@ -52,6 +58,7 @@ def test_background_class_is_added_or_dropped(read, listed, classes):
     [
         ("", 3, "has 0 labels, but the model has 3 classes"),
         ("cat\ndog\n", 3, "has 2 labels, but the model has 3 classes"),
+        ("id,name\n0,cat\n1,dog\n", 3, "no number at line 1"),
         ("cat\n\ndog\n", 3, "is blank at line 2"),
         ("0 cat\n1 dog\n3 eel\n", 3, "number 3 at line 3, where 2 is due"),
         ("0 cat\n0 dog\n1 eel\n", 3, "number 0 at line 2, where 1 is due"),

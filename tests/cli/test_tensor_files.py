@@ -84,6 +84,8 @@ def test_array_of_pixels_is_a_picture(read):
         ("1 2 3", {}, r"has 3 numbers, but input 'x', float32\[2, 2\], takes 4"),
         ("", {}, "has 0 numbers"),
         ("a,b\n1,2\n3,4", {}, "'a' at line 1, not a number"),
+        ("1,,3,4", {"shape": (None,)}, "empty cell at line 1"),
+        ("1,2\n#DIV/0!,4", {"shape": (None,)}, "'#DIV/0!' at line 2"),
         ("0,5;1,5\n", {}, "comma within a number at line 1"),
         ("0: 1\n1: 2\n3: 3\n4: 4", {}, "index 3 at line 3, where 2 is due"),
         ("0 7\n1 8\n", {"shape": (None,)}, "row numbers or data"),

@@ -23,6 +23,13 @@ def locate(address: str) -> Path | str:
     return Path(address) if os.path.isfile(address) else address  # noqa: PTH113
 
 
+def files_of(address: str) -> list[Path]:
+    """All that the model is read from."""
+    if not isinstance(model := locate(address), Path):
+        return []
+    return [model, *(model.parent / location for location in external_files(model))]
+
+
 @functools.cache
 def _download(address: str) -> Path:
     if not (parts := _ON_THE_HUB.fullmatch(address)) or ".." in address.split("/"):

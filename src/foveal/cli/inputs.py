@@ -18,6 +18,7 @@ from foveal.cli.image_input import FREE_SIDE, ImageInput
 from foveal.cli.text_tensors import read_text, tensor_in
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.core.limits import require_room
 from foveal.core.types import TensorSpec
 
 
@@ -79,6 +80,7 @@ def with_shapes(specs: Sequence[TensorSpec], shapes: Sequence[str] | None) -> li
     for number, (spec, shape) in enumerate(zip(specs, given, strict=False)):
         if not spec.admits(shape):
             raise InputError(f"input {spec.name!r} is {spec}, so its shape cannot be {list(shape)}")
+        require_room(shape, spec.dtype.itemsize)
         shaped[number] = TensorSpec(spec.name, shape, spec.dtype, spec.quantization)
     return shaped
 
@@ -91,6 +93,7 @@ def generated(spec: TensorSpec) -> Array:
             f"input {spec.name!r} is {spec}, and is generated as {shape}; --shape sets another",
             stacklevel=1,
         )
+    require_room(shape, spec.dtype.itemsize)
     random = np.random.default_rng(0)
     if spec.dtype.kind == "f":
         return random.random(shape, np.float32).astype(spec.dtype)

@@ -13,7 +13,9 @@ from foveal.cli.status import FlagError
 from foveal.cli.text_tensors import read_text
 from foveal.core.errors import InputError
 
-_NUMBERED = re.compile(r"([0-9]{1,9})(?: ?[:,;] ?|[.)]? )(.+)")
+_NUMBERED = re.compile(r'"?([0-9]{1,9})(?:(?:\.0)?"? ?([:,;]) ?|[.)]? )(.+)')
+_CELL = re.compile(r'(?:"(.+)"|(.+?))[,;]*')
+"""A name, as a spreadsheet may quote it and pad it with empty cells."""
 
 _IMAGENET_CLASSES = 1000
 _BACKGROUND = re.compile(r"background|dummy|unused|\?\?\?", re.IGNORECASE)
@@ -68,7 +70,7 @@ class LabelFile:
                 f"is blank at line {rows.index('') + 1}, which may stand for a class; "
                 "name it or remove the line"
             )
-        return dict(enumerate(lines.values()))
+        return dict(enumerate(map(_bare, lines.values())))
 
 
 def is_background(name: str) -> bool:
@@ -85,12 +87,12 @@ def _faults_of(title: str) -> Iterator[None]:
 
 def _numbered_names(lines: dict[int, str], may_skip: bool) -> dict[int, str]:
     """The names by their numbers, counted from 0; none unless every line has a number."""
-    entries = sorted(
-        (int(match[1]), line, match[2])
-        for line, row in lines.items()
-        if (match := _NUMBERED.fullmatch(row))
-    )
-    if not entries or len(entries) < len(lines):
+    matches = {n: _NUMBERED.fullmatch(row) for n, row in lines.items() if row.strip(",;")}
+    entries = sorted((int(match[1]), n, _bare(match[3])) for n, match in matches.items() if match)
+    if not entries or len(entries) < len(matches):
+        if 2 * sum(bool(match and match[2]) for match in matches.values()) > len(matches):
+            line = next(n for n, match in matches.items() if not match)
+            raise InputError(f"has no number at line {line}, unlike most; number or remove it")
         return {}
     due = first = min(entries[0][0], 1)
     for number, line, _ in entries:
@@ -101,6 +103,11 @@ def _numbered_names(lines: dict[int, str], may_skip: bool) -> dict[int, str]:
             )
         due = number + 1
     return {number - first: name for number, _, name in entries}
+
+
+def _bare(name: str) -> str:
+    cell = _CELL.fullmatch(name)
+    return (cell[1] or cell[2]) if cell else name
 
 
 def _fitted(names: list[str], classes: int) -> list[str]:

@@ -13,8 +13,6 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from foveal.core.progress import progress_bar as progress_bar
-
 
 def printable(text: object) -> str:
     """One line, with line breaks, escape codes and what the terminal cannot encode spelled out."""

@@ -15,6 +15,9 @@ from foveal.core.types import TensorSpec
 
 _WORD = re.compile(r'[^\s,;\[\]"]+')
 _INDEX = re.compile(r"\s*(?:(\d{1,9}) ?:|\[(\d{1,9})\]:?(?=\s+[^\s\[]))")
+_COMMENT = re.compile(r"#(?![A-Z/]+[!?0]|N/A).*")
+"""A spreadsheet's errors, such as #N/A, are not comments."""
+_EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
 _DECIMAL_COMMA = re.compile(r'\d,\d+[;\t ]+-?\d|\d[;\t ]+-?\d+,\d|"-?\d+,\d')
 
 
@@ -38,7 +41,7 @@ def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
     """The numbers in row-major order. An open extent follows from how many there are."""
     if text.count(": ") == 1 and "\n" not in text.strip():
         text = text.partition(": ")[2]  # The name that `as_text` puts first.
-    lines = {n: line.partition("#")[0] for n, line in enumerate(text.split("\n"), 1)}
+    lines = {n: _COMMENT.sub("", line) for n, line in enumerate(text.split("\n"), 1)}
     lines = {n: line for n, line in lines.items() if _WORD.search(line)}
     unmarked = _without_indices(lines)
     table = [_numbers(n, line) for n, line in (unmarked or lines).items()]
@@ -69,6 +72,8 @@ def _numbers(line_number: int, line: str) -> list[float]:
             f"seems to have a comma within a number at line {line_number}, near {comma[0]!r}; "
             "write 1234.5, with a point and no separators"
         )
+    if _EMPTY_CELL.search(line):
+        raise InputError(f"has an empty cell at line {line_number}")
     numbers: list[float] = []
     for word in _WORD.findall(line):
         try:

@@ -12,8 +12,9 @@ from pathlib import Path
 import foveal as fv
 from foveal.backends.records import TUNING_VARIABLE
 from foveal.cli.status import FlagError
-from foveal.cli.terminal import complain, progress_bar
+from foveal.cli.terminal import complain
 from foveal.core.dtypes import Array
+from foveal.core.progress import progress_bar
 from foveal.runtime.tuning import LEVELS, Tuning
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,11 +57,14 @@ def detector_class_count(path: Path) -> int | None:
 
 def external_files(path: Path) -> set[str]:
     """Where the model keeps its weights, from its own folder."""
-    if _is_tflite(path):
+    if not os.access(path, os.R_OK):
+        return set()
+    # The search for the key is far quicker than importing `onnx`.
+    if _is_tflite(path) or b"location" not in (content := path.read_bytes()):
         return set()
     from foveal.formats.onnx.external import locations_in
 
-    return locations_in(path.read_bytes())
+    return locations_in(content)
 
 
 def _is_tflite(path: Path) -> bool:

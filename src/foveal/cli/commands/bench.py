@@ -11,7 +11,8 @@ import typer
 from foveal.cli.addresses import locate
 from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
 from foveal.cli.inputs import inputs_for
-from foveal.cli.terminal import progress_bar, say, say_json, say_table
+from foveal.cli.terminal import say, say_json, say_table
+from foveal.core.progress import progress_bar
 from foveal.core.types import TensorSpec
 from foveal.tools.benchmark import Benchmark, Timing, turn_off_caches
 from foveal.tools.rivals import RIVALS

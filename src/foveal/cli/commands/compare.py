@@ -20,8 +20,9 @@ from foveal.cli.flags import (
 )
 from foveal.cli.inputs import inputs_for
 from foveal.cli.status import Status
-from foveal.cli.terminal import complain, progress_bar, say, say_json, say_table
+from foveal.cli.terminal import complain, say, say_json, say_table
 from foveal.core.dtypes import Array
+from foveal.core.progress import progress_bar
 from foveal.tools.differences import TOLERANCES
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import typer
 
 from foveal.cli.flags import Json, listed
 from foveal.cli.status import Status
-from foveal.cli.terminal import progress_bar, say, say_json
+from foveal.cli.terminal import say, say_json
+from foveal.core.progress import progress_bar
 
 if TYPE_CHECKING:
     from foveal.tools.checkup.findings import Finding

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from foveal.cli.addresses import locate
+from foveal.cli.addresses import files_of
+from foveal.cli.destinations import protect
 from foveal.cli.flags import MODEL_HELP, Json, Loading, Shapes
 from foveal.cli.running.cluster import outcomes_on
 from foveal.cli.running.few import run_few
@@ -16,7 +17,6 @@ from foveal.cli.running.flags import Aliases, Feeding, Trial, View, Viewing, Wri
 from foveal.cli.running.jobs import Job, are_many, is_lone, jobs_for
 from foveal.cli.running.many import outcomes_of, report_on
 from foveal.cli.running.session import Request, Session
-from foveal.cli.running.writing import protect
 from foveal.cli.status import Status
 from foveal.cli.tuning import tuning_results_in
 
@@ -60,14 +60,13 @@ def run(
         raise typer.BadParameter("name one, first or with -m", param_hint="MODEL")
     if paths and trial.data:
         raise typer.BadParameter("give the inputs as INPUT or with -d, not both")
-    if not (viewing.view or paths):
+    if not (viewing.view or paths or writing.draw):
         # Generated data shows nothing, and ExecuteNetwork's users expect every value.
         usual = View.VALUES if aliases.model_path else None if trial.data else View.SUMMARY
         viewing = dataclasses.replace(viewing, view=usual)
     loading, saved_programs = aliases.applied_to(loading)
     request = Request(address, loading, shapes, feeding, viewing)
-    source = locate(address)
-    read = [source if isinstance(source, Path) else None, viewing.labels, loading.programs]
+    read = [*files_of(address), viewing.labels, loading.programs]
     written = [aliases.tuning_path, saved_programs]
     if scheduler and any(written):
         raise typer.BadParameter(

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from foveal.cli.destinations import drafting
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.running.finding import Finding
 from foveal.cli.running.flags import Trial, View, Writing
 from foveal.cli.running.report import setup_record, show_finding, show_setup
 from foveal.cli.running.session import Run, Sample, Session, picture_in
 from foveal.cli.running.tensors import record_of, type_of
-from foveal.cli.running.writing import check_suffixes, drafting, write_results
+from foveal.cli.running.writing import check_suffixes, write_results
 from foveal.cli.status import FlagError, Status
 from foveal.cli.terminal import complain, say, say_json
 from foveal.cli.text_tensors import as_text

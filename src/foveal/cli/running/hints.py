@@ -29,13 +29,14 @@ class Hints:
         normalisation: Normalisation | None,
         labels: LabelFile | None,
     ) -> None:
-        """`source` is the model's file, or its name in the zoo."""
+        """`source` is what `locate` gives."""
         self._file = source if isinstance(source, Path) else None
+        self._is_in_zoo = source in zoo.NAMES
         self._model, self._normalisation, self._labels = model, normalisation, labels
         self._names: dict[object, Names] = {}
 
     def normalisation(self, name: str, image: ImageInput) -> Normalisation:
-        if self._normalisation or not self._file:
+        if self._normalisation or self._is_in_zoo:
             return self._normalisation or IMAGENET
         stated = self._about(name, self._model.inputs, self._metadata.inputs)
         is_sound = all(map(math.isfinite, stated.mean + stated.std)) and all(stated.std)
@@ -68,7 +69,7 @@ class Hints:
 
     def _own_names(self, output: str, fit: Callable[[LabelFile], Names]) -> Names:
         """The user cannot mend these, so a fault in them does not stop the run."""
-        if not self._file:
+        if self._is_in_zoo:
             return dict(enumerate(zoo.labels()))
         if packed := self.about_output(output).labels:
             text = packed.decode("utf-8-sig", "replace")
