@@ -12,7 +12,6 @@ from PIL import Image
 
 import foveal as fv
 from foveal.cli.video import read_frames
-from foveal.core import progress
 
 pytestmark = pytest.mark.usefixtures("small_files")
 
@@ -85,7 +84,6 @@ def test_lines_for_people(foveal):
 
 
 def test_a_bar_on_a_terminal_leaves_the_lines_whole(foveal, photos, monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_UNSEEN", 0)
     monkeypatch.setenv("TERM", "xterm")
     for stream in (sys.stdout, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: True)

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from formats.samples import codes
 from PIL import ExifTags, Image
 
@@ -57,6 +58,30 @@ def test_16_bit_grey_is_scaled(format, dtype):
     assert_reads_as(encoded(deep, format), GREY)
 
 
+@pytest.mark.parametrize(
+    ("samples", "photometric"),
+    [
+        (65535 - GREY.astype("u2") * 257, "miniswhite"),
+        (GREY.astype("u4") * 0x01010101, "minisblack"),
+        (np.rint(GREY / 255 * 32767).astype("i2"), "minisblack"),
+        (GREY.astype("i4") * 257, "minisblack"),
+    ],
+    ids=["white is zero", "uint32", "int16", "int32"],
+)
+def test_deep_tiffs_are_scaled_by_their_own_range(samples, photometric):
+    tifffile.imwrite(stream := io.BytesIO(), samples, photometric=photometric)
+    assert_reads_as(stream.getvalue(), GREY)
+
+
+def test_faults_in_exif_cost_no_pixels():
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: 6, ExifTags.Base.XResolution: 72})
+    as_text = exif.tobytes().replace(b"\x01\x1a\x00\x05", b"\x01\x1a\x00\x02")
+    assert as_text != exif.tobytes()
+    assert_reads_as(encoded(Image.fromarray(STORED[6]), exif=as_text), RGB)
+    assert_reads_as(encoded(Image.fromarray(RGB), exif=b"no header at all"), RGB)
+
+
 def test_floats_run_from_zero_to_one():
     image = Image.fromarray(np.float32([[-1, 0, 0.2, 1, 2, np.nan]]))
     assert_reads_as(encoded(image, "tiff"), np.uint8([[0, 0, 51, 255, 255, 0]]))
@@ -90,6 +115,9 @@ def test_cmyk():
         (".", "is a folder"),
         (b"", "is empty"),
         (b"<html></html>", "HTML page"),
+        (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC photo"),
+        (encoded(Image.fromarray(RGB), "eps"), "PostScript"),
+        (encoded(Image.fromarray(GREY.astype("f4")), "tiff"), "where 1 is white"),
         (b"plain text", "not an image"),
         (encoded(Image.fromarray(RGB))[:60], "truncated"),
         (RGB, "a path or bytes"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -23,32 +22,28 @@ _on_screen: list[Progress] = []
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields what to call after each step."""
-    steps = itertools.count(1)
-    with progress_bar(description, owns_output=False) as update:
-        yield lambda: update(next(steps), total)
+    """Yields what to call after each step. Short work shows nothing."""
+    start, done = time.monotonic(), 0
+    update: Update | None = None
+
+    def advance() -> None:
+        nonlocal done, update
+        done += 1
+        if not update and done < total and time.monotonic() - start >= SECONDS_UNSEEN:
+            update = shown.enter_context(progress_bar(description, owns_output=False))
+        if update:
+            update(done, total)
+
+    with ExitStack() as shown:
+        yield advance
 
 
 @contextmanager
 def progress_bar(description: str, *, owns_output: bool = True) -> Iterator[Update]:
-    """The bar is erased at the end. With `owns_output`, what is printed goes above it."""
-    start = time.monotonic()
-    show: Update | None = None
-
-    def update(done: int, total: int | None) -> None:
-        nonlocal show
-        is_long = done != total and time.monotonic() - start >= SECONDS_UNSEEN
-        if not show and is_long and sys.stderr and sys.stderr.isatty():
-            show = shown.enter_context(_row(description, owns_output))
-        if show:
-            show(done, total)
-
-    with ExitStack() as shown:
-        yield update
-
-
-@contextmanager
-def _row(description: str, owns_output: bool) -> Iterator[Update]:
+    """It shows at once, and is erased at the end. With `owns_output`, prints go above it."""
+    if not (sys.stderr and sys.stderr.isatty()) and not _on_screen:
+        yield lambda done, total: None
+        return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
