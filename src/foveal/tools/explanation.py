@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from foveal.core.progress import progress
 from foveal.core.types import TensorSpec
 from foveal.graph.graph import Node, Value
 from foveal.runtime.jit import Jitted
@@ -71,7 +72,7 @@ def explain(
     subject: Model | Jitted, *examples: Any, title: str = "Plan", timed: bool = True
 ) -> Explanation:
     """Takes example inputs as `subject.explain` does. Unless `timed`, it compiles nothing."""
-    plan, programs = subject.explain(*examples), subject.programs(*examples)
+    programs = subject.programs(*examples)
     inputs = _names("input", subject.inputs if isinstance(subject, Model) else None)
     outputs = _names("output", subject.outputs if isinstance(subject, Model) else None)
     graph: list[Vertex] = []
@@ -79,7 +80,8 @@ def explain(
         taken = inputs if program is programs[0] else itertools.repeat("")
         given = outputs if program is programs[-1] else itertools.repeat("")
         _add_program(graph, program, taken, given)
-    return Explanation(title, plan, subject.profile(*examples) if timed else None, graph)
+    profile = subject.profile(*examples) if timed else None
+    return Explanation(title, subject.explain(*examples), profile, graph)
 
 
 def _names(kind: str, specs: Sequence[TensorSpec] | None) -> Iterator[str]:
@@ -96,11 +98,13 @@ def _add_program(
     for value, name in zip(program.inputs, inputs, strict=False):
         makers[value] = len(graph)
         graph.append(Vertex("input", name, _types([value])))
-    for step in program.steps:
-        read, made = step.group.inputs.values(), step.group.outputs.values()
-        own = [next(kernels) for _ in step.schedule.outlines]
-        graph.append(Vertex("group", "", _types(made), _reads(read, makers), step.group.nodes, own))
-        makers.update(dict.fromkeys(made, len(graph) - 1))
+    with progress("Planning", len(program.steps)) as advance:
+        for step in program.steps:
+            group, own = step.group, [next(kernels) for _ in step.schedule.outlines]
+            reads, made = _reads(group.inputs.values(), makers), group.outputs.values()
+            graph.append(Vertex("group", "", _types(made), reads, group.nodes, own))
+            makers.update(dict.fromkeys(made, len(graph) - 1))
+            advance()
     for (value, stored), name in zip(program.outputs, outputs, strict=False):
         graph.append(Vertex("output", name, _types([value]), _reads([stored], makers)))
 

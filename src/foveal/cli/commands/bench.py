@@ -58,12 +58,11 @@ def bench(
     if cold:
         turn_off_caches()
     source = locate(address)  # A download is no part of the load.
-    with progress_bar("Starting"):
-        benchmark = Benchmark(
-            lambda: loading.load(str(source)), lambda model: inputs_for(model, files, shapes)
-        )
-        for rival in RIVALS if rivals else ():
-            benchmark.enter(rival, source if isinstance(source, Path) else None)
+    benchmark = Benchmark(
+        lambda: loading.load(str(source)), lambda model: inputs_for(model, files, shapes)
+    )
+    for rival in RIVALS if rivals else ():
+        benchmark.enter(rival, source if isinstance(source, Path) else None)
     with progress_bar("Timing") as update:
         benchmark.run(seconds, update)
     record = {"model": address, **_record(benchmark)}

@@ -13,7 +13,6 @@ from foveal.cli.destinations import drafting, protect
 from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
 from foveal.cli.inputs import inputs_for
 from foveal.cli.terminal import say, say_json
-from foveal.core.progress import progress_bar
 
 
 def explain(
@@ -50,8 +49,7 @@ def explain(
     protect([Path(locate(address)), *(files or ())], [html, trace])
     model = loading.load(address)
     inputs, timed = inputs_for(model, files, shapes), profile or bool(wanted)
-    with progress_bar("Timing kernels" if timed else "Planning"):
-        found = explanation.explain(model, *inputs, title=Path(address).name, timed=timed)
+    found = explanation.explain(model, *inputs, title=Path(address).name, timed=timed)
     kernels = found.plan.kernels
     if source and source > len(kernels):
         raise fv.InputError(f"there is no kernel {source}; the plan has {len(kernels)}")
