@@ -20,7 +20,7 @@ from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
 from foveal.runtime.program import Program
 
 
-def program_for(graph: Graph, options: Options, patterns: Patterns) -> Program:
+def program_for(graph: Graph, options: Options, patterns: Patterns | None) -> Program:
     if AUTO not in options.backends:
         return Program(graph, options, patterns)
     devices = {}

@@ -12,7 +12,6 @@ import numpy as np
 from foveal.core.dtypes import as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
-from foveal.graph.layers import Patterns
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
@@ -103,9 +102,8 @@ class Direct(Jitted):
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return self._call(args, kwargs, out)
 
-    def _patterns_for(self, tree: Any) -> Patterns:
+    def _patterns_for(self, tree: Any) -> None:
         """Two calls of an operator are usually two layers, each worth a kernel of its own."""
-        return Patterns()
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         name, convert = self._converters.get(key) or (str(key), as_attribute)

@@ -32,6 +32,8 @@ class Bound(NamedTuple):
     writes: Sequence[int]
     call: Executable
     """The executable, made to take the arrays of the program's home."""
+    key: str | None = None
+    """Its name in the cache."""
 
 
 class Result(NamedTuple):

@@ -168,7 +168,7 @@ class Jitted:
                 lambda: Trace(self._function, tree, options, room, self._patterns_for(tree)),
             )
 
-    def _patterns_for(self, tree: _Tree) -> Patterns:
+    def _patterns_for(self, tree: _Tree) -> Patterns | None:
         """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
         return self._patterns.make(signature_of(tree, _describe_channels), Patterns)
 

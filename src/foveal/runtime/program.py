@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from foveal.backends.device_array import AnyArray, DeviceArray, assign, overlap
-from foveal.backends.protocol import AnyBackend, HasMemory, Segment, WorksInPlace
+from foveal.backends.protocol import AnyBackend, Executable, HasMemory, Segment, Timed, WorksInPlace
 from foveal.backends.timing import example_of
+from foveal.cache.keys import name_for
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.forks import delaying_forks
 from foveal.core.limits import require_within
 from foveal.core.types import TensorType
+from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
 from foveal.graph.memory import peak_bytes
@@ -29,15 +31,18 @@ from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
+from foveal.runtime.store import MOST_STORED, Store, open_entries
 
 
 class Program(Executor):
     """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
 
     def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
+        """Without `patterns` it is one of a kind, and only its kernels are cached."""
         require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
         self._graph = graph = optimise(graph, options.precision)
         self._placement = place(graph, options, patterns or Patterns())
+        self._stored = patterns and _place_in_cache(graph, options, patterns.history)
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())
         self._options, self._compiling = options, threading.Lock()
@@ -106,14 +111,26 @@ class Program(Executor):
             return self._compiled
 
     def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> Bound:
-        executable = backend.compile(segment)
+        executable, key = self._restored_or_compiled(backend, segment)
         reads, writes = ([self._slots[v] for v in vs] for vs in (segment.inputs, segment.outputs))
         is_away = self._home and not (
             isinstance(backend, HasMemory) and backend.memory is self._home
         )
-        return Bound(
-            executable, reads, writes, through_the_host(executable) if is_away else executable
-        )
+        call = through_the_host(executable) if is_away else executable
+        return Bound(executable, reads, writes, call, key)
+
+    def _restored_or_compiled(
+        self, backend: AnyBackend, segment: Segment[Any]
+    ) -> tuple[Executable, str | None]:
+        if not self._stored:
+            return backend.compile(segment), None
+        store, fingerprint = self._stored
+        ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]
+        key = store.key("segment", backend.name, backend.device, ends)
+        if key and (restored := store.read_segment(key)):
+            return restored, key
+        executable = backend.compile(segment)
+        return executable, key if key and store.write_segment(key, executable) else None
 
     def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
         """Without inputs, it makes some up."""
@@ -124,7 +141,9 @@ class Program(Executor):
         for (backend, segment), bound in zip(self._parts, self.compile(), strict=True):
             read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))
             budget = SECONDS_TO_PROFILE / len(self._parts)
-            kernels += profile_segment(backend, segment, bound.executable, read, made, budget)
+            is_restored = bound.key and not isinstance(bound.executable, Timed)
+            executable = backend.compile(segment) if is_restored else bound.executable
+            kernels += profile_segment(backend, segment, executable, read, made, budget)
         return Profile(kernels)
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
@@ -167,6 +186,18 @@ class Program(Executor):
             isinstance(only, WorksInPlace) and only.may_overwrite(number)
             for number in range(len(self._graph.inputs))
         ]
+
+
+def _place_in_cache(
+    graph: Graph, options: Options, history: list[str]
+) -> tuple[Store, Fingerprint] | None:
+    """Earlier graphs count too, since they decide how general its kernels are."""
+    entries = open_entries(options) if len(history) < MOST_STORED else None
+    if not (entries and (fingerprint := Fingerprint.of(graph))):
+        return None
+    if fingerprint.digest not in history:
+        history.append(fingerprint.digest)
+    return Store(entries, name_for(history, fingerprint.digest), options), fingerprint
 
 
 def _is_same(array: Array, other: Array) -> bool:

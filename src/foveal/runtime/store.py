@@ -1,16 +1,21 @@
-"""A model's entries in the cache: its interface, and whole programs with their packed weights."""
+"""Compiled segments in the cache, with their packed weights, and what leads a model to them.
+
+A segment is found by its graph. A model's file also leads to its interface, and for each signature
+to a program's wiring and segments, so that no graph is needed.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from foveal.backends.binaries import Binary
-from foveal.backends.protocol import Loader, Storable
+from foveal.backends.protocol import Executable, Loader, Storable
 from foveal.backends.records import records_named
 from foveal.backends.registry import open_loader
 from foveal.cache.entries import Entries
@@ -22,6 +27,13 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
 from foveal.runtime.executor import Bound, Executor, Result, Signature, Wiring
 from foveal.runtime.options import AUTO, Options
+
+MOST_STORED = 8
+"""Of one network's or function's programs. A stream of new shapes must not fill the disk."""
+
+
+def open_entries(options: Options) -> Entries | None:
+    return None if options.backends[0] == "reference" else Entries.open()
 
 
 class Interface(NamedTuple):
@@ -36,12 +48,12 @@ class Interface(NamedTuple):
 class Store:
     entries: Entries
     digest: str
-    """Of all that the network was read from."""
+    """Of all that a network was read from, or of a graph."""
     options: Options
 
     @staticmethod
     def open(content: bytes, options: Options) -> Store | None:
-        entries = None if options.backends[0] == "reference" else Entries.open()
+        entries = open_entries(options)
         return Store(entries, digest_of(content), options) if entries else None
 
     def including(self, digest: str) -> Store:
@@ -64,33 +76,57 @@ class Store:
 
     def read_program(self, history: Sequence[Signature]) -> Executor | None:
         """The one for the last of these signatures, of a model that has met them in this order."""
-        loaders = self._loaders()
-        if not loaders or not (tree := read_tree(self.entries, self._key(history, loaders))):
+        key = self.key("program", list(history))
+        if not (tree := key and read_tree(self.entries, key)):
             return None
         (made, results, is_one_call), segments = tree
-        try:
-            compiled = [_restored(loaders, *segment) for segment in segments]
-        except DeviceError:
-            return None
+        compiled = []
+        for name, reads, writes in segments:
+            if not (executable := self.read_segment(name)):
+                return None
+            compiled.append(Bound(executable, reads, writes, executable, name))
         return Executor(Wiring(made, [Result(*x) for x in results], is_one_call), None, compiled)
 
     def write_program(self, history: Sequence[Signature], program: Executor) -> None:
-        """Unless a back end that keeps nothing, such as `reference`, has a part in it."""
-        if loaders := self._loaders():
+        """Unless a segment has no place in the cache, as those of `reference` have not."""
+        segments = [(bound.key, bound.reads, bound.writes) for bound in program.compile()]
+        if all(name for name, *_ in segments) and (key := self.key("program", list(history))):
+            write_tree(self.entries, key, (program.wiring, segments))
+
+    def read_segment(self, key: str) -> Executable | None:
+        if not (tree := read_tree(self.entries, key)):
+            return None
+        identity, binaries, layout, constants = tree
+        for loader in (each for each in self._loaders if each.identity == identity):
             with suppress(DeviceError):
-                if all(segments := list(map(_stored, program.compile()))):
-                    tree = program.wiring, segments
-                    write_tree(self.entries, self._key(history, loaders), tree)
+                code = [loader.load(Binary(identity, tuple(k), c.tobytes())) for k, c in binaries]
+                return loader.restore(layout, code, constants)
+        return None
 
-    def _key(self, history: Sequence[Signature], loaders: Sequence[Loader]) -> str:
-        threads, is_auto = self.options.thread_count, AUTO in self.options.backends
+    def write_segment(self, key: str, executable: Executable) -> bool:
+        if not isinstance(executable, Storable):
+            return False
+        layout, code, constants = executable.snapshot()
+        with suppress(DeviceError):
+            if binaries := [each.binary for each in code]:
+                listed = [(each.kernels, np.frombuffer(each.code, np.uint8)) for each in binaries]
+                tree = binaries[0].identity, listed, layout, constants
+                return write_tree(self.entries, key, tree)
+        return False
+
+    def key(self, *parts: object) -> str | None:
+        """Also covers the options, the devices and what was measured on them."""
+        if not self._loaders:
+            return None
+        given = self.options
         options = dataclasses.replace(
-            self.options, threads=threads, programs=None, names_backends=True
+            given, threads=given.thread_count, programs=None, names_backends=True, home=None
         )
-        devices = [(loader.identity, loader.choices()) for loader in loaders]
-        winners = records_named("backends").choices() if is_auto else None
-        return key_for("program", self.digest, options, devices, winners, list(history))
+        devices = [(loader.identity, loader.choices()) for loader in self._loaders]
+        winners = records_named("backends").choices() if AUTO in given.backends else None
+        return key_for(self.digest, options, devices, winners, parts)
 
+    @cached_property
     def _loaders(self) -> list[Loader]:
         """None at all if placement would warn of an absent back end, or ask another package's."""
         loaders = []
@@ -106,31 +142,6 @@ class Store:
             elif name != "reference":
                 return []
         return loaders
-
-
-def _stored(bound: Bound) -> tuple[object, ...] | None:
-    if not isinstance(bound.executable, Storable):
-        return None
-    layout, code, constants = bound.executable.snapshot()
-    if not (binaries := [each.binary for each in code]):
-        return None
-    listed = [(each.kernels, np.frombuffer(each.code, np.uint8)) for each in binaries]
-    return binaries[0].identity, listed, layout, constants, bound.reads, bound.writes
-
-
-def _restored(
-    loaders: Sequence[Loader],
-    identity: str,
-    binaries: Sequence[tuple[Sequence[str], Array]],
-    layout: Any,
-    constants: Sequence[Array],
-    reads: Sequence[int],
-    writes: Sequence[int],
-) -> Bound:
-    loader = next(each for each in loaders if each.identity == identity)
-    code = [loader.load(Binary(identity, tuple(names), data.tobytes())) for names, data in binaries]
-    executable = loader.restore(layout, code, constants)
-    return Bound(executable, reads, writes, executable)
 
 
 def _plain(spec: TensorSpec) -> tuple[object, ...]:

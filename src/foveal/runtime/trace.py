@@ -44,7 +44,7 @@ class Trace:
         tree: Any,
         options: Options,
         room: int,
-        patterns: Patterns,
+        patterns: Patterns | None,
     ) -> None:
         self.room = room
         self._inputs: list[Value] = []

@@ -17,14 +17,11 @@ from foveal.core.errors import InputError
 from foveal.core.forks import delaying_forks
 from foveal.runtime.executor import Executor, Signature, signature_of
 from foveal.runtime.options import Options
-from foveal.runtime.store import Store
+from foveal.runtime.store import MOST_STORED, Store
 
 if TYPE_CHECKING:
     from foveal.graph.network import Network
     from foveal.runtime.runner import Part, Runner
-
-MOST_STORED = 4
-"""Later shapes compile nothing anyway, and a stream of them must not fill the disk."""
 
 
 class WarmRunner:

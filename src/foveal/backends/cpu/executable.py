@@ -43,14 +43,6 @@ class CpuExecutable(Steps):
         constants = [self._held[home].contents for home in storage.constants]
         layout = _lay_out(segment, storage, functions, pool.threads)
         super().__init__(layout, list(functions), constants, pool)
-        self._only = storage.launches[0] if len(storage.launches) == 1 else None
-
-    def may_overwrite(self, number: int) -> bool:
-        if self._only is None or not self._only.launch.read_in_step:
-            return False
-        launch, wanted = self._only.launch, self.segment.inputs[number]
-        pairs = zip(launch.kernel.tensors, self._only.homes, strict=True)
-        return all(tensor in launch.read_in_step for tensor, home in pairs if home is wanted)
 
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """A native call for each step, in order, so the caches hold what they would in a run."""
@@ -115,8 +107,17 @@ def _lay_out(
         arena_size=storage.arena.size,
         output_count=len(segment.outputs),
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
+        overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
         tiny=[places[v][0] for v in segment.inputs if v.rank and 0 < v.type.nbytes < WORD_BYTES],
     )
+
+
+def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
+    """Whether there is just one kernel, which reads each element before it writes the same one."""
+    if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
+        return False
+    pairs = zip(only.launch.kernel.tensors, only.homes, strict=True)
+    return all(tensor in only.launch.read_in_step for tensor, home in pairs if home is value)
 
 
 def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:

@@ -42,6 +42,8 @@ class Layout(NamedTuple):
     output_count: int
     allows_gaps: Sequence[bool]
     """For each input, whether its rows may lie apart."""
+    overwritable: Sequence[bool]
+    """For each input, whether the only output may be the very same array."""
     tiny: Sequence[int]
     """A gather reads a whole word, so inputs in these slots are copied to where there is room."""
 
@@ -76,6 +78,9 @@ class Steps:
             for slot, number in arguments
         ]
         return np.array(pairs, np.int64)
+
+    def may_overwrite(self, number: int) -> bool:
+        return self._layout.overwritable[number]
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._layout, self._functions, self._constants)

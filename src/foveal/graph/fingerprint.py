@@ -1,0 +1,89 @@
+"""A name for what a graph computes, which is the same in every process."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from enum import Enum
+
+import numpy as np
+
+from foveal.cache.keys import digest_of, name_for
+from foveal.core.cold import let_go
+from foveal.core.dtypes import Array, DType, dense
+from foveal.graph.graph import Graph, Value
+from foveal.ops.definition import Operator
+
+_SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, range, type(Ellipsis))
+"""Types whose `repr` tells all."""
+
+
+class _ForeignError(Exception):
+    """The graph holds a user's code, which could mean something else tomorrow."""
+
+
+class Fingerprint:
+    def __init__(self, graph: Graph) -> None:
+        self.numbers = {value: number for number, value in enumerate(graph.inputs)}
+        """Tells the graph's values apart, by the order in which they are met."""
+        self._values: list[object] = [self._described(value.type) for value in graph.inputs]
+        nodes = [
+            self._described((node.operator, dict(node.arguments), node.outputs))
+            for node in graph.nodes
+        ]
+        self.digest = name_for(nodes, self._described(graph.outputs), self._values)
+
+    @staticmethod
+    def of(graph: Graph) -> Fingerprint | None:
+        """`None` unless Foveal's own code and plain data decide it all."""
+        try:
+            return Fingerprint(graph)
+        except _ForeignError:
+            return None
+
+    def _number(self, value: Value) -> int:
+        if value not in self.numbers:
+            self.numbers[value] = len(self._values)
+            contents = None if value.producer else value.data
+            self._values.append(self._described((value.type, contents)))
+        return self.numbers[value]
+
+    def _described(self, given: object) -> object:
+        kind = type(given)
+        if kind in _SPELLED_OUT:
+            return given
+        match given:
+            case Value():
+                return "value", self._number(given)
+            case tuple() | list():
+                return "tuple", *map(self._described, given)
+            case dict():
+                return "dict", *map(self._described, given.items())
+            case slice():
+                return "slice", self._described((given.start, given.stop, given.step))
+            case np.ndarray() | np.generic() if not given.dtype.hasobject:
+                return "array", given.shape, given.dtype.str, _digest(np.asarray(given))
+            case np.dtype():
+                return "dtype", given.str
+            case type() if given.__module__ in ("numpy", "builtins"):
+                return "type", repr(given)
+            case Operator():
+                return _own_name(given, given.definition.__module__, given.name)
+            case Enum():
+                return _own_name(kind, kind.__module__, kind.__name__), given.name
+            case _ if dataclasses.is_dataclass(given):
+                fields = [getattr(given, field.name) for field in dataclasses.fields(given)]
+                return _own_name(kind, kind.__module__, kind.__name__), self._described(fields)
+        raise _ForeignError
+
+
+def _own_name(member: object, module: str, name: str) -> str:
+    if not module.startswith("foveal.") or getattr(sys.modules[module], name, None) is not member:
+        raise _ForeignError
+    return f"{module}:{name}"
+
+
+def _digest(array: Array) -> str:
+    digest = digest_of(dense(array).reshape(-1).view(np.uint8).data)
+    let_go(array)
+    return digest
