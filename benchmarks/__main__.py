@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks, pipelines, scaling
+from benchmarks import memory, networks, pipelines, scaling, startup
 from benchmarks.report import print_report
 from benchmarks.vision import suite as vision
 
@@ -31,6 +31,7 @@ def main() -> None:
     by_name = {
         "networks": networks,
         "memory": memory,
+        "startup": startup,
         "scaling": scaling,
         "vision": vision,
         "pipelines": pipelines,

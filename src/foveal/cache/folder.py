@@ -70,27 +70,43 @@ def is_private(status: os.stat_result) -> bool:
 
 def trusted_folder() -> Path | None:
     """The folder of entries, unless the cache is off, cannot be made, or is open to others."""
-    if not size_limit():
-        return None
-    folder = entries_folder()
     try:
-        for each in (folder.parent, folder):
-            each.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not is_private(each.stat()):
-                _warn_of(each)
-                return None
+        if not size_limit():
+            return None
+        if danger := _make_trusted():
+            _warn(f"compiled programs are not cached, since {danger}")
+            return None
     except OSError:
         return None
-    return folder
+    return entries_folder()
+
+
+def obstacle() -> str | None:
+    """Why nothing new can be cached, if so."""
+    if not size_limit():
+        return f"{LIMIT_VARIABLE} is 0"
+    try:
+        if danger := _make_trusted():
+            return danger
+    except OSError as error:
+        return f"its folder cannot be made ({error.strerror}); set {FOLDER_VARIABLE}"
+    return None if os.access(entries_folder(), os.W_OK) else "its folder is read-only"
+
+
+def _make_trusted() -> str | None:
+    """Makes the folders if need be, and says what is wrong if others can write to one."""
+    folder = entries_folder()
+    for each in (folder.parent, folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not is_private(each.stat()):
+            advice = f"own it and run `chmod go-w` on it, or set {FOLDER_VARIABLE}"
+            return f"others can write to {each}; {advice}"
+    return None
 
 
 @functools.cache
-def _warn_of(folder: Path) -> None:
-    warnings.warn(
-        f"compiled programs are not cached, since others can write to {folder}; "
-        f"own it and run `chmod go-w` on it, or set {FOLDER_VARIABLE}",
-        stacklevel=2,
-    )
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
 
 
 def listing(folder: Path) -> list[tuple[Path, os.stat_result]]:

@@ -8,6 +8,7 @@ import typer
 
 import foveal as fv
 from foveal.cli.commands.bench import bench
+from foveal.cli.commands.cache import cache
 from foveal.cli.commands.compare import compare
 from foveal.cli.commands.demo import demo
 from foveal.cli.commands.doctor import doctor
@@ -32,6 +33,7 @@ COMMANDS = (
     compare,
     tune,
     doctor,
+    cache,
 )
 
 for command in COMMANDS:
