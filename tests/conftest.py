@@ -88,3 +88,11 @@ def in_new_process():
         return Outcome(done.returncode, done.stdout.splitlines(), done.stderr.splitlines())
 
     return call
+
+
+@pytest.fixture
+def entry_folder(tmp_path, monkeypatch):
+    """Turns on an empty cache, and gives the folder of its entries."""
+    monkeypatch.setenv("FOVEAL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("FOVEAL_CACHE_LIMIT")
+    return tmp_path / "cache" / "programs"

@@ -87,7 +87,7 @@ class Executor:
         return made
 
     def _run_in_parts(self, compiled: Sequence[Bound], arrays: list[Any]) -> list[Array]:
-        for _, reads, writes, call in compiled:
+        for _, reads, writes, call, _ in compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
         for source, shape, is_own in self.wiring.results:

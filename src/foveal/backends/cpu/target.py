@@ -7,12 +7,15 @@ import importlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import llvmlite.binding as llvm
 
 from foveal.core.dtypes import FLOAT32, DType
 from foveal.core.errors import DeviceError, InputError
-from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8, DotProduct
+
+if TYPE_CHECKING:
+    from foveal.ir.intrinsics import DotProduct
 
 TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
 
@@ -27,12 +30,21 @@ class InstructionSet:
     """The LLVM features that a processor must have."""
     vector_bytes: int
     registers: int
-    dot_products: tuple[DotProduct, ...]
-    """Best first."""
+    dot_product_names: tuple[str, ...]
+
+    @property
+    def dot_products(self) -> tuple[DotProduct, ...]:
+        """Best first. They are held by name, so that a warm start need not import the IR."""
+        from foveal.ir.intrinsics import DOT_PRODUCTS
+
+        return tuple(DOT_PRODUCTS[name] for name in self.dot_product_names)
+
+
+_U8_S8, _S8_S8, _S16_S16 = "dot_uint8_int8", "dot_int8_int8", "dot_int16_int16"
 
 
 def _x86(name: str, features: str, vector_bytes: int, *, vnni: bool = False) -> InstructionSet:
-    dots = (DOT_U8_S8, DOT_S16_S16) if vnni else (DOT_S16_S16,)
+    dots = (_U8_S8, _S16_S16) if vnni else (_S16_S16,)
     registers = 32 if vector_bytes == 64 else 16
     return InstructionSet(
         name, "x86_64", frozenset(features.split()), vector_bytes, registers, dots
@@ -50,8 +62,8 @@ INSTRUCTION_SETS = {
         _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, vnni=True),
         _x86("avx2", _AVX2, 32),
         _x86("sse2", "sse2", 16),
-        InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (DOT_S8_S8,)),
-        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (DOT_S8_S8,)),
+        InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (_S8_S8,)),
+        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (_S8_S8,)),
     )
 }
 """Best first, within each architecture."""

@@ -41,6 +41,7 @@ def elementwise_function(*, exact: bool = False) -> Callable[[Unary], Operator[.
             return _activate(function, x, scale, zero_point, exact=exact)
 
         definition.__name__, definition.__doc__ = function.__name__, function.__doc__
+        definition.__module__ = function.__module__
         return pointwise_operator(definition)
 
     return decorate

@@ -1,0 +1,91 @@
+"""Small models, and a way to start afresh without the cost of a new process."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import pytest
+from formats.onnx_builder import Builder
+
+import foveal as fv
+from foveal.backends.binaries import origins
+from foveal.backends.cpu.native import compiler_for
+from foveal.backends.cpu.pool import pool_of
+from foveal.backends.cpu.target import host_target
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.backends.registry import open_backend
+from foveal.cache import trees
+from foveal.graph import recipes
+from foveal.graph.block import Block
+
+X = np.random.default_rng(0).standard_normal((2, 96), np.float32)
+
+
+def dense_model(seed=0, free_axes=()):
+    """Its bytes, and ONNX Runtime's result for `X`. One constant is large, and one small."""
+    random, g = np.random.default_rng(seed), Builder()
+    weights, bias = (random.standard_normal(shape, np.float32) for shape in [(96, 96), 96])
+    content, (expected,) = g.finish(g("Relu", g("Add", g("MatMul", g.input(X), weights), bias)))
+    model = onnx.load_from_string(content)
+    for end in (*model.graph.input, *model.graph.output):
+        for axis in free_axes:
+            end.type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
+    return model.SerializeToString(), expected
+
+
+MODEL, EXPECTED = dense_model()
+
+
+def assert_right(result, expected=EXPECTED):
+    np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4)
+
+
+def forget_kernels(backend="cpu"):
+    """Leaves this process with no kernel that a new one would lack."""
+    if backend == "opencl":
+        open_backend(backend, 1)._session._programs.clear()
+    else:
+        compiler_for(host_target())._loaded.clear()
+    recipes._shared_chain.cache_clear()
+    trees._packs.clear()
+
+
+@contextmanager
+def new_start(backend="cpu"):
+    """Yields a set, which at the end has those of "trace", "lower" and "compile" that were done."""
+    pool_of(2).start()  # Its own code would count too, in whichever test came first.
+    forget_kernels(backend)
+    done, before = set(), origins["compiled"]
+
+    def noting(stage, method):
+        return lambda *args: done.add(stage) or method(*args)
+
+    with pytest.MonkeyPatch.context() as patch, fv.options(backends=backend):
+        patch.setattr(Block, "start", noting("trace", Block.start))
+        launches = property(noting("lower", KernelSchedule.launches.fget))
+        patch.setattr(KernelSchedule, "launches", launches)
+        yield done
+    if origins["compiled"] > before:
+        done.add("compile")
+
+
+def start_python(code, *arguments, **environment):
+    given = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, env=given, stdout=subprocess.PIPE, text=True)
+
+
+def output_of(process):
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 0
+    return output
+
+
+def replace_contents(path, content):
+    """A file that this process may have mapped must not change in place."""
+    path.unlink(missing_ok=True)
+    path.touch(0o600)
+    path.write_bytes(content)
