@@ -165,7 +165,5 @@ def test_paths_that_cannot_be_used_are_named(tmp_path):
         fv.load(MODEL, programs=tmp_path / "absent")
     with pytest.raises(fv.InputError, match="programs takes the path of a file"):
         fv.load(MODEL, programs=3)
-    for path in (tmp_path, tmp_path / "absent" / "programs.bin"):
-        with pytest.raises(fv.InputError, match="cannot write programs"):
-            fv.load(MODEL).save_programs(path)
-    assert not list(tmp_path.iterdir())
+    with pytest.raises(fv.InputError, match="cannot write"):
+        fv.load(MODEL).save_programs(tmp_path)

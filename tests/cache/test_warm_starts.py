@@ -226,11 +226,14 @@ def test_a_jitted_function_is_not_lowered_again(backend):
 
 
 def test_a_stored_function_still_works_in_place():
-    fv.jit(lambda x: x * 3)(X)
-    program, x = fv.jit(lambda x: x * 3).programs(X)[0], X.copy()
+    def function(x):
+        return fv.cv.threshold(x, 99)
+
+    expected, x = fv.jit(function)(IMAGE), IMAGE.copy()
     with new_start() as done:
+        [program] = fv.jit(function).programs(x)
         assert program._can_write(x, [x])
-        assert_right(program.run_into([x], [x])[0], X * 3)
+        np.testing.assert_array_equal(program.run_into([x], [x])[0], expected)
     assert not done
 
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from cache import starts
 
 from benchmarks.cases import Case, Origin
 from benchmarks.report import Row, print_report
@@ -66,3 +67,11 @@ def test_memory_is_measured_for_a_model_picked_by_name(shared):
     assert done.returncode == 0, done.stderr
     peaks = {row[0]: int(row[3].removesuffix(" MiB")) for row in table_in(done.stdout)[2:]}
     assert peaks["Foveal"] > 0 and peaks["LiteRT"] > 0
+
+
+def test_start_up_is_timed_cold_and_warm(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(starts.MODEL)
+    done = benchmark(path, "--rounds", 1, "--threads", 1, suite="startup")
+    assert done.returncode == 0, done.stderr
+    engines = [row[0] for row in table_in(done.stdout)[2:]]
+    assert engines == ["ONNX Runtime", "Foveal on cpu, cold", "Foveal on cpu, warm"]

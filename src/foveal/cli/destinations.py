@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from foveal.cli.status import FlagError
-from foveal.core.errors import InputError
+from foveal.core.drafts import is_stream
 
 
 def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
@@ -22,7 +19,7 @@ def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> No
             raise FlagError(
                 f"writing {str(path)!r} would replace the input {str(read[identity])!r}"
             )
-        if identity in written and not _is_stream(path):
+        if identity in written and not is_stream(path):
             raise FlagError(f"two results would be written to {str(path)!r}")
         written.add(identity)
 
@@ -35,27 +32,3 @@ def _identity(path: Path) -> object:
     except OSError:
         return real
     return status.st_dev, status.st_ino
-
-
-def _is_stream(path: Path) -> bool:
-    return path.is_char_device() or path.is_fifo()
-
-
-@contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which takes the place of `path` only once it is whole."""
-    try:
-        if _is_stream(path):
-            yield path
-            return
-        target = Path(os.path.realpath(path))
-        if target.exists() and not os.access(target, os.W_OK):
-            raise PermissionError(None, "it is read-only")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
-            yield (draft := Path(folder, path.name))
-            if target.is_file():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {str(path)!r}: {error.strerror or error}") from None

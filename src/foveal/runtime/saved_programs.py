@@ -17,6 +17,7 @@ from typing import Any
 from foveal.backends.binaries import Binary, Loaded
 from foveal.backends.registry import open_loader
 from foveal.cache.keys import digest_of
+from foveal.core.drafts import drafting
 from foveal.core.errors import DeviceError, InputError
 from foveal.formats.cl_context import Program, read_programs, write_programs
 
@@ -27,18 +28,8 @@ def save_programs(path: str | os.PathLike[str], code: Iterable[Loaded]) -> None:
     """Whoever reads the file meanwhile sees the old one or the new."""
     given = _as_path("save_programs", path)
     programs = dict.fromkeys(_as_program(each.binary) for each in dict.fromkeys(code))
-    file = Path(os.path.realpath(given))
-    draft = file.parent / f".{os.urandom(8).hex()}.draft"
-    try:
-        if given.exists() and not given.is_file():
-            raise InputError(f"cannot write programs to {str(given)!r}: it is not a plain file")
+    with drafting(given) as draft:
         draft.write_bytes(write_programs(list(programs)))
-        draft.replace(file)
-    except OSError as error:
-        raise InputError(f"cannot write programs to {str(given)!r}: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 class SavedPrograms:

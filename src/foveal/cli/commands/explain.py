@@ -9,10 +9,11 @@ import typer
 
 import foveal as fv
 from foveal.cli.addresses import locate
-from foveal.cli.destinations import drafting, protect
+from foveal.cli.destinations import protect
 from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
 from foveal.cli.inputs import inputs_for
 from foveal.cli.terminal import say, say_json
+from foveal.core.drafts import drafting
 
 
 def explain(

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foveal.cli.destinations import drafting
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.running.finding import Finding
 from foveal.cli.running.flags import Trial, View, Writing
@@ -18,6 +17,7 @@ from foveal.cli.status import FlagError, Status
 from foveal.cli.terminal import complain, say, say_json
 from foveal.cli.text_tensors import as_text
 from foveal.cli.tuning import tune_first
+from foveal.core.drafts import drafting
 from foveal.runtime.profile import Profile
 from foveal.tools.layers import LayerResult, Layers
 

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from foveal.cli.destinations import drafting
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.inputs import Picture
 from foveal.cli.running.jobs import Job
@@ -16,6 +15,7 @@ from foveal.cli.running.session import Run, Session, Setup
 from foveal.cli.running.writing import drawn, write_results, writing_archive
 from foveal.cli.terminal import complain, say, say_json
 from foveal.cli.video import Frame, read_frames, writing_frames
+from foveal.core.drafts import drafting
 from foveal.core.errors import InputError
 from foveal.core.progress import progress_bar
 

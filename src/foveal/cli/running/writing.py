@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.cli.destinations import drafting
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.running.finding import Finding
 from foveal.cli.running.flags import Writing
 from foveal.cli.running.session import Run, Sample, picture_in
 from foveal.cli.status import FlagError
+from foveal.core.drafts import drafting
 from foveal.core.dtypes import Array
 
 _JPEG_QUALITY = 90
