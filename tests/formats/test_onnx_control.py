@@ -162,6 +162,11 @@ def test_functions_take_attributes_defaults_and_absent_inputs():
     assert_agrees(FUNCTIONS, [X], backends="reference")
 
 
+def test_a_damaged_name_in_a_function_is_a_fault():
+    with pytest.raises(fv.ModelError, match="not UTF-8"):
+        fv.load(FUNCTIONS.replace(b"leaked", b"leake\xe4"))
+
+
 def test_a_function_that_calls_itself_is_a_fault():
     content = parsed("""
     g (float[2] x) => (float[2] y) { y = local.Again(x) }

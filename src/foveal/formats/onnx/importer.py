@@ -140,7 +140,11 @@ class _Scope:
 
     def _function_block(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> Block:
         callee = replace(self, reader=self.reader.within(function))
-        block, outer = callee._block(functions.instantiated(function, call))
+        try:
+            body = functions.instantiated(function, call)
+        except UnicodeDecodeError:  # Protobuf reads such a name, but will not write it.
+            raise ModelError("its function has a name that is not UTF-8") from None
+        block, outer = callee._block(body)
         if outer and not self.assembly.refusals:
             raise ModelError(f"tensor {outer[0]!r}, which its function reads, is never defined")
         return block
