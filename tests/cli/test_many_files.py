@@ -48,7 +48,9 @@ def check_photos(outcome):
     assert found == list(
         zip([f"photos/{n}" for n in names], ["red", None, "green", "blue"], strict=True)
     )
-    assert outcome.status == 3 and "damaged image" in records(outcome)[1]["error"]
+    assert outcome.status == 3 and records(outcome)[1]["error"].startswith(
+        "'photos/b.png' is a trunc"
+    )
     assert np.load("out/inner/a.JPG.npz")["y"].argmax() == 2
     assert fv.imread("out/c.png.jpg").shape == (48, 64, 3)
 

@@ -17,6 +17,8 @@ from foveal.core.limits import require_within
 _ONLY_THIS_FILE = {"protocol_whitelist": "none"}
 """A playlist under a video's name would otherwise have FFmpeg fetch whatever it lists."""
 _USUAL_RATE = Fraction(25)
+_STATE_THEIR_LENGTH = ("avi", "matroska", "mov")
+"""For other containers, FFmpeg may guess it from the bit rate."""
 _SLACK_SECONDS = 0.5
 """How much earlier than its stated length a whole video may end."""
 
@@ -35,6 +37,8 @@ def read_frames(path: Path) -> Iterator[Frame]:
     """Upright, as a player shows them."""
     av, name = _pyav(), repr(str(path))
     try:
+        if path.is_file() and not path.stat().st_size:
+            raise InputError(f"{name} is empty")
         with path.open("rb") as file, av.open(file, container_options=_ONLY_THIS_FILE) as container:
             yield from _frames_in(container, name)
     except (av.FFmpegError, OSError) as error:
@@ -55,11 +59,14 @@ def _frames_in(container: Any, name: str) -> Iterator[Frame]:
         yield Frame(rgb, number, time - start, stream.frames or None, rate)
     if start is None:
         raise InputError(f"{name} has no frames")
-    if end + _SLACK_SECONDS < (length := _stated_seconds(container, stream)):
+    length = _stated_seconds(container, stream)
+    if end + _SLACK_SECONDS < length and number + 1 != stream.frames:
         raise InputError(f"{name} is cut short: it ends at {end:.1f} s of {length:.1f} s")
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
+    if container.format.name.partition(",")[0] not in _STATE_THEIR_LENGTH:
+        return 0
     if stream.duration:
         return float(stream.duration * stream.time_base)
     # The file's own length is that of its longest stream, which may be the sound.
@@ -87,8 +94,11 @@ def writing_frames(path: Path) -> Iterator[Callable[[Frame], None]]:
             yield write
             for stream in container.streams:
                 container.mux(stream.encode(None))
+    except OSError:
+        raise
     except (av.FFmpegError, ValueError) as error:
-        raise OSError(None, getattr(error, "strerror", str(error))) from None
+        cause = getattr(error, "strerror", error)
+        raise OSError(None, f"{cause}; .mp4, .mkv and .webm take any video") from None
 
 
 def _add_stream(container: Any, rate: Fraction, height: int, width: int) -> None:

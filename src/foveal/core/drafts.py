@@ -6,14 +6,17 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from foveal.core.errors import InputError
 
 
 def is_stream(path: Path) -> bool:
-    return path.is_char_device() or path.is_fifo()
+    """Such as /dev/stdout, which must not be replaced even where it leads to a plain file."""
+    with suppress(OSError):
+        return str(path.parent) in ("/dev", "/dev/fd") or path.is_char_device() or path.is_fifo()
+    return False
 
 
 @contextmanager

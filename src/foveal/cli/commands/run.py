@@ -27,6 +27,7 @@ def run(
         list[Path] | None,
         typer.Argument(
             metavar="INPUT",
+            readable=False,
             help="Images, videos, folders, or .npy, .npz or text tensors. By default, generated.",
         ),
     ] = None,

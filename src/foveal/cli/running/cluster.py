@@ -43,9 +43,11 @@ def outcomes_on(
 def _connected(scheduler: str) -> Iterator[Any]:
     try:
         from distributed import Client
+        from distributed.comm import resolve_address
     except ModuleNotFoundError:
         raise FovealError("--scheduler needs Dask; run `pip install distributed`") from None
     try:
+        resolve_address(scheduler)  # A client that fails at this takes long to close.
         client = Client(scheduler, timeout=_CONNECTING_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise FovealError(f"no Dask scheduler answers at {scheduler!r}: {error}") from None
@@ -73,7 +75,12 @@ def _work(job: Job, request: Request, token: str) -> list[Result | Failure]:
     if getattr(_of_this_thread, "token", None) != token:
         _of_this_thread.session = Session(request)
         _of_this_thread.token = token
-    return list(outcomes_of(job, _of_this_thread.session))
+    return [
+        Failure(each.cause.replace(repr(str(job.path)), repr(job.name)))
+        if isinstance(each, Failure)
+        else each
+        for each in outcomes_of(job, _of_this_thread.session)
+    ]
 
 
 def _for_workers(request: Request) -> Request:

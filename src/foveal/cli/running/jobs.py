@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os.path import isdir, realpath
 from pathlib import Path
 
 from foveal.cli.file_kinds import Kind, kind_of
@@ -28,13 +29,13 @@ class Job:
 def are_many(paths: Sequence[Path], inputs: int) -> bool:
     """Whether these are more than the files of a run or two, for a model of so many inputs."""
     kinds = {kind_of(path) for path in paths}
-    if any(map(os.path.isdir, paths)) or (Kind.VIDEO in kinds and inputs == 1):
+    if any(map(isdir, paths)) or (Kind.VIDEO in kinds and inputs == 1):
         return True
     return len(paths) > 1 and (inputs == 1 or kinds == {Kind.ARCHIVE})
 
 
 def is_lone(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and not any(map(os.path.isdir, paths))
+    return len(paths) == 1 and not any(map(isdir, paths))
 
 
 def jobs_for(paths: Sequence[Path], writing: Writing) -> list[Job]:
@@ -49,11 +50,11 @@ def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
     for folder in folders.paths:
         if os.path.lexists(folder) and not folder.is_dir():
             raise FlagError(f"many files need a folder for their results, not {str(folder)!r}")
-        if any(path.resolve() == folder.resolve() for path in paths):
+        if any(realpath(path) == realpath(folder) for path in paths):
             raise FlagError(f"results would mix with the inputs in {str(folder)!r}; name another")
     jobs = []
     for given in paths:
-        is_folder = os.path.isdir(given)  # noqa: PTH112 (Path's would raise for a long name.)
+        is_folder = isdir(given)  # noqa: PTH112 (Path's own would raise for a long name.)
         for path in _files_in(given, folders.paths) if is_folder else [given]:
             within = path.relative_to(given) if is_folder else Path(path.name)
             if is_folder and len(paths) > 1:
@@ -69,7 +70,7 @@ def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
 
 def _files_in(folder: Path, outputs: Sequence[Path]) -> list[Path]:
     """Text files count only where there is nothing else, since they are often notes or labels."""
-    files = sorted(_walk(folder, {each.resolve() for each in outputs}))
+    files = sorted(_walk(folder, {realpath(each) for each in outputs}))
     kinds = {kind for path in files if (kind := kind_of(path))}
     kinds = kinds - {Kind.TEXT} or kinds
     if not kinds:
@@ -82,7 +83,7 @@ def _files_in(folder: Path, outputs: Sequence[Path]) -> list[Path]:
     return [path for path in files if kind_of(path) in kinds]
 
 
-def _walk(folder: Path, left_out: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, left_out: set[str]) -> Iterator[Path]:
     """Hidden files are left out. Links to folders are listed, not followed."""
 
     def fail(error: OSError) -> None:
@@ -90,7 +91,7 @@ def _walk(folder: Path, left_out: set[Path]) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=fail):
         inner = (Path(parent, name) for name in folders if not name.startswith("."))
-        kept = [path for path in inner if path.resolve() not in left_out]
+        kept = [path for path in inner if realpath(path) not in left_out]
         folders[:] = [path.name for path in kept]
         yield from filter(Path.is_symlink, kept)
         yield from (Path(parent, name) for name in names if not name.startswith("."))

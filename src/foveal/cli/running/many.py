@@ -51,6 +51,8 @@ def outcomes_of(job: Job, session: Session) -> Iterator[Result | Failure]:
             yield _result(run, session)
     except InputError as error:
         yield Failure(str(error))
+    except OSError as error:
+        yield Failure(f"{job.name!r} cannot be read: {error.strerror}")
     except MemoryError:
         yield Failure("it needs more memory than there is")
 
@@ -111,7 +113,7 @@ def _show(job: Job, outcome: Result | Failure, as_json: bool) -> None:
         case Failure(cause) if as_json:
             say_json({"file": job.name, "error": cause})
         case Failure(cause):
-            complain("error", cause if repr(str(job.path)) in cause else f"{job.name}: {cause}")
+            complain("error", cause if repr(job.name) in cause else f"{job.name}: {cause}")
         case Result() if as_json:
             say_json({"file": job.name, **outcome.record, "seconds": outcome.seconds})
         case Result(brief) if brief:
