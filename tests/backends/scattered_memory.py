@@ -27,6 +27,6 @@ def scatter_free_pages():
 
 if __name__ == "__main__":
     linker = native._linker
-    native._linker = lambda: scatter_free_pages() or linker()
+    native._linker = lambda generation: scatter_free_pages() or linker(generation)
     x = np.linspace(-2, 2, 40, dtype=np.float32)
     print(np.abs(fv.jit(fv.nn.tanh, backends=["cpu"])(x) - np.tanh(x)).max())

@@ -161,7 +161,14 @@ def assert_levels_off(step, times):
 
 def growth(path):
     x = ONES[:1, :4].copy()
-    assert_levels_off(lambda: fv.load(path, threads=2)(x), 500)
+
+    def load_and_release():
+        fv.load(path, threads=2)(x)
+        gc.collect()
+
+    load_and_release()
+    gc.freeze()  # Makes each collection quick.
+    assert_levels_off(load_and_release, 500)
     model = fv.load(path, threads=2)
 
     def fail():

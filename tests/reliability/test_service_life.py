@@ -48,7 +48,9 @@ def test_opencl_leaves_the_process_as_it_was_and_refuses_a_forked_child(opencl):
 
 
 @on_linux
-def test_memory_threads_and_files_level_off(path):
+def test_memory_threads_and_files_level_off(path, monkeypatch):
+    monkeypatch.delenv("FOVEAL_CACHE_LIMIT")
+    monkeypatch.setenv("FOVEAL_CACHE_DIR", str(path.parent / "cache"))
     run_alone("growth", str(path))
 
 

@@ -18,6 +18,9 @@ from foveal.core.errors import DeviceError
 
 ENTRY = "kernel"
 
+LIBRARIES_PER_LINKER = 64
+"""A linker keeps some kilobytes for each library that it has had, until all of them are gone."""
+
 
 class NativeFunction:
     """The code at `address` lives as long as this object does."""
@@ -25,8 +28,10 @@ class NativeFunction:
     def __init__(self, binary: Binary) -> None:
         self.binary, self.kernels = binary, binary.kernels
         library = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process()
+        number = next(_numbers)
         try:
-            self._library = library.export_symbol(ENTRY).link(_linker(), f"foveal{next(_numbers)}")
+            linker = _linker(number // LIBRARIES_PER_LINKER)
+            self._library = library.export_symbol(ENTRY).link(linker, f"foveal{number}")
         except RuntimeError as error:
             raise DeviceError(f"LLVM cannot link a kernel: {error}") from None
         self.address: int = self._library[ENTRY]
@@ -93,8 +98,8 @@ class Compiler:
 _numbers = itertools.count()
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(1)
+def _linker(generation: int) -> llvm.LLJIT:
     """JITLink keeps code beside its constants; the older linker can part them by over 2 GB."""
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
