@@ -41,5 +41,11 @@ def test_the_tools_page_writes_two_files(tmp_path, monkeypatch):
     assert all("box_blur" in Path(name).read_text("utf-8") for name in ("plan.html", "trace.json"))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_cache_page_uses_the_programs_that_it_saves(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_first_example("docs/cache.md")["blurred"].shape == (480, 640)
+
+
 def test_the_profiling_page_times_a_convolution():
     assert "conv2d" in run_first_example("docs/profiling.md")["profile"].kernels[0].operators
