@@ -68,6 +68,13 @@ def test_probabilities_are_printed_as_they_are(foveal, backend):
     assert lines[5].startswith(f"Ran on    {backend} (")
 
 
+def test_a_warm_start_tells_where_it_ran_without_the_importer(foveal, entry_folder, monkeypatch):
+    cold = foveal("run", "means.onnx", "green.png").lines[-2]
+    monkeypatch.delattr("foveal.loading.import_network")
+    assert foveal("run", "means.onnx", "green.png").lines[-2] == cold
+    assert cold.startswith("Ran on    cpu (") and "operator" in cold
+
+
 def test_logits_go_through_softmax(foveal):
     _, lines, _ = foveal("run", "means.onnx", "green.png", "--mean", "8,70,21")
     assert lines[:3] == [" 84.4%  class 0", " 11.4%  class 1", "  4.2%  class 2"]

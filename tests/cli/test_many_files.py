@@ -70,7 +70,8 @@ def test_a_cluster_gives_the_same_lines(foveal, photos):
         processes=False,
         protocol="tcp",
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",  # Dask serves its health page even with no dashboard.
+        scheduler_kwargs={"dashboard": False},
     ) as cluster:
         flags = [*NAMED, "--json", "--scheduler", cluster.scheduler_address]
         check_photos(foveal("run", "means.onnx", "photos", *flags, "--save=out", "--draw=out"))

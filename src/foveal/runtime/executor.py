@@ -52,6 +52,8 @@ class Wiring(NamedTuple):
     results: Sequence[Result]
     is_one_call: bool
     """Whether one segment takes the inputs and makes the results, in order."""
+    shares: Sequence[tuple[str, str, int]]
+    """Each segment's back end and device, and how many operators it has."""
 
 
 class Executor:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -124,6 +125,17 @@ class Model:
             [kernel for plan in plans for kernel in plan.kernels],
             [refusal for plan in plans for refusal in plan.refusals],
         )
+
+    def shares(self, *examples: Any) -> Counter[tuple[str, str]]:
+        """How many operators each back end and device runs. Of a cached model it traces nothing."""
+        inputs = self._examples(examples)
+        signature = signature_of(inputs) if inputs else self._fixed_signature()
+        stored = None if home_of(inputs or ()) else self._runner.compiled(signature)
+        counts: Counter[tuple[str, str]] = Counter()
+        for program in [stored] if stored else self.programs(*examples):
+            for backend, device, operators in program.wiring.shares:
+                counts[backend, device] += operators
+        return counts
 
     def profile(self, *examples: Any) -> Profile:
         """Times each kernel. It takes example inputs, unless all shapes are fixed."""

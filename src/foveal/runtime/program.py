@@ -57,7 +57,11 @@ class Program(Executor):
         ]
         types = [(value.shape, value.dtype.numpy.name) for value in made]
         is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
-        super().__init__(Wiring(types, results, is_one_call), options.home)
+        shares = [
+            (backend.name, backend.device, sum(len(group.operators) for group, _ in segment.steps))
+            for backend, segment in self._parts
+        ]
+        super().__init__(Wiring(types, results, is_one_call, shares), options.home)
 
     @property
     def inputs(self) -> Sequence[Value]:

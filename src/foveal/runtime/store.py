@@ -79,13 +79,13 @@ class Store:
         key = self.key("program", list(history))
         if not (tree := key and read_tree(self.entries, key)):
             return None
-        (made, results, is_one_call), segments = tree
+        (made, results, *rest), segments = tree
         compiled = []
         for name, reads, writes in segments:
             if not (executable := self.read_segment(name)):
                 return None
             compiled.append(Bound(executable, reads, writes, executable, name))
-        return Executor(Wiring(made, [Result(*x) for x in results], is_one_call), None, compiled)
+        return Executor(Wiring(made, [Result(*x) for x in results], *rest), None, compiled)
 
     def write_program(self, history: Sequence[Signature], program: Executor) -> None:
         """Unless a segment has no place in the cache, as those of `reference` have not."""

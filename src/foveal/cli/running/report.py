@@ -21,8 +21,8 @@ def show_finding(finding: Finding) -> None:
 def show_setup(setup: Setup, seconds: Sequence[float]) -> None:
     for description in setup.inputs:
         say(f"Input     {description}")
-    for (backend, device), count in setup.kernels.items():
-        say(f"Ran on    {backend} ({device}), {count} kernel{'s' * (count != 1)}")
+    for (backend, device), count in setup.operators.items():
+        say(f"Ran on    {backend} ({device}), {count} operator{'s' * (count != 1)}")
     spread = f" ({duration(min(seconds))} to {duration(max(seconds))} in {len(seconds)} runs)"
     say(
         f"Time      {duration(statistics.median(seconds))} per run{spread * (len(seconds) > 1)}, "
@@ -35,8 +35,8 @@ def setup_record(setup: Setup) -> dict[str, Any]:
     return {
         "inputs": setup.inputs,
         "backends": [
-            {"backend": backend, "device": device, "kernels": count}
-            for (backend, device), count in setup.kernels.items()
+            {"backend": backend, "device": device, "operators": count}
+            for (backend, device), count in setup.operators.items()
         ],
         "compile_seconds": setup.compile_seconds,
         "first_run_seconds": setup.first_run_seconds,

@@ -57,7 +57,7 @@ class Setup:
     """What a session found out from its first sample."""
 
     inputs: list[str]
-    kernels: Counter[tuple[str, str]]
+    operators: Counter[tuple[str, str]]
     """How many run on each back end and device."""
     compile_seconds: float
     first_run_seconds: float
@@ -111,10 +111,9 @@ class Session:
         self.model.reset_state()
         # Only a classifier can do without the picture's edges.
         self._crops = len(results) == 1 and all(r.squeeze().ndim <= 1 for r in results.values())
-        plan = self.model.explain(*tensors)
         return Setup(
             [self._description(name, given) for name, given in sample.items()],
-            Counter((kernel.backend, kernel.device) for kernel in plan.kernels),
+            self.model.shares(*tensors),
             compile_seconds,
             first_run_seconds,
         )
