@@ -83,8 +83,7 @@ def test_large_tiles_and_prefetching(name, wanted, gpu):
     assert_matches_reference(name)
 
 
-@pytest.mark.parametrize("multiplier", MULTIPLIERS)
-@pytest.mark.parametrize("shares", [1, 2])
+@pytest.mark.parametrize(("multiplier", "shares"), [("plain", 1), ("plain", 2), ("dot", 2)])
 def test_a_staged_convolution_is_exact(multiplier, shares, gpu, monkeypatch):
     def staged(problem, capabilities):
         run = 2 * problem.width
@@ -99,6 +98,38 @@ def test_a_staged_convolution_is_exact(multiplier, shares, gpu, monkeypatch):
     windows = np.lib.stride_tricks.sliding_window_view(ringed, (3, 3), (1, 2))
     expected = np.einsum("nyxcij,oijc->nyxo", windows, weights.astype(int) - 113)
     np.testing.assert_array_equal(function(fv.Quantized(x, 1.0, 7)), expected)
+
+
+@pytest.mark.parametrize("feed", [Feed.PREFETCHED, Feed.STAGED])
+def test_gathered_and_padded_pixels_are_loaded_ahead(feed, gpu, monkeypatch):
+    tiling = Tiling(2, 1, 4, 8, 2, 1, 4, 1, feed)
+    monkeypatch.setattr(contraction, "ranked_tilings", lambda *_: [tiling])
+    gpu()
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(-9, 9, s).astype("f") for s in ((1, 3, 9, 9), (8, 7, 7, 3)))
+
+    def stem(x):
+        return nn.conv2d(x.transpose(0, 2, 3, 1), weights, stride=2, padding=3)
+
+    np.testing.assert_array_equal(fv.jit(stem)(x), fv.jit(stem, backends="reference")(x))
+
+
+def test_small_integers_are_divided_exactly(gpu):
+    x, divisors = np.arange(2**16, dtype=np.uint16), (3, 7, 9, 49, 225, 1000, 65521)
+
+    def parts(x, by):
+        return x.astype(np.int32) // by, x.astype(np.int32) % by
+
+    function = fv.jit(lambda x: [parts(each, by) for each in (x, x % 2048) for by in divisors])
+    expected = [parts(each, by) for each in (x, x % 2048) for by in divisors]
+    np.testing.assert_array_equal(function(x), expected)
+
+
+def test_large_images_leave_the_expansion_out_of_their_patches(gpu):
+    gpu(busy_items=1)
+    function, x = make("inverted residual")
+    assert len(fv.jit(function).explain(x).kernels) == 2
+    assert_matches_reference("inverted residual")
 
 
 def test_spare_steps_add_nothing_to_an_infinite_sum(gpu):

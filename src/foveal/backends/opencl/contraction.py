@@ -22,9 +22,9 @@ from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_f
 from foveal.backends.opencl.tilings import problem_of, ranked_tilings
 from foveal.ir.arithmetic import minimum, select, splat
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Var
+from foveal.ir.expr import Axis, Expr, Extent, Load, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
-from foveal.ir.traverse import substitute
+from foveal.ir.traverse import find, loop_variables, substitute
 
 _CHANNELS_AT_ONCE = 64
 """Of halves, they fill a cache line."""
@@ -131,12 +131,18 @@ class Tiler:
             writes = placed(writes, {**self._own_row(at, r), **self._own_vector(at, v)})
             return placed(writes, {product.total: total})[0]
 
-        totals, staged_bytes = self._sums(builder, seat, at, block)
         if tiling.shares == 1:
+            totals, _ = self._sums(builder, seat, at, block)
             emit(builder, [write(number, total) for number, total in enumerate(totals)])
-        else:
-            room = self._capabilities.local_bytes - staged_bytes
-            self._write_shared(builder, seat, totals, write, room)
+            return
+        # Shared sums are short of work to hide a wait, so the tail's loads start before theirs.
+        first = minimum(at[self._share], tiling.rows * tiling.vectors - 1)
+        for access in find(Load, write(first, self._product.total).value):
+            if self._product.total not in access.free and not loop_variables(access):
+                builder.let(access)
+        totals, staged_bytes = self._sums(builder, seat, at, block)
+        room = self._capabilities.local_bytes - staged_bytes
+        self._write_shared(builder, seat, totals, write, room)
 
     def _own_row(self, at: Position, number: Extent) -> Position:
         team = at[self._down] * self._tiling.rows + number

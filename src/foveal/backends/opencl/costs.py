@@ -73,10 +73,16 @@ class Prices(NamedTuple):
     """For each one that a work-group reads, however many of its work-items do."""
     result: float = 1.9
     shared_result: float = 1.6
+    staged_word: float = 0.12
+    """For each one that is read from local memory."""
+    staged_vector: float = 3.0
+    staged_line: float = 0.3
+    barrier: float = 2.2
     start: float = 12.0
     wait: float = 120.0
     """Of a turn for its loads. Other warps run meanwhile."""
     prefetched_wait: float = 120.0
+    staged_wait: float = 90.0
     group_wait: float = 340.0
     sharing_wait: float = 55.0
     """For each doubling of the shares."""
@@ -119,24 +125,29 @@ def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32
         row_lines = min(max(WARP // across, 1), down)
         stored_lines = max(WARP // across, 1)
     is_gathered = problem.consecutive % run != 0
-    step = arithmetic + rows * (problem.left_work + 3 * run * is_gathered) * price.left_operation
-    step += left_words * price.left_word + right_words * right_word
-    step += rows * row_lines * price.cache_line
+    left_work = (problem.left_work + 3 * run * is_gathered) * price.left_operation
+    if is_staged := feed is Feed.STAGED:
+        lefts = ceil_divide(rows * unroll, across)
+        fetched = lefts + ceil_divide(vectors * run * unroll, down * problem.width)
+        step = arithmetic + (left_words + right_words) * price.staged_word
+        turn = price.barrier + fetched * price.staged_vector + lefts * left_work
+        turn += lefts * WARP / (unroll * shares) * price.staged_line
+    else:
+        step = arithmetic + rows * (left_work + row_lines * price.cache_line)
+        step += left_words * price.left_word + right_words * right_word
+        turn, fetched = rows * price.turn, 0
     finish = results * (price.result / shares + price.shared_result * (shares > 1))
     finish += rows * vectors * stored_lines * price.stored_line / shares
-    work = price.start + turns * (unroll * step + rows * price.turn) + finish
+    work = price.start + turns * (unroll * step + turn) + finish
 
-    registers = (
-        results
-        + (left_words + right_words) * unroll * (1 + prefetches) * price.held_share
-        + 3 * rows
-        + 24
-    )
+    steps_held = 1 if is_staged else unroll * (1 + prefetches)
+    registers = results + (left_words + right_words) * steps_held * price.held_share
+    registers += 24 + 3 * rows + 5 * fetched
     registers += rows * unroll * bool(problem.left_work) * price.address_registers
     fitting = _REGISTERS_OF_A_UNIT // (min(registers, _MOST_REGISTERS) * warps * WARP)
     resident = max(1, min(fitting, _MOST_WARPS // warps, most_resident))
-    is_ahead = prefetches and not problem.left_work  # Any work on a load waits for it.
-    waits = turns * (price.prefetched_wait if is_ahead else price.wait) + price.group_wait
+    wait = price.staged_wait if is_staged else price.prefetched_wait if prefetches else price.wait
+    waits = turns * wait + price.group_wait
     waits += math.log2(shares) * price.sharing_wait + work * price.alone
     far = (block_rows * problem.left_size + block_columns * problem.right_size) * problem.depth
     spilling = max(registers / _MOST_REGISTERS, 1) ** 4

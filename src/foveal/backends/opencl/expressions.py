@@ -60,10 +60,30 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
         return cast(op(name, *(cast(arg, INT32) for arg in node.args)), BOOL)
     if name in ("min", "max") and dtype.is_float:
         return intrinsics.expand_extreme(node)
+    if name in ("div", "rem") and (product := _without_division(node)) is not None:
+        return product
     if name == "div" and dtype is FLOAT32 and not capabilities.divides_exactly:
         return _corrected_quotient(*node.args)
     if name == "sqrt" and dtype is FLOAT32 and not capabilities.divides_exactly:
         return _corrected_root(*node.args)
+    return None
+
+
+def _without_division(node: Op) -> Expr | None:
+    """A compiler that does not know how small the dividend is needs a wide multiply for this."""
+    (dividend, divisor), dtype = node.args, node.dtype
+    if dtype not in (INDEX, INT32) or not isinstance(divisor, Const) or divisor.value < 1:
+        return None
+    low, high = dividend.bounds
+    by = int(divisor.value)
+    for shift in range(31) if low >= 0 and by & (by - 1) else ():
+        factor = -(-(2**shift) // by)
+        if high * (factor * by - 2**shift) < 2**shift and high * factor < 2**31:
+            scaled = Op("mul", (dividend, Const(factor, dtype)), dtype)
+            quotient = Op("shr", (scaled, Const(shift, dtype)), dtype)
+            if node.name == "div":
+                return quotient
+            return Op("sub", (dividend, Op("mul", (quotient, divisor), dtype)), dtype)
     return None
 
 
@@ -113,6 +133,8 @@ def spell(node: Expr, operands: list[str]) -> str:
             return _shuffle(node, operands)
         case Packed():
             return f"as_{kind}({operands[0]})"
+        case Cast() if node.lanes == 1 and not (node.dtype.is_float or node.args[0].dtype.is_float):
+            return _as_integers(kind, 1, operands[0])
         case Cast():
             return f"convert_{kind}({operands[0]})"
     assert isinstance(node, Op)
@@ -159,15 +181,20 @@ def _operation(node: Op, operands: list[str]) -> str:
         # C promotes narrow scalars to int, so even unsigned ones could overflow a signed type.
         bits = 32 if dtype is INDEX or (lanes == 1 and dtype.bits < 32) else dtype.bits
         unsigned = f"u{_INTEGER_NAMES[bits]}{lanes if lanes > 1 else ''}"
-        left, right = (f"convert_{unsigned}({operand})" for operand in operands)
-        return f"convert_{kind}({left} {symbol} {right})"
+        left, right = (_as_integers(unsigned, lanes, operand) for operand in operands)
+        return _as_integers(kind, lanes, f"{left} {symbol} {right}")
     text = f" {symbol} ".join(operands)
     return f"convert_{kind}({text})" if name in COMPARISONS and lanes > 1 else text
 
 
+def _as_integers(kind: str, lanes: int, integers: str) -> str:
+    """`convert_` is assembly to NVIDIA's compiler, which then does not even see a constant."""
+    return f"({kind})({integers})" if lanes == 1 else f"as_{kind}({integers})"
+
+
 def _needs_unsigned(node: Op) -> bool:
     """Signed overflow is undefined in C, and unsigned division is the cheaper."""
-    if node.dtype is INDEX:
-        return node.name in ("div", "rem") and all(arg.bounds[0] >= 0 for arg in node.args)
+    if node.name in ("div", "rem") and node.dtype in (INDEX, INT32):
+        return all(arg.bounds[0] >= 0 for arg in node.args)
     may_wrap = node.dtype.is_integer and node.bounds == node.dtype.limits
     return may_wrap and node.name in ("add", "sub", "mul", "shl")

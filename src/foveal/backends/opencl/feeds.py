@@ -9,7 +9,7 @@ from enum import Enum
 from typing import TypeAlias
 
 from foveal.backends.lowering.axes import lane_numbers
-from foveal.ir.arithmetic import minimum
+from foveal.ir.arithmetic import minimum, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Var
 from foveal.ir.index import known, ravel, unravel
@@ -126,7 +126,8 @@ class _Ahead:
         nodes = postorder([vector], lambda node: () if is_part(node) else node.args)
         for part in (node for node in nodes if self._turn in node.free and is_part(node)):
             if part not in self._variables:
-                self._variables[part] = self._builder.variable(substitute(part, {self._turn: 0}))
+                first = splat(substitute(part, {self._turn: 0}), part.lanes)
+                self._variables[part] = self._builder.variable(first)
         return replace(vector, self._variables)
 
     def load(self, turn: Expr) -> list[Expr]:

@@ -259,18 +259,21 @@ def _patch(layers: Sequence[Layer], rows: int, columns: int) -> Patch | None:
 def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
     """The largest that still gives most units a work-group comes first."""
     layers = layers_of(stage) if capabilities.has_local_memory else None
-    patches = filter(None, (_patch(layers, *shape) for shape in PATCHES)) if layers else ()
+    if not layers:
+        return []
+    # Patches repeat the expansion along their edges, which only a saved launch can repay.
+    if likely(layers[1].stage.size) > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
+        layers = layers[:2]
+    patches = filter(None, (_patch(layers, *shape) for shape in PATCHES))
     room = capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
     fitting = list({str(each): each for each in patches if each.nbytes <= room}.values())
     return sorted(fitting, key=lambda each: -min(likely(each.groups), capabilities.units * 3 // 4))
 
 
 def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
+    """The size of the image plays no part, so that a network's groups serve for all its shapes."""
     source, result, taps = block.window.inputs[0], block.window.output, taps_of(block.window)
     if not capabilities.has_local_memory or taps > MOST_UNROLLED_STEPS:
-        return False
-    # Patches repeat the expansion along their edges, which only a saved launch can repay.
-    if block.expansion and result.type.size > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
         return False
     products = [layer for layer in (block.expansion, block.projection) if layer]
     weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in products)

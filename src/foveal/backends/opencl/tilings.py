@@ -59,21 +59,20 @@ def tiling_within_a_group(problem: Problem, capabilities: Capabilities) -> Tilin
 def _staged(
     problem: Problem, tilings: Sequence[Tiling], capabilities: Capabilities
 ) -> list[Tiling]:
-    """The staged forms of those whose teams have operands in common, and room for them."""
-    kind = problem.kind
+    """The staged forms of those whose work-items have operands in common, and room for them."""
+    is_on_a_gpu = capabilities.has_local_memory and capabilities.loads_vectors
+    # The teams of a matrix instruction share their loads already, and staging only slows them.
+    if problem.kind is MatrixMultiplier or not is_on_a_gpu:
+        return []
 
     def fits(tiling: Tiling) -> bool:
         rows, vectors, lanes, down, across, shares, run, unroll, _ = tiling
-        depth = run * kind.team_columns
-        left = rows * down * kind.team_rows * depth * INT32.size // problem.width
-        right = vectors * lanes * across * kind.team_columns * depth * problem.right_size
-        size = down * across * shares * kind.team_rows * kind.team_columns
-        sums = size * lanes * INT32.size * (shares > 1)
+        left = rows * down * run * INT32.size // problem.width
+        right = vectors * lanes * across * run * problem.right_size
+        sums = down * across * shares * lanes * INT32.size * (shares > 1)
         shelves = sum(staged_bytes(shares * unroll, each) for each in (left, right))
         return shelves + sums <= capabilities.local_bytes
 
-    if not (capabilities.has_local_memory and capabilities.loads_vectors):
-        return []
     direct = (each for each in tilings if each.feed is Feed.DIRECT and each.down * each.across > 1)
     return [each._replace(feed=Feed.STAGED) for each in direct if fits(each)]
 
