@@ -49,3 +49,8 @@ def test_the_cache_page_uses_the_programs_that_it_saves(tmp_path, monkeypatch):
 
 def test_the_profiling_page_times_a_convolution():
     assert "conv2d" in run_first_example("docs/profiling.md")["profile"].kernels[0].operators
+
+
+def test_the_reliability_page_meets_a_limit(capsys):
+    run_first_example("docs/reliability.md")
+    assert "over the limit of 1,048,576" in capsys.readouterr().out
