@@ -16,6 +16,9 @@ from device_profiles import (
 )
 from template_cases import LAYERS, assert_matches_reference
 
+from foveal.backends.opencl import contraction
+from foveal.backends.opencl.costs import Tiling
+from foveal.backends.opencl.feeds import Feed
 from foveal.backends.registry import open_backend
 from foveal.runtime.options import current_options
 
@@ -58,6 +61,16 @@ def test_layers(name, watched):
 def test_candidates_that_the_tuner_may_pick(name, rank, watched, monkeypatch):
     backend = open_backend("opencl", current_options().thread_count)
     monkeypatch.setattr(backend, "_choices", lambda c: list(c.values())[rank % len(c)]())
+    assert_matches_reference(name, backends="opencl")
+
+
+@pytest.mark.parametrize("shares", [1, 2])
+@pytest.mark.parametrize("name", ["stem", "uint8 padded"])
+def test_staged_operands(name, shares, watched, monkeypatch):
+    def staged(problem, capabilities):
+        return [Tiling(2, 1, 4, 4, 2, shares, 4, 1, Feed.STAGED)]
+
+    monkeypatch.setattr(contraction, "ranked_tilings", staged)
     assert_matches_reference(name, backends="opencl")
 
 

@@ -73,7 +73,7 @@ class Prices(NamedTuple):
     """For each one that a work-group reads, however many of its work-items do."""
     result: float = 1.9
     shared_result: float = 1.6
-    staged_word: float = 0.12
+    staged_word: float = 0.16
     """For each one that is read from local memory."""
     staged_vector: float = 3.0
     staged_line: float = 0.3
@@ -97,7 +97,7 @@ class Prices(NamedTuple):
 
 
 PRICES = Prices()
-"""Fitted to timings of the layers of MobileNetV2 and ResNet-50 on an NVIDIA H200."""
+"""Fitted to timings of the layers of MobileNetV2 and ResNet-50 on NVIDIA's H200 and H100."""
 
 
 def cycles(problem: Problem, tiling: Tiling, units: int, most_resident: int = 32) -> float:

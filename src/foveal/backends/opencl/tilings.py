@@ -19,6 +19,8 @@ from foveal.ir.traverse import find, walk
 
 MOST_CANDIDATES = 32
 
+_FEWEST_RESULTS_TO_STAGE = 32
+
 
 def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
     left = multiplier.left
@@ -59,7 +61,7 @@ def tiling_within_a_group(problem: Problem, capabilities: Capabilities) -> Tilin
 def _staged(
     problem: Problem, tilings: Sequence[Tiling], capabilities: Capabilities
 ) -> list[Tiling]:
-    """The staged forms of those whose work-items have operands in common, and room for them."""
+    """The staged forms of those that would gain by it, and have the room."""
     is_on_a_gpu = capabilities.has_local_memory and capabilities.loads_vectors
     # The teams of a matrix instruction share their loads already, and staging only slows them.
     if problem.kind is MatrixMultiplier or not is_on_a_gpu:
@@ -73,8 +75,13 @@ def _staged(
         shelves = sum(staged_bytes(shares * unroll, each) for each in (left, right))
         return shelves + sums <= capabilities.local_bytes
 
-    direct = (each for each in tilings if each.feed is Feed.DIRECT and each.down * each.across > 1)
-    return [each._replace(feed=Feed.STAGED) for each in direct if fits(each)]
+    def pays(tiling: Tiling) -> bool:
+        """A small tile, or a sum in many shares, has too little work between two barriers."""
+        is_large = tiling.rows * tiling.vectors * tiling.lanes >= _FEWEST_RESULTS_TO_STAGE
+        return is_large and tiling.shares <= 2 and tiling.down * tiling.across > 1
+
+    direct = (each for each in tilings if each.feed is Feed.DIRECT)
+    return [each._replace(feed=Feed.STAGED) for each in direct if pays(each) and fits(each)]
 
 
 def _powers_of_two(least: int, most: int) -> list[int]:
