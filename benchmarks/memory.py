@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import pickle
 import subprocess
 import sys
@@ -34,7 +35,9 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
             for name, path in files.items():
                 command = [sys.executable, "-m", "benchmarks.footprint", str(answer)]
                 request = pickle.dumps((name, path, workload.inputs, threads))
-                subprocess.run(command, input=request, check=True)
+                # A first start, with nothing in the cache, needs the most.
+                cold = os.environ | {"FOVEAL_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
+                subprocess.run(command, input=request, env=cold, check=True)
                 fixed, peak, outputs = pickle.loads(answer.read_bytes())
                 expected = expected or outputs
                 if not workload.error(outputs, expected) <= workload.tolerance:

@@ -210,6 +210,7 @@ def test_the_disk_levels_off_over_200_widths(kind, entry_folder):
     assert listings[0] == listings[1]
 
 
+SQUARE = np.float32([[1, 2], [3, 4]])
 IMAGE = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)
 
 
@@ -241,6 +242,7 @@ def test_a_stored_function_still_works_in_place():
     "one, other",
     [
         (lambda x: x + X, lambda x: x + X[::-1]),
+        (lambda x: x[:, :2] + SQUARE, lambda x: x[:, :2] + SQUARE.T),
         (lambda x: x - x * x, lambda x: x * x - x),
         (lambda x: x[:, 0:4], lambda x: x[:, 1:5]),
         (lambda x: 1 / (abs(x) * 0.0), lambda x: 1 / (abs(x) * -0.0)),

@@ -15,6 +15,7 @@ import numpy as np
 
 from foveal.cache.entries import Bytes, Entries
 from foveal.core.arrays import ALIGNMENT
+from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, dense
 
 Blob: TypeAlias = Array | Callable[[], Array]
@@ -34,6 +35,7 @@ class _Pack:
             self.places[number] = self._end, array.dtype.name, array.shape
             padding = -array.nbytes % ALIGNMENT
             yield from (dense(array).reshape(-1).view(np.uint8).data, bytes(padding))
+            let_go(array)
             self._end += array.nbytes + padding
 
 

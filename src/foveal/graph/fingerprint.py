@@ -62,7 +62,7 @@ class Fingerprint:
             case slice():
                 return "slice", self._described((given.start, given.stop, given.step))
             case np.ndarray() | np.generic() if not given.dtype.hasobject:
-                return "array", given.shape, given.dtype.str, _digest(np.asarray(given))
+                return "array", given.shape, given.dtype.str, _contents(np.asarray(given))
             case np.dtype():
                 return "dtype", given.str
             case type() if given.__module__ in ("numpy", "builtins"):
@@ -83,7 +83,9 @@ def _own_name(member: object, module: str, name: str) -> str:
     return f"{module}:{name}"
 
 
-def _digest(array: Array) -> str:
-    digest = digest_of(dense(array).reshape(-1).view(np.uint8).data)
+def _contents(array: Array) -> tuple[list[int], str]:
+    """The order of its axes in memory, and a digest in that order, which seldom needs a copy."""
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    digest = digest_of(dense(array.transpose(order)).reshape(-1).view(np.uint8).data)
     let_go(array)
-    return digest
+    return order, digest
