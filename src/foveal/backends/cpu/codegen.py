@@ -12,14 +12,16 @@ from collections.abc import Iterator, Sequence
 from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
 from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
 from foveal.backends.cpu.native import ENTRY
+from foveal.backends.cpu.prefetching import PREFETCHING
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.backends.lowering.vectors import first_offset
 from foveal.core.dtypes import INDEX
-from foveal.ir.expr import Expr, Load, Var
+from foveal.ir.expr import Expr, Load, Op, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import tensors_read
 
 FRAME = Var("frame")
 FIRST_TASK = Var("first_task", bounds=(0, 2**47))
@@ -94,12 +96,18 @@ class _LlvmEmitter(Emitter):
         return self._instructions.lowered(node)
 
     def operands(self, node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Op) and node.name == PREFETCHING:
+            access, distance = node.args
+            return access, address_of(access.args[0]) + distance
         return node.args if isinstance(node, MaskedLoad) else super().operands(node)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         kind = type_of(node.dtype, node.lanes)
         if isinstance(node, Var):
             return self._define(f"load {kind}, ptr {self.mutables[node]}")
+        if isinstance(node, Op) and node.name == PREFETCHING:
+            self._prefetch(*tensors_read(node.args[0]), operands[1])
+            return operands[0]
         if not isinstance(node, Load):
             return self._instructions.spell(node, operands)
         if isinstance(node, MaskedLoad):
@@ -115,6 +123,12 @@ class _LlvmEmitter(Emitter):
 
     def _load(self, tensor: Tensor, offset: str, kind: str) -> str:
         return self._define(f"load {kind}, {self._pointer(tensor, offset)}")
+
+    def _prefetch(self, tensor: Tensor, offset: str) -> None:
+        """Into the second-level cache. No address makes it fault."""
+        pointer = self._pointer(tensor, offset).partition(",")[0]
+        hint = [pointer, "i32 0", "i32 2", "i32 1"]
+        self.line(self._instructions.declared("prefetch.p0", "void", hint))
 
     def _masked_load(self, node: MaskedLoad, offset: str, mask: str, otherwise: str) -> str:
         kind = type_of(node.dtype, node.lanes)

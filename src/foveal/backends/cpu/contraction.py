@@ -8,7 +8,8 @@ from itertools import pairwise
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.prefetching import with_prefetching
+from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
 from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below, run_together
 from foveal.backends.lowering.contraction import Contraction, Tile
 from foveal.backends.lowering.writes import emit, placed
@@ -24,9 +25,6 @@ MOST_ROW_POINTERS = 8
 """Rows that are not a constant distance apart each take a general register."""
 
 LONGEST_SIDE = 14
-
-ACCUMULATORS_IN_FLIGHT = 8
-"""Fewer leave the multipliers waiting for their own results."""
 
 
 def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
@@ -55,6 +53,7 @@ class TileNest:
         blocks = [tiled.row_block, tiled.column_block]
         if contraction.column_count * _window_overlap(contraction) > contraction.row_count:
             blocks.reverse()
+            self._tiled = with_prefetching(tiled)
         self.axes = [*tiled.batch, *blocks]
         self.cost = volume(axis.extent for axis in self.axes) * _cost_of_one(contraction, tile)
 

@@ -40,7 +40,7 @@ def is_worth_grouping(block: LayerBlock, target: Target) -> bool:
     widens = block.window.output.shape[-1] > block.projection.output.shape[-1]
     return (
         all(layer.output.dtype is FLOAT32 for layer in layers)
-        and weights <= target.cache_bytes // 2
+        and weights <= target.cache_bytes // 4
         and (widens or not block.expansion)
     )
 

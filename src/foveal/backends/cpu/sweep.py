@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
 from foveal.backends.cpu.vector_step import emit_step
 from foveal.backends.cpu.vectorising import lanes_for, period_along, streaming_lanes
 from foveal.backends.lowering import edges
@@ -72,7 +72,7 @@ class Sweep:
         self.lanes = lanes_for(writes, axes, target)
         steps = sum(map(step_count, find(Reduce, *(write.value for write in writes))))
         registers = target.instructions.registers // max(self.lanes // target.lanes(INT32), 1)
-        most = min(max(registers // 4, 2), 8) if steps else 1
+        most = min(max(registers // 2, 2), ACCUMULATORS_IN_FLIGHT) if steps else 1
         unrolls = 0 < steps <= MOST_UNROLLED_STEPS
         self._most_pixels = min(MOST_UNROLLED_OPERATIONS // steps, most) if unrolls else most
 

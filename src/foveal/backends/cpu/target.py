@@ -21,6 +21,9 @@ TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
 
 CACHE_LINE = 64
 
+ACCUMULATORS_IN_FLIGHT = 8
+"""Fewer leave the multipliers waiting for their own results."""
+
 
 @dataclass(frozen=True)
 class InstructionSet:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from foveal.backends.cpu import permutes
 from foveal.backends.cpu.gathers import with_every_other_column, with_word_gathers
@@ -80,13 +80,24 @@ def _emit_first_that_holds(
 
 
 def _emit_in_lockstep(builder: Builder, writes: Writes) -> None:
-    """Neighbouring sums take each tap together, so that its weight need not stay in a register."""
     values = [write.value for write in writes]
-    taps: dict[Expr, int] = {}
     if len(values) > 1 and not find(Fold, *values):
-        for node in outside_reductions(*values):
-            if isinstance(node, Op) and (node.name == "fma" or node.name in DOT_PRODUCTS):
-                taps[node] = taps.get(node.args[-1], 0) + 1
-    for partial_sum in sorted(taps, key=taps.__getitem__):
-        builder.let(partial_sum)
+        for partial_sum in _partial_sums(values):
+            builder.let(partial_sum)
     emit(builder, with_whole_stores(writes))
+
+
+def _partial_sums(values: Sequence[Expr]) -> Iterable[Expr]:
+    """In an order in which a sample goes into all its sums at once, and so leaves its register."""
+    taps: dict[Expr, int] = {}
+    takers: dict[Expr, list[Expr]] = {}
+    for node in outside_reductions(*values):
+        if isinstance(node, Op) and (node.name == "fma" or node.name in DOT_PRODUCTS):
+            taps[node] = taps.get(node.args[-1], 0) + 1
+            takers.setdefault(node.args[0], []).append(node)
+    ordered: dict[Expr, None] = {}
+    for step in sorted(taps, key=taps.__getitem__):
+        for taker in takers[step.args[0]]:
+            if taker.args[-1] in ordered or taker.args[-1] not in taps:
+                ordered[taker] = None
+    return ordered

@@ -17,6 +17,7 @@ import numpy as np
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
 from foveal.backends.cpu.contraction import best_tile
 from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.prefetching import with_prefetching
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.axes import (
     Blocks,
@@ -48,6 +49,12 @@ COST_OF_A_TRANSFORM = 9
 """For each vector that goes into the products or comes out of them."""
 
 LEAST_GAIN = 1.3
+
+FEWEST_TILES_IN_A_BLOCK = 25
+"""Each block reads all the weights again."""
+
+TILES_ACROSS_A_WIDE_PANEL = 4
+"""Register tiles, for a block that overflows the cache: each panel reads all of it again."""
 
 
 def lower_winograd(product: Contraction, target: Target) -> CpuLaunch | None:
@@ -112,14 +119,16 @@ class _Tiles:
 
         # A spare vector keeps the rows of a register tile out of each other's cache sets.
         self._pitch = inputs + target.lanes(FLOAT32)
-        most = max(target.cache_bytes // 2 // (form.size**2 * self._pitch * FLOAT32.size), 1)
+        in_cache = target.cache_bytes // 2 // (form.size**2 * self._pitch * FLOAT32.size)
+        most = max(in_cache, FEWEST_TILES_IN_A_BLOCK)
         count = likely(self._tile.extent)
         self._blocks = Blocks(self._tile.extent, ceil_divide(count, ceil_divide(count, most)))
         self._block, self._member = Axis(self._blocks.count), Axis(self._blocks.size)
         self._factors = self._scratch(self._pitch)
 
         self._register_tile = best_tile(self._products_of(product.column), target, self._lanes)
-        width = min(self._register_tile.vectors * self._lanes, outputs)
+        tiles_across = 1 if self._blocks.size <= in_cache else TILES_ACROSS_A_WIDE_PANEL
+        width = min(tiles_across * self._register_tile.vectors * self._lanes, outputs)
         self._panels = Blocks(outputs, width)
         self._panel = Axis(self._panels.count)
         self._products = self._scratch(width)
@@ -213,7 +222,7 @@ class _Tiles:
         with ExitStack() as loops:
             for axis in moving((self._point, tiled.column_block, tiled.row_block)):
                 loops.enter_context(self._builder.loop(0, axis.extent, axis))
-            emit(self._builder, placed(tiled.writes, {self._panel: panel}))
+            emit(self._builder, placed(with_prefetching(tiled).writes, {self._panel: panel}))
 
     def _transform_products(self, corner: dict[Axis, Expr], panel: Expr) -> None:
         builder, product, form = self._builder, self._product, self._form
