@@ -41,6 +41,8 @@ def resize(
     if interpolation == "nearest":
         picks = [resize_tables.nearest(*axis, align_corners) for axis in axes]
         return Traced(apply(resizing.resize, image, *picks))
+    if interpolation == "area" and all(source == 2 * target for source, target in axes):
+        return Traced(apply(resizing.halve, image))
     windows = _windows(axes, interpolation, align_corners, antialias)
     widest = max(each.taps for each in windows)
     taps = None if antialias else next((n for n in _COMPILED_TAP_COUNTS if n >= widest), None)

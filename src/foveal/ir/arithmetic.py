@@ -227,6 +227,12 @@ def within(border: str, position: Extent, extent: Extent) -> Expr:
 def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:
     if len(sources) == 1 and picks == tuple(range(sources[0].lanes)):
         return sources[0]
+    parts = [source for source in sources if isinstance(source, Shuffle)]
+    if len(parts) == len(sources) and len({part.args for part in parts}) == 1:
+        # Such as channels that were taken apart, and are put together again.
+        inner = [pick for part in parts for pick in part.picks]
+        if all(source.lanes > 1 for source in parts[0].args) and len(set(parts)) > 2:
+            return shuffle(parts[0].args, tuple(inner[pick] for pick in picks))
     return Shuffle(sources, picks)
 
 

@@ -208,5 +208,7 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
 def likely(extent: Extent) -> int:
     """A typical value, for choices that only affect speed. Without one, the largest."""
     free = extent.free if isinstance(extent, Expr) else ()
+    if isinstance(extent, Expr) and not any(isinstance(v, Dimension) for v in free):
+        return int(extent.bounds[1])
     usual = {v: v.usual if isinstance(v, Dimension) else int(v.bounds[1]) for v in free}
     return resolve(extent, usual)

@@ -17,7 +17,7 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.backends.lowering.vectors import first_offset
 from foveal.core.dtypes import INDEX
-from foveal.ir.expr import Expr, Load, Op, Var
+from foveal.ir.expr import Expr, Load, Op, Shuffle, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
@@ -42,6 +42,15 @@ def scalar_arguments(kernel: Kernel) -> list[Var]:
 
 def generate(kernel: Kernel, target: Target) -> str:
     return _LlvmEmitter(kernel, target).module()
+
+
+def _in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
+    """A gather takes its offsets one at a time, so shuffling them is free."""
+    if isinstance(offsets, Shuffle) and [source.lanes for source in offsets.args] == [
+        offsets.lanes
+    ]:
+        return offsets.args[0], offsets.picks
+    return offsets, range(offsets.lanes)
 
 
 class _LlvmEmitter(Emitter):
@@ -99,7 +108,11 @@ class _LlvmEmitter(Emitter):
         if isinstance(node, Op) and node.name == PREFETCHING:
             access, distance = node.args
             return access, address_of(access.args[0]) + distance
-        return node.args if isinstance(node, MaskedLoad) else super().operands(node)
+        if isinstance(node, MaskedLoad):
+            return node.args
+        operands = super().operands(node)
+        is_gather = isinstance(node, Load) and operands == node.args
+        return _in_order(node.args[0])[:1] if is_gather else operands
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         kind = type_of(node.dtype, node.lanes)
@@ -142,11 +155,12 @@ class _LlvmEmitter(Emitter):
         name = f"masked.load.{suffix_of(node.dtype, node.lanes)}.p0"
         return self._instructions.intrinsic(name, kind, arguments)
 
-    def _lane_offsets(self, offsets: str, lanes: int) -> Iterator[str]:
+    def _lane_offsets(self, offsets: str, order: Sequence[int]) -> Iterator[str]:
         """Passes them through memory, from where they load faster than they can be extracted."""
+        lanes = len(order)
         slot = self._stack_slot(f"{type_of(INDEX, lanes)}, align 64", "offsets")
         self.line(f"store volatile {type_of(INDEX, lanes)} {offsets}, ptr %{slot}")
-        for lane in range(lanes):
+        for lane in order:
             pointer = self._define(f"getelementptr i32, ptr %{slot}, i64 {lane}")
             yield self._define(
                 f"zext i32 {self._define(f'load volatile i32, ptr {pointer}')} to i64"
@@ -155,7 +169,8 @@ class _LlvmEmitter(Emitter):
     def _gather(self, node: Load, offsets: str) -> str:
         """A load per lane. On Zen, and on Intel since Downfall, gather instructions are slower."""
         vector, kind, element = "poison", type_of(node.dtype, node.lanes), type_of(node.dtype)
-        for lane, offset in enumerate(self._lane_offsets(offsets, node.lanes)):
+        _, order = _in_order(node.args[0])
+        for lane, offset in enumerate(self._lane_offsets(offsets, order)):
             loaded = self._load(node.tensor, offset, element)
             vector = self._define(f"insertelement {kind} {vector}, {element} {loaded}, i32 {lane}")
         return vector
@@ -165,7 +180,7 @@ class _LlvmEmitter(Emitter):
         if address.lanes == 1:
             self.line(f"store {stored}, {self._pointer(tensor, self.value(address))}")
             return
-        for lane, place in enumerate(self._lane_offsets(self.value(address), address.lanes)):
+        for lane, place in enumerate(self._lane_offsets(self.value(address), range(address.lanes))):
             element = self._define(f"extractelement {stored}, i32 {lane}")
             self.line(f"store {type_of(value.dtype)} {element}, {self._pointer(tensor, place)}")
 

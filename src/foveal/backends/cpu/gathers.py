@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from foveal.backends.cpu.halves import HALF_BYTES
+from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import INDEX, UINT32, UINT64
+from foveal.core.dtypes import INDEX, UINT16, UINT32, UINT64, DType
 from foveal.ir.arithmetic import cast, equal, maximum, minimum, shuffle
 from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
 from foveal.ir.index import as_index, split, volume, weighted_sum
@@ -43,7 +47,7 @@ def with_every_other_column(writes: Writes) -> tuple[Writes, list[Expr]]:
     return transformed(writes, lambda e: replace(e, {columns: even})), [equal(columns, even)]
 
 
-def with_word_gathers(writes: Writes, assume: _Assume = lambda _: False) -> Writes:
+def with_word_gathers(writes: Writes, target: Target, assume: _Assume = lambda _: False) -> Writes:
     """Gathers narrow elements as words, one word for all that lie close together.
 
     A word must not reach past its tensor. It is moved back where it would, unless the caller agrees
@@ -56,11 +60,13 @@ def with_word_gathers(writes: Writes, assume: _Assume = lambda _: False) -> Writ
             key, tap = _as_tap(access)
             neighbourhoods.setdefault((access.tensor, key), []).append(tap)
     extracted: dict[Load, Expr] = {}
+    widened = {each.args[0]: each.dtype for each in find(Cast, *expressions_of(writes))}
     for taps in neighbourhoods.values():
         taps.sort(key=lambda tap: tap.position)
         while taps:
             shared = [tap for tap in taps if _shares_a_word(taps[0], tap)]
-            extracted.update(_from_one_word(shared, assume))
+            working = widened.get(shared[0].access, UINT32) if target.permutes_halves else None
+            extracted.update(_from_one_word(shared, assume, working))
             taps[:] = [tap for tap in taps if tap not in shared]
     # An index may itself come from a gather, so replacements are applied within each other.
     for access in find(Load, *expressions_of(writes)):
@@ -96,7 +102,10 @@ def _shares_a_word(first: _Tap, other: _Tap) -> bool:
     return is_after and in_order and distance < WORD_BYTES
 
 
-def _from_one_word(taps: Sequence[_Tap], assume: _Assume) -> dict[Load, Expr]:
+def _from_one_word(
+    taps: Sequence[_Tap], assume: _Assume, working: DType | None
+) -> dict[Load, Expr]:
+    """With `working`, the elements are cut out by halves, to be widened to that type."""
     first = taps[0].access
     tensor, dtype, (start,) = first.tensor, first.dtype, first.args
     reach = (taps[-1].position - taps[0].position + 1) * dtype.size
@@ -107,6 +116,13 @@ def _from_one_word(taps: Sequence[_Tap], assume: _Assume) -> dict[Load, Expr]:
     # A ring has room after its last row.
     if not (covers_word or isinstance(tensor, Scratch) or assume(start <= last)):
         safe_start = minimum(start, maximum(last, 0))
+    places = [(tap.access.args[0] - safe_start).bounds for tap in taps]
+    if working and start.lanes == 2 * HALF_BYTES // UINT16.size and all(a == b for a, b in places):
+        narrowest = UINT16 if working.size == UINT16.size else UINT32
+        pieces = _in_pieces(tensor, safe_start, word_type, narrowest)
+        bits = (divmod(int(place) * dtype.bits, narrowest.bits) for place, _ in places)
+        elements = (cast(pieces[number] >> shift, dtype) for number, shift in bits)
+        return dict(zip((tap.access for tap in taps), elements, strict=True))
     word = load(tensor, (safe_start,), word_type)
 
     def element(offset: Expr) -> Expr:
@@ -116,6 +132,30 @@ def _from_one_word(taps: Sequence[_Tap], assume: _Assume) -> dict[Load, Expr]:
         return cast(cast(pixel, UINT32) >> constant * dtype.bits, dtype)
 
     return {tap.access: element(tap.access.args[0]) for tap in taps}
+
+
+def _in_pieces(tensor: Tensor, start: Expr, word_type: DType, narrowest: DType) -> list[Expr]:
+    """Gathers words, and halves them until they are of the `narrowest` type, the lowest first.
+
+    AVX2 narrows two registers into one by halves, which jumbles the lanes. They are gathered in the
+    order that this puts right.
+    """
+    types = [t for t in (UINT32, UINT16) if narrowest.size <= t.size < word_type.size]
+    jumbles = [_jumble(start.lanes, each) for each in types]
+    order = np.arange(start.lanes)
+    for jumble in reversed(jumbles):
+        order = order[list(jumble)]
+    pieces = [load(tensor, (shuffle((start,), tuple(order.tolist())),), word_type)]
+    for each, jumble in zip(types, jumbles, strict=True):
+        halves = (cast(piece >> shift, each) for piece in pieces for shift in (0, each.bits))
+        pieces = [shuffle((half,), jumble) for half in halves]
+    return pieces
+
+
+def _jumble(lanes: int, dtype: DType) -> tuple[int, ...]:
+    """Swaps the middle quarters of each register."""
+    quarters = np.arange(lanes).reshape(-1, 2, 2, HALF_BYTES // 2 // dtype.size)
+    return tuple(quarters.swapaxes(1, 2).ravel().tolist())
 
 
 def span_of(tensor: Tensor) -> Expr:

@@ -34,6 +34,9 @@ SATURATING = {"add": "add.sat", "sub": "sub.sat"}
 PERMUTE_BYTES = "permute_bytes"
 """Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
 
+PERMUTE_HALVES = "permute_halves"
+"""Picks within each half of a vector of 32 bytes, by a second. A set top bit gives zero."""
+
 _HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     FROM_HALF: intrinsics.expand_from_half,
     TO_HALF: intrinsics.expand_to_half,
@@ -201,6 +204,8 @@ class Instructions:
             return self.intrinsic(
                 "x86.avx512.vpermi2var.qi.512", result, [typed[i] for i in (0, 2, 1)]
             )
+        if name == PERMUTE_HALVES:
+            return self.intrinsic("x86.avx2.pshuf.b", result, typed)
         if name == intrinsics.RARE_REMAINDER:
             return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:

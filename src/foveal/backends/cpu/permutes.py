@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.cpu.gathers import span_of
-from foveal.backends.cpu.instructions import PERMUTE_BYTES
+from foveal.backends.cpu.halves import HALF_BYTES
+from foveal.backends.cpu.instructions import PERMUTE_BYTES, PERMUTE_HALVES
+from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.edges import is_below
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import UINT8, as_dtype
-from foveal.ir.arithmetic import cast, select, shuffle
+from foveal.ir.arithmetic import cast, equal, select, shuffle
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp
 from foveal.ir.index import as_index, split, weighted_sum
 from foveal.ir.tensor import Tensor, load
@@ -47,13 +49,33 @@ def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:
     return results
 
 
-def with_tables_in_registers(writes: Writes) -> Writes:
-    def permuted(node: Expr) -> Expr | None:
-        if isinstance(node, Load) and _is_byte_gather(node) and is_table_lookup(node):
-            return _picked(node.tensor, as_index(0), [cast(node.args[0], UINT8)])[0]
-        return None
+def _picked_by_halves(table: Tensor, codes: Expr) -> Expr:
+    """The low four bits pick within each row of 16 entries, and the others choose a row."""
 
-    return transformed(writes, lambda expr: rewrite(expr, permuted))
+    def row(start: int, picks: Expr) -> Expr:
+        entries = load(table, (start + Ramp(HALF_BYTES),))
+        twice = shuffle((entries,), tuple(range(HALF_BYTES)) * 2)
+        return Op(PERMUTE_HALVES, (twice, picks), table.dtype)
+
+    top = WINDOW // 2
+    rows = [row(at, codes) | row(at + top, codes ^ top) for at in range(0, top, HALF_BYTES)]
+    for bit in (16, 32, 64):
+        is_even = equal(codes & bit, 0)
+        rows = [select(is_even, *pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
+    return rows[0]
+
+
+def with_tables_in_registers(root: Expr, target: Target) -> Expr:
+    def permuted(node: Expr) -> Expr | None:
+        if not (isinstance(node, Load) and _is_byte_gather(node) and is_table_lookup(node)):
+            return None
+        codes = cast(node.args[0], UINT8)
+        if target.permutes_bytes:
+            return _picked(node.tensor, as_index(0), [codes])[0]
+        fills_a_register = target.permutes_halves and node.lanes == 2 * HALF_BYTES
+        return _picked_by_halves(node.tensor, codes) if fills_a_register else None
+
+    return rewrite(root, permuted)
 
 
 def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:

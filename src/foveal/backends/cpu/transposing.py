@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
@@ -39,50 +40,72 @@ def transposed_writes(pipeline: Pipeline) -> Writes | None:
 
 def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> CpuLaunch:
     y, x, *channels = axes
-    side = max(_SHUFFLE_BYTES // max(write.value.dtype.size for write in writes), 4)
-    writes, builder = unrolled(writes, *channels), Builder()
-    # A register holds several squares, one above the other, unless channels already fill them all.
-    height = side * (target.instructions.vector_bytes // _SHUFFLE_BYTES if len(writes) == 1 else 1)
-    rows, columns = Blocks(y.extent, height), Blocks(x.extent, side)
+    pixels, builder = [unrolled([write], *channels) for write in writes], Builder()
+    sides = [_side(pixel) for pixel in pixels]
+    # A register holds several squares, one above the other.
+    height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES)
+    width = max(side * _lanes_of(pixel) for side, pixel in zip(sides, pixels, strict=True))
+    rows, columns = Blocks(y.extent, height), Blocks(x.extent, width)
+    writes = list(itertools.chain(*pixels))
     with builder.loop(FIRST_TASK, END_TASK) as task:
         first, end = task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, y.extent)
         with (
-            builder.if_((as_index(y.extent) >= height) & (as_index(x.extent) >= side)),
+            builder.if_((as_index(y.extent) >= height) & (as_index(x.extent) >= width)),
             builder.loop(0, columns.count) as across,
             builder.loop(first // height, (end + height - 1) // height) as down,
         ):
             top = builder.let(rows.start(down), within=y)
             left = builder.let(columns.start(across), within=x)
-            squares = [_squares(write, {y: top, x: left}, side, height) for write in writes]
-            by_row = [write for row in zip(*squares, strict=True) for write in row]
-            emit_step(builder, by_row, target, is_hot=False)
+            turned = (_turned(pixel, {y: top, x: left}, height, width) for pixel in pixels)
+            emit_step(builder, list(itertools.chain(*turned)), target, is_hot=False)
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
             emit_step(builder, writes, target, is_hot=False)
     cost = y.extent * x.extent * operations(writes) // 4
     return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
 
 
-def _squares(write: Write, corner: dict[Axis, Expr], side: int, height: int) -> list[Write]:
+def _lanes_of(pixel: Writes) -> int:
+    """A pixel's channels move as one word, in which three take the room of four."""
+    return 1 << (len(pixel) - 1).bit_length()
+
+
+def _side(pixel: Writes) -> int:
+    return max(_SHUFFLE_BYTES // (_lanes_of(pixel) * pixel[0].value.dtype.size), 1)
+
+
+def _turned(pixel: Writes, corner: dict[Axis, Expr], height: int, width: int) -> list[Write]:
     """Computes a vector down each column, and turns those into a vector along each row."""
     (y, top), (x, left) = corner.items()
-    vectors = [
-        splat(substitute(write.value, {y: top + Ramp(height), x: left + column}), height)
-        for column in range(side)
-    ]
-    # Interleaving the two halves of the list, once for each bit of `side`, transposes each square.
+    side, lanes, channels = _side(pixel), _lanes_of(pixel), len(pixel)
+
+    def column(number: int) -> Expr:
+        at = {y: top + Ramp(height), x: left + number}
+        planes = tuple(splat(substitute(write.value, at), height) for write in pixel)
+        picks = (min(c, channels - 1) * height + n for n in range(height) for c in range(lanes))
+        return shuffle(planes, tuple(picks))
+
+    columns = [column(number) for number in range(width)]
+    squares = [_transposed(columns[n : n + side], lanes) for n in range(0, width, side)]
+    writes = []
+    for row in range(height):
+        words = [n // side * height + row // side * side + n % side for n in range(width)]
+        for channel, write in enumerate(pixel):
+            offset = substitute(write.offset, {y: top + row, x: left + Ramp(width)})
+            sources = tuple(square[row % side] for square in squares)
+            picks = tuple(word * lanes + channel for word in words)
+            writes.append(Write(write.tensor, offset, shuffle(sources, picks)))
+    return writes
+
+
+def _transposed(vectors: Sequence[Expr], lanes: int) -> Sequence[Expr]:
+    """Interleaving the two halves of the list, once for each bit of its length, does that."""
+    side, height = len(vectors), vectors[0].lanes // lanes
     halves = [
-        tuple(n // side * side + start + n % side // 2 + n % 2 * height for n in range(height))
+        [n // side * side + start + n % side // 2 + n % 2 * height for n in range(height)]
         for start in (0, side // 2)
     ]
+    orders = [tuple(word * lanes + n for word in half for n in range(lanes)) for half in halves]
     for _ in range(side.bit_length() - 1):
         pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
-        vectors = [shuffle(pair, picks) for pair in pairs for picks in halves]
-    return [
-        Write(
-            write.tensor,
-            substitute(write.offset, {y: top + first + row, x: left + Ramp(side)}),
-            shuffle((vector,), tuple(range(first, first + side))),
-        )
-        for row, vector in enumerate(vectors)
-        for first in range(0, height, side)
-    ]
+        vectors = [shuffle(pair, picks) for pair in pairs for picks in orders]
+    return vectors

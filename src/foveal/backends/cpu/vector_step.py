@@ -11,17 +11,20 @@ from foveal.backends.cpu.halves import with_shuffles_by_halves
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.widening import (
     with_paired_products,
+    with_saturating_packs,
     with_saturating_sums,
     with_widening_shuffles,
 )
-from foveal.backends.lowering.edges import away_from_borders
+from foveal.backends.lowering.edges import away_from_borders, within_padding
 from foveal.backends.lowering.narrowing import narrow
 from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
 from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
+from foveal.core.dtypes import INDEX, INT32, UINT32
+from foveal.ir.arithmetic import cast, const, equal, select, shuffle
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Expr, Fold, Load, Op, Shuffle
-from foveal.ir.intrinsics import DOT_PRODUCTS, all_lanes
+from foveal.ir.expr import Expr, Fold, Load, Op
+from foveal.ir.intrinsics import DOT_PRODUCTS, all_lanes, lane_bits
 from foveal.ir.traverse import find, outside_reductions
 
 
@@ -49,34 +52,62 @@ def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool)
                 is_inside.append(condition)
             return is_testable
 
-        ways.append((with_word_gathers(inside, assume), is_inside))
-    _emit_first_that_holds(builder, ways, with_word_gathers(writes))
+        ways.append((with_word_gathers(inside, target, assume), is_inside))
+        outside, is_outside = within_padding(writes)
+        if is_outside:
+            ways.append((with_word_gathers(outside, target), is_outside))
+    _emit_first_that_holds(builder, ways, with_word_gathers(writes, target), target)
 
 
 def _in_best_instructions(writes: Writes, target: Target) -> Writes:
     writes = with_whole_loads(writes)
     for cheaper in (without_compared_roots, with_saturating_sums):
         writes = transformed(writes, cheaper)
+    if target.is_x86 and not target.has_mask_registers:
+        writes = transformed(writes, with_saturating_packs)
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))
     if target.widens_as_it_shuffles:
         writes = transformed(writes, with_widening_shuffles)
-    # What is only moved is shuffled again to be stored, and LLVM makes one shuffle of the two.
-    if target.permutes_halves and not all(isinstance(each.value, Shuffle) for each in writes):
-        writes = transformed(writes, with_shuffles_by_halves)
-    return permutes.with_tables_in_registers(writes) if target.permutes_bytes else writes
+    if target.permutes_halves:
+        writes = transformed(with_whole_stores(writes), with_shuffles_by_halves)
+    return transformed(writes, lambda expr: permutes.with_tables_in_registers(expr, target))
 
 
 def _emit_first_that_holds(
-    builder: Builder, ways: Sequence[tuple[Writes, list[Expr]]], otherwise: Writes
+    builder: Builder, ways: Sequence[tuple[Writes, list[Expr]]], otherwise: Writes, target: Target
 ) -> None:
     if not ways:
         _emit_in_lockstep(builder, otherwise)
         return
     writes, conditions = ways[0]
-    with builder.if_(all_lanes(functools.reduce(Expr.__and__, conditions)), is_shortcut=True):
+    with builder.if_(_hold_everywhere(conditions, target), is_shortcut=True):
         _emit_in_lockstep(builder, writes)
     with builder.else_():
-        _emit_first_that_holds(builder, ways[1:], otherwise)
+        _emit_first_that_holds(builder, ways[1:], otherwise, target)
+
+
+def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
+    lanes = max(condition.lanes for condition in conditions)
+    if target.has_mask_registers or lanes == 1:
+        return all_lanes(functools.reduce(Expr.__and__, conditions))
+    # Comparisons would each be narrowed to be combined; sign bits need not be.
+    signs = functools.reduce(Expr.__or__, map(_negative_unless, conditions))
+    while (half := signs.lanes // 2) >= target.lanes(INT32):
+        low, high = (shuffle((signs,), tuple(range(at, at + half))) for at in (0, half))
+        signs = low | high
+    return equal(lane_bits(signs < 0), 0)
+
+
+def _negative_unless(condition: Expr) -> Expr:
+    """For comparisons of indices, which in a vector are natural int32 numbers if they are valid."""
+    if isinstance(condition, Op) and condition.lanes > 1 and len(condition.args) == 2:
+        kind = condition.name, condition.args[0].dtype
+        if kind in {("lt", UINT32), ("le", INDEX), ("eq", INDEX)}:
+            left, right = (cast(arg, INT32) for arg in condition.args)
+            if condition.name == "eq":
+                return (left - right) | (right - left)
+            return left | (right - left - (condition.name == "lt"))
+    return select(condition, const(0, INT32), -1)
 
 
 def _emit_in_lockstep(builder: Builder, writes: Writes) -> None:

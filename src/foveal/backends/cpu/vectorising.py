@@ -104,12 +104,15 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
     gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
-    if not all(target.permutes_bytes and is_table_lookup(access) for access in gathers):
+    if not all(target.widens_as_it_shuffles and is_table_lookup(access) for access in gathers):
         return 2 * target.lanes(INT32)  # Two chains of loads in flight hide each other's latency.
+    if gathers and target.permutes_halves:
+        return vector_bytes
     sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
     registers = 2 if likely(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
-    return min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
+    lanes = min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
+    return max(lanes, registers * target.lanes(INT32)) if target.permutes_halves else lanes
 
 
 def streaming_lanes(value: Expr, axis: Axis) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from foveal.backends.cpu.instructions import SATURATING
 from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import INT16, INT32, UINT8, DType
-from foveal.ir.arithmetic import cast, const, splat
+from foveal.ir.arithmetic import cast, const, minimum, round_half_even, select, splat
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Shuffle
 from foveal.ir.intrinsics import DOT_S16_S16
 from foveal.ir.traverse import rewrite
@@ -113,3 +113,44 @@ def with_saturating_sums(root: Expr) -> Expr:
         return Op(SATURATING[value.name], operands, node.dtype)
 
     return rewrite(root, saturating)
+
+
+def with_saturating_packs(root: Expr) -> Expr:
+    """Clamps what is known to fit before narrowing it: x86 does that in fewer instructions."""
+
+    def packed(node: Expr) -> Expr | None:
+        if not isinstance(node, Cast) or node.lanes < FEWEST_LANES:
+            return None
+        (value,) = node.args
+        narrows = value.dtype in (INT16, INT32) and node.dtype.bits < value.dtype.bits
+        if _is(value, "shr") and _is(value.args[0], "mul"):
+            return None  # The upper half of a product is one instruction as it stands.
+        if not (narrows and node.dtype.is_integer) or _is(value, "min") or _is(value, "max"):
+            return None
+        if not node.dtype.holds(*value.bounds):
+            if (rounded := _held_loosely(value, node.dtype)) is None:
+                return None
+            value = rounded
+        for name, limit in zip(("max", "min"), node.dtype.limits, strict=True):
+            value = Op(name, (value, const(limit, value.dtype)), value.dtype)
+        return Cast(value, node.dtype)
+
+    return rewrite(root, packed)
+
+
+def _held_loosely(whole: Expr, dtype: DType) -> Expr | None:
+    """If a float was clamped to the type and rounded: the same, but let fall one step below.
+
+    LLVM takes two instructions to clamp at zero, and one anywhere else.
+    """
+    if not (isinstance(whole, Cast) and _is(whole.args[0], "round")):
+        return None
+    (bounded,), (low, high) = whole.args[0].args, dtype.limits
+    if not (_is(bounded, "min") and _is(bounded.args[0], "select")):
+        return None
+    real = bounded.args[0].args[1]
+
+    def held(least: float) -> Expr:
+        return minimum(select(real > least, real, least), high)
+
+    return cast(round_half_even(held(low - 1)), whole.dtype) if held(low) is bounded else None

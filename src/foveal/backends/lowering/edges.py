@@ -215,13 +215,30 @@ def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
     return transformed(writes, lambda expr: replace(expr, plain)), conditions
 
 
+def _paddings(writes: Writes) -> list[Op]:
+    """The choices between a sample, where a test passes, and a constant."""
+    choices = (node for node in find(Op, *expressions_of(writes)) if node.name == "select")
+    return [choice for choice in choices if isinstance(choice.args[2], Const)]
+
+
+def within_padding(writes: Writes) -> tuple[Writes, list[Expr]]:
+    """The writes for when no lane has a sample to read, as beside a warped image, and when."""
+    failed: dict[Expr, Expr] = {
+        test: const(False, BOOL)
+        for test, sample, _ in (each.args for each in _paddings(writes))
+        if isinstance(sample, Load) and test.lanes > 1 and sample not in walk(test)
+    }
+    if not failed:
+        return writes, []
+    is_needed = functools.reduce(Expr.__or__, failed)
+    return transformed(writes, lambda expr: replace(expr, failed)), [~is_needed]
+
+
 def away_from_padding(writes: Writes, axes: Collection[Axis]) -> tuple[Writes, Expr]:
     """The writes without the tests of position that `axes` leave alone, and when that is right."""
-    choices = (n for n in find(Op, *expressions_of(writes)) if n.name == "select")
-    paddings = (choice.args[0] for choice in choices if isinstance(choice.args[2], Const))
     passed: dict[Expr, Expr] = {
         test: const(True, BOOL)
-        for test in paddings
+        for test in (each.args[0] for each in _paddings(writes))
         if test.free.isdisjoint(axes) and not find(Load, test)
     }
     is_clear = functools.reduce(Expr.__and__, passed) if passed else const(True, BOOL)

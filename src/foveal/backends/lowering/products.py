@@ -9,7 +9,7 @@ from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const
 from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import as_extent, stride
-from foveal.ir.intrinsics import DotProduct
+from foveal.ir.intrinsics import DOT_S8_S8, DotProduct
 from foveal.ir.tensor import load, reduce_over
 from foveal.ir.traverse import rewrite, substitute
 
@@ -82,14 +82,23 @@ def sum_by_words(
     is_sum = reduction.kind == "add" and reduction.dtype is INT32 and len(set(factors)) == 1
     if not is_sum or constant or not isinstance(codes, Load) or stride(codes.args[0], last) != 1:
         return None
-    if not (codes.dtype is dot.left is UINT8) or last.bounds[1] < 16 * dot.width:
+    per_word = INT32.size // UINT8.size
+    if codes.dtype is not UINT8 or dot is DOT_S8_S8 or last.bounds[1] < 16 * per_word:
         return None
-    word = shared.setdefault((last, "words"), Axis(as_extent(last.extent // dot.width), "k"))
-    rest = shared.setdefault((last, "rest"), Axis(as_extent(last.extent % dot.width), "k"))
-    packed = load(codes.tensor, (substitute(codes.args[0], {last: word * dot.width}),), INT32)
-    plain = dot(packed, dot.word([const(1, dot.right)] * dot.width))
-    # x * x = x * (x - 128) + 128 * x, where both factors of the first product fit the instruction.
-    term = dot(packed, packed ^ top_bits(UINT8), plain << 7) if len(factors) == 2 else plain
-    left_over = substitute(reduction.term, {last: word.extent * dot.width + rest})
+    word = shared.setdefault((last, "words"), Axis(as_extent(last.extent // per_word), "k"))
+    rest = shared.setdefault((last, "rest"), Axis(as_extent(last.extent % per_word), "k"))
+    packed = load(codes.tensor, (substitute(codes.args[0], {last: word * per_word}),), INT32)
+    term = _sum_of_word(packed, dot, of_squares=len(factors) == 2)
+    left_over = substitute(reduction.term, {last: word.extent * per_word + rest})
     words = Reduce("add", (*outer, word), term, reduction.initial)
     return words, reduce_over("add", [*outer, rest], left_over)
+
+
+def _sum_of_word(packed: Expr, dot: DotProduct, *, of_squares: bool) -> Expr:
+    ones = dot.word([const(1, dot.right)] * dot.width)
+    if dot.left is not UINT8:
+        even, odd = (packed >> shift & 0x00FF00FF for shift in (0, 8))
+        return dot(even, even, dot(odd, odd)) if of_squares else dot(even + odd, ones)
+    plain = dot(packed, ones)
+    # x * x = x * (x - 128) + 128 * x, where both factors of the first product fit the instruction.
+    return dot(packed, packed ^ top_bits(UINT8), plain << 7) if of_squares else plain

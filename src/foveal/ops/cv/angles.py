@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from foveal.core.dtypes import FLOAT32
-from foveal.ir.arithmetic import cast, const, equal, select
+from foveal.ir.arithmetic import cast, equal, select
 from foveal.ir.expr import Expr
 
 _ARCTANGENT = (0.99997726, -0.33262347, 0.19354346, -0.11643287, 0.05265332, -0.01172120)
@@ -22,11 +22,10 @@ def direction(x: Expr, y: Expr, half_turn: float = math.pi, *, signed: bool = Tr
     is_steep = abs(x) < abs(y)
     shorter, longer = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
     slope = shorter / select(equal(longer, 0), 1, longer)
-    *others, last = (each * half_turn / math.pi for each in _ARCTANGENT)
-    series: Expr = const(last, FLOAT32)
-    for coefficient in reversed(others):
-        series = series * (slope * slope) + coefficient
-    angle = series * slope
+    terms, square = [each * half_turn / math.pi for each in _ARCTANGENT], slope * slope
+    # In pairs, which do not wait for each other.
+    low, middle, high = (square * b + a for a, b in zip(terms[::2], terms[1::2], strict=True))
+    angle = (low + (middle + high * (square * square)) * (square * square)) * slope
     angle = select(is_steep, half_turn / 2 - angle, angle)
     angle = select(x < 0, half_turn - angle, angle)
     return select(y < 0, (2 if signed else 1) * half_turn - angle, angle)

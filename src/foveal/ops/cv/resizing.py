@@ -17,6 +17,7 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import reduce
 from foveal.ops.cv.borders import Extended
 from foveal.ops.cv.pixels import convert, divide_rounded, resized_like, widen
+from foveal.ops.cv.sums import total
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image, Rows
 
@@ -81,12 +82,25 @@ def resize(
     return resized_like(x, height, width, along_column)
 
 
+@operator
+def halve(x: Image) -> Image:
+    """The mean of each square of four pixels, which needs no tables. The sides must be even."""
+
+    def mean(y: Expr, u: Expr, *channel: Expr) -> Expr:
+        square = [x[2 * y + down, 2 * u + across, *channel] for down in (0, 1) for across in (0, 1)]
+        if x.dtype.is_float:
+            return total([sample * 0.25 for sample in square])
+        return cast(divide_rounded(total(list(map(widen, square))), 4), x.dtype)
+
+    return resized_like(x, x.shape[0] // 2, x.shape[1] // 2, mean)
+
+
 def _window(
     first: Rows, weights: Image, result: Expr, taps: int | None, read: Callable[[Expr], Expr]
 ) -> _Window:
     start = cast(first[result], INDEX)
 
-    def total(term: _Term) -> Expr:
+    def summed(term: _Term) -> Expr:
         def run(since: Extent, count: int) -> Expr:
             places = [since + tap for tap in range(count)]
             return functools.reduce(
@@ -98,7 +112,7 @@ def _window(
         steps = weights.shape[0] // TAPS_PER_STEP
         return reduce("add", [steps], lambda step: run(step * TAPS_PER_STEP, TAPS_PER_STEP))
 
-    return total
+    return summed
 
 
 def _first_pass(window: _Window, weights: DType, samples: DType) -> Expr:
@@ -130,5 +144,5 @@ def _real_product(sample: Expr, weight: Expr) -> Expr:
 
 def _rounded_sum(window: _Window, weights: DType, samples: DType) -> Expr:
     """An exact sum, rounded to a sample after either pass, as Pillow's is."""
-    total = window(lambda sample, weight: cast(sample, weights) * weight)
-    return convert(divide_rounded(total, 1 << FRACTION_BITS[weights]), samples)
+    exact = window(lambda sample, weight: cast(sample, weights) * weight)
+    return convert(divide_rounded(exact, 1 << FRACTION_BITS[weights]), samples)

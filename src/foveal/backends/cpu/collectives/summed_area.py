@@ -46,7 +46,9 @@ def lower_summed_area(area: SummedArea, target: Target) -> Sequence[CpuLaunch]:
         for along in in_vectors(builder, length, lanes):
             column, place = add_sample(builder, running, strip, y, along), y * length + along
             if along.lanes > 1:
-                scanned = _scanned(column, channels)
+                scanned = _scanned(
+                    column, channels, lanes // 2 if target.permutes_halves else lanes
+                )
                 builder.store(area, place, carried + scanned)
                 # Where channels keep their lanes, the next vector waits for an addition only.
                 realigned = _spread(carried, channels) if lanes % channels else carried
@@ -70,13 +72,18 @@ def lower_summed_area(area: SummedArea, target: Target) -> Sequence[CpuLaunch]:
     return [total_the_strips(), scan_the_strips()]
 
 
-def _scanned(vector: Expr, channels: int) -> Expr:
-    """Each lane plus all the earlier lanes of its channel."""
+def _scanned(vector: Expr, channels: int, within: int) -> Expr:
+    """Each lane plus all the earlier lanes of its channel. Shifts are cheap `within` so many."""
     lanes, distance = vector.lanes, channels
     zeros = splat(const(0, vector.dtype), lanes)
-    while distance < lanes:
-        vector += shuffle((zeros, vector), tuple(range(lanes - distance, 2 * lanes - distance)))
+    within = lanes if within % channels else within
+    while distance < within:
+        picks = (lanes + n - distance if n % within >= distance else 0 for n in range(lanes))
+        vector += shuffle((zeros, vector), tuple(picks))
         distance *= 2
+    if within < lanes:
+        ends = (lanes + within - channels + n % channels for n in range(within))
+        vector += shuffle((zeros, vector), (*range(within), *ends))
     return vector
 
 
