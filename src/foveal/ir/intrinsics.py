@@ -116,6 +116,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_EXP_IS_ZERO_FROM = -104.0
 _LN2_HIGH = 355 / 512  # Few enough bits that its multiples are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
@@ -126,13 +127,15 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 def _expand_exp(x: Expr) -> Expr:
     """exp(x) = 2^n exp(r), with |r| at most ln(2) / 2."""
-    x = clamp(x, -104.0, 89.0)
+    x = clamp(x, _EXP_IS_ZERO_FROM, 89.0)
     # Adding 1.5 * 2^23 leaves the rounded value in the low bits, and is harmless for NaN.
     magic = const(1.5 * 2**_MANTISSA_BITS, FLOAT32)
     shifted = multiply_add(x, 1 / math.log(2), magic)
     n, whole = shifted - magic, bitcast(shifted, INT32) - bitcast(magic, INT32)
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
     series = polynomial(r, [1 / math.factorial(k) for k in range(8)])
+    # A product that underflows is slow, and a softmax has one for every masked position.
+    series = select(x <= _EXP_IS_ZERO_FROM, 0, series)
     # Two factors reach both the subnormals and infinity.
     return series * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1))
 

@@ -119,7 +119,7 @@ class _LlvmEmitter(Emitter):
         if isinstance(node, Var):
             return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if isinstance(node, Op) and node.name == PREFETCHING:
-            self._prefetch(*tensors_read(node.args[0]), operands[1])
+            self._prefetch(tensors_read(node.args[0])[0], operands[1])
             return operands[0]
         if not isinstance(node, Load):
             return self._instructions.spell(node, operands)
