@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from foveal.graph.access import access_of
@@ -24,11 +24,8 @@ TOLERATED_REUSE = 1.5
 @dataclass(eq=False)
 class _Cluster:
     root: Node
-    members: list[Node] = field(default_factory=list)
-
-    @property
-    def reduces(self) -> bool:
-        return any(access_of(node).reduces for node in self.members)
+    members: list[Node]
+    reduces: bool
 
     @property
     def is_view(self) -> bool:
@@ -110,7 +107,7 @@ class _Fuser:
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], place: Mapping[Node, object]) -> None:
         self._graph, self._place = graph, place
-        self.cluster = {node: _Cluster(node, [node]) for node in nodes}
+        self.cluster = {node: _Cluster(node, [node], access_of(node).reduces) for node in nodes}
 
     def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
         """Merges each cluster into the only one that reads it, from the outputs backwards."""
@@ -127,6 +124,7 @@ class _Fuser:
                 and is_wanted(producer, consumer)
             ):
                 consumer.members += producer.members
+                consumer.reduces |= producer.reduces
                 self.cluster.update(dict.fromkeys(producer.members, consumer))
 
     def _uses(self, node: Node) -> list[tuple[Node, Value]]:

@@ -15,7 +15,7 @@ from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
-from foveal.graph.definitions import define, with_inputs
+from foveal.graph.definitions import Definition, define, with_inputs
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
@@ -91,17 +91,17 @@ def _digest(*parts: object) -> str:
 class Node:
     """An operator applied to arguments, in which a `Value` stands for each tensor."""
 
-    def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, operator: AnyOperator, arguments: Mapping[str, Any], like: Node | None = None
+    ) -> None:
+        """`like` differs only in its inputs, which have the same types."""
         self.operator, self.arguments = operator, arguments
         self.uses = tuple(self._uses())
         """Each tensor argument, with the role of its parameter."""
         self.inputs = tuple(dict.fromkeys(value for value, _ in self.uses))
         self.is_constant = all(value.is_constant for value in self.inputs)
-        places = {value: place for place, value in enumerate(self.inputs)}
-        types = tuple([value.type for value in self.inputs])
-        self.definition = define(operator, self.map_inputs(places.__getitem__), types)
-        for layout in self.definition.layouts:
-            require_room(*layout)
+        is_alike = like and len(like.inputs) == len(self.inputs)
+        self.definition: Definition = like.definition if like and is_alike else self._defined()
         self.placeholders = dict(zip(self.inputs, self.definition.placeholders, strict=True))
         self.results = self.definition.results
         self.outputs = tuple([Value(each, self) for each in self.definition.types])
@@ -109,6 +109,14 @@ class Node:
             sources = [value._origin for value in self.inputs]
             for number, output in enumerate(self.outputs):
                 output._origin = _digest(self.definition.serial, number, sources)
+
+    def _defined(self) -> Definition:
+        places = {value: place for place, value in enumerate(self.inputs)}
+        types = tuple([value.type for value in self.inputs])
+        definition = define(self.operator, self.map_inputs(places.__getitem__), types)
+        for layout in definition.layouts:
+            require_room(*layout)
+        return definition
 
     def _uses(self) -> Iterator[tuple[Value, Role]]:
         for name in self.operator.tensor_parameters:
@@ -126,9 +134,9 @@ class Node:
 
     def reading(self, replaced: Mapping[Value, Value]) -> Node:
         """This node, with some inputs replaced by others of the same types."""
-        if all(replaced.get(value, value) is value for value in self.inputs):
+        if replaced.keys().isdisjoint(self.inputs):
             return self
-        return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)))
+        return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)), self)
 
     @property
     def output(self) -> Value:
@@ -183,9 +191,10 @@ class Graph:
         for original in self.nodes:
             node = original.reading(replaced)
             outputs = rule(node, original) or node.outputs
-            outputs = (outputs,) if isinstance(outputs, Value) else outputs
-            assert [new.type for new in outputs] == [old.type for old in original.outputs]
-            replaced.update(zip(original.outputs, outputs, strict=True))
+            if outputs is not original.outputs:
+                outputs = (outputs,) if isinstance(outputs, Value) else outputs
+                assert [new.type for new in outputs] == [old.type for old in original.outputs]
+                replaced.update(zip(original.outputs, outputs, strict=True))
         return Graph(self.inputs, tuple(replaced.get(value, value) for value in self.outputs))
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from foveal.backends.protocol import AnyBackend, FusesLayers, Refused, Schedule
+from foveal.backends.protocol import AnyBackend, FusesLayers, HasMemory, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
 from foveal.graph.access import access_of
@@ -22,7 +22,7 @@ from foveal.runtime.options import Options
 from foveal.runtime.plan import Refusal
 
 _FALLBACKS = ("cpu", "reference")
-_HOST, _DEVICE = "cpu", "opencl"
+_HOST = "cpu"
 _TOO_SMALL = "it has too little work to repay the copies to the device and back"
 _WAITS = "{} belongs to a later pass"
 
@@ -169,13 +169,15 @@ def _recall_tiny_islands(
 ) -> list[Refusal]:
     """Moves them to the host. A graph that the device takes whole has none, however small."""
     refusals: list[Refusal] = []
-    for island in islands(graph, {node for node in homes if homes[node].name == _DEVICE}):
+    named = {backend.name: backend for backend in homes.values()}
+    devices = {name for name, backend in named.items() if isinstance(backend, HasMemory)}
+    for island in islands(graph, {node for node in homes if homes[node].name in devices}):
         # One placement of a chain of image operators serves images of every size.
         if any(node in images for node in island) or repays_its_copies(graph, island):
             continue
         host = open_backend(_HOST, options.thread_count)
         answers = (host.plan(Group.alone(node, serves_any_size=False)) for node in island)
         if not any(isinstance(answer, Refused) for answer in answers):
+            refusals += [Refusal(n.operator.name, homes[n].name, _TOO_SMALL) for n in island]
             homes.update(dict.fromkeys(island, host))
-            refusals += [Refusal(node.operator.name, _DEVICE, _TOO_SMALL) for node in island]
     return refusals

@@ -31,7 +31,13 @@ from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
-from foveal.runtime.store import MOST_STORED, Store, open_entries
+from foveal.runtime.store import (
+    MOST_BYTES_TO_STORE_OFTEN,
+    MOST_STORED,
+    SHAPES_THAT_COMPILE,
+    Store,
+    open_entries,
+)
 
 
 class Program(Executor):
@@ -196,7 +202,9 @@ def _place_in_cache(
     graph: Graph, options: Options, history: list[str]
 ) -> tuple[Store, Fingerprint] | None:
     """Earlier graphs count too, since they decide how general its kernels are."""
-    entries = open_entries(options) if len(history) < MOST_STORED else None
+    weights = sum(value.type.nbytes for value in graph.readers if value.is_constant)
+    most = MOST_STORED if weights <= MOST_BYTES_TO_STORE_OFTEN else SHAPES_THAT_COMPILE
+    entries = open_entries(options) if len(history) < most else None
     if not (entries and (fingerprint := Fingerprint.of(graph))):
         return None
     if fingerprint.digest not in history:

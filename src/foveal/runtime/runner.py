@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import FovealError, InputError
 from foveal.core.forks import delaying_forks
+from foveal.core.garbage import collected_afterwards
 from foveal.core.limits import ITERATIONS
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
@@ -88,8 +89,10 @@ class Runner:
 
         def specialise() -> Part:
             inputs = _values_of(signature)
+            # The first shapes leave weights behind, which must be freed as soon as they can be.
+            collecting = collected_afterwards if self._variation.has_varied else nullcontext
             try:
-                with self._options.limits.in_force():
+                with self._options.limits.in_force(), collecting():
                     return self._start(inputs)
             except InputError as error:
                 raise fault(str(error)) from None
@@ -110,7 +113,7 @@ class Runner:
 
     def _rehearse(self, inputs: Sequence[Value]) -> None:
         """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
-        with contextlib.suppress(FovealError):
+        with suppress(FovealError):
             untimed = preferring(HOST, self._options)
             Part(self._block.start(inputs), inputs, (), untimed, self._patterns)
 

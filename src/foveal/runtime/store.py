@@ -31,6 +31,10 @@ from foveal.runtime.options import AUTO, Options
 MOST_STORED = 8
 """Of one network's or function's programs. A stream of new shapes must not fill the disk."""
 
+MOST_BYTES_TO_STORE_OFTEN = 16 * 2**20
+SHAPES_THAT_COMPILE = 2
+"""Larger weights are stored only with these: later shapes take less time to plan than to write."""
+
 
 def open_entries(options: Options) -> Entries | None:
     return None if options.backends[0] == "reference" else Entries.open()

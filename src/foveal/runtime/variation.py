@@ -22,6 +22,10 @@ class Variation:
         self._first: Shapes | None = None
         self._varying: set[tuple[int, int]] = set()
 
+    @property
+    def has_varied(self) -> bool:
+        return bool(self._varying)
+
     def rehearsal(self, shapes: Shapes) -> Shapes | None:
         """When an axis first changes: made-up shapes, in which each varying axis moves differently.
 

@@ -8,8 +8,12 @@ from foveal.graph.graph import Graph, Node, Value, constant
 def fold_constants(graph: Graph) -> Graph:
     """Replaces each node that depends on no input by its results."""
 
-    def fold(node: Node, _original: Node) -> list[Value] | None:
+    def fold(node: Node, original: Node) -> list[Value] | None:
         if not node.is_constant:
+            return None
+        # Steps on the way are computed only if the end result is not known from an earlier shape.
+        is_returned = any(value in graph.returned for value in original.outputs)
+        if not is_returned and all(reader.is_constant for reader in graph.successors(original)):
             return None
         return [constant(value.data, value.quantization) for value in node.outputs]
 
