@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks, pipelines, scaling, startup
+from benchmarks import memory, networks, pipelines, scaling, shapes, startup
 from benchmarks.report import print_report
 from benchmarks.vision import suite as vision
 
@@ -33,6 +33,7 @@ def main() -> None:
         "memory": memory,
         "startup": startup,
         "scaling": scaling,
+        "shapes": shapes,
         "vision": vision,
         "pipelines": pipelines,
     }

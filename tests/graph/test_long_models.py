@@ -1,6 +1,7 @@
 """Long graphs give the right answer, for work that grows with their length and no faster."""
 
 import cProfile
+import gc
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from benchmarks.long_models import INPUT, SHAPES, long_model
 def calls_to_load(shape, nodes):
     """Unlike a time, this is the same on every machine."""
     content = long_model(shape, nodes)
+    gc.collect()  # An earlier model would lend the constants that it has folded.
     with cProfile.Profile() as profile:
         fv.load(content)
     return sum(entry.callcount for entry in profile.getstats())
