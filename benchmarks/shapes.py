@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     table = [["Model", *costs, "Memory at 100", "At 200", "A run, over a fixed shape's"]]
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
-        for case in CASES:
-            table.append([case.name, *processes.submit(_measure, locate(case, arguments)).result()])
+        rows = processes.map(_measure, [locate(case, arguments) for case in CASES])
+        table += [[case.name, *row] for case, row in zip(CASES, rows, strict=True)]
     print("\n## Changing shapes\n", *as_markdown(table), sep="\n")
     print("\nA shape's cost is the time of its first call less that of its second, on one thread.")
     return {}
@@ -65,7 +65,7 @@ def _measure(path: Path) -> list[str]:
         inputs = _inputs(model, SHAPES // 2)
         fixed = fv.load(content, threads=1)
         calls = {"any": lambda: model(*inputs), "fixed": lambda: fixed(*inputs)}
-        if not difference(calls["any"](), calls["fixed"]()) <= TOLERANCE:
+        if not difference(calls["any"](), calls["fixed"]()).relative <= TOLERANCE:
             raise SystemExit(f"{path.name} gives another result for a shape that is not its first")
         seconds = take_turns(calls, rounds=3)
     first, second, *later = costs
