@@ -3,7 +3,9 @@ import pytest
 
 import foveal as fv
 from foveal.cli.image_input import ImageInput
+from foveal.cli.inputs import inputs_for
 from foveal.cli.normalisation import Normalisation
+from foveal.zoo import MEAN, STD
 
 ORANGE = np.full((30, 50, 3), (255, 128, 0), np.uint8)
 
@@ -70,3 +72,12 @@ def test_other_inputs_are_refused_by_name(shape, dtype):
 def test_grey_input_refuses_three_means():
     with pytest.raises(fv.InputError, match="grey"):
         fitted((1, 8, 8, 1), "f4", normalisation=Normalisation((1, 2, 3)))
+
+
+def test_the_tools_normalise_as_the_metadata_or_the_zoo_says(shared, tmp_path):
+    np.save(picture := tmp_path / "orange.npy", ORANGE)
+    path = shared / "models/selfie_segmentation.tflite"
+    model, orange = fv.load(path, backends="reference"), ORANGE[0, 0]
+    for address, expected in ((str(path), orange / 255), ("resnet18", (orange - MEAN) / STD)):
+        [tensor] = inputs_for(model, address, [picture], None)
+        np.testing.assert_allclose(tensor[0, 0, 0], expected, rtol=1e-6)

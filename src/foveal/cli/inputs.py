@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 
 import foveal as fv
+from foveal.cli.addresses import locate
 from foveal.cli.array_files import conformed, read_archive, read_array
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.flags import listed
+from foveal.cli.hints import Hints
 from foveal.cli.image_input import FREE_SIDE, ImageInput
 from foveal.cli.text_tensors import read_text, tensor_in
 from foveal.core.dtypes import Array
@@ -30,15 +32,15 @@ class Picture:
 
 
 def inputs_for(
-    model: fv.Model, files: Sequence[Path] | None = None, shapes: Sequence[str] | None = None
+    model: fv.Model, address: str, files: Sequence[Path] | None, shapes: Sequence[str] | None
 ) -> list[Array]:
-    """An array for each input, in order. `files` and `shapes` are as the command line has them."""
-    specs = with_shapes(model.inputs, shapes)
+    """An array for each input, in order. All but the model are as the command line has them."""
+    specs, hints = with_shapes(model.inputs, shapes), Hints(locate(address), model)
     tensors = []
     for spec, given in zip(specs, read_inputs(files or (), specs), strict=True):
         if isinstance(given, Picture):
             image = ImageInput(spec)
-            given = image.tensor_for(given.rgb, image.usual_normalisation)
+            given = image.tensor_for(given.rgb, hints.normalisation(spec.name, image))
         tensors.append(given)
     return tensors
 

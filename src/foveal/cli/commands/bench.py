@@ -59,7 +59,7 @@ def bench(
         turn_off_caches()
     source = locate(address)  # A download is no part of the load.
     benchmark = Benchmark(
-        lambda: loading.load(str(source)), lambda model: inputs_for(model, files, shapes)
+        lambda: loading.load(str(source)), lambda model: inputs_for(model, address, files, shapes)
     )
     for rival in RIVALS if rivals else ():
         benchmark.enter(rival, source if isinstance(source, Path) else None)

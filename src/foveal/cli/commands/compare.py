@@ -74,7 +74,7 @@ def compare(
         raise typer.BadParameter("it must be a number, 0 or more", param_hint="--tolerance")
     one, other = _sides(listed(backends) or ["cpu"], listed([precision]), threads)
     models = one.load(address), other.load(address)
-    inputs = inputs_for(models[0], files, shapes)
+    inputs = inputs_for(models[0], address, files, shapes)
     with progress_bar("Comparing") as update:
         found = comparison.compare(models, inputs, tolerance, update)
     sides = [_side_record(model, inputs) for model in models]

@@ -49,7 +49,7 @@ def explain(
     wanted = [(path, render) for path, render in renderers if path]
     protect([Path(locate(address)), *(files or ())], [html, trace])
     model = loading.load(address)
-    inputs, timed = inputs_for(model, files, shapes), profile or bool(wanted)
+    inputs, timed = inputs_for(model, address, files, shapes), profile or bool(wanted)
     found = explanation.explain(model, *inputs, title=Path(address).name, timed=timed)
     kernels = found.plan.kernels
     if source and source > len(kernels):

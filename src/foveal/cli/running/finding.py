@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from foveal.cli.hints import Hints, Names
 from foveal.cli.image_input import ImageInput
 from foveal.cli.running.flags import Viewing
-from foveal.cli.running.hints import Hints, Names
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import foveal as fv
+from foveal.cli.hints import Names
 from foveal.cli.running.drawing import draw_box
 from foveal.cli.running.finding import Category, Evidence, are_probabilities
-from foveal.cli.running.hints import Names
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from foveal.cli.hints import Names
 from foveal.cli.image_input import ImageInput
 from foveal.cli.labels import is_background
 from foveal.cli.running.drawing import draw_legend, draw_mask
 from foveal.cli.running.finding import Category, Evidence, are_probabilities
-from foveal.cli.running.hints import Names
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from foveal.cli.addresses import locate
 from foveal.cli.codes import real_values
 from foveal.cli.file_kinds import Kind
 from foveal.cli.flags import Loading, listed
+from foveal.cli.hints import Hints
 from foveal.cli.image_input import ImageInput
 from foveal.cli.inputs import Picture, read_inputs, with_shapes
 from foveal.cli.labels import LabelFile
@@ -23,7 +24,6 @@ from foveal.cli.normalisation import Normalisation
 from foveal.cli.running.classes import Classes
 from foveal.cli.running.finding import Evidence, Finding
 from foveal.cli.running.flags import Feeding, View, Viewing
-from foveal.cli.running.hints import Hints
 from foveal.cli.running.objects import Objects
 from foveal.cli.running.segments import Segments
 from foveal.cli.running.tensors import Tensors, type_of

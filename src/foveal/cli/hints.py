@@ -26,8 +26,8 @@ class Hints:
         self,
         source: Path | str,
         model: fv.Model,
-        normalisation: Normalisation | None,
-        labels: LabelFile | None,
+        normalisation: Normalisation | None = None,
+        labels: LabelFile | None = None,
     ) -> None:
         """`source` is what `locate` gives."""
         self._file = source if isinstance(source, Path) else None
