@@ -2,6 +2,7 @@ import itertools
 import json
 
 import numpy as np
+import onnx
 import pytest
 from cli.tool_models import make_reference_refuse, residual_blocks, save
 from onnx.helper import make_node
@@ -107,3 +108,19 @@ def test_no_edge_runs_through_another_vertex(seed):
     for row, sources in enumerate(reads):
         for source, between in itertools.product(sources, range(row)):
             assert between <= source or lanes[between] != lanes[source]
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "programs.bin"])
+def test_external_weights_and_saved_programs_are_not_replaced(foveal, model, name):
+    onnx.save(
+        onnx.load(model),
+        model,
+        save_as_external_data=True,
+        location="weights.bin",
+        size_threshold=0,
+    )
+    model.with_name("programs.bin").write_bytes(b"kernels")
+    before = model.with_name(name).read_bytes()
+    status, _, [complaint] = foveal("explain", model, "--programs", "programs.bin", "--html", name)
+    assert status == 1 and "replace the input" in complaint
+    assert model.with_name(name).read_bytes() == before

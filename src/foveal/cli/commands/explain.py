@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import foveal as fv
-from foveal.cli.addresses import locate
+from foveal.cli.addresses import files_of
 from foveal.cli.destinations import protect
 from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
 from foveal.cli.inputs import inputs_for
@@ -47,7 +47,7 @@ def explain(
 
     renderers = (html, page.as_page), (trace, perfetto.as_trace)
     wanted = [(path, render) for path, render in renderers if path]
-    protect([Path(locate(address)), *(files or ())], [html, trace])
+    protect([*files_of(address), loading.programs, *(files or ())], [html, trace])
     model = loading.load(address)
     inputs, timed = inputs_for(model, address, files, shapes), profile or bool(wanted)
     found = explanation.explain(model, *inputs, title=Path(address).name, timed=timed)
