@@ -117,3 +117,10 @@ def test_generated_data_says_which_extents_it_chose():
     with pytest.warns(UserWarning, match=r"generated as \[1, 224\]"):
         tokens = generated(fv.TensorSpec("ids", (None, None), np.dtype("int64")))
     assert tokens.shape == (1, 224) and tokens.all()
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"), [(2**53 + 1, "int64"), (2**63 + 1, "uint64"), (2**64 - 1, "uint64")]
+)
+def test_a_long_integer_is_not_rounded(read, number, dtype):
+    assert read(f"{number} 1.0", (2,), dtype).tolist() == [number, 1]

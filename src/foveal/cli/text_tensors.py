@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.cli.array_files import converted
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.types import TensorSpec
 
@@ -49,9 +49,16 @@ def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
         table = [row[1:] for row in table]
     numbers = [number for row in table for number in row]
     shape = _shape_for(len(numbers), spec)
-    is_whole = all(isinstance(number, int) and abs(number) < 2**63 for number in numbers)
-    values = np.array(numbers, np.int64 if is_whole else np.float64)
+    values = np.array(numbers, spec.dtype if _fit_integers(numbers, spec) else np.float64)
     return converted(values.reshape(shape), spec, quantize=quantize)
+
+
+def _fit_integers(numbers: list[float], spec: TensorSpec) -> bool:
+    """They then need not pass through float64, which would round long ones."""
+    if spec.dtype.kind not in "iu":
+        return False
+    least, most = as_dtype(spec.dtype).limits
+    return all(least <= number <= most and number == int(number) for number in numbers)
 
 
 def _without_indices(lines: dict[int, str]) -> dict[int, str]:
