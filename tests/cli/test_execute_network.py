@@ -135,3 +135,9 @@ def test_mistake_is_one_line(execute, arguments, cause):
 @pytest.mark.parametrize("arguments", ["", "means.onnx green.png -d 1.txt", "means.onnx . -I 2"])
 def test_misuse_exits_with_2(foveal, arguments):
     assert foveal("run", *arguments.split()).status == 2
+
+
+@pytest.mark.parametrize("flag", ["--tuning-path", "--shape"])
+def test_an_overlong_value_is_one_line_of_error(foveal, flag):
+    status, _, complaints = foveal("run", "vector.onnx", flag, "9" * 5000)
+    assert status == 1 and len(complaints) == 1

@@ -107,8 +107,8 @@ def generated(spec: TensorSpec) -> Array:
 
 def _parsed(shape: str) -> tuple[int, ...]:
     extents = [each.strip() for each in shape.replace("x", ",").split(",")] if shape else []
-    if not all(map(str.isdecimal, extents)):
-        raise InputError(f"--shape takes whole numbers, such as 1,3,224,224, not {shape!r}")
+    if not all(each.isdecimal() and len(each) < 20 for each in extents):
+        raise InputError(f"--shape takes whole numbers, such as 1,3,224,224, not {shape!r:.60}")
     return tuple(map(int, extents))
 
 

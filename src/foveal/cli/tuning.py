@@ -40,13 +40,16 @@ def tuning_results_in(path: Path | None, *, adding: bool) -> Iterator[None]:
     if not path:
         yield
         return
-    if not (adding or path.is_file()):
+    if not (adding or os.path.isfile(path)):  # noqa: PTH113 (Path's raises for a long name.)
         raise FlagError(f"{str(path)!r} does not exist; --tuning-level makes it")
-    earlier, os.environ[TUNING_VARIABLE] = os.environ.get(TUNING_VARIABLE, ""), str(path)
+    earlier, os.environ[TUNING_VARIABLE] = os.environ.get(TUNING_VARIABLE), str(path)
     try:
         yield
     finally:
-        os.environ[TUNING_VARIABLE] = earlier
+        if earlier is None:
+            del os.environ[TUNING_VARIABLE]  # Even an empty one is part of the cache's keys.
+        else:
+            os.environ[TUNING_VARIABLE] = earlier
 
 
 def tune_first(model: fv.Model, inputs: Sequence[Array], level: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import threading
 import uuid
 import warnings
@@ -86,8 +87,9 @@ def _work(job: Job, request: Request, token: str) -> list[Result | Failure]:
 def _for_workers(request: Request) -> Request:
     """Dask has a thread for each core already."""
     loading = dataclasses.replace(request.loading, threads=request.loading.threads or 1)
-    file = Path(request.address)
-    address = str(file.absolute()) if file.is_file() else request.address
+    address = request.address
+    if os.path.isfile(address):  # noqa: PTH113 (Path's own would raise for a long name.)
+        address = str(Path(address).absolute())
     return dataclasses.replace(request, address=address, loading=loading)
 
 
