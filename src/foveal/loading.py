@@ -13,7 +13,7 @@ from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
 from foveal.formats.source import PathOrBytes, Source, read_source
-from foveal.runtime.model import Model, Unread
+from foveal.runtime.model import OUT_OF_MEMORY, Model, Unread
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
 
@@ -36,7 +36,7 @@ def _load(source: PathOrBytes, options: Options) -> Model:
             network, store = _by_name(str(source), options) if is_name else _read(source, options)
         return Model(network, options, functools.partial(_load, _lasting(source)), store)
     except MemoryError:
-        raise ModelError("the model needs more memory than there is") from None
+        raise ModelError(OUT_OF_MEMORY) from None
 
 
 def _lasting(source: PathOrBytes) -> PathOrBytes:

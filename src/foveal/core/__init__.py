@@ -1,1 +1,1 @@
-"""Element types, quantization and errors: the vocabulary of every other layer."""
+"""Element types, quantization, errors and limits, and the plumbing that every layer shares."""

@@ -27,7 +27,7 @@ from foveal.runtime.profile import Profile
 from foveal.runtime.program import Program
 from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.specialisations import Specialisations
-from foveal.runtime.structure import PLAIN_TYPES, map_leaves, signature_of
+from foveal.runtime.structure import PLAIN_TYPES, map_leaves, tree_signature
 from foveal.runtime.trace import TENSORS, Trace, is_tracing
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
@@ -152,7 +152,7 @@ class Jitted:
                 arrays.append(given)
                 parts += given.memory, given.shape, given.dtype.num
             else:
-                parts.append(signature_of(given, functools.partial(_describe, arrays)))
+                parts.append(tree_signature(given, functools.partial(_describe, arrays)))
         return tuple(parts)
 
     def _join_trace(self, tree: _Tree) -> Any:
@@ -170,7 +170,7 @@ class Jitted:
 
     def _patterns_for(self, tree: _Tree) -> Patterns | None:
         """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
-        return self._patterns.make(signature_of(tree, _describe_channels), Patterns)
+        return self._patterns.make(tree_signature(tree, _describe_channels), Patterns)
 
 
 def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:

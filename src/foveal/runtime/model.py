@@ -35,7 +35,7 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.runtime.program import Program
     from foveal.runtime.runner import Part
 
-_OUT_OF_MEMORY = "the model needs more memory than there is"
+OUT_OF_MEMORY = "the model needs more memory than there is"
 
 
 class Unread(NamedTuple):
@@ -155,7 +155,7 @@ class Model:
                 for program in self.programs(*examples):
                     program.compile()
         except MemoryError:
-            raise DeviceError(_OUT_OF_MEMORY) from None
+            raise DeviceError(OUT_OF_MEMORY) from None
 
     def save_programs(self, path: str | os.PathLike[str], *examples: Any) -> None:
         """Writes its compiled kernels to a file, for the `programs` option.
@@ -218,7 +218,7 @@ class Model:
                 results = self._runner.run([*inputs, *self._state])
                 self._state = results[len(self.outputs) :]
         except MemoryError:
-            raise DeviceError(_OUT_OF_MEMORY) from None
+            raise DeviceError(OUT_OF_MEMORY) from None
         return results[: len(self.outputs)]
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:

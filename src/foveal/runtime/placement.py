@@ -18,11 +18,10 @@ from foveal.graph.images import image_nodes
 from foveal.graph.layers import LayerForm, Patterns
 from foveal.graph.recipes import chain_of
 from foveal.runtime.crossings import in_long_runs, islands, repays_its_copies
-from foveal.runtime.options import Options
+from foveal.runtime.options import HOST, Options
 from foveal.runtime.plan import Refusal
 
-_FALLBACKS = ("cpu", "reference")
-_HOST = "cpu"
+_FALLBACKS = (HOST, "reference")
 _TOO_SMALL = "it has too little work to repay the copies to the device and back"
 _WAITS = "{} belongs to a later pass"
 
@@ -175,7 +174,7 @@ def _recall_tiny_islands(
         # One placement of a chain of image operators serves images of every size.
         if any(node in images for node in island) or repays_its_copies(graph, island):
             continue
-        host = open_backend(_HOST, options.thread_count)
+        host = open_backend(HOST, options.thread_count)
         answers = (host.plan(Group.alone(node, serves_any_size=False)) for node in island)
         if not any(isinstance(answer, Refused) for answer in answers):
             refusals += [Refusal(n.operator.name, homes[n].name, _TOO_SMALL) for n in island]

@@ -14,7 +14,7 @@ from foveal.backends.device_array import AnyArray, DeviceArray, assign, overlap
 from foveal.backends.protocol import AnyBackend, Executable, HasMemory, Segment, Timed, WorksInPlace
 from foveal.backends.timing import example_of
 from foveal.cache.keys import name_for
-from foveal.core.arrays import address_of
+from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.errors import InputError
 from foveal.core.forks import delaying_forks
@@ -184,7 +184,7 @@ class Program(Executor):
             and dense(target) is target
             and all(
                 not np.may_share_memory(array, target)
-                or (self._overwritable[number] and _is_same(array, target))
+                or (self._overwritable[number] and place_of(array) == place_of(target))
                 for number, array in enumerate(inputs)
             )
         )
@@ -210,11 +210,6 @@ def _place_in_cache(
     if fingerprint.digest not in history:
         history.append(fingerprint.digest)
     return Store(entries, name_for(history, fingerprint.digest), options), fingerprint
-
-
-def _is_same(array: Array, other: Array) -> bool:
-    forms = [(address_of(each), each.shape, each.strides) for each in (array, other)]
-    return forms[0] == forms[1]
 
 
 def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[Value]) -> None:

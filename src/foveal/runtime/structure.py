@@ -26,16 +26,16 @@ def map_leaves(tree: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(tree)
 
 
-def signature_of(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
+def tree_signature(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
     """Equal for trees that trace alike. `describe` answers for tensors, in `map_leaves`'s order."""
     described = describe(tree)
     if described is not None:
         return described
     kind: Any = type(tree)
     if kind in (tuple, list) or _is_named_tuple(tree):
-        return (kind, *[signature_of(item, describe) for item in tree])
+        return (kind, *[tree_signature(item, describe) for item in tree])
     if kind is dict:
-        return (kind, *[(key, signature_of(item, describe)) for key, item in tree.items()])
+        return (kind, *[(key, tree_signature(item, describe)) for key, item in tree.items()])
     if kind in (float, slice):
         return kind, repr(tree)  # 0.0 equals -0.0, NaN equals nothing, and slices do not hash.
     try:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import os
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from foveal.core.errors import UnsupportedError
 from foveal.runtime.model import Model
 from foveal.tools.differences import difference
 from foveal.tools.rivals import Inference, Rival, Tensors
-from foveal.tools.turns import turns
+from foveal.tools.turns import timed, turns
 
 _LONGEST_TURN = 0.25
 _WITHOUT_CACHES = {
@@ -30,7 +28,6 @@ _WITHOUT_CACHES = {
     "CUDA_CACHE_DISABLE": "1",
     "MESA_SHADER_CACHE_DISABLE": "true",
 }
-_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -63,12 +60,12 @@ class Benchmark:
         self, load: Callable[[], Model], inputs_for: Callable[[Model], Sequence[Array]]
     ) -> None:
         before = origins.copy()
-        self.model, loading = _timed(load)
+        self.model, loading = timed(load)
         names = [spec.name for spec in self.model.inputs]
         self.inputs = dict(zip(names, inputs_for(self.model), strict=True))
-        _, compiling = _timed(lambda: self.model.compile(*self.inputs.values()))
+        _, compiling = timed(lambda: self.model.compile(*self.inputs.values()))
         infer = functools.partial(self.model.run, self.inputs)
-        self._outputs, first_run = _timed(infer)
+        self._outputs, first_run = timed(infer)
         self.origins = origins - before
         self.timings = [Timing("Foveal", loading, compiling, first_run, infer)]
         self.left_out: dict[str, str] = {}
@@ -90,8 +87,8 @@ class Benchmark:
         try:
             with rival.reporting_failures():
                 rival.load_library()
-                infer, loading = _timed(lambda: rival.prepare(path, self.inputs, threads))
-                outputs, first_run = _timed(infer)
+                infer, loading = timed(lambda: rival.prepare(path, self.inputs, threads))
+                outputs, first_run = timed(infer)
         except UnsupportedError as error:
             self.left_out[rival.name] = str(error)
         else:
@@ -116,8 +113,3 @@ class Benchmark:
         for done, (engine, runs) in enumerate(turns(calls, rounds, seconds / rounds), 1):
             timings[engine].runs += runs
             progress(done, rounds * len(calls))
-
-
-def _timed(step: Callable[[], _Result]) -> tuple[_Result, float]:
-    start = time.perf_counter()
-    return step(), time.perf_counter() - start

@@ -6,14 +6,22 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 Call: TypeAlias = Callable[[], object]
+
+_Result = TypeVar("_Result")
 
 _FEWEST_CALLS = 3
 
 _IDLE_WINDOW_SECONDS = 0.02
 _IDLE_WINDOWS = 100
+
+
+def timed(step: Callable[[], _Result]) -> tuple[_Result, float]:
+    """The result of one call, and its seconds."""
+    start = time.perf_counter()
+    return step(), time.perf_counter() - start
 
 
 def take_turns(calls: Mapping[str, Call], rounds: int, burst: float = 0.2) -> dict[str, float]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,6 +29,7 @@ from foveal.cli.running.tensors import Tensors, type_of
 from foveal.cli.status import FlagError
 from foveal.core.dtypes import Array
 from foveal.core.types import TensorSpec
+from foveal.tools.turns import timed
 
 Sample: TypeAlias = Mapping[str, Array | Picture]
 """What one run takes, by the names of the inputs."""
@@ -100,14 +100,14 @@ class Session:
         self._setup = self._setup or self._warm_up(sample)
         tensors = self.tensors_for(sample)
         self._compile(tensors)
-        results, seconds = _timed(self._evaluate, tensors)
+        results, seconds = timed(lambda: self._evaluate(tensors))
         shown = self._shown(results)
         return Run(self._finding(sample, results), shown, seconds, self._setup)
 
     def _warm_up(self, sample: Sample) -> Setup:
         tensors = self.tensors_for(sample)
-        _, compile_seconds = _timed(self._compile, tensors)
-        results, first_run_seconds = _timed(self._evaluate, tensors)
+        _, compile_seconds = timed(lambda: self._compile(tensors))
+        results, first_run_seconds = timed(lambda: self._evaluate(tensors))
         self.model.reset_state()
         # Only a classifier can do without the picture's edges.
         self._crops = len(results) == 1 and all(r.squeeze().ndim <= 1 for r in results.values())
@@ -200,8 +200,3 @@ def _chosen(role: str, specs: list[TensorSpec], flag: list[str] | None) -> list[
         if names.count(name) > 1:
             raise FlagError(f"the {role} {name!r} is named twice")
     return [by_name[name] for name in names or by_name]
-
-
-def _timed(function: Callable[[list[Array]], Any], tensors: list[Array]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return function(tensors), time.perf_counter() - start
