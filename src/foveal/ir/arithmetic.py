@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -242,10 +243,19 @@ def splat(value: Expr, lanes: int) -> Expr:
     return value if value.lanes == lanes else Shuffle((value,), (0,) * lanes)
 
 
+def split_lanes(vector: Expr, lanes: int) -> list[Expr]:
+    """The vector in consecutive parts of so many lanes."""
+    starts = range(0, vector.lanes, lanes)
+    return [shuffle((vector,), tuple(range(start, start + lanes))) for start in starts]
+
+
+def join_lanes(parts: Sequence[Expr]) -> Expr:
+    """Vectors of one width, laid end to end."""
+    return shuffle(tuple(parts), tuple(range(len(parts) * parts[0].lanes)))
+
+
 def fold_lanes(kind: str, vector: Expr) -> Expr:
     """Combines the lanes of a vector, of which there must be a power of two."""
     while vector.lanes > 1:
-        half = vector.lanes // 2
-        halves = (shuffle((vector,), tuple(range(at, at + half))) for at in (0, half))
-        vector = op(kind, *halves)
+        vector = op(kind, *split_lanes(vector, vector.lanes // 2))
     return vector

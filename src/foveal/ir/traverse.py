@@ -66,6 +66,10 @@ def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
     return [node for node in walk(*roots) if isinstance(node, kind)]
 
 
+def is_op(node: Expr, name: str) -> bool:
+    return isinstance(node, Op) and node.name == name
+
+
 def loop_variables(*roots: Expr) -> set[Var]:
     """The free variables that change within a kernel, as run-time extents do not."""
     return {var for root in roots for var in root.free if isinstance(var, Axis | State)}

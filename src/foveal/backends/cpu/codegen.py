@@ -46,9 +46,8 @@ def generate(kernel: Kernel, target: Target) -> str:
 
 def _in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
     """A gather takes its offsets one at a time, so shuffling them is free."""
-    if isinstance(offsets, Shuffle) and [source.lanes for source in offsets.args] == [
-        offsets.lanes
-    ]:
+    widths = [source.lanes for source in offsets.args]
+    if isinstance(offsets, Shuffle) and widths == [offsets.lanes]:
         return offsets.args[0], offsets.picks
     return offsets, range(offsets.lanes)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.backends.lowering.vectors import consecutive_from
-from foveal.ir.arithmetic import const, shuffle, splat
+from foveal.ir.arithmetic import const, join_lanes, splat
 from foveal.ir.expr import Const, Expr, Load, Ramp, Shuffle
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import rewrite
@@ -59,8 +59,7 @@ class _Memory:
         if max(map(len, windows)) > MOST_WINDOWS or not all(windows):
             return None
         pairs = range(0, len(halves), 2)
-        registers = tuple(self._register(halves[n : n + 2], windows[n : n + 2]) for n in pairs)
-        return shuffle(registers, tuple(range(node.lanes)))
+        return join_lanes([self._register(halves[n : n + 2], windows[n : n + 2]) for n in pairs])
 
     def _zeros(self, lanes: int) -> Expr:
         return splat(const(0, self.tensor.dtype), lanes)

@@ -9,7 +9,7 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import shuffle, splat
+from foveal.ir.arithmetic import join_lanes, splat, split_lanes
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
@@ -78,14 +78,8 @@ def _lane_list(kind: str, numbers: Sequence[int]) -> str:
 
 
 def _a_register_at_a_time(node: Op, lanes: int) -> Expr:
-    def part(vector: Expr, start: int) -> Expr:
-        return shuffle((splat(vector, node.lanes),), tuple(range(start, start + lanes)))
-
-    parts = (
-        Op(node.name, tuple(part(arg, start) for arg in node.args), node.dtype)
-        for start in range(0, node.lanes, lanes)
-    )
-    return shuffle(tuple(parts), tuple(range(node.lanes)))
+    operands = (split_lanes(splat(arg, node.lanes), lanes) for arg in node.args)
+    return join_lanes([Op(node.name, args, node.dtype) for args in zip(*operands, strict=True)])
 
 
 class Instructions:
@@ -139,10 +133,8 @@ class Instructions:
         step = self._target.lanes(FLOAT32)
         if value.dtype is not FLOAT32 or value.lanes % step:
             return None
-        starts = range(0, value.lanes, step)
-        registers = (shuffle((value,), tuple(range(at, at + step))) for at in starts)
-        rounded = tuple(Op(_ROUND_TO_INTEGER, (each,), INT32) for each in registers)
-        return shuffle(rounded, tuple(range(value.lanes)))
+        registers = split_lanes(value, step)
+        return join_lanes([Op(_ROUND_TO_INTEGER, (each,), INT32) for each in registers])
 
     def _has_dot_product(self, node: Op) -> bool:
         dots = self._target.instructions.dot_products

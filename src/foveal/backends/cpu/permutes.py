@@ -8,7 +8,7 @@ from foveal.backends.cpu.gathers import span_of
 from foveal.backends.cpu.halves import HALF_BYTES
 from foveal.backends.cpu.instructions import PERMUTE_BYTES, PERMUTE_HALVES
 from foveal.backends.cpu.target import Target
-from foveal.backends.lowering.edges import is_below
+from foveal.backends.lowering.borders import is_below
 from foveal.backends.lowering.vectors import consecutive_from
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import UINT8, as_dtype

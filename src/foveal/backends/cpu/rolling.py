@@ -21,12 +21,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Fold, Op
 from foveal.ir.index import volume
 from foveal.ir.tensor import Planes, Stage, Tensor
-from foveal.ir.traverse import (
-    find,
-    loop_variables,
-    replace,
-    tensors_read,
-)
+from foveal.ir.traverse import find, loop_variables, replace, tensors_read
 
 COST_OF_A_RING = 3
 """A store, and loads that straddle cache lines."""

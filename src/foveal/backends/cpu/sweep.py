@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
 from foveal.backends.cpu.vector_step import emit_step
 from foveal.backends.cpu.vectorising import lanes_for, period_along, streaming_lanes
-from foveal.backends.lowering import edges
+from foveal.backends.lowering import borders, edges
 from foveal.backends.lowering.axes import (
     Blocks,
     ceil_divide,
@@ -121,7 +121,7 @@ class Sweep:
         """
         if least >= FEWEST_PIXELS_IN_A_ROW and not self._target.has_mask_registers:
             spelled_out = _with_short_reductions_unrolled(piece.writes)
-            clear, is_clear = edges.away_from_padding(spelled_out, [pixel, channel])
+            clear, is_clear = borders.away_from_padding(spelled_out, [pixel, channel])
             if not (isinstance(is_clear, Const) or find(Reduce, *expressions_of(spelled_out))):
                 with self._builder.if_(is_clear):
                     self._blocks(pixel, channel, dataclasses.replace(piece, writes=clear), least)
@@ -205,7 +205,7 @@ class Sweep:
     ) -> tuple[Expr, Expr]:
         """Vectors through a margin that only mirrors the row. Returns what is left of it."""
         first, end = margin
-        mirrored = edges.wholly_outside(axis, writes, first, end, is_after=bool(side))
+        mirrored = borders.wholly_outside(axis, writes, first, end, is_after=bool(side))
         if mirrored is None:
             return margin
         fits = mirrored[1] & (end - first >= lanes)

@@ -7,21 +7,11 @@ from collections.abc import Sequence
 
 from foveal.backends.cpu.permutes import is_table_lookup
 from foveal.backends.cpu.target import Target
-from foveal.backends.lowering.axes import (
-    MOST_UNROLLED_CHANNELS,
-    strides_along,
-    with_fused_axes,
-)
+from foveal.backends.lowering.axes import MOST_UNROLLED_CHANNELS, strides_along, with_fused_axes
 from foveal.backends.lowering.narrowing import narrow
 from foveal.backends.lowering.products import sum_by_words
-from foveal.backends.lowering.vectors import (
-    across_lanes,
-)
-from foveal.backends.lowering.writes import (
-    Writes,
-    expressions_of,
-    transformed,
-)
+from foveal.backends.lowering.vectors import across_lanes
+from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Fold, Load, Op, Reduce
 from foveal.ir.index import division_parts, stride, volume

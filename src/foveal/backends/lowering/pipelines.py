@@ -17,11 +17,7 @@ from foveal.backends.lowering.passes import Pass, Pipeline, Reads, element_at
 from foveal.backends.lowering.stages import is_constant, pixel_axes
 from foveal.ir.expr import Load
 from foveal.ir.tensor import Collective, Stage, Tensor
-from foveal.ir.traverse import (
-    postorder,
-    replace,
-    upstream,
-)
+from foveal.ir.traverse import postorder, replace, upstream
 
 
 class Keeping(Protocol):

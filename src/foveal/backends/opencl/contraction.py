@@ -17,7 +17,7 @@ from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import Tiling
 from foveal.backends.opencl.feeds import Loop, Operand, Position, Vectors
-from foveal.backends.opencl.launch import Candidates, OpenClLaunch
+from foveal.backends.opencl.launch import Candidates, OpenClLaunch, seat_in_group
 from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
 from foveal.backends.opencl.tilings import problem_of, ranked_tilings
 from foveal.ir.arithmetic import minimum, select, splat
@@ -97,7 +97,7 @@ class Tiler:
         builder, blocks = Builder(), (Axis(self.row_blocks), Axis(self.column_blocks))
         whole, position = fused([*self._product.batch, *blocks])
         group = builder.query(Var("group", bounds=whole.bounds), "group_id", 0)
-        seat = builder.query(Var("seat", bounds=(0, self.group_size - 1)), "local_id", 0)
+        seat = seat_in_group(builder, self.group_size)
         at = {axis: substitute(value, {whole: group}) for axis, value in position.items()}
         self.emit(builder, seat, at[blocks[0]], at[blocks[1]], at)
         sized = dataclasses.replace(self._capabilities, group_size=self.group_size)

@@ -65,6 +65,11 @@ def first(candidates: Candidates) -> OpenClLaunch:
     return next(iter(candidates.values()))()
 
 
+def seat_in_group(builder: Builder, size: int) -> Expr:
+    """The work-item's number within a work-group of so many."""
+    return builder.query(Var("seat", bounds=(0, size - 1)), "local_id", 0)
+
+
 @contextmanager
 def taking_turns(builder: Builder, seat: Expr, shape: Sequence[Extent]) -> Iterator[Sequence[Expr]]:
     """Deals the positions in a box to a work-group, and yields those of the one at `seat`."""
@@ -108,7 +113,7 @@ def launch_tiles(
             emit(builder, placed(writes, {tile: builder.let(item, within=tile)}))
     else:
         group = builder.query(Var("group", bounds=(0, last_group)), "group_id", 0)
-        seat = builder.query(Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0)
+        seat = seat_in_group(builder, capabilities.group_size)
         reductions = outermost_reductions([write.value for write in writes])
         if all(map(reads_along_memory, reductions)):
             place, share = unravel(seat, (per_group, shares))

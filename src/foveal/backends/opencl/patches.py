@@ -28,7 +28,7 @@ from foveal.backends.lowering.writes import Write, emit, placed, step_count
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.contraction import Tiler
 from foveal.backends.opencl.feeds import BANK_BYTES
-from foveal.backends.opencl.launch import Candidates, OpenClLaunch, taking_turns
+from foveal.backends.opencl.launch import Candidates, OpenClLaunch, seat_in_group, taking_turns
 from foveal.backends.opencl.maps import MOST_UNROLLED_STEPS, Map
 from foveal.backends.opencl.multipliers import multiplier_for
 from foveal.backends.opencl.tilings import problem_of, tiling_within_a_group
@@ -164,7 +164,7 @@ class Patch:
     def launch(self, capabilities: Capabilities) -> OpenClLaunch:
         builder, size = Builder(), capabilities.group_size
         group = builder.query(Var("group", bounds=Axis(self.groups).bounds), "group_id", 0)
-        seat = builder.query(Var("seat", bounds=(0, size - 1)), "local_id", 0)
+        seat = seat_in_group(builder, size)
         numbers = unravel(group, [each.count for each in self._blocks])
         corners = dict(zip(self._corners, map(Blocks.start, self._blocks, numbers), strict=True))
         spare = dataclasses.replace(

@@ -29,7 +29,13 @@ from foveal.backends.lowering.writes import (
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.halos import Halo, Span, halo_for, halos_of, unwrapped
 from foveal.backends.opencl.interior import Interior
-from foveal.backends.opencl.launch import Candidates, OpenClLaunch, launch_tiles, taking_turns
+from foveal.backends.opencl.launch import (
+    Candidates,
+    OpenClLaunch,
+    launch_tiles,
+    seat_in_group,
+    taking_turns,
+)
 from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import cast, maximum, minimum, select, within
 from foveal.ir.builder import Builder
@@ -211,9 +217,7 @@ class _Tiler:
             (n + size - 1) // size for n, size in zip(extents, shape.tile, strict=False)
         ]
         group = builder.query(Var("group", bounds=(0, 2**31)), "group_id", 0)
-        self._seat = builder.query(
-            Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0
-        )
+        self._seat = seat_in_group(builder, capabilities.group_size)
         self._place = list(map(builder.let, _edges_first(group, self._counts)))
 
     def launch(self) -> OpenClLaunch:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.collectives.teams import launch_items, seat_in_group, work_item
-from foveal.backends.opencl.launch import OpenClLaunch
+from foveal.backends.opencl.collectives.teams import launch_items, work_item
+from foveal.backends.opencl.launch import OpenClLaunch, seat_in_group
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, clamp, minimum
 from foveal.ir.builder import Builder
@@ -30,7 +30,7 @@ def lower_tally(tally: Tally, capabilities: Capabilities) -> Sequence[OpenClLaun
     groups = clamp(worthwhile, 1, max(capabilities.busy_items // size, 1))
     counts_locally = capabilities.has_local_memory and counters <= MOST_LOCAL_COUNTERS
     if counts_locally:
-        seat = seat_in_group(builder, capabilities)
+        seat = seat_in_group(builder, size)
         own = builder.allocate(counters, INT32, shared=True)
         with _every(builder, seat, counters, size) as place:
             builder.store(own, place, 0)

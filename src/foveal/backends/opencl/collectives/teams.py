@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.launch import OpenClLaunch
+from foveal.backends.opencl.launch import OpenClLaunch, seat_in_group
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
@@ -19,10 +19,6 @@ _ID_BOUNDS = (0, 2**31 - 1)
 
 def work_item(builder: Builder) -> Expr:
     return builder.query(Var("item", bounds=_ID_BOUNDS), "global_id", 0)
-
-
-def seat_in_group(builder: Builder, capabilities: Capabilities) -> Expr:
-    return builder.query(Var("seat", bounds=(0, capabilities.group_size - 1)), "local_id", 0)
 
 
 def launch_items(
@@ -109,5 +105,6 @@ def launch_teams(
         )
     builder = Builder()
     line = builder.query(Var("line", bounds=_ID_BOUNDS), "group_id", 0)
-    work(Team(builder, line, seat_in_group(builder, capabilities), capabilities.group_size))
+    size = capabilities.group_size
+    work(Team(builder, line, seat_in_group(builder, size), size))
     return OpenClLaunch(builder.finish(), capabilities, lines, cooperates=True)

@@ -1,0 +1,26 @@
+"""Rewrites a step's writes into the forms that a processor has its best instructions for."""
+
+from __future__ import annotations
+
+from foveal.backends.cpu import permutes
+from foveal.backends.cpu.halves import with_shuffles_by_halves
+from foveal.backends.cpu.saturating import with_saturating_packs, with_saturating_sums
+from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
+from foveal.backends.lowering.roots import without_compared_roots
+from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
+from foveal.backends.lowering.writes import Writes, transformed
+
+
+def in_best_instructions(writes: Writes, target: Target) -> Writes:
+    writes = with_whole_loads(writes)
+    for cheaper in (without_compared_roots, with_saturating_sums):
+        writes = transformed(writes, cheaper)
+    if target.is_x86 and not target.has_mask_registers:
+        writes = transformed(writes, with_saturating_packs)
+    writes = transformed(writes, lambda expr: with_paired_products(expr, target))
+    if target.widens_as_it_shuffles:
+        writes = transformed(writes, with_widening_shuffles)
+    if target.permutes_halves:
+        writes = transformed(with_whole_stores(writes), with_shuffles_by_halves)
+    return transformed(writes, lambda expr: permutes.with_tables_in_registers(expr, target))
