@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fences import fenced
 from kernel_checks import accesses, assert_within_tensor
 from template_cases import LAYERS, make
 
@@ -82,3 +83,19 @@ def test_a_kernel_reaches_its_constants_however_scattered_free_memory_is():
     command = [sys.executable, Path(__file__).with_name("scattered_memory.py")]
     error = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
     assert float(error) < 1e-6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its fences are made by mprotect")
+@pytest.mark.parametrize("shape", [(1, 3), ()], ids=["result", "number"])
+def test_a_gather_stays_within_an_array_that_is_smaller_than_a_word(shape):
+    places = np.zeros((2, 64), np.float32)
+
+    def function(x):
+        image = ~x if shape else x.reshape(1, 1)
+        return image, fv.cv.remap(image, places, places, border="replicate")
+
+    x = np.full(shape, 7, np.uint8)
+    expected = fv.jit(function, backends=["reference"])(x)
+    [program] = fv.jit(function).programs(x)
+    found = program.run_into([fenced(x)], [fenced(np.zeros_like(each)) for each in expected])
+    np.testing.assert_equal(found, list(expected))

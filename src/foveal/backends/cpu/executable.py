@@ -108,7 +108,16 @@ def _lay_out(
         output_count=len(segment.outputs),
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
         overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
-        tiny=[places[v][0] for v in segment.inputs if v.rank and 0 < v.type.nbytes < WORD_BYTES],
+        tiny=[places[value][0] for value in arrays if _may_be_read_beyond(value, storage)],
+    )
+
+
+def _may_be_read_beyond(value: Value, storage: Storage[CpuLaunch]) -> bool:
+    """Whether it is smaller than a word, and some kernel could gather from it."""
+    return 0 < value.type.nbytes < WORD_BYTES and any(
+        home is value and tensor.rank and tensor not in bound.launch.kernel.written
+        for bound in storage.launches
+        for tensor, home in zip(bound.launch.kernel.tensors, bound.homes, strict=True)
     )
 
 

@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     overwritable: Sequence[bool]
     """For each input, whether the only output may be the very same array."""
     tiny: Sequence[int]
-    """A gather reads a whole word, so inputs in these slots are copied to where there is room."""
+    """A gather reads a whole word, so the arrays in these slots have stand-ins with room."""
 
 
 class Steps:
@@ -103,10 +103,16 @@ class Steps:
                 held.append(array)
             frame[slot] = address_of(array)
             slot += 1
+        stand_ins = []
         for array in outputs:
+            if slot in self._tiny:
+                stand_ins.append((array, room := aligned_bytes(array.nbytes)))
+                array = room
             frame[slot] = address_of(array)
             slot += 1
         self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
+        for array, room in stand_ins:
+            array[...] = room.view(array.dtype).reshape(array.shape)
         if held:
             frame[self._first_gap :] = [0] * len(inputs)
         self._idle.append(workspace)
