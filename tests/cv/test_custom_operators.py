@@ -234,6 +234,7 @@ def pair(a, b):
         (lambda: pair(GRAY, 1, dtype=["uint8"] * 3), "one for each of 2 result"),
         (lambda: fv.cv.stencil(size=0), "size must be at least 1"),
         (lambda: fv.cv.stencil(3), "made from a function, not 3"),
+        (lambda: fv.cv.pointwise(max), "wrap it in a lambda"),
         (lambda: fv.cv.pointwise(lambda p, dtype: p), "takes dtype= itself"),
     ],
 )

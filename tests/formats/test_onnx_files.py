@@ -8,6 +8,7 @@ from formats.samples import floats
 from onnx import TensorProto, helper
 
 import foveal as fv
+from foveal.formats.models import external_files
 
 X = floats(1, 2, 4, 4)
 POOL = helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[1, 1])
@@ -190,3 +191,21 @@ def test_damaged_external_data(folder, key, value, fault):
 def test_external_data_needs_a_path(folder):
     with pytest.raises(fv.ModelError, match="by its path"):
         fv.load((folder / "model.onnx").read_bytes())
+
+
+def test_external_data_is_found_in_subgraphs_and_functions(tmp_path):
+    def kept_in(location):
+        tensor = TensorProto(name="w", data_location=TensorProto.EXTERNAL)
+        tensor.external_data.add(key="location", value=location)
+        return tensor
+
+    def branch(location):
+        return helper.make_graph([], "branch", [], [float_output("w")], [kept_in(location)])
+
+    model = wired(
+        helper.make_node("If", ["x"], ["y"], then_branch=branch("a"), else_branch=branch("b"))
+    )
+    literal = helper.make_node("Constant", [], ["y"], value=kept_in("c"))
+    model.functions.append(helper.make_function("own", "F", [], ["y"], [literal], []))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert external_files(path) == {"a", "b", "c"}

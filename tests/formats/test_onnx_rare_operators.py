@@ -73,3 +73,20 @@ def test_unique(backend, shape, axis, is_sorted):
     outputs = graph("Unique", graph.input(x), outputs=4, sorted=is_sorted, **axis)
     for result, expected in graph.results(*outputs):
         assert_same(result, expected)
+
+
+def test_an_integer_to_a_float_power_is_not_rounded_to_float32():
+    graph = Builder()
+    power = graph("Pow", graph.input(np.int32([3, 4097, 46339])), np.float32(2))
+    assert_same(*graph.results(power)[0])
+
+
+def test_padding_with_the_largest_integer():
+    graph = Builder()
+    padded = graph("Pad", graph.input(np.int64([1, 2])), np.int64([1, 1]), np.int64(2**63 - 1))
+    assert_same(*graph.results(padded)[0])
+
+
+def test_gemm_of_integers_keeps_their_type():
+    result = run("Gemm", np.int32([[1, 2]]), np.int32([[1, 0], [2, 1]]), np.int32([3, 4]), beta=2.0)
+    assert_same(result, np.int32([[11, 10]]))

@@ -12,7 +12,7 @@ from formats.tflite_models import (
     options,
 )
 
-from foveal import Quantized
+from foveal import ModelError, Quantized, load
 
 X, IMAGE = floats(2, 3, 5), floats(2, 6, 7, 4)
 WHOLE, DIVISORS = np.arange(-7, 8, dtype=np.int32).reshape(3, 5), np.int32([2, -2, 3, -3, 7])
@@ -217,3 +217,48 @@ def test_flatten_as_keras_spells_it(batch):
     target = sketch.operator("PACK", [count, sketch.constant(15)], pair, INT32)
     sketch.operator("RESHAPE", [x, target])
     assert_agrees_with_litert(sketch, floats(batch, 3, 5))
+
+
+def sliced_by_offsets(x, begin, offsets, strides, **masks):
+    table = options("StridedSlice", offset=True, **masks)
+    return operator_sketch("STRIDED_SLICE", x, begin, offsets, strides, table=table)
+
+
+@pytest.mark.parametrize(
+    ("begin", "offset", "stride", "mask"), [(-2, 2, 1, 0), (1, 2, 1, 1), (9, -2, -1, 0)]
+)
+def test_an_offset_counts_from_where_the_slice_begins(begin, offset, stride, mask):
+    x = floats(5)
+    assert_agrees_with_litert(sliced_by_offsets(x, [begin], [offset], [stride], beginMask=mask), x)
+
+
+def test_offsets_after_an_ellipsis_and_a_new_axis():
+    """LiteRT crashes on offsets with an ellipsis, so NumPy is the oracle."""
+    sketch = sliced_by_offsets(
+        X, [0, -2, 0, -3], [0, 2, 0, 3], [1] * 4, ellipsisMask=1, newAxisMask=4
+    )
+    result = load(sketch.content(), backends="reference")(X)
+    np.testing.assert_array_equal(result, X[..., -2:, None, -3:], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("REDUCE_MAX", np.zeros((0, 2), np.float32)),
+        ("REDUCE_MIN", np.zeros((0, 2), np.int32)),
+        ("REDUCE_ANY", np.zeros((0, 2), bool)),
+        ("REDUCE_ALL", np.zeros((0, 2), bool)),
+        ("SUM", np.array(3, np.float32)),
+        ("MEAN", np.array(3, np.float32)),
+    ],
+)
+def test_reductions_of_nothing_and_of_a_scalar(name, x):
+    sketch = operator_sketch(name, x, [0], table=options("Reducer"), results=[Result(x.dtype.name)])
+    assert_agrees_with_litert(sketch, x)
+
+
+def test_a_sum_without_terms_is_refused():
+    sketch = Sketch()
+    sketch.operator("ADD_N", [])
+    with pytest.raises(ModelError, match="missing a required argument"):
+        load(sketch.content())

@@ -101,3 +101,7 @@ def test_clip_of_integers(backend):
     x = every_code("uint8")
     assert_same(nn.clip(x, -5, 1000), x)
     assert_same(nn.clip(x, 0.5, 7), np.clip(x.astype("f4"), 0.5, 7))
+
+
+def test_clip_keeps_every_bit_of_an_integer_limit():
+    assert_same(nn.clip(np.int64([0, 2**60]), 1, 2**53 + 1), np.int64([1, 2**53 + 1]))

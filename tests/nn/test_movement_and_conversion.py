@@ -102,3 +102,8 @@ def test_wide_codes_do_not_wrap(backend, dtype):
     zero_point = 0 if dtype == "uint32" else -1
     expected = (codes.astype("f8") - zero_point).astype("f4")
     assert_same(nn.dequantize(fv.Quantized(codes, 1, zero_point)), expected)
+
+
+def test_quantizing_by_range_refuses_an_axis():
+    with pytest.raises(fv.InputError, match="axis needs a scale"):
+        fv.nn.quantize(np.ones((2, 3), np.float32), axis=1)

@@ -33,7 +33,10 @@ class _Custom(Direct):
     ) -> None:
         require(callable(function), f"an operator is made from a function, not {function!r:.60}")
         self._name = name = getattr(function, "__name__", type(function).__name__)
-        self._signature, self._options = inspect.signature(function), options
+        try:
+            self._signature, self._options = inspect.signature(function), options
+        except ValueError:
+            raise InputError(f"{name}: its parameters are unknown; wrap it in a lambda") from None
         for reserved in (*options, "out"):
             require(
                 reserved not in self._signature.parameters,

@@ -18,6 +18,7 @@ from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops import arguments
 from foveal.ops.arguments import require
+from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
 
 Integers: TypeAlias = Value | Sequence[int]
@@ -220,3 +221,17 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     total = apply(reduction.sum, x, axes, keepdims=keepdims)
     count = np.array(math.prod(x.shape[axis] for axis in axes), total.dtype.numpy)
     return as_type(divide(total, constant(count)), x.dtype)
+
+
+def extreme(
+    operator: AnyOperator, x: Value, axes: Sequence[int], keepdims: bool, *, finite: bool = False
+) -> Value:
+    """By `reduction.max` or `reduction.min`. That of nothing is the far end of the type's range."""
+    if not x.type.size:
+        lowest, highest = x.dtype.limits
+        if finite and x.dtype.is_float:
+            highest = float(np.finfo(x.dtype.numpy).max)
+            lowest = -highest
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        x = filled(shape, lowest if operator is reduction.max else highest, x.dtype)
+    return apply(operator, x, axes, keepdims=keepdims)

@@ -30,7 +30,8 @@ class _Quantize(Direct):
         if len(args) > 1 or "scale" in kwargs:
             return super().__call__(*args, out=out, **kwargs)
         given = conversion.quantize.bind(*args, scale=None, **kwargs)
-        require("zero_point" not in kwargs, "quantize: zero_point needs a scale")
+        for name in ("zero_point", "axis"):
+            require(name not in kwargs, f"quantize: {name} needs a scale")
         codes, scale, zero_point = dynamic_quantize(given["x"], given["dtype"])
         require(
             not isinstance(codes, Traced),

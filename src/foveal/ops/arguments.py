@@ -59,6 +59,12 @@ def number(name: str, value: Any) -> float:
         raise InputError(f"{name} is too large") from None
 
 
+def exact_number(name: str, value: Any) -> float:
+    """As `number`, but an integer stays one, as a float would round the largest."""
+    rounded = number(name, value)
+    return int(value) if isinstance(value, numbers.Integral) else rounded
+
+
 def integer(name: str, value: Any, least: int | None = None) -> int:
     require(isinstance(value, numbers.Integral), f"{name} must be a whole number, not {value!r}")
     require(least is None or value >= least, f"{name} must be at least {least}, not {value}")

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+from foveal.core.dtypes import FLOAT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
@@ -67,7 +68,6 @@ converts.add(
         "Neg": _unary(elementwise.negative),
         "Not": _unary(elementwise.bitwise_not),
         "Or": _binary(elementwise.bitwise_or),
-        "Pow": lambda a, b: idioms.as_type(apply(elementwise.power, a, b), a.dtype),
         "PRelu": _binary(elementwise.prelu),
         "Reciprocal": lambda x: apply(elementwise.divide, 1, x),
         "Relu": _unary(activation.relu),
@@ -132,6 +132,14 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 @converts("Mod")
 def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
     return apply(elementwise.fmod if fmod else elementwise.remainder, a, b)
+
+
+@converts("Pow")
+def power(base: Value, exponent: Value) -> Value:
+    """The result has the type of `base`. If that is an integer, float32 would round it."""
+    is_mixed = base.dtype.is_integer and exponent.dtype.is_float
+    wide = idioms.as_type(base, FLOAT64) if is_mixed else base
+    return idioms.as_type(apply(elementwise.power, wide, exponent), base.dtype)
 
 
 @converts("IsInf")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from foveal.core.errors import ModelError
+from foveal.formats.onnx.functions import nodes_within
 
 
 def read_external(model: Path | None, entries: Mapping[str, str], size: int) -> bytes:
@@ -35,15 +36,21 @@ def read_external(model: Path | None, entries: Mapping[str, str], size: int) -> 
 def locations_in(content: bytes) -> set[str]:
     """The files that a model's weights are in. The importer reports what is wrong with either."""
     try:
-        graph = onnx.ModelProto.FromString(content).graph
+        model = onnx.ModelProto.FromString(content)
     except DecodeError:
         return set()
-    attributes = (each.t for node in graph.node for each in node.attribute)
-    entries = (
-        each for tensor in (*graph.initializer, *attributes) for each in tensor.external_data
-    )
+    entries = (each for tensor in _tensors_in(model) for each in tensor.external_data)
     locations = {str(each.value) for each in entries if each.key == "location"}
     return {each for each in locations if not _leads_out(Path(each))}
+
+
+def _tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in nodes_within(nodes):
+            for attribute in node.attribute:
+                yield attribute.t
+                yield from attribute.g.initializer
 
 
 def _leads_out(relative: Path) -> bool:

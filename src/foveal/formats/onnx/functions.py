@@ -79,17 +79,17 @@ def instantiated(function: FunctionProto, call: NodeProto) -> onnx.GraphProto:
     )
     absent = set(function.input) - set(inputs)
     given = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
-    for node in list(_nodes_within(graph.node)):
+    for node in list(nodes_within(graph.node)):
         node.input[:] = ["" if name in absent else name for name in node.input]
         _resolve_references(node, given)
     return graph
 
 
-def _nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _nodes_within(attribute.g.node)
+            yield from nodes_within(attribute.g.node)
 
 
 def _resolve_references(node: NodeProto, given: Mapping[str, AttributeProto]) -> None:

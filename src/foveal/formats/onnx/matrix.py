@@ -36,7 +36,8 @@ def gemm(
     addend = _scaled(c, beta) if c and beta else None
     is_row = addend and addend.rank <= x.rank and addend.shape in ((outputs,), (1, outputs))
     if addend and is_row and alpha == 1:
-        return apply(matrix.dense, x, weights, idioms.reshape(addend, [outputs]))
+        bias = idioms.reshape(addend, [outputs])
+        return idioms.as_type(apply(matrix.dense, x, weights, bias), a.dtype)
     product = _scaled(apply(matrix.dense, x, weights), alpha)
     total = apply(elementwise.add, product, addend) if addend else product
     require(total.shape == product.shape, f"c does not broadcast to {product.shape}")

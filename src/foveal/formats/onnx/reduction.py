@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
@@ -43,27 +44,13 @@ def _sum_of_magnitudes(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 def _log_sum_exp(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     """The largest element is taken out first, unless it is infinite, so that nothing overflows."""
     wide = idioms.as_type(x, working_float(x.dtype))
-    peak = _extreme(reduction.max)(wide, axes, True)
+    peak = idioms.extreme(reduction.max, wide, axes, True)
     is_finite = apply(elementwise.less, apply(activation.abs, peak), math.inf)
     shift = apply(elementwise.where, is_finite, peak, 0)
     terms = apply(activation.exp, apply(elementwise.subtract, wide, shift))
     logarithm = apply(activation.log, apply(reduction.sum, terms, axes, keepdims=keepdims))
     restored = apply(elementwise.add, logarithm, idioms.reshape(shift, logarithm.shape))
     return idioms.as_type(restored, x.dtype)
-
-
-def _extreme(operator: AnyOperator) -> Reducer:
-    """The extreme of nothing is the far end of the type's range."""
-
-    def reducer(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-        if not x.type.size:
-            lowest, highest = x.dtype.limits
-            far_end = lowest if operator is reduction.max else highest
-            shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-            x = idioms.filled(shape, far_end, x.dtype)
-        return apply(operator, x, axes, keepdims=keepdims)
-
-    return reducer
 
 
 def _reduction(reducer: Reducer) -> Build:
@@ -116,9 +103,9 @@ converts.add(
         "ReduceL2": _reduction(_function_of_total(activation.sqrt, reduction.sum_squares)),
         "ReduceLogSum": _reduction(_function_of_total(activation.log, reduction.sum)),
         "ReduceLogSumExp": _reduction(_log_sum_exp),
-        "ReduceMax": _reduction(_extreme(reduction.max)),
+        "ReduceMax": _reduction(functools.partial(idioms.extreme, reduction.max)),
         "ReduceMean": _reduction(idioms.mean),
-        "ReduceMin": _reduction(_extreme(reduction.min)),
+        "ReduceMin": _reduction(functools.partial(idioms.extreme, reduction.min)),
         "ReduceProd": _reduction(_total(reduction.prod)),
         "ReduceSum": _reduction(_total(reduction.sum)),
         "ReduceSumSquare": _reduction(_total(reduction.sum_squares)),

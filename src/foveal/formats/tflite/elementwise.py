@@ -61,7 +61,7 @@ converts.add(
     {
         "ABS": _activation(activation.abs),
         "ADD": _arithmetic(elementwise.add),
-        "ADD_N": lambda *terms: functools.reduce(_unquantized(elementwise.add), terms),
+        "ADD_N": lambda x, *others: functools.reduce(_unquantized(elementwise.add), others, x),
         "ATAN2": _unquantized(transcendental.atan2),
         "BITWISE_XOR": _unquantized(elementwise.bitwise_xor),
         "CEIL": _activation(activation.ceil),

@@ -160,6 +160,14 @@ def strided_slice(
     starts, stops = integer_list("begin", begin), integer_list("end", end)
     steps = integer_list("strides", strides)
     require(len(starts) == len(stops) == len(steps), "begin, end and strides must have one length")
+    require(all(steps), f"strides {steps} must not be zero")
+
+    def extent_at(place: int) -> int:
+        """The items after an ellipsis count their axes from the end."""
+        takes_axis = [not new_axis_mask >> each & 1 for each in range(len(starts))]
+        is_from_end = ellipsis_mask % (1 << place)
+        axis = -sum(takes_axis[place:]) if is_from_end else sum(takes_axis[:place])
+        return idioms.extent_of(x, axis)
 
     def item(place: int) -> Any:
         bit = 1 << place
@@ -170,7 +178,10 @@ def strided_slice(
         start = None if begin_mask & bit else starts[place]
         if shrink_axis_mask & bit:
             return start or 0
-        stop = stops[place] + (starts[place] if offset else 0)
-        return slice(start, None if end_mask & bit else stop, steps[place])
+        stop, step = stops[place], steps[place]
+        if offset:
+            # It counts from the element where the slice begins, however `begin` names that.
+            stop += range(extent_at(place))[start::step].start
+        return slice(start, None if end_mask & bit else stop, step)
 
     return idioms.subscript(x, [item(place) for place in range(len(starts))])

@@ -15,13 +15,14 @@ converts = Converters()
 
 
 def _distinct(x: Value, axes: Value) -> list[int]:
-    """TFLite lets an axis be named twice."""
-    return sorted(set(idioms.counted_from_front(idioms.integer_list("axes", axes), x.rank)))
+    """TFLite lets an axis be named twice, and a scalar be reduced along any."""
+    named = idioms.integer_list("axes", axes)
+    return sorted(set(idioms.counted_from_front(named, x.rank))) if x.rank else []
 
 
 def _extreme(operator: AnyOperator) -> Build:
     def convert(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-        return apply(operator, x, _distinct(x, axes), keepdims=keep_dims)
+        return idioms.extreme(operator, x, _distinct(x, axes), keep_dims, finite=True)
 
     return convert
 

@@ -12,7 +12,7 @@ from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, round
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
-from foveal.ops.arguments import flag, number, require
+from foveal.ops.arguments import exact_number, flag, number, require
 from foveal.ops.definition import Operator, pointwise_operator
 from foveal.ops.indexing import pointwise
 
@@ -57,8 +57,8 @@ def clip(
     zero_point: int | None = None,
 ) -> Tensor:
     """Limits `x` to [low, high]. The limits are real values, also for quantized `x`."""
-    least = -math.inf if low is None else number("low", low)
-    most = math.inf if high is None else number("high", high)
+    least = -math.inf if low is None else exact_number("low", low)
+    most = math.inf if high is None else exact_number("high", high)
     require(not math.isnan(least) and not math.isnan(most), "low and high must not be NaN")
     if x.quantization:
         result = codes.result_quantization(scale, zero_point, x.dtype, default=x.quantization)
@@ -66,7 +66,7 @@ def clip(
             return codes.through_table(x, lambda value: clamp(value, least, most), result)
         limits = [codes.nearest_code("x", x, limit) for limit in (least, most)]
         return pointwise(lambda code: clamp(code, *limits), x, quantization=result)
-    whole = not x.dtype.is_float and all(math.isinf(v) or v.is_integer() for v in (least, most))
+    whole = not x.dtype.is_float and all(math.isinf(v) or v == int(v) for v in (least, most))
     if whole:
         lowest, highest = x.dtype.limits
         least, most = (builtins.min(builtins.max(v, lowest), highest) for v in (least, most))

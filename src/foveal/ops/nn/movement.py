@@ -15,9 +15,9 @@ from foveal.ops.arguments import (
     Axes,
     axes_of,
     axis_of,
+    exact_number,
     integers,
     is_listed,
-    number,
     one_of,
     pair,
     require,
@@ -81,13 +81,13 @@ def pad(
         f"widths must hold a (before, after) pair for each of the {x.rank} axes of x",
     )
     margins = [pair("widths", width, least=0) for width in widths]
-    fill = number("value", value)
+    fill = exact_number("value", value)
     if one_of("mode", mode, ("constant", *_BORDERS)) != "constant":
         require(fill == 0, f"mode {mode!r} takes no value")
         return _continued(x, margins, _BORDERS[mode])
     if x.quantization:
-        return padded(x, margins, codes.nearest_code("x", x, fill))
-    fits = x.dtype.is_float or (fill.is_integer() and x.dtype.holds(fill, fill))
+        return padded(x, margins, codes.nearest_code("x", x, float(fill)))
+    fits = x.dtype.is_float or (float(fill).is_integer() and x.dtype.holds(fill, fill))
     require(fits, f"value {value} does not fit in {x.dtype}")
     return padded(x, margins, value)
 
