@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from foveal.core.errors import ModelError
 from foveal.formats.metadata import Metadata
-from foveal.formats.source import PathOrBytes, Source, read_source
+from foveal.formats.source import Source
 
 if TYPE_CHECKING:
     from foveal.graph.network import Network
@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _TFLITE_IDENTIFIER = b"TFL3"
 _ONNX_FIRST_TAG = b"\x08"
 """ONNX has no magic number, but every file opens with its `ir_version` field."""
-
-
-def read_network(source: PathOrBytes) -> Network:
-    return import_network(read_source(source, ModelError))
 
 
 def import_network(file: Source) -> Network:

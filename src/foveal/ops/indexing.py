@@ -45,9 +45,16 @@ def with_index(position: Sequence[Extent], axis: int, index: Extent) -> tuple[Ex
     return (*position[:axis], index, *position[axis + 1 :])
 
 
-def read_clamped(tensor: Tensor, position: Sequence[Extent]) -> Expr:
-    """The nearest element to `position`."""
-    return tensor[[clamp(i, 0, n - 1) for i, n in zip(position, tensor.shape, strict=True)]]
+def read_or(tensor: Tensor, position: Sequence[Expr], outside: Operand) -> Expr:
+    """The element at `position`, if there is one.
+
+    The read is clamped and then discarded, so no kernel ever addresses memory outside a tensor.
+    """
+    inside: Expr = const(True, BOOL)
+    for index, extent in zip(position, tensor.shape, strict=True):
+        inside &= (index >= 0) & (index < extent)
+    nearest = [clamp(i, 0, n - 1) for i, n in zip(position, tensor.shape, strict=True)]
+    return select(inside, tensor[nearest], outside)
 
 
 def require_indices(name: str, tensor: Tensor) -> None:
@@ -69,19 +76,13 @@ def as_position(value: Expr, extent: int) -> Expr:
 
 
 def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> Tensor:
-    """`tensor` with (before, after) more elements along each axis, all equal to `fill`.
-
-    The read is clamped and then discarded, so no kernel ever addresses memory outside a tensor.
-    """
+    """`tensor` with (before, after) more elements along each axis, all equal to `fill`."""
     if not any(before or after for before, after in widths):
         return tensor
 
     def element(*position: Expr) -> Expr:
         source = [index - before for index, (before, _) in zip(position, widths, strict=True)]
-        inside: Expr = const(True, BOOL)
-        for index, extent in zip(source, tensor.shape, strict=True):
-            inside &= (index >= 0) & (index < extent)
-        return select(inside, read_clamped(tensor, source), fill)
+        return read_or(tensor, source, fill)
 
     shape = [n + before + after for n, (before, after) in zip(tensor.shape, widths, strict=True)]
     return stage(shape, element, tensor.quantization)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.graph.build import apply, make_node
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
@@ -54,10 +52,6 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
     return apply(gathering.reverse_sequences, x, lengths, time_axis, batch_axis)
 
 
-def _filled(shape: tuple[int, ...], value: int) -> Value:
-    return idioms.broadcast_to(constant(np.array(value, np.int32)), shape)
-
-
 def _scattered(
     operator: AnyOperator,
     x: Value,
@@ -75,7 +69,8 @@ def _scattered(
         first, others = idioms.as_type(first, working), idioms.as_type(others, working)
         return Traced(apply(operator, first, indices, others, combine="add", **where))
 
-    sums, counts = total(x, updates), total(_filled(x.shape, 1), _filled(updates.shape, 1))
+    ones = (idioms.filled(each.shape, 1, INT32) for each in (x, updates))
+    sums, counts = total(x, updates), total(*ones)
     return idioms.as_type((sums / counts if x.dtype.is_float else sums // counts).value, x.dtype)
 
 
@@ -137,12 +132,13 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
     slices = apply(movement.transpose, x, (place, *others))
     rows = idioms.reshape(slices, (count, math.prod(slices.shape[1:])))
     names, numbers = apply(sorting.rank_rows, rows), idioms.counting(count, INT32)
-    firsts = scatter_elements(_filled((count,), count), names, numbers, reduction="min")
+    zeros, ones, beyond = (idioms.filled((count,), each, INT32) for each in (0, 1, count))
+    firsts = scatter_elements(beyond, names, numbers, reduction="min")
     if not sorted:
         names, firsts = apply(gathering.gather, firsts, names), numbers
-    counts = scatter_elements(_filled((count,), 0), names, _filled((count,), 1), reduction="add")
+    counts = scatter_elements(zeros, names, ones, reduction="add")
     used = idioms.true_places(counts)
-    renamed = scatter_elements(_filled((count,), 0), used, idioms.counting(used.shape[0], INT32))
+    renamed = scatter_elements(zeros, used, idioms.counting(used.shape[0], INT32))
     lookups = [(firsts, used), (renamed, names), (counts, used)]
     lists = [idioms.as_type(apply(gathering.gather, *each), INT64) for each in lookups]
     return [apply(gathering.gather, x, lists[0], place), *lists][:output_count]

@@ -1,4 +1,4 @@
-"""Normalisation by statistics of the input itself.
+"""Normalisation, by stored statistics or those of the input itself.
 
 `stash_type` asks for statistics in float32, which is the least that Foveal sums in.
 """
@@ -14,13 +14,31 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
-from foveal.ops.nn import norms
+from foveal.ops.nn import normalization, norms
 
 converts = Converters()
 
 
 def _from(axis: int, x: Value) -> list[int]:
     return list(range(idioms.counted_from_front([axis], x.rank)[0], x.rank))
+
+
+@converts("BatchNormalization")
+def batch_normalization(
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: Literal[0] = 0,
+    output_count: Literal[1],
+) -> Value:
+    """`momentum` acts only in training, which further outputs also ask for."""
+    return apply(normalization.batch_norm, x, mean, variance, gamma, beta, epsilon=epsilon, axis=1)
 
 
 @converts("LayerNormalization")

@@ -17,7 +17,7 @@ from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise, movement, normalization, reduction
+from foveal.ops.nn import activation, elementwise, normalization, reduction
 
 converts = Converters([integer_products.converts])
 
@@ -155,10 +155,8 @@ def qlinear_average_pool(
     strides: Sequence[int] = (),
 ) -> Value:
     def pool(real: Value) -> Value:
-        if channels_last:
-            real = apply(movement.transpose, real, (0, x.rank - 1, *range(1, x.rank - 1)))
         mean = windows.average_pool(
-            real,
+            windows.channels_to_front(real) if channels_last else real,
             kernel_shape=kernel_shape,
             auto_pad=auto_pad,
             ceil_mode=ceil_mode,
@@ -166,7 +164,7 @@ def qlinear_average_pool(
             pads=pads,
             strides=strides,
         )
-        return apply(movement.transpose, mean, (0, *range(2, x.rank), 1)) if channels_last else mean
+        return windows.channels_to_end(mean) if channels_last else mean
 
     return _unary(pool, x, x_scale, x_zero, y_scale, y_zero)
 

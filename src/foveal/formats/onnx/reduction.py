@@ -1,11 +1,11 @@
-"""Reductions, global pooling and normalisation."""
+"""Reductions, running totals, global pooling and softmax."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from foveal.core.dtypes import working_float
 from foveal.formats import idioms
@@ -115,21 +115,3 @@ converts.add(
 converts("Hardmax", since=13)(_along_axis(reduction.hardmax))
 converts("LogSoftmax", since=13)(_along_axis(normalization.log_softmax))
 converts("Softmax", since=13)(_along_axis(normalization.softmax))
-
-
-@converts("BatchNormalization")
-def batch_normalization(
-    x: Value,
-    gamma: Value,
-    beta: Value,
-    mean: Value,
-    variance: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
-    output_count: Literal[1],
-) -> Value:
-    """`momentum` acts only in training, which further outputs also ask for."""
-    return apply(normalization.batch_norm, x, mean, variance, gamma, beta, epsilon=epsilon, axis=1)

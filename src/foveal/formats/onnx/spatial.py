@@ -11,7 +11,7 @@ import numpy as np
 
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.onnx.windows import Layout
+from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
@@ -197,10 +197,10 @@ def grid_sample(
 ) -> Value:
     result = apply(
         sampling.grid_sample,
-        apply(movement.transpose, x, (0, *range(2, x.rank), 1)),
+        channels_to_end(x),
         grid,
         interpolation=mode.removeprefix("bi"),
         padding=padding_mode,
         align_corners=bool(align_corners),
     )
-    return apply(movement.transpose, result, (0, x.rank - 1, *range(1, x.rank - 1)))
+    return channels_to_front(result)

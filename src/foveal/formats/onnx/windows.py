@@ -23,6 +23,14 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 _PADDINGS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
+def channels_to_end(x: Value) -> Value:
+    return apply(movement.transpose, x, (0, *range(2, x.rank), 1))
+
+
+def channels_to_front(x: Value) -> Value:
+    return apply(movement.transpose, x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
 class Layout:
     """Between ONNX's tensors and those with channels last. A signal is an image of one row."""
 

@@ -23,7 +23,7 @@ converts = Converters()
 converts.add(
     {
         "BROADCAST_TO": lambda x, shape: idioms.broadcast_to(x, integer_list("shape", shape)),
-        "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [_axis(axis)]),
+        "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [idioms.integer("axis", axis)]),
         "FILL": lambda shape, value: idioms.broadcast_to(value, integer_list("shape", shape)),
         "RANGE": idioms.progression,
         "RANK": lambda x: constant(np.array(x.rank, np.int32)),
@@ -32,12 +32,6 @@ converts.add(
         "TRANSPOSE": lambda x, order: apply(movement.transpose, x, integer_list("order", order)),
     }
 )
-
-
-def _axis(given: Value) -> int:
-    axes = integer_list("axis", given)
-    require(len(axes) == 1, f"axis must be one number, not {axes}")
-    return axes[0]
 
 
 @converts("SHAPE")
@@ -92,8 +86,8 @@ def unpack(x: Value, *, num: int, axis: int, output_count: int) -> list[Value]:
 @converts("SPLIT")
 def split(axis: Value, x: Value, *, num_splits: int, output_count: int) -> list[Value]:
     require(num_splits == output_count, f"it has {output_count} outputs, not {num_splits}")
-    size = idioms.extent_of(x, _axis(axis)) // num_splits
-    return idioms.split(x, _axis(axis), [size] * num_splits)
+    along = idioms.integer("axis", axis)
+    return idioms.split(x, along, [idioms.extent_of(x, along) // num_splits] * num_splits)
 
 
 @converts("SPLIT_V")
@@ -103,8 +97,9 @@ def split_v(
     """A size of -1 takes what the others leave."""
     stated = integer_list("sizes", sizes)
     require(len(stated) == num_splits == output_count, f"sizes {stated} do not match its outputs")
-    rest = idioms.extent_of(x, _axis(axis)) - sum(size for size in stated if size != -1)
-    return idioms.split(x, _axis(axis), [rest if size == -1 else size for size in stated])
+    along = idioms.integer("axis", axis)
+    rest = idioms.extent_of(x, along) - sum(size for size in stated if size != -1)
+    return idioms.split(x, along, [rest if size == -1 else size for size in stated])
 
 
 @converts("MIRROR_PAD")

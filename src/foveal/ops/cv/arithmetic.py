@@ -10,10 +10,10 @@ from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, UINT64, DType, DTyp
 from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, minimum, op, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor, stage
-from foveal.ops.arguments import integer, one_of, require, require_plain
+from foveal.ops.arguments import integer, require, require_plain
 from foveal.ops.cv.integers import exactly, whole
 from foveal.ops.cv.pixels import (
-    SAMPLE_TYPES,
+    ARITHMETIC_TYPES,
     Overflow,
     Rounding,
     channel_count,
@@ -21,12 +21,10 @@ from foveal.ops.cv.pixels import (
     require_image,
     require_same_shape,
     result_type,
+    truncates,
 )
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image
-
-ARITHMETIC_TYPES = (*SAMPLE_TYPES, INT32)
-"""With int32, which large filters give."""
 
 _INTEGER_TYPES = tuple(dtype for dtype in ARITHMETIC_TYPES if dtype.is_integer)
 _BEYOND_32_BITS = 2**40
@@ -85,8 +83,8 @@ def _wrapped(number: Expr, dtype: DType) -> Expr:
 
 
 def _rounded(value: Expr, dtype: DType, overflow: Overflow, rounding: Rounding) -> Expr:
-    down = one_of("rounding", rounding, ("nearest", "down")) == "down"
-    return convert(_floor(value) if down and dtype.is_integer else value, dtype, overflow)
+    floors = truncates(rounding) and dtype.is_integer
+    return convert(_floor(value) if floors else value, dtype, overflow)
 
 
 def _additive(

@@ -13,7 +13,7 @@ from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, number, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.correlation import correlate_separably
-from foveal.ops.cv.pixels import Rounding, convert, require_image, widen
+from foveal.ops.cv.pixels import Rounding, convert, require_image, truncates, widen
 from foveal.ops.cv.separable import ACROSS, DOWN, LONGEST_SIDE, Bordered, odd_size
 from foveal.ops.cv.sums import (
     accumulator,
@@ -21,7 +21,6 @@ from foveal.ops.cv.sums import (
     quotient,
     total,
     truncated,
-    truncates,
 )
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise

@@ -12,9 +12,15 @@ from foveal.ir.expr import Axis, Expr
 from foveal.ir.tensor import Stage, Tensor, stage
 from foveal.ir.traverse import substitute
 from foveal.ops.arguments import require, require_plain
-from foveal.ops.cv.arithmetic import ARITHMETIC_TYPES
 from foveal.ops.cv.borders import Border, BorderValue, stencil
-from foveal.ops.cv.pixels import Overflow, convert, require_image, resized_like, result_type
+from foveal.ops.cv.pixels import (
+    ARITHMETIC_TYPES,
+    Overflow,
+    convert,
+    require_image,
+    resized_like,
+    result_type,
+)
 from foveal.ops.cv.samples import CHANNEL, Sample, Window, as_sample
 from foveal.ops.definition import AnyOperator, operator
 from foveal.ops.roles import Image

@@ -17,7 +17,7 @@ from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.correlation import correlate_separably
 from foveal.ops.cv.integers import LARGEST_EXACT_FLOAT32
 from foveal.ops.cv.pixels import (
-    SAMPLE_TYPES,
+    ARITHMETIC_TYPES,
     Overflow,
     convert,
     require_image,
@@ -30,8 +30,6 @@ from foveal.ops.cv.sums import binomial, peak, total
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image, Scalar
-
-GRADIENT_TYPES = (*SAMPLE_TYPES, INT32)
 
 _LARGEST_SOBEL = 31
 
@@ -51,7 +49,7 @@ def _gradients(
     steepest = (high - low) * sum(smoothing) * sum(map(abs, difference)) / 2
     natural = next(each for each in (INT16, INT32, FLOAT32) if each.holds(-steepest, steepest))
     working = FLOAT32 if natural.is_float else INT32
-    result = result_type(dtype, natural, GRADIENT_TYPES)
+    result = result_type(dtype, natural, ARITHMETIC_TYPES)
 
     def filtered(column: Sequence[int], row: Sequence[int]) -> Tensor:
         slopes = correlate_separably(source, column, row, working, working)
@@ -107,7 +105,7 @@ def scharr(
 
 
 def _require_gradients(gx: Image, gy: Image) -> None:
-    require_image("gx", gx, GRADIENT_TYPES)
+    require_image("gx", gx, ARITHMETIC_TYPES)
     require_image("gy", gy, [gx.dtype])
     require_same_shape(gx=gx, gy=gy)
 
@@ -139,7 +137,7 @@ def magnitude(gx: Image, gy: Image, norm: str = "l2", dtype: DTypeLike | None = 
     """The length of each gradient: float32, or rounded and saturated to `dtype`."""
     _require_gradients(gx, gy)
     is_euclidean = one_of("norm", norm, ("l1", "l2")) == "l2"
-    result = result_type(dtype, FLOAT32, GRADIENT_TYPES)
+    result = result_type(dtype, FLOAT32, ARITHMETIC_TYPES)
 
     def element(x: Expr, y: Expr) -> Expr:
         length = _euclidean_length(x, y, result) if is_euclidean else _manhattan_length(x, y)

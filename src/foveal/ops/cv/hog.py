@@ -20,6 +20,7 @@ from foveal.ir.tensor import Stage, Tensor, reduce, stage, table
 from foveal.ops.arguments import require
 from foveal.ops.cv.angles import direction
 from foveal.ops.cv.borders import Extended
+from foveal.ops.cv.channels import pick
 from foveal.ops.cv.hog_settings import HogSettings, Span
 from foveal.ops.cv.pixels import channel_count, require_image
 from foveal.ops.definition import operator
@@ -200,10 +201,7 @@ def _interleaved(rows_of_cells: Sequence[Stage], settings: HogSettings) -> Stage
 
     def element(y: Expr, x: Expr, place: Expr) -> Expr:
         at = y, x, cast(place_in_row[place], place.dtype)
-        value = rows_of_cells[0][at]
-        for row, cells in enumerate(rows_of_cells[1:], 1):
-            value = select(equal(row_of[place], row), cells[at], value)
-        return value
+        return pick(row_of[place], [cells[at] for cells in rows_of_cells])
 
     return stage((*rows_of_cells[0].shape[:2], settings.block_length), element)
 

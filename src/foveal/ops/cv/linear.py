@@ -17,15 +17,16 @@ from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.correlation import correlate, correlate_separably
 from foveal.ops.cv.kernels import as_fractions, factors_of, weights_of
 from foveal.ops.cv.pixels import (
-    SAMPLE_TYPES,
+    ARITHMETIC_TYPES,
     Overflow,
     Rounding,
     convert,
     require_image,
     result_type,
+    truncates,
 )
 from foveal.ops.cv.separable import Bordered
-from foveal.ops.cv.sums import accumulator, peak, quotient, truncated, truncates
+from foveal.ops.cv.sums import accumulator, peak, quotient, truncated
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
@@ -92,7 +93,7 @@ def separable_filter(
 def _outcome(x: Image, dtype: DTypeLike | None, overflow: Overflow, rounding: Rounding) -> _Outcome:
     require_image("x", x)
     return _Outcome(
-        result_type(dtype, x.dtype, (*SAMPLE_TYPES, INT32)),
+        result_type(dtype, x.dtype, ARITHMETIC_TYPES),
         one_of("overflow", overflow, ("saturate", "wrap")),
         truncates(rounding),
     )

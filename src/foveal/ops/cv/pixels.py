@@ -27,6 +27,8 @@ from foveal.ops.arguments import one_of, require
 from foveal.ops.roles import Image
 
 SAMPLE_TYPES = (UINT8, INT16, UINT16, FLOAT32)
+ARITHMETIC_TYPES = (*SAMPLE_TYPES, INT32)
+"""With int32, which large filters give."""
 
 Overflow: TypeAlias = str
 """"saturate" or "wrap"."""
@@ -120,12 +122,14 @@ def convert(
     return cast(select(value >= 2**31, high, whole) if dtype is INT32 else whole, dtype)
 
 
-def divide_rounded(total: Expr, divisor: int, rounding: Rounding = "nearest") -> Expr:
-    """`total / divisor`. An integer is rounded half up, or down."""
-    down = one_of("rounding", rounding, ("nearest", "down")) == "down"
+def truncates(rounding: Rounding) -> bool:
+    return one_of("rounding", rounding, ("nearest", "down")) == "down"
+
+
+def divide_rounded(total: Expr, divisor: int) -> Expr:
+    """`total / divisor`. An integer is rounded half up."""
     if total.dtype.is_float:
         return total / divisor
-    if not down:
-        total = total + divisor // 2
+    total = total + divisor // 2
     is_power_of_two = divisor & (divisor - 1) == 0
     return total >> divisor.bit_length() - 1 if is_power_of_two else total // divisor

@@ -12,7 +12,7 @@ from foveal.ops.arguments import one_of, require
 from foveal.ops.cv.blurs import gaussian_blur
 from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
 from foveal.ops.cv.pixels import (
-    SAMPLE_TYPES,
+    ARITHMETIC_TYPES,
     Rounding,
     convert,
     divide_rounded,
@@ -96,7 +96,7 @@ def pyramid_detail(fine: Image, coarse: Image) -> Tensor:
 @operator
 def pyramid_restore(detail: Image, coarse: Image) -> Tensor:
     """Undoes `pyramid_detail`. The result has the type of `coarse`, and saturates."""
-    require_image("each level of pyramid", detail, (*SAMPLE_TYPES, INT32))
+    require_image("each level of pyramid", detail, ARITHMETIC_TYPES)
     if detail.is_sized:
         height, width, *channels = detail.known_shape
         halved = ((height + 1) // 2, (width + 1) // 2, *channels)

@@ -17,7 +17,7 @@ from foveal.ir.tensor import Tensor, neutral, reduce, repeat, table
 from foveal.ops.arguments import Pair, is_listed, one_of, require
 from foveal.ops.cv.borders import Border, BorderValue, Taps, offsets
 from foveal.ops.cv.kernels import weights_of
-from foveal.ops.cv.pixels import SAMPLE_TYPES, require_image, resized_like, widen
+from foveal.ops.cv.pixels import ARITHMETIC_TYPES, require_image, resized_like, widen
 from foveal.ops.cv.selection import ascending, greatest, least, ranked
 from foveal.ops.cv.separable import (
     ACROSS,
@@ -233,7 +233,7 @@ def non_max_suppression(
     x: Image, border: Border = "reflect101", border_value: BorderValue = 0
 ) -> Tensor:
     """Zeroes all but the 3x3 local maxima. Of equal neighbours, the last in raster order stays."""
-    require_image("x", x, (*SAMPLE_TYPES, INT32))
+    require_image("x", x, ARITHMETIC_TYPES)
 
     def element(at: Taps) -> Expr:
         window = [at(y, u) for y in offsets(3) for u in offsets(3)]

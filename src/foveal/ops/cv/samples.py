@@ -15,11 +15,10 @@ from foveal.ir.arithmetic import cast, clamp, const
 from foveal.ir.expr import Expr, Var
 from foveal.ir.traverse import substitute
 from foveal.ops.arguments import is_listed, number, require
-from foveal.ops.cv.arithmetic import ARITHMETIC_TYPES
 from foveal.ops.cv.borders import offsets
 from foveal.ops.cv.channels import pick
 from foveal.ops.cv.integers import type_holding
-from foveal.ops.cv.pixels import convert, result_type
+from foveal.ops.cv.pixels import ARITHMETIC_TYPES, convert, result_type
 from foveal.ops.cv.sample_functions import FUNCTIONS, in_one_type
 
 CHANNEL = Var("channel", INDEX, (0, INT32.limits[1]))

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from foveal.core.dtypes import FLOAT32, INT32, INT64, DType
 from foveal.ir.arithmetic import cast, const, op, select
 from foveal.ir.expr import Expr
-from foveal.ops.arguments import one_of
-from foveal.ops.cv.pixels import Rounding, widen
+from foveal.ops.cv.pixels import widen
 
 
 def binomial(length: int) -> list[int]:
@@ -69,10 +68,6 @@ def quotient(dividend: Expr, divisor: int, rule: str) -> Expr:
     if rule == "half even" and divisor % 2 == 0:
         dividend += (floor_quotient(dividend, divisor) & 1) - 1
     return floor_quotient(dividend + divisor // 2, divisor)
-
-
-def truncates(rounding: Rounding) -> bool:
-    return one_of("rounding", rounding, ("nearest", "down")) == "down"
 
 
 def truncated(value: Expr) -> Expr:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from foveal.core.dtypes import INT64, UINT32
-from foveal.ir.arithmetic import cast, equal, select
+from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Axis, Expr, Extent
 from foveal.ir.index import as_index
 from foveal.ir.tensor import reduce, reduce_over, stage
 from foveal.ir.traverse import substitute
+from foveal.ops.cv.channels import pick
 from foveal.ops.roles import Image
 
 SHORTEST_NARROW_RUN = 2**12
@@ -30,10 +31,7 @@ def _over_image(
 
     def element(y: Expr, *rest: Expr) -> Expr:
         *channel, which = rest
-        chosen, *others = of_row(Axis(x.shape[1], "k"), y, *channel)
-        for place, other in enumerate(others, 1):
-            chosen = select(equal(which, place), other, chosen)
-        return chosen
+        return pick(which, of_row(Axis(x.shape[1], "k"), y, *channel))
 
     rows = stage((x.shape[0], *x.shape[2:], len(kinds)), element)
 

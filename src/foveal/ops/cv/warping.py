@@ -18,7 +18,7 @@ from foveal.ops.arguments import flag, one_of, require
 from foveal.ops.cv.borders import Border, BorderValue, Extended
 from foveal.ops.cv.interpolation import cubic_weights, index_and_fraction, nearest_index, side
 from foveal.ops.cv.pixels import (
-    SAMPLE_TYPES,
+    ARITHMETIC_TYPES,
     convert,
     require_image,
     require_same_shape,
@@ -130,7 +130,7 @@ def crop_and_resize(
 @operator
 def transpose(x: Image) -> Image:
     """Swaps rows and columns. Channels stay last."""
-    require_image("x", x, (*SAMPLE_TYPES, INT32))
+    require_image("x", x, ARITHMETIC_TYPES)
     return resized_like(x, x.shape[1], x.shape[0], lambda y, u, *channel: x[u, y, *channel])
 
 

@@ -16,7 +16,7 @@ from foveal.ir.index import known, ravel, unravel, volume
 from foveal.ir.tensor import Tensor, repeat, stage
 from foveal.ops.arguments import axis_of, one_of, require
 from foveal.ops.definition import operator
-from foveal.ops.indexing import bounded_index, read_clamped, require_indices, with_index
+from foveal.ops.indexing import bounded_index, read_or, require_indices, with_index
 from foveal.ops.nn.gathering import require_elementwise_indices
 from foveal.ops.nn.movement import kept_quantization
 from foveal.ops.nn.sorting import along_last, ascending_order, bisect, lines_along, moved_last
@@ -149,9 +149,6 @@ def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
 
     def element(*position: Expr) -> Expr:
         source = [i - bounded_index(starts[a], 0, room[a]) for a, i in enumerate(position)]
-        inside: Expr = const(True, BOOL)
-        for index, extent in zip(source, update.shape, strict=True):
-            inside &= (index >= 0) & (index < extent)
-        return select(inside, read_clamped(update, source), x[position])
+        return read_or(update, source, x[position])
 
     return stage(x.shape, element, kept_quantization(x))
