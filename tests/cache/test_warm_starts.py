@@ -177,6 +177,18 @@ def test_tuning_outdates_a_stored_program(opencl):
     assert "lower" in done
 
 
+@pytest.mark.parametrize("compiles_first", [False, True])
+def test_what_was_planned_before_tuning_is_not_stored_as_tuned(opencl, compiles_first):
+    [program] = (model := fv.load(MODEL, backends=opencl)).programs()
+    if compiles_first:
+        program.compile()
+    tuning_records(program.plan.kernels[0].device).add("a site", {"choice": "a candidate"})
+    assert_right(model(X))
+    with new_start(opencl) as done:
+        fv.load(MODEL).compile()
+    assert "lower" in done
+
+
 def test_a_model_runs_the_same_kernels_with_the_cache_as_without():
     content, _ = dense_model(free_axes=[0])
 

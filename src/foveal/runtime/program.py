@@ -49,6 +49,7 @@ class Program(Executor):
         self._graph = graph = optimise(graph, options.precision)
         self._placement = place(graph, options, patterns or Patterns())
         self._stored = patterns and _place_in_cache(graph, options, patterns.history)
+        self._planned_under = self._stored[0].key() if self._stored else None
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())
         self._options, self._compiling = options, threading.Lock()
@@ -81,6 +82,11 @@ class Program(Executor):
     @property
     def steps(self) -> Sequence[Step]:
         return self._placement.steps
+
+    @property
+    def fits_the_cache(self) -> bool:
+        """Not if tuning has gone on since it was planned: its kernels would pass for tuned ones."""
+        return bool(self._stored and self._stored[0].key() == self._planned_under)
 
     @cached_property
     def plan(self) -> Plan:
@@ -132,7 +138,7 @@ class Program(Executor):
     def _restored_or_compiled(
         self, backend: AnyBackend, segment: Segment[Any]
     ) -> tuple[Executable, str | None]:
-        if not self._stored:
+        if not (self._stored and self.fits_the_cache):
             return backend.compile(segment), None
         store, fingerprint = self._stored
         ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]

@@ -68,7 +68,8 @@ class WarmRunner:
                     program = self.first_part(signature).program
                     program.compile()
                     history = self._history[: self._history.index(signature) + 1]
-                    self._store.write_program(history, program)
+                    if program.fits_the_cache:
+                        self._store.write_program(history, program)
                     self._ready[signature] = program
                     self._unstored.remove(signature)
         return self._ready.get(signature)
