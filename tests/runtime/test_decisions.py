@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from foveal.formats.known import contents
+from foveal.graph.decisions import contents
 from foveal.graph.graph import constant
 from foveal.graph.network import Layer, Network, Variable
 from foveal.graph.tracing import Traced

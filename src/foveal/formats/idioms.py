@@ -12,8 +12,8 @@ import numpy as np
 from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type, working_float
 from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.core.quantization import Quantization
-from foveal.formats.known import contents as contents
 from foveal.graph.build import apply
+from foveal.graph.decisions import contents as contents
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops import arguments
