@@ -58,7 +58,7 @@ def _measure(path: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as os.environ["FOVEAL_CACHE_DIR"]:
         content = _with_open_sides(path)
         model, costs, resident = fv.load(content, threads=1), [], []
-        for number in range(SHAPES):
+        for number in reversed(range(SHAPES)):  # Smaller ones need no more working memory.
             call = functools.partial(model, *_inputs(model, number))
             costs.append(_seconds(call) - _seconds(call))
             resident.append(int(Path("/proc/self/statm").read_text().split()[1]))

@@ -195,7 +195,8 @@ class Graph:
                 outputs = (outputs,) if isinstance(outputs, Value) else outputs
                 assert [new.type for new in outputs] == [old.type for old in original.outputs]
                 replaced.update(zip(original.outputs, outputs, strict=True))
-        return Graph(self.inputs, tuple(replaced.get(value, value) for value in self.outputs))
+        results = tuple(replaced.get(value, value) for value in self.outputs)
+        return Graph(self.inputs, results) if replaced else self
 
 
 def nodes_between(outputs: Iterable[Value], known: Container[Value]) -> list[Node]:

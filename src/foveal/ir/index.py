@@ -57,7 +57,7 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:
     """Turns n * (x // n) + x % n back into x, which is what makes a reshape free."""
     for term, weight in terms.items():
-        if weight and (parts := division_parts(term, "rem")):
+        if type(term) is Op and weight and (parts := division_parts(term, "rem")):
             whole, divisor = parts
             high_terms, high_offset = split(quotient(whole, divisor))
             scale = weight * divisor

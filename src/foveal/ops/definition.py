@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -31,6 +32,7 @@ class Operator(Generic[Parameters, Result]):
         self.tensor_parameters = tuple(name for name, role in self.roles.items() if role.is_input)
         self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
         """Whether one kernel serves every size. Its definition then sees run-time extents."""
+        self._defaults = functools.cache(self._check_call)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """Uses this operator within the definition of another."""
@@ -38,8 +40,13 @@ class Operator(Generic[Parameters, Result]):
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Every argument by name, defaults included."""
+        defaults = self._defaults(len(args), *kwargs)
+        return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+    def _check_call(self, count: int, *names: str) -> Mapping[str, Any]:
+        """Every parameter, in order, with the defaults of those that such a call leaves out."""
         try:
-            bound = self.signature.bind(*args, **kwargs)
+            bound = self.signature.bind(*range(count), **dict.fromkeys(names))
         except TypeError as error:
             raise InputError(f"{self.name}: {error}") from None
         bound.apply_defaults()

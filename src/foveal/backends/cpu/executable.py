@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from foveal.backends.cpu.codegen import THREADS, scalar_arguments
+from foveal.backends.cpu.compiling import compile_kernels
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.native import NativeFunction
@@ -22,7 +23,6 @@ from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array
-from foveal.core.progress import progress
 from foveal.graph.graph import Value
 from foveal.ir.expr import Expr
 
@@ -35,7 +35,7 @@ MOST_CHUNKS_PER_THREAD = 8
 
 class CpuExecutable(Steps):
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
-        self.segment, functions = segment, _compile(segment)
+        self.segment, functions = segment, compile_kernels(segment)
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
         # The largest go first, so that the room it takes to pack them is used again by the rest.
         by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
@@ -63,17 +63,6 @@ class CpuExecutable(Steps):
     def peaks(self) -> Peaks:
         launches = (launch for _, schedule in self.segment.steps for launch in schedule.launches)
         return measure_peaks(next(launches).target, self._pool.threads)
-
-
-def _compile(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeFunction, int]:
-    """Numbers the distinct kernels."""
-    functions: dict[NativeFunction, int] = {}
-    with progress("Compiling", len(segment.steps)) as advance:
-        for _, schedule in segment.steps:
-            for launch in schedule.launches:
-                functions.setdefault(launch.code, len(functions))
-            advance()
-    return functions
 
 
 def _lay_out(

@@ -217,7 +217,10 @@ class Instructions:
                 self.intrinsic(f"abs.{suffix}", result, [*typed, "i1 0"]) if signed else operands[0]
             )
         if name in ("min", "max", *SATURATING.values()):
-            return self.intrinsic(f"{'s' if signed else 'u'}{name}.{suffix}", result, typed)
+            chosen = self.intrinsic(f"{'s' if signed else 'u'}{name}.{suffix}", result, typed)
+            # LLVM would otherwise take a clamped address apart, and clamp again in inner loops.
+            is_address = dtype is INDEX and lanes == 1
+            return self._define(f"freeze {result} {chosen}") if is_address else chosen
         instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
         return self._define(f"{instruction} {kind} {', '.join(operands)}")
 

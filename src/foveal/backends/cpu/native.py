@@ -43,11 +43,12 @@ class Compiler:
     def __init__(self, target: Target) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        self._target = target
         features = ",".join(f"+{feature}" for feature in sorted(target.features))
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.processor, features=features, opt=2, reloc="pic", codemodel="small"
         )
+        layout = self._machine.target_data
+        self._preamble = f'target triple = "{target.triple}"\ntarget datalayout = "{layout}"\n'
         self.identity = name_for(
             target.triple,
             target.processor,
@@ -60,8 +61,7 @@ class Compiler:
         self._lock = threading.Lock()
 
     def _module(self, source: str) -> llvm.ModuleRef:
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.triple, module.data_layout = self._target.triple, str(self._machine.target_data)
+        module = llvm.parse_assembly(self._preamble + source, llvm.create_context())
         module.verify()
         # The emitter has already shared and hoisted; only variables still need to become registers.
         passes = llvm.create_new_function_pass_manager()

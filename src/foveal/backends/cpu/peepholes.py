@@ -9,13 +9,17 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
 from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
-from foveal.backends.lowering.writes import Writes, transformed
+from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.core.dtypes import INT32
+from foveal.ir.traverse import walk
 
 
 def in_best_instructions(writes: Writes, target: Target) -> Writes:
-    writes = with_whole_loads(writes)
-    for cheaper in (without_compared_roots, with_saturating_sums):
-        writes = transformed(writes, cheaper)
+    writes = transformed(with_whole_loads(writes), without_compared_roots)
+    dtypes = {node.dtype for node in walk(*expressions_of(writes))}
+    if not any(dtype.is_integer and dtype.size < INT32.size for dtype in dtypes):
+        return writes  # The rest is about narrow integers.
+    writes = transformed(writes, with_saturating_sums)
     if target.is_x86 and not target.has_mask_registers:
         writes = transformed(writes, with_saturating_packs)
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -54,6 +55,7 @@ class Emitter(ABC):
         self._destination = self._scopes[0]
         self._computed: dict[Expr, _Computed] = {}
         self._watchers: dict[Var | Tensor, list[Expr]] = {}
+        self._simpler = functools.cache(self._simplified)
         self.mutables: dict[Var, str] = {}
 
     def fresh(self, stem: str = "v") -> str:
@@ -175,7 +177,7 @@ class Emitter(ABC):
         self._destination = self._scopes[-1]
         return _Computed(text, depth, watches)
 
-    def _simpler(self, node: Expr) -> Expr | None:
+    def _simplified(self, node: Expr) -> Expr | None:
         if isinstance(node, Load) and node.dtype is BOOL:
             return cast(Load(node.tensor, node.args, UINT8), BOOL)
         if node.dtype is FLOAT16 and isinstance(node, Load):

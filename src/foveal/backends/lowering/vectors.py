@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from foveal.backends.lowering.axes import Blocks, lane_numbers, power_of_two_below
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.ir.arithmetic import fold_lanes, op, shuffle, splat
-from foveal.ir.expr import Axis, Const, Expr, Load, Ramp, Reduce
+from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Ramp, Reduce
 from foveal.ir.index import as_extent, as_index, known, split, weighted_sum
 from foveal.ir.tensor import Tensor, load, reduce_over
 from foveal.ir.traverse import find, replace, substitute
@@ -26,8 +26,12 @@ def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
     """The first lane's offset, if the others follow it `step` apart."""
     if offset.lanes == 1:
         return offset
-    first = offset - Ramp(offset.lanes) * step
-    return first if first.lanes == 1 else None
+    if not isinstance(offset, Linear):
+        return as_index(0) if isinstance(offset, Ramp) and step == 1 else None
+    terms = list(zip(offset.args, offset.weights, strict=True))
+    scalars = [item for item in terms if item[0].lanes == 1]
+    is_ramp = len(scalars) + 1 == len(terms) and (Ramp(offset.lanes), step) in terms
+    return weighted_sum(scalars, offset.offset) if is_ramp else None
 
 
 def lane_pattern(offset: Expr) -> tuple[Expr, list[int]] | None:

@@ -1,0 +1,65 @@
+"""Compiles a segment's kernels. LLVM works on one while Python writes the next."""
+
+from __future__ import annotations
+
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.native import NativeFunction
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.backends.protocol import Segment
+from foveal.core.progress import progress
+
+SWITCH_SECONDS = 0.0003
+"""After each of its calls, LLVM's thread waits this long for the interpreter."""
+
+_switching = threading.Lock()
+
+
+def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeFunction, int]:
+    """Numbers the distinct kernels."""
+    launches: list[CpuLaunch] = []
+    with progress("Compiling", len(segment.steps)) as advance, _compiling_ahead() as submit:
+        for _, schedule in segment.steps:
+            launches += schedule.launches
+            for launch in schedule.launches:
+                launch.source  # noqa: B018  Written here, and not on LLVM's thread.
+                submit(launch)
+            advance()
+    functions = dict.fromkeys(launch.code for launch in launches)
+    return {function: number for number, function in enumerate(functions)}
+
+
+@contextmanager
+def _compiling_ahead() -> Iterator[Callable[[CpuLaunch], None]]:
+    """On a plain thread, since an executor takes no work once the main thread has ended."""
+    waiting: queue.SimpleQueue[CpuLaunch | None] = queue.SimpleQueue()
+
+    def work() -> None:
+        with suppress(Exception):  # It recurs on the caller's thread.
+            for launch in iter(waiting.get, None):
+                launch.code  # noqa: B018
+
+    worker = threading.Thread(target=work, name="foveal compiler")
+    with _switching_often():
+        worker.start()
+        try:
+            yield waiting.put
+        finally:
+            waiting.put(None)
+            worker.join()
+
+
+@contextmanager
+def _switching_often() -> Iterator[None]:
+    """Of threads that compile at once, only the first changes the interval and puts it back."""
+    with ExitStack() as undo:
+        if _switching.acquire(blocking=False):
+            undo.callback(_switching.release)
+            undo.callback(sys.setswitchinterval, usual := sys.getswitchinterval())
+            sys.setswitchinterval(min(usual, SWITCH_SECONDS))
+        yield
