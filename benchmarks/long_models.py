@@ -51,7 +51,8 @@ def _chain(step: Callable[[_Graph, str, int], str], nodes_per_step: int = 1) -> 
 
 
 def _residual(graph: _Graph, x: str, _: int) -> str:
-    mixed = graph("Conv", x, graph.weights(4, 4, 3, 3), pads=[1] * 4)
+    # With larger weights, hundreds of blocks would make much of a rounding error.
+    mixed = graph("Conv", x, graph.weights(4, 4, 3, 3) / 30, pads=[1] * 4)
     return graph("Add", x, graph("Tanh", mixed))
 
 

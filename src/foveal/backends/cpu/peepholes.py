@@ -9,8 +9,9 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
 from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
-from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.core.dtypes import INT32
+from foveal.ir.expr import Load, Shuffle
 from foveal.ir.traverse import walk
 
 
@@ -25,6 +26,12 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))
     if target.widens_as_it_shuffles:
         writes = transformed(writes, with_widening_shuffles)
-    if target.permutes_halves:
+    if target.permutes_halves and not all(map(_only_moves, writes)):
         writes = transformed(with_whole_stores(writes), with_shuffles_by_halves)
     return transformed(writes, lambda expr: permutes.with_tables_in_registers(expr, target))
+
+
+def _only_moves(write: Write) -> bool:
+    """LLVM makes one good shuffle of what is taken apart only to be put together again."""
+    value = write.value
+    return isinstance(value, Shuffle) and all(isinstance(source, Load) for source in value.args)
