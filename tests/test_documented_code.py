@@ -1,6 +1,10 @@
-"""The first example of each of these pages runs as it is written."""
+"""Whole examples run as they are written, and fragments call only what there is."""
 
+import ast
+import inspect
+import operator
 import re
+from doctest import DocTestParser
 from pathlib import Path
 
 import pytest
@@ -9,11 +13,26 @@ from conftest import missing
 import foveal as fv
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in sorted(ROOT.glob("docs/**/*.md")) if "```python" in page.read_text("utf-8")
+]
 
 
 def run_first_example(page):
     exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1], names := {})
     return names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_call_of_foveal_fits_its_signature(page):
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+        code = "".join(each.source for each in DocTestParser().get_examples(block)) or block
+        for call in (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)):
+            name = re.fullmatch(r"fv\.([\w.]+)|((?:cv|nn)\.[\w.]+)", ast.unparse(call.func))
+            if name:
+                signature = inspect.signature(operator.attrgetter(name[1] or name[2])(fv))
+                named = {each.arg: None for each in call.keywords if each.arg not in (None, "out")}
+                assert signature.bind_partial(*call.args, **named), ast.unparse(call)
 
 
 def test_the_readme_finds_the_cat(capsys):
