@@ -46,12 +46,14 @@ def _compiling_ahead() -> Iterator[Callable[[CpuLaunch], None]]:
 
     worker = threading.Thread(target=work, name="foveal compiler")
     with _switching_often():
-        worker.start()
+        with suppress(RuntimeError):  # With no thread to be had, the caller compiles them all.
+            worker.start()
         try:
             yield waiting.put
         finally:
             waiting.put(None)
-            worker.join()
+            if worker.ident:
+                worker.join()
 
 
 @contextmanager
