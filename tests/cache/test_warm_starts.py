@@ -102,16 +102,6 @@ def test_outputs_that_no_kernel_writes_come_back():
     assert not done
 
 
-def test_a_model_with_control_flow_is_traced_but_not_lowered():
-    g = Builder()
-    values = g("Relu", g.input(X[0]))
-    content, (expected,) = g.finish(g("Tile", values, g("Abs", g.input(np.int64([-2])))))
-    fv.load(content)(*g.inputs)
-    with new_start() as done:
-        assert_right(fv.load(content)(*g.inputs), expected)
-    assert done == {"trace"}
-
-
 def test_other_weights_in_the_same_file_are_noticed(tmp_path):
     for seed in (0, 1):
         content, expected = dense_model(seed)

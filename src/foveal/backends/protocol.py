@@ -151,7 +151,7 @@ class Timed(Protocol):
 
 @runtime_checkable
 class HasMemory(Protocol):
-    """A back end may be this too. Its executables then also take arrays in that memory."""
+    """A back end and its loader may be this. Executables then also take arrays in that memory."""
 
     memory: Memory
 

@@ -11,11 +11,13 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
+from foveal.ops.procedures import Procedure
 
 Key: TypeAlias = Hashable
 """Identifies a tensor within its block: a name in ONNX, an index in TFLite."""
 
-Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+Completion: TypeAlias = Callable[[Sequence[Value]], list[Value]]
+"""Gives a layer's results from those of its procedure, which may leave out constant ones."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,21 @@ class Layer:
 class RunsApart(Undecided):
     """A layer's block cannot join the graph around it, and is compiled by itself.
 
-    `drive` gives the layer's results, from a function that runs `block` and the arrays of `values`.
+    `procedure` takes `arguments`, and each call that it makes of `block` also takes `captured`.
     """
 
     def __init__(
         self,
         message: str,
-        values: Sequence[Value],
         block: Block,
-        drive: Callable[[Run, Sequence[Array]], list[Array]],
+        procedure: Procedure,
+        arguments: Sequence[Value],
+        captured: Sequence[Value],
+        completed: Completion,
     ) -> None:
-        super().__init__(message, *values)
-        self.block, self.drive = block, drive
+        super().__init__(message, *arguments, *captured)
+        self.block, self.procedure, self.completed = block, procedure, completed
+        self.argument_count = len(arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +135,8 @@ class Pause:
 
     def with_results(self, results: Sequence[Value]) -> list[Value] | Pause:
         """Continues after a layer that ran apart."""
+        assert isinstance(self.need, RunsApart)
+        results = self.need.completed(results)
         values = {**self.values, **dict(zip(self.layer.outputs, results, strict=False))}
         return self.block.resume(values, self.position + 1)
 

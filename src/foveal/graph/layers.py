@@ -166,13 +166,8 @@ class Patterns:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Pattern] = {}
-        self._parts: dict[Hashable, Patterns] = {}
         self.history: list[str] = []
         """The fingerprints of the first few of those graphs, which the cache's keys hold."""
-
-    def of_part(self, key: Hashable) -> Patterns:
-        """Those of a part that is traced by itself, such as the body of a loop."""
-        return self._parts.setdefault(key, Patterns())
 
     def applied_to(self, forms: Sequence[LayerForm]) -> list[Binding]:
         """A layer is recognised by its place among those of the same structure."""

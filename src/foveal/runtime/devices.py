@@ -9,7 +9,7 @@ import numpy as np
 
 from foveal.backends.device_array import DeviceArray, Memory, assign, copy_to
 from foveal.backends.protocol import Executable, HasMemory
-from foveal.backends.registry import canonical_name, open_backend
+from foveal.backends.registry import canonical_name, open_backend, open_loader
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
@@ -46,7 +46,8 @@ def _memory_of(backend: str) -> Memory | None:
     if not isinstance(backend, str):
         raise InputError(f"backend must be the name of one back end, not {backend!r:.60}")
     if backend not in _memories:
-        opened = open_backend(canonical_name(backend), current_options().thread_count)
+        name, threads = canonical_name(backend), current_options().thread_count
+        opened = open_loader(name, threads) or open_backend(name, threads)
         _memories[backend] = opened.memory if isinstance(opened, HasMemory) else None
     return _memories[backend]
 
@@ -66,8 +67,10 @@ def home_of(arrays: Iterable[Any]) -> Memory | None:
     return homes.pop() if homes else None
 
 
-def through_the_host(executable: Executable) -> Executable:
-    """Lets an executable take arrays on a device that is not its own."""
+def taking_arrays_in(home: Memory | None, executable: Executable, maker: object) -> Executable:
+    """They go through the host, unless `maker`, its back end or loader, computes in that memory."""
+    if not home or (isinstance(maker, HasMemory) and maker.memory is home):
+        return executable
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         results = [np.empty(each.shape, each.dtype) for each in outputs]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from foveal.backends.binaries import Loaded
-from foveal.backends.device_array import DeviceArray, Memory, copy_to
-from foveal.backends.protocol import Executable, Storable
-from foveal.core.dtypes import Array
+from foveal.backends.device_array import AnyArray, DeviceArray, Memory, assign, copy_to, overlap
+from foveal.backends.protocol import Executable, Storable, WorksInPlace
+from foveal.core.arrays import place_of
+from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.errors import InputError
+from foveal.core.types import TensorType
 
 Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 
@@ -40,6 +43,7 @@ class Result(NamedTuple):
     source: int | Array
     """One of the run's arrays, or a constant."""
     shape: Sequence[int]
+    dtype: str
     is_own: bool
     """Whether that array can be returned as it is."""
 
@@ -66,6 +70,9 @@ class Executor:
         self._made_shapes = [tuple(shape) for shape, _ in wiring.made]
         self._made_dtypes = [np.dtype(dtype) for _, dtype in wiring.made]
         self._is_one_call = wiring.is_one_call
+        self._result_types = [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in wiring.results]
+        self._own_slots = [cast(int, r.source) if r.is_own else None for r in wiring.results]
+        """For each result, the array that can be returned as it is, if there is one."""
 
     def compile(self) -> list[Bound]:
         assert self._compiled is not None
@@ -82,7 +89,7 @@ class Executor:
         """Takes arrays of the graph's input types. Every array returned is a new one."""
         if made is None:
             made = list(map(self._empty, self._made_shapes, self._made_dtypes))
-        compiled = self._compiled or self.compile()
+        compiled = self.compile() if self._compiled is None else self._compiled
         if not self._is_one_call:
             return self._run_in_parts(compiled, [*inputs, *made])
         compiled[0].call(inputs, made)
@@ -92,7 +99,59 @@ class Executor:
         for _, reads, writes, call, _ in compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
-        for source, shape, is_own in self.wiring.results:
+        for source, shape, _, is_own in self.wiring.results:
             held = arrays[source] if isinstance(source, int) else source
             results.append((held if is_own else copy_to(self._home, held)).reshape(shape))
         return results
+
+    def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
+        """Kernels write straight into an array of `out` if it is dense and that harms no input."""
+        _check_destinations(out, self._result_types)
+        if self._is_one_call and all(self._can_write(target, inputs) for target in out):
+            return self.run(inputs, list(out))
+        direct = {
+            slot: target
+            for slot, target in zip(self._own_slots, out, strict=True)
+            if slot is not None and self._can_write(target, inputs)
+        }
+        types = enumerate(zip(self._made_shapes, self._made_dtypes, strict=True), len(inputs))
+        made = [
+            direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
+            for slot, (shape, dtype) in types
+        ]
+        for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
+            if slot not in direct:
+                assign(target, result)
+        return list(out)
+
+    def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
+        if isinstance(target, DeviceArray):
+            return target.memory is self._home and not any(overlap(target, x) for x in inputs)
+        return (
+            not self._home
+            and dense(target) is target
+            and all(
+                not np.may_share_memory(array, target)
+                or (self._may_overwrite(number) and place_of(array) == place_of(target))
+                for number, array in enumerate(inputs)
+            )
+        )
+
+    @functools.cached_property
+    def _may_overwrite(self) -> Callable[[int], bool]:
+        only = self.compile()[0].executable if self._is_one_call else None
+        return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
+
+
+def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) -> None:
+    if len(out) != len(outputs):
+        raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
+    for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
+        is_writable = isinstance(target, np.ndarray) and target.flags.writeable
+        if not (is_writable or isinstance(target, DeviceArray)):
+            raise InputError(f"out must be a writable array of {output}")
+        if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
+            found = TensorType(target.shape, as_dtype(target.dtype))
+            raise InputError(f"out must be {output}, not {found}")
+        if number and any(overlap(target, other) for other in out[:number]):
+            raise InputError("the arrays of out must not overlap each other")

@@ -23,9 +23,9 @@ from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
 from foveal.runtime.executor import Signature, signature_of
 from foveal.runtime.options import Options
+from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.store import Interface, Store
-from foveal.runtime.warm import WarmRunner
 
 if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.graph.network import Network
@@ -33,7 +33,6 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.runtime.plan import Plan
     from foveal.runtime.profile import Profile
     from foveal.runtime.program import Program
-    from foveal.runtime.runner import Part
 
 OUT_OF_MEMORY = "the model needs more memory than there is"
 
@@ -69,7 +68,7 @@ class Model:
             interface, is_known = known or _interface_of(network), bool(known)
             self._network = lambda: network
         self._store = store
-        self._runners: dict[Memory | None, WarmRunner] = {}
+        self._runners: dict[Memory | None, Runner] = {}
         self._runner = self._runner_for(None)
         self.inputs: list[TensorSpec] = list(interface.inputs)
         self.outputs: list[TensorSpec] = list(interface.outputs)
@@ -85,14 +84,15 @@ class Model:
 
     def _specialise(self, *, is_known: bool) -> None:
         """With every shape fixed by the file, only the file can be at fault."""
-        signature = self._fixed_signature()
-        if self._runner.restored(signature, ModelError) and is_known:
-            return
-        part = self._runner.first_part(signature, ModelError)
-        if not part.pause:
+        try:
+            part = self._runner.first_part(self._fixed_signature())
+        except InputError as error:
+            raise ModelError(str(error)) from None
+        if not (is_known or part.stop):
+            types = part.program.traced().result_types
             self.outputs = [
                 dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy)
-                for spec, found in zip(self.outputs, part.result_types, strict=False)
+                for spec, found in zip(self.outputs, types, strict=False)
             ]
 
     @property
@@ -128,12 +128,9 @@ class Model:
 
     def shares(self, *examples: Any) -> Counter[tuple[str, str]]:
         """How many operators each back end and device runs. Of a cached model it traces nothing."""
-        inputs = self._examples(examples)
-        signature = signature_of(inputs) if inputs else self._fixed_signature()
-        stored = None if home_of(inputs or ()) else self._runner.compiled(signature)
         counts: Counter[tuple[str, str]] = Counter()
-        for program in [stored] if stored else self.programs(*examples):
-            for backend, device, operators in program.wiring.shares:
+        for part in self._parts(examples):
+            for backend, device, operators in part.program.planned.wiring.shares:
                 counts[backend, device] += operators
         return counts
 
@@ -142,18 +139,15 @@ class Model:
         from foveal.runtime.profile import Profile
 
         programs, inputs = self.programs(*examples), self._examples(examples)
-        if len(programs) == 1 and inputs and not self._first_part(inputs).pause:
+        if len(programs) == 1 and inputs and not self._first_part(inputs).stop:
             return programs[0].profile(inputs)
         return Profile([kernel for each in programs for kernel in each.profile().kernels])
 
     def compile(self, *examples: Any) -> None:
         """Compiles now, which otherwise happens on the first run with these shapes."""
-        inputs = self._examples(examples)
-        signature = signature_of(inputs) if inputs else self._fixed_signature()
         try:
-            if home_of(inputs or ()) or not self._runner.compiled(signature):
-                for program in self.programs(*examples):
-                    program.compile()
+            for part in self._parts(examples):
+                part.program.compile()
         except MemoryError:
             raise DeviceError(OUT_OF_MEMORY) from None
 
@@ -193,22 +187,23 @@ class Model:
         if any(map(_is_traced, checked)):
             return self._trace(checked)
         part = self._first_part([*checked, *self._state])
-        if not (part.pause or self._state):
-            return part.program.run(checked)
+        if not (part.stop or self._state):
+            return part.program.compile().run(checked)
         home, results = home_of(checked), self._run_on_host_arrays(list(map(np.asarray, checked)))
         return [copy_to(home, result) for result in results]
 
-    def _runner_for(self, home: Memory | None) -> WarmRunner:
+    def _runner_for(self, home: Memory | None) -> Runner:
         if home not in self._runners:
-            options, store = self._options.for_arrays_in(home), None if home else self._store
-            self._runners.setdefault(home, WarmRunner(self._network, options, store))
+            options, network = self._options.for_arrays_in(home), self._network
+            origin = Origin(options, self._store and self._store.under(options))
+            self._runners.setdefault(home, Runner(lambda: network().block, origin))
         return self._runners[home]
 
     def _first_part(self, inputs: Sequence[Any]) -> Part:
         """Values that decide what runs next, and variables, are kept on the host."""
         signature = signature_of(inputs)
         part = self._runner_for(None if self._state else home_of(inputs)).first_part(signature)
-        return self._runner.first_part(signature) if part.pause else part
+        return self._runner.first_part(signature) if part.stop else part
 
     def _run_on_host_arrays(self, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
@@ -248,17 +243,20 @@ class Model:
 
     def programs(self, *examples: Any) -> list[Program]:
         """Where values decide which programs these are, the examples are run to find out."""
+        return [part.program.traced().program for part in self._parts(examples)]
+
+    def _parts(self, examples: Sequence[Any]) -> list[Part]:
         inputs = self._examples(examples)
         part = (
             self._first_part(inputs) if inputs else self._runner.first_part(self._fixed_signature())
         )
-        if not part.pause:
-            return [part.program]
+        if not part.stop:
+            return [part]
         if not inputs and self.inputs:
-            raise InputError(f"{part.pause.layer.label}: {part.pause.need}, so give example inputs")
-        programs: dict[Program, None] = {}
-        self._runner.traced().run(list(map(np.asarray, inputs or self._state)), programs.setdefault)
-        return list(programs)
+            raise InputError(f"{part.stop.label}: {part.stop.reason}, so give example inputs")
+        parts: dict[Part, None] = {}
+        self._runner.run(list(map(np.asarray, inputs or self._state)), parts.setdefault)
+        return list(parts)
 
     def forget_programs(self) -> None:
         """The next run plans again."""

@@ -10,22 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from foveal.backends.device_array import AnyArray, DeviceArray, assign, overlap
-from foveal.backends.protocol import AnyBackend, Executable, HasMemory, Segment, Timed, WorksInPlace
+from foveal.backends.protocol import AnyBackend, Executable, Segment, Timed
 from foveal.backends.timing import example_of
 from foveal.cache.keys import name_for
-from foveal.core.arrays import place_of
-from foveal.core.dtypes import Array, as_dtype, dense
-from foveal.core.errors import InputError
+from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.limits import require_within
-from foveal.core.types import TensorType
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
 from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
-from foveal.runtime.devices import through_the_host
+from foveal.runtime.devices import taking_arrays_in
 from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
@@ -56,11 +52,14 @@ class Program(Executor):
         made = [value for _, segment in self._parts for value in segment.outputs]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         unclaimed = {value: self._slots[value] for value in made}
-        self._own_slots = [unclaimed.pop(value, None) for value in self._results]
-        """For each result, the array that can be returned as it is, if there is one."""
         results = [
-            Result(v.data if v.is_constant else self._slots[v], output.shape, own is not None)
-            for v, output, own in zip(self._results, graph.outputs, self._own_slots, strict=True)
+            Result(
+                np.asarray(stored.data) if stored.is_constant else self._slots[stored],
+                output.shape,
+                output.dtype.numpy.name,
+                is_own=unclaimed.pop(stored, None) is not None,
+            )
+            for stored, output in zip(self._results, graph.outputs, strict=True)
         ]
         types = [(value.shape, value.dtype.numpy.name) for value in made]
         is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
@@ -129,10 +128,7 @@ class Program(Executor):
     def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> Bound:
         executable, key = self._restored_or_compiled(backend, segment)
         reads, writes = ([self._slots[v] for v in vs] for vs in (segment.inputs, segment.outputs))
-        is_away = self._home and not (
-            isinstance(backend, HasMemory) and backend.memory is self._home
-        )
-        call = through_the_host(executable) if is_away else executable
+        call = taking_arrays_in(self._home, executable, backend)
         return Bound(executable, reads, writes, call, key)
 
     def _restored_or_compiled(
@@ -144,7 +140,7 @@ class Program(Executor):
         ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]
         key = store.key("segment", backend.name, backend.device, ends)
         if key and (restored := store.read_segment(key)):
-            return restored, key
+            return restored.executable, key
         executable = backend.compile(segment)
         return executable, key if key and store.write_segment(key, executable) else None
 
@@ -162,47 +158,6 @@ class Program(Executor):
             kernels += profile_segment(backend, segment, executable, read, made, budget)
         return Profile(kernels)
 
-    def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
-        """Kernels write straight into an array of `out` if it is dense and that harms no input."""
-        _check_destinations(out, self._graph.outputs)
-        if self._is_one_call and all(self._can_write(target, inputs) for target in out):
-            return self.run(inputs, list(out))
-        direct = {
-            slot: target
-            for slot, target in zip(self._own_slots, out, strict=True)
-            if slot is not None and self._can_write(target, inputs)
-        }
-        types = enumerate(zip(self._made_shapes, self._made_dtypes, strict=True), len(inputs))
-        made = [
-            direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
-            for slot, (shape, dtype) in types
-        ]
-        for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
-            if slot not in direct:
-                assign(target, result)
-        return list(out)
-
-    def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
-        if isinstance(target, DeviceArray):
-            return target.memory is self._home and not any(overlap(target, x) for x in inputs)
-        return (
-            not self._home
-            and dense(target) is target
-            and all(
-                not np.may_share_memory(array, target)
-                or (self._overwritable[number] and place_of(array) == place_of(target))
-                for number, array in enumerate(inputs)
-            )
-        )
-
-    @cached_property
-    def _overwritable(self) -> list[bool]:
-        only = self.compile()[0].executable if self._is_one_call else None
-        return [
-            isinstance(only, WorksInPlace) and only.may_overwrite(number)
-            for number in range(len(self._graph.inputs))
-        ]
-
 
 def _place_in_cache(
     graph: Graph, options: Options, history: list[str]
@@ -216,17 +171,3 @@ def _place_in_cache(
     if fingerprint.digest not in history:
         history.append(fingerprint.digest)
     return Store(entries, name_for(history, fingerprint.digest), options), fingerprint
-
-
-def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[Value]) -> None:
-    if len(out) != len(outputs):
-        raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
-    for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
-        is_writable = isinstance(target, np.ndarray) and target.flags.writeable
-        if not (is_writable or isinstance(target, DeviceArray)):
-            raise InputError(f"out must be a writable array of {output.type}")
-        if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
-            found = TensorType(target.shape, as_dtype(target.dtype))
-            raise InputError(f"out must be {output.type}, not {found}")
-        if number and any(overlap(target, other) for other in out[:number]):
-            raise InputError("the arrays of out must not overlap each other")

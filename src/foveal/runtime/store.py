@@ -1,7 +1,7 @@
 """Compiled segments in the cache, with their packed weights, and what leads a model to them.
 
-A segment is found by its graph. A model's file also leads to its interface, and for each signature
-to a program's wiring and segments, so that no graph is needed.
+A segment is found by its graph. A model's file also leads to its interface, and to the wiring and
+the segments of each of its programs, so that no graph is needed.
 """
 
 from __future__ import annotations
@@ -25,11 +25,12 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
-from foveal.runtime.executor import Bound, Executor, Result, Signature, Wiring
+from foveal.runtime.devices import taking_arrays_in
+from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import AUTO, Options
 
 MOST_STORED = 8
-"""Of one network's or function's programs. A stream of new shapes must not fill the disk."""
+"""Of the programs in one lineage. A stream of new shapes must not fill the disk."""
 
 MOST_BYTES_TO_STORE_OFTEN = 16 * 2**20
 SHAPES_THAT_COMPILE = 2
@@ -48,6 +49,11 @@ class Interface(NamedTuple):
     initial_state: Sequence[Array]
 
 
+class Restored(NamedTuple):
+    executable: Executable
+    loader: Loader
+
+
 @dataclasses.dataclass(frozen=True)
 class Store:
     entries: Entries
@@ -60,9 +66,12 @@ class Store:
         entries = open_entries(options)
         return Store(entries, digest_of(content), options) if entries else None
 
-    def including(self, digest: str) -> Store:
-        """That of a network which also depends on other files."""
-        return dataclasses.replace(self, digest=name_for(self.digest, digest))
+    def including(self, *parts: object) -> Store:
+        """That of something which also depends on these plain values."""
+        return dataclasses.replace(self, digest=name_for(self.digest, parts))
+
+    def under(self, options: Options) -> Store:
+        return dataclasses.replace(self, options=options)
 
     def read_interface(self) -> Interface | None:
         if (tree := read_tree(self.entries, self._interface_key())) is None:
@@ -78,33 +87,44 @@ class Store:
     def _interface_key(self) -> str:
         return key_for("interface", self.digest, self.options.limits)
 
-    def read_program(self, history: Sequence[Signature]) -> Executor | None:
-        """The one for the last of these signatures, of a model that has met them in this order."""
-        key = self.key("program", list(history))
-        if not (tree := key and read_tree(self.entries, key)):
+    def read_program(self) -> tuple[Any, Executor | None] | None:
+        """Its summary, and the program itself if all of that is there."""
+        if not (tree := (key := self._program_key()) and read_tree(self.entries, key)):
             return None
-        (made, results, *rest), segments = tree
-        compiled = []
+        summary, program = tree
+        return summary, self._executor(*program) if program else None
+
+    def _executor(self, wiring: Any, segments: Any) -> Executor | None:
+        home, compiled = self.options.home, []
+        self.options.offer_programs()
         for name, reads, writes in segments:
-            if not (executable := self.read_segment(name)):
+            if not (restored := self.read_segment(name)):
                 return None
-            compiled.append(Bound(executable, reads, writes, executable, name))
-        return Executor(Wiring(made, [Result(*x) for x in results], *rest), None, compiled)
+            call = taking_arrays_in(home, *restored)
+            compiled.append(Bound(restored.executable, reads, writes, call, name))
+        made, results, *rest = wiring
+        program = Executor(Wiring(made, [Result(*x) for x in results], *rest), home, compiled)
+        if self.options.programs:
+            self.options.programs.check_covers(program.code)
+        return program
 
-    def write_program(self, history: Sequence[Signature], program: Executor) -> None:
+    def write_program(self, summary: object, program: Executor | None = None) -> None:
         """Unless a segment has no place in the cache, as those of `reference` have not."""
-        segments = [(bound.key, bound.reads, bound.writes) for bound in program.compile()]
-        if all(name for name, *_ in segments) and (key := self.key("program", list(history))):
-            write_tree(self.entries, key, (program.wiring, segments))
+        segments = [(b.key, b.reads, b.writes) for b in (program.compile() if program else ())]
+        if all(name for name, *_ in segments) and (key := self._program_key()):
+            write_tree(self.entries, key, (summary, program and (program.wiring, segments)))
 
-    def read_segment(self, key: str) -> Executable | None:
+    def _program_key(self) -> str | None:
+        return self.key("program", self.options.home and self.options.home.backend)
+
+    def read_segment(self, key: str) -> Restored | None:
         if not (tree := read_tree(self.entries, key)):
             return None
         identity, binaries, layout, constants = tree
         for loader in (each for each in self._loaders if each.identity == identity):
             with suppress(DeviceError):
                 code = [loader.load(Binary(identity, tuple(k), c.tobytes())) for k, c in binaries]
-                return loader.restore(layout, code, constants)
+                return Restored(loader.restore(layout, code, constants), loader)
         return None
 
     def write_segment(self, key: str, executable: Executable) -> bool:

@@ -1,97 +1,118 @@
-"""Runs a network by programs from the cache, and traces it only where there are none.
+"""Programs that come from the cache, and are traced only where it has none or a graph is wanted.
 
-A network's kernels grow more general as it meets new shapes. So a stored program is keyed by all
-the signatures before its own, and those are traced after all if a later one is not stored. A model
-thus runs the same kernels with the cache as without.
+Kernels grow more general as their network meets new shapes. So a stored program is keyed by all
+those before it in its lineage, and they are traced after all if a later one is not stored. The same
+kernels thus run with the cache as without.
 """
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from foveal.core.dtypes import Array
-from foveal.core.errors import InputError
 from foveal.core.forks import delaying_forks
-from foveal.runtime.executor import Executor, Signature, signature_of
-from foveal.runtime.options import Options
+from foveal.runtime.executor import Executor
 from foveal.runtime.store import MOST_STORED, Store
 
 if TYPE_CHECKING:
-    from foveal.graph.network import Network
-    from foveal.runtime.runner import Part, Runner
+    from foveal.graph.layers import Patterns
+    from foveal.runtime.program import Program
 
 
-class WarmRunner:
+class Tracing(Protocol):
+    @property
+    def program(self) -> Program: ...
+    @property
+    def summary(self) -> Any:
+        """What else it takes to run the program, in plain values and arrays."""
+
+
+OwnTracing = TypeVar("OwnTracing", bound=Tracing)
+
+
+class WarmProgram(Generic[OwnTracing]):
     def __init__(
-        self, network: Callable[[], Network], options: Options, store: Store | None
+        self,
+        traced: Callable[[], OwnTracing],
+        summary: Any,
+        restored: Executor | None,
+        slot: Store | None,
     ) -> None:
-        self._network, self._options, self._store = network, options, store
-        self._runner: Runner | None = None
-        self._history: list[Signature] = []
-        self._ready: dict[Signature, Executor] = {}
-        self._untraced: deque[Signature] = deque()
-        self._unstored: set[Signature] = set()
+        """`slot` is where it belongs in the cache. There, a summary's tuples become lists."""
+        self.traced, self.summary, self._slot = traced, summary, slot
+        self.ready = restored
+        """Absent until it is restored or compiled."""
+
+    @property
+    def planned(self) -> Executor:
+        return self.ready or self.traced().program
+
+    def compile(self) -> Executor:
+        """What it has to compile, it stores."""
+        if not self.ready:
+            program = self.traced().program
+            program.compile()
+            if self._slot and program.fits_the_cache:
+                with delaying_forks():
+                    self._slot.write_program(self.summary, program)
+            self.ready = program
+        return self.ready
+
+
+class _Draft(Generic[OwnTracing]):
+    """Once traced, it lets go of all that it was traced from."""
+
+    def __init__(self, trace: Callable[[Patterns], OwnTracing]) -> None:
+        self._trace: Callable[[Patterns], OwnTracing] | None = trace
+
+    def traced(self, patterns: Patterns) -> OwnTracing:
+        if self._trace:
+            self._tracing, self._trace = self._trace(patterns), None
+        return self._tracing
+
+
+class Lineage:
+    """Programs that share their patterns, such as a network's for each of its input shapes."""
+
+    def __init__(self) -> None:
+        self._patterns: Patterns | None = None
+        self._history: list[str] = []
+        self._untraced: deque[_Draft[Any]] = deque()
         self._changing = threading.RLock()
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        signature = signature_of(inputs)
-        program = self._ready.get(signature) or self.compiled(signature)
-        return (program or self.traced()).run(inputs)
+    @property
+    def has_room(self) -> bool:
+        return len(self._history) < MOST_STORED
 
-    def restored(self, signature: Signature, fault: type[Exception] = InputError) -> bool:
-        """Whether the cache has its program. If it might have had, this traces one for it."""
-        store, history = self._store, self._history
-        if store and len(history) < MOST_STORED and signature not in history:
-            with delaying_forks(), self._changing:
-                if signature not in history:
-                    self._meet(store, signature, fault)
-        return signature in self._ready
+    def meet(
+        self, trace: Callable[[Patterns], OwnTracing], store: Store | None
+    ) -> WarmProgram[OwnTracing]:
+        """The digest of `store` must cover all that decides what `trace` gives."""
+        draft = _Draft(trace)
+        traced = functools.partial(self._traced, draft)
+        if not (store and self.has_room):
+            return WarmProgram(traced, traced().summary, None, None)
+        with delaying_forks(), self._changing:
+            is_new = store.digest not in self._history
+            slot = store.including([*self._history, *[store.digest] * is_new])
+            if stored := slot.read_program():
+                summary, restored = stored
+                self._untraced += [draft] * is_new
+            else:
+                summary, restored = traced().summary, None
+                slot.write_program(summary)  # This much is known even if it never runs.
+            self._history += [store.digest] * is_new
+        return WarmProgram(traced, summary, restored, slot)
 
-    def _meet(self, store: Store, signature: Signature, fault: type[Exception]) -> None:
-        if program := store.read_program([*self._history, signature]):
-            if self._options.programs:
-                self._options.programs.check_covers(program.code)
-            self._ready[signature] = program
-            self._untraced.append(signature)
-        elif not self.traced().first_part(signature, fault).pause:
-            self._unstored.add(signature)
-        self._history.append(signature)
-
-    def compiled(self, signature: Signature) -> Executor | None:
-        """Its program, if that is one for the cache. What it has to compile, it stores."""
-        if not self.restored(signature) and self._store and signature in self._unstored:
-            with delaying_forks(), self._changing:
-                if signature in self._unstored:
-                    program = self.first_part(signature).program
-                    program.compile()
-                    history = self._history[: self._history.index(signature) + 1]
-                    if program.fits_the_cache:
-                        self._store.write_program(history, program)
-                    self._ready[signature] = program
-                    self._unstored.remove(signature)
-        return self._ready.get(signature)
-
-    def first_part(self, signature: Signature, fault: type[Exception] = InputError) -> Part:
-        self.restored(signature, fault)
-        return self.traced().first_part(signature, fault)
-
-    def traced(self) -> Runner:
-        if self._runner and not self._untraced:
-            return self._runner
-        from foveal.runtime.runner import Runner
+    def _traced(self, draft: _Draft[OwnTracing]) -> OwnTracing:
+        from foveal.graph.layers import Patterns
 
         with delaying_forks(), self._changing:
-            self._runner = self._runner or Runner(self._network().block, self._options)
+            patterns = self._patterns = self._patterns or Patterns()
             while self._untraced:
-                self._runner.first_part(self._untraced[0])
+                self._untraced[0].traced(patterns)
                 self._untraced.popleft()
-            return self._runner
-
-    def programs(self) -> Iterator[Executor]:
-        """All that it holds, compiled or not."""
-        yield from list(self._ready.values())
-        if self._runner:
-            yield from self._runner.programs()
+            return draft.traced(patterns)

@@ -14,7 +14,7 @@ from foveal.graph.block import Block, Key, Layer, Pause
 from foveal.graph.graph import Node, Value, nodes_between
 from foveal.ops.nn.conversion import dequantize, quantize
 from foveal.runtime.model import Model
-from foveal.runtime.runner import Runner
+from foveal.runtime.runner import Origin, Runner
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Layers:
             return []
         layers = self._block.layers[: self._positions[keys[-1]] + 1]
         block = dataclasses.replace(self._block, outputs=keys, layers=layers)
-        arrays = Runner(block, self._options).run(self._inputs)
+        arrays = Runner(lambda: block, Origin(self._options, None)).run(self._inputs)
         return [self._result(key, array) for key, array in zip(keys, arrays, strict=True)]
 
     def _result(self, key: Key, array: Array) -> LayerResult:

@@ -129,7 +129,7 @@ class OpenClLoader:
         device = choose_device(wanted)
         self._session, self._name = session_on(device), device.name.strip()
         self._sizes = device.max_compute_units, device.max_mem_alloc_size
-        self.identity = self._session.identity
+        self.identity, self.memory = self._session.identity, self._session.memory
 
     def choices(self) -> object:
         return self._sizes, tuning_records(self._name).choices()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.subgraphs import Body, Subgraph, Tensor
+from foveal.formats.subgraphs import Subgraph
 from foveal.graph.block import Block, Layer
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value
+from foveal.ops.procedures import While
 
 converts = Converters()
 
@@ -55,15 +55,9 @@ def while_(
     before, after = (tuple((when, n) for n in range(count)) for when in ("before", "after"))
     layers = [Layer("body", before, after, body.call), Layer("cond", after, ("go on",), test.call)]
 
-    def iterate(step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        proceed, *carried = inputs
-        while step.number("cond", proceed):
-            proceed, *carried = step(*carried)
-        return carried
-
     try:
         first = test.trace(initial)
     except Undecided as need:
         raise UnsupportedError(f"its condition cannot be traced whole: {need}") from None
     both = Subgraph(Block(before, ("go on", *after), layers, {}), {})
-    return both.driven_by(iterate, [*first, *initial])
+    return both.driven_by(While(), [*first, *initial])

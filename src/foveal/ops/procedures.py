@@ -1,0 +1,189 @@
+"""What calls and loops mean. One procedure serves both to trace a subgraph and to run it.
+
+Their fields are plain values, so the cache can hold a loop without the model that it came from.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.core.limits import ITERATIONS, require_room, require_within
+from foveal.ops.arguments import require
+
+Tensor: TypeAlias = Any
+"""An array, or a traced tensor."""
+
+
+class Body(ABC):
+    """A subgraph, as its caller sees it."""
+
+    @abstractmethod
+    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def expect(self, calls: int) -> None:
+        """Says that this many calls will follow."""
+
+    @abstractmethod
+    def _read(self, tensor: Tensor) -> Array: ...
+
+    @abstractmethod
+    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
+
+    def number(self, name: str, tensor: Tensor) -> Any:
+        require(tensor.size == 1, f"{name} must be one number, not of shape {tensor.shape}")
+        return self._read(tensor).item()
+
+    def check_room(self, rows: Sequence[Sequence[Tensor]]) -> None:
+        """Refuses as soon as the results of these calls are too large to stack."""
+        for part in rows[-1]:
+            require_room([len(rows), *part.shape], part.dtype.itemsize)
+
+    def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        alike = len({(part.shape, part.dtype) for part in parts}) == 1
+        require(alike, "what is collected from each iteration must keep its shape and type")
+        return self._stack(parts, Course(axis).place(parts[0].ndim + 1))
+
+
+class Compiled(Body):
+    """A subgraph that runs apart. `captured` follow the arguments of every call."""
+
+    def __init__(
+        self, run: Callable[[Sequence[Array]], list[Array]], captured: Sequence[Array]
+    ) -> None:
+        self._run, self._captured = run, captured
+
+    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+        ITERATIONS.spend()
+        return self._run([*map(np.asarray, arguments), *self._captured])
+
+    def expect(self, calls: int) -> None:
+        require_within("loop_iterations", calls, "the number of iterations")
+
+    def _read(self, tensor: Tensor) -> Array:
+        return np.asarray(tensor)
+
+    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return np.stack([np.asarray(part) for part in parts], axis)
+
+
+@dataclass(frozen=True)
+class Procedure(ABC):
+    @abstractmethod
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
+
+    def as_plain(self) -> tuple[Any, ...]:
+        return type(self).__name__, *dataclasses.astuple(self)
+
+    @staticmethod
+    def from_plain(name: str, *fields: Any) -> Procedure:
+        kinds: dict[str, Any] = {each.__name__: each for each in Procedure.__subclasses__()}
+        procedure: Procedure = kinds[name](*fields)
+        return procedure
+
+
+@dataclass(frozen=True)
+class Once(Procedure):
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return step(*inputs)
+
+
+@dataclass(frozen=True)
+class While(Procedure):
+    """The first input, and the body's first result, say whether to go on."""
+
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        proceed, *carried = inputs
+        while step.number("cond", proceed):
+            proceed, *carried = step(*carried)
+        return carried
+
+
+@dataclass(frozen=True)
+class Loop(Procedure):
+    """It gives what is carried, and then what was collected, unless there was no iteration."""
+
+    heeds_condition: bool
+
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        most, proceed, *carried = inputs
+        trips, count = step.number("M", most), len(carried)
+        if not self.heeds_condition:
+            step.expect(trips)
+        rows: list[Sequence[Tensor]] = []
+        while len(rows) < trips and (not self.heeds_condition or step.number("cond", proceed)):
+            proceed, *results = step(np.array(len(rows), np.int64), proceed, *carried)
+            carried = results[:count]
+            rows.append(results[count:])
+            step.check_room(rows)
+        return [*carried, *(step.stack(column) for column in zip(*rows, strict=True))]
+
+
+class Course(NamedTuple):
+    """How a scan moves through one tensor."""
+
+    axis: int
+    is_backwards: int = False
+
+    def place(self, rank: int) -> int:
+        require(-rank <= self.axis < rank, f"axes {[self.axis]} do not fit a rank of {rank}")
+        return self.axis % rank
+
+    def element(self, x: Tensor, number: int) -> Tensor:
+        index = -1 - number if self.is_backwards else number
+        return x[(*[slice(None)] * self.place(x.ndim), index, ...)]
+
+    def stacked(self, step: Body, parts: Sequence[Tensor]) -> Tensor:
+        return step.stack(parts[::-1] if self.is_backwards else parts, self.axis)
+
+
+def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
+    lengths = {x.shape[c.place(len(x.shape))] for x, c in zip(scanned, read, strict=True)}
+    require(len(lengths) == 1, f"its inputs must have one length, not {sorted(lengths)}")
+    return int(lengths.pop())
+
+
+@dataclass(frozen=True)
+class Scan(Procedure):
+    """`read` and `written` have the fields of a `Course` for each tensor that is not carried."""
+
+    read: Sequence[Sequence[int]]
+    written: Sequence[Sequence[int]]
+
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        read, written = ([Course(*each) for each in side] for side in (self.read, self.written))
+        count = len(inputs) - len(read)
+        carried, scanned, rows = inputs[:count], inputs[count:], []
+        length = scanned_length(scanned, read)
+        step.expect(length)
+        for number in range(length):
+            elements = [course.element(x, number) for x, course in zip(scanned, read, strict=True)]
+            results = step(*carried, *elements)
+            carried = results[:count]
+            rows.append(results[count:])
+            step.check_room(rows)
+        columns = zip(written, zip(*rows, strict=True), strict=True)
+        return [*carried, *(course.stacked(step, column) for course, column in columns)]
+
+
+@dataclass(frozen=True)
+class ScanOfBatches(Procedure):
+    """A `Scan` for each element of the inputs' first axis."""
+
+    read: Sequence[Sequence[int]]
+    written: Sequence[Sequence[int]]
+
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        scan, batches = Scan(self.read, self.written), Course(0)
+        rows = [
+            scan(step, [batches.element(x, number) for x in inputs])
+            for number in range(inputs[0].shape[0])
+        ]
+        return [step.stack(column) for column in zip(*rows, strict=True)]
