@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
-from foveal.graph.definitions import Definition
-from foveal.graph.graph import Node, Value
+from foveal.graph.body import Body
 from foveal.ir.expr import Cast, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, outside_reductions, reduces, upstream, walk
+from foveal.ir.traverse import find, inline, outside_reductions, reduces, walk
+
+if TYPE_CHECKING:
+    from foveal.graph.graph import Node, Value
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,20 @@ class Access:
     """How many elements of each placeholder it loads in all."""
 
     def reads_in_step(self, node: Node, value: Value) -> bool:
-        return node.placeholders[value] in self.in_step
+        return node.placeholder_of(value) in self.in_step
 
     def keeps_channels_of(self, node: Node, value: Value) -> bool:
-        return node.placeholders[value] in self.in_channel
+        return node.placeholder_of(value) in self.in_channel
 
     def reuse(self, node: Node, value: Value) -> float:
         """How often it loads each element, on average."""
-        return self.reads.get(node.placeholders[value], 0) / max(value.type.size, 1)
+        return self.reads.get(node.placeholder_of(value), 0) / max(value.type.size, 1)
 
 
-_known: weakref.WeakKeyDictionary[Definition, Access] = weakref.WeakKeyDictionary()
-
-
-def access_of(node: Node) -> Access:
-    if node.definition not in _known:
-        _known[node.definition] = _analyse(node)
-    return _known[node.definition]
-
-
-def _analyse(node: Node) -> Access:
-    reducing = [each for each in upstream(*node.results) if reduces(each)]
-    stages = [each for each in dict.fromkeys([*reducing, *node.results]) if isinstance(each, Stage)]
+def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
+    results = whole.outputs
+    reducing = [each for each in whole.tensors if reduces(each)]
+    stages = [each for each in dict.fromkeys([*reducing, *results]) if isinstance(each, Stage)]
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
     reads: Counter[Tensor] = Counter()
     out_of_step: set[Tensor] = set()
@@ -64,16 +58,16 @@ def _analyse(node: Node) -> Access:
             for load in find(Load, part) if isinstance(part, Reduce | Load) else ():
                 reads[load.tensor] += known(each.size * repeats)
                 aligned = load.args == each.position and load.tensor.shape == each.shape
-                if not aligned or isinstance(part, Reduce) or each not in node.results:
+                if not aligned or isinstance(part, Reduce) or each not in results:
                     out_of_step.add(load.tensor)
                 if load.args[-1:] != each.position[-1:]:
                     mixed.add(load.tensor)
     return Access(
         reduces=bool(reducing),
         only_moves=all(_only_moves(body) for body in bodies.values()),
-        is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], node),
-        in_step=frozenset(node.placeholders.values()) - out_of_step,
-        in_channel=frozenset(node.placeholders.values()) - mixed,
+        is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], placeholders),
+        in_step=frozenset(placeholders) - out_of_step,
+        in_channel=frozenset(placeholders) - mixed,
         reads=reads,
     )
 
@@ -91,10 +85,10 @@ def _only_moves(body: Expr) -> bool:
     return all(map(is_plumbing, walk(body)))
 
 
-def _is_view(result: Stage, body: Expr, node: Node) -> bool:
+def _is_view(result: Stage, body: Expr, placeholders: Sequence[Tensor]) -> bool:
     return (
         isinstance(body, Load)
-        and list(node.placeholders.values()) == [body.tensor]
+        and list(placeholders) == [body.tensor]
         and body.tensor.size == result.size
         and offset_of(body) is ravel(result.position, result.shape)
     )

@@ -152,8 +152,7 @@ def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answe
         return substituted(made, {**{each: each for each in inputs if each}, **replay.originals})
 
     try:
-        with replay.answering():
-            built = layer.build(*inputs)
+        built = replay.build(layer.build, inputs)
     except Undecided as need:
         need.values = tuple(without_repeats(need.values))
         raise

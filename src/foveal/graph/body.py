@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from foveal.ir.expr import Var
+from foveal.ir.expr import Extent, Var
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed, upstream
 
@@ -37,6 +37,11 @@ class Body:
     def tensors(self) -> list[Tensor]:
         """Producers first."""
         return list(upstream(*self.outputs))
+
+    @cached_property
+    def layouts(self) -> set[tuple[tuple[Extent, ...], int]]:
+        """The shapes and element sizes of its tensors."""
+        return {(tensor.shape, tensor.dtype.size) for tensor in self.tensors}
 
     @cached_property
     def inputs(self) -> list[Tensor]:

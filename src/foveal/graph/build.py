@@ -53,12 +53,11 @@ def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict
 def _input(
     operator: AnyOperator, name: str, argument: Any, peer: DType | None
 ) -> Value | tuple[Value, ...] | None:
-    parameter = operator.signature.parameters[name]
-    if argument is None and parameter.default is None:
+    if argument is None and operator.signature.parameters[name].default is None:
         return None
     if operator.roles[name] is Role.SCALAR:
         return _scalar(name, argument)
-    if "Sequence" not in str(parameter.annotation):
+    if name not in operator.sequence_parameters:
         return as_value(argument, peer, name)
     if not isinstance(argument, list | tuple):
         raise InputError(f"{name} must be a list of arrays, not {argument!r:.60}")
@@ -75,6 +74,8 @@ def _scalar(name: str, argument: Any) -> Value:
 
 def plain_attribute(name: str, argument: Any) -> Any:
     """A copy: the definition is traced again later, by when the owner may have changed a list."""
+    if argument is None or type(argument) is int:
+        return argument
     if isinstance(argument, HasValue):
         raise InputError(f"{name} must be known when tracing, so pass a Python value")
     if isinstance(argument, np.ndarray | np.generic):
@@ -90,11 +91,11 @@ def _peer_types(operator: AnyOperator, arguments: dict[str, Any]) -> Iterator[DT
         argument = arguments[name]
         if name == "condition":
             continue
-        if isinstance(argument, Quantized):
-            yield FLOAT32
-        elif isinstance(argument, Value | HasValue):
+        if isinstance(argument, (Value, HasValue)):
             value = as_value(argument)
             yield FLOAT32 if value.quantization else value.dtype
+        elif isinstance(argument, Quantized):
+            yield FLOAT32
         elif isinstance(argument, np.ndarray | np.generic):
             yield as_dtype(argument.dtype)
 

@@ -6,14 +6,15 @@ questions are answered in the order in which it asked them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import UnsupportedError
 from foveal.graph.graph import Value
+
+Built = TypeVar("Built")
 
 
 class Undecided(UnsupportedError):  # noqa: N818
@@ -37,11 +38,10 @@ class Replay:
         self.originals: dict[Value, Value] = {}
         """For each value that this attempt made anew, the one that was already computed."""
 
-    @contextmanager
-    def answering(self) -> Iterator[None]:
+    def build(self, layer: Callable[..., Built], inputs: Sequence[Value | None]) -> Built:
         token = _replay.set(self)
         try:
-            yield
+            return layer(*inputs)
         finally:
             _replay.reset(token)
 

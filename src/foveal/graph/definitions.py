@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
@@ -14,16 +16,20 @@ import numpy as np
 from foveal.core.dtypes import DType
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
+from foveal.graph.access import Access, analyse
 from foveal.graph.body import Body
 from foveal.graph.forms import Form
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import is_computed, upstream
+from foveal.ir.traverse import is_computed
 from foveal.ops.definition import AnyOperator
 
 MOST_DEFINITIONS = 2048
 
-_IMMUTABLE = (type(None), int, str, range, Enum, DType, np.dtype, Quantization)
+_UNAMBIGUOUS = {type(None), int, str, DType, Quantization}
+_IMMUTABLE = (int, str, range, Enum, np.dtype)
 _serials = itertools.count()
+_kept: OrderedDict[Hashable, Definition] = OrderedDict()
+_passing: ContextVar[dict[Hashable, Definition] | None] = ContextVar("definitions", default=None)
 
 
 class Definition:
@@ -32,19 +38,20 @@ class Definition:
     def __init__(
         self, operator: AnyOperator, arguments: Mapping[str, Any], types: Sequence[TensorType]
     ) -> None:
-        self.serial, self._name = next(_serials), operator.name
+        self.serial = next(_serials)
         self.placeholders = [Tensor(*each) for each in types]
         self.results = operator.define(
             with_inputs(operator, arguments, self.placeholders.__getitem__)
         )
         self.types = [TensorType(r.known_shape, r.dtype, r.quantization) for r in self.results]
-        sized = (each for each in upstream(*self.results) if each.is_sized)
+        self.body = Body([(operator.name, self.results)], self.results, serves_any_size=False)
+        sized = (each for each in self.body.tensors if each.is_sized)
         self.layouts = {(each.known_shape, each.dtype.size) for each in sized if is_computed(each)}
         """The shape and element size of each result, and of each tensor on the way to them."""
 
     @functools.cached_property
-    def body(self) -> Body:
-        return Body([(self._name, self.results)], self.results, serves_any_size=False)
+    def access(self) -> Access:
+        return analyse(self.placeholders, self.body)
 
     @functools.cached_property
     def form(self) -> Form:
@@ -52,14 +59,40 @@ class Definition:
 
 
 def define(
-    operator: AnyOperator, arguments: Mapping[str, Any], types: tuple[TensorType, ...]
+    operator: AnyOperator,
+    arguments: Mapping[str, Any],
+    types: tuple[TensorType, ...],
+    *,
+    of_constants: bool,
 ) -> Definition:
-    """Repeated layers, rewritten nodes and the treatment of weights are all defined only once."""
+    """Repeated layers, rewritten nodes and the treatment of weights are all defined only once.
+
+    One `of_constants` is always kept, since folded weights are found again by its serial number.
+    """
     try:
-        spelling = _spelling(tuple(arguments.items()))
+        key = operator, tuple(arguments), _spelling(tuple(arguments.values())), types
     except TypeError:
         return Definition(operator, arguments, types)
-    return _shared(_Request(operator, arguments, spelling, types))
+    if found := _kept.get(key):
+        with suppress(KeyError):  # Another thread may have just dropped it.
+            _kept.move_to_end(key)
+        return found
+    if not of_constants and (passing := _passing.get()) is not None:
+        return passing.get(key) or passing.setdefault(key, Definition(operator, arguments, types))
+    found = _kept.setdefault(key, Definition(operator, arguments, types))
+    if len(_kept) > MOST_DEFINITIONS:
+        _kept.popitem(last=False)
+    return found
+
+
+@contextmanager
+def defined_in_passing() -> Iterator[None]:
+    """New definitions are shared only within. Those for one shape of many are of no use later."""
+    token = _passing.set({})
+    try:
+        yield
+    finally:
+        _passing.reset(token)
 
 
 def with_inputs(
@@ -75,23 +108,10 @@ def with_inputs(
     return mapped
 
 
-@dataclass(frozen=True)
-class _Request:
-    operator: AnyOperator
-    arguments: Mapping[str, Any] = field(compare=False)
-    spelling: tuple[object, ...]
-    types: tuple[TensorType, ...]
-
-
-@functools.lru_cache(MOST_DEFINITIONS)
-def _shared(request: _Request) -> Definition:
-    return Definition(request.operator, request.arguments, request.types)
-
-
 def _spelling(argument: Any) -> tuple[object, ...]:
     """Tells 1 from 1.0 and True, and 0.0 from -0.0. Raises for what might change later."""
     if isinstance(argument, tuple):
-        return type(argument), *map(_spelling, argument)
+        return type(argument), *[x if type(x) in _UNAMBIGUOUS else _spelling(x) for x in argument]
     if isinstance(argument, float):
         return type(argument), argument.hex()
     if isinstance(argument, _IMMUTABLE):

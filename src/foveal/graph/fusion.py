@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from foveal.graph.access import access_of
 from foveal.graph.chains import chains
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.traverse import postorder
@@ -29,7 +28,7 @@ class _Cluster:
 
     @property
     def is_view(self) -> bool:
-        return all(access_of(node).is_view for node in self.members)
+        return all(node.access.is_view for node in self.members)
 
 
 class LayerBlock(NamedTuple):
@@ -46,7 +45,7 @@ class LayerBlock(NamedTuple):
 def taps_of(layer: Node) -> int:
     """How many elements of its input each result draws on."""
     return (
-        access_of(layer).reads.get(layer.placeholders[layer.inputs[0]], 0) // layer.output.type.size
+        layer.access.reads.get(layer.placeholder_of(layer.inputs[0]), 0) // layer.output.type.size
     )
 
 
@@ -56,7 +55,7 @@ def _as_block(layers: Sequence[Node]) -> LayerBlock | None:
         len(pair) == 2 and all(v.rank == 4 and v.type.size for v in pair) for pair in values
     ):
         return None
-    keep = [access_of(layer).keeps_channels_of(layer, layer.inputs[0]) for layer in layers]
+    keep = [layer.access.keeps_channels_of(layer, layer.inputs[0]) for layer in layers]
     source, result = values[-1]
     is_pointwise = (
         source.shape[:-1] == result.shape[:-1] and taps_of(layers[-1]) == source.shape[-1]
@@ -81,7 +80,7 @@ def fuse(
     def is_wanted_block(producer: _Cluster, consumer: _Cluster) -> bool:
         if not (producer.reduces and consumer.reduces):
             return False
-        layers = (node for node in producer.members + consumer.members if access_of(node).reduces)
+        layers = (node for node in producer.members + consumer.members if node.access.reduces)
         block = _as_block(sorted(layers, key=order.__getitem__))
         return block is not None and is_wanted(block)
 
@@ -92,7 +91,7 @@ def fuse(
     fuser.merge_where(is_wanted_block)
     fuser.merge_where(fuser.is_followed_by_concatenation)
     groups = [sorted(each.members, key=order.__getitem__) for each in set(fuser.cluster.values())]
-    groups += chains(graph, images, place)
+    groups += chains(graph, images, place) if images else []
     groups.sort(key=lambda group: order[group[-1]])
     number_of = {node: number for number, group in enumerate(groups) for node in group}
 
@@ -106,16 +105,21 @@ class _Fuser:
     """Fuses the nodes of networks."""
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], place: Mapping[Node, object]) -> None:
-        self._graph, self._place = graph, place
-        self.cluster = {node: _Cluster(node, [node], access_of(node).reduces) for node in nodes}
+        self._place = place
+        self.cluster = {node: _Cluster(node, [node], node.access.reduces) for node in nodes}
+        self._uses = {
+            node: [(reader, v) for v in node.outputs for reader in graph.readers.get(v, ())]
+            for node in nodes
+        }
+        self._returning = {value.producer for value in graph.outputs}
 
     def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
         """Merges each cluster into the only one that reads it, from the outputs backwards."""
         for node in reversed(self.cluster):
             producer = self.cluster[node]
-            if producer.root is not node or any(v in self._graph.returned for v in node.outputs):
+            if producer.root is not node or node in self._returning:
                 continue
-            consumer, *others = {self.cluster.get(reader) for reader, _ in self._uses(node)}
+            consumer, *others = {self.cluster.get(reader) for reader, _ in self._uses[node]}
             if (
                 consumer
                 and not others
@@ -127,13 +131,10 @@ class _Fuser:
                 consumer.reduces |= producer.reduces
                 self.cluster.update(dict.fromkeys(producer.members, consumer))
 
-    def _uses(self, node: Node) -> list[tuple[Node, Value]]:
-        return [(reader, v) for v in node.outputs for reader in self._graph.readers.get(v, ())]
-
     def is_followed_by_tail(self, producer: _Cluster, consumer: _Cluster) -> bool:
         """All that lies between the producer and the consumer's result is elementwise."""
         return not (producer.reduces and consumer.reduces) and all(
-            access_of(reader).reads_in_step(reader, value)
+            reader.access.reads_in_step(reader, value)
             for reader, value in self._paths(producer.root, consumer.root)
         )
 
@@ -142,16 +143,16 @@ class _Fuser:
         (join, _), *later = self._paths(producer.root, consumer.root)
         return (
             producer.reduces
-            and access_of(join).only_moves
+            and join.access.only_moves
             and 1 < len(join.inputs) == len(join.uses) <= MOST_PARTS
-            and all(access_of(reader).reads_in_step(reader, value) for reader, value in later)
+            and all(reader.access.reads_in_step(reader, value) for reader, value in later)
         )
 
     def _paths(self, node: Node, root: Node) -> list[tuple[Node, Value]]:
         """Every read on the way from `node` to `root`."""
         reads, pending, seen = [], [node], {node, root}
         while pending:
-            for reader, value in self._uses(pending.pop()):
+            for reader, value in self._uses[pending.pop()]:
                 reads.append((reader, value))
                 if reader not in seen:
                     seen.add(reader)
@@ -162,9 +163,9 @@ class _Fuser:
         """The consumer can compute the producer's elements where it would have loaded them."""
         if producer.reduces or consumer.is_view:
             return False
-        if all(access_of(n).only_moves and len(n.inputs) == 1 for n in producer.members):
+        if all(n.access.only_moves and len(n.inputs) == 1 for n in producer.members):
             return True
         reuse = 1.0
         for reader, value in self._paths(producer.root, consumer.root):
-            reuse *= max(access_of(reader).reuse(reader, value), 1.0)
-        return reuse <= TOLERATED_REUSE and len(self._uses(producer.root)) == 1
+            reuse *= max(reader.access.reuse(reader, value), 1.0)
+        return reuse <= TOLERATED_REUSE and len(self._uses[producer.root]) == 1

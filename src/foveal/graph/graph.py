@@ -6,17 +6,20 @@ import hashlib
 import itertools
 import weakref
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
+from foveal.graph.access import Access
 from foveal.graph.definitions import Definition, define, with_inputs
 from foveal.ir.evaluate import as_view, evaluate
+from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
@@ -33,21 +36,29 @@ _folded: weakref.WeakValueDictionary[_Origin, Array] = weakref.WeakValueDictiona
 class Value:
     """A tensor in a graph: an input, a constant, or a result of `producer`."""
 
+    __slots__ = (
+        "_data",
+        "_origin",
+        "dtype",
+        "is_constant",
+        "producer",
+        "quantization",
+        "shape",
+        "type",
+    )
+
     def __init__(self, type: TensorType, producer: Node | None = None) -> None:
         self.type = type
         self.shape, self.dtype, self.quantization = type
         self.producer = producer
+        self.is_constant: bool = producer is not None and producer.is_constant
+        """Whether the contents depend on no input, though they may not be computed yet."""
         self._data: Array | None = None
         self._origin: _Origin = b""
 
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-    @property
-    def is_constant(self) -> bool:
-        """Whether the contents depend on no input, though they may not be computed yet."""
-        return self._data is not None or (self.producer is not None and self.producer.is_constant)
 
     @property
     def data(self) -> Array:
@@ -78,10 +89,13 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     value = Value(
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
     )
-    value._data = data if data.dtype.isnative else dense(data)
+    value.is_constant, value._data = True, data if data.dtype.isnative else dense(data)
     is_small = data.nbytes <= _LARGEST_COMPARED_BYTES
     value._origin = hashlib.blake2b(value._data.tobytes()).digest() if is_small else next(_serials)
     return value
+
+
+_is_constant, _producer = attrgetter("is_constant"), attrgetter("producer")
 
 
 def _digest(*parts: object) -> str:
@@ -91,39 +105,51 @@ def _digest(*parts: object) -> str:
 class Node:
     """An operator applied to arguments, in which a `Value` stands for each tensor."""
 
-    def __init__(
-        self, operator: AnyOperator, arguments: Mapping[str, Any], like: Node | None = None
-    ) -> None:
-        """`like` differs only in its inputs, which have the same types."""
-        self.operator, self.arguments = operator, arguments
-        self.uses = tuple(self._uses())
-        """Each tensor argument, with the role of its parameter."""
-        self.inputs = tuple(dict.fromkeys(value for value, _ in self.uses))
-        self.is_constant = all(value.is_constant for value in self.inputs)
-        is_alike = like and len(like.inputs) == len(self.inputs)
-        self.definition: Definition = like.definition if like and is_alike else self._defined()
-        self.placeholders = dict(zip(self.inputs, self.definition.placeholders, strict=True))
-        self.results = self.definition.results
-        self.outputs = tuple([Value(each, self) for each in self.definition.types])
-        if self.is_constant:
-            sources = [value._origin for value in self.inputs]
-            for number, output in enumerate(self.outputs):
-                output._origin = _digest(self.definition.serial, number, sources)
+    __slots__ = ("arguments", "definition", "inputs", "is_constant", "operator", "outputs")
 
-    def _defined(self) -> Definition:
-        places = {value: place for place, value in enumerate(self.inputs)}
-        types = tuple([value.type for value in self.inputs])
-        definition = define(self.operator, self.map_inputs(places.__getitem__), types)
+    def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
+        self.operator, self.arguments = operator, arguments
+        places: dict[Value, int] = {}
+        placed = self.map_inputs(lambda value: places.setdefault(value, len(places)))
+        types = tuple([value.type for value in places])
+        definition = define(operator, placed, types, of_constants=all(map(_is_constant, places)))
         for layout in definition.layouts:
             require_room(*layout)
-        return definition
+        self._connect(definition, tuple(places))
 
-    def _uses(self) -> Iterator[tuple[Value, Role]]:
-        for name in self.operator.tensor_parameters:
-            argument = self.arguments[name]
-            if argument is not None:
-                values = argument if isinstance(argument, tuple) else (argument,)
-                yield from ((value, self.operator.roles[name]) for value in values)
+    def _connect(self, definition: Definition, inputs: tuple[Value, ...]) -> None:
+        self.definition, self.inputs = definition, inputs
+        self.is_constant: bool = all(map(_is_constant, inputs))
+        self.outputs = tuple([Value(each, self) for each in definition.types])
+        if self.is_constant:
+            sources = [value._origin for value in inputs]
+            for number, output in enumerate(self.outputs):
+                output._origin = _digest(definition.serial, number, sources)
+
+    @property
+    def placeholders(self) -> dict[Value, Tensor]:
+        return dict(zip(self.inputs, self.definition.placeholders, strict=True))
+
+    def placeholder_of(self, value: Value) -> Tensor:
+        return self.definition.placeholders[self.inputs.index(value)]
+
+    @property
+    def access(self) -> Access:
+        return self.definition.access
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return self.definition.results
+
+    @property
+    def uses(self) -> list[tuple[Value, Role]]:
+        """Each tensor argument, with the role of its parameter."""
+        return [
+            (value, self.operator.roles[name])
+            for name in self.operator.tensor_parameters
+            if (argument := self.arguments[name]) is not None
+            for value in (argument if isinstance(argument, tuple) else (argument,))
+        ]
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
         """The arguments, with `convert` applied to each input."""
@@ -134,9 +160,17 @@ class Node:
 
     def reading(self, replaced: Mapping[Value, Value]) -> Node:
         """This node, with some inputs replaced by others of the same types."""
-        if replaced.keys().isdisjoint(self.inputs):
+        inputs = tuple(map(replaced.get, self.inputs, self.inputs))
+        if inputs == self.inputs:
             return self
-        return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)), self)
+        arguments = self.map_inputs(lambda value: replaced.get(value, value))
+        if len(set(inputs)) < len(inputs):
+            return Node(self.operator, arguments)
+        # Passes copy most of a graph this way, so the definition is not looked up again.
+        node = Node.__new__(Node)
+        node.operator, node.arguments = self.operator, arguments
+        node._connect(self.definition, inputs)
+        return node
 
     @property
     def output(self) -> Value:
@@ -151,6 +185,10 @@ def _producers(values: Iterable[Value]) -> list[Node]:
     return [value.producer for value in values if value.producer]
 
 
+def _awaited_by(node: Node) -> Iterable[Node]:
+    return filter(None, map(_producer, node.inputs))
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """All that `outputs` are computed from; whatever they do not need is simply not in it."""
@@ -161,7 +199,7 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         """Producers before their readers."""
-        return tuple(postorder(_producers(self.outputs), lambda node: _producers(node.inputs)))
+        return tuple(postorder(_producers(self.outputs), _awaited_by))
 
     @cached_property
     def readers(self) -> Mapping[Value, Sequence[Node]]:
@@ -189,12 +227,13 @@ class Graph:
         """
         replaced: dict[Value, Value] = {}
         for original in self.nodes:
-            node = original.reading(replaced)
-            outputs = rule(node, original) or node.outputs
-            if outputs is not original.outputs:
-                outputs = (outputs,) if isinstance(outputs, Value) else outputs
+            node = original.reading(replaced) if replaced else original
+            if made := rule(node, original):
+                outputs = (made,) if isinstance(made, Value) else made
                 assert [new.type for new in outputs] == [old.type for old in original.outputs]
                 replaced.update(zip(original.outputs, outputs, strict=True))
+            elif node is not original:
+                replaced.update(zip(original.outputs, node.outputs, strict=True))
         results = tuple(replaced.get(value, value) for value in self.outputs)
         return Graph(self.inputs, results) if replaced else self
 
@@ -210,6 +249,8 @@ def nodes_between(outputs: Iterable[Value], known: Container[Value]) -> list[Nod
 
 def substituted(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
     """`outputs`, computed from the replacement of each value that has one."""
+    if all(old is new for old, new in replacements.items()):
+        return list(outputs)
     replaced = dict(replacements)
     for node in nodes_between(outputs, replacements):
         for old, new in zip(node.outputs, node.reading(replaced).outputs, strict=True):

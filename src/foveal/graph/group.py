@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 from foveal.graph.body import Binding
 from foveal.graph.graph import Node, Value
@@ -53,16 +52,14 @@ class Group:
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple(map(self.resolve, tensor.shape))
 
-    @cached_property
     def _sizes(self) -> list[tuple[int, int]]:
-        forms = {(tensor.shape, tensor.dtype): tensor for tensor in self.body.tensors}
-        return [(math.prod(self.shape_of(each)), each.dtype.size) for each in forms.values()]
+        return [(math.prod(map(self.resolve, shape)), size) for shape, size in self.body.layouts]
 
     @property
     def largest_size(self) -> int:
         """The most elements in any tensor of the body, whether or not it will be stored."""
-        return max(size for size, _ in self._sizes)
+        return max(size for size, _ in self._sizes())
 
     @property
     def largest_bytes(self) -> int:
-        return max(size * itemsize for size, itemsize in self._sizes)
+        return max(size * itemsize for size, itemsize in self._sizes())

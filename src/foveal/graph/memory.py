@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -42,7 +43,7 @@ def plan_arena(
         for block in step:
             first.setdefault(block, number)
             last[block] = number
-    occupancy = _Occupancy(len(steps))
+    occupancy = _Occupancy(len(steps), {(first[block], last[block]) for block in sizes})
     offsets: dict[Block, int] = {}
     total = 0
     for block in sorted(sizes, key=sizes.__getitem__, reverse=True):
@@ -58,17 +59,26 @@ class _Occupancy:
     Node `n` has children `2n` and `2n + 1`. Its bytes are listed as start, end, start, end...
     """
 
-    def __init__(self, steps: int) -> None:
-        self._first_leaf = 1 << steps.bit_length()
+    def __init__(self, steps: int, lives: Collection[tuple[int, int]]) -> None:
+        """`lives` are the first and last steps that it will be asked about."""
+        leaf = 1 << steps.bit_length()
+        covers = {(first, last): self._nodes(first + leaf, last + leaf) for first, last in lives}
+        # Most lives are short, so few of the nodes above them are ever looked at.
+        used = {node for within, _ in covers.values() for node in within}
+        self._covers = {life: (within, around & used) for life, (within, around) in covers.items()}
         self._throughout: defaultdict[int, list[int]] = defaultdict(list)
         self._at_times: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, size: int, first: int, last: int) -> int:
         """The lowest gap that is free from step `first` to step `last`."""
-        within, around = self._nodes(first + self._first_leaf, last + self._first_leaf)
-        taken = [*(self._at_times[n] for n in within), *(self._throughout[n] for n in around)]
+        within, around = self._covers[first, last]
+        taken = [
+            *map(self._at_times.__getitem__, within),
+            *map(self._throughout.__getitem__, around),
+        ]
+        edges = list(itertools.chain.from_iterable(taken))
         offset = 0
-        for start, end in sorted(s for e in taken for s in zip(e[::2], e[1::2], strict=True)):
+        for start, end in sorted(zip(edges[::2], edges[1::2], strict=True)):
             if offset + size <= start:
                 break
             offset = max(offset, end)
@@ -95,4 +105,4 @@ class _Occupancy:
 def _add_span(edges: list[int], start: int, end: int) -> None:
     """Spans that touch become one, which keeps the lists short."""
     low, high = bisect.bisect_left(edges, start), bisect.bisect_right(edges, end)
-    edges[low:high] = [edge for edge, place in ((start, low), (end, high)) if not place % 2]
+    edges[low:high] = (start, end)[low % 2 : 2 - high % 2]

@@ -22,6 +22,7 @@ Extent: TypeAlias = "Expr | int"
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Expr:
@@ -49,12 +50,12 @@ class Expr:
     def _create(cls, dtype: DType, args: tuple[Expr, ...], fields: dict[str, Any]) -> Self:
         node = object.__new__(cls)
         node.dtype, node.args, node.serial = dtype, args, next(_serials)
-        node.lanes, node.free = 1, frozenset()
+        node.lanes, node.free = 1, _NO_VARIABLES
         for arg in args:
             if arg.lanes > node.lanes:
                 node.lanes = arg.lanes
             if not arg.free <= node.free:
-                node.free = node.free | arg.free
+                node.free = arg.free if node.free <= arg.free else node.free | arg.free
         for name, value in fields.items():
             setattr(node, name, value)
         bounds = None if dtype.is_float else node._infer_bounds()

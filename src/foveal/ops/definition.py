@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
@@ -30,6 +30,10 @@ class Operator(Generic[Parameters, Result]):
         self.signature = inspect.signature(definition)
         self.roles = roles_of(self.signature)
         self.tensor_parameters = tuple(name for name, role in self.roles.items() if role.is_input)
+        annotations = {name: str(p.annotation) for name, p in self.signature.parameters.items()}
+        self.sequence_parameters = {
+            n for n in self.tensor_parameters if "Sequence" in annotations[n]
+        }
         self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
         """Whether one kernel serves every size. Its definition then sees run-time extents."""
         self._defaults = functools.cache(self._check_call)
@@ -72,12 +76,15 @@ class Operator(Generic[Parameters, Result]):
         return self.name
 
 
-@contextmanager
-def errors_named(call: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{call}: {error}") from None
+class errors_named(AbstractContextManager[None]):  # noqa: N801
+    """A class, like `suppress`, because a generator would be much of the cost of a node."""
+
+    def __init__(self, call: str) -> None:
+        self._call = call
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise InputError(f"{self._call}: {error}") from None
 
 
 def _copy_of(tensor: Tensor) -> Tensor:

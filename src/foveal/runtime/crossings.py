@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from foveal.graph.access import access_of
 from foveal.graph.graph import Graph, Node
 
 _LOADS_PER_WAIT = 2**16
@@ -53,7 +52,7 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
         for value in node.outputs
         if value in graph.returned or not members.issuperset(graph.readers.get(value, ()))
     }
-    loads = sum(sum(access_of(node).reads.values()) for node in island)
+    loads = sum(sum(node.access.reads.values()) for node in island)
     return loads > _LOADS_PER_WAIT + _LOADS_PER_COPY * sum(value.type.size for value in crossing)
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from foveal.backends.protocol import AnyBackend, FusesLayers, HasMemory, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
-from foveal.graph.access import access_of
 from foveal.graph.chains import reason_to_cut
 from foveal.graph.fusion import LayerBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
@@ -60,14 +59,20 @@ class _Candidates:
         for name, absence in self._absent.items():
             warnings.warn(f"the {name} back end is passed over: {absence}", stacklevel=2)
 
-    def answers(self, group: Group) -> Iterator[tuple[str, AnyBackend | Refused]]:
+    def verdict(
+        self, node: Node, *, serves_any_size: bool
+    ) -> tuple[AnyBackend | None, list[Refusal]]:
+        """The first that takes the node, and why those before it did not."""
+        group, refusals = Group.alone(node, serves_any_size=serves_any_size), []
         for name in self._names:
             if name in self._absent:
-                yield name, Refused(str(self._absent[name]))
+                refusals.append(Refusal(node.operator.name, name, str(self._absent[name])))
                 continue
             backend = open_backend(name, self._threads)
-            answer = backend.plan(group)
-            yield backend.name, answer if isinstance(answer, Refused) else backend
+            if not isinstance(answer := backend.plan(group), Refused):
+                return backend, refusals
+            refusals.append(Refusal(node.operator.name, backend.name, answer.reason))
+        return None, refusals
 
 
 def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
@@ -140,7 +145,7 @@ def _leaving(graph: Graph, nodes: Sequence[Node]) -> list[tuple[Value, Node]]:
 
 
 def _is_view(node: Node, images: Collection[Node]) -> bool:
-    return node not in images and access_of(node).is_view
+    return node not in images and node.access.is_view
 
 
 def _choose_backends(
@@ -149,14 +154,16 @@ def _choose_backends(
     homes: dict[Node, AnyBackend] = {}
     refusals: list[Refusal] = []
     homeless: list[Refusal] = []
+    verdicts: dict[object, tuple[AnyBackend | None, list[Refusal]]] = {}
     for node in graph.nodes:
-        own: list[Refusal] = []
-        for name, answer in candidates.answers(Group.alone(node, serves_any_size=node in images)):
-            if not isinstance(answer, Refused):
-                homes[node] = answer
-                break
-            own.append(Refusal(node.operator.name, name, answer.reason))
-        (refusals if node in homes else homeless).extend(own)
+        # Nodes of one definition look the same to a back end, unless it reads their constants.
+        question = node.definition, node in images, *(v.is_constant and v for v in node.inputs)
+        if question not in verdicts:
+            verdicts[question] = candidates.verdict(node, serves_any_size=node in images)
+        home, own = verdicts[question]
+        if home:
+            homes[node] = home
+        (refusals if home else homeless).extend(own)
     if homeless:
         listed = "; ".join(dict.fromkeys(map(str, homeless)))
         raise UnsupportedError(f"with fallback=False, no back end takes these: {listed}")

@@ -39,8 +39,9 @@ class CpuExecutable(Steps):
         storage = plan_storage(segment, CACHE_LINE, {THREADS: pool.threads})
         # The largest go first, so that the room it takes to pack them is used again by the rest.
         by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
-        self._held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
-        constants = [self._held[home].contents for home in storage.constants]
+        held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
+        self._held = [held[home] for home in storage.constants]
+        constants = [each.contents for each in self._held]
         layout = _lay_out(segment, storage, functions, pool.threads)
         super().__init__(layout, list(functions), constants, pool)
 
@@ -84,7 +85,7 @@ def _lay_out(
         }
         scalars = scalar_arguments(bound.launch.kernel)
         numbers = [(slots.get(scalar, ABSOLUTE), bound.extents[scalar]) for scalar in scalars]
-        arguments = [*(places[home] for home in bound.homes), *numbers]
+        arguments = (*(places[home] for home in bound.homes), *numbers)
         tasks = bound.resolve(bound.launch.tasks)
         chunks = _chunks_per_thread(bound, tasks, threads)
         return Step(

@@ -38,11 +38,13 @@ class _Factor:
     def is_fixed(self) -> bool:
         """Whether it has one zero point, known when compiling, as integer kernels need."""
         offsets = self.zero_point
-        return offsets is None or (offsets.is_constant and np.unique(offsets.data).size == 1)
+        if offsets is None or not (offsets.is_constant and offsets.type.size):
+            return offsets is None
+        return not np.count_nonzero(offsets.data != offsets.data.flat[0])
 
     def centred(self) -> Value:
         offset = self.zero_point.data.flat[0] if self.zero_point else 0
-        return idioms.with_quantization(self.codes, Quantization.of(1, offset))
+        return idioms.with_quantization(self.codes, Quantization((1.0,), (int(offset),)))
 
     def ones(self) -> _Factor:
         return _Factor(idioms.filled(self.least_shape, 1, INT8), None, self.least_shape)

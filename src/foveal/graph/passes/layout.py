@@ -32,7 +32,7 @@ def _transposed(value: Value) -> tuple[Value, Order] | None:
     if node is None or node.operator is not movement.transpose:
         return None
     (source,), axes = node.inputs, node.arguments["axes"]
-    return source, axes_of(node.placeholders[source], axes)[:: -1 if axes is None else 1]
+    return source, axes_of(node.placeholder_of(source), axes)[:: -1 if axes is None else 1]
 
 
 def _transpose(value: Value, order: Sequence[int]) -> Value:
@@ -50,7 +50,8 @@ def _sink_through(node: Node) -> Value | None:
     if len(node.outputs) != 1:
         return None
     if own := _transposed(node.output):
-        return _transpose(*own)
+        is_simplest = not _transposed(own[0]) and list(own[1]) != sorted(own[1])
+        return None if is_simplest and own[1] == node.arguments["axes"] else _transpose(*own)
     if node.operator is movement.reshape:
         return _sink_through_reshape(node)
     restate = _RESTATE.get(node.operator)

@@ -61,7 +61,12 @@ def compute_on_codes(graph: Graph) -> Graph:
     if not any(node.operator is dequantize for node in graph.nodes):
         return graph
     graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
-    return graph.rewritten(lambda node, _: _sum_in_integers(node) or _dequantize_privately(node))
+
+    def finish(node: Node, original: Node) -> Value | tuple[Value, ...] | None:
+        is_alone = all(map(graph.has_one_use, filter(_codes_of, original.inputs)))
+        return _sum_in_integers(node) or (None if is_alone else _dequantize_privately(node))
+
+    return graph.rewritten(finish)
 
 
 def merge_reinterpretations(graph: Graph) -> Graph:
