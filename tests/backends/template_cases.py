@@ -92,6 +92,32 @@ def _inverted_residual(rng, channels, wide, stride=1, *, expands=True):
     return block, _floats(rng, 2, 7, 10, channels if expands else wide)
 
 
+def _bottleneck(rng, channels, narrow, stride=1, *, reduces=True):
+    first, last = _floats(rng, narrow, 1, 1, channels) / 4, _floats(rng, channels, 1, 1, narrow) / 4
+    window, bias = _floats(rng, narrow, 3, 3, narrow) / 9, _floats(rng, narrow)
+
+    def block(x):
+        y = nn.relu(nn.conv2d(x, first, bias)) if reduces else x
+        y = nn.conv2d(nn.relu(nn.conv2d(y, window, bias, stride=stride, padding=1)), last)
+        return nn.relu(x + y) if x.shape == y.shape else y
+
+    return block, _floats(rng, 2, 7, 10, channels if reduces else narrow)
+
+
+def _quantized_bottleneck(rng):
+    first, window, last = (
+        fv.Quantized(_codes(rng, np.uint8, *shape), 0.01, 120)
+        for shape in ((8, 1, 1, 24), (8, 3, 3, 8), (24, 1, 1, 8))
+    )
+
+    def block(x):
+        y = nn.conv2d(x, first, scale=0.4, zero_point=9)
+        y = nn.conv2d(y, window, padding="same", scale=4.0, zero_point=40)
+        return nn.conv2d(y, last, scale=12.0, zero_point=100)
+
+    return block, fv.Quantized(_codes(rng, np.uint8, 1, 6, 9, 24), 0.05, 17)
+
+
 def _quantized_inverted_residual(rng, dtype, weight_zero):
     first, window, last = (
         fv.Quantized(_codes(rng, dtype, *shape), 0.01, weight_zero)
@@ -112,6 +138,10 @@ BLOCKS = {
     "odd inverted residual, strided": lambda rng: _inverted_residual(rng, 5, 19, stride=2),
     "int8 inverted residual": lambda rng: _quantized_inverted_residual(rng, np.int8, 0),
     "uint8 inverted residual": lambda rng: _quantized_inverted_residual(rng, np.uint8, 120),
+    "dense window and pointwise": lambda rng: _bottleneck(rng, 40, 16, reduces=False),
+    "bottleneck": lambda rng: _bottleneck(rng, 32, 8),
+    "odd bottleneck, strided": lambda rng: _bottleneck(rng, 19, 5, stride=2),
+    "uint8 bottleneck": _quantized_bottleneck,
 }
 """Several layers each."""
 

@@ -37,9 +37,17 @@ class LayerBlock(NamedTuple):
     expansion: Node | None
     """Mixes channels."""
     window: Node
-    """Filters each channel alone."""
+    """Filters each channel alone, or all together as in a ResNet's bottleneck."""
     projection: Node
     """Mixes the channels of each pixel alone."""
+
+    @property
+    def is_depthwise(self) -> bool:
+        return _keeps_channels(self.window)
+
+
+def _keeps_channels(layer: Node) -> bool:
+    return layer.access.keeps_channels_of(layer, layer.inputs[0])
 
 
 def taps_of(layer: Node) -> int:
@@ -55,12 +63,12 @@ def _as_block(layers: Sequence[Node]) -> LayerBlock | None:
         len(pair) == 2 and all(v.rank == 4 and v.type.size for v in pair) for pair in values
     ):
         return None
-    keep = [layer.access.keeps_channels_of(layer, layer.inputs[0]) for layer in layers]
     source, result = values[-1]
     is_pointwise = (
         source.shape[:-1] == result.shape[:-1] and taps_of(layers[-1]) == source.shape[-1]
     )
-    if is_pointwise and keep in ([True, False], [False, True, False]):
+    outer = [*layers[:-2], layers[-1]]
+    if is_pointwise and len(layers) <= 3 and not any(map(_keeps_channels, outer)):
         return LayerBlock(layers[0] if len(layers) == 3 else None, *layers[-2:])
     return None
 
@@ -78,7 +86,9 @@ def fuse(
     order = {node: position for position, node in enumerate(graph.nodes)}
 
     def is_wanted_block(producer: _Cluster, consumer: _Cluster) -> bool:
-        if not (producer.reduces and consumer.reduces):
+        if not (
+            producer.reduces and consumer.reduces and fuser.leads_to_a_layer(producer, consumer)
+        ):
             return False
         layers = (node for node in producer.members + consumer.members if node.access.reduces)
         block = _as_block(sorted(layers, key=order.__getitem__))
@@ -137,6 +147,11 @@ class _Fuser:
             reader.access.reads_in_step(reader, value)
             for reader, value in self._paths(producer.root, consumer.root)
         )
+
+    def leads_to_a_layer(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """Otherwise it only meets the consumer's layer in their tail."""
+        reads = self._paths(producer.root, consumer.root)
+        return any(reader.access.reduces for reader, _ in reads)
 
     def is_followed_by_concatenation(self, producer: _Cluster, consumer: _Cluster) -> bool:
         """A layer can then write its part of the result, through any elementwise tail."""

@@ -39,7 +39,8 @@ def is_worth_grouping(block: LayerBlock, target: Target) -> bool:
     weights = sum(value.type.nbytes for layer in layers for value in layer.inputs[1:])
     widens = block.window.output.shape[-1] > block.projection.output.shape[-1]
     return (
-        all(layer.output.dtype is FLOAT32 for layer in layers)
+        block.is_depthwise
+        and all(layer.output.dtype is FLOAT32 for layer in layers)
         and weights <= target.cache_bytes // 4
         and (widens or not block.expansion)
     )

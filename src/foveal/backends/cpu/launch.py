@@ -26,6 +26,10 @@ class CpuLaunch:
     read_in_step: frozenset[Tensor] = frozenset()
     """Inputs of which it reads each element just before it writes the same one of its result."""
 
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return self.kernel.tensors
+
     @cached_property
     def source(self) -> str:
         return generate(self.kernel, self.target)

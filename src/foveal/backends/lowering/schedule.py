@@ -25,6 +25,9 @@ class Launch(Protocol):
     def kernel(self) -> Kernel: ...
     @property
     def source(self) -> str: ...
+    @property
+    def arguments(self) -> Sequence[Tensor]:
+        """The kernel's tensors, but that a bundle may stand for several."""
 
 
 OwnLaunch = TypeVar("OwnLaunch", bound=Launch, covariant=True)

@@ -23,7 +23,7 @@ Home: TypeAlias = Value | tuple[Group, Tensor]
 
 @dataclass(frozen=True)
 class Bound(Generic[OwnLaunch]):
-    """A launch, with the homes of its tensors and the values of its run-time extents."""
+    """A launch, with the homes of its arguments and the values of its run-time extents."""
 
     launch: OwnLaunch
     group: Group
@@ -57,9 +57,9 @@ def plan_storage(
     for group, schedule in segment.steps:
         values = group.values
         for launch in schedule.launches:
-            homes = [values.get(tensor, (group, tensor)) for tensor in launch.kernel.tensors]
+            homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
             launches.append(bound := Bound(launch, group, homes, {**group.extents, **extents}))
-            for tensor, home in zip(launch.kernel.tensors, homes, strict=True):
+            for tensor, home in zip(launch.arguments, homes, strict=True):
                 if isinstance(home, Value) and home.is_constant:
                     constants[home] = table(home.data)
                 elif not isinstance(home, Value) and is_constant(tensor):

@@ -9,7 +9,9 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
+from foveal.backends.lowering.bundles import bundle_of
 from foveal.backends.lowering.emitter import FROM_HALF, IN_MEMORY, TO_HALF, Emitter, address_of
+from foveal.backends.lowering.stages import is_constant
 from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.opencl import expressions
 from foveal.backends.opencl.capabilities import Capabilities
@@ -34,6 +36,7 @@ class Function:
     name: str
     """Made from the text, so that equal kernels are one function."""
     source: str
+    arguments: tuple[Tensor, ...]
 
 
 def generate(kernel: Kernel, capabilities: Capabilities, *, cooperates: bool = False) -> Function:
@@ -67,14 +70,17 @@ class _OpenClEmitter(Emitter):
         self._shared_arrays: list[str] = []
 
     def function(self, qualifiers: str) -> Function:
-        parameters = []
-        for tensor, name in self.tensor_names.items():
-            access = "global" if tensor in self.kernel.written else "global const"
-            parameters += [
-                f"{access} {_element_type(tensor)}* restrict {name}",
-                f"ulong {name}_start",
-            ]
+        kernel, parameters = self.kernel, []
+        bundle = bundle_of(t for t in kernel.tensors if t not in kernel.written and is_constant(t))
+        bundled = dict(zip(bundle.sources, bundle.offsets, strict=True)) if bundle else {}
+        arguments = {t: name for t, name in self.tensor_names.items() if t not in bundled}
+        arguments |= {bundle: "constants"} if bundle else {}
+        for tensor, name in arguments.items():
+            parameters += [f"{self._pointer_to(tensor)} restrict {name}", f"ulong {name}_start"]
             self.line(f"{name} += {name}_start;")
+        for tensor, offset in bundled.items():
+            pointer = self._pointer_to(tensor)
+            self.line(f"{pointer} {self.tensor_names[tensor]} = ({pointer})(constants + {offset});")
         for scalar in self.kernel.scalars:
             self.bind(scalar, name := self.fresh(scalar.name))
             parameters.append(f"{type_of(scalar.dtype)} {name}")
@@ -83,7 +89,11 @@ class _OpenClEmitter(Emitter):
             [f"({', '.join(parameters)}) {{", *_indented(self._shared_arrays + body), "}"]
         )
         name = f"k_{hashlib.sha256((qualifiers + text).encode()).hexdigest()[:16]}"
-        return Function(name, f"{qualifiers} void {name}{text}")
+        return Function(name, f"{qualifiers} void {name}{text}", tuple(arguments))
+
+    def _pointer_to(self, tensor: Tensor) -> str:
+        access = "global" if tensor in self.kernel.written else "global const"
+        return f"{access} {_element_type(tensor)}*"
 
     def _define(self, node: Expr, text: str, stem: str = "v") -> str:
         name = self.fresh(stem)

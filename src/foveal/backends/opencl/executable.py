@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from foveal.backends.device_array import AnyArray
 from foveal.backends.lowering.axes import power_of_two_below
+from foveal.backends.lowering.bundles import ALIGNMENT
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
 from foveal.backends.opencl.capabilities import Capabilities
@@ -26,9 +27,6 @@ from foveal.backends.work import Work, work_of
 from foveal.core.errors import DeviceError
 from foveal.core.progress import progress
 from foveal.graph.group import Group
-
-ALIGNMENT = 128
-"""The size of the widest vector, and of a GPU's cache line."""
 
 
 class GroupsTooLargeError(DeviceError):
@@ -144,5 +142,5 @@ def _places(
 def _starts(
     bound: Bound[OpenClLaunch], places: Mapping[Home, tuple[int, int]]
 ) -> list[tuple[int, int]]:
-    pairs = zip(bound.launch.kernel.tensors, map(places.__getitem__, bound.homes), strict=True)
+    pairs = zip(bound.launch.arguments, map(places.__getitem__, bound.homes), strict=True)
     return [(buffer, offset // tensor.dtype.size) for tensor, (buffer, offset) in pairs]

@@ -30,7 +30,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.stmt import Kernel
-from foveal.ir.tensor import neutral, reduce_over
+from foveal.ir.tensor import Tensor, neutral, reduce_over
 from foveal.ir.traverse import likely, replace, substitute
 
 FEWEST_STEPS_PER_SHARE = 8
@@ -53,6 +53,10 @@ class OpenClLaunch:
     @property
     def source(self) -> str:
         return self.function.source
+
+    @property
+    def arguments(self) -> Sequence[Tensor]:
+        return self.function.arguments
 
 
 Candidates: TypeAlias = Mapping[str, Callable[[], OpenClLaunch]]

@@ -1,8 +1,8 @@
 """Several layers in one kernel: a work-group takes a patch of pixels through all of them.
 
-The layers are a window over each channel and the contraction that reads it, and perhaps one more
-contraction before them, as in an inverted residual block. What each reads of the one before stays
-in local memory. Every layer is written by its own template.
+The layers are a window and the pointwise contraction that reads it, and perhaps one more
+contraction before them, as in an inverted residual or a bottleneck. What each reads of the one
+before stays in local memory. Every layer is written by its own template.
 """
 
 from __future__ import annotations
@@ -96,9 +96,9 @@ def layers_of(stage: Stage) -> list[Layer] | None:
     """All the layers that lead to the stage, the last first, if they suit this template."""
     layers: list[Layer] = []
     source: Tensor = stage
-    for is_contraction in (True, False, True):
+    for is_window in (False, True, False):
         layer = _layer(source) if isinstance(source, Stage) else None
-        if not layer or layer.is_contraction != is_contraction:
+        if not layer or not (layer.is_contraction or is_window):
             return None
         layers.append(layer)
         if layer.read is None:
@@ -263,6 +263,8 @@ def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
         return []
     # Patches repeat the expansion along their edges, which only a saved launch can repay.
     if likely(layers[1].stage.size) > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
+        if layers[1].is_contraction:  # Nor is its result large beside the work that it takes.
+            return []
         layers = layers[:2]
     patches = filter(None, (_patch(layers, *shape) for shape in PATCHES))
     room = capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
@@ -273,13 +275,16 @@ def fitting_patches(stage: Stage, capabilities: Capabilities) -> list[Patch]:
 def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
     """The size of the image plays no part, so that a network's groups serve for all its shapes."""
     source, result, taps = block.window.inputs[0], block.window.output, taps_of(block.window)
-    if not capabilities.has_local_memory or taps > MOST_UNROLLED_STEPS:
+    area = taps if block.is_depthwise else taps // source.shape[-1]
+    if not capabilities.has_local_memory or not 1 < area <= MOST_UNROLLED_STEPS:
         return False
-    products = [layer for layer in (block.expansion, block.projection) if layer]
-    weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in products)
+    weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in block if layer)
     side, stride = PATCHES[-1][0], math.ceil(source.shape[2] / result.shape[2])
-    pixels = side**2 + bool(block.expansion) * ((side - 1) * stride + math.isqrt(taps)) ** 2
-    kept = pixels * (result.shape[-1] * result.dtype.size + BANK_BYTES // 2) + 2 * BANK_BYTES
+    reach = bool(block.expansion) * ((side - 1) * stride + math.isqrt(area))
+    kept = sum(
+        width**2 * (value.shape[-1] * value.dtype.size + BANK_BYTES // 2) + BANK_BYTES
+        for width, value in ((side, result), (reach, source))
+    )
     fits = kept <= capabilities.local_bytes - _ROOM_TO_SHARE_SUMS
     return fits and weights * result.dtype.size <= _MOST_WEIGHT_BYTES
 
