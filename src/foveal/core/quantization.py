@@ -43,6 +43,11 @@ class Quantization:
             int(axis) if scales.size > 1 else None,
         )
 
+    @staticmethod
+    def from_fields(scales: list[float], zero_points: list[int], axis: int | None) -> Quantization:
+        """As JSON gives them back."""
+        return Quantization(tuple(scales), tuple(zero_points), axis)
+
     @property
     def scale(self) -> float | Array:
         return self.scales[0] if self.axis is None else np.array(self.scales, np.float32)

@@ -19,7 +19,7 @@ from foveal.ops.arguments import Pair, integer, number, require
 from foveal.ops.cv import hog as ops
 from foveal.ops.cv.hog_settings import HogOptions, HogSettings
 from foveal.runtime.direct import Direct, Image, Tensor
-from foveal.runtime.trace import is_tracing
+from foveal.runtime.recording import is_tracing
 
 PERSON = (128, 64)
 """The window of OpenCV's default people detector."""

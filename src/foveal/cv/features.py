@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from foveal.core.dtypes import Array
@@ -28,6 +30,21 @@ def _strongest_first(rows: Array) -> Array:
     return np.sort(keys) & 2**32 - 1
 
 
+def _fast_corners_in(most: int | None, table: Array) -> Array:
+    rows = entries(table)
+    if most is not None:
+        rows = rows.take(np.sort(_strongest_first(rows)[:most]), axis=0)
+    found = _as_corners(rows.copy())
+    np.subtract(rows[:, 2], 1, out=found["strength"])
+    return found
+
+
+def _harris_corners_in(distance: float, most: int | None, table: Array) -> Array:
+    rows = entries(table)
+    rows = rows.take(_strongest_first(rows), axis=0)
+    return _as_corners(rows.take(thinned(rows[:, :2], distance, most), axis=0))
+
+
 @Direct
 def fast_corners(
     x: Image, threshold: Scalar, suppress: bool = True, limit: int | None = None
@@ -38,18 +55,9 @@ def fast_corners(
     """
     with corners.fast_corners.named_in_errors():
         most = checked_limit(limit)
-
-    def finish(table: Array) -> Array:
-        rows = entries(table)
-        if most is not None:
-            rows = rows.take(np.sort(_strongest_first(rows)[:most]), axis=0)
-        found = _as_corners(rows.copy())
-        np.subtract(rows[:, 2], 1, out=found["strength"])
-        return found
-
     task = "copies the corners out" if most is None else "keeps the strongest corners"
     table = listed(apply(corners.fast_corners, x, threshold, suppress))
-    return Deferred("fast_corners", task, finish, (table,))
+    return Deferred("fast_corners", task, partial(_fast_corners_in, most), (table,))
 
 
 @Direct
@@ -71,11 +79,6 @@ def harris_corners(
     with corners.harris_corners.named_in_errors():
         most, distance = checked_limit(limit), number("min_distance", min_distance)
         require(distance >= 0, f"min_distance must be at least 0, not {min_distance}")
-
-    def finish(table: Array) -> Array:
-        rows = entries(table)
-        rows = rows.take(_strongest_first(rows), axis=0)
-        return _as_corners(rows.take(thinned(rows[:, :2], distance, most), axis=0))
-
     table = listed(apply(corners.harris_corners, x, threshold, block, size, k, relative))
+    finish = partial(_harris_corners_in, distance, most)
     return Deferred("harris_corners", "sorts the corners and thins them", finish, (table,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +97,13 @@ class Extremes(NamedTuple):
     maximum_at: Any
 
 
+def _positions_in(bit: int, most: int | None, table: Array) -> Array:
+    found = entries(table)
+    pairs = found[:, :2].view(np.int64)[:, 0]  # NumPy picks single elements much faster.
+    picked: Array = pairs[found[:, 2] & bit > 0][:most]
+    return picked.view(np.int32).reshape(-1, 2)
+
+
 @Direct
 def min_max_location(x: Image, limit: int | None = None) -> Extremes:
     """The least and the greatest sample, and all the positions of each, or the first `limit`."""
@@ -105,12 +113,7 @@ def min_max_location(x: Image, limit: int | None = None) -> Extremes:
     table = listed(marks)
 
     def positions(name: str, bit: int) -> Deferred:
-        def finish(filled: Array) -> Array:
-            found = entries(filled)
-            pairs = found[:, :2].view(np.int64)[:, 0]  # NumPy picks single elements much faster.
-            picked: Array = pairs[found[:, 2] & bit > 0][:most]
-            return picked.view(np.int32).reshape(-1, 2)
-
+        finish = partial(_positions_in, bit, most)
         return Deferred("min_max_location", f"picks out the {name}'s positions", finish, (table,))
 
     return Extremes(

@@ -23,7 +23,8 @@ class _ForeignError(Exception):
 
 
 class Fingerprint:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *about: object) -> None:
+        """`about` is whatever else it is to cover."""
         self.numbers = {value: number for number, value in enumerate(graph.inputs)}
         """Tells the graph's values apart, by the order in which they are met."""
         self._values: list[object] = [self._described(value.type) for value in graph.inputs]
@@ -31,13 +32,13 @@ class Fingerprint:
             self._described((node.operator, dict(node.arguments), node.outputs))
             for node in graph.nodes
         ]
-        self.digest = name_for(nodes, self._described(graph.outputs), self._values)
+        self.digest = name_for(nodes, self._described((graph.outputs, about)), self._values)
 
     @staticmethod
-    def of(graph: Graph) -> Fingerprint | None:
+    def of(graph: Graph, *about: object) -> Fingerprint | None:
         """`None` unless Foveal's own code and plain data decide it all."""
         try:
-            return Fingerprint(graph)
+            return Fingerprint(graph, *about)
         except _ForeignError:
             return None
 

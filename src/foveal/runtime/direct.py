@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,16 @@ from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
 from foveal.runtime.jit import Jitted
+from foveal.runtime.options import Options
+from foveal.runtime.recording import Arguments, Recording
+from foveal.runtime.results import as_plain, from_plain
+from foveal.runtime.store import MOST_STORED, Store, open_entries
 from foveal.runtime.structure import PLAIN_TYPES
+from foveal.runtime.trace import Planned, Trace, program_of
+from foveal.runtime.warm import Lineage
+
+if TYPE_CHECKING:
+    from foveal.graph.layers import Patterns
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
 Image: TypeAlias = Traced
@@ -91,6 +101,7 @@ class Direct(Jitted):
         else:
             function = _checking_its_call(wrapped)
         super().__init__(function, {})
+        self._operator_called = wrapped if isinstance(wrapped, Operator) else None
         self._converters: dict[int | str, tuple[str, Converter]] = {}
         for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
             usual = as_scalar if role is Role.SCALAR else inputs if role.is_input else as_attribute
@@ -102,8 +113,38 @@ class Direct(Jitted):
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return self._call(args, kwargs, out)
 
-    def _patterns_for(self, tree: Any) -> None:
-        """Two calls of an operator are usually two layers, each worth a kernel of its own."""
+    def _trace(self, tree: Any, given: Options, room: int) -> Trace:
+        """Two calls of an operator are usually two layers, so each has a lineage of its own."""
+        arguments = Arguments(tree)
+        options = given.for_arrays_in(arguments.home)
+        record = functools.partial(Recording, self._function, arguments, room, is_keyed=False)
+        if not (store := self._store_for(arguments, options, room)):
+            recording = record()
+            once = Lineage().meet(lambda _: Planned(program_of(recording, options, None)), None)
+            return Trace(once, recording.results, room)
+
+        def trace(patterns: Patterns) -> Planned:
+            with options.limits.in_force():
+                recording = record()
+            return Planned(program_of(recording, options, patterns), as_plain(recording.results))
+
+        program = Lineage().meet(trace, store)
+        return Trace(program, from_plain(program.summary, vars(sys.modules[self.__module__])), room)
+
+    def _store_for(self, arguments: Arguments, options: Options, room: int) -> Store | None:
+        """Foveal's own code reads nothing but its arguments, so those and its name are the key.
+
+        Where one kernel serves every size, a stream of new sizes is not worth storing.
+        """
+        operator, module, name = self._operator_called, self.__module__, self._function.__name__
+        is_own = getattr(sys.modules.get(module), name, None) is self and module.startswith(
+            "foveal."
+        )
+        compiles_each_shape = operator and not (operator.takes_any_size or operator.is_pointwise)
+        has_room = compiles_each_shape or len(self._traces.held()) < MOST_STORED
+        if not ((operator or is_own) and has_room and open_entries(options)):
+            return None
+        return Store.of(arguments.fingerprint(operator, module, name, room), options)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         name, convert = self._converters.get(key) or (str(key), as_attribute)

@@ -8,7 +8,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -18,17 +18,21 @@ from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Overflow
-from foveal.graph.layers import Patterns
 from foveal.graph.tracing import Traced, traced
 from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.profile import Profile
-from foveal.runtime.program import Program
+from foveal.runtime.recording import TENSORS, Arguments, Recording, is_tracing
 from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.specialisations import Specialisations
-from foveal.runtime.structure import PLAIN_TYPES, map_leaves, tree_signature
-from foveal.runtime.trace import TENSORS, Trace, is_tracing
+from foveal.runtime.store import Store, open_entries
+from foveal.runtime.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
+from foveal.runtime.trace import Planned, Trace, program_of
+from foveal.runtime.warm import Lineage
+
+if TYPE_CHECKING:
+    from foveal.runtime.profile import Profile
+    from foveal.runtime.program import Program
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -47,7 +51,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
         self._traces: Specialisations[Trace] = Specialisations()
-        self._patterns: Specialisations[Patterns] = Specialisations()
+        self._lineages: Specialisations[Lineage] = Specialisations()
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
         Options().updated(**given)
@@ -80,17 +84,18 @@ class Jitted:
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel of a call with these arguments."""
         arrays: list[Array] = []
-        return self._trace_for(args, kwargs, arrays).program.profile(arrays)
+        return self._trace_for(args, kwargs, arrays).program.traced().program.profile(arrays)
 
     def programs(self, *args: Any) -> list[Program]:
-        return [self._trace_for(args, {}, []).program]
+        return [self._trace_for(args, {}, []).program.traced().program]
 
     def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
         if args or kwargs:
             self._trace_for(args, kwargs, []).program.compile()
         require(self._traces.held(), "save_programs takes example arguments before the first call")
-        save_programs(path, (code for each in self._traces.held() for code in each.program.code))
+        compiled = filter(None, (each.program.ready for each in self._traces.held()))
+        save_programs(path, (code for program in compiled for code in program.code))
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
@@ -108,7 +113,13 @@ class Jitted:
         method: Any = functools.partial(self, instance)
         method.explain = functools.partial(self.explain, instance)
         method.profile = functools.partial(self.profile, instance)
+        method.save_programs = functools.partial(self._save_programs_of, instance)
         return method
+
+    def _save_programs_of(
+        self, instance: object, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any
+    ) -> None:
+        self.save_programs(path, *((instance, *args) if args or kwargs else ()), **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles by name where it has one, since it may have taken that of its function."""
@@ -163,14 +174,20 @@ class Jitted:
     def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)
         with options.limits.in_force():
-            return self._traces.make(
-                signature,
-                lambda: Trace(self._function, tree, options, room, self._patterns_for(tree)),
-            )
+            return self._traces.make(signature, lambda: self._trace(tree, options, room))
 
-    def _patterns_for(self, tree: _Tree) -> Patterns | None:
+    def _trace(self, tree: _Tree, given: Options, room: int) -> Trace:
         """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
-        return self._patterns.make(tree_signature(tree, _describe_channels), Patterns)
+        lineage = self._lineages.make(tree_signature(tree, _describe_channels), Lineage)
+        arguments = Arguments(tree)
+        options = given.for_arrays_in(arguments.home)
+        is_keyed = lineage.has_room and bool(open_entries(options))
+        recording = Recording(self._function, arguments, room, is_keyed=is_keyed)
+        program = lineage.meet(
+            lambda patterns: Planned(program_of(recording, options, patterns)),
+            Store.of(recording.fingerprint(), options) if is_keyed else None,
+        )
+        return Trace(program, recording.results, room)
 
 
 def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:
@@ -191,8 +208,7 @@ def _describe_channels(leaf: Any) -> Hashable | None:
 
 
 def _holds_traced(tree: _Tree) -> bool:
-    leaves: list[Any] = []
-    map_leaves(tree, leaves.append)
+    leaves = leaves_of(tree)
     return any(isinstance(x.codes if isinstance(x, Quantized) else x, Traced) for x in leaves)
 
 

@@ -226,15 +226,18 @@ class Model:
         from foveal.graph.build import as_value
         from foveal.graph.decisions import Undecided
         from foveal.graph.tracing import Traced
+        from foveal.runtime.recording import model_results
 
         if self._state:
             raise UnsupportedError("a model that keeps state cannot be called inside jit")
+        network, values = self._network, list(map(as_value, inputs))
         try:
-            return list(map(Traced, self.network.block.trace(list(map(as_value, inputs)))))
+            results = model_results(lambda given: network().block.trace(given), values, self._store)
         except Undecided as need:
             raise UnsupportedError(
                 f"inside jit, a model must be one graph; call this one outside it: {need}"
             ) from None
+        return list(map(Traced, results))
 
     def _examples(self, examples: Sequence[Any]) -> list[Any] | None:
         if len(examples) == 1 and isinstance(examples[0], Mapping):

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from foveal.core.types import TensorType
-from foveal.graph.group import Group
-from foveal.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from foveal.graph.group import Group
+    from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ the segments of each of its programs, so that no graph is needed.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from foveal.core.types import TensorSpec
 from foveal.runtime.devices import taking_arrays_in
 from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import AUTO, Options
+
+if TYPE_CHECKING:
+    from foveal.graph.fingerprint import Fingerprint
 
 MOST_STORED = 8
 """Of the programs in one lineage. A stream of new shapes must not fill the disk."""
@@ -66,6 +69,11 @@ class Store:
         entries = open_entries(options)
         return Store(entries, digest_of(content), options) if entries else None
 
+    @staticmethod
+    def of(fingerprint: Fingerprint | None, options: Options) -> Store | None:
+        entries = open_entries(options)
+        return Store(entries, fingerprint.digest, options) if entries and fingerprint else None
+
     def including(self, *parts: object) -> Store:
         """That of something which also depends on these plain values."""
         return dataclasses.replace(self, digest=name_for(self.digest, parts))
@@ -74,7 +82,7 @@ class Store:
         return dataclasses.replace(self, options=options)
 
     def read_interface(self) -> Interface | None:
-        if (tree := read_tree(self.entries, self._interface_key())) is None:
+        if (tree := read_tree(self.entries, self._key_of_facts("interface"))) is None:
             return None
         inputs, outputs, state = tree
         return Interface([_spec(*each) for each in inputs], [_spec(*x) for x in outputs], state)
@@ -82,10 +90,17 @@ class Store:
     def write_interface(self, interface: Interface) -> None:
         inputs, outputs, state = interface
         tree = list(map(_plain, inputs)), list(map(_plain, outputs)), state
-        write_tree(self.entries, self._interface_key(), tree)
+        write_tree(self.entries, self._key_of_facts("interface"), tree)
 
-    def _interface_key(self) -> str:
-        return key_for("interface", self.digest, self.options.limits)
+    def remembered(self, topic: object, find_out: Callable[[], Any]) -> Any:
+        """Plain values and arrays that follow from the content alone. Tuples may become lists."""
+        key = self._key_of_facts(topic)
+        if (tree := read_tree(self.entries, key)) is None:
+            write_tree(self.entries, key, tree := [find_out()])
+        return tree[0]
+
+    def _key_of_facts(self, topic: object) -> str:
+        return key_for(topic, self.digest, self.options.limits)
 
     def read_program(self) -> tuple[Any, Executor | None] | None:
         """Its summary, and the program itself if all of that is there."""
@@ -174,5 +189,5 @@ def _plain(spec: TensorSpec) -> tuple[object, ...]:
 
 
 def _spec(name: str, shape: Sequence[int | None], dtype: str, held: Any) -> TensorSpec:
-    quantization = held and Quantization(tuple(held[0]), tuple(held[1]), held[2])
+    quantization = held and Quantization.from_fields(*held)
     return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization)

@@ -26,6 +26,12 @@ def map_leaves(tree: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(tree)
 
 
+def leaves_of(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(tree, leaves.append)
+    return leaves
+
+
 def tree_signature(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
     """Equal for trees that trace alike. `describe` answers for tensors, in `map_leaves`'s order."""
     described = describe(tree)
