@@ -122,16 +122,33 @@ class _Tiles:
         in_cache = target.cache_bytes // 2 // (form.size**2 * self._pitch * FLOAT32.size)
         most = max(in_cache, FEWEST_TILES_IN_A_BLOCK)
         count = likely(self._tile.extent)
-        self._blocks = Blocks(self._tile.extent, ceil_divide(count, ceil_divide(count, most)))
-        self._block, self._member = Axis(self._blocks.count), Axis(self._blocks.size)
-        self._factors = self._scratch(self._pitch)
-
+        self._cut_into_blocks(ceil_divide(count, ceil_divide(count, most)))
         self._register_tile = best_tile(self._products_of(product.column), target, self._lanes)
+        if isinstance(self._tile.extent, Expr):
+            rows = self._register_tile.rows
+            self._cut_into_blocks(ceil_divide(self._blocks.size, rows) * rows)
+
         tiles_across = 1 if self._blocks.size <= in_cache else TILES_ACROSS_A_WIDE_PANEL
         width = min(tiles_across * self._register_tile.vectors * self._lanes, outputs)
         self._panels = Blocks(outputs, width)
         self._panel = Axis(self._panels.count)
         self._products = self._scratch(width)
+
+    def _cut_into_blocks(self, size: int) -> None:
+        self._blocks = Blocks(self._tile.extent, size)
+        self._block, self._member = Axis(self._blocks.count), Axis(size)
+        self._factors = self._scratch(self._pitch)
+
+    def _members_of(self, block: Expr) -> tuple[Extent, Extent]:
+        """How many there are, and how many fill whole register tiles.
+
+        Of a run-time number of tiles the last block has what is left, which may be very few.
+        """
+        size, rows = self._blocks.size, self._register_tile.rows
+        if not isinstance(self._tile.extent, Expr):
+            return size, size
+        members = self._builder.let(clamp(self._tile.extent - block * size, 1, size))
+        return members, Blocks(members, rows).count * rows
 
     def _scratch(self, width: int) -> Tensor:
         return Tensor((THREADS, self._point.extent, self._blocks.size, width), FLOAT32)
@@ -162,12 +179,13 @@ class _Tiles:
         transformed = builder.variable(as_index(-1), "transformed")
         with builder.loop(FIRST_TASK, END_TASK, task):
             block, panel = (builder.let(position[a], within=a) for a in (self._block, self._panel))
+            members, multiplied = self._members_of(block)
             with builder.if_(not_equal(block, transformed)):
                 builder.assign(transformed, block)
-                with builder.loop(0, self._member.extent, self._member):
+                with builder.loop(0, multiplied, self._member):
                     self._transform_samples(self._corner(block))
-            self._multiply(panel)
-            with builder.loop(0, self._member.extent, self._member):
+            self._multiply(panel, multiplied)
+            with builder.loop(0, members, self._member):
                 self._transform_products(self._corner(block), panel)
         cost = (
             task.extent * self._blocks.size * self._panels.size * self._pitch * self._point.extent
@@ -206,7 +224,7 @@ class _Tiles:
                     self._factors, self._place(self._factors, point, channels), factor
                 )
 
-    def _multiply(self, panel: Expr) -> None:
+    def _multiply(self, panel: Expr, members: Extent) -> None:
         product, column = self._product, Axis(self._panels.size)
         *taps, channel = product.depth
         of_taps = table(np.kron(self._form.of_taps, self._form.of_taps).astype(np.float32))
@@ -219,9 +237,10 @@ class _Tiles:
             batch=[self._panel, self._point],
             right=weights[self._point, channel, self._panels.start(self._panel) + column],
         ).tiled(self._register_tile)
+        ends = {tiled.row_block: Blocks(members, self._register_tile.rows).count}
         with ExitStack() as loops:
             for axis in moving((self._point, tiled.column_block, tiled.row_block)):
-                loops.enter_context(self._builder.loop(0, axis.extent, axis))
+                loops.enter_context(self._builder.loop(0, ends.get(axis, axis.extent), axis))
             emit(self._builder, placed(with_prefetching(tiled).writes, {self._panel: panel}))
 
     def _transform_products(self, corner: dict[Axis, Expr], panel: Expr) -> None:
