@@ -21,8 +21,6 @@ import foveal as fv
 from foveal.interop import onnx_backend
 
 _OVERLY_PRECISE = (
-    # The graph spells out log(1 + x) for an x below epsilon, and the case expects x.
-    "test_logsoftmax_small_log_probability_.*_expanded",
     # The expected values hold the rounding errors of a softmax computed wholly in float16.
     "test_attention_4d_causal_fp16",
     # Where the exact answer is zero, the case expects the rounding error of NumPy's own FFT.

@@ -126,3 +126,28 @@ def test_scales_per_channel_stop_a_transpose():
         return nn.quantize(x.transpose(0, 3, 1, 2), [0.1, 0.2, 0.3], axis=1)
 
     assert optimised_operators(function, NHWC) == ["transpose", "quantize"]
+
+
+def spelled_log_softmax(x, peak_axes=1, sum_axes=1, keepdims=True, other=None):
+    shifted = x - nn.max(x if other is None else other, peak_axes, keepdims=keepdims)
+    return shifted - nn.log(nn.sum(nn.exp(shifted), sum_axes, keepdims=keepdims))
+
+
+def test_a_spelled_out_log_softmax_becomes_the_operator():
+    x = sample((4, 4, 4))
+    assert optimised_operators(lambda x: spelled_log_softmax(x, -2, 1), x) == ["log_softmax"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sum_axes": 2},
+        {"peak_axes": (0, 1), "sum_axes": (0, 1)},
+        {"keepdims": False},
+        {"other": sample((4, 4, 4))},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_what_only_resembles_a_log_softmax_stays(change):
+    operators = optimised_operators(lambda x: spelled_log_softmax(x, **change), sample((4, 4, 4)))
+    assert "log" in operators

@@ -7,8 +7,10 @@ from foveal.graph.passes.images import join_chains
 from foveal.graph.passes.layout import sink_transposes
 from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
+from foveal.graph.passes.softmax import join_log_softmax
 
 _PASSES = (
+    join_log_softmax,
     compute_on_codes,
     sink_transposes,
     merge_reinterpretations,
