@@ -14,6 +14,8 @@ import foveal as fv
 from foveal.backends.cpu.workspaces import Workspace
 from foveal.backends.lowering.constants import Constant
 from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.graph.definitions import Definition
+from foveal.graph.graph import Node
 
 rng = np.random.default_rng(4)
 
@@ -93,9 +95,9 @@ def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
         assert model(floats(*shape)).shape == (0, 24, 4, 4)
 
 
-def alive(kind):
+def alive(*kinds):
     gc.collect()
-    return sum(isinstance(each, kind) for each in gc.get_objects())
+    return sum(isinstance(each, kinds) for each in gc.get_objects())
 
 
 def test_weights_and_workspaces_are_shared_between_shapes():
@@ -106,6 +108,21 @@ def test_weights_and_workspaces_are_shared_between_shapes():
     for length in range(42, 70):
         model(floats(2, length, 32))
     assert alive(Constant) <= constants and alive(Workspace) <= workspaces + 1
+
+
+@pytest.mark.parametrize("compiled", ["cpu", "opencl"])
+def test_later_shapes_keep_no_graph_and_can_still_be_explained(compiled):
+    model = fv.load(content := attention(), backends=require_backend(compiled))
+    for length in (40, 41):
+        model(floats(2, length, 32))
+    before = alive(Node, Definition)
+    for length in range(42, 52):
+        model(floats(2, length, 32))
+    assert alive(Node, Definition) <= before
+    x = floats(2, 45, 32)
+    kernels = model.explain(x).kernels
+    assert "45" in kernels[-1].results and len(model.profile(x).kernels) == len(kernels)
+    assert_right_for(x.shape, model, content)
 
 
 def resized(x, extents):

@@ -150,6 +150,14 @@ class Timed(Protocol):
 
 
 @runtime_checkable
+class Detachable(Protocol):
+    """An executable may be this too. Otherwise it may keep a graph alive for each input shape."""
+
+    def forget_segment(self) -> None:
+        """It is only run and stored from now on, and never timed."""
+
+
+@runtime_checkable
 class HasMemory(Protocol):
     """A back end and its loader may be this. Executables then also take arrays in that memory."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from foveal.core.errors import FovealError
 from foveal.core.garbage import collected_afterwards
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
+from foveal.graph.definitions import defined_in_passing
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
 from foveal.graph.layers import Patterns
 from foveal.runtime.auto import preferring, program_for
@@ -72,9 +73,11 @@ def first_part(
     block: Block, signature: Signature, options: Options, patterns: Patterns, variation: Variation
 ) -> TracedPart:
     inputs = _values_of(signature)
-    # The first shapes leave weights behind, which must be freed as soon as they can be.
-    collecting = collected_afterwards if variation.has_varied else nullcontext
-    with options.limits.in_force(), collecting():
+    with options.limits.in_force(), ExitStack() as later:
+        # The first shapes leave weights behind, which must be freed as soon as they can be.
+        if variation.has_varied:
+            later.enter_context(collected_afterwards())
+            later.enter_context(defined_in_passing())
         reached = block.start(inputs)
         if shapes := variation.rehearsal([value.shape for value in inputs]):
             made_up = [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from foveal.backends.protocol import AnyBackend, Executable, Segment, Timed
+from foveal.backends.protocol import AnyBackend, Detachable, Executable, Segment, Timed
 from foveal.backends.timing import example_of
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
@@ -124,6 +124,13 @@ class Program(Executor):
                 if self._options.programs:
                     self._options.programs.check_covers(self.code)
             return self._compiled
+
+    def detached(self) -> Executor:
+        """It runs alike, but keeps no graph alive. This program can no longer be profiled."""
+        for bound in self.compile():
+            if isinstance(bound.executable, Detachable):
+                bound.executable.forget_segment()
+        return Executor(self.wiring, self._home, self._compiled)
 
     def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> Bound:
         executable, key = self._restored_or_compiled(backend, segment)

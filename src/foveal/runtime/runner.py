@@ -16,6 +16,7 @@ import numpy as np
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.core.garbage import collected_afterwards
 from foveal.core.limits import ITERATIONS
 from foveal.ops.procedures import Compiled, Procedure
 from foveal.runtime.executor import Executor, Signature, native_dtype, signature_of
@@ -50,9 +51,12 @@ class Origin:
         way = name_for(self.way, event) if self.store else ""
         return dataclasses.replace(self, place=place, way=way)
 
+    @property
+    def lineage(self) -> Lineage:
+        return self.lineages.setdefault(self.place, Lineage())
+
     def meet(self, trace: Callable[[Patterns], TracedPart]) -> WarmProgram[TracedPart]:
-        lineage = self.lineages.setdefault(self.place, Lineage())
-        return lineage.meet(trace, self.store and self.store.including(self.way))
+        return self.lineage.meet(trace, self.store and self.store.including(self.way))
 
 
 class Part:
@@ -91,12 +95,13 @@ class Runner:
             functools.partial(_continuation, origin.place)
         )
 
-    def first_part(self, signature: Signature) -> Part:
+    def first_part(self, signature: Signature, *, to_run: bool = False) -> Part:
+        """`to_run` says that its graph is not wanted, so that a stream of shapes need keep none."""
         return self._first_parts.find(signature) or self._first_parts.make(
-            signature, functools.partial(self._start, signature)
+            signature, functools.partial(self._start, signature, to_run=to_run)
         )
 
-    def _start(self, signature: Signature) -> Part:
+    def _start(self, signature: Signature, *, to_run: bool) -> Part:
         block, options, variation = self._block, self._origin.options, self._variation
 
         def trace(patterns: Patterns) -> TracedPart:
@@ -104,7 +109,13 @@ class Runner:
 
             return first_part(block(), signature, options, patterns, variation)
 
-        return Part(self._origin.then(signature, self._origin.place), trace)
+        origin = self._origin.then(signature, self._origin.place)
+        if not (to_run and variation.has_varied):
+            return Part(origin, trace)
+        with collected_afterwards():
+            if not (part := Part(origin, trace)).stop:
+                origin.lineage.detach(part.program, trace)
+        return part
 
     def programs(self) -> Iterator[Executor]:
         for part in self._first_parts.held():
@@ -112,7 +123,7 @@ class Runner:
 
     def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """`observe` is shown each part that runs."""
-        part = self.first_part(signature_of(inputs))
+        part = self.first_part(signature_of(inputs), to_run=not observe)
         if not (part.stop or observe):
             return (part.program.ready or part.program.compile()).run(inputs)
         arrays = list(inputs)

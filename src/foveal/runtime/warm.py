@@ -107,6 +107,13 @@ class Lineage:
             self._history += [store.digest] * is_new
         return WarmProgram(traced, summary, restored, slot)
 
+    def detach(self, met: WarmProgram[OwnTracing], trace: Callable[[Patterns], OwnTracing]) -> None:
+        """Compiles it and lets go of its graph, which `trace` gives again if it is ever wanted."""
+        if not met.ready:
+            met.compile()
+            met.ready = met.traced().program.detached()
+            met.traced = functools.partial(self._traced, _Draft(trace))
+
     def _traced(self, draft: _Draft[OwnTracing]) -> OwnTracing:
         from foveal.graph.layers import Patterns
 

@@ -45,6 +45,9 @@ class CpuExecutable(Steps):
         layout = _lay_out(segment, storage, functions, pool.threads)
         super().__init__(layout, list(functions), constants, pool)
 
+    def forget_segment(self) -> None:
+        del self.segment
+
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """A native call for each step, in order, so the caches hold what they would in a run."""
         seconds: list[float] = []

@@ -102,6 +102,9 @@ class OpenClExecutable(Launches):
             raise GroupsTooLargeError(limits)
         return sizes
 
+    def forget_segment(self) -> None:
+        del self.segment
+
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
         """By the device's own clock, so without transfers and the gaps between launches."""
         transfers = Transfers(self._memory, inputs, outputs)
