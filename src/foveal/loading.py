@@ -68,7 +68,7 @@ def _by_name(name: str, options: Options) -> tuple[Network | Unread, Store | Non
 
     # Path's own tests would raise for a name that is too long.
     if name in zoo.NAMES and not os.path.isfile(name):  # noqa: PTH113
-        return zoo.network(name), Store.open(name.encode(), options)
+        return zoo.opened(name, options)
     if not os.path.lexists(name):
         raise ModelError(f"{name!r} does not exist, and the zoo has only {', '.join(zoo.NAMES)}")
     return _read(name, options)

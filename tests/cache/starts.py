@@ -1,5 +1,6 @@
 """Small models, and a way to start afresh without the cost of a new process."""
 
+import json
 import os
 import subprocess
 import sys
@@ -18,8 +19,14 @@ from foveal.backends.cpu.target import host_target
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cache import trees
+from foveal.formats.assembly import Assembly
 from foveal.graph import recipes
 from foveal.graph.block import Block
+from foveal.graph.graph import Node
+from foveal.runtime.direct import Direct
+from foveal.runtime.program import Program
+
+STAGES = {"read", "trace", "plan", "lower", "compile"}
 
 X = np.random.default_rng(0).standard_normal((2, 96), np.float32)
 
@@ -51,25 +58,47 @@ def forget_kernels(backend="cpu"):
         compiler_for(host_target())._loaded.clear()
     recipes._shared_chain.cache_clear()
     trees._packs.clear()
+    for operator in (*vars(fv.cv).values(), *vars(fv.nn).values()):
+        if isinstance(operator, Direct):
+            operator.forget_programs()
 
 
 @contextmanager
 def new_start(backend="cpu"):
-    """Yields a set, which at the end has those of "trace", "lower" and "compile" that were done."""
+    """Yields a set, which at the end has those of `STAGES` that were done."""
     pool_of(2).start()  # Its own code would count too, in whichever test came first.
     forget_kernels(backend)
     done, before = set(), origins["compiled"]
 
     def noting(stage, method):
-        return lambda *args: done.add(stage) or method(*args)
+        return lambda *args, **named: done.add(stage) or method(*args, **named)
 
     with pytest.MonkeyPatch.context() as patch, fv.options(backends=backend):
         patch.setattr(Block, "start", noting("trace", Block.start))
+        patch.setattr(Node, "__init__", noting("trace", Node.__init__))
+        patch.setattr(Program, "__init__", noting("plan", Program.__init__))
+        patch.setattr(Assembly, "network", noting("read", Assembly.network))
         launches = property(noting("lower", KernelSchedule.launches.fget))
         patch.setattr(KernelSchedule, "launches", launches)
         yield done
     if origins["compiled"] > before:
         done.add("compile")
+
+
+COMPILER = ("onnx", "tflite", "foveal.graph", "foveal.ir", "foveal.ops.nn", "foveal.cv")
+
+
+def warm_process(code, *arguments):
+    """Runs `code` twice, with different hash seeds, and checks that `result` is the same.
+
+    Returns that, and the modules of the compiler that the second process imported.
+    """
+    script = f"import json, sys, numpy as np, foveal as fv\n{code}\n"
+    script += "print(json.dumps([result, list(sys.modules)], default=lambda x: x.tolist()))"
+    outputs = (output_of(start_python(script, *arguments, PYTHONHASHSEED=n)) for n in (1, 2))
+    (cold, _), (warm, modules) = (json.loads(each.splitlines()[-1]) for each in outputs)
+    assert warm == cold
+    return warm, [name for name in modules if name.startswith(COMPILER)]
 
 
 def start_python(code, *arguments, **environment):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from cache.starts import (
     MODEL,
+    STAGES,
     X,
     assert_right,
     new_start,
@@ -191,7 +192,7 @@ def test_a_full_disk_leaves_no_part_of_an_entry(entry_folder):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert all(Entries.open().read(path.name) is not None for path in entry_folder.iterdir())
-    assert start() == {"trace", "lower"}
+    assert start() == STAGES - {"compile"}
     assert not start()
 
 

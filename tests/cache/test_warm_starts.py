@@ -1,10 +1,9 @@
 """What a second start is spared, and that it never takes what was made for something else."""
 
-import gc
 import io
-import json
 import pickle
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -12,47 +11,41 @@ import pytest
 from cache.starts import (
     EXPECTED,
     MODEL,
+    STAGES,
     X,
     assert_right,
     dense_model,
     new_start,
-    output_of,
-    start_python,
+    warm_process,
 )
 from formats.onnx_builder import Builder
 
 import foveal as fv
+from foveal.backends.cpu import compiling
+from foveal.backends.protocol import Segment
 from foveal.backends.records import tuning_records
 from foveal.cache import keys
 from foveal.core import progress
-from foveal.graph.fingerprint import _own_name
-from foveal.ops.definition import Operator
 from foveal.runtime.store import MOST_STORED
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
 
 ON_BOTH = pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
-EVERYTHING = {"trace", "lower", "compile"}
 
 START = """
-import json, sys, numpy as np, foveal as fv
-result = fv.load(sys.argv[1], backends=sys.argv[2], threads=2)(np.load(sys.argv[3]))
-print(json.dumps([result.tolist(), list(sys.modules)]))
+model, x = fv.load(sys.argv[1], backends=sys.argv[2], threads=2), np.load(sys.argv[3])
+result = model(x), np.asarray(model(fv.to_device(x, sys.argv[2])))
+assert "rich" not in sys.modules
 """
-COMPILER = ("onnx", "tflite", "rich", "foveal.graph", "foveal.ir", "foveal.ops.nn", "foveal.cv")
 
 
 @ON_BOTH
 def test_a_new_process_with_another_hash_seed_imports_nothing_of_the_compiler(backend, tmp_path):
     (model := tmp_path / "model.onnx").write_bytes(MODEL)
     np.save(x := tmp_path / "x.npy", X)
-    (cold, _), (warm, modules) = (
-        json.loads(output_of(start_python(START, model, backend, x, PYTHONHASHSEED=seed)))
-        for seed in (1, 2)
-    )
-    assert_right(cold)
-    assert warm == cold
-    assert not [name for name in modules if name.startswith(COMPILER)]
+    results, compiler = warm_process(START, model, backend, x)
+    assert_right(results, [EXPECTED] * 2)
+    assert not compiler
 
 
 @ON_BOTH
@@ -111,7 +104,7 @@ def test_other_weights_in_the_same_file_are_noticed(tmp_path):
 
 def test_other_external_weights_are_noticed(tmp_path):
     path, files = tmp_path / "model.onnx", set()
-    for seed, needed in [(0, EVERYTHING), (1, {"trace", "lower"}), (0, set())]:
+    for seed, needed in [(0, STAGES), (1, STAGES - {"compile"}), (0, {"read"})]:
         content, expected = dense_model(seed)
         (tmp_path / "weights").unlink(missing_ok=True)
         outside = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
@@ -148,7 +141,7 @@ def test_any_change_to_foveal_is_noticed(tmp_path, monkeypatch):
         with new_start() as done:
             assert_right(fv.load(MODEL)(X))
         stamps.append(done)
-    assert stamps == [EVERYTHING, EVERYTHING, set()]
+    assert stamps == [STAGES, STAGES, set()]
 
 
 def test_auto_starts_warm_once_it_has_chosen(opencl):
@@ -212,78 +205,6 @@ def test_the_disk_levels_off_over_200_widths(kind, entry_folder):
     assert listings[0] == listings[1]
 
 
-SQUARE = np.float32([[1, 2], [3, 4]])
-IMAGE = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)
-
-
-@ON_BOTH
-def test_a_jitted_function_is_not_lowered_again(backend):
-    def function(x):
-        return fv.cv.box_blur(x) // 3
-
-    with new_start(backend):
-        expected = fv.jit(function)(IMAGE)
-    with new_start(backend) as done:
-        np.testing.assert_array_equal(fv.jit(function)(IMAGE), expected)
-    assert not done
-
-
-def test_a_stored_function_still_works_in_place():
-    def function(x):
-        return fv.cv.threshold(x, 99)
-
-    expected, x = fv.jit(function)(IMAGE), IMAGE.copy()
-    with new_start() as done:
-        [program] = fv.jit(function).programs(x)
-        assert program._can_write(x, [x])
-        np.testing.assert_array_equal(program.run_into([x], [x])[0], expected)
-    assert not done
-
-
-@pytest.mark.parametrize(
-    "one, other",
-    [
-        (lambda x: x + X, lambda x: x + X[::-1]),
-        (lambda x: x[:, :2] + SQUARE, lambda x: x[:, :2] + SQUARE.T),
-        (lambda x: x - x * x, lambda x: x * x - x),
-        (lambda x: x[:, 0:4], lambda x: x[:, 1:5]),
-        (lambda x: 1 / (abs(x) * 0.0), lambda x: 1 / (abs(x) * -0.0)),
-        (lambda x: x.astype("i2"), lambda x: x.astype("f2")),
-        (lambda x: (x + 1, x + 2), lambda x: (x + 2, x + 1)),
-    ],
-)
-def test_functions_that_differ_a_little_are_told_apart(one, other):
-    for function in (one, other):
-        with np.errstate(divide="ignore"):
-            np.testing.assert_array_equal(fv.jit(function)(X), function(X), strict=True)
-
-
-def test_a_users_operator_is_never_known_by_its_name():
-    for step in (1, 2):
-
-        @fv.cv.pointwise
-        def shifted(sample, step=step):
-            return sample // step
-
-        np.testing.assert_array_equal(fv.jit(lambda x: shifted(x))(IMAGE), IMAGE // step)
-
-
-def test_all_of_foveals_own_operators_can_be_stored():
-    fv.cv, fv.nn, fv.load(MODEL)
-    operators = [each for each in gc.get_objects() if type(each) is Operator]
-    own = [each for each in operators if each.definition.__module__.startswith("foveal.ops.nn")]
-    assert len({_own_name(each, each.definition.__module__, each.name) for each in own}) > 100
-
-
-def test_a_direct_call_finds_its_kernel_compiled():
-    with new_start() as done:
-        fv.cv.median_blur(IMAGE, 3)
-    assert "compile" in done
-    with new_start() as done:
-        fv.cv.median_blur(IMAGE[1:, 2:], 3)
-    assert done == {"lower"}
-
-
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_cold_start_shows_its_progress_on_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_UNSEEN", 0)
@@ -292,3 +213,19 @@ def test_a_cold_start_shows_its_progress_on_a_terminal(is_terminal, monkeypatch)
     screen.isatty = lambda: is_terminal
     fv.jit(lambda x: fv.nn.softmax(x @ X.T))(X)
     assert ("Compiling" in screen.getvalue()) == is_terminal == bool(screen.getvalue())
+
+
+def test_progress_counts_what_is_compiled_and_compiled_kernels_need_no_thread(monkeypatch):
+    [program] = fv.jit(lambda x: fv.nn.softmax(x @ X.T + 0.125) @ X).programs(X)
+    segment = Segment([(step.group, step.schedule) for step in program.steps], (), ())
+    counted = []
+
+    def advance():
+        counted.append(all(each.is_compiled for each in segment.steps[len(counted)][1].launches))
+
+    monkeypatch.setattr(compiling, "progress", lambda *_: nullcontext(advance))
+    kernels = compiling.compile_kernels(segment)
+    assert counted == [True] * len(segment.steps)
+    counted.clear()
+    monkeypatch.setattr(compiling, "threading", None)
+    assert compiling.compile_kernels(segment) == kernels

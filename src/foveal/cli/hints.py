@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 import foveal as fv
 from foveal import zoo
@@ -17,6 +19,7 @@ from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
+from foveal.runtime.store import Store, remembered
 
 Names: TypeAlias = Mapping[int, str]
 
@@ -82,14 +85,23 @@ class Hints:
     @cached_property
     def _metadata(self) -> Metadata:
         try:
-            return read_metadata(self._file) if self._file else Metadata()
+            ends = self._from_the_file(_plain_metadata) or ()
         except fv.ModelError as error:
             _pass_over(error)
             return Metadata()
+        return Metadata(*(tuple(_tensor_metadata(*each) for each in end) for end in ends))
 
     @cached_property
     def _detector_classes(self) -> int | None:
-        return detector_class_count(self._file) if self._file else None
+        count: int | None = self._from_the_file(detector_class_count)
+        return count
+
+    def _from_the_file(self, read: Callable[[bytes], object]) -> Any:
+        """By way of the cache, since the file's reader brings the compiler with it."""
+        if not self._file:
+            return None
+        store = Store.open(content := self._file.read_bytes(), self._model.options)
+        return remembered(store, read.__name__, lambda: read(content))
 
     @staticmethod
     def _about(
@@ -97,6 +109,19 @@ class Hints:
     ) -> TensorMetadata:
         names = [spec.name for spec in specs]
         return stated[names.index(name)] if len(stated) == len(names) else TensorMetadata()
+
+
+def _plain_metadata(content: bytes) -> object:
+    def plain(about: TensorMetadata) -> object:
+        labels = np.frombuffer(about.labels or b"", np.uint8)
+        return about.name, about.mean, about.std, about.least_score, labels
+
+    metadata = read_metadata(content)
+    return [list(map(plain, end)) for end in (metadata.inputs, metadata.outputs)]
+
+
+def _tensor_metadata(name: str, mean: Any, std: Any, least: Any, labels: Any) -> TensorMetadata:
+    return TensorMetadata(name, tuple(mean), tuple(std), least, labels.tobytes() or None)
 
 
 def _pass_over(fault: object) -> None:

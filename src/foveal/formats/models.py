@@ -34,21 +34,21 @@ def import_network(file: Source) -> Network:
     raise ModelError(f"{file.name} is not a TFLite or ONNX model")
 
 
-def read_metadata(path: Path) -> Metadata:
+def read_metadata(content: bytes) -> Metadata:
     """Only TFLite has a standard for it."""
-    if not _is_tflite(path):
+    if content[4:8] != _TFLITE_IDENTIFIER:
         return Metadata()
     from foveal.formats.tflite import metadata
 
-    return metadata.read_metadata(path.read_bytes())
+    return metadata.read_metadata(content)
 
 
-def detector_class_count(path: Path) -> int | None:
-    if not _is_tflite(path):
+def detector_class_count(content: bytes) -> int | None:
+    if content[4:8] != _TFLITE_IDENTIFIER:
         return None
     from foveal.formats.tflite import metadata
 
-    return metadata.detector_class_count(path.read_bytes())
+    return metadata.detector_class_count(content)
 
 
 def external_files(path: Path) -> set[str]:

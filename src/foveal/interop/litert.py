@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from foveal.core.dtypes import Array
-from foveal.core.errors import InputError, ModelError
+from foveal.core.errors import InputError
 from foveal.formats.source import read_source
-from foveal.formats.tflite.reader import Signature, read_file
+from foveal.interop.litert_files import BadModelError, ModelFile, Signature
 from foveal.interop.litert_tensors import BadValueError, Tensors, WrongStateError
 from foveal.runtime.model import Model
 from foveal.runtime.options import OptionArguments, current_options
@@ -89,16 +89,11 @@ class Interpreter:
             if not isinstance(delegate, Delegate):
                 raise BadValueError(f"a delegate must come from {__name__}.load_delegate")
             options = options.updated(**delegate.options)
-        source = read_source(given[0], _BadModelError)
-        try:
-            with options.limits.in_force():
-                file = read_file(source.content)
-        except ModelError as error:
-            raise _BadModelError(f"{source.name}: {error}") from None
+        file = ModelFile(read_source(given[0], BadModelError), options)
         self._signatures = file.signatures
         self._subgraphs = [
-            Tensors(graph, options, keeps_all=experimental_preserve_all_tensors)
-            for graph in file.subgraphs
+            Tensors(file, number, keeps_all=experimental_preserve_all_tensors)
+            for number in range(len(file.outlines))
         ]
         self._main = self._subgraphs[0]
 
@@ -196,7 +191,3 @@ class SignatureRunner:
 
     def get_output_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._tensors.details(i) for name, i in self._signature.outputs.items()}
-
-
-class _BadModelError(ModelError, ValueError):
-    """Scripts catch the ValueError that LiteRT raises."""

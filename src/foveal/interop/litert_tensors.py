@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorSpec, TensorType
-from foveal.formats.tflite.importer import import_subgraph
-from foveal.formats.tflite.reader import Subgraph, Tensor
-from foveal.graph.decisions import Undecided
-from foveal.graph.graph import Value
-from foveal.graph.network import Network
-from foveal.runtime.model import Model
-from foveal.runtime.options import Options
+from foveal.interop.litert_files import Declared, ModelFile
+from foveal.runtime.model import Model, read_unless_known
+from foveal.runtime.store import MOST_STORED, remembered
+
+if TYPE_CHECKING:
+    from foveal.graph.network import Network
 
 
 class BadValueError(InputError, ValueError):
@@ -30,18 +29,20 @@ class WrongStateError(InputError, RuntimeError):
 
 
 class Tensors:
-    def __init__(self, graph: Subgraph, options: Options, *, keeps_all: bool) -> None:
-        self.graph, self._options = graph, options
-        self._made = [index for operator in graph.operators for index in operator.outputs]
-        self._kept = list(dict.fromkeys([*graph.outputs, *(self._made if keeps_all else ())]))
-        self._shapes = {index: each.default_shape for index, each in enumerate(graph.tensors)}
+    def __init__(self, file: ModelFile, number: int, *, keeps_all: bool) -> None:
+        self.graph = graph = file.outlines[number]
+        self._kept = list(dict.fromkeys([*graph.outputs, *(graph.made if keeps_all else ())]))
+        self._layers = _Layers(file, number, self._kept)
+        self._store = file.store and file.store.including("LiteRT", number, self._kept)
+        self._options, self._allocations = file.options, 0
+        self._shapes = {i: tuple(each.default_shape) for i, each in enumerate(graph.tensors)}
         self._arrays: dict[int, Array] = {}
         self._models: dict[tuple[int, ...], Model] = {}
         """By the ranks of the inputs. Each serves all the shapes of those ranks."""
         self.model: Model | None = None
         """Absent until tensors are allocated, and again after a resize."""
 
-    def declared(self, index: int) -> Tensor:
+    def declared(self, index: int) -> Declared:
         if index not in self._shapes:
             raise BadValueError(f"there is no tensor {index!r}; the model has {len(self._shapes)}")
         tensor = self.graph.tensors[index]
@@ -51,7 +52,7 @@ class Tensors:
 
     def details(self, index: int) -> dict[str, Any]:
         tensor = self.declared(index)
-        scales, zero_points, axis = tensor.stated_scales
+        scales, zero_points, axis = tensor.scales, tensor.zero_points, tensor.axis
         shape = self._shapes[index]
         signature = (
             [-1 if n is None else n for n in tensor.shape] if None in tensor.shape else shape
@@ -62,12 +63,12 @@ class Tensors:
             "index": index,
             "shape": np.array(shape, np.int32),
             "shape_signature": np.array(signature, np.int32),
-            "dtype": tensor.dtype.numpy.type,
-            "quantization": (scales[0], zero_points[0]) if is_uniform else (0.0, 0),
+            "dtype": np.dtype(tensor.dtype).type,
+            "quantization": (scales.item(), zero_points.item()) if is_uniform else (0.0, 0),
             "quantization_parameters": {
                 "scales": np.array(scales, np.float32),
                 "zero_points": np.array(zero_points, np.int32),
-                "quantized_dimension": axis if scales else 0,
+                "quantized_dimension": axis if scales.size else 0,
                 "block_size": 0,
             },
             "sparsity_parameters": {},
@@ -75,7 +76,7 @@ class Tensors:
 
     def resize(self, index: int, extents: Sequence[int], *, strict: bool = False) -> None:
         tensor, shape = self._input(index), tuple(map(int, extents))
-        spec = TensorSpec(tensor.name, tensor.shape, tensor.dtype.numpy)
+        spec = TensorSpec(tensor.name, tuple(tensor.shape), np.dtype(tensor.dtype))
         if min(shape, default=0) < 0:
             raise BadValueError(f"input {tensor.name!r} cannot have shape {shape}")
         if strict and not spec.admits(shape):
@@ -89,10 +90,12 @@ class Tensors:
             return
         ranks = tuple(len(self._shapes[index]) for index in self.graph.inputs)
         if ranks not in self._models:
-            self._models[ranks] = Model(self._opened(ranks), self._options)
+            store = self._store and self._store.including(ranks)
+            network = read_unless_known(partial(self._layers.opened, ranks), store)
+            self._models[ranks] = Model(network, self._options, store=store)
         model, is_shaped = self._models[ranks], self._infer_shapes()
         self._arrays = {
-            index: np.zeros(self._shapes[index], self.declared(index).dtype.numpy)
+            index: np.zeros(self._shapes[index], self.declared(index).dtype)
             for index in (*self.graph.inputs, *self._kept)
         }
         if is_shaped:
@@ -103,8 +106,8 @@ class Tensors:
     def array(self, index: int) -> Array:
         """The tensor's own memory."""
         tensor = self.declared(index)
-        if tensor.contents and index not in (*self.graph.inputs, *self._made):
-            view = tensor.contents.data.view()
+        if tensor.has_contents and index not in (*self.graph.inputs, *self.graph.made):
+            view = self._layers.contents(index).view()
             view.flags.writeable = False
             return view
         if not self.model:
@@ -136,18 +139,42 @@ class Tensors:
     def _inputs(self) -> list[Array]:
         return [self._arrays[index] for index in self.graph.inputs]
 
-    def _input(self, index: int) -> Tensor:
+    def _input(self, index: int) -> Declared:
         tensor = self.declared(index)
         if index not in self.graph.inputs:
             raise BadValueError(f"tensor {tensor.name!r} is not an input")
         return tensor
 
+    def _infer_shapes(self) -> bool:
+        """Whether it could: shapes that depend on values are known only after a run."""
+        given = [self._shapes[index] for index in self.graph.inputs]
+        store = self._store if self._allocations < MOST_STORED else None
+        self._allocations += 1
+        shapes = remembered(store, ("shapes", given), partial(self._layers.shapes_for, given))
+        self._shapes.update(zip(self.graph.made, map(tuple, shapes or ()), strict=False))
+        return shapes is not None
+
+
+class _Layers:
+    """All that needs the subgraph's operators or weights, and so the compiler."""
+
+    def __init__(self, file: ModelFile, number: int, kept: Sequence[int]) -> None:
+        self._file, self._number, self._kept = file, number, kept
+
+    def contents(self, index: int) -> Array:
+        constant = self._file.parsed.subgraphs[self._number].tensors[index].contents
+        assert constant
+        return constant.data
+
     @cached_property
     def _network(self) -> Network:
-        with self._options.limits.in_force():
-            return import_subgraph(dataclasses.replace(self.graph, outputs=tuple(self._kept)))
+        from foveal.formats.tflite.importer import import_subgraph
 
-    def _opened(self, ranks: Sequence[int]) -> Network:
+        graph = self._file.parsed.subgraphs[self._number]
+        with self._file.options.limits.in_force():
+            return import_subgraph(dataclasses.replace(graph, outputs=tuple(self._kept)))
+
+    def opened(self, ranks: Sequence[int]) -> Network:
         """LiteRT lets any extent be resized, whatever the file declares."""
         inputs = {
             key: dataclasses.replace(spec, shape=(None,) * rank)
@@ -155,15 +182,18 @@ class Tensors:
         }
         return dataclasses.replace(self._network, inputs=inputs)
 
-    def _infer_shapes(self) -> bool:
-        """Whether it could: shapes that depend on values are known only after a run."""
-        network = self._network
-        every = [(i, TensorSpec("", (), self.declared(i).dtype.numpy)) for i in self._made]
-        types = [TensorType(self._shapes[i], self.declared(i).dtype) for i in self.graph.inputs]
+    def shapes_for(self, inputs: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
+        """Of the results of all the operators."""
+        from foveal.graph.decisions import Undecided
+        from foveal.graph.graph import Value
+
+        network, (tensors, indices, _, made) = self._network, self._file.outlines[self._number]
+        every = [(i, TensorSpec("", (), np.dtype(tensors[i].dtype))) for i in made]
+        dtypes = [as_dtype(tensors[index].dtype) for index in indices]
+        types = list(map(TensorType, inputs, dtypes))
         types += [each.initial.type for each in network.state.values()]
         try:
             results = dataclasses.replace(network, outputs=every).block.trace([*map(Value, types)])
         except Undecided:
-            return False
-        self._shapes.update(zip(self._made, (each.shape for each in results), strict=False))
-        return True
+            return None
+        return [each.shape for each in results[: len(made)]]

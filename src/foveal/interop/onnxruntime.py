@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import enum
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from foveal.backends.registry import open_backend
+from foveal.backends.registry import open_loader
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
-from foveal.formats.source import PathOrBytes, read_source
+from foveal.formats.source import PathOrBytes, Source, read_source
 from foveal.interop.onnxruntime_values import IOBinding, OrtValue, tensor_type_name
 from foveal.loading import load
 from foveal.runtime.options import OptionArguments, current_options
+from foveal.runtime.store import Store, remembered
+
+if TYPE_CHECKING:  # A warm start does not import it.
+    import onnx
 
 __all__ = [
     "ExecutionMode",
@@ -158,13 +161,15 @@ class InferenceSession:
         )
         options: OptionArguments = {**self._options._for_load(), "backends": self._backends}
         source = read_source(path_or_bytes, ModelError)
-        proto = _parsed(source.content, source.name)
+        store = Store.open(source.content, current_options().updated(**options))
+        described = functools.partial(_described, source)
+        inputs, outputs, metadata, custom = remembered(store, "ONNX Runtime's view", described)
         self.model = load(source.path or source.content, **options)
         """The `foveal.Model` that does the work, for `explain`."""
         self._dtypes = {spec.name: spec.dtype for spec in self.model.inputs}
-        self._inputs = [_node_arg(each) for each in proto.graph.input if each.name in self._dtypes]
-        self._outputs = [_node_arg(each) for each in proto.graph.output]
-        self._metadata = _metadata(proto)
+        self._inputs = [NodeArg(*each) for each in inputs if each[0] in self._dtypes]
+        self._outputs = [NodeArg(*each) for each in outputs]
+        self._metadata = ModelMetadata(**dict(metadata), custom_metadata_map=dict(custom))
 
     def run(
         self,
@@ -250,7 +255,7 @@ def _is_available(provider: str) -> bool:
     if provider not in _BACKENDS:
         return False
     try:
-        open_backend(_BACKENDS[provider], current_options().thread_count)
+        open_loader(_BACKENDS[provider], current_options().thread_count)
     except DeviceError:
         return False
     return True
@@ -278,31 +283,39 @@ def _backends_for(
     return tuple(backends) or ("cpu",)
 
 
-def _parsed(content: bytes, name: str) -> onnx.ModelProto:
+def _described(source: Source) -> object:
+    """The fields of each input and output, those of the metadata, and its custom entries."""
+    import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
     try:
-        return onnx.load_model_from_string(content)
+        model = onnx.load_model_from_string(source.content)
     except (DecodeError, UnicodeDecodeError):
-        raise ModelError(f"{name} is not an ONNX model, or is damaged") from None
+        raise ModelError(f"{source.name} is not an ONNX model, or is damaged") from None
+    metadata = [
+        ("producer_name", _text(model.producer_name)),
+        ("graph_name", _text(model.graph.name)),
+        ("graph_description", _text(model.graph.doc_string)),
+        ("domain", _text(model.domain)),
+        ("description", _text(model.doc_string)),
+        ("version", model.model_version if model.HasField("model_version") else _NO_VERSION),
+    ]
+    custom = [(_text(entry.key), _text(entry.value)) for entry in model.metadata_props]
+    inputs, outputs = (list(map(_node_arg, end)) for end in (model.graph.input, model.graph.output))
+    return inputs, outputs, metadata, custom
 
 
-def _node_arg(declared: onnx.ValueInfoProto) -> NodeArg:
+def _node_arg(declared: onnx.ValueInfoProto) -> tuple[object, ...]:
     tensor = declared.type.tensor_type
     shape = [
         each.dim_value
         if each.HasField("dim_value") and each.dim_value >= 0
-        else each.dim_param or None
+        else _text(each.dim_param) or None
         for each in tensor.shape.dim
     ]
-    return NodeArg(declared.name, tensor_type_name(tensor.elem_type), shape)
+    return _text(declared.name), tensor_type_name(tensor.elem_type), shape
 
 
-def _metadata(model: onnx.ModelProto) -> ModelMetadata:
-    return ModelMetadata(
-        producer_name=model.producer_name,
-        graph_name=model.graph.name,
-        graph_description=model.graph.doc_string,
-        domain=model.domain,
-        description=model.doc_string,
-        version=model.model_version if model.HasField("model_version") else _NO_VERSION,
-        custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
-    )
+def _text(stored: str | bytes) -> str:
+    """Protobuf gives bytes for what is not UTF-8."""
+    return stored if isinstance(stored, str) else stored.decode(errors="replace")

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
-from onnx import TensorProto, helper
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
 
 
 def tensor_type_name(element_type: int) -> str:
-    return f"tensor({TensorProto.DataType.Name(element_type).lower()})"
+    from onnx import TensorProto
+
+    known = element_type in TensorProto.DataType.values()
+    return f"tensor({TensorProto.DataType.Name(element_type if known else 0).lower()})"
 
 
 def _require_host(device_type: str) -> None:
@@ -44,6 +46,8 @@ class OrtValue:
     ) -> OrtValue:
         """`element_type` is NumPy's, or ONNX's number for it."""
         if isinstance(element_type, int):
+            from onnx import helper
+
             element_type = helper.tensor_dtype_to_np_dtype(element_type)
         return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
 
@@ -54,6 +58,8 @@ class OrtValue:
         return list(self._array.shape)
 
     def element_type(self) -> int:
+        from onnx import helper
+
         return helper.np_dtype_to_tensor_dtype(self._array.dtype)
 
     def data_type(self) -> str:

@@ -44,6 +44,11 @@ class Unread(NamedTuple):
     read: Callable[[], Network]
 
 
+def read_unless_known(read: Callable[[], Network], store: Store | None) -> Network | Unread:
+    interface = store.read_interface() if store else None
+    return Unread(interface, read) if interface else read()
+
+
 class Model:
     """A network, ready to run. `foveal.load` makes one."""
 

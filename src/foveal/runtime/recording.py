@@ -27,7 +27,7 @@ from foveal.graph.graph import Graph, Value, nodes_between
 from foveal.graph.tracing import Traced
 from foveal.runtime.devices import home_of
 from foveal.runtime.results import Returned
-from foveal.runtime.store import Store
+from foveal.runtime.store import Store, remembered
 from foveal.runtime.structure import map_leaves
 
 TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
@@ -151,7 +151,7 @@ def model_results(
             return None
         return [(value.shape, value.dtype.numpy.name) for value in results()]
 
-    if (known := store.remembered(("result types", fingerprint.digest), types)) is None:
+    if (known := remembered(store, ("result types", fingerprint.digest), types)) is None:
         return results()
     stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in known]
     calls.append(_ModelCall(store.digest, inputs, stand_ins, results))

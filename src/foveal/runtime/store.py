@@ -82,7 +82,7 @@ class Store:
         return dataclasses.replace(self, options=options)
 
     def read_interface(self) -> Interface | None:
-        if (tree := read_tree(self.entries, self._key_of_facts("interface"))) is None:
+        if (tree := read_tree(self.entries, self.key_of_facts("interface"))) is None:
             return None
         inputs, outputs, state = tree
         return Interface([_spec(*each) for each in inputs], [_spec(*x) for x in outputs], state)
@@ -90,16 +90,9 @@ class Store:
     def write_interface(self, interface: Interface) -> None:
         inputs, outputs, state = interface
         tree = list(map(_plain, inputs)), list(map(_plain, outputs)), state
-        write_tree(self.entries, self._key_of_facts("interface"), tree)
+        write_tree(self.entries, self.key_of_facts("interface"), tree)
 
-    def remembered(self, topic: object, find_out: Callable[[], Any]) -> Any:
-        """Plain values and arrays that follow from the content alone. Tuples may become lists."""
-        key = self._key_of_facts(topic)
-        if (tree := read_tree(self.entries, key)) is None:
-            write_tree(self.entries, key, tree := [find_out()])
-        return tree[0]
-
-    def _key_of_facts(self, topic: object) -> str:
+    def key_of_facts(self, topic: object) -> str:
         return key_for(topic, self.digest, self.options.limits)
 
     def read_program(self) -> tuple[Any, Executor | None] | None:
@@ -181,6 +174,16 @@ class Store:
             elif name != "reference":
                 return []
         return loaders
+
+
+def remembered(store: Store | None, topic: object, find_out: Callable[[], Any]) -> Any:
+    """Plain values and arrays that follow from a store's content alone. Tuples may become lists."""
+    if not store:
+        return find_out()
+    key = store.key_of_facts(topic)
+    if (tree := read_tree(store.entries, key)) is None:
+        write_tree(store.entries, key, tree := [find_out()])
+    return tree[0]
 
 
 def _plain(spec: TensorSpec) -> tuple[object, ...]:

@@ -7,15 +7,17 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from foveal.backends.protocol import Trial, Tunable
 from foveal.core.errors import InputError
-from foveal.graph.group import Group
 from foveal.ops.arguments import one_of, require
-from foveal.runtime.jit import Jitted
 from foveal.runtime.model import Model
-from foveal.runtime.program import Program
+
+if TYPE_CHECKING:  # Every command reads this file, and a warm one needs none of these.
+    from foveal.graph.group import Group
+    from foveal.runtime.jit import Jitted
+    from foveal.runtime.program import Program
 
 LEVELS = {"rapid": 4, "normal": 12, "exhaustive": 2**31}
 """How many of each kernel's candidates are considered, the default among them."""
@@ -53,6 +55,8 @@ def tune(
     It starts no trial after `seconds`, and a later call goes on from there. From then on the
     results are used by `subject`, and by whatever is loaded or traced for the same kind of device.
     """
+    from foveal.runtime.jit import Jitted
+
     if not isinstance(subject, Model | Jitted):
         raise InputError(f"tune takes a model or a jitted function, not {subject!r:.60}")
     most_candidates = LEVELS[one_of("level", level, tuple(LEVELS))]

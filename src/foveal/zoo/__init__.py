@@ -9,21 +9,22 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from typing import Unpack
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
-from foveal.graph.graph import Value
-from foveal.graph.network import Layer, Network
-from foveal.graph.tracing import Traced
-from foveal.runtime.model import Model
+from foveal.runtime.model import Model, Unread, read_unless_known
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
-from foveal.zoo import mobilenet, resnet
 from foveal.zoo.hub import fetch
 from foveal.zoo.weights import Weights
+
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.graph.network import Network
 
 __all__ = ["MEAN", "NAMES", "STD", "labels", "mobilenet_v2", "network", "resnet18", "resnet50"]
 
@@ -34,10 +35,11 @@ STD = np.array([58.395, 57.12, 57.375], np.float32)
 """Their standard deviation, on the same scale."""
 
 _CATALOGUE = {
-    "mobilenet_v2": (mobilenet.mobilenet_v2, "timm/mobilenetv2_100.ra_in1k"),
-    "resnet18": (resnet.resnet18, "timm/resnet18.a1_in1k"),
-    "resnet50": (resnet.resnet50, "timm/resnet50.a1_in1k"),
+    "mobilenet_v2": ("mobilenet", "timm/mobilenetv2_100.ra_in1k"),
+    "resnet18": ("resnet", "timm/resnet18.a1_in1k"),
+    "resnet50": ("resnet", "timm/resnet50.a1_in1k"),
 }
+"""The module that has the function of each name, and the repository of its weights."""
 
 NAMES = tuple(_CATALOGUE)
 
@@ -68,20 +70,37 @@ def labels() -> list[str]:
 
 def network(name: str) -> Network:
     """One of `NAMES`, in the form that an importer gives a file."""
+    return _network(name, Weights.read(_weights_file(name)))
+
+
+def opened(name: str, options: Options) -> tuple[Network | Unread, Store | None]:
+    """What a `Model` is made from."""
+    weights = Weights.read(file := _weights_file(name))
+    if store := Store.open(name.encode(), options):
+        with file.open("rb") as stream:
+            store = store.including(hashlib.file_digest(stream, "sha256").hexdigest())
+    return read_unless_known(functools.partial(_network, name, weights), store), store
+
+
+def _weights_file(name: str) -> Path:
     if name not in _CATALOGUE:
         raise ModelError(f"the zoo has no {name!r}; it has {', '.join(NAMES)}")
-    forward, repository = _CATALOGUE[name]
-    weights = Weights.read(file := fetch(repository, "model.safetensors"))
-    with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    return fetch(_CATALOGUE[name][1], "model.safetensors")
+
+
+def _network(name: str, weights: Weights) -> Network:
+    from foveal.graph.graph import Value
+    from foveal.graph.network import Layer, Network
+    from foveal.graph.tracing import Traced
+
+    forward = pkgutil.resolve_name(f"{__name__}.{_CATALOGUE[name][0]}:{name}")
 
     def build(images: Value) -> Value:
-        return forward(Traced(images), weights).value
+        logits: Traced = forward(Traced(images), weights)
+        return logits.value
 
     whole = Layer(name, (_IMAGES.name,), (_LOGITS.name,), build)
-    return Network(
-        {_IMAGES.name: _IMAGES}, [(_LOGITS.name, _LOGITS)], [whole], external_digest=digest
-    )
+    return Network({_IMAGES.name: _IMAGES}, [(_LOGITS.name, _LOGITS)], [whole])
 
 
 def _model(name: str, given: OptionArguments) -> Model:
@@ -89,5 +108,5 @@ def _model(name: str, given: OptionArguments) -> Model:
 
 
 def _load(name: str, options: Options) -> Model:
-    store = Store.open(name.encode(), options)
-    return Model(network(name), options, functools.partial(_load, name), store)
+    source, store = opened(name, options)
+    return Model(source, options, functools.partial(_load, name), store)

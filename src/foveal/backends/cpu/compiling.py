@@ -5,7 +5,8 @@ from __future__ import annotations
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from foveal.backends.cpu.launch import CpuLaunch
@@ -22,15 +23,25 @@ _switching = threading.Lock()
 
 def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeFunction, int]:
     """Numbers the distinct kernels."""
-    launches: list[CpuLaunch] = []
-    with progress("Compiling", len(segment.steps)) as advance, _compiling_ahead() as submit:
-        for _, schedule in segment.steps:
-            launches += schedule.launches
+    schedules = [schedule for _, schedule in segment.steps]
+    unfinished: deque[Sequence[CpuLaunch]] = deque()
+    with progress("Compiling", len(schedules)) as advance, ExitStack() as stack:
+        submit = None
+        for schedule in schedules:
             for launch in schedule.launches:
-                launch.source  # noqa: B018  Written here, and not on LLVM's thread.
-                submit(launch)
+                if not launch.is_compiled:
+                    launch.source  # noqa: B018  Written here, and not on LLVM's thread.
+                    submit = submit or stack.enter_context(_compiling_ahead())
+                    submit(launch)
+            unfinished.append(schedule.launches)
+            while unfinished and all(launch.is_compiled for launch in unfinished[0]):
+                unfinished.popleft()
+                advance()
+        for launches in unfinished:
+            for launch in launches:
+                launch.code  # noqa: B018
             advance()
-    functions = dict.fromkeys(launch.code for launch in launches)
+    functions = dict.fromkeys(launch.code for each in schedules for launch in each.launches)
     return {function: number for number, function in enumerate(functions)}
 
 

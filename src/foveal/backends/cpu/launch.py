@@ -37,3 +37,7 @@ class CpuLaunch:
     @cached_property
     def code(self) -> NativeFunction:
         return compiler_for(self.target).load(self.source)
+
+    @property
+    def is_compiled(self) -> bool:
+        return "code" in vars(self)

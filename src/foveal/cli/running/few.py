@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.running.finding import Finding
@@ -18,8 +18,10 @@ from foveal.cli.terminal import complain, say, say_json
 from foveal.cli.text_tensors import as_text
 from foveal.cli.tuning import tune_first
 from foveal.core.drafts import drafting
-from foveal.runtime.profile import Profile
-from foveal.tools.layers import LayerResult, Layers
+
+if TYPE_CHECKING:  # These bring the compiler with them.
+    from foveal.runtime.profile import Profile
+    from foveal.tools.layers import LayerResult
 
 
 class _Details(NamedTuple):
@@ -90,6 +92,8 @@ def _write_texts(paths: Sequence[Path], run: Run) -> None:
 
 
 def _layers(session: Session, sample: Sample) -> list[LayerResult]:
+    from foveal.tools.layers import Layers
+
     return Layers(session.model, session.tensors_for(sample)).results()
 
 

@@ -1,0 +1,105 @@
+"""What LiteRT shows of a file. The cache holds that, so a warm start need not parse the file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import ModelError
+from foveal.formats.source import Source
+from foveal.runtime.options import Options
+from foveal.runtime.store import Store, remembered
+
+if TYPE_CHECKING:
+    from foveal.formats.tflite.reader import File, Subgraph, Tensor
+
+
+class BadModelError(ModelError, ValueError):
+    """Scripts catch the ValueError that LiteRT raises."""
+
+
+class Declared(NamedTuple):
+    """A tensor without its contents. The fields mean what they do in the reader's `Tensor`."""
+
+    name: str
+    shape: Sequence[int | None]
+    default_shape: Sequence[int]
+    dtype: str
+    refusal: str | None
+    has_contents: bool
+    scales: Array
+    zero_points: Array
+    axis: int
+
+
+class Outline(NamedTuple):
+    """A subgraph without its operators."""
+
+    tensors: Sequence[Declared]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    made: Sequence[int]
+    """The results of all its operators."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+class ModelFile:
+    def __init__(self, source: Source, options: Options) -> None:
+        self._source, self.options = source, options
+        self.store = Store.open(source.content, options)
+        outlines, signatures = remembered(self.store, "LiteRT's view", self._described)
+        self.outlines = [
+            Outline([Declared(*each) for each in tensors], *rest) for tensors, *rest in outlines
+        ]
+        self.signatures = {
+            key: Signature(subgraph, dict(inputs), dict(outputs))
+            for key, subgraph, inputs, outputs in signatures
+        }
+
+    @cached_property
+    def parsed(self) -> File:
+        from foveal.formats.tflite.reader import read_file
+
+        try:
+            with self.options.limits.in_force():
+                return read_file(self._source.content)
+        except ModelError as error:
+            raise BadModelError(f"{self._source.name}: {error}") from None
+
+    def _described(self) -> object:
+        signatures = [
+            (key, each.subgraph, [*each.inputs.items()], [*each.outputs.items()])
+            for key, each in self.parsed.signatures.items()
+        ]
+        return list(map(_outline_of, self.parsed.subgraphs)), signatures
+
+
+def _outline_of(graph: Subgraph) -> Outline:
+    made = [index for operator in graph.operators for index in operator.outputs]
+    return Outline(list(map(_declared, graph.tensors)), graph.inputs, graph.outputs, made)
+
+
+def _declared(tensor: Tensor) -> Declared:
+    scales, zero_points, axis = tensor.stated_scales
+    return Declared(
+        tensor.name,
+        tensor.shape,
+        tensor.default_shape,
+        tensor.dtype.numpy.name,
+        tensor.refusal,
+        tensor.contents is not None,
+        np.array(scales, np.float32),
+        np.array(zero_points, np.int64),
+        axis,
+    )
