@@ -47,8 +47,10 @@ class Origin:
     place: tuple[Hashable, ...] = ()
     way: str = ""
 
-    def then(self, event: object, place: tuple[Hashable, ...]) -> Origin:
-        way = name_for(self.way, event) if self.store else ""
+    def then(self, event: str | bytes | Signature, place: tuple[Hashable, ...]) -> Origin:
+        # Equal dtypes may be spelled differently.
+        plain = [(shape, t.str) for shape, t in event] if isinstance(event, tuple) else event
+        way = name_for(self.way, plain) if self.store else ""
         return dataclasses.replace(self, place=place, way=way)
 
     @property
