@@ -62,3 +62,16 @@ def test_any_extents_and_any_number_of_threads_give_the_same(sides):
         np.testing.assert_allclose(one(x), convolved(x, weights, bias), atol=1e-3)
         np.testing.assert_array_equal(many(x), one(x))
     assert len(sides) == 4
+
+
+def test_layers_that_share_a_kernel_keep_their_weights_around_a_nan(sides):
+    rng = np.random.default_rng(2)
+    x, layers = rng.standard_normal((1, 18, 19, 32), np.float32), [layer(rng, 32, 32) for _ in "ab"]
+    x[0, 5, 6, 3] = np.nan
+    layers = [(np.asfortranarray(weights), bias) for weights, bias in layers]
+    for weights, _ in layers:
+        weights.flags.writeable = False  # So that it is not copied into another order.
+    found = fv.jit(lambda x: [fv.nn.conv2d(x, *each, padding=1) for each in layers])(x)
+    for result, each in zip(found, layers, strict=True):
+        np.testing.assert_allclose(result, convolved(x, *each), atol=1e-3)
+    assert len(sides) == 1

@@ -95,6 +95,25 @@ def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
         assert model(floats(*shape)).shape == (0, 24, 4, 4)
 
 
+def repeated(count):
+    g = Builder()
+    x = g.input(floats(1, 32, 8, 8))
+    for _ in range(count):
+        x = g("Tanh", g("Conv", x, floats(32, 32, 3, 3) / 17, floats(32), pads=[1] * 4))
+    return with_free_axes(g, x, [2, 3])
+
+
+def test_layers_that_differ_only_in_weights_are_lowered_once(backend, schedules):
+    counts = []
+    for content in (repeated(3), repeated(6)):
+        schedules.clear()
+        model = fv.load(content)
+        for sides in [(16, 16), (20, 27), (9, 30)]:
+            assert_right_for((1, 32, *sides), model, content)
+        counts.append(len(schedules))
+    assert counts[0] == counts[1]
+
+
 def alive(*kinds):
     gc.collect()
     return sum(isinstance(each, kinds) for each in gc.get_objects())

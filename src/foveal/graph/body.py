@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from foveal.graph.weights import Weights
 from foveal.ir.expr import Extent, Var
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed, upstream
@@ -73,3 +74,4 @@ class Binding(NamedTuple):
     """Where each tensor that the body reads comes from. Tables need no entry."""
     extents: Mapping[Var, int]
     """The value of each run-time extent, and of each pitch when its rows lie end to end."""
+    weights: Weights = Weights({})

@@ -16,7 +16,7 @@ from foveal.core.arrays import place_of
 from foveal.core.dtypes import INDEX, Array
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
 from foveal.ir.index import as_index, known, product, weighted_sum
-from foveal.ir.tensor import Collective, Stage, Table, Tensor, load, stage_over
+from foveal.ir.tensor import Blank, Collective, Stage, Table, Tensor, load, stage_over
 from foveal.ir.traverse import Variable, postorder, rebuild
 
 _TELLING_ELEMENTS = 16
@@ -45,7 +45,7 @@ class Contents:
 Number: TypeAlias = int | Const | Contents
 """An extent or another index; a constant of any other type; or what a table holds."""
 
-Filling: TypeAlias = int | Expr | Array | None
+Filling: TypeAlias = int | Expr | Array | Blank | None
 """What takes the place of a number. `None` leaves a table's contents to run time."""
 
 _Part: TypeAlias = Expr | Tensor
@@ -153,9 +153,10 @@ class Assembly:
         if not is_constant:
             return plain
         number, data = next(self._fillings)
-        if data is None:
-            self.left_open[plain] = number
-            return plain
+        if data is None or isinstance(data, Blank):
+            tensor = dataclasses.replace(data, quantization=like.quantization) if data else plain
+            self.left_open[tensor] = number
+            return tensor
         assert not isinstance(data, int | Expr)
         return Table(plain.shape, plain.dtype, plain.quantization, data=data)
 

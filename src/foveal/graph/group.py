@@ -28,7 +28,7 @@ class Group:
         storage: Mapping[Value, Value],
     ) -> None:
         self.nodes = tuple(nodes)
-        self.body, inputs, self.extents = binding
+        self.body, inputs, self.extents, self.weights = binding
         self.operators = self.body.operators
         self.inputs = {tensor: storage.get(value, value) for tensor, value in inputs.items()}
         self.outputs: dict[Tensor, Value] = dict(zip(self.body.outputs, outputs, strict=True))

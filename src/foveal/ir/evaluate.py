@@ -45,6 +45,8 @@ def as_view(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Array | None:
     """The contents without a copy, if they are just those of an input with its axes reordered."""
     if not isinstance(tensor, Stage) or not isinstance(access := tensor.body, Load):
         return None
+    if len(access.args) != access.tensor.rank:
+        return None
     moving = [at for at in tensor.position if isinstance(at, Axis)]
     read = [at for at, n in zip(access.args, access.tensor.shape, strict=True) if n != 1]
     if access.tensor not in arrays or access.tensor.size != tensor.size or set(read) != set(moving):

@@ -75,6 +75,23 @@ class Table(Tensor):
             return self.dtype.limits
         return int(self.data.min()), int(self.data.max())
 
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes of `data`, from the slowest in memory to the fastest."""
+        return tuple(sorted(range(self.rank), key=lambda axis: -self.data.strides[axis]))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Blank(Tensor):
+    """Stands for any of several tables while a kernel is made. One of them is packed for it."""
+
+    span: Bounds
+    order: tuple[int, ...]
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.span
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stage(Tensor):

@@ -37,7 +37,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index, known, ravel
 from foveal.ir.intrinsics import all_lanes
-from foveal.ir.tensor import Table, Tensor, load, reduce_over, stage_over, table
+from foveal.ir.tensor import Blank, Table, Tensor, load, reduce_over, stage_over, table
 from foveal.ir.traverse import likely, rewrite, substitute
 
 FEWEST_CHANNELS = 8
@@ -101,10 +101,11 @@ def _cost(product: Contraction, form: MinimalFilter, lanes: int) -> float:
 
 def _without_a_copy(node: Expr) -> Expr | None:
     """Reads weights in the order in which they already lie, for a path that is seldom taken."""
-    if not isinstance(node, Load) or not isinstance(weights := node.tensor, Table):
+    if not isinstance(node, Load) or not isinstance(weights := node.tensor, Table | Blank):
         return None
-    order = np.argsort(weights.data.strides)[::-1]
-    return table(weights.data.transpose(order))[[node.args[axis] for axis in order]]
+    axes = [Axis(extent) for extent in weights.shape]
+    as_it_lies = stage_over([axes[axis] for axis in weights.order], weights[axes])
+    return as_it_lies[[node.args[axis] for axis in weights.order]]
 
 
 class _Tiles:

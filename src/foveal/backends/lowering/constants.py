@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 
 from foveal.core.arrays import place_of
 from foveal.core.cold import let_go
-from foveal.core.dtypes import Array
-from foveal.ir.evaluate import evaluate
+from foveal.core.dtypes import Array, dense
+from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.printer import Printer
 from foveal.ir.tensor import Table, Tensor
 from foveal.ir.traverse import upstream
@@ -55,8 +55,10 @@ class Constants(Generic[Held]):
         with self._making:
             found = self._known.get(key)
             if found is None:
-                sources = [part.data for part in parts if isinstance(part, Table)]
-                found = self._known[key] = Constant(self._hold(evaluate(tensor)), sources)
+                arrays: dict[Tensor, Array] = {t: t.data for t in parts if isinstance(t, Table)}
+                view, sources = as_view(tensor, arrays), list(arrays.values())
+                contents = self._hold(evaluate(tensor) if view is None else dense(view))
+                found = self._known[key] = Constant(contents, sources)
                 for source in sources:
                     let_go(source)
             return found

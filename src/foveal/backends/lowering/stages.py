@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from foveal.backends.lowering.bundles import Bundle
 from foveal.ir.expr import Axis, Expr, Load, Reduce
 from foveal.ir.index import ravel
-from foveal.ir.tensor import Planes, Stage, Table, Tensor, load, offset_of, stage_over
+from foveal.ir.tensor import Blank, Planes, Stage, Table, Tensor, load, offset_of, stage_over
 from foveal.ir.traverse import (
     find,
     inline,
@@ -103,7 +103,7 @@ def is_constant(*tensors: Tensor) -> bool:
 
 def _needs_nothing_at_run_time(tensor: Tensor) -> bool:
     if not isinstance(tensor, Stage):
-        return isinstance(tensor, Table | Bundle)
+        return isinstance(tensor, Table | Blank | Bundle)
     loops = (axis for each in find(Reduce, tensor.body) for axis in each.axes)
     are_sized = tensor.is_sized and all(isinstance(axis.extent, int) for axis in loops)
     return are_sized and tensor.body.free.issubset(tensor.axes)

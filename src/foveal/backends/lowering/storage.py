@@ -14,7 +14,7 @@ from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.graph.memory import Arena, plan_arena
 from foveal.ir.expr import Extent, Var
-from foveal.ir.tensor import Tensor, table
+from foveal.ir.tensor import Blank, Tensor, table
 from foveal.ir.traverse import resolve
 
 Home: TypeAlias = Value | tuple[Group, Tensor]
@@ -60,10 +60,12 @@ def plan_storage(
             homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
             launches.append(bound := Bound(launch, group, homes, {**group.extents, **extents}))
             for tensor, home in zip(launch.arguments, homes, strict=True):
-                if isinstance(home, Value) and home.is_constant:
+                if isinstance(tensor, Blank) or (
+                    not isinstance(home, Value) and is_constant(tensor)
+                ):
+                    constants[home] = group.weights.filled_in(tensor)
+                elif isinstance(home, Value) and home.is_constant:
                     constants[home] = table(home.data)
-                elif not isinstance(home, Value) and is_constant(tensor):
-                    constants[home] = tensor
                 elif home not in outside:
                     sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
     arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)

@@ -1,0 +1,57 @@
+"""Layers that differ only in their weights share a body, which has a blank for each of those."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+
+from foveal.ir.expr import Expr, Load
+from foveal.ir.tensor import Blank, Collective, Stage, Table, Tensor, load
+from foveal.ir.traverse import rewrite, upstream
+
+MOST_ELEMENTS_COMPILED_IN = 8
+"""So few may well end up in a kernel's instructions, where they simplify it."""
+
+
+def kind_of(table: Table) -> Hashable:
+    """Equal for tables that one blank can stand for, with little loss of what is known of them."""
+    if table.data.size <= MOST_ELEMENTS_COMPILED_IN:
+        return table.data.tobytes()
+    if not table.dtype.is_integer:
+        return table.order
+    low, high = map(int, table.bounds)
+    return table.order, low < 0, max(~low, high).bit_length()
+
+
+def blank_for(tables: Sequence[Table]) -> Blank:
+    lows, highs = zip(*(each.bounds for each in tables), strict=True)
+    like = tables[0]
+    return Blank(like.shape, like.dtype, span=(min(lows), max(highs)), order=like.order)
+
+
+class Weights:
+    """One layer's table for each blank of its body."""
+
+    def __init__(self, tables: Mapping[Blank, Table]) -> None:
+        self._filled: dict[Tensor, Tensor] = dict(tables.items())
+
+    def filled_in(self, constant: Tensor) -> Tensor:
+        """A tensor that is computed from blanks and tables, as computed from tables alone."""
+        if self._filled and constant not in self._filled:
+            for part in upstream(constant):
+                if part not in self._filled:
+                    self._filled[part] = self._reading_tables(part)
+        return self._filled.get(constant, constant)
+
+    def _reading_tables(self, tensor: Tensor) -> Tensor:
+        def redirected(node: Expr) -> Expr | None:
+            if isinstance(node, Load):
+                return load(self._filled[node.tensor], node.args, node.dtype)
+            return None
+
+        if isinstance(tensor, Stage):
+            return dataclasses.replace(tensor, body=rewrite(tensor.body, redirected))
+        if isinstance(tensor, Collective):
+            sources = tuple(self._filled[each] for each in tensor.sources)
+            return dataclasses.replace(tensor, sources=sources)
+        return tensor
