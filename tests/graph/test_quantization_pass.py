@@ -5,7 +5,7 @@ import pytest
 from graph_checks import graph_of, operator_by_operator
 from operator_checks import sample
 
-from foveal import Quantized, nn
+from foveal import Quantized, jit, nn
 from foveal.graph.passes import optimise
 from foveal.graph.tracing import traced
 
@@ -44,6 +44,26 @@ def test_between_dequantize_and_quantize(case):
     optimised = optimise(graph)
     assert [node.operator.name for node in optimised.nodes] == ["reinterpret", *operators.split()]
     np.testing.assert_array_equal(*(operator_by_operator(g, CODES) for g in (graph, optimised)))
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_bias_joins_the_integer_sum_as_far_as_its_own_weights_leave_room(sign, excess, backend):
+    taps = np.int8([[3, -2, 0, 1] * 4, [127, -127] * 8] * 4) * sign
+    x = np.int8([[127, -128] * 7 + [127, 127], [127, -128, 0, 127] * 4, [-128, 127] * 8])
+    centred = x.astype(np.int64) - 5
+    sums = centred @ taps.T
+    bias = np.zeros(8, np.int64)
+    bias[0] = (2**31 - 1 if sign > 0 else -(2**31)) - sums[1, 0] + sign * excess
+
+    @jit
+    def network(codes):
+        given = Quantized(codes, 1, 5), Quantized(taps, 1), Quantized(bias.astype(np.int32), 1)
+        return nn.quantize(nn.dense(*(nn.dequantize(traced(q)) for q in given)), 2.0**25, 0)
+
+    np.testing.assert_array_equal(network(x).codes, np.rint((sums + bias) / 2**25))
+    operators = {name for kernel in network.explain(x).kernels for name in kernel.operators}
+    assert ("astype" in operators) == bool(excess)
 
 
 def test_a_sum_that_int32_cannot_hold_stays_in_float():

@@ -192,9 +192,25 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
         and np.allclose(stated.scales, scales, _SAME_SCALE, atol=0)
         and not any(stated.zero_points)
     )
-    # A quantizer saturates the bias of a channel whose weights are tiny.
-    largest = _largest_sum(node) + int(np.abs(codes.data.astype(np.int64)).max())
-    return {**factors, "bias": codes} if is_in_steps and INT32.holds(0, largest) else None
+    fits = is_in_steps and _leaves_room(node, *factors.values(), bias=codes.data.astype(np.int64))
+    return {**factors, "bias": codes} if fits else None
+
+
+def _leaves_room(node: Node, x: Value, weights: Value, *, bias: Array) -> bool:
+    """Whether no sum can overflow with this bias.
+
+    A quantizer all but saturates the bias of a channel whose weights are tiny, so those are read.
+    """
+    (tight,) = np.nonzero(np.abs(bias) + _largest_sum(node) > INT32.limits[1])
+    if not (tight.size and weights.is_constant):
+        return not tight.size
+    assert x.quantization is not None and weights.quantization is not None
+    axis = -1 if node.operator is convolution.depthwise_conv2d else 0
+    taps = np.moveaxis(weights.data, axis, 0)[tight].reshape(tight.size, -1).astype(np.int64)
+    taps -= np.broadcast_to(weights.quantization.zero_points, bias.shape)[tight, None]
+    ends = [taps * int(limit - x.quantization.zero_points[0]) for limit in x.dtype.limits]
+    least, most = (bias[tight] + pick(*ends).sum(1) for pick in (np.minimum, np.maximum))
+    return INT32.holds(least.min(), most.max())
 
 
 def _factors_as_codes(node: Node) -> dict[str, Value] | None:
