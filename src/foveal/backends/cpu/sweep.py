@@ -33,7 +33,7 @@ from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce
-from foveal.ir.index import as_index, known
+from foveal.ir.index import as_index, is_multiple, known
 from foveal.ir.traverse import find
 
 MOST_UNROLLED_STEPS = 25
@@ -217,17 +217,35 @@ class Sweep:
         """Each vector starts on a multiple of `period`, and visibly so."""
         start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
         start, stop, step = start // period, stop // period, lanes // period
-        if isinstance(run.axis.extent, int):
-            numbers, origin = (as_index(0), as_index(Blocks(stop - start, step).count)), start
-        else:
-            # Between the first and the last, vectors lie on cache lines, as the rows of rings do.
-            numbers, origin = (start // step, (stop + step - 1) // step), as_index(0)
-        with self._builder.loop(*numbers) as block:
-            first = clamp(origin + block * step, start, stop - step)
-            if isinstance(run.axis.extent, Expr):
-                first = self._builder.let(first, within=run.axis)
+        starts = self._fixed_starts if isinstance(run.axis.extent, int) else self._aligned_starts
+        with starts(run.axis, start, stop, step) as first:
             position = first * period + lane_numbers(lanes)
             self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
+
+    @contextmanager
+    def _fixed_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
+        with self._builder.loop(0, Blocks(stop - start, step).count) as block:
+            yield clamp(start + block * step, start, stop - step)
+
+    @contextmanager
+    def _aligned_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
+        """Between the first and the last, vectors lie on cache lines, as the rows of rings do.
+
+        Those are three runs of one loop, whose addresses then advance without a clamp.
+        """
+        builder, lowest, highest = self._builder, (start + step - 1) // step, stop // step
+        runs = [
+            (start, minimum(start % step, 1)),
+            (lowest * step, highest - lowest),
+            (stop - step, minimum(stop % step, 1)),
+        ]
+        with builder.loop(int(is_multiple(start, step)), len(runs)) as number:
+            origin, count = (
+                builder.let(select(number < 1, first, select(number < 2, middle, last)))
+                for first, middle, last in zip(*runs, strict=True)
+            )
+            with builder.loop(0, count) as block:
+                yield builder.let(origin + block * step, within=axis)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         writes = _with_short_reductions_unrolled(writes)
