@@ -158,7 +158,7 @@ def phase(gx: Image, gy: Image, signed: bool = True, dtype: DTypeLike | None = N
     half_turn = math.pi if result.is_float else 128 if signed else 180
 
     def element(x: Expr, y: Expr) -> Expr:
-        angle = direction(x, y, half_turn, signed=signed)
+        angle = direction(x, y, half_turn, signed=signed, same_bits=not result.is_float)
         return convert(angle, result, "wrap", may_be_nan=gx.dtype.is_float)
 
     return pointwise(element, gx, gy)

@@ -11,7 +11,7 @@ from operator import add, mul
 from typing import TypeAlias
 
 from foveal.core.dtypes import FLOAT32, FLOAT64, INT32
-from foveal.ir.arithmetic import cast, equal, select
+from foveal.ir.arithmetic import cast, equal, round_half_even, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, one_of, require
@@ -216,6 +216,7 @@ def _sampler(
         (y, down), (u, across) = index_and_fraction(row), index_and_fraction(column)
         rows = [[cast(source[y + i, u + j, *channel], FLOAT32) for j in taps] for i in taps]
         value = blend([blend(samples, across) for samples in rows], down)
-        return convert(value, x.dtype, may_be_nan=False)
+        # A blend of integers is far within int32, where clamping it is cheaper.
+        return convert(value if x.dtype.is_float else cast(round_half_even(value), INT32), x.dtype)
 
     return blended
