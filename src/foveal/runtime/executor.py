@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -23,7 +24,7 @@ def signature_of(arrays: Sequence[Array]) -> Signature:
     return tuple([(array.shape, native_dtype(array)) for array in arrays])
 
 
-def native_dtype(array: Array) -> np.dtype[np.generic]:
+def native_dtype(array: AnyArray) -> np.dtype[np.generic]:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
@@ -107,7 +108,7 @@ class Executor:
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
         """Kernels write straight into an array of `out` if it is dense and that harms no input."""
         _check_destinations(out, self._result_types)
-        if self._is_one_call and all(self._can_write(target, inputs) for target in out):
+        if self._is_one_call and all(map(self._can_write, out, repeat(inputs))):
             return self.run(inputs, list(out))
         direct = {
             slot: target
@@ -127,15 +128,14 @@ class Executor:
     def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
         if isinstance(target, DeviceArray):
             return target.memory is self._home and not any(overlap(target, x) for x in inputs)
-        return (
-            not self._home
-            and dense(target) is target
-            and all(
-                not np.may_share_memory(array, target)
-                or (self._may_overwrite(number) and place_of(array) == place_of(target))
-                for number, array in enumerate(inputs)
-            )
-        )
+        if self._home or dense(target) is not target:
+            return False
+        for number, array in enumerate(inputs):
+            if np.may_share_memory(array, target) and not (
+                self._may_overwrite(number) and place_of(array) == place_of(target)
+            ):
+                return False
+        return True
 
     @functools.cached_property
     def _may_overwrite(self) -> Callable[[int], bool]:
@@ -150,7 +150,7 @@ def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) 
         is_writable = isinstance(target, np.ndarray) and target.flags.writeable
         if not (is_writable or isinstance(target, DeviceArray)):
             raise InputError(f"out must be a writable array of {output}")
-        if target.shape != output.shape or as_dtype(target.dtype) is not output.dtype:
+        if target.shape != output.shape or native_dtype(target) != output.dtype.numpy:
             found = TensorType(target.shape, as_dtype(target.dtype))
             raise InputError(f"out must be {output}, not {found}")
         if number and any(overlap(target, other) for other in out[:number]):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
@@ -54,13 +56,16 @@ class Trace:
         elif self._deferred:
             raise InputError("out= cannot hold a result that the host finishes, such as a list")
         else:
-            targets = out if isinstance(out, tuple | list) else [out]
-            results = program.run_into(arrays, [borrowed(each, "out") for each in targets])
+            results = program.run_into(arrays, [out] if type(out) is np.ndarray else _targets(out))
         if self._is_one_array:
             return results[0]
         if self._is_flat:
             return tuple(results)
         return filled(self._results, iter(results))
+
+
+def _targets(out: Any) -> list[Any]:
+    return [borrowed(each, "out") for each in (out if isinstance(out, tuple | list) else [out])]
 
 
 def _is_plain(leaf: Any) -> bool:
