@@ -44,7 +44,17 @@ def is_worth_inlining(stage: Stage, reads: Reads, cost_of_keeping: int) -> bool:
     if any(_is_sampled(at, each) for each, at in places):
         # Computes only the pixels that are read, however few those are.
         return _is_pointwise(stage)
+    if source := _only_source(stage):
+        cost += _cost(source)  # One of the two is kept, and the later leaves less to repeat.
     return (len(places) - 1) * cost <= len(places) + cost_of_keeping
+
+
+def _only_source(stage: Stage) -> Stage | None:
+    """The stencil of which it is just a tail, such as the rounding of a blur's sums."""
+    images = [each for each in sources_of(stage) if is_image(each)]
+    if len(images) != 1 or not isinstance(source := images[0], Stage) or reduces(source):
+        return None
+    return source if _is_pointwise(stage) and not _is_pointwise(source) else None
 
 
 def is_read_at_chosen_rows(stage: Stage, reads: Reads) -> bool:
