@@ -60,6 +60,43 @@ def test_a_root_is_compared_exactly_without_being_taken():
             np.testing.assert_array_equal(exceeds(squares, threshold), np.sqrt(squares) > threshold)
 
 
+def test_the_root_of_an_integer_is_compared_exactly():
+    gray = picture(20, 90)
+    lengths = np.hypot(*np.float32(cv.sobel(gray)), dtype=np.float64).astype(np.float32)
+    exceeds = fv.jit(lambda gray, threshold: cv.magnitude(*cv.sobel(gray)) > threshold)
+    met = lengths.ravel()[::97]
+    for threshold in np.float32([*met, *np.nextafter(met, 0), 0, -1, 1e30, -np.inf, np.nan]):
+        np.testing.assert_array_equal(exceeds(gray, threshold), lengths > threshold)
+
+
+def random_widened(rng, a, b):
+    """Goes through wider types, in ways that NumPy and traced tensors both take."""
+    wide = rng.choice(["int16", "int32", "float32"])
+    x, y = a.astype(wide), b.astype(wide)
+    value = rng.choice([x - y, x * 3 - y, x * 2 + y - 100, abs(x - y)])
+    if rng.random() < 0.5:
+        value = value.astype("int32") * rng.choice([9, 300]) + b.astype("int32") * 5
+    return value, value > rng.randrange(200)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_lanes_come_back_in_order_after_being_widened(seed):
+    draw = np.random.default_rng(seed)
+    source, result = map(np.iinfo, draw.choice(["uint8", "int8", "int16", "uint16"], 2))
+    x = draw.integers(-128, 256, (3, 150, 3)).astype(source.dtype)
+
+    def narrowed(x, library):
+        pairs = (x[..., 0], x[..., 2]), (x[1:], x[:-1])
+        for (a, b), rng in zip(pairs, map(random.Random, (seed, -seed - 99)), strict=True):
+            value, is_large = random_widened(rng, a, b)
+            yield library.clip(value.astype("int32"), result.min, result.max).astype(result.dtype)
+            yield library.where(is_large, a, b)
+
+    found, expected = fv.jit(lambda x: list(narrowed(x, nn)))(x), narrowed(x, np)
+    for each, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(each, wanted)
+
+
 def test_float16_is_rounded_after_each_operator(backend):
     def function(x):
         y = (x * x + x[::-1]) / 3

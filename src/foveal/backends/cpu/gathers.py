@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foveal.backends.cpu.halves import HALF_BYTES
+from foveal.backends.cpu.packing import lane_order
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
 from foveal.backends.lowering.vectors import consecutive_from
@@ -141,7 +142,7 @@ def _in_pieces(tensor: Tensor, start: Expr, word_type: DType, narrowest: DType) 
     order that this puts right.
     """
     types = [t for t in (UINT32, UINT16) if narrowest.size <= t.size < word_type.size]
-    jumbles = [_jumble(start.lanes, each) for each in types]
+    jumbles = [lane_order(start.lanes, 2 * each.size, each.size) for each in types]
     order = np.arange(start.lanes)
     for jumble in reversed(jumbles):
         order = order[list(jumble)]
@@ -150,12 +151,6 @@ def _in_pieces(tensor: Tensor, start: Expr, word_type: DType, narrowest: DType) 
         halves = (cast(piece >> shift, each) for piece in pieces for shift in (0, each.bits))
         pieces = [shuffle((half,), jumble) for half in halves]
     return pieces
-
-
-def _jumble(lanes: int, dtype: DType) -> tuple[int, ...]:
-    """Swaps the middle quarters of each register."""
-    quarters = np.arange(lanes).reshape(-1, 2, 2, HALF_BYTES // 2 // dtype.size)
-    return tuple(quarters.swapaxes(1, 2).ravel().tolist())
 
 
 def span_of(tensor: Tensor) -> Expr:

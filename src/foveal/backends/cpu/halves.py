@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -86,7 +87,7 @@ class _Memory:
                     starts.append(min(start, span - self._half))
             return starts
 
-        grids = (max(_last(halves[1]) - _last(halves[0]), 1), 1)
+        grids = (max(math.gcd(*(_last(each) - _last(halves[0]) for each in halves)), 1), 1)
         choices = ([covering(places, grid) for places in halves] for grid in grids)
         return min(choices, key=lambda windows: max(map(len, windows)))
 

@@ -9,7 +9,7 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import join_lanes, splat, split_lanes
+from foveal.ir.arithmetic import cast, clamp, join_lanes, splat, split_lanes
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
 
@@ -36,6 +36,10 @@ PERMUTE_BYTES = "permute_bytes"
 
 PERMUTE_HALVES = "permute_halves"
 """Picks within each half of a vector of 32 bytes, by a second. A set top bit gives zero."""
+
+PACK_HALVES = "pack_halves"
+"""Narrows signed lanes to half their size, saturating. It takes two registers at a time, and gives
+the first halves of both, and then their second halves."""
 
 _HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     FROM_HALF: intrinsics.expand_from_half,
@@ -82,6 +86,13 @@ def _a_register_at_a_time(node: Op, lanes: int) -> Expr:
     return join_lanes([Op(node.name, args, node.dtype) for args in zip(*operands, strict=True)])
 
 
+def _by_pairs_of_registers(pack: Op) -> Expr | None:
+    if pack.lanes == 1:  # Its operand has turned out to be the same in every lane.
+        return cast(clamp(pack.args[0], *pack.dtype.limits), pack.dtype)
+    lanes = 32 // pack.dtype.size
+    return _a_register_at_a_time(pack, lanes) if pack.lanes > lanes else None
+
+
 class Instructions:
     """`define` emits one instruction, and returns the name of its result."""
 
@@ -114,6 +125,8 @@ class Instructions:
                 return self._rounded_to_integer(*source.args)
         if not isinstance(node, Op):
             return None
+        if node.name == PACK_HALVES:
+            return _by_pairs_of_registers(node)
         if node.name == intrinsics.INTERLEAVE:
             return intrinsics.expand_interleave(node)
         if node.name in intrinsics.DOT_PRODUCTS and node.lanes > self._target.lanes(INT32):
@@ -198,6 +211,8 @@ class Instructions:
             )
         if name == PERMUTE_HALVES:
             return self.intrinsic("x86.avx2.pshuf.b", result, typed)
+        if name == PACK_HALVES:
+            return self._pack_halves(node, *operands)
         if name == intrinsics.RARE_REMAINDER:
             return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:
@@ -231,6 +246,14 @@ class Instructions:
         packed = self._define(f"bitcast {type_of(vector.dtype, vector.lanes)} {operand} to {exact}")
         result = type_of(node.dtype, node.lanes)
         return packed if exact == result else self._define(f"zext {exact} {packed} to {result}")
+
+    def _pack_halves(self, node: Op, operand: str) -> str:
+        wide, lanes = node.args[0].dtype, node.lanes
+        parts = range(lanes // 2), range(lanes // 2, lanes)
+        picked = (self._pick(type_of(wide), lanes, operand, "poison", part) for part in parts)
+        registers = [f"{type_of(wide, lanes // 2)} {each}" for each in picked]
+        name = f"pack{'ss' if node.dtype.is_signed else 'us'}{'dw' if wide.size == 4 else 'wb'}"
+        return self.intrinsic(f"x86.avx2.{name}", type_of(node.dtype, lanes), registers)
 
     def _rare_remainder(self, node: Op, dividend: str, divisor: str) -> str:
         """A branch, so that the division is not executed and then thrown away."""

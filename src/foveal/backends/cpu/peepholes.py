@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from foveal.backends.cpu import permutes
 from foveal.backends.cpu.halves import with_shuffles_by_halves
+from foveal.backends.cpu.packing import with_packs_by_halves
 from foveal.backends.cpu.saturating import with_saturating_packs, with_saturating_sums
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.widening import with_paired_products, with_widening_shuffles
@@ -27,6 +28,7 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
     if target.widens_as_it_shuffles:
         writes = transformed(writes, with_widening_shuffles)
     if target.permutes_halves and not all(map(_only_moves, writes)):
+        writes = transformed(writes, with_packs_by_halves)
         writes = transformed(with_whole_stores(writes), with_shuffles_by_halves)
     return transformed(writes, lambda expr: permutes.with_tables_in_registers(expr, target))
 

@@ -11,18 +11,23 @@ from foveal.ir.traverse import is_op, rewrite
 FEWEST_LANES_TO_PACK = 4
 
 
+def without_clamp(value: Expr, dtype: DType) -> Expr:
+    """What it was before it was held to the limits of that type."""
+    for name, limit in zip(("min", "max"), reversed(dtype.limits), strict=True):
+        if is_op(value, name) and value.args[1].bounds == (limit, limit):
+            value = value.args[0]
+    return value
+
+
 def with_saturating_sums(root: Expr) -> Expr:
     """A sum or difference that is widened only to be clamped and narrowed again stays narrow."""
 
     def saturating(node: Expr) -> Expr | None:
         if not isinstance(node, Cast) or not node.dtype.is_integer or node.dtype.size > 2:
             return None
-        (value,), (lowest, highest) = node.args, node.dtype.limits
-        if not node.dtype.holds(*value.bounds):
+        if not node.dtype.holds(*node.args[0].bounds):
             return None
-        for name, limit in (("min", highest), ("max", lowest)):
-            if is_op(value, name) and value.args[1].bounds == (limit, limit):
-                value = value.args[0]
+        value = without_clamp(node.args[0], node.dtype)
         operands = tuple(arg.args[0] for arg in value.args if isinstance(arg, Cast))
         is_exact = value.dtype.is_integer and value.bounds != value.dtype.limits
         if not is_exact or [operand.dtype for operand in operands] != [node.dtype] * 2:

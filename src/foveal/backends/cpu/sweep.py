@@ -217,15 +217,17 @@ class Sweep:
         """Each vector starts on a multiple of `period`, and visibly so."""
         start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
         start, stop, step = start // period, stop // period, lanes // period
-        starts = self._fixed_starts if isinstance(run.axis.extent, int) else self._aligned_starts
+        is_long = isinstance(run.axis.extent, Expr) and lanes >= self.lanes
+        starts = self._aligned_starts if is_long else self._clamped_starts
         with starts(run.axis, start, stop, step) as first:
             position = first * period + lane_numbers(lanes)
             self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
 
     @contextmanager
-    def _fixed_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
+    def _clamped_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
         with self._builder.loop(0, Blocks(stop - start, step).count) as block:
-            yield clamp(start + block * step, start, stop - step)
+            first = clamp(start + block * step, start, stop - step)
+            yield first if isinstance(axis.extent, int) else self._builder.let(first, within=axis)
 
     @contextmanager
     def _aligned_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:

@@ -14,11 +14,12 @@ from foveal.backends.lowering.borders import away_from_borders, within_padding
 from foveal.backends.lowering.narrowing import narrow
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import INDEX, INT32, UINT32
-from foveal.ir.arithmetic import cast, const, equal, select, split_lanes
+from foveal.ir.arithmetic import cast, const, equal, minimum, select, split_lanes
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Fold, Load, Op
+from foveal.ir.index import split, weighted_sum
 from foveal.ir.intrinsics import all_lanes, lane_bits
-from foveal.ir.traverse import find
+from foveal.ir.traverse import find, is_op
 
 
 def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
@@ -66,7 +67,7 @@ def _emit_first_that_holds(
 
 
 def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
-    lanes = max(condition.lanes for condition in conditions)
+    lanes, conditions = max(each.lanes for each in conditions), _with_limits_joined(conditions)
     if target.has_mask_registers or lanes == 1:
         return all_lanes(functools.reduce(Expr.__and__, conditions))
     # Comparisons would each be narrowed to be combined; sign bits need not be.
@@ -77,13 +78,28 @@ def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
     return equal(lane_bits(signs < 0), 0)
 
 
+def _with_limits_joined(conditions: Sequence[Expr]) -> list[Expr]:
+    """Offsets that differ by the same in every lane, as those of two rows do, share one test."""
+    limits: dict[Expr, Expr] = {}
+    others = []
+    for condition in conditions:
+        if is_op(condition, "le") and condition.lanes > 1 and condition.args[0].dtype is INDEX:
+            terms, _ = split(offsets := condition.args[0])
+            varying = weighted_sum((term, w) for term, w in terms.items() if term.lanes > 1)
+            limit = condition.args[1] - (offsets - varying)
+            limits[varying] = minimum(limits.get(varying, limit), limit)
+        else:
+            others.append(condition)
+    return [*others, *(varying <= limit for varying, limit in limits.items())]
+
+
 def _negative_unless(condition: Expr) -> Expr:
-    """For comparisons of indices, which in a vector are natural int32 numbers if they are valid."""
+    """For comparisons of indices, which in a vector are int32 numbers if they are valid."""
     if isinstance(condition, Op) and condition.lanes > 1 and len(condition.args) == 2:
         kind = condition.name, condition.args[0].dtype
         if kind in {("lt", UINT32), ("le", INDEX), ("eq", INDEX)}:
             left, right = (cast(arg, INT32) for arg in condition.args)
             if condition.name == "eq":
                 return (left - right) | (right - left)
-            return left | (right - left - (condition.name == "lt"))
+            return right - left if condition.name == "le" else left | (right - 1 - left)
     return select(condition, const(0, INT32), -1)

@@ -27,6 +27,9 @@ LANES_TO_JOIN_BYTES = 16
 MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
 """A longer element has too many values alive for each of them to take two registers."""
 
+MOST_OPERATIONS_TO_FILL_WITH_BYTES = 32
+"""AVX2 narrows into a whole register in fewer instructions than into two halves."""
+
 MOST_OPERATIONS_TO_STREAM = 2
 STREAMING_BYTES = 32
 """Where memory sets the pace, wider vectors only straddle more cache lines."""
@@ -99,10 +102,17 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     if gathers and target.permutes_halves:
         return vector_bytes
     sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
-    registers = 2 if likely(operations(writes)) <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
+    count = likely(operations(writes))
+    registers = 2 if count <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
     lanes = min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
-    return max(lanes, registers * target.lanes(INT32)) if target.permutes_halves else lanes
+    if not target.permutes_halves:
+        return lanes
+    if count <= MOST_OPERATIONS_TO_FILL_WITH_BYTES:
+        lanes = vector_bytes // min(sizes)
+    operands = {arg for node in varying if node.dtype is not INDEX for arg in node.args}
+    is_crowded = len(operands.difference(varying)) > target.instructions.registers // 2
+    return max(lanes, (1 if is_crowded else registers) * target.lanes(INT32))
 
 
 def streaming_lanes(value: Expr, axis: Axis) -> int | None:

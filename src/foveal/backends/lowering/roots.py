@@ -7,14 +7,15 @@ threshold are exactly those up to some float, which lies next to the threshold's
 from __future__ import annotations
 
 from foveal.core.dtypes import FLOAT32, INT32
-from foveal.ir.arithmetic import bitcast, const, op, select
-from foveal.ir.expr import Expr, Op
+from foveal.ir.arithmetic import bitcast, cast, const, maximum, op, select
+from foveal.ir.expr import Cast, Expr, Op
 from foveal.ir.traverse import rewrite
 
 _NEIGHBOURS = range(-1, 3)
 """The steps, from the rounded square, within which that float lies."""
 
 _JUST_BELOW_ZERO = -1e-45
+_LEAST_INEXACT = 2**24
 
 
 def without_compared_roots(root: Expr) -> Expr:
@@ -25,10 +26,21 @@ def without_compared_roots(root: Expr) -> Expr:
             return None
         threshold, length = node.args
         if isinstance(length, Op) and length.name == "sqrt" and threshold.lanes < length.lanes:
-            return _largest_square_within(threshold) < length.args[0]
+            return _exceeds(length.args[0], _largest_square_within(threshold))
         return None
 
     return rewrite(root, squared)
+
+
+def _exceeds(square: Expr, limit: Expr) -> Expr:
+    """A square that was an integer, and lost nothing as a float, is compared as that integer."""
+    if not (isinstance(square, Cast) and square.args[0].dtype is INT32):
+        return limit < square
+    low, high = square.args[0].bounds
+    if max(-low, high) >= _LEAST_INEXACT:
+        return limit < square
+    held = select(limit < high, maximum(limit, low - 1), high)
+    return cast(op("floor", held), INT32) < square.args[0]
 
 
 def _largest_square_within(threshold: Expr) -> Expr:
