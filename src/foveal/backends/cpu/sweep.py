@@ -187,7 +187,7 @@ class Sweep:
                 self._vectors(run, start, stop, few, period)
         left, right = (builder.let(select(room >= few, edge, 0)) for edge in (start, stop))
         margins = [(as_index(0), left), (right, as_index(axis.extent))]
-        if start.bounds[0] >= few > 1:
+        if start.bounds[1] >= few > 1:
             margins = [
                 self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
             ]

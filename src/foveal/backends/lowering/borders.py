@@ -34,7 +34,7 @@ def wholly_outside(
     low, high = (
         substitute(beyond, {axis: at}) for at in (first, end - 1)[:: 1 if is_after else -1]
     )
-    is_outside = (low >= 0) & (high + 1 < extent)
+    is_outside = low >= 0 if rule.name == "replicate" else (low >= 0) & (high + 1 < extent)
     return transformed(writes, lambda expr: replace(expr, {rule: source})), is_outside
 
 
