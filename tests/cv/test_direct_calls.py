@@ -176,3 +176,12 @@ def test_a_threshold_next_to_a_whole_number_stays_on_its_side():
 def test_inside_jit_a_list_can_only_be_returned(use):
     with pytest.raises(fv.InputError, match="can only return it"):
         fv.jit(lambda image: use(cv.fast_corners(image, 20)))(picture(9, 9))
+
+
+def test_equal_numbers_of_different_sign_or_type_are_told_apart():
+    ones = np.ones((3, 4), np.float32)
+    signs = [np.signbit(cv.multiply(ones, zero)).all() for zero in (0.0, -0.0, 0, -0.0)]
+    assert signs == [False, True, False, True]
+    cv.box_blur(ones, 1)
+    with pytest.raises(fv.InputError, match="size"):
+        cv.box_blur(ones, 1.0)

@@ -106,8 +106,8 @@ def noting(calls, name, function):
 @on("cpu")
 @pytest.mark.parametrize("kind", MODELS)
 def test_on_the_cpu_it_is_one_native_call(backend, kind, monkeypatch):
-    calls, lead = [], Pool.lead.fget
-    monkeypatch.setattr(Pool, "lead", property(lambda pool: noting(calls, "lead", lead(pool))))
+    calls, leader_of = [], Pool.leader_of
+    monkeypatch.setattr(Pool, "leader_of", lambda *job: noting(calls, "lead", leader_of(*job)))
     pipeline = Pipeline(kind)
     pipeline.fused(FRAME)
     calls.clear()

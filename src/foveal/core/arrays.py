@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from enum import IntEnum
 
 import numpy as np
 
@@ -24,10 +25,21 @@ def place_of(array: Array) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     return address_of(array), array.shape, array.strides
 
 
+HEADER_BYTES = object.__basicsize__
+"""Of every Python object. Its own fields follow."""
+
+
+class ArrayField(IntEnum):
+    """The words of an array's object, as NumPy's C interface defines them."""
+
+    DATA = 0
+    DTYPE = 5
+    FLAGS = 6
+
+
 _word_at = ctypes.c_size_t.from_address
-_DATA_FIELD = object.__basicsize__
 
 
 def address_of(array: Array) -> int:
-    """Reads the field that NumPy's C interface defines; `array.ctypes` takes five times as long."""
-    return _word_at(id(array) + _DATA_FIELD).value
+    """Reads the first of those; `array.ctypes` takes five times as long."""
+    return _word_at(id(array) + HEADER_BYTES).value

@@ -106,6 +106,7 @@ class Direct(Jitted):
         for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
             usual = as_scalar if role is Role.SCALAR else inputs if role.is_input else as_attribute
             self._converters[place] = self._converters[name] = name, special.get(name, usual)
+        self._prepared_plain = functools.lru_cache(typed=True)(self._prepared)
         self._prepared_arrays = frozenset(
             key for key, (_, converter) in self._converters.items() if converter is not inputs
         )

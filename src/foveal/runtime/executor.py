@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -68,8 +68,7 @@ class Executor:
         """Without `compiled`, a subclass must provide `compile`."""
         self.wiring, self._home, self._compiled = wiring, home, compiled
         self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
-        self._made_shapes = [tuple(shape) for shape, _ in wiring.made]
-        self._made_dtypes = [np.dtype(dtype) for _, dtype in wiring.made]
+        self._made_types = [(tuple(shape), np.dtype(dtype)) for shape, dtype in wiring.made]
         self._is_one_call = wiring.is_one_call
         self._result_types = [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in wiring.results]
         self._own_slots = [cast(int, r.source) if r.is_own else None for r in wiring.results]
@@ -89,7 +88,7 @@ class Executor:
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
         """Takes arrays of the graph's input types. Every array returned is a new one."""
         if made is None:
-            made = list(map(self._empty, self._made_shapes, self._made_dtypes))
+            made = [*starmap(self._empty, self._made_types)]
         compiled = self.compile() if self._compiled is None else self._compiled
         if not self._is_one_call:
             return self._run_in_parts(compiled, [*inputs, *made])
@@ -115,7 +114,7 @@ class Executor:
             for slot, target in zip(self._own_slots, out, strict=True)
             if slot is not None and self._can_write(target, inputs)
         }
-        types = enumerate(zip(self._made_shapes, self._made_dtypes, strict=True), len(inputs))
+        types = enumerate(self._made_types, len(inputs))
         made = [
             direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
             for slot, (shape, dtype) in types

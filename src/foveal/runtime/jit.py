@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
-_OWN_TYPES = PLAIN_TYPES | {float, np.ndarray, DeviceArray}
+_OWN_TYPES = {float, np.ndarray, DeviceArray}
 """These hold no tensor of another library."""
 
 _OPERATOR_MODULES = ("foveal.cv", "foveal.nn")
@@ -54,6 +54,8 @@ class Jitted:
         self._lineages: Specialisations[Lineage] = Specialisations()
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
+        self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
+        """`_prepared` for what cannot change, so that it may remember its answers."""
         Options().updated(**given)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -150,10 +152,12 @@ class Jitted:
         # The usual cases are spelled out, since a call on a small image takes microseconds.
         keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
         for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
-            if type(given) is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
-                is_own = type(given) in _OWN_TYPES
-                given = self._prepared(key, given if is_own else map_leaves(given, borrowed))
             kind: Any = type(given)
+            if kind in PLAIN_TYPES or (kind is float and given):  # The two zeros are equal keys.
+                kind = type(given := self._prepared_plain(key, given))
+            elif kind is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
+                own = given if kind in _OWN_TYPES else map_leaves(given, borrowed)
+                kind = type(given := self._prepared(key, own))
             if kind is np.ndarray:
                 arrays.append(given)
                 parts += given.shape, given.dtype.num

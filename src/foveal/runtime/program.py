@@ -155,7 +155,7 @@ class Program(Executor):
         """Without inputs, it makes some up."""
         if inputs is None:
             inputs = [example_of(value.type) for value in self._graph.inputs]
-        arrays = [*map(np.asarray, inputs), *map(np.empty, self._made_shapes, self._made_dtypes)]
+        arrays = [*map(np.asarray, inputs), *(np.empty(*each) for each in self._made_types)]
         kernels: list[KernelProfile] = []
         for (backend, segment), bound in zip(self._parts, self.compile(), strict=True):
             read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))

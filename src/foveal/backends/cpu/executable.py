@@ -13,6 +13,7 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.native import NativeFunction
 from foveal.backends.cpu.peaks import measure_peaks
 from foveal.backends.cpu.pool import Pool
+from foveal.backends.cpu.slices import leader_of
 from foveal.backends.cpu.steps import CONSTANT, Layout, Step, Steps, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.cpu.workspaces import ABSOLUTE, ARENA, FIRST_ARRAY
@@ -52,12 +53,13 @@ class CpuExecutable(Steps):
         """A native call for each step, in order, so the caches hold what they would in a run."""
         seconds: list[float] = []
 
-        def lead_one_by_one(steps: int, frame: int, count: int, pool: int) -> None:
-            lead, clock, stride = self._lead, time.perf_counter, self._steps.strides[0]
-            for number in range(count):
-                start = clock()
-                lead(steps + number * stride, frame, 1, pool)
-                seconds.append(clock() - start)
+        def lead_one_by_one(frame: int, arrays: int) -> None:
+            seconds.clear()  # Arrays that are refused make for a second call.
+            for number, cost in enumerate(self._costs):
+                lead = leader_of(self._steps[number : number + 1], [cost], self._pool)
+                start = time.perf_counter()
+                lead(frame, arrays)
+                seconds.append(time.perf_counter() - start)
 
         stepping = copy.copy(self)
         stepping._lead = lead_one_by_one

@@ -16,11 +16,13 @@ import os
 import threading
 from collections.abc import Callable
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 
 from foveal.backends.cpu.routines import routine
-from foveal.core.arrays import aligned_bytes
+from foveal.core.arrays import address_of, aligned_bytes
+from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.machine import usable_cores
 
@@ -30,6 +32,9 @@ WORD = 8
 LINE = 16
 """Words from one thread's counters to the next: two cache lines, as cores fetch them in pairs."""
 
+Leader: TypeAlias = Callable[[int, int], None]
+"""Takes the address of a frame, and the `id` of a tuple of arrays to put into it."""
+
 
 class StepField(IntEnum):
     FUNCTION = 0
@@ -38,6 +43,12 @@ class StepField(IntEnum):
     CHUNKS_PER_THREAD = 3
     """Zero for a step too small to be worth sharing."""
     FIRST_TASK = 4
+
+
+class JobField(IntEnum):
+    STEPS = 0
+    COUNT = 1
+    POOL = 2
 
 
 class Shared(IntEnum):
@@ -86,9 +97,10 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
-    @property
-    def lead(self) -> Callable[..., None]:
-        return routine(f"{_CODE}:leader", 4)
+    def leader_of(self, steps: Array) -> Leader:
+        """One native call for these rows of a table of steps, which must outlive it."""
+        job = (ctypes.c_size_t * len(JobField))(address_of(steps), len(steps), self.address)
+        return functools.partial(routine(f"{_CODE}:leader", 3), job)
 
     def _reset(self) -> None:
         self._workers: list[threading.Thread] = []

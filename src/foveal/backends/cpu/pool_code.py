@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from foveal.backends.cpu import codegen
-from foveal.backends.cpu.pool import LINE, WORD, Seat, Shared, StepField
-from foveal.ir.arithmetic import equal, not_equal
+from foveal.backends.cpu.pool import LINE, WORD, JobField, Seat, Shared, StepField
+from foveal.backends.cpu.workspaces import FIRST_ARRAY, IS_REFUSED
+from foveal.core.arrays import HEADER_BYTES, ArrayField
+from foveal.core.dtypes import BOOL, INDEX
+from foveal.ir.arithmetic import cast, const, equal, not_equal
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Extent, Var
 from foveal.ir.index import as_index
@@ -16,17 +19,22 @@ SPINS_BEFORE_SLEEP = 20_000
 SPINS_BEFORE_NAP = 5_000
 NAP_MICROSECONDS = 50
 
+_CONTIGUOUS_AND_ALIGNED = 0x101
+"""NumPy's flags."""
+
 
 class _Routine(Builder):
     """Writes the pool's native code, in which every address is an index."""
 
-    def __init__(self, pool: Expr) -> None:
-        super().__init__()
-        self.pool = pool
-        self.threads = self.read(pool, Shared.THREADS)
+    def join(self, pool: Expr) -> None:
+        self.pool, self.threads = pool, self.read(pool, Shared.THREADS)
 
     def read(self, base: Expr, word: Extent) -> Expr:
         return self.query(Var("word", bounds=(-(2**47), 2**47)), "atomic_load", base + word * WORD)
+
+    def read_bits(self, base: Expr, word: Extent, first: int, mask: int) -> Expr:
+        """The rest of the word may hold anything."""
+        return self.query(Var("word"), "atomic_load", base + word * WORD) >> first & mask
 
     def write(self, base: Expr, word: Extent, value: Extent) -> None:
         self.call("atomic_store", base + word * WORD, value)
@@ -96,9 +104,34 @@ class _Routine(Builder):
 
 
 def leader() -> Kernel:
-    """`lead(steps, frame, step_count, pool)`. If another call has the pool, it works alone."""
-    steps, frame, count, pool = codegen.PARAMETERS[:4]
-    code = _Routine(pool)
+    """`lead(job, frame, arrays)` puts a tuple of arrays into the frame, and runs the job's steps.
+
+    It refuses arrays that are not dense. Python would take longer over all that than a kernel does
+    over a small image.
+    """
+    (job, frame, arrays), code = codegen.PARAMETERS[:3], _Routine()
+    code.join(code.read(job, JobField.POOL))
+    are_dense = code.variable(const(True, BOOL))
+    with code.loop(0, code.read(arrays + HEADER_BYTES, 0)) as number:
+        fields = code.read(arrays + tuple.__basicsize__, number) + HEADER_BYTES
+        code.write(frame, FIRST_ARRAY + number, code.read(fields, ArrayField.DATA))
+        code.assign(are_dense, are_dense & _is_dense(code, fields))
+    code.write(frame, IS_REFUSED, cast(~are_dense, INDEX))
+    with code.if_(are_dense):
+        _lead(code, code.read(job, JobField.STEPS), code.read(job, JobField.COUNT), frame)
+    return code.finish()
+
+
+def _is_dense(code: _Routine, fields: Expr) -> Expr:
+    """Row-major, aligned, and not big-endian, which the third byte after a type's class tells."""
+    flags = code.read_bits(fields, ArrayField.FLAGS, 0, _CONTIGUOUS_AND_ALIGNED)
+    order = code.read_bits(code.read(fields, ArrayField.DTYPE) + HEADER_BYTES, 1, 16, 0xFF)
+    return equal(flags, _CONTIGUOUS_AND_ALIGNED) & not_equal(order, ord(">"))
+
+
+def _lead(code: _Routine, steps: Expr, count: Expr, frame: Expr) -> None:
+    """If another call has the pool, it works alone."""
+    pool = code.pool
     has_pool = equal(code.update("exchange", pool, Shared.BUSY, 1), 0)
     with code.loop(0, count) as number:
         step = steps + number * len(StepField) * WORD
@@ -109,13 +142,12 @@ def leader() -> Kernel:
             code.run_tasks(step, frame, 0, code.read(step, StepField.TASKS), 0)
     with code.if_(has_pool):
         code.write(pool, Shared.BUSY, 0)
-    return code.finish()
 
 
 def follower() -> Kernel:
     """`follow(pool, me)`: spins for work, sleeps when none comes, and returns when told to stop."""
-    pool, me = codegen.PARAMETERS[:2]
-    code = _Routine(pool)
+    (pool, me), code = codegen.PARAMETERS[:2], _Routine()
+    code.join(pool)
     seat, spins, stopping = code.seat(me), code.variable(as_index(0)), code.variable(as_index(0))
     with code.while_(equal(stopping, 0)):
         code.call("pause")

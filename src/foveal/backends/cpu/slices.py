@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from foveal.backends.cpu.pool import Pool, StepField
-from foveal.core.arrays import address_of
+from foveal.backends.cpu.pool import Leader, Pool, StepField
 from foveal.core.dtypes import Array
 
 MOST_COST_OF_A_CALL = 2**30
 """Instructions for each thread: a fraction of a second."""
 
 
-def leader_of(steps: Array, costs: Sequence[int], pool: Pool) -> Callable[..., None]:
-    """`pool.lead` for this table of steps, or if that would take long, a stand-in for it."""
-    lead, most = pool.lead, MOST_COST_OF_A_CALL * pool.threads
+def leader_of(steps: Array, costs: Sequence[int], pool: Pool) -> Leader:
+    """The pool's own for this table of steps, or if that would take long, a stand-in for it."""
+    most = MOST_COST_OF_A_CALL * pool.threads
     if sum(costs) <= most:
-        return lead
+        return pool.leader_of(steps)
 
-    def lead_in_slices(address: int, frame: int, count: int, pool_address: int) -> None:
-        first = (address - address_of(steps)) // steps.strides[0]
-        for number in range(first, first + count):
-            step, tasks = steps[number].copy(), int(steps[number, StepField.TASKS])
+    def lead_in_slices(frame: int, arrays: int) -> None:
+        for whole, cost in zip(steps, costs, strict=True):
+            step, tasks = whole.copy(), int(whole[StepField.TASKS])
+            lead = pool.leader_of(step[None])
             # Every thread gets as many tasks as the others.
-            length = max(1, tasks * most // max(costs[number], 1) // pool.threads) * pool.threads
+            length = max(1, tasks * most // max(cost, 1) // pool.threads) * pool.threads
             for start in range(0, tasks, length):
                 step[StepField.FIRST_TASK] = start
                 step[StepField.TASKS] = min(length, tasks - start)
-                lead(address_of(step), frame, 1, pool_address)
+                lead(frame, arrays)
 
     return lead_in_slices

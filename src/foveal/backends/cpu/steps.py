@@ -13,7 +13,13 @@ from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.pool import Pool, pool_of
 from foveal.backends.cpu.slices import leader_of
 from foveal.backends.cpu.target import host_target
-from foveal.backends.cpu.workspaces import ABSOLUTE, FIRST_ARRAY, idle_workspaces
+from foveal.backends.cpu.workspaces import (
+    ABSOLUTE,
+    FIRST_ARRAY,
+    IS_REFUSED,
+    Workspace,
+    idle_workspaces,
+)
 from foveal.backends.protocol import Snapshot
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense
@@ -65,9 +71,9 @@ class Steps:
             if step.tasks
         ]
         self._steps = np.array(rows, np.int64)
-        self._steps_address, self._step_count = address_of(self._steps), len(rows)
         self._needs_workers = any(step.chunks_per_thread for step in layout.steps)
-        self._lead = leader_of(self._steps, [s.cost for s in layout.steps if s.tasks], pool)
+        self._costs = [step.cost for step in layout.steps if step.tasks]
+        self._lead = leader_of(self._steps, self._costs, pool)
         self._tiny, input_count = set(layout.tiny), len(layout.allows_gaps)
         self._first_gap = FIRST_ARRAY + input_count + layout.output_count
         self._idle = idle_workspaces(layout.arena_size, input_count, layout.output_count)
@@ -92,30 +98,29 @@ class Steps:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._idle.another()
-        frame, slot, held = workspace.frame, FIRST_ARRAY, []
-        for array in inputs:
-            flags = array.flags
-            if (
-                not (flags.c_contiguous and flags.aligned and array.dtype.isnative)
-                or slot in self._tiny
-            ):
-                array = self._readable(array, slot, frame)
-                held.append(array)
-            frame[slot] = address_of(array)
-            slot += 1
-        stand_ins = []
-        for array in outputs:
-            if slot in self._tiny:
-                stand_ins.append((array, room := aligned_bytes(array.nbytes)))
-                array = room
-            frame[slot] = address_of(array)
-            slot += 1
-        self._lead(self._steps_address, workspace.address, self._step_count, self._pool.address)
-        for array, room in stand_ins:
-            array[...] = room.view(array.dtype).reshape(array.shape)
-        if held:
-            frame[self._first_gap :] = [0] * len(inputs)
+        if not self._tiny:
+            arrays = (*inputs, *outputs)
+            self._lead(workspace.address, id(arrays))
+        if self._tiny or workspace.frame[IS_REFUSED]:
+            self._run_with_stand_ins(inputs, outputs, workspace)
         self._idle.append(workspace)
+
+    def _run_with_stand_ins(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], workspace: Workspace
+    ) -> None:
+        """Fills the frame itself, and so gives the leader no arrays."""
+        frame, none = workspace.frame, ()
+        read = [self._readable(x, slot, frame) for slot, x in enumerate(inputs, FIRST_ARRAY)]
+        rooms = [
+            aligned_bytes(array.nbytes) if slot in self._tiny else array
+            for slot, array in enumerate(outputs, FIRST_ARRAY + len(inputs))
+        ]
+        frame[FIRST_ARRAY : self._first_gap] = [address_of(each) for each in (*read, *rooms)]
+        self._lead(workspace.address, id(none))
+        for array, room in zip(outputs, rooms, strict=True):
+            if room is not array:
+                array[...] = room.view(array.dtype).reshape(array.shape)
+        frame[self._first_gap :] = [0] * len(inputs)
 
     def _readable(self, array: Array, slot: int, frame: ctypes.Array[ctypes.c_int64]) -> Array:
         """The array itself if the kernels can step over the gaps between its rows; else a copy."""

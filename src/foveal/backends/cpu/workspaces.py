@@ -7,9 +7,9 @@ import weakref
 
 from foveal.core.arrays import aligned_bytes
 
-ABSOLUTE, ARENA, FIRST_ARRAY = range(3)
-"""The slots of a frame: zero, the arena's address, those of the inputs and outputs, and then how
-many elements lie between the rows of each input."""
+ABSOLUTE, ARENA, IS_REFUSED, FIRST_ARRAY = range(4)
+"""The slots of a frame: zero, the arena's address, whether the leader has refused the arrays, the
+addresses of the inputs and outputs, and how many elements lie between the rows of each input."""
 
 
 class Workspace:
