@@ -32,6 +32,8 @@ def _transposed(value: Value) -> tuple[Value, Order] | None:
     if node is None or node.operator is not movement.transpose:
         return None
     (source,), axes = node.inputs, node.arguments["axes"]
+    if isinstance(axes, tuple):  # Its definition has checked them.
+        return source, tuple([axis % len(axes) for axis in axes])
     return source, axes_of(node.placeholder_of(source), axes)[:: -1 if axes is None else 1]
 
 
