@@ -97,6 +97,15 @@ def test_lanes_come_back_in_order_after_being_widened(seed):
         np.testing.assert_array_equal(each, wanted)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_a_wide_comparison_becomes_a_narrow_number(dtype):
+    def compared(x):
+        return (x[1:].astype("int32") * 700 > x[:-1].astype("int32") * 500).astype(dtype)
+
+    gray = picture(4, 90)
+    np.testing.assert_array_equal(fv.jit(compared)(gray), compared(gray))
+
+
 def test_float16_is_rounded_after_each_operator(backend):
     def function(x):
         y = (x * x + x[::-1]) / 3

@@ -153,7 +153,7 @@ class _Jumbler:
             dtype = node.dtype if is_last else _SIGNED[size]
             value = Op(PACK_HALVES, (value,), dtype)
         if is_mask:
-            return select(value < 0, *args[1:])
+            return rebuild(node, (value < 0, *args[1:]))
         return (
             value
             if value.dtype is node.dtype
