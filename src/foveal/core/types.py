@@ -41,6 +41,8 @@ class TensorSpec:
     quantization: Quantization | None = None
 
     def admits(self, shape: tuple[int, ...]) -> bool:
+        if shape == self.shape:
+            return True
         return len(shape) == len(self.shape) and all(
             declared in (None, given) for declared, given in zip(self.shape, shape, strict=True)
         )

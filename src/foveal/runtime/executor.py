@@ -24,8 +24,9 @@ def signature_of(arrays: Sequence[Array]) -> Signature:
     return tuple([(array.shape, native_dtype(array)) for array in arrays])
 
 
-def native_dtype(array: AnyArray) -> np.dtype[np.generic]:
-    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+def native_dtype(array: Any) -> np.dtype[np.generic]:
+    dtype: np.dtype[np.generic] = array.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 class Bound(NamedTuple):

@@ -21,7 +21,7 @@ from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
-from foveal.runtime.executor import Signature, signature_of
+from foveal.runtime.executor import Signature, native_dtype, signature_of
 from foveal.runtime.options import Options
 from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
@@ -187,9 +187,10 @@ class Model:
 
     def _evaluate(self, inputs: Sequence[Any]) -> Sequence[Any]:
         checked = self._checked(inputs)
-        if not any(isinstance(each, StandIn) for each in checked):
+        kinds = {type(each) for each in checked if isinstance(each, StandIn)}
+        if not kinds:
             return self._run_on_host_arrays(checked)
-        if any(map(_is_traced, checked)):
+        if kinds != {DeviceArray}:
             return self._trace(checked)
         part = self._first_part([*checked, *self._state])
         if not (part.stop or self._state):
@@ -315,7 +316,7 @@ def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray
     tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
     if not isinstance(tensor, StandIn):
         tensor = as_array(f"input {spec.name!r}", tensor)
-    if tensor.dtype.newbyteorder("=") != spec.dtype or not spec.admits(tensor.shape):
+    if native_dtype(tensor) != spec.dtype or not spec.admits(tensor.shape):
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
         raise InputError(f"input {spec.name!r} must be {spec}, not {found}")
     return tensor

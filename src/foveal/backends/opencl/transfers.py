@@ -25,25 +25,28 @@ class Transfers:
         """For each array, the element of its block at which it begins."""
         self._downloads: list[tuple[Block, Array]] = []
         self._parts: list[tuple[Array, Array]] = []
-        small = {
-            slot: array
-            for slot, array in enumerate(outputs, len(inputs))
-            if not isinstance(array, DeviceArray) and array.nbytes <= SMALL_BYTES
-        }
-        shared = self._share_a_block(small) if len(small) > 1 else None
+        shared = self._shared_block(outputs, len(inputs)) if len(outputs) > 1 else {}
         for slot, array in enumerate(arrays):
             if isinstance(array, DeviceArray):
                 self.blocks.append(array.block)
             elif slot < len(inputs):
                 self.blocks.append(memory.holding(array))
             else:
-                self.blocks.append(shared if shared and slot in small else self._block_for(array))
+                self.blocks.append(shared.get(slot) or self._block_for(array))
 
     def _block_for(self, result: Array) -> Block:
         self._downloads.append((block := self._memory.allocate(result.nbytes), result))
         return block
 
-    def _share_a_block(self, results: dict[int, Array]) -> Block:
+    def _shared_block(self, outputs: Sequence[AnyArray], first_slot: int) -> dict[int, Block]:
+        """By the slots of those that lie in it."""
+        results = {
+            slot: array
+            for slot, array in enumerate(outputs, first_slot)
+            if not isinstance(array, DeviceArray) and array.nbytes <= SMALL_BYTES
+        }
+        if len(results) < 2:
+            return {}
         offsets, size = [], 0
         for array in results.values():
             offsets.append(size)
@@ -52,7 +55,7 @@ class Transfers:
         for (slot, array), offset in zip(results.items(), offsets, strict=True):
             self.starts[slot] = offset // array.itemsize
             self._parts.append((array, np.ndarray(array.shape, array.dtype, parcel, offset)))
-        return self._block_for(parcel)
+        return dict.fromkeys(results, self._block_for(parcel))
 
     def download(self) -> None:
         """Waits for the results that are wanted on the host, if there are any."""
