@@ -21,7 +21,7 @@ _ONNX_FIRST_TAG = b"\x08"
 def import_network(file: Source) -> Network:
     """Each importer is imported on first use, since its schema is slow to import."""
     try:
-        if file.content[4:8] == _TFLITE_IDENTIFIER:
+        if _is_tflite(file.content):
             from foveal.formats.tflite import import_tflite
 
             return import_tflite(file.content)
@@ -36,7 +36,7 @@ def import_network(file: Source) -> Network:
 
 def read_metadata(content: bytes) -> Metadata:
     """Only TFLite has a standard for it."""
-    if content[4:8] != _TFLITE_IDENTIFIER:
+    if not _is_tflite(content):
         return Metadata()
     from foveal.formats.tflite import metadata
 
@@ -44,7 +44,7 @@ def read_metadata(content: bytes) -> Metadata:
 
 
 def detector_class_count(content: bytes) -> int | None:
-    if content[4:8] != _TFLITE_IDENTIFIER:
+    if not _is_tflite(content):
         return None
     from foveal.formats.tflite import metadata
 
@@ -55,14 +55,16 @@ def external_files(path: Path) -> set[str]:
     """Where the model keeps its weights, from its own folder."""
     if not os.access(path, os.R_OK):
         return set()
+    with path.open("rb") as file:
+        if _is_tflite(file.read(8)):
+            return set()
     # The search for the key is far quicker than importing `onnx`.
-    if _is_tflite(path) or b"location" not in (content := path.read_bytes()):
+    if b"location" not in (content := path.read_bytes()):
         return set()
     from foveal.formats.onnx.external import locations_in
 
     return locations_in(content)
 
 
-def _is_tflite(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(8)[4:] == _TFLITE_IDENTIFIER
+def _is_tflite(content: bytes) -> bool:
+    return content[4:8] == _TFLITE_IDENTIFIER
