@@ -112,7 +112,7 @@ def _may_be_read_beyond(value: Value, storage: Storage[CpuLaunch]) -> bool:
     return 0 < value.type.nbytes < WORD_BYTES and any(
         home is value and tensor.rank and tensor not in bound.launch.kernel.written
         for bound in storage.launches
-        for tensor, home in zip(bound.launch.kernel.tensors, bound.homes, strict=True)
+        for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
     )
 
 
@@ -120,7 +120,7 @@ def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
     """Whether there is just one kernel, which reads each element before it writes the same one."""
     if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
         return False
-    pairs = zip(only.launch.kernel.tensors, only.homes, strict=True)
+    pairs = zip(only.launch.arguments, only.homes, strict=True)
     return all(tensor in only.launch.read_in_step for tensor, home in pairs if home is value)
 
 
