@@ -1,4 +1,4 @@
-"""Shuffles of narrow loads for AVX2, whose own shuffle stays within each half of a register.
+"""Shuffles of narrow elements for AVX2, whose own shuffle stays within each half of a register.
 
 Each half is loaded from just where its elements lie, so that nothing has to cross between them.
 """
@@ -28,6 +28,8 @@ _Places: TypeAlias = Sequence[int | None]
 
 def with_shuffles_by_halves(root: Expr) -> Expr:
     def by_halves(node: Expr) -> Expr | None:
+        if isinstance(node, Shuffle) and (third := _third_of_pixels(node)) is not None:
+            return third
         if not isinstance(node, Shuffle) or not isinstance(first := node.args[0], Load):
             return None
         origin, dtype = consecutive_from(first.args[0]), first.tensor.dtype
@@ -37,6 +39,41 @@ def with_shuffles_by_halves(root: Expr) -> Expr:
         return _Memory(first.tensor, origin).shuffled(node)
 
     return rewrite(root, by_halves)
+
+
+def _third_of_pixels(node: Shuffle) -> Expr | None:
+    """One of the three registers that three channels make when they are interleaved.
+
+    A half holds no multiple of three, so each of a channel's elements has a place of its own there.
+    One shuffle of the channel then serves all three registers, and the rest is blending.
+    """
+    lanes, half = node.lanes, node.lanes // 2
+    is_narrow = node.dtype.is_integer and node.dtype.size <= 2
+    if not is_narrow or half * node.dtype.size != HALF_BYTES:
+        return None
+    order = [n % 3 * lanes + n // 3 for n in range(3 * lanes)]
+    thirds = [tuple(order[start : start + lanes]) for start in range(0, 3 * lanes, lanes)]
+    if [arg.lanes for arg in node.args] != [lanes] * 3 or node.picks not in thirds:
+        return None
+
+    def spread(channel: int) -> Expr:
+        pixel_at = {(3 * pixel + channel) % half: pixel for pixel in range(half)}
+        picks = tuple(n // half * half + pixel_at[n % half] for n in range(lanes))
+        return Shuffle((node.args[channel],), picks)
+
+    def blended(part: int) -> Expr:
+        """That part of the pixels of either half."""
+        result = spread(0)
+        for channel in (1, 2):
+            is_own = ((part * half + n % half) % 3 == channel for n in range(lanes))
+            picks = tuple(n + lanes * own for n, own in enumerate(is_own))
+            result = Shuffle((result, spread(channel)), picks)
+        return result
+
+    first = 2 * thirds.index(node.picks)
+    sides, parts = zip(divmod(first, 3), divmod(first + 1, 3), strict=True)
+    picks = tuple(n * lanes + sides[n] * half + lane for n in (0, 1) for lane in range(half))
+    return Shuffle(tuple(map(blended, parts)), picks)
 
 
 @dataclass(frozen=True)
