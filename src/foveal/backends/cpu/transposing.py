@@ -13,14 +13,14 @@ from foveal.backends.cpu.vectorising import operations
 from foveal.backends.lowering.axes import Blocks, is_narrow, strides_along
 from foveal.backends.lowering.passes import Pipeline
 from foveal.backends.lowering.writes import Write, Writes, unrolled, write_of
-from foveal.ir.arithmetic import minimum, shuffle, splat
+from foveal.ir.arithmetic import join_lanes, minimum, shuffle, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Fold, Ramp
 from foveal.ir.index import as_index
 from foveal.ir.traverse import find, substitute
 
-ROWS_PER_TASK = 64
-"""Enough to use the whole of each cache line that is read."""
+ROWS_PER_TASK = 128
+"""Enough to use the whole of each pair of cache lines that is read."""
 
 _SHUFFLE_BYTES = 16
 """Interleaving is cheapest within this many bytes."""
@@ -42,9 +42,10 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
     y, x, *channels = axes
     pixels, builder = [unrolled([write], *channels) for write in writes], Builder()
     sides = [_side(pixel) for pixel in pixels]
-    # A register holds several squares, one above the other.
-    height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES)
-    width = max(side * _lanes_of(pixel) for side, pixel in zip(sides, pixels, strict=True))
+    # A register holds several squares. Those that lie abreast are stored together.
+    abreast = 2 if target.permutes_halves else 1
+    height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES // abreast)
+    width = abreast * max(n * _lanes_of(pixel) for n, pixel in zip(sides, pixels, strict=True))
     rows, columns = Blocks(y.extent, height), Blocks(x.extent, width)
     writes = list(itertools.chain(*pixels))
     with builder.loop(FIRST_TASK, END_TASK) as task:
@@ -56,7 +57,8 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
         ):
             top = builder.let(rows.start(down), within=y)
             left = builder.let(columns.start(across), within=x)
-            turned = (_turned(pixel, {y: top, x: left}, height, width) for pixel in pixels)
+            corner = {y: top, x: left}
+            turned = (_turned(pixel, corner, height, width, abreast) for pixel in pixels)
             emit_step(builder, list(itertools.chain(*turned)), target, is_hot=False)
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
             emit_step(builder, writes, target, is_hot=False)
@@ -73,7 +75,9 @@ def _side(pixel: Writes) -> int:
     return max(_SHUFFLE_BYTES // (_lanes_of(pixel) * pixel[0].value.dtype.size), 1)
 
 
-def _turned(pixel: Writes, corner: dict[Axis, Expr], height: int, width: int) -> list[Write]:
+def _turned(
+    pixel: Writes, corner: dict[Axis, Expr], height: int, width: int, abreast: int
+) -> list[Write]:
     """Computes a vector down each column, and turns those into a vector along each row."""
     (y, top), (x, left) = corner.items()
     side, lanes, channels = _side(pixel), _lanes_of(pixel), len(pixel)
@@ -84,8 +88,14 @@ def _turned(pixel: Writes, corner: dict[Axis, Expr], height: int, width: int) ->
         picks = (min(c, channels - 1) * height + n for n in range(height) for c in range(lanes))
         return shuffle(planes, tuple(picks))
 
-    columns = [column(number) for number in range(width)]
-    squares = [_transposed(columns[n : n + side], lanes) for n in range(0, width, side)]
+    def square_from(first: int) -> Sequence[Expr]:
+        starts = range(first, first + span, side)
+        return _transposed(
+            [join_lanes([column(at + n) for at in starts]) for n in range(side)], lanes
+        )
+
+    span = side * abreast
+    squares = [square_from(first) for first in range(0, width, span)]
     writes = []
     for row in range(height):
         words = [n // side * height + row // side * side + n % side for n in range(width)]
