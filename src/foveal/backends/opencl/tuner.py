@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from foveal.backends.records import Records
 from foveal.backends.timing import example_of, medians
 from foveal.core.dtypes import FLOAT16, Array
 from foveal.core.errors import DeviceError
+from foveal.core.types import TensorType
 from foveal.graph.group import Group
 
 LEAST_GAIN = 1.03
@@ -35,11 +36,20 @@ _EXAMPLES = 2
 """Scratch memory may still hold the right values for one example, but not for both."""
 
 
+def _noise(types: Sequence[TensorType], seed: int) -> list[Array]:
+    return [example_of(each, seed * len(types) + number) for number, each in enumerate(types)]
+
+
 @dataclass(frozen=True)
 class Tuner:
     session: Session
     capabilities: Capabilities
     records: Records
+
+    @cached_property
+    def noise(self) -> Callable[[tuple[TensorType, ...], int], list[Array]]:
+        """Drawing it takes longer than a trial, so that of the latest group is kept."""
+        return lru_cache(_EXAMPLES)(_noise)
 
     def trials(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
         """The slowest groups come first, and each result is recorded before it is yielded."""
@@ -151,18 +161,18 @@ class _Bench:
         return results
 
     def _examples(self, seed: int) -> tuple[Sequence[AnyArray], Sequence[AnyArray]]:
-        values, memory = [*self._inputs, *self._outputs], self._tuner.session.memory
-        arrays = [
-            copy_to(memory, example_of(value.type, seed * len(values) + number))
-            for number, value in enumerate(values)
-        ]
+        types = tuple(value.type for value in (*self._inputs, *self._outputs))
+        arrays = [copy_to(self._tuner.session.memory, x) for x in self._tuner.noise(types, seed)]
         return arrays[: len(self._inputs)], arrays[len(self._inputs) :]
 
     def _agree(self, found: Array, expected: Array) -> bool:
-        if expected.dtype.kind != "f":
-            return np.array_equal(found, expected)
-        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        return np.allclose(found, expected, rtol=0, atol=self._tolerance * scale, equal_nan=True)
+        differs = found.view(bits := f"u{found.itemsize}") != expected.view(bits)
+        if expected.dtype.kind != "f" or not differs.any():
+            return not differs.any()
+        # NumPy is slow on halves.
+        wide = expected.astype(np.promote_types(expected.dtype, np.float32))
+        most = self._tolerance * float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+        return np.allclose(found[differs], wide[differs], rtol=0, atol=most, equal_nan=True)
 
     def _seconds(
         self, *executables: OpenClExecutable, over: float = _SECONDS_PER_TIMING
