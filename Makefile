@@ -2,13 +2,14 @@
 
 PYTHON ?= python3
 SUITE ?= networks
+X86_TARGETS ?= avx2 sse2
 BIN := .venv/bin
 KERNEL_TESTS := tests/nn tests/cv/test_vision_operators.py tests/backends/test_collective_templates.py
 
 # ONNX Runtime, an oracle in the tests, reports its use unless told not to.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-x86 test-arm lint bench clean
+.PHONY: demo test test-x86 test-arm test-oclgrind test-installs lint bench clean
 
 demo: .venv/has-demo
 	$(BIN)/foveal demo $(ARGS)
@@ -18,12 +19,18 @@ test: .venv/has-test
 
 # The operators again, as lesser x86-64 processors run them.
 test-x86: .venv/has-test
-	for target in avx2 sse2; do \
+	for target in $(X86_TARGETS); do \
 	    FOVEAL_CPU_TARGET=$$target $(BIN)/pytest -q -n 2 -k cpu $(KERNEL_TESTS) $(ARGS) || exit; \
 	done
 
 test-arm: .venv/has-pip
 	bash .ci/check-arm
+
+test-oclgrind: .venv/has-test
+	bash .ci/oclgrind $(ARGS)
+
+test-installs:
+	bash .ci/check-installs
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ def test_oclgrind_is_watching(log):
     assert "data race" in reports and "Invalid write" in reports
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, "odd bottleneck, strided"])
 def test_layers(name, watched):
     assert_matches_reference(name, backends="opencl")
 
