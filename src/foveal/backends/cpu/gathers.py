@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.backends.cpu.halves import HALF_BYTES
+from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.packing import lane_order
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
@@ -118,7 +118,7 @@ def _from_one_word(
     if not (covers_word or isinstance(tensor, Scratch) or assume(start <= last)):
         safe_start = minimum(start, maximum(last, 0))
     places = [(tap.access.args[0] - safe_start).bounds for tap in taps]
-    if working and start.lanes == 2 * HALF_BYTES // UINT16.size and all(a == b for a, b in places):
+    if working and start.lanes == REGISTER_BYTES // UINT16.size and all(a == b for a, b in places):
         narrowest = UINT16 if working.size == UINT16.size else UINT32
         pieces = _in_pieces(tensor, safe_start, word_type, narrowest)
         bits = (divmod(int(place) * dtype.bits, narrowest.bits) for place, _ in places)

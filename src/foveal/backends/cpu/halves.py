@@ -19,6 +19,7 @@ from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import rewrite
 
 HALF_BYTES = 16
+REGISTER_BYTES = 2 * HALF_BYTES
 MOST_WINDOWS = 3
 """For each half. Elements that lie further apart are left to LLVM."""
 

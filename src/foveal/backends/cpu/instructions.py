@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 
+from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
@@ -89,7 +90,7 @@ def _a_register_at_a_time(node: Op, lanes: int) -> Expr:
 def _by_pairs_of_registers(pack: Op) -> Expr | None:
     if pack.lanes == 1:  # Its operand has turned out to be the same in every lane.
         return cast(clamp(pack.args[0], *pack.dtype.limits), pack.dtype)
-    lanes = 32 // pack.dtype.size
+    lanes = REGISTER_BYTES // pack.dtype.size
     return _a_register_at_a_time(pack, lanes) if pack.lanes > lanes else None
 
 

@@ -10,6 +10,7 @@ import functools
 
 import numpy as np
 
+from foveal.backends.cpu.halves import HALF_BYTES, REGISTER_BYTES
 from foveal.backends.cpu.instructions import PACK_HALVES
 from foveal.backends.cpu.saturating import without_clamp
 from foveal.backends.lowering.vectors import first_offset
@@ -18,8 +19,6 @@ from foveal.ir.arithmetic import cast, clamp, const, select, splat
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Shuffle
 from foveal.ir.operations import COMPARISONS
 from foveal.ir.traverse import is_op, postorder, rebuild, walk
-
-REGISTER_BYTES = 32
 
 _SIGNED = {1: INT8, 2: INT16, 4: INT32}
 
@@ -45,7 +44,7 @@ def lane_order(lanes: int, wide: int, narrow: int) -> tuple[int, ...]:
     """Which lane lies at each place, once elements of `narrow` bytes have been widened."""
     if wide <= narrow:
         return tuple(range(lanes))
-    quarters = np.reshape(lane_order(lanes, wide // 2, narrow), (-1, 2, 2, 16 // wide))
+    quarters = np.reshape(lane_order(lanes, wide // 2, narrow), (-1, 2, 2, HALF_BYTES // wide))
     return tuple(quarters.swapaxes(1, 2).ravel().tolist())
 
 

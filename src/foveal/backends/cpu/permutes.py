@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.cpu.gathers import span_of
-from foveal.backends.cpu.halves import HALF_BYTES
+from foveal.backends.cpu.halves import HALF_BYTES, REGISTER_BYTES
 from foveal.backends.cpu.instructions import PERMUTE_BYTES, PERMUTE_HALVES
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.borders import is_below
@@ -72,7 +72,7 @@ def with_tables_in_registers(root: Expr, target: Target) -> Expr:
         codes = cast(node.args[0], UINT8)
         if target.permutes_bytes:
             return _picked(node.tensor, as_index(0), [codes])[0]
-        fills_a_register = target.permutes_halves and node.lanes == 2 * HALF_BYTES
+        fills_a_register = target.permutes_halves and node.lanes == REGISTER_BYTES
         return _picked_by_halves(node.tensor, codes) if fills_a_register else None
 
     return rewrite(root, permuted)
