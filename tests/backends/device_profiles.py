@@ -3,6 +3,7 @@
 The figures come from public device dumps.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -140,6 +141,15 @@ def assert_chain_matches_reference(name):
     )
     for result, wanted in zip(found, expected, strict=True):
         np.testing.assert_array_equal(result, wanted)
+
+
+def assert_rims_match_reference(border, size=3):
+    """Blocks that fill the image, that the last tile leaves over, that are cut, and none at all."""
+    blur = functools.partial(cv.box_blur, size=size, border=border)
+    on_device = fv.jit(blur, backends="opencl", fallback=False)
+    for shape in [(16, 16), (48, 272), (70, 32), (16, 19)]:
+        image = picture(*shape)
+        np.testing.assert_array_equal(on_device(image), fv.jit(blur, backends="reference")(image))
 
 
 def assert_block_matches_reference(precision):

@@ -5,6 +5,7 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
+from device_profiles import assert_rims_match_reference
 from simulated_gpu import DOT, LARGE_GPU, MATRICES, SEATS, give_kernels_seats
 from template_cases import BLOCKS, assert_matches_reference, make
 from vision_checks import picture
@@ -247,3 +248,12 @@ def test_images_in_blocks_and_on_their_edges(name, gpu):
         image = picture(*size, channels)
         np.testing.assert_array_equal(function(image), oracle(image))
     assert "uchar4" in source_of(function, image)
+
+
+@pytest.mark.parametrize(
+    ("border", "size", "block"),
+    [("wrap", 3, "8x8"), ("constant", 3, "4x8"), ("replicate", 3, "4x16"), ("reflect", 5, "4x8")],
+)
+def test_blocks_with_rims_serve_the_edges(border, size, block, gpu):
+    gpu(f"{block} blocks, rims")
+    assert_rims_match_reference(border, size)

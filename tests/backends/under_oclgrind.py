@@ -12,6 +12,7 @@ from device_profiles import (
     MALI_G610,
     assert_block_matches_reference,
     assert_chain_matches_reference,
+    assert_rims_match_reference,
     impose,
 )
 from template_cases import LAYERS, assert_matches_reference
@@ -82,3 +83,7 @@ def test_fused_layers(precision, watched):
 @pytest.mark.parametrize("name", CHAINS)
 def test_images(name, watched):
     assert_chain_matches_reference(name)
+
+
+def test_blocks_with_rims(watched):
+    assert_rims_match_reference("reflect101")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from foveal.ir.expr import (
     State,
     Var,
 )
-from foveal.ir.operations import NUMPY_FUNCTIONS
+from foveal.ir.operations import BORDERS, NUMPY_FUNCTIONS
 from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
@@ -68,6 +68,10 @@ def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
 
 def is_op(node: Expr, name: str) -> bool:
     return isinstance(node, Op) and node.name == name
+
+
+def is_border(node: Expr) -> TypeGuard[Op]:
+    return isinstance(node, Op) and node.name in BORDERS
 
 
 def loop_variables(*roots: Expr) -> set[Var]:

@@ -10,15 +10,22 @@ from foveal.core.dtypes import BOOL, UINT32
 from foveal.ir.arithmetic import cast, const, maximum
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Op
 from foveal.ir.index import as_index, split, stride, weighted_sum
-from foveal.ir.operations import BORDERS
-from foveal.ir.traverse import find, loop_variables, outside_reductions, replace, substitute, walk
+from foveal.ir.traverse import (
+    find,
+    is_border,
+    loop_variables,
+    outside_reductions,
+    replace,
+    substitute,
+    walk,
+)
 
 
 def wholly_outside(
     axis: Axis, writes: Writes, first: Expr, end: Expr, *, is_after: bool
 ) -> tuple[Writes, Expr] | None:
     """For writes with one border rule: them without it, and when that is right for [first, end)."""
-    rules = [n for n in find(Op, *expressions_of(writes)) if n.name in BORDERS and axis in n.free]
+    rules = [n for n in find(Op, *expressions_of(writes)) if is_border(n) and axis in n.free]
     if len(rules) != 1 or loop_variables(rules[0]) != {axis} or stride(rules[0].args[0], axis) != 1:
         return None
     (rule,) = rules
@@ -43,7 +50,7 @@ def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
     shifts: dict[tuple[Expr, Expr], list[int]] = {}
     plain: dict[Expr, Expr] = {}
     for node in outside_reductions(*expressions_of(writes)):
-        if isinstance(node, Op) and node.name in BORDERS and node.lanes > 1:
+        if is_border(node) and node.lanes > 1:
             terms, shift = split(node.args[0])
             if plain.keys().isdisjoint(walk(node.args[0])):
                 shifts.setdefault((weighted_sum(terms.items()), node.args[1]), []).append(shift)

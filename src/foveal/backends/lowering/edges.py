@@ -14,8 +14,7 @@ from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import const, maximum, minimum
 from foveal.ir.expr import Axis, Dimension, Expr, Extent, Op, Reduce, State
 from foveal.ir.index import division_parts, known, split, stride, weighted_sum
-from foveal.ir.operations import BORDERS
-from foveal.ir.traverse import find, likely, rewrite, walk
+from foveal.ir.traverse import find, is_border, likely, rewrite, walk
 
 MOST_PIECES = 12
 
@@ -145,7 +144,7 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
         return node.args[0]
 
     def decided(node: Expr) -> Expr | None:
-        if isinstance(node, Op) and node.name in BORDERS and axis in node.free:
+        if is_border(node) and axis in node.free:
             return inside_border(node)
         test = _as_test(node, axis)
         if not test or not (rest := extremes(test.rest)):

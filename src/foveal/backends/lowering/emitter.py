@@ -14,10 +14,9 @@ from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, UINT8, UINT16
 from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Cast, Const, Expr, Linear, Load, Op, Var
 from foveal.ir.intrinsics import expand_border
-from foveal.ir.operations import BORDERS
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import postorder
+from foveal.ir.traverse import is_border, postorder
 
 FROM_HALF, TO_HALF = "from_half", "to_half"
 """Between a float16's bits and its value. In a register that value is a float32, as a bool is a
@@ -184,7 +183,7 @@ class Emitter(ABC):
             return Op(FROM_HALF, (Load(node.tensor, node.args, UINT16),), FLOAT16)
         if node.dtype is FLOAT16 and isinstance(node, Cast):
             return Op(FROM_HALF, (Op(TO_HALF, (cast(node.args[0], FLOAT32),), UINT16),), FLOAT16)
-        if isinstance(node, Op) and node.name in BORDERS:
+        if is_border(node):
             return expand_border(node)
         return self.lowered(node)
 

@@ -9,15 +9,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import cast, equal, shuffle
-from foveal.ir.expr import Axis, Expr, Extent, Load, Op, Ramp
+from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Op, Ramp
 from foveal.ir.index import as_index, is_multiple, split, weighted_sum
-from foveal.ir.operations import BORDERS
 from foveal.ir.tensor import Tensor, load
-from foveal.ir.traverse import find, loop_variables, replace, rewrite
+from foveal.ir.traverse import find, is_border, loop_variables, replace, rewrite, substitute
 
 MOST_SPREAD = 1024
 """Elements further apart than this are not neighbours in a row."""
@@ -28,6 +28,14 @@ def _is_uniform(expr: Expr) -> bool:
     return not loop_variables(expr) and not find(Load, expr)
 
 
+class Run(NamedTuple):
+    """A block's pixels along one axis of an image."""
+
+    start: Expr
+    length: int
+    extent: Expr
+
+
 class Interior:
     """`axes` cover a work-group's tile, and `across` is the one that counts blocks along a row."""
 
@@ -35,6 +43,8 @@ class Interior:
         self._axes, self._across, self._load_bytes = set(axes), across, load_bytes
         self._reaches: dict[tuple[Expr, Expr], list[float]] = {}
         self._alignments: dict[Expr, int] = {}
+        self._whole: list[Run] = []
+        self._uncut: list[Expr] = []
 
     @property
     def holds(self) -> Expr:
@@ -42,7 +52,7 @@ class Interior:
         tests = [equal(pitch % step, 0) for pitch, step in self._alignments.items()]
         for (base, extent), reach in self._reaches.items():
             tests += [base + int(min(reach)) >= 0, base + int(max(reach)) < extent]
-        return functools.reduce(Expr.__and__, tests)
+        return functools.reduce(Expr.__and__, tests + self._uncut)
 
     def assume_inside(self, index: Expr, extent: Extent) -> bool:
         """Returns whether that is something that can be tested."""
@@ -54,10 +64,27 @@ class Interior:
             self._reaches.setdefault((base, as_index(extent)), []).extend(moving.bounds)
         return is_testable
 
+    def assume_whole(self, block: Run) -> Expr:
+        """That no edge of the image cuts a block. Returns whether this one lies inside it."""
+        self._whole.append(block)
+        last = substitute(block.start, {axis: axis.extent - 1 for axis in self._axes})
+        self._uncut.append(
+            equal(block.extent % block.length, 0) | (last + block.length <= block.extent)
+        )
+        return block.start < block.extent
+
     def without_borders(self, writes: Writes) -> Writes:
+        """What a whole block reads beyond itself, its rim, keeps its border rules."""
+
+        @functools.cache
         def plain(node: Expr) -> Expr | None:
-            is_border = isinstance(node, Op) and node.name in BORDERS and _is_uniform(node.args[1])
-            return node.args[0] if is_border and self.assume_inside(*node.args) else None
+            if not (is_border(node) and _is_uniform(node.args[1])):
+                return None
+            index, extent = node.args
+            for block in self._whole:
+                if extent is block.extent and isinstance(place := index - block.start, Const):
+                    return index if 0 <= place.value < block.length else None
+            return index if self.assume_inside(index, extent) else None
 
         return transformed(writes, lambda expr: rewrite(expr, plain))
 
@@ -68,6 +95,10 @@ class Interior:
         for start, members in self._runs([(a.tensor, a.args[0]) for a in loads], has_gaps=True):
             vector = load(loads[next(iter(members.values()))].tensor, (start,))
             lanes.update((loads[n], shuffle((vector,), (lane,))) for lane, n in members.items())
+        # Single elements then share the arithmetic of their rows' addresses with the vectors.
+        pitches = {pitch: pitch // step * step for pitch, step in self._alignments.items()}
+        for single in (each for each in loads if each not in lanes and not find(Load, *each.args)):
+            lanes[single] = replace(single, pitches)
         rest = dict(enumerate(transformed(writes, lambda expr: replace(expr, lanes))))
         joined = []
         for start, members in self._runs([(w.tensor, w.offset) for w in writes], has_gaps=False):

@@ -20,6 +20,7 @@ from foveal.backends.lowering.writes import (
     Write,
     Writes,
     emit,
+    expressions_of,
     outermost_reductions,
     placed,
     step_count,
@@ -28,7 +29,7 @@ from foveal.backends.lowering.writes import (
 )
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.halos import Halo, Span, halo_for, halos_of, unwrapped
-from foveal.backends.opencl.interior import Interior
+from foveal.backends.opencl.interior import Interior, Run
 from foveal.backends.opencl.launch import (
     Candidates,
     OpenClLaunch,
@@ -36,13 +37,13 @@ from foveal.backends.opencl.launch import (
     seat_in_group,
     taking_turns,
 )
-from foveal.core.dtypes import INDEX
-from foveal.ir.arithmetic import cast, maximum, minimum, select, within
+from foveal.core.dtypes import BOOL, INDEX
+from foveal.ir.arithmetic import cast, const, maximum, minimum, select, within
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Fold, Load, Repeat, Var
+from foveal.ir.expr import Axis, Const, Expr, Extent, Fold, Load, Repeat, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.tensor import Stage, Tensor, load
-from foveal.ir.traverse import find, rewrite, walk
+from foveal.ir.traverse import find, is_border, rewrite, substitute, walk
 
 COST_OF_A_TILE = 12
 """A barrier, a halo, and a trip through local memory."""
@@ -65,9 +66,15 @@ class _Shape(NamedTuple):
 
     tile: tuple[int, int]
     block: tuple[int, int]
+    has_rims: bool = False
+    """Whether blocks apply the border rule to what they read around themselves, and so serve the
+    image's edges too. Only then can tiles be wide without many of them being slow."""
+
+    def halos(self, pipeline: Pipeline) -> dict[Pass, Halo]:
+        return halos_of(pipeline, self.tile, self.block)
 
     def __str__(self) -> str:
-        return "{}x{} tile, {}x{} blocks".format(*self.tile, *self.block)
+        return "{}x{} tile, {}x{} blocks".format(*self.tile, *self.block) + ", rims" * self.has_rims
 
 
 _BY_PIXELS = _Shape((16, 32), (1, 1))
@@ -81,7 +88,15 @@ _IN_BLOCKS = (
     _Shape((16, 128), (2, 8)),
     _Shape((8, 64), (1, 4)),
 )
-_FOR_BYTES = (_Shape((64, 64), (8, 4)), _Shape((32, 128), (4, 8)), _Shape((16, 256), (2, 16)))
+_FOR_BYTES = (
+    _Shape((32, 256), (8, 8), has_rims=True),
+    _Shape((16, 512), (4, 16), has_rims=True),
+    _Shape((64, 128), (16, 4), has_rims=True),
+    _Shape((16, 256), (4, 8), has_rims=True),
+    _Shape((64, 64), (8, 4)),
+    _Shape((32, 128), (4, 8)),
+    _Shape((16, 256), (2, 16)),
+)
 """A single pass that stores one byte a pixel needs more of them in flight to keep memory busy."""
 
 
@@ -108,7 +123,7 @@ def cost_of_a_tile(capabilities: Capabilities) -> int:
 def why_not_tiled(
     stage: Stage, reads: Reads, pipeline: Pipeline, capabilities: Capabilities
 ) -> str | None:
-    halos = halos_of(pipeline, *_BY_PIXELS)
+    halos = _BY_PIXELS.halos(pipeline)
     has_channels = all(isinstance(extent, int) for extent in stage.shape[2:])
     halo = halo_for(stage, reads, halos) if has_channels else None
     if halo is None:
@@ -151,8 +166,17 @@ def _block_shapes(pipeline: Pipeline, capabilities: Capabilities) -> list[_Shape
         shape
         for shape in (_FOR_BYTES * (stored == 1) + _IN_BLOCKS)
         if operations * known(volume(shape.block)) <= MOST_OPERATIONS_IN_BLOCKS
-        and _fits(_by_kept_stage(pipeline, halos_of(pipeline, *shape)), shape, capabilities)
+        and (not shape.has_rims or _is_one_stencil(passes[0]))
+        and _fits(_by_kept_stage(pipeline, shape.halos(pipeline)), shape, capabilities)
     ]
+
+
+def _is_one_stencil(computed: Pass) -> bool:
+    """Whether it has border rules, and each is for a fixed distance from its own pixel."""
+    rules = list(filter(is_border, walk(*computed.elements.values())))
+    return bool(rules) and all(
+        any(isinstance(rule.args[0] - axis, Const) for axis in computed.axes[:2]) for rule in rules
+    )
 
 
 def _root_writes(root: Pass, elements: Sequence[Expr]) -> list[Write]:
@@ -202,7 +226,7 @@ class _Tiler:
             capabilities = dataclasses.replace(capabilities, group_size=size)
         self._pipeline, self._shape, self._capabilities = pipeline, shape, capabilities
         self._builder = builder = Builder()
-        self._halos = halos_of(pipeline, *shape)
+        self._halos = shape.halos(pipeline)
         self._kept: Mapping[Tensor, Halo] = dict(_by_kept_stage(pipeline, self._halos).items())
         self._tiles: dict[Tensor, Tensor] = {
             stage: builder.allocate(
@@ -261,23 +285,35 @@ class _Tiler:
         if self._shape is _BY_PIXELS:
             self._fill_by_pixels(computed)
             return
-        halo, block = self._halos[computed], self._shape.block
+        builder, halo, block = self._builder, self._halos[computed], self._shape.block
         sizes = map(Span.size, halo, self._shape.tile)
         blocks = [Axis(size // n) for size, n in zip(sizes, block, strict=True)]
         inner = list(map(Axis, block))
-        along = zip(self._corner(halo), blocks, inner, strict=True)
-        pixel = [start + number * own.extent + own for start, number, own in along]
         interior = Interior([*blocks, *inner], blocks[1], self._capabilities.load_bytes)
-        for index, axis in zip(pixel, computed.axes, strict=False):
-            interior.assume_inside(index, axis.extent)
-        writes = interior.without_borders(self._writes(computed, pixel, pixel))
-        writes = interior.in_vectors(unrolled(writes, *inner, *computed.axes[2:]))
-        with (
-            self._builder.if_(interior.holds),
-            self._taking_turns([a.extent for a in blocks]) as at,
-        ):
-            emit(self._builder, placed(writes, dict(zip(blocks, at, strict=True))))
-        with self._builder.else_():
+        runs = [
+            Run(corner + number * length, length, as_index(axis.extent))
+            for corner, number, length, axis in zip(
+                self._corner(halo), blocks, block, computed.axes, strict=False
+            )
+        ]
+        pixel = [run.start + own for run, own in zip(runs, inner, strict=True)]
+        is_wanted: Expr = const(True, BOOL)
+        for run, index in zip(runs, pixel, strict=True):
+            if self._shape.has_rims:
+                is_wanted &= interior.assume_whole(run)
+            else:
+                interior.assume_inside(index, run.extent)
+        whole = unrolled(self._writes(computed, pixel, pixel), *inner, *computed.axes[2:])
+        writes = interior.in_vectors(interior.without_borders(whole))
+        with builder.if_(interior.holds), self._taking_turns([a.extent for a in blocks]) as at:
+            place = dict(zip(blocks, at, strict=True))
+            with builder.if_(substitute(is_wanted, place)):
+                writes = placed(writes, place)
+                # A border rule branches, and would keep the loads after it from starting early.
+                for rule in filter(is_border, walk(*expressions_of(writes))):
+                    builder.let(rule)
+                emit(builder, writes)
+        with builder.else_():
             self._fill_by_pixels(computed)
 
     def _taking_turns(self, shape: Sequence[Extent]) -> AbstractContextManager[Sequence[Expr]]:
