@@ -20,6 +20,7 @@ from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:  # A warm start reads this file, and none of these.
     from foveal.backends.binaries import Binary, Loaded
+    from foveal.backends.cpu.steps import NativeCall
     from foveal.backends.device_array import Memory
     from foveal.cache.trees import Blob
     from foveal.graph.fusion import LayerBlock
@@ -79,6 +80,13 @@ class WorksInPlace(Protocol):
 
     def may_overwrite(self, number: int) -> bool:
         """Whether the only output may be the very same array as this input."""
+
+
+@runtime_checkable
+class Replayable(Protocol):
+    """An executable may be this too. Otherwise each of its calls goes through Python."""
+
+    def native_call(self) -> NativeCall | None: ...
 
 
 class Snapshot(NamedTuple):

@@ -25,6 +25,7 @@ def place_of(array: Array) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     return address_of(array), array.shape, array.strides
 
 
+WORD = 8
 HEADER_BYTES = object.__basicsize__
 """Of every Python object. Its own fields follow."""
 
@@ -33,8 +34,16 @@ class ArrayField(IntEnum):
     """The words of an array's object, as NumPy's C interface defines them."""
 
     DATA = 0
+    RANK = 1
+    SHAPE = 2
     DTYPE = 5
     FLAGS = 6
+
+
+class ArrayFlag(IntEnum):
+    CONTIGUOUS = 0x1
+    ALIGNED = 0x100
+    WRITEABLE = 0x400
 
 
 _word_at = ctypes.c_size_t.from_address

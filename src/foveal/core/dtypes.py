@@ -107,9 +107,13 @@ def as_array(name: str, given: Any) -> Array:
     return array
 
 
-def dense(array: Array) -> Array:
-    """The array in the form that kernels read: row-major, aligned, in native byte order."""
+def is_dense(array: Array) -> bool:
+    """Whether it has the form that kernels read: row-major, aligned, in native byte order."""
     flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def dense(array: Array) -> Array:
+    if is_dense(array):
         return array
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from itertools import repeat, starmap
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from foveal.backends.binaries import Loaded
 from foveal.backends.device_array import AnyArray, DeviceArray, Memory, assign, copy_to, overlap
-from foveal.backends.protocol import Executable, Storable, WorksInPlace
+from foveal.backends.protocol import Executable, Replayable, Storable, WorksInPlace
 from foveal.core.arrays import place_of
-from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
 from foveal.core.types import TensorType
+
+if TYPE_CHECKING:
+    from foveal.backends.cpu.steps import NativeCall
 
 Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 
@@ -128,7 +131,7 @@ class Executor:
     def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
         if isinstance(target, DeviceArray):
             return target.memory is self._home and not any(overlap(target, x) for x in inputs)
-        if self._home or dense(target) is not target:
+        if self._home or not is_dense(target):
             return False
         for number, array in enumerate(inputs):
             if np.may_share_memory(array, target) and not (
@@ -137,10 +140,20 @@ class Executor:
                 return False
         return True
 
+    @property
+    def _only(self) -> object:
+        """The executable that does it all, if there is one."""
+        return self.compile()[0].executable if self._is_one_call else None
+
     @functools.cached_property
     def _may_overwrite(self) -> Callable[[int], bool]:
-        only = self.compile()[0].executable if self._is_one_call else None
+        only = self._only
         return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
+
+    @functools.cached_property
+    def native_call(self) -> NativeCall | None:
+        only = self._only
+        return only.native_call() if isinstance(only, Replayable) and not self._home else None
 
 
 def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) -> None:

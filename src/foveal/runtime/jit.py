@@ -31,6 +31,7 @@ from foveal.runtime.trace import Planned, Trace, program_of
 from foveal.runtime.warm import Lineage
 
 if TYPE_CHECKING:
+    from foveal.backends.cpu.replays import Replays
     from foveal.runtime.profile import Profile
     from foveal.runtime.program import Program
 
@@ -52,6 +53,7 @@ class Jitted:
         self._function, self._given = function, given
         self._traces: Specialisations[Trace] = Specialisations()
         self._lineages: Specialisations[Lineage] = Specialisations()
+        self._replays: Replays | None = None
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
@@ -62,6 +64,12 @@ class Jitted:
         return self._call(args, kwargs, None)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+        form = b""
+        if replays := self._replays:
+            values = (out, current_options().key, is_tracing.get(), len(args), *args)
+            values += (*kwargs.values(), *kwargs) if kwargs else ()
+            if type(form := replays.run(values)) is not bytes:
+                return form
         arrays: list[Array] = []
         signature = self._signature_of(args, kwargs, arrays)
         trace = self._traces.find(signature)
@@ -73,11 +81,19 @@ class Jitted:
             trace = self._specialise(signature, tree, room=1)
         while True:
             try:
-                return trace.run(arrays, out)
+                results = trace.run(arrays, out)
+                break
             except Overflow as overflow:
                 self._traces.forget(signature)
                 room = trace.room * overflow.factor
                 trace = self._specialise(signature, self._tree(args, kwargs), room)
+        if replays and form:
+            replays.remember(form, values, trace.native_call, arrays, results)
+        elif not replays and trace.native_call:
+            from foveal.backends.cpu.replays import Replays
+
+            self._replays = Replays()
+        return results
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
@@ -101,7 +117,7 @@ class Jitted:
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
-        self._traces = Specialisations()
+        self._traces, self._replays = Specialisations(), None
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         tree = self._tree(args, kwargs)
@@ -177,6 +193,8 @@ class Jitted:
 
     def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)
+        if self._replays:
+            self._replays.forget()  # They must not keep alive a trace that this one pushes out.
         with options.limits.in_force():
             return self._traces.make(signature, lambda: self._trace(tree, options, room))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -48,8 +49,8 @@ class Options:
 
     @cached_property
     def key(self) -> str:
-        """Equal for equal options, and quicker to hash."""
-        return repr(self)
+        """The same object for equal options."""
+        return sys.intern(repr(self))
 
     @property
     def thread_count(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,7 @@ from foveal.runtime.structure import leaves_of
 from foveal.runtime.warm import WarmProgram
 
 if TYPE_CHECKING:
+    from foveal.backends.cpu.steps import NativeCall
     from foveal.graph.layers import Patterns
     from foveal.runtime.program import Program
 
@@ -48,6 +50,12 @@ class Trace:
         plan = self.program.traced().program.plan
         tails = [Kernel("host", "NumPy", (each.name,), each.task, "") for each in self._deferred]
         return Plan([*plan.kernels, *tails], plan.refusals)
+
+    @functools.cached_property
+    def native_call(self) -> NativeCall | None:
+        """It has one if its results are the program's arrays, as they are."""
+        is_plain = self._is_one_array or self._is_flat
+        return self.program.compile().native_call if is_plain else None
 
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
         program = self.program.ready or self.program.compile()

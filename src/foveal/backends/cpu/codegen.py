@@ -58,6 +58,7 @@ class _LlvmEmitter(Emitter):
         self._target = target
         self._instructions = Instructions(target, self._define, self.line)
         self._stack_slots: list[str] = []
+        self._returns = False
 
     def module(self) -> str:
         for parameter in PARAMETERS:
@@ -67,12 +68,12 @@ class _LlvmEmitter(Emitter):
         for number, scalar in enumerate(scalar_arguments(self.kernel), len(self.tensor_names)):
             assert scalar.dtype is INDEX
             self.bind(scalar, self._argument(number))
-        body = [*self.body_lines(), "ret void"]
+        body = [*self.body_lines(), "unreachable" if self._returns else "ret void"]
         parameters = ", ".join(f"i64 %{parameter.name}" for parameter in PARAMETERS)
         widest = 8 * self._target.instructions.vector_bytes
         return "\n".join(
             [
-                f"define void @{ENTRY}({parameters}) #0 {{",
+                f"define {'i64' if self._returns else 'void'} @{ENTRY}({parameters}) #0 {{",
                 *(line if line.endswith(":") else f"  {line}" for line in self._stack_slots + body),
                 "}",
                 *self._instructions.declarations,
@@ -205,10 +206,14 @@ class _LlvmEmitter(Emitter):
         return self._stack_slot(f"[{known(tensor.size)} x i{tensor.dtype.bits}], align 64", "local")
 
     def call(self, statement: Call) -> None:
-        """The effects of the thread pool: atomics on addresses, and calls of native functions."""
+        """The effects of routines: atomics on addresses, calls of native functions, and returns."""
         effect, words = statement.effect, [self._typed(arg) for arg in statement.args]
         if effect == "pause":
             self.line(self._instructions.pause())
+            return
+        if effect == "return":
+            self._returns = True
+            self.line(f"ret {words[0]}", f"{self.fresh('returned')}:")
             return
         address, *operands = words
         pointer = self._define(f"inttoptr {address} to ptr")

@@ -20,15 +20,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.backends.cpu.routines import routine
-from foveal.core.arrays import address_of, aligned_bytes
+from foveal.backends.cpu.routines import python_function, routine
+from foveal.core.arrays import WORD, address_of, aligned_bytes
 from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.machine import usable_cores
 
 _CODE = "foveal.backends.cpu.pool_code"
+LEADER = f"{_CODE}:leader"
 
-WORD = 8
 LINE = 16
 """Words from one thread's counters to the next: two cache lines, as cores fetch them in pairs."""
 
@@ -59,6 +59,7 @@ class Shared(IntEnum):
     NAP_LOCK = 2
     ACQUIRE = 3
     RELEASE = 4
+    IS_STARTED = 5
     STEP = LINE
     FRAME = LINE + 1
     BUSY = LINE + 2
@@ -72,15 +73,11 @@ class Seat(IntEnum):
     LOCK = 2
 
 
-def _python_function(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-
 def _new_held_lock() -> int:
     """CPython's own locks work on every platform, and without the interpreter."""
-    lock: int = ctypes.CFUNCTYPE(ctypes.c_void_p)(_python_function("PyThread_allocate_lock"))()
+    lock: int = ctypes.CFUNCTYPE(ctypes.c_void_p)(python_function("PyThread_allocate_lock"))()
     acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-    acquire(_python_function("PyThread_acquire_lock"))(lock, 0)
+    acquire(python_function("PyThread_acquire_lock"))(lock, 0)
     return lock
 
 
@@ -97,20 +94,28 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
+    def job_of(self, steps: Array) -> Array:
+        """What the leader is told of these rows of a table of steps, which must outlive it."""
+        return np.array([address_of(steps), len(steps), self.address], np.uintp)
+
     def leader_of(self, steps: Array) -> Leader:
-        """One native call for these rows of a table of steps, which must outlive it."""
-        job = (ctypes.c_size_t * len(JobField))(address_of(steps), len(steps), self.address)
-        return functools.partial(routine(f"{_CODE}:leader", 3), job)
+        """One native call for them."""
+        return functools.partial(
+            routine(LEADER, 3), self.job_of(steps).ctypes.data_as(ctypes.c_void_p)
+        )
+
+    @property
+    def is_started(self) -> bool:
+        return bool(self._words[Shared.IS_STARTED])
 
     def _reset(self) -> None:
         self._workers: list[threading.Thread] = []
         self._starting = threading.Lock()
-        self.is_started = False
         self._words[:] = 0
         self._words[Shared.THREADS] = self.threads
         self._words[Shared.NAP_LOCK] = _new_held_lock()
-        self._words[Shared.ACQUIRE] = _python_function("PyThread_acquire_lock_timed")
-        self._words[Shared.RELEASE] = _python_function("PyThread_release_lock")
+        self._words[Shared.ACQUIRE] = python_function("PyThread_acquire_lock_timed")
+        self._words[Shared.RELEASE] = python_function("PyThread_release_lock")
 
     def start(self) -> None:
         with delaying_forks(), self._starting:
@@ -119,7 +124,7 @@ class Pool:
             follow = routine(f"{_CODE}:follower", 2)
             self._seats[:, Seat.LOCK] = [_new_held_lock() for _ in range(self.threads)]
             # Set first: after an interruption, starting again would put two workers in one seat.
-            self.is_started = True
+            self._words[Shared.IS_STARTED] = True
             # A worker without a core would only spin in the others' way. They take its share, as
             # they do if the system has no more threads to give.
             with contextlib.suppress(RuntimeError):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from foveal.backends.cpu import codegen
-from foveal.backends.cpu.pool import LINE, WORD, JobField, Seat, Shared, StepField
+from foveal.backends.cpu.pool import LINE, JobField, Seat, Shared, StepField
+from foveal.backends.cpu.routine_builder import RoutineBuilder
 from foveal.backends.cpu.workspaces import FIRST_ARRAY, IS_REFUSED
-from foveal.core.arrays import HEADER_BYTES, ArrayField
+from foveal.core.arrays import HEADER_BYTES, WORD, ArrayField, ArrayFlag
 from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import cast, const, equal, not_equal
-from foveal.ir.builder import Builder
-from foveal.ir.expr import Expr, Extent, Var
+from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import as_index
 from foveal.ir.stmt import Kernel
 
@@ -19,29 +19,12 @@ SPINS_BEFORE_SLEEP = 20_000
 SPINS_BEFORE_NAP = 5_000
 NAP_MICROSECONDS = 50
 
-_CONTIGUOUS_AND_ALIGNED = 0x101
-"""NumPy's flags."""
+_CONTIGUOUS_AND_ALIGNED = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED
 
 
-class _Routine(Builder):
-    """Writes the pool's native code, in which every address is an index."""
-
+class _Routine(RoutineBuilder):
     def join(self, pool: Expr) -> None:
         self.pool, self.threads = pool, self.read(pool, Shared.THREADS)
-
-    def read(self, base: Expr, word: Extent) -> Expr:
-        return self.query(Var("word", bounds=(-(2**47), 2**47)), "atomic_load", base + word * WORD)
-
-    def read_bits(self, base: Expr, word: Extent, first: int, mask: int) -> Expr:
-        """The rest of the word may hold anything."""
-        return self.query(Var("word"), "atomic_load", base + word * WORD) >> first & mask
-
-    def write(self, base: Expr, word: Extent, value: Extent) -> None:
-        self.call("atomic_store", base + word * WORD, value)
-
-    def update(self, effect: str, base: Expr, word: Extent, value: Extent) -> Expr:
-        """Returns what the word held before."""
-        return self.query(Var("old"), f"atomic_{effect}", base + word * WORD, value)
 
     def seat(self, thread: Expr) -> Expr:
         return self.pool + (thread * LINE + Shared.SEATS) * WORD
@@ -112,8 +95,8 @@ def leader() -> Kernel:
     (job, frame, arrays), code = codegen.PARAMETERS[:3], _Routine()
     code.join(code.read(job, JobField.POOL))
     are_dense = code.variable(const(True, BOOL))
-    with code.loop(0, code.read(arrays + HEADER_BYTES, 0)) as number:
-        fields = code.read(arrays + tuple.__basicsize__, number) + HEADER_BYTES
+    with code.loop(0, code.length(arrays)) as number:
+        fields = code.item(arrays, number) + HEADER_BYTES
         code.write(frame, FIRST_ARRAY + number, code.read(fields, ArrayField.DATA))
         code.assign(are_dense, are_dense & _is_dense(code, fields))
     code.write(frame, IS_REFUSED, cast(~are_dense, INDEX))

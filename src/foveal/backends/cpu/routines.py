@@ -6,19 +6,20 @@ import ctypes
 import functools
 import pkgutil
 from collections.abc import Callable
+from typing import Any
 
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import host_target
 from foveal.cache.keys import name_for
 
+_TAKES_ONE_ARGUMENT = 8
 
-def routine(writer: str, arity: int) -> Callable[..., None]:
-    """`writer` is the "module:function" that gives its IR. A warm start does not import that."""
-    return _loaded(writer, arity)[0]
+_loaded: list[NativeFunction] = []
 
 
 @functools.cache
-def _loaded(writer: str, arity: int) -> tuple[Callable[..., None], NativeFunction]:
+def routine_address(writer: str) -> int:
+    """`writer` is the "module:function" that gives its IR. A warm start does not import that."""
     target = host_target()
 
     def source() -> str:
@@ -26,5 +27,31 @@ def _loaded(writer: str, arity: int) -> tuple[Callable[..., None], NativeFunctio
 
         return generate(pkgutil.resolve_name(writer)(), target)
 
-    function = compiler_for(target).load_named(name_for(writer), source)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(function.address), function
+    _loaded.append(function := compiler_for(target).load_named(name_for(writer), source))
+    return function.address
+
+
+@functools.cache
+def routine(writer: str, arity: int) -> Callable[..., None]:
+    """It takes numbers, and runs without the interpreter's lock."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(routine_address(writer))
+
+
+def builtin(writer: str, state: object) -> Callable[[Any], Any]:
+    """It is given `state` and its one argument as objects, at no cost of conversion."""
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new = kind(python_function("PyCFunction_NewEx"))
+    made: Callable[[Any], Any] = new(_definition(writer), state, None)
+    return made
+
+
+@functools.cache
+def _definition(writer: str) -> ctypes.Array[ctypes.c_char_p]:
+    """A `PyMethodDef`: a name, the code, how it takes its arguments, and no docstring."""
+    fields: list[Any] = [writer.encode(), routine_address(writer), _TAKES_ONE_ARGUMENT, None]
+    return (ctypes.c_char_p * len(fields))(*fields)
+
+
+def python_function(name: str) -> int:
+    """The address of a function of the interpreter's C interface."""
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0

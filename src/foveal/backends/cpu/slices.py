@@ -11,11 +11,15 @@ MOST_COST_OF_A_CALL = 2**30
 """Instructions for each thread: a fraction of a second."""
 
 
+def is_one_call(costs: Sequence[int], pool: Pool) -> bool:
+    return sum(costs) <= MOST_COST_OF_A_CALL * pool.threads
+
+
 def leader_of(steps: Array, costs: Sequence[int], pool: Pool) -> Leader:
     """The pool's own for this table of steps, or if that would take long, a stand-in for it."""
-    most = MOST_COST_OF_A_CALL * pool.threads
-    if sum(costs) <= most:
+    if is_one_call(costs, pool):
         return pool.leader_of(steps)
+    most = MOST_COST_OF_A_CALL * pool.threads
 
     def lead_in_slices(frame: int, arrays: int) -> None:
         for whole, cost in zip(steps, costs, strict=True):

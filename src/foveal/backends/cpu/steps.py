@@ -10,19 +10,21 @@ import numpy as np
 
 from foveal.backends.binaries import Binary
 from foveal.backends.cpu.native import NativeFunction, compiler_for
-from foveal.backends.cpu.pool import Pool, pool_of
-from foveal.backends.cpu.slices import leader_of
+from foveal.backends.cpu.pool import LEADER, Pool, Shared, pool_of
+from foveal.backends.cpu.routines import routine_address
+from foveal.backends.cpu.slices import is_one_call, leader_of
 from foveal.backends.cpu.target import host_target
 from foveal.backends.cpu.workspaces import (
     ABSOLUTE,
     FIRST_ARRAY,
     IS_REFUSED,
+    Idle,
     Workspace,
     idle_workspaces,
 )
 from foveal.backends.protocol import Snapshot
-from foveal.core.arrays import address_of, aligned_bytes
-from foveal.core.dtypes import Array, dense
+from foveal.core.arrays import WORD, address_of, aligned_bytes
+from foveal.core.dtypes import Array, dense, is_dense
 
 MOST_ELEMENTS = 2**31 - 1
 """Vectors hold their indices in 32 bits."""
@@ -52,6 +54,18 @@ class Layout(NamedTuple):
     """For each input, whether the only output may be the very same array."""
     tiny: Sequence[int]
     """A gather reads a whole word, so the arrays in these slots have stand-ins with room."""
+
+
+class NativeCall(NamedTuple):
+    """All that native code needs to run a table of steps on dense arrays."""
+
+    leader: int
+    job: Array
+    readiness: int
+    """The address of a word that is zero while the workers have yet to be started."""
+    idle: Idle
+    overwritable: Sequence[bool]
+    owner: Steps
 
 
 class Steps:
@@ -87,6 +101,17 @@ class Steps:
 
     def may_overwrite(self, number: int) -> bool:
         return self._layout.overwritable[number]
+
+    def native_call(self) -> NativeCall | None:
+        pool = self._pool
+        if self._tiny or not is_one_call(self._costs, pool):
+            return None
+        job, word = (
+            pool.job_of(self._steps),
+            Shared.IS_STARTED if self._needs_workers else Shared.THREADS,
+        )
+        readiness, overwritable = pool.address + word * WORD, self._layout.overwritable
+        return NativeCall(routine_address(LEADER), job, readiness, self._idle, overwritable, self)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._layout, self._functions, self._constants)
@@ -135,7 +160,7 @@ class Steps:
 def _gap_between_rows(image: Array) -> int | None:
     """How many elements to skip after each row, if that is all that keeps it from being dense."""
     row = image[0] if image.ndim > 1 and image.size else None
-    if row is None or dense(row) is not row or image.strides[0] % image.itemsize:
+    if row is None or not is_dense(row) or image.strides[0] % image.itemsize:
         return None
     pitch = image.strides[0] // image.itemsize
     return pitch - row.size if row.size <= pitch <= MOST_ELEMENTS // len(image) else None

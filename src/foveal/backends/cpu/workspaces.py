@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import ctypes
 import weakref
+from typing import NamedTuple
 
-from foveal.core.arrays import aligned_bytes
+from foveal.core.arrays import address_of, aligned_bytes
+from foveal.core.dtypes import Array
 
 ABSOLUTE, ARENA, IS_REFUSED, FIRST_ARRAY = range(4)
 """The slots of a frame: zero, the arena's address, whether the leader has refused the arrays, the
 addresses of the inputs and outputs, and how many elements lie between the rows of each input."""
 
 
-class Workspace:
-    def __init__(self, arena_size: int, slots: int) -> None:
-        self._arena = aligned_bytes(arena_size)
-        self.frame = (ctypes.c_int64 * slots)()
-        self.frame[ARENA] = self._arena.ctypes.data
-        self.address = ctypes.addressof(self.frame)
+class Workspace(NamedTuple):
+    address: int
+    """That of the frame. Native code reads it here."""
+    frame: ctypes.Array[ctypes.c_int64]
+    arena: Array
 
 
 class Idle(list[Workspace]):
     """Workspaces that no call is using."""
 
     def __init__(self, arena_size: int, slots: int) -> None:
-        self._size = arena_size, slots
+        self._arena_size, self._slots = arena_size, slots
 
     def another(self) -> Workspace:
-        return Workspace(*self._size)
+        frame, arena = (ctypes.c_int64 * self._slots)(), aligned_bytes(self._arena_size)
+        frame[ARENA] = address_of(arena)
+        return Workspace(ctypes.addressof(frame), frame, arena)
 
 
 _shared: weakref.WeakValueDictionary[tuple[int, int, int], Idle] = weakref.WeakValueDictionary()

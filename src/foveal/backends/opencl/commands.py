@@ -16,7 +16,6 @@ from foveal.backends.opencl.failures import failure
 from foveal.backends.opencl.forks import claim_driver
 from foveal.core.errors import DeviceError
 
-WORD = 8
 ROW = 10
 """A function and nine arguments. C's calling conventions let a function ignore the spare ones."""
 

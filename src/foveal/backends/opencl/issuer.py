@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from foveal.backends.cpu import codegen
-from foveal.backends.opencl.commands import ROW, WORD
+from foveal.backends.opencl.commands import ROW
+from foveal.core.arrays import WORD
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, equal
 from foveal.ir.builder import Builder

@@ -20,10 +20,8 @@ from foveal.backends.opencl.session import Built, Session, session_on
 from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
-from foveal.core.arrays import address_of
+from foveal.core.arrays import WORD, address_of
 from foveal.core.dtypes import Array
-
-_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 class Call(NamedTuple):
@@ -94,7 +92,7 @@ class Launches:
         queue = self._session.queue.int_ptr
         self._extents = np.array([each for *_, each in self._ranges], np.uintp)
         for (_, kernel, _), row in zip(self._ranges, self._extents, strict=True):
-            start, items, group = (address_of(row) + field * _WORD for field in range(3))
+            start, items, group = (address_of(row) + field * WORD for field in range(3))
             is_further = bool(row[0])
             if is_further:
                 yield "clFlush", queue

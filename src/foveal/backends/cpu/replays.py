@@ -1,0 +1,140 @@
+"""Repeats a call in native code, if its arguments have the form of an earlier one's.
+
+A frame pushes the interpreter out of a core's caches, and the Python of a call then takes a tenth
+as long as adding two frames. A *form* is all that this Python looks at: each array's type, shape
+and flags, and each plain value. So what it decided once holds for every call of that form.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.backends.cpu.routines import builtin, python_function
+from foveal.backends.cpu.steps import NativeCall
+from foveal.core.arrays import address_of
+from foveal.core.dtypes import Array, is_dense
+
+NO_FORM = b""
+
+_MOST_FORMS = 256
+
+FUNCTIONS = (
+    "Py_DecRef",
+    "Py_IncRef",
+    "PyBytes_FromStringAndSize",
+    "PyDict_GetItem",
+    "PyErr_Clear",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyLong_AsLongLongAndOverflow",
+    "PyLong_AsVoidPtr",
+    "PyObject_CallNoArgs",
+    "PyObject_CallOneArg",
+    "PyTuple_GetSlice",
+    "PyTuple_New",
+)
+NEW_ARRAY = "PyArray_Empty"
+OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM)
+"""The native code finds the addresses of all these in one table, in this order."""
+
+_PLACE_IN_NUMPY = 184
+"""That of `NEW_ARRAY` in the table of NumPy's C interface, which only ever grows."""
+
+
+class Plan(IntEnum):
+    """The words that say how to run a program. Those of each of its arrays follow."""
+
+    LEADER = 0
+    JOB = 1
+    READINESS = 2
+    TAKE_WORKSPACE = 3
+    RETURN_WORKSPACE = 4
+    OUTPUTS = 5
+    RETURNS_TUPLE = 6
+
+
+class Slot(IntEnum):
+    BYTES = 0
+    MAY_BE_OUT = 1
+    """Whether the result may be written over this input."""
+    RANK = 2
+    SHAPE = 3
+    DTYPE = 4
+
+
+class Record(NamedTuple):
+    plan: Array
+    sources: tuple[int | Array, ...]
+    """Each input, or where it is among the values of the call."""
+    held: object
+    """What the plan and the form have the addresses of."""
+
+
+class Replays:
+    """The values of a call are a tuple: the array to write into or `None`, and then all else."""
+
+    def __init__(self) -> None:
+        self._records: dict[bytes, Record | bytes] = {}
+        self.forget = self._records.clear
+        self.run: Callable[[tuple[Any, ...]], Any] = builtin(
+            "foveal.backends.cpu.replay_code:replayer", (_addresses(), self._records)
+        )
+        """Gives the results; else the form, to `remember`; else `NO_FORM`."""
+
+    def remember(
+        self,
+        form: bytes,
+        values: Sequence[Any],
+        call: NativeCall | None,
+        inputs: Sequence[Array],
+        results: Any,
+    ) -> None:
+        """Learns from a call that has been made. Those inputs that are no values must be fixed."""
+        if len(self._records) >= _MOST_FORMS:
+            self.forget()
+        sources = call and _sources(values, inputs)
+        if not call or sources is None:
+            self._records[form] = NO_FORM
+            return
+        plan, held = _plan(call, inputs, results)
+        named = [each.dtype if type(each) is np.ndarray else each for each in values]
+        self._records[form] = Record(plan, sources, (held, named))
+
+
+def _sources(values: Sequence[Any], inputs: Sequence[Array]) -> tuple[int | Array, ...] | None:
+    """`None` unless each array was dense, and was passed on once and as it is."""
+    given = [n for n, each in enumerate(values) if type(each) is np.ndarray]
+    places = {id(values[n]): n for n in given if n}
+    sources = tuple(places.get(id(each), each) for each in inputs)
+    passed = sorted(each for each in sources if isinstance(each, int))
+    are_dense = all(map(is_dense, (*inputs, *(values[n] for n in given))))
+    return sources if are_dense and passed == [n for n in given if n] else None
+
+
+def _plan(call: NativeCall, inputs: Sequence[Array], results: Any) -> tuple[Array, object]:
+    outputs = results if (is_tuple := type(results) is tuple) else [results]
+    workspaces = call.idle.pop, call.idle.append
+    types = [(np.array(each.shape, np.intp), each.dtype) for each in outputs]
+    words = [call.leader, address_of(call.job), call.readiness, *map(id, workspaces)]
+    words += len(outputs), is_tuple
+    for array, may_overwrite in zip(inputs, call.overwritable, strict=True):
+        words += array.nbytes, may_overwrite and array.shape == outputs[0].shape, 0, 0, 0
+    for array, (shape, dtype) in zip(outputs, types, strict=True):
+        words += array.nbytes, 0, array.ndim, address_of(shape), id(dtype)
+    return np.array(words, np.uintp), (call, workspaces, types)
+
+
+@functools.cache
+def _addresses() -> Array:
+    capsule = pkgutil.resolve_name("numpy._core.multiarray:_ARRAY_API")
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    numpy = unwrap(python_function("PyCapsule_GetPointer"))(capsule, None)
+    addresses = [*map(python_function, FUNCTIONS), numpy[_PLACE_IN_NUMPY], *map(id, OBJECTS)]
+    return np.array(addresses, np.uintp)

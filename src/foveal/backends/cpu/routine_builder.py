@@ -1,0 +1,33 @@
+"""Writes native code that works on addresses, each of which is an index."""
+
+from __future__ import annotations
+
+from foveal.core.arrays import HEADER_BYTES, WORD
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Expr, Extent, Var
+
+
+class RoutineBuilder(Builder):
+    def read(self, base: Expr, word: Extent) -> Expr:
+        """An address or a count."""
+        return self.query(Var("word", bounds=(-(2**47), 2**47)), "atomic_load", base + word * WORD)
+
+    def read_bits(self, base: Expr, word: Extent, first: int = 0, mask: int = -1) -> Expr:
+        """The word may hold anything."""
+        return self.query(Var("word"), "atomic_load", base + word * WORD) >> first & mask
+
+    def write(self, base: Expr, word: Extent, value: Extent) -> None:
+        self.call("atomic_store", base + word * WORD, value)
+
+    def update(self, effect: str, base: Expr, word: Extent, value: Extent) -> Expr:
+        """Returns what the word held before."""
+        return self.query(Var("old"), f"atomic_{effect}", base + word * WORD, value)
+
+    def length(self, tuple_: Expr) -> Expr:
+        return self.read(tuple_ + HEADER_BYTES, 0)
+
+    def item(self, tuple_: Expr, number: Extent) -> Expr:
+        return self.read(tuple_ + tuple.__basicsize__, number)
+
+    def set_item(self, tuple_: Expr, number: Extent, value: Expr) -> None:
+        self.write(tuple_ + tuple.__basicsize__, number, value)
