@@ -91,7 +91,7 @@ _IN_BLOCKS = (
 _FOR_BYTES = (
     _Shape((32, 256), (8, 8), has_rims=True),
     _Shape((16, 512), (4, 16), has_rims=True),
-    _Shape((64, 128), (16, 4), has_rims=True),
+    _Shape((64, 256), (16, 8), has_rims=True),
     _Shape((16, 256), (4, 8), has_rims=True),
     _Shape((64, 64), (8, 4)),
     _Shape((32, 128), (4, 8)),
@@ -242,7 +242,8 @@ class _Tiler:
         ]
         group = builder.query(Var("group", bounds=(0, 2**31)), "group_id", 0)
         self._seat = seat_in_group(builder, capabilities.group_size)
-        self._place = list(map(builder.let, _edges_first(group, self._counts)))
+        in_order = unravel if shape.has_rims else _edges_first
+        self._place = list(map(builder.let, in_order(group, self._counts)))
 
     def launch(self) -> OpenClLaunch:
         for source in reversed(self._pipeline.kept):
