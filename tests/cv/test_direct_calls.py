@@ -92,6 +92,7 @@ def calls(size, number):
     cv.sobel(image)
     cv.threshold(image, number)
     cv.resize(colour, width=size[0] + number * 2, height=int(size[1] + number))
+    cv.resize(image, width=32, height=32, interpolation="area")
     cv.warp_affine(image, matrix, width=size[0], height=size[1])
     fv.jit(lambda x: cv.threshold(cv.box_blur(x[..., 1]) * 0.5, number))(colour)
 
@@ -101,7 +102,13 @@ def test_a_new_size_threshold_or_matrix_compiles_nothing(backend, monkeypatch):
     calls((20, 30), 5)
     for compiler, method in ((Compiler, "load"), (Session, "_build")):
         monkeypatch.setattr(compiler, method, lambda *_: pytest.fail("something was compiled"))
-    for size, number in [((21, 300), 7), ((1, 1), 100), ((64, 64), 0)]:
+    for size, number in [
+        ((21, 300), 7),
+        ((1, 1), 100),
+        ((64, 64), 0),
+        ((99, 70), 1),
+        ((40, 200), 2),
+    ]:
         calls(size, number)
 
 

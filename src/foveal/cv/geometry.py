@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+import numpy as np
+
+from foveal.backends.device_array import Memory, copy_to
 from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
 from foveal.graph.tracing import Traced
@@ -12,13 +18,40 @@ from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.cv.resize_tables import Windows
+from foveal.runtime.devices import home_of
 from foveal.runtime.direct import Direct, Image, Rows, direct_with
+from foveal.runtime.executor import native_dtype
+from foveal.runtime.options import current_options
 
 _COMPILED_TAP_COUNTS = (2, 4)
 """Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
 
 
-@Direct
+_AREA_RATIOS = (1, 2, 3, 5)
+"""One for each kernel that "area" picks among."""
+
+
+class _Resize(Direct):
+    """The first call by "area" compiles the kernels for every ratio, so no later size waits."""
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = self._call(args, kwargs, out)
+        if kwargs.get("interpolation") == "area" and not isinstance(result, Traced):
+            home = home_of([*args, *kwargs.values()])
+            _try_each_ratio(current_options().key, home, native_dtype(result), result.shape[2:])
+        return result
+
+
+@functools.lru_cache
+def _try_each_ratio(
+    options: str, home: Memory | None, dtype: np.dtype[Any], channels: tuple[int, ...]
+) -> None:
+    for ratio in _AREA_RATIOS:
+        blank = copy_to(home, np.zeros((ratio, ratio, *channels), dtype))
+        Direct.__call__(resize, blank, width=1, height=1, interpolation="area")
+
+
+@_Resize
 def resize(
     x: Image,
     *,
