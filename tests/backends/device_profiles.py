@@ -144,10 +144,10 @@ def assert_chain_matches_reference(name):
 
 
 def assert_rims_match_reference(border, size=3):
-    """Blocks that fill the image, that the last tile leaves over, that are cut, and none at all."""
+    """Blocks fill the image, or part of its last tile; or they are cut, narrow, or do not fit."""
     blur = functools.partial(cv.box_blur, size=size, border=border)
     on_device = fv.jit(blur, backends="opencl", fallback=False)
-    for shape in [(16, 16), (48, 272), (70, 32), (16, 19)]:
+    for shape in [(16, 16), (48, 272), (70, 32), (8, 20), (16, 19)]:
         image = picture(*shape)
         np.testing.assert_array_equal(on_device(image), fv.jit(blur, backends="reference")(image))
 

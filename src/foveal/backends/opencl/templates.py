@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.stages import absorb
-from foveal.backends.opencl import tiles
+from foveal.backends.opencl import tile_shapes, tiles
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives import lower_collective
 from foveal.backends.opencl.contraction import contraction_candidates, has_known_weights
@@ -25,7 +25,7 @@ class OpenClTemplates:
 
     @property
     def cost_of_keeping(self) -> int:
-        return tiles.cost_of_a_tile(self.capabilities)
+        return tile_shapes.cost_of_a_tile(self.capabilities)
 
     def stage(self, stage: Stage) -> OpenClLaunch:
         if patches := fitting_patches(stage, self.capabilities):
@@ -37,7 +37,7 @@ class OpenClTemplates:
         return self.choose(map_candidates(stage, body, self.capabilities))
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
-        return tiles.why_not_tiled(stage, reads, pipeline, self.capabilities)
+        return tile_shapes.why_not_tiled(stage, reads, pipeline, self.capabilities)
 
     def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
         return self.choose(tiles.pipeline_candidates(pipeline, self.capabilities))

@@ -11,11 +11,10 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
 
 from foveal.backends.lowering.axes import fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
-from foveal.backends.lowering.passes import Pass, Pipeline, Reads
+from foveal.backends.lowering.passes import Pass, Pipeline
 from foveal.backends.lowering.writes import (
     Write,
     Writes,
@@ -28,7 +27,7 @@ from foveal.backends.lowering.writes import (
     write_of,
 )
 from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.halos import Halo, Span, halo_for, halos_of, unwrapped
+from foveal.backends.opencl.halos import Halo, Span, unwrapped
 from foveal.backends.opencl.interior import Interior, Run
 from foveal.backends.opencl.launch import (
     Candidates,
@@ -37,19 +36,20 @@ from foveal.backends.opencl.launch import (
     seat_in_group,
     taking_turns,
 )
-from foveal.core.dtypes import BOOL, INDEX
+from foveal.backends.opencl.tile_shapes import (
+    BY_PIXELS,
+    Shape,
+    block_shapes,
+    by_kept_stage,
+    tile_shape,
+)
+from foveal.core.dtypes import BOOL
 from foveal.ir.arithmetic import cast, const, maximum, minimum, select, within
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Const, Expr, Extent, Fold, Load, Repeat, Var
+from foveal.ir.expr import Axis, Expr, Extent, Load, Repeat, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
-from foveal.ir.tensor import Stage, Tensor, load
+from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, is_border, rewrite, substitute, walk
-
-COST_OF_A_TILE = 12
-"""A barrier, a halo, and a trip through local memory."""
-
-SHARING_IN_A_BLOCK = 8
-"""The pixels of a block share most of what is inlined, which makes that so much cheaper."""
 
 MOST_PIXELS_AT_ONCE = 4
 """Pixel by pixel, a work-item takes a few together so that their loads overlap."""
@@ -57,126 +57,18 @@ MOST_PIXELS_AT_ONCE = 4
 LONG_REDUCTION = 1024
 """From this many steps on, a whole work-group shares each element."""
 
-MOST_OPERATIONS_IN_BLOCKS = 6000
-"""Keeps a kernel quick to compile, and a block's values in registers."""
-
-
-class _Shape(NamedTuple):
-    """In rows and columns."""
-
-    tile: tuple[int, int]
-    block: tuple[int, int]
-    has_rims: bool = False
-    """Whether blocks apply the border rule to what they read around themselves, and so serve the
-    image's edges too. Only then can tiles be wide without many of them being slow."""
-
-    def halos(self, pipeline: Pipeline) -> dict[Pass, Halo]:
-        return halos_of(pipeline, self.tile, self.block)
-
-    def __str__(self) -> str:
-        return "{}x{} tile, {}x{} blocks".format(*self.tile, *self.block) + ", rims" * self.has_rims
-
-
-_BY_PIXELS = _Shape((16, 32), (1, 1))
-"""The smallest tile, which decides what can be kept."""
-
-_IN_BLOCKS = (
-    _Shape((32, 64), (4, 4)),
-    _Shape((16, 128), (4, 4)),
-    _Shape((16, 64), (2, 4)),
-    _Shape((8, 128), (2, 4)),
-    _Shape((16, 128), (2, 8)),
-    _Shape((8, 64), (1, 4)),
-)
-_FOR_BYTES = (
-    _Shape((32, 256), (8, 8), has_rims=True),
-    _Shape((16, 512), (4, 16), has_rims=True),
-    _Shape((64, 256), (16, 8), has_rims=True),
-    _Shape((16, 256), (4, 8), has_rims=True),
-    _Shape((64, 64), (8, 4)),
-    _Shape((32, 128), (4, 8)),
-    _Shape((16, 256), (2, 16)),
-)
-"""A single pass that stores one byte a pixel needs more of them in flight to keep memory busy."""
-
-
-def _tile_shape(stage: Tensor, halo: Halo, shape: _Shape) -> list[int]:
-    return [*map(Span.size, halo, shape.tile), *map(known, stage.shape[2:])]
-
-
-def _fits(halos: Mapping[Stage, Halo], shape: _Shape, capabilities: Capabilities) -> bool:
-    sizes = (
-        known(volume(_tile_shape(stage, halo, shape))) * storage_type(stage.body).size + 128
-        for stage, halo in halos.items()
-    )
-    return sum(sizes) <= capabilities.local_bytes
-
-
-def _by_kept_stage(pipeline: Pipeline, halos: Mapping[Pass, Halo]) -> dict[Stage, Halo]:
-    return {stage: halos[each] for each in pipeline.kept for stage in each.elements}
-
-
-def cost_of_a_tile(capabilities: Capabilities) -> int:
-    return COST_OF_A_TILE * (SHARING_IN_A_BLOCK if capabilities.loads_vectors else 1)
-
-
-def why_not_tiled(
-    stage: Stage, reads: Reads, pipeline: Pipeline, capabilities: Capabilities
-) -> str | None:
-    halos = _BY_PIXELS.halos(pipeline)
-    has_channels = all(isinstance(extent, int) for extent in stage.shape[2:])
-    halo = halo_for(stage, reads, halos) if has_channels else None
-    if halo is None:
-        return "a tile of its reader does not draw on one nearby tile of it"
-    if not _fits({**_by_kept_stage(pipeline, halos), stage: halo}, _BY_PIXELS, capabilities):
-        return "its tile does not fit in local memory beside those of its readers"
-    return None
-
 
 def pipeline_candidates(pipeline: Pipeline, capabilities: Capabilities) -> Candidates:
-    def tiled(shape: _Shape) -> OpenClLaunch:
+    def tiled(shape: Shape) -> OpenClLaunch:
         return _Tiler(pipeline, shape, capabilities).launch()
 
-    candidates = {
-        str(s): functools.partial(tiled, s) for s in _block_shapes(pipeline, capabilities)
-    }
+    candidates = {str(s): functools.partial(tiled, s) for s in block_shapes(pipeline, capabilities)}
     if len(pipeline.passes) > 1:
-        return {**candidates, str(_BY_PIXELS): functools.partial(tiled, _BY_PIXELS)}
+        return {**candidates, str(BY_PIXELS): functools.partial(tiled, BY_PIXELS)}
     return {
         **candidates,
         "pixels": functools.partial(_one_item_each, pipeline.roots[0], capabilities),
     }
-
-
-def _block_shapes(pipeline: Pipeline, capabilities: Capabilities) -> list[_Shape]:
-    passes = pipeline.passes
-    values = [value for each in passes for value in each.elements.values()]
-    are_pixels = all(len(p.axes) in (2, 3) and all(map(is_narrow, p.axes[2:])) for p in passes)
-    if not capabilities.loads_vectors or not are_pixels or find(Fold, *values):
-        return []
-    operations = sum(
-        known(volume(each.shape[2:]))
-        * sum(node.dtype is not INDEX for node in walk(*each.elements.values()))
-        for each in passes
-    )
-    stored = sum(
-        stage.dtype.size * known(volume(p.shape[2:])) for p in passes for stage in p.elements
-    )
-    return [
-        shape
-        for shape in (_FOR_BYTES * (stored == 1) + _IN_BLOCKS)
-        if operations * known(volume(shape.block)) <= MOST_OPERATIONS_IN_BLOCKS
-        and (not shape.has_rims or _is_one_stencil(passes[0]))
-        and _fits(_by_kept_stage(pipeline, shape.halos(pipeline)), shape, capabilities)
-    ]
-
-
-def _is_one_stencil(computed: Pass) -> bool:
-    """Whether it has border rules, and each is for a fixed distance from its own pixel."""
-    rules = list(filter(is_border, walk(*computed.elements.values())))
-    return bool(rules) and all(
-        any(isinstance(rule.args[0] - axis, Const) for axis in computed.axes[:2]) for rule in rules
-    )
 
 
 def _root_writes(root: Pass, elements: Sequence[Expr]) -> list[Write]:
@@ -219,22 +111,22 @@ def _edges_first(group: Expr, counts: Sequence[Extent]) -> Sequence[Expr]:
 
 
 class _Tiler:
-    def __init__(self, pipeline: Pipeline, shape: _Shape, capabilities: Capabilities) -> None:
-        if shape is not _BY_PIXELS:
+    def __init__(self, pipeline: Pipeline, shape: Shape, capabilities: Capabilities) -> None:
+        if shape is not BY_PIXELS:
             blocks = known(volume(shape.tile)) // known(volume(shape.block))
             size = min(blocks, capabilities.largest_group)
             capabilities = dataclasses.replace(capabilities, group_size=size)
         self._pipeline, self._shape, self._capabilities = pipeline, shape, capabilities
         self._builder = builder = Builder()
         self._halos = shape.halos(pipeline)
-        self._kept: Mapping[Tensor, Halo] = dict(_by_kept_stage(pipeline, self._halos).items())
+        self._kept: Mapping[Tensor, Halo] = dict(by_kept_stage(pipeline, self._halos).items())
         self._tiles: dict[Tensor, Tensor] = {
             stage: builder.allocate(
-                known(volume(_tile_shape(stage, halo, shape))),
+                known(volume(tile_shape(stage, halo, shape))),
                 storage_type(stage.body),
                 shared=True,
             )
-            for stage, halo in _by_kept_stage(pipeline, self._halos).items()
+            for stage, halo in by_kept_stage(pipeline, self._halos).items()
         }
         extents = [axis.extent for axis in pipeline.roots[0].axes[:2]]
         self._counts = [
@@ -247,10 +139,10 @@ class _Tiler:
 
     def launch(self) -> OpenClLaunch:
         for source in reversed(self._pipeline.kept):
-            self._fill(source)
+            self._fill(source, self._shape.blocks)
             self._builder.call("barrier")
         for root in self._pipeline.roots:
-            self._fill(root)
+            self._fill(root, self._shape.blocks)
         kernel = self._builder.finish()
         return OpenClLaunch(kernel, self._capabilities, volume(self._counts), cooperates=True)
 
@@ -261,7 +153,7 @@ class _Tiler:
         halo = self._kept[stage]
         cells = map(unwrapped, position, stage.shape)
         local = [at - start for at, start in zip(cells, self._corner(halo), strict=False)]
-        return ravel([*local, *position[2:]], _tile_shape(stage, halo, self._shape))
+        return ravel([*local, *position[2:]], tile_shape(stage, halo, self._shape))
 
     def _from_tile(self, node: Expr) -> Expr | None:
         if not isinstance(node, Load) or node.tensor not in self._tiles:
@@ -282,11 +174,19 @@ class _Tiler:
             for s, write in zip(computed.elements, writes, strict=True)
         ]
 
-    def _fill(self, computed: Pass) -> None:
-        if self._shape is _BY_PIXELS:
+    def _fill(self, computed: Pass, blocks: Sequence[tuple[int, int]]) -> None:
+        """With the first of these that suits the tile, or else pixel by pixel."""
+        if not blocks:
             self._fill_by_pixels(computed)
             return
-        builder, halo, block = self._builder, self._halos[computed], self._shape.block
+        with self._fill_if_suited(computed, blocks[0]):
+            self._fill(computed, blocks[1:])
+
+    def _fill_if_suited(
+        self, computed: Pass, block: tuple[int, int]
+    ) -> AbstractContextManager[None]:
+        """Returns the branch for a tile that such blocks do not suit."""
+        builder, halo = self._builder, self._halos[computed]
         sizes = map(Span.size, halo, self._shape.tile)
         blocks = [Axis(size // n) for size, n in zip(sizes, block, strict=True)]
         inner = list(map(Axis, block))
@@ -314,8 +214,7 @@ class _Tiler:
                 for rule in filter(is_border, walk(*expressions_of(writes))):
                     builder.let(rule)
                 emit(builder, writes)
-        with builder.else_():
-            self._fill_by_pixels(computed)
+        return builder.else_()
 
     def _taking_turns(self, shape: Sequence[Extent]) -> AbstractContextManager[Sequence[Expr]]:
         return taking_turns(self._builder, self._seat, shape)
