@@ -162,7 +162,7 @@ class Detachable(Protocol):
     """An executable may be this too. Otherwise it may keep a graph alive for each input shape."""
 
     def forget_segment(self) -> None:
-        """It is only run and stored from now on, and never timed."""
+        """From now on it is only run and asked for its code, and never timed or stored."""
 
 
 @runtime_checkable

@@ -17,3 +17,12 @@ def collected_afterwards() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def collect_overdue() -> None:
+    """Python looks at everything once a quarter of it is new, as it is after compiling.
+
+    That would otherwise fall on some later call, which is meant to be quick.
+    """
+    if gc.isenabled():
+        gc.collect()

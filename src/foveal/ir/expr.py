@@ -50,12 +50,13 @@ class Expr:
     def _create(cls, dtype: DType, args: tuple[Expr, ...], fields: dict[str, Any]) -> Self:
         node = object.__new__(cls)
         node.dtype, node.args, node.serial = dtype, args, next(_serials)
-        node.lanes, node.free = 1, _NO_VARIABLES
+        lanes, free = 1, _NO_VARIABLES
         for arg in args:
-            if arg.lanes > node.lanes:
-                node.lanes = arg.lanes
-            if not arg.free <= node.free:
-                node.free = arg.free if node.free <= arg.free else node.free | arg.free
+            if arg.lanes > lanes:
+                lanes = arg.lanes
+            if not (own := arg.free) <= free:
+                free = own if free <= own else free | own
+        node.lanes, node.free = lanes, free
         for name, value in fields.items():
             setattr(node, name, value)
         bounds = None if dtype.is_float else node._infer_bounds()
@@ -125,9 +126,15 @@ class Var(Expr):
     def __new__(
         cls, name: str, dtype: DType = INDEX, bounds: Bounds | None = None, lanes: int = 1
     ) -> Self:
-        node = cls._create(dtype, (), {"name": name, "lanes": lanes})
-        node.free, node.bounds = frozenset({node}), bounds or dtype.limits
+        node = object.__new__(cls)
+        node.dtype, node.args, node.serial = dtype, (), next(_serials)
+        node.name, node.lanes, node.bounds = name, lanes, bounds or dtype.limits
         return node
+
+    @property
+    def free(self) -> frozenset[Var]:  # type: ignore[override]
+        """Not stored, as that cycle would leave every dead variable to the garbage collector."""
+        return frozenset((self,))
 
 
 class Axis(Var):

@@ -16,7 +16,7 @@ import numpy as np
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
-from foveal.core.garbage import collected_afterwards
+from foveal.core.garbage import collect_overdue, collected_afterwards
 from foveal.core.limits import ITERATIONS
 from foveal.ops.procedures import Compiled, Procedure
 from foveal.runtime.executor import Executor, Signature, native_dtype, signature_of
@@ -55,7 +55,7 @@ class Origin:
 
     @property
     def lineage(self) -> Lineage:
-        return self.lineages.setdefault(self.place, Lineage())
+        return self.lineages.get(self.place) or self.lineages.setdefault(self.place, Lineage())
 
     def meet(self, trace: Callable[[Patterns], TracedPart]) -> WarmProgram[TracedPart]:
         return self.lineage.meet(trace, self.store and self.store.including(self.way))
@@ -73,7 +73,7 @@ class Part:
             traced, place = self.program.traced, (*origin.place, self.stop.position)
             runner = Runner(lambda: traced().subgraph, origin.then("apart", place))
             self.apart = Procedure.from_plain(*self.stop.procedure), runner
-        self.continuations: weakref.WeakSet[Part] = weakref.WeakSet()
+        self.continuations: weakref.WeakSet[Part] | None = weakref.WeakSet() if stop else None
 
     def programs(self) -> Iterator[Executor]:
         """Its own if that is compiled, and those that runs have reached from it."""
@@ -81,7 +81,7 @@ class Part:
             yield self.program.ready
         if self.apart:
             yield from self.apart[1].programs()
-        for part in list(self.continuations):
+        for part in list(self.continuations or ()):
             yield from part.programs()
 
 
@@ -112,11 +112,17 @@ class Runner:
             return first_part(block(), signature, options, patterns, variation)
 
         origin = self._origin.then(signature, self._origin.place)
-        if not (to_run and variation.has_varied):
+        if not to_run:
             return Part(origin, trace)
-        with collected_afterwards():
-            if not (part := Part(origin, trace)).stop:
-                origin.lineage.detach(part.program, trace)
+        if variation.has_varied:
+            with collected_afterwards():
+                if not (part := Part(origin, trace)).stop:
+                    origin.lineage.detach(part.program, trace)
+            return part
+        part = Part(origin, trace)
+        if variation.has_varied:  # This shape is the last that is expected to compile.
+            part.program.compile()
+            collect_overdue()
         return part
 
     def programs(self) -> Iterator[Executor]:
@@ -165,6 +171,7 @@ class Runner:
 def _continuation(block: tuple[Hashable, ...], part: Part, outcome: bytes | Signature) -> Part:
     """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
     assert part.stop
+    assert part.continuations is not None
     traced, place = part.program.traced, (*block, (part.stop.position, part.stop.answers))
     origin = part.origin.then(outcome, place)
     after = Part(origin, lambda patterns: traced().continued(outcome, patterns))

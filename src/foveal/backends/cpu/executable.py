@@ -48,6 +48,7 @@ class CpuExecutable(Steps):
 
     def forget_segment(self) -> None:
         del self.segment
+        self._layout = self._layout._replace(steps=())
 
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """A native call for each step, in order, so the caches hold what they would in a run."""
