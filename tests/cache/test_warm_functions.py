@@ -63,6 +63,15 @@ def test_functions_that_differ_a_little_are_told_apart(one, other):
             np.testing.assert_array_equal(fv.jit(function)(X), function(X), strict=True)
 
 
+def test_a_read_only_array_may_hold_something_else_for_the_next_function():
+    addend = SQUARE.copy()
+    for _ in range(2):
+        addend += 1
+        addend.flags.writeable = False
+        np.testing.assert_array_equal(fv.jit(lambda x: x + addend)(SQUARE), SQUARE + addend)  # noqa: B023
+        addend.flags.writeable = True
+
+
 def test_a_users_operator_is_never_known_by_its_name():
     for step in (1, 2):
 

@@ -189,6 +189,22 @@ def test_a_model_runs_the_same_kernels_with_the_cache_as_without():
     assert "compile" not in done
 
 
+def test_a_later_shape_writes_the_weights_only_if_they_are_gone(entry_folder):
+    model = fv.load(dense_model(free_axes=[0])[0])
+
+    def weights_after(batch):
+        model(X[:1].repeat(batch, 0))
+        large = (path for path in entry_folder.iterdir() if path.stat().st_size == 96 * 96 * 4 + 36)
+        return {path: path.stat().st_ino for path in large}
+
+    weights_after(2)
+    written = weights_after(30)
+    assert written and weights_after(31) == written
+    for path in written:
+        path.unlink()
+    assert weights_after(32)
+
+
 @pytest.mark.parametrize("kind", ["model", "function", "direct call"])
 def test_the_disk_levels_off_over_200_widths(kind, entry_folder):
     model, function = fv.load(dense_model(free_axes=[0])[0]), fv.jit(lambda x: x * 2 + 1)

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from foveal.cache.entries import Bytes, Entries
-from foveal.core.arrays import ALIGNMENT
+from foveal.core.arrays import ALIGNMENT, Findings
 from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, dense
 
@@ -25,24 +25,46 @@ Blob: TypeAlias = Array | Callable[[], Array]
 _FEWEST_LARGE_BYTES = 2**15
 
 
-class _Pack:
-    def __init__(self) -> None:
-        self.places: dict[int, tuple[int, str, tuple[int, ...]]] = {}
-        self._end = 0
+class _Pack(NamedTuple):
+    name: str
+    places: list[tuple[int, str, tuple[int, ...]]]
+    """The offset, type and shape of each array."""
 
-    def parts(self, arrays: Iterable[tuple[int, Array]]) -> Iterator[Bytes]:
-        for number, array in arrays:
-            self.places[number] = self._end, array.dtype.name, array.shape
+
+_written: Findings[_Pack] = Findings()
+"""The programs for a model's shapes hold the same weights, which need be written only once."""
+
+
+def _write_pack(entries: Entries, arrays: Iterable[Array]) -> _Pack | None:
+    places: list[tuple[int, str, tuple[int, ...]]] = []
+
+    def parts() -> Iterator[Bytes]:
+        end = 0
+        for array in arrays:
+            places.append((end, array.dtype.name, array.shape))
             padding = -array.nbytes % ALIGNMENT
             yield from (dense(array).reshape(-1).view(np.uint8).data, bytes(padding))
             let_go(array)
-            self._end += array.nbytes + padding
+            end += array.nbytes + padding
+
+    name = entries.write(parts())
+    return _Pack(name, places) if name else None
+
+
+def _write_pack_once(entries: Entries, arrays: Sequence[Array]) -> _Pack | None:
+    if (pack := _written.about(*arrays)) and entries.read(pack.name) is not None:
+        return pack
+    return (pack := _write_pack(entries, arrays)) and _written.note(pack, *arrays)
 
 
 def write_tree(entries: Entries, key: str, tree: object) -> bool:
-    """`tree` holds no dict. Its packs go first, so that a reader who finds it finds them."""
+    """`tree` holds no dict, and its arrays never change.
+
+    Its packs go first, so that a reader who finds it finds them.
+    """
     blobs: list[Blob] = []
-    small: list[tuple[int, Array]] = []
+    large: list[int] = []
+    small: dict[int, Array] = {}
 
     def refer_to(leaf: Blob | np.generic) -> object:
         if isinstance(leaf, np.generic):
@@ -50,20 +72,25 @@ def write_tree(entries: Entries, key: str, tree: object) -> bool:
         blobs.append(leaf)
         return {"array": len(blobs) - 1}
 
-    def large() -> Iterator[tuple[int, Array]]:
+    def large_arrays() -> Iterator[Array]:
         for number, blob in enumerate(blobs):
             array = blob() if callable(blob) else blob
             if array.nbytes >= _FEWEST_LARGE_BYTES:
-                yield number, array
+                large.append(number)
+                yield array
             else:
-                small.append((number, array))
+                small[number] = array
 
     text, index = json.dumps(tree, default=refer_to), {}
-    for arrays in (large(), small) if blobs else ():
-        pack = _Pack()
-        if not (name := entries.write(pack.parts(arrays))):
+    if blobs:
+        if any(map(callable, blobs)):
+            first = _write_pack(entries, large_arrays())
+        else:
+            first = _write_pack_once(entries, list(large_arrays()))
+        if not (first and (second := _write_pack(entries, small.values()))):
             return False
-        index.update({number: (name, *place) for number, place in pack.places.items()})
+        for numbers, (name, places) in ((large, first), (list(small), second)):
+            index.update({n: (name, *place) for n, place in zip(numbers, places, strict=True)})
     return bool(entries.write([f"{json.dumps(index)}\n{text}".encode()], key))
 
 

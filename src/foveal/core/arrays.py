@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import weakref
 from enum import IntEnum
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from foveal.core.dtypes import Array
+
+Found = TypeVar("Found")
 
 ALIGNMENT = 128
 """Two cache lines, as cores fetch them in pairs."""
@@ -23,6 +28,22 @@ def aligned_bytes(size: int) -> Array:
 def place_of(array: Array) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     """Equal for two arrays only if they are views of the same elements."""
     return address_of(array), array.shape, array.strides
+
+
+class Findings(Generic[Found]):
+    """What was worked out from arrays that never change. It lasts as long as they all do."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], tuple[Found, list[weakref.ref[Array]]]] = {}
+
+    def about(self, *arrays: Array) -> Found | None:
+        known = self._known.get(tuple(map(id, arrays)))
+        return known and known[0]
+
+    def note(self, found: Found, *arrays: Array) -> Found:
+        forget = functools.partial(self._known.pop, key := tuple(map(id, arrays)))
+        self._known[key] = found, [weakref.ref(array, forget) for array in arrays]
+        return found
 
 
 WORD = 8

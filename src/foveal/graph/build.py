@@ -16,6 +16,8 @@ from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.conversion import astype, reinterpret
 from foveal.ops.roles import Role
 
+_PLAIN = {type(None), bool, int, float, str}
+
 
 class HasValue(StandIn):
     """A stand-in for a value, such as a traced tensor."""
@@ -31,23 +33,27 @@ def apply(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Value:
 def make_node(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Node:
     """Arrays, lists and numbers that are given for tensors become constants."""
     arguments = named_arguments(operator, *args, **kwargs)
-    with operator.named_in_errors():
-        peer = next(_peer_types(operator, arguments), None)
-        for name in operator.tensor_parameters:
-            arguments[name] = _input(operator, name, arguments[name], peer)
+    unready = [
+        name
+        for name in operator.tensor_parameters
+        if not (isinstance(arguments[name], Value) and name in operator.plain_tensors)
+    ]
+    if unready:
+        with operator.named_in_errors():
+            peer = next(_peer_types(operator, arguments), None)
+            for name in unready:
+                arguments[name] = _input(operator, name, arguments[name], peer)
     return Node(operator, arguments)
 
 
 def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """Every argument by name: inputs as they were given, and attributes as plain Python values."""
     bound = operator.bind(*args, **kwargs)
-    with operator.named_in_errors():
-        return {
-            name: argument
-            if name in operator.tensor_parameters
-            else plain_attribute(name, argument)
-            for name, argument in bound.items()
-        }
+    for name in operator.attributes:
+        if type(bound[name]) not in _PLAIN:
+            with operator.named_in_errors():
+                bound[name] = plain_attribute(name, bound[name])
+    return bound
 
 
 def _input(
@@ -74,14 +80,14 @@ def _scalar(name: str, argument: Any) -> Value:
 
 def plain_attribute(name: str, argument: Any) -> Any:
     """A copy: the definition is traced again later, by when the owner may have changed a list."""
-    if argument is None or type(argument) is int:
+    if type(argument) in _PLAIN:
         return argument
     if isinstance(argument, HasValue):
         raise InputError(f"{name} must be known when tracing, so pass a Python value")
-    if isinstance(argument, np.ndarray | np.generic):
+    if isinstance(argument, (np.ndarray, np.generic)):
         argument = argument.tolist()
-    if isinstance(argument, list | tuple):
-        return tuple([plain_attribute(name, each) for each in argument])
+    if isinstance(argument, (list, tuple)):
+        return tuple([x if type(x) in _PLAIN else plain_attribute(name, x) for x in argument])
     return argument
 
 
@@ -124,4 +130,5 @@ def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -
 def _snapshot(array: Array) -> Array:
     """A constant must not change when its owner later writes to it, or to what it is a view of."""
     owner = array.base if isinstance(array.base, np.ndarray) else array
-    return array.copy() if array.flags.writeable or owner.flags.writeable else array
+    # A view is a new object, to which no findings about earlier contents are attached.
+    return array.copy() if array.flags.writeable or owner.flags.writeable else array.view()

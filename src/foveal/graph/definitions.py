@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import hashlib
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -24,21 +25,25 @@ from foveal.ir.traverse import is_computed
 from foveal.ops.definition import AnyOperator
 
 MOST_DEFINITIONS = 2048
+DIGEST_BYTES = 16
 
 _UNAMBIGUOUS = {type(None), int, str, DType, Quantization}
 _IMMUTABLE = (int, str, range, Enum, np.dtype)
-_serials = itertools.count()
 _kept: OrderedDict[Hashable, Definition] = OrderedDict()
 _passing: ContextVar[dict[Hashable, Definition] | None] = ContextVar("definitions", default=None)
 
 
 class Definition:
-    """In `arguments`, each input is a place in `types`."""
+    """In `arguments`, each input is a place in `types`. `key` spells out all three, if it can."""
 
     def __init__(
-        self, operator: AnyOperator, arguments: Mapping[str, Any], types: Sequence[TensorType]
+        self,
+        operator: AnyOperator,
+        arguments: Mapping[str, Any],
+        types: Sequence[TensorType],
+        key: Hashable | None,
     ) -> None:
-        self.serial = next(_serials)
+        self.operator, self.arguments, self._key = operator, arguments, key
         self.placeholders = [Tensor(*each) for each in types]
         self.results = operator.define(
             with_inputs(operator, arguments, self.placeholders.__getitem__)
@@ -50,6 +55,12 @@ class Definition:
         """The shape and element size of each result, and of each tensor on the way to them."""
 
     @functools.cached_property
+    def digest(self) -> bytes:
+        """The same when it is defined again, so folded weights are found without keeping it."""
+        spelled = repr(self._key).encode() if self._key else os.urandom(DIGEST_BYTES)
+        return hashlib.blake2b(spelled, digest_size=DIGEST_BYTES).digest()
+
+    @functools.cached_property
     def access(self) -> Access:
         return analyse(self.placeholders, self.body)
 
@@ -59,27 +70,24 @@ class Definition:
 
 
 def define(
-    operator: AnyOperator,
-    arguments: Mapping[str, Any],
-    types: tuple[TensorType, ...],
-    *,
-    of_constants: bool,
+    operator: AnyOperator, arguments: Mapping[str, Any], types: tuple[TensorType, ...]
 ) -> Definition:
-    """Repeated layers, rewritten nodes and the treatment of weights are all defined only once.
-
-    One `of_constants` is always kept, since folded weights are found again by its serial number.
-    """
+    """Repeated layers, rewritten nodes and the treatment of weights are all defined only once."""
     try:
-        key = operator, tuple(arguments), _spelling(tuple(arguments.values())), types
+        key = operator.serial, *arguments, _spelling(tuple(arguments.values())), types
     except TypeError:
-        return Definition(operator, arguments, types)
+        return Definition(operator, arguments, types, None)
+    passing = _passing.get()
+    if passing and (found := passing.get(key)):
+        return found
     if found := _kept.get(key):
         with suppress(KeyError):  # Another thread may have just dropped it.
             _kept.move_to_end(key)
         return found
-    if not of_constants and (passing := _passing.get()) is not None:
-        return passing.get(key) or passing.setdefault(key, Definition(operator, arguments, types))
-    found = _kept.setdefault(key, Definition(operator, arguments, types))
+    found = Definition(operator, arguments, types, key)
+    if passing is not None:
+        return passing.setdefault(key, found)
+    found = _kept.setdefault(key, found)
     if len(_kept) > MOST_DEFINITIONS:
         _kept.popitem(last=False)
     return found

@@ -9,6 +9,7 @@ from enum import Enum
 import numpy as np
 
 from foveal.cache.keys import digest_of, name_for
+from foveal.core.arrays import Findings
 from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, DType, dense
 from foveal.graph.graph import Graph, Value
@@ -16,6 +17,9 @@ from foveal.ops.definition import Operator
 
 _SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, range, type(Ellipsis))
 """Types whose `repr` tells all."""
+
+_constants: Findings[object] = Findings()
+"""Each input shape has a graph of its own, and they all read the same weights."""
 
 
 class _ForeignError(Exception):
@@ -45,9 +49,12 @@ class Fingerprint:
     def _number(self, value: Value) -> int:
         if value not in self.numbers:
             self.numbers[value] = len(self._values)
-            contents = None if value.producer else value.data
-            self._values.append(self._described((value.type, contents)))
+            contents = None if value.producer else self._constant(value.data)
+            self._values.append((self._described(value.type), contents))
         return self.numbers[value]
+
+    def _constant(self, data: Array) -> object:
+        return _constants.about(data) or _constants.note(self._described(data), data)
 
     def _described(self, given: object) -> object:
         kind = type(given)

@@ -155,10 +155,11 @@ class _Fuser:
 
     def is_followed_by_concatenation(self, producer: _Cluster, consumer: _Cluster) -> bool:
         """A layer can then write its part of the result, through any elementwise tail."""
+        if not producer.reduces:
+            return False
         (join, _), *later = self._paths(producer.root, consumer.root)
         return (
-            producer.reduces
-            and join.access.only_moves
+            join.access.only_moves
             and 1 < len(join.inputs) == len(join.uses) <= MOST_PARTS
             and all(reader.access.reads_in_step(reader, value) for reader, value in later)
         )

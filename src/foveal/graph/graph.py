@@ -17,14 +17,14 @@ from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access
-from foveal.graph.definitions import Definition, define, with_inputs
+from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
 
-_Origin: TypeAlias = bytes | int | str
+_Origin: TypeAlias = bytes
 """A digest of a small constant, a large one's serial number, or a digest of how it is computed."""
 
 _LARGEST_COMPARED_BYTES = 16384
@@ -90,41 +90,47 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
     )
     value.is_constant, value._data = True, data if data.dtype.isnative else dense(data)
-    is_small = data.nbytes <= _LARGEST_COMPARED_BYTES
-    value._origin = hashlib.blake2b(value._data.tobytes()).digest() if is_small else next(_serials)
+    if data.nbytes <= _LARGEST_COMPARED_BYTES:
+        value._origin = _digest(value._data.tobytes(), b"contents")
+    else:
+        value._origin = next(_serials).to_bytes(DIGEST_BYTES)
     return value
 
 
-_is_constant, _producer = attrgetter("is_constant"), attrgetter("producer")
+_is_constant, _origin, _producer, _type = map(
+    attrgetter, ("is_constant", "_origin", "producer", "type")
+)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+def _digest(spelling: bytes, kind: bytes) -> _Origin:
+    return hashlib.blake2b(spelling, digest_size=DIGEST_BYTES, person=kind).digest()
 
 
 class Node:
     """An operator applied to arguments, in which a `Value` stands for each tensor."""
 
-    __slots__ = ("arguments", "definition", "inputs", "is_constant", "operator", "outputs")
+    __slots__ = ("definition", "inputs", "is_constant", "operator", "outputs")
 
     def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
-        self.operator, self.arguments = operator, arguments
         places: dict[Value, int] = {}
-        placed = self.map_inputs(lambda value: places.setdefault(value, len(places)))
-        types = tuple([value.type for value in places])
-        definition = define(operator, placed, types, of_constants=all(map(_is_constant, places)))
+        placed = with_inputs(operator, arguments, lambda v: places.setdefault(v, len(places)))
+        definition = define(operator, placed, tuple(map(_type, places)))
         for layout in definition.layouts:
             require_room(*layout)
         self._connect(definition, tuple(places))
 
     def _connect(self, definition: Definition, inputs: tuple[Value, ...]) -> None:
-        self.definition, self.inputs = definition, inputs
+        self.definition, self.operator, self.inputs = definition, definition.operator, inputs
         self.is_constant: bool = all(map(_is_constant, inputs))
         self.outputs = tuple([Value(each, self) for each in definition.types])
         if self.is_constant:
-            sources = [value._origin for value in inputs]
+            recipe = b"".join([definition.digest, *map(_origin, inputs)])
             for number, output in enumerate(self.outputs):
-                output._origin = _digest(definition.serial, number, sources)
+                output._origin = _digest(recipe, b"result %d" % number)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return with_inputs(self.operator, self.definition.arguments, self.inputs.__getitem__)
 
     @property
     def placeholders(self) -> dict[Value, Tensor]:
@@ -145,10 +151,10 @@ class Node:
     def uses(self) -> list[tuple[Value, Role]]:
         """Each tensor argument, with the role of its parameter."""
         return [
-            (value, self.operator.roles[name])
+            (self.inputs[place], self.operator.roles[name])
             for name in self.operator.tensor_parameters
-            if (argument := self.arguments[name]) is not None
-            for value in (argument if isinstance(argument, tuple) else (argument,))
+            if (places := self.definition.arguments[name]) is not None
+            for place in (places if isinstance(places, tuple) else (places,))
         ]
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
@@ -163,12 +169,10 @@ class Node:
         inputs = tuple(map(replaced.get, self.inputs, self.inputs))
         if inputs == self.inputs:
             return self
-        arguments = self.map_inputs(lambda value: replaced.get(value, value))
         if len(set(inputs)) < len(inputs):
-            return Node(self.operator, arguments)
+            return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)))
         # Passes copy most of a graph this way, so the definition is not looked up again.
         node = Node.__new__(Node)
-        node.operator, node.arguments = self.operator, arguments
         node._connect(self.definition, inputs)
         return node
 
@@ -208,6 +212,10 @@ class Graph:
             for value in node.inputs:
                 readers.setdefault(value, []).append(node)
         return readers
+
+    @cached_property
+    def operators(self) -> set[AnyOperator]:
+        return {node.operator for node in self.nodes}
 
     def successors(self, node: Node) -> list[Node]:
         return [reader for value in node.outputs for reader in self.readers.get(value, ())]

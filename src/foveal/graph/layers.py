@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,8 @@ class LayerForm:
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Value]) -> None:
         self.nodes, self.outputs = nodes, outputs
-        made = dict.fromkeys(value for node in nodes for value in node.outputs)
-        read = dict.fromkeys(value for node in nodes for value in node.inputs)
+        made = {value: None for node in nodes for value in node.outputs}
+        read = {value: None for node in nodes for value in node.inputs}
         self.sources = [value for value in read if value not in made]
         places = {value: place for place, value in enumerate([*self.sources, *made])}
         self.numbers: list[Number] = []
@@ -37,8 +38,8 @@ class LayerForm:
         for node in nodes:
             self.numbers += node.definition.form.numbers
         self.structure: Hashable = (
-            *((v.dtype, v.is_constant, *(min(n, 2) for n in v.shape)) for v in self.sources),
-            *((n.operator, n.definition.form.structure, *map(places.get, n.inputs)) for n in nodes),
+            *[(v.dtype, v.is_constant, *map(min, v.shape, repeat(2))) for v in self.sources],
+            *[(n.operator, n.definition.form.structure, *map(places.get, n.inputs)) for n in nodes],
             *map(places.get, outputs),
         )
 

@@ -23,12 +23,13 @@ class Arena(Generic[Block]):
 def peak_bytes(graph: Graph) -> int:
     """The most that running the nodes one by one would hold. Constants are never let go."""
     held = peak = sum(value.type.nbytes for value in graph.readers if not value.producer)
+    readers, returned = graph.readers, graph.returned
     for node in graph.nodes:
-        held += sum(value.type.nbytes for value in node.outputs)
+        for value in node.outputs:
+            held += value.type.nbytes
         peak = max(peak, held)
         for value in node.inputs:
-            is_kept = value.is_constant or value in graph.returned
-            if graph.readers[value][-1] is node and not is_kept:
+            if not (value.is_constant or value in returned) and readers[value][-1] is node:
                 held -= value.type.nbytes
     return peak
 

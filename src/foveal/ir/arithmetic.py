@@ -12,6 +12,7 @@ from foveal.ir import index
 from foveal.ir.expr import Cast, Const, Expr, Extent, Op, Operand, Shuffle
 from foveal.ir.operations import BORDERS, COMPARISONS, NUMPY_FUNCTIONS
 
+_AFFINE = frozenset({"add", "sub", "mul"})
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 
 
@@ -28,8 +29,11 @@ def const(value: Any, dtype: DType) -> Const:
 
 def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
     """Gives plain numbers the type of the expressions beside them, or else that of indices."""
-    dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), INDEX)
-    args = []
+    dtype, args = INDEX, []
+    for operand in operands:
+        if isinstance(operand, Expr):
+            dtype = operand.dtype
+            break
     for operand in operands:
         if not isinstance(operand, Expr):
             if not dtype.is_float and operand != int(operand):
@@ -43,6 +47,12 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
 
 def op(name: str, *operands: Operand) -> Expr:
     """The operation `name` on operands of one type."""
+    if name in _AFFINE and type(number := operands[1]) is int:
+        term = operands[0]
+        if isinstance(term, Expr) and term.dtype is INDEX:  # Most operations of all are these.
+            if name == "mul":
+                return index.weighted_sum([(term, number)])
+            return index.weighted_sum([(term, 1)], number if name == "add" else -number)
     args = _unify(operands)
     dtype = args[0].dtype
     if dtype is INDEX:
@@ -79,7 +89,7 @@ def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
         return _decide_by_range(name, left, right)
     if name in BORDERS or not isinstance(right, Const):
         return None
-    value, all_ones = right.value, const(-1, right.dtype).value
+    value, all_ones = right.value, -1 if right.dtype.is_signed else right.dtype.limits[1]
     if name == "sub":
         return op("add", left, -value)
     if name == "add" and isinstance(left, Op) and left.name == "add":
@@ -93,7 +103,7 @@ def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def _decide_by_range(name: str, left: Expr, right: Expr) -> Expr | None:
-    if left.dtype is INDEX:
+    if left.dtype is INDEX and not (isinstance(left, Const) or isinstance(right, Const)):
         low, high = index.weighted_sum([(left, 1), (right, -1)]).bounds
     else:
         low, high = left.bounds[0] - right.bounds[1], left.bounds[1] - right.bounds[0]

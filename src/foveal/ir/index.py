@@ -190,7 +190,8 @@ def volume(extents: Iterable[Extent]) -> Extent:
 
 def known(extent: Extent) -> int:
     """An extent that the caller needs at compile time."""
-    extent = as_extent(extent)
-    if isinstance(extent, Expr):
-        raise TypeError(f"the extent {extent} is known only at run time")
-    return extent
+    if not isinstance(extent, Expr):
+        return extent
+    if isinstance(extent, Const):
+        return int(extent.value)
+    raise TypeError(f"the extent {extent} is known only at run time")

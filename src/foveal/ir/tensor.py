@@ -54,7 +54,7 @@ class Tensor:
         return self.dtype.limits
 
     def __getitem__(self, position: Extent | Sequence[Extent]) -> Expr:
-        indices = position if isinstance(position, Sequence) else (position,)
+        indices = position if isinstance(position, (tuple, list, Sequence)) else (position,)
         if len(indices) != self.rank:
             raise TypeError(f"{len(indices)} indices for a tensor of rank {self.rank}")
         return load(self, tuple(map(as_index, indices)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeGuard, TypeVar
 
@@ -34,27 +35,39 @@ from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
 
+_args_of = operator.attrgetter("args")
+_ON_POSITIVE_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "mul": operator.mul,
+    "div": operator.floordiv,
+    "min": min,
+    "max": max,
+}
+"""What sizes are mostly made of. NumPy takes many times as long over single numbers."""
+
 
 def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
     """Each node of an acyclic graph once, after its children."""
     seen: set[Node] = set()
-    for root in roots:
-        if root in seen:
-            continue
-        seen.add(root)
-        path = [(root, iter(children(root)))]
-        while path:
-            for child in path[-1][1]:
-                if child not in seen:
-                    seen.add(child)
-                    path.append((child, iter(children(child))))
+    path: list[tuple[Node, Iterator[Node]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if below := children(node):
+                    path.append((node, siblings))
+                    siblings = iter(below)
                     break
-            else:
-                yield path.pop()[0]
+                yield node
+        else:
+            if not path:
+                return
+            node, siblings = path.pop()
+            yield node
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:
-    return postorder(roots, lambda node: node.args)
+    return postorder(roots, _args_of)
 
 
 def outside_reductions(*roots: Expr) -> Iterator[Expr]:
@@ -80,7 +93,7 @@ def loop_variables(*roots: Expr) -> set[Var]:
 
 
 def tensors_read(*roots: Expr) -> list[Tensor]:
-    return list(dict.fromkeys(access.tensor for access in find(Load, *roots)))
+    return list({node.tensor: None for node in walk(*roots) if isinstance(node, Load)})
 
 
 def upstream(*tensors: Tensor) -> Iterator[Tensor]:
@@ -95,7 +108,7 @@ def sources_of(tensor: Tensor) -> Sequence[Tensor]:
 
 
 def is_computed(tensor: Tensor) -> bool:
-    return isinstance(tensor, Stage | Collective)
+    return isinstance(tensor, (Stage, Collective))
 
 
 def reduces(tensor: Tensor) -> bool:
@@ -204,10 +217,14 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
         case Const():
             return int(extent.value)
         case Linear():
-            terms = zip(extent.args, extent.weights, strict=True)
-            return extent.offset + sum([weight * resolve(term, values) for term, weight in terms])
+            total = extent.offset
+            for term, weight in zip(extent.args, extent.weights, strict=True):
+                total += weight * resolve(term, values)
+            return total
     args = [resolve(arg, values) for arg in extent.args]
     if isinstance(extent, Op) and extent.dtype is INDEX:
+        if extent.name in _ON_POSITIVE_NUMBERS and min(args) > 0:
+            return _ON_POSITIVE_NUMBERS[extent.name](*args)
         return int(NUMPY_FUNCTIONS[extent.name](*map(np.int64, args)))
     constants = (const(value, arg.dtype) for value, arg in zip(args, extent.args, strict=True))
     return index.known(rebuild(extent, tuple(constants)))

@@ -66,8 +66,10 @@ def exact_number(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
-    require(isinstance(value, numbers.Integral), f"{name} must be a whole number, not {value!r}")
-    require(least is None or value >= least, f"{name} must be at least {least}, not {value}")
+    if not isinstance(value, (int, numbers.Integral)):
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    if least is not None and value < least:
+        raise InputError(f"{name} must be at least {least}, not {value}")
     return int(value)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -16,6 +17,8 @@ from foveal.ops.roles import Role, roles_of
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 
+_serials = itertools.count()
+
 
 class Operator(Generic[Parameters, Result]):
     """One definition, from which come the result's type, its reference value and its kernels.
@@ -27,6 +30,8 @@ class Operator(Generic[Parameters, Result]):
         self.definition = definition
         self.is_pointwise = is_pointwise
         self.name = definition.__name__
+        self.serial = next(_serials)
+        """Tells it from other operators of the same name."""
         self.signature = inspect.signature(definition)
         self.roles = roles_of(self.signature)
         self.tensor_parameters = tuple(name for name, role in self.roles.items() if role.is_input)
@@ -34,6 +39,11 @@ class Operator(Generic[Parameters, Result]):
         self.sequence_parameters = {
             n for n in self.tensor_parameters if "Sequence" in annotations[n]
         }
+        self.attributes = tuple(name for name in self.roles if name not in self.tensor_parameters)
+        self.plain_tensors = {
+            name for name in self.tensor_parameters if self.roles[name] is not Role.SCALAR
+        } - self.sequence_parameters
+        """The parameters that take one tensor, as it is."""
         self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
         """Whether one kernel serves every size. Its definition then sees run-time extents."""
         self._defaults = functools.cache(self._check_call)
@@ -44,10 +54,11 @@ class Operator(Generic[Parameters, Result]):
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Every argument by name, defaults included."""
-        defaults = self._defaults(len(args), *kwargs)
-        return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+        bound = self._defaults(len(args), *kwargs).copy()
+        bound.update(zip(self.roles, args, strict=False), **kwargs)
+        return bound
 
-    def _check_call(self, count: int, *names: str) -> Mapping[str, Any]:
+    def _check_call(self, count: int, *names: str) -> dict[str, Any]:
         """Every parameter, in order, with the defaults of those that such a call leaves out."""
         try:
             bound = self.signature.bind(*range(count), **dict.fromkeys(names))

@@ -109,7 +109,7 @@ def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
             return
         cuts = (
             reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
-            for value, reader in _leaving(graph, nodes)
+            for value, reader in (_leaving(graph, nodes) if images else ())
             if (nodes[0] in images or reader in images) and is_computed_from(reader)
         )
         yield Step(backend, group, answer, next(cuts, None))
@@ -157,7 +157,7 @@ def _choose_backends(
     verdicts: dict[object, tuple[AnyBackend | None, list[Refusal]]] = {}
     for node in graph.nodes:
         # Nodes of one definition look the same to a back end, unless it reads their constants.
-        question = node.definition, node in images, *(v.is_constant and v for v in node.inputs)
+        question = node.definition, node in images, *[v.is_constant and v for v in node.inputs]
         if question not in verdicts:
             verdicts[question] = candidates.verdict(node, serves_any_size=node in images)
         home, own = verdicts[question]

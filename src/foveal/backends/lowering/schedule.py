@@ -55,7 +55,9 @@ def dtypes_used(body: Body) -> set[DType]:
 
 def without_template(body: Body, known: Container[type]) -> str | None:
     """A reason to refuse, if the body holds a kind of collective that is not `known`."""
-    kinds = (type(each) for each in body.tensors if isinstance(each, Collective))
+    kinds = body.remembered(
+        Collective, lambda: [type(each) for each in body.tensors if isinstance(each, Collective)]
+    )
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
 
 

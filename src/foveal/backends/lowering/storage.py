@@ -64,9 +64,11 @@ def plan_storage(
                     not isinstance(home, Value) and is_constant(tensor)
                 ):
                     constants[home] = group.weights.filled_in(tensor)
-                elif isinstance(home, Value) and home.is_constant:
+                elif not isinstance(home, Value):
+                    sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
+                elif home.is_constant:
                     constants[home] = table(home.data)
                 elif home not in outside:
-                    sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
+                    sizes[home] = home.type.nbytes
     arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
     return Storage(launches, constants, arena, sizes)

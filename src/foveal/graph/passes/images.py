@@ -17,7 +17,7 @@ _PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_p
 
 
 def join_chains(graph: Graph) -> Graph:
-    if not any(node.operator.takes_any_size for node in graph.nodes):
+    if not any(operator.takes_any_size for operator in graph.operators):
         return graph
     graph = graph.rewritten(
         lambda node, _: _reshaped_back(node) or _converting_anew(node) or _before_unit_axes(node)

@@ -58,11 +58,13 @@ _SAME_SCALE = 1e-6
 
 
 def compute_on_codes(graph: Graph) -> Graph:
-    if not any(node.operator is dequantize for node in graph.nodes):
+    if dequantize not in graph.operators:
         return graph
     graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
 
     def finish(node: Node, original: Node) -> Value | tuple[Value, ...] | None:
+        if not any(map(_codes_of, node.inputs)):
+            return None
         is_alone = all(map(graph.has_one_use, filter(_codes_of, original.inputs)))
         return _sum_in_integers(node) or (None if is_alone else _dequantize_privately(node))
 
@@ -124,6 +126,8 @@ def _reshaped_codes(codes: Value, shape: tuple[int, ...]) -> Value | None:
 
 
 def _quantize_early(graph: Graph) -> Graph:
+    if quantize not in graph.operators:
+        return graph
     read_once: set[Value] = set()
 
     def rule(node: Node, original: Node) -> Value | None:

@@ -10,6 +10,8 @@ from foveal.ops.nn import activation, elementwise, normalization, reduction
 
 
 def join_log_softmax(graph: Graph) -> Graph:
+    if activation.log not in graph.operators:
+        return graph
     return graph.rewritten(lambda node, _: _as_log_softmax(node))
 
 
