@@ -13,7 +13,7 @@ from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
 from foveal.formats.source import PathOrBytes, Source, read_source
-from foveal.runtime.model import OUT_OF_MEMORY, Model, Unread
+from foveal.runtime.model import OUT_OF_MEMORY, Model, Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
 
@@ -29,12 +29,20 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
     return _load(source, current_options().updated(**options))
 
 
+def load_file(file: Source, store: Store | None, options: Options) -> Model:
+    """For a caller that has read the file and opened its store already."""
+    return _model(functools.partial(_open_file, file, store), file.path or file.content, options)
+
+
 def _load(source: PathOrBytes, options: Options) -> Model:
+    return _model(functools.partial(_open, source, options), source, options)
+
+
+def _model(open_source: Callable[[], Opened], source: PathOrBytes, options: Options) -> Model:
     try:
         with delaying_forks(), options.limits.in_force():
-            is_name = isinstance(source, str) and source.isidentifier()
-            network, store = _by_name(str(source), options) if is_name else _read(source, options)
-        return Model(network, options, functools.partial(_load, _lasting(source)), store)
+            opened = open_source()
+        return Model(opened, options, functools.partial(_load, _lasting(source)))
     except MemoryError:
         raise ModelError(OUT_OF_MEMORY) from None
 
@@ -47,12 +55,23 @@ def _lasting(source: PathOrBytes) -> PathOrBytes:
     return path.absolute() if path.exists() and not path.is_dir() else source
 
 
-def _read(source: PathOrBytes, options: Options) -> tuple[Network | Unread, Store | None]:
+def _open(source: PathOrBytes, options: Options) -> Opened:
+    if isinstance(source, str) and source.isidentifier():
+        from foveal import zoo
+
+        # Path's own tests would raise for a name that is too long.
+        if source in zoo.NAMES and not os.path.isfile(source):  # noqa: PTH113
+            return zoo.opened(source, options)
+        if not os.path.lexists(source):
+            names = ", ".join(zoo.NAMES)
+            raise ModelError(f"{source!r} does not exist, and the zoo has only {names}")
     file = read_source(source, ModelError)
-    store = Store.open(file.content, options)
-    if store and (interface := store.read_interface()):
-        return Unread(interface, _importing_later(file)), store
-    return import_network(file), store
+    return _open_file(file, Store.open(file.content, options))
+
+
+def _open_file(file: Source, store: Store | None) -> Opened:
+    opened = open_network(lambda: import_network(file), store)
+    return opened._replace(network=_importing_later(file)) if callable(opened.network) else opened
 
 
 def _importing_later(file: Source) -> Callable[[], Network]:
@@ -61,14 +80,3 @@ def _importing_later(file: Source) -> Callable[[], Network]:
     content = cold[0] if cold else file.content
     name, path = file.name, file.path
     return lambda: import_network(Source(bytes(content), name, path))
-
-
-def _by_name(name: str, options: Options) -> tuple[Network | Unread, Store | None]:
-    from foveal import zoo
-
-    # Path's own tests would raise for a name that is too long.
-    if name in zoo.NAMES and not os.path.isfile(name):  # noqa: PTH113
-        return zoo.opened(name, options)
-    if not os.path.lexists(name):
-        raise ModelError(f"{name!r} does not exist, and the zoo has only {', '.join(zoo.NAMES)}")
-    return _read(name, options)

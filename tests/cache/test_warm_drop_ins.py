@@ -6,7 +6,10 @@ import pytest
 from cache.starts import EXPECTED, MODEL, X, assert_right, new_start, warm_process
 from formats.tflite_models import Sketch, options
 
+from foveal.cache.keys import digest_of
 from foveal.interop.litert import Interpreter
+from foveal.interop.onnxruntime import InferenceSession
+from foveal.runtime import store
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
 
@@ -88,3 +91,10 @@ def test_litert_notices_other_contents_shapes_and_kept_tensors():
                 assert seen(Interpreter, content, *case[1:]) == expected
             assert bool(done) == is_cold
     assert Interpreter(model_content=content).get_tensor(1) == 3
+
+
+def test_a_session_hashes_its_file_once(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(store, "digest_of", lambda given: hashed.append(given) or digest_of(given))
+    InferenceSession(MODEL)
+    assert hashed == [MODEL]

@@ -19,7 +19,7 @@ from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
-from foveal.runtime.store import Store, remembered
+from foveal.runtime.store import remembered
 
 Names: TypeAlias = Mapping[int, str]
 
@@ -98,10 +98,9 @@ class Hints:
 
     def _from_the_file(self, read: Callable[[bytes], object]) -> Any:
         """By way of the cache, since the file's reader brings the compiler with it."""
-        if not self._file:
+        if not (file := self._file):
             return None
-        store = Store.open(content := self._file.read_bytes(), self._model.options)
-        return remembered(store, read.__name__, lambda: read(content))
+        return remembered(self._model.store, read.__name__, lambda: read(file.read_bytes()))
 
     @staticmethod
     def _about(

@@ -13,7 +13,7 @@ from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorSpec, TensorType
 from foveal.interop.litert_files import Declared, ModelFile
-from foveal.runtime.model import Model, read_unless_known
+from foveal.runtime.model import Model, open_network
 from foveal.runtime.store import MOST_STORED, remembered
 
 if TYPE_CHECKING:
@@ -91,8 +91,8 @@ class Tensors:
         ranks = tuple(len(self._shapes[index]) for index in self.graph.inputs)
         if ranks not in self._models:
             store = self._store and self._store.including(ranks)
-            network = read_unless_known(partial(self._layers.opened, ranks), store)
-            self._models[ranks] = Model(network, self._options, store=store)
+            opened = open_network(partial(self._layers.opened, ranks), store)
+            self._models[ranks] = Model(opened, self._options)
         model, is_shaped = self._models[ranks], self._infer_shapes()
         self._arrays = {
             index: np.zeros(self._shapes[index], self.declared(index).dtype)

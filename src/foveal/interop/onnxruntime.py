@@ -16,7 +16,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.formats.source import PathOrBytes, Source, read_source
 from foveal.interop.onnxruntime_values import IOBinding, OrtValue, tensor_type_name
-from foveal.loading import load
+from foveal.loading import load_file
 from foveal.runtime.options import OptionArguments, current_options
 from foveal.runtime.store import Store, remembered
 
@@ -159,12 +159,13 @@ class InferenceSession:
         self._backends = (
             _backends_for(providers, provider_options) if providers else current_options().backends
         )
-        options: OptionArguments = {**self._options._for_load(), "backends": self._backends}
+        given: OptionArguments = {**self._options._for_load(), "backends": self._backends}
+        options = current_options().updated(**given)
         source = read_source(path_or_bytes, ModelError)
-        store = Store.open(source.content, current_options().updated(**options))
+        store = Store.open(source.content, options)
         described = functools.partial(_described, source)
         inputs, outputs, metadata, custom = remembered(store, "ONNX Runtime's view", described)
-        self.model = load(source.path or source.content, **options)
+        self.model = load_file(source, store, options)
         """The `foveal.Model` that does the work, for `explain`."""
         self._dtypes = {spec.name: spec.dtype for spec in self.model.inputs}
         self._inputs = [NodeArg(*each) for each in inputs if each[0] in self._dtypes]

@@ -37,16 +37,24 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
 OUT_OF_MEMORY = "the model needs more memory than there is"
 
 
-class Unread(NamedTuple):
-    """A network that the cache knows of. Its file is imported only if something must be traced."""
+class Opened(NamedTuple):
+    """A network, and what the cache has of it."""
 
-    interface: Interface
-    read: Callable[[], Network]
+    network: Network | Callable[[], Network]
+    """If the cache knows it, it is read only once something must be traced."""
+    store: Store | None = None
+    known: Interface | None = None
 
 
-def read_unless_known(read: Callable[[], Network], store: Store | None) -> Network | Unread:
-    interface = store.read_interface() if store else None
-    return Unread(interface, read) if interface else read()
+def open_network(read: Callable[[], Network], store: Store | None) -> Opened:
+    if store and (known := store.read_interface()):
+        return Opened(read, store, known)
+    network = read()
+    if not (store and network.external_digest):
+        return Opened(network, store)
+    # The file's own digest never finds it, so the other files are always read.
+    store = store.including(network.external_digest)
+    return Opened(network, store, store.read_interface())
 
 
 class Model:
@@ -54,25 +62,15 @@ class Model:
 
     def __init__(
         self,
-        network: Network | Unread,
+        source: Network | Opened,
         options: Options,
         reload: Callable[[Options], Model] | None = None,
-        store: Store | None = None,
     ) -> None:
         """`reload` makes the model again from its source, and is what a pickle holds."""
-        self._options, self._reload = options, reload
-        if isinstance(network, Unread):
-            interface, is_known = network.interface, True
-            self._network: Callable[[], Network]
-            self._network = functools.cache(functools.partial(_imported, network, options))
-        else:
-            if store and network.external_digest:
-                # Under this digest `load` never finds it, and so always reads the other files.
-                store = store.including(network.external_digest)
-            known = store.read_interface() if store else None
-            interface, is_known = known or _interface_of(network), bool(known)
-            self._network = lambda: network
-        self._store = store
+        network, store, known = source if isinstance(source, Opened) else Opened(source)
+        self._options, self._reload, self._store = options, reload, store
+        self._network = functools.cache(functools.partial(_imported, network, options))
+        interface = known or _interface_of(self._network())
         self._runners: dict[Memory | None, Runner] = {}
         self._runner = self._runner_for(None)
         self.inputs: list[TensorSpec] = list(interface.inputs)
@@ -83,8 +81,8 @@ class Model:
         self.reset_state()
         options.offer_programs()
         if not any(None in spec.shape for spec in self.inputs):
-            self._specialise(is_known=is_known)
-        if store and not is_known:
+            self._specialise(is_known=bool(known))
+        if store and not known:
             store.write_interface(Interface(self.inputs, self.outputs, self._initial_state))
 
     def _specialise(self, *, is_known: bool) -> None:
@@ -108,6 +106,11 @@ class Model:
     @property
     def options(self) -> Options:
         return self._options
+
+    @property
+    def store(self) -> Store | None:
+        """Its place in the cache, which also takes other facts about its file."""
+        return self._store
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
@@ -297,9 +300,9 @@ def _interface_of(network: Network) -> Interface:
     return Interface(list(network.inputs.values()), [spec for _, spec in network.outputs], state)
 
 
-def _imported(unread: Unread, options: Options) -> Network:
+def _imported(network: Network | Callable[[], Network], options: Options) -> Network:
     with options.limits.in_force():
-        return unread.read()
+        return network() if callable(network) else network
 
 
 def _is_traced(given: object) -> TypeGuard[Traced]:

@@ -7,7 +7,6 @@ and gives a logit for each of the 1,000 `labels()`. Weights are downloaded on fi
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import pkgutil
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 
 from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
-from foveal.runtime.model import Model, Unread, read_unless_known
+from foveal.runtime.model import Model, Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
 from foveal.zoo.hub import fetch
@@ -73,13 +72,13 @@ def network(name: str) -> Network:
     return _network(name, Weights.read(_weights_file(name)))
 
 
-def opened(name: str, options: Options) -> tuple[Network | Unread, Store | None]:
+def opened(name: str, options: Options) -> Opened:
     """What a `Model` is made from."""
-    weights = Weights.read(file := _weights_file(name))
-    if store := Store.open(name.encode(), options):
-        with file.open("rb") as stream:
-            store = store.including(hashlib.file_digest(stream, "sha256").hexdigest())
-    return read_unless_known(functools.partial(_network, name, weights), store), store
+    # The Hub's cache names a file by its contents, so these are the same if they are read later.
+    file = _weights_file(name).resolve()
+    store = Store.open(name.encode(), options)
+    store = store and store.including(Weights.digest(file))
+    return open_network(lambda: _network(name, Weights.read(file)), store)
 
 
 def _weights_file(name: str) -> Path:
@@ -108,5 +107,4 @@ def _model(name: str, given: OptionArguments) -> Model:
 
 
 def _load(name: str, options: Options) -> Model:
-    source, store = opened(name, options)
-    return Model(source, options, functools.partial(_load, name), store)
+    return Model(opened(name, options), options, functools.partial(_load, name))
