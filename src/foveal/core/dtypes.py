@@ -52,6 +52,9 @@ FLOAT64 = DType("float64")
 INDEX = DType("index", "int64")
 """Positions and extents. They never overflow, so each back end picks their width."""
 
+LARGEST_EXACT_FLOAT32 = 2**24
+"""float32 holds every whole number up to this one."""
+
 _ELEMENT_TYPES = {
     (dtype.numpy.kind, dtype.size): dtype
     for family in (

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import LARGEST_EXACT_FLOAT32, Array
 from foveal.ops.cv import arithmetic as ops
-from foveal.ops.cv.integers import LARGEST_EXACT_FLOAT32
 from foveal.runtime.direct import Direct, as_input
 
 _NUMBERS = (int, float, np.integer, np.floating)

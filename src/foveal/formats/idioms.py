@@ -17,7 +17,7 @@ from foveal.graph.decisions import contents as contents
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ops import arguments
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
 
@@ -44,11 +44,6 @@ def scalar(name: str, given: Value | float) -> Any:
 
 def integer(name: str, given: Value | int) -> int:
     return arguments.integer(name, scalar(name, given))
-
-
-def counted_from_front(axes: Sequence[int], rank: int) -> list[int]:
-    require(all(-rank <= axis < rank for axis in axes), f"axes {axes} do not fit a rank of {rank}")
-    return [axis % rank for axis in axes]
 
 
 def as_type(x: Value, dtype: DType) -> Value:

@@ -259,8 +259,12 @@ def substituted(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -
     """`outputs`, computed from the replacement of each value that has one."""
     if all(old is new for old, new in replacements.items()):
         return list(outputs)
-    replaced = dict(replacements)
-    for node in nodes_between(outputs, replacements):
+    return substitute_further(outputs, dict(replacements))
+
+
+def substitute_further(outputs: Sequence[Value], replaced: dict[Value, Value]) -> list[Value]:
+    """Adds each value on the way to `replaced`, so that a later call copies no node again."""
+    for node in nodes_between(outputs, replaced):
         for old, new in zip(node.outputs, node.reading(replaced).outputs, strict=True):
             replaced.setdefault(old, new)
     return [replaced.get(value, value) for value in outputs]

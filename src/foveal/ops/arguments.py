@@ -90,6 +90,11 @@ def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:
     return values[0], values[-1]
 
 
+def counted_from_front(axes: Sequence[int], rank: int) -> list[int]:
+    require(all(-rank <= axis < rank for axis in axes), f"axes {axes} do not fit a rank of {rank}")
+    return [axis % rank for axis in axes]
+
+
 def axis_of(tensor: Tensor, axis: Any, name: str = "axis") -> int:
     chosen = integer(name, axis)
     require(

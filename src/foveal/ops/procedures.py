@@ -9,13 +9,13 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.core.limits import ITERATIONS, require_room, require_within
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 
 Tensor: TypeAlias = Any
 """An array, or a traced tensor."""
@@ -76,6 +76,11 @@ class Compiled(Body):
 
 @dataclass(frozen=True)
 class Procedure(ABC):
+    _kinds: ClassVar[dict[str, Callable[..., Procedure]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._kinds[cls.__name__] = cls
+
     @abstractmethod
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
@@ -84,9 +89,7 @@ class Procedure(ABC):
 
     @staticmethod
     def from_plain(name: str, *fields: Any) -> Procedure:
-        kinds: dict[str, Any] = {each.__name__: each for each in Procedure.__subclasses__()}
-        procedure: Procedure = kinds[name](*fields)
-        return procedure
+        return Procedure._kinds[name](*fields)
 
 
 @dataclass(frozen=True)
@@ -133,8 +136,7 @@ class Course(NamedTuple):
     is_backwards: int = False
 
     def place(self, rank: int) -> int:
-        require(-rank <= self.axis < rank, f"axes {[self.axis]} do not fit a rank of {rank}")
-        return self.axis % rank
+        return counted_from_front([self.axis], rank)[0]
 
     def element(self, x: Tensor, number: int) -> Tensor:
         index = -1 - number if self.is_backwards else number
@@ -174,14 +176,11 @@ class Scan(Procedure):
 
 
 @dataclass(frozen=True)
-class ScanOfBatches(Procedure):
+class ScanOfBatches(Scan):
     """A `Scan` for each element of the inputs' first axis."""
 
-    read: Sequence[Sequence[int]]
-    written: Sequence[Sequence[int]]
-
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        scan, batches = Scan(self.read, self.written), Course(0)
+        scan, batches = super().__call__, Course(0)
         rows = [
             scan(step, [batches.element(x, number) for x in inputs])
             for number in range(inputs[0].shape[0])

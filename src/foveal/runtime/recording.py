@@ -23,7 +23,7 @@ from foveal.core.types import TensorType
 from foveal.graph.build import as_value
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.fingerprint import Fingerprint
-from foveal.graph.graph import Graph, Value, nodes_between
+from foveal.graph.graph import Graph, Value, substitute_further
 from foveal.graph.tracing import Traced
 from foveal.runtime.devices import home_of
 from foveal.runtime.results import Returned
@@ -121,16 +121,10 @@ class Recording:
         if not self._calls:
             return self._around_models
         replaced: dict[Value, Value] = {}
-
-        def updated(values: Sequence[Value]) -> tuple[Value, ...]:
-            for node in nodes_between(values, replaced):
-                if (new := node.reading(replaced)) is not node:
-                    replaced.update(zip(node.outputs, new.outputs, strict=True))
-            return tuple(replaced.get(value, value) for value in values)
-
         for call in self._calls:
-            replaced.update(zip(call.stand_ins, updated(call.results()), strict=True))
-        return Graph(self._inputs, updated(self._outputs))
+            results = substitute_further(call.results(), replaced)
+            replaced.update(zip(call.stand_ins, results, strict=True))
+        return Graph(self._inputs, tuple(substitute_further(self._outputs, replaced)))
 
 
 def model_results(

@@ -6,7 +6,7 @@ threshold are exactly those up to some float, which lies next to the threshold's
 
 from __future__ import annotations
 
-from foveal.core.dtypes import FLOAT32, INT32
+from foveal.core.dtypes import FLOAT32, INT32, LARGEST_EXACT_FLOAT32
 from foveal.ir.arithmetic import bitcast, cast, const, maximum, op, select
 from foveal.ir.expr import Cast, Expr, Op
 from foveal.ir.traverse import rewrite
@@ -15,7 +15,6 @@ _NEIGHBOURS = range(-1, 3)
 """The steps, from the rounded square, within which that float lies."""
 
 _JUST_BELOW_ZERO = -1e-45
-_LEAST_INEXACT = 2**24
 
 
 def without_compared_roots(root: Expr) -> Expr:
@@ -37,7 +36,7 @@ def _exceeds(square: Expr, limit: Expr) -> Expr:
     if not (isinstance(square, Cast) and square.args[0].dtype is INT32):
         return limit < square
     low, high = square.args[0].bounds
-    if max(-low, high) >= _LEAST_INEXACT:
+    if max(-low, high) >= LARGEST_EXACT_FLOAT32:
         return limit < square
     held = select(limit < high, maximum(limit, low - 1), high)
     return cast(op("floor", held), INT32) < square.args[0]

@@ -10,7 +10,7 @@ from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.nn import conversion, elementwise
 
 converts = Converters()
@@ -112,7 +112,7 @@ def _spread_over(x: Value, parameter: Value, axis: int, block_size: int) -> Valu
     """A scale or zero point for the tensor, an axis or blocks, in a shape that broadcasts."""
     if parameter.type.size == 1:
         return idioms.reshape(parameter, ())
-    (axis,) = idioms.counted_from_front([axis], x.rank)
+    (axis,) = counted_from_front([axis], x.rank)
     if block_size:
         spread = apply(conversion.spread_blocks, parameter, axis, block_size, x.shape[axis])
         require(spread.shape == x.shape, f"blocks of {parameter.shape} do not fit {x.shape}")

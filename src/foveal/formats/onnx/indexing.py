@@ -11,7 +11,7 @@ from foveal.formats.converters import Build, Converters
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import elementwise, gathering, movement, reduction, scattering, sorting
 
@@ -97,7 +97,7 @@ def tensor_scatter(
     mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
     """Each entry of a batch writes a run along `axis`, from its own start."""
-    (place,) = idioms.counted_from_front([axis], cache.rank)
+    (place,) = counted_from_front([axis], cache.rank)
     batch, room = cache.shape[0], cache.shape[place]
     ages = Traced(idioms.counting(room, INT64))
     if starts:
@@ -127,7 +127,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
     """Each distinct slice is named by its rank, or if unsorted, by where it first occurs."""
     if axis is None:
         x, axis = idioms.reshape(x, (x.type.size,)), 0
-    (place,), count = idioms.counted_from_front([axis], x.rank), idioms.extent_of(x, axis)
+    (place,), count = counted_from_front([axis], x.rank), idioms.extent_of(x, axis)
     others = [each for each in range(x.rank) if each != place]
     slices = apply(movement.transpose, x, (place, *others))
     rows = idioms.reshape(slices, (count, math.prod(slices.shape[1:])))

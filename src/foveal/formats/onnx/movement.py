@@ -18,7 +18,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
 from foveal.ir.index import known
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import elementwise, movement
 
@@ -141,7 +141,7 @@ def slice_(
 
 def _chosen_axes(x: Value, axes: Integers | None, default_count: int) -> list[int]:
     given = list(range(default_count)) if axes is None else integer_list("axes", axes)
-    chosen = idioms.counted_from_front(given, x.rank)
+    chosen = counted_from_front(given, x.rank)
     require(len(set(chosen)) == len(chosen), f"axes {given} name an axis twice")
     return chosen
 

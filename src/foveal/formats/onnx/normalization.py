@@ -14,13 +14,14 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
+from foveal.ops.arguments import counted_from_front
 from foveal.ops.nn import normalization, norms
 
 converts = Converters()
 
 
 def _from(axis: int, x: Value) -> list[int]:
-    return list(range(idioms.counted_from_front([axis], x.rank)[0], x.rank))
+    return list(range(counted_from_front([axis], x.rank)[0], x.rank))
 
 
 @converts("BatchNormalization")

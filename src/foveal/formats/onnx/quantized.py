@@ -15,7 +15,7 @@ from foveal.formats.onnx.conversion import dequantize_linear, quantize_linear, s
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, normalization, reduction
 
@@ -113,7 +113,7 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Value:
     """`opset` says which Softmax is meant: before 13, `axis` and all after it count as one."""
-    (first,) = idioms.counted_from_front([axis], x.rank)
+    (first,) = counted_from_front([axis], x.rank)
     shape = x.shape if opset >= 13 else (*x.shape[:first], math.prod(x.shape[first:]))
 
     def softmax(real: Value) -> Value:

@@ -13,6 +13,7 @@ from foveal.formats.converters import Build, Converters
 from foveal.formats.idioms import Integers
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ops.arguments import counted_from_front
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, normalization, reduction, scans
 
@@ -57,7 +58,7 @@ def _reduction(reducer: Reducer) -> Build:
     def convert(
         x: Value, axes: Integers = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
-        chosen = idioms.counted_from_front(idioms.integer_list("axes", axes), x.rank)
+        chosen = counted_from_front(idioms.integer_list("axes", axes), x.rank)
         default = () if noop_with_empty_axes else range(x.rank)
         return reducer(x, sorted(set(chosen or default)), bool(keepdims))
 
@@ -84,7 +85,7 @@ def _over_trailing_axes(operator: AnyOperator) -> Build:
     """Before opset 13, `axis` and all that follow it count as one."""
 
     def convert(x: Value, *, axis: int = 1) -> Value:
-        (first,) = idioms.counted_from_front([axis], x.rank)
+        (first,) = counted_from_front([axis], x.rank)
         rows = idioms.reshape(x, (*x.shape[:first], math.prod(x.shape[first:])))
         return idioms.reshape(apply(operator, rows, -1), x.shape)
 

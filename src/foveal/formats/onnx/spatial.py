@@ -14,7 +14,7 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import blocks, movement, resizing, sampling
 
@@ -84,7 +84,7 @@ def resize(
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Value:
-    chosen = idioms.counted_from_front(axes or range(x.rank), x.rank)
+    chosen = counted_from_front(axes or range(x.rank), x.rank)
     extents, factors = [x.shape[axis] for axis in chosen], _numbers("scales", scales)
     if sizes is not None and sizes.type.size:
         require(not factors, "scales and sizes cannot both be given")

@@ -15,7 +15,7 @@ from foveal.formats.tflite.reader import Tensor
 from foveal.formats.tflite.results import Activation, activated, real
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.ops.arguments import require
+from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import movement
 
@@ -115,7 +115,7 @@ def broadcast_args(a: Value, b: Value) -> Value:
 
 @converts("REVERSE_V2")
 def reverse(x: Value, axes: Value) -> Value:
-    chosen = idioms.counted_from_front(integer_list("axes", axes), x.rank)
+    chosen = counted_from_front(integer_list("axes", axes), x.rank)
     return idioms.subscript(x, [slice(None, None, -1 if a in chosen else 1) for a in range(x.rank)])
 
 

@@ -8,6 +8,7 @@ from foveal.formats.tflite.reader import Tensor
 from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ops.arguments import counted_from_front
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import normalization, reduction, scans
 
@@ -17,7 +18,7 @@ converts = Converters()
 def _distinct(x: Value, axes: Value) -> list[int]:
     """TFLite lets an axis be named twice, and a scalar be reduced along any."""
     named = idioms.integer_list("axes", axes)
-    return sorted(set(idioms.counted_from_front(named, x.rank))) if x.rank else []
+    return sorted(set(counted_from_front(named, x.rank))) if x.rank else []
 
 
 def _extreme(operator: AnyOperator) -> Build:

@@ -7,7 +7,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from foveal.core.dtypes import FLOAT32, INT16, INT32, INT64, UINT8, DType, DTypeLike
+from foveal.core.dtypes import (
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    LARGEST_EXACT_FLOAT32,
+    UINT8,
+    DType,
+    DTypeLike,
+)
 from foveal.ir.arithmetic import cast, minimum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
@@ -15,7 +24,6 @@ from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.ops.cv.angles import direction
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.correlation import correlate_separably
-from foveal.ops.cv.integers import LARGEST_EXACT_FLOAT32
 from foveal.ops.cv.pixels import (
     ARITHMETIC_TYPES,
     Overflow,

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from foveal.core.dtypes import INT32, INT64, DType
+from foveal.core.dtypes import INT32, INT64, LARGEST_EXACT_FLOAT32, DType
 from foveal.ir.arithmetic import cast, clamp, is_nan, round_half_even, select
 from foveal.ir.expr import Expr
 from foveal.ir.operations import Bounds
-
-LARGEST_EXACT_FLOAT32 = 2**24
-"""float32 holds every whole number up to this one."""
 
 
 def type_holding(*ranges: Bounds) -> DType:
