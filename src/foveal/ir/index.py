@@ -121,6 +121,8 @@ def _common_step(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
 
 def quotient(index: Expr, divisor: int) -> Expr:
     """`index // divisor`, for a positive divisor."""
+    if divisor == 1:
+        return as_index(index)
     whole, rest = _peel_multiples(index, divisor)
     if rest.bounds[1] < divisor:
         return whole

@@ -51,9 +51,11 @@ def read_or(tensor: Tensor, position: Sequence[Expr], outside: Operand) -> Expr:
     The read is clamped and then discarded, so no kernel ever addresses memory outside a tensor.
     """
     inside: Expr = const(True, BOOL)
-    for index, extent in zip(position, tensor.shape, strict=True):
-        inside &= (index >= 0) & (index < extent)
-    nearest = [clamp(i, 0, n - 1) for i, n in zip(position, tensor.shape, strict=True)]
+    nearest = list(position)
+    for axis, (index, extent) in enumerate(zip(position, tensor.shape, strict=True)):
+        if isinstance(extent, Expr) or index.bounds[0] < 0 or index.bounds[1] >= extent:
+            inside &= (index >= 0) & (index < extent)
+            nearest[axis] = clamp(index, 0, extent - 1)
     return select(inside, tensor[nearest], outside)
 
 
