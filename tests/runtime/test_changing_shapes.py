@@ -144,17 +144,24 @@ def test_later_shapes_keep_no_graph_and_can_still_be_explained(compiled):
     assert_right_for(x.shape, model, content)
 
 
-def test_a_later_shape_leaves_few_objects_to_the_collector_however_long_the_model():
-    """Many would set off a collection of the whole process, and make it slower."""
-    model = fv.load(repeated(40), backends="cpu")
+def test_a_later_shape_leaves_few_objects_to_grow_old_however_long_the_model():
+    """Many would set off a collection of the whole process."""
+    model, later, aging = fv.load(repeated(40), backends="cpu"), range(18, 42), []
+
+    def note(phase, about):
+        if phase == "start" and about["generation"]:
+            aging.append(len(gc.get_objects(0)) + len(gc.get_objects(1)))
+
     for side in range(8, 18):
         model(floats(1, 32, side, 9))
     gc.collect()
-    before = len(gc.get_objects(generation=2))
-    for side in range(18, 23):
-        model(floats(1, 32, side, 9))
-    gc.collect(generation=1)
-    assert len(gc.get_objects(generation=2)) - before < 5 * 70
+    gc.callbacks.append(note)
+    try:
+        for side in later:
+            model(floats(1, 32, side, 9))
+    finally:
+        gc.callbacks.remove(note)
+    assert aging and sum(aging) < 80 * len(later)
 
 
 def resized(x, extents):

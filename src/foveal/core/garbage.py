@@ -16,7 +16,20 @@ def collected_afterwards() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            gc.enable()
+            try:
+                _collect_in_two_steps()
+            finally:
+                gc.enable()
+
+
+def _collect_in_two_steps() -> None:
+    """If the middle generation is due. In one step, much of the garbage would count as old.
+
+    A table of weak values holds their keys until after a collection has counted its survivors.
+    """
+    if gc.get_count()[1] > gc.get_threshold()[1]:
+        gc.collect(0)
+        gc.collect(1)
 
 
 def collect_overdue() -> None:
