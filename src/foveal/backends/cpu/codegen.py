@@ -7,17 +7,18 @@ wherever that call's arrays lie.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from foveal.backends.cpu.gathers import in_order, is_gather, listed_offsets
 from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
 from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
 from foveal.backends.cpu.native import ENTRY
 from foveal.backends.cpu.prefetching import PREFETCHING
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
-from foveal.backends.lowering.vectors import first_offset
+from foveal.backends.lowering.vectors import first_offset, varying_part
 from foveal.core.dtypes import INDEX
-from foveal.ir.expr import Expr, Load, Op, Shuffle, Var
+from foveal.ir.expr import Expr, Load, Op, Var
 from foveal.ir.index import known
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
@@ -42,14 +43,6 @@ def scalar_arguments(kernel: Kernel) -> list[Var]:
 
 def generate(kernel: Kernel, target: Target) -> str:
     return _LlvmEmitter(kernel, target).module()
-
-
-def _in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
-    """A gather takes its offsets one at a time, so shuffling them is free."""
-    widths = [source.lanes for source in offsets.args]
-    if isinstance(offsets, Shuffle) and widths == [offsets.lanes]:
-        return offsets.args[0], offsets.picks
-    return offsets, range(offsets.lanes)
 
 
 class _LlvmEmitter(Emitter):
@@ -111,8 +104,12 @@ class _LlvmEmitter(Emitter):
         if isinstance(node, MaskedLoad):
             return node.args
         operands = super().operands(node)
-        is_gather = isinstance(node, Load) and operands == node.args
-        return _in_order(node.args[0])[:1] if is_gather else operands
+        if not (is_gather(node) and operands == node.args):
+            return operands
+        offsets, _ = in_order(node.args[0])
+        if (listed := listed_offsets(offsets)) is not None:
+            return address_of(listed.args[0]), offsets - varying_part(offsets)
+        return (offsets,)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         kind = type_of(node.dtype, node.lanes)
@@ -127,51 +124,56 @@ class _LlvmEmitter(Emitter):
             return self._masked_load(node, *operands)
         if first_offset(node) is not None:
             return self._load(node.tensor, operands[0], kind)
-        return self._gather(node, operands[0])
+        return self._gather(node, operands)
 
-    def _pointer(self, tensor: Tensor, offset: str) -> str:
-        element, base = f"i{tensor.dtype.bits}", f"%{self.tensor_names[tensor]}"
-        pointer = self._define(f"getelementptr {element}, ptr {base}, i64 {offset}")
-        return f"ptr {pointer}, align {tensor.dtype.size}"
+    def _address(self, tensor: Tensor, offset: str, origin: str = "") -> str:
+        origin = origin or f"ptr %{self.tensor_names[tensor]}"
+        return f"ptr {self._define(f'getelementptr i{tensor.dtype.bits}, {origin}, i64 {offset}')}"
+
+    def _pointer(self, tensor: Tensor, offset: str, origin: str = "") -> str:
+        return f"{self._address(tensor, offset, origin)}, align {tensor.dtype.size}"
 
     def _load(self, tensor: Tensor, offset: str, kind: str) -> str:
         return self._define(f"load {kind}, {self._pointer(tensor, offset)}")
 
     def _prefetch(self, tensor: Tensor, offset: str) -> None:
         """Into the second-level cache. No address makes it fault."""
-        pointer = self._pointer(tensor, offset).partition(",")[0]
-        hint = [pointer, "i32 0", "i32 2", "i32 1"]
+        hint = [self._address(tensor, offset), "i32 0", "i32 2", "i32 1"]
         self.line(self._instructions.declared("prefetch.p0", "void", hint))
 
     def _masked_load(self, node: MaskedLoad, offset: str, mask: str, otherwise: str) -> str:
         kind = type_of(node.dtype, node.lanes)
-        pointer, _, alignment = self._pointer(node.tensor, offset).partition(", align ")
         arguments = [
-            pointer,
-            f"i32 {alignment}",
+            self._address(node.tensor, offset),
+            f"i32 {node.tensor.dtype.size}",
             f"<{node.lanes} x i1> {mask}",
             f"{kind} {otherwise}",
         ]
         name = f"masked.load.{suffix_of(node.dtype, node.lanes)}.p0"
         return self._instructions.intrinsic(name, kind, arguments)
 
-    def _lane_offsets(self, offsets: str, order: Sequence[int]) -> Iterator[str]:
-        """Passes them through memory, from where they load faster than they can be extracted."""
-        lanes = len(order)
-        slot = self._stack_slot(f"{type_of(INDEX, lanes)}, align 64", "offsets")
-        self.line(f"store volatile {type_of(INDEX, lanes)} {offsets}, ptr %{slot}")
-        for lane in order:
-            pointer = self._define(f"getelementptr i32, ptr %{slot}, i64 {lane}")
-            yield self._define(
-                f"zext i32 {self._define(f'load volatile i32, ptr {pointer}')} to i64"
-            )
+    def _spilled(self, offsets: str, lanes: int) -> str:
+        """They load from memory faster than they can be extracted."""
+        slot = f"%{self._stack_slot(f'{type_of(INDEX, lanes)}, align 64', 'offsets')}"
+        self.line(f"store volatile {type_of(INDEX, lanes)} {offsets}, ptr {slot}")
+        return f"ptr {slot}"
 
-    def _gather(self, node: Load, offsets: str) -> str:
+    def _lane_offset(self, listed: str, lane: int) -> str:
+        pointer = self._define(f"getelementptr i32, {listed}, i64 {lane}")
+        return self._define(f"sext i32 {self._define(f'load volatile i32, ptr {pointer}')} to i64")
+
+    def _gather(self, node: Load, operands: Sequence[str]) -> str:
         """A load per lane. On Zen, and on Intel since Downfall, gather instructions are slower."""
         vector, kind, element = "poison", type_of(node.dtype, node.lanes), type_of(node.dtype)
-        _, order = _in_order(node.args[0])
-        for lane, offset in enumerate(self._lane_offsets(offsets, order)):
-            loaded = self._load(node.tensor, offset, element)
+        offsets, order = in_order(node.args[0])
+        if (table := listed_offsets(offsets)) is not None:
+            listed, shift = self._address(table.tensor, operands[0]), operands[1]
+        else:
+            listed, shift = self._spilled(operands[0], node.lanes), "0"
+        origin = self._address(node.tensor, shift)
+        for lane, source in enumerate(order):
+            pointer = self._pointer(node.tensor, self._lane_offset(listed, source), origin)
+            loaded = self._define(f"load {element}, {pointer}")
             vector = self._define(f"insertelement {kind} {vector}, {element} {loaded}, i32 {lane}")
         return vector
 
@@ -180,7 +182,9 @@ class _LlvmEmitter(Emitter):
         if address.lanes == 1:
             self.line(f"store {stored}, {self._pointer(tensor, self.value(address))}")
             return
-        for lane, place in enumerate(self._lane_offsets(self.value(address), range(address.lanes))):
+        listed = self._spilled(self.value(address), address.lanes)
+        for lane in range(address.lanes):
+            place = self._lane_offset(listed, lane)
             element = self._define(f"extractelement {stored}, i32 {lane}")
             self.line(f"store {type_of(value.dtype)} {element}, {self._pointer(tensor, place)}")
 

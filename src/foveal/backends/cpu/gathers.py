@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.packing import lane_order
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
-from foveal.backends.lowering.vectors import consecutive_from
+from foveal.backends.lowering.vectors import consecutive_from, first_offset, varying_part
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
-from foveal.core.dtypes import INDEX, UINT16, UINT32, UINT64, DType
+from foveal.core.dtypes import INDEX, INT32, UINT16, UINT32, UINT64, DType
 from foveal.ir.arithmetic import cast, equal, maximum, minimum, shuffle
-from foveal.ir.expr import Cast, Expr, Load, Op, Ramp
+from foveal.ir.expr import Cast, Expr, Load, Op, Ramp, Shuffle
 from foveal.ir.index import as_index, split, volume, weighted_sum
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace
@@ -32,6 +33,27 @@ class _Tap:
     access: Load
     position: int
     clamp: Expr | None
+
+
+def is_gather(node: Expr) -> TypeGuard[Load]:
+    return isinstance(node, Load) and first_offset(node) is None
+
+
+def in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
+    """A gather takes its offsets one at a time, so shuffling them is free."""
+    widths = [source.lanes for source in offsets.args]
+    if isinstance(offsets, Shuffle) and widths == [offsets.lanes]:
+        return offsets.args[0], offsets.picks
+    return offsets, range(offsets.lanes)
+
+
+def listed_offsets(offsets: Expr) -> Load | None:
+    """Where they already lie in memory, if they do but for what is added to every lane."""
+    varying = varying_part(offsets)
+    source = varying.args[0] if isinstance(varying, Cast) else varying
+    if type(source) is not Load or first_offset(source) is None:
+        return None
+    return source if source.dtype is source.tensor.dtype is INT32 else None
 
 
 def with_every_other_column(writes: Writes) -> tuple[Writes, list[Expr]]:

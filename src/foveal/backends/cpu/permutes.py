@@ -9,12 +9,12 @@ from foveal.backends.cpu.halves import HALF_BYTES, REGISTER_BYTES
 from foveal.backends.cpu.instructions import PERMUTE_BYTES, PERMUTE_HALVES
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.borders import is_below
-from foveal.backends.lowering.vectors import consecutive_from
+from foveal.backends.lowering.vectors import consecutive_from, varying_part
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import UINT8, as_dtype
 from foveal.ir.arithmetic import cast, equal, select, shuffle
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp
-from foveal.ir.index import as_index, split, weighted_sum
+from foveal.ir.index import as_index, split
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace, rewrite
 
@@ -85,8 +85,7 @@ def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:
     """
     groups: dict[tuple[Tensor, Expr, Expr], dict[Load, int]] = {}
     for access in filter(_is_byte_gather, find(Load, *expressions_of(writes))):
-        terms, constant = split(access.args[0])
-        columns = weighted_sum((term, weight) for term, weight in terms.items() if term.lanes > 1)
+        columns, constant = varying_part(access.args[0]), split(access.args[0])[1]
         if any(map(_is_byte_gather, find(Load, columns))):
             return writes, []
         key = (access.tensor, access.args[0] - columns - constant, columns)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
-from foveal.backends.cpu.vector_step import emit_step
+from foveal.backends.cpu.vector_step import emit_hot_steps, emit_step
 from foveal.backends.cpu.vectorising import lanes_for, period_along, streaming_lanes
 from foveal.backends.lowering import borders, edges
 from foveal.backends.lowering.axes import (
@@ -32,7 +32,7 @@ from foveal.backends.lowering.writes import (
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce
+from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, is_multiple, known
 from foveal.ir.traverse import find
 
@@ -217,20 +217,24 @@ class Sweep:
         """Each vector starts on a multiple of `period`, and visibly so."""
         start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
         start, stop, step = start // period, stop // period, lanes // period
-        is_long = isinstance(run.axis.extent, Expr) and lanes >= self.lanes
-        starts = self._aligned_starts if is_long else self._clamped_starts
-        with starts(run.axis, start, stop, step) as first:
-            position = first * period + lane_numbers(lanes)
-            self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
 
-    @contextmanager
-    def _clamped_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
-        with self._builder.loop(0, Blocks(stop - start, step).count) as block:
+        def at(first: Expr) -> Writes:
+            writes = placed(run.writes, {run.axis: first * period + lane_numbers(lanes)})
+            return unrolled(_with_short_reductions_unrolled(writes), *run.unrolled)
+
+        builder, axis = self._builder, run.axis
+        if isinstance(axis.extent, Expr) and lanes >= self.lanes:
+            self._aligned_steps(at, Var("v", bounds=axis.bounds), start, stop, step)
+            return
+        with builder.loop(0, Blocks(stop - start, step).count) as block:
             first = clamp(start + block * step, start, stop - step)
-            yield first if isinstance(axis.extent, int) else self._builder.let(first, within=axis)
+            self._emit(
+                at(first if isinstance(axis.extent, int) else builder.let(first, within=axis))
+            )
 
-    @contextmanager
-    def _aligned_starts(self, axis: Axis, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
+    def _aligned_steps(
+        self, at: Callable[[Expr], Writes], first: Var, start: Expr, stop: Expr, step: int
+    ) -> None:
         """Between the first and the last, vectors lie on cache lines, as the rows of rings do.
 
         Those are three runs of one loop, whose addresses then advance without a clamp.
@@ -246,8 +250,11 @@ class Sweep:
                 builder.let(select(number < 1, first, select(number < 2, middle, last)))
                 for first, middle, last in zip(*runs, strict=True)
             )
-            with builder.loop(0, count) as block:
-                yield builder.let(origin + block * step, within=axis)
+
+            def place(block: Expr) -> None:
+                builder.define(first, origin + block * step)
+
+            emit_hot_steps(builder, at(first), self._target, count, place)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         writes = _with_short_reductions_unrolled(writes)

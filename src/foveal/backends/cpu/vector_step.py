@@ -3,27 +3,64 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from foveal.backends.cpu import permutes
 from foveal.backends.cpu.gathers import with_every_other_column, with_word_gathers
 from foveal.backends.cpu.lockstep import emit_in_lockstep
+from foveal.backends.cpu.lookahead import STEPS_AHEAD, Lookahead, computes_offsets
 from foveal.backends.cpu.peepholes import in_best_instructions
 from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.axes import Blocks
 from foveal.backends.lowering.borders import away_from_borders, within_padding
 from foveal.backends.lowering.narrowing import narrow
-from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.backends.lowering.vectors import varying_part
+from foveal.backends.lowering.writes import Writes, emit, expressions_of, transformed
 from foveal.core.dtypes import INDEX, INT32, UINT32
 from foveal.ir.arithmetic import cast, const, equal, minimum, select, split_lanes
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Fold, Load, Op
-from foveal.ir.index import split, weighted_sum
 from foveal.ir.intrinsics import all_lanes, lane_bits
 from foveal.ir.traverse import find, is_op
 
 
+class _Shortcut(NamedTuple):
+    writes: Writes
+    test: Expr
+
+
 def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
     """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
+    _emit_first_that_holds(builder, *_ways(writes, target, is_hot))
+
+
+def emit_hot_steps(
+    builder: Builder, writes: Writes, target: Target, count: Expr, place: Callable[[Expr], None]
+) -> None:
+    """A loop of them. `place` defines the variables of `writes` for the step of a number."""
+    shortcuts, otherwise = _ways(writes, target, is_hot=True)
+    # Where bytes can be permuted, the first shortcut usually holds, and leaves nothing to gather.
+    likely = shortcuts[:1] if target.permutes_bytes else shortcuts
+    if not (slow := next((each for each in likely if computes_offsets(each.writes)), None)):
+        with builder.loop(0, count) as number:
+            place(number)
+            _emit_first_that_holds(builder, shortcuts, otherwise)
+        return
+    ahead = Lookahead(builder, *slow, set(find(Load, *expressions_of(otherwise))))
+    prepared = [_Shortcut(ahead.writes, ahead.test) if s is slow else s for s in shortcuts]
+    with builder.loop(0, Blocks(count, STEPS_AHEAD).count) as run:
+        length = builder.let(minimum(count - run * STEPS_AHEAD, STEPS_AHEAD))
+        with builder.loop(0, length, ahead.step):
+            place(run * STEPS_AHEAD + ahead.step)
+            emit(builder, ahead.early)
+        with builder.loop(0, length, ahead.step):
+            place(run * STEPS_AHEAD + ahead.step)
+            _emit_first_that_holds(builder, prepared, otherwise)
+
+
+def _ways(writes: Writes, target: Target, is_hot: bool) -> tuple[list[_Shortcut], Writes]:
+    """The shortcuts in the order to try them, and the writes for when none holds."""
     writes = in_best_instructions(general := transformed(writes, narrow), target)
     ways: list[tuple[Writes, list[Expr]]] = []
     inside, is_inside = away_from_borders(writes)
@@ -50,20 +87,20 @@ def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool)
         outside, is_outside = within_padding(writes)
         if is_outside:
             ways.append((with_word_gathers(outside, target), is_outside))
-    _emit_first_that_holds(builder, ways, with_word_gathers(writes, target), target)
+    shortcuts = [_Shortcut(each, _hold_everywhere(tests, target)) for each, tests in ways]
+    return shortcuts, with_word_gathers(writes, target)
 
 
 def _emit_first_that_holds(
-    builder: Builder, ways: Sequence[tuple[Writes, list[Expr]]], otherwise: Writes, target: Target
+    builder: Builder, shortcuts: Sequence[_Shortcut], otherwise: Writes
 ) -> None:
-    if not ways:
+    if not shortcuts:
         emit_in_lockstep(builder, otherwise)
         return
-    writes, conditions = ways[0]
-    with builder.if_(_hold_everywhere(conditions, target), is_shortcut=True):
-        emit_in_lockstep(builder, writes)
+    with builder.if_(shortcuts[0].test, is_shortcut=True):
+        emit_in_lockstep(builder, shortcuts[0].writes)
     with builder.else_():
-        _emit_first_that_holds(builder, ways[1:], otherwise, target)
+        _emit_first_that_holds(builder, shortcuts[1:], otherwise)
 
 
 def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
@@ -84,8 +121,7 @@ def _with_limits_joined(conditions: Sequence[Expr]) -> list[Expr]:
     others = []
     for condition in conditions:
         if is_op(condition, "le") and condition.lanes > 1 and condition.args[0].dtype is INDEX:
-            terms, _ = split(offsets := condition.args[0])
-            varying = weighted_sum((term, w) for term, w in terms.items() if term.lanes > 1)
+            varying = varying_part(offsets := condition.args[0])
             limit = condition.args[1] - (offsets - varying)
             limits[varying] = minimum(limits.get(varying, limit), limit)
         else:

@@ -34,10 +34,14 @@ def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
     return weighted_sum(scalars, offset.offset) if is_ramp else None
 
 
+def varying_part(offset: Expr) -> Expr:
+    """The terms that differ from lane to lane."""
+    return weighted_sum((term, w) for term, w in split(offset)[0].items() if term.lanes > 1)
+
+
 def lane_pattern(offset: Expr) -> tuple[Expr, list[int]] | None:
     """Writes a vector of offsets as a one-lane base plus a constant for each lane."""
-    terms, constant = split(offset)
-    varying = weighted_sum(((term, w) for term, w in terms.items() if term.lanes > 1), constant)
+    varying = varying_part(offset) + split(offset)[1]
     if varying.free or find(Load, varying):
         return None
     return offset - varying, list(_lane_values(varying))
