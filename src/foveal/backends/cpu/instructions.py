@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
-from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT16, INT32, UINT8, DType
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, clamp, join_lanes, splat, split_lanes
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
@@ -41,6 +41,10 @@ PERMUTE_HALVES = "permute_halves"
 PACK_HALVES = "pack_halves"
 """Narrows signed lanes to half their size, saturating. It takes two registers at a time, and gives
 the first halves of both, and then their second halves."""
+
+MULTIPLY_BYTE_PAIRS = "multiply_byte_pairs"
+"""Multiplies the unsigned bytes of one word by the signed ones of another, and adds neighbouring
+products into the word's two halves, saturating."""
 
 _HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     FROM_HALF: intrinsics.expand_from_half,
@@ -130,7 +134,8 @@ class Instructions:
             return _by_pairs_of_registers(node)
         if node.name == intrinsics.INTERLEAVE:
             return intrinsics.expand_interleave(node)
-        if node.name in intrinsics.DOT_PRODUCTS and node.lanes > self._target.lanes(INT32):
+        is_product = node.name in intrinsics.DOT_PRODUCTS or node.name == MULTIPLY_BYTE_PAIRS
+        if is_product and node.lanes > self._target.lanes(INT32):
             return _a_register_at_a_time(node, self._target.lanes(INT32))
         if intrinsics.has_expansion(node) and not self._has_dot_product(node):
             return intrinsics.expand(node)
@@ -212,6 +217,11 @@ class Instructions:
             )
         if name == PERMUTE_HALVES:
             return self.intrinsic("x86.avx2.pshuf.b", result, typed)
+        if name == MULTIPLY_BYTE_PAIRS:
+            codes, sums = type_of(UINT8, 4 * lanes), type_of(INT16, 2 * lanes)
+            pair = [f"{codes} {self._define(f'bitcast {word} to {codes}')}" for word in typed]
+            products = self.intrinsic("x86.avx2.pmadd.ub.sw", sums, pair)
+            return self._define(f"bitcast {sums} {products} to {result}")
         if name == PACK_HALVES:
             return self._pack_halves(node, *operands)
         if name == intrinsics.RARE_REMAINDER:

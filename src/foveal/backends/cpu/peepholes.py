@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from foveal.backends.cpu import permutes
+from foveal.backends.cpu.factoring import with_factored_weights
 from foveal.backends.cpu.halves import with_shuffles_by_halves
 from foveal.backends.cpu.packing import with_packs_by_halves
 from foveal.backends.cpu.saturating import with_saturating_packs, with_saturating_sums
@@ -24,6 +25,8 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
     writes = transformed(writes, with_saturating_sums)
     if target.is_x86 and not target.has_mask_registers:
         writes = transformed(writes, with_saturating_packs)
+    if target.permutes_halves:
+        writes = transformed(writes, with_factored_weights)
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))
     if target.widens_as_it_shuffles:
         writes = transformed(writes, with_widening_shuffles)

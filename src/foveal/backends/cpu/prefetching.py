@@ -8,8 +8,11 @@ from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.contraction import Tiled
 from foveal.backends.lowering.stages import is_constant
-from foveal.ir.expr import Load, Op, Reduce
-from foveal.ir.index import as_index, ravel, stride, volume
+from foveal.backends.lowering.vectors import first_offset
+from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.ir.expr import Expr, Load, Op, Reduce
+from foveal.ir.index import as_index, ravel, split, stride, volume
+from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import find, likely, replace
 
 PREFETCHING = "prefetching"
@@ -38,3 +41,20 @@ def with_prefetching(tiled: Tiled) -> Tiled:
                 tiled, writes=[dataclasses.replace(first, value=value), *others]
             )
     return tiled
+
+
+def with_next_rows_fetched(writes: Writes) -> Writes:
+    """Of each image that they read one row of. Other passes then run while the next row arrives."""
+    starts: dict[Tensor, dict[Load, Expr]] = {}
+    for access in find(Load, *expressions_of(writes)):
+        start = first_offset(access)
+        if access.tensor.pitch is not None and access.lanes > 1 and start is not None:
+            starts.setdefault(access.tensor, {})[access] = start
+    hinted: dict[Load, Expr] = {}
+    for image, loads in starts.items():
+        constants = {access: split(start)[1] for access, start in loads.items()}
+        if len({loads[access] - constant for access, constant in constants.items()}) == 1:
+            least, pitch = min(constants.values()), image.pitch
+            lines = {(n - least) * image.dtype.size // CACHE_LINE: a for a, n in constants.items()}
+            hinted.update((a, Op(PREFETCHING, (a, pitch), a.dtype)) for a in lines.values())
+    return transformed(writes, lambda expr: replace(expr, hinted))

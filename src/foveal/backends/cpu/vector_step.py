@@ -11,6 +11,7 @@ from foveal.backends.cpu.gathers import with_every_other_column, with_word_gathe
 from foveal.backends.cpu.lockstep import emit_in_lockstep
 from foveal.backends.cpu.lookahead import STEPS_AHEAD, Lookahead, computes_offsets
 from foveal.backends.cpu.peepholes import in_best_instructions
+from foveal.backends.cpu.prefetching import with_next_rows_fetched
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.axes import Blocks
 from foveal.backends.lowering.borders import away_from_borders, within_padding
@@ -40,6 +41,7 @@ def emit_hot_steps(
 ) -> None:
     """A loop of them. `place` defines the variables of `writes` for the step of a number."""
     shortcuts, otherwise = _ways(writes, target, is_hot=True)
+    otherwise = with_next_rows_fetched(otherwise)
     # Where bytes can be permuted, the first shortcut usually holds, and leaves nothing to gather.
     likely = shortcuts[:1] if target.permutes_bytes else shortcuts
     if not (slow := next((each for each in likely if computes_offsets(each.writes)), None)):

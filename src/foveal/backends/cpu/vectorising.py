@@ -27,7 +27,7 @@ LANES_TO_JOIN_BYTES = 16
 MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
 """A longer element has too many values alive for each of them to take two registers."""
 
-MOST_OPERATIONS_TO_FILL_WITH_BYTES = 32
+MOST_OPERATIONS_TO_FILL_WITH_BYTES = 48
 """AVX2 narrows into a whole register in fewer instructions than into two halves."""
 
 MOST_OPERATIONS_TO_STREAM = 2

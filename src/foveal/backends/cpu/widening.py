@@ -36,8 +36,8 @@ def with_widening_shuffles(root: Expr) -> Expr:
 
     def widened(node: Expr) -> Expr | None:
         is_widening = isinstance(node, Cast) and node.dtype.is_integer and node.dtype.size in (2, 4)
-        if is_widening and (picked := _as_shuffled_bytes(node.args[0])) is not None:
-            return _side_by_side([picked], node.dtype)
+        if is_widening and (picked := as_shuffled_bytes(node.args[0])) is not None:
+            return side_by_side([picked], node.dtype)
         return None
 
     return rewrite(root, widened)
@@ -58,26 +58,26 @@ def _short_factors(node: Expr) -> list[Expr] | None:
 def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
     if low.lanes == high.lanes == 1:
         return DOT_S16_S16.word([cast(low, INT16), cast(high, INT16)])
-    first, second = _as_shuffled_bytes(low), _as_shuffled_bytes(high)
+    first, second = as_shuffled_bytes(low), as_shuffled_bytes(high)
     if (
         target.widens_as_it_shuffles
         and first is not None
         and second is not None
         and first.args == second.args
     ):
-        return _side_by_side([first, second], INT32)
+        return side_by_side([first, second], INT32)
     halves = tuple(splat(cast(each, INT16), lanes) for each in (low, high))
     return Packed(
         Shuffle(halves, tuple(n // 2 + n % 2 * lanes for n in range(2 * lanes))), 2, INT32
     )
 
 
-def _as_shuffled_bytes(node: Expr) -> Shuffle | None:
+def as_shuffled_bytes(node: Expr) -> Shuffle | None:
     is_bytes = node.dtype is UINT8 and node.lanes >= FEWEST_LANES
     return node if isinstance(node, Shuffle) and is_bytes and node.args[0].lanes > 1 else None
 
 
-def _side_by_side(shuffles: Sequence[Shuffle], dtype: DType) -> Expr:
+def side_by_side(shuffles: Sequence[Shuffle], dtype: DType) -> Expr:
     """Lanes of `dtype` that hold one byte of each shuffle, evenly spaced, and zeros between."""
     sources = shuffles[0].args
     zeros, zero = splat(const(0, UINT8), sources[0].lanes), len(sources) * sources[0].lanes
