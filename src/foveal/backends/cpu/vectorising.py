@@ -110,9 +110,7 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
         return lanes
     if count <= MOST_OPERATIONS_TO_FILL_WITH_BYTES:
         lanes = vector_bytes // min(sizes)
-    operands = {arg for node in varying if node.dtype is not INDEX for arg in node.args}
-    is_crowded = len(operands.difference(varying)) > target.instructions.registers // 2
-    return max(lanes, (1 if is_crowded else registers) * target.lanes(INT32))
+    return max(lanes, registers * target.lanes(INT32))
 
 
 def streaming_lanes(value: Expr, axis: Axis) -> int | None:

@@ -46,7 +46,9 @@ def is_worth_inlining(stage: Stage, reads: Reads, cost_of_keeping: int) -> bool:
         return _is_pointwise(stage)
     if source := _only_source(stage):
         cost += _cost(source)  # One of the two is kept, and the later leaves less to repeat.
-    return (len(places) - 1) * cost <= len(places) + cost_of_keeping
+    # Results that are computed together, such as two gradients, share the loads of what is inlined.
+    shared = len(places) - 1 if all(len(each.elements) > 1 for each in reads) else 0
+    return (len(places) - 1) * cost - shared <= len(places) + cost_of_keeping
 
 
 def _only_source(stage: Stage) -> Stage | None:

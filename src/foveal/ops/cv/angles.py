@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from foveal.core.dtypes import FLOAT32
@@ -34,6 +35,5 @@ def direction(
     nearest = select(is_steep, axis(1, 3), select(x < 0, axis(2, 2), axis(0, 4)))
     terms, square = [each * half_turn / math.pi for each in _ARCTANGENT], slope * slope
     step = (lambda a, b, c: a * b + c) if same_bits else multiply_add
-    # In pairs, which do not wait for each other.
-    low, middle, high = (step(square, b, a) for a, b in zip(terms[::2], terms[1::2], strict=True))
-    return step(step(step(high, square * square, middle), square * square, low), slope, nearest)
+    series = functools.reduce(lambda total, term: step(square, total, term), reversed(terms))
+    return step(series, slope, nearest)
