@@ -191,7 +191,7 @@ class Sweep:
             margins = [
                 self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
             ]
-        with self._in_turn(axis, margins) as pixel:
+        with builder.if_(right - left < axis.extent), self._in_turn(axis, margins) as pixel:
             self._emit(placed(writes, {axis: pixel}), *unroll)
 
     def _mirror(
