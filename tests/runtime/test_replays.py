@@ -50,6 +50,15 @@ def test_arguments_keep_their_places():
         np.testing.assert_array_equal(function(A, A * 0, B), A + B)
 
 
+def test_tuples_and_lists_are_taken_apart():
+    function = fv.jit(lambda first, second: sum(first) - sum(second) + isinstance(first, list))
+    calls = [((A, B), (1,)), ((A,), (B, 1)), ([A, B], (1,)), ((A, B), (2,)), ((B,), (A, 1))]
+    learn(lambda: [function(*each) for each in calls])
+    with without_python():
+        for each in calls:
+            np.testing.assert_array_equal(function(*each), function.__wrapped__(*each))
+
+
 def test_each_plain_value_is_a_form_of_its_own():
     values = [0.0, -0.0, 0, False, None, 1, True, 1.0, -1, 2**64 - 1, 2**65 - 1, "0", (0,), (1,)]
     spellings = list(map(repr, values))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from foveal.backends.cpu.replays import NO_FORM, Replays, flattened
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
@@ -31,7 +32,6 @@ from foveal.runtime.trace import Planned, Trace, program_of
 from foveal.runtime.warm import Lineage
 
 if TYPE_CHECKING:
-    from foveal.backends.cpu.replays import Replays
     from foveal.runtime.profile import Profile
     from foveal.runtime.program import Program
 
@@ -64,11 +64,14 @@ class Jitted:
         return self._call(args, kwargs, None)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
-        form = b""
+        form = NO_FORM
         if replays := self._replays:
-            values = (out, current_options().key, is_tracing.get(), len(args), *args)
+            values = (out, current_options().key, is_tracing.get(), len(args), len(kwargs), *args)
             values += (*kwargs.values(), *kwargs) if kwargs else ()
-            if type(form := replays.run(values)) is not bytes:
+            form = replays.run(values)
+            if form is NO_FORM and (values := flattened(values)):
+                form = replays.run(values)
+            if type(form) is not bytes:
                 return form
         arrays: list[Array] = []
         signature = self._signature_of(args, kwargs, arrays)
@@ -90,8 +93,6 @@ class Jitted:
         if replays and form:
             replays.remember(form, values, trace.native_call, arrays, results)
         elif not replays and trace.native_call:
-            from foveal.backends.cpu.replays import Replays
-
             self._replays = Replays()
         return results
 

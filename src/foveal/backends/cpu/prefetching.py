@@ -48,13 +48,14 @@ def with_next_rows_fetched(writes: Writes) -> Writes:
     starts: dict[Tensor, dict[Load, Expr]] = {}
     for access in find(Load, *expressions_of(writes)):
         start = first_offset(access)
-        if access.tensor.pitch is not None and access.lanes > 1 and start is not None:
+        if access.lanes > 1 and start is not None:
             starts.setdefault(access.tensor, {})[access] = start
     hinted: dict[Load, Expr] = {}
     for image, loads in starts.items():
         constants = {access: split(start)[1] for access, start in loads.items()}
-        if len({loads[access] - constant for access, constant in constants.items()}) == 1:
-            least, pitch = min(constants.values()), image.pitch
+        rows = {loads[access] - constant for access, constant in constants.items()}
+        if (pitch := image.pitch) is not None and len(rows) == 1:
+            least = min(constants.values())
             lines = {(n - least) * image.dtype.size // CACHE_LINE: a for a, n in constants.items()}
             hinted.update((a, Op(PREFETCHING, (a, pitch), a.dtype)) for a in lines.values())
     return transformed(writes, lambda expr: replace(expr, hinted))

@@ -12,18 +12,23 @@ import functools
 import pkgutil
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from foveal.backends.cpu.routines import builtin, python_function
-from foveal.backends.cpu.steps import NativeCall
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, is_dense
+
+if TYPE_CHECKING:
+    from foveal.backends.cpu.steps import NativeCall
 
 NO_FORM = b""
 
 _MOST_FORMS = 256
+_MOST_VALUES = 64
+
+_MARKS: dict[type, str] = {tuple: "a tuple of", list: "a list of"}
+"""Text goes by its address, so no argument is taken for one of these."""
 
 FUNCTIONS = (
     "Py_DecRef",
@@ -81,6 +86,8 @@ class Replays:
     """The values of a call are a tuple: the array to write into or `None`, and then all else."""
 
     def __init__(self) -> None:
+        from foveal.backends.cpu.routines import builtin  # Importing it starts LLVM.
+
         self._records: dict[bytes, Record | bytes] = {}
         self.forget = self._records.clear
         self.run: Callable[[tuple[Any, ...]], Any] = builtin(
@@ -108,6 +115,18 @@ class Replays:
         self._records[form] = Record(plan, sources, (held, named))
 
 
+def flattened(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With the items of tuples and lists among the rest. Empty if there are none, or too many."""
+    flat = list(values)
+    for number, each in enumerate(flat):
+        if number and (mark := _MARKS.get(type(each))):
+            if len(flat) + len(each) > _MOST_VALUES:
+                return ()
+            flat[number] = mark
+            flat += len(each), *each
+    return tuple(flat) if len(flat) > len(values) else ()
+
+
 def _sources(values: Sequence[Any], inputs: Sequence[Array]) -> tuple[int | Array, ...] | None:
     """`None` unless each array was dense, and was passed on once and as it is."""
     given = [n for n, each in enumerate(values) if type(each) is np.ndarray]
@@ -133,6 +152,8 @@ def _plan(call: NativeCall, inputs: Sequence[Array], results: Any) -> tuple[Arra
 
 @functools.cache
 def _addresses() -> Array:
+    from foveal.backends.cpu.routines import python_function
+
     capsule = pkgutil.resolve_name("numpy._core.multiarray:_ARRAY_API")
     unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
     numpy = unwrap(python_function("PyCapsule_GetPointer"))(capsule, None)

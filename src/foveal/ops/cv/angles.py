@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from foveal.core.dtypes import FLOAT32
@@ -35,5 +34,7 @@ def direction(
     nearest = select(is_steep, axis(1, 3), select(x < 0, axis(2, 2), axis(0, 4)))
     terms, square = [each * half_turn / math.pi for each in _ARCTANGENT], slope * slope
     step = (lambda a, b, c: a * b + c) if same_bits else multiply_add
-    series = functools.reduce(lambda total, term: step(square, total, term), reversed(terms))
+    series: Expr = const(terms.pop(), FLOAT32)
+    for term in reversed(terms):
+        series = step(square, series, term)
     return step(series, slope, nearest)
