@@ -46,6 +46,9 @@ MULTIPLY_BYTE_PAIRS = "multiply_byte_pairs"
 """Multiplies the unsigned bytes of one word by the signed ones of another, and adds neighbouring
 products into the word's two halves, saturating."""
 
+OPAQUE = "opaque"
+"""Its operand, of which neither the IR nor LLVM may know how it was computed."""
+
 _HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     FROM_HALF: intrinsics.expand_from_half,
     TO_HALF: intrinsics.expand_to_half,
@@ -202,6 +205,8 @@ class Instructions:
         suffix = suffix_of(dtype, lanes)
         if name == "select":
             return self._define(f"select {', '.join(typed)}")
+        if name == OPAQUE:
+            return self._define(f"freeze {typed[0]}")
         if name == "bitcast":
             return self._define(f"bitcast {typed[0]} to {result}")
         if name in (FROM_HALF, TO_HALF):

@@ -6,18 +6,22 @@ import itertools
 from collections.abc import Sequence
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
+from foveal.backends.cpu.instructions import OPAQUE
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vector_step import emit_step
 from foveal.backends.cpu.vectorising import operations
 from foveal.backends.lowering.axes import Blocks, is_narrow, strides_along
 from foveal.backends.lowering.passes import Pipeline
+from foveal.backends.lowering.vectors import varying_part
 from foveal.backends.lowering.writes import Write, Writes, unrolled, write_of
+from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import join_lanes, minimum, shuffle, splat
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Fold, Ramp
-from foveal.ir.index import as_index
-from foveal.ir.traverse import find, substitute
+from foveal.ir.expr import Axis, Expr, Fold, Load, Op, Ramp
+from foveal.ir.index import as_index, split
+from foveal.ir.tensor import Tensor, load
+from foveal.ir.traverse import find, replace, substitute
 
 ROWS_PER_TASK = 128
 """Enough to use the whole of each pair of cache lines that is read."""
@@ -58,12 +62,33 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
             top = builder.let(rows.start(down), within=y)
             left = builder.let(columns.start(across), within=x)
             corner = {y: top, x: left}
-            turned = (_turned(pixel, corner, height, width, abreast) for pixel in pixels)
-            emit_step(builder, list(itertools.chain(*turned)), target, is_hot=False)
+            turned = [w for p in pixels for w in _turned(p, corner, height, width, abreast)]
+            emit_step(builder, _stepping_between_rows(turned), target, is_hot=False)
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
             emit_step(builder, writes, target, is_hot=False)
     cost = y.extent * x.extent * operations(writes) // 4
     return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
+
+
+def _stepping_between_rows(writes: Writes) -> Writes:
+    """Finds each row from the one before. Otherwise every multiple of a pitch takes a register."""
+    latest: dict[Tensor, Expr] = {}
+    found: dict[tuple[Tensor, Expr], Expr] = {}
+
+    def stepped(tensor: Tensor, offset: Expr) -> Expr:
+        within = varying_part(offset) + split(offset)[1]
+        if (key := (tensor, row := offset - within)) not in found:
+            before = latest.get(tensor)
+            start = row if before is None else found[tensor, before] + (row - before)
+            found[key], latest[tensor] = Op(OPAQUE, (start,), INDEX), row
+        return found[key] + within
+
+    loads = {
+        access: load(access.tensor, (stepped(access.tensor, *access.args),), access.dtype)
+        for access in find(Load, *(write.value for write in writes))
+        if access.tensor.pitch is not None
+    }
+    return [Write(w.tensor, stepped(w.tensor, w.offset), replace(w.value, loads)) for w in writes]
 
 
 def _lanes_of(pixel: Writes) -> int:
