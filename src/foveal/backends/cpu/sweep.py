@@ -34,7 +34,7 @@ from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, is_multiple, known
-from foveal.ir.traverse import find
+from foveal.ir.traverse import find, is_border, outside_reductions
 
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_OPERATIONS = 100
@@ -174,6 +174,9 @@ class Sweep:
     ) -> None:
         """Vectors through the interior, as wide as fit; narrower steps through the margins."""
         builder, interior = self._builder, edges.interior(axis, writes, unroll)
+        for rule in filter(is_border, outside_reductions(*expressions_of(writes))):
+            if rule.free.isdisjoint([axis, *unroll]):
+                builder.let(rule)  # Once for the row, and not in each branch below.
         run = _Run.of(axis, interior.writes, unroll, may_merge)
         period = period_along(axis, interior.writes)
         start = builder.let((maximum(interior.start, 0) + period - 1) // period) * period
