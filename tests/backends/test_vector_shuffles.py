@@ -1,10 +1,13 @@
 """Rows wide enough for every shortcut of the vector code, as each instruction set runs them."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import foveal as fv
 from foveal import cv
+from foveal.backends.cpu.factoring import factors_of
 from foveal.backends.cpu.target import runnable_instruction_sets
 
 TURN = np.array([[0.8, 0.5, 40], [-0.5, 0.8, 30]], np.float32)
@@ -41,3 +44,39 @@ def test_the_same_bits_as_the_reference(name, instruction_set):
     x = x.astype(dtype) if dtype == "float32" else (x * 97).astype(int).astype(dtype)
     found = fv.jit(function, backends=f"cpu:{instruction_set}", fallback=False)(x)
     np.testing.assert_array_equal(found, fv.jit(function, backends="reference")(x))
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "cubic"])
+def test_gathers_from_offsets_worked_out_a_run_ahead(interpolation):
+    """Rows of several runs, which leave the image, and a second gather that waits for the first."""
+    x = np.random.default_rng(0).integers(0, 256, (60, 700), np.uint8)
+    slant = np.array([[1.7, 0.1, 30], [-0.04, 0.9, 12]], np.float32)
+
+    def function(x):
+        return cv.lookup(cv.warp_affine(x, slant, width=1301, interpolation=interpolation), TABLE)
+
+    np.testing.assert_array_equal(fv.jit(function)(x), fv.jit(function, backends="reference")(x))
+
+
+def test_factored_weights_are_exact_and_never_saturate():
+    random, found = np.random.default_rng(0), 0
+    for weights in random.integers(-20_000, 20_000, (60, 3)).tolist():
+        if factors := factors_of(*weights):
+            a, b, c, d, p, q = factors
+            pixels = np.array(list(itertools.product((0, 255), repeat=3)))
+            pairs = (pixels @ [[a, 0], [b, c], [0, d]]).clip(-(2**15), 2**15 - 1)
+            assert (np.array(factors[:4]).astype(np.int8) == factors[:4]).all()
+            np.testing.assert_array_equal(pairs @ np.array([p, q], np.int16), pixels @ weights)
+            found += 1
+    assert 10 < found < 60
+
+
+@pytest.mark.parametrize("weights", [(9798, 19235, 3735), (-700, 30001, -1300), (257, 1, 257)])
+def test_a_weighted_sum_of_channels(weights):
+    x = np.random.default_rng(0).choice(np.array([0, 1, 77, 254, 255], np.uint8), (9, 200, 3))
+
+    @cv.pointwise(dtype="int32")
+    def weighed(pixel):
+        return pixel[0] * weights[0] + pixel[1] * weights[1] + pixel[2] * weights[2]
+
+    np.testing.assert_array_equal(weighed(x), x @ np.array(weights))
