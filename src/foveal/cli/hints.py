@@ -19,7 +19,7 @@ from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
-from foveal.runtime.store import remembered
+from foveal.runtime.store import Store, remembered
 
 Names: TypeAlias = Mapping[int, str]
 
@@ -98,9 +98,16 @@ class Hints:
 
     def _from_the_file(self, read: Callable[[bytes], object]) -> Any:
         """By way of the cache, since the file's reader brings the compiler with it."""
-        if not (file := self._file):
+        if not self._opened:
             return None
-        return remembered(self._model.store, read.__name__, lambda: read(file.read_bytes()))
+        content, store = self._opened
+        return remembered(store, read.__name__, lambda: read(content))
+
+    @cached_property
+    def _opened(self) -> tuple[bytes, Store | None] | None:
+        """Not the model's own store, since the file may have been replaced after it was loaded."""
+        content = self._file.read_bytes() if self._file else None
+        return (content, Store.open(content, self._model.options)) if content else None
 
     @staticmethod
     def _about(
