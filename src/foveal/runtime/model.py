@@ -107,11 +107,6 @@ class Model:
     def options(self) -> Options:
         return self._options
 
-    @property
-    def store(self) -> Store | None:
-        """Its place in the cache, which also takes other facts about its file."""
-        return self._store
-
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
         results = self._evaluate(self._in_order(inputs))
