@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import foveal as fv
+from foveal import nn
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import constant
 from foveal.ops.nn import elementwise, movement
@@ -29,3 +31,12 @@ def test_attributes_that_only_compare_equal_are_told_apart(one, other):
 
     assert definition(one) is definition(one)
     assert definition(one) is not definition(other)
+
+
+@pytest.mark.parametrize("scales", [([1, 2], [10, 20]), ([1.000001], [1.000004])])
+def test_constants_of_equal_codes_keep_their_own_scales(scales):
+    codes = np.arange(1, 7, dtype=np.int8).reshape(2, 3)
+    constants = [fv.Quantized(codes, each) for each in scales]
+    function = fv.jit(lambda x: [x + nn.dequantize(each) for each in constants])
+    for found, each in zip(function(np.zeros((2, 3), np.float32)), scales, strict=True):
+        np.testing.assert_array_equal(found, codes * np.array(each, np.float32)[:, None])

@@ -50,6 +50,14 @@ def test_arguments_keep_their_places():
         np.testing.assert_array_equal(function(A, A * 0, B), A + B)
 
 
+def test_one_array_given_twice_does_not_spoil_its_form():
+    a, b = A[:5], B[:5]
+    learn(lambda: cv.subtract(a, a))
+    cv.subtract(a, b)
+    with without_python():
+        np.testing.assert_array_equal(cv.subtract(b, a), cv2.subtract(b, a))
+
+
 def test_tuples_and_lists_are_taken_apart():
     function = fv.jit(lambda first, second: sum(first) - sum(second) + isinstance(first, list))
     calls = [((A, B), (1,)), ((A,), (B, 1)), ([A, B], (1,)), ((A, B), (2,)), ((B,), (A, 1))]

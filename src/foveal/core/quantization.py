@@ -75,7 +75,8 @@ class Quantization:
             )
         return self.along(self.axis % len(shape))
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
+        """For people. Its `repr` tells all, and keys are made from that."""
         if self.axis is None:
             return f"Quantization(scale={self.scale:g}, zero_point={self.zero_point})"
         return f"Quantization({len(self.scales)} scales along axis {self.axis})"
@@ -118,4 +119,4 @@ class Quantized:
         return dtype
 
     def __repr__(self) -> str:
-        return f"Quantized({self.codes!r}, {self.quantization!r})"
+        return f"Quantized({self.codes!r}, {self.quantization})"

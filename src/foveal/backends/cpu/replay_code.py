@@ -157,7 +157,7 @@ def _add_new_arrays(code: _Python, plan: Expr, arrays: Expr, first: Expr) -> Non
 
 
 def _decline_if_harmed(code: _Python, plan: Expr, arrays: Expr, inputs: Expr) -> None:
-    """That is, if the one output overlaps an input, other than by being one that may be it."""
+    """If the output overlaps an input that it may not be. The executor then uses a temporary."""
 
     def span(number: Expr) -> tuple[Expr, Expr]:
         start = code.data_of(code.item(arrays, number))

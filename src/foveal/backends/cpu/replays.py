@@ -104,6 +104,9 @@ class Replays:
         results: Any,
     ) -> None:
         """Learns from a call that has been made. Those inputs that are no values must be fixed."""
+        arrays = [id(each) for each in values[1:] if type(each) is np.ndarray]
+        if len(set(arrays)) < len(arrays):
+            return  # It cannot tell which of the two each input came from; another call may.
         if len(self._records) >= _MOST_FORMS:
             self.forget()
         sources = call and _sources(values, inputs)

@@ -10,7 +10,7 @@ from foveal.ir.expr import Expr, Extent, Var
 class RoutineBuilder(Builder):
     def read(self, base: Expr, word: Extent) -> Expr:
         """An address or a count."""
-        return self.query(Var("word", bounds=(-(2**47), 2**47)), "atomic_load", base + word * WORD)
+        return self.query(Var("word", bounds=(-(2**57), 2**57)), "atomic_load", base + word * WORD)
 
     def read_bits(self, base: Expr, word: Extent, first: int = 0, mask: int = -1) -> Expr:
         """The word may hold anything."""
