@@ -34,6 +34,7 @@ CASES = (
     Case(f"{_MINILM}/model_quantized.onnx", Origin.HUB, title="MiniLM, quantized"),
     Case("mobilenetv2_100.onnx", Origin.EXPORT),
     Case("resnet18.onnx", Origin.EXPORT),
+    Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED),
 )
 
 

@@ -150,7 +150,6 @@ class Executor:
         only = self._only
         return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
 
-    @functools.cached_property
     def native_call(self) -> NativeCall | None:
         only = self._only
         return only.native_call() if isinstance(only, Replayable) and not self._home else None

@@ -17,6 +17,7 @@ from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
+from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, traced
@@ -93,7 +94,8 @@ class Jitted:
         if replays and form:
             replays.remember(form, values, trace.native_call, arrays, results)
         elif not replays and trace.native_call:
-            self._replays = Replays()
+            with delaying_forks():
+                self._replays = Replays()
         return results
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +10,9 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
+from foveal.core.forks import delaying_forks
 from foveal.graph.deferred import Deferred
+from foveal.runtime.executor import Executor
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Kernel, Plan
 from foveal.runtime.recording import Recording
@@ -44,6 +45,9 @@ class Trace:
         self._deferred = [leaf for leaf in leaves_of(results) if isinstance(leaf, Deferred)]
         self._is_one_array = _is_plain(results)
         self._is_flat = type(results) is tuple and all(map(_is_plain, results))
+        self._executor: Executor | None = None
+        self.native_call: NativeCall | None = None
+        """Once it has run, it may have one if its results are the program's arrays as they are."""
 
     @property
     def plan(self) -> Plan:
@@ -51,14 +55,16 @@ class Trace:
         tails = [Kernel("host", "NumPy", (each.name,), each.task, "") for each in self._deferred]
         return Plan([*plan.kernels, *tails], plan.refusals)
 
-    @functools.cached_property
-    def native_call(self) -> NativeCall | None:
-        """It has one if its results are the program's arrays, as they are."""
-        is_plain = self._is_one_array or self._is_flat
-        return self.program.compile().native_call if is_plain else None
+    def _compile(self) -> Executor:
+        with delaying_forks():
+            executor = self.program.compile()
+            if self._is_one_array or self._is_flat:
+                self.native_call = executor.native_call()
+            self._executor = executor
+        return executor
 
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
-        program = self.program.ready or self.program.compile()
+        program = self._executor or self._compile()
         if out is None:
             results = program.run(arrays)
         elif self._deferred:

@@ -11,7 +11,6 @@ from foveal.backends.cpu.compiling import compile_kernels
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.native import NativeFunction
-from foveal.backends.cpu.peaks import measure_peaks
 from foveal.backends.cpu.pool import Pool
 from foveal.backends.cpu.slices import leader_of
 from foveal.backends.cpu.steps import CONSTANT, Layout, Step, Steps, aligned_copy
@@ -68,6 +67,9 @@ class CpuExecutable(Steps):
         return [seconds.pop(0) if step.tasks else 0 for step in self._layout.steps]
 
     def peaks(self) -> Peaks:
+        # It brings `logging`, whose hooks complain if it is first imported while a fork waits.
+        from foveal.backends.cpu.peaks import measure_peaks
+
         launches = (launch for _, schedule in self.segment.steps for launch in schedule.launches)
         return measure_peaks(next(launches).target, self._pool.threads)
 
