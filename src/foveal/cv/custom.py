@@ -11,13 +11,13 @@ import numpy as np
 
 from foveal.core.dtypes import DTypeLike, as_array
 from foveal.core.errors import InputError
-from foveal.graph.build import make_node
+from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import Pair, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.custom import Call, Slot, custom_operator
 from foveal.ops.cv.pixels import Overflow
-from foveal.runtime.direct import Direct, as_attribute
+from foveal.runtime.direct import Direct
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -53,7 +53,7 @@ class _Custom(Direct):
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         if key in self._options:
-            return as_attribute(str(key), given)
+            return plain_attribute(str(key), given)
         if isinstance(given, int) and not isinstance(given, _COMPILED_IN):
             # The narrower its type, the narrower the arithmetic that is certain not to overflow.
             dtype = next((each for each, most in _INTEGER_RANGES if abs(given) <= most), None)

@@ -21,7 +21,6 @@ from foveal.runtime.options import Options
 from foveal.runtime.recording import Arguments, Recording
 from foveal.runtime.results import as_plain, from_plain
 from foveal.runtime.store import MOST_STORED, Store, open_entries
-from foveal.runtime.structure import PLAIN_TYPES
 from foveal.runtime.trace import Planned, Trace, program_of
 from foveal.runtime.warm import Lineage
 
@@ -58,10 +57,6 @@ def _checking_its_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 Converter: TypeAlias = Callable[[str, Any], Any]
 """Takes a parameter's name and its argument. Arrays that it returns are run-time values."""
-
-
-def as_attribute(name: str, given: Any) -> Any:
-    return given if type(given) in PLAIN_TYPES else plain_attribute(name, given)
 
 
 def as_scalar(name: str, given: Any) -> Any:
@@ -104,7 +99,9 @@ class Direct(Jitted):
         self._operator_called = wrapped if isinstance(wrapped, Operator) else None
         self._converters: dict[int | str, tuple[str, Converter]] = {}
         for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
-            usual = as_scalar if role is Role.SCALAR else inputs if role.is_input else as_attribute
+            usual = (
+                as_scalar if role is Role.SCALAR else inputs if role.is_input else plain_attribute
+            )
             self._converters[place] = self._converters[name] = name, special.get(name, usual)
         self._prepared_plain = functools.lru_cache(typed=True)(self._prepared)
         self._prepared_arrays = frozenset(
@@ -148,7 +145,7 @@ class Direct(Jitted):
         return Store.of(arguments.fingerprint(operator, module, name, room), options)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
-        name, convert = self._converters.get(key) or (str(key), as_attribute)
+        name, convert = self._converters.get(key) or (str(key), plain_attribute)
         try:
             return convert(name, given)
         except InputError as error:

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from foveal.backends.cpu.gathers import in_order, is_gather, listed_offsets
+from foveal.backends.cpu.gathers import in_order, listed_offsets
 from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
 from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
 from foveal.backends.cpu.native import ENTRY
 from foveal.backends.cpu.prefetching import PREFETCHING
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
-from foveal.backends.lowering.vectors import first_offset, varying_part
+from foveal.backends.lowering.vectors import first_offset, is_gather, varying_part
 from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Expr, Load, Op, Var
 from foveal.ir.index import known

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.packing import lane_order
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.narrowing import Scratch
-from foveal.backends.lowering.vectors import consecutive_from, first_offset, varying_part
+from foveal.backends.lowering.vectors import consecutive_from, is_gather, varying_part
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import INDEX, INT32, UINT16, UINT32, UINT64, DType
 from foveal.ir.arithmetic import cast, equal, maximum, minimum, shuffle
@@ -35,10 +34,6 @@ class _Tap:
     clamp: Expr | None
 
 
-def is_gather(node: Expr) -> TypeGuard[Load]:
-    return isinstance(node, Load) and first_offset(node) is None
-
-
 def in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
     """A gather takes its offsets one at a time, so shuffling them is free."""
     widths = [source.lanes for source in offsets.args]
@@ -51,7 +46,7 @@ def listed_offsets(offsets: Expr) -> Load | None:
     """Where they already lie in memory, if they do but for what is added to every lane."""
     varying = varying_part(offsets)
     source = varying.args[0] if isinstance(varying, Cast) else varying
-    if type(source) is not Load or first_offset(source) is None:
+    if type(source) is not Load or is_gather(source):
         return None
     return source if source.dtype is source.tensor.dtype is INT32 else None
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from foveal.backends.cpu.gathers import in_order, is_gather, listed_offsets
+from foveal.backends.cpu.gathers import in_order, listed_offsets
 from foveal.backends.lowering.axes import lane_numbers
-from foveal.backends.lowering.vectors import varying_part
+from foveal.backends.lowering.vectors import is_gather, varying_part
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX, INT32, UINT8
 from foveal.ir.arithmetic import cast
@@ -56,11 +56,9 @@ class Lookahead:
     def _offsets(self, offsets: list[Expr]) -> dict[Expr, Expr]:
         """Those that lie the same distance apart in every lane share what is kept."""
         firsts: dict[Expr, Expr] = {}
-        for each in offsets:
-            firsts.setdefault(varying_part(each), each)
-        kept = {key: cast(self._kept(cast(first, INT32)), INDEX) for key, first in firsts.items()}
-        keys = {each: varying_part(each) for each in offsets}
-        return {each: kept[key] + (each - firsts[key]) for each, key in keys.items()}
+        shared = {each: firsts.setdefault(varying_part(each), each) for each in offsets}
+        kept = {first: cast(self._kept(cast(first, INT32)), INDEX) for first in firsts.values()}
+        return {each: kept[first] + (each - first) for each, first in shared.items()}
 
     def _kept(self, value: Expr) -> Expr:
         room = self._builder.allocate(STEPS_AHEAD * value.lanes, value.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from foveal.backends.cpu.halves import HALF_BYTES, REGISTER_BYTES
 from foveal.backends.cpu.instructions import PACK_HALVES
 from foveal.backends.cpu.saturating import without_clamp
-from foveal.backends.lowering.vectors import first_offset
+from foveal.backends.lowering.vectors import is_gather
 from foveal.core.dtypes import BOOL, INDEX, INT8, INT16, INT32, Array, DType
 from foveal.ir.arithmetic import cast, clamp, const, select, splat
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Shuffle
@@ -109,7 +109,7 @@ class _Jumbler:
         if sizes == {size}:
             return rebuild(node, tuple(args))
         if isinstance(node, Cast) and node.args[0].dtype.is_integer and max(sizes) < size:
-            return None if _is_gather(args[0]) else self._widened(args[0], node.dtype)
+            return None if is_gather(args[0]) else self._widened(args[0], node.dtype)
         return None if _narrowed_by(node) is None else self._narrowed(node, args)
 
     def _repicked(self, words: Packed) -> Expr | None:
@@ -118,7 +118,7 @@ class _Jumbler:
         if not isinstance(parts, Shuffle):
             return None
         sources = [each for each in parts.args if not _is_uniform(each)]
-        is_loaded = all(isinstance(each, Load) and not _is_gather(each) for each in sources)
+        is_loaded = all(isinstance(each, Load) and not is_gather(each) for each in sources)
         is_natural = parts.dtype.size == self._narrow and all(x.lanes == lanes for x in sources)
         if not (is_loaded or is_natural):
             return None
@@ -162,10 +162,6 @@ class _Jumbler:
 
 def _is_uniform(node: Expr) -> bool:
     return isinstance(node, Shuffle) and [arg.lanes for arg in node.args] == [1]
-
-
-def _is_gather(node: Expr) -> bool:
-    return isinstance(node, Load) and first_offset(node) is None
 
 
 def _flat(picks: Array) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -62,6 +62,10 @@ class _Run:
 
 def _with_short_reductions_unrolled(writes: Writes) -> Writes:
     return transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
+
+
+def _spelled_out(writes: Writes, unroll: Sequence[Axis]) -> Writes:
+    return unrolled(_with_short_reductions_unrolled(writes), *unroll)
 
 
 class Sweep:
@@ -220,23 +224,23 @@ class Sweep:
         """Each vector starts on a multiple of `period`, and visibly so."""
         start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
         start, stop, step = start // period, stop // period, lanes // period
+        builder, axis = self._builder, run.axis
 
         def at(first: Expr) -> Writes:
-            writes = placed(run.writes, {run.axis: first * period + lane_numbers(lanes)})
-            return unrolled(_with_short_reductions_unrolled(writes), *run.unrolled)
+            return placed(run.writes, {axis: first * period + lane_numbers(lanes)})
 
-        builder, axis = self._builder, run.axis
         if isinstance(axis.extent, Expr) and lanes >= self.lanes:
-            self._aligned_steps(at, Var("v", bounds=axis.bounds), start, stop, step)
+            origin = Var("v", bounds=axis.bounds)
+            self._aligned_steps(_spelled_out(at(origin), run.unrolled), origin, start, stop, step)
             return
         with builder.loop(0, Blocks(stop - start, step).count) as block:
             first = clamp(start + block * step, start, stop - step)
-            self._emit(
-                at(first if isinstance(axis.extent, int) else builder.let(first, within=axis))
-            )
+            if isinstance(axis.extent, Expr):
+                first = builder.let(first, within=axis)
+            self._emit(at(first), *run.unrolled)
 
     def _aligned_steps(
-        self, at: Callable[[Expr], Writes], first: Var, start: Expr, stop: Expr, step: int
+        self, writes: Writes, first: Var, start: Expr, stop: Expr, step: int
     ) -> None:
         """Between the first and the last, vectors lie on cache lines, as the rows of rings do.
 
@@ -257,9 +261,8 @@ class Sweep:
             def place(block: Expr) -> None:
                 builder.define(first, origin + block * step)
 
-            emit_hot_steps(builder, at(first), self._target, count, place)
+            emit_hot_steps(builder, writes, self._target, count, place)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
-        writes = _with_short_reductions_unrolled(writes)
         is_hot = writes[0].offset.lanes == self.lanes > 1
-        emit_step(self._builder, unrolled(writes, *unroll), self._target, is_hot=is_hot)
+        emit_step(self._builder, _spelled_out(writes, unroll), self._target, is_hot=is_hot)

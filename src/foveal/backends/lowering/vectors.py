@@ -22,6 +22,10 @@ def first_offset(access: Load) -> Expr | None:
     return consecutive_from(access.args[0], access.dtype.size // access.tensor.dtype.size)
 
 
+def is_gather(node: Expr) -> bool:
+    return isinstance(node, Load) and first_offset(node) is None
+
+
 def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
     """The first lane's offset, if the others follow it `step` apart."""
     if offset.lanes == 1:
@@ -59,7 +63,7 @@ def with_whole_loads(writes: Writes) -> Writes:
     neighbours: dict[tuple[Tensor, Expr, int], dict[Load, list[int]]] = {}
     for access in find(Load, *expressions_of(writes)):
         (offset,) = access.args
-        if first_offset(access) is None and access.dtype is access.tensor.dtype:
+        if is_gather(access) and access.dtype is access.tensor.dtype:
             pattern = lane_pattern(offset)
             if pattern and max(pattern[1]) - min(pattern[1]) < WIDEST_STRIDE * access.lanes:
                 key = (access.tensor, pattern[0], access.lanes)

@@ -44,7 +44,6 @@ class Interior:
         self._reaches: dict[tuple[Expr, Expr], list[float]] = {}
         self._alignments: dict[Expr, int] = {}
         self._whole: list[Run] = []
-        self._uncut: list[Expr] = []
 
     @property
     def holds(self) -> Expr:
@@ -52,7 +51,10 @@ class Interior:
         tests = [equal(pitch % step, 0) for pitch, step in self._alignments.items()]
         for (base, extent), reach in self._reaches.items():
             tests += [base + int(min(reach)) >= 0, base + int(max(reach)) < extent]
-        return functools.reduce(Expr.__and__, tests + self._uncut)
+        for start, length, extent in self._whole:
+            last = substitute(start, {axis: axis.extent - 1 for axis in self._axes})
+            tests.append(equal(extent % length, 0) | (last + length <= extent))
+        return functools.reduce(Expr.__and__, tests)
 
     def assume_inside(self, index: Expr, extent: Extent) -> bool:
         """Returns whether that is something that can be tested."""
@@ -67,10 +69,6 @@ class Interior:
     def assume_whole(self, block: Run) -> Expr:
         """That no edge of the image cuts a block. Returns whether this one lies inside it."""
         self._whole.append(block)
-        last = substitute(block.start, {axis: axis.extent - 1 for axis in self._axes})
-        self._uncut.append(
-            equal(block.extent % block.length, 0) | (last + block.length <= block.extent)
-        )
         return block.start < block.extent
 
     def without_borders(self, writes: Writes) -> Writes:
