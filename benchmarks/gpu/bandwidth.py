@@ -14,6 +14,7 @@ from foveal import cv
 from foveal.backends.opencl.devices import choose_device
 
 SHAPE = (12288, 16384)
+SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)
 
 OPERATORS: dict[str, tuple[Callable[..., Any], int]] = {
     "add": (cv.add, 2),
@@ -22,6 +23,8 @@ OPERATORS: dict[str, tuple[Callable[..., Any], int]] = {
     "box_blur 3x3": (cv.box_blur, 1),
     "dilate 3x3": (cv.dilate, 1),
     "sobel 3x3": (cv.sobel, 1),
+    "filter2d 3x3": (lambda x: cv.filter2d(x, SHARPEN), 1),
+    "median_blur 3x3": (cv.median_blur, 1),
 }
 """Each with the number of images that it takes."""
 
