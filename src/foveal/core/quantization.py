@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import numbers
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,21 +28,22 @@ class Quantization:
     @staticmethod
     def of(scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> Quantization:
         """Build from numbers or vectors. `axis` matters only for vectors."""
-        given = np.ravel(as_array("scale", scale)), np.ravel(as_array("zero_point", zero_point))
-        if len({vector.size for vector in given} - {1}) > 1:
-            raise InputError("scale and zero_point must be numbers, or vectors of one length")
         with np.errstate(over="ignore"):
-            scales, zero_points = np.broadcast_arrays(given[0].astype("f4"), given[1].astype("f8"))
+            scales = as_array("scale", scale).astype("f4").ravel().tolist()
+        zero_points = as_array("zero_point", zero_point).astype("f8").ravel().tolist()
+        if len(lengths := {len(scales), len(zero_points)} - {1}) > 1:
+            raise InputError("scale and zero_point must be numbers, or vectors of one length")
         if not isinstance(axis, numbers.Integral):
             raise InputError(f"axis must be a whole number, not {axis!r}")
-        if not scales.size or not np.all(np.isfinite(scales) & (scales > 0)):
+        if 0 in lengths or not all(map(math.isfinite, scales)) or min(scales) <= 0:
             raise InputError("scale must be positive and finite")
-        if not np.all(np.isfinite(zero_points) & (zero_points == np.rint(zero_points))):
+        if not all(map(float.is_integer, zero_points)):
             raise InputError("zero_point must be a whole number")
+        count = max(lengths, default=1)
         return Quantization(
-            tuple(scales.tolist()),
-            tuple(map(int, zero_points.tolist())),
-            int(axis) if scales.size > 1 else None,
+            tuple(scales) * (count // len(scales)),
+            tuple(map(int, zero_points)) * (count // len(zero_points)),
+            int(axis) if count > 1 else None,
         )
 
     @staticmethod
@@ -50,22 +53,32 @@ class Quantization:
 
     @property
     def scale(self) -> float | Array:
-        return self.scales[0] if self.axis is None else np.array(self.scales, np.float32)
+        return self.scales[0] if self.axis is None else self.scale_vector.copy()
 
     @property
     def zero_point(self) -> int | Array:
         return self.zero_points[0] if self.axis is None else np.array(self.zero_points, np.int32)
 
+    @cached_property
+    def scale_vector(self) -> Array:
+        vector = np.array(self.scales, np.float32)
+        vector.flags.writeable = False
+        return vector
+
+    @cached_property
+    def zero_point_bounds(self) -> tuple[int, int]:
+        return min(self.zero_points), max(self.zero_points)
+
     def along(self, axis: int) -> Quantization:
         """The same parameters, after their axis has moved."""
-        return self if self.axis is None else dataclasses.replace(self, axis=axis)
+        return self if self.axis in (None, axis) else dataclasses.replace(self, axis=axis)
 
     def fitted(self, dtype: DType, shape: tuple[Any, ...]) -> Quantization:
         """Check the parameters against a tensor, and count their axis from the front."""
         if not dtype.is_integer:
             raise InputError(f"quantized codes must be integers, not {dtype}")
         for holder in (dtype, INT32):
-            if not holder.holds(min(self.zero_points), max(self.zero_points)):
+            if not holder.holds(*self.zero_point_bounds):
                 raise InputError(f"zero_point is outside the range of {holder}")
         if self.axis is None:
             return self
@@ -74,6 +87,10 @@ class Quantization:
                 f"{len(self.scales)} scales do not match axis {self.axis} of shape {shape}"
             )
         return self.along(self.axis % len(shape))
+
+    def __hash__(self) -> int:
+        """Types are looked up for every node, and one may hold a thousand scales."""
+        return hash((self.scales[0], self.scales[-1], self.zero_points[0], self.axis))
 
     def __str__(self) -> str:
         """For people. Its `repr` tells all, and keys are made from that."""

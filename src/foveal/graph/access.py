@@ -64,7 +64,7 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
                     mixed.add(load.tensor)
     return Access(
         reduces=bool(reducing),
-        only_moves=all(_only_moves(body) for body in bodies.values()),
+        only_moves=not reducing and all(_only_moves(body) for body in bodies.values()),
         is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], placeholders),
         in_step=frozenset(placeholders) - out_of_step,
         in_channel=frozenset(placeholders) - mixed,

@@ -12,6 +12,7 @@ from foveal.cache.keys import digest_of, name_for
 from foveal.core.arrays import Findings
 from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, DType, dense
+from foveal.core.quantization import Quantization
 from foveal.graph.graph import Graph, Value
 from foveal.ops.definition import Operator
 
@@ -71,6 +72,13 @@ class Fingerprint:
                 return "slice", self._described((given.start, given.stop, given.step))
             case np.ndarray() | np.generic() if not given.dtype.hasobject:
                 return "array", given.shape, given.dtype.str, _contents(np.asarray(given))
+            case Quantization():
+                vectors = given.scale_vector, np.array(given.zero_points, np.int32)
+                return (
+                    "quantization",
+                    given.axis,
+                    digest_of(b"".join(map(np.ndarray.tobytes, vectors))),
+                )
             case np.dtype():
                 return "dtype", given.str
             case type() if given.__module__ in ("numpy", "builtins"):

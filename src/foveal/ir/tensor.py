@@ -104,7 +104,7 @@ class Stage(Tensor):
     def bounds(self) -> Bounds:
         return self.body.bounds
 
-    @property
+    @cached_property
     def position(self) -> tuple[Expr, ...]:
         return tuple(map(as_index, self.axes))
 

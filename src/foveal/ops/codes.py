@@ -22,19 +22,23 @@ from foveal.ops.arguments import require
 from foveal.ops.indexing import pointwise
 
 
-def per_channel(values: npt.ArrayLike, dtype: DType, channel: Extent) -> Expr:
+def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:
     """The entry for `channel`, where a single entry serves every channel."""
-    entries = np.ravel(np.asarray(values, dtype.numpy))
-    return table(entries)[0 if np.all(entries == entries[0]) else channel]
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
+        return const(values[0], dtype)
+    return table(np.array(values, dtype.numpy))[channel]
 
 
-def parameters_at(quantization: Quantization, position: Sequence[Extent]) -> tuple[Expr, Expr]:
-    """The scale and zero point of one element."""
-    channel = 0 if quantization.axis is None else position[quantization.axis]
-    return (
-        per_channel(quantization.scales, FLOAT32, channel),
-        per_channel(quantization.zero_points, INT32, channel),
-    )
+def scale_at(quantization: Quantization, position: Sequence[Extent]) -> Expr:
+    return per_channel(quantization.scales, FLOAT32, _channel(quantization, position))
+
+
+def zero_point_at(quantization: Quantization, position: Sequence[Extent]) -> Expr:
+    return per_channel(quantization.zero_points, INT32, _channel(quantization, position))
+
+
+def _channel(quantization: Quantization, position: Sequence[Extent]) -> Extent:
+    return 0 if quantization.axis is None else position[quantization.axis]
 
 
 def uniform(name: str, tensor: Tensor) -> tuple[float, int]:
@@ -53,17 +57,21 @@ def zero_code(name: str, tensor: Tensor) -> int:
 def centred(tensor: Tensor, position: Sequence[Extent]) -> Expr:
     """An element's code less its zero point: in int32, unless that could overflow."""
     assert tensor.quantization is not None
-    (lowest, highest), offsets = tensor.dtype.limits, tensor.quantization.zero_points
-    wide = INT32 if INT32.holds(lowest - max(offsets), highest - min(offsets)) else INT64
-    _, zero_point = parameters_at(tensor.quantization, position)
-    return cast(tensor[position], wide) - cast(zero_point, wide)
+    wide = INT32 if INT32.holds(*centred_bounds(tensor)) else INT64
+    return cast(tensor[position], wide) - cast(zero_point_at(tensor.quantization, position), wide)
+
+
+def centred_bounds(tensor: Tensor) -> tuple[float, float]:
+    assert tensor.quantization is not None
+    (lowest, highest), (least, most) = tensor.dtype.limits, tensor.quantization.zero_point_bounds
+    return lowest - most, highest - least
 
 
 def real_at(tensor: Tensor, position: Sequence[Extent]) -> Expr:
     """An element as a float, whatever its type."""
     if tensor.quantization is None:
         return cast(tensor[position], working_float(tensor.dtype))
-    scale, _ = parameters_at(tensor.quantization, position)
+    scale = scale_at(tensor.quantization, position)
     return cast(centred(tensor, position), FLOAT32) * scale
 
 
@@ -123,7 +131,7 @@ def rescaling(numerator: npt.ArrayLike, denominator: float) -> npt.NDArray[np.fl
     """The float32 factor that turns steps of one scale into steps of another."""
     with np.errstate(over="ignore"):
         factor = np.asarray(np.asarray(numerator, np.float32) / np.float32(denominator))
-    require(np.all(np.isfinite(factor)), "the scales are too far apart for float32")
+    require(np.isfinite(factor).all(), "the scales are too far apart for float32")
     return factor
 
 
@@ -133,7 +141,7 @@ def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantizat
     uniform("x", x)
     lowest, highest = map(int, x.dtype.limits)
     every_code = table(np.arange(lowest, highest + 1).astype(x.dtype.numpy), x.quantization)
-    scale, zero_point = parameters_at(result, ())
+    scale, zero_point = scale_at(result, ()), zero_point_at(result, ())
     entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), real(every_code))
     answers = table(evaluate(entries))
     return pointwise(lambda code: answers[cast(code, INDEX) - lowest], x, quantization=result)

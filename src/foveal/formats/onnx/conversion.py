@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
+from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
@@ -103,9 +104,10 @@ def _fixed(scale: Value, zero_point: Value | None, axis: int) -> Quantization | 
     """The parameters as part of a type, which lets a pass find the integer operators."""
     if not scale.is_constant or (zero_point and not zero_point.is_constant):
         return None
-    if not np.all(np.isfinite(scale.data) & (scale.data > 0)):
+    try:
+        return Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
+    except InputError:  # ONNX allows scales of any sign.
         return None
-    return Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
 
 
 def _spread_over(x: Value, parameter: Value, axis: int, block_size: int) -> Value:

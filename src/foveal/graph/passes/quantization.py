@@ -28,6 +28,7 @@ from foveal.ops.nn import (
     reduction,
 )
 from foveal.ops.nn.conversion import astype, dequantize, quantize, reinterpret
+from foveal.ops.nn.products import is_in_steps_of, sum_scales
 
 _REARRANGING: set[AnyOperator] = {
     movement.concatenate,
@@ -60,7 +61,8 @@ _SAME_SCALE = 1e-6
 def compute_on_codes(graph: Graph) -> Graph:
     if dequantize not in graph.operators:
         return graph
-    graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
+    graph = graph.rewritten(lambda node, _: _merged(node) or _dequantize_late(node))
+    graph = _quantize_early(graph)
 
     def finish(node: Node, original: Node) -> Value | tuple[Value, ...] | None:
         if not any(map(_codes_of, node.inputs)):
@@ -73,15 +75,15 @@ def compute_on_codes(graph: Graph) -> Graph:
 
 def merge_reinterpretations(graph: Graph) -> Graph:
     """Each ONNX layer takes the quantization off its result, and the next puts it back."""
+    return graph.rewritten(lambda node, _: _merged(node))
 
-    def merge(node: Node, _original: Node) -> Value | None:
-        earlier = node.inputs[0].producer if node.operator is reinterpret else None
-        if earlier is None or earlier.operator is not reinterpret:
-            return None
-        (codes,) = earlier.inputs
-        return codes if codes.type == node.output.type else node.changed(x=codes).output
 
-    return graph.rewritten(merge)
+def _merged(node: Node) -> Value | None:
+    earlier = node.inputs[0].producer if node.operator is reinterpret else None
+    if earlier is None or earlier.operator is not reinterpret:
+        return None
+    (codes,) = earlier.inputs
+    return codes if codes.type == node.output.type else node.changed(x=codes).output
 
 
 def _codes_of(value: Value) -> Value | None:
@@ -191,10 +193,8 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
     codes, scales = _codes_of(bias), _sum_scales(*factors.values())
     if not codes or not codes.is_constant or not (stated := codes.quantization):
         return None
-    is_in_steps = (
-        scales.size in (1, codes.type.size)
-        and np.allclose(stated.scales, scales, _SAME_SCALE, atol=0)
-        and not any(stated.zero_points)
+    is_in_steps = scales.size in (1, codes.type.size) and is_in_steps_of(
+        stated, scales, _SAME_SCALE
     )
     fits = is_in_steps and _leaves_room(node, *factors.values(), bias=codes.data.astype(np.int64))
     return {**factors, "bias": codes} if fits else None
@@ -205,7 +205,7 @@ def _leaves_room(node: Node, x: Value, weights: Value, *, bias: Array) -> bool:
 
     A quantizer all but saturates the bias of a channel whose weights are tiny, so those are read.
     """
-    (tight,) = np.nonzero(np.abs(bias) + _largest_sum(node) > INT32.limits[1])
+    (tight,) = (abs(bias) > INT32.limits[1] - _largest_sum(node)).nonzero()
     if not (tight.size and weights.is_constant):
         return not tight.size
     assert x.quantization is not None and weights.quantization is not None
@@ -236,8 +236,7 @@ def _largest_sum(node: Node) -> int:
 
 def _sum_scales(x: Value, weights: Value) -> Array:
     assert x.quantization is not None and weights.quantization is not None
-    with np.errstate(over="ignore"):
-        return np.asarray(np.multiply(x.quantization.scales, weights.quantization.scales), "f4")
+    return sum_scales(x.quantization, weights.quantization)
 
 
 def _sum_in_integers(node: Node) -> Value | None:

@@ -91,7 +91,7 @@ def quantize(
     )
 
     def element(*position: Expr) -> Expr:
-        step, offset = codes.parameters_at(result, position)
+        step, offset = codes.scale_at(result, position), codes.zero_point_at(result, position)
         if same_steps and x.dtype.bits <= 16:
             return cast(clamp(codes.centred(x, position) + offset, *target.limits), target)
         return codes.encode(cast(codes.real_at(x, position), FLOAT32), step, offset, target)

@@ -85,7 +85,7 @@ def _taps(slide: Slide, count_padding: bool, position: Expr) -> Expr:
     first, end = (
         np.clip(-((starts - edge) // slide.dilation), 0, slide.size) for edge in (low, high)
     )
-    return codes.per_channel(end - first, FLOAT32, position)
+    return codes.per_channel((end - first).tolist(), FLOAT32, position)
 
 
 @operator

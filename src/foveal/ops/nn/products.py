@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32, INT64, Array, DType, computing_type, promote
+from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import known, volume
@@ -23,15 +24,25 @@ _BIAS_SCALE_TOLERANCE = 1e-3
 """Converters round the product of the two scales in various ways."""
 
 
+def sum_scales(x: Quantization, weights: Quantization) -> Array:
+    """What a step is worth in a sum of the products of such codes."""
+    with np.errstate(over="ignore"):
+        return x.scale_vector * weights.scale_vector
+
+
+def is_in_steps_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
+    """Whether its codes can join a sum with these scales as they are."""
+    is_near = abs(bias.scale_vector - scales) <= tolerance * bias.scale_vector
+    return bias.zero_point_bounds == (0, 0) and bool(is_near.all())
+
+
 def _value_type(tensor: Tensor) -> DType:
     return FLOAT32 if tensor.quantization else tensor.dtype
 
 
 def _farthest_code(tensor: Tensor) -> float:
     """From its zero point."""
-    assert tensor.quantization is not None
-    (lowest, highest), zero_points = tensor.dtype.limits, tensor.quantization.zero_points
-    return max(highest - min(zero_points), max(zero_points) - lowest)
+    return max(map(abs, codes.centred_bounds(tensor)))
 
 
 @dataclass(frozen=True)
@@ -72,10 +83,10 @@ class Product:
         return stage(shape, element)
 
     def _quantized(self, shape: Sequence[Extent], depth: Sequence[Extent], at: Positions) -> Tensor:
-        x_scale, _ = codes.uniform("x", self.x)
+        codes.uniform("x", self.x)
         weights = self.weights.quantization
         require(weights is not None, "a quantized x needs quantized weights")
-        assert weights is not None
+        assert self.x.quantization is not None and weights is not None
         require(
             weights.axis in (None, self.channel_axis),
             f"the weights' scales must run along axis {self.channel_axis}, not {weights.axis}",
@@ -85,20 +96,19 @@ class Product:
             self.weights.dtype.bits <= self.x.dtype.bits,
             "the weights' codes must have no more bits than those of x",
         )
-        with np.errstate(over="ignore"):
-            sum_scales = np.float32(x_scale) * np.array(weights.scales, np.float32)
-        self._require_bias_in_steps_of(sum_scales)
+        scales = sum_scales(self.x.quantization, weights)
+        self._require_bias_in_steps_of(scales)
 
         if self.scale is None and self.zero_point is None:
             return stage(shape, lambda *position: self._total(position, depth, at))
         dtype = self.x.dtype
         result = codes.result_quantization(self.scale, self.zero_point, dtype)
-        factors = codes.rescaling(sum_scales, result.scales[0])
-        is_moderate = dtype.bits == 8 and bool(np.all(factors <= 0.5))
+        factors = codes.rescaling(scales, result.scales[0])
+        is_moderate = dtype.bits == 8 and factors.max() <= 0.5
 
         def element(*position: Expr) -> Expr:
             total = cast(self._total(position, depth, at), FLOAT32)
-            steps = total * codes.per_channel(factors, FLOAT32, position[-1])
+            steps = total * codes.per_channel(factors.tolist(), FLOAT32, position[-1])
             return codes.round_to_code(steps, result.zero_points[0], dtype, is_moderate=is_moderate)
 
         return stage(shape, element, result)
@@ -116,7 +126,7 @@ class Product:
     def _bias_at(self, position: Sequence[Expr], dtype: DType) -> Expr:
         return cast(0 if self.bias is None else self.bias[position[-1]], dtype)
 
-    def _require_bias_in_steps_of(self, sum_scales: Array) -> None:
+    def _require_bias_in_steps_of(self, scales: Array) -> None:
         if self.bias is None:
             return
         require(
@@ -125,8 +135,7 @@ class Product:
         )
         if stated := self.bias.quantization:
             require(
-                not any(stated.zero_points)
-                and np.allclose(stated.scales, sum_scales, _BIAS_SCALE_TOLERANCE, atol=0),
+                is_in_steps_of(stated, scales, _BIAS_SCALE_TOLERANCE),
                 "a quantized bias must have zero point 0, and the scale of x times the weights'",
             )
 
