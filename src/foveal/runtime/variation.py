@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 Shapes: TypeAlias = Sequence[tuple[int, ...]]
+Axis: TypeAlias = tuple[int, int]
+"""The number of an input, and that of one of its axes."""
 
 COARSEST_STRIDE = 64
 """Adding a multiple of this keeps an extent as divisible as networks need it to be."""
@@ -20,39 +22,44 @@ MOST_ELEMENTS = 2**24
 class Variation:
     def __init__(self) -> None:
         self._first: Shapes | None = None
-        self._varying: set[tuple[int, int]] = set()
+        self._varying: set[Axis] = set()
+        self._rehearsed: list[tuple[set[Axis], set[Axis]]] = []
 
     @property
     def has_varied(self) -> bool:
         return bool(self._varying)
 
     def rehearsal(self, shapes: Shapes) -> Shapes | None:
-        """When an axis first changes: made-up shapes, in which each varying axis moves differently.
+        """When some axes first vary together: made-up shapes, in which each moves differently.
 
-        Real shapes hide much: a square stays square, and an axis of one element is not there.
+        Real shapes hide much, as a square stays square. An axis of one element stays as it is: it
+        gives the layers other forms, and those have patterns of their own to learn.
         """
         first = self._first = shapes if self._first is None else self._first
-        changed = {
-            (number, axis)
+        extents = {
+            (number, axis): (extent, old[axis])
             for number, (shape, old) in enumerate(zip(shapes, first, strict=True))
             for axis, extent in enumerate(shape)
-            if len(shape) == len(old) and extent != old[axis]
+            if len(shape) == len(old)
         }
-        if changed <= self._varying:
+        self._varying |= {axis for axis, (extent, old) in extents.items() if extent != old}
+        ones = {axis for axis, (extent, _) in extents.items() if extent <= 1}
+        if not (moving := self._varying - ones) or (moving, ones) in self._rehearsed:
             return None
-        self._varying |= changed
-        grown = [self._grown(number, shape) for number, shape in enumerate(shapes)]
+        self._rehearsed.append((moving, ones))
+        grown = [_grown(number, shape, moving) for number, shape in enumerate(shapes)]
         return grown if _size(grown) <= max(MOST_ELEMENTS, 4 * _size(shapes)) else None
 
-    def _grown(self, number: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The same axis of two inputs is usually one quantity, as with tokens and their mask."""
-        axes = sorted({axis for _, axis in self._varying} - {0})
-        growth = {axis: (2 * place + 1) * COARSEST_STRIDE for place, axis in enumerate(axes)}
-        growth[0] = MORE_IN_A_BATCH if axes else COARSEST_STRIDE
-        return tuple(
-            extent + growth[axis] if (number, axis) in self._varying else extent
-            for axis, extent in enumerate(shape)
-        )
+
+def _grown(number: int, shape: tuple[int, ...], moving: set[Axis]) -> tuple[int, ...]:
+    """The same axis of two inputs is usually one quantity, as with tokens and their mask."""
+    axes = sorted({axis for _, axis in moving} - {0})
+    growth = {axis: (2 * place + 1) * COARSEST_STRIDE for place, axis in enumerate(axes)}
+    growth[0] = MORE_IN_A_BATCH if axes else COARSEST_STRIDE
+    return tuple(
+        extent + growth[axis] if (number, axis) in moving else extent
+        for axis, extent in enumerate(shape)
+    )
 
 
 def _size(shapes: Shapes) -> int:
