@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 import foveal as fv
+from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cli import main
 
@@ -46,6 +47,14 @@ def shared():
     if not (SHARED / "models").is_dir():
         missing(f"no test data in {SHARED}; set FOVEAL_TEST_DATA to the folder that holds it")
     return SHARED
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    """Every schedule of a network's layer that is lowered."""
+    lowered, lower = [], KernelSchedule._lower_layer
+    monkeypatch.setattr(KernelSchedule, "_lower_layer", lambda s: lowered.append(s) or lower(s))
+    return lowered
 
 
 @pytest.fixture

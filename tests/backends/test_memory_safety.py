@@ -14,7 +14,6 @@ from template_cases import LAYERS, make
 import foveal as fv
 from foveal.backends.cpu import codegen
 from foveal.backends.cpu.target import host_target
-from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Ramp, Var
@@ -23,14 +22,7 @@ from foveal.ir.tensor import Tensor, load
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 @pytest.mark.parametrize("name", LAYERS)
-def test_the_range_of_every_offset_is_within_its_tensor(name, backend, monkeypatch):
-    schedules, construct = [], KernelSchedule.__init__
-
-    def recording(self, *args):
-        construct(self, *args)
-        schedules.append(self)
-
-    monkeypatch.setattr(KernelSchedule, "__init__", recording)
+def test_the_range_of_every_offset_is_within_its_tensor(name, backend, schedules):
     function, x = make(name)
     fv.jit(function).explain(x)
     bodies = [launch.kernel.body for schedule in schedules for launch in schedule.launches]

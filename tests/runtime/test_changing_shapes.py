@@ -13,9 +13,9 @@ from formats.onnx_models import onnx_runtime
 import foveal as fv
 from foveal.backends.cpu.workspaces import Workspace
 from foveal.backends.lowering.constants import Constant
-from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.graph.definitions import Definition
 from foveal.graph.graph import Node
+from foveal.ops.definition import Operator
 
 rng = np.random.default_rng(4)
 
@@ -60,14 +60,6 @@ NETWORKS = {
 }
 
 
-@pytest.fixture
-def schedules(monkeypatch):
-    """Every schedule that is lowered."""
-    lowered, lower = [], KernelSchedule._lower_layer
-    monkeypatch.setattr(KernelSchedule, "_lower_layer", lambda s: lowered.append(s) or lower(s))
-    return lowered
-
-
 def assert_right_for(shape, model, content):
     x = floats(*shape)
     (expected,) = onnx_runtime(content, x)
@@ -95,6 +87,16 @@ def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
         assert model(floats(*shape)).shape == (0, 24, 4, 4)
 
 
+def test_a_batch_of_one_compiles_once_whatever_its_sides(schedules):
+    model = fv.load(content := convolutional())
+    for shape in [(2, 3, 16, 16), (3, 3, 20, 24), (1, 3, 32, 32)]:
+        model(floats(*shape))
+    schedules.clear()
+    for shape in [(1, 3, 21, 50), (4, 3, 18, 11), (1, 3, 40, 13)]:
+        assert_right_for(shape, model, content)
+    assert not schedules
+
+
 def repeated(count):
     g = Builder()
     x = g.input(floats(1, 32, 8, 8))
@@ -112,6 +114,31 @@ def test_layers_that_differ_only_in_weights_are_lowered_once(backend, schedules)
             assert_right_for((1, 32, *sides), model, content)
         counts.append(len(schedules))
     assert counts[0] == counts[1]
+
+
+def quantized_in_pairs():
+    g = Builder()
+
+    def through_codes(x, scale):
+        parameters = np.float32(scale), np.uint8(128)
+        return g("DequantizeLinear", g("QuantizeLinear", x, *parameters), *parameters)
+
+    x = through_codes(g.input(floats(1, 8, 8, 8)), 1 / 32)
+    for number in range(3):
+        codes = rng.integers(-60, 60, (8, 8, 3, 3), np.int8)
+        weights = g("DequantizeLinear", codes, np.float32(np.arange(1, 9) / 2048), axis=0)
+        x = through_codes(g("Conv", x, weights, pads=[1] * 4), (number + 1) / 16)
+    return with_free_axes(g, x, [0, 2, 3])
+
+
+def test_a_later_shape_traces_no_definition_of_a_convolution_or_of_arithmetic(monkeypatch):
+    model, traced, define = fv.load(content := quantized_in_pairs()), [], Operator.define
+    for shape in [(2, 8, 16, 16), (3, 8, 20, 24)]:
+        model(floats(*shape))
+    monkeypatch.setattr(Operator, "define", lambda o, a: traced.append(o) or define(o, a))
+    x = floats(5, 8, 11, 37)
+    np.testing.assert_allclose(model(x), onnx_runtime(content, x)[0], atol=0.19)  # One step.
+    assert not traced
 
 
 def alive(*kinds):

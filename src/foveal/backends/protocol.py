@@ -203,7 +203,10 @@ class Backend(Protocol[OwnSchedule]):
     """The hardware that it runs on, for people to read."""
 
     def plan(self, group: Group) -> OwnSchedule | Refused:
-        """The one answer to both "can you?" and "how?", so that the two cannot disagree."""
+        """The one answer to both "can you?" and "how?", so that the two cannot disagree.
+
+        The body's extents may be variables. `group.shape_of` gives their values.
+        """
 
     def compile(self, segment: Segment[OwnSchedule]) -> Executable: ...
 

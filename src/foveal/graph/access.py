@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.body import Body
-from foveal.ir.expr import Cast, Const, Expr, Load, Op, Reduce
-from foveal.ir.index import known, ravel, volume
+from foveal.ir.expr import Cast, Const, Expr, Extent, Load, Op, Reduce
+from foveal.ir.index import ravel, volume
 from foveal.ir.tensor import Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, outside_reductions, reduces, walk
+from foveal.ir.traverse import find, inline, outside_reductions, reduces, resolve, walk
 
 if TYPE_CHECKING:
     from foveal.graph.graph import Node, Value
@@ -30,7 +29,7 @@ class Access:
     """The placeholders of which each result needs only the element at its own position."""
     in_channel: frozenset[Tensor]
     """Those of which each result needs only its own place along the last axis."""
-    reads: Mapping[Tensor, int]
+    reads: Mapping[Tensor, Extent]
     """How many elements of each placeholder it loads in all."""
 
     def reads_in_step(self, node: Node, value: Value) -> bool:
@@ -39,9 +38,12 @@ class Access:
     def keeps_channels_of(self, node: Node, value: Value) -> bool:
         return node.placeholder_of(value) in self.in_channel
 
+    def loads(self, node: Node, value: Value) -> int:
+        return resolve(self.reads.get(node.placeholder_of(value), 0), node.extents)
+
     def reuse(self, node: Node, value: Value) -> float:
         """How often it loads each element, on average."""
-        return self.reads.get(node.placeholder_of(value), 0) / max(value.type.size, 1)
+        return self.loads(node, value) / max(value.type.size, 1)
 
 
 def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
@@ -49,14 +51,14 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
     reducing = [each for each in whole.tensors if reduces(each)]
     stages = [each for each in dict.fromkeys([*reducing, *results]) if isinstance(each, Stage)]
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
-    reads: Counter[Tensor] = Counter()
+    reads: dict[Tensor, Extent] = {}
     out_of_step: set[Tensor] = set()
     mixed: set[Tensor] = set()
     for each, body in bodies.items():
         for part in outside_reductions(body):
             repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
             for load in find(Load, part) if isinstance(part, Reduce | Load) else ():
-                reads[load.tensor] += known(each.size * repeats)
+                reads[load.tensor] = reads.get(load.tensor, 0) + each.size * repeats
                 aligned = load.args == each.position and load.tensor.shape == each.shape
                 if not aligned or isinstance(part, Reduce) or each not in results:
                     out_of_step.add(load.tensor)

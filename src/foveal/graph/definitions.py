@@ -10,18 +10,22 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import Enum
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from foveal.core.dtypes import DType
+from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
 from foveal.graph.body import Body
-from foveal.graph.forms import Form
+from foveal.graph.forms import Form, Number
+from foveal.graph.open_extents import LEAST_OPEN_EXTENT, OpenType, opened
+from foveal.ir.expr import Expr, Extent, Var
+from foveal.ir.index import UnknownExtentError
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import is_computed
+from foveal.ir.traverse import is_computed, resolve
 from foveal.ops.definition import AnyOperator
 
 MOST_DEFINITIONS = 2048
@@ -29,36 +33,26 @@ DIGEST_BYTES = 16
 
 _UNAMBIGUOUS = {type(None), int, str, DType, Quantization}
 _IMMUTABLE = (int, str, range, Enum, np.dtype)
-_kept: OrderedDict[Hashable, Definition] = OrderedDict()
-_passing: ContextVar[dict[Hashable, Definition] | None] = ContextVar("definitions", default=None)
+
+Made = TypeVar("Made")
 
 
-class Definition:
-    """In `arguments`, each input is a place in `types`. `key` spells out all three, if it can."""
+class Stages:
+    """An operator's results. Where `types` have open extents, they serve many shapes."""
 
     def __init__(
         self,
         operator: AnyOperator,
         arguments: Mapping[str, Any],
-        types: Sequence[TensorType],
-        key: Hashable | None,
+        types: Sequence[TensorType | OpenType],
     ) -> None:
-        self.operator, self.arguments, self._key = operator, arguments, key
         self.placeholders = [Tensor(*each) for each in types]
         self.results = operator.define(
             with_inputs(operator, arguments, self.placeholders.__getitem__)
         )
-        self.types = [TensorType(r.known_shape, r.dtype, r.quantization) for r in self.results]
         self.body = Body([(operator.name, self.results)], self.results, serves_any_size=False)
-        sized = (each for each in self.body.tensors if each.is_sized)
-        self.layouts = {(each.known_shape, each.dtype.size) for each in sized if is_computed(each)}
-        """The shape and element size of each result, and of each tensor on the way to them."""
-
-    @functools.cached_property
-    def digest(self) -> bytes:
-        """The same when it is defined again, so folded weights are found without keeping it."""
-        spelled = repr(self._key).encode() if self._key else os.urandom(DIGEST_BYTES)
-        return hashlib.blake2b(spelled, digest_size=DIGEST_BYTES).digest()
+        self.layouts = {(t.shape, t.dtype.size) for t in self.body.tensors if is_computed(t)}
+        self.open_extents = {n for shape, _ in self.layouts for n in shape if isinstance(n, Expr)}
 
     @functools.cached_property
     def access(self) -> Access:
@@ -69,28 +63,94 @@ class Definition:
         return Form(self.placeholders, self.results)
 
 
+class Definition:
+    """In `arguments`, each input is a place in `types`. `call` spells them out, if it can."""
+
+    def __init__(
+        self,
+        operator: AnyOperator,
+        arguments: Mapping[str, Any],
+        types: Sequence[TensorType],
+        call: Hashable | None,
+    ) -> None:
+        self.operator, self.arguments, self._key = operator, arguments, call and (call, types)
+        shared = _shared_stages(operator, arguments, types, call) if call else None
+        self.stages, self.extents = shared or (Stages(operator, arguments, types), {})
+        """The latter has the value of each open extent."""
+        self.types = [
+            TensorType(self._sized(each.shape), each.dtype, each.quantization)
+            for each in self.stages.results
+        ]
+        self.layouts = [(self._sized(shape), size) for shape, size in self.stages.layouts]
+        """The shape and element size of each result, and of each tensor on the way to them."""
+
+    def _sized(self, shape: Sequence[Extent]) -> tuple[int, ...]:
+        return tuple([resolve(extent, self.extents) for extent in shape])
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """The same when it is defined again, so folded weights are found without keeping it."""
+        spelled = repr(self._key).encode() if self._key else os.urandom(DIGEST_BYTES)
+        return hashlib.blake2b(spelled, digest_size=DIGEST_BYTES).digest()
+
+    @functools.cached_property
+    def numbers(self) -> Sequence[Number]:
+        return self.stages.form.numbers_for(self.extents)
+
+
+class _Recent(Generic[Made]):
+    """What was used last, up to `MOST_DEFINITIONS`."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, Made] = OrderedDict()
+
+    def find(self, key: Hashable) -> Made | None:
+        if found := self._kept.get(key):
+            with suppress(KeyError):  # Another thread may have just dropped it.
+                self._kept.move_to_end(key)
+        return found
+
+    def keep(self, key: Hashable, made: Made) -> Made:
+        made = self._kept.setdefault(key, made)
+        if len(self._kept) > MOST_DEFINITIONS:
+            self._kept.popitem(last=False)
+        return made
+
+
+_definitions: _Recent[Definition] = _Recent()
+_open_stages: _Recent[Stages] = _Recent()
+_passing: ContextVar[dict[Hashable, Definition] | None] = ContextVar("definitions", default=None)
+
+
 def define(
     operator: AnyOperator, arguments: Mapping[str, Any], types: tuple[TensorType, ...]
 ) -> Definition:
     """Repeated layers, rewritten nodes and the treatment of weights are all defined only once."""
     try:
-        key = operator.serial, *arguments, _spelling(tuple(arguments.values())), types
+        call = operator.serial, *arguments, _spelling(tuple(arguments.values()))
     except TypeError:
         return Definition(operator, arguments, types, None)
-    passing = _passing.get()
-    if passing and (found := passing.get(key)):
+    key, passing = (call, types), _passing.get()
+    if found := (passing and passing.get(key)) or _definitions.find(key):
         return found
-    if found := _kept.get(key):
-        with suppress(KeyError):  # Another thread may have just dropped it.
-            _kept.move_to_end(key)
-        return found
-    found = Definition(operator, arguments, types, key)
-    if passing is not None:
-        return passing.setdefault(key, found)
-    found = _kept.setdefault(key, found)
-    if len(_kept) > MOST_DEFINITIONS:
-        _kept.popitem(last=False)
-    return found
+    keep = _definitions.keep if passing is None else passing.setdefault
+    return keep(key, Definition(operator, arguments, types, call))
+
+
+def _shared_stages(
+    operator: AnyOperator, arguments: Mapping[str, Any], types: Sequence[TensorType], call: Hashable
+) -> tuple[Stages, Mapping[Var, int]] | None:
+    """Those for open extents, if they serve. If not, real extents give a definition or an error."""
+    if not (operator.open_axes and (general := opened(types, operator.open_axes))):
+        return None
+    open_types, extents = general
+    if not (stages := _open_stages.find(key := (call, open_types))):
+        try:
+            stages = _open_stages.keep(key, Stages(operator, arguments, open_types))
+        except (InputError, UnknownExtentError):
+            return None
+    serves = all(resolve(each, extents) >= LEAST_OPEN_EXTENT for each in stages.open_extents)
+    return (stages, extents) if serves else None
 
 
 @contextmanager

@@ -9,15 +9,16 @@ from __future__ import annotations
 import dataclasses
 import sys
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import INDEX, Array
-from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
-from foveal.ir.index import as_index, known, product, weighted_sum
+from foveal.graph.open_extents import LEAST_OPEN_EXTENT, OpenExtent
+from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State, Var
+from foveal.ir.index import as_extent, as_index, product, weighted_sum
 from foveal.ir.tensor import Blank, Collective, Stage, Table, Tensor, load, stage_over
-from foveal.ir.traverse import Variable, postorder, rebuild
+from foveal.ir.traverse import Variable, postorder, rebuild, resolve
 
 _TELLING_ELEMENTS = 16
 """Different weights nearly always differ within this many."""
@@ -49,6 +50,7 @@ Filling: TypeAlias = int | Expr | Array | Blank | None
 """What takes the place of a number. `None` leaves a table's contents to run time."""
 
 _Part: TypeAlias = Expr | Tensor
+_NUMBERS = Const, OpenExtent
 
 
 class Form:
@@ -58,12 +60,19 @@ class Form:
         self._placeholders, self._results = placeholders, results
         roots: Sequence[_Part] = results
         self._parts = [part for part in postorder(roots, _parts_of) if part not in placeholders]
-        self.numbers: list[Number] = []
+        self._numbers: list[Number | Expr] = []
         self._places: dict[_Part, int] = {
             part: place for place, part in enumerate([*placeholders, *self._parts])
         }
         lines = [*map(self._describe, self._parts), str([self._places[each] for each in results])]
         self.structure = sys.intern("\n".join(lines))
+
+    def numbers_for(self, extents: Mapping[Var, int]) -> list[Number]:
+        """`extents` has the value of each open one."""
+        return [
+            n if isinstance(n, int | Const | Contents) else resolve(n, extents)
+            for n in self._numbers
+        ]
 
     def _describe(self, part: _Part) -> str:
         """Takes the numbers out in the order in which `Assembly` puts them back."""
@@ -72,28 +81,28 @@ class Form:
             case Stage():
                 details = [self._places[axis] for axis in part.axes], self._operand(part.body)
             case Table():
-                self.numbers += [*part.known_shape, Contents(part.data)]
+                self._numbers += [*part.known_shape, Contents(part.data)]
             case Collective():
                 # Its templates may need every extent, so none is given up.
                 details = part.shape, [(self._places[t], t.shape) for t in part.sources]
             case Axis():
-                self.numbers.append(known(part.extent))
-                details = min(known(part.extent), 2)
+                self._numbers.append(part.extent)
+                details = part.extent if part.extent in range(LEAST_OPEN_EXTENT) else None
             case Expr():
                 details = [self._operand(arg) for arg in part.args], self._fields(part)
         return f"{type(part).__name__} {part.dtype} {details}"
 
     def _operand(self, operand: Expr) -> object:
         """Each use of a constant is a number of its own: they may be equal only by chance."""
-        if not isinstance(operand, Const):
+        if not isinstance(operand, _NUMBERS):
             return self._places[operand]
-        self.numbers.append(int(operand.value) if operand.dtype is INDEX else operand)
+        self._numbers.append(as_extent(operand) if operand.dtype is INDEX else operand)
         return str(operand.dtype)
 
     def _fields(self, node: Expr) -> object:
         match node:
             case Linear():
-                self.numbers += [*node.weights, node.offset]
+                self._numbers += [*node.weights, node.offset]
             case Op():
                 return node.name
             case Load():
@@ -131,7 +140,7 @@ def _parts_of(part: _Part) -> Sequence[_Part]:
             parts = (*part.state, *part.args)
         case _:
             parts = part.args if isinstance(part, Expr) else ()
-    return [each for each in parts if not isinstance(each, Const)]
+    return [each for each in parts if not isinstance(each, _NUMBERS)]
 
 
 class Assembly:
@@ -186,7 +195,7 @@ class Assembly:
         return rebuild(old, args)
 
     def _operand(self, old: Expr, exprs: dict[Expr, Expr]) -> Expr:
-        if not isinstance(old, Const):
+        if not isinstance(old, _NUMBERS):
             return exprs[old]
         number, filling = next(self._fillings)
         if filling is None:

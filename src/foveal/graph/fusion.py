@@ -52,9 +52,7 @@ def _keeps_channels(layer: Node) -> bool:
 
 def taps_of(layer: Node) -> int:
     """How many elements of its input each result draws on."""
-    return (
-        layer.access.reads.get(layer.placeholder_of(layer.inputs[0]), 0) // layer.output.type.size
-    )
+    return layer.access.loads(layer, layer.inputs[0]) // layer.output.type.size
 
 
 def _as_block(layers: Sequence[Node]) -> LayerBlock | None:

@@ -19,6 +19,7 @@ from foveal.core.types import TensorType
 from foveal.graph.access import Access
 from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
 from foveal.ir.evaluate import as_view, evaluate
+from foveal.ir.expr import Var
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
@@ -70,7 +71,7 @@ class Value:
                 result = node.results[node.outputs.index(value)]
                 view = as_view(result, arrays)
                 CONSTANT_BYTES.spend(value.type.nbytes if view is None else 0)
-                value._data = evaluate(result, arrays) if view is None else view
+                value._data = evaluate(result, arrays, node.extents) if view is None else view
                 _folded[value._origin] = value._data
         assert self._data is not None
         return self._data
@@ -134,18 +135,23 @@ class Node:
 
     @property
     def placeholders(self) -> dict[Value, Tensor]:
-        return dict(zip(self.inputs, self.definition.placeholders, strict=True))
+        return dict(zip(self.inputs, self.definition.stages.placeholders, strict=True))
 
     def placeholder_of(self, value: Value) -> Tensor:
-        return self.definition.placeholders[self.inputs.index(value)]
+        return self.definition.stages.placeholders[self.inputs.index(value)]
 
     @property
     def access(self) -> Access:
-        return self.definition.access
+        return self.definition.stages.access
 
     @property
     def results(self) -> tuple[Tensor, ...]:
-        return self.definition.results
+        return self.definition.stages.results
+
+    @property
+    def extents(self) -> Mapping[Var, int]:
+        """The value of each open extent in its placeholders and results."""
+        return self.definition.extents
 
     @property
     def uses(self) -> list[tuple[Value, Role]]:

@@ -39,7 +39,9 @@ class Group:
         if serves_any_size:
             return Group([node], node.outputs, chain_of([node], node.outputs), {})
         inputs = {tensor: value for value, tensor in node.placeholders.items()}
-        return Group([node], node.outputs, Binding(node.definition.body, inputs, {}), {})
+        return Group(
+            [node], node.outputs, Binding(node.definition.stages.body, inputs, node.extents), {}
+        )
 
     @property
     def values(self) -> dict[Tensor, Value]:

@@ -36,10 +36,13 @@ class LayerForm:
                 (*value.shape, Contents(value.data)) if value.is_constant else value.shape
             )
         for node in nodes:
-            self.numbers += node.definition.form.numbers
+            self.numbers += node.definition.numbers
         self.structure: Hashable = (
             *[(v.dtype, v.is_constant, *map(min, v.shape, repeat(2))) for v in self.sources],
-            *[(n.operator, n.definition.form.structure, *map(places.get, n.inputs)) for n in nodes],
+            *[
+                (n.operator, n.definition.stages.form.structure, *map(places.get, n.inputs))
+                for n in nodes
+            ],
             *map(places.get, outputs),
         )
 
@@ -106,7 +109,9 @@ class _SharedBody:
         ]
         tensors = dict(zip(form.sources, self._sources, strict=True))
         for node in form.nodes:
-            results = node.definition.form.filled([tensors[v] for v in node.inputs], assembly)
+            results = node.definition.stages.form.filled(
+                [tensors[v] for v in node.inputs], assembly
+            )
             tensors.update(zip(node.outputs, results, strict=True))
         self._left_open = assembly.left_open
         calls = [(node.operator.name, [tensors[v] for v in node.outputs]) for node in form.nodes]

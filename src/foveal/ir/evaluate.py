@@ -52,7 +52,7 @@ def as_view(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Array | None:
     if access.tensor not in arrays or access.tensor.size != tensor.size or set(read) != set(moving):
         return None
     reordered = arrays[access.tensor].squeeze().transpose([read.index(at) for at in moving])
-    return reordered.reshape(tensor.known_shape)
+    return np.expand_dims(reordered, [axis for axis, n in enumerate(tensor.shape) if n == 1])
 
 
 def evaluate_all(

@@ -190,10 +190,14 @@ def volume(extents: Iterable[Extent]) -> Extent:
     return as_extent(total)
 
 
+class UnknownExtentError(TypeError):
+    pass
+
+
 def known(extent: Extent) -> int:
     """An extent that the caller needs at compile time."""
     if not isinstance(extent, Expr):
         return extent
     if isinstance(extent, Const):
         return int(extent.value)
-    raise TypeError(f"the extent {extent} is known only at run time")
+    raise UnknownExtentError(f"the extent {extent} is known only at run time")

@@ -9,6 +9,7 @@ from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.index import as_index, is_within
 from foveal.ir.tensor import Stage, Tensor, stage
 from foveal.ops.arguments import require
 
@@ -53,7 +54,7 @@ def read_or(tensor: Tensor, position: Sequence[Expr], outside: Operand) -> Expr:
     inside: Expr = const(True, BOOL)
     nearest = list(position)
     for axis, (index, extent) in enumerate(zip(position, tensor.shape, strict=True)):
-        if isinstance(extent, Expr) or index.bounds[0] < 0 or index.bounds[1] >= extent:
+        if not is_within(index, as_index(extent)):
             inside &= (index >= 0) & (index < extent)
             nearest[axis] = clamp(index, 0, extent - 1)
     return select(inside, tensor[nearest], outside)

@@ -22,7 +22,7 @@ from foveal.ops.arguments import (
     pair,
     require,
 )
-from foveal.ops.definition import operator
+from foveal.ops.definition import operator, permuting_operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, joined, padded, with_index
 
 _BORDERS = {"edge": "replicate", "reflect": "reflect101", "symmetric": "reflect", "wrap": "wrap"}
@@ -53,7 +53,7 @@ def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     return stage(result, element, kept_quantization(x))
 
 
-@operator
+@permuting_operator
 def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     """Axis `i` of the result is axis `axes[i]` of `x`. By default the axes are reversed."""
     order = axes_of(x, axes)[:: -1 if axes is None else 1]

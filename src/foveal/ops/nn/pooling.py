@@ -11,11 +11,11 @@ from foveal.core.errors import UnsupportedError
 from foveal.core.limits import require_table
 from foveal.ir.arithmetic import cast, equal, is_nan, maximum, op, select
 from foveal.ir.expr import Expr
-from foveal.ir.index import ravel, volume
+from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, one_of, require, require_plain
-from foveal.ops.definition import operator
+from foveal.ops.definition import layer_operator, operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.norms import magnitude_power, root
@@ -23,7 +23,7 @@ from foveal.ops.nn.reduction import Averaging
 from foveal.ops.nn.windows import Padding, Slide, per_axis, positive, spatial_extents, window_over
 
 
-@operator
+@layer_operator
 def max_pool(
     x: Tensor,
     size: Pair,
@@ -79,9 +79,10 @@ def average_pool(
 
 def _taps(slide: Slide, count_padding: bool, position: Expr) -> Expr:
     """How many of a window's elements count, along one axis."""
-    low, high = (-slide.before, slide.extent + slide.after) if count_padding else (0, slide.extent)
-    require_table(slide.count, INT64.size)
-    starts = np.arange(slide.count) * slide.stride - slide.before
+    extent, count = known(slide.extent), known(slide.count)
+    low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
+    require_table(count, INT64.size)
+    starts = np.arange(count) * slide.stride - slide.before
     first, end = (
         np.clip(-((starts - edge) // slide.dilation), 0, slide.size) for edge in (low, high)
     )

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import INT32
 from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.index import known
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, flag, integer, integers, is_listed, one_of, pair, require
 from foveal.ops.indexing import padded
@@ -20,7 +21,7 @@ Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 class Slide:
     """A window's travel along one axis."""
 
-    extent: int
+    extent: Extent
     size: int
     stride: int
     dilation: int
@@ -33,19 +34,22 @@ class Slide:
         return (self.size - 1) * self.dilation + 1
 
     @property
-    def count(self) -> int:
+    def count(self) -> Extent:
         """How many positions the window takes."""
         room = self.before + self.extent + self.after - self.reach
         if not self.ceil_mode:
             return room // self.stride + 1
         # A last window that would start in the padding is dropped.
-        return min(-(-room // self.stride), (self.before + self.extent - 1) // self.stride) + 1
+        last = known(self.before + self.extent - 1) // self.stride
+        return min(-(-known(room) // self.stride), last) + 1
 
     @property
     def margins(self) -> tuple[int, int]:
         """At least the padding asked for, so that odd and even extents give alike definitions."""
+        if not self.ceil_mode:
+            return self.before, self.after
         end = (self.count - 1) * self.stride + self.reach
-        return self.before, max(end - self.before - self.extent, self.after)
+        return self.before, max(known(end - self.before - self.extent), self.after)
 
     def tap(self, position: Expr, offset: Expr) -> Expr:
         """An index into the padded input."""
@@ -62,10 +66,10 @@ class Window:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        return tuple(slide.count for slide in self.slides)
+        return tuple(known(slide.count) for slide in self.slides)
 
     def result_shape(self, x: Tensor, channels: Extent) -> tuple[Extent, ...]:
-        return (x.shape[0], *self.counts, channels)
+        return (x.shape[0], *(slide.count for slide in self.slides), channels)
 
     def pad(self, x: Tensor, fill: Operand) -> Tensor:
         return padded(x, [(0, 0), *(slide.margins for slide in self.slides), (0, 0)], fill)
@@ -77,11 +81,15 @@ class Window:
 
 
 def spatial_extents(x: Tensor) -> tuple[int, ...]:
+    return tuple(map(known, _spatial_shape(x)))
+
+
+def _spatial_shape(x: Tensor) -> tuple[Extent, ...]:
     require(
         x.rank >= 3,
         f"x must be batch x height x width x channels, or the like, but its shape is {x.shape}",
     )
-    return x.known_shape[1:-1]
+    return x.shape[1:-1]
 
 
 def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
@@ -99,21 +107,23 @@ def positive(name: str, value: int) -> int:
 def window_over(
     x: Tensor, size: Pair, stride: Pair, dilation: Pair, padding: Padding, ceil_mode: bool = False
 ) -> Window:
-    extents = spatial_extents(x)
+    extents = _spatial_shape(x)
     count, ceil_mode = len(extents), flag("ceil_mode", ceil_mode)
     sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
     dilations = per_axis("dilation", dilation, count)
     along = list(zip(extents, sizes, strides, dilations, strict=True))
-    overhangs = [overhang(n, (k - 1) * d + 1, s) for n, k, s, d in along]
+    is_same = isinstance(padding, str) and padding != "valid"
+    overhangs = [overhang(n, (k - 1) * d + 1, s) if is_same else 0 for n, k, s, d in along]
     ends = padding_widths(padding, overhangs)
     window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
-    require(min(window.counts) > 0, f"a {sizes} window does not fit in an input of {x.shape}")
+    fits = all(isinstance(n, Expr) or n > 0 for n in (slide.count for slide in window.slides))
+    require(fits, f"a {sizes} window does not fit in an input of {x.shape}")
     return window
 
 
-def overhang(extent: int, reach: int, stride: int) -> int:
+def overhang(extent: Extent, reach: int, stride: int) -> int:
     """The padding with which a window takes one position for each stride of the input."""
-    return max((extent - 1) // stride * stride + reach - extent, 0)
+    return max(reach - 1 - known((extent - 1) % stride), 0)
 
 
 def padding_widths(
