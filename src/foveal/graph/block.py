@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from foveal.core.dtypes import Array
@@ -83,17 +82,6 @@ class Block:
         """This block, with some of its inputs fixed."""
         inputs = [key for key in self.inputs if key not in constants]
         return replace(self, inputs=inputs, constants={**self.constants, **constants})
-
-    @cached_property
-    def keeping_constants(self) -> Block:
-        """This block, but that layers which read only constants are built once for all traces."""
-        constants, layers = set(self.constants).difference(self.inputs), []
-        for layer in self.layers:
-            if constants.issuperset(key for key in layer.inputs if key is not None):
-                constants.update(layer.outputs)
-                layer = replace(layer, build=lru_cache(1)(layer.build))
-            layers.append(layer)
-        return replace(self, layers=layers)
 
     @NODES.counting()
     @CONSTANT_BYTES.counting()

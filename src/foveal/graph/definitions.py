@@ -52,7 +52,7 @@ class Stages:
         )
         self.body = Body([(operator.name, self.results)], self.results, serves_any_size=False)
         self.layouts = {(t.shape, t.dtype.size) for t in self.body.tensors if is_computed(t)}
-        self.open_extents = {n for shape, _ in self.layouts for n in shape if isinstance(n, Expr)}
+        self.computed_extents = {n for s, _ in self.layouts for n in s if isinstance(n, Expr)}
 
     @functools.cached_property
     def access(self) -> Access:
@@ -64,7 +64,11 @@ class Stages:
 
 
 class Definition:
-    """In `arguments`, each input is a place in `types`. `call` spells them out, if it can."""
+    """Stages, and the value of each of their open `extents`.
+
+    In `arguments`, each input is a place in `types`. `call` spells out the operator and its
+    arguments, unless those may change.
+    """
 
     def __init__(
         self,
@@ -73,10 +77,10 @@ class Definition:
         types: Sequence[TensorType],
         call: Hashable | None,
     ) -> None:
-        self.operator, self.arguments, self._key = operator, arguments, call and (call, types)
+        self.operator, self.arguments = operator, arguments
+        self._key = (call, types) if call else None
         shared = _shared_stages(operator, arguments, types, call) if call else None
         self.stages, self.extents = shared or (Stages(operator, arguments, types), {})
-        """The latter has the value of each open extent."""
         self.types = [
             TensorType(self._sized(each.shape), each.dtype, each.quantization)
             for each in self.stages.results
@@ -149,7 +153,7 @@ def _shared_stages(
             stages = _open_stages.keep(key, Stages(operator, arguments, open_types))
         except (InputError, UnknownExtentError):
             return None
-    serves = all(resolve(each, extents) >= LEAST_OPEN_EXTENT for each in stages.open_extents)
+    serves = all(resolve(n, extents) >= LEAST_OPEN_EXTENT for n in stages.computed_extents)
     return (stages, extents) if serves else None
 
 

@@ -14,6 +14,7 @@ from foveal.core.dtypes import as_dtype
 from foveal.graph.body import LARGEST_EXTENT, Binding, Body
 from foveal.graph.forms import Assembly, Contents, Filling, Number
 from foveal.graph.graph import Node, Value, constant
+from foveal.graph.open_extents import LEAST_OPEN_EXTENT
 from foveal.graph.weights import Weights, blank_for, kind_of
 from foveal.ir.expr import Const, Dimension, Var
 from foveal.ir.tensor import Blank, Table, Tensor
@@ -38,7 +39,10 @@ class LayerForm:
         for node in nodes:
             self.numbers += node.definition.numbers
         self.structure: Hashable = (
-            *[(v.dtype, v.is_constant, *map(min, v.shape, repeat(2))) for v in self.sources],
+            *[
+                (v.dtype, v.is_constant, *map(min, v.shape, repeat(LEAST_OPEN_EXTENT)))
+                for v in self.sources
+            ],
             *[
                 (n.operator, n.definition.stages.form.structure, *map(places.get, n.inputs))
                 for n in nodes

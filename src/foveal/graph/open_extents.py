@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foveal.core.dtypes import DType
+from foveal.core.dtypes import INDEX, DType
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.ir.expr import Extent, Var
@@ -29,7 +29,7 @@ class OpenType(NamedTuple):
 @functools.cache
 def _open_extent(from_the_end: int) -> OpenExtent:
     """Axes that broadcast together share one. Those that are equal by chance do not."""
-    return OpenExtent("extent", bounds=(LEAST_OPEN_EXTENT, 2**62))
+    return OpenExtent("extent", bounds=(LEAST_OPEN_EXTENT, INDEX.limits[1]))
 
 
 def opened(

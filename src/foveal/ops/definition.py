@@ -139,6 +139,8 @@ def permuting_operator(definition: Callable[Parameters, Result]) -> Operator[Par
     return Operator(definition, OpenAxes.ALL)
 
 
-def layer_operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, Result]:
+def channels_last_operator(
+    definition: Callable[Parameters, Result],
+) -> Operator[Parameters, Result]:
     """An operator that does the same for each sample and position of its first input."""
     return Operator(definition, OpenAxes.OUTER)

@@ -18,7 +18,7 @@ def broadcast_shape(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     rank = max(map(len, shapes))
     result = []
     for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
-        # Run-time extents were found equal when the operator was traced with real ones.
+        # Whoever put variables in place of extents has seen to it that they agree.
         fixed = {extent for extent in extents if extent != 1 and not isinstance(extent, Expr)}
         require(len(fixed) <= 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(fixed.pop() if fixed else next((e for e in extents if e != 1), 1))

@@ -78,7 +78,6 @@ def first_part(
         if variation.has_varied:
             later.enter_context(collected_afterwards())
             later.enter_context(defined_in_passing())
-            block = block.keeping_constants
         reached = block.start(inputs)
         if shapes := variation.rehearsal([value.shape for value in inputs]):
             made_up = [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 Shapes: TypeAlias = Sequence[tuple[int, ...]]
-Axis: TypeAlias = tuple[int, int]
+InputAxis: TypeAlias = tuple[int, int]
 """The number of an input, and that of one of its axes."""
 
 COARSEST_STRIDE = 64
 """Adding a multiple of this keeps an extent as divisible as networks need it to be."""
 
 MORE_IN_A_BATCH = 7
+
+MOST_REHEARSALS = 8
+"""Each is a whole trace, and many inputs can have axes of one element in very many ways."""
 
 MOST_ELEMENTS = 2**24
 """Nothing runs on made-up shapes, but a network may make constants as large as its input."""
@@ -22,8 +25,8 @@ MOST_ELEMENTS = 2**24
 class Variation:
     def __init__(self) -> None:
         self._first: Shapes | None = None
-        self._varying: set[Axis] = set()
-        self._rehearsed: list[tuple[set[Axis], set[Axis]]] = []
+        self._varying: set[InputAxis] = set()
+        self._rehearsed: list[tuple[set[InputAxis], set[InputAxis]]] = []
 
     @property
     def has_varied(self) -> bool:
@@ -44,14 +47,15 @@ class Variation:
         }
         self._varying |= {axis for axis, (extent, old) in extents.items() if extent != old}
         ones = {axis for axis, (extent, _) in extents.items() if extent <= 1}
-        if not (moving := self._varying - ones) or (moving, ones) in self._rehearsed:
+        moving, has_room = self._varying - ones, len(self._rehearsed) < MOST_REHEARSALS
+        if not (moving and has_room) or (moving, ones) in self._rehearsed:
             return None
         self._rehearsed.append((moving, ones))
         grown = [_grown(number, shape, moving) for number, shape in enumerate(shapes)]
         return grown if _size(grown) <= max(MOST_ELEMENTS, 4 * _size(shapes)) else None
 
 
-def _grown(number: int, shape: tuple[int, ...], moving: set[Axis]) -> tuple[int, ...]:
+def _grown(number: int, shape: tuple[int, ...], moving: set[InputAxis]) -> tuple[int, ...]:
     """The same axis of two inputs is usually one quantity, as with tokens and their mask."""
     axes = sorted({axis for _, axis in moving} - {0})
     growth = {axis: (2 * place + 1) * COARSEST_STRIDE for place, axis in enumerate(axes)}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from foveal.core.arrays import Findings
 from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
-from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
@@ -15,6 +15,9 @@ from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.nn import conversion, elementwise
 
 converts = Converters()
+
+_quantizations: Findings[Quantization] = Findings()
+"""Each input shape is traced from the same scales and zero points."""
 
 # `saturate` and `round_mode` act only on 8-bit floats, which the reader refuses.
 
@@ -104,10 +107,13 @@ def _fixed(scale: Value, zero_point: Value | None, axis: int) -> Quantization | 
     """The parameters as part of a type, which lets a pass find the integer operators."""
     if not scale.is_constant or (zero_point and not zero_point.is_constant):
         return None
-    try:
-        return Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
-    except InputError:  # ONNX allows scales of any sign.
-        return None
+    arrays = [each.data for each in (scale, zero_point) if each]
+    if not (found := _quantizations.about(*arrays)):
+        if not np.all(np.isfinite(scale.data) & (scale.data > 0)):
+            return None
+        stated = Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
+        found = _quantizations.note(stated, *arrays)
+    return found.along(axis)
 
 
 def _spread_over(x: Value, parameter: Value, axis: int, block_size: int) -> Value:

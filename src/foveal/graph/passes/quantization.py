@@ -190,7 +190,7 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
     factors, bias = _factors_as_codes(node), node.arguments.get("bias")
     if not factors or bias is None:
         return factors
-    codes, scales = _codes_of(bias), _sum_scales(*factors.values())
+    codes, scales = _codes_of(bias), sum_scales(*(v.quantization for v in factors.values()))
     if not codes or not codes.is_constant or not (stated := codes.quantization):
         return None
     is_in_steps = scales.size in (1, codes.type.size) and is_in_steps_of(
@@ -234,11 +234,6 @@ def _largest_sum(node: Node) -> int:
     return depth * _LARGEST_PRODUCT
 
 
-def _sum_scales(x: Value, weights: Value) -> Array:
-    assert x.quantization is not None and weights.quantization is not None
-    return sum_scales(x.quantization, weights.quantization)
-
-
 def _sum_in_integers(node: Node) -> Value | None:
     """A sum of products whose result is not quantized at once is scaled afterwards."""
     factors = _factors_as_codes(node)
@@ -248,7 +243,7 @@ def _sum_in_integers(node: Node) -> Value | None:
     sums = _accepted(node, {**factors, "bias": None} if bias else factors)
     if sums is None:
         return None
-    scales = constant(_sum_scales(*factors.values()))
+    scales = constant(sum_scales(*(v.quantization for v in factors.values())))
     real = apply(elementwise.multiply, apply(astype, sums, FLOAT32), scales)
     return apply(elementwise.add, real, bias) if bias else real
 

@@ -7,13 +7,13 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
 from foveal.ops.arguments import flag, number, require, require_plain, require_rank
-from foveal.ops.definition import layer_operator, operator
+from foveal.ops.definition import channels_last_operator, operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, pointwise
 from foveal.ops.nn.movement import reshape, transpose
 from foveal.ops.nn.products import Product
 
 
-@layer_operator
+@channels_last_operator
 def dense(
     x: Tensor,
     weights: Tensor,

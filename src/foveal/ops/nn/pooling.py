@@ -15,7 +15,7 @@ from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, one_of, require, require_plain
-from foveal.ops.definition import layer_operator, operator
+from foveal.ops.definition import channels_last_operator, operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.norms import magnitude_power, root
@@ -23,7 +23,7 @@ from foveal.ops.nn.reduction import Averaging
 from foveal.ops.nn.windows import Padding, Slide, per_axis, positive, spatial_extents, window_over
 
 
-@layer_operator
+@channels_last_operator
 def max_pool(
     x: Tensor,
     size: Pair,

@@ -24,8 +24,9 @@ _BIAS_SCALE_TOLERANCE = 1e-3
 """Converters round the product of the two scales in various ways."""
 
 
-def sum_scales(x: Quantization, weights: Quantization) -> Array:
+def sum_scales(x: Quantization | None, weights: Quantization | None) -> Array:
     """What a step is worth in a sum of the products of such codes."""
+    assert x is not None and weights is not None
     with np.errstate(over="ignore"):
         return x.scale_vector * weights.scale_vector
 
@@ -86,7 +87,7 @@ class Product:
         codes.uniform("x", self.x)
         weights = self.weights.quantization
         require(weights is not None, "a quantized x needs quantized weights")
-        assert self.x.quantization is not None and weights is not None
+        assert weights is not None
         require(
             weights.axis in (None, self.channel_axis),
             f"the weights' scales must run along axis {self.channel_axis}, not {weights.axis}",

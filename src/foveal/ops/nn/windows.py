@@ -116,6 +116,7 @@ def window_over(
     overhangs = [overhang(n, (k - 1) * d + 1, s) if is_same else 0 for n, k, s, d in along]
     ends = padding_widths(padding, overhangs)
     window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
+    # A count that follows from open extents is checked when those get their values.
     fits = all(isinstance(n, Expr) or n > 0 for n in (slide.count for slide in window.slides))
     require(fits, f"a {sizes} window does not fit in an input of {x.shape}")
     return window
