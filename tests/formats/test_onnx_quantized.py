@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from formats.onnx_builder import Builder, assert_within_steps, random_codes
+from formats.onnx_builder import Builder, assert_within_steps, random_codes, traced_graph
 
 import foveal as fv
 
@@ -157,6 +157,25 @@ def test_a_run_time_zero_point_stays_out_of_the_integer_sum(backend):
     assert_agrees(
         build.results(build("ConvInteger", x, codes(u8, 6, 4, 3, 3), zero_point, pads=PADS))
     )
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "travel"),
+    [
+        (codes(u8, 1, 4, 300), codes(u8, 6, 4, 3), {"pads": [5, 4], "dilations": [5]}),
+        (codes(u8, 2, 4, 21, 20), FILTERS, {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+        (codes(u8, 1, 4, 20, 20), codes(u8, 4, 1, 3, 2), {"pads": PADS, "group": 4}),
+        (codes(u8, 1, 2, 7, 8, 9), codes(u8, 3, 2, 1, 2, 3), {"pads": [0, 1, 2, 1, 0, 1]}),
+    ],
+)
+def test_a_run_time_zero_point_needs_no_constant_of_the_size_of_the_image(x, w, travel):
+    build = Builder()
+    y = build("ConvInteger", build.input(x), w, build.input(u8(201)), w.dtype.type(3), **travel)
+    ((ours, theirs),) = build.results(y)
+    np.testing.assert_array_equal(ours, theirs)
+    nodes = traced_graph(build.model({y: theirs}), *build.inputs).nodes
+    sizes = [value.type.size for node in nodes for value in node.inputs if value.is_constant]
+    assert max(sizes) == w.size
 
 
 @pytest.mark.parametrize(

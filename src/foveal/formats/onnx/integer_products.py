@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -17,9 +16,11 @@ from foveal.formats.onnx import windows
 from foveal.formats.onnx.conversion import dynamic_quantize_linear, single, zero
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import conversion, elementwise
+from foveal.ops.nn import conversion, elementwise, movement
+from foveal.ops.nn.windows import window_over
 
 converts = Converters()
 
@@ -98,12 +99,43 @@ def _matrix_sums(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None)
     return _sums(idioms.matmul, left, right)
 
 
-def _convolution_sums(
-    conv: _Product, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, *bias: Value
-) -> Value:
-    left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
-    right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
-    return _sums(conv, left, right, *bias)
+@dataclass(frozen=True)
+class _Convolution:
+    auto_pad: windows.AutoPad
+    dilations: Sequence[int]
+    group: int
+    kernel_shape: Sequence[int]
+    pads: Sequence[int]
+    strides: Sequence[int]
+
+    def sums(
+        self, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, *bias: Value
+    ) -> Value:
+        left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
+        right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
+        if left.is_fixed:
+            return _sums(self._product, left, right, *bias)
+        unpadded = replace(self, auto_pad="VALID", pads=())
+        return _sums(unpadded._product, self._padded(left, w), right, *bias)
+
+    def _product(self, x: Value, w: Value, bias: Value | None = None) -> Value:
+        return windows.conv(x, w, bias, **vars(self))
+
+    def _padded(self, x: _Factor, w: Value) -> _Factor:
+        """With its zero point, which then adds the same to every window's sum as to the first's."""
+        assert x.zero_point
+        rank, layout = x.codes.rank, windows.Layout(x.codes.rank)
+        require(w.rank == rank, f"weights of shape {w.shape} do not fit x of {x.codes.shape}")
+        image = layout.channels_last(x.codes)
+        travel = layout.travel(self.auto_pad, self.pads, self.strides, self.dilations)
+        size = layout.per_axis("kernel_shape", w.shape[2:])
+        slides = window_over(Tensor(image.shape, image.dtype), size, **travel).slides
+        widths = [(0, 0), *(slide.margins for slide in slides), (0, 0)]
+        # The differences wrap around, and so does the sum that restores the codes.
+        differences = apply(movement.pad, apply(elementwise.subtract, image, x.zero_point), widths)
+        codes = layout.channels_first(apply(elementwise.add, differences, x.zero_point))
+        one_window = (1, codes.shape[1], *(slide.reach for slide in slides[2 - rank :]))
+        return _Factor(codes, x.zero_point, one_window)
 
 
 def _times(a: Value, b: Value) -> Value:
@@ -209,8 +241,8 @@ def conv_integer(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    conv = _conv(auto_pad, dilations, group, kernel_shape, pads, strides)
-    return _convolution_sums(conv, x, w, x_zero, w_zero)
+    conv = _Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
+    return conv.sums(x, w, x_zero, w_zero)
 
 
 @converts("QLinearConv")
@@ -232,26 +264,7 @@ def qlinear_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    conv = _conv(auto_pad, dilations, group, kernel_shape, pads, strides)
-    sums = _convolution_sums(conv, x, w, x_zero, w_zero, *([bias] if bias else []))
+    conv = _Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
+    sums = conv.sums(x, w, x_zero, w_zero, *([bias] if bias else []))
     scales = _times(single("x_scale", x_scale), _shaped(w_scale, w.rank - 2))
     return _requantized(sums, scales, y_scale, y_zero)
-
-
-def _conv(
-    auto_pad: windows.AutoPad,
-    dilations: Sequence[int],
-    group: int,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int],
-    strides: Sequence[int],
-) -> _Product:
-    return functools.partial(
-        windows.conv,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
