@@ -1,10 +1,14 @@
 """Operators that ONNX Runtime's own tools write into a model, against ONNX Runtime."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from formats.onnx_builder import Builder
 from formats.samples import codes, flags, floats, positive
 from operator_checks import assert_close
+
+import foveal as fv
 
 f32, u8 = np.float32, np.uint8
 X = floats(2, 3, 8)
@@ -14,6 +18,11 @@ CASES = {
     "BiasGelu": ([X, floats(8)], {}),
     "FastGelu": ([X, floats(8)], {}),
     "QuickGelu": ([X], {"alpha": 1.3}),
+    "FusedConv": ([X, floats(4, 3, 3), floats(4), floats(2, 4, 6)], {"activation": "Relu"}),
+    "FusedGemm": (
+        [X[0], floats(3, 5), floats(5)],
+        {"activation": "Tanh", "transA": 1, "beta": 2.0},
+    ),
     "FusedMatMul": ([X, floats(2, 5, 3)], {"alpha": 0.5, "transA": 1, "transB": 1}),
     "SkipLayerNormalization": ([X, X**2, positive(8), floats(8), -floats(8)], {"epsilon": 0.1}),
     "QuantizeLinear": ([X, f32(1e-4), np.uint16(30000)], {}),
@@ -47,6 +56,32 @@ def results(name, x, *constants, **attributes):
 def test_operator(name):
     operands, attributes = CASES[name]
     assert_close(*results(name, *operands, **attributes))
+
+
+@pytest.mark.parametrize(
+    ("activation", "limits", "attributes"),
+    [
+        ("Clip", [f32(-0.3), f32(0.6)], {}),
+        ("HardSigmoid", [], {"alpha": 0.3, "beta": 0.4}),
+        ("LeakyRelu", [], {}),
+        ("Relu", [], {}),
+        ("Sigmoid", [], {}),
+        ("Tanh", [], {}),
+    ],
+)
+def test_a_model_that_the_optimiser_has_saved(activation, limits, attributes, tmp_path):
+    graph = Builder()
+    image = graph("Conv", graph.input(floats(2, 4, 6, 5)), floats(6, 2, 3, 3), group=2)
+    rows = graph("Gemm", graph.input(X[0]), floats(5, 8), floats(5), alpha=0.5, transB=1)
+    outputs = [graph(activation, x, *limits, **attributes) for x in (image, rows)]
+    content, expected = graph.finish(*outputs)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = path = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(content, options)
+    assert "FusedConv" in [node.op_type for node in onnx.load(path).graph.node]
+    for pair in zip(fv.load(path)(*graph.inputs), expected, strict=True):
+        assert_close(*pair)
 
 
 @pytest.mark.parametrize("scales", [(2,), (2, 20)])
