@@ -82,15 +82,22 @@ class Form:
                 details = [self._places[axis] for axis in part.axes], self._operand(part.body)
             case Table():
                 self._numbers += [*part.known_shape, Contents(part.data)]
+            case Collective(takes_any_extents=True):
+                details = (
+                    [self._extent(n) for n in part.shape],
+                    [*map(self._places.get, part.sources)],
+                )
             case Collective():
-                # Its templates may need every extent, so none is given up.
                 details = part.shape, [(self._places[t], t.shape) for t in part.sources]
             case Axis():
-                self._numbers.append(part.extent)
-                details = part.extent if part.extent in range(LEAST_OPEN_EXTENT) else None
+                details = self._extent(part.extent)
             case Expr():
                 details = [self._operand(arg) for arg in part.args], self._fields(part)
         return f"{type(part).__name__} {part.dtype} {details}"
+
+    def _extent(self, extent: Extent) -> object:
+        self._numbers.append(extent)
+        return extent if extent in range(LEAST_OPEN_EXTENT) else None
 
     def _operand(self, operand: Expr) -> object:
         """Each use of a constant is a number of its own: they may be equal only by chance."""
@@ -171,7 +178,9 @@ class Assembly:
 
     def tensor(self, old: Tensor, tensors: dict[Tensor, Tensor], exprs: dict[Expr, Expr]) -> Tensor:
         if isinstance(old, Collective):
-            return dataclasses.replace(old, sources=tuple(tensors[t] for t in old.sources))
+            shape = tuple(self._extent() for _ in old.shape) if old.takes_any_extents else old.shape
+            sources = tuple(tensors[each] for each in old.sources)
+            return dataclasses.replace(old, shape=shape, sources=sources)
         if not isinstance(old, Stage):
             return self.source(old, is_constant=True)
         return stage_over(_each(old.axes, exprs), self._operand(old.body, exprs), old.quantization)

@@ -154,6 +154,7 @@ class Suppression(Collective):
     """
 
     NONE = -1
+    takes_any_extents = True
 
     @classmethod
     def of(cls, boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -> Suppression:

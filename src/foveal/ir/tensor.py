@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
 from foveal.core.quantization import Quantization
@@ -118,6 +119,8 @@ class Collective(Tensor, ABC):
     """A tensor whose elements are not independent, as in a histogram. Each kind has a template."""
 
     sources: tuple[Tensor, ...]
+    takes_any_extents: ClassVar[bool] = False
+    """Whether its templates need to know none of its own extents, nor of its sources'."""
 
     @abstractmethod
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:

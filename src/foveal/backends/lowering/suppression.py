@@ -31,8 +31,8 @@ class Voters(Protocol):
 
 def suppress(builder: Builder, suppression: Suppression, task: Expr, voters: Voters) -> None:
     boxes, scores, overlap = suppression.sources
-    _, classes, box_count = scores.known_shape
-    limit, seat, seats = suppression.known_extent(2), voters.seat, voters.size
+    _, classes, box_count = scores.shape
+    limit, seat, seats = suppression.shape[2], voters.seat, voters.size
     lists = Tensor((scores.size,), INT32)
     count = builder.variable(as_index(0), "count")
     best = builder.variable(as_index(0), "best")

@@ -18,7 +18,8 @@ def _running(kind: str, x: Tensor, axis: int, exclusive: bool) -> Tensor:
     """Each element combines those before it in its block with the running total of whole blocks."""
     length, nothing = x.known_extent(axis), neutral(kind, x.dtype)
     size = max(min(length, _BLOCK), 1)
-    blocks = -(-length // size)
+    # The last of several blocks is never full, so that all lengths give alike definitions.
+    blocks = length // size + (length > size)
     widths = [(0, blocks * size - length if each == axis else 0) for each in range(x.rank)]
     whole = padded(x, widths, nothing)
 

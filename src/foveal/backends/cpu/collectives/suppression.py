@@ -22,7 +22,7 @@ class _OneVoter:
 
 
 def lower_suppression(suppression: Suppression, target: Target) -> Sequence[CpuLaunch]:
-    images, classes, limit = suppression.known_shape
+    images, classes, limit = suppression.shape
     builder, scores = Builder(), suppression.sources[1]
     with builder.loop(FIRST_TASK, END_TASK) as task:
         suppress(builder, suppression, task, _OneVoter())

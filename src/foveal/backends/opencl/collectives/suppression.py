@@ -17,5 +17,5 @@ def lower_suppression(
     def work(team: Team) -> None:
         suppress(team.builder, suppression, team.line, team)
 
-    images, classes, _ = suppression.known_shape
+    images, classes, _ = suppression.shape
     return [launch_teams(images * classes, work, capabilities)]
