@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from formats.onnx_models import declared, graph_model, onnx_runtime
+from formats.onnx_models import graph_model, onnx_runtime
 from formats.tflite_models import Result, Sketch, litert, outputs_of
 from onnx import TensorProto, helper
 from operator_checks import assert_same, on, on_backends, sample
@@ -61,17 +61,34 @@ def test_frames_with_many_detections_then_few_then_none(backend, case):
             assert not result[:, used:].any()
 
 
-@on("reference", "cpu")
-@pytest.mark.parametrize("is_centred", [0, 1])
-def test_onnx_with_ties_and_with_nothing_found(backend, is_centred):
-    boxes, scores = uniform(2, BOXES, 4), np.round(uniform(2, CLASSES, BOXES) * 16) / 16
+def onnx_suppression(is_centred):
     limits = {"most": np.int64([2**62]), "overlap": np.float32([0.2]), "least": np.float32([0.5])}
     node = helper.make_node(
         "NonMaxSuppression", ["boxes", "scores", *limits], ["kept"], center_point_box=is_centred
     )
     kept = helper.make_tensor_value_info("kept", TensorProto.INT64, [None, 3])
-    inputs = [declared("boxes", boxes), declared("scores", scores)]
-    content = graph_model([node], inputs, [kept], limits).SerializeToString()
-    model = fv.load(content)
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 3)
+        for name in ("boxes", "scores")
+    ]
+    return graph_model([node], inputs, [kept], limits).SerializeToString()
+
+
+@on("reference", "cpu")
+@pytest.mark.parametrize("is_centred", [0, 1])
+def test_onnx_with_ties_and_with_nothing_found(backend, is_centred):
+    boxes, scores = uniform(2, BOXES, 4), np.round(uniform(2, CLASSES, BOXES) * 16) / 16
+    model = fv.load(content := onnx_suppression(is_centred))
     for frame in (scores, scores * 0):
         assert_same(model(boxes, frame), onnx_runtime(content, boxes, frame)[0])
+
+
+@on("cpu", "opencl")
+def test_other_numbers_of_boxes_and_classes_need_no_new_kernel(backend, schedules):
+    model = fv.load(content := onnx_suppression(0))
+    for number, shape in enumerate([(2, 3, 20), (3, 5, 31), (2, 7, 9), (4, 2, 70)]):
+        schedules.clear()
+        boxes, scores = uniform(shape[0], shape[2], 4), uniform(*shape)
+        assert_same(model(boxes, scores), onnx_runtime(content, boxes, scores)[0])
+        suppresses = ["suppress_boxes" in each.outlines[0].operators for each in schedules]
+        assert any(suppresses) == (number < 2)

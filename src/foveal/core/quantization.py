@@ -92,8 +92,17 @@ class Quantization:
         """Types are looked up for every node, and one may hold a thousand scales."""
         return hash((self.scales[0], self.scales[-1], self.zero_points[0], self.axis))
 
+    def __repr__(self) -> str:
+        """It tells all, and keys are made from it for every input shape."""
+        return self._spelling
+
+    @cached_property
+    def _spelling(self) -> str:
+        return (
+            f"Quantization(scales={self.scales}, zero_points={self.zero_points}, axis={self.axis})"
+        )
+
     def __str__(self) -> str:
-        """For people. Its `repr` tells all, and keys are made from that."""
         if self.axis is None:
             return f"Quantization(scale={self.scale:g}, zero_point={self.zero_point})"
         return f"Quantization({len(self.scales)} scales along axis {self.axis})"

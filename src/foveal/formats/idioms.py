@@ -11,8 +11,8 @@ import numpy as np
 
 from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type, working_float
 from foveal.core.limits import CONSTANT_BYTES, require_table
-from foveal.core.quantization import Quantization
 from foveal.graph.build import apply
+from foveal.graph.build import with_quantization as with_quantization
 from foveal.graph.decisions import contents as contents
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
@@ -48,10 +48,6 @@ def integer(name: str, given: Value | int) -> int:
 
 def as_type(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else apply(conversion.astype, x, dtype)
-
-
-def with_quantization(x: Value, quantization: Quantization | None) -> Value:
-    return x if x.quantization == quantization else apply(conversion.reinterpret, x, quantization)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:

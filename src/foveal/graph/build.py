@@ -10,7 +10,7 @@ import numpy as np
 from foveal.core.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.foreign import StandIn, borrowed
-from foveal.core.quantization import Quantized
+from foveal.core.quantization import Quantization, Quantized
 from foveal.graph.graph import Node, Value, constant
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.conversion import astype, reinterpret
@@ -44,6 +44,13 @@ def make_node(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Node:
             for name in unready:
                 arguments[name] = _input(operator, name, arguments[name], peer)
     return Node(operator, arguments)
+
+
+def with_quantization(x: Value, quantization: Quantization | None) -> Value:
+    """The same integers. Each ONNX layer takes its result's off, and the next puts it back."""
+    if x.quantization != quantization and x.producer and x.producer.operator is reinterpret:
+        (x,) = x.producer.inputs
+    return x if x.quantization == quantization else apply(reinterpret, x, quantization)
 
 
 def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from foveal.core.quantization import Quantization
 from foveal.graph.graph import Graph, Value
 from foveal.ops.definition import Operator
 
-_SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, range, type(Ellipsis))
+_SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, Quantization, range, type(...))
 """Types whose `repr` tells all."""
 
 _constants: Findings[object] = Findings()
@@ -72,13 +72,6 @@ class Fingerprint:
                 return "slice", self._described((given.start, given.stop, given.step))
             case np.ndarray() | np.generic() if not given.dtype.hasobject:
                 return "array", given.shape, given.dtype.str, _contents(np.asarray(given))
-            case Quantization():
-                vectors = given.scale_vector, np.array(given.zero_points, np.int32)
-                return (
-                    "quantization",
-                    given.axis,
-                    digest_of(b"".join(map(np.ndarray.tobytes, vectors))),
-                )
             case np.dtype():
                 return "dtype", given.str
             case type() if given.__module__ in ("numpy", "builtins"):

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
 from foveal.graph.block import Block, Key, Layer
-from foveal.graph.build import apply
+from foveal.graph.build import with_quantization
 from foveal.graph.graph import Value
-from foveal.ops.nn.conversion import reinterpret
 
 __all__ = ["Key", "Layer", "Network", "Variable"]
 
@@ -47,11 +45,16 @@ class Network:
         taken.update({key: each.initial.quantization for key, each in self.state.items()})
         given = [key for key, _ in self.outputs] + [each.updated for each in self.state.values()]
         entries = [
-            Layer("an input", (_Outer(key),), (key,), partial(_meaning, quantization))
-            for key, quantization in taken.items()
+            Layer(
+                "an input", (_Outer(key),), (key,), partial(with_quantization, quantization=steps)
+            )
+            for key, steps in taken.items()
         ]
         exits = [
-            Layer("an output", (key,), (_Outer(key),), partial(_meaning, None)) for key in given
+            Layer(
+                "an output", (key,), (_Outer(key),), partial(with_quantization, quantization=None)
+            )
+            for key in given
         ]
         inputs, outputs = ([_Outer(key) for key in keys] for keys in (taken, given))
         return Block(inputs, outputs, [*entries, *self.layers, *exits], self.constants)
@@ -62,7 +65,3 @@ class _Outer:
     """The key of a tensor as the caller sees it."""
 
     key: Key
-
-
-def _meaning(quantization: Quantization | None, codes: Value) -> Value:
-    return codes if codes.quantization == quantization else apply(reinterpret, codes, quantization)

@@ -87,7 +87,7 @@ def first_part(
 
 def _rehearse(block: Block, inputs: Sequence[Value], options: Options, patterns: Patterns) -> None:
     """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
-    with suppress(FovealError):
+    with suppress(FovealError), defined_in_passing():
         TracedPart(block.start(inputs), inputs, (), preferring(HOST, options), patterns)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32, Array
 from foveal.core.errors import InputError
-from foveal.graph.build import apply
+from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.graph.passes.reshapes import matching_runs
 from foveal.ops.definition import AnyOperator
@@ -61,8 +61,7 @@ _SAME_SCALE = 1e-6
 def compute_on_codes(graph: Graph) -> Graph:
     if dequantize not in graph.operators:
         return graph
-    graph = graph.rewritten(lambda node, _: _merged(node) or _dequantize_late(node))
-    graph = _quantize_early(graph)
+    graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
 
     def finish(node: Node, original: Node) -> Value | tuple[Value, ...] | None:
         if not any(map(_codes_of, node.inputs)):
@@ -74,16 +73,15 @@ def compute_on_codes(graph: Graph) -> Graph:
 
 
 def merge_reinterpretations(graph: Graph) -> Graph:
-    """Each ONNX layer takes the quantization off its result, and the next puts it back."""
-    return graph.rewritten(lambda node, _: _merged(node))
+    """Those that meet once the transposes between them have gone."""
 
+    def merge(node: Node, _original: Node) -> Value | None:
+        earlier = node.inputs[0].producer if node.operator is reinterpret else None
+        if earlier is None or earlier.operator is not reinterpret:
+            return None
+        return with_quantization(earlier.output, node.output.quantization)
 
-def _merged(node: Node) -> Value | None:
-    earlier = node.inputs[0].producer if node.operator is reinterpret else None
-    if earlier is None or earlier.operator is not reinterpret:
-        return None
-    (codes,) = earlier.inputs
-    return codes if codes.type == node.output.type else node.changed(x=codes).output
+    return graph.rewritten(merge)
 
 
 def _codes_of(value: Value) -> Value | None:
