@@ -192,15 +192,19 @@ def substitute(root: Expr, values: Mapping[Variable, Extent]) -> Expr:
     return done[root]
 
 
-def inline(root: Expr, wanted: Callable[[Load], bool]) -> Expr:
+def inline(
+    root: Expr, wanted: Callable[[Load], bool], within: Callable[[Expr], Iterable[Expr]] = walk
+) -> Expr:
     """Replaces each `wanted` load of a stage by the stage's body, and so on within that body."""
     while True:
         bodies = {
             access: substitute(
                 source.body, dict(zip(source.axes, position_of(access), strict=True))
             )
-            for access in find(Load, root)
-            if isinstance(source := access.tensor, Stage) and wanted(access)
+            for access in within(root)
+            if isinstance(access, Load)
+            and isinstance(source := access.tensor, Stage)
+            and wanted(access)
         }
         if not bodies:
             return root

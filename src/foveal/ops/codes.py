@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, DType, working_float
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, UINT8, UINT16, DType, working_float
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
@@ -139,9 +139,10 @@ def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantizat
     """Applies a real function to codes by looking each one up in a table built on the host."""
     require_code_type(x.dtype)
     uniform("x", x)
-    lowest, highest = map(int, x.dtype.limits)
-    every_code = table(np.arange(lowest, highest + 1).astype(x.dtype.numpy), x.quantization)
+    unsigned = UINT8 if x.dtype.bits == 8 else UINT16
+    # In the order of their bits, so that a vector of codes is its own vector of indices.
+    every_code = table(np.arange(2**unsigned.bits).astype(x.dtype.numpy), x.quantization)
     scale, zero_point = scale_at(result, ()), zero_point_at(result, ())
     entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), real(every_code))
     answers = table(evaluate(entries))
-    return pointwise(lambda code: answers[cast(code, INDEX) - lowest], x, quantization=result)
+    return pointwise(lambda c: answers[cast(cast(c, unsigned), INDEX)], x, quantization=result)

@@ -16,7 +16,6 @@ from foveal.ir.traverse import (
     outside_reductions,
     postorder,
     reduces,
-    replace,
     rewrite,
     tensors_read,
     upstream,
@@ -74,20 +73,21 @@ def absorb(stage: Stage) -> Expr:
 
     What that reduction reads is left as it is, for the template to decide.
     """
+    body = after_reductions(stage, stage.body)
+    in_step = [a for a in find(Load, body) if is_in_step(a, stage) and reduces(a.tensor)]
+    if not in_step or find(Reduce, body):
+        return body
+    return after_reductions(stage, inline(body, in_step[:1].__contains__))
+
+
+def after_reductions(stage: Stage, element: Expr) -> Expr:
+    """An element of the stage, with all inlined that lies between it and the reductions."""
 
     def is_cheap(access: Load) -> bool:
         is_costly = reduces if is_in_step(access, stage) else ends_a_layer
         return not is_costly(access.tensor)
 
-    def with_cheap_inlined(expr: Expr) -> Expr:
-        exposed = [node for node in outside_reductions(expr) if isinstance(node, Load)]
-        return replace(expr, {access: inline(access, is_cheap) for access in exposed})
-
-    body = with_cheap_inlined(stage.body)
-    in_step = [a for a in find(Load, body) if is_in_step(a, stage) and reduces(a.tensor)]
-    if not in_step or find(Reduce, body):
-        return body
-    return with_cheap_inlined(inline(body, in_step[:1].__contains__))
+    return inline(element, is_cheap, outside_reductions)
 
 
 _constant: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()

@@ -15,7 +15,7 @@ from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.passes.reshapes import matching_runs
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import movement, normalization, reduction
+from foveal.ops.nn import conversion, movement, normalization, reduction
 
 Order: TypeAlias = tuple[int, ...]
 Restated: TypeAlias = tuple[dict[str, Any], Order]
@@ -48,7 +48,10 @@ def _inverse(order: Order) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def _sink_through(node: Node) -> Value | None:
+def _sink_through(node: Node) -> Value | Sequence[Value] | None:
+    if node.operator is conversion.range_parameters:  # The order of its elements is nothing to it.
+        transposed = _transposed(node.inputs[0])
+        return transposed and node.changed(x=transposed[0]).outputs
     if len(node.outputs) != 1:
         return None
     if own := _transposed(node.output):

@@ -17,7 +17,15 @@ from foveal.core.dtypes import (
 )
 from foveal.core.errors import UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import bitcast, cast, clamp, equal, is_nan, maximum, minimum, select
+from foveal.ir.arithmetic import (
+    bitcast,
+    cast,
+    clamp,
+    const,
+    equal,
+    is_nan,
+    select,
+)
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
@@ -159,13 +167,17 @@ def range_parameters(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Tensor, Ten
     codes.require_code_type(target)
     lowest, highest = target.limits
 
-    def number_at(*position: Expr) -> Expr:
-        value = cast(x[position], FLOAT32)
-        return select(is_nan(value), 0, value)
+    def reach(side: Expr) -> Expr:
+        """How far the elements go below zero, or above it."""
 
-    low = stage((), lambda: minimum(reduce("min", x.shape, number_at), 0))
-    high = stage((), lambda: maximum(reduce("max", x.shape, number_at), 0))
-    span = high[()] - low[()]
+        def distance(*position: Expr) -> Expr:
+            value = cast(x[position], FLOAT32)
+            return select(is_nan(value), 0, select(side < 1, -value, value))
+
+        return reduce("max", x.shape, distance, const(0, FLOAT32))
+
+    reaches = stage((2,), reach)
+    span = reaches[1] + reaches[0]
     scale = select(equal(span, 0), 1, span / (highest - lowest))
-    zero_point = codes.encode(lowest - low[()] / scale, 1, 0, target)
+    zero_point = codes.encode(lowest + reaches[0] / scale, 1, 0, target)
     return stage((), lambda: scale), stage((), lambda: zero_point)
