@@ -115,29 +115,42 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
+def saturating_curve(
+    x: Expr, reach: float, numerator: Sequence[float], denominator: Sequence[float]
+) -> Expr:
+    """`x` times a ratio of polynomials in its square, which comes to -1 and 1 at `reach`."""
+    square = minimum(x * x, reach**2)
+    return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1)
+
+
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _EXP_IS_ZERO_FROM = -104.0
 _LN2_HIGH = 355 / 512  # Few enough bits that its multiples are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
-
-def _power_of_two(exponent: Expr) -> Expr:
-    return bitcast((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS, FLOAT32)
+# These are minimax fits for the relative error: 9e-8 for exp, and 2e-8 for tanh.
+_EXP_SERIES = (1.0, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
+_TANH_NUMERATOR = (1.0, 0.13381024, 0.0034955868, 2.060906e-5, 1.33546365e-8)
+_TANH_DENOMINATOR = (1.0, 0.4671434, 0.025876977, 3.2856327e-4, 7.7765475e-7)
+_TANH_REACH = 9.0
 
 
 def _expand_exp(x: Expr) -> Expr:
     """exp(x) = 2^n exp(r), with |r| at most ln(2) / 2."""
     x = clamp(x, _EXP_IS_ZERO_FROM, 89.0)
     # Adding 1.5 * 2^23 leaves the rounded value in the low bits, and is harmless for NaN.
-    magic = const(1.5 * 2**_MANTISSA_BITS, FLOAT32)
+    magic = const(1.5 * 2**_MANTISSA_BITS + 2 * _EXPONENT_BIAS, FLOAT32)
     shifted = multiply_add(x, 1 / math.log(2), magic)
-    n, whole = shifted - magic, bitcast(shifted, INT32) - bitcast(magic, INT32)
+    n, exponents = shifted - magic, bitcast(shifted, INT32)
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
-    series = polynomial(r, [1 / math.factorial(k) for k in range(8)])
     # A product that underflows is slow, and a softmax has one for every masked position.
-    series = select(x <= _EXP_IS_ZERO_FROM, 0, series)
-    # Two factors reach both the subnormals and infinity.
-    return series * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1))
+    series = select(x <= _EXP_IS_ZERO_FROM, 0, polynomial(r, _EXP_SERIES))
+    # Two factors reach both the subnormals and infinity. Those bits hold the bias of each.
+    first, second = (
+        bitcast(exponent << _MANTISSA_BITS, FLOAT32)
+        for exponent in (exponents >> 1, exponents - (exponents >> 1))
+    )
+    return series * first * second
 
 
 def _expand_log(x: Expr) -> Expr:
@@ -155,10 +168,7 @@ def _expand_log(x: Expr) -> Expr:
 
 
 def _expand_tanh(x: Expr) -> Expr:
-    magnitude = 1 - 2 / (_expand_exp(2 * abs(x)) + 1)
-    # Near zero that difference cancels, and the Taylor series takes over.
-    series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925])
-    return select(abs(x) < 0.35, series, select(x < 0, -magnitude, magnitude))
+    return saturating_curve(x, _TANH_REACH, _TANH_NUMERATOR, _TANH_DENOMINATOR)
 
 
 _FLOAT32_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {

@@ -136,11 +136,11 @@ def _logistic(x: Expr) -> Expr:
     return 1 / (1 + intrinsics.exp(-x))
 
 
-def erfc(z: Expr) -> Expr:
-    """`1 - erf(z)` for `z` that is not negative: Abramowitz and Stegun's 7.1.26."""
-    t = 1 / (1 + 0.3275911 * z)
-    series = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-    return intrinsics.polynomial(t, series) * intrinsics.exp(-(z * z))
+def error_function(x: Expr) -> Expr:
+    """A minimax fit, with a relative error of 2e-8 before rounding."""
+    numerator = (1.1283791, 0.18876953, 0.05257175, 0.0037055365, 2.8534135e-4, 2.0872208e-6)
+    denominator = (1.0, 0.5006255, 0.1134683, 0.014848302, 0.0011512738, 3.8498147e-5)
+    return intrinsics.saturating_curve(x, 3.875, numerator, denominator)
 
 
 @pointwise_operator
@@ -158,8 +158,7 @@ def gelu(
         if approximate:
             cubic = value * (1 + 0.044715 * value * value)
             return value * _logistic(2 * math.sqrt(2 / math.pi) * cubic)
-        tail = 0.5 * erfc(builtins.abs(value) * math.sqrt(0.5))
-        return value * select(value < 0, tail, 1 - tail)
+        return 0.5 * value * (1 + error_function(value * math.sqrt(0.5)))
 
     return _activate(function, x, scale, zero_point)
 

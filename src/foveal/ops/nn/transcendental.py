@@ -16,7 +16,12 @@ from foveal.ir.tensor import Table, Tensor, table
 from foveal.ops.arguments import require_plain
 from foveal.ops.definition import pointwise_operator
 from foveal.ops.indexing import pointwise
-from foveal.ops.nn.activation import elementwise_function, erfc, exp_minus_one, log_one_plus
+from foveal.ops.nn.activation import (
+    elementwise_function,
+    error_function,
+    exp_minus_one,
+    log_one_plus,
+)
 
 _SQUARE_SWAMPS_ONE = 2.0**28
 
@@ -200,6 +205,4 @@ def log1p(x: Expr) -> Expr:
 def erf(x: Expr) -> Expr:
     """The error function."""
     _require_single_precision(x)
-    scale = 2 / math.sqrt(math.pi)
-    taylor = [scale * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(9)]
-    return select(abs(x) < 0.75, x * polynomial(x * x, taylor), _signed_like(1 - erfc(abs(x)), x))
+    return error_function(x)
