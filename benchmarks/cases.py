@@ -66,6 +66,13 @@ CASES = (
         tokens=128,
         title="MiniLM, 128 tokens",
     ),
+    Case(
+        "Xenova/all-MiniLM-L6-v2:onnx/model_quantized.onnx",
+        Origin.HUB,
+        OTHERS,
+        tokens=128,
+        title="MiniLM, quantized",
+    ),
     Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED, OTHERS),
     Case("mobilenetv2_100.onnx", Origin.EXPORT, BATCHES, batch=10),
     Case("resnet18.onnx", Origin.EXPORT, BATCHES, batch=10),

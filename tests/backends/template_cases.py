@@ -37,6 +37,16 @@ def _quantized_convolution(rng, dtype, channels, outputs, size, weight_zero, **a
     return layer, fv.Quantized(_codes(rng, dtype, 1, 9, 11, channels), 0.05, 17)
 
 
+def _quantized_swish(rng):
+    convolve, x = _quantized_convolution(rng, np.int8, 16, 40, 3, 0, padding=1)
+
+    def layer(x):
+        y = convolve(x)
+        return nn.multiply(y, nn.sigmoid(y, scale=1 / 256, zero_point=-128), scale=1, zero_point=-9)
+
+    return layer, x
+
+
 def _depthwise(rng, channels, **attributes):
     weights = _floats(rng, 3, 3, channels)
     return lambda x: nn.depthwise_conv2d(x, weights, **attributes), _floats(rng, 1, 9, 19, channels)
@@ -155,6 +165,7 @@ LAYERS = {
     "int8 shallow": lambda rng: _quantized_convolution(rng, np.int8, 3, 9, 1, 0),
     "uint8 odd depth": lambda rng: _quantized_convolution(rng, np.uint8, 7, 33, 1, 101, stride=2),
     "uint8 padded": lambda rng: _quantized_convolution(rng, np.uint8, 16, 8, 3, 140, padding=1),
+    "int8 swish": _quantized_swish,
     "depthwise": lambda rng: _depthwise(rng, 21, padding="same"),
     "narrow depthwise": lambda rng: _depthwise(rng, 3, stride=2, padding=1),
     "int8 depthwise": lambda rng: _quantized_depthwise(rng, 5000),

@@ -60,6 +60,22 @@ def operand(shape, dtype, zero_point=0):
     return values if dtype == "float32" else fv.Quantized(values, 0.1, zero_point)
 
 
+@pytest.mark.parametrize("core", ["haswell", "cortex-a76"])
+def test_a_table_after_a_convolution_leaves_it_its_dot_products(assembly_for, core):
+    assert_the_hot_loop_holds(CORES[core][2], assembly_for(*make("int8 swish"), core))
+
+
+def test_patches_of_planes_reach_the_dot_products(assembly_for):
+    weights, x = operand((32, 4, 4, 3), "int8"), operand((1, 3, 16, 24), "int8", 5)
+
+    def embed(planes):
+        return nn.conv2d(planes.transpose(0, 2, 3, 1), weights, stride=4, scale=9.0)
+
+    found, expected = (fv.jit(embed, backends=name)(x).codes for name in ("cpu", "reference"))
+    np.testing.assert_array_equal(found, expected)
+    assert_the_hot_loop_holds(CORES["haswell"][2], assembly_for(embed, x, "haswell"))
+
+
 @pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize(
     ("layer", "dtype"),

@@ -6,8 +6,10 @@ from graph_checks import graph_of, operator_by_operator
 from operator_checks import assert_close, sample
 
 from foveal import nn
+from foveal.graph.build import make_node
 from foveal.graph.passes import optimise
-from foveal.graph.tracing import traced
+from foveal.graph.tracing import Traced, traced
+from foveal.ops.nn.conversion import range_parameters
 
 NHWC, NCHW = sample((2, 6, 5, 3)), sample((2, 3, 6, 5))
 
@@ -119,6 +121,13 @@ def test_an_nchw_classifier_keeps_one_transpose_and_no_batch_norm():
 def test_a_transpose_sinks_through_a_reduction(axes):
     operators = optimised_operators(lambda x: nn.sum(x.transpose(2, 0, 3, 1), axes), NHWC)
     assert operators[0] == "sum"
+
+
+def test_a_range_is_found_without_the_transpose_before_it():
+    def scale_of(x):
+        return Traced(make_node(range_parameters, x.transpose(2, 0, 3, 1)).outputs[0])
+
+    assert optimised_operators(scale_of, NHWC) == ["range_parameters"]
 
 
 def test_scales_per_channel_stop_a_transpose():

@@ -12,6 +12,7 @@ from foveal.backends.cpu.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.executable import CpuExecutable
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
+from foveal.backends.cpu.permutes import is_better_looked_up_apart
 from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.steps import MOST_ELEMENTS
 from foveal.backends.cpu.target import Target, host_target
@@ -19,7 +20,7 @@ from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, without_template
-from foveal.backends.lowering.stages import absorb
+from foveal.backends.lowering.stages import absorb, after_reductions
 from foveal.backends.protocol import Refused, Segment
 from foveal.graph.fusion import LayerBlock
 from foveal.graph.group import Group
@@ -36,6 +37,8 @@ class CpuTemplates:
         if several := lower_depth_first(stage, self.target, self.threads):
             return several
         body = absorb(stage)
+        if is_better_looked_up_apart(body, self.target):
+            body = after_reductions(stage, stage.body)
         if matched := contraction.match(stage, body):
             return lower_winograd(matched, self.target) or lower_contraction(matched, self.target)
         return lower_map(stage, body, self.target)

@@ -39,12 +39,9 @@ class TileNest:
     """`axes` choose a tile, and are in the order in which to visit them."""
 
     def __init__(self, contraction: Contraction, target: Target) -> None:
-        contraction = contraction.with_plain_left()
         widest = target.lanes(contraction.total.dtype)
         lanes = min(widest, power_of_two_below(contraction.column_count))
-        if lanes >= NARROWEST_DOT_PRODUCT:
-            packed = (contraction.with_dot_product(dot) for dot in target.instructions.dot_products)
-            contraction = next(filter(None, packed), contraction)
+        contraction = _in_best_products(contraction, target, lanes)
         tile = best_tile(contraction, target, lanes)
         self._tiled = tiled = contraction.tiled(tile)
         self._fills_a_vector = as_index(contraction.column.extent) >= lanes
@@ -73,6 +70,15 @@ class TileNest:
                 axis: loops.enter_context(builder.loop(0, axis.extent)) for axis in self.axes
             }
             self.emit_tile(builder, position)
+
+
+def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> Contraction:
+    plain = contraction.with_plain_left()
+    if lanes < NARROWEST_DOT_PRODUCT or plain.total.dtype.is_float:
+        return plain
+    # Dot products need consecutive codes, which a transposed input has only once it is stored.
+    ways, dots = (plain, contraction.with_left_stored()), target.instructions.dot_products
+    return next(filter(None, (way.with_dot_product(dot) for way in ways for dot in dots)), plain)
 
 
 def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:

@@ -13,7 +13,7 @@ from foveal.backends.lowering.vectors import consecutive_from, varying_part
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import UINT8, as_dtype
 from foveal.ir.arithmetic import cast, equal, select, shuffle
-from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp
+from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp, Reduce
 from foveal.ir.index import as_index, split
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace, rewrite
@@ -30,6 +30,12 @@ def _is_byte_gather(access: Load) -> bool:
 def is_table_lookup(access: Load) -> bool:
     is_byte_table = access.tensor.size == WINDOW and access.dtype.size == 1
     return is_byte_table and isinstance(access.args[0], Cast)
+
+
+def is_better_looked_up_apart(element: Expr, target: Target) -> bool:
+    """Whether a sum indexes a table. Permutes need a register full of codes, and a tile has few."""
+    lookups = filter(is_table_lookup, find(Load, element))
+    return target.widens_as_it_shuffles and any(find(Reduce, each) for each in lookups)
 
 
 def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:

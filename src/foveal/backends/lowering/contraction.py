@@ -89,6 +89,9 @@ class Contraction:
     def with_left_inlined(self) -> Contraction:
         return self._with_left(inline_cheap(self.left))
 
+    def with_left_stored(self) -> Contraction:
+        return self._with_left(self.left)
+
     def with_plain_left(self) -> Contraction:
         """Leaves `left` a stage, to be stored first, unless inlining it gives a plain load."""
         inlined = flatten(inline_cheap(self.left))
