@@ -62,10 +62,13 @@ def test_operator(name):
     ("activation", "limits", "attributes"),
     [
         ("Clip", [f32(-0.3), f32(0.6)], {}),
+        ("Elu", [], {"alpha": 0.7}),
         ("HardSigmoid", [], {"alpha": 0.3, "beta": 0.4}),
         ("LeakyRelu", [], {}),
         ("Relu", [], {}),
+        ("Selu", [], {"alpha": 1.2, "gamma": 0.9}),
         ("Sigmoid", [], {}),
+        ("Softsign", [], {}),
         ("Tanh", [], {}),
     ],
 )
@@ -79,7 +82,7 @@ def test_a_model_that_the_optimiser_has_saved(activation, limits, attributes, tm
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = path = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(content, options)
-    assert "FusedConv" in [node.op_type for node in onnx.load(path).graph.node]
+    assert {"FusedConv", "FusedGemm"} & {node.op_type for node in onnx.load(path).graph.node}
     for pair in zip(fv.load(path)(*graph.inputs), expected, strict=True):
         assert_close(*pair)
 

@@ -109,7 +109,7 @@ def _fixed(scale: Value, zero_point: Value | None, axis: int) -> Quantization | 
         return None
     arrays = [each.data for each in (scale, zero_point) if each]
     if not (found := _quantizations.about(*arrays)):
-        if not np.all(np.isfinite(scale.data) & (scale.data > 0)):
+        if not (scale.data.size and np.all(np.isfinite(scale.data) & (scale.data > 0))):
             return None
         stated = Quantization.of(scale.data, zero_point.data if zero_point else 0, axis)
         found = _quantizations.note(stated, *arrays)

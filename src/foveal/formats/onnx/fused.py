@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import matrix, windows
+from foveal.formats.onnx.elementwise import converts as elementwise_converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, norms
 
 converts = Converters()
 
-_Activation: TypeAlias = Literal["", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh"]
-_ACTIVATIONS: dict[str, tuple[AnyOperator, int]] = {
-    "Clip": (activation.clip, 2),
-    "HardSigmoid": (activation.hard_sigmoid, 2),
-    "LeakyRelu": (activation.leaky_relu, 1),
-    "Relu": (activation.relu, 0),
-    "Sigmoid": (activation.sigmoid, 0),
-    "Tanh": (activation.tanh, 0),
-}
-"""Each with the number of its parameters."""
+_Activation: TypeAlias = Literal[
+    "",
+    "Clip",
+    "Elu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+    "ThresholdedRelu",
+]
+_OPSET_OF_ACTIVATIONS = 10
+"""The last in which the limits of `Clip` are attributes."""
 
 
-def _activated(x: Value, name: _Activation, parameters: Sequence[float]) -> Value:
+def _activated(x: Value, name: _Activation, attributes: Mapping[str, float | None]) -> Value:
     if not name:
         return x
-    operator, count = _ACTIVATIONS[name]
-    require(len(parameters) == count, f"{name} takes {count} parameters, not {len(parameters)}")
-    return apply(operator, x, *parameters)
+    given = {key: value for key, value in attributes.items() if value is not None}
+    result = elementwise_converters.find(name, _OPSET_OF_ACTIVATIONS).bind(["x"], given, {})(x)
+    assert isinstance(result, Value)
+    return result
 
 
 def _sum(*terms: Value | None) -> Value:
@@ -88,7 +96,10 @@ def fused_conv(
         strides=strides,
     )
     require(not addend or addend.shape == sums.shape, f"z must have the shape {sums.shape}")
-    return _activated(_sum(sums, addend), activation, activation_params)
+    names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
+    require(len(activation_params) <= len(names), "an activation takes two parameters at most")
+    attributes = dict(zip(names, activation_params, strict=False))
+    return _activated(_sum(sums, addend), activation, attributes)
 
 
 @converts("com.microsoft.FusedGemm")
@@ -100,14 +111,15 @@ def fused_gemm(
     activation: _Activation = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
     product = matrix.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    parameters = [each for each in (activation_alpha, activation_beta) if each is not None]
-    return _activated(product, activation, parameters)
+    attributes = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return _activated(product, activation, attributes)
 
 
 @converts("com.microsoft.FusedMatMul")

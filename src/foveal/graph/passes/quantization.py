@@ -188,7 +188,7 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
     factors, bias = _factors_as_codes(node), node.arguments.get("bias")
     if not factors or bias is None:
         return factors
-    codes, scales = _codes_of(bias), sum_scales(*(v.quantization for v in factors.values()))
+    codes, scales = _codes_of(bias), sum_scales(*(each.type for each in factors.values()))
     if not codes or not codes.is_constant or not (stated := codes.quantization):
         return None
     is_in_steps = scales.size in (1, codes.type.size) and is_in_steps_of(
@@ -241,7 +241,7 @@ def _sum_in_integers(node: Node) -> Value | None:
     sums = _accepted(node, {**factors, "bias": None} if bias else factors)
     if sums is None:
         return None
-    scales = constant(sum_scales(*(v.quantization for v in factors.values())))
+    scales = constant(sum_scales(*(each.type for each in factors.values())))
     real = apply(elementwise.multiply, apply(astype, sums, FLOAT32), scales)
     return apply(elementwise.add, real, bias) if bias else real
 

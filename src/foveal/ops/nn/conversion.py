@@ -17,15 +17,7 @@ from foveal.core.dtypes import (
 )
 from foveal.core.errors import UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import (
-    bitcast,
-    cast,
-    clamp,
-    const,
-    equal,
-    is_nan,
-    select,
-)
+from foveal.ir.arithmetic import bitcast, cast, clamp, const, equal, is_nan, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes

@@ -10,6 +10,7 @@ import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32, INT64, Array, DType, computing_type, promote
 from foveal.core.quantization import Quantization
+from foveal.core.types import TensorType
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import known, volume
@@ -24,11 +25,11 @@ _BIAS_SCALE_TOLERANCE = 1e-3
 """Converters round the product of the two scales in various ways."""
 
 
-def sum_scales(x: Quantization | None, weights: Quantization | None) -> Array:
-    """What a step is worth in a sum of the products of such codes."""
-    assert x is not None and weights is not None
+def sum_scales(x: Tensor | TensorType, weights: Tensor | TensorType) -> Array:
+    """What a step is worth in a sum of the products of their codes."""
+    assert x.quantization is not None and weights.quantization is not None
     with np.errstate(over="ignore"):
-        return x.scale_vector * weights.scale_vector
+        return x.quantization.scale_vector * weights.quantization.scale_vector
 
 
 def is_in_steps_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
@@ -97,7 +98,7 @@ class Product:
             self.weights.dtype.bits <= self.x.dtype.bits,
             "the weights' codes must have no more bits than those of x",
         )
-        scales = sum_scales(self.x.quantization, weights)
+        scales = sum_scales(self.x, self.weights)
         self._require_bias_in_steps_of(scales)
 
         if self.scale is None and self.zero_point is None:
