@@ -33,7 +33,8 @@ class Workload:
         self.inputs: Tensors = {spec.name: _example(spec, case) for spec in model.inputs}
         self._model = model
         operators = {name for k in model.explain(self.inputs).kernels for name in k.operators}
-        quantized = "quantize" in operators or any(spec.quantization for spec in model.inputs)
+        makes_codes = not operators.isdisjoint({"quantize", "round_to_codes"})
+        quantized = makes_codes or any(spec.quantization for spec in model.inputs)
         self.tolerance = _QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
 
     def file_for(self, rival: Rival) -> Path | None:
