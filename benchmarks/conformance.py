@@ -29,7 +29,7 @@ _OVERLY_PRECISE = (
 """If one of these does not pass, it must come within two epsilons of its type."""
 
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-"""It counts a window's overhang as padding, though it has none. ONNX Runtime is the oracle."""
+"""Unlike earlier releases, it counts a window's overhang as padding. ONNX Runtime is the oracle."""
 
 
 class Outcome(enum.Enum):
