@@ -83,11 +83,9 @@ class Form:
             case Table():
                 self._numbers += [*part.known_shape, Contents(part.data)]
             case Collective(takes_any_extents=True):
-                details = (
-                    [self._extent(n) for n in part.shape],
-                    [*map(self._places.get, part.sources)],
-                )
+                details = [*map(self._extent, part.shape)], [*map(self._places.get, part.sources)]
             case Collective():
+                # Its templates may need every extent, so none is given up.
                 details = part.shape, [(self._places[t], t.shape) for t in part.sources]
             case Axis():
                 details = self._extent(part.extent)

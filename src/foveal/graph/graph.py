@@ -18,6 +18,7 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access
 from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
+from foveal.graph.forms import Form
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Var
 from foveal.ir.tensor import Tensor
@@ -143,6 +144,10 @@ class Node:
     @property
     def access(self) -> Access:
         return self.definition.stages.access
+
+    @property
+    def form(self) -> Form:
+        return self.definition.stages.form
 
     @property
     def results(self) -> tuple[Tensor, ...]:

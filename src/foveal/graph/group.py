@@ -39,9 +39,8 @@ class Group:
         if serves_any_size:
             return Group([node], node.outputs, chain_of([node], node.outputs), {})
         inputs = {tensor: value for value, tensor in node.placeholders.items()}
-        return Group(
-            [node], node.outputs, Binding(node.definition.stages.body, inputs, node.extents), {}
-        )
+        binding = Binding(node.definition.stages.body, inputs, node.extents)
+        return Group([node], node.outputs, binding, {})
 
     @property
     def values(self) -> dict[Tensor, Value]:

@@ -43,10 +43,7 @@ class LayerForm:
                 (v.dtype, v.is_constant, *map(min, v.shape, repeat(LEAST_OPEN_EXTENT)))
                 for v in self.sources
             ],
-            *[
-                (n.operator, n.definition.stages.form.structure, *map(places.get, n.inputs))
-                for n in nodes
-            ],
+            *[(n.operator, n.form.structure, *map(places.get, n.inputs)) for n in nodes],
             *map(places.get, outputs),
         )
 
@@ -113,9 +110,7 @@ class _SharedBody:
         ]
         tensors = dict(zip(form.sources, self._sources, strict=True))
         for node in form.nodes:
-            results = node.definition.stages.form.filled(
-                [tensors[v] for v in node.inputs], assembly
-            )
+            results = node.form.filled([tensors[v] for v in node.inputs], assembly)
             tensors.update(zip(node.outputs, results, strict=True))
         self._left_open = assembly.left_open
         calls = [(node.operator.name, [tensors[v] for v in node.outputs]) for node in form.nodes]

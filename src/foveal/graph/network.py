@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.build import with_quantization
@@ -44,18 +45,8 @@ class Network:
         taken = {key: spec.quantization for key, spec in self.inputs.items()}
         taken.update({key: each.initial.quantization for key, each in self.state.items()})
         given = [key for key, _ in self.outputs] + [each.updated for each in self.state.values()]
-        entries = [
-            Layer(
-                "an input", (_Outer(key),), (key,), partial(with_quantization, quantization=steps)
-            )
-            for key, steps in taken.items()
-        ]
-        exits = [
-            Layer(
-                "an output", (key,), (_Outer(key),), partial(with_quantization, quantization=None)
-            )
-            for key in given
-        ]
+        entries = [_meaning("an input", _Outer(key), key, steps) for key, steps in taken.items()]
+        exits = [_meaning("an output", key, _Outer(key), None) for key in given]
         inputs, outputs = ([_Outer(key) for key in keys] for keys in (taken, given))
         return Block(inputs, outputs, [*entries, *self.layers, *exits], self.constants)
 
@@ -65,3 +56,7 @@ class _Outer:
     """The key of a tensor as the caller sees it."""
 
     key: Key
+
+
+def _meaning(label: str, codes: Key, result: Key, quantization: Quantization | None) -> Layer:
+    return Layer(label, (codes,), (result,), partial(with_quantization, quantization=quantization))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from foveal.core.dtypes import INDEX, DType
+from foveal.core.limits import MOST_AXES
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.ir.expr import Extent, Var
@@ -26,10 +26,10 @@ class OpenType(NamedTuple):
     quantization: Quantization | None
 
 
-@functools.cache
-def _open_extent(from_the_end: int) -> OpenExtent:
-    """Axes that broadcast together share one. Those that are equal by chance do not."""
-    return OpenExtent("extent", bounds=(LEAST_OPEN_EXTENT, INDEX.limits[1]))
+_FROM_THE_END = [
+    OpenExtent("extent", bounds=(LEAST_OPEN_EXTENT, INDEX.limits[1])) for _ in range(MOST_AXES)
+]
+"""Axes that broadcast together share one. Those that are equal by chance do not."""
 
 
 def opened(
@@ -39,11 +39,13 @@ def opened(
     open_types = []
     extents: dict[Var, int] = {}
     for place, (shape, dtype, quantization) in enumerate(types):
+        if len(shape) > MOST_AXES or 0 in shape:
+            return None
         changed: list[Extent] = list(shape)
         for axis in axes.of_input(place, len(shape)):
             if (extent := shape[axis]) != 1:
-                changed[axis] = variable = _open_extent(len(shape) - axis)
-                if extents.setdefault(variable, extent) != extent or not extent:
+                changed[axis] = variable = _FROM_THE_END[axis - len(shape)]
+                if extents.setdefault(variable, extent) != extent:
                     return None
         open_types.append(OpenType(tuple(changed), dtype, quantization))
     return (tuple(open_types), extents) if extents else None
