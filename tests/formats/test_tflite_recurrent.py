@@ -132,7 +132,7 @@ def test_trained_models(shared, backend, name, tolerance):
     assert_follows_litert(content, calls, tolerance)
 
 
-def basic_lstm(kind, is_stateful):
+def basic_lstm(kind, is_stateful, weights_type=None):
     """A model of the BASIC kernel, whose state is in variables or constants, and some inputs."""
     random, sketch, is_integer = np.random.default_rng(2), Sketch(), kind == "uint8"
     hidden, cell, sums = (
@@ -160,6 +160,7 @@ def basic_lstm(kind, is_stateful):
 
     calls = [values((BATCH, DEPTH), hidden) for _ in range(8 if is_stateful else 1)]
     weights = values((4 * WIDTH, DEPTH + WIDTH), hidden)
+    weights = weights.astype(weights_type) if weights_type else weights
     bias = values(4 * WIDTH, Result("int32", 2**-14) if is_integer else Result())
     inputs = [sketch.input(calls[0]), state(hidden), *map(sketch.constant, (weights, bias))]
     table = options("LSTM", fusedActivationFunction=TANH, kernelType=BASIC)
@@ -171,6 +172,11 @@ def basic_lstm(kind, is_stateful):
 @pytest.mark.parametrize(("kind", "tolerance"), [("float", 2e-5), ("uint8", 0)])
 def test_the_basic_kernel(backend, kind, tolerance):
     assert_follows_litert(*basic_lstm(kind, is_stateful=True), tolerance)
+
+
+def test_the_basic_kernel_refuses_wider_weights():
+    with pytest.raises(fv.UnsupportedError, match="must be float32"):
+        fv.load(basic_lstm("float", is_stateful=True, weights_type=np.float64)[0])
 
 
 def test_the_basic_kernel_may_take_its_state_from_other_layers():

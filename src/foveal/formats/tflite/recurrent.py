@@ -290,7 +290,7 @@ def basic_lstm(
     """Its last two outputs are its own operands: the joined inputs, and the sums of the gates."""
     joined = apply(movement.concatenate, [x, hidden], -1)
     sums = apply(matrix.dense, joined, weights, bias)
-    if (x.dtype, cell.dtype) == (FLOAT32, FLOAT32):
+    if x.dtype is sums.dtype is cell.dtype is FLOAT32:
         step = make_node(basic_lstm_cell, sums, cell)
     elif (x.dtype, cell.dtype) == (UINT8, INT16) and _scale(cell) == 2.0**-_BASIC_CELL_BITS:
         factor = _factor(_scale(x), _scale(weights), 2.0**-SUM_BITS)
