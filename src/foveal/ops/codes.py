@@ -24,7 +24,7 @@ from foveal.ops.indexing import pointwise
 
 def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:
     """The entry for `channel`, where a single entry serves every channel."""
-    if values[0] == values[-1] and values.count(values[0]) == len(values):
+    if values.count(values[0]) == len(values):
         return const(values[0], dtype)
     return table(np.array(values, dtype.numpy))[channel]
 

@@ -76,9 +76,12 @@ def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> C
     plain = contraction.with_plain_left()
     if lanes < NARROWEST_DOT_PRODUCT or plain.total.dtype.is_float:
         return plain
+
+    def by_dot_product(way: Contraction) -> Contraction | None:
+        return next(filter(None, map(way.with_dot_product, target.instructions.dot_products)), None)
+
     # Dot products need consecutive codes, which a transposed input has only once it is stored.
-    ways, dots = (plain, contraction.with_left_stored()), target.instructions.dot_products
-    return next(filter(None, (way.with_dot_product(dot) for way in ways for dot in dots)), plain)
+    return by_dot_product(plain) or by_dot_product(contraction.with_left_stored()) or plain
 
 
 def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:

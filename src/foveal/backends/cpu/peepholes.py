@@ -28,7 +28,7 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
     if target.permutes_halves:
         writes = transformed(writes, with_factored_weights)
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))
-    if target.widens_as_it_shuffles:
+    if target.has_permutes:
         writes = transformed(writes, with_widening_shuffles)
     if target.permutes_halves and not all(map(_only_moves, writes)):
         writes = transformed(writes, with_packs_by_halves)

@@ -35,8 +35,7 @@ def is_table_lookup(access: Load) -> bool:
 def is_better_looked_up_apart(element: Expr, target: Target) -> bool:
     """Whether a sum indexes a table. Permutes need a register full of codes, and a tile has few."""
     lookups = filter(is_table_lookup, find(Load, element))
-    has_permutes = target.permutes_bytes or target.permutes_halves
-    return has_permutes and any(find(Reduce, each) for each in lookups)
+    return target.has_permutes and any(find(Reduce, each) for each in lookups)
 
 
 def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:

@@ -102,7 +102,7 @@ class Target:
         return self.instructions.vector_bytes == 32
 
     @property
-    def widens_as_it_shuffles(self) -> bool:
+    def has_permutes(self) -> bool:
         return self.permutes_bytes or self.permutes_halves
 
     @property

@@ -97,7 +97,7 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
     gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
-    if not all(target.widens_as_it_shuffles and is_table_lookup(access) for access in gathers):
+    if not all(target.has_permutes and is_table_lookup(access) for access in gathers):
         return 2 * target.lanes(INT32)  # Two chains of loads in flight hide each other's latency.
     if gathers and target.permutes_halves:
         return vector_bytes

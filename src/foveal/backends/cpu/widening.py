@@ -60,7 +60,7 @@ def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
         return DOT_S16_S16.word([cast(low, INT16), cast(high, INT16)])
     first, second = as_shuffled_bytes(low), as_shuffled_bytes(high)
     if (
-        target.widens_as_it_shuffles
+        target.has_permutes
         and first is not None
         and second is not None
         and first.args == second.args

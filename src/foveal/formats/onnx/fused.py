@@ -84,17 +84,8 @@ def fused_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    sums = windows.conv(
-        x,
-        weights,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    conv = windows.Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
+    sums = conv(x, weights, bias)
     require(not addend or addend.shape == sums.shape, f"z must have the shape {sums.shape}")
     names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
     require(len(activation_params) <= len(names), "an activation takes two parameters at most")

@@ -99,43 +99,36 @@ def _matrix_sums(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None)
     return _sums(idioms.matmul, left, right)
 
 
-@dataclass(frozen=True)
-class _Convolution:
-    auto_pad: windows.AutoPad
-    dilations: Sequence[int]
-    group: int
-    kernel_shape: Sequence[int]
-    pads: Sequence[int]
-    strides: Sequence[int]
+def _convolution_sums(
+    conv: windows.Convolution,
+    x: Value,
+    w: Value,
+    x_zero: Value | None,
+    w_zero: Value | None,
+    *bias: Value,
+) -> Value:
+    left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
+    right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
+    if left.is_fixed:
+        return _sums(conv, left, right, *bias)
+    return _sums(replace(conv, auto_pad="VALID", pads=()), _padded(conv, left, w), right, *bias)
 
-    def sums(
-        self, x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, *bias: Value
-    ) -> Value:
-        left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
-        right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
-        if left.is_fixed:
-            return _sums(self._product, left, right, *bias)
-        unpadded = replace(self, auto_pad="VALID", pads=())
-        return _sums(unpadded._product, self._padded(left, w), right, *bias)
 
-    def _product(self, x: Value, w: Value, bias: Value | None = None) -> Value:
-        return windows.conv(x, w, bias, **vars(self))
-
-    def _padded(self, x: _Factor, w: Value) -> _Factor:
-        """With its zero point, which then adds the same to every window's sum as to the first's."""
-        assert x.zero_point
-        rank, layout = x.codes.rank, windows.Layout(x.codes.rank)
-        require(w.rank == rank, f"weights of shape {w.shape} do not fit x of {x.codes.shape}")
-        image = layout.channels_last(x.codes)
-        travel = layout.travel(self.auto_pad, self.pads, self.strides, self.dilations)
-        size = layout.per_axis("kernel_shape", w.shape[2:])
-        slides = window_over(Tensor(image.shape, image.dtype), size, **travel).slides
-        widths = [(0, 0), *(slide.margins for slide in slides), (0, 0)]
-        # The differences wrap around, and so does the sum that restores the codes.
-        differences = apply(movement.pad, apply(elementwise.subtract, image, x.zero_point), widths)
-        codes = layout.channels_first(apply(elementwise.add, differences, x.zero_point))
-        one_window = (1, codes.shape[1], *(slide.reach for slide in slides[2 - rank :]))
-        return _Factor(codes, x.zero_point, one_window)
+def _padded(conv: windows.Convolution, x: _Factor, w: Value) -> _Factor:
+    """With its zero point, which then adds the same to every window's sum as to the first's."""
+    assert x.zero_point
+    rank, layout = x.codes.rank, windows.Layout(x.codes.rank)
+    require(w.rank == rank, f"weights of shape {w.shape} do not fit x of {x.codes.shape}")
+    image = layout.channels_last(x.codes)
+    travel = conv.travel(layout)
+    size = layout.per_axis("kernel_shape", w.shape[2:])
+    slides = window_over(Tensor(image.shape, image.dtype), size, **travel).slides
+    widths = [(0, 0), *(slide.margins for slide in slides), (0, 0)]
+    # The differences wrap around, and so does the sum that restores the codes.
+    differences = apply(movement.pad, apply(elementwise.subtract, image, x.zero_point), widths)
+    codes = layout.channels_first(apply(elementwise.add, differences, x.zero_point))
+    one_window = (1, codes.shape[1], *(slide.reach for slide in slides[2 - rank :]))
+    return _Factor(codes, x.zero_point, one_window)
 
 
 def _times(a: Value, b: Value) -> Value:
@@ -241,8 +234,8 @@ def conv_integer(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    conv = _Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
-    return conv.sums(x, w, x_zero, w_zero)
+    conv = windows.Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
+    return _convolution_sums(conv, x, w, x_zero, w_zero)
 
 
 @converts("QLinearConv")
@@ -264,7 +257,7 @@ def qlinear_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    conv = _Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
-    sums = conv.sums(x, w, x_zero, w_zero, *([bias] if bias else []))
+    conv = windows.Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
+    sums = _convolution_sums(conv, x, w, x_zero, w_zero, *([bias] if bias else []))
     scales = _times(single("x_scale", x_scale), _shaped(w_scale, w.rank - 2))
     return _requantized(sums, scales, y_scale, y_zero)

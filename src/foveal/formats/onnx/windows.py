@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from foveal.core.dtypes import INT64
@@ -68,6 +69,35 @@ class Layout:
         }
 
 
+@dataclass(frozen=True)
+class Convolution:
+    """The attributes that `Conv` shares with its quantized and fused forms."""
+
+    auto_pad: AutoPad
+    dilations: Sequence[int]
+    group: int
+    kernel_shape: Sequence[int]
+    pads: Sequence[int]
+    strides: Sequence[int]
+
+    def travel(self, layout: Layout) -> dict[str, Any]:
+        return layout.travel(self.auto_pad, self.pads, self.strides, self.dilations)
+
+    def __call__(self, x: Value, weights: Value, bias: Value | None = None) -> Value:
+        _require_kernel_shape(self.kernel_shape, weights)
+        layout, group = Layout(x.rank), self.group
+        image, filters = layout.channels_last(x), layout.channels_last(weights)
+        travel = self.travel(layout)
+        if image.rank > 4:
+            result = apply(convolution.conv, image, filters, bias, groups=group, **travel)
+        elif group == x.shape[1] > 1 and weights.shape[1] == 1:
+            filters = apply(movement.transpose, idioms.squeeze(filters, [3]), (1, 2, 0))
+            result = apply(convolution.depthwise_conv2d, image, filters, bias, **travel)
+        else:
+            result = apply(convolution.conv2d, image, filters, bias, groups=group, **travel)
+        return layout.channels_first(result)
+
+
 @converts("Conv")
 def conv(
     x: Value,
@@ -81,18 +111,7 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    _require_kernel_shape(kernel_shape, weights)
-    layout = Layout(x.rank)
-    image, filters = layout.channels_last(x), layout.channels_last(weights)
-    travel = layout.travel(auto_pad, pads, strides, dilations)
-    if image.rank > 4:
-        result = apply(convolution.conv, image, filters, bias, groups=group, **travel)
-    elif group == x.shape[1] > 1 and weights.shape[1] == 1:
-        filters = apply(movement.transpose, idioms.squeeze(filters, [3]), (1, 2, 0))
-        result = apply(convolution.depthwise_conv2d, image, filters, bias, **travel)
-    else:
-        result = apply(convolution.conv2d, image, filters, bias, groups=group, **travel)
-    return layout.channels_first(result)
+    return Convolution(auto_pad, dilations, group, kernel_shape, pads, strides)(x, weights, bias)
 
 
 @converts("DeformConv")
