@@ -5,11 +5,28 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
 _MOST_SECONDS = 60
 """A function that is being traced may itself be waiting for the thread that forks."""
+
+
+Found = TypeVar("Found")
+
+
+class cached_without_lock(Generic[Found]):  # noqa: N801
+    """A `cached_property` for use outside compiling. Python 3.11's locks all instances at once."""
+
+    def __init__(self, find: Callable[[Any], Found]) -> None:
+        self._find = find
+
+    def __get__(self, instance: object, owner: type | None = None) -> Found:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        found: Found = vars(instance).setdefault(self._find.__name__, self._find(instance))
+        return found
 
 
 class _Gate:

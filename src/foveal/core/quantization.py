@@ -6,7 +6,6 @@ import dataclasses
 import math
 import numbers
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy.typing as npt
 from foveal.core.dtypes import INT32, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.foreign import StandIn
+from foveal.core.forks import cached_without_lock
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class Quantization:
     def zero_point(self) -> int | Array:
         return self.zero_points[0] if self.axis is None else np.array(self.zero_points, np.int32)
 
-    @cached_property
+    @cached_without_lock
     def scale_vector(self) -> Array:
         vector = np.array(self.scales, np.float32)
         vector.flags.writeable = False
         return vector
 
-    @cached_property
+    @cached_without_lock
     def zero_point_bounds(self) -> tuple[int, int]:
         return min(self.zero_points), max(self.zero_points)
 
@@ -96,7 +96,7 @@ class Quantization:
         """It tells all, and keys are made from it for every input shape."""
         return self._spelling
 
-    @cached_property
+    @cached_without_lock
     def _spelling(self) -> str:
         return (
             f"Quantization(scales={self.scales}, zero_points={self.zero_points}, axis={self.axis})"

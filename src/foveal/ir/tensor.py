@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
+from foveal.core.forks import cached_without_lock
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import const, op
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
@@ -105,7 +106,7 @@ class Stage(Tensor):
     def bounds(self) -> Bounds:
         return self.body.bounds
 
-    @cached_property
+    @cached_without_lock
     def position(self) -> tuple[Expr, ...]:
         return tuple(map(as_index, self.axes))
 

@@ -29,7 +29,8 @@ def sum_scales(x: Tensor | TensorType, weights: Tensor | TensorType) -> Array:
     """What a step is worth in a sum of the products of their codes."""
     assert x.quantization is not None and weights.quantization is not None
     with np.errstate(over="ignore"):
-        return x.quantization.scale_vector * weights.quantization.scale_vector
+        scales: Array = x.quantization.scale_vector * weights.quantization.scale_vector
+    return scales
 
 
 def is_in_steps_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
