@@ -33,11 +33,19 @@ CONVOLUTIONS = {
 INNERMOST_LOOP = r"^(\.LBB\w+):[^\n]*\n((?:\s[^\n]*\n)*?\s+[jbc][\w.]+\s[^\n]*\1)\b"
 VECTOR_ON_THE_STACK = r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d|\b[qd]\d+, \[sp"
 
+HIDDEN = {
+    "neoverse-v1": ("neon-dot", r"\b[zp]\d+\b"),
+    "neoverse-n2": ("neon", r"\b[zp]\d+\b|sdot"),
+    "icelake-server": ("avx2", r"%zmm|%k\d|mm(1[6-9]|[23]\d)|vpternlog|vpdp|gf2p8"),
+    "znver3": ("sse2", r"(?m)^\s+v\w+\s|shlx|pshufb|pmulld"),
+}
+"""Cores under a system that grants only a lesser instruction set, and what they must not get."""
+
 
 @pytest.fixture
 def assembly_for(monkeypatch):
     def assembly(function, x, core):
-        generic = target.generic_target(target.INSTRUCTION_SETS[CORES[core][0]])
+        generic = target.generic_target(target.INSTRUCTION_SETS[(CORES | HIDDEN)[core][0]])
         chosen = dataclasses.replace(generic, processor=core)
         monkeypatch.setattr(backend, "host_target", lambda _: chosen)
         open_backend.cache_clear()
@@ -102,3 +110,18 @@ def test_a_depthwise_convolution_on_arm_spills_nothing(assembly_for, core):
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_template_is_in_vectors_on_arm(assembly_for, name):
     assert re.search(r"\bv\d+\.(4s|8h|16b|2s)\b", assembly_for(*make(name), "cortex-a76"))
+
+
+@pytest.mark.parametrize("core", HIDDEN)
+def test_the_name_of_a_core_allows_no_instruction(assembly_for, core):
+    def divide(x):
+        return x // (x[::-1] | 1) * x
+
+    for case in (make("int8 stem"), make("softmax"), (divide, np.ones(99, np.int32))):
+        assert not re.findall(HIDDEN[core][1], assembly_for(*case, core))
+
+
+@pytest.mark.parametrize("core", ["haswell", "cortex-a76"])
+def test_the_name_of_a_core_steers_scheduling(assembly_for, core, monkeypatch):
+    monkeypatch.setitem(CORES, "generic", CORES[core])
+    assert assembly_for(*make("dilated"), core) != assembly_for(*make("dilated"), "generic")

@@ -38,3 +38,18 @@ def test_an_instruction_set_that_the_processor_lacks_is_refused():
     lacking = next(name for name in target.INSTRUCTION_SETS if name not in RUNNABLE)
     with pytest.raises(fv.InputError, match=RUNNABLE[0]):
         fv.jit(abs, backends=[f"cpu:{lacking}"])(np.ones(3))
+
+
+@pytest.mark.skipif("sse2" not in RUNNABLE, reason="these are features of x86")
+@pytest.mark.parametrize(
+    ("hidden", "expected", "absent"),
+    [("avx512f", "avx2", "avx512"), ("sse4.2", "sse2", "avx"), ("avx", "sse2", "f")],
+)
+def test_no_feature_brings_back_one_that_is_hidden(hidden, expected, absent, monkeypatch):
+    best = target.INSTRUCTION_SETS["avx512-vnni"]
+    granted = best.features.union(*best.extensions) - {hidden}
+    monkeypatch.setattr(target, "host_features", lambda: granted)
+    monkeypatch.delenv(target.TARGET_VARIABLE, raising=False)
+    found = target.host_target()
+    assert found.instructions.name == expected and found.features <= granted
+    assert not [feature for feature in found.features if feature.startswith(absent)]

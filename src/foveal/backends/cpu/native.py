@@ -18,8 +18,20 @@ from foveal.core.errors import DeviceError
 
 ENTRY = "kernel"
 
+_ATTRIBUTES = "attributes #0 = {"
+"""Opens a kernel's attributes, which are the only place where LLVM takes a core to tune for."""
+
 LIBRARIES_PER_LINKER = 64
 """A linker keeps some kilobytes for each library that it has had, until all of them are gone."""
+
+_HAS_JITLINK = sys.platform != "win32"
+_ADDRESSING = (
+    {"reloc": "pic", "codemodel": "small"}
+    if _HAS_JITLINK
+    else {"reloc": "static", "codemodel": "jitdefault"}
+)
+"""JITLink keeps code beside its constants. The older linker can part them by over 2 GB, so its
+code has 64-bit addresses; with `jitdefault`, llvmlite also makes ELF objects on Windows."""
 
 
 class NativeFunction:
@@ -44,24 +56,23 @@ class Compiler:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         features = ",".join(f"+{feature}" for feature in sorted(target.features))
+        # Given as the `cpu`, a core's name would allow all that it has, even what the system hides.
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
-            cpu=target.processor, features=features, opt=2, reloc="pic", codemodel="small"
+            cpu=target.baseline, features=features, opt=2, **_ADDRESSING
         )
-        layout = self._machine.target_data
-        self._preamble = f'target triple = "{target.triple}"\ntarget datalayout = "{layout}"\n'
+        triple, layout = self._machine.triple, self._machine.target_data
+        self._preamble = f'target triple = "{triple}"\ntarget datalayout = "{layout}"\n'
+        self._tuning = f'"tune-cpu"="{target.processor}"'
         self.identity = name_for(
-            target.triple,
-            target.processor,
-            features,
-            target.instructions.name,
-            llvm.llvm_version_info,
+            triple, self._tuning, features, target.instructions.name, llvm.llvm_version_info
         )
         self._loaded: weakref.WeakValueDictionary[str, NativeFunction]
         self._loaded = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def _module(self, source: str) -> llvm.ModuleRef:
-        module = llvm.parse_assembly(self._preamble + source, llvm.create_context())
+        tuned = source.replace(_ATTRIBUTES, f"{_ATTRIBUTES} {self._tuning}")
+        module = llvm.parse_assembly(self._preamble + tuned, llvm.create_context())
         module.verify()
         # The emitter has already shared and hoisted; only variables still need to become registers.
         passes = llvm.create_new_function_pass_manager()
@@ -100,8 +111,7 @@ _numbers = itertools.count()
 
 @functools.lru_cache(1)
 def _linker(generation: int) -> llvm.LLJIT:
-    """JITLink keeps code beside its constants; the older linker can part them by over 2 GB."""
-    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+    return llvm.create_lljit_compiler(use_jit_link=_HAS_JITLINK)
 
 
 @functools.cache

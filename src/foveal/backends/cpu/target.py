@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -34,6 +33,11 @@ class InstructionSet:
     vector_bytes: int
     registers: int
     dot_product_names: tuple[str, ...]
+    extensions: tuple[frozenset[str], ...] = ()
+    """Groups of further features, each of which is used where the system grants all of it.
+
+    A feature turns on those that it implies, so they are in its group or in `features`.
+    """
 
     @property
     def dot_products(self) -> tuple[DotProduct, ...]:
@@ -46,25 +50,36 @@ class InstructionSet:
 _U8_S8, _S8_S8, _S16_S16 = "dot_uint8_int8", "dot_int8_int8", "dot_int16_int16"
 
 
-def _x86(name: str, features: str, vector_bytes: int, *, vnni: bool = False) -> InstructionSet:
+def _x86(
+    name: str, features: str, vector_bytes: int, extensions: list[str], *, vnni: bool = False
+) -> InstructionSet:
     dots = (_U8_S8, _S16_S16) if vnni else (_S16_S16,)
     registers = 32 if vector_bytes == 64 else 16
-    return InstructionSet(
-        name, "x86_64", frozenset(features.split()), vector_bytes, registers, dots
-    )
+    required, *groups = (frozenset(each.split()) for each in (features, *extensions))
+    return InstructionSet(name, "x86_64", required, vector_bytes, registers, dots, tuple(groups))
 
 
-_AVX2 = "avx2 fma f16c bmi bmi2"
+_SSSE3 = "sse2 sse3 ssse3"
+_SSE4 = f"{_SSSE3} sse4.1 sse4.2 crc32"
+_AVX = f"{_SSE4} avx"
+_AVX2 = f"{_AVX} avx2 fma f16c bmi bmi2"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
+
+_EXTENSIONS = ["popcnt", "lzcnt", "movbe", "gfni"]
+_SSE2_EXTENSIONS = [*_EXTENSIONS, _SSSE3, _SSE4, _AVX, f"{_AVX} f16c", f"{_AVX} fma"]
+_AVX512_EXTENSIONS = [
+    *_EXTENSIONS,
+    *(f"avx512{each}" for each in ("cd", "vbmi", "vbmi2", "ifma", "bitalg", "vpopcntdq", "fp16")),
+]
 
 INSTRUCTION_SETS = {
     each.name: each
     for each in (
-        _x86("avx512-vnni", f"{_AVX512} avx512vnni", 64, vnni=True),
-        _x86("avx512", _AVX512, 64),
-        _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, vnni=True),
-        _x86("avx2", _AVX2, 32),
-        _x86("sse2", "sse2", 16),
+        _x86("avx512-vnni", f"{_AVX512} avx512vnni", 64, _AVX512_EXTENSIONS, vnni=True),
+        _x86("avx512", _AVX512, 64, _AVX512_EXTENSIONS),
+        _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, _EXTENSIONS, vnni=True),
+        _x86("avx2", _AVX2, 32, _EXTENSIONS),
+        _x86("sse2", "sse2", 16, _SSE2_EXTENSIONS),
         InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (_S8_S8,)),
         InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (_S8_S8,)),
     )
@@ -77,8 +92,14 @@ class Target:
     instructions: InstructionSet
     triple: str
     processor: str
-    """LLVM's name for the core, which steers its scheduling."""
+    """LLVM's name for the core. It steers scheduling, and allows no instruction."""
     features: frozenset[str]
+    """All that generated code may use beyond the architecture's `baseline`."""
+
+    @property
+    def baseline(self) -> str:
+        """LLVM's name for a core that has only what the architecture guarantees."""
+        return "x86-64" if self.is_x86 else "generic"
 
     @property
     def is_x86(self) -> bool:
@@ -129,9 +150,8 @@ class Target:
 
 def generic_target(instructions: InstructionSet, triple: str | None = None) -> Target:
     """Any processor with these instructions, and no others."""
-    processor = "x86-64" if instructions.architecture == "x86_64" else "generic"
     triple = triple or f"{instructions.architecture}-unknown-linux-gnu"
-    return Target(instructions, triple, processor, instructions.features)
+    return Target(instructions, triple, "generic", instructions.features)
 
 
 def runnable_instruction_sets() -> list[InstructionSet]:
@@ -139,7 +159,7 @@ def runnable_instruction_sets() -> list[InstructionSet]:
     return [
         each
         for each in INSTRUCTION_SETS.values()
-        if each.architecture == architecture and each.features <= set(host_features())
+        if each.architecture == architecture and each.features <= host_features()
     ]
 
 
@@ -150,7 +170,9 @@ def host_target(forced: str = "") -> Target:
         raise DeviceError(f"the cpu back end supports x86-64 and AArch64, not {triple}")
     forced = forced or os.environ.get(TARGET_VARIABLE, "")
     if not forced:
-        return Target(runnable[0], triple, llvm.get_host_cpu_name(), frozenset(host_features()))
+        best = runnable[0]
+        granted = (group for group in best.extensions if group <= host_features())
+        return Target(best, triple, llvm.get_host_cpu_name(), best.features.union(*granted))
     if INSTRUCTION_SETS.get(forced) not in runnable:
         names = ", ".join(each.name for each in runnable)
         raise InputError(f"this processor runs the instruction sets {names}, not {forced!r}")
@@ -158,9 +180,10 @@ def host_target(forced: str = "") -> Target:
 
 
 @functools.cache
-def host_features() -> Collection[str]:
+def host_features() -> frozenset[str]:
+    """The features that the system grants, which may be fewer than the core has."""
     if llvm.get_process_triple().startswith("x86_64"):
-        return [name for name, present in llvm.get_host_cpu_features().items() if present]
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     # LLVM can miss Arm's dot product; NumPy asks the operating system.
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return ["neon", "dotprod"] if features.get("ASIMDDP") else ["neon"]
+    return frozenset(["neon", "dotprod"] if features.get("ASIMDDP") else ["neon"])
