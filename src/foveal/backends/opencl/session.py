@@ -57,7 +57,9 @@ class Built:
 class Session:
     def __init__(self, device: cl.Device) -> None:
         with reporting_failures(f"opening {device.name}"):
-            self.queue = cl.CommandQueue(cl.Context([device]))
+            # Intel's queues do not keep their context alive.
+            self._context = cl.Context([device])
+            self.queue = cl.CommandQueue(self._context)
             name, is_shared = f"opencl:{all_devices().index(device)}", device.host_unified_memory
             self.identity = name_for(identity_of(device))
         self.memory = OpenClMemory(self.queue, name, is_shared=bool(is_shared))
@@ -74,14 +76,14 @@ class Session:
     def timing_queue(self) -> cl.CommandQueue:
         """Taking times slows every launch, so runs do not use this one."""
         properties = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self.queue.context, properties=properties)
+        return cl.CommandQueue(self._context, properties=properties)
 
     def trial(self, source: str, *arrays: Array, items: int = 1) -> bool:
         """Whether the one kernel of `source` builds and runs, as one group, on these arrays."""
         queue, flags = self.queue, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         try:
-            (kernel,) = build(queue.context, source).all_kernels()
-            buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+            (kernel,) = build(self._context, source).all_kernels()
+            buffers = [cl.Buffer(self._context, flags, hostbuf=array) for array in arrays]
             kernel(queue, (items,), (items,), *buffers)
             for array, buffer in zip(arrays, buffers, strict=True):
                 cl.enqueue_copy(queue, array, buffer)
@@ -96,7 +98,7 @@ class Session:
 
     def upload(self, array: Array) -> cl.Buffer:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.queue.context, flags, hostbuf=array if array.size else bytes(1))
+        return cl.Buffer(self._context, flags, hostbuf=array if array.size else bytes(1))
 
     def download(self, buffer: cl.Buffer) -> Array:
         with reporting_failures("reading constants"):
@@ -133,7 +135,7 @@ class Session:
 
     def _from_binary(self, binary: Binary) -> Built:
         with reporting_failures("loading a binary"), without_compiler_warnings():
-            program = cl.Program(self.queue.context, [self.queue.device], [binary.code])
+            program = cl.Program(self._context, [self.queue.device], [binary.code])
             return Built(program.build(), self.identity, binary.kernels, binary.code)
 
     def _build(self, sources: Mapping[str, str], capabilities: Capabilities) -> Built:
@@ -142,7 +144,7 @@ class Session:
         options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * capabilities.divides_exactly
         text = "\n\n".join([prelude(capabilities), *sources.values()])
         with reporting_failures("building kernels"):
-            return Built(build(self.queue.context, text, *options), self.identity, tuple(sources))
+            return Built(build(self._context, text, *options), self.identity, tuple(sources))
 
 
 session_on = functools.cache(Session)
