@@ -1,3 +1,5 @@
+import ctypes
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +7,9 @@ import numpy as np
 import pytest
 
 import foveal as fv
+from foveal.backends.cpu.pool import NO_ARRAYS, pool_of
+from foveal.backends.cpu.workspaces import FIRST_ARRAY
+from foveal.core.machine import usable_cores
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((32, 3, 3, 32), np.float32) / 17
@@ -32,3 +37,25 @@ def test_several_callers_share_one_function():
     with ThreadPoolExecutor(4) as callers:
         found = list(callers.map(function, [*IMAGES] * 20))
     np.testing.assert_array_equal(found, expected * 20)
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="there is no core for a worker")
+def test_the_leader_sleeps_until_a_slow_worker_wakes_it():
+    pool, has_begun, finished = pool_of(2), threading.Semaphore(0), []
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 5)
+    def kernel(arguments, frame, first, end, thread):
+        if thread == 0:
+            has_begun.acquire(timeout=1)  # Leaves the other chunk to the worker.
+        else:
+            has_begun.release()
+            time.sleep(0.02)  # Far longer than the leader spins.
+        finished.append(thread)
+
+    pool.start()
+    steps = np.array([[ctypes.cast(kernel, ctypes.c_void_p).value, 0, 2, 1, 0]], np.int64)
+    frame = np.zeros(FIRST_ARRAY, np.int64)
+    for turn in range(1, 6):
+        pool.leader_of(steps)(frame.ctypes.data, NO_ARRAYS)
+        assert len(finished) == 2 * turn
+    assert 1 in finished

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import weakref
-from enum import IntEnum
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from foveal.core.abi import HEADER_BYTES as HEADER_BYTES
+from foveal.core.abi import WORD as WORD
+from foveal.core.abi import ArrayField as ArrayField
+from foveal.core.abi import ArrayFlag as ArrayFlag
+from foveal.core.abi import address_of as address_of
 from foveal.core.dtypes import Array
 
 Found = TypeVar("Found")
@@ -44,32 +47,3 @@ class Findings(Generic[Found]):
         forget = functools.partial(self._known.pop, key := tuple(map(id, arrays)))
         self._known[key] = found, [weakref.ref(array, forget) for array in arrays]
         return found
-
-
-WORD = 8
-HEADER_BYTES = object.__basicsize__
-"""Of every Python object. Its own fields follow."""
-
-
-class ArrayField(IntEnum):
-    """The words of an array's object, as NumPy's C interface defines them."""
-
-    DATA = 0
-    RANK = 1
-    SHAPE = 2
-    DTYPE = 5
-    FLAGS = 6
-
-
-class ArrayFlag(IntEnum):
-    CONTIGUOUS = 0x1
-    ALIGNED = 0x100
-    WRITEABLE = 0x400
-
-
-_word_at = ctypes.c_size_t.from_address
-
-
-def address_of(array: Array) -> int:
-    """Reads the first of those; `array.ctypes` takes five times as long."""
-    return _word_at(id(array) + HEADER_BYTES).value

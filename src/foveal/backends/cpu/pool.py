@@ -20,8 +20,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.backends.cpu.routines import python_function, routine
-from foveal.core.arrays import WORD, address_of, aligned_bytes
+from foveal.backends.cpu.routines import routine
+from foveal.core.abi import WORD, python_function
+from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.machine import usable_cores
@@ -34,6 +35,9 @@ LINE = 16
 
 Leader: TypeAlias = Callable[[int, int], None]
 """Takes the address of a frame, and the `id` of a tuple of arrays to put into it."""
+
+NO_ARRAYS = 0
+"""In place of the tuple, it says that the frame is filled. The leader then reads no object."""
 
 
 class StepField(IntEnum):
@@ -56,7 +60,7 @@ class Shared(IntEnum):
 
     THREADS = 0
     STOPPING = 1
-    NAP_LOCK = 2
+    LEADER_LOCK = 2
     ACQUIRE = 3
     RELEASE = 4
     IS_STARTED = 5
@@ -64,6 +68,7 @@ class Shared(IntEnum):
     FRAME = LINE + 1
     BUSY = LINE + 2
     UNFINISHED = 2 * LINE
+    """The count of the step's unfinished chunks, plus a flag while the leader sleeps on them."""
     SEATS = 3 * LINE
 
 
@@ -113,7 +118,7 @@ class Pool:
         self._starting = threading.Lock()
         self._words[:] = 0
         self._words[Shared.THREADS] = self.threads
-        self._words[Shared.NAP_LOCK] = _new_held_lock()
+        self._words[Shared.LEADER_LOCK] = _new_held_lock()
         self._words[Shared.ACQUIRE] = python_function("PyThread_acquire_lock_timed")
         self._words[Shared.RELEASE] = python_function("PyThread_release_lock")
 

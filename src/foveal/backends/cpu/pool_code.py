@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from foveal.backends.cpu import codegen
-from foveal.backends.cpu.pool import LINE, JobField, Seat, Shared, StepField
+from foveal.backends.cpu.pool import LINE, NO_ARRAYS, JobField, Seat, Shared, StepField
 from foveal.backends.cpu.routine_builder import RoutineBuilder
 from foveal.backends.cpu.workspaces import FIRST_ARRAY, IS_REFUSED
-from foveal.core.arrays import HEADER_BYTES, WORD, ArrayField, ArrayFlag
+from foveal.core.abi import BYTE_ORDER, HEADER_BYTES, WORD, ArrayField, ArrayFlag
 from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import cast, const, equal, not_equal
 from foveal.ir.expr import Expr, Extent
@@ -16,8 +16,10 @@ from foveal.ir.stmt import Kernel
 SPINS_BEFORE_SLEEP = 20_000
 """About half a millisecond: long enough to bridge the Python between two calls in a loop."""
 
-SPINS_BEFORE_NAP = 5_000
-NAP_MICROSECONDS = 50
+LEADER_SPINS_BEFORE_SLEEP = 5_000
+
+_LEADER_IS_ASLEEP = 2**32
+_FOREVER = -1
 
 _CONTIGUOUS_AND_ALIGNED = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED
 
@@ -56,16 +58,25 @@ class _Routine(RoutineBuilder):
                     first, end = (self.let(tasks * (chunk + n) // chunks) for n in (0, 1))
                     with self.if_(first < end):
                         self.run_tasks(step, frame, first, end, me)
-                    self.update("add", self.pool, Shared.UNFINISHED, -1)
+                    self.finish_chunk()
                     self.assign(left, left - 1)
+
+    def finish_chunk(self) -> None:
+        """The last one of a step wakes the leader, if that sleeps."""
+        unfinished = self.update("add", self.pool, Shared.UNFINISHED, -1)
+        with self.if_(equal(unfinished, _LEADER_IS_ASLEEP + 1)):
+            self.release(self.read(self.pool, Shared.LEADER_LOCK))
 
     def wake(self, seat: Expr) -> None:
         with self.if_(not_equal(self.read(seat, Seat.ASLEEP), 0)):
             self.write(seat, Seat.ASLEEP, 0)
-            self.call("invoke", self.read(self.pool, Shared.RELEASE), self.read(seat, Seat.LOCK))
+            self.release(self.read(seat, Seat.LOCK))
 
-    def block_on(self, lock: Expr, microseconds: int) -> None:
-        self.call("invoke", self.read(self.pool, Shared.ACQUIRE), lock, microseconds, 0)
+    def release(self, lock: Expr) -> None:
+        self.call("invoke", self.read(self.pool, Shared.RELEASE), lock)
+
+    def block_on(self, lock: Expr) -> None:
+        self.call("invoke", self.read(self.pool, Shared.ACQUIRE), lock, _FOREVER, 0)
 
     def share(self, step: Expr, frame: Expr, chunks_per_thread: Expr) -> None:
         self.write(self.pool, Shared.STEP, step)
@@ -75,15 +86,23 @@ class _Routine(RoutineBuilder):
             self.write(self.seat(thread), Seat.UNCLAIMED, chunks_per_thread)
             self.wake(self.seat(thread))
         self.work(as_index(0))
+        self.await_chunks()
+
+    def await_chunks(self) -> None:
+        """Spins, and then sleeps, since the thread being waited for may need this very core.
+
+        It is woken, and does not poll: the shortest sleep on Windows lasts a millisecond or more.
+        """
         spins = self.variable(as_index(0))
         unfinished = self.variable(self.read(self.pool, Shared.UNFINISHED))
-        with self.while_(unfinished > 0):
+        with self.while_((unfinished > 0) & (spins < LEADER_SPINS_BEFORE_SLEEP)):
             self.call("pause")
             self.assign(spins, spins + 1)
-            with self.if_(spins > SPINS_BEFORE_NAP):
-                # The thread being waited for may need this very core.
-                self.block_on(self.read(self.pool, Shared.NAP_LOCK), NAP_MICROSECONDS)
             self.assign(unfinished, self.read(self.pool, Shared.UNFINISHED))
+        with self.if_(unfinished > 0):
+            left = self.update("add", self.pool, Shared.UNFINISHED, _LEADER_IS_ASLEEP)
+            with self.if_(left > 0):
+                self.block_on(self.read(self.pool, Shared.LEADER_LOCK))
 
 
 def leader() -> Kernel:
@@ -95,7 +114,7 @@ def leader() -> Kernel:
     (job, frame, arrays), code = codegen.PARAMETERS[:3], _Routine()
     code.join(code.read(job, JobField.POOL))
     are_dense = code.variable(const(True, BOOL))
-    with code.loop(0, code.length(arrays)) as number:
+    with code.if_(not_equal(arrays, NO_ARRAYS)), code.loop(0, code.length(arrays)) as number:
         fields = code.item(arrays, number) + HEADER_BYTES
         code.write(frame, FIRST_ARRAY + number, code.read(fields, ArrayField.DATA))
         code.assign(are_dense, are_dense & _is_dense(code, fields))
@@ -106,9 +125,10 @@ def leader() -> Kernel:
 
 
 def _is_dense(code: _Routine, fields: Expr) -> Expr:
-    """Row-major, aligned, and not big-endian, which the third byte after a type's class tells."""
+    """Whether an array is row-major, aligned, and not big-endian."""
     flags = code.read_bits(fields, ArrayField.FLAGS, 0, _CONTIGUOUS_AND_ALIGNED)
-    order = code.read_bits(code.read(fields, ArrayField.DTYPE) + HEADER_BYTES, 1, 16, 0xFF)
+    dtype, (word, byte) = code.read(fields, ArrayField.DTYPE), divmod(BYTE_ORDER, WORD)
+    order = code.read_bits(dtype + HEADER_BYTES, word, 8 * byte, 0xFF)
     return equal(flags, _CONTIGUOUS_AND_ALIGNED) & not_equal(order, ord(">"))
 
 
@@ -140,7 +160,7 @@ def follower() -> Kernel:
             code.assign(spins, 0)
         with code.if_(spins > SPINS_BEFORE_SLEEP):
             code.write(seat, Seat.ASLEEP, 1)
-            code.block_on(code.read(seat, Seat.LOCK), -1)
+            code.block_on(code.read(seat, Seat.LOCK))
             code.assign(spins, 0)
         code.assign(stopping, code.read(pool, Shared.STOPPING))
     return code.finish()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from foveal.core.arrays import HEADER_BYTES, WORD
+from foveal.core.abi import HEADER_BYTES, TUPLE_ITEMS, WORD, ObjectField
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Extent, Var
 
@@ -24,10 +24,10 @@ class RoutineBuilder(Builder):
         return self.query(Var("old"), f"atomic_{effect}", base + word * WORD, value)
 
     def length(self, tuple_: Expr) -> Expr:
-        return self.read(tuple_ + HEADER_BYTES, 0)
+        return self.read(tuple_ + HEADER_BYTES, ObjectField.TUPLE_LENGTH)
 
     def item(self, tuple_: Expr, number: Extent) -> Expr:
-        return self.read(tuple_ + tuple.__basicsize__, number)
+        return self.read(tuple_ + TUPLE_ITEMS, number)
 
     def set_item(self, tuple_: Expr, number: Extent, value: Expr) -> None:
-        self.write(tuple_ + tuple.__basicsize__, number, value)
+        self.write(tuple_ + TUPLE_ITEMS, number, value)

@@ -11,8 +11,8 @@ from typing import Any
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import host_target
 from foveal.cache.keys import name_for
-
-_TAKES_ONE_ARGUMENT = 8
+from foveal.core.abi import method_definition
+from foveal.core.abi import python_function as python_function
 
 _loaded: list[NativeFunction] = []
 
@@ -46,12 +46,6 @@ def builtin(writer: str, state: object) -> Callable[[Any], Any]:
 
 
 @functools.cache
-def _definition(writer: str) -> ctypes.Array[ctypes.c_char_p]:
-    """A `PyMethodDef`: a name, the code, how it takes its arguments, and no docstring."""
-    fields: list[Any] = [writer.encode(), routine_address(writer), _TAKES_ONE_ARGUMENT, None]
-    return (ctypes.c_char_p * len(fields))(*fields)
-
-
-def python_function(name: str) -> int:
-    """The address of a function of the interpreter's C interface."""
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+def _definition(writer: str) -> object:
+    """It is kept, as the functions made from it hold only its address."""
+    return method_definition(writer, routine_address(writer))

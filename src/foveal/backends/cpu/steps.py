@@ -10,7 +10,7 @@ import numpy as np
 
 from foveal.backends.binaries import Binary
 from foveal.backends.cpu.native import NativeFunction, compiler_for
-from foveal.backends.cpu.pool import LEADER, Pool, Shared, pool_of
+from foveal.backends.cpu.pool import LEADER, NO_ARRAYS, Pool, Shared, pool_of
 from foveal.backends.cpu.routines import routine_address
 from foveal.backends.cpu.slices import is_one_call, leader_of
 from foveal.backends.cpu.target import host_target
@@ -23,7 +23,8 @@ from foveal.backends.cpu.workspaces import (
     idle_workspaces,
 )
 from foveal.backends.protocol import Snapshot
-from foveal.core.arrays import WORD, address_of, aligned_bytes
+from foveal.core.abi import WORD, layouts_match
+from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense, is_dense
 
 MOST_ELEMENTS = 2**31 - 1
@@ -89,6 +90,7 @@ class Steps:
         self._costs = [step.cost for step in layout.steps if step.tasks]
         self._lead = leader_of(self._steps, self._costs, pool)
         self._tiny, input_count = set(layout.tiny), len(layout.allows_gaps)
+        self._leader_reads_arrays = layouts_match() and not self._tiny
         self._first_gap = FIRST_ARRAY + input_count + layout.output_count
         self._idle = idle_workspaces(layout.arena_size, input_count, layout.output_count)
 
@@ -104,7 +106,7 @@ class Steps:
 
     def native_call(self) -> NativeCall | None:
         pool = self._pool
-        if self._tiny or not is_one_call(self._costs, pool):
+        if not self._leader_reads_arrays or not is_one_call(self._costs, pool):
             return None
         job, word = (
             pool.job_of(self._steps),
@@ -123,10 +125,10 @@ class Steps:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._idle.another()
-        if not self._tiny:
+        if self._leader_reads_arrays:
             arrays = (*inputs, *outputs)
             self._lead(workspace.address, id(arrays))
-        if self._tiny or workspace.frame[IS_REFUSED]:
+        if not self._leader_reads_arrays or workspace.frame[IS_REFUSED]:
             self._run_with_stand_ins(inputs, outputs, workspace)
         self._idle.append(workspace)
 
@@ -134,14 +136,14 @@ class Steps:
         self, inputs: Sequence[Array], outputs: Sequence[Array], workspace: Workspace
     ) -> None:
         """Fills the frame itself, and so gives the leader no arrays."""
-        frame, none = workspace.frame, ()
+        frame = workspace.frame
         read = [self._readable(x, slot, frame) for slot, x in enumerate(inputs, FIRST_ARRAY)]
         rooms = [
             aligned_bytes(array.nbytes) if slot in self._tiny else array
             for slot, array in enumerate(outputs, FIRST_ARRAY + len(inputs))
         ]
         frame[FIRST_ARRAY : self._first_gap] = [address_of(each) for each in (*read, *rooms)]
-        self._lead(workspace.address, id(none))
+        self._lead(workspace.address, NO_ARRAYS)
         for array, room in zip(outputs, rooms, strict=True):
             if room is not array:
                 array[...] = room.view(array.dtype).reshape(array.shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from foveal.backends.cpu import codegen
 from foveal.backends.cpu.routine_builder import RoutineBuilder
 from foveal.backends.opencl.commands import ROW
-from foveal.core.arrays import WORD
+from foveal.core.abi import WORD
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, equal
 from foveal.ir.expr import Var

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from foveal.cache import folder
+from foveal.core.abi import layouts_match
 from foveal.core.errors import InputError
 from foveal.tools.checkup.findings import Finding, State
 
@@ -24,7 +25,11 @@ def software() -> Finding:
     from foveal import __version__
 
     summary = f"{__version__}, on Python {platform.python_version()}, {platform.platform()}"
-    details = {"libraries": ", ".join(f"{name} {_version(name)}" for name in _LIBRARIES)}
+    details = {
+        "libraries": ", ".join(f"{name} {_version(name) or 'absent'}" for name in _LIBRARIES)
+    }
+    if not layouts_match():
+        details["calls"] = "through Python, as this Python's or NumPy's objects have another layout"
     if settings := [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("FOVEAL_")]:
         details["settings"] = " ".join(settings)
     return Finding("foveal", State.OK, summary, details)
