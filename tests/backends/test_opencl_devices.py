@@ -4,9 +4,12 @@ import dataclasses
 import os
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from template_cases import LAYERS, assert_matches_reference
 
 import foveal as fv
@@ -70,11 +73,42 @@ except fv.DeviceError as error:
 """
 
 
+def lines_of(*arguments, **environment):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("OCL_ICD")}
+    command, given = [sys.executable, *arguments], inherited | environment
+    done = subprocess.run(command, env=given, capture_output=True, text=True, check=True)
+    return done.stdout.splitlines()
+
+
 def test_without_a_driver_cpu_works_and_opencl_says_what_to_install(tmp_path):
-    hidden = {k: v for k, v in os.environ.items() if not k.startswith("OCL_ICD")}
-    hidden["OCL_ICD_VENDORS"] = str(tmp_path)
-    command = [sys.executable, "-c", WITHOUT_A_DRIVER]
-    done = subprocess.run(command, env=hidden, capture_output=True, text=True, check=True)
-    result, refuser, advice = done.stdout.splitlines()
+    result, refuser, advice = lines_of("-c", WITHOUT_A_DRIVER, OCL_ICD_VENDORS=str(tmp_path))
     assert (result, refuser) == ("[1. 1. 1.]", "opencl")
     assert "pocl-opencl-icd" in advice
+
+
+def test_without_pyopencl_cpu_works_and_opencl_says_what_to_install(tmp_path):
+    (tmp_path / "pyopencl.py").write_text("raise ImportError('DLL load failed')")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    others = "print(fv.jit(abs, backends='auto')(x))"
+    result, refuser, advice, timed = lines_of("-c", WITHOUT_A_DRIVER + others, PYTHONPATH=path)
+    assert (result, refuser, timed) == ("[1. 1. 1.]", "opencl", result)
+    assert "DLL load failed" in advice and "pip install pyopencl" in advice
+    assert any(advice in line for line in lines_of("-m", "foveal", "doctor", PYTHONPATH=path))
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_wheel"),
+    [
+        *(("linux", machine, True) for machine in ("x86_64", "aarch64")),
+        *(("darwin", machine, True) for machine in ("x86_64", "arm64")),
+        ("win32", "AMD64", True),
+        ("win32", "ARM64", False),
+        ("linux", "ppc64le", False),
+        ("freebsd14", "amd64", False),
+    ],
+)
+def test_pyopencl_is_required_only_where_it_has_a_wheel(system, machine, has_wheel):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (required,) = (Requirement(each) for each in project["dependencies"] if "pyopencl" in each)
+    platform = {"sys_platform": system, "platform_machine": machine}
+    assert required.marker.evaluate(platform) == has_wheel

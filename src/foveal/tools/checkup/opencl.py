@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from foveal.core.errors import DeviceError
 from foveal.tools.checkup.findings import Finding, State
 
 if TYPE_CHECKING:
@@ -23,9 +24,11 @@ class Device(NamedTuple):
 
 def survey() -> tuple[list[Device], list[Finding]]:
     """The devices in the order of their indices, and the drivers that gave none."""
+    try:
+        from foveal.backends.opencl.devices import all_devices
+    except DeviceError as error:
+        return [], [Finding("opencl", State.MISSING, str(error))]
     import pyopencl as cl
-
-    from foveal.backends.opencl.devices import all_devices
 
     devices, platforms = all_devices(), []
     with suppress(cl.Error):
