@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 import re
@@ -21,12 +22,19 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def usable_memory(root: Path = Path("/")) -> int:
     """The machine's memory in bytes, or its container's share if that is less."""
-    sizes = [sys.maxsize]
-    if hasattr(os, "sysconf"):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    sizes = [_physical_memory()]
     for version_2, version_1 in _groups(root, "memory"):
         sizes += _numbers(version_2 / "memory.max") + _numbers(version_1 / "memory.limit_in_bytes")
     return min(sizes)
+
+
+def _physical_memory() -> int:
+    if sys.platform == "win32":
+        # A MEMORYSTATUSEX starts with its own size, and its second word is the total.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -28,7 +28,7 @@ def in_own_process(check: Callable[[], _Result], seconds: float = PATIENCE_SECON
             if not receiver.poll(seconds):
                 raise DeviceError(f"it gave no answer in {seconds:g} s")
             answer: _Result | DeviceError = receiver.recv()
-        except EOFError:
+        except (EOFError, BrokenPipeError):  # The second is how Windows says it.
             process.join()
             raise DeviceError(f"it ended its process: {_ending(process.exitcode or 0)}") from None
         finally:
