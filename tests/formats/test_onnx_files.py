@@ -69,7 +69,6 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
         (node_model("Add", X, np.complex64(1)), "type complex64"),
         (node_model("Dropout", X, np.float32(0.5), True), "training"),
         (node_model("BatchNormalization", X, *[floats(2)] * 4, training_mode=1), "training_mode=1"),
-        (graph_model([], [float_output("x")], [float_output("x")]), "no stated rank"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

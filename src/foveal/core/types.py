@@ -39,9 +39,16 @@ class TensorSpec:
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
     quantization: Quantization | None = None
+    has_rank: bool = True
+    """False where the file states no shape. Then `shape` is `()`, and any shape is admitted."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it admits just one shape."""
+        return self.has_rank and None not in self.shape
 
     def admits(self, shape: tuple[int, ...]) -> bool:
-        if shape == self.shape:
+        if shape == self.shape or not self.has_rank:
             return True
         return len(shape) == len(self.shape) and all(
             declared in (None, given) for declared, given in zip(self.shape, shape, strict=True)
@@ -49,4 +56,4 @@ class TensorSpec:
 
     def __str__(self) -> str:
         extents = ", ".join("?" if extent is None else str(extent) for extent in self.shape)
-        return f"{self.dtype}[{extents}]"
+        return f"{self.dtype}[{extents if self.has_rank else '...'}]"

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import require_room
 from foveal.core.types import TensorSpec
+from foveal.formats import draws
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value
-from foveal.graph.network import Network, Variable
+from foveal.graph.network import STREAM, Network, Variable
 
 
 class Assembly:
@@ -20,6 +23,7 @@ class Assembly:
 
     def __init__(self) -> None:
         self.inputs: list[tuple[Key, TensorSpec]] = []
+        self.optional_inputs: list[tuple[Key, TensorSpec]] = []
         self.outputs: list[tuple[Key, TensorSpec]] = []
         self.constants: list[tuple[Key, Value]] = []
         self.state: list[tuple[Key, Variable]] = []
@@ -35,6 +39,14 @@ class Assembly:
             self._refusals[f"{kind} with {error}" if error.args else kind] += 1
         except (ModelError, InputError) as error:
             raise ModelError(f"{label}: {error}") from None
+
+    def add(self, layer: Layer) -> None:
+        """A layer that reads the stream of random numbers gets a branch of its own."""
+        if STREAM in layer.inputs:
+            own, branch = object(), functools.partial(draws.branch, number=len(self.layers))
+            self.layers.append(Layer(layer.label, (STREAM,), (own,), branch))
+            layer = replace(layer, inputs=tuple(own if k is STREAM else k for k in layer.inputs))
+        self.layers.append(layer)
 
     def nested(self) -> Assembly:
         """For a graph within this one, whose refusals are listed with this one's."""
@@ -64,11 +76,17 @@ class Assembly:
         for _, spec in self.inputs:
             with self.part("an input", f"input {spec.name!r}"):
                 require_room([extent or 1 for extent in spec.shape], spec.dtype.itemsize)
-        makers = self._makers([key for key, _ in (*self.inputs, *self.state)])
+        makers = self._makers([STREAM, *(key for key, _ in (*self.inputs, *self.state))])
         _require_defined([key for key, _ in self.outputs], makers, "an output")
         _require_defined([each.updated for _, each in self.state], makers, "a variable's update")
-        layers, constants = self._ordered(makers), dict(self.constants)
-        return Network(dict(self.inputs), self.outputs, layers, constants, dict(self.state))
+        return Network(
+            dict(self.inputs),
+            self.outputs,
+            self._ordered(makers),
+            dict(self.constants),
+            dict(self.state),
+            optional_inputs=dict(self.optional_inputs),
+        )
 
     def _makers(self, inputs: Sequence[Key]) -> dict[Key, int | None]:
         """For each tensor, the number of the layer that makes it, if one does."""

@@ -37,6 +37,11 @@ class Converter:
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self._function, eval_str=True)
 
+    @property
+    def draws(self) -> bool:
+        """Whether what `bind` gives also takes a stream of random numbers, as `stream`."""
+        return "stream" in self._signature.parameters
+
     def bind(
         self, inputs: Sequence[Key | None], attributes: Mapping[str, Any], offers: Mapping[str, Any]
     ) -> Build:
@@ -45,6 +50,7 @@ class Converter:
         The converter must take every one of `attributes`, and takes those `offers` that it names.
         """
         parameters = self._signature.parameters
+        offers = {**offers, "stream": None}
         given = {**attributes, **{name: offers[name] for name in offers if name in parameters}}
         missing = [
             f"{name}={value!r}" if name in parameters else f"attribute {name!r}"

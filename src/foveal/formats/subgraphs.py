@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from foveal.core.dtypes import Array
 from foveal.core.limits import NODES
-from foveal.formats import idioms
-from foveal.graph.block import Block, Completion, Key, RunsApart
+from foveal.formats import draws, idioms
+from foveal.graph.block import Block, Completion, Key, Layer, RunsApart
 from foveal.graph.build import as_value
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, nodes_between
+from foveal.graph.network import STREAM
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.procedures import Body, Once, Procedure, Tensor
+from foveal.ops.procedures import Body, Numbered, Once, Procedure, Tensor
 
 MOST_UNROLLED_CALLS = 32
 MOST_UNROLLED_NODES = 2048
@@ -34,6 +35,9 @@ class Subgraph:
         self, procedure: Procedure, inputs: Sequence[Value], completed: Completion = list
     ) -> list[Value]:
         """The results of `procedure`, which may call this subgraph any number of times."""
+        if STREAM in self.captured:
+            numbered = Numbered(procedure.as_plain())
+            return self._branching_each_call().driven_by(numbered, inputs, completed)
         try:
             results = procedure(_InLine(self), list(map(Traced, inputs)))
             return completed(list(map(as_value, results)))
@@ -42,6 +46,14 @@ class Subgraph:
         fixed = {key: value for key, value in self.captured.items() if value.is_constant}
         varying = [value for value in self.captured.values() if not value.is_constant]
         raise RunsApart(reason, self.block.given(fixed), procedure, inputs, varying, completed)
+
+    def _branching_each_call(self) -> Subgraph:
+        """This subgraph, with a first input that numbers its call, and so its random numbers."""
+        number, shared = object(), object()
+        inputs = [number, *(shared if key is STREAM else key for key in self.block.inputs)]
+        layers = [Layer("a call", (shared, number), (STREAM,), draws.branch), *self.block.layers]
+        captured = {shared if key is STREAM else key: v for key, v in self.captured.items()}
+        return Subgraph(replace(self.block, inputs=inputs, layers=layers), captured)
 
     def trace(self, arguments: Sequence[Value]) -> list[Value]:
         return self.block.trace([*arguments, *self.captured.values()])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property, partial
 
 from foveal.core.quantization import Quantization
@@ -12,7 +13,15 @@ from foveal.graph.block import Block, Key, Layer
 from foveal.graph.build import with_quantization
 from foveal.graph.graph import Value
 
-__all__ = ["Key", "Layer", "Network", "Variable"]
+__all__ = ["STREAM", "Key", "Layer", "Network", "Variable"]
+
+
+class _Implicit(Enum):
+    STREAM = "the stream of random numbers"
+
+
+STREAM: Key = _Implicit.STREAM
+"""The key of a tensor that no file names: the stream from which a run draws random numbers."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +44,24 @@ class Network:
     state: Mapping[Key, Variable] = field(default_factory=dict)
     external_digest: str | None = None
     """Of what it has read from files other than the model's own."""
+    optional_inputs: Mapping[Key, TensorSpec] = field(default_factory=dict)
+    """Those of `constants` that a caller may replace."""
+
+    @cached_property
+    def draws(self) -> bool:
+        return any(STREAM in layer.inputs for layer in self.layers)
+
+    def taking(self, names: Collection[str]) -> Network:
+        """This network, with these optional inputs after its other inputs."""
+        fed = {key: spec for key, spec in self.optional_inputs.items() if spec.name in names}
+        if not fed:
+            return self
+        constants = {key: value for key, value in self.constants.items() if key not in fed}
+        return replace(self, inputs={**self.inputs, **fed}, constants=constants, optional_inputs={})
 
     @cached_property
     def block(self) -> Block:
-        """From the inputs and the state, to the outputs and the next state.
+        """From the inputs, the state and any stream, to the outputs and the next state.
 
         On both sides, quantized tensors are plain codes.
         """
@@ -48,7 +71,8 @@ class Network:
         entries = [_meaning("an input", _Outer(key), key, steps) for key, steps in taken.items()]
         exits = [_meaning("an output", key, _Outer(key), None) for key in given]
         inputs, outputs = ([_Outer(key) for key in keys] for keys in (taken, given))
-        return Block(inputs, outputs, [*entries, *self.layers, *exits], self.constants)
+        layers = [*entries, *self.layers, *exits]
+        return Block([*inputs, *[STREAM] * self.draws], outputs, layers, self.constants)
 
 
 @dataclass(frozen=True)

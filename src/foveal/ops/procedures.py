@@ -6,6 +6,7 @@ Their fields are plain values, so the cache can hold a loop without the model th
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,33 @@ class Procedure(ABC):
 class Once(Procedure):
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return step(*inputs)
+
+
+@dataclass(frozen=True)
+class Numbered(Procedure):
+    """Another procedure, in plain form, whose every call takes its own number first."""
+
+    procedure: Sequence[Any]
+
+    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return Procedure.from_plain(*self.procedure)(_Numbering(step), inputs)
+
+
+class _Numbering(Body):
+    def __init__(self, body: Body) -> None:
+        self._body, self._numbers = body, itertools.count()
+
+    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+        return self._body(np.array(next(self._numbers), np.int64), *arguments)
+
+    def expect(self, calls: int) -> None:
+        self._body.expect(calls)
+
+    def _read(self, tensor: Tensor) -> Array:
+        return self._body._read(tensor)
+
+    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return self._body._stack(parts, axis)
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,12 @@ from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
 from foveal.runtime.executor import Signature, native_dtype, signature_of
+from foveal.runtime.interface import Interface
 from foveal.runtime.options import Options
 from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
-from foveal.runtime.store import Interface, Store
+from foveal.runtime.store import Store
+from foveal.runtime.streams import Streams
 
 if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.graph.network import Network
@@ -47,14 +49,22 @@ class Opened(NamedTuple):
 
 
 def open_network(read: Callable[[], Network], store: Store | None) -> Opened:
-    if store and (known := store.read_interface()):
+    if store and (known := Interface.read(store)):
         return Opened(read, store, known)
     network = read()
     if not (store and network.external_digest):
         return Opened(network, store)
     # The file's own digest never finds it, so the other files are always read.
     store = store.including(network.external_digest)
-    return Opened(network, store, store.read_interface())
+    return Opened(network, store, Interface.read(store))
+
+
+class _Feed(NamedTuple):
+    """The tensors of one call, in the order in which the network's block takes them."""
+
+    tensors: list[Any]
+    optional: tuple[str, ...] = ()
+    """The names of the optional inputs among them."""
 
 
 class Model:
@@ -70,31 +80,33 @@ class Model:
         network, store, known = source if isinstance(source, Opened) else Opened(source)
         self._options, self._reload, self._store = options, reload, store
         self._network = functools.cache(functools.partial(_imported, network, options))
-        interface = known or _interface_of(self._network())
-        self._runners: dict[Memory | None, Runner] = {}
-        self._runner = self._runner_for(None)
+        interface = known or Interface.of(self._network())
+        self._runners: dict[tuple[Memory | None, tuple[str, ...]], Runner] = {}
         self.inputs: list[TensorSpec] = list(interface.inputs)
+        self.optional_inputs: list[TensorSpec] = list(interface.optional_inputs)
+        """Inputs with a default in the file, which `run` may be given too."""
         self.outputs: list[TensorSpec] = list(interface.outputs)
-        self._initial_state = interface.initial_state
+        self._initial_state, self._draws = interface.initial_state, interface.draws
         self._state: list[Array] = []
+        self._streams: Streams | None = None
         self._updating = threading.Lock()
         self.reset_state()
         options.offer_programs()
-        if not any(None in spec.shape for spec in self.inputs):
+        if all(spec.is_fixed for spec in self.inputs):
             self._specialise(is_known=bool(known))
         if store and not known:
-            store.write_interface(Interface(self.inputs, self.outputs, self._initial_state))
+            interface._replace(outputs=self.outputs).write(store)
 
     def _specialise(self, *, is_known: bool) -> None:
         """With every shape fixed by the file, only the file can be at fault."""
         try:
-            part = self._runner.first_part(self._fixed_signature())
+            part = self._runner().first_part(self._fixed_signature())
         except InputError as error:
             raise ModelError(str(error)) from None
         if not (is_known or part.stop):
             types = part.program.traced().result_types
             self.outputs = [
-                dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy)
+                dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy, has_rank=True)
                 for spec, found in zip(self.outputs, types, strict=False)
             ]
 
@@ -109,12 +121,12 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
-        results = self._evaluate(self._in_order(inputs))
+        results = self._evaluate(self._by_name(inputs))
         return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
 
     def __call__(self, *inputs: Any) -> Any:
         """The output, or a tuple of several. Inside `jit`, the model joins the traced graph."""
-        results = self._evaluate(inputs)
+        results = self._evaluate(self._in_order(inputs))
         return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self, *examples: Any) -> Plan:
@@ -141,9 +153,9 @@ class Model:
         """Times each kernel. It takes example inputs, unless all shapes are fixed."""
         from foveal.runtime.profile import Profile
 
-        programs, inputs = self.programs(*examples), self._examples(examples)
-        if len(programs) == 1 and inputs and not self._first_part(inputs).stop:
-            return programs[0].profile(inputs)
+        programs, feed = self.programs(*examples), self._examples(examples)
+        if len(programs) == 1 and feed and not self._first_part(feed).stop:
+            return programs[0].profile(feed.tensors)
         return Profile([kernel for each in programs for kernel in each.profile().kernels])
 
     def compile(self, *examples: Any) -> None:
@@ -171,116 +183,143 @@ class Model:
         save_programs(path, compiled())
 
     def reset_state(self) -> None:
-        """Returns the model's variables, such as an LSTM's cell, to what they were when loaded."""
+        """Returns the model's variables, such as an LSTM's cell, to what they were when loaded.
+
+        Seeded random numbers start again too.
+        """
         with self._updating:
             self._state = list(self._initial_state)
+            self._streams = Streams(self._options.seed) if self._draws else None
 
-    def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def _in_order(self, inputs: Sequence[Any]) -> _Feed:
+        if len(inputs) != len(self.inputs):
+            names = [spec.name for spec in self.inputs]
+            raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
+        return _Feed(list(map(_checked_input, self.inputs, inputs)))
+
+    def _by_name(self, inputs: Mapping[str, Any]) -> _Feed:
         names = [spec.name for spec in self.inputs]
         if not isinstance(inputs, Mapping):
             raise InputError(f"run takes a dict with the keys {names}")
-        if set(inputs) != set(names):
+        is_plain = len(inputs) == len(names)
+        optional = [] if is_plain else [s for s in self.optional_inputs if s.name in inputs]
+        fed = tuple(spec.name for spec in optional)
+        if set(inputs) != {*names, *fed}:
             raise InputError(f"the model's inputs are {names}, not {list(inputs)}")
-        return [inputs[name] for name in names]
+        return _Feed([_checked_input(s, inputs[s.name]) for s in (*self.inputs, *optional)], fed)
 
-    def _evaluate(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        checked = self._checked(inputs)
-        kinds = {type(each) for each in checked if isinstance(each, StandIn)}
+    def _evaluate(self, feed: _Feed) -> Sequence[Any]:
+        kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
+        if kinds - {DeviceArray}:
+            return self._trace(feed)
+        stream = [self._streams.take()] if self._streams else []
         if not kinds:
-            return self._run_on_host_arrays(checked)
-        if kinds != {DeviceArray}:
-            return self._trace(checked)
-        part = self._first_part([*checked, *self._state])
+            return self._run_on_host_arrays(feed, stream)
+        whole = feed._replace(tensors=[*feed.tensors, *self._state, *stream])
+        part = self._first_part(whole)
         if not (part.stop or self._state):
-            return part.program.compile().run(checked)
-        home, results = home_of(checked), self._run_on_host_arrays(list(map(np.asarray, checked)))
+            return part.program.compile().run(whole.tensors)
+        home, fetched = home_of(feed.tensors), list(map(np.asarray, feed.tensors))
+        results = self._run_on_host_arrays(feed._replace(tensors=fetched), stream)
         return [copy_to(home, result) for result in results]
 
-    def _runner_for(self, home: Memory | None) -> Runner:
-        if home not in self._runners:
+    def _runner(self, optional: tuple[str, ...] = (), home: Memory | None = None) -> Runner:
+        """Each choice of optional inputs has its own, so that those left out stay constants."""
+        if not (runner := self._runners.get((home, optional))):
             options, network = self._options.for_arrays_in(home), self._network
-            origin = Origin(options, self._store and self._store.under(options))
-            self._runners.setdefault(home, Runner(lambda: network().block, origin))
-        return self._runners[home]
+            store = self._store_for(optional)
+            origin = Origin(options, store and store.under(options))
+            made = Runner(functools.cache(lambda: network().taking(optional).block), origin)
+            runner = self._runners.setdefault((home, optional), made)
+        return runner
 
-    def _first_part(self, inputs: Sequence[Any]) -> Part:
+    def _store_for(self, optional: tuple[str, ...]) -> Store | None:
+        return self._store.including(optional) if self._store and optional else self._store
+
+    def _first_part(self, feed: _Feed) -> Part:
         """Values that decide what runs next, and variables, are kept on the host."""
-        signature = signature_of(inputs)
-        part = self._runner_for(None if self._state else home_of(inputs)).first_part(signature)
-        return self._runner.first_part(signature) if part.stop else part
+        signature, home = signature_of(feed.tensors), None if self._state else home_of(feed.tensors)
+        part = self._runner(feed.optional, home).first_part(signature)
+        return self._runner(feed.optional).first_part(signature) if part.stop else part
 
-    def _run_on_host_arrays(self, inputs: Sequence[Array]) -> Sequence[Array]:
+    def _run_on_host_arrays(self, feed: _Feed, stream: list[Array]) -> Sequence[Array]:
+        runner = self._runner(feed.optional)
         try:
             if not self._state:
-                return self._runner.run(inputs)
+                return runner.run(feed.tensors + stream)
             with delaying_forks(), self._updating:
-                results = self._runner.run([*inputs, *self._state])
+                results = runner.run([*feed.tensors, *self._state, *stream])
                 self._state = results[len(self.outputs) :]
         except MemoryError:
             raise DeviceError(OUT_OF_MEMORY) from None
         return results[: len(self.outputs)]
 
-    def _checked(self, inputs: Sequence[Any]) -> list[Any]:
-        if len(inputs) != len(self.inputs):
-            names = [spec.name for spec in self.inputs]
-            raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
-        return [_checked_input(spec, each) for spec, each in zip(self.inputs, inputs, strict=True)]
-
-    def _trace(self, inputs: Sequence[Any]) -> list[Traced]:
+    def _trace(self, feed: _Feed) -> list[Traced]:
         from foveal.graph.build import as_value
         from foveal.graph.decisions import Undecided
         from foveal.graph.tracing import Traced
         from foveal.runtime.recording import model_results
 
-        if self._state:
-            raise UnsupportedError("a model that keeps state cannot be called inside jit")
-        network, values = self._network, list(map(as_value, inputs))
+        if self._state or self._draws:
+            kind = "keeps state" if self._state else "draws random numbers"
+            raise UnsupportedError(f"a model that {kind} cannot be called inside jit")
+        network, optional = self._network, feed.optional
         try:
-            results = model_results(lambda given: network().block.trace(given), values, self._store)
+            results = model_results(
+                lambda given: network().taking(optional).block.trace(given),
+                list(map(as_value, feed.tensors)),
+                self._store_for(optional),
+            )
         except Undecided as need:
             raise UnsupportedError(
                 f"inside jit, a model must be one graph; call this one outside it: {need}"
             ) from None
         return list(map(Traced, results))
 
-    def _examples(self, examples: Sequence[Any]) -> list[Any] | None:
-        if len(examples) == 1 and isinstance(examples[0], Mapping):
-            examples = self._in_order(examples[0])
-        return [*self._checked(examples), *self._state] if examples else None
+    def _implicit_inputs(self) -> list[Array]:
+        """What the next run would be given beside its inputs."""
+        return [*self._state, self._streams.peek()] if self._streams else self._state
+
+    def _examples(self, examples: Sequence[Any]) -> _Feed | None:
+        if not examples:
+            return None
+        is_named = len(examples) == 1 and isinstance(examples[0], Mapping)
+        feed = self._by_name(examples[0]) if is_named else self._in_order(examples)
+        return feed._replace(tensors=feed.tensors + self._implicit_inputs())
 
     def programs(self, *examples: Any) -> list[Program]:
         """Where values decide which programs these are, the examples are run to find out."""
         return [part.program.traced().program for part in self._parts(examples)]
 
     def _parts(self, examples: Sequence[Any]) -> list[Part]:
-        inputs = self._examples(examples)
+        feed = self._examples(examples)
         part = (
-            self._first_part(inputs) if inputs else self._runner.first_part(self._fixed_signature())
+            self._first_part(feed) if feed else self._runner().first_part(self._fixed_signature())
         )
         if not part.stop:
             return [part]
-        if not inputs and self.inputs:
+        if not feed and self.inputs:
             raise InputError(f"{part.stop.label}: {part.stop.reason}, so give example inputs")
+        tensors, optional = feed or _Feed(self._implicit_inputs())
         parts: dict[Part, None] = {}
-        self._runner.run(list(map(np.asarray, inputs or self._state)), parts.setdefault)
+        self._runner(optional).run(list(map(np.asarray, tensors)), parts.setdefault)
         return list(parts)
 
     def forget_programs(self) -> None:
         """The next run plans again."""
         self._runners.clear()
-        self._runner = self._runner_for(None)
 
     def _fixed_signature(self) -> Signature:
         for spec in self.inputs:
-            if None in spec.shape:
+            if not spec.is_fixed:
                 raise InputError(f"input {spec.name!r} is {spec}, so give example inputs")
         fixed = [(tuple(n or 0 for n in spec.shape), spec.dtype) for spec in self.inputs]
-        return (*fixed, *signature_of(self._state))
+        return (*fixed, *signature_of(self._implicit_inputs()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reload is None:
             raise TypeError("only a model that came from foveal.load can be pickled")
-        return self._reload, (self._options,), {"_state": self._state}
+        return self._reload, (self._options,), {"_state": self._state, "_streams": self._streams}
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -288,11 +327,6 @@ class Model:
             for specs in (self.inputs, self.outputs)
         )
         return f"Model({inputs} -> {outputs})"
-
-
-def _interface_of(network: Network) -> Interface:
-    state = [variable.initial.data for variable in network.state.values()]
-    return Interface(list(network.inputs.values()), [spec for _, spec in network.outputs], state)
 
 
 def _imported(network: Network | Callable[[], Network], options: Options) -> Network:

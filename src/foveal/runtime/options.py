@@ -33,6 +33,7 @@ class OptionArguments(TypedDict, total=False):
     precision: str
     limits: Limits
     programs: str | os.PathLike[str] | None
+    seed: int | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Options:
     precision: str = "float32"
     limits: Limits = dataclasses.field(default_factory=Limits)
     programs: SavedPrograms | None = None
+    seed: int | None = dataclasses.field(default=None, repr=False)
+    """Of a model's random operators. No kernel depends on it, so it is in no key."""
     names_backends: bool = False
     home: Memory | None = None
     """Where a call's arrays are, and its results stay. `None` is the host."""
@@ -91,6 +94,10 @@ class Options:
         if "threads" in given:
             threads = given["threads"]
             changes["threads"] = None if threads is None else integer("threads", threads, least=1)
+        if "seed" in given:
+            changes["seed"] = (
+                None if given["seed"] is None else integer("seed", given["seed"]) % 2**64
+            )
         return dataclasses.replace(self, **changes)
 
 

@@ -15,6 +15,7 @@ from foveal.graph.graph import Node, Value, nodes_between
 from foveal.ops.nn.conversion import dequantize, quantize
 from foveal.runtime.model import Model
 from foveal.runtime.runner import Origin, Runner
+from foveal.runtime.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Layers:
     def __init__(self, model: Model, inputs: Sequence[Array]) -> None:
         network, self._options = model.network, model.options
         self._inputs = [*inputs, *(each.initial.data for each in network.state.values())]
+        if network.draws:
+            self._inputs.append(Streams(self._options.seed or 0).peek())
         block, layers = network.block, network.layers
         given = [Value(TensorType(each.shape, as_dtype(each.dtype))) for each in self._inputs]
         values: dict[Key, Value] = {

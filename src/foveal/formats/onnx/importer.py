@@ -22,9 +22,11 @@ from foveal.formats.onnx.reader import Reader, is_standard, operator_name, requi
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value, constant
-from foveal.graph.network import Network
+from foveal.graph.network import STREAM, Network
 
 _BODIES_KEPT = 16
+_FIRST_IR_WITH_DEFAULTS = 4
+"""Before it, every initializer had to be listed among the inputs, and none could be replaced."""
 
 
 @NODES.counting()
@@ -36,7 +38,13 @@ def import_onnx(content: bytes, path: Path | None = None) -> Network:
     require_modest_calls(graph, functools.partial(_contents, reader))
     for declared in _true_inputs(graph):
         with assembly.part("an input", f"input {declared.name!r}"):
-            assembly.inputs.append((declared.name, reader.input_spec(declared)))
+            assembly.inputs.append((declared.name, reader.spec(declared)))
+    if reader.model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+        defaults = {tensor.name: tensor.data_type for tensor in graph.initializer}
+        for declared in (each for each in graph.input if each.name in defaults):
+            with assembly.part("an input", f"input {declared.name!r}"):
+                spec = reader.spec(declared, defaults[declared.name])
+                assembly.optional_inputs.append((declared.name, spec))
     for declared in graph.output:
         with assembly.part("an output", f"output {declared.name!r}"):
             assembly.outputs.append((declared.name, reader.spec(declared)))
@@ -56,7 +64,7 @@ def _operators_in(graph: Any) -> int:
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older files list their weights among the inputs."""
+    """Those that have no initializer."""
     weights = {tensor.name for tensor in graph.initializer}
     return [declared for declared in graph.input if declared.name not in weights]
 
@@ -85,7 +93,7 @@ class _Scope:
             kind = repr(operator_name(node))
             label = f"{kind} node {node.name or number!r}"
             with assembly.part(kind, label):
-                assembly.layers.append(self._layer(node, label))
+                assembly.add(self._layer(node, label))
 
     def _block(self, graph: onnx.GraphProto) -> tuple[Block, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""
@@ -124,6 +132,8 @@ class _Scope:
         outputs = tuple(name or object() for name in named)
         build = converter.bind(inputs, self.reader.attributes(node), {"output_count": len(outputs)})
         self.reader.check_against_schema(node)
+        if converter.draws:
+            return Layer(label, (STREAM, *inputs), outputs, lambda s, *xs: build(*xs, stream=s))
         if not graphs:
             return Layer(label, inputs, outputs, build)
         outer = tuple(dict.fromkeys(key for _, keys in graphs.values() for key in keys))
@@ -145,8 +155,9 @@ class _Scope:
         except UnicodeDecodeError:  # Protobuf reads such a name, but will not write it.
             raise ModelError("its function has a name that is not UTF-8") from None
         block, outer = callee._block(body)
-        if outer and not self.assembly.refusals:
-            raise ModelError(f"tensor {outer[0]!r}, which its function reads, is never defined")
+        undefined = [key for key in outer if key is not STREAM]
+        if undefined and not self.assembly.refusals:
+            raise ModelError(f"tensor {undefined[0]!r}, which its function reads, is never defined")
         return block
 
     def _standard_call(self, node: onnx.NodeProto, label: str) -> Layer:
@@ -183,4 +194,6 @@ def _call(node: onnx.NodeProto, label: str, body: Block | Callable[..., Block]) 
         block = body if isinstance(body, Block) else body(*(value.type for value in values))
         return Subgraph(block, dict(zip(block.inputs, values, strict=True))).call()
 
-    return Layer(label, tuple(filter(None, node.input)), tuple(filter(None, node.output)), build)
+    draws = isinstance(body, Block) and STREAM in body.inputs
+    inputs = (*filter(None, node.input), *[STREAM] * draws)
+    return Layer(label, inputs, tuple(filter(None, node.output)), build)

@@ -104,20 +104,16 @@ class Reader:
         except ValueError:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
 
-    def spec(self, declared: onnx.ValueInfoProto) -> TensorSpec:
+    def spec(self, declared: onnx.ValueInfoProto, implied: int = 0) -> TensorSpec:
+        """`implied` is the element type, if it states none."""
         require_tensor(declared)
         tensor = declared.type.tensor_type
         shape = tuple(
             extent.dim_value if extent.HasField("dim_value") and extent.dim_value >= 0 else None
             for extent in tensor.shape.dim
         )
-        return TensorSpec(str(declared.name), shape, element_type(tensor.elem_type).numpy)
-
-    def input_spec(self, declared: onnx.ValueInfoProto) -> TensorSpec:
-        spec = self.spec(declared)
-        if not declared.type.tensor_type.HasField("shape"):
-            raise UnsupportedError("no stated rank")
-        return spec
+        dtype = element_type(tensor.elem_type or implied).numpy
+        return TensorSpec(str(declared.name), shape, dtype, has_rank=tensor.HasField("shape"))
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         return {attribute.name: self._attribute(attribute) for attribute in node.attribute}

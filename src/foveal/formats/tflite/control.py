@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
+from foveal.formats.assembly import Assembly
 from foveal.formats.converters import Converters
 from foveal.formats.subgraphs import Subgraph
-from foveal.graph.block import Block, Layer
+from foveal.graph.block import Key, Layer
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value
 from foveal.ops.procedures import While
@@ -53,11 +55,20 @@ def while_(
     test.require_form(count, 1)
     body.require_form(count, count)
     before, after = (tuple((when, n) for n in range(count)) for when in ("before", "after"))
-    layers = [Layer("body", before, after, body.call), Layer("cond", after, ("go on",), test.call)]
-
+    turn = Assembly()
+    turn.add(_call("body", body, before, after))
+    turn.add(_call("cond", test, after, ("go on",)))
     try:
         first = test.trace(initial)
     except Undecided as need:
         raise UnsupportedError(f"its condition cannot be traced whole: {need}") from None
-    both = Subgraph(Block(before, ("go on", *after), layers, {}), {})
+    both = Subgraph(turn.block(before, ("go on", *after)), {**body.captured, **test.captured})
     return both.driven_by(While(), [*first, *initial])
+
+
+def _call(label: str, callee: Subgraph, inputs: Sequence[Key], outputs: tuple[Key, ...]) -> Layer:
+    def build(*values: Value) -> list[Value]:
+        captured = dict(zip(callee.captured, values[len(inputs) :], strict=True))
+        return Subgraph(callee.block, captured).call(*values[: len(inputs)])
+
+    return Layer(label, (*inputs, *callee.captured), outputs, build)

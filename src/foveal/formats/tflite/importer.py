@@ -15,8 +15,9 @@ from foveal.formats.calls import require_modest_calls
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
+from foveal.graph.block import Block
 from foveal.graph.graph import Value, constant
-from foveal.graph.network import Key, Layer, Network, Variable
+from foveal.graph.network import STREAM, Key, Layer, Network, Variable
 
 
 def import_tflite(content: bytes) -> Network:
@@ -71,18 +72,19 @@ def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:
             callees = {
                 name: _callee(each, assembly) for name, each in _called_by(graph, operator).items()
             }
-            assembly.layers.append(_layer(graph, operator, label, latest, callees))
+            assembly.add(_layer(graph, operator, label, latest, callees))
     return latest
 
 
-def _callee(graph: Subgraph, outer: Assembly) -> subgraphs.Subgraph:
+def _callee(graph: Subgraph, outer: Assembly) -> Block:
     assembly = outer.nested()
     if _add_operators(graph, assembly):
         raise UnsupportedError("variables in a subgraph")
     block = assembly.block(graph.inputs, graph.outputs)
-    if (undefined := block.inputs[len(graph.inputs) :]) and not assembly.refusals:
+    undefined = [key for key in block.inputs[len(graph.inputs) :] if key is not STREAM]
+    if undefined and not assembly.refusals:
         raise ModelError(f"tensor {undefined[0]} of its subgraph is never defined")
-    return subgraphs.Subgraph(block, {})
+    return block
 
 
 def _zeros(variable: Tensor) -> Value:
@@ -117,7 +119,7 @@ def _layer(
     operator: Operator,
     label: str,
     latest: dict[int, Key],
-    callees: Mapping[str, subgraphs.Subgraph],
+    callees: Mapping[str, Block],
 ) -> Layer:
     """`latest` has the key of each variable's present contents. Updating one gives it a new key.
 
@@ -146,13 +148,21 @@ def _layer(
         declared.append(graph.tensors[index])
         if index in latest:
             latest[index] = outputs[-1]
+    draws = converter.draws or any(STREAM in block.inputs for block in callees.values())
 
     def build(*values: Value | None) -> list[Value]:
-        built = convert(*values, **callees)
+        around = {STREAM: values[-1]} if draws and values[-1] else {}
+        named: dict[str, object] = {
+            name: subgraphs.Subgraph(block, around if STREAM in block.inputs else {})
+            for name, block in callees.items()
+        }
+        if converter.draws:
+            named["stream"] = around[STREAM]
+        built = convert(*values[: len(inputs)], **named)
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 
-    return Layer(label, inputs, tuple(outputs), build)
+    return Layer(label, (*inputs, *[STREAM] * draws), tuple(outputs), build)
 
 
 def _as_declared(result: Value, declared: Tensor) -> Value:

@@ -75,7 +75,8 @@ def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     return select(is_small, 0, cast(quarters, INT32)), angle
 
 
-def _sine(quarters: Expr, angle: Expr) -> Expr:
+def sine_of(quarters: Expr, angle: Expr) -> Expr:
+    """The sine of so many quarter turns and an angle within pi/4 of zero."""
     taylor = [(-1) ** (power // 2) / math.factorial(power) for power in range(11)]
     sine = angle * polynomial(angle * angle, taylor[1::2])
     value = select(equal(quarters & 1, 0), sine, polynomial(angle * angle, taylor[::2]))
@@ -85,21 +86,21 @@ def _sine(quarters: Expr, angle: Expr) -> Expr:
 @elementwise_function()
 def sin(x: Expr) -> Expr:
     """The sine."""
-    return _signed_like(_sine(*_quarter_turns(x)), x)
+    return _signed_like(sine_of(*_quarter_turns(x)), x)
 
 
 @elementwise_function()
 def cos(x: Expr) -> Expr:
     """The cosine."""
     quarters, angle = _quarter_turns(x)
-    return _sine(quarters + 1, angle)
+    return sine_of(quarters + 1, angle)
 
 
 @elementwise_function()
 def tan(x: Expr) -> Expr:
     """The tangent."""
     quarters, angle = _quarter_turns(x)
-    return _signed_like(_sine(quarters, angle) / _sine(quarters + 1, angle), x)
+    return _signed_like(sine_of(quarters, angle) / sine_of(quarters + 1, angle), x)
 
 
 def _direction(y: Expr, x: Expr) -> Expr:
