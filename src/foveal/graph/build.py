@@ -22,7 +22,9 @@ _PLAIN = {type(None), bool, int, float, str}
 class HasValue(StandIn):
     """A stand-in for a value, such as a traced tensor."""
 
-    value: Value
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
 
 
 def apply(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Value:

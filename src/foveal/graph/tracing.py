@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from foveal.core.dtypes import Array, DTypeLike
+from foveal.core.dtypes import Array, DType, DTypeLike
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
-from foveal.graph.build import HasValue, apply, as_value
+from foveal.graph.build import HasValue, apply, as_value, plain_attribute
 from foveal.graph.graph import Value
+from foveal.graph.storage import Borrowed, Owned, Sliced, Storage, View, reshaped, transposed
+from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
 
@@ -32,9 +34,63 @@ def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced
         overflows = type(other) is int and dtype.is_integer and not dtype.holds(other, other)
         if overflows and operator not in _TAKE_ANY_INTEGER:
             raise InputError(f"{operator.name}: {other} is out of bounds for {dtype}")
-        return Traced(apply(operator, *((other, self) if swapped else (self, other))))
+        return _computed(operator, *((other, self) if swapped else (self, other)))
 
     return method
+
+
+def _in_place(operator: AnyOperator) -> Callable[[Traced, Any], Traced]:
+    compute = _binary(operator)
+
+    def method(self: Traced, other: Any) -> Traced:
+        result = compute(self, other)
+        if self.is_scalar:
+            return result
+        require(
+            np.can_cast(result.dtype, self.dtype, "same_kind"),
+            f"{operator.name}: a result of {result.dtype} cannot be stored in place in "
+            f"{self.dtype}; convert with astype first",
+        )
+        require(
+            result.shape == self.shape,
+            f"{operator.name}: a result of shape {result.shape} cannot be stored in place in a "
+            f"tensor of shape {self.shape}",
+        )
+        _assign(self.storage, result.value)
+        return self
+
+    return method
+
+
+def _computed(operator: AnyOperator, *operands: Any) -> Traced:
+    result = apply(operator, *operands)
+    return Traced(result, is_scalar=not result.shape)
+
+
+def _assigned(given: Any, dtype: DType) -> Value:
+    """Python's numbers go straight to the target's type, so that they are rounded only once."""
+    if isinstance(given, int | float | list | tuple):
+        try:
+            given = np.array(given, dtype.numpy)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"assignment: {error}") from None
+    return as_value(given, name="the assigned value")
+
+
+def _assign(storage: Storage, value: Value) -> None:
+    """Converts and broadcasts `value`, as NumPy's assignment does."""
+    old = storage.read()
+    require(
+        not (old.quantization or value.quantization),
+        "a quantized tensor cannot be used in an assignment; dequantize it first",
+    )
+    if value.dtype is not old.dtype:
+        value = apply(conversion.astype, value, old.dtype)
+    if (extra := value.rank - old.rank) > 0 and set(value.shape[:extra]) == {1}:
+        value = apply(movement.reshape, value, value.shape[extra:])
+    if value.shape != old.shape:
+        value = apply(movement.broadcast_to, value, old.shape)
+    storage.write(value)
 
 
 class Traced(HasValue):
@@ -42,8 +98,14 @@ class Traced(HasValue):
 
     __array_ufunc__ = None  # Makes `array + traced` come here.
 
-    def __init__(self, value: Value) -> None:
-        self.value = value
+    def __init__(self, source: Value | Storage, *, is_scalar: bool = False) -> None:
+        """`is_scalar` says that NumPy would have a scalar here, which is never changed in place."""
+        self.storage = Owned(source) if isinstance(source, Value) else source
+        self.is_scalar = is_scalar
+
+    @property
+    def value(self) -> Value:
+        return self.storage.read()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,8 +130,14 @@ class Traced(HasValue):
     @property
     def codes(self) -> Traced:
         """The plain integers of a quantized tensor."""
-        self._quantization()
-        return Traced(apply(conversion.reinterpret, self, None))
+        held = self._quantization()
+        return Traced(
+            View(
+                self.storage,
+                lambda whole: apply(conversion.reinterpret, whole, None),
+                lambda _, codes: apply(conversion.reinterpret, codes, held),
+            )
+        )
 
     @property
     def scale(self) -> float | Array:
@@ -85,23 +153,40 @@ class Traced(HasValue):
         return self.value.quantization
 
     def astype(self, dtype: DTypeLike) -> Traced:
-        return Traced(apply(conversion.astype, self, dtype))
+        return Traced(apply(conversion.astype, self, dtype), is_scalar=self.is_scalar)
+
+    def copy(self) -> Traced:
+        return Traced(self.value, is_scalar=self.is_scalar)
+
+    def __deepcopy__(self, memo: object) -> Traced:
+        return self.copy()
+
+    __copy__ = copy
 
     def reshape(self, *shape: Any) -> Traced:
-        return Traced(apply(movement.reshape, self, shape[0] if len(shape) == 1 else shape))
+        return self._view(reshaped, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Traced:
-        return Traced(apply(movement.transpose, self, axes[0] if len(axes) == 1 else axes or None))
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self._view(transposed, plain_attribute("axes", order))
+
+    def _view(self, make: Callable[..., Storage], *how: Any) -> Traced:
+        view = make(Owned(self.value) if self.is_scalar else self.storage, *how)
+        return Traced(view, is_scalar=self.is_scalar and not view.read().shape)
 
     def __getitem__(self, key: Any) -> Traced:
-        ranges, shape = _resolve_subscript(key if isinstance(key, tuple) else (key,), self.shape)
-        taken = self.value
-        if ranges != [range(extent) for extent in self.shape]:
-            taken = apply(movement.strided_slice, taken, ranges)
-        return Traced(taken if taken.shape == shape else apply(movement.reshape, taken, shape))
+        items = key if isinstance(key, tuple) else (key,)
+        view = self._view(Sliced, *_resolve_subscript(items, self.shape))
+        is_element = not view.shape and not any(item is Ellipsis for item in items)
+        return Traced(view.value, is_scalar=True) if is_element else Traced(view.storage)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise InputError("a traced tensor cannot be written to; build another with nn.where")
+    def __setitem__(self, key: Any, value: Any) -> None:
+        require(not self.is_scalar, "a scalar cannot be written to")
+        subscript = _resolve_subscript(key if isinstance(key, tuple) else (key,), self.shape)
+        target = Sliced(self.storage, *subscript)
+        # Python ends `x[key] -= 1` by assigning the view to itself.
+        if not (isinstance(value, Traced) and target.is_same_as(value.storage)):
+            _assign(target, _assigned(value, self.value.dtype))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -145,17 +230,25 @@ class Traced(HasValue):
     __ne__ = _binary(elementwise.not_equal)  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
 
+    __iadd__, __isub__ = _in_place(elementwise.add), _in_place(elementwise.subtract)
+    __imul__, __itruediv__ = _in_place(elementwise.multiply), _in_place(elementwise.divide)
+    __ifloordiv__, __imod__ = _in_place(elementwise.floor_divide), _in_place(elementwise.remainder)
+    __ipow__, __imatmul__ = _in_place(elementwise.power), _in_place(matrix.matmul)
+    __iand__, __ior__ = _in_place(elementwise.bitwise_and), _in_place(elementwise.bitwise_or)
+    __ixor__ = _in_place(elementwise.bitwise_xor)
+    __ilshift__, __irshift__ = _in_place(elementwise.left_shift), _in_place(elementwise.right_shift)
+
     def __neg__(self) -> Traced:
-        return Traced(apply(elementwise.negative, self))
+        return _computed(elementwise.negative, self)
 
     def __pos__(self) -> Traced:
-        return self
+        return Traced(self.value, is_scalar=not self.shape)
 
     def __abs__(self) -> Traced:
-        return Traced(apply(activation.abs, self))
+        return _computed(activation.abs, self)
 
     def __invert__(self) -> Traced:
-        return Traced(apply(elementwise.bitwise_not, self))
+        return _computed(elementwise.bitwise_not, self)
 
 
 def _resolve_subscript(
@@ -194,3 +287,8 @@ def _resolve_subscript(
 def traced(argument: Any) -> Traced:
     """`argument` as a traced tensor: a constant, unless it already is one."""
     return Traced(as_value(argument))
+
+
+def standing_for(array: Any, value: Value) -> Traced:
+    """What a function sees in place of its caller's array or scalar."""
+    return Traced(Borrowed(value), is_scalar=isinstance(array, np.generic))

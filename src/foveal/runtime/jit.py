@@ -19,8 +19,9 @@ from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
+from foveal.graph.build import as_value
 from foveal.graph.deferred import Overflow
-from foveal.graph.tracing import Traced, traced
+from foveal.graph.tracing import Traced, standing_for
 from foveal.ops.arguments import require
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
@@ -191,8 +192,11 @@ class Jitted:
 
     def _join_trace(self, tree: _Tree) -> Any:
         """Arrays become constants, so the function computes as it does when called alone."""
-        args, kwargs = map_leaves(tree, lambda x: traced(x) if isinstance(x, TENSORS) else x)
-        return self._function(*args, **kwargs)
+        args, kwargs = map_leaves(
+            tree, lambda x: standing_for(x, as_value(x)) if isinstance(x, TENSORS) else x
+        )
+        results = self._function(*args, **kwargs)
+        return map_leaves(results, lambda x: x.copy() if isinstance(x, Traced) else x)
 
     def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
         options = current_options().updated(**self._given)

@@ -24,7 +24,7 @@ from foveal.graph.build import as_value
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value, substitute_further
-from foveal.graph.tracing import Traced
+from foveal.graph.tracing import Traced, standing_for
 from foveal.runtime.devices import home_of
 from foveal.runtime.results import Returned
 from foveal.runtime.store import Store, remembered
@@ -55,7 +55,7 @@ class Arguments:
         is_checked = isinstance(leaf, Quantized | DeviceArray)
         dtype = as_dtype((leaf if is_checked else as_array("an array", leaf)).dtype)
         self.inputs.append(Value(TensorType(leaf.shape, dtype, quantization)))
-        return Traced(self.inputs[-1])
+        return standing_for(leaf, self.inputs[-1])
 
     def fingerprint(self, *about: object) -> Fingerprint | None:
         tree = map_leaves(self.tree, lambda leaf: leaf.value if isinstance(leaf, Traced) else leaf)

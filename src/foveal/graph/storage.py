@@ -1,0 +1,168 @@
+"""Which traced tensors share memory, so that a write to one shows in the others as in NumPy.
+
+A graph's values never change. A write gives its storage a new value, and a view is taken again
+from its base whenever that has a new one. This is known as functionalization.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.graph.build import apply
+from foveal.graph.graph import Value
+from foveal.ops.nn import gathering, movement
+
+_UNKNOWN_SHARING = (
+    "a tensor was changed in place, and this one is related to it by reshape, which in NumPy "
+    "shares memory for some layouts only; reshape a copy(), or reshape after the change"
+)
+
+
+class Storage(Protocol):
+    def read(self) -> Value: ...
+
+    def write(self, value: Value | None) -> None:
+        """`None` says that the elements may or may not have changed, so they cannot be read."""
+
+
+class Owned:
+    """The elements of a tensor that the trace has made."""
+
+    def __init__(self, value: Value) -> None:
+        self._value: Value | None = value
+
+    def read(self) -> Value:
+        if self._value is None:
+            raise InputError(_UNKNOWN_SHARING)
+        return self._value
+
+    def write(self, value: Value | None) -> None:
+        self._value = value
+
+
+class Borrowed:
+    """The elements of the caller's array."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def read(self) -> Value:
+        return self._value
+
+    def write(self, value: Value | None) -> None:
+        raise InputError(
+            "an argument, or a view of one, cannot be written to inside jit, since the caller's "
+            "array would not change; write `x = x - 1` for `x -= 1`, or work on `x.copy()`"
+        )
+
+
+class View:
+    """`take` gives its value from the base's. `put` takes both, and gives the base's new value."""
+
+    def __init__(
+        self, base: Storage, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
+    ) -> None:
+        self._base, self._take, self._put = base, take, put
+        self._source = base.read()
+        self._value = take(self._source)
+
+    def read(self) -> Value:
+        if (source := self._base.read()) is not self._source:
+            self._source, self._value = source, self._take(source)
+        return self._value
+
+    def write(self, value: Value | None) -> None:
+        self._base.write(value and self._put(self._base.read(), value))
+        if value:
+            self._source, self._value = self._base.read(), value
+
+
+class Sliced(View):
+    """`ranges` has the indices along each axis. `shape` may add or drop axes of length one."""
+
+    def __init__(self, base: Storage, ranges: Sequence[range], shape: tuple[int, ...]) -> None:
+        self._place, extents = (base, ranges, shape), tuple(map(len, ranges))
+        super().__init__(
+            base,
+            lambda whole: _with_shape(_slice(whole, ranges), shape),
+            lambda whole, part: _with_slice(whole, ranges, _with_shape(part, extents)),
+        )
+
+    def is_same_as(self, other: Storage) -> bool:
+        return isinstance(other, Sliced) and other._place == self._place
+
+
+class Reshaped:
+    """A view or a copy, which NumPy decides by a layout that a trace does not have.
+
+    Either side may be written to, and the other is then refused.
+    """
+
+    def __init__(self, base: Storage, value: Value) -> None:
+        self._base, self._own = base, Owned(value)
+        self._source: Value | None = base.read()
+
+    def read(self) -> Value:
+        if self._source and self._base.read() is not self._source:
+            raise InputError(_UNKNOWN_SHARING)
+        return self._own.read()
+
+    def write(self, value: Value | None) -> None:
+        self._base.write(None)
+        self._own.write(value)
+        self._source = None
+
+
+def reshaped(base: Storage, shape: int | Sequence[int]) -> Storage:
+    before = base.read()
+    after = apply(movement.reshape, before, shape)
+    if [n for n in before.shape if n != 1] != [n for n in after.shape if n != 1]:
+        return Reshaped(base, after)
+    return View(
+        base,
+        lambda whole: after if whole is before else _with_shape(whole, after.shape),
+        lambda whole, part: _with_shape(part, whole.shape),
+    )
+
+
+def transposed(base: Storage, axes: Sequence[int] | None) -> Storage:
+    def put(whole: Value, part: Value) -> Value:
+        back = None if axes is None else np.argsort(np.mod(axes, whole.rank))
+        return apply(movement.transpose, part, back)
+
+    return View(base, lambda whole: apply(movement.transpose, whole, axes), put)
+
+
+def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
+    return value if value.shape == shape else apply(movement.reshape, value, shape)
+
+
+def _slice(whole: Value, ranges: Sequence[range]) -> Value:
+    """Axes beyond `ranges` are taken in full."""
+    everything = [range(extent) for extent in whole.shape]
+    taken = [*ranges, *everything[len(ranges) :]]
+    return whole if taken == everything else apply(movement.strided_slice, whole, taken)
+
+
+def _with_slice(whole: Value, ranges: Sequence[range], part: Value) -> Value:
+    """`whole`, with `part` in place of a slice. It widens `part` by one axis at a time."""
+    if not part.type.size:
+        return whole
+    for axis, taken in reversed(list(enumerate(ranges))):
+        outer, extent = ranges[:axis], whole.shape[axis]
+        if taken == range(extent):
+            continue
+        if len(taken) == 1 or taken.step == 1:
+            sides = range(taken[0]), range(taken[-1] + 1, extent)
+            before, after = ([_slice(whole, [*outer, side])] if side else [] for side in sides)
+            part = apply(movement.concatenate, [*before, part, *after], axis)
+        else:
+            sources = np.arange(extent, dtype=np.int32)
+            sources[taken] = extent + np.arange(len(taken))
+            both = apply(movement.concatenate, [_slice(whole, outer), part], axis)
+            part = apply(gathering.gather, both, sources, axis)
+    return part
