@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -228,6 +229,14 @@ def round_half_even(value: Expr) -> Expr:
 def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
     """`left * right + addend`, fused where the machine can: only for results with a tolerance."""
     return op("fma", left, right, addend)
+
+
+def add_with_error(total: Expr, term: Expr) -> tuple[Expr, Expr]:
+    """The sum of two floats, and what its rounding lost: exactly, if `total` is the larger."""
+    rounded = total + term
+    lost = total - rounded + term
+    # An infinite sum has lost nothing, though the subtraction says NaN.
+    return rounded, select(abs(lost) < math.inf, lost, 0)
 
 
 def within(border: str, position: Extent, extent: Extent) -> Expr:

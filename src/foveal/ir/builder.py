@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from foveal.core.dtypes import INDEX, DType
 from foveal.ir.arithmetic import cast, splat
@@ -39,6 +39,14 @@ class Builder:
             counter = Var("i", INDEX, (first.bounds[0], max(first.bounds[0], end.bounds[1] - 1)))
         with self._nested(lambda body: For(counter, first, end, body)):
             yield counter
+
+    @contextmanager
+    def loops(self, axes: Iterable[Axis]) -> Iterator[None]:
+        """A loop nest over a box, whose counters are the axes themselves."""
+        with ExitStack() as nest:
+            for axis in axes:
+                nest.enter_context(self.loop(0, axis.extent, axis))
+            yield
 
     def while_(self, condition: Expr) -> AbstractContextManager[None]:
         return self._nested(lambda body: While(condition, body))

@@ -31,6 +31,8 @@ from foveal.ir.operations import NUMPY_FUNCTIONS
 from foveal.ir.tensor import Collective, Stage, Table, Tensor, position_of
 from foveal.ir.traverse import postorder, resolve, upstream
 
+_LONGEST_PLAIN_SUM = 64
+
 
 def evaluate(
     tensor: Tensor,
@@ -147,15 +149,19 @@ class _Grid:
     def _reduce(self, node: Reduce) -> Any:
         grid, depth = self._extended(node.axes), len(node.axes)
         initial, term, combine = self.value(node.initial), node.term, NUMPY_FUNCTIONS[node.kind]
-        if not math.prod(grid.shape[:depth]):
+        if not (count := math.prod(grid.shape[:depth])):
             return initial
+        # NumPy sums pairwise along one contiguous axis only, and otherwise one term after another.
+        is_long = node.kind == "add" and node.dtype.is_float and count > _LONGEST_PLAIN_SUM
+        working = np.dtype(np.float64) if is_long else node.dtype.numpy
         is_product = isinstance(term, Op) and term.name == "mul"
         if node.kind == "add" and is_product and term.free.issuperset(node.axes):
-            return combine(initial, grid._sum_of_products(*term.args, depth=depth))
-        terms = grid._at_full_rank(term)
-        terms = np.broadcast_to(terms, grid.shape[:depth] + terms.shape[depth:])
-        total = combine.reduce(terms, tuple(range(depth)), terms.dtype)  # type: ignore[attr-defined]
-        return combine(initial, total)
+            total = grid._sum_of_products(term.args, depth, working)
+        else:
+            terms = grid._at_full_rank(term)
+            terms = np.broadcast_to(terms, grid.shape[:depth] + terms.shape[depth:])
+            total = combine.reduce(terms, tuple(range(depth)), working)  # type: ignore[attr-defined]
+        return combine(initial, total).astype(node.dtype.numpy, copy=False)
 
     def _repeat(self, node: Repeat) -> Any:
         """Every point takes each step; those that have finished keep their state."""
@@ -172,9 +178,9 @@ class _Grid:
     def _at_full_rank(self, node: Expr) -> Array:
         return np.array(self.value(node), copy=None, ndmin=len(self.shape))
 
-    def _sum_of_products(self, left: Expr, right: Expr, *, depth: int) -> Any:
+    def _sum_of_products(self, pair: Sequence[Expr], depth: int, working: np.dtype[Any]) -> Any:
         """Sums over the first `depth` axes without ever holding all the products."""
-        factors = self._at_full_rank(left), self._at_full_rank(right)
+        factors = [self._at_full_rank(each).astype(working, copy=False) for each in pair]
         shape = np.broadcast_shapes(*(factor.shape for factor in factors))
         operands: list[Any] = []
         for factor in factors:

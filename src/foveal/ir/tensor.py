@@ -11,7 +11,7 @@ from typing import ClassVar
 from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
 from foveal.core.forks import cached_without_lock
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import const, op
+from foveal.ir.arithmetic import add_with_error, const, op
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
 from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
@@ -211,3 +211,26 @@ def repeat(initials: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tup
     if state[0].dtype is not BOOL or [e.dtype for e in steps] != [v.dtype for v in state]:
         raise TypeError("a step must keep the state's types, the first of which is bool")
     return tuple(Repeat(state, (*initials, *steps), pick) for pick in range(len(state)))
+
+
+def reduce_while(
+    kind: str,
+    cursor: Sequence[Expr],
+    step: Callable[..., tuple[Sequence[Expr], Expr]],
+    initial: Expr,
+) -> Expr:
+    """A reduction whose length depends on the data. A sum of floats is compensated.
+
+    `cursor` is the state of a `repeat`, and `step(*cursor)` gives the next one and a term.
+    """
+    is_compensated = kind == "add" and initial.dtype.is_float
+
+    def advance(*state: Expr) -> list[Expr]:
+        following, term = step(*state[: len(cursor)])
+        total, *lost = state[len(cursor) :]
+        if is_compensated:
+            return [*following, *add_with_error(total, term + lost[0])]
+        return [*following, op(kind, total, term)]
+
+    nothing_lost = [const(0, initial.dtype)] * is_compensated
+    return repeat([*cursor, initial, *nothing_lost], advance)[len(cursor)]

@@ -12,6 +12,7 @@ from foveal.backends.cpu.prefetching import with_prefetching
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
 from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below, run_together
 from foveal.backends.lowering.contraction import Contraction, Tile
+from foveal.backends.lowering.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.writes import emit, placed
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr
@@ -57,12 +58,12 @@ class TileNest:
     def emit_tile(self, builder: Builder, position: Mapping[Axis, Expr]) -> None:
         tiled = self._tiled
         if tiled.narrow_writes is None:
-            emit(builder, placed(tiled.writes, position))
+            emit(builder, placed(tiled.writes, position), LONGEST_GEMM_RUN)
             return
         with builder.if_(self._fills_a_vector):
-            emit(builder, placed(tiled.writes, position))
+            emit(builder, placed(tiled.writes, position), LONGEST_GEMM_RUN)
         with builder.else_():
-            emit(builder, placed(tiled.narrow_writes, position))
+            emit(builder, placed(tiled.narrow_writes, position), LONGEST_GEMM_RUN)
 
     def emit_all(self, builder: Builder) -> None:
         with ExitStack() as loops:

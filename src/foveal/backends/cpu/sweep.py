@@ -20,11 +20,11 @@ from foveal.backends.lowering.axes import (
     power_of_two_below,
     run_together,
 )
+from foveal.backends.lowering.summation import most_steps
 from foveal.backends.lowering.writes import (
     Writes,
     expressions_of,
     placed,
-    step_count,
     transformed,
     unroll_reductions,
     unrolled,
@@ -74,7 +74,8 @@ class Sweep:
     ) -> None:
         self._builder, self._target = builder, target
         self.lanes = lanes_for(writes, axes, target)
-        steps = sum(map(step_count, find(Reduce, *(write.value for write in writes))))
+        reductions = find(Reduce, *(write.value for write in writes))
+        steps = sum(most_steps(each.axes) for each in reductions)
         registers = target.instructions.registers // max(self.lanes // target.lanes(INT32), 1)
         most = min(max(registers // 2, 2), ACCUMULATORS_IN_FLIGHT) if steps else 1
         unrolls = 0 < steps <= MOST_UNROLLED_STEPS

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.backends.lowering.stages import at_pixel, flatten, home_of
+from foveal.backends.lowering.summation import LONGEST_RUN, most_steps, summing_loops
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
@@ -71,18 +70,13 @@ def accumulate(kind: str, total: Expr, term: Expr) -> Expr:
     return op(kind, total, term)
 
 
-def step_count(reduction: Reduce) -> int:
-    """The most terms that it can combine."""
-    return math.prod(int(axis.bounds[1]) + 1 for axis in reduction.axes)
-
-
-def unroll_reductions(expr: Expr, most_steps: int) -> Expr:
+def unroll_reductions(expr: Expr, longest: int) -> Expr:
     """Spells out each short reduction, so that neighbouring results can share their loads."""
 
     def spelled_out(node: Expr) -> Expr | None:
         if not isinstance(node, Reduce):
             return None
-        if step_count(node) > most_steps or any(isinstance(a.extent, Expr) for a in node.axes):
+        if most_steps(node.axes) > longest or any(isinstance(a.extent, Expr) for a in node.axes):
             return None
         terms = [substitute(node.term, point) for point in points(node.axes)]
         is_neutral = isinstance(node.initial, Const) and node.initial is neutral(
@@ -100,7 +94,9 @@ def outermost_reductions(exprs: Sequence[Expr]) -> list[Reduce]:
     return [node for node in outside_reductions(*exprs) if isinstance(node, Reduce)]
 
 
-def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
+def run_reductions(
+    builder: Builder, exprs: Sequence[Expr], longest_run: int = LONGEST_RUN
+) -> list[Expr]:
     """Emits the loops of the reductions in `exprs`, and returns `exprs` in terms of their totals.
 
     Reductions over the same axes share one loop nest, with an accumulator each. That is what makes
@@ -119,13 +115,13 @@ def run_reductions(builder: Builder, exprs: Sequence[Expr]) -> list[Expr]:
             builder.variable(splat(initial, each.lanes), "total")
             for each, initial in zip(group, initials, strict=True)
         ]
-        with ExitStack() as loops:
-            for axis in axes:
-                loops.enter_context(builder.loop(0, axis.extent, axis))
+        pairs = list(zip(group, accumulators, strict=True))
+        sums = [total for each, total in pairs if each.kind == "add" and each.dtype.is_float]
+        with summing_loops(builder, axes, sums, longest_run) as carries:
             terms = run_reductions(builder, [each.term for each in group])
             for each, total, term in zip(group, accumulators, terms, strict=True):
                 builder.assign(total, accumulate(each.kind, total, term))
-        totals.update(zip(group, accumulators, strict=True))
+        totals.update((each, carries.total(total)) for each, total in pairs)
     return [replace(expr, totals) for expr in exprs] if totals else list(exprs)
 
 
@@ -145,7 +141,7 @@ def _run_repeat(builder: Builder, loop: Repeat) -> dict[Expr, Expr]:
     return {Repeat(loop.state, loop.args, pick): each for pick, each in enumerate(state)}
 
 
-def emit(builder: Builder, writes: Writes) -> None:
-    values = run_reductions(builder, [write.value for write in writes])
+def emit(builder: Builder, writes: Writes, longest_run: int = LONGEST_RUN) -> None:
+    values = run_reductions(builder, [write.value for write in writes], longest_run)
     for write, value in zip(writes, values, strict=True):
         builder.store(write.tensor, write.offset, value)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbers
 from foveal.backends.lowering.contraction import Contraction
+from foveal.backends.lowering.summation import Carries
 from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import Tiling
@@ -20,7 +22,7 @@ from foveal.backends.opencl.feeds import Loop, Operand, Position, Vectors
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch, seat_in_group
 from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
 from foveal.backends.opencl.tilings import problem_of, ranked_tilings
-from foveal.ir.arithmetic import minimum, select, splat
+from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
@@ -190,16 +192,23 @@ class Tiler:
             for _ in range(tiling.vectors + bool(ones))
         ]
 
-        def multiply(steps: Vectors) -> None:
+        runs = math.ceil(self._turns * tiling.unroll * tiling.run / multiplier.longest_run)
+        carries = Carries(builder, [*itertools.chain(*sums)] if runs > 1 else [], runs)
+
+        def multiply(steps: Vectors, this_turn: Extent) -> None:
             for (lefts, rights), number in itertools.product(steps, range(len(sums))):
                 factors = rights[number * parts : (number + 1) * parts] or ones
                 multiplier.accumulate(builder, sums[number], lefts, factors)
+            if runs > 1:
+                turns_in_a_run = ceil_divide(self._turns, runs)
+                with builder.if_(equal(as_index(this_turn + 1) % turns_in_a_run, 0)):
+                    carries.carry()
 
         own_steps = [at[self._share] * tiling.unroll + number for number in range(tiling.unroll)]
         operands = Operand(*left, rows), Operand(*right, vectors)
         loop = Loop(turn, step, own_steps, operands, multiply)
         staged_bytes = loop.emit(builder, tiling.feed, seat)
-        by_vector = (multiplier.totals(each, tiling.lanes) for each in sums)
+        by_vector = (multiplier.totals([*map(carries.total, each)], tiling.lanes) for each in sums)
         by_row: Iterable[Sequence[Expr]] = zip(*by_vector, strict=True)
         if ones:
             by_row = ([v - row[-1] * multiplier.right_shift for v in row[:-1]] for row in by_row)

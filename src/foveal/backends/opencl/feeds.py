@@ -49,7 +49,8 @@ class Loop:
     """Counts a work-group's steps within a turn. It is among the axes of every operand."""
     own_steps: Sequence[Extent]
     operands: Sequence[Operand]
-    consume: Callable[[Vectors], None]
+    consume: Callable[[Vectors, Extent], None]
+    """Takes the vectors of a turn, and its number."""
 
     def emit(self, builder: Builder, feed: Feed, seat: Expr) -> int:
         """Returns how many bytes of local memory that takes."""
@@ -78,16 +79,16 @@ class Loop:
                 vector = self.operands[number].vector
                 return builder.let(substitute(vector, {**at, self.turn: turn}))
 
-            self.consume(self._picked(read))
+            self.consume(self._picked(read), turn)
 
     def _emit_prefetched(self, builder: Builder) -> None:
         ahead = _Ahead(builder, self.turn)
         held = self._picked(lambda number, at: ahead.hold(self.operands[number].vector, at))
         with builder.loop(1, self.turn.extent) as turn:
             coming = ahead.load(turn)
-            self.consume(held)
+            self.consume(held, turn - 1)
             ahead.keep(coming)
-        self.consume(held)
+        self.consume(held, self.turn.extent - 1)
 
     def _emit_staged(self, builder: Builder, seat: Expr) -> int:
         """The next loads start before the barrier, past which no compiler delays them."""
@@ -104,7 +105,7 @@ class Loop:
             with builder.if_(turn + 1 < self.turn.extent):
                 ahead.keep(ahead.load(builder.let(turn + 1, within=self.turn)))
             builder.call("barrier")
-            self.consume(self._picked(lambda number, at: shelves[number].read(turn, at)))
+            self.consume(self._picked(lambda number, at: shelves[number].read(turn, at)), turn)
         return sum(each.nbytes for each in shelves)
 
 

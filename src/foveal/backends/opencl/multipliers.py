@@ -6,6 +6,7 @@ free. It is picked so that every work-item loads and stores whole vectors, whate
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,6 +14,7 @@ from typing import ClassVar
 from foveal.backends.lowering.axes import lane_numbers
 from foveal.backends.lowering.contraction import Contraction, shift_into
 from foveal.backends.lowering.stages import flatten, tabulated
+from foveal.backends.lowering.summation import LONGEST_GEMM_RUN
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.instructions import MATRIX_PRODUCTS, TEAM_COLUMNS, TEAM_ROWS
 from foveal.backends.opencl.words import as_words
@@ -23,6 +25,9 @@ from foveal.ir.expr import Axis, Cast, Expr, Extent, Var
 from foveal.ir.index import ravel
 from foveal.ir.intrinsics import DOT_S8_S8
 from foveal.ir.tensor import Stage, load, reduce_over, stage_over
+
+_LEEWAY_OF_HALVES = 100
+"""The tolerance of float16 over that of float32."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,13 @@ class Multiplier:
     def width(self) -> int:
         """How many elements a word holds."""
         return 1
+
+    @property
+    def longest_run(self) -> float:
+        """How many products an accumulator may take before its rounding errors are too large."""
+        if not self.initial.dtype.is_float:
+            return math.inf
+        return LONGEST_GEMM_RUN * (_LEEWAY_OF_HALVES if self.left.dtype is FLOAT16 else 1)
 
     def words(self, elements: Expr) -> Expr:
         return cast(elements, self.initial.dtype)
@@ -97,7 +109,7 @@ class Multiplier:
         right = cast(right, total.dtype)
         return multiply_add(left, right, total) if total.dtype.is_float else left * right + total
 
-    def totals(self, sums: Sequence[Var], lanes: int) -> list[Expr]:
+    def totals(self, sums: Sequence[Expr], lanes: int) -> list[Expr]:
         """A vector for each row."""
         return list(sums)
 
@@ -151,7 +163,7 @@ class MatrixMultiplier(_WordMultiplier):
                 result = Var("product", total.dtype, lanes=total.lanes)
                 builder.assign(total, builder.query(result, effect, a, b, total))
 
-    def totals(self, sums: Sequence[Var], lanes: int) -> list[Expr]:
+    def totals(self, sums: Sequence[Expr], lanes: int) -> list[Expr]:
         pairs = lanes // 2
         return [
             shuffle(

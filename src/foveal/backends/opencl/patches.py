@@ -24,7 +24,8 @@ from foveal.backends.lowering.stages import (
     inline_cheap,
     is_constant,
 )
-from foveal.backends.lowering.writes import Write, emit, placed, step_count
+from foveal.backends.lowering.summation import most_steps
+from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.contraction import Tiler
 from foveal.backends.opencl.feeds import BANK_BYTES
@@ -78,7 +79,7 @@ def _layer(stage: Stage) -> Layer | None:
     if product:
         is_plain = not product.batch and product.column is stage.axes[-1]
     else:
-        is_plain = step_count(reductions[0]) <= MOST_UNROLLED_STEPS
+        is_plain = most_steps(reductions[0].axes) <= MOST_UNROLLED_STEPS
     return Layer(stage, body, next(iter(reads), None), bool(product)) if is_plain else None
 
 

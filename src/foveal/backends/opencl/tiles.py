@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 from foveal.backends.lowering.axes import fused, is_narrow, moving
 from foveal.backends.lowering.narrowing import storage_type
 from foveal.backends.lowering.passes import Pass, Pipeline
+from foveal.backends.lowering.summation import most_steps
 from foveal.backends.lowering.writes import (
     Write,
     Writes,
@@ -22,7 +23,6 @@ from foveal.backends.lowering.writes import (
     expressions_of,
     outermost_reductions,
     placed,
-    step_count,
     unrolled,
     write_of,
 )
@@ -86,7 +86,7 @@ def _with_channels_unrolled(writes: Writes, axes: Sequence[Axis]) -> tuple[Write
 def _one_item_each(root: Pass, capabilities: Capabilities) -> OpenClLaunch:
     writes, axes = _with_channels_unrolled(_root_writes(root, [*root.elements.values()]), root.axes)
     values = [write.value for write in writes]
-    steps = [step_count(each) for each in outermost_reductions(values)]
+    steps = [most_steps(each.axes) for each in outermost_reductions(values)]
     is_long = steps and min(steps) >= LONG_REDUCTION and not find(Repeat, *values)
     is_total = len(axes) < 2 and capabilities.has_local_memory
     return launch_tiles(

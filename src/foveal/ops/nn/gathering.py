@@ -1,6 +1,7 @@
 """Operators that read at indices which are data.
 
-A negative index counts from the end, and one that is out of range reads the nearest element.
+A negative index counts from the end. For one that is out of range a kernel reads the nearest
+element, so that it stays within its tensor, and `index_ranges` makes that an error.
 """
 
 from __future__ import annotations

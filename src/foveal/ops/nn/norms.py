@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from foveal.core.dtypes import FLOAT32, INT64
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import cast, equal, maximum, op, select
-from foveal.ir.expr import Expr
+from foveal.ir.arithmetic import cast, equal, maximum, minimum, op, select
+from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Axes, axes_of, axis_of, integer, number, require, require_plain
@@ -54,17 +54,44 @@ def _scaled_and_shifted(
     return pointwise(lambda value: cast(value, float_result(x)), normal)
 
 
+def _pivot(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A typical element along `axes`: the median of the first, the middle and the last."""
+
+    def element(*position: Expr) -> Expr:
+        def sample(place: Callable[[Extent], Extent]) -> Expr:
+            return x[[place(x.shape[a]) if a in axes else i for a, i in enumerate(position)]]
+
+        first, middle, last = map(sample, (lambda n: 0, lambda n: n // 2, lambda n: n - 1))
+        return maximum(minimum(first, middle), minimum(maximum(first, middle), last))
+
+    return stage([1 if axis in axes else n for axis, n in enumerate(x.shape)], element)
+
+
+def _centred(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    """The mean along `axes`, and each element's deviation from it.
+
+    Both are measured from a pivot: where `x` is nearly flat, its mean is too coarse in float32.
+    """
+    values = _floats(x)
+    pivot = _pivot(values, axes_of(x, axes))
+    shifted = pointwise(Expr.__sub__, values, pivot)
+    offset = reduction.mean(shifted, axes, keepdims=True)
+    return pointwise(Expr.__add__, pivot, offset), pointwise(Expr.__sub__, shifted, offset)
+
+
 @operator
 def layer_statistics(x: Tensor, axes: Axes = -1, *, epsilon: float = 1e-5) -> tuple[Tensor, Tensor]:
     """The mean along `axes`, and `1 / sqrt(variance + epsilon)`."""
-    values = _floats(x)
-    mean = reduction.mean(values, axes, keepdims=True)
-    return mean, _inverse_root_mean_square(pointwise(Expr.__sub__, values, mean), axes, epsilon)
+    mean, deviations = _centred(x, axes)
+    return mean, _inverse_root_mean_square(deviations, axes, epsilon)
+
+
+def _over_root_mean_square(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    return pointwise(Expr.__mul__, x, _inverse_root_mean_square(x, axes, epsilon))
 
 
 def _standardized(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    statistics = layer_statistics(x, axes, epsilon=epsilon)
-    return pointwise(lambda value, mean, gain: (value - mean) * gain, _floats(x), *statistics)
+    return _over_root_mean_square(_centred(x, axes)[1], axes, epsilon)
 
 
 @operator
@@ -85,9 +112,7 @@ def rms_norm(
     x: Tensor, gamma: Tensor | None = None, *, axes: Axes = -1, epsilon: float = 1e-5
 ) -> Tensor:
     """`x / sqrt(mean square + epsilon) * gamma`, with the mean along `axes`."""
-    values = _floats(x)
-    normal = pointwise(Expr.__mul__, values, _inverse_root_mean_square(values, axes, epsilon))
-    return _scaled_and_shifted(x, normal, gamma, None)
+    return _scaled_and_shifted(x, _over_root_mean_square(_floats(x), axes, epsilon), gamma, None)
 
 
 @operator

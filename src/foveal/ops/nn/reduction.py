@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from foveal.core.dtypes import FLOAT32, INT32, INT64, UINT64, computing_type, working_float
+from foveal.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    computing_type,
+    working_float,
+)
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, equal, is_nan, select
 from foveal.ir.expr import Expr, Extent, Operand
@@ -14,6 +23,8 @@ from foveal.ops import codes
 from foveal.ops.arguments import Axes, axes_of, axis_of, flag, one_of, require, require_plain
 from foveal.ops.definition import operator
 from foveal.ops.indexing import with_index
+
+_MOST_FLOAT32_FACTORS = 128
 
 
 def reduced(
@@ -101,17 +112,28 @@ def mean(
     )
 
 
+def combining_type(kind: str, x: Tensor, axes: Sequence[int]) -> DType:
+    """The type in which to add or multiply the elements along `axes`.
+
+    Every factor adds its rounding error to a product, in whatever order they are taken.
+    """
+    count = as_index(volume(x.shape[axis] for axis in axes)).bounds[1]
+    is_long_product = kind == "mul" and x.dtype.is_float and count > _MOST_FLOAT32_FACTORS
+    return FLOAT64 if is_long_product else computing_type(x.dtype)
+
+
 def _total(
     kind: str, x: Tensor, axes: Axes, keepdims: bool, term: Callable[[Expr], Expr] = lambda v: v
 ) -> Tensor:
     require_plain("x", x)
+    chosen = axes_of(x, axes)
     if x.dtype.is_float:
-        working, result = working_float(x.dtype), x.dtype
+        working, result = combining_type(kind, x, chosen), x.dtype
     else:
         working = result = UINT64 if x.dtype.is_integer and not x.dtype.is_signed else INT64
     return reduced(
         x,
-        axes_of(x, axes),
+        chosen,
         keepdims,
         kind,
         lambda position: term(cast(x[position], working)),

@@ -28,7 +28,7 @@ from foveal.ir.arithmetic import (
 )
 from foveal.ir.expr import Expr
 from foveal.ir.index import unravel
-from foveal.ir.tensor import Tensor, neutral, repeat, stage
+from foveal.ir.tensor import Tensor, neutral, reduce_while, stage
 from foveal.ops import codes
 from foveal.ops.arguments import (
     Pair,
@@ -73,14 +73,14 @@ def _reduce_box(
 ) -> Expr:
     """`reduce` over a box whose size comes from the data."""
 
-    def step(_: Expr, row: Expr, column: Expr, total: Expr) -> list[Expr]:
+    def step(_: Expr, row: Expr, column: Expr) -> tuple[list[Expr], Expr]:
         is_row_done = column + 1 >= columns
         next_row = select(is_row_done, row + 1, row)
         next_column = select(is_row_done, 0, column + 1)
-        return [next_row < rows, next_row, next_column, op(kind, total, term(row, column))]
+        return [next_row < rows, next_row, next_column], term(row, column)
 
     zero = const(0, INT32)
-    return repeat([(rows > 0) & (columns > 0), zero, zero, initial], step)[-1]
+    return reduce_while(kind, [(rows > 0) & (columns > 0), zero, zero], step, initial)
 
 
 def _image_shape(x: Tensor) -> tuple[int, ...]:

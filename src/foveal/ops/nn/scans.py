@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from foveal.core.dtypes import BOOL, INT32, DType, computing_type
+from foveal.core.dtypes import BOOL, INT32, DType
 from foveal.ir.arithmetic import cast, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, neutral, reduce, stage
 from foveal.ops.arguments import axis_of, flag, require, require_plain, require_rank
 from foveal.ops.definition import operator
 from foveal.ops.indexing import padded, pointwise, with_index
+from foveal.ops.nn.reduction import combining_type
 from foveal.ops.nn.sorting import along_last, bisect
 
 _BLOCK = 32
@@ -52,7 +53,7 @@ def _scan(kind: str, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Te
 
         return stage(x.shape, element)
 
-    terms = turned(x, computing_type(x.dtype))
+    terms = turned(x, combining_type(kind, x, [axis]))
     return turned(_running(kind, terms, axis, flag("exclusive", exclusive)), x.dtype)
 
 

@@ -1,8 +1,8 @@
 """Operators that write at indices which are data, restated so that each result reads instead.
 
 The updates are sorted by their targets, and each element applies its own in their original order.
-So repeated indices give the same bits everywhere. A negative index counts from the end, and an
-update whose index is out of range is dropped.
+So repeated indices give the same bits everywhere. A negative index counts from the end. A kernel
+drops an update whose index is out of range, and `index_ranges` makes that an error.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from foveal.core.dtypes import BOOL, INT32, computing_type
-from foveal.ir.arithmetic import cast, const, equal, op, select
+from foveal.ir.arithmetic import cast, const, equal, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import known, ravel, unravel, volume
-from foveal.ir.tensor import Tensor, repeat, stage
+from foveal.ir.tensor import Tensor, reduce_while, stage
 from foveal.ops.arguments import axis_of, one_of, require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, read_or, require_indices, with_index
@@ -64,12 +64,13 @@ class _Deliveries:
         def at(place: Expr) -> Expr:
             return update(bounded_index(along_last(self._order, line, place), 0, self._count - 1))
 
-        def step(_: Expr, place: Expr, total: Expr) -> tuple[Expr, Expr, Expr]:
-            return place + 1 < end, place + 1, op(self._combine, total, cast(at(place), working))
+        def step(_: Expr, place: Expr) -> tuple[Sequence[Expr], Expr]:
+            return (place + 1 < end, place + 1), cast(at(place), working)
 
         if self._combine == "replace":
             return select(first < end, at(end - 1), value)
-        return cast(repeat((first < end, first, cast(value, working)), step)[-1], value.dtype)
+        total = reduce_while(self._combine, (first < end, first), step, cast(value, working))
+        return cast(total, value.dtype)
 
 
 @operator
