@@ -12,6 +12,7 @@ import numpy.typing as npt
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import DLPACK_HOST, StandIn
+from foveal.core.index_checks import require_no_stray_index
 
 
 class Memory(Hashable, Protocol):
@@ -43,6 +44,8 @@ class DeviceArray(StandIn):
     ) -> None:
         self.memory, self.shape, self.dtype = memory, shape, dtype
         self.block = block or memory.allocate(math.prod(shape) * dtype.itemsize)
+        self.checks: list[IndexCheck] = []
+        """Those of the runs that it came from. Reading it settles them, so that no run waits."""
 
     @property
     def ndim(self) -> int:
@@ -64,11 +67,14 @@ class DeviceArray(StandIn):
             reshaped = np.broadcast_to(False, self.shape).reshape(*shape)
         except (TypeError, ValueError) as error:
             raise InputError(f"reshape: {error}") from None
-        return DeviceArray(self.memory, reshaped.shape, self.dtype, self.block)
+        view = DeviceArray(self.memory, reshaped.shape, self.dtype, self.block)
+        view.checks = self.checks
+        return view
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on a device cannot be read without a copy")
+        _settle(self.checks)
         array = np.empty(self.shape, self.dtype)
         self.memory.read([(self.block, array)])
         return array if dtype is None else array.astype(dtype, copy=False)
@@ -87,6 +93,31 @@ class DeviceArray(StandIn):
 
 
 AnyArray: TypeAlias = Array | DeviceArray
+IndexCheck: TypeAlias = tuple[DeviceArray, str]
+"""The arguments of `require_no_stray_index`."""
+
+_MOST_PENDING_CHECKS = 32
+"""A loop that feeds its results back in, and never reads them, must not collect checks for ever."""
+
+
+def _settle(checks: list[IndexCheck]) -> None:
+    for each in checks:
+        require_no_stray_index(*each)
+    checks.clear()
+
+
+def hand_on_checks(
+    inputs: Sequence[AnyArray], results: Sequence[Any], own: Sequence[IndexCheck] = ()
+) -> None:
+    """Gives a run's results on a device its own checks, and those of its inputs."""
+    checks = [*own]
+    for each in inputs:
+        if isinstance(each, DeviceArray) and each.checks:
+            checks = list(dict.fromkeys([*each.checks, *checks]))
+    if len(checks) > _MOST_PENDING_CHECKS:
+        _settle(checks)
+    for result in results:
+        result.checks[:] = checks
 
 
 def copy_to(memory: Memory | None, array: AnyArray) -> AnyArray:
@@ -103,6 +134,7 @@ def copy_to(memory: Memory | None, array: AnyArray) -> AnyArray:
 def assign(target: AnyArray, source: AnyArray) -> None:
     if isinstance(target, DeviceArray):
         target.memory.write(target.block, np.asarray(source))
+        target.checks.clear()
     else:
         target[...] = source
 

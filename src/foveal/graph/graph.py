@@ -21,9 +21,10 @@ from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inpu
 from foveal.graph.forms import Form
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Var
-from foveal.ir.tensor import Tensor
+from foveal.ir.tensor import Tensor, table
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
 from foveal.ops.roles import Role
 
 _Origin: TypeAlias = bytes
@@ -68,6 +69,7 @@ class Value:
         assert self.is_constant
         for value in postorder([self], Value._awaited) if self._data is None else ():
             if value._data is None and (node := value.producer):
+                node.unchecked_indices()
                 arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
                 result = node.results[node.outputs.index(value)]
                 view = as_view(result, arrays)
@@ -167,6 +169,19 @@ class Node:
             if (places := self.definition.arguments[name]) is not None
             for place in (places if isinstance(places, tuple) else (places,))
         ]
+
+    def unchecked_indices(self) -> tuple[Value, IndexRange] | None:
+        """The input whose range a run must check, if there is one. A constant is checked now."""
+        if not (entry := INDEX_RANGES.get(self.operator)):
+            return None
+        (name, range_of), arguments = entry, self.arguments
+        indices, wanted = arguments[name], range_of(**arguments)
+        if indices is None or wanted.holds(indices.type):
+            return None
+        if not indices.is_constant:
+            return indices, wanted
+        wanted.check(table(indices.data, indices.quantization), self.operator.name)
+        return None
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:
         """The arguments, with `convert` applied to each input."""

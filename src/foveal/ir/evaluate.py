@@ -28,10 +28,8 @@ from foveal.ir.expr import (
     Var,
 )
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import Collective, Stage, Table, Tensor, position_of
+from foveal.ir.tensor import LONGEST_PLAIN_SUM, Collective, Stage, Table, Tensor, position_of
 from foveal.ir.traverse import postorder, resolve, upstream
-
-_LONGEST_PLAIN_SUM = 64
 
 
 def evaluate(
@@ -152,7 +150,7 @@ class _Grid:
         if not (count := math.prod(grid.shape[:depth])):
             return initial
         # NumPy sums pairwise along one contiguous axis only, and otherwise one term after another.
-        is_long = node.kind == "add" and node.dtype.is_float and count > _LONGEST_PLAIN_SUM
+        is_long = node.kind == "add" and node.dtype.is_float and count > LONGEST_PLAIN_SUM
         working = np.dtype(np.float64) if is_long else node.dtype.numpy
         is_product = isinstance(term, Op) and term.name == "mul"
         if node.kind == "add" and is_product and term.free.issuperset(node.axes):

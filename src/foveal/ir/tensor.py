@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from foveal.core.dtypes import BOOL, INDEX, Array, DType, as_dtype, dense
+from foveal.core.dtypes import BOOL, INDEX, INT32, Array, DType, as_dtype, dense
 from foveal.core.forks import cached_without_lock
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import add_with_error, const, op
+from foveal.ir.arithmetic import add_with_error, const, op, select
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
 from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
+
+LONGEST_PLAIN_SUM = 64
+"""The most floats that are simply added one after another, as their errors stay negligible."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -219,18 +222,19 @@ def reduce_while(
     step: Callable[..., tuple[Sequence[Expr], Expr]],
     initial: Expr,
 ) -> Expr:
-    """A reduction whose length depends on the data. A sum of floats is compensated.
+    """A reduction whose length depends on the data. A long sum of floats is compensated.
 
     `cursor` is the state of a `repeat`, and `step(*cursor)` gives the next one and a term.
     """
-    is_compensated = kind == "add" and initial.dtype.is_float
+    is_float_sum = kind == "add" and initial.dtype.is_float
 
     def advance(*state: Expr) -> list[Expr]:
         following, term = step(*state[: len(cursor)])
-        total, *lost = state[len(cursor) :]
-        if is_compensated:
-            return [*following, *add_with_error(total, term + lost[0])]
-        return [*following, op(kind, total, term)]
+        if not is_float_sum:
+            return [*following, op(kind, state[-1], term)]
+        total, lost, count = state[len(cursor) :]
+        corrected = select(count < LONGEST_PLAIN_SUM, term, term + lost)
+        return [*following, *add_with_error(total, corrected), count + 1]
 
-    nothing_lost = [const(0, initial.dtype)] * is_compensated
-    return repeat([*cursor, initial, *nothing_lost], advance)[len(cursor)]
+    compensation = [const(0, initial.dtype), const(0, INT32)] if is_float_sum else []
+    return repeat([*cursor, initial, *compensation], advance)[len(cursor)]

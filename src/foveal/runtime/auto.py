@@ -13,7 +13,7 @@ from foveal.backends.device_array import copy_to
 from foveal.backends.records import records_named
 from foveal.backends.registry import open_backend
 from foveal.backends.timing import duration_of, example_of, medians
-from foveal.core.errors import DeviceError, FovealError, UnsupportedError
+from foveal.core.errors import DeviceError, FovealError, InputError, UnsupportedError
 from foveal.graph.graph import Graph, Value
 from foveal.graph.layers import Patterns
 from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
@@ -59,7 +59,8 @@ def _seconds_per_call(program: Program, graph: Graph, options: Options) -> float
     inputs: list[Any] = [copy_to(options.home, example_of(value.type)) for value in graph.inputs]
 
     def call() -> None:
-        program.run(inputs)
+        with suppress(InputError):  # Made-up indices may be out of range, which takes as long.
+            program.run(inputs)
         if options.home:
             options.home.synchronize()
 

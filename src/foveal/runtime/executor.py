@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from foveal.backends.binaries import Loaded
-from foveal.backends.device_array import AnyArray, DeviceArray, Memory, assign, copy_to, overlap
+from foveal.backends.device_array import (
+    AnyArray,
+    DeviceArray,
+    Memory,
+    assign,
+    copy_to,
+    hand_on_checks,
+    overlap,
+)
 from foveal.backends.protocol import Executable, Replayable, Storable, WorksInPlace
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
+from foveal.core.index_checks import require_no_stray_index
 from foveal.core.types import TensorType
 
 if TYPE_CHECKING:
@@ -63,6 +72,8 @@ class Wiring(NamedTuple):
     """Whether one segment takes the inputs and makes the results, in order."""
     shares: Sequence[tuple[str, str, int]]
     """Each segment's back end and device, and how many operators it has."""
+    checks: Sequence[tuple[int, str]]
+    """Each array that may report an index out of range, and the rule which that would break."""
 
 
 class Executor:
@@ -95,17 +106,28 @@ class Executor:
             made = [*starmap(self._empty, self._made_types)]
         compiled = self.compile() if self._compiled is None else self._compiled
         if not self._is_one_call:
-            return self._run_in_parts(compiled, [*inputs, *made])
+            return self._run_in_parts(compiled, inputs, made)
         compiled[0].call(inputs, made)
+        if self._home:
+            hand_on_checks(inputs, made)
         return made
 
-    def _run_in_parts(self, compiled: Sequence[Bound], arrays: list[Any]) -> list[Array]:
+    def _run_in_parts(
+        self, compiled: Sequence[Bound], inputs: Sequence[Array], made: Sequence[Array]
+    ) -> list[Array]:
+        arrays: list[Any] = [*inputs, *made]
         for _, reads, writes, call, _ in compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
         for source, shape, _, is_own in self.wiring.results:
             held = arrays[source] if isinstance(source, int) else source
             results.append((held if is_own else copy_to(self._home, held)).reshape(shape))
+        found = [(arrays[slot], rule) for slot, rule in self.wiring.checks]
+        if self._home:
+            hand_on_checks(inputs, results, found)
+        else:
+            for each in found:
+                require_no_stray_index(*each)
         return results
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:

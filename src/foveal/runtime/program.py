@@ -18,6 +18,7 @@ from foveal.core.forks import delaying_forks
 from foveal.core.limits import require_within
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
+from foveal.graph.index_checks import index_checks
 from foveal.graph.layers import Patterns
 from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
@@ -42,7 +43,10 @@ class Program(Executor):
     def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
         """Without `patterns` it is one of a kind, and only its kernels are cached."""
         require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
-        self._graph = graph = optimise(graph, options.precision)
+        optimised = optimise(graph, options.precision)
+        checks = index_checks(optimised)
+        graph = Graph(graph.inputs, (*optimised.outputs, *checks)) if checks else optimised
+        self._graph = graph
         self._placement = place(graph, options, patterns or Patterns())
         self._stored = patterns and _place_in_cache(graph, options, patterns.history)
         self._planned_under = self._stored[0].key() if self._stored else None
@@ -59,15 +63,16 @@ class Program(Executor):
                 output.dtype.numpy.name,
                 is_own=unclaimed.pop(stored, None) is not None,
             )
-            for stored, output in zip(self._results, graph.outputs, strict=True)
+            for stored, output in zip(self._results, optimised.outputs, strict=False)
         ]
         types = [(value.shape, value.dtype.numpy.name) for value in made]
-        is_one_call = len(self._parts) == 1 and made == list(graph.outputs)
+        is_one_call = len(self._parts) == 1 and made == list(optimised.outputs)
         shares = [
             (backend.name, backend.device, sum(len(group.operators) for group, _ in segment.steps))
             for backend, segment in self._parts
         ]
-        super().__init__(Wiring(types, results, is_one_call, shares), options.home)
+        rules = [(self._slots[found], rule) for found, rule in checks.items()]
+        super().__init__(Wiring(types, results, is_one_call, shares, rules), options.home)
 
     @property
     def inputs(self) -> Sequence[Value]:
@@ -76,7 +81,8 @@ class Program(Executor):
     @property
     def outputs(self) -> Sequence[tuple[Value, Value]]:
         """Each with the value that holds its bytes, which is another for a view."""
-        return list(zip(self._graph.outputs, self._results, strict=True))
+        asked_for = self._graph.outputs[: len(self.wiring.results)]
+        return list(zip(asked_for, self._results, strict=False))
 
     @property
     def steps(self) -> Sequence[Step]:

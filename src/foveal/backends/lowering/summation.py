@@ -17,8 +17,6 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Var
 from foveal.ir.index import as_index, volume
 
-LONGEST_RUN = 64
-
 LONGEST_GEMM_RUN = 384
 """The most that stays within float32's tolerance. A register tile pays for each carry in spills."""
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.backends.lowering.stages import at_pixel, flatten, home_of
-from foveal.backends.lowering.summation import LONGEST_RUN, most_steps, summing_loops
+from foveal.backends.lowering.summation import most_steps, summing_loops
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce, Repeat
 from foveal.ir.index import known
-from foveal.ir.tensor import Stage, Tensor, neutral
+from foveal.ir.tensor import LONGEST_PLAIN_SUM, Stage, Tensor, neutral
 from foveal.ir.traverse import Variable, outside_reductions, replace, rewrite, substitute
 
 
@@ -95,7 +95,7 @@ def outermost_reductions(exprs: Sequence[Expr]) -> list[Reduce]:
 
 
 def run_reductions(
-    builder: Builder, exprs: Sequence[Expr], longest_run: int = LONGEST_RUN
+    builder: Builder, exprs: Sequence[Expr], longest_run: int = LONGEST_PLAIN_SUM
 ) -> list[Expr]:
     """Emits the loops of the reductions in `exprs`, and returns `exprs` in terms of their totals.
 
@@ -141,7 +141,7 @@ def _run_repeat(builder: Builder, loop: Repeat) -> dict[Expr, Expr]:
     return {Repeat(loop.state, loop.args, pick): each for pick, each in enumerate(state)}
 
 
-def emit(builder: Builder, writes: Writes, longest_run: int = LONGEST_RUN) -> None:
+def emit(builder: Builder, writes: Writes, longest_run: int = LONGEST_PLAIN_SUM) -> None:
     values = run_reductions(builder, [write.value for write in writes], longest_run)
     for write, value in zip(writes, values, strict=True):
         builder.store(write.tensor, write.offset, value)

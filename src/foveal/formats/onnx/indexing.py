@@ -13,7 +13,16 @@ from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import elementwise, gathering, movement, reduction, scattering, sorting
+from foveal.ops.nn import (
+    activation,
+    elementwise,
+    gathering,
+    movement,
+    reduction,
+    scattering,
+    sorting,
+)
+from foveal.ops.nn.index_ranges import checked_indices
 
 converts = Converters()
 
@@ -100,12 +109,15 @@ def tensor_scatter(
     (place,) = counted_from_front([axis], cache.rank)
     batch, room = cache.shape[0], cache.shape[place]
     ages = Traced(idioms.counting(room, INT64))
+    if starts and mode == "linear":
+        starts = apply(checked_indices, starts, [0], [room - idioms.extent_of(update, place)])
     if starts:
         ages = ages - Traced(idioms.reshape(starts, (batch, 1)))
     sources = idioms.broadcast_to(
         (ages % room if mode == "circular" else ages).value, (batch, room)
     )
-    written = apply(gathering.gather, update, sources, place, batch_dims=1)
+    nearest = apply(activation.clip, sources, 0, idioms.extent_of(update, place) - 1)
+    written = apply(gathering.gather, update, nearest, place, batch_dims=1)
     require(written.shape == cache.shape, f"an update of {update.shape} does not fit {cache.shape}")
     others = [each for each in range(1, cache.rank) if each != place]
     ages = Traced(idioms.unsqueeze(sources, others))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from foveal.formats import idioms
@@ -12,8 +14,19 @@ from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import gathering, reduction, scattering, sorting
+from foveal.ops.nn.index_ranges import checked_indices
 
 converts = Converters()
+
+
+def _from_the_start(indices: Value, extents: Sequence[int]) -> Value:
+    """TFLite has no indices that count from the end."""
+    return apply(checked_indices, indices, [0] * len(extents), [n - 1 for n in extents])
+
+
+def _coordinates(indices: Value, shape: Sequence[int]) -> Value:
+    fits = indices.rank and 0 < indices.shape[-1] <= len(shape)
+    return _from_the_start(indices, shape[: indices.shape[-1]]) if fits else indices
 
 
 def _arg_extreme(operator: AnyOperator) -> Build:
@@ -29,7 +42,9 @@ converts.add(
     {
         "ARG_MAX": _arg_extreme(reduction.arg_max),
         "ARG_MIN": _arg_extreme(reduction.arg_min),
-        "GATHER_ND": lambda x, indices: apply(gathering.gather_nd, x, indices),
+        "GATHER_ND": lambda x, indices: apply(
+            gathering.gather_nd, x, _coordinates(indices, x.shape)
+        ),
         "WHERE": lambda flags: idioms.true_positions(plain(flags)),
     }
 )
@@ -37,12 +52,13 @@ converts.add(
 
 @converts("GATHER")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    indices = _from_the_start(indices, [idioms.extent_of(x, axis)])
     return idioms.gather(x, indices, axis, batch_dims + (indices.rank if batch_dims < 0 else 0))
 
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Value, rows: Value, *, out: Tensor) -> Value:
-    return idioms.gather(real(rows) if out.dtype.is_float else rows, indices, 0)
+    return gather(real(rows) if out.dtype.is_float else rows, indices)
 
 
 @converts("REVERSE_SEQUENCE")
@@ -56,7 +72,9 @@ def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     zero = constant(np.zeros((), updates.dtype.numpy))
     blank = idioms.broadcast_to(zero, idioms.integer_list("shape", shape))
     terms = idioms.with_quantization(updates, None)
-    return apply(scattering.scatter_nd, blank, indices, terms, combine="add")
+    return apply(
+        scattering.scatter_nd, blank, _coordinates(indices, blank.shape), terms, combine="add"
+    )
 
 
 @converts("DYNAMIC_UPDATE_SLICE")

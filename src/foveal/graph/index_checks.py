@@ -1,0 +1,25 @@
+"""The values that a graph computes beside its results, to find indices that are out of range."""
+
+from __future__ import annotations
+
+from foveal.graph.build import apply
+from foveal.graph.graph import Graph, Value
+from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange, checked_indices, stray_index
+
+
+def index_checks(graph: Graph) -> dict[Value, str]:
+    """Each `stray_index` to compute, with its rule in words."""
+    demands: dict[tuple[Value, int], tuple[str, IndexRange]] = {}
+    for node in graph.nodes if graph.operators & INDEX_RANGES.keys() else ():
+        if not (demand := node.unchecked_indices()):
+            continue
+        indices, wanted = demand
+        while indices.producer and indices.producer.operator is checked_indices:
+            (indices,) = indices.producer.inputs
+        # One check serves all readers, such as a recurrent layer's steps.
+        _, earlier = demands.get(key := (indices, len(wanted.lows)), ("", wanted))
+        demands[key] = node.operator.name, wanted.intersection(earlier)
+    return {
+        apply(stray_index, indices, *wanted): wanted.rule_of(reader)
+        for (indices, _), (reader, wanted) in demands.items()
+    }
