@@ -1,4 +1,4 @@
-"""Minimal filtering gives the direct sums: at every size, and around infinities too."""
+"""Minimal filtering gives the direct sums: at every size, and around extreme values too."""
 
 import numpy as np
 import pytest
@@ -48,6 +48,35 @@ def test_what_is_not_finite_reaches_only_its_own_windows(sides):
     x[0, 5, 6, 3], x[0, 17, 18, 0], x[0, 11, 0, 31] = np.nan, np.inf, -np.inf
     found = fv.jit(lambda x: fv.nn.conv2d(x, weights, bias, padding=1))(x)
     np.testing.assert_allclose(found, convolved(x, weights, bias), atol=1e-3)
+    assert sides
+
+
+@pytest.mark.parametrize(("shape", "outputs"), [((1, 7, 7, 256), 96), ((1, 22, 27, 37), 41)])
+def test_an_extreme_value_costs_other_pixels_no_accuracy(shape, outputs, sides):
+    rng = np.random.default_rng(3)
+    weights, bias = layer(rng, shape[-1], outputs)
+    weights[::2, 0] = 0  # These channels meet a value above them only through the transform.
+    convolve = fv.jit(lambda x: fv.nn.conv2d(x, weights, bias, padding=1))
+    for value in (30, -100, 300, 1e3, -9999, 1e6, 1e20, 9.96921e33):
+        x = rng.standard_normal(shape, np.float32)
+        for channels in (slice(None), 5, 0):
+            x[0, rng.integers(shape[1]), rng.integers(shape[2]), channels] = value
+        expected = convolved(x, weights, bias)
+        errors = np.abs(convolve(x) - expected).max(-1) / np.abs(expected).max(-1)
+        assert errors.max() < 5e-5, value
+    assert len(sides) == 1
+
+
+@pytest.mark.parametrize("filling", [0, np.nan, np.inf, -9999])
+def test_a_region_without_data(filling, sides):
+    rng = np.random.default_rng(4)
+    x, (weights, bias) = rng.standard_normal((1, 30, 29, 32), np.float32), layer(rng, 32, 32)
+    x[0, 3:21, 6:] = filling
+    found = fv.jit(lambda x: fv.nn.conv2d(x, weights, bias, padding=1))(x)
+    with np.errstate(invalid="ignore"):
+        expected = convolved(x, weights, bias)
+    largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(-1, keepdims=True)
+    np.testing.assert_allclose(found / (largest + 1), expected / (largest + 1), atol=5e-5)
     assert sides
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
 
 import numpy as np
 
@@ -29,10 +30,11 @@ from foveal.backends.lowering.axes import (
 )
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.lowering.stages import flatten, inline_cheap, reads_only_constants
+from foveal.backends.lowering.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.winograd import FILTERS, TAPS, MinimalFilter, along_both_axes
-from foveal.backends.lowering.writes import Write, emit, placed
-from foveal.core.dtypes import FLOAT32
-from foveal.ir.arithmetic import clamp, const, is_nan, minimum, not_equal
+from foveal.backends.lowering.writes import Write, emit, placed, unrolled
+from foveal.core.dtypes import BOOL, FLOAT32
+from foveal.ir.arithmetic import clamp, const, fold_lanes, is_nan, minimum, multiply_add, not_equal
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index, known, ravel
@@ -40,7 +42,12 @@ from foveal.ir.intrinsics import all_lanes
 from foveal.ir.tensor import Blank, Table, Tensor, load, reduce_over, stage_over, table
 from foveal.ir.traverse import likely, rewrite, substitute
 
+Position: TypeAlias = dict[Axis, Expr]
+
 FEWEST_CHANNELS = 8
+
+MOST_CANCELLATION = 16
+"""How many times smaller than its tile's products, in root mean square, a result may be."""
 
 COST_OF_A_WEIGHT = 10
 """Multiply-adds that a core could do while a vector of weights comes from memory."""
@@ -99,13 +106,81 @@ def _cost(product: Contraction, form: MinimalFilter, lanes: int) -> float:
     return form.size**2 * (inputs * vectors * (shown + hidden / 4) + transforms)
 
 
+def _vectors_of(count: int, target: Target) -> Blocks:
+    return Blocks(count, min(target.lanes(FLOAT32), power_of_two_below(count)))
+
+
+def _sample(
+    product: Contraction, corner: Position, steps: Sequence[Extent], channels: Expr
+) -> Expr:
+    """The input so far down and across a tile. One that overhangs repeats the last samples."""
+    *taps, channel = product.depth
+    at = {**corner, **dict.fromkeys(taps, as_index(0)), channel: channels}
+    for axis, step in zip(product.rows[-2:], steps, strict=True):
+        at[axis] = minimum(corner[axis] + step, axis.extent + TAPS - 2)
+    return flatten(inline_cheap(substitute(product.left, at)))
+
+
 def _without_a_copy(node: Expr) -> Expr | None:
-    """Reads weights in the order in which they already lie, for a path that is seldom taken."""
+    """Reads weights in the order in which they already lie, so that none are held twice."""
     if not isinstance(node, Load) or not isinstance(weights := node.tensor, Table | Blank):
         return None
     axes = [Axis(extent) for extent in weights.shape]
     as_it_lies = stage_over([axes[axis] for axis in weights.order], weights[axes])
     return as_it_lies[[node.args[axis] for axis in weights.order]]
+
+
+class _DirectSums:
+    """Sums a tile's windows directly, in a register tile, where minimal filtering would spoil them.
+
+    That is seldom needed, so a thread packs a panel's weights only when it first is.
+    """
+
+    def __init__(
+        self, builder: Builder, product: Contraction, side: int, panels: Blocks, target: Target
+    ) -> None:
+        self._builder, self._product, self._side, self._target = builder, product, side, target
+        self._panels, self._vectors = panels, _vectors_of(panels.size, target)
+        depth = [axis.extent for axis in product.depth]
+        self._weights = Tensor((THREADS, self._vectors.count, *depth, self._vectors.size), FLOAT32)
+        self._samples = Tensor((THREADS, side + TAPS - 1, side + TAPS - 1, depth[-1]), FLOAT32)
+        self._packed = builder.variable(as_index(-1), "packed")
+
+    def _weight_offset(self, vector: Expr, lane: Expr) -> Expr:
+        return ravel((WORKER, vector, *self._product.depth, lane), self._weights.shape)
+
+    def _pack(self, panel: Expr) -> None:
+        builder, product, vectors = self._builder, self._product, self._vectors
+        lanes = lane_numbers(vectors.size)
+        with builder.loop(0, vectors.count) as vector, builder.loops(product.depth):
+            columns = self._panels.start(panel) + vectors.start(vector) + lanes
+            weights = substitute(rewrite(product.right, _without_a_copy), {product.column: columns})
+            builder.store(self._weights, self._weight_offset(vector, lanes), flatten(weights))
+
+    def _copy_samples(self, corner: Position) -> None:
+        builder, steps = self._builder, [Axis(n) for n in self._samples.shape[1:3]]
+        vectors = _vectors_of(self._samples.known_extent(-1), self._target)
+        with builder.loops(steps), builder.loop(0, vectors.count) as vector:
+            channels = vectors.start(vector) + lane_numbers(vectors.size)
+            offset = ravel((WORKER, *steps, channels), self._samples.shape)
+            builder.store(self._samples, offset, _sample(self._product, corner, steps, channels))
+
+    def emit(self, corner: Position, panel: Expr, vector: Expr, results: Tensor) -> None:
+        """Stores one vector of the panel for each of the tile's pixels."""
+        builder, depth, side = self._builder, self._product.depth, self._side
+        with builder.if_(not_equal(panel, self._packed)):
+            builder.assign(self._packed, panel)
+            self._pack(panel)
+        self._copy_samples(corner)
+        lanes = lane_numbers(self._vectors.size)
+        down = Axis(min(side, self._target.instructions.registers // 2 // side))
+        with builder.loop(0, side // known(down.extent)) as band:
+            y, x = band * down.extent + down, Axis(side)
+            sample = self._samples[WORKER, y + depth[0], x + depth[1], depth[2]]
+            term = flatten(sample) * load(self._weights, (self._weight_offset(vector, lanes),))
+            place = ravel((y, x, lanes), (side, side, self._vectors.size))
+            write = Write(results, place, reduce_over("add", depth, term))
+            emit(builder, unrolled([write], down, x), LONGEST_GEMM_RUN)
 
 
 class _Tiles:
@@ -178,6 +253,7 @@ class _Tiles:
         builder = self._builder
         task, position = fused([self._block, self._panel])
         transformed = builder.variable(as_index(-1), "transformed")
+        direct = _DirectSums(builder, self._product, self._form.results, self._panels, self._target)
         with builder.loop(FIRST_TASK, END_TASK, task):
             block, panel = (builder.let(position[a], within=a) for a in (self._block, self._panel))
             members, multiplied = self._members_of(block)
@@ -187,13 +263,13 @@ class _Tiles:
                     self._transform_samples(self._corner(block))
             self._multiply(panel, multiplied)
             with builder.loop(0, members, self._member):
-                self._transform_products(self._corner(block), panel)
+                self._transform_products(self._corner(block), panel, direct)
         cost = (
             task.extent * self._blocks.size * self._panels.size * self._pitch * self._point.extent
         )
         return CpuLaunch(builder.finish(), self._target, task.extent, cost // self._lanes)
 
-    def _corner(self, block: Expr) -> dict[Axis, Expr]:
+    def _corner(self, block: Expr) -> Position:
         """The first pixel of a member of the block."""
         tile = {self._tile: self._blocks.element(block, self._member)}
         *images, y, x = (
@@ -203,22 +279,12 @@ class _Tiles:
         side = self._form.results
         return dict(zip(self._product.rows, (*images, y * side, x * side), strict=True))
 
-    def _transform_samples(self, corner: dict[Axis, Expr]) -> None:
-        """A tile that overhangs repeats the last samples, for results that are not kept."""
-        product, size = self._product, self._form.size
-        (*_, y, x), (*taps, channel) = product.rows, product.depth
-        inputs = known(channel.extent)
-        vectors = Blocks(inputs, min(self._target.lanes(FLOAT32), power_of_two_below(inputs)))
+    def _transform_samples(self, corner: Position) -> None:
+        product, steps = self._product, range(self._form.size)
+        vectors = _vectors_of(known(product.depth[-1].extent), self._target)
         with self._builder.loop(0, vectors.count) as vector:
             channels = vectors.start(vector) + lane_numbers(vectors.size)
-
-            def sample(down: int, across: int) -> Expr:
-                at = {**corner, **dict.fromkeys(taps, as_index(0)), channel: channels}
-                for axis, step in ((y, down), (x, across)):
-                    at[axis] = minimum(corner[axis] + step, axis.extent + TAPS - 2)
-                return flatten(inline_cheap(substitute(product.left, at)))
-
-            square = [[sample(down, across) for across in range(size)] for down in range(size)]
+            square = [[_sample(product, corner, (y, x), channels) for x in steps] for y in steps]
             factors = itertools.chain(*along_both_axes(self._form.of_samples, square))
             for point, factor in enumerate(factors):
                 self._builder.store(
@@ -242,9 +308,10 @@ class _Tiles:
         with ExitStack() as loops:
             for axis in moving((self._point, tiled.column_block, tiled.row_block)):
                 loops.enter_context(self._builder.loop(0, ends.get(axis, axis.extent), axis))
-            emit(self._builder, placed(with_prefetching(tiled).writes, {self._panel: panel}))
+            writes = placed(with_prefetching(tiled).writes, {self._panel: panel})
+            emit(self._builder, writes, LONGEST_GEMM_RUN)
 
-    def _transform_products(self, corner: dict[Axis, Expr], panel: Expr) -> None:
+    def _transform_products(self, corner: Position, panel: Expr, direct: _DirectSums) -> None:
         builder, product, form = self._builder, self._product, self._form
         vectors = Blocks(self._panels.size, self._lanes)
         with builder.loop(0, vectors.count) as vector:
@@ -259,19 +326,27 @@ class _Tiles:
             held = builder.allocate(len(sums) * self._lanes, FLOAT32)
             for number, total in enumerate(sums):
                 builder.store(held, number * self._lanes + lane_numbers(self._lanes), total)
-            is_finite = all_lanes(~is_nan(functools.reduce(Expr.__add__, sums) * 0))
-            with builder.if_(is_finite), self._each_pixel(corner) as (pixel, at):
-                total = load(held, (pixel * self._lanes + lane_numbers(self._lanes),))
-                self._finish(flatten(product.initial) + total, at | columns)
-            # An infinity or a NaN has spread over the whole tile, and must reach only its windows.
-            with builder.else_(), self._each_pixel(corner) as (_, at):
-                term = inline_cheap(product.left) * rewrite(product.right, _without_a_copy)
-                total = reduce_over("add", product.depth, term, product.initial)
-                self._finish(flatten(total), at | columns)
+            least_square = builder.let(_least_sound_square(products))
+            is_sound = builder.variable(const(True, BOOL), "is_sound")
+            with self._each_pixel(corner, held) as (total, at):
+                builder.assign(is_sound, is_sound & ~all_lanes(~(total * total > least_square)))
+                self._finish(total, at | columns)
+            with builder.if_(~is_sound), builder.if_(~self._is_all_nan(corner)):
+                direct.emit(corner, panel, vector, held)
+                with self._each_pixel(corner, held) as (total, at):
+                    self._finish(total, at | columns)
+
+    def _is_all_nan(self, corner: Position) -> Expr:
+        """Whether the tile's four middle pixels hold NaN, one of which lies in each window."""
+        product, middle = self._product, self._form.size // 2
+        channels = lane_numbers(_vectors_of(known(product.depth[-1].extent), self._target).size)
+        places = itertools.product((middle - 1, middle), repeat=2)
+        are_clear = (all_lanes(~is_nan(_sample(product, corner, at, channels))) for at in places)
+        return ~functools.reduce(Expr.__or__, are_clear)
 
     @contextmanager
-    def _each_pixel(self, corner: dict[Axis, Expr]) -> Iterator[tuple[Expr, dict[Axis, Expr]]]:
-        """Yields its number within the tile, and its position."""
+    def _each_pixel(self, corner: Position, held: Tensor) -> Iterator[tuple[Expr, Position]]:
+        """Yields the sums that are `held` for each pixel within the image, and its position."""
         builder, side, (*_, y, x) = self._builder, self._form.results, self._product.rows
         counts = [clamp(axis.extent - corner[axis], 1, side) for axis in (y, x)]
         with builder.loop(0, counts[0]) as down, builder.loop(0, counts[1]) as across:
@@ -279,8 +354,27 @@ class _Tiles:
                 axis: builder.let(corner[axis] + step, within=axis)
                 for axis, step in ((y, down), (x, across))
             }
-            yield down * side + across, corner | moved
+            place = (down * side + across) * self._lanes + lane_numbers(self._lanes)
+            yield builder.let(load(held, (place,))), corner | moved
 
-    def _finish(self, total: Expr, position: dict[Axis, Expr]) -> None:
-        writes = placed([self._product.write], {self._product.total: total})
+    def _finish(self, total: Expr, position: Position) -> None:
+        product = self._product
+        writes = placed([product.write], {product.total: flatten(product.initial) + total})
         emit(self._builder, placed(writes, position))
+
+
+def _least_sound_square(products: Sequence[Expr]) -> Expr:
+    """The square that some lane of each result must exceed, for a tile of these products to stand.
+
+    An extreme sample makes the products large, and their rounding then swamps the results whose
+    windows do not hold it. For an infinity or a NaN, no result exceeds this.
+    """
+    chains = [products[first::4] for first in range(4)]  # So that no step waits for the last.
+    squares = [
+        functools.reduce(lambda total, p: multiply_add(p, p, total), rest, first * first)
+        for first, *rest in chains
+    ]
+    total = fold_lanes("add", functools.reduce(Expr.__add__, squares))
+    count = len(products) * products[0].lanes
+    # A tile of zeros stands.
+    return total * (1 / (count * MOST_CANCELLATION**2)) - np.finfo(np.float32).smallest_normal
