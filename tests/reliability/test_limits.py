@@ -188,3 +188,18 @@ def test_an_image_is_refused_by_its_header():
 def test_a_limit_is_a_positive_whole_number(most):
     with pytest.raises(fv.InputError, match="nodes must be"):
         fv.Limits(nodes=most)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda frames: fv.nn.mean(frames, 0),
+        lambda frames: fv.nn.add(frames[:, :, :1], frames[:1, :1]),
+        lambda frames: fv.cv.resize(frames[0], width=47_000, height=47_000),
+    ],
+    ids=["an input", "a result", "an image"],
+)
+def test_more_elements_than_kernels_can_index_are_refused_on_every_back_end(work, backend):
+    frames = np.broadcast_to(np.uint8(0), (360, 1080, 5760))
+    with pytest.raises(fv.InputError, match="elements, and 2,147,483,647 is the most"):
+        work(frames)

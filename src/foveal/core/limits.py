@@ -22,6 +22,9 @@ Limit: TypeAlias = Literal[
 MOST_AXES = 32
 """Of NumPy's 64, the reference back end needs some for the loops of reductions."""
 
+MOST_ELEMENTS = 2**31 - 1
+"""Of one tensor. Vectors hold their indices in 32 bits."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -69,6 +72,14 @@ def require_within(limit: Limit, amount: int, subject: str) -> None:
         )
 
 
+def require_indexable(shape: Sequence[int]) -> None:
+    if (count := math.prod(shape)) > MOST_ELEMENTS:
+        raise InputError(
+            f"a tensor {list(shape)} has {count:,} elements, and {MOST_ELEMENTS:,} is the most; "
+            "work on it in parts"
+        )
+
+
 def require_room(shape: Sequence[int], element_bytes: int) -> None:
     """An empty tensor counts too, since tables are made for its other axes."""
     if len(shape) > MOST_AXES:
@@ -76,6 +87,8 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
     size = (math.prod(shape) or math.prod(filter(None, shape))) * element_bytes
     if size > _limits.get().tensor_bytes:
         require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
+    if size > MOST_ELEMENTS:
+        require_indexable(shape)
 
 
 def require_table(entries: int, entry_bytes: int) -> None:

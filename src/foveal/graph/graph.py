@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
-from foveal.core.limits import CONSTANT_BYTES, require_room
+from foveal.core.limits import CONSTANT_BYTES, require_indexable, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access
@@ -53,6 +53,8 @@ class Value:
     def __init__(self, type: TensorType, producer: Node | None = None) -> None:
         self.type = type
         self.shape, self.dtype, self.quantization = type
+        if producer is None:  # A node checks its own results.
+            require_indexable(self.shape)
         self.producer = producer
         self.is_constant: bool = producer is not None and producer.is_constant
         """Whether the contents depend on no input, though they may not be computed yet."""
