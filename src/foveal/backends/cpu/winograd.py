@@ -60,6 +60,8 @@ LEAST_GAIN = 1.3
 FEWEST_TILES_IN_A_BLOCK = 25
 """Each block reads all the weights again."""
 
+_SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
+
 TILES_ACROSS_A_WIDE_PANEL = 4
 """Register tiles, for a block that overflows the cache: each panel reads all of it again."""
 
@@ -377,4 +379,4 @@ def _least_sound_square(products: Sequence[Expr]) -> Expr:
     total = fold_lanes("add", functools.reduce(Expr.__add__, squares))
     count = len(products) * products[0].lanes
     # A tile of zeros stands.
-    return total * (1 / (count * MOST_CANCELLATION**2)) - np.finfo(np.float32).smallest_normal
+    return total * (1 / (count * MOST_CANCELLATION**2)) - _SMALLEST_NORMAL
