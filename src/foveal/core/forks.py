@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from foveal.core.interrupts import Bracket
 
 _MOST_SECONDS = 60
 """A function that is being traced may itself be waiting for the thread that forks."""
+_POLLING_SECONDS = 0.001
 
 
 Found = TypeVar("Found")
@@ -31,39 +34,30 @@ class cached_without_lock(Generic[Found]):  # noqa: N801
 
 class _Gate:
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._inside: Counter[int] = Counter()
-        self._waiting_forks = 0
+        self._turnstile = threading.RLock()
+        """A fork holds it, so that no further thread enters."""
+        self._inside: list[int] = []
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self._close, after_in_parent=self._open, after_in_child=self._start_afresh
-            )
+            # Of the functions to call before a fork, the last registered comes first.
+            os.register_at_fork(before=self._await_others, after_in_child=self._forget_others)
+            lock, unlock = self._turnstile.acquire, self._turnstile.release
+            os.register_at_fork(before=lock, after_in_parent=unlock)
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        me = Counter([threading.get_ident()])
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting_forks or me <= self._inside)
-            self._inside += me
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._inside -= me
-                self._changed.notify_all()
+    def entered(self) -> Bracket:
+        me = threading.get_ident()
+        enter, leave = partial(self._inside.append, me), partial(self._inside.remove, me)
+        if me in self._inside:
+            return Bracket([enter], [leave])
+        return Bracket([self._turnstile.acquire, enter, self._turnstile.release], [leave])
 
-    def _close(self) -> None:
-        self._changed.acquire()
-        self._waiting_forks += 1
-        self._changed.wait_for(lambda: set(self._inside) <= {threading.get_ident()}, _MOST_SECONDS)
+    def _await_others(self) -> None:
+        deadline = time.monotonic() + _MOST_SECONDS
+        while set(self._inside) - {threading.get_ident()} and time.monotonic() < deadline:
+            time.sleep(_POLLING_SECONDS)
 
-    def _open(self) -> None:
-        self._waiting_forks -= 1
-        self._changed.notify_all()
-        self._changed.release()
-
-    def _start_afresh(self) -> None:
-        self._changed, self._inside, self._waiting_forks = threading.Condition(), Counter(), 0
+    def _forget_others(self) -> None:
+        self._inside[:] = [each for each in self._inside if each == threading.get_ident()]
+        self._turnstile._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 delaying_forks = _Gate().entered

@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
+
+from foveal.core.interrupts import Bracket
+
+_IN_TWO_STEPS = (partial(gc.collect, 0), partial(gc.collect, 1))
+"""In one step, much of the garbage would count as old.
+
+A table of weak values holds their keys until after a collection has counted its survivors.
+"""
 
 
-@contextmanager
-def collected_afterwards() -> Iterator[None]:
+def collected_afterwards() -> Bracket:
     """What dies within is then still young, and is found without looking at older objects."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            try:
-                _collect_in_two_steps()
-            finally:
-                gc.enable()
-
-
-def _collect_in_two_steps() -> None:
-    """If the middle generation is due. In one step, much of the garbage would count as old.
-
-    A table of weak values holds their keys until after a collection has counted its survivors.
-    """
-    if gc.get_count()[1] > gc.get_threshold()[1]:
-        gc.collect(0)
-        gc.collect(1)
+    if not gc.isenabled():
+        return Bracket()
+    is_middle_generation_due = gc.get_count()[1] > gc.get_threshold()[1]
+    collections = _IN_TWO_STEPS if is_middle_generation_due else ()
+    return Bracket([gc.disable], [*collections, gc.enable])
 
 
 def collect_overdue() -> None:

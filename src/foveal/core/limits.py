@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from foveal.core.errors import InputError
+from foveal.core.interrupts import Bracket, Scope, setting
 from foveal.core.machine import usable_memory
 
 Limit: TypeAlias = Literal[
@@ -50,13 +50,8 @@ class Limits:
             if not isinstance(most, numbers.Integral) or most < 1:
                 raise InputError(f"the limit {name} must be a positive whole number, not {most!r}")
 
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        token = _limits.set(self)
-        try:
-            yield
-        finally:
-            _limits.reset(token)
+    def in_force(self) -> Bracket:
+        return setting(_limits, self)
 
 
 _memory = functools.cache(usable_memory)
@@ -108,14 +103,9 @@ class Budget:
         self._limit, self._subject = limit, subject
         self._spent: ContextVar[list[int] | None] = ContextVar(subject, default=None)
 
-    @contextmanager
-    def counting(self) -> Iterator[None]:
+    def counting(self) -> Scope:
         """Starts from nothing, unless the count began further out."""
-        token = self._spent.set(self._spent.get() or [0])
-        try:
-            yield
-        finally:
-            self._spent.reset(token)
+        return Scope(lambda: setting(self._spent, self._spent.get() or [0]))
 
     def spend(self, amount: int = 1) -> None:
         if spent := self._spent.get():

@@ -8,10 +8,10 @@ Build expressions with Python's operators and the functions of `arithmetic`, whi
 from __future__ import annotations
 
 import itertools
-import weakref
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from foveal.core.dtypes import INDEX, DType
+from foveal.core.weak import WeakValues
 from foveal.ir.operations import INTEGER_BOUNDS, Bounds
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Expr | float"
 Extent: TypeAlias = "Expr | int"
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interned: WeakValues[tuple[Any, ...], Any] = WeakValues()
 _serials = itertools.count()
 _NO_VARIABLES: frozenset[Var] = frozenset()
 
