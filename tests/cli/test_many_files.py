@@ -11,7 +11,7 @@ from cli.small_files import records, save_model, small_files  # noqa: F401
 from PIL import Image
 
 import foveal as fv
-from foveal.cli.video import read_frames
+from foveal.cli.video.reading import read_frames
 
 pytestmark = pytest.mark.usefixtures("small_files")
 

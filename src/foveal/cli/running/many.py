@@ -14,7 +14,9 @@ from foveal.cli.running.report import show_setup
 from foveal.cli.running.session import Run, Session, Setup
 from foveal.cli.running.writing import drawn, write_results, writing_archive
 from foveal.cli.terminal import complain, say, say_json
-from foveal.cli.video import Frame, read_frames, writing_frames
+from foveal.cli.video.frames import Frame
+from foveal.cli.video.reading import read_frames
+from foveal.cli.video.writing import writing_frames
 from foveal.core.drafts import drafting
 from foveal.core.errors import InputError
 from foveal.core.progress import progress_bar
