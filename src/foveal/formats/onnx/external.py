@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from foveal.core.errors import ModelError
 from foveal.formats.onnx.functions import nodes_within
+
+_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--.+")
+_SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
 
 
 def read_external(model: Path | None, entries: Mapping[str, str], size: int) -> bytes:
@@ -58,12 +62,37 @@ def _leads_out(relative: Path) -> bool:
 
 
 def _file_beside(model: Path, location: str) -> Path:
-    """A link may lead only to where the model itself is, as in the Hugging Face cache."""
+    """A link may lead only to where the model itself is, or to a download of its repository."""
     relative = Path(location)
-    file = (model.parent / relative).resolve()
+    file = (link := model.parent / relative).resolve()
     folders = (model.parent.resolve(), model.resolve().parent)
-    if _leads_out(relative) or not any(map(file.is_relative_to, folders)):
+    if _leads_out(relative) or not (
+        any(map(file.is_relative_to, folders)) or _is_download_beside(model, link)
+    ):
         raise ModelError(f"its data in {location!r} is outside the model's folder")
     if not file.is_file():
         raise ModelError(f"its data is in {location!r}, which is not a file beside the model")
     return file
+
+
+def _is_download_beside(model: Path, link: Path) -> bool:
+    """Whether both are blobs of one repository in a Hugging Face cache.
+
+    A blob is a file in the repository's `blobs`, or a link from there into the cache's own.
+    """
+    file = link.resolve()
+    for blobs in _folders_on_the_way(model) & _folders_on_the_way(link):
+        if blobs.name == "blobs" and _HUB_REPOSITORY.fullmatch(blobs.parent.name):
+            store, name = (blobs.parents[1] / "blobs").resolve(), "/".join(file.parts[-2:])
+            if file.parent == blobs or (file == store / name and _SHARED_BLOB.fullmatch(name)):
+                return True
+    return False
+
+
+def _folders_on_the_way(path: Path) -> set[Path]:
+    """The real folder of a path, and of each link that it leads through."""
+    passed = set()
+    while (path := path.parent.resolve() / path.name) not in passed:
+        passed.add(path)
+        path = path.parent / path.readlink() if path.is_symlink() else path
+    return {each.parent for each in passed}
