@@ -31,6 +31,8 @@ def read(tmp_path):
         '"0","cat"\n"1","guinea pig"\n"2","Löwe, lion"\n',
         "0.0;cat;\n;;\n1.0;guinea pig;\n2.0;Löwe, lion;\n",
         'cat\nguinea pig\n"Löwe, lion"\n',
+        '"0 cat"\n"1 guinea pig"\n"2 Löwe, lion"\n',
+        "1 cat\n2 guinea pig\n3 Löwe, lion\n",
         "1. cat\n2. guinea pig\n3. Löwe, lion\n",
         "2 Löwe, lion\n0 cat\n\n1 guinea pig\n",
     ],
@@ -45,6 +47,40 @@ def test_files_as_people_save_them(read, content):
 )
 def test_names_may_begin_with_digits(read, names):
     assert read("\n".join(names), 3) == names
+
+
+@pytest.mark.parametrize("objects", [False, True])
+@pytest.mark.parametrize(
+    "form", ["{name}", '"{name}"', "{n} {name}", "{n}: {name}", '{n},"{name}"']
+)
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"],
+        ["1 star", "0 stars"],
+        ["20 km/h", "100 km/h", "30 km/h"],
+        ["20 km/h", "stop", "30 km/h"],
+        ["50 cents", "1 euro", "2 euros"],
+        ["7 Up", "3 Musketeers"],
+        ["1 hour", "30 days", "2 years"],
+        ["1:1", "4:3", "16:9"],
+        ["4:3", "16:9", "other"],
+        ["0,5 l", "1,5 l"],
+    ],
+    ids="|".join,
+)
+def test_quantities_keep_their_numbers_and_their_order(read, names, form, objects):
+    content = "\n".join(form.format(n=n, name=name) for n, name in enumerate(names))
+    expected = dict(enumerate(names)) if objects else names
+    assert read(content, len(names), objects=objects) == expected
+
+
+def test_quotes_within_a_quoted_name_are_single(read):
+    assert read('"12"" record"\ntape', 2) == ['12" record', "tape"]
+
+
+def test_repeated_placeholders_are_not_units(read):
+    assert read("0 cat\n1 n/a\n2 n/a\n3 ???\n4 ???", 5) == ["cat", "n/a", "n/a", "???", "???"]
 
 
 @pytest.mark.parametrize("listed", [IMAGENET, ["background", *IMAGENET]], ids=len)

@@ -30,6 +30,11 @@ def read(tmp_path):
         "0.5\t-2\r30\t4\r",
         "0.5,-2\n30,4\n",
         "0.5, -2, 30, 4,",
+        "0.5, -2,\n30, 4",
+        "0.5,\n-2,\n30,\n4",
+        "0.5,-2,\n30,4,\n",
+        '"0.5","-2",""\n"","",""\n"30","4",""',
+        "0.5 \N{MINUS SIGN}2 30 4",
         '"0.5";"-2"\n"30";"4"',
         "[[ 0.5 -2. ]\n [30.   4. ]]",
         "# made by savetxt\n5.0e-01 -2.0e+00\n3.0e+01 4.0e+00\n",
@@ -48,6 +53,41 @@ def test_text_as_people_save_it(read, text):
 def test_a_counting_column_is_data_where_it_fits(read):
     assert read("0 7\n1 8\n").tolist() == [[0, 7], [1, 8]]
     assert read("[0]\n[1]\n[2]\n[3]\n").tolist() == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "dtype"),
+    [
+        ("0,5\n-0,025\n0,75\n", (1, None), "float32"),
+        ("0,5\n-0,025\n0,75\n", (3, 2), "float32"),
+        ("1,5\n2,25\n", (1, None), "float32"),
+        ("1,5;\n2,25;\n", (None, 1), "float32"),
+        ("1,5\n2\n3,25\n4,5\n4", (None,), "float32"),
+        ("0,5\n1,5\n2,5\n", (3,), "float32"),
+        ("0: 1,5\n1: 2,5e-3\n", (None,), "float32"),
+        ("1.234,5\n7,5\n", (None,), "float32"),
+        ("1,234.5\n7.5\n", (None,), "float32"),
+        ("1,234\n12\n5,678,900\n", (None,), "int32"),
+    ],
+)
+def test_column_with_commas_in_its_numbers_is_not_read_as_two(read, text, shape, dtype):
+    with pytest.raises(fv.InputError, match="comma within a number at line"):
+        read(text, shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "dtype"),
+    [
+        ("7,5\n2,25\n", (2, 2), "float32"),
+        ("7,5\n2,25\n", (4,), "float32"),
+        ("7,5\n2,25\n", (None, 2), "float32"),
+        ("7, 5\n2, 25\n", (None, 4), "float32"),
+        ("7,5,2,25\n", (None,), "float32"),
+        ("7,5\n2,25\n", (None, 4), "int32"),
+    ],
+)
+def test_whole_numbers_with_commas_between_are_a_table(read, text, shape, dtype):
+    assert read(text, shape, dtype).ravel().tolist() == [7, 5, 2, 25]
 
 
 @pytest.mark.parametrize(("declared", "shape"), [((None, 2), (3, 2)), ((None, None), (1, 6))])
@@ -82,9 +122,13 @@ def test_array_of_pixels_is_a_picture(read):
     ("content", "flags", "cause"),
     [
         ("1 2 3", {}, r"has 3 numbers, but input 'x', float32\[2, 2\], takes 4"),
-        ("", {}, "has 0 numbers"),
+        ("", {}, "has no numbers"),
         ("a,b\n1,2\n3,4", {}, "'a' at line 1, not a number"),
         ("1,,3,4", {"shape": (None,)}, "empty cell at line 1"),
+        ('1\n""\n3', {"shape": (None,)}, "empty cell at line 2"),
+        ('"1","","3"', {"shape": (None,)}, "empty cell at line 1"),
+        ("1,2,3\n4,5,\n", {"shape": (None,)}, "empty cell at line 2"),
+        ("7\n12\u202f000\n", {"shape": (None,)}, "space within a number at line 2"),
         ("1,2\n#DIV/0!,4", {"shape": (None,)}, "'#DIV/0!' at line 2"),
         ("0,5;1,5\n", {}, "comma within a number at line 1"),
         ("0: 1\n1: 2\n3: 3\n4: 4", {}, "index 3 at line 3, where 2 is due"),

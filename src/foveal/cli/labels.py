@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,10 @@ from foveal.cli.text_tensors import read_text
 from foveal.core.errors import InputError
 
 _NUMBERED = re.compile(r'"?([0-9]{1,9})(?:(?:\.0)?"? ?([:,;]) ?|[.)]? )(.+)')
-_CELL = re.compile(r'(?:"(.+)"|(.+?))[,;]*')
+_QUANTITY = re.compile(r"[0-9]+(?: [^:,;]|[:,][0-9])")
+"""The start of a name such as `20 km/h` or `4:3`, and also of a line such as `0 cat`."""
+_PLURAL = re.compile(r"(?:e?s|e)$")
+_CELL = re.compile(r'(?:"((?:[^"]|"")+)"|(.+?))[,;]*')
 """A name, as a spreadsheet may quote it and pad it with empty cells."""
 
 _IMAGENET_CLASSES = 1000
@@ -63,7 +67,7 @@ class LabelFile:
             )
             rows = rows[:classes]
         lines = {number: row for number, row in enumerate(rows, 1) if row}
-        if names := _numbered_names(lines, may_skip):
+        if names := _numbered_names(lines, classes, may_skip):
             return names
         if len(lines) < len(rows) and classes in (None, len(rows)) and rows[0]:
             raise InputError(
@@ -85,29 +89,50 @@ def _faults_of(title: str) -> Iterator[None]:
         raise FlagError(f"{title} {error}") from None
 
 
-def _numbered_names(lines: dict[int, str], may_skip: bool) -> dict[int, str]:
+def _numbered_names(lines: dict[int, str], classes: int | None, may_skip: bool) -> dict[int, str]:
     """The names by their numbers, counted from 0; none unless every line has a number."""
-    matches = {n: _NUMBERED.fullmatch(row) for n, row in lines.items() if row.strip(",;")}
+    matches = {n: _NUMBERED.fullmatch(_bare(row)) for n, row in lines.items() if row.strip(",;")}
     entries = sorted((int(match[1]), n, _bare(match[3])) for n, match in matches.items() if match)
+    are_quantities = all(_QUANTITY.match(match[0]) for match in matches.values() if match)
     if not entries or len(entries) < len(matches):
-        if 2 * sum(bool(match and match[2]) for match in matches.values()) > len(matches):
+        marked = sum(bool(match and match[2]) for match in matches.values())
+        if 2 * marked > len(matches) and not are_quantities:
             line = next(n for n, match in matches.items() if not match)
             raise InputError(f"has no number at line {line}, unlike most; number or remove it")
         return {}
-    due = first = min(entries[0][0], 1)
+    numbers, _, names = zip(*entries, strict=True)
+    has_line_per_class = classes == len(entries) or not may_skip
+    if are_quantities and _are_parts_of_names(numbers, names, has_line_per_class):
+        return {}
+    due = first = min(numbers[0], 1)
     for number, line, _ in entries:
         if number < due or (number > due and not may_skip):
             raise InputError(
                 f"has the number {number} at line {line}, where {due} is due; "
-                "number each class once, counting from 0"
+                "number each class once, counting from 0, as in `0: 20 km/h`"
             )
         due = number + 1
     return {number - first: name for number, _, name in entries}
 
 
+def _are_parts_of_names(
+    numbers: Sequence[int], rests: Sequence[str], has_line_per_class: bool
+) -> bool:
+    """Whether most names would be alike without their numbers, or these cannot be the classes'."""
+    units = Counter(_PLURAL.sub("", rest.lower()) for rest in rests if not _is_placeholder(rest))
+    if 2 * sum(count for count in units.values() if count > 1) > len(rests):
+        return True
+    # Numbers that are only a little out are more likely a slip.
+    return has_line_per_class and (numbers[0] > 1 or numbers[-1] > 2 * len(numbers))
+
+
+def _is_placeholder(name: str) -> bool:
+    return is_background(name) or name.lower() == "n/a"
+
+
 def _bare(name: str) -> str:
     cell = _CELL.fullmatch(name)
-    return (cell[1] or cell[2]) if cell else name
+    return (cell[2] or cell[1].replace('""', '"')) if cell else name
 
 
 def _fitted(names: list[str], classes: int) -> list[str]:

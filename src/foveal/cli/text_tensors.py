@@ -17,8 +17,16 @@ _WORD = re.compile(r'[^\s,;\[\]"]+')
 _INDEX = re.compile(r"\s*(?:(\d{1,9}) ?:|\[(\d{1,9})\]:?(?=\s+[^\s\[]))")
 _COMMENT = re.compile(r"#(?![A-Z/]+[!?0]|N/A).*")
 """A spreadsheet's errors, such as #N/A, are not comments."""
-_EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
+_EMPTY_CELL = re.compile(r'(?:^|[,;])\s*(?:"")?[,;]\s*"?[^\s,;"]|^\s*""\s*$')
+_SEPARATOR = re.compile(r"[,;]")
+_SPACED_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2}[\xa0\u2009\u202f]\d{3}(?!\d)")
 _DECIMAL_COMMA = re.compile(r'\d,\d+[;\t ]+-?\d|\d[;\t ]+-?\d+,\d|"-?\d+,\d')
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_LONE_NUMBER = re.compile(
+    rf"\s*(?:[-+]?(?:[\d.]+|\d+(?:\.\d{{3}})*,\d+)(?:[eE][-+]?\d+)?|{_GROUPED.pattern})[\s;]*"
+)
+"""A line that may be one number, with a decimal comma or with commas between its thousands."""
+_NOT_A_LIST = re.compile(r"-0,|\d,0\d")
 
 
 def as_text(name: str, values: Array) -> str:
@@ -41,10 +49,13 @@ def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
     """The numbers in row-major order. An open extent follows from how many there are."""
     if text.count(": ") == 1 and "\n" not in text.strip():
         text = text.partition(": ")[2]  # The name that `as_text` puts first.
+    text = text.replace("\N{MINUS SIGN}", "-")
     lines = {n: _COMMENT.sub("", line) for n, line in enumerate(text.split("\n"), 1)}
-    lines = {n: line for n, line in lines.items() if _WORD.search(line)}
+    lines = {n: line for n, line in lines.items() if _WORD.search(line) or _EMPTY_CELL.match(line)}
     unmarked = _without_indices(lines)
     table = [_numbers(n, line) for n, line in (unmarked or lines).items()]
+    _refuse_empty_last_cells(unmarked or lines)
+    _refuse_column_with_commas(unmarked or lines, spec, is_real=quantize or spec.dtype.kind == "f")
     if not unmarked and _counts_rows(table) and _is_index(table, spec):
         table = [row[1:] for row in table]
     numbers = [number for row in table for number in row]
@@ -75,9 +86,11 @@ def _without_indices(lines: dict[int, str]) -> dict[int, str]:
 
 def _numbers(line_number: int, line: str) -> list[float]:
     if comma := _DECIMAL_COMMA.search(line):
+        raise _comma_within(comma[0], line_number)
+    if spaced := _SPACED_THOUSANDS.search(line):
         raise InputError(
-            f"seems to have a comma within a number at line {line_number}, near {comma[0]!r}; "
-            "write 1234.5, with a point and no separators"
+            f"seems to have a space within a number at line {line_number}, near {spaced[0]!r}; "
+            "write 1234.5, with no separators"
         )
     if _EMPTY_CELL.search(line):
         raise InputError(f"has an empty cell at line {line_number}")
@@ -90,6 +103,37 @@ def _numbers(line_number: int, line: str) -> list[float]:
         except ValueError:
             raise InputError(f"has {word!r:.40} at line {line_number}, not a number") from None
     return numbers
+
+
+def _refuse_empty_last_cells(lines: dict[int, str]) -> None:
+    """A separator may end any line, unless the lines form a table whose last column is in use."""
+    rows = {n: _SEPARATOR.split(line) for n, line in lines.items()}
+    gaps = [n for n, cells in rows.items() if not _WORD.search(cells[-1])]
+    if 0 < len(gaps) < len(rows) and len(set(map(len, rows.values()))) == 1:
+        raise InputError(f"has an empty cell at line {gaps[0]}")
+
+
+def _refuse_column_with_commas(lines: dict[int, str], spec: TensorSpec, *, is_real: bool) -> None:
+    """Lines such as `1,5` are rows of a table only where nothing speaks for one number each."""
+    listed = {n: line.strip() for n, line in lines.items() if "," in line}
+    if not (listed and all(map(_LONE_NUMBER.fullmatch, lines.values()))):
+        return
+    for n, line in listed.items():
+        if _NOT_A_LIST.search(line):
+            raise _comma_within(line, n)
+    widths = {line.count(",") + 1 for line in lines.values()}
+    has_such_rows = widths == set(spec.shape[-1:]) or (len(lines) == 1 and None in spec.shape)
+    may_be_numbers = is_real or all(map(_GROUPED.fullmatch, listed.values()))
+    if may_be_numbers and _holds(spec, len(lines)) and not has_such_rows:
+        n, line = next(iter(listed.items()))
+        raise _comma_within(line, n, "; or if these are columns, put a space after each comma")
+
+
+def _comma_within(number: str, line_number: int, advice: str = "") -> InputError:
+    return InputError(
+        f"seems to have a comma within a number at line {line_number}, near {number!r:.40}; "
+        f"write 1234.5, with a point and no separators{advice}"
+    )
 
 
 def _counts_rows(table: list[list[float]]) -> bool:
@@ -123,6 +167,8 @@ def _shape_for(count: int, spec: TensorSpec) -> list[int]:
     if shape.count(-1) > 1:
         raise InputError(f"does not show the shape of {spec.name!r}, {spec}; give its --shape")
     if not _holds(spec, count):
+        if not count:
+            raise InputError("has no numbers")
         size = f"{'a multiple of ' * (-1 in shape)}{abs(math.prod(shape)):,}"
         raise InputError(f"has {count:,} numbers, but input {spec.name!r}, {spec}, takes {size}")
     return shape
