@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as theirs
-from ai_edge_litert import schema_py_generated as schema
-from formats.tflite_models import Sketch
+from interop.signatures import X, custom_operator, two_signatures
 
 import foveal as fv
 from foveal.interop import litert as ours
-
-X = np.float32([[1, -2, 3, -4]])
 
 
 def both(script, **source):
@@ -25,27 +22,6 @@ def both(script, **source):
         for engine in (ours, theirs)
     ]
     np.testing.assert_equal(*results)
-
-
-def signature(key, number, graph):
-    inputs, outputs = (
-        [schema.TensorMapT(f"{key}_{index}", index) for index in end]
-        for end in (graph.inputs, graph.outputs)
-    )
-    return schema.SignatureDefT(inputs, outputs, key, number)
-
-
-def two_signatures():
-    """Subgraph 0 is `-(x + 1)`, for any batch. Subgraph 1, of the first signature, is `x * x`."""
-    sketch = Sketch()
-    first, x = sketch.graph, sketch.input(X)
-    first.tensors[x].shapeSignature = [-1, 4]
-    sketch.operator("NEG", [sketch.operator("ADD", [x, sketch.constant(np.ones(4, "f4"))])])
-    sketch.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
-    sketch.operator("SQUARE", [sketch.input(X)])
-    sketch.model.subgraphs.append(sketch.graph)
-    sketch.model.signatureDefs = [signature("square", 1, sketch.graph), signature("add", 0, first)]
-    return sketch.content()
 
 
 @pytest.mark.parametrize("name", ["trained_lstm_int8", "kws_ref_model", "selfie_segmentation"])
@@ -115,7 +91,10 @@ def test_signatures():
         (ValueError, lambda it: it.get_signature_runner("add")(y=X)),
         (ValueError, lambda it: type(it)()),
         (ValueError, lambda it: type(it)(model_content=b"not a model at all")),
+        (ValueError, lambda it: type(it)(model_content=two_signatures(), num_threads=0)),
         (RuntimeError, lambda it: it.resize_tensor_input(0, [1, 5], strict=True)),
+        (RuntimeError, lambda it: (it.resize_tensor_input(0, [1, 5]), it.allocate_tensors())),
+        (RuntimeError, lambda it: type(it)(model_content=custom_operator()).allocate_tensors()),
         (RuntimeError, lambda it: (it.resize_tensor_input(0, [2, 4]), it.invoke())),
     ],
 )
@@ -124,29 +103,3 @@ def test_mistakes_raise_what_scripts_expect(engine, error, mistake):
     interpreter.allocate_tensors()
     with pytest.raises(error):
         mistake(interpreter)
-
-
-@pytest.mark.parametrize(
-    ("name", "backend_used"), [("CpuAcc,CpuRef", "cpu"), ("CpuRef", "reference")]
-)
-def test_arm_nn_delegate_chooses_back_ends(name, backend_used):
-    settings = {"backends": name, "logging-severity": "info", "number-of-threads": 1}
-    delegate = ours.load_delegate("libarmnnDelegate.so", settings)
-    interpreter = ours.Interpreter(
-        model_content=two_signatures(), experimental_delegates=[delegate]
-    )
-    interpreter.allocate_tensors()
-    assert {kernel.backend for kernel in interpreter.model.explain(X).kernels} == {backend_used}
-
-
-@pytest.mark.parametrize(
-    ("library", "settings"),
-    [
-        ("libedgetpu.so.1", {}),
-        ("libarmnnDelegate.so", {"backends": "NpuAcc"}),
-        ("libarmnnDelegate.so", {"serialize-to-dot": "graph.dot"}),
-    ],
-)
-def test_other_delegates_and_options_are_refused(library, settings):
-    with pytest.raises(ValueError, match=r"edgetpu|NpuAcc|serialize-to-dot"):
-        ours.load_delegate(library, settings)

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foveal.core.dtypes import Array, as_dtype
-from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorSpec, TensorType
-from foveal.interop.litert_files import Declared, ModelFile
+from foveal.interop.errors import BadCallError, BadValueError
+from foveal.interop.litert.delegate import Delegate
+from foveal.interop.litert.errors import UnsupportedFeatureError, as_litert_errors
+from foveal.interop.litert.files import Declared, ModelFile
 from foveal.runtime.model import Model, open_network
 from foveal.runtime.store import MOST_STORED, remembered
 
@@ -20,16 +22,16 @@ if TYPE_CHECKING:
     from foveal.graph.network import Network
 
 
-class BadValueError(InputError, ValueError):
-    """Scripts catch the ValueError that LiteRT raises."""
-
-
-class WrongStateError(InputError, RuntimeError):
-    """Scripts catch the RuntimeError that LiteRT raises."""
-
-
 class Tensors:
-    def __init__(self, file: ModelFile, number: int, *, keeps_all: bool) -> None:
+    def __init__(
+        self,
+        file: ModelFile,
+        number: int,
+        delegates: Sequence[Delegate] = (),
+        *,
+        keeps_all: bool = False,
+    ) -> None:
+        self._delegates, self._is_prepared = delegates, False
         self.graph = graph = file.outlines[number]
         self._kept = list(dict.fromkeys([*graph.outputs, *(graph.made if keeps_all else ())]))
         self._layers = _Layers(file, number, self._kept)
@@ -47,8 +49,16 @@ class Tensors:
             raise BadValueError(f"there is no tensor {index!r}; the model has {len(self._shapes)}")
         tensor = self.graph.tensors[index]
         if tensor.refusal:
-            raise UnsupportedError(f"tensor {tensor.name!r} has {tensor.refusal}")
+            raise UnsupportedFeatureError(f"tensor {tensor.name!r} has {tensor.refusal}")
         return tensor
+
+    def spec(self, index: int) -> TensorSpec:
+        """With the shape that the file declares, where an open extent is `None`."""
+        tensor = self.declared(index)
+        return TensorSpec(tensor.name, tuple(tensor.shape), np.dtype(tensor.dtype))
+
+    def shape(self, index: int) -> tuple[int, ...]:
+        return self._shapes[index]
 
     def details(self, index: int) -> dict[str, Any]:
         tensor = self.declared(index)
@@ -76,18 +86,21 @@ class Tensors:
 
     def resize(self, index: int, extents: Sequence[int], *, strict: bool = False) -> None:
         tensor, shape = self._input(index), tuple(map(int, extents))
-        spec = TensorSpec(tensor.name, tuple(tensor.shape), np.dtype(tensor.dtype))
+        spec = self.spec(index)
         if min(shape, default=0) < 0:
             raise BadValueError(f"input {tensor.name!r} cannot have shape {shape}")
         if strict and not spec.admits(shape):
-            raise WrongStateError(f"input {tensor.name!r} is {spec}, so it cannot become {shape}")
+            raise BadCallError(f"input {tensor.name!r} is {spec}, so it cannot become {shape}")
         if shape != self._shapes[index]:
             self._shapes[index], self.model = shape, None
 
     def allocate(self) -> None:
         """As in LiteRT, allocating afresh resets the variables."""
-        if self.model:
-            return
+        if not self.model:
+            with as_litert_errors:
+                self.model = self._allocated()
+
+    def _allocated(self) -> Model:
         ranks = tuple(len(self._shapes[index]) for index in self.graph.inputs)
         if ranks not in self._models:
             store = self._store and self._store.including(ranks)
@@ -98,10 +111,18 @@ class Tensors:
             index: np.zeros(self._shapes[index], self.declared(index).dtype)
             for index in (*self.graph.inputs, *self._kept)
         }
+        self._is_prepared = False
         if is_shaped:
+            self._prepare(model)
             model.compile(*self._inputs)
         model.reset_state()
-        self.model = model
+        return model
+
+    def _prepare(self, model: Model) -> None:
+        """Where shapes depend on values, this waits for the first real inputs."""
+        for delegate in self._delegates:
+            delegate.prepare(model, self._inputs)
+        self._is_prepared = True
 
     def array(self, index: int) -> Array:
         """The tensor's own memory."""
@@ -129,11 +150,22 @@ class Tensors:
 
     def invoke(self) -> None:
         if not self.model:
-            raise WrongStateError("call allocate_tensors before invoke")
-        results = self.model(*self._inputs)
+            raise BadCallError("call allocate_tensors before invoke")
+        with as_litert_errors:
+            if not self._is_prepared:
+                self._prepare(self.model)
+            results = self.model(*self._inputs)
         listed = results if isinstance(results, tuple) else (results,)
         for index, result in zip(self._kept, listed, strict=True):
             self._arrays[index], self._shapes[index] = result, result.shape
+
+    def runs_on_first_backend(self) -> bool:
+        """Whether no operator is left to a later back end, for the present inputs."""
+        self.allocate()
+        assert self.model
+        first = self._options.backends[0].partition(":")[0]
+        with as_litert_errors:
+            return all(backend == first for backend, _ in self.model.shares(*self._inputs))
 
     @property
     def _inputs(self) -> list[Array]:

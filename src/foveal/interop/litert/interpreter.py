@@ -1,12 +1,10 @@
-"""LiteRT's Python interface: `from foveal.interop.litert import Interpreter`."""
+"""`ai_edge_litert.interpreter`: runs a model by the indices of its tensors, or by signature."""
 
 from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +12,22 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.formats.source import read_source
-from foveal.interop.litert_files import BadModelError, ModelFile, Signature
-from foveal.interop.litert_tensors import BadValueError, Tensors, WrongStateError
+from foveal.interop.errors import BadCallError, BadValueError, Translation
+from foveal.interop.litert.delegate import Delegate, load_delegate
+from foveal.interop.litert.errors import BadModelError, UnsupportedFeatureError, as_litert_errors
+from foveal.interop.litert.files import ModelFile
+from foveal.interop.litert.tensors import Tensors
 from foveal.runtime.model import Model
-from foveal.runtime.options import OptionArguments, current_options
+from foveal.runtime.options import current_options
 
-__all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
-
-_WITHOUT_EFFECT = ("logging-severity", "enable-fast-math")
-"""Foveal writes no log, and takes no liberty that it does not always take."""
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]
 
 
 class OpResolverType(enum.Enum):
@@ -32,39 +37,6 @@ class OpResolverType(enum.Enum):
     BUILTIN = 1
     BUILTIN_REF = 2
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
-
-
-@dataclass(frozen=True)
-class Delegate:
-    options: OptionArguments
-
-
-def load_delegate(
-    library: str | os.PathLike[str], options: Mapping[str, Any] | None = None
-) -> Delegate:
-    """Stands in for Arm NN's delegate. The library is never opened, and need not exist."""
-    if not any(name in Path(library).name.lower() for name in ("armnn", "foveal")):
-        raise BadValueError(f"Foveal stands in for Arm NN's delegate, not for {str(library)!r}")
-    chosen: OptionArguments = {}
-    try:
-        for name, value in (options or {}).items():
-            chosen.update(_delegate_option(name, str(value)))
-        current_options().updated(**chosen)
-    except InputError as error:
-        raise BadValueError(str(error)) from None
-    return Delegate(chosen)
-
-
-def _delegate_option(name: str, value: str) -> OptionArguments:
-    if name == "backends":
-        return {"backends": value}
-    if name == "number-of-threads" and value.isdecimal():
-        return {"threads": int(value) or None}
-    if name == "disable-tflite-runtime-fallback" and value.lower() in ("true", "1", "false", "0"):
-        return {"fallback": value.lower() in ("false", "0")}
-    if name in _WITHOUT_EFFECT:
-        return {}
-    raise InputError(f"the delegate option {name}={value!r} is not implemented")
 
 
 class Interpreter:
@@ -78,21 +50,30 @@ class Interpreter:
         num_threads: int | None = None,
         experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
+        """The last five steer LiteRT's own machinery, and have no effect."""
+        self._compresses_zero_points = experimental_compress_quantization_zero_points
         given = [each for each in (model_path, model_content) if each is not None]
         if len(given) != 1:
             raise BadValueError("give either model_path or model_content")
-        options = current_options()
-        if num_threads is not None:
-            options = options.updated(threads=num_threads)
-        for delegate in reversed(experimental_delegates or ()):
-            if not isinstance(delegate, Delegate):
-                raise BadValueError(f"a delegate must come from {__name__}.load_delegate")
-            options = options.updated(**delegate.options)
-        file = ModelFile(read_source(given[0], BadModelError), options)
+        delegates = list(experimental_delegates or ())
+        if not all(isinstance(each, Delegate) for each in delegates):
+            raise BadValueError(f"a delegate must come from {__package__}.load_delegate")
+        with as_litert_errors, Translation({InputError: BadValueError}):
+            options = current_options()
+            if num_threads is not None:
+                options = options.updated(threads=num_threads)
+            for delegate in reversed(delegates):
+                options = options.updated(**delegate.options)
+            file = ModelFile(read_source(given[0], BadModelError), options)
         self._signatures = file.signatures
         self._subgraphs = [
-            Tensors(file, number, keeps_all=experimental_preserve_all_tensors)
+            Tensors(file, number, delegates, keeps_all=experimental_preserve_all_tensors)
             for number in range(len(file.outlines))
         ]
         self._main = self._subgraphs[0]
@@ -101,8 +82,12 @@ class Interpreter:
     def model(self) -> Model:
         """The `foveal.Model` that does the work, for `explain`."""
         if not self._main.model:
-            raise WrongStateError("call allocate_tensors first")
+            raise BadCallError("call allocate_tensors first")
         return self._main.model
+
+    @property
+    def experimental_compress_quantization_zero_points(self) -> bool:
+        return self._compresses_zero_points
 
     def num_subgraphs(self) -> int:
         return len(self._subgraphs)
@@ -155,11 +140,9 @@ class Interpreter:
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """A model's only signature needs no key."""
         keys = list(self._signatures)
-        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
-        if key is None or key not in keys:
-            raise BadValueError(f"signature_key must be one of {keys}, not {key!r}")
-        signature = self._signatures[key]
-        return SignatureRunner(signature, self._subgraphs[signature.subgraph])
+        return SignatureRunner(
+            self, keys[0] if signature_key is None and len(keys) == 1 else signature_key
+        )
 
     def _subgraph(self, number: int) -> Tensors:
         if number not in range(len(self._subgraphs)):
@@ -167,9 +150,26 @@ class Interpreter:
         return self._subgraphs[number]
 
 
+class InterpreterWithCustomOps(Interpreter):
+    """An `Interpreter`, as long as it is given no operators to register."""
+
+    def __init__(
+        self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any
+    ) -> None:
+        if custom_op_registerers:
+            raise UnsupportedFeatureError("Foveal loads no custom operators built for LiteRT")
+        super().__init__(**kwargs)
+
+
 class SignatureRunner:
-    def __init__(self, signature: Signature, tensors: Tensors) -> None:
-        self._signature, self._tensors = signature, tensors
+    def __init__(self, interpreter: Interpreter, signature_key: str | None) -> None:
+        signatures = interpreter._signatures
+        if signature_key is None or signature_key not in signatures:
+            raise BadValueError(
+                f"signature_key must be one of {list(signatures)}, not {signature_key!r}"
+            )
+        self._signature = signatures[signature_key]
+        self._tensors = interpreter._subgraphs[self._signature.subgraph]
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         """Resizes the inputs to the arrays that it is given."""

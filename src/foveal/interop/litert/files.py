@@ -12,15 +12,12 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.core.errors import ModelError
 from foveal.formats.source import Source
+from foveal.interop.litert.errors import BadModelError
 from foveal.runtime.options import Options
 from foveal.runtime.store import Store, remembered
 
 if TYPE_CHECKING:
     from foveal.formats.tflite.reader import File, Subgraph, Tensor
-
-
-class BadModelError(ModelError, ValueError):
-    """Scripts catch the ValueError that LiteRT raises."""
 
 
 class Declared(NamedTuple):

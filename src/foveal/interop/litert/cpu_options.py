@@ -1,0 +1,18 @@
+"""`ai_edge_litert.cpu_options`."""
+
+from dataclasses import dataclass
+
+from foveal.interop.litert.cpu_kernel_mode import CpuKernelMode
+
+__all__ = ["CpuKernelMode", "CpuOptions"]
+
+
+@dataclass
+class CpuOptions:
+    num_threads: int = 0
+
+    # These steer LiteRT's own kernels.
+    kernel_mode: CpuKernelMode | None = None
+    enable_ynnpack: bool = False
+    xnnpack_flags: int | None = None
+    xnnpack_weight_cache_path: str = ""

@@ -1,0 +1,43 @@
+"""Takes the inputs of a run as ONNX Runtime does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from foveal.core.types import TensorSpec
+from foveal.interop.errors import BadCallError, BadValueError
+from foveal.interop.onnxruntime.errors import InvalidArgument
+from foveal.interop.onnxruntime.values import OrtValue
+
+
+class Feeds:
+    """The inputs that a run must be given, and the initializers that it may be given."""
+
+    def __init__(self, required: Sequence[TensorSpec], optional: Sequence[TensorSpec]) -> None:
+        self._required = {spec.name: spec for spec in required}
+        self._specs = self._required | {spec.name: spec for spec in optional}
+
+    def arrays_of(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """What the model takes for a feed. The model itself checks the types and shapes."""
+        names = self._required.keys()
+        if not names <= feed.keys() <= self._specs.keys():
+            error = InvalidArgument if names <= feed.keys() else BadValueError
+            raise error(f"the model's inputs are {list(names)}, not {list(feed)}")
+        return {name: _array_for(self._specs[name], given) for name, given in feed.items()}
+
+
+def _array_for(spec: TensorSpec, given: Any) -> Any:
+    """A list is converted to the input's type, and a lone element of any rank is a scalar."""
+    if isinstance(given, OrtValue):
+        given = given.numpy()
+    elif isinstance(given, list):
+        try:
+            given = np.array(given, spec.dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise BadCallError(f"input {spec.name!r} must hold {spec.dtype}: {error}") from None
+    if spec.has_rank and not spec.shape and isinstance(given, np.ndarray) and given.size == 1:
+        return given.reshape(())
+    return given
