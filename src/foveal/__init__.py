@@ -1,22 +1,24 @@
 """Foveal compiles image processing and neural networks into fused kernels for CPUs and GPUs."""
 
-import pkgutil
+import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
-from foveal.backends.device_array import DeviceArray
 from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
-from foveal.core.limits import Limits
-from foveal.core.quantization import Quantization, Quantized
-from foveal.core.types import TensorSpec
-from foveal.formats.images import imread
-from foveal.loading import load
-from foveal.runtime.devices import pinned, synchronize, to_device
-from foveal.runtime.model import Model
-from foveal.runtime.options import options
+from foveal.core.forks import delaying_forks
 
 if TYPE_CHECKING:
-    from foveal import cv, nn
+    from foveal import cv, interop, nn
+    from foveal.backends.device_array import DeviceArray
+    from foveal.core.limits import Limits
+    from foveal.core.quantization import Quantization, Quantized
+    from foveal.core.types import TensorSpec
+    from foveal.formats.images import imread
+    from foveal.loading import load
+    from foveal.runtime.devices import pinned, synchronize, to_device
     from foveal.runtime.jit import jit
+    from foveal.runtime.model import Model
+    from foveal.runtime.options import options
     from foveal.runtime.plan import Plan
     from foveal.runtime.profile import Profile
     from foveal.runtime.tuning import tune
@@ -41,6 +43,7 @@ __all__ = [
     "UnsupportedError",
     "cv",
     "imread",
+    "interop",
     "jit",
     "load",
     "nn",
@@ -52,24 +55,40 @@ __all__ = [
     "tune",
 ]
 
-_IMPORTED_ON_USE = {
-    "cv": "foveal.cv",
-    "nn": "foveal.nn",
-    "jit": "foveal.runtime.jit:jit",
-    "Plan": "foveal.runtime.plan:Plan",
-    "Profile": "foveal.runtime.profile:Profile",
-    "tune": "foveal.runtime.tuning:tune",
-    "Support": "foveal.support:Support",
-    "supports": "foveal.support:supports",
+_MODULES = {
+    "DeviceArray": "backends.device_array",
+    "Limits": "core.limits",
+    "Model": "runtime.model",
+    "Plan": "runtime.plan",
+    "Profile": "runtime.profile",
+    "Quantization": "core.quantization",
+    "Quantized": "core.quantization",
+    "Support": "support",
+    "TensorSpec": "core.types",
+    "imread": "formats.images",
+    "jit": "runtime.jit",
+    "load": "loading",
+    "options": "runtime.options",
+    "pinned": "runtime.devices",
+    "supports": "support",
+    "synchronize": "runtime.devices",
+    "to_device": "runtime.devices",
+    "tune": "runtime.tuning",
 }
-"""These bring the compiler with them, which a model that is in the cache never needs."""
+"""Where each name is, but for subpackages. All are imported on first use: a model in the cache
+never needs the compiler, and an app under `foveal exec` may set NumPy up before importing it."""
+
+_importing = threading.RLock()
+"""Threads that enter a package by different modules at once can find it half imported."""
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _IMPORTED_ON_USE:
+        if name not in __all__:
             raise AttributeError(f"module 'foveal' has no attribute {name!r}")
-        return globals().setdefault(name, pkgutil.resolve_name(_IMPORTED_ON_USE[name]))
+        with delaying_forks(), _importing:
+            module = importlib.import_module(f"foveal.{_MODULES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name) if name in _MODULES else module)
 
 
 def __dir__() -> list[str]:

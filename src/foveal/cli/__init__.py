@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
+import sys
 from collections.abc import Sequence
 
-from foveal.cli.app import app
-from foveal.cli.status import Status
-from foveal.cli.terminal import complain
-from foveal.core.errors import FovealError
+from foveal.cli.launching import launch, names_an_app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs the command and exits. An error or a warning is one line on standard error."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
-        try:
-            app(arguments, prog_name="foveal")
-        except FovealError as error:
-            complain("error", error)
-            raise SystemExit(Status.ERROR.value) from None
+    """Runs the command and exits."""
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    # An app does not wait for the other commands' imports, and no parser touches its arguments.
+    if words[:1] == ["exec"] and names_an_app(words[1:]):
+        launch(words[1:])
+    from foveal.cli.app import run_command
+
+    run_command(arguments)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -12,11 +14,13 @@ from foveal.cli.commands.cache import cache
 from foveal.cli.commands.compare import compare
 from foveal.cli.commands.demo import demo
 from foveal.cli.commands.doctor import doctor
+from foveal.cli.commands.exec import exec
 from foveal.cli.commands.explain import explain
 from foveal.cli.commands.run import run
 from foveal.cli.commands.tune import tune
 from foveal.cli.flag_groups import with_flag_groups
-from foveal.cli.terminal import say
+from foveal.cli.status import Status
+from foveal.cli.terminal import complain, say
 
 app = typer.Typer(
     add_completion=False,
@@ -28,6 +32,7 @@ app = typer.Typer(
 COMMANDS = (
     demo,
     run,
+    exec,
     bench,
     explain,
     compare,
@@ -54,3 +59,14 @@ def foveal(
     ] = False,
 ) -> None:
     """Runs neural networks as fused kernels, compiled for this machine's CPU or GPU."""
+
+
+def run_command(arguments: Sequence[str] | None) -> None:
+    """Runs a subcommand and exits. An error or a warning is one line on standard error."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+        try:
+            app(arguments, prog_name="foveal")
+        except fv.FovealError as error:
+            complain("error", error)
+            raise SystemExit(Status.ERROR.value) from None
