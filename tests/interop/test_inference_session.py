@@ -370,6 +370,10 @@ MISTAKES = {
         fv.InputError,
         running("(float[a] x, float[b] z) => (float[a] y) { y = Add(x, z) }", x=X[0], z=X[0, :2]),
     ),
+    "an index out of range": (
+        fv.InputError,
+        running("(float[3] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }", x=X[0], i=[3]),
+    ),
     "a missing input": (fv.InputError, lambda _, session: session.run(None, {})),
     "an extra input": (fv.InputError, lambda _, session: session.run(None, {"x": X, "z": X})),
     "an unknown output": (fv.InputError, lambda _, session: session.run(["z"], {"x": X})),
