@@ -49,7 +49,7 @@ def test_the_generator_is_philox_as_litert_has_it():
     assert np.array_equal(apply(randomness.uniform, stream, [100], FLOAT32).data, expected[::4])
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("like", ["", "Like"])
 @pytest.mark.parametrize(
     ("operator", "attributes", "distribution"),

@@ -40,7 +40,30 @@ def test_atan2_on_the_axes_and_at_infinity(backend):
     np.testing.assert_allclose(nn.atan2(x[:, None], x), np.arctan2(x[:, None], x), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["sin", "atan", "erf"])
-def test_double_precision_is_refused_rather_than_approximated(name):
-    with pytest.raises(fv.UnsupportedError, match="float64"):
-        getattr(nn, name)(np.ones(3))
+DOUBLE_FUNCTIONS = FUNCTIONS | {n: (getattr(nn, n), getattr(np, n)) for n in ("exp", "log", "tanh")}
+
+
+def double_arguments():
+    every_magnitude = np.arange(2**52, 0x7FF << 52, 2**50 + 10**13 + 37).view("f8")
+    nearest_to_a_right_angle = [6381956970095103 * 2.0**797]
+    parts = [every_magnitude, 1 + np.arange(-64, 64) * 2.0**-52, np.arange(2000) * np.pi / 2]
+    positive = np.concatenate(
+        [*parts, nearest_to_a_right_angle, np.linspace(0, 30, 9001), [np.inf, np.nan]]
+    )
+    return np.concatenate([positive, -positive])
+
+
+@on_backends(DOUBLE_FUNCTIONS, opencl=["cos", "erf", "asin", "exp", "log", "tanh"])
+def test_relative_error_of_doubles(backend, case):
+    operator, oracle = case
+    x = double_arguments()
+    np.testing.assert_allclose(operator(x), oracle(x), 2e-15, 1e-300, strict=True)
+
+
+@on("reference", "cpu")
+def test_doubles_through_functions_of_functions(backend):
+    x, y = np.linspace(-9, 9, 1001), np.linspace(0.1, 7, 1001)
+    np.testing.assert_allclose(nn.gelu(x), x * scipy.special.ndtr(x), 2e-15, 2e-15)
+    np.testing.assert_allclose(nn.atan2(y, x), np.arctan2(y, x), 2e-15)
+    np.testing.assert_allclose(fv.jit(lambda a, b: a**b)(y, x), y**x, 2e-15)
+    np.testing.assert_allclose(nn.sigmoid(x), scipy.special.expit(x), 2e-15)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 
-from foveal.core.dtypes import FLOAT32, computing_type
+from foveal.core.dtypes import FLOAT32, FLOAT64, computing_type
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, clamp, equal, maximum, minimum, op, round_half_even, select
 from foveal.ir.expr import Expr
@@ -136,8 +137,27 @@ def _logistic(x: Expr) -> Expr:
     return 1 / (1 + intrinsics.exp(-x))
 
 
+def _double_error_function(x: Expr) -> Expr:
+    """Taylor's series up to 1, and then by way of the complement, which is lost from 6 on.
+
+    The complement is Chiarella and Reichel's trapezoid rule, whose error in steps of 1/2 is 7e-18.
+    """
+    taylor = [(-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(19)]
+    near = x * intrinsics.polynomial(x * x, taylor) * (2 / math.sqrt(math.pi))
+    far = clamp(builtins.abs(x), 1, 6)
+    square = far * far
+    terms = (2 * math.exp(-k * k / 4) / (square + k * k / 4) for k in range(12, 0, -1))
+    total = functools.reduce(Expr.__add__, terms) + 1 / square
+    tail = far / math.tau * intrinsics.exp(-square) * total + 2 / (
+        1 - intrinsics.exp(2 * math.tau * far)
+    )
+    return select(builtins.abs(x) < 1, near, select(x < 0, tail - 1, 1 - tail))
+
+
 def error_function(x: Expr) -> Expr:
-    """A minimax fit, with a relative error of 2e-8 before rounding."""
+    """In float32 it is a minimax fit, with a relative error of 2e-8 before rounding."""
+    if x.dtype is FLOAT64:
+        return _double_error_function(x)
     numerator = (1.1283791, 0.18876953, 0.05257175, 0.0037055365, 2.8534135e-4, 2.0872208e-6)
     denominator = (1.0, 0.5006255, 0.1134683, 0.014848302, 0.0011512738, 3.8498147e-5)
     return intrinsics.saturating_curve(x, 3.875, numerator, denominator)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, promote, working_float
-from foveal.core.errors import UnsupportedError
+from foveal.core.dtypes import FLOAT32, FLOAT64, INDEX, INT32, INT64, promote, working_float
 from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp, log, polynomial
@@ -24,11 +24,11 @@ from foveal.ops.nn.activation import (
 )
 
 _SQUARE_SWAMPS_ONE = 2.0**28
-
-
-def _require_single_precision(x: Expr) -> None:
-    if x.dtype is not FLOAT32:
-        raise UnsupportedError(f"this function is not implemented to the precision of {x.dtype}")
+_SINE_TERMS = {FLOAT32: 11, FLOAT64: 19}
+_ARCTANGENT_TERMS = {FLOAT32: 9, FLOAT64: 22}
+_DIGIT_BITS, _DIGITS = 27, 7
+"""A float64 is reduced in digits whose products fit an int64. It may lie within 2^-61 of a quarter
+turn, and this many digits still leave all the bits of the rest."""
 
 
 def _signed_like(magnitude: Expr, x: Expr) -> Expr:
@@ -58,18 +58,49 @@ def _turns_per_unit() -> tuple[Table, Table]:
     return table(high), table(np.array([each % 2**32 for each in turns], np.int64))
 
 
-def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
-    """The nearest multiple of pi/2 to `|x|`, and the angle left over: Payne and Hanek's method.
+@functools.cache
+def _digits_per_unit() -> Table:
+    """By float64 exponent, the digits of the fraction of a turn in a mantissa's unit."""
+    bits, lowest_exponent, width = 1280, -1075, _DIGIT_BITS * _DIGITS
+    full_turn = 2 * _pi(bits)
+    turns = [(1 << bits + width + lowest_exponent + biased) // full_turn for biased in range(2048)]
+    shifts = range(width - _DIGIT_BITS, -1, -_DIGIT_BITS)
+    return table(np.array([[(t >> s) % 2**_DIGIT_BITS for s in shifts] for t in turns], np.int32))
 
-    Whole turns fall off the top of a wrapping product, so no magnitude loses precision.
-    """
-    _require_single_precision(x)
+
+def _single_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     bits = bitcast(x, INT32)
     exponent, mantissa = cast(bits >> 23 & 255, INDEX), cast(bits & 2**23 - 1 | 2**23, INT64)
     high, low = _turns_per_unit()
     turns = mantissa * high[exponent] + (mantissa * low[exponent] >> 32)
     quarters = turns + 2**61 >> 62
-    angle = cast(turns - (quarters << 62), FLOAT32) * (math.tau / 2**64)
+    return quarters, cast(turns - (quarters << 62), FLOAT32) * (math.tau / 2**64)
+
+
+def _double_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
+    bits, base = bitcast(x, INT64), 2**_DIGIT_BITS
+    exponent, mantissa = cast(bits >> 52 & 2047, INDEX), bits & 2**52 - 1 | 2**52
+    unit = [cast(_digits_per_unit()[exponent, place], INT64) for place in range(_DIGITS)]
+    digits, carry = [], cast(0, INT64)
+    for own, lower in reversed(list(itertools.pairwise(unit))):
+        column = (mantissa & base - 1) * own + (mantissa >> _DIGIT_BITS) * lower + carry
+        digits.append(column & base - 1)
+        carry = column >> _DIGIT_BITS
+    *fraction, first = digits
+    quarters = first + base // 8 >> _DIGIT_BITS - 2
+    # From the first digit down, so that all which cancels does so exactly.
+    rest = cast(first - quarters * (base // 4), FLOAT64)
+    for digit in reversed(fraction):
+        rest = rest * base + cast(digit, FLOAT64)
+    return quarters, rest * (math.tau / base ** len(digits))
+
+
+def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
+    """The nearest multiple of pi/2 to `|x|`, and the angle left over: Payne and Hanek's method.
+
+    Whole turns fall off the top of a wrapping product, so no magnitude loses precision.
+    """
+    quarters, angle = (_double_quarter_turns if x.dtype is FLOAT64 else _single_quarter_turns)(x)
     is_small = abs(x) < math.pi / 4
     angle = select(is_small, abs(x), select(abs(x) < math.inf, angle, math.nan))
     return select(is_small, 0, cast(quarters, INT32)), angle
@@ -77,7 +108,8 @@ def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
 
 def sine_of(quarters: Expr, angle: Expr) -> Expr:
     """The sine of so many quarter turns and an angle within pi/4 of zero."""
-    taylor = [(-1) ** (power // 2) / math.factorial(power) for power in range(11)]
+    powers = range(_SINE_TERMS[angle.dtype])
+    taylor = [(-1) ** (power // 2) / math.factorial(power) for power in powers]
     sine = angle * polynomial(angle * angle, taylor[1::2])
     value = select(equal(quarters & 1, 0), sine, polynomial(angle * angle, taylor[::2]))
     return select(equal(quarters & 2, 0), value, -value)
@@ -103,18 +135,22 @@ def tan(x: Expr) -> Expr:
     return _signed_like(sine_of(quarters, angle) / sine_of(quarters + 1, angle), x)
 
 
+def _has_minus_sign(x: Expr) -> Expr:
+    return bitcast(x, INT64 if x.dtype is FLOAT64 else INT32) < 0
+
+
 def _direction(y: Expr, x: Expr) -> Expr:
     """Folds the plane until the slope is within tan(pi/8) of zero, where the series is short."""
-    _require_single_precision(x)
     near, far = minimum(abs(x), abs(y)), maximum(abs(x), abs(y))
     slope = select(equal(far, 0), 0, select(equal(near, far), 1, near / far))
     is_steep = slope > math.tan(math.pi / 8)
     slope = select(is_steep, (slope - 1) / (slope + 1), slope)
-    angle = slope * polynomial(slope * slope, [(-1) ** k / (2 * k + 1) for k in range(9)])
+    series = [(-1) ** k / (2 * k + 1) for k in range(_ARCTANGENT_TERMS[x.dtype])]
+    angle = slope * polynomial(slope * slope, series)
     angle = select(is_steep, angle + math.pi / 4, angle)
     angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
-    angle = select(bitcast(x, INT32) < 0, math.pi - angle, angle)
-    return select(bitcast(y, INT32) < 0, -angle, angle)
+    angle = select(_has_minus_sign(x), math.pi - angle, angle)
+    return select(_has_minus_sign(y), -angle, angle)
 
 
 @pointwise_operator
@@ -205,5 +241,4 @@ def log1p(x: Expr) -> Expr:
 @elementwise_function()
 def erf(x: Expr) -> Expr:
     """The error function."""
-    _require_single_precision(x)
     return error_function(x)
