@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from foveal.cache.keys import digest_of
 from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
@@ -70,7 +71,8 @@ def _open(source: PathOrBytes, options: Options) -> Opened:
 
 
 def _open_file(file: Source, store: Store | None) -> Opened:
-    opened = open_network(lambda: import_network(file), store)
+    digest = None if store else digest_of(file.content)
+    opened = open_network(lambda: import_network(file), store, digest)
     return opened._replace(network=_importing_later(file)) if callable(opened.network) else opened
 
 

@@ -8,12 +8,13 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
 
 from foveal.backends.binaries import Loaded
 from foveal.backends.device_array import DeviceArray, Memory, copy_to
+from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
@@ -46,17 +47,24 @@ class Opened(NamedTuple):
     """If the cache knows it, it is read only once something must be traced."""
     store: Store | None = None
     known: Interface | None = None
+    digest: str | None = None
+    """Of all that it is read from."""
 
 
-def open_network(read: Callable[[], Network], store: Store | None) -> Opened:
+def open_network(
+    read: Callable[[], Network], store: Store | None, digest: str | None = None
+) -> Opened:
+    """Without a store, `digest` is the one that a store would have."""
+    digest = store.digest if store else digest
     if store and (known := Interface.read(store)):
-        return Opened(read, store, known)
+        return Opened(read, store, known, digest)
     network = read()
-    if not (store and network.external_digest):
-        return Opened(network, store)
+    if not network.external_digest:
+        return Opened(network, store, None, digest)
     # The file's own digest never finds it, so the other files are always read.
-    store = store.including(network.external_digest)
-    return Opened(network, store, Interface.read(store))
+    digest = name_for(digest, network.external_digest)
+    store = store and dataclasses.replace(store, digest=digest)
+    return Opened(network, store, Interface.read(store) if store else None, digest)
 
 
 class _Feed(NamedTuple):
@@ -77,7 +85,8 @@ class Model:
         reload: Callable[[Options], Model] | None = None,
     ) -> None:
         """`reload` makes the model again from its source, and is what a pickle holds."""
-        network, store, known = source if isinstance(source, Opened) else Opened(source)
+        opened = source if isinstance(source, Opened) else Opened(source)
+        network, store, known, self._digest = opened
         self._options, self._reload, self._store = options, reload, store
         self._network = functools.cache(functools.partial(_imported, network, options))
         interface = known or Interface.of(self._network())
@@ -319,7 +328,8 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reload is None:
             raise TypeError("only a model that came from foveal.load can be pickled")
-        return self._reload, (self._options,), {"_state": self._state, "_streams": self._streams}
+        progress = {"_state": self._state, "_streams": self._streams}
+        return _reloaded, (self._reload, self._options, self._digest, progress)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -327,6 +337,37 @@ class Model:
             for specs in (self.inputs, self.outputs)
         )
         return f"Model({inputs} -> {outputs})"
+
+
+class _Lost(Model):
+    """A pickled model that could not be loaded again. Any use of it raises the reason.
+
+    An error while unpickling would kill a pool's worker, and leave the pool waiting for ever.
+    """
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ModelError(f"the pickled model cannot be loaded again: {self._reason}")
+
+    def __repr__(self) -> str:
+        return f"Model(lost: {self._reason})"
+
+
+def _reloaded(
+    reload: Callable[[Options], Model], options: Options, digest: str, progress: dict[str, Any]
+) -> Model:
+    try:
+        model = reload(options)
+    except (ModelError, UnsupportedError) as error:
+        return _Lost(str(error))
+    if model._digest != digest:
+        return _Lost("its file or weights have changed since it was loaded; load it anew")
+    vars(model).update(progress)
+    return model
 
 
 def _imported(network: Network | Callable[[], Network], options: Options) -> Network:
