@@ -26,8 +26,17 @@ class Quantization:
     axis: int | None = None
 
     @staticmethod
-    def of(scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0, axis: int = 0) -> Quantization:
-        """Build from numbers or vectors. `axis` matters only for vectors."""
+    def of(
+        scale: npt.ArrayLike,
+        zero_point: npt.ArrayLike = 0,
+        axis: int = 0,
+        *,
+        is_stored: bool = False,
+    ) -> Quantization:
+        """Build from numbers or vectors. `axis` matters only for vectors.
+
+        Codes that are stored, and so never computed, may have a scale of zero.
+        """
         with np.errstate(over="ignore"):
             scales = as_array("scale", scale).astype("f4").ravel().tolist()
         zero_points = as_array("zero_point", zero_point).astype("f8").ravel().tolist()
@@ -35,7 +44,8 @@ class Quantization:
             raise InputError("scale and zero_point must be numbers, or vectors of one length")
         if not isinstance(axis, numbers.Integral):
             raise InputError(f"axis must be a whole number, not {axis!r}")
-        if 0 in lengths or not all(map(math.isfinite, scales)) or min(scales) <= 0:
+        are_valid = all(0 < each < math.inf or (is_stored and each == 0) for each in scales)
+        if 0 in lengths or not are_valid:
             raise InputError("scale must be positive and finite")
         if not all(map(float.is_integer, zero_points)):
             raise InputError("zero_point must be a whole number")

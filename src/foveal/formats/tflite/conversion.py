@@ -7,6 +7,7 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.results import real, scaled
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.nn import conversion
@@ -17,6 +18,8 @@ converts = Converters()
 @converts("CAST")
 def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
     """The options repeat the tensors' own types, when they are filled in at all."""
+    if x.dtype.is_float and out.dtype.is_integer:
+        return apply(conversion.saturate, x, out.dtype)
     return idioms.as_type(x, out.dtype)
 
 
@@ -39,7 +42,7 @@ def quantize(x: Value, *, out: Tensor) -> Value:
 @converts("DEQUANTIZE")
 def dequantize(x: Value) -> Value:
     """This is also how float16 weights are widened."""
-    return idioms.as_type(x, FLOAT32) if x.dtype.is_float else apply(conversion.dequantize, x)
+    return idioms.as_type(x, FLOAT32) if x.dtype.is_float else real(scaled(x))
 
 
 @converts("DENSIFY")

@@ -217,12 +217,12 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
             raise ModelError(f"its shape {shape} has a negative extent")
         require_room(shape, dtype.size)
         stated_scales = _stated_scales(tensor.Quantization())
-        quantization = _quantization(tensor.Quantization(), dtype, shape)
         # Buffer 0 is the empty one by convention, even in a file that has none.
         number = tensor.Buffer()
         stored = buffers[_checked_index(number, len(buffers), "buffer")] if number else b""
         if sparsity := tensor.Sparsity():
             stored = densified(sparsity, stored, dtype, shape).reshape(-1).view(np.uint8).data
+        quantization = _quantization(tensor.Quantization(), dtype, shape, is_stored=bool(stored))
         return Tensor(
             name,
             _open_shape(tensor, shape),
@@ -261,17 +261,23 @@ def _open_shape(tensor: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
     return tuple(None if mark < 0 else n for mark, n in zip(signature, shape, strict=True))
 
 
-def _quantization(stored: Any, dtype: DType, shape: tuple[int, ...]) -> Quantization | None:
-    """Wider integers are plain: the scale of a bias follows from those of its layer."""
+def _quantization(
+    stored: Any, dtype: DType, shape: tuple[int, ...], *, is_stored: bool
+) -> Quantization | None:
+    """Wider integers are plain: the scale of a bias follows from those of its layer.
+
+    A scale of zero stands for none, except in a channel of weights, all of which are then zero.
+    """
     if not stored or not dtype.is_integer or dtype.bits > 16:
         return None
     if stored.DetailsType():
         raise UnsupportedError("quantization that is not affine")
-    if not stored.ScaleLength() or not stored.ScaleAsNumpy().any():
+    count = stored.ScaleLength()
+    if not count or not (stored.ScaleAsNumpy().any() or (is_stored and count > 1)):
         return None
     zero_points = stored.ZeroPointAsNumpy() if stored.ZeroPointLength() else 0
-    quantization = Quantization.of(stored.ScaleAsNumpy(), zero_points, stored.QuantizedDimension())
-    return quantization.fitted(dtype, shape)
+    scales, axis = stored.ScaleAsNumpy(), stored.QuantizedDimension()
+    return Quantization.of(scales, zero_points, axis, is_stored=is_stored).fitted(dtype, shape)
 
 
 def _contents(

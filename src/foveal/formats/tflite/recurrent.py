@@ -20,7 +20,7 @@ from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.recurrence import swap_time_and_batch, unroll
 from foveal.formats.tflite.reader import BASIC_LSTM, Tensor
-from foveal.formats.tflite.results import LIMITS, real
+from foveal.formats.tflite.results import LIMITS, real_weights, scaled
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
@@ -125,7 +125,7 @@ class _Lstm:
         bias = None if self.norms else self.stacked(self.biases, _codes)
         types = x.dtype, self.hidden.dtype, self.cell.dtype
         if types == (FLOAT32,) * 3:
-            shares = apply(matrix.dense, x, self.stacked(self.input_weights, real), bias)
+            shares = apply(matrix.dense, x, self.stacked(self.input_weights, real_weights), bias)
             sequence, last = unroll(lstm_step, shares, state, **self._float_arguments())
         elif types == (INT8, INT8, INT16) and len(intermediates) == _INTERMEDIATE_COUNT:
             arguments = self._integer_arguments(x, intermediates)
@@ -141,7 +141,7 @@ class _Lstm:
     def _float_arguments(self) -> dict[str, Any]:
         limits = LIMITS.get(self.squash)
         squash = Activation("clip", limits) if limits else Activation("tanh")
-        return self.tensors(real) | {
+        return self.tensors(real_weights) | {
             "functions": (Activation("sigmoid"), squash, squash),
             "cell_limit": self.cell_clip if self.cell_clip > 0 else None,
             "projection_limit": self.projection_clip if self.projection_clip > 0 else None,
@@ -160,7 +160,7 @@ class _Lstm:
         }
 
         def factors(weights: ByGate, scale: float) -> list[float]:
-            own = {gate: _scale(weights.get(gate, weights["f"])) for gate in self.gates}
+            own = {gate: _scale(scaled(weights.get(gate, weights["f"]))) for gate in self.gates}
             return [_factor(own[gate], scale, sum_scales[gate]) for gate in self.gates]
 
         arguments = self.tensors(_codes) | {

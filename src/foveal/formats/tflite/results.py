@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
+from foveal.core.dtypes import INT8, UINT8
 from foveal.core.errors import UnsupportedError
+from foveal.core.quantization import Quantization
 from foveal.formats.tflite.reader import Tensor
-from foveal.graph.build import apply
+from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Value
 from foveal.ops.nn import activation, conversion
 
@@ -38,9 +41,29 @@ def coded_as(out: Tensor, x: Value) -> Value:
     return apply(conversion.quantize, x, dtype=out.dtype, **steps_of(out))
 
 
+def scaled(codes: Value) -> Value:
+    """Where an operator reads integers as codes, LiteRT takes an absent scale to be zero."""
+    if codes.quantization or not codes.dtype.is_integer:
+        return codes
+    return with_quantization(codes, Quantization.of(0, is_stored=True))
+
+
+def real_weights(weights: Value) -> Value:
+    """Weights for float activations. Quantizing those is only a way to make the file smaller.
+
+    Early converters marked them uint8, but their bytes are signed and symmetric all the same.
+    """
+    codes = scaled(weights)
+    if (held := codes.quantization) and codes.dtype is UINT8:
+        signed = apply(conversion.view, with_quantization(codes, None), INT8)
+        codes = with_quantization(signed, replace(held, zero_points=(0,) * len(held.scales)))
+    return real(codes)
+
+
 def weights_for(x: Value, weights: Value) -> Value:
-    """With float activations, quantized weights are only a way to make the file smaller."""
-    return weights if x.quantization else real(weights)
+    if x.dtype.is_float:
+        return real_weights(weights)
+    return scaled(weights) if x.quantization else real(weights)
 
 
 def plain(x: Value) -> Value:

@@ -17,7 +17,7 @@ from foveal.core.dtypes import (
 )
 from foveal.core.errors import UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import bitcast, cast, clamp, const, equal, is_nan, select
+from foveal.ir.arithmetic import bitcast, cast, clamp, const, equal, is_nan, maximum, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
@@ -47,6 +47,19 @@ def _truncate(value: Expr, target: DType) -> Expr:
     float_type = value.dtype.numpy.type
     largest = float(np.nextafter(float_type(via.limits[1] + 1), float_type(0)))
     return cast(cast(clamp(select(is_nan(value), 0, value), via.limits[0], largest), via), target)
+
+
+@pointwise_operator
+def saturate(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Truncates floats to integers, the nearest that `dtype` has. NaN becomes the greatest."""
+    target = as_dtype(dtype)
+    lowest, highest = target.limits
+
+    def element(value: Expr) -> Expr:
+        value = cast(value, working_float(value.dtype))
+        return select(value < highest + 1, _truncate(maximum(value, lowest), target), highest)
+
+    return pointwise(element, x)
 
 
 @pointwise_operator
