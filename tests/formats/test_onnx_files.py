@@ -64,7 +64,6 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (node_model("Relu", X, opset=6), "opset 6"),
         (node_model("Relu", X, opset=999), "opset 999"),
         (node_model("Add", X, np.complex64(1)), "type complex64"),
         (node_model("Dropout", X, np.float32(0.5), True), "training"),
@@ -94,7 +93,7 @@ def with_dims(*dims):
         (wired(helper.make_node("Add", ["", "x"], ["y"])), "absent"),
         (node_model("Flatten", X, axis="one"), "'axis' cannot be 'one'"),
         (node_model("QuickGelu", X, domain="com.microsoft", alpha=[1]), "'alpha' cannot be"),
-        (node_model("Gelu", X, opset=13), "not valid in opset 13"),
+        (node_model("Shape", X, start=1, opset=13), "not valid in opset 13"),
         (node_model("Add", X, floats(3)), "do not broadcast"),
         (node_model("Add", X, [1]), "one type"),
         (node_model("Reshape", X, [5, -1]), "does not hold"),

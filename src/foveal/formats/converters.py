@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
@@ -96,18 +97,21 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
 
 
 class Converters:
-    """The converters of some operators, by name and by the version from which each applies."""
+    """The converters of some operators, by name and by the versions to which each applies."""
 
     def __init__(self, families: Iterable[Converters] = ()) -> None:
-        self._versions: dict[str, dict[int, Converter]] = {}
+        self._versions: dict[str, dict[tuple[int, float], Converter]] = {}
         for family in families:
-            self._versions.update(family._versions)
+            for name, versions in family._versions.items():
+                self._versions.setdefault(name, {}).update(versions)
 
-    def __call__(self, name: str, since: int = 0) -> Callable[[Function], Function]:
-        """Decorates the converter of an operator."""
+    def __call__(
+        self, name: str, since: int = 0, until: float = math.inf
+    ) -> Callable[[Function], Function]:
+        """Decorates the converter of an operator, for versions from `since` and before `until`."""
 
         def register(function: Function) -> Function:
-            self._versions.setdefault(name, {})[since] = Converter(function)
+            self._versions.setdefault(name, {})[since, until] = Converter(function)
             return function
 
         return register
@@ -121,8 +125,9 @@ class Converters:
         return sorted(self._versions)
 
     def find(self, name: str, version: int = 0) -> Converter:
+        """Of those that apply, the one that begins last, and then the one that ends first."""
         versions = self._versions.get(name, {})
-        since = max((each for each in versions if each <= version), default=None)
-        if since is None:
+        spans = [(since, until) for since, until in versions if since <= version < until]
+        if not spans:
             raise UnsupportedError
-        return versions[since]
+        return versions[max(spans, key=lambda span: (span[0], -span[1]))]

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type, working_float
+from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type
 from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.graph.build import apply
 from foveal.graph.build import with_quantization as with_quantization
@@ -132,12 +132,15 @@ def counting(count: int, dtype: DType) -> Value:
     return constant(np.arange(count).astype(dtype.numpy))
 
 
-def progression(start: Value, limit: Value, delta: Value) -> Value:
-    """`start`, `start + delta`, ... for as long as that stays short of `limit`."""
+def progression(start: Value, limit: Value, delta: Value, *, counted_in: DType) -> Value:
+    """`start`, `start + delta`, ... for as long as that stays short of `limit`.
+
+    Of floats, the number of steps is worked out in the type `counted_in`, and rounded up.
+    """
     first, end, step = scalar("start", start), scalar("limit", limit), scalar("delta", delta)
     require(step != 0 and math.isfinite(end - first + step), "the range must have an end")
     if start.dtype.is_float:
-        real = working_float(start.dtype).numpy.type
+        real = counted_in.numpy.type
         with np.errstate(over="ignore"):
             steps = (real(end) - real(first)) / real(step)
         require(steps < math.inf, "the range must have an end")

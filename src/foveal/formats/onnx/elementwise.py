@@ -10,7 +10,7 @@ from typing import Literal
 from foveal.core.dtypes import FLOAT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.graph.build import apply
+from foveal.graph.build import apply, as_value
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
@@ -115,8 +115,11 @@ def clip(x: Value, min: Value | float | None = None, max: Value | float | None =
             None if each is None else idioms.scalar("a limit", each) for each in (min, max)
         )
         return apply(activation.clip, x, low, high)
-    raised = x if min is None else apply(elementwise.maximum, x, min)
-    return raised if max is None else apply(elementwise.minimum, raised, max)
+    for operator, limit in ((elementwise.maximum, min), (elementwise.minimum, max)):
+        if limit is not None:
+            is_single = isinstance(limit, Value) and limit.shape == (1,)
+            x = apply(operator, x, idioms.reshape(as_value(limit), ()) if is_single else limit)
+    return x
 
 
 @converts("Gelu")

@@ -8,13 +8,13 @@ from typing import Literal, TypeAlias
 
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.onnx import matrix, windows
+from foveal.formats.onnx import matrix, normalization, windows
 from foveal.formats.onnx.elementwise import converts as elementwise_converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import activation, elementwise, norms
+from foveal.ops.nn import activation, elementwise, movement
 
 converts = Converters()
 
@@ -113,6 +113,7 @@ def fused_gemm(
     return _activated(product, activation, attributes)
 
 
+@converts("com.microsoft.TransposeMatMul")
 @converts("com.microsoft.FusedMatMul")
 def fused_matmul(
     a: Value,
@@ -121,12 +122,17 @@ def fused_matmul(
     alpha: float = 1.0,
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
-    transBatchA: Literal[0] = 0,  # noqa: N803
-    transBatchB: Literal[0] = 0,  # noqa: N803
+    transBatchA: int = 0,  # noqa: N803
+    transBatchB: int = 0,  # noqa: N803
 ) -> Value:
-    left = idioms.swap_last_axes(a) if transA and a.rank > 1 else a
-    right = idioms.swap_last_axes(b) if transB and b.rank > 1 else b
-    return apply(elementwise.multiply, idioms.matmul(left, right), alpha)
+    product = idioms.matmul(_operand(a, transA, transBatchA), _operand(b, transB, transBatchB))
+    return apply(elementwise.multiply, product, alpha)
+
+
+def _operand(x: Value, is_transposed: int, has_rows_first: int) -> Value:
+    if has_rows_first and x.rank > 2:
+        x = apply(movement.transpose, x, (*range(1, x.rank - 1), 0, x.rank - 1))
+    return idioms.swap_last_axes(x) if is_transposed and x.rank > 1 else x
 
 
 @converts("com.microsoft.SkipLayerNormalization")
@@ -138,6 +144,27 @@ def skip_layer_normalization(
     bias: Value | None = None,
     *,
     epsilon: float = 1e-12,
-    output_count: Literal[1],
-) -> Value:
-    return apply(norms.layer_norm, _sum(x, skip, bias), gamma, beta, epsilon=epsilon)
+    output_count: int,
+) -> list[Value]:
+    """After the result come the statistics, and the sum that was normalised."""
+    total = _sum(x, skip, bias)
+    results = normalization.layer_normalization(
+        total, gamma, beta, epsilon=epsilon, output_count=output_count
+    )
+    return [*results, total][:output_count]
+
+
+@converts("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_simplified_layer_normalization(
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    output_count: int,
+) -> list[Value]:
+    """Its outputs are those of `SkipLayerNormalization`, with zero for the mean."""
+    total = _sum(x, skip, bias)
+    result, gain = normalization.rms_normalization(total, gamma, epsilon=epsilon, output_count=2)
+    return [result, idioms.filled(gain.shape, 0, gain.dtype), gain, total][:output_count]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from foveal.formats.calls import require_modest_calls
 from foveal.formats.converters import Converter
 from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
+from foveal.formats.onnx.inference import inferred_output_types
+from foveal.formats.onnx.liveness import needed_names
 from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.block import Block, Key, Layer
@@ -36,20 +39,30 @@ def import_onnx(content: bytes, path: Path | None = None) -> Network:
     reader, assembly = Reader(content, path), Assembly()
     graph = reader.graph
     require_modest_calls(graph, functools.partial(_contents, reader))
+    _add_interface(reader, assembly)
+    _Scope(reader, assembly).add(graph)
+    return replace(assembly.network(), external_digest="".join(reader.external_digests) or None)
+
+
+def _add_interface(reader: Reader, assembly: Assembly) -> None:
+    graph = reader.graph
     for declared in _true_inputs(graph):
         with assembly.part("an input", f"input {declared.name!r}"):
             assembly.inputs.append((declared.name, reader.spec(declared)))
-    if reader.model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
-        defaults = {tensor.name: tensor.data_type for tensor in graph.initializer}
-        for declared in (each for each in graph.input if each.name in defaults):
-            with assembly.part("an input", f"input {declared.name!r}"):
-                spec = reader.spec(declared, defaults[declared.name])
-                assembly.optional_inputs.append((declared.name, spec))
+    defaults = (
+        _initializer_types(graph) if reader.model.ir_version >= _FIRST_IR_WITH_DEFAULTS else {}
+    )
+    for declared in (each for each in graph.input if each.name in defaults):
+        # If its type is refused, so is its default, wherever that is read.
+        with assembly.part("an input", f"input {declared.name!r}"), suppress(UnsupportedError):
+            spec = reader.spec(declared, defaults[declared.name])
+            assembly.optional_inputs.append((declared.name, spec))
+    are_typed = all(each.type.tensor_type.elem_type for each in graph.output)
+    inferred = {} if are_typed else inferred_output_types(reader.model)
     for declared in graph.output:
         with assembly.part("an output", f"output {declared.name!r}"):
-            assembly.outputs.append((declared.name, reader.spec(declared)))
-    _Scope(reader, assembly).add(graph)
-    return replace(assembly.network(), external_digest="".join(reader.external_digests) or None)
+            spec = reader.spec(declared, inferred.get(declared.name) or onnx.TensorProto.FLOAT)
+            assembly.outputs.append((declared.name, spec))
 
 
 def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:
@@ -65,8 +78,13 @@ def _operators_in(graph: Any) -> int:
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Those that have no initializer."""
-    weights = {tensor.name for tensor in graph.initializer}
+    weights = _initializer_types(graph)
     return [declared for declared in graph.input if declared.name not in weights]
+
+
+def _initializer_types(graph: onnx.GraphProto) -> dict[str, int]:
+    tensors = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    return {tensor.name: tensor.data_type for tensor in tensors}
 
 
 @dataclass(frozen=True)
@@ -79,21 +97,29 @@ class _Scope:
     """How many graphs it lies within."""
 
     def add(self, graph: onnx.GraphProto) -> None:
-        assembly = self.assembly
-        for tensor, stored in self.reader.initializers(graph):
-            with assembly.part("a constant", f"tensor {tensor.name!r}"):
-                assembly.constants.append(
-                    (tensor.name, constant(self.reader.array(tensor, stored)))
-                )
-        for sparse in graph.sparse_initializer:
-            with assembly.part("a sparse constant", f"tensor {sparse.values.name!r}"):
-                raise UnsupportedError
+        needed = needed_names(graph)
+        literals = {name for n in graph.node if n.op_type == "Constant" for name in n.output}
+        self._add_initializers(graph, needed - literals)
         NODES.spend(_operators_in(graph))
         for number, node in enumerate(graph.node):
-            kind = repr(operator_name(node))
-            label = f"{kind} node {node.name or number!r}"
-            with assembly.part(kind, label):
-                assembly.add(self._layer(node, label))
+            if not needed.isdisjoint(node.output):
+                kind = repr(operator_name(node))
+                label = f"{kind} node {node.name or number!r}"
+                with self.assembly.part(kind, label):
+                    self.assembly.add(self._layer(node, label))
+
+    def _add_initializers(self, graph: onnx.GraphProto, names: Collection[str]) -> None:
+        """Where several have one name the last counts, as in ONNX Runtime."""
+        reader = self.reader
+        readers = {
+            tensor.name: functools.partial(reader.array, tensor, stored)
+            for tensor, stored in reader.initializers(graph)
+        }
+        for sparse in graph.sparse_initializer:
+            readers[sparse.values.name] = functools.partial(reader.densified, sparse)
+        for name in (each for each in readers if each in names):
+            with self.assembly.part("a constant", f"tensor {name!r}"):
+                self.assembly.constants.append((name, constant(readers[name]())))
 
     def _block(self, graph: onnx.GraphProto) -> tuple[Block, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""

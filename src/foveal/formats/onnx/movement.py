@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from foveal.core.dtypes import BOOL, INT64, Array
+from foveal.core.dtypes import BOOL, FLOAT64, INT32, INT64, Array
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
@@ -22,17 +22,23 @@ from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import elementwise, movement
 
+_OPEN_ENDS = (INT32.limits[1], INT64.limits[1])
+"""In ONNX Runtime a slice that stops at one of these runs to the end, even backwards."""
+
 converts = Converters()
 converts.add(
     {
         "Concat": lambda *parts, axis: idioms.concatenate(parts, axis),
         "Identity": lambda x: x,
+        "MemcpyFromHost": lambda x: x,
+        "MemcpyToHost": lambda x: x,
         "Shape": lambda x, *, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
         "Size": lambda x: constant(np.array(x.type.size, np.int64)),
         "Squeeze": lambda x, axes=(): idioms.squeeze(x, integer_list("axes", axes)),
         "Tile": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),
         "Transpose": lambda x, *, perm=None: apply(movement.transpose, x, perm),
         "Unsqueeze": lambda x, axes: idioms.unsqueeze(x, integer_list("axes", axes)),
+        "com.microsoft.ExpandDims": lambda x, axis: idioms.unsqueeze(x, integer_list("axis", axis)),
     }
 )
 
@@ -45,9 +51,11 @@ def literal(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
+    sparse_value: Array | None = None,
 ) -> Value:
     forms = (
         (value, None),
+        (sparse_value, None),
         (value_float, np.float32),
         (value_floats, np.float32),
         (value_int, np.int64),
@@ -85,7 +93,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 
 @converts("Reshape")
-def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(x: Value, shape: Integers, *, allowzero: int = 0) -> Value:
     extents = integer_list("shape", shape)
     if not allowzero:
         require(0 not in extents[x.rank :], f"shape {extents} copies an axis that {x.shape} lacks")
@@ -135,7 +143,8 @@ def slice_(
     key = [slice(None)] * x.rank
     for axis, first, stop, stride in zip(chosen, firsts, stops, strides, strict=True):
         # Going backwards from before the start, Python takes nothing; ONNX takes the first.
-        key[axis] = slice(max(first, -x.shape[axis]), stop, stride)
+        start = max(first, -x.shape[axis])
+        key[axis] = slice(start, None if stop in _OPEN_ENDS else stop, stride)
     return idioms.subscript(x, key)
 
 
@@ -184,7 +193,7 @@ def expand(x: Value, shape: Value) -> Value:
 
 @converts("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
-    return idioms.progression(start, limit, delta)
+    return idioms.progression(start, limit, delta, counted_in=FLOAT64)
 
 
 def _diagonals(rows: int, columns: int) -> Traced:
@@ -199,6 +208,7 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     return idioms.as_type(ones, x.dtype if dtype is None else element_type(dtype))
 
 
+@converts("com.microsoft.Trilu")
 @converts("Trilu")
 def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     require(x.rank >= 2, f"x must hold matrices, not {x.shape}")

@@ -1,27 +1,38 @@
 """Normalisation, by stored statistics or those of the input itself.
 
-`stash_type` asks for statistics in float32, which is the least that Foveal sums in.
+`stash_type` is the type of the statistics. Foveal never sums in less than float32.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from typing import Literal
 
-from foveal.core.dtypes import FLOAT32
+from onnx import TensorProto
+
+from foveal.core.dtypes import FLOAT32, FLOAT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
-from foveal.ops.arguments import counted_from_front
-from foveal.ops.nn import normalization, norms
+from foveal.graph.tracing import Traced
+from foveal.ops.arguments import counted_from_front, require
+from foveal.ops.nn import activation, conversion, normalization, norms, reduction
 
 converts = Converters()
 
 
 def _from(axis: int, x: Value) -> list[int]:
     return list(range(counted_from_front([axis], x.rank)[0], x.rank))
+
+
+def _stashed(x: Value, stash_type: int) -> Value:
+    return idioms.as_type(x, FLOAT64) if stash_type == TensorProto.DOUBLE else x
+
+
+def _statistic(value: Value, stash_type: int) -> Value:
+    return idioms.as_type(value, FLOAT64 if stash_type == TensorProto.DOUBLE else FLOAT32)
 
 
 @converts("BatchNormalization")
@@ -34,12 +45,20 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    spatial: Literal[1] = 1,
+    spatial: int = 1,
     training_mode: Literal[0] = 0,
     output_count: Literal[1],
 ) -> Value:
-    """`momentum` acts only in training, which further outputs also ask for."""
-    return apply(normalization.batch_norm, x, mean, variance, gamma, beta, epsilon=epsilon, axis=1)
+    """`momentum` acts only in training, which further outputs also ask for.
+
+    Without `spatial`, each element of an item has statistics of its own. A vector has one channel.
+    """
+    statistics, items = [mean, variance, gamma, beta], x
+    if x.rank == 1 or (not spatial and mean.rank > 1):
+        statistics = [idioms.reshape(each, (each.type.size,)) for each in statistics]
+        items = idioms.reshape(x, (idioms.extent_of(x, 0), math.prod(x.shape[1:])))
+    result = apply(normalization.batch_norm, items, *statistics, epsilon=epsilon, axis=1)
+    return idioms.reshape(result, x.shape)
 
 
 @converts("LayerNormalization")
@@ -50,23 +69,38 @@ def layer_normalization(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: Literal[1] = 1,
+    stash_type: int = 1,
     output_count: int,
-) -> Sequence[Value]:
-    axes = _from(axis, x)
-    result = apply(norms.layer_norm, x, gamma, beta, axes=axes, epsilon=epsilon)
+) -> list[Value]:
+    axes, wide = _from(axis, x), _stashed(x, stash_type)
+    normal = apply(norms.layer_norm, wide, gamma, beta, axes=axes, epsilon=epsilon)
+    result = idioms.as_type(normal, x.dtype)
     if output_count == 1:
         return [result]
-    statistics = make_node(norms.layer_statistics, x, axes, epsilon=epsilon).outputs
-    return [result, *(idioms.as_type(each, FLOAT32) for each in statistics)][:output_count]
+    statistics = make_node(norms.layer_statistics, wide, axes, epsilon=epsilon).outputs
+    return [result, *(_statistic(each, stash_type) for each in statistics)][:output_count]
 
 
+@converts("SimplifiedLayerNormalization")
 @converts("RMSNormalization")
 def rms_normalization(
-    x: Value, gamma: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1
-) -> Value:
-    result = apply(norms.rms_norm, x, gamma, axes=_from(axis, x), epsilon=epsilon)
-    return idioms.as_type(result, gamma.dtype)
+    x: Value,
+    gamma: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    output_count: int,
+) -> list[Value]:
+    """ONNX Runtime's own form can also give what it has multiplied `x` by."""
+    axes, wide = _from(axis, x), _stashed(x, stash_type)
+    normal = apply(norms.rms_norm, wide, gamma, axes=axes, epsilon=epsilon)
+    result = idioms.as_type(normal, gamma.dtype)
+    if output_count == 1:
+        return [result]
+    squares = apply(activation.square, _statistic(x, stash_type))
+    mean = Traced(apply(reduction.mean, squares, axes, keepdims=True))
+    return [result, apply(activation.rsqrt, mean + epsilon)]
 
 
 def _group_norm(x: Value, gamma: Value, beta: Value, groups: int | None, epsilon: float) -> Value:
@@ -93,9 +127,24 @@ def group_normalization(
     *,
     num_groups: int,
     epsilon: float = 1e-5,
-    stash_type: Literal[1] = 1,
+    stash_type: int = 1,
 ) -> Value:
-    return _group_norm(x, gamma, beta, num_groups, epsilon)
+    normal = _group_norm(_stashed(x, stash_type), gamma, beta, num_groups, epsilon)
+    return idioms.as_type(normal, x.dtype)
+
+
+@converts("GroupNormalization")
+def group_normalization_by_group(
+    x: Value, gamma: Value, beta: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    """`gamma` and `beta` have an entry for each group, not for each channel."""
+    channels = idioms.extent_of(x, 1)
+    require(num_groups > 0, f"num_groups must be positive, not {num_groups}")
+    gains, shifts = (
+        apply(conversion.spread_blocks, each, 0, channels // num_groups, channels)
+        for each in (gamma, beta)
+    )
+    return _group_norm(x, gains, shifts, num_groups, epsilon)
 
 
 @converts("LRN")

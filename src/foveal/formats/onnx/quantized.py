@@ -10,7 +10,7 @@ from typing import Literal
 from foveal.core.dtypes import FLOAT32
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.formats.onnx import integer_products, recurrent, windows
+from foveal.formats.onnx import integer_products, pooling, recurrent, windows
 from foveal.formats.onnx.conversion import dequantize_linear, quantize_linear, single, zero
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
@@ -155,7 +155,7 @@ def qlinear_average_pool(
     strides: Sequence[int] = (),
 ) -> Value:
     def pool(real: Value) -> Value:
-        mean = windows.average_pool(
+        mean = pooling.average_pool(
             windows.channels_to_front(real) if channels_last else real,
             kernel_shape=kernel_shape,
             auto_pad=auto_pad,

@@ -23,11 +23,9 @@ from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
 
-OLDEST_OPSET = 7
-"""Before it, broadcasting had other rules."""
-
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _ATTRIBUTES_THAT_NAME_A_TYPE = ("to", "output_dtype", "precision")
+_ATTRIBUTES_THAT_MAY_BE_EMPTY = ("auto_pad", "reduction")
 _ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: dtypes.BOOL,
     TensorProto.INT8: dtypes.INT8,
@@ -88,11 +86,8 @@ class Reader:
         return reader
 
     def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
-        dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
-        if any(extent < 0 for extent in shape):
-            raise ModelError(f"its shape {shape} has a negative extent")
-        require_room(shape, dtype.size)
-        CONSTANT_BYTES.spend(math.prod(shape) * dtype.size)
+        dtype = element_type(tensor.data_type)
+        shape = _checked_shape(tensor.dims, dtype.size)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -103,6 +98,18 @@ class Reader:
             return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)
         except ValueError:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
+
+    def densified(self, sparse: onnx.SparseTensorProto) -> Array:
+        """Its indices are either into the flattened tensor, or a row of them for each value."""
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        shape = _checked_shape(sparse.dims, values.itemsize)
+        dense = np.zeros(shape, values.dtype)
+        try:
+            places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
+            dense.reshape(-1)[places] = values
+        except (IndexError, TypeError, ValueError):
+            raise ModelError(f"its values and indices do not fit its shape {shape}") from None
+        return dense
 
     def spec(self, declared: onnx.ValueInfoProto, implied: int = 0) -> TensorSpec:
         """`implied` is the element type, if it states none."""
@@ -116,13 +123,17 @@ class Reader:
         return TensorSpec(str(declared.name), shape, dtype, has_rank=tensor.HasField("shape"))
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
-        return {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        return {
+            each.name: self._attribute(each) for each in node.attribute if not _says_nothing(each)
+        }
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.name in _ATTRIBUTES_THAT_NAME_A_TYPE:
             return element_type(attribute.i) if attribute.i else None
         if attribute.type == AttributeProto.TENSOR:
             return self.array(attribute.t)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self.densified(attribute.sparse_tensor)
         if attribute.type == AttributeProto.STRING:
             return attribute.s.decode(errors="replace")
         if attribute.ref_attr_name:
@@ -130,8 +141,13 @@ class Reader:
         return helper.get_attribute_value(attribute)
 
     def check_against_schema(self, node: onnx.NodeProto) -> None:
-        """After this, a converter can rely on the type of each attribute."""
-        if not is_standard(node):
+        """After this, a converter can rely on the type of each attribute that ONNX specifies.
+
+        ONNX Runtime has operators in the standard domain that the opset has not yet, or no longer.
+        Those are checked as extensions are. It also takes every form of constant in every opset.
+        """
+        opset = onnx.defs.onnx_opset_version() if node.op_type == "Constant" else self.opset
+        if not (is_standard(node) and _is_specified(node.op_type, opset)):
             return
         outline = onnx.NodeProto()
         outline.CopyFrom(node)
@@ -144,12 +160,34 @@ class Reader:
                 # Nor does it know the names around a subgraph, whose nodes are checked in turn.
                 attribute.g.CopyFrom(onnx.GraphProto(name="subgraph"))
         context = checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self.opset}
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
         try:
             checker.check_node(outline, context)
         except (checker.ValidationError, UnicodeDecodeError) as error:
             complaint = str(error).partition("\n")[0]
             raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
+
+
+def _checked_shape(extents: Iterable[int], element_size: int) -> tuple[int, ...]:
+    """The shape of a constant, which is counted against the limits."""
+    shape = tuple(extents)
+    if any(extent < 0 for extent in shape):
+        raise ModelError(f"its shape {shape} has a negative extent")
+    require_room(shape, element_size)
+    CONSTANT_BYTES.spend(math.prod(shape) * element_size)
+    return shape
+
+
+def _says_nothing(attribute: AttributeProto) -> bool:
+    """Whether it is a note for some tool, or an empty text that stands for the default."""
+    name = str(attribute.name)
+    if name in _ATTRIBUTES_THAT_MAY_BE_EMPTY:
+        return attribute.type == AttributeProto.STRING and not attribute.s
+    return name.startswith("__") or name == "consumed_inputs"
+
+
+def _is_specified(operator: str, opset: int) -> bool:
+    return onnx.defs.has(operator, opset) and not onnx.defs.get_schema(operator, opset).deprecated
 
 
 def element_type(code: int) -> DType:
@@ -179,12 +217,13 @@ def operator_name(node: onnx.NodeProto) -> str:
 
 
 def _standard_opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
+    """Where it is stated twice the last counts, as in ONNX Runtime."""
     newest = onnx.defs.onnx_opset_version()
-    stated = (each.version for each in imports if each.domain in _STANDARD_DOMAINS)
-    opset: int = next(stated, default)
-    if not OLDEST_OPSET <= opset <= newest:
+    stated = [each.version for each in imports if each.domain in _STANDARD_DOMAINS]
+    opset: int = stated[-1] if stated else default
+    if not 1 <= opset <= newest:
         raise UnsupportedError(
             f"the model has opset {opset}; with onnx {onnx.__version__}, "
-            f"Foveal reads opsets {OLDEST_OPSET} to {newest}"
+            f"Foveal reads opsets 1 to {newest}"
         )
     return opset

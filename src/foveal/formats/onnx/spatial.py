@@ -22,6 +22,7 @@ converts = Converters()
 
 Coordinates: TypeAlias = Literal[resizing.Coordinates, "tf_crop_and_resize"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 Target: TypeAlias = tuple[int, float]
 """An axis's new extent, and the factor by which it is enlarged."""
@@ -81,7 +82,7 @@ def resize(
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Policy = "stretch",
-    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    mode: Interpolation = "nearest",
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Value:
     chosen = counted_from_front(axes or range(x.rank), x.rank)
@@ -120,7 +121,7 @@ def resize(
 @converts("Upsample")
 @converts("Resize")
 def upsample(
-    x: Value, scales: Value | Sequence[float], *, mode: Literal["nearest", "linear"] = "nearest"
+    x: Value, scales: Value | Sequence[float], *, mode: Interpolation = "nearest"
 ) -> Value:
     """The nearest element is the one before when an axis grows, and the one after otherwise."""
     positions = {}
@@ -162,7 +163,7 @@ def roi_align(
     batch_indices: Value,
     *,
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
-    mode: Literal["avg", "max"] = "avg",
+    mode: Literal["avg", "max", "AVG", "MAX"] = "avg",
     output_height: int = 1,
     output_width: int = 1,
     sampling_ratio: int = 0,
@@ -176,7 +177,7 @@ def roi_align(
         (output_height, output_width),
         spatial_scale=spatial_scale,
         samples=sampling_ratio,
-        mode="average" if mode == "avg" else mode,
+        mode="average" if mode.lower() == "avg" else "max",
         aligned=coordinate_transformation_mode == "half_pixel",
     )
 
@@ -186,6 +187,7 @@ converts("RoiAlign")(
 )
 
 
+@converts("com.microsoft.GridSample")
 @converts("GridSample")
 def grid_sample(
     x: Value,

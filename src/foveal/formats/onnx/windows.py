@@ -1,4 +1,4 @@
-"""Convolution and pooling. ONNX puts channels first, so each is wrapped in two transposes."""
+"""Convolutions. ONNX puts channels first, so each is wrapped in two transposes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from foveal.core.dtypes import INT64
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import convolution, movement, pooling, sampling, scattering, transposed
+from foveal.ops.nn import convolution, movement, sampling, transposed
 from foveal.ops.nn.windows import padding_widths
 
 converts = Converters()
@@ -234,124 +232,3 @@ def col2im(
         **layout.travel("NOTSET", pads, strides, dilations),
     )
     return layout.channels_first(image)
-
-
-@converts("MaxPool")
-def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    storage_order: Literal[0, 1] = 0,
-    strides: Sequence[int] = (),
-    output_count: Literal[1, 2],
-) -> list[Value]:
-    layout = Layout(x.rank)
-    image, size = layout.channels_last(x), layout.per_axis("kernel_shape", kernel_shape)
-    travel = layout.travel(auto_pad, pads, strides, dilations)
-    travel["ceil_mode"] = _rounds_up(ceil_mode, auto_pad)
-    peaks = layout.channels_first(apply(pooling.max_pool, image, size, **travel))
-    if output_count == 1:
-        return [peaks]
-    places = apply(pooling.argmax_pool, image, size, within="image", **travel)
-    return [peaks, _flat_indices(layout.channels_first(places), x.shape, bool(storage_order))]
-
-
-def _flat_indices(places: Value, shape: Sequence[int], column_major: bool) -> Value:
-    """From indices into each plane to indices into the whole tensor."""
-    batch, channels, *extents = shape
-    index = Traced(idioms.as_type(places, INT64))
-    if column_major:
-        row_major, index = index, index * 0
-        for extent in reversed(extents):
-            index, row_major = index * extent + row_major % extent, row_major // extent
-    planes = Traced(idioms.counting(batch * channels, INT64)) * math.prod(extents)
-    return (index + planes.reshape(batch, channels, *[1] * len(extents))).value
-
-
-@converts("MaxUnpool")
-def max_unpool(
-    x: Value,
-    indices: Value,
-    output_shape: Value | None = None,
-    *,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Value:
-    """`indices` are into the flattened result."""
-    require(indices.shape == x.shape, f"indices must have shape {x.shape}, not {indices.shape}")
-    if output_shape is None:
-        layout, count = Layout(x.rank), x.rank - 2
-        travel = layout.travel("NOTSET", pads, strides, ())
-        size = layout.per_axis("kernel_shape", kernel_shape)[-count:]
-        full = transposed.full_extents(x.shape[2:], size, travel["stride"][-count:], [1] * count)
-        along = zip(full, travel["padding"][-count:], strict=True)
-        shape = [*x.shape[:2], *(n - sum(ends) for n, ends in along)]
-    else:
-        shape = idioms.integer_list("output_shape", output_shape)
-    require(len(shape) == x.rank and min(shape) >= 0, f"the result cannot have shape {shape}")
-    zeros = idioms.filled([math.prod(shape)], 0, x.dtype)
-    places, values = idioms.reshape(indices, [-1]), idioms.reshape(x, [-1])
-    return idioms.reshape(apply(scattering.scatter_elements, zeros, places, values), shape)
-
-
-@converts("AveragePool")
-def average_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Value:
-    layout = Layout(x.rank)
-    result = apply(
-        pooling.average_pool,
-        layout.channels_last(x),
-        layout.per_axis("kernel_shape", kernel_shape),
-        ceil_mode=_rounds_up(ceil_mode, auto_pad),
-        count_padding=bool(count_include_pad),
-        **layout.travel(auto_pad, pads, strides, dilations),
-    )
-    return layout.channels_first(result)
-
-
-@converts("LpPool")
-def lp_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    p: int = 2,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Value:
-    layout = Layout(x.rank)
-    result = apply(
-        pooling.lp_pool,
-        layout.channels_last(x),
-        layout.per_axis("kernel_shape", kernel_shape),
-        p=p,
-        ceil_mode=_rounds_up(ceil_mode, auto_pad),
-        **layout.travel(auto_pad, pads, strides, dilations),
-    )
-    return layout.channels_first(result)
-
-
-@converts("GlobalLpPool")
-def global_lp_pool(x: Value, *, p: int = 2) -> Value:
-    return lp_pool(x, kernel_shape=x.shape[2:], p=p)
-
-
-def _rounds_up(ceil_mode: int, auto_pad: AutoPad) -> bool:
-    """With `auto_pad`, the specification's sizes are the same in both modes."""
-    return bool(ceil_mode) and auto_pad == "NOTSET"

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from foveal.core.dtypes import FLOAT32
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.idioms import integer_list
@@ -25,7 +26,9 @@ converts.add(
         "BROADCAST_TO": lambda x, shape: idioms.broadcast_to(x, integer_list("shape", shape)),
         "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [idioms.integer("axis", axis)]),
         "FILL": lambda shape, value: idioms.broadcast_to(value, integer_list("shape", shape)),
-        "RANGE": idioms.progression,
+        "RANGE": lambda start, limit, delta: idioms.progression(
+            start, limit, delta, counted_in=FLOAT32
+        ),
         "RANK": lambda x: constant(np.array(x.rank, np.int32)),
         "SQUEEZE": lambda x, *, squeeze_dims=(): idioms.squeeze(x, squeeze_dims),
         "TILE": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),

@@ -20,7 +20,21 @@ from foveal.ops.indexing import pointwise
 from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.norms import magnitude_power, root
 from foveal.ops.nn.reduction import Averaging
-from foveal.ops.nn.windows import Padding, Slide, per_axis, positive, spatial_extents, window_over
+from foveal.ops.nn.windows import (
+    Padding,
+    Slide,
+    Window,
+    per_axis,
+    positive,
+    spatial_extents,
+    window_over,
+)
+
+
+def _window(
+    x: Tensor, size: Pair, stride: Pair | None, dilation: Pair, padding: Padding, ceil_mode: bool
+) -> Window:
+    return window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
 
 
 @channels_last_operator
@@ -34,7 +48,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Tensor:
     """The largest element of each window, padding aside. `stride` defaults to `size`."""
-    window = window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
+    window = _window(x, size, stride, dilation, padding, ceil_mode).trimmed()
     if x.quantization:
         codes.uniform("x", x)
     source = window.pad(x, x.dtype.limits[0])
@@ -59,7 +73,8 @@ def average_pool(
     zero_point: int | None = None,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros only with `count_padding`."""
-    window = window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
+    whole = _window(x, size, stride, dilation, padding, ceil_mode)
+    window = whole.trimmed()
     source = window.pad(x, codes.zero_code("x", x))
     averaging = Averaging(source, volume(window.size), scale, zero_point)
     count_padding = flag("count_padding", count_padding)
@@ -70,7 +85,7 @@ def average_pool(
         )
         first, *others = (
             _taps(slide, count_padding, index)
-            for slide, index in zip(window.slides, at[1:-1], strict=True)
+            for slide, index in zip(whole.slides, at[1:-1], strict=True)
         )
         return averaging.finish(total, maximum(functools.reduce(Expr.__mul__, others, first), 1))
 
@@ -145,7 +160,7 @@ def lp_pool(
     """The `p`-norm of each window."""
     require_plain("x", x)
     p = positive("p", p)
-    window = window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
+    window = _window(x, size, stride, dilation, padding, ceil_mode).trimmed()
     source = window.pad(pointwise(lambda value: magnitude_power(value, p), codes.real(x)), 0)
 
     def element(*at: Expr) -> Expr:
@@ -168,7 +183,8 @@ def argmax_pool(
 ) -> Tensor:
     """Where `max_pool` first finds each result: a row-major index `within` the window or image."""
     in_image = one_of("within", within, ("window", "image")) == "image"
-    window = window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
+    whole = _window(x, size, stride, dilation, padding, ceil_mode)
+    window = whole.trimmed()
     source, extents = window.pad(x, 0), spatial_extents(x)
     peaks = max_pool(
         x, size, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode
@@ -181,7 +197,8 @@ def argmax_pool(
             is_peak = equal(source[tap], peaks[at]) | is_nan(source[tap])
             for index, extent in zip(place, extents, strict=True):
                 is_peak &= (index >= 0) & (index < extent)
-            number = ravel(place, extents) if in_image else ravel(step, window.size)
+            in_whole = [i + slide.idle_taps[0] for i, slide in zip(step, whole.slides, strict=True)]
+            number = ravel(place, extents) if in_image else ravel(in_whole, whole.size)
             return select(is_peak, cast(number, INT32), INT32.limits[1])
 
         return reduce("min", window.size, candidate)

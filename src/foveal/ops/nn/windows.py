@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from foveal.core.dtypes import INT32
@@ -15,6 +15,9 @@ from foveal.ops.indexing import padded
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 """"valid", "same", "same_lower", a number, or for each axis a number or (before, after)."""
+
+_WIDEST_KEPT_MARGINS = 32
+"""Ordinary windows are never trimmed, so that their definitions are alike for all extents."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,27 @@ class Slide:
         end = (self.count - 1) * self.stride + self.reach
         return self.before, max(known(end - self.before - self.extent), self.after)
 
+    @property
+    def idle_taps(self) -> tuple[int, int]:
+        """How many taps at each end of the window never reach the input, if margins are wide."""
+        if sum(self.margins) <= _WIDEST_KEPT_MARGINS:
+            return 0, 0
+        travel = known((self.count - 1) * self.stride)
+        last = min((self.before + known(self.extent) - 1) // self.dilation, self.size - 1)
+        first = min(max(-((travel - self.before) // self.dilation), 0), last)
+        return first, self.size - 1 - last
+
+    def trimmed(self) -> Slide:
+        """The same positions, of a window without its idle taps. Its padding may be negative."""
+        first, last = self.idle_taps
+        if not (first or last):
+            return self
+        inner = replace(
+            self, size=self.size - first - last, before=self.before - first * self.dilation
+        )
+        end = known((self.count - 1) * self.stride) + inner.reach
+        return replace(inner, after=end - inner.before - known(self.extent), ceil_mode=False)
+
     def tap(self, position: Expr, offset: Expr) -> Expr:
         """An index into the padded input."""
         return position * self.stride + offset * self.dilation
@@ -67,6 +91,9 @@ class Window:
     @property
     def counts(self) -> tuple[int, ...]:
         return tuple(known(slide.count) for slide in self.slides)
+
+    def trimmed(self) -> Window:
+        return Window(tuple(slide.trimmed() for slide in self.slides))
 
     def result_shape(self, x: Tensor, channels: Extent) -> tuple[Extent, ...]:
         return (x.shape[0], *(slide.count for slide in self.slides), channels)

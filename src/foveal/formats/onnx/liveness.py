@@ -1,0 +1,31 @@
+"""Which parts of a graph its outputs depend on. The rest is not read, and so is never refused."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import onnx
+
+
+def needed_names(graph: onnx.GraphProto) -> set[str]:
+    """The names of the outputs, and of all the tensors that those are computed from."""
+    unvisited, makers = dict(enumerate(graph.node)), defaultdict(list)
+    for number, node in unvisited.items():
+        for name in node.output:
+            makers[name].append(number)
+    needed: set[str] = set()
+    waiting = [declared.name for declared in graph.output]
+    while waiting:
+        needed.add(name := waiting.pop())
+        for number in makers.pop(name, ()):
+            if number in unvisited:
+                waiting += _read_by(unvisited.pop(number))
+    return needed
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from needed_names(attribute.g)
