@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -45,12 +46,17 @@ class Commands:
 
 @functools.cache
 def _address_of(name: str) -> int:
-    """The function that PyOpenCL calls: a preloaded one, else that of the loader which it links."""
-    for library in (lambda: None, lambda: cl._cl.__file__, _system_loader):
+    """The very function that PyOpenCL calls, as another loader may refuse its handles."""
+    for library in _libraries():
         with suppress(AttributeError, OSError, TypeError):
-            return ctypes.cast(getattr(ctypes.CDLL(library()), name), ctypes.c_void_p).value or 0
+            return ctypes.cast(getattr(ctypes.CDLL(library), name), ctypes.c_void_p).value or 0
     raise DeviceError(f"the OpenCL library has no {name}")
 
 
-def _system_loader() -> str | None:
-    return ctypes.util.find_library("OpenCL")
+def _libraries() -> Iterator[str | None]:
+    """What is preloaded, what PyOpenCL links, and then the system's loader."""
+    yield None
+    yield cl._cl.__file__
+    # Windows does not search a library's dependencies, so the wheel's own loader is named.
+    yield from map(str, Path(cl.__file__).parents[1].glob("pyopencl.libs/opencl*.dll"))
+    yield ctypes.util.find_library("OpenCL")
