@@ -18,7 +18,7 @@ from foveal.backends.cpu.target import host_target, runnable_instruction_sets
 def test_the_best_instruction_set_is_chosen(monkeypatch):
     monkeypatch.delenv("FOVEAL_CPU_TARGET", raising=False)
     expected = os.environ.get("FOVEAL_EXPECTED_CPU_TARGET", runnable_instruction_sets()[0].name)
-    assert host_target().instructions.name == expected
+    assert str(host_target()).endswith(expected)
 
 
 @pytest.mark.parametrize(
