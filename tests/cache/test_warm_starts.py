@@ -243,5 +243,5 @@ def test_progress_counts_what_is_compiled_and_compiled_kernels_need_no_thread(mo
     kernels = compiling.compile_kernels(segment)
     assert counted == [True] * len(segment.steps)
     counted.clear()
-    monkeypatch.setattr(compiling, "threading", None)
+    monkeypatch.setattr(compiling.Task, "start", None)
     assert compiling.compile_kernels(segment) == kernels

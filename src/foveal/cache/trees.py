@@ -7,7 +7,6 @@ the programs for several shapes can share.
 from __future__ import annotations
 
 import json
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +16,7 @@ from foveal.cache.entries import Bytes, Entries
 from foveal.core.arrays import ALIGNMENT, Findings
 from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, dense
+from foveal.core.weak import WeakValues
 
 Blob: TypeAlias = Array | Callable[[], Array]
 """An array in a tree. A function lets one that is on a device be fetched only in its turn."""
@@ -107,11 +107,11 @@ def read_tree(entries: Entries, key: str) -> Any:
     return json.loads(text, object_hook=lambda reference: arrays[reference["array"]])
 
 
-_packs: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
+_packs: WeakValues[str, Array] = WeakValues()
 
 
 def _read_pack(entries: Entries, name: str) -> Array | None:
     pack = _packs.get(name)
     if pack is None and (contents := entries.read(name)) is not None:
-        pack = _packs[name] = np.frombuffer(contents.toreadonly(), np.uint8)
+        pack = _packs.setdefault(name, np.frombuffer(contents.toreadonly(), np.uint8))
     return pack

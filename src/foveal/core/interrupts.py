@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _thread
 import functools
+import itertools
 import operator
 import threading
 import traceback
@@ -17,7 +18,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import partial
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeAlias, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,6 +26,13 @@ Value = TypeVar("Value")
 
 Steps: TypeAlias = Sequence[Callable[[], object]]
 """Functions that are written in C, or `partial`s of such."""
+
+
+def _refuse_reuse() -> NoReturn:
+    raise RuntimeError("this context manager serves one `with`; make another")
+
+
+_REFUSALS = map(operator.call, itertools.repeat(_refuse_reuse))
 
 
 class _Method(property):
@@ -40,7 +48,8 @@ class Bracket:
 
     def __init__(self, before: Steps = (), after: Steps = ()) -> None:
         self._before, self._after = before, after
-        self._enter: Callable[[], object] = partial(list, map(operator.call, before))
+        entries = itertools.chain(map(list, [map(operator.call, before)]), _REFUSALS)
+        self._enter: Callable[[], object] = partial(next, entries)
         # `format` is the built-in that ignores the arguments of `__exit__`. Its look-up takes the
         # steps, and its empty result lets any exception pass.
         finish: dict[str, object] = defaultdict(partial(list, map(operator.call, after)))

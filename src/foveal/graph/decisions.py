@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import UnsupportedError
+from foveal.core.interrupts import setting
 from foveal.graph.graph import Value
 
 Built = TypeVar("Built")
@@ -39,11 +40,8 @@ class Replay:
         """For each value that this attempt made anew, the one that was already computed."""
 
     def build(self, layer: Callable[..., Built], inputs: Sequence[Value | None]) -> Built:
-        token = _replay.set(self)
-        try:
+        with setting(_replay, self):
             return layer(*inputs)
-        finally:
-            _replay.reset(token)
 
     def answer(self, asked: Value) -> Array | None:
         answer = next(self._answers, None)

@@ -6,8 +6,8 @@ import functools
 import hashlib
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from typing import Any, Generic, TypeVar
@@ -16,6 +16,7 @@ import numpy as np
 
 from foveal.core.dtypes import DType
 from foveal.core.errors import InputError
+from foveal.core.interrupts import Bracket, setting
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
@@ -157,14 +158,9 @@ def _shared_stages(
     return (stages, extents) if serves else None
 
 
-@contextmanager
-def defined_in_passing() -> Iterator[None]:
+def defined_in_passing() -> Bracket:
     """New definitions are shared only within. Those for one shape of many are of no use later."""
-    token = _passing.set({})
-    try:
-        yield
-    finally:
-        _passing.reset(token)
+    return setting(_passing, {})
 
 
 def with_inputs(

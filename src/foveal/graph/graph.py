@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from foveal.core.dtypes import Array, as_dtype, dense
 from foveal.core.limits import CONSTANT_BYTES, require_indexable, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
+from foveal.core.weak import WeakValues
 from foveal.graph.access import Access
 from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
 from foveal.graph.forms import Form
@@ -32,7 +32,7 @@ _Origin: TypeAlias = bytes
 
 _LARGEST_COMPARED_BYTES = 16384
 _serials = itertools.count()
-_folded: weakref.WeakValueDictionary[_Origin, Array] = weakref.WeakValueDictionary()
+_folded: WeakValues[_Origin, Array] = WeakValues()
 """Computed constants that something still holds, so that a new input shape reuses its weights."""
 
 
@@ -77,7 +77,7 @@ class Value:
                 view = as_view(result, arrays)
                 CONSTANT_BYTES.spend(value.type.nbytes if view is None else 0)
                 value._data = evaluate(result, arrays, node.extents) if view is None else view
-                _folded[value._origin] = value._data
+                _folded.setdefault(value._origin, value._data)
         assert self._data is not None
         return self._data
 

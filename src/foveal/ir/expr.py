@@ -7,6 +7,7 @@ Build expressions with Python's operators and the functions of `arithmetic`, whi
 
 from __future__ import annotations
 
+import importlib
 import itertools
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
@@ -322,5 +323,21 @@ class Shuffle(Expr):
         return min(arg.bounds[0] for arg in self.args), max(arg.bounds[1] for arg in self.args)
 
 
-# The operators and `repr` above need these modules, which in turn need the classes.
-from foveal.ir import arithmetic, printer  # noqa: E402
+class _ImportedOnUse:
+    """Stands for a module that imports this one, until it is first used.
+
+    After Ctrl-C within a cycle of imports, one module would keep the other's abandoned classes.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        module = globals()[self._name] = importlib.import_module(f"foveal.ir.{self._name}")
+        return getattr(module, attribute)
+
+
+if TYPE_CHECKING:
+    from foveal.ir import arithmetic, printer
+else:
+    arithmetic, printer = _ImportedOnUse("arithmetic"), _ImportedOnUse("printer")

@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from typing import Any, TypedDict, Unpack
 from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name
 from foveal.core.errors import InputError
+from foveal.core.interrupts import Bracket, Scope, setting
 from foveal.core.limits import Limits
 from foveal.core.machine import usable_cores
 from foveal.ops.arguments import flag, integer, one_of, require
@@ -113,12 +113,11 @@ _current: ContextVar[Options] = ContextVar("foveal options", default=_DEFAULTS)
 current_options = _current.get
 
 
-@contextmanager
-def options(**given: Unpack[OptionArguments]) -> Iterator[None]:
+def options(**given: Unpack[OptionArguments]) -> Scope:
     """Sets the defaults of these options for the calls inside."""
-    token = _current.set(current_options().updated(**given))
-    try:
-        with current_options().limits.in_force():
-            yield
-    finally:
-        _current.reset(token)
+
+    def in_force() -> Bracket:
+        updated = current_options().updated(**given)
+        return setting(_current, updated).around(updated.limits.in_force())
+
+    return Scope(in_force)

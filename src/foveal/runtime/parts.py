@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import numpy as np
 
 from foveal.core.dtypes import as_dtype
 from foveal.core.errors import FovealError
 from foveal.core.garbage import collected_afterwards
+from foveal.core.interrupts import Bracket
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
 from foveal.graph.definitions import defined_in_passing
@@ -73,11 +74,9 @@ def first_part(
     block: Block, signature: Signature, options: Options, patterns: Patterns, variation: Variation
 ) -> TracedPart:
     inputs = _values_of(signature)
-    with options.limits.in_force(), ExitStack() as later:
-        # The first shapes leave weights behind, which must be freed as soon as they can be.
-        if variation.has_varied:
-            later.enter_context(collected_afterwards())
-            later.enter_context(defined_in_passing())
+    # The first shapes leave weights behind, which must be freed as soon as they can be.
+    in_passing = collected_afterwards().around(defined_in_passing())
+    with options.limits.in_force(), in_passing if variation.has_varied else Bracket():
         reached = block.start(inputs)
         if shapes := variation.rehearsal([value.shape for value in inputs]):
             made_up = [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]

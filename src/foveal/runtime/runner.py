@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -18,6 +17,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.garbage import collect_overdue, collected_afterwards
 from foveal.core.limits import ITERATIONS
+from foveal.core.weak import WeakValues
 from foveal.ops.procedures import Compiled, Procedure
 from foveal.runtime.executor import Executor, Signature, native_dtype, signature_of
 from foveal.runtime.options import Options
@@ -73,7 +73,7 @@ class Part:
             traced, place = self.program.traced, (*origin.place, self.stop.position)
             runner = Runner(lambda: traced().subgraph, origin.then("apart", place))
             self.apart = Procedure.from_plain(*self.stop.procedure), runner
-        self.continuations: weakref.WeakSet[Part] | None = weakref.WeakSet() if stop else None
+        self.continuations: WeakValues[int, Part] | None = WeakValues() if stop else None
 
     def programs(self) -> Iterator[Executor]:
         """Its own if that is compiled, and those that runs have reached from it."""
@@ -81,7 +81,7 @@ class Part:
             yield self.program.ready
         if self.apart:
             yield from self.apart[1].programs()
-        for part in list(self.continuations or ()):
+        for part in self.continuations.values() if self.continuations else ():
             yield from part.programs()
 
 
@@ -175,5 +175,5 @@ def _continuation(block: tuple[Hashable, ...], part: Part, outcome: bytes | Sign
     traced, place = part.program.traced, (*block, (part.stop.position, part.stop.answers))
     origin = part.origin.then(outcome, place)
     after = Part(origin, lambda patterns: traced().continued(outcome, patterns))
-    part.continuations.add(after)
+    part.continuations.setdefault(id(after), after)
     return after

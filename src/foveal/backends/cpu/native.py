@@ -1,4 +1,7 @@
-"""Compiles LLVM IR to machine code, and loads it into this process."""
+"""Compiles LLVM IR to machine code, and loads it into this process.
+
+llvmlite is kept off the main thread: Ctrl-C is lost in its finalisers, and can leave its lock held.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import functools
 import itertools
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
@@ -15,6 +17,8 @@ from foveal.backends.binaries import Binary, cached
 from foveal.backends.cpu.target import Target
 from foveal.cache.keys import name_for
 from foveal.core.errors import DeviceError
+from foveal.core.interrupts import off_main_thread
+from foveal.core.weak import Keeper, WeakValues
 
 ENTRY = "kernel"
 
@@ -33,25 +37,30 @@ _ADDRESSING = (
 """JITLink keeps code beside its constants. The older linker can part them by over 2 GB, so its
 code has 64-bit addresses; with `jitdefault`, llvmlite also makes ELF objects on Windows."""
 
+_keeper = Keeper()
+
 
 class NativeFunction:
     """The code at `address` lives as long as this object does."""
 
+    @off_main_thread
     def __init__(self, binary: Binary) -> None:
         self.binary, self.kernels = binary, binary.kernels
         library = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process()
         number = next(_numbers)
         try:
             linker = _linker(number // LIBRARIES_PER_LINKER)
-            self._library = library.export_symbol(ENTRY).link(linker, f"foveal{number}")
+            linked = library.export_symbol(ENTRY).link(linker, f"foveal{number}")
         except RuntimeError as error:
             raise DeviceError(f"LLVM cannot link a kernel: {error}") from None
-        self.address: int = self._library[ENTRY]
+        _keeper.keep(linked, owner=self)
+        self.address: int = linked[ENTRY]
 
 
 class Compiler:
     """Compiles equal kernels once."""
 
+    @off_main_thread
     def __init__(self, target: Target) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -60,14 +69,14 @@ class Compiler:
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.baseline, features=features, opt=2, **_ADDRESSING
         )
+        _keeper.keep(self._machine, owner=self)
         triple, layout = self._machine.triple, self._machine.target_data
         self._preamble = f'target triple = "{triple}"\ntarget datalayout = "{layout}"\n'
         self._tuning = f'"tune-cpu"="{target.processor}"'
         self.identity = name_for(
             triple, self._tuning, features, target.instructions.name, llvm.llvm_version_info
         )
-        self._loaded: weakref.WeakValueDictionary[str, NativeFunction]
-        self._loaded = weakref.WeakValueDictionary()
+        self._loaded: WeakValues[str, NativeFunction] = WeakValues()
         self._lock = threading.Lock()
 
     def _module(self, source: str) -> llvm.ModuleRef:
@@ -82,6 +91,11 @@ class Compiler:
         passes.run(module.get_function(ENTRY), builder)
         return module
 
+    @off_main_thread
+    def _object_code(self, source: str) -> bytes:
+        return bytes(self._machine.emit_object(self._module(source)))
+
+    @off_main_thread
     def assembly(self, source: str) -> str:
         with self._lock:
             return str(self._machine.emit_assembly(self._module(source)))
@@ -93,7 +107,7 @@ class Compiler:
         """For a source that `name` and Foveal's own code decide, and that is slow to write."""
 
         def build() -> NativeFunction:
-            code = self._machine.emit_object(self._module(source()))
+            code = self._object_code(source())
             return NativeFunction(Binary(self.identity, (name,), code))
 
         return self._once(name, lambda: cached(self.identity, (name,), NativeFunction, build))

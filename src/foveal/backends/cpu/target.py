@@ -6,12 +6,13 @@ import functools
 import importlib
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite.binding as llvm
 
 from foveal.core.dtypes import FLOAT32, DType
 from foveal.core.errors import DeviceError, InputError
+from foveal.core.interrupts import off_main_thread
 
 if TYPE_CHECKING:
     from foveal.ir.intrinsics import DotProduct
@@ -154,8 +155,23 @@ def generic_target(instructions: InstructionSet, triple: str | None = None) -> T
     return Target(instructions, triple, "generic", instructions.features)
 
 
+class _Host(NamedTuple):
+    triple: str
+    processor: str
+    x86_features: frozenset[str]
+
+
+@functools.cache
+@off_main_thread
+def _host() -> _Host:
+    """This machine, as LLVM finds it."""
+    triple = llvm.get_process_triple()
+    features = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
+    return _Host(triple, llvm.get_host_cpu_name(), frozenset(filter(features.get, features)))
+
+
 def runnable_instruction_sets() -> list[InstructionSet]:
-    architecture = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    architecture = _host().triple.split("-")[0].replace("arm64", "aarch64")
     return [
         each
         for each in INSTRUCTION_SETS.values()
@@ -165,14 +181,14 @@ def runnable_instruction_sets() -> list[InstructionSet]:
 
 def host_target(forced: str = "") -> Target:
     """This machine, or the lesser one named by `forced` or by `FOVEAL_CPU_TARGET`."""
-    triple, runnable = llvm.get_process_triple(), runnable_instruction_sets()
+    triple, runnable = _host().triple, runnable_instruction_sets()
     if not runnable:
         raise DeviceError(f"the cpu back end supports x86-64 and AArch64, not {triple}")
     forced = forced or os.environ.get(TARGET_VARIABLE, "")
     if not forced:
         best = runnable[0]
         granted = (group for group in best.extensions if group <= host_features())
-        return Target(best, triple, llvm.get_host_cpu_name(), best.features.union(*granted))
+        return Target(best, triple, _host().processor, best.features.union(*granted))
     if INSTRUCTION_SETS.get(forced) not in runnable:
         names = ", ".join(each.name for each in runnable)
         raise InputError(f"this processor runs the instruction sets {names}, not {forced!r}")
@@ -182,8 +198,8 @@ def host_target(forced: str = "") -> Target:
 @functools.cache
 def host_features() -> frozenset[str]:
     """The features that the system grants, which may be fewer than the core has."""
-    if llvm.get_process_triple().startswith("x86_64"):
-        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    if _host().triple.startswith("x86_64"):
+        return _host().x86_features
     # LLVM can miss Arm's dot product; NumPy asks the operating system.
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     return frozenset(["neon", "dotprod"] if features.get("ASIMDDP") else ["neon"])

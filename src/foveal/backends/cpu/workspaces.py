@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from typing import NamedTuple
 
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array
+from foveal.core.weak import WeakValues
 
 ABSOLUTE, ARENA, IS_REFUSED, FIRST_ARRAY = range(4)
 """The slots of a frame: zero, the arena's address, whether the leader has refused the arrays, the
@@ -33,7 +33,7 @@ class Idle(list[Workspace]):
         return Workspace(ctypes.addressof(frame), frame, arena)
 
 
-_shared: weakref.WeakValueDictionary[tuple[int, int, int], Idle] = weakref.WeakValueDictionary()
+_shared: WeakValues[tuple[int, int, int], Idle] = WeakValues()
 
 
 def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> Idle:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -11,6 +10,7 @@ from typing import Generic, TypeVar
 from foveal.core.arrays import place_of
 from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, dense
+from foveal.core.weak import WeakKeys, WeakValues
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.printer import Printer
 from foveal.ir.tensor import Table, Tensor
@@ -34,15 +34,12 @@ class Constants(Generic[Held]):
 
     def __init__(self, hold: Callable[[Array], Held]) -> None:
         self._hold, self._making = hold, threading.Lock()
-        self._known: weakref.WeakValueDictionary[Hashable, Constant[Held]]
-        self._known = weakref.WeakValueDictionary()
-        self._by_tensor: weakref.WeakKeyDictionary[Tensor, Constant[Held]]
-        self._by_tensor = weakref.WeakKeyDictionary()
+        self._known: WeakValues[Hashable, Constant[Held]] = WeakValues()
+        self._by_tensor: WeakKeys[Tensor, Constant[Held]] = WeakKeys()
 
     def of(self, tensor: Tensor) -> Constant[Held]:
-        if tensor not in self._by_tensor:
-            self._by_tensor[tensor] = self._with_contents_of(tensor)
-        return self._by_tensor[tensor]
+        known = self._by_tensor.get(tensor)
+        return known or self._by_tensor.setdefault(tensor, self._with_contents_of(tensor))
 
     def _with_contents_of(self, tensor: Tensor) -> Constant[Held]:
         printer, parts = Printer(), list(upstream(tensor))
@@ -58,7 +55,7 @@ class Constants(Generic[Held]):
                 arrays: dict[Tensor, Array] = {t: t.data for t in parts if isinstance(t, Table)}
                 view, sources = as_view(tensor, arrays), list(arrays.values())
                 contents = self._hold(evaluate(tensor) if view is None else dense(view))
-                found = self._known[key] = Constant(contents, sources)
+                found = self._known.setdefault(key, Constant(contents, sources))
                 for source in sources:
                     let_go(source)
             return found

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foveal.backends.lowering.bundles import Bundle
+from foveal.core.weak import WeakKeys
 from foveal.ir.expr import Axis, Expr, Load, Reduce
 from foveal.ir.index import ravel
 from foveal.ir.tensor import Blank, Planes, Stage, Table, Tensor, load, offset_of, stage_over
@@ -90,15 +90,15 @@ def after_reductions(stage: Stage, element: Expr) -> Expr:
     return inline(element, is_cheap, outside_reductions)
 
 
-_constant: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
+_constant: WeakKeys[Tensor, bool] = WeakKeys()
 
 
 def is_constant(*tensors: Tensor) -> bool:
     """Whether the contents can be worked out at compile time."""
     for tensor in tensors:
-        if tensor not in _constant:
-            _constant[tensor] = all(map(_needs_nothing_at_run_time, upstream(tensor)))
-    return all(_constant[tensor] for tensor in tensors)
+        if _constant.get(tensor) is None:
+            _constant.setdefault(tensor, all(map(_needs_nothing_at_run_time, upstream(tensor))))
+    return all(map(_constant.get, tensors))
 
 
 def _needs_nothing_at_run_time(tensor: Tensor) -> bool:

@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from foveal.backends.opencl.failures import failure, reporting_failures
 from foveal.core.dtypes import Array, dense
+from foveal.core.weak import when_freed
 
 SMALL_BYTES = 2**16
 """Up to here, a second copy on the host costs less than waiting for the queue would."""
@@ -27,10 +28,8 @@ class Block:
     """A buffer on loan. The queue runs in order, so its next user needs no wait for the last."""
 
     def __init__(self, buffer: cl.Buffer, idle: list[cl.Buffer]) -> None:
-        self.buffer, self.handle, self._idle = buffer, buffer.int_ptr, idle
-
-    def __del__(self) -> None:
-        self._idle.append(self.buffer)
+        self.buffer, self.handle = buffer, buffer.int_ptr
+        self._return = when_freed(self, idle.append, buffer)
 
 
 class OpenClMemory:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from foveal.core.errors import ModelError
+from foveal.core.interrupts import Bracket, setting
 
 _READS_PER_BYTE = 4
 """An element takes a byte at least. The rest is for writers that share strings and vectors."""
@@ -15,13 +15,8 @@ _READS_PER_BYTE = 4
 _left: ContextVar[int] = ContextVar("elements that may still be read")
 
 
-@contextmanager
-def allowance_for(content: bytes) -> Iterator[None]:
-    token = _left.set(len(content) * _READS_PER_BYTE)
-    try:
-        yield
-    finally:
-        _left.reset(token)
+def allowance_for(content: bytes) -> Bracket:
+    return setting(_left, len(content) * _READS_PER_BYTE)
 
 
 def allowed(count: int) -> int:
