@@ -33,6 +33,8 @@ class Case:
     tokens: int = 1
     """The extent of any other axis that the file leaves open."""
     title: str = ""
+    in_float16: bool = False
+    """The file is converted first, as ONNX Runtime's tools do it."""
     finds_keypoints: bool = False
     """Its output is rows of y, x and a score."""
 
@@ -65,6 +67,14 @@ CASES = (
         OTHERS,
         tokens=128,
         title="MiniLM, 128 tokens",
+    ),
+    Case(
+        "Xenova/all-MiniLM-L6-v2:onnx/model.onnx",
+        Origin.HUB,
+        OTHERS,
+        tokens=128,
+        title="MiniLM, float16",
+        in_float16=True,
     ),
     Case(
         "Xenova/all-MiniLM-L6-v2:onnx/model_quantized.onnx",
@@ -119,6 +129,15 @@ def locate(case: Case, folders: argparse.Namespace) -> Path:
         "where torch, torchvision, timm, onnx and onnxscript are installed:\n"
         f"    python {folders.shared / 'tools' / 'export_timm.py'} {folders.exports}"
     )
+
+
+def converted_to_float16(path: Path, folder: Path) -> Path:
+    """A copy of an ONNX file, whose inputs and outputs keep their types."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+    onnx.save(model, copy := folder / f"{path.stem}_float16.onnx")
+    return copy
 
 
 def with_open_batch(path: Path, folder: Path) -> Path:

@@ -8,13 +8,13 @@ import numpy as np
 import skimage.data
 
 import foveal as fv
-from benchmarks.cases import Case, Origin, with_open_batch
+from benchmarks.cases import Case, Origin, converted_to_float16, with_open_batch
 from foveal.cli.image_input import ImageInput
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.rivals import Rival, Tensors
 
-_FLOAT_TOLERANCE = 1e-4
+_FLOAT_TOLERANCE, _FLOAT16_TOLERANCE = 1e-4, 2e-3
 _QUANTIZED_TOLERANCE = 0.2
 """Rounding adds up over layers: LiteRT's own kernel sets differ by a tenth on MobileNetV2."""
 
@@ -28,6 +28,7 @@ class Workload:
 
     def __init__(self, case: Case, path: Path, folder: Path) -> None:
         self.case, self._folder = case, folder
+        path = converted_to_float16(path, folder) if case.in_float16 else path
         self.path = with_open_batch(path, folder) if case.batch > 1 else path
         model = fv.load(self.path, backends="reference")
         self.inputs: Tensors = {spec.name: _example(spec, case) for spec in model.inputs}
@@ -35,7 +36,8 @@ class Workload:
         operators = {name for k in model.explain(self.inputs).kernels for name in k.operators}
         makes_codes = not operators.isdisjoint({"quantize", "round_to_codes"})
         quantized = makes_codes or any(spec.quantization for spec in model.inputs)
-        self.tolerance = _QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
+        of_floats = _FLOAT16_TOLERANCE if case.in_float16 else _FLOAT_TOLERANCE
+        self.tolerance = _QUANTIZED_TOLERANCE if quantized else of_floats
 
     def file_for(self, rival: Rival) -> Path | None:
         """The model in a format that the rival reads, if there is one."""

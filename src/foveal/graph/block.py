@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import FLOAT16, FLOAT32, Array
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
+from foveal.graph.build import apply
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
+from foveal.ops.nn.conversion import astype
 from foveal.ops.procedures import Procedure
 
 Key: TypeAlias = Hashable
@@ -59,13 +61,16 @@ class RunsApart(Undecided):
 class Block:
     """A model's graph, or the body of a branch, loop or function.
 
-    `layers` are in an order that defines each tensor before it is read.
+    `layers` are in an order that defines each tensor before it is read. They read float16 tensors
+    as float32, so what lies between them is rounded to half only where a layer casts to it.
     """
 
     inputs: Sequence[Key]
     outputs: Sequence[Key]
     layers: Sequence[Layer]
     constants: Mapping[Key, Value]
+    half_outputs: Collection[Key] = ()
+    """The outputs that it gives as float16."""
 
     def start(self, inputs: Sequence[Value]) -> list[Value] | Pause:
         """The outputs, or the place at which tracing needs something to run first."""
@@ -105,7 +110,10 @@ class Block:
             answers = ()
         if refused:
             raise UnsupportedError("; ".join(refused))
-        return [values[key] for key in self.outputs]
+        return [
+            _rounded_to_half(values[key]) if key in self.half_outputs else _read(values, key)
+            for key in self.outputs
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +149,19 @@ class Pause:
         return self.block.resume(values, self.position + 1)
 
 
+def _read(values: dict[Key, Value], key: Key) -> Value:
+    if (value := values[key]).dtype is FLOAT16:
+        value = values[key] = apply(astype, value, FLOAT32)
+    return value
+
+
+def _rounded_to_half(value: Value) -> Value:
+    return apply(astype, value, FLOAT16) if value.dtype is FLOAT32 else value
+
+
 def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
     NODES.spend(operators_worth(len(layer.inputs) + len(layer.outputs)))
-    inputs = [None if key is None else values[key] for key in layer.inputs]
+    inputs = [None if key is None else _read(values, key) for key in layer.inputs]
     replay = Replay(answers)
 
     def without_repeats(made: Sequence[Value]) -> Sequence[Value]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
 
+from foveal.core.dtypes import FLOAT16, as_dtype
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
 from foveal.graph.block import Block, Key, Layer
@@ -72,7 +73,10 @@ class Network:
         exits = [_meaning("an output", key, _Outer(key), None) for key in given]
         inputs, outputs = ([_Outer(key) for key in keys] for keys in (taken, given))
         layers = [*entries, *self.layers, *exits]
-        return Block([*inputs, *[STREAM] * self.draws], outputs, layers, self.constants)
+        types = [as_dtype(spec.dtype) for _, spec in self.outputs]
+        types += [each.initial.dtype for each in self.state.values()]
+        halves = {key for key, dtype in zip(outputs, types, strict=True) if dtype is FLOAT16}
+        return Block([*inputs, *[STREAM] * self.draws], outputs, layers, self.constants, halves)
 
 
 @dataclass(frozen=True)

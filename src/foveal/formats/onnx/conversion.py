@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from foveal.core.arrays import Findings
-from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
+from foveal.core.dtypes import FLOAT16, FLOAT32, INT32, UINT8, DType
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
@@ -31,6 +31,8 @@ def cast(x: Value, *, to: DType | None, saturate: int = 1, round_mode: str = "up
 @converts("BitCast")
 def bit_cast(x: Value, *, to: DType | None) -> Value:
     require(to, "it names no type to cast to")
+    if x.dtype is FLOAT32 and to and to.size == FLOAT16.size:  # A layer reads halves widened.
+        x = idioms.as_type(x, FLOAT16)
     return apply(conversion.view, x, to)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from foveal.core.dtypes import INT8
+from foveal.core.dtypes import FLOAT16, FLOAT32, INT8
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, operators_worth
 from foveal.core.types import TensorSpec
@@ -167,6 +167,6 @@ def _layer(
 
 def _as_declared(result: Value, declared: Tensor) -> Value:
     """Codes mean what their tensor's declaration says, also where they were only copied."""
-    if result.dtype is not declared.dtype:
+    if result.dtype is not declared.dtype and (result.dtype, declared.dtype) != (FLOAT32, FLOAT16):
         raise UnsupportedError(f"these inputs give {result.dtype}, not {declared.dtype}")
     return idioms.with_quantization(result, declared.quantization)
