@@ -31,6 +31,9 @@ _OVERLY_PRECISE = (
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 """Unlike earlier releases, it counts a window's overhang as padding. ONNX Runtime is the oracle."""
 
+_DRAWN = "test_bernoulli"
+"""These expect the very numbers that NumPy's generator once drew."""
+
 
 class Outcome(enum.Enum):
     COMPILED = "passed on compiled kernels"
@@ -38,6 +41,7 @@ class Outcome(enum.Enum):
     REFERENCE = "passed with work on reference"
     ROUNDED = "not passed, but within two epsilons"
     DISPUTED = "not passed, but the same as ONNX Runtime"
+    DRAWN = "not passed, as it expects particular random numbers"
     REFUSED = "refused as unsupported"
     FAILED = "wrong, or another error"
 
@@ -85,6 +89,9 @@ def _run(case: TestCase, backend: str) -> Outcome:
         try:
             _compare(results, wanted, case.rtol, case.atol)
         except AssertionError:
+            if case.name.startswith(_DRAWN):
+                _compare([each * (1 - each) for each in results], [0 * w for w in wanted], 0, 0)
+                return Outcome.DRAWN
             if case.name == _DISPUTED:
                 _compare(results, _onnx_runtime(case.model, inputs), case.rtol, case.atol)
                 return Outcome.DISPUTED

@@ -58,6 +58,14 @@ def test_weights_under_float_activations(backend, layer, dtype, scales):
     assert_near_litert(sketch, x, backend)
 
 
+def test_the_uint8_rows_of_an_embedding_are_signed(backend):
+    sketch, x = Sketch(), np.int32([0, 4, 2])
+    sketch.operator(
+        "EMBEDDING_LOOKUP", [sketch.input(x), weights(sketch, (5, 4), [0.01], np.uint8)]
+    )
+    assert_near_litert(sketch, x, backend)
+
+
 def test_the_uint8_weights_of_an_lstm_are_signed(backend):
     sketch, x = Sketch(), floats(1, 4, 6)
     gates = [weights(sketch, (5, depth), [0.004], np.uint8) for depth in [6] * 4 + [5] * 4]

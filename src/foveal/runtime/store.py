@@ -7,7 +7,7 @@ the segments of each of its programs, so that no graph is needed.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,10 +21,7 @@ from foveal.backends.registry import open_loader
 from foveal.cache.entries import Entries
 from foveal.cache.keys import digest_of, key_for, name_for
 from foveal.cache.trees import read_tree, write_tree
-from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError
-from foveal.core.quantization import Quantization
-from foveal.core.types import TensorSpec
 from foveal.runtime.devices import taking_arrays_in
 from foveal.runtime.executor import Bound, Executor, Result, Wiring
 from foveal.runtime.options import AUTO, Options
@@ -42,14 +39,6 @@ SHAPES_THAT_COMPILE = 2
 
 def open_entries(options: Options) -> Entries | None:
     return None if options.backends[0] == "reference" else Entries.open()
-
-
-class Interface(NamedTuple):
-    """What a model shows of itself without its layers."""
-
-    inputs: Sequence[TensorSpec]
-    outputs: Sequence[TensorSpec]
-    initial_state: Sequence[Array]
 
 
 class Restored(NamedTuple):
@@ -80,17 +69,6 @@ class Store:
 
     def under(self, options: Options) -> Store:
         return dataclasses.replace(self, options=options)
-
-    def read_interface(self) -> Interface | None:
-        if (tree := read_tree(self.entries, self.key_of_facts("interface"))) is None:
-            return None
-        inputs, outputs, state = tree
-        return Interface([_spec(*each) for each in inputs], [_spec(*x) for x in outputs], state)
-
-    def write_interface(self, interface: Interface) -> None:
-        inputs, outputs, state = interface
-        tree = list(map(_plain, inputs)), list(map(_plain, outputs)), state
-        write_tree(self.entries, self.key_of_facts("interface"), tree)
 
     def key_of_facts(self, topic: object) -> str:
         return key_for(topic, self.digest, self.options.limits)
@@ -184,13 +162,3 @@ def remembered(store: Store | None, topic: object, find_out: Callable[[], Any]) 
     if (tree := read_tree(store.entries, key)) is None:
         write_tree(store.entries, key, tree := [find_out()])
     return tree[0]
-
-
-def _plain(spec: TensorSpec) -> tuple[object, ...]:
-    quantization = spec.quantization and dataclasses.astuple(spec.quantization)
-    return spec.name, spec.shape, spec.dtype.name, quantization
-
-
-def _spec(name: str, shape: Sequence[int | None], dtype: str, held: Any) -> TensorSpec:
-    quantization = held and Quantization.from_fields(*held)
-    return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization)

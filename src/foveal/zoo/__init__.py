@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
+from foveal.cache.keys import digest_of
 from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
 from foveal.runtime.model import Model, Opened, open_network
@@ -76,9 +77,9 @@ def opened(name: str, options: Options) -> Opened:
     """What a `Model` is made from."""
     # The Hub's cache names a file by its contents, so these are the same if they are read later.
     file = _weights_file(name).resolve()
-    store = Store.open(name.encode(), options)
-    store = store and store.including(Weights.digest(file))
-    return open_network(lambda: _network(name, Weights.read(file)), store)
+    identity = f"{name} {Weights.digest(file)}".encode()
+    store = Store.open(identity, options)
+    return open_network(lambda: _network(name, Weights.read(file)), store, digest_of(identity))
 
 
 def _weights_file(name: str) -> Path:

@@ -73,7 +73,8 @@ def compare(
     if tolerance is not None and not tolerance >= 0:
         raise typer.BadParameter("it must be a number, 0 or more", param_hint="--tolerance")
     one, other = _sides(listed(backends) or ["cpu"], listed([precision]), threads)
-    models = one.load(address), other.load(address)
+    with fv.options(seed=0):  # Random operators must draw the same numbers on both sides.
+        models = one.load(address), other.load(address)
     inputs = inputs_for(models[0], address, files, shapes)
     with progress_bar("Comparing") as update:
         found = comparison.compare(models, inputs, tolerance, update)

@@ -9,7 +9,7 @@ import numpy as np
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import plain, real
+from foveal.formats.tflite.results import plain, real_weights
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
@@ -58,7 +58,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Value, rows: Value, *, out: Tensor) -> Value:
-    return gather(real(rows) if out.dtype.is_float else rows, indices)
+    return gather(real_weights(rows) if out.dtype.is_float else rows, indices)
 
 
 @converts("REVERSE_SEQUENCE")
