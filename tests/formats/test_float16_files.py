@@ -52,9 +52,14 @@ def test_what_a_loop_carries(trips):
     assert_same(fv.load(content)(X), X)
 
 
-def test_an_explicit_cast_rounds(backend):
+@pytest.mark.parametrize(
+    "cast",
+    ["h = Cast<to = 10>(x)", "k = Constant<value = float16 {0}>()  m = Abs(k)  h = CastLike(x, m)"],
+    ids=["Cast", "CastLike"],
+)
+def test_an_explicit_cast_rounds(backend, cast):
     x = sample((4, 64)) * np.float32([[1], [1e3], [1e5], [1e-7]])
-    content = model_of("h = Cast<to = 10>(x)  n = Neg(h)  y = Cast<to = 1>(n)", "float")
+    content = model_of(f"{cast}  n = Neg(h)  y = Cast<to = 1>(n)", "float")
     with np.errstate(over="ignore"):
         assert_same(fv.load(content)(x), -x.astype(np.float16).astype(np.float32))
 

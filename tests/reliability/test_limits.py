@@ -201,5 +201,5 @@ def test_a_limit_is_a_positive_whole_number(most):
 )
 def test_more_elements_than_kernels_can_index_are_refused_on_every_back_end(work, backend):
     frames = np.broadcast_to(np.uint8(0), (360, 1080, 5760))
-    with pytest.raises(fv.InputError, match="elements, and 2,147,483,647 is the most"):
+    with pytest.raises(fv.UnsupportedError, match="elements, and 2,147,483,647 is the most"):
         work(frames)

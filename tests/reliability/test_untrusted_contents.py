@@ -68,6 +68,7 @@ STEERED = {
     "Mod": ([extremes("i8", 99), extremes("i8", 1, 99)[:, ::-1].copy()], {}),
     "NonMaxSuppression": ([extremes("f4", 1, 19, 4), extremes("f4", 1, 2, 19), np.int64([9])], {}),
 }
+WITHOUT_INDICES = {"GridSample", "Div", "Mod", "NonMaxSuppression"}
 
 
 @pytest.mark.parametrize(
@@ -75,14 +76,17 @@ STEERED = {
     [*(("cpu", name) for name in STEERED), *(("opencl", name) for name in ("Gather", "Div"))],
     indirect=["backend"],
 )
-def test_extreme_values_give_a_defined_result(operator, backend):
+def test_extreme_values_give_a_defined_result_or_an_error(operator, backend):
     (inputs, attributes), graph = STEERED[operator], Builder()
     content = graph.model({graph(operator, *map(graph.input, inputs), **attributes): X})
-    expected = fv.load(content, backends="reference")(*inputs)
-    model = fv.load(content, fallback=True)
+    reference, model = fv.load(content, backends="reference"), fv.load(content, fallback=True)
     for at_start in (False, True):
-        result = model(*(fenced(each, at_start=at_start) for each in inputs))
-        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+        given = [fenced(each, at_start=at_start) for each in inputs]
+        if operator in WITHOUT_INDICES:
+            np.testing.assert_allclose(model(*given), reference(*inputs), rtol=1e-4, atol=1e-5)
+        else:  # The kernels have run between the fences by the time that this is raised.
+            with pytest.raises(fv.InputError, match="an index is out of range"):
+                model(*given)
 
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (37, 70), np.uint8)

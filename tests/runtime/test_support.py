@@ -56,7 +56,7 @@ def test_a_model_is_asked_about_as_a_file_or_once_loaded():
 
 def test_a_size_beyond_the_back_end_needs_no_array():
     with fv.options(limits=fv.Limits(tensor_bytes=2**50, total_bytes=2**50)):
-        assert "elements at most" in str(fv.supports("cpu", nn.relu, spec(2**20, 2**20)))
+        assert "is the most" in str(fv.supports("cpu", nn.relu, spec(2**20, 2**20)))
 
 
 def test_an_operator_that_no_back_end_has_is_a_reason():

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from foveal.core.errors import InputError
+from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.interrupts import Bracket, Scope, setting
 from foveal.core.machine import usable_memory
 
@@ -69,7 +69,7 @@ def require_within(limit: Limit, amount: int, subject: str) -> None:
 
 def require_indexable(shape: Sequence[int]) -> None:
     if (count := math.prod(shape)) > MOST_ELEMENTS:
-        raise InputError(
+        raise UnsupportedError(
             f"a tensor {list(shape)} has {count:,} elements, and {MOST_ELEMENTS:,} is the most; "
             "work on it in parts"
         )

@@ -14,7 +14,6 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.permutes import is_better_looked_up_apart
 from foveal.backends.cpu.pool import pool_of
-from foveal.backends.cpu.steps import MOST_ELEMENTS
 from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction
@@ -67,8 +66,6 @@ class CpuBackend:
         body, templates = group.body, self._templates
         if reason := without_template(body, lower_collective.registry):
             return Refused(reason)
-        if group.largest_size > MOST_ELEMENTS:
-            return Refused(f"its tensors hold {MOST_ELEMENTS} elements at most")
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
     def fuses(self, block: LayerBlock) -> bool:

@@ -26,9 +26,7 @@ from foveal.backends.protocol import Snapshot
 from foveal.core.abi import WORD, layouts_match
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense, is_dense
-
-MOST_ELEMENTS = 2**31 - 1
-"""Vectors hold their indices in 32 bits."""
+from foveal.core.limits import MOST_ELEMENTS
 
 CONSTANT = -1
 """In place of a frame's slot, it makes the argument the address of the constant of that number."""

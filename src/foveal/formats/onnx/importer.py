@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx import TensorProto, helper
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth, require_within
@@ -19,7 +20,6 @@ from foveal.formats.calls import require_modest_calls
 from foveal.formats.converters import Converter
 from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
-from foveal.formats.onnx.inference import inferred_output_types
 from foveal.formats.onnx.liveness import needed_names
 from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
 from foveal.formats.subgraphs import Subgraph
@@ -58,10 +58,10 @@ def _add_interface(reader: Reader, assembly: Assembly) -> None:
             spec = reader.spec(declared, defaults[declared.name])
             assembly.optional_inputs.append((declared.name, spec))
     are_typed = all(each.type.tensor_type.elem_type for each in graph.output)
-    inferred = {} if are_typed else inferred_output_types(reader.model)
+    inferred = {} if are_typed else reader.inferred_types
     for declared in graph.output:
         with assembly.part("an output", f"output {declared.name!r}"):
-            spec = reader.spec(declared, inferred.get(declared.name) or onnx.TensorProto.FLOAT)
+            spec = reader.spec(declared, inferred.get(declared.name) or TensorProto.FLOAT)
             assembly.outputs.append((declared.name, spec))
 
 
@@ -134,9 +134,17 @@ class _Scope:
         block = inner.assembly.block(inputs, [declared.name for declared in graph.output])
         return block, block.inputs[len(inputs) :]
 
+    def _casts_like_halves(self, node: onnx.NodeProto) -> bool:
+        """A layer reads halves as float32, so only the file can tell that they were halves."""
+        if self.depth or operator_name(node) != "CastLike" or len(node.input) != 2:
+            return False
+        return self.reader.inferred_types.get(node.input[1]) == TensorProto.FLOAT16
+
     def _layer(self, node: onnx.NodeProto, label: str) -> Layer:
         if function := self.reader.function_for(node):
             return _call(node, label, self._function_block(function, node))
+        if self._casts_like_halves(node):
+            node = helper.make_node("Cast", node.input[:1], node.output, to=TensorProto.FLOAT16)
         graphs = {a.name: self._block(a.g) for a in node.attribute if a.type == a.GRAPH}
         try:
             converter = CONVERTERS.find(operator_name(node), self.reader.opset)

@@ -1,4 +1,4 @@
-"""The element types of outputs that state none."""
+"""The element types of tensors that state none."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, shape_inference
 
 
-def inferred_output_types(model: onnx.ModelProto) -> dict[str, int]:
+def inferred_types(model: onnx.ModelProto) -> dict[str, int]:
     """Those that ONNX can work out. It is shown no weights, and no shapes that could mislead it."""
     graph = model.graph
     sources = {each.name: each.type.tensor_type.elem_type for each in graph.input}

@@ -6,6 +6,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
+from foveal.formats.onnx.inference import inferred_types
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _ATTRIBUTES_THAT_NAME_A_TYPE = ("to", "output_dtype", "precision")
@@ -74,6 +76,11 @@ class Reader:
     ) -> Iterable[tuple[TensorProto, memoryview | None]]:
         """Each with its bytes, if they were taken out."""
         return itertools.zip_longest(graph.initializer, self._cold if graph is self.graph else ())
+
+    @cached_property
+    def inferred_types(self) -> dict[str, int]:
+        """The element types of the main graph's tensors, as far as ONNX can work them out."""
+        return inferred_types(self.model)
 
     def function_for(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         """The model's own definition of the operator, if it has one."""
