@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks, pipelines, scaling, shapes, startup
+from benchmarks import memory, networks, pipelines, recurrent, scaling, shapes, startup
 from benchmarks.report import print_report
 from benchmarks.vision import suite as vision
 
@@ -30,6 +30,7 @@ def main() -> None:
     suites = parser.add_subparsers(required=True, metavar="SUITE")
     by_name = {
         "networks": networks,
+        "recurrent": recurrent,
         "memory": memory,
         "startup": startup,
         "scaling": scaling,

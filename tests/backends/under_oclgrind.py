@@ -15,6 +15,7 @@ from device_profiles import (
     assert_rims_match_reference,
     impose,
 )
+from recurrent_cases import assert_follows_onnx_runtime
 from template_cases import LAYERS, assert_matches_reference
 
 from foveal.backends.opencl import contraction
@@ -83,6 +84,13 @@ def test_fused_layers(precision, watched):
 @pytest.mark.parametrize("name", CHAINS)
 def test_images(name, watched):
     assert_chain_matches_reference(name)
+
+
+@pytest.mark.parametrize(("kind", "width"), [("LSTM", 70), ("GRU", 19)])
+def test_recurrences(kind, width, watched):
+    options = {"backends": "opencl", "fallback": False}
+    shapes = [(3, 2), (2, 3)]
+    assert_follows_onnx_runtime(kind, width, shapes, options=options, direction="bidirectional")
 
 
 def test_blocks_with_rims(watched):

@@ -81,9 +81,24 @@ def test_batch_may_come_first():
     assert_gives(model, x, expected)
 
 
-def test_steps_share_their_kernels():
-    def distinct_kernels(steps):
-        plan = fv.load(layer("LSTM", steps)[0].SerializeToString(), backends="cpu").explain()
-        return len({kernel.source for kernel in plan.kernels if "lstm_step" in kernel.operators})
+def test_a_layer_is_one_loop_however_long():
+    def plan(steps):
+        model = fv.load(layer("LSTM", steps, **BOTH)[0].SerializeToString(), backends="cpu")
+        return model.explain().kernels
 
-    assert distinct_kernels(16) == distinct_kernels(2) > 0
+    assert len(plan(20_000)) == len(plan(4))
+
+
+def test_a_profile_counts_the_work_of_every_step():
+    steps = 50
+    model = fv.load(layer("RNN", steps, is_bare=True)[0].SerializeToString(), backends="cpu")
+    counted = sum(kernel.work.float_operations for kernel in model.profile().kernels)
+    products = 2 * steps * BATCH * WIDTH * (DEPTH + WIDTH)
+    assert products <= counted <= 1.1 * products
+
+
+def test_no_steps_leave_the_initial_state(backend):
+    x, state = floats(0, BATCH, DEPTH), floats(1, BATCH, WIDTH)
+    given = floats(1, 3 * WIDTH, DEPTH), floats(1, 3 * WIDTH, WIDTH), None, None, state
+    model = node_model("GRU", x, *given, outputs=2, hidden_size=WIDTH)
+    assert_gives(model, x, [floats(0, 1, BATCH, WIDTH), state])

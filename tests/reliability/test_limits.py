@@ -82,12 +82,6 @@ def loops(depth, count, source="x", result="y"):
     >"""
 
 
-def recurrent(steps):
-    return graph(f"""
-    s = Constant<value_ints = [{steps}, 1, 1]>()  m = ReduceMax<keepdims = 0>(x)  e = Expand(m, s)
-    w = Constant<value = float[1, 1, 1] {{1}}>()  y = RNN<hidden_size = 1>(e, w, w)""")
-
-
 BOMBS = {
     "a filled constant": (filled(2**40), "tensor_bytes"),
     "a range": (
@@ -105,7 +99,6 @@ BOMBS = {
     "many constants": (filled(*range(2**30 - 20, 2**30)), "total_bytes"),
     "calls that multiply": (calls(30, 10), "nodes"),
     "TFLite calls that multiply": (tflite_calls(30, 3), "nodes"),
-    "a long sequence": (recurrent(2**24), "nodes"),
     "dense sampling": (
         onnx_node("RoiAlign", floats(1, 4), [0], sampling_ratio=HUGE),
         "loop_iterations",
@@ -136,7 +129,6 @@ def test_a_small_file_that_asks_for_too_much_is_refused_in_little_memory(name, m
         (filled(100, 101, 102), "total_bytes", 1000, 3000),
         (calls(3, 3), "nodes", 26, 200),
         (graph(f"y = Max({', '.join('x' * 320)})"), "nodes", 10, 20),
-        (recurrent(50), "nodes", 49, 200),
         (calls(5, 1), "nesting", 4, 5),
         (tflite_calls(5, 1), "nesting", 4, 5),
         (graph(loops(1, 40)), "loop_iterations", 39, 40),

@@ -15,7 +15,7 @@ from foveal.backends.protocol import Outline
 from foveal.core.dtypes import BOOL, FLOAT16, INDEX
 from foveal.graph.group import Group
 from foveal.ir.expr import Expr, Extent, Load, Op, Reduce
-from foveal.ir.tensor import Stage, Tensor
+from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import find, is_computed, postorder, sources_of
 
 
@@ -82,8 +82,10 @@ class _Survey:
         for tensor in postorder(results, lambda each: filter(is_inside, sources_of(each))):
             if isinstance(tensor, Stage):
                 self._add(tensor.body, tensor.shape, counts_arithmetic=True)
-            else:
-                for source in sources_of(tensor):
+            elif isinstance(tensor, Collective):
+                for inner in tensor.inner_stages:
+                    self._add(inner.body, inner.shape, counts_arithmetic=True)
+                for source in tensor.sources:
                     self.loads[source][source.shape] += 1
         self.loads = {each: boxes for each, boxes in self.loads.items() if not is_inside(each)}
 

@@ -35,7 +35,7 @@ class Limits:
     total_bytes: int | None = None
     """Of the tensors that a program needs at one time. By default, the memory that there is."""
     nodes: int = 200_000
-    """Operators, counted once for each call of a subgraph and each step of a recurrent layer."""
+    """Operators, counted once for each call of a subgraph."""
     nesting: int = 32
     """Branches, loops and functions, one within another."""
     loop_iterations: int = 1_000_000

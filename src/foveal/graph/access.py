@@ -10,8 +10,8 @@ from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.body import Body
 from foveal.ir.expr import Cast, Const, Expr, Extent, Load, Op, Reduce
 from foveal.ir.index import ravel, volume
-from foveal.ir.tensor import Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, outside_reductions, reduces, resolve, walk
+from foveal.ir.tensor import Collective, Stage, Tensor, offset_of
+from foveal.ir.traverse import find, inline, outside_reductions, reduces, resolve, upstream, walk
 
 if TYPE_CHECKING:
     from foveal.graph.graph import Node, Value
@@ -52,8 +52,9 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
     stages = [each for each in dict.fromkeys([*reducing, *results]) if isinstance(each, Stage)]
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
     reads: dict[Tensor, Extent] = {}
-    out_of_step: set[Tensor] = set()
-    mixed: set[Tensor] = set()
+    collectives = [each for each in whole.tensors if isinstance(each, Collective)]
+    out_of_step = set(upstream(*collectives))
+    mixed = set(out_of_step)
     for each, body in bodies.items():
         for part in outside_reductions(body):
             repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
@@ -65,8 +66,8 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
                 if load.args[-1:] != each.position[-1:]:
                     mixed.add(load.tensor)
     return Access(
-        reduces=bool(reducing),
-        only_moves=not reducing and all(_only_moves(body) for body in bodies.values()),
+        reduces=bool(reducing or collectives),
+        only_moves=not (reducing or collectives) and all(map(_only_moves, bodies.values())),
         is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], placeholders),
         in_step=frozenset(placeholders) - out_of_step,
         in_channel=frozenset(placeholders) - mixed,

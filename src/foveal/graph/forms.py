@@ -83,7 +83,7 @@ class Form:
             case Table():
                 self._numbers += [*part.known_shape, Contents(part.data)]
             case Collective(takes_any_extents=True):
-                details = [*map(self._extent, part.shape)], [*map(self._places.get, part.sources)]
+                details = [*map(self._extent, part.shape)], [*map(self._places.get, part.operands)]
             case Collective():
                 # Its templates may need every extent, so none is given up.
                 details = part.shape, [(self._places[t], t.shape) for t in part.sources]
@@ -136,7 +136,7 @@ def _parts_of(part: _Part) -> Sequence[_Part]:
         case Stage():
             parts = (*part.axes, part.body)
         case Collective():
-            parts = part.sources
+            parts = part.operands
         case Load():
             parts = (part.tensor, *part.args)
         case Reduce():
@@ -177,8 +177,7 @@ class Assembly:
     def tensor(self, old: Tensor, tensors: dict[Tensor, Tensor], exprs: dict[Expr, Expr]) -> Tensor:
         if isinstance(old, Collective):
             shape = tuple(self._extent() for _ in old.shape) if old.takes_any_extents else old.shape
-            sources = tuple(tensors[each] for each in old.sources)
-            return dataclasses.replace(old, shape=shape, sources=sources)
+            return old.with_operands(shape, [tensors[each] for each in old.operands])
         if not isinstance(old, Stage):
             return self.source(old, is_constant=True)
         return stage_over(_each(old.axes, exprs), self._operand(old.body, exprs), old.quantization)

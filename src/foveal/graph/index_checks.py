@@ -16,7 +16,7 @@ def index_checks(graph: Graph) -> dict[Value, str]:
         indices, wanted = demand
         while indices.producer and indices.producer.operator is checked_indices:
             (indices,) = indices.producer.inputs
-        # One check serves all readers, such as a recurrent layer's steps.
+        # One check serves all readers, such as a stack of recurrent layers.
         _, earlier = demands.get(key := (indices, len(wanted.lows)), ("", wanted))
         demands[key] = node.operator.name, wanted.intersection(earlier)
     return {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from foveal.core.dtypes import BOOL, INDEX, INT32, Array, DType, as_dtype, dense
 from foveal.core.forks import cached_without_lock
@@ -125,6 +125,20 @@ class Collective(Tensor, ABC):
     sources: tuple[Tensor, ...]
     takes_any_extents: ClassVar[bool] = False
     """Whether its templates need to know none of its own extents, nor of its sources'."""
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """The tensors that define it. A walk from these reaches its inner stages and sources."""
+        return self.sources
+
+    def with_operands(self, shape: tuple[Extent, ...], operands: Sequence[Tensor]) -> Self:
+        """A copy that has this shape, and another tensor in place of each of its `operands`."""
+        return replace(self, shape=shape, sources=tuple(operands))
+
+    @property
+    def inner_stages(self) -> Sequence[Stage]:
+        """The stages that only its template can compute, producers first."""
+        return ()
 
     @abstractmethod
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:

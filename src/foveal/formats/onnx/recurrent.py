@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -10,8 +10,7 @@ from foveal.core.dtypes import working_float
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.recurrence import swap_time_and_batch, unroll
-from foveal.graph.build import apply
+from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
@@ -21,6 +20,8 @@ from foveal.ops.nn.recurrent import Activation
 converts = Converters()
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "affine": ("affine", (1.0, 0.0)),
@@ -65,68 +66,56 @@ class _Layer:
 
     @property
     def directions(self) -> int:
-        return 2 if self.direction == "bidirectional" else 1
+        return len(_BACKWARDS[self.direction])
 
     @property
     def width(self) -> int:
         return self.hidden_size or idioms.extent_of(self.r, -1)
 
-    def own(self, name: str, given: Value | None, side: int, *shape: int) -> Value:
-        """One direction's part of an input, which is zero if absent."""
-        dtype, whole = working_float(self.x.dtype), (self.directions, *shape)
-        if given is None:
-            return idioms.filled(shape, 0, dtype)
+    def checked(self, name: str, given: Value, *shape: int) -> Value:
+        """An input with this shape for each direction, in the type that the layer computes in."""
+        whole = (self.directions, *shape)
         require(given.shape == whole, f"{name} must have shape {whole}, not {given.shape}")
-        return idioms.as_type(idioms.subscript(given, [side]), dtype)
+        return idioms.as_type(given, working_float(self.x.dtype))
 
-    def biases(self, side: int, gates: int) -> list[Value]:
+    def biases(self, gates: int) -> list[Value]:
         """That of the inputs, and that of the state."""
         size = gates * self.width
-        return idioms.split(self.own("B", self.bias, side, 2 * size), 0, [size, size])
+        both = self.bias or idioms.filled((self.directions, 2 * size), 0, self.x.dtype)
+        return idioms.split(self.checked("B", both, 2 * size), 1, [size, size])
 
-    def whole_bias(self, side: int, gates: int) -> Value:
-        return apply(elementwise.add, *self.biases(side, gates))
+    def whole_bias(self, gates: int) -> Value:
+        return apply(elementwise.add, *self.biases(gates))
 
     def run(
-        self,
-        cell: AnyOperator,
-        gates: int,
-        initial: Sequence[Value | None],
-        settings: Callable[[int], tuple[Value, dict[str, Any]]],
+        self, layer: AnyOperator, bias: Value, initial: Sequence[Value | None], **settings: Any
     ) -> list[Value]:
-        """`settings` gives a direction's bias, and what else its cell takes."""
+        """One product gives the inputs' share of every gate, for all steps and directions."""
         require(self.x.rank == 3 and self.x.dtype.is_float, f"X cannot be {self.x.type}")
         x = idioms.as_type(self._time_first(self.x), working_float(self.x.dtype))
-        (_, batch, depth), size = x.shape, gates * self.width
+        (_, batch, depth), size = x.shape, bias.shape[1]
         fits = self.lengths is None or self.lengths.shape == (batch,)
         require(fits, f"sequence_lens must have shape {(batch,)}")
-        starts = [each and self._time_first(each) for each in initial]
-        sides = []
-        for side in range(self.directions):
-            bias, arguments = settings(side)
-            sequence, state = unroll(
-                cell,
-                apply(matrix.dense, x, self.own("W", self.w, side, size, depth), bias),
-                [self.own("a state", each, side, batch, self.width) for each in starts],
-                backwards=side == 1 or self.direction == "reverse",
-                weights=idioms.swap_last_axes(self.own("R", self.r, side, size, self.width)),
-                lengths=self.lengths,
-                **arguments,
-            )
-            last = [self._cleared(idioms.unsqueeze(each, [0])) for each in state]
-            sides.append([idioms.unsqueeze(self._cleared(sequence), [1]), *last])
-        y, *states = (
-            idioms.as_type(apply(movement.concatenate, parts, -3), self.x.dtype)
-            for parts in zip(*sides, strict=True)
+        columns = self.directions * size
+        weights = idioms.reshape(self.checked("W", self.w, size, depth), (columns, depth))
+        node = make_node(
+            layer,
+            apply(matrix.dense, x, weights, idioms.reshape(bias, (columns,))),
+            *[
+                s and self.checked("a state", self._time_first(s), batch, self.width)
+                for s in initial
+            ],
+            weights=self.checked("R", self.r, size, self.width),
+            backwards=_BACKWARDS[self.direction],
+            lengths=self.lengths,
+            **settings,
         )
+        y, *states = (idioms.as_type(each, self.x.dtype) for each in node.outputs)
         y = apply(movement.transpose, y, (2, 0, 1, 3)) if self.layout else y
         return [y, *map(self._time_first, states)]
 
     def _time_first(self, x: Value) -> Value:
-        return swap_time_and_batch(x) if self.layout else x
-
-    def _cleared(self, x: Value) -> Value:
-        return apply(recurrent.zero_beyond, x, self.lengths) if self.lengths else x
+        return apply(movement.transpose, x, (1, 0, *range(2, x.rank))) if self.layout else x
 
     def functions(
         self, names: Sequence[bytes] | None, usual: Sequence[bytes], *parameters: Any
@@ -135,7 +124,7 @@ class _Layer:
         count = len(usual)
         found = tuple(_activations(names or [*usual] * self.directions, *parameters))
         require(len(found) >= count * self.directions, f"a direction takes {count} activations")
-        return [found[:count], found[count : 2 * count]]
+        return [found[side * count :][:count] for side in range(self.directions)]
 
 
 @converts("RNN")
@@ -157,11 +146,7 @@ def rnn(
 ) -> list[Value]:
     layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
     functions = layer.functions(activations, [b"Tanh"], activation_alpha, activation_beta, clip)
-
-    def settings(side: int) -> tuple[Value, dict[str, Any]]:
-        return layer.whole_bias(side, 1), {"functions": functions[side]}
-
-    return layer.run(recurrent.rnn_step, 1, [initial_h], settings)
+    return layer.run(recurrent.rnn, layer.whole_bias(1), [initial_h], functions=functions)
 
 
 @converts("GRU")
@@ -185,20 +170,18 @@ def gru(
     layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
     usual = [b"Sigmoid", b"Tanh"]
     functions = layer.functions(activations, usual, activation_alpha, activation_beta, clip)
-
-    def settings(side: int) -> tuple[Value, dict[str, Any]]:
-        of_inputs, of_state = layer.biases(side, 3)
-        of_gates, of_candidate = idioms.split(of_state, 0, [2 * layer.width, layer.width])
-        shared = apply(
-            elementwise.add, of_inputs, apply(movement.pad, of_gates, [(0, layer.width)])
-        )
-        return shared, {
-            "candidate_bias": of_candidate,
-            "functions": functions[side],
-            "resets_product": bool(linear_before_reset),
-        }
-
-    return layer.run(recurrent.gru_step, 3, [initial_h], settings)
+    of_inputs, of_state = layer.biases(3)
+    of_gates, of_candidate = idioms.split(of_state, 1, [2 * layer.width, layer.width])
+    return layer.run(
+        recurrent.gru,
+        apply(
+            elementwise.add, of_inputs, apply(movement.pad, of_gates, [(0, 0), (0, layer.width)])
+        ),
+        [initial_h],
+        candidate_bias=of_candidate,
+        functions=functions,
+        resets_product=bool(linear_before_reset),
+    )
 
 
 @converts("LSTM")
@@ -224,14 +207,12 @@ def lstm(
     layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
     usual = [b"Sigmoid", b"Tanh", b"Tanh"]
     functions = layer.functions(activations, usual, activation_alpha, activation_beta, clip)
-
-    def settings(side: int) -> tuple[Value, dict[str, Any]]:
-        gate, candidate, output = functions[side]
-        return layer.whole_bias(side, 4), {
-            "gates": "io-c" if input_forget else "iofc",
-            # The clip bounds the sums of the gates, and not the cell.
-            "functions": (gate, candidate, Activation(output.name, output.parameters)),
-            "peepholes": peepholes and layer.own("P", peepholes, side, 3 * layer.width),
-        }
-
-    return layer.run(recurrent.lstm_step, 4, [initial_h, initial_c], settings)
+    return layer.run(
+        recurrent.lstm,
+        layer.whole_bias(4),
+        [initial_h, initial_c],
+        gates="io-c" if input_forget else "iofc",
+        # The clip bounds the sums of the gates, and not the cell.
+        functions=[(*others, output._replace(input_limit=None)) for *others, output in functions],
+        peepholes=peepholes and layer.checked("P", peepholes, 3 * layer.width),
+    )

@@ -18,20 +18,19 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.recurrence import swap_time_and_batch, unroll
 from foveal.formats.tflite.reader import BASIC_LSTM, Tensor
 from foveal.formats.tflite.results import LIMITS, real_weights, scaled
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
 from foveal.ops.codes import rescaling
-from foveal.ops.nn import matrix, movement
-from foveal.ops.nn.recurrent import Activation, basic_lstm_cell, lstm_step
+from foveal.ops.nn import matrix, movement, recurrent
+from foveal.ops.nn.recurrent import Activation, basic_lstm_cell
 from foveal.ops.nn.recurrent_integer import (
     GATE_BITS,
     SUM_BITS,
     integer_basic_lstm_cell,
-    integer_lstm_step,
+    integer_lstm,
 )
 
 converts = Converters()
@@ -102,47 +101,49 @@ class _Lstm:
         return apply(movement.concatenate, [convert(parts.get(g, parts["f"])) for g in self.gates])
 
     def tensors(self, convert: Callable[[Value], Value]) -> dict[str, Any]:
-        """The arguments that the float and the integer step have in common."""
-        arguments = {"weights": idioms.swap_last_axes(self.stacked(self.state_weights, convert))}
+        """The arguments that the float and the integer layer have in common."""
+        arguments = {"weights": self.stacked(self.state_weights, convert)}
         if self.peepholes:
             arguments["peepholes"] = self.stacked(self.peepholes, convert)
         if self.norms:
             arguments["norm_weights"] = self.stacked(self.norms, convert)
             arguments["norm_bias"] = self.stacked(self.biases, convert)
         if self.projection:
-            arguments["projection"] = idioms.swap_last_axes(convert(self.projection))
+            arguments["projection"] = convert(self.projection)
             if self.projection_bias:
                 arguments["projection_bias"] = self.projection_bias
-        return {"gates": self.gates, **arguments}
+        one_direction = {name: idioms.unsqueeze(each, [0]) for name, each in arguments.items()}
+        return {"gates": self.gates, **one_direction}
 
     def run(self, x: Value, intermediates: Sequence[Tensor]) -> list[Value]:
         """`x` is time x batch x inputs."""
         state = [
-            idioms.reshape(_codes(self.hidden), (x.shape[1], self.output_width)),
-            idioms.reshape(_codes(self.cell), (x.shape[1], self.width)),
+            idioms.reshape(_codes(self.hidden), (1, x.shape[1], self.output_width)),
+            idioms.reshape(_codes(self.cell), (1, x.shape[1], self.width)),
         ]
         # With layer normalisation, the bias is added after it.
         bias = None if self.norms else self.stacked(self.biases, _codes)
         types = x.dtype, self.hidden.dtype, self.cell.dtype
         if types == (FLOAT32,) * 3:
             shares = apply(matrix.dense, x, self.stacked(self.input_weights, real_weights), bias)
-            sequence, last = unroll(lstm_step, shares, state, **self._float_arguments())
+            node = make_node(recurrent.lstm, shares, *state, **self._float_arguments())
         elif types == (INT8, INT8, INT16) and len(intermediates) == _INTERMEDIATE_COUNT:
             arguments = self._integer_arguments(x, intermediates)
             weights = self.stacked(self.input_weights, _codes)
-            # Only the sums of codes are wanted here; the step applies each gate's scale.
+            # Only the sums of codes are wanted here; the layer applies each gate's scale.
             counted = idioms.with_quantization(weights, Quantization.of(1))
             shares = apply(matrix.dense, x, counted, bias)
-            sequence, last = unroll(integer_lstm_step, shares, state, **arguments)
+            node = make_node(integer_lstm, shares, *state, **arguments)
         else:
             raise UnsupportedError("it must be float32, or int8 with an int16 cell")
-        return [sequence, *map(idioms.reshape, last, (self.hidden.shape, self.cell.shape))]
+        shapes = (*x.shape[:2], self.output_width), self.hidden.shape, self.cell.shape
+        return list(map(idioms.reshape, node.outputs, shapes))
 
     def _float_arguments(self) -> dict[str, Any]:
         limits = LIMITS.get(self.squash)
         squash = Activation("clip", limits) if limits else Activation("tanh")
         return self.tensors(real_weights) | {
-            "functions": (Activation("sigmoid"), squash, squash),
+            "functions": [(Activation("sigmoid"), squash, squash)],
             "cell_limit": self.cell_clip if self.cell_clip > 0 else None,
             "projection_limit": self.projection_clip if self.projection_clip > 0 else None,
         }
@@ -180,6 +181,10 @@ class _Lstm:
             scales = _scale(self.projection), inner.scales[0], state.scales[0]
             arguments["projection_factor"] = _factor(*scales)
         return arguments
+
+
+def _swap_time_and_batch(x: Value) -> Value:
+    return apply(movement.transpose, x, (1, 0, 2))
 
 
 def _codes(x: Value) -> Value:
@@ -269,8 +274,8 @@ def lstm(
         y, *state = layer.run(idioms.unsqueeze(x, [0]), intermediates)
         return [idioms.squeeze(y, [0]), *state]
     require(x.rank == 3, f"its input must have two or three axes, not {x.shape}")
-    y, *state = layer.run(x if time_major else swap_time_and_batch(x), intermediates)
-    return [y if time_major else swap_time_and_batch(y), *state]
+    y, *state = layer.run(x if time_major else _swap_time_and_batch(x), intermediates)
+    return [y if time_major else _swap_time_and_batch(y), *state]
 
 
 @converts(BASIC_LSTM)

@@ -124,9 +124,9 @@ INDEX_RANGES: Mapping[AnyOperator, tuple[str, Callable[..., IndexRange]]] = {
     pooling.max_unpool: ("indices", _of_window),
     sampling.roi_align: ("images", lambda x, **_: _up_to(x.shape[0] - 1)),
     sampling.roi_pool: ("rois", _of_regions),
-    recurrent.rnn_step: ("lengths", _of_steps),
-    recurrent.gru_step: ("lengths", _of_steps),
-    recurrent.lstm_step: ("lengths", _of_steps),
+    recurrent.rnn: ("lengths", _of_steps),
+    recurrent.gru: ("lengths", _of_steps),
+    recurrent.lstm: ("lengths", _of_steps),
     checked_indices: ("indices", lambda lows, highs, **_: IndexRange(tuple(lows), tuple(highs))),
 }
 """For each operator: the parameter that holds indices, and their range given all its arguments."""

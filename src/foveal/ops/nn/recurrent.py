@@ -1,24 +1,25 @@
-"""One step of each recurrent cell.
+"""Recurrent layers, each of which runs its cell over whole sequences.
 
-A step is given the inputs' share of its gates for the whole sequence, as time x batch x gates, and
-its own number as a tensor. So all the steps of a sequence, of any length, share one definition and
-its kernels. Weights are inputs x outputs.
+A layer is given `shares`, the inputs' share of its gates: time x batch x (direction, gate, unit).
+Its other tensors have a first axis of directions. Weights are then outputs x inputs, and states
+batch x units, or zero if absent. It returns time x direction x batch x units, and its last states.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from foveal.core.dtypes import INDEX
-from foveal.ir.arithmetic import cast, clamp, op, select
+from foveal.core.dtypes import INT32, DType
+from foveal.ir.arithmetic import cast, clamp, const, equal, op, select
 from foveal.ir.expr import Expr
+from foveal.ir.recurrence import Previous, Recurrence
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops.arguments import require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn import activation
-from foveal.ops.roles import Rows
 
 _VARIANCE_FLOOR = 1e-8
 
@@ -46,126 +47,216 @@ class Activation(NamedTuple):
     input_limit: float | None = None
 
 
-def _applier(function: Activation) -> Callable[[Tensor], Tensor]:
-    name, parameters, input_limit = function
-    return lambda x: _FUNCTIONS[name](limited(x, input_limit), *parameters)
+def _applier(functions: Sequence[Activation]) -> Callable[[Tensor], Tensor]:
+    """Applies each direction's function."""
+
+    def apply(x: Tensor) -> Tensor:
+        results = {
+            f: _FUNCTIONS[f.name](limited(x, f.input_limit), *f.parameters) for f in functions
+        }
+        return stage(
+            x.shape, lambda d, *p: _of_direction(d, [results[f][d, *p] for f in functions])
+        )
+
+    return apply
+
+
+def _appliers(functions: Sequence[Sequence[Activation]]) -> list[Callable[[Tensor], Tensor]]:
+    """From the functions of each direction, to one for each purpose."""
+    return [_applier([Activation(*f) for f in each]) for each in zip(*functions, strict=True)]
+
+
+def _of_direction(direction: Expr, choices: Sequence[Expr]) -> Expr:
+    *earlier, chosen = choices
+    for number, choice in enumerate(earlier):
+        chosen = chosen if choice is chosen else select(equal(direction, number), choice, chosen)
+    return chosen
 
 
 def limited(x: Tensor, limit: float | None) -> Tensor:
     return x if limit is None else pointwise(lambda value: clamp(value, -limit, limit), x)
 
 
-def _number(step: Tensor) -> Expr:
-    return cast(step[()], INDEX)
+def part_of(gates: Tensor, number: int, width: int) -> Tensor:
+    """One of the gates that lie side by side along the last axis."""
+    return stage((*gates.shape[:-1], width), lambda *p: gates[*p[:-1], p[-1] + number * width])
 
 
-def row_of(sequence: Tensor, step: Tensor) -> Tensor:
-    row = clamp(_number(step), 0, sequence.shape[0] - 1)
-    return stage(sequence.shape[1:], lambda *position: sequence[row, *position])
+def at_every_step(vectors: Tensor) -> Tensor:
+    """Direction x units, with the axes that let it broadcast against the tensors of a cell."""
+    directions, width = vectors.shape
+    return stage((directions, 1, 1, width), lambda d, _, __, j: vectors[d, j])
 
 
-def part_of(gates: Tensor, number: int, width: int, count: int = 1) -> Tensor:
-    """`count` of the gates that lie side by side along the last axis."""
-    shape = (*gates.shape[:-1], width * count)
-    return stage(shape, lambda *p: gates[*p[:-1], p[-1] + number * width])
+def product(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weights.T + bias` for each direction, in the type of `x`."""
+    directions, *_, depth = x.shape
+    fits = weights.rank == 3 and weights.shape[::2] == (directions, depth)
+    require(fits, f"weights {weights.shape} do not fit {depth} units")
 
+    def element(d: Expr, t: Expr, b: Expr, j: Expr) -> Expr:
+        return reduce("add", [depth], lambda k: x[d, t, b, k] * cast(weights[d, j, k], x.dtype))
 
-def product(x: Tensor, weights: Tensor, addend: Tensor | None = None) -> Tensor:
-    """`x @ weights + addend`, in the type of `x`."""
-    (batch, depth), width = x.shape, weights.shape[-1]
-    require(weights.shape == (depth, width), f"weights {weights.shape} do not fit {x.shape}")
-    sums = stage(
-        (batch, width),
-        lambda b, j: reduce("add", [depth], lambda k: x[b, k] * cast(weights[k, j], x.dtype)),
-    )
-    return sums if addend is None else pointwise(lambda a, b: a + cast(b, a.dtype), sums, addend)
+    sums = stage((*x.shape[:-1], weights.shape[1]), element)
+    if bias is None:
+        return sums
+    return pointwise(lambda total, b: total + cast(b, total.dtype), sums, at_every_step(bias))
 
 
 def row_sums(x: Tensor) -> Tensor:
     """A column, which broadcasts against `x`."""
-    return stage((x.shape[0], 1), lambda b, _: reduce("add", x.shape[1:], lambda k: x[b, k]))
+    *rows, width = x.shape
+    return stage((*rows, 1), lambda *p: reduce("add", [width], lambda k: x[*p[:-1], k]))
 
 
-def _advanced(new: Tensor, old: Tensor, step: Tensor, lengths: Tensor | None) -> Tensor:
-    """A sequence keeps its state at the steps beyond its length."""
-    require(new.shape == old.shape, f"the state must have shape {new.shape}, not {old.shape}")
-    if lengths is None:
-        return new
-    return stage(
-        new.shape, lambda b, j: select(_is_live(_number(step), lengths, b), new[b, j], old[b, j])
-    )
+def _sum(a: Tensor, b: Tensor) -> Tensor:
+    return pointwise(lambda first, second: first + second, a, b)
 
 
-def _is_live(step: Expr, lengths: Tensor, entry: Expr) -> Expr:
-    return cast(lengths[entry], INDEX) > step
+class TimeLoop:
+    """The frame around a cell, whose tensors are direction x step x batch x units.
+
+    The cell computes the next states from `shares` and `states`, and hands them to `results`.
+    """
+
+    def __init__(
+        self,
+        shares: Tensor,
+        widths: Sequence[int],
+        dtype: DType,
+        backwards: Sequence[bool] = (False,),
+        lengths: Tensor | None = None,
+    ) -> None:
+        self._steps, batch, _ = shares.shape
+        self._backwards, self._lengths, self._widths = backwards, lengths, widths
+        frame, size = (len(backwards), self._steps, batch), shares.known_extent(2) // len(backwards)
+        self.shares = stage(
+            (*frame, size), lambda d, t, b, j: shares[self._time(d, t), b, d * size + j]
+        )
+        self._previous = Previous((*frame, sum(widths)), dtype, sources=())
+        self.states = self._parts_of(self._previous)
+
+    def _time(self, direction: Expr, step: Expr) -> Expr:
+        """The time at which a direction takes a step, or the step that it takes at a time."""
+        times = [self._steps - 1 - step if each else step for each in self._backwards]
+        return _of_direction(direction, times)
+
+    def _parts_of(self, state: Tensor) -> list[Tensor]:
+        def part(first: int, width: int) -> Tensor:
+            return stage((*state.shape[:3], width), lambda d, t, b, j: state[d, t, b, first + j])
+
+        return list(map(part, itertools.accumulate(self._widths, initial=0), self._widths))
+
+    def _if_live(self, time: Expr | int, entry: Expr, value: Expr, otherwise: Expr | int) -> Expr:
+        if self._lengths is None:
+            return value
+        return select(cast(self._lengths[entry], INT32) > cast(time, INT32), value, otherwise)
+
+    def results(
+        self, initials: Sequence[Tensor | None], updates: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        """The first state at every time, and each last state.
+
+        Beyond its length, a sequence keeps its state and gives zeros. So does an empty one.
+        """
+        directions, steps, batch, _ = self._previous.shape
+        dtype = self._previous.dtype
+
+        def start(given: Tensor | None, width: int) -> Tensor:
+            shape = directions, batch, width
+            if given is None:
+                return stage(shape, lambda *_: const(0, dtype))
+            require(given.shape == shape, f"a state must have shape {shape}, not {given.shape}")
+            return pointwise(lambda value: cast(value, dtype), given)
+
+        def advanced(new: Tensor, old: Tensor) -> Tensor:
+            def element(d: Expr, t: Expr, b: Expr, j: Expr) -> Expr:
+                value = cast(new[d, t, b, j], dtype)
+                return self._if_live(self._time(d, t), b, value, old[d, t, b, j])
+
+            require(new.shape == old.shape, "the weights do not fit the state")
+            return stage(old.shape, element)
+
+        def last(part: Tensor) -> Tensor:
+            shape = directions, batch, part.shape[-1]
+            return stage(shape, lambda d, b, j: self._if_live(0, b, part[d, steps, b, j], 0))
+
+        recurrence = Recurrence.of(
+            self._previous,
+            list(map(start, initials, self._widths)),
+            list(map(advanced, updates, self.states)),
+        )
+        parts = self._parts_of(recurrence)
+        sequence = stage(
+            (steps, directions, batch, self._widths[0]),
+            lambda t, d, b, j: self._if_live(t, b, parts[0][d, self._time(d, t) + 1, b, j], 0),
+        )
+        return sequence, *map(last, parts)
 
 
 @operator
-def zero_beyond(sequence: Tensor, lengths: Tensor) -> Tensor:
-    """Clears the steps of time x batch x units that lie beyond each entry's length."""
-    return stage(
-        sequence.shape, lambda t, b, j: select(_is_live(t, lengths, b), sequence[t, b, j], 0)
-    )
-
-
-@operator
-def rnn_step(
-    shares: Rows,
-    step: Tensor,
-    hidden: Tensor,
+def rnn(
+    shares: Tensor,
+    hidden: Tensor | None = None,
     *,
     weights: Tensor,
-    functions: tuple[Activation],
+    functions: Sequence[tuple[Activation]],
+    backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
-) -> Tensor:
-    """Elman's cell."""
-    (function,) = map(_applier, functions)
-    new = function(product(hidden, weights, row_of(shares, step)))
-    return _advanced(new, hidden, step, lengths)
+) -> tuple[Tensor, ...]:
+    """Elman's layer."""
+    (function,) = _appliers(functions)
+    loop = TimeLoop(shares, [weights.known_extent(2)], shares.dtype, backwards, lengths)
+    (old,) = loop.states
+    return loop.results([hidden], [function(_sum(product(old, weights), loop.shares))])
 
 
 @operator
-def gru_step(
-    shares: Rows,
-    step: Tensor,
-    hidden: Tensor,
+def gru(
+    shares: Tensor,
+    hidden: Tensor | None = None,
     *,
     weights: Tensor,
     candidate_bias: Tensor,
-    functions: tuple[Activation, Activation],
+    functions: Sequence[tuple[Activation, Activation]],
     resets_product: bool,
+    backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     """The gates are update, reset and candidate. The reset scales the state, or its product."""
-    gate, squash = map(_applier, functions)
-    width, given = hidden.known_extent(1), row_of(shares, step)
-    sums = product(hidden, weights if resets_product else part_of(weights, 0, width, 2))
+    gate, squash = _appliers(functions)
+    directions, _, width = weights.known_shape
+    loop = TimeLoop(shares, [width], shares.dtype, backwards, lengths)
+    (old,) = loop.states
+
+    def of_gates(first: int, count: int) -> Tensor:
+        shape = directions, count * width, width
+        return stage(shape, lambda d, j, k: weights[d, first * width + j, k])
+
+    sums = product(old, weights if resets_product else of_gates(0, 2))
     update, reset = (
-        gate(pointwise(lambda a, b: a + b, part_of(given, n, width), part_of(sums, n, width)))
-        for n in (0, 1)
+        gate(_sum(part_of(loop.shares, n, width), part_of(sums, n, width))) for n in (0, 1)
     )
     if resets_product:
-        recalled: Tensor = pointwise(
-            lambda r, s, b: r * (s + b), reset, part_of(sums, 2, width), candidate_bias
-        )
+        biased = _sum(part_of(sums, 2, width), at_every_step(candidate_bias))
+        recalled: Tensor = pointwise(lambda r, s: r * s, reset, biased)
     else:
-        kept = pointwise(lambda r, h: r * h, reset, hidden)
-        recalled = product(kept, part_of(weights, 2, width), candidate_bias)
-    candidate = squash(pointwise(lambda a, b: a + b, part_of(given, 2, width), recalled))
-    new = pointwise(lambda z, c, h: (1 - z) * c + z * h, update, candidate, hidden)
-    return _advanced(new, hidden, step, lengths)
+        kept = pointwise(lambda r, h: r * h, reset, old)
+        recalled = product(kept, of_gates(2, 1), candidate_bias)
+    candidate = squash(_sum(part_of(loop.shares, 2, width), recalled))
+    new = pointwise(lambda z, c, h: (1 - z) * c + z * h, update, candidate, old)
+    return loop.results([hidden], [new])
 
 
 @operator
-def lstm_step(
-    shares: Rows,
-    step: Tensor,
-    hidden: Tensor,
-    cell: Tensor,
+def lstm(
+    shares: Tensor,
+    hidden: Tensor | None = None,
+    cell: Tensor | None = None,
     *,
     weights: Tensor,
     gates: str,
-    functions: tuple[Activation, Activation, Activation],
+    functions: Sequence[tuple[Activation, Activation, Activation]],
     peepholes: Tensor | None = None,
     norm_weights: Tensor | None = None,
     norm_bias: Tensor | None = None,
@@ -173,25 +264,29 @@ def lstm_step(
     projection_bias: Tensor | None = None,
     cell_limit: float | None = None,
     projection_limit: float | None = None,
+    backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The next hidden state and cell. `functions` serve the gates, the candidate and the output.
+) -> tuple[Tensor, ...]:
+    """A direction's `functions` serve the gates, the candidate and the output.
 
     `gates` spells the order of input, forget, candidate and output, in the weights and in each
     vector. Without "i" or "f", that gate is one minus the other.
     """
-    of_gates, of_candidate, of_cell = map(_applier, functions)
-    width = cell.known_extent(1)
-    sums = product(hidden, weights, row_of(shares, step))
+    of_gates, of_candidate, of_cell = _appliers(functions)
+    width = weights.known_extent(1) // len(gates)
+    loop = TimeLoop(shares, [weights.known_extent(2), width], shares.dtype, backwards, lengths)
+    old, old_cell = loop.states
+    sums = _sum(product(old, weights), loop.shares)
 
     def gate(letter: str, seen: Tensor) -> Tensor:
         if letter not in gates:
             return pointwise(lambda other: 1 - other, gate("f" if letter == "i" else "i", seen))
+        number = gates.index(letter)
 
-        def own(vector: Tensor) -> Tensor:
-            return part_of(vector, gates.index(letter), width)
+        def own(vectors: Tensor) -> Tensor:
+            return part_of(at_every_step(vectors), number, width)
 
-        total = own(sums)
+        total = part_of(sums, number, width)
         if peepholes and letter != "c":
             total = pointwise(lambda t, p, c: t + p * c, total, own(peepholes), seen)
         if norm_weights and norm_bias:
@@ -200,16 +295,16 @@ def lstm_step(
             )
         return (of_candidate if letter == "c" else of_gates)(total)
 
-    opened = [gate(letter, cell) for letter in "ifc"]
-    new_cell = limited(pointwise(lambda i, f, g, c: f * c + i * g, *opened, cell), cell_limit)
+    opened = [gate(letter, old_cell) for letter in "ifc"]
+    new_cell = limited(pointwise(lambda i, f, g, c: f * c + i * g, *opened, old_cell), cell_limit)
     new: Tensor = pointwise(lambda o, c: o * c, gate("o", new_cell), of_cell(new_cell))
     if projection:
         new = limited(product(new, projection, projection_bias), projection_limit)
-    return _advanced(new, hidden, step, lengths), _advanced(new_cell, cell, step, lengths)
+    return loop.results([hidden, cell], [new, new_cell])
 
 
 def _standardised(x: Tensor) -> Tensor:
-    count = x.known_extent(1)
+    count = x.known_extent(-1)
     centred = pointwise(lambda value, total: value - total / count, x, row_sums(x))
     squares = row_sums(pointwise(lambda value: value * value, centred))
     return pointwise(lambda v, s: v / op("sqrt", s / count + _VARIANCE_FLOOR), centred, squares)

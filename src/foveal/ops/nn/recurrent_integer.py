@@ -1,4 +1,4 @@
-"""A step of TFLite's integer LSTM: 8-bit weights and states, 16-bit gates and cell.
+"""TFLite's integer LSTM: 8-bit weights and states, 16-bit gates and cell.
 
 The sums of a gate count steps of 2**-12, and an opened gate steps of 2**-15. Unlike other quantized
 operators, it rescales in fixed point as TFLite does, because a recurrence would magnify a rounding
@@ -17,8 +17,15 @@ from foveal.ops.arguments import require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn import fixed_point_curves as curves
-from foveal.ops.nn.recurrent import basic_gates, limited, part_of, product, row_of, row_sums
-from foveal.ops.roles import Rows
+from foveal.ops.nn.recurrent import (
+    TimeLoop,
+    at_every_step,
+    basic_gates,
+    limited,
+    part_of,
+    product,
+    row_sums,
+)
 
 SUM_BITS, GATE_BITS = 12, 15
 """The bits after the binary point."""
@@ -61,9 +68,8 @@ def _centred(x: Tensor, zero_point: int = 0) -> Tensor:
 
 
 @operator
-def integer_lstm_step(
-    shares: Rows,
-    step: Tensor,
+def integer_lstm(
+    shares: Tensor,
     hidden: Tensor,
     cell: Tensor,
     *,
@@ -85,26 +91,29 @@ def integer_lstm_step(
     projection_factor: float = 1.0,
     cell_limit: int | None = None,
     projection_limit: int | None = None,
-) -> tuple[Tensor, Tensor]:
-    """As `lstm_step`, on plain codes. Each factor turns a product into steps of its result."""
-    width, old_cell = cell.known_extent(1), _centred(cell)
-    given, recalled = row_of(shares, step), product(_centred(hidden, state_zero_point), weights)
+) -> tuple[Tensor, ...]:
+    """As `lstm`, forwards, on plain codes. A factor turns a product into steps of its result."""
+    width = cell.known_extent(-1)
+    loop = TimeLoop(shares, [hidden.known_extent(-1), width], INT16)
+    old_cell = _centred(loop.states[1])
+    recalled = product(_centred(loop.states[0], state_zero_point), weights)
 
     def gate(letter: str, seen: Tensor) -> Tensor:
         if letter not in gates:
             return pointwise(lambda forget: curves.ONE - forget, gate("f", seen))
         number = gates.index(letter)
 
-        def own(vector: Tensor) -> Tensor:
-            return part_of(vector, number, width)
+        def own(vectors: Tensor) -> Tensor:
+            return part_of(at_every_step(vectors), number, width)
 
         def plus(total: Tensor, term: Tensor, factors: tuple[float, ...]) -> Tensor:
             return pointwise(lambda a, b: _saturated(a + _scaled(b, factors[number])), total, term)
 
         total: Tensor = pointwise(
-            lambda v: _saturated(_scaled(v, share_factors[number])), own(given)
+            lambda v: _saturated(_scaled(v, share_factors[number])),
+            part_of(loop.shares, number, width),
         )
-        total = plus(total, own(recalled), state_factors)
+        total = plus(total, part_of(recalled, number, width), state_factors)
         if peepholes and letter != "c":
             glimpse = pointwise(lambda c, p: c * cast(p, INT32), seen, own(peepholes))
             total = plus(total, glimpse, peephole_factors)
@@ -124,12 +133,13 @@ def integer_lstm_step(
     if projection:
         totals = product(_centred(new, hidden_zero_point), projection, projection_bias)
         new = limited(_coded(totals, projection_factor, state_zero_point), projection_limit)
-    return new, pointwise(lambda value: cast(value, INT16), new_cell)
+    *shown_codes, last_cell = loop.results([hidden, cell], [new, new_cell])
+    return *(pointwise(lambda code: cast(code, INT8), each) for each in shown_codes), last_cell
 
 
 def _normalised(x: Tensor, gain: Tensor, bias: Tensor, scale: float) -> Tensor:
     """The mean and variance are truncated, and a tiny variance replaced, as TFLite defines them."""
-    count, one = x.known_extent(1), 1 << _NORM_BITS
+    count, one = x.known_extent(-1), 1 << _NORM_BITS
     wide = pointwise(lambda value: cast(value, INT64), x)
     mean = pointwise(lambda total: op("div", total * one, count), row_sums(wide))
 

@@ -1,0 +1,57 @@
+"""A bidirectional LSTM of 2 layers, 256 units and 200 steps, against ONNX Runtime and OpenVINO."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from benchmarks import networks
+from benchmarks.cases import declare_folders
+from benchmarks.report import Row
+
+LAYERS, UNITS, STEPS = 2, 256, 200
+BATCHES = (1, 8, 32)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(suite=run, avx2=False)
+    declare_folders(parser)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments.models = [str(Path(folder, f"BiLSTM, batch {n}.onnx")) for n in BATCHES]
+        for path, batch in zip(arguments.models, BATCHES, strict=True):
+            onnx.save(bilstm(batch), path)
+        (rows,) = networks.run(arguments).values()
+    return {"Recurrent layers": rows}
+
+
+def bilstm(batch: int) -> onnx.ModelProto:
+    """Laid out as PyTorch exports it, with weights in the range that PyTorch starts from."""
+    random, gates = np.random.default_rng(0), 4 * UNITS
+    nodes, constants = [], {"joined": np.array([0, 0, -1])}
+    for n in range(LAYERS):
+        inputs = 2 * UNITS if n else UNITS
+        shapes = {f"w{n}": (2, gates, inputs), f"r{n}": (2, gates, UNITS), f"b{n}": (2, 2 * gates)}
+        for name, shape in shapes.items():
+            constants[name] = (random.uniform(-1, 1, shape) / UNITS**0.5).astype(np.float32)
+        nodes += [
+            helper.make_node(
+                "LSTM", [f"x{n}", *shapes], [f"y{n}"], direction="bidirectional", hidden_size=UNITS
+            ),
+            helper.make_node("Transpose", [f"y{n}"], [f"sides{n}"], perm=[0, 2, 1, 3]),
+            helper.make_node("Reshape", [f"sides{n}", "joined"], [f"x{n + 1}"]),
+        ]
+    x, y = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [STEPS, batch, width])
+        for name, width in (("x0", UNITS), (f"x{LAYERS}", 2 * UNITS))
+    )
+    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    graph = helper.make_graph(nodes, "BiLSTM", [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)

@@ -1,0 +1,76 @@
+"""The templates for recurrences, over changing lengths and batches."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from device_profiles import ADRENO, MALI_G610, impose
+from recurrent_cases import assert_follows_onnx_runtime
+
+from foveal.backends.cpu.target import runnable_instruction_sets
+from foveal.backends.registry import open_backend
+from foveal.core.dtypes import FLOAT32
+from foveal.ir.evaluate import evaluate
+from foveal.ir.expr import Dimension
+from foveal.ir.recurrence import Previous, Recurrence
+from foveal.ir.tensor import Tensor, stage
+from foveal.runtime.options import current_options
+
+BOTH = {"direction": "bidirectional"}
+CHANGING = [(3, 2), (7, 5), (2, 9), (5, 1), (1, 3), (4, 37)]
+
+
+def on(backend, **options):
+    return {"backends": backend, "fallback": False, **options}
+
+
+def test_a_running_sum_with_run_time_extents_is_numpys():
+    steps, batch = Dimension((0, 99), 5), Dimension((1, 99), 5)
+    terms, previous = (
+        Tensor((steps, batch), FLOAT32),
+        Previous((1, steps, batch, 1), FLOAT32, sources=()),
+    )
+    sums = Recurrence.of(
+        previous,
+        [stage((1, batch, 1), lambda _, b, __: terms[0, b] * 0)],
+        [stage(previous.shape, lambda d, t, b, j: previous[d, t, b, j] + terms[steps - 1 - t, b])],
+    )
+    given = np.arange(12, dtype=np.float32).reshape(4, 3)
+    found = evaluate(sums, {terms: given}, {steps: 4, batch: 3})
+    np.testing.assert_array_equal(found[0, 1:, :, 0], given[::-1].cumsum(0))
+
+
+@pytest.mark.parametrize(("kind", "width"), [("LSTM", 40), ("GRU", 19), ("RNN", 1)])
+def test_changing_shapes(backend, kind, width):
+    assert_follows_onnx_runtime(kind, width, CHANGING, **BOTH)
+
+
+def test_weights_may_arrive_at_run_time(backend):
+    assert_follows_onnx_runtime("GRU", 24, [(3, 1), (2, 6)], learns=True, direction="reverse")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_height_of_strip(threads):
+    shapes = [(3, batch) for batch in (*range(2, 19), 33, 70)]
+    assert_follows_onnx_runtime("LSTM", 52, shapes, options=on("cpu", threads=threads))
+
+
+@pytest.mark.parametrize("instruction_set", [each.name for each in runnable_instruction_sets()])
+def test_every_instruction_set(instruction_set):
+    options = on(f"cpu:{instruction_set}", threads=1)
+    assert_follows_onnx_runtime("GRU", 35, [(4, 11)], options=options, **BOTH)
+
+
+@pytest.mark.usefixtures("opencl")
+@pytest.mark.parametrize(("profile", "width"), [(ADRENO, 19), (MALI_G610, 300)])
+def test_a_gpus_work_items_share_a_sequence(profile, width, monkeypatch):
+    impose(profile, monkeypatch)
+    assert_follows_onnx_runtime("LSTM", width, CHANGING[:2], options=on("opencl"), **BOTH)
+
+
+@pytest.mark.usefixtures("opencl")
+def test_a_state_may_overflow_local_memory(monkeypatch):
+    cramped = dataclasses.replace(impose(ADRENO, monkeypatch), local_bytes=1024)
+    backend = open_backend("opencl", current_options().thread_count)
+    monkeypatch.setattr(backend, "capabilities", cramped)
+    assert_follows_onnx_runtime("LSTM", 40, CHANGING[:1], options=on("opencl"), **BOTH)
