@@ -102,7 +102,7 @@ class Box:
     content: object
 
 
-@pytest.mark.parametrize("argument", [{1}, Box(X), np.array(["text"]), np.array([None])], ids=repr)
+@pytest.mark.parametrize("argument", [{1}, np.array(["text"]), np.array([None])], ids=repr)
 def test_an_argument_that_is_neither_tensor_nor_hashable(argument):
     with pytest.raises(fv.InputError, match=r"hashable|real numbers"):
         fv.jit(lambda x: 0)(argument)

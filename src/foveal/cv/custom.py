@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
@@ -9,24 +10,31 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from foveal.cache.keys import name_for
 from foveal.core.dtypes import DTypeLike, as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
+from foveal.graph.forms import Contents
+from foveal.graph.graph import Node, Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import Pair, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.custom import Call, Slot, custom_operator
 from foveal.ops.cv.pixels import Overflow
 from foveal.runtime.direct import Direct
+from foveal.runtime.guards import Observation, Observer
 
 Function: TypeAlias = Callable[..., Any]
 
+_PROBE_SIZE = (128, 256)
 _COMPILED_IN = (bool, str, type(None), Enum)
 _INTEGER_RANGES = [(each, np.iinfo(each).max) for each in (np.int16, np.int32, np.int64)]
 
 
 class _Custom(Direct):
     """`options` are the keywords that the function gains, with their defaults."""
+
+    wrapped_attributes = ("_callback",)
 
     def __init__(
         self, function: Function, size: tuple[int, int] | None, options: Mapping[str, Any]
@@ -50,6 +58,10 @@ class _Custom(Direct):
         add_node.__name__ = add_node.__qualname__ = name
         add_node.__doc__, add_node.__module__ = function.__doc__, function.__module__
         super().__init__(add_node)
+        self._callback = function
+
+    def _observer(self, guarded: list[Any]) -> Observer:
+        return Observation(self._callback, guarded, self._weights.is_constant)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         if key in self._options:
@@ -101,6 +113,14 @@ class _Custom(Direct):
             {name: slot(name, given) for name, given in kwargs.items()},
         )
         node = make_node(self._operator, images, numbers, call, **options)
+        meaning = _meaning_of(node)
+        # The compiler calls the function again, and keeps what it gets under the call's name.
+        node = node.changed(call=dataclasses.replace(call, meaning=meaning))
+        require(
+            _meaning_of(node) == meaning,
+            f"{self._name}: the function computes something else each time that it is called; "
+            "pass what varies as an argument",
+        )
         results = tuple(map(Traced, node.outputs))
         return results[0] if len(results) == 1 else results
 
@@ -108,6 +128,20 @@ class _Custom(Direct):
         parameters = self._signature.parameters.values()
         named = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
         return named[place] if place < len(named) else f"argument {place}"
+
+
+def _meaning_of(node: Node) -> str:
+    """A digest of what it computes on images of one fixed size, and so the same for every size."""
+    images = [
+        Value(image.type._replace(shape=(*_PROBE_SIZE, *image.shape[2:])))
+        for image in node.arguments["images"]
+    ]
+    probe = node.changed(images=tuple(images))
+    numbers = [
+        (n.data.dtype.str, n.data.tobytes()) if isinstance(n, Contents) else repr(n)
+        for n in probe.definition.numbers
+    ]
+    return name_for(probe.form.structure, numbers)
 
 
 def pointwise(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +19,11 @@ from foveal.ops.nn.conversion import astype, reinterpret
 from foveal.ops.roles import Role
 
 _PLAIN = {type(None), bool, int, float, str}
+_LARGEST_FLOAT16 = 65504
+
+Capturer: TypeAlias = Callable[[Any, Callable[[Any], Array], Quantization | None], Value]
+capturer: ContextVar[Capturer | None] = ContextVar("foveal capturer", default=None)
+"""Does the work of `captured` while a function is recorded."""
 
 
 class HasValue(StandIn):
@@ -124,20 +131,59 @@ def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -
     if isinstance(argument, Quantized):
         if isinstance(argument.codes, HasValue):
             return apply(reinterpret, argument.codes, argument.quantization)
-        return constant(_snapshot(argument.codes), argument.quantization)
+        return captured(argument.codes, np.asarray, argument.quantization)
     array = as_array(name, argument := borrowed(argument, name))
     if isinstance(argument, np.ndarray | np.generic):
-        return constant(_snapshot(array))
+        return captured(argument, np.asarray)
     dtype = as_dtype(array.dtype)
     if peer and isinstance(argument, int | float):
         weak = as_dtype(np.result_type(peer.numpy, argument))
         dtype = weak if weak.is_float or weak.holds(argument, argument) else dtype
+    dtype = FLOAT32 if dtype is FLOAT64 is not peer else dtype
+    return captured(argument, functools.partial(_converted, dtype))
+
+
+def _converted(dtype: DType, numbers: Any) -> Array:
+    if type(numbers) is float and abs(numbers) < _LARGEST_FLOAT16:
+        return np.array(numbers, dtype.numpy)  # `errstate` would be most of a call with a new one.
     with np.errstate(over="ignore"):
-        return constant(array.astype((FLOAT32 if dtype is FLOAT64 is not peer else dtype).numpy))
+        return np.asarray(numbers).astype(dtype.numpy)
 
 
-def _snapshot(array: Array) -> Array:
+def captured(
+    source: Any, convert: Callable[[Any], Array], quantization: Quantization | None = None
+) -> Value:
+    """A constant that holds `convert(source)`."""
+    if capture := capturer.get():
+        return capture(source, convert, quantization)
+    return constant(snapshot(convert(source)), quantization)
+
+
+def snapshot(array: Array) -> Array:
     """A constant must not change when its owner later writes to it, or to what it is a view of."""
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    # A view is a new object, to which no findings about earlier contents are attached.
-    return array.copy() if array.flags.writeable or owner.flags.writeable else array.view()
+    if is_frozen(array):
+        return array.view()  # A new object, to which no findings about earlier contents belong.
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def owner_of(array: Array) -> Array:
+    """The array that it is a view of, or else itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_frozen(array: Array) -> bool:
+    """Whether it is read-only, and so is the memory beneath it."""
+    if array.flags.writeable or (owner := owner_of(array)).flags.writeable:
+        return False
+    base: Any = owner.base
+    if base is None:
+        return True
+    try:
+        return memoryview(base.obj if type(base) is memoryview else base).readonly
+    except TypeError:  # Such as what `as_strided` and DLPack put there.
+        beneath = getattr(base, "base", None)
+        return isinstance(beneath, np.ndarray) and is_frozen(beneath)

@@ -13,7 +13,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from foveal.core.errors import InputError
 from foveal.ir.tensor import Tensor, stage
 from foveal.ir.traverse import is_computed
-from foveal.ops.roles import Role, roles_of
+from foveal.ops.roles import WEIGHT_NAMES, Role, roles_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
@@ -66,6 +66,9 @@ class Operator(Generic[Parameters, Result]):
         """The parameters that take one tensor, as it is."""
         self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
         """Whether one kernel serves every size. Its definition then sees run-time extents."""
+        self.weight_parameters = WEIGHT_NAMES.intersection(
+            () if self.takes_any_size else self.tensor_parameters
+        )
         self._defaults = functools.cache(self._check_call)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:

@@ -13,6 +13,9 @@ Image: TypeAlias = Tensor
 Rows: TypeAlias = Tensor
 Scalar: TypeAlias = Tensor
 
+WEIGHT_NAMES = frozenset({"weights", "bias", "gamma", "beta", "mean", "variance"})
+"""A network's operator calls its layer's learned tensors by these names."""
+
 
 class Role(Enum):
     IMAGE = "Image"

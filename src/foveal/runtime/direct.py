@@ -16,13 +16,16 @@ from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
-from foveal.runtime.jit import Jitted
+from foveal.runtime.family import Family
+from foveal.runtime.guards import Observer
+from foveal.runtime.jit import Jitted, planned_in
 from foveal.runtime.options import Options
+from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import Arguments, Recording
 from foveal.runtime.results import as_plain, from_plain
 from foveal.runtime.store import MOST_STORED, Store, open_entries
-from foveal.runtime.trace import Planned, Trace, program_of
-from foveal.runtime.warm import Lineage
+from foveal.runtime.trace import Binding, Planned, Trace, program_of
+from foveal.runtime.warm import Lineage, WarmProgram
 
 if TYPE_CHECKING:
     from foveal.graph.layers import Patterns
@@ -82,6 +85,8 @@ class Direct(Jitted):
     hold the results.
     """
 
+    wrapped_attributes: tuple[str, ...] = ()
+
     def __init__(
         self,
         wrapped: AnyOperator | Callable[..., Any],
@@ -98,36 +103,56 @@ class Direct(Jitted):
         super().__init__(function, {})
         self._operator_called = wrapped if isinstance(wrapped, Operator) else None
         self._converters: dict[int | str, tuple[str, Converter]] = {}
+        varying: list[int | str] = []
         for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
             usual = (
                 as_scalar if role is Role.SCALAR else inputs if role.is_input else plain_attribute
             )
             self._converters[place] = self._converters[name] = name, special.get(name, usual)
+            varying += (place, name) if role.is_input else ()
         self._prepared_plain = functools.lru_cache(typed=True)(self._prepared)
         self._prepared_arrays = frozenset(
             key for key, (_, converter) in self._converters.items() if converter is not inputs
         )
+        self._guarded_keys = frozenset(varying)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return self._call(args, kwargs, out)
 
-    def _trace(self, tree: Any, given: Options, room: int) -> Trace:
-        """Two calls of an operator are usually two layers, so each has a lineage of its own."""
-        arguments = Arguments(tree)
+    def _trace(self, family: Family, tree: Any, guarded: list[Any], given: Options) -> Binding:
+        """The cache may know the call by its arguments, so that nothing need be recorded."""
+        arguments, room = Arguments(tree), family.room
         options = given.for_arrays_in(arguments.home)
-        record = functools.partial(Recording, self._function, arguments, room, is_keyed=False)
-        if not (store := self._store_for(arguments, options, room)):
-            recording = record()
-            once = Lineage().meet(lambda _: Planned(program_of(recording, options, None)), None)
-            return Trace(once, recording.results, room)
+        if len(family.variants) or not (store := self._store_for(arguments, options, room)):
+            return super()._trace(family, tree, guarded, given)
+        function = self._function
+
+        @functools.cache
+        def record() -> Recording:
+            with options.limits.in_force():
+                return Recording(function, arguments, room)
 
         def trace(patterns: Patterns) -> Planned:
-            with options.limits.in_force():
-                recording = record()
-            return Planned(program_of(recording, options, patterns), as_plain(recording.results))
+            recording = record()
+            program = program_of(recording.recorded, options, patterns)
+            return Planned(program, as_plain(recording.results))
 
         program = Lineage().meet(trace, store)
-        return Trace(program, from_plain(program.summary, vars(sys.modules[self.__module__])), room)
+        results = from_plain(program.summary, vars(sys.modules[self.__module__]))
+        family.variants.add(lambda: record().recorded, program)
+        family.keep(made := Trace(program, results, room, self._observer(guarded).check([])))
+        return made, [], ()
+
+    def _observer(self, guarded: list[Any]) -> Observer:
+        return Observer(guarded, are_passed=bool(self._operator_called))
+
+    def _plan(
+        self, family: Family, tree: Any, options: Options, recorded: Recorded
+    ) -> WarmProgram[Planned]:
+        """Two calls of an operator are usually two layers, so each has a lineage of its own."""
+        if len(family.variants):
+            return planned_in(Lineage(), recorded, options)
+        return Lineage().meet(lambda _: Planned(program_of(recorded, options, None)), None)
 
     def _store_for(self, arguments: Arguments, options: Options, room: int) -> Store | None:
         """Foveal's own code reads nothing but its arguments, so those and its name are the key.

@@ -7,6 +7,8 @@ import functools
 import os
 import pkgutil
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
@@ -14,24 +16,29 @@ import numpy as np
 
 from foveal.backends.cpu.replays import NO_FORM, Replays, flattened
 from foveal.backends.device_array import DeviceArray
-from foveal.core.dtypes import Array, as_array
+from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
-from foveal.graph.build import as_value
+from foveal.graph.build import as_value, captured
 from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, standing_for
 from foveal.ops.arguments import require
+from foveal.runtime.captures import TakenWeights
+from foveal.runtime.family import Family
+from foveal.runtime.guards import Observation, Observer, Wrapper, never
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.recording import TENSORS, Arguments, Recording, is_tracing
+from foveal.runtime.recorded import Recorded
+from foveal.runtime.recording import TENSORS, Arguments, is_tracing
 from foveal.runtime.saved_programs import save_programs
+from foveal.runtime.signatures import describe, describe_channels, identity_of
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import Store, open_entries
 from foveal.runtime.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
-from foveal.runtime.trace import Planned, Trace, program_of
-from foveal.runtime.warm import Lineage
+from foveal.runtime.trace import Binding, Planned, Trace, program_of
+from foveal.runtime.warm import Lineage, WarmProgram
 
 if TYPE_CHECKING:
     from foveal.runtime.profile import Profile
@@ -44,9 +51,14 @@ _OWN_TYPES = {float, np.ndarray, DeviceArray}
 
 _OPERATOR_MODULES = ("foveal.cv", "foveal.nn")
 
+_INSTANCE = "the instance at"
+"""Stands before an instance's address in a form. Text goes by its own, so no argument is this."""
 
-class Jitted:
+
+class Jitted(Wrapper):
     """A function that runs as fused kernels. Inside another one, it joins the outer trace."""
+
+    wrapped_attributes: tuple[str, ...] = ("_function",)
 
     def __init__(self, function: Callable[..., Any], given: OptionArguments) -> None:
         if not callable(function):
@@ -54,10 +66,17 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
         self._traces: Specialisations[Trace] = Specialisations()
-        self._lineages: Specialisations[Lineage] = Specialisations()
+        """The one that served last, for each signature."""
+        self._families: Specialisations[Family] = Specialisations()
+        self._is_method = False
+        self._weights = TakenWeights()
+        self._specialising = threading.RLock()
+        self._lineages = weakref.WeakValueDictionary[Hashable, Lineage]()
         self._replays: Replays | None = None
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
+        self._guarded_keys: Container[int | str] | None = None
+        """Those whose floats and objects are left to the guards, unless all are."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
         """`_prepared` for what cannot change, so that it may remember its answers."""
         Options().updated(**given)
@@ -65,35 +84,42 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, None)
 
-    def _call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+    def _call(
+        self, args: Sequence[Any], kwargs: dict[str, Any], out: Any, method: Method | None = None
+    ) -> Any:
+        """The instance of `method` goes before `args`."""
         form = NO_FORM
         if replays := self._replays:
             values = (out, current_options().key, is_tracing.get(), len(args), len(kwargs), *args)
             values += (*kwargs.values(), *kwargs) if kwargs else ()
+            values += (_INSTANCE, id(method.__self__)) if method else ()
             form = replays.run(values)
             if form is NO_FORM and (values := flattened(values)):
                 form = replays.run(values)
             if type(form) is not bytes:
                 return form
+        args = (method.__self__, *args) if method else args
         arrays: list[Array] = []
-        signature = self._signature_of(args, kwargs, arrays)
+        guarded: list[Any] = []
+        signature = self._signature_of(args, kwargs, arrays, guarded)
         trace = self._traces.find(signature)
-        if trace is None or is_tracing.get():
-            tree = self._tree(args, kwargs)
-            if is_tracing.get() or _holds_traced(tree):
+        if is_tracing.get() or not (trace and (binding := trace.bind(guarded))):
+            if is_tracing.get() or _holds_traced((args, kwargs)):
                 require(out is None, "out= cannot be used inside jit; return the result instead")
-                return self._join_trace(tree)
-            trace = self._specialise(signature, tree, room=1)
+                return self._join_trace(args, kwargs)
+            binding = self._specialise(signature, args, kwargs, guarded, room=1)
         while True:
+            trace, further, live = binding
             try:
-                results = trace.run(arrays, out)
+                results = trace.run(arrays + further, out)
                 break
             except Overflow as overflow:
-                self._traces.forget(signature)
                 room = trace.room * overflow.factor
-                trace = self._specialise(signature, self._tree(args, kwargs), room)
+                binding = self._specialise(signature, args, kwargs, guarded, room)
         if replays and form:
-            replays.remember(form, values, trace.native_call, arrays, results)
+            guard = trace.guard_for(guarded, live, method and method.__self__)
+            if guard or not (trace.check or method):
+                replays.remember(form, values, trace.native_call, arrays, results, guard, further)
         elif not replays and trace.native_call:
             with delaying_forks():
                 self._replays = Replays()
@@ -115,33 +141,31 @@ class Jitted:
         """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
         if args or kwargs:
             self._trace_for(args, kwargs, []).program.compile()
-        require(self._traces.held(), "save_programs takes example arguments before the first call")
-        compiled = filter(None, (each.program.ready for each in self._traces.held()))
+        programs = [each for family in self._families.held() for each in family.variants.programs()]
+        require(programs, "save_programs takes example arguments before the first call")
+        compiled = filter(None, (each.ready for each in programs))
         save_programs(path, (code for program in compiled for code in program.code))
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
-        self._traces, self._replays = Specialisations(), None
+        self._traces, self._families, self._replays = Specialisations(), Specialisations(), None
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
-        tree = self._tree(args, kwargs)
-        require(not _holds_traced(tree), "explain and profile take arrays, not traced tensors")
-        return self._specialise(self._signature_of(args, kwargs, arrays), tree, room=1)
+        """The program's inputs are appended to `arrays`."""
+        is_traced = _holds_traced((args, kwargs))
+        require(not is_traced, "explain and profile take arrays, not traced tensors")
+        guarded: list[Any] = []
+        signature = self._signature_of(args, kwargs, arrays, guarded)
+        trace, further, _ = self._specialise(signature, args, kwargs, guarded, room=1)
+        arrays += further
+        return trace
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_method = "_function" in self.wrapped_attributes
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
-        if instance is None:
-            return self
-        method: Any = functools.partial(self, instance)
-        method.explain = functools.partial(self.explain, instance)
-        method.profile = functools.partial(self.profile, instance)
-        method.save_programs = functools.partial(self._save_programs_of, instance)
-        return method
-
-    def _save_programs_of(
-        self, instance: object, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any
-    ) -> None:
-        self.save_programs(path, *((instance, *args) if args or kwargs else ()), **kwargs)
+        return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles by name where it has one, since it may have taken that of its function."""
@@ -165,16 +189,25 @@ class Jitted:
         return tuple(self._prepared(*item) for item in enumerate(args)), named
 
     def _signature_of(
-        self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]
+        self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array], guarded: list[Any]
     ) -> Hashable:
-        """Equal for calls that trace alike. Their run-time values are appended to `arrays`."""
-        parts: list[Hashable] = [current_options().key, *kwargs]
+        """Equal for calls that may trace alike.
+
+        Their run-time values are appended to `arrays`, and what is left to the guards to `guarded`.
+        """
+        parts: list[Hashable] = [
+            current_options().key,
+            self._is_method and identity_of(args),
+            *kwargs,
+        ]
         # The usual cases are spelled out, since a call on a small image takes microseconds.
         keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
         for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
             kind: Any = type(given)
             if kind in PLAIN_TYPES or (kind is float and given):  # The two zeros are equal keys.
-                kind = type(given := self._prepared_plain(key, given))
+                prepared = self._prepared_plain(key, given)
+                given = given if type(prepared) is kind is float else prepared
+                kind = type(given)
             elif kind is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
                 own = given if kind in _OWN_TYPES else map_leaves(given, borrowed)
                 kind = type(given := self._prepared(key, own))
@@ -187,56 +220,129 @@ class Jitted:
                 arrays.append(given)
                 parts += given.memory, given.shape, given.dtype.num
             else:
-                parts.append(tree_signature(given, functools.partial(_describe, arrays)))
+                keys = self._guarded_keys
+                others = guarded if keys is None or key in keys else None
+                parts.append(tree_signature(given, functools.partial(describe, arrays, others)))
         return tuple(parts)
 
-    def _join_trace(self, tree: _Tree) -> Any:
+    def _join_trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Arrays become constants, so the function computes as it does when called alone."""
-        args, kwargs = map_leaves(
-            tree, lambda x: standing_for(x, as_value(x)) if isinstance(x, TENSORS) else x
-        )
-        results = self._function(*args, **kwargs)
+        args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
+        named = {name: self._joined(name, given) for name, given in kwargs.items()}
+        results = self._function(*[self._joined(*item) for item in enumerate(args)], **named)
         return map_leaves(results, lambda x: x.copy() if isinstance(x, Traced) else x)
 
-    def _specialise(self, signature: Hashable, tree: _Tree, room: int) -> Trace:
-        options = current_options().updated(**self._given)
-        if self._replays:
-            self._replays.forget()  # They must not keep alive a trace that this one pushes out.
-        with options.limits.in_force():
-            return self._traces.make(signature, lambda: self._trace(tree, options, room))
+    def _joined(self, key: int | str, given: Any) -> Any:
+        prepared = self._prepared(key, given)
+        if isinstance(given, float | np.floating) and type(prepared) is np.ndarray:
+            return standing_for(prepared, captured(given, functools.partial(self._prepared, key)))
+        if not any(isinstance(leaf, TENSORS) for leaf in leaves_of(prepared)):
+            return prepared
+        return map_leaves(
+            prepared, lambda x: standing_for(x, as_value(x)) if isinstance(x, TENSORS) else x
+        )
 
-    def _trace(self, tree: _Tree, given: Options, room: int) -> Trace:
-        """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
-        lineage = self._lineages.make(tree_signature(tree, _describe_channels), Lineage)
+    def _specialise(
+        self,
+        signature: Hashable,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        guarded: Sequence[Any],
+        room: int,
+    ) -> Binding:
+        """Finds a trace whose guards pass, or else makes one."""
+        with delaying_forks(), self._specialising:
+            family = self._families.find(signature) or self._family_for(signature, args)
+            family.grow(room)
+            if not (binding := family.find(guarded)):
+                if self._replays:
+                    self._replays.forget()  # They must not keep alive what this one pushes out.
+                options = current_options().updated(**self._given)
+                # A float of its own for each argument, so that it can be followed by its identity.
+                args, kwargs = map_leaves((tuple(args), kwargs), _with_new_identity)
+                self._signature_of(args, kwargs, [], guarded := [])
+                with options.limits.in_force():
+                    binding = self._trace(family, self._tree(args, kwargs), guarded, options)
+            self._families.put(signature, family)
+            if binding[0].check is not never:
+                self._traces.put(signature, binding[0])
+        return binding
+
+    def _family_for(self, signature: Hashable, args: Sequence[Any]) -> Family:
+        """That of a method is dropped with its instance."""
+        if not (self._is_method and identity_of(args) and type(args[0]).__weakrefoffset__):
+            return Family()
+        owner = weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if jitted := owner():
+                jitted._traces.forget(signature)
+                jitted._families.forget(signature)
+                if replays := jitted._replays:
+                    replays.forget()
+
+        return Family(weakref.ref(args[0], forget))
+
+    def _trace(self, family: Family, tree: _Tree, guarded: list[Any], given: Options) -> Binding:
         arguments = Arguments(tree)
         options = given.for_arrays_in(arguments.home)
-        is_keyed = lineage.has_room and bool(open_entries(options))
-        recording = Recording(self._function, arguments, room, is_keyed=is_keyed)
-        program = lineage.meet(
-            lambda patterns: Planned(program_of(recording, options, patterns)),
-            Store.of(recording.fingerprint(), options) if is_keyed else None,
+        plan = functools.partial(self._plan, family, tree, options)
+        return family.record(
+            self._function, arguments, self._observer(guarded), self._weights, plan
         )
-        return Trace(program, recording.results, room)
+
+    def _observer(self, guarded: list[Any]) -> Observer:
+        return Observation(self._function, guarded, self._weights.is_constant)
+
+    def _plan(
+        self, family: Family, tree: _Tree, options: Options, recorded: Recorded
+    ) -> WarmProgram[Planned]:
+        """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
+        owner = self._is_method and identity_of(tree[0])
+        key = owner, tree_signature(tree, describe_channels), len(family.variants)
+        if not (lineage := self._lineages.get(key)):
+            lineage = self._lineages[key] = Lineage()
+        family.lineages.append(lineage)
+        return planned_in(lineage, recorded, options)
 
 
-def _describe(arrays: list[Any], leaf: Any) -> Hashable | None:
-    array, quantization = (
-        (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
+class Method(Wrapper):
+    """A jitted function that is bound to an instance."""
+
+    __slots__ = ("__func__", "__self__", "__weakref__")
+    wrapped_attributes = ("__func__", "__self__")
+
+    def __init__(self, function: Jitted, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__._call(args, kwargs, None, self)
+
+    def explain(self, *args: Any, **kwargs: Any) -> Plan:
+        return self.__func__.explain(self.__self__, *args, **kwargs)
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        return self.__func__.profile(self.__self__, *args, **kwargs)
+
+    def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        examples = (self.__self__, *args) if args or kwargs else ()
+        self.__func__.save_programs(path, *examples, **kwargs)
+
+
+def planned_in(lineage: Lineage, recorded: Recorded, options: Options) -> WarmProgram[Planned]:
+    """The cache knows the program by the recorded graph."""
+    is_keyed = lineage.has_room and open_entries(options)
+    return lineage.meet(
+        lambda patterns: Planned(program_of(recorded, options, patterns)),
+        Store.of(recorded.fingerprint(), options) if is_keyed else None,
     )
-    if isinstance(array, Traced):
-        return Traced
-    if not isinstance(array, TENSORS):
-        return None
-    home = array.memory if isinstance(array, DeviceArray) else None
-    arrays.append(array := array if home else as_array("an array", array))
-    return array.shape, array.dtype.num, quantization, home
 
 
-def _describe_channels(leaf: Any) -> Hashable | None:
-    return (leaf.dtype, leaf.shape[2:][-1:]) if isinstance(leaf, TENSORS) else None
+def _with_new_identity(leaf: Any) -> Any:
+    return leaf * 1.0 if type(leaf) is float else leaf
 
 
-def _holds_traced(tree: _Tree) -> bool:
+def _holds_traced(tree: Any) -> bool:
     leaves = leaves_of(tree)
     return any(isinstance(x.codes if isinstance(x, Quantized) else x, Traced) for x in leaves)
 
@@ -249,7 +355,7 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[OptionA
     """Traces, fuses and compiles a function of arrays. Use it bare, or with options.
 
     Arrays and NumPy scalars are run-time values. The function's Python runs again for a new type,
-    shape or other argument.
+    shape or other argument, and when state that it reads has changed.
     """
     if function is None:
         return lambda later: Jitted(later, options)

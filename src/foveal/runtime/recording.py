@@ -1,7 +1,6 @@
-"""One run of a function's Python on traced tensors, and the graph that comes of it.
+"""One run of a function's Python on traced tensors.
 
-The Python may read anything, so only what it has recorded can be a key in the cache. A model that
-it calls is recorded by its digest, and its layers join the graph only if that has to be planned.
+The Python may read anything, so only what it has recorded can be a key in the cache.
 """
 
 from __future__ import annotations
@@ -9,9 +8,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +19,17 @@ from foveal.core.dtypes import as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorType
-from foveal.graph.build import as_value
+from foveal.graph.build import Capturer, as_value, capturer
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.fingerprint import Fingerprint
-from foveal.graph.graph import Graph, Value, substitute_further
+from foveal.graph.graph import Graph, Value
 from foveal.graph.tracing import Traced, standing_for
 from foveal.runtime.devices import home_of
+from foveal.runtime.guards import Observer, unobserved
+from foveal.runtime.recorded import ModelCall, Recorded, sources_of
 from foveal.runtime.results import Returned
 from foveal.runtime.store import Store, remembered
-from foveal.runtime.structure import map_leaves
+from foveal.runtime.structure import is_same_tree, leaves_of, map_leaves
 
 TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
 
@@ -62,42 +63,67 @@ class Arguments:
         return Fingerprint.of(Graph(tuple(self.inputs), ()), about, tree)
 
 
-class _ModelCall(NamedTuple):
-    digest: str
-    inputs: Sequence[Value]
-    stand_ins: Sequence[Value]
-    """What the function has been given for the results."""
-    results: Callable[[], Sequence[Value]]
-
-
-_model_calls: ContextVar[list[_ModelCall] | None] = ContextVar("foveal models", default=None)
-
-
 class Recording:
     def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, room: int, *, is_keyed: bool
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        room: int,
+        captures: Capturer | None = None,
+        observer: Observer | None = None,
     ) -> None:
-        """`room` multiplies the capacity of every list whose length depends on the data."""
-        self._inputs = tuple(arguments.inputs)
+        """`room` multiplies the capacity of every list whose length depends on the data.
+
+        `captures` makes its constants, and `observer` watches it.
+        """
         self._outputs: list[Value] = []
-        self._calls: list[_ModelCall] = []
+        self._calls: list[ModelCall] = []
+        self.inspected: set[Value] = set()
+        """Constants whose contents may have shaped the graph."""
+        self.stores: list[Callable[[Any], None]] = []
+        """Each takes a value that the function left in its state, once the tensors are arrays."""
+        observer = observer or Observer(())
 
         def record() -> Any:
             is_tracing.set(True)
             headroom.set(room)
-            _model_calls.set(self._calls if is_keyed else None)
-            args, kwargs = map_leaves(arguments.tree, lambda leaf: leaf)
-            return map_leaves(function(*args, **kwargs), self._as_output)
+            capturer.set(captures)
+            _recording.set(self)
+            args, kwargs = tree = map_leaves(arguments.tree, lambda leaf: leaf)
+            try:
+                with observer.watching(args, kwargs):
+                    results = function(*args, **kwargs)
+            finally:
+                stored = self._take_back_tensors(observer)
+            if not is_same_tree(tree, arguments.tree):
+                raise InputError(
+                    "a list or dict that is an argument cannot be changed inside jit, since the "
+                    "caller's would not change; work on a copy, or return the new value"
+                )
+            results = map_leaves(results, self._as_output)
+            if not stored:
+                return results
+            return [
+                results,
+                map_leaves(stored, lambda x: self._as_output(x) if is_traced(x) else x),
+            ]
 
         self.results = copy_context().run(record)
-        """What the function returned, with `Returned` for each tensor."""
-        self._around_models = graph = Graph(
-            (*self._inputs, *(value for call in self._calls for value in call.stand_ins)),
-            (*self._outputs, *(value for call in self._calls for value in call.inputs)),
-        )
-        for value in (*graph.readers, *graph.outputs):
-            if not (value.producer or value.is_constant or value in graph.inputs):
-                raise InputError("a traced tensor was used outside the call that it belongs to")
+        """What the function returned, with `Returned` for each tensor.
+
+        Where there are `stores`, it is a pair of that and their values.
+        """
+        self.recorded = Recorded(arguments.inputs, self._outputs, self._calls)
+
+    def _take_back_tensors(self, observer: Observer) -> list[Any]:
+        """Undoes each assignment of traced tensors to outside state, and gives what it assigned."""
+        stored = []
+        for old, new, assign in observer.assignments():
+            if any(map(is_traced, leaves_of(new))) and not is_same_tree(old, new):
+                assign(old)
+                self.stores.append(assign)
+                stored.append(new)
+        return stored
 
     def _as_output(self, leaf: Any) -> Any:
         if isinstance(leaf, (Traced, *TENSORS)):
@@ -112,41 +138,48 @@ class Recording:
             )
         return leaf
 
-    def fingerprint(self) -> Fingerprint | None:
-        calls = [(call.digest, len(call.inputs), len(call.stand_ins)) for call in self._calls]
-        return Fingerprint.of(self._around_models, calls)
 
-    def graph(self) -> Graph:
-        """With the layers of its models."""
-        if not self._calls:
-            return self._around_models
-        replaced: dict[Value, Value] = {}
-        for call in self._calls:
-            results = substitute_further(call.results(), replaced)
-            replaced.update(zip(call.stand_ins, results, strict=True))
-        return Graph(self._inputs, tuple(substitute_further(self._outputs, replaced)))
+def is_traced(leaf: Any) -> bool:
+    """Whether it has a meaning only within a trace."""
+    return isinstance(leaf.codes if isinstance(leaf, Quantized) else leaf, Traced | Deferred)
+
+
+_recording: ContextVar[Recording | None] = ContextVar("foveal recording", default=None)
 
 
 def model_results(
     trace: Callable[[Sequence[Value]], list[Value]], inputs: Sequence[Value], store: Store | None
 ) -> list[Value]:
-    """Where the recording is to be a key, these are stand-ins, whose types the cache may know."""
-    if (calls := _model_calls.get()) is None or not store:
+    """For a model that has a digest these are stand-ins, whose types the cache may know."""
+    if not (recording := _recording.get()):
         return trace(inputs)
-    given = tuple(value if value.is_constant else Value(value.type) for value in inputs)
-    fingerprint = Fingerprint.of(Graph(tuple(v for v in given if not v.is_constant), given))
-    if not fingerprint:
-        return trace(inputs)
-    results = functools.cache(functools.partial(copy_context().run, trace, inputs))
+    context, inputs = _outside_the_recording(), tuple(inputs)
+    results = functools.cache(lambda given: context.run(trace, given))
+    with unobserved():
+        if store and (types := _result_types(functools.partial(results, inputs), inputs, store)):
+            stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in types]
+            recording._calls.append(ModelCall(store.digest, inputs, stand_ins, results))
+            return stand_ins
+        recording.inspected |= sources_of(value for value in inputs if value.is_constant)
+        return results(inputs)
+
+
+def _outside_the_recording() -> Context:
+    """A model's constants are its own, and a program must not keep the function's alive."""
+    context = copy_context()
+    context.run(capturer.set, None)
+    context.run(_recording.set, None)
+    return context
+
+
+def _result_types(results: Callable[[], list[Value]], inputs: Sequence[Value], store: Store) -> Any:
+    """The shape and type of each. `None` if one is a constant, which its readers must know."""
 
     def types() -> object:
-        """None if one is a constant, since what reads that is traced differently."""
         if any(value.is_constant for value in results()):
             return None
         return [(value.shape, value.dtype.numpy.name) for value in results()]
 
-    if (known := remembered(store, ("result types", fingerprint.digest), types)) is None:
-        return results()
-    stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in known]
-    calls.append(_ModelCall(store.digest, inputs, stand_ins, results))
-    return stand_ins
+    given = tuple(value if value.is_constant else Value(value.type) for value in inputs)
+    fingerprint = Fingerprint.of(Graph(tuple(v for v in given if not v.is_constant), given))
+    return fingerprint and remembered(store, ("result types", fingerprint.digest), types)

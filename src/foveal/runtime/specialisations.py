@@ -25,13 +25,16 @@ class Specialisations(Generic[Made]):
         return list(self._entries.values())
 
     def forget(self, signature: Hashable) -> None:
-        with self._making:
-            self._entries.pop(signature, None)
+        """It takes no lock, so a weak reference's callback may call it."""
+        self._entries.pop(signature, None)
+
+    def put(self, signature: Hashable, made: Made) -> Made:
+        self._entries[signature] = made
+        for oldest in list(self._entries)[:-CAPACITY]:
+            self.forget(oldest)
+        return made
 
     def make(self, signature: Hashable, maker: Callable[[], Made]) -> Made:
         with delaying_forks(), self._making:
-            if signature not in self._entries:
-                self._entries[signature] = maker()
-                if len(self._entries) > CAPACITY:
-                    del self._entries[next(iter(self._entries))]
-            return self._entries[signature]
+            found = self.find(signature)
+            return self.put(signature, maker()) if found is None else found

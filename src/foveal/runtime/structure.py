@@ -11,13 +11,13 @@ PLAIN_TYPES = frozenset({int, bool, str, type(None)})
 """Values that are their own signature, given their type."""
 
 
-def _is_named_tuple(tree: Any) -> bool:
+def is_named_tuple(tree: Any) -> bool:
     return isinstance(tree, tuple) and hasattr(tree, "_make")
 
 
 def map_leaves(tree: Any, convert: Callable[[Any], Any]) -> Any:
     """A copy of nested tuples, lists and dicts, with `convert` applied to everything else."""
-    if _is_named_tuple(tree):
+    if is_named_tuple(tree):
         return tree._make(map_leaves(item, convert) for item in tree)
     if type(tree) in (tuple, list):
         return type(tree)([map_leaves(item, convert) for item in tree])
@@ -32,13 +32,24 @@ def leaves_of(tree: Any) -> list[Any]:
     return leaves
 
 
+def is_same_tree(one: Any, other: Any) -> bool:
+    """Whether they have the same structure, and the very same leaves."""
+    if type(one) is not type(other):
+        return False
+    if type(one) is dict:
+        return list(one) == list(other) and all(map(is_same_tree, one.values(), other.values()))
+    if type(one) in (tuple, list) or is_named_tuple(one):
+        return len(one) == len(other) and all(map(is_same_tree, one, other))
+    return one is other
+
+
 def tree_signature(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
     """Equal for trees that trace alike. `describe` answers for tensors, in `map_leaves`'s order."""
     described = describe(tree)
     if described is not None:
         return described
     kind: Any = type(tree)
-    if kind in (tuple, list) or _is_named_tuple(tree):
+    if kind in (tuple, list) or is_named_tuple(tree):
         return (kind, *[tree_signature(item, describe) for item in tree])
     if kind is dict:
         return (kind, *[(key, tree_signature(item, describe)) for key, item in tree.items()])

@@ -1,9 +1,11 @@
-"""A function's program for one call signature, and how its results are handed back."""
+"""A function's program under one set of guards, with its further inputs and its results."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,9 +15,10 @@ from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.graph.deferred import Deferred
 from foveal.runtime.executor import Executor
+from foveal.runtime.guards import Check, is_immutable
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Kernel, Plan
-from foveal.runtime.recording import Recording
+from foveal.runtime.recorded import Recorded
 from foveal.runtime.results import Returned, filled
 from foveal.runtime.structure import leaves_of
 from foveal.runtime.warm import WarmProgram
@@ -31,23 +34,80 @@ class Planned(NamedTuple):
     summary: Any = None
 
 
-def program_of(recording: Recording, options: Options, patterns: Patterns | None) -> Program:
+def program_of(recorded: Recorded, options: Options, patterns: Patterns | None) -> Program:
     from foveal.runtime.auto import program_for
 
     with options.limits.in_force():
-        return program_for(recording.graph(), options, patterns)
+        return program_for(recorded.graph(), options, patterns)
+
+
+class Feed(NamedTuple):
+    """An input that is made for each call, from one of the live values that the check finds."""
+
+    number: int
+    convert: Callable[[Any], Array] | None
+    dtype: np.dtype[Any]
 
 
 class Trace:
-    def __init__(self, program: WarmProgram[Planned], results: Any, room: int) -> None:
-        """`results` and `room` are those of its recording."""
+    def __init__(
+        self,
+        program: WarmProgram[Planned],
+        results: Any,
+        room: int,
+        check: Check | None,
+        lifted: Sequence[Feed | Array] = (),
+        stores: Sequence[Callable[[Any], None]] = (),
+    ) -> None:
+        """`results`, `room` and `stores` are its recording's. With no `check` it always serves."""
         self.program, self._results, self.room = program, results, room
+        self.check, self._lifted, self._stores = check, lifted, stores
         self._deferred = [leaf for leaf in leaves_of(results) if isinstance(leaf, Deferred)]
         self._is_one_array = _is_plain(results)
         self._is_flat = type(results) is tuple and all(map(_is_plain, results))
         self._executor: Executor | None = None
         self.native_call: NativeCall | None = None
         """Once it has run, it may have one if its results are the program's arrays as they are."""
+
+    def bind(self, arguments: Sequence[Any]) -> Binding | None:
+        """`None` unless it serves a call with these floats and objects, in the present state."""
+        if (live := self.check(arguments) if self.check else ()) is None:
+            return None
+        inputs = []
+        for source in self._lifted:
+            if type(source) is not Feed:
+                inputs.append(source)
+            elif not source.convert:
+                inputs.append(live[source.number])
+            elif (array := source.convert(live[source.number])).dtype == source.dtype:
+                inputs.append(array)
+            else:
+                return None
+        return self, inputs, live
+
+    def guard_for(
+        self, arguments: Sequence[Any], live: tuple[Any, ...] | None, instance: object
+    ) -> Callable[[], bool] | None:
+        """Says whether a binding may serve again as it is. `None` if that cannot be told.
+
+        `instance` is that of a method, or `None`. It must be the only object among the arguments.
+        """
+        check, found = self.check, live or ()
+        objects = [each for each in arguments if type(each) is not float]
+        # An array that was converted for the call is a copy, which would go stale.
+        converted = [f.number for f in self._lifted if type(f) is Feed and f.convert]
+        if not check or live is None or not all(is_immutable(found[n]) for n in converted):
+            return None
+        if instance is None and not objects:
+            if not found:
+                return lambda: check(arguments) is not None
+            return lambda: _are_same(check(arguments), found)
+        if len(objects) != 1 or arguments[0] is not instance:
+            return None
+        if not type(instance).__weakrefoffset__:
+            return None
+        reference, floats = weakref.ref(instance), arguments[1:]
+        return lambda: _are_same(check((reference(), *floats)), found)
 
     @property
     def plan(self) -> Plan:
@@ -75,7 +135,23 @@ class Trace:
             return results[0]
         if self._is_flat:
             return tuple(results)
-        return filled(self._results, iter(results))
+        returned = filled(self._results, iter(results))
+        if self._stores:
+            returned, stored = returned
+            for store, value in zip(self._stores, stored, strict=True):
+                store(value)
+        return returned
+
+
+Binding: TypeAlias = tuple[Trace, list[Any], tuple[Any, ...] | None]
+"""A trace, the inputs that follow a call's arrays, and the live values among what it read.
+
+Those are `None` where the inputs are copies, which the function has just made for this call.
+"""
+
+
+def _are_same(found: tuple[Any, ...] | None, known: tuple[Any, ...]) -> bool:
+    return found is not None and (not known or all(map(operator.is_, found, known)))
 
 
 def _targets(out: Any) -> list[Any]:

@@ -84,11 +84,22 @@ def replayer() -> Kernel:
         record = code.do("PyDict_GetItem", code.records, form)
         with code.if_(equal(record, 0)):
             code.leave(code.held(form))
-    with code.if_(equal(record, code.object(NO_FORM))):
-        code.decline()
-    with code.owning(code.held(record)):
-        _replay(code, record, values)
+        with code.if_(equal(record, code.object(NO_FORM))):
+            code.decline()
+        with code.owning(code.held(record)):
+            _leave_unless_guarded(code, record, form)
+            _replay(code, record, values)
     return code.finish()
+
+
+def _leave_unless_guarded(code: _Python, record: Expr, form: Expr) -> None:
+    """With the form, so that the call's new state is remembered in place of the old."""
+    guard = code.item(record, Record._fields.index("guard"))
+    with code.if_(not_equal(guard, code.object(None))):
+        verdict = code.make("PyObject_CallNoArgs", guard)
+        code.do("Py_DecRef", verdict)
+        with code.if_(not_equal(verdict, code.object(True))):
+            code.leave(code.held(form))
 
 
 def _describe(code: _Python, value: Expr, words: Expr) -> None:

@@ -2,7 +2,8 @@
 
 A frame pushes the interpreter out of a core's caches, and the Python of a call then takes a tenth
 as long as adding two frames. A *form* is all that this Python looks at: each array's type, shape
-and flags, and each plain value. So what it decided once holds for every call of that form.
+and flags, and each plain value. So what it decided once holds for every call of that form, as long
+as its guard on other state holds.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ FUNCTIONS = (
     "PyTuple_New",
 )
 NEW_ARRAY = "PyArray_Empty"
-OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM)
+OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM, True)
 """The native code finds the addresses of all these in one table, in this order."""
 
 _PLACE_IN_NUMPY = 184
@@ -78,6 +79,8 @@ class Record(NamedTuple):
     plan: Array
     sources: tuple[int | Array, ...]
     """Each input, or where it is among the values of the call."""
+    guard: Callable[[], bool] | None
+    """Says whether the state that the call depends on is still the same."""
     held: object
     """What the plan and the form have the addresses of."""
 
@@ -102,8 +105,13 @@ class Replays:
         call: NativeCall | None,
         inputs: Sequence[Array],
         results: Any,
+        guard: Callable[[], bool] | None,
+        further: Sequence[Array],
     ) -> None:
-        """Learns from a call that has been made. Those inputs that are no values must be fixed."""
+        """Learns from a call that has been made. Those inputs that are no values must be fixed.
+
+        The `further` inputs are the very same arrays for as long as `guard` holds.
+        """
         arrays = [id(each) for each in values[1:] if type(each) is np.ndarray]
         if len(set(arrays)) < len(arrays):
             return  # It cannot tell which of the two each input came from; another call may.
@@ -113,9 +121,11 @@ class Replays:
         if not call or sources is None:
             self._records[form] = NO_FORM
             return
-        plan, held = _plan(call, inputs, results)
+        if not all(map(is_dense, further)):
+            return
+        plan, held = _plan(call, [*inputs, *further], results)
         named = [each.dtype if type(each) is np.ndarray else each for each in values]
-        self._records[form] = Record(plan, sources, (held, named))
+        self._records[form] = Record(plan, (*sources, *further), guard, (held, named))
 
 
 def flattened(values: tuple[Any, ...]) -> tuple[Any, ...]:

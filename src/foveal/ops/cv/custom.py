@@ -41,6 +41,8 @@ class Call:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    meaning: str = ""
+    """A digest of what the function computes, which changes with the state that it reads."""
 
     @property
     def slots(self) -> list[Slot]:

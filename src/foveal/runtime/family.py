@@ -1,0 +1,106 @@
+"""All that a function has made for one call signature, as the state that it reads has changed."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from foveal.backends.device_array import DeviceArray, Memory
+from foveal.graph.graph import Value
+from foveal.runtime.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
+from foveal.runtime.guards import Observer, never
+from foveal.runtime.recorded import Recorded
+from foveal.runtime.recording import Arguments, Recording
+from foveal.runtime.trace import Binding, Feed, Planned, Trace
+from foveal.runtime.variants import Variants
+from foveal.runtime.warm import Lineage, WarmProgram
+
+_MOST_TRACES = 8
+"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+
+
+class Family:
+    """Its traces differ in their guards, and may share their programs. Its caller holds a lock."""
+
+    def __init__(self, instance: weakref.ref[Any] | None = None) -> None:
+        """It holds `instance` so that the reference's callback lasts as long as it does."""
+        self._instance = instance
+        self.traces: list[Trace] = []
+        self.variants = Variants()
+        self.lineages: list[Lineage] = []
+        """Those of its programs, which last as long as some family holds them."""
+        self.room = 1
+
+    def grow(self, room: int) -> None:
+        if room > self.room:
+            self.traces, self.variants, self.room = [], Variants(), room
+
+    def find(self, arguments: Sequence[Any]) -> Binding | None:
+        return next(filter(None, (trace.bind(arguments) for trace in self.traces)), None)
+
+    def keep(self, trace: Trace) -> None:
+        if trace.check is not never:
+            self.traces = [trace, *self.traces[: _MOST_TRACES - 1]]
+
+    def record(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        observer: Observer,
+        weights: TakenWeights,
+        plan: Callable[[Recorded], WarmProgram[Planned]],
+    ) -> Binding:
+        """Runs the Python, and finds or plans the program for what it records."""
+        captures = Captures(weights, observer.note_taken)
+        recording = Recording(function, arguments, self.room, captures, observer)
+        recorded = recording.recorded
+        captures.take_weights(recorded.weights, observer.used_by_numpy())
+        passed = _by_source(captures.made, observer.only_passed(), recording.inspected)
+        required = {
+            capture.value
+            for each in passed
+            if _is_costly_to_guard(each[0].source, weights)
+            for capture in each
+        }
+        liftable = {capture.value for capture in captures.made}
+        program, lifted = self.variants.program_for(recorded, liftable, required, plan)
+        inputs = set(lifted)
+        live = [each for each in passed if inputs.issuperset(capture.value for capture in each)]
+        feeds = {
+            capture.value: _feed(number, capture, arguments.home)
+            for number, each in enumerate(live)
+            for capture in each
+        }
+        check = never if recording.stores else observer.check([each[0].source for each in live])
+        sources = [feeds.get(value) or value.data for value in lifted]
+        trace = Trace(program, recording.results, self.room, check, sources, recording.stores)
+        self.keep(trace)
+        return trace, [value.data for value in lifted], None
+
+
+def _by_source(
+    captures: Sequence[Capture], sources: Sequence[Any], inspected: Collection[Value]
+) -> list[list[Capture]]:
+    """The captures of each source that has some, and whose contents have shaped nothing."""
+    groups = defaultdict(list)
+    for capture in captures:
+        groups[id(capture.source)].append(capture)
+    found = filter(None, (groups.get(id(source)) for source in sources))
+    return [each for each in found if not any(capture.value in inspected for capture in each)]
+
+
+def _is_costly_to_guard(source: Any, weights: TakenWeights) -> bool:
+    if isinstance(source, np.ndarray):
+        return source.nbytes > LARGEST_COMPARED_BYTES and not weights.is_constant(source)
+    return isinstance(source, DeviceArray)
+
+
+def _feed(number: int, capture: Capture, home: Memory | None) -> Feed:
+    value, source = capture.value, capture.source
+    is_at_home = isinstance(source, DeviceArray) and source.memory is home
+    convert = None if is_at_home or type(source) is np.ndarray else capture.convert
+    return Feed(number, convert, value.dtype.numpy)

@@ -1,0 +1,215 @@
+"""Finds the paths by which a code object reaches outside itself, such as `config.sizes[0]`.
+
+It follows the interpreter's stack through the few instructions that build a path or hand one on.
+Any other instruction counts as reading everything on the stack. So an instruction that a later
+Python adds costs precision, and never a guard.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Hashable
+from enum import Enum, auto
+from types import CodeType
+from typing import NamedTuple
+
+
+class Scope(Enum):
+    GLOBAL = auto()
+    CELL = auto()
+    LOCAL = auto()
+    IMPORT = auto()
+    """The name is that of a module, with a dot before it for each level of a relative import."""
+    UNKNOWN = auto()
+    """The path starts from something computed, such as the result of a call."""
+
+
+class Step(NamedTuple):
+    key: Hashable
+    is_attribute: bool = True
+
+
+class Path(NamedTuple):
+    scope: Scope
+    name: str = ""
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> Path:
+        return self._replace(steps=(*self.steps, step))
+
+
+class Use(Enum):
+    READ = auto()
+    """Anything may be done with the value, or it is replaced."""
+    PASSED = auto()
+    """It is an operand of one call or operator, which runs at most once in each frame."""
+    TESTED = auto()
+    """Only what it is matters, as in `is None`. Nothing within it is read."""
+
+
+class Access(NamedTuple):
+    path: Path
+    use: Use
+    site: range = range(0)
+    """The offsets of the instruction to which it is passed."""
+
+
+class _Literal(NamedTuple):
+    value: object
+
+
+COMPARISON = "=="
+"""Stands for the attributes that a native class reads to compare its instances."""
+
+_COMPUTED = Path(Scope.UNKNOWN)
+
+_NO_EFFECT = {"EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "RESUME"}
+_LOCAL_LOADS = {
+    "LOAD_FAST",
+    "LOAD_FAST_BORROW",
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW",
+    "LOAD_FAST_CHECK",
+    "LOAD_FAST_LOAD_FAST",
+}
+_PROBES = (Path(Scope.GLOBAL, "getattr"), Path(Scope.GLOBAL, "hasattr"))
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+
+
+@functools.lru_cache(maxsize=1024)
+def accesses_of(code: CodeType) -> tuple[Access, ...] | None:
+    """Those of all its branches. `None` if it reads attributes that it does not name."""
+    instructions = list(dis.get_instructions(code))
+    if any(each.opname == "MATCH_CLASS" for each in instructions):
+        return None
+    loops = [
+        range(each.argval, each.offset)
+        for each in instructions
+        if each.opcode in _JUMPS and each.argval < each.offset
+    ]
+    stack = _Stack()
+    ends = [*(each.offset for each in instructions[1:]), len(code.co_code)]
+    for instruction, end in zip(instructions, ends, strict=True):
+        if instruction.is_jump_target:
+            stack.flush()
+        is_repeated = any(instruction.offset in loop for loop in loops)
+        stack.execute(instruction, range(0) if is_repeated else range(instruction.offset, end))
+    stack.flush()
+    return tuple(stack.accesses)
+
+
+class _Stack:
+    """The top of the interpreter's stack. Whatever lies below it has been counted as read."""
+
+    def __init__(self) -> None:
+        self.accesses: list[Access] = []
+        self._entries: list[Path | _Literal] = []
+
+    def execute(self, instruction: dis.Instruction, site: range) -> None:
+        name, argument, count = instruction.opname, instruction.argval, instruction.arg or 0
+        if name == "CONTAINS_OP" or (name == "COMPARE_OP" and argument in ("==", "!=")):
+            self._note(_COMPUTED.then(Step(COMPARISON)), Use.READ)
+        match name:
+            case _ if name in _NO_EFFECT:
+                pass
+            case _ if name in _LOCAL_LOADS:
+                self._entries += [Path(Scope.LOCAL, each) for each in _names(argument)]
+            case "LOAD_CONST" | "LOAD_SMALL_INT":
+                self._entries.append(_Literal(argument))
+            case "PUSH_NULL":
+                self._entries.append(_COMPUTED)
+            case "LOAD_DEREF":
+                self._entries.append(Path(Scope.CELL, argument))
+            case "LOAD_GLOBAL":
+                self._push(Path(Scope.GLOBAL, argument), _effect(instruction))
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                self._push(self._pop_path().then(Step(argument)), _effect(instruction) + 1)
+            case "STORE_ATTR":
+                self._note(self._pop_path().then(Step(argument)), Use.READ)
+                self.flush()
+            case "STORE_GLOBAL" | "STORE_DEREF":
+                scope = Scope.GLOBAL if name == "STORE_GLOBAL" else Scope.CELL
+                self._note(Path(scope, argument), Use.READ)
+                self.flush()
+            case "BINARY_SUBSCR" | "BINARY_OP" if instruction.argrepr in ("", "[]"):
+                self._subscript()
+            case "BINARY_OP" | "COMPARE_OP":
+                self._consume(self._pop(2), site)
+            case "CALL" | "CALL_KW":
+                self._call(self._pop(count + 2 + (name == "CALL_KW")), site)
+            case "BUILD_LIST" | "BUILD_TUPLE" | "BUILD_SLICE":
+                self._consume(self._pop(count), range(0))
+            case "LIST_EXTEND" if count == 1:
+                self._consume(self._pop(2), range(0))
+            case "IMPORT_NAME":
+                level = self._pop(2)[0]
+                assert isinstance(level, _Literal) and isinstance(level.value, int)
+                self._note(Path(Scope.IMPORT, "." * level.value + argument), Use.READ)
+                self.flush()
+            case _ if name.startswith("POP_JUMP") and name.endswith("NONE"):
+                self._note(self._pop_path(), Use.TESTED)
+                self.flush()
+            case _:
+                self.flush()
+                self._note_names(instruction)
+
+    def flush(self) -> None:
+        while self._entries:
+            self._note(self._pop_path(), Use.READ)
+
+    def _note_names(self, instruction: dis.Instruction) -> None:
+        """Counts each name in an instruction as read, in whichever way it might be meant."""
+        opcode, paths = instruction.opcode, []
+        if opcode in dis.hasname:
+            paths = [Path(Scope.GLOBAL, instruction.argval)]
+            paths.append(_COMPUTED.then(Step(instruction.argval)))
+        elif "DEREF" in instruction.opname:
+            paths = [Path(Scope.CELL, instruction.argval)]
+        elif opcode in dis.haslocal and "LOAD" in instruction.opname:
+            paths = [Path(Scope.LOCAL, each) for each in _names(instruction.argval)]
+        for path in paths:
+            self._note(path, Use.READ)
+
+    def _subscript(self) -> None:
+        match self._pop(2):
+            case [Path() as whole, _Literal(int() | str() as key)]:
+                self._entries.append(whole.then(Step(key, is_attribute=False)))
+            case operands:
+                self._consume(operands, range(0))
+
+    def _call(self, operands: list[Path | _Literal], site: range) -> None:
+        match operands:
+            case [callee, _, Path() as owner, _Literal(str() as name), *rest] if callee in _PROBES:
+                self._note(owner.then(Step(name)), Use.READ)
+                self._note(callee, Use.TESTED)
+                self._consume(rest, range(0))
+            case _:
+                self._consume(operands, site)
+
+    def _consume(self, operands: list[Path | _Literal], site: range) -> None:
+        for operand in operands:
+            self._note(operand, Use.PASSED if site else Use.READ, site)
+        self._entries.append(_COMPUTED)
+
+    def _note(self, path: Path | _Literal, use: Use, site: range = range(0)) -> None:
+        if isinstance(path, Path) and path != _COMPUTED:
+            self.accesses.append(Access(path, use, site))
+
+    def _push(self, path: Path, slots: int) -> None:
+        """A value that is to be called takes a second slot, and the call pops both."""
+        self._entries += [path, *[_COMPUTED] * (slots - 1)]
+
+    def _pop(self, count: int) -> list[Path | _Literal]:
+        return [self._entries.pop() if self._entries else _COMPUTED for _ in range(count)][::-1]
+
+    def _pop_path(self) -> Path:
+        (top,) = self._pop(1)
+        return top if isinstance(top, Path) else _COMPUTED
+
+
+def _effect(instruction: dis.Instruction) -> int:
+    return dis.stack_effect(instruction.opcode, instruction.arg)
+
+
+def _names(argument: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (argument,) if isinstance(argument, str) else argument

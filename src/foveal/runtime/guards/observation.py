@@ -1,0 +1,218 @@
+"""Watches one run of a function, and writes the guards under which it would run alike."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from foveal.core.dtypes import Array
+from foveal.graph.build import is_frozen
+from foveal.runtime.guards.bytecode import Scope, accesses_of
+from foveal.runtime.guards.checks import Check, CheckWriter, Place, holds, never
+from foveal.runtime.guards.frames import Frames
+from foveal.runtime.guards.kinds import is_array, is_leaf
+from foveal.runtime.guards.places import Assignment, Places
+from foveal.runtime.guards.state import Read, State
+
+_log = logging.getLogger("foveal.jit")
+
+
+class Observer:
+    """That of one of Foveal's operators, which reads nothing but its arguments.
+
+    `arguments` are the call's floats and objects. `are_passed` says that each becomes a tensor.
+    """
+
+    def __init__(self, arguments: Sequence[Any], *, are_passed: bool = False) -> None:
+        self._arguments, self._are_passed = arguments, are_passed
+
+    def watching(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> AbstractContextManager[None]:
+        """Surrounds the call, which is given these."""
+        return nullcontext()
+
+    def note_taken(self, value: Any) -> None:
+        """Says that Foveal makes a tensor of this value, and does nothing else with it."""
+
+    def only_passed(self) -> list[Any]:
+        """The floats and arrays that the code did nothing with but hand them to Foveal."""
+        return list(self._arguments) if self._are_passed else []
+
+    def used_by_numpy(self) -> list[Array]:
+        """The arrays that the code has written to, or plainly computed with."""
+        return []
+
+    def assignments(self) -> Iterable[Assignment]:
+        return ()
+
+    def check(self, live: Sequence[Any]) -> Check | None:
+        """`live` are values that were only passed. It guards just their types, and returns them."""
+        if not self._arguments:
+            return None
+        writer = CheckWriter()
+        places = {id(x): writer.place(f"arguments[{n}]", x) for n, x in enumerate(self._arguments)}
+        found = [places.pop(id(value)) for value in live]
+        for place in places.values():
+            writer.require_equal(place)
+        return writer.finish(found)
+
+
+class Observation(Observer):
+    """That of a user's function. It keeps alive all that this can reach, and its check does not.
+
+    `is_constant` tells of arrays whose contents are to have no guard.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        is_constant: Callable[[Array], bool],
+    ) -> None:
+        super().__init__(arguments)
+        self._function, self._places = function, Places()
+        self._is_constant = is_constant
+        self._contents = contents = dict[Place, bytes]()
+        """Those of arrays, from before the function could change them."""
+
+        def keep_contents(place: Place) -> None:
+            is_new = isinstance(place.value, np.ndarray) and place not in contents
+            if is_new and not is_constant(place.value):
+                contents[place] = place.value.tobytes()
+
+        self._state = State(self._places, keep_contents)
+        self._frames = Frames()
+        self._roots = [
+            self._places.reach(f"arguments[{number}]", value, is_pinned=False)
+            for number, value in enumerate(arguments)
+        ]
+
+    @contextmanager
+    def watching(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
+        places, function = self._places, self._function
+        self._state.add_root(places.reach(places.writer.constant(function), function))
+        parameters = _parameters_of(function, args, kwargs)
+        for root in self._roots:
+            if is_leaf(root.value) and (found := parameters.get(id(root.value))):
+                code, name = found
+                reads = [
+                    r for r in self._reads_of(code) if r.access.path[:2] == (Scope.LOCAL, name)
+                ]
+                self._state.add_reads(root, reads)
+            else:
+                self._state.add_root(root)
+        try:
+            with self._frames.followed(self._state.awaits, self._add_code):
+                yield
+        finally:
+            self._state.close()
+        if not self._frames.is_complete:
+            places.give_up("a profiler or a debugger's prompt kept it from being observed")
+
+    def _add_code(self, code: CodeType, scope: Mapping[str, Any]) -> None:
+        self._state.add_code(code, scope, self._reads_of(code))
+
+    def _reads_of(self, code: CodeType) -> list[Read]:
+        if (accesses := accesses_of(code)) is None:
+            self._places.give_up(f"{code.co_name} matches a class pattern")
+        return [Read(access, id(code), number) for number, access in enumerate(accesses or ())]
+
+    def note_taken(self, value: Any) -> None:
+        self._frames.note_taken(value)
+
+    def only_passed(self) -> list[Any]:
+        places, state = self._places, self._state
+        if places.obstacle:
+            return []
+        # A float may be the same object as another, and it is then unknown which one was handed on.
+        uses = Counter([*places.fixed_floats, *(id(place.value) for place in places.leaves)])
+
+        def becomes_tensors(place: Place) -> bool:
+            sites = Counter((read.code, read.access.site) for read in state.passes[place])
+            return all(
+                self._frames.times_taken(*site, place.value) >= n for site, n in sites.items()
+            )
+
+        return [
+            place.value
+            for place in places.leaves
+            if place not in state.escaped and uses[id(place.value)] == 1 and becomes_tensors(place)
+        ]
+
+    def used_by_numpy(self) -> list[Array]:
+        def is_used(place: Place) -> bool:
+            array, before, passes = place.value, self._contents[place], self._state.passes[place]
+            return (
+                place in self._state.computed_on
+                or not all(self._frames.is_followed(r.code, r.access.site) for r in passes)
+                or not (array.nbytes == len(before) and holds(array, before))
+            )
+
+        return [place.value for place in filter(is_used, self._contents)]
+
+    def assignments(self) -> Iterable[Assignment]:
+        return self._places.assignments()
+
+    def check(self, live: Sequence[Any]) -> Check:
+        places = self._places
+        leaves = {id(place.value): place for place in places.leaves}
+        found = [leaves[id(value)] for value in live]
+        for place in places.leaves:
+            self._guard_leaf(place, found)
+        self._tell_arguments_apart()
+        if not places.obstacle:
+            check = places.writer.finish(found)
+            now = check(self._arguments, inspecting=True)
+            if now and all(now[str(p)] is p.value for p in (*places.by_identity.values(), *found)):
+                return check
+        reason = places.obstacle or "it changes state that it may read"
+        _log.debug("the Python of %s will run again for the next call: %s", self._function, reason)
+        return never
+
+    def _guard_leaf(self, place: Place, live: Collection[Place]) -> None:
+        writer, value = self._places.writer, place.value
+        is_read = place not in live and (place in self._state.escaped or self._state.passes[place])
+        if not is_array(value):
+            (writer.require_equal if is_read else writer.require_type)(place)
+        elif not is_read:
+            writer.require_layout(place)
+        elif isinstance(value, np.ndarray) and self._is_constant(value):
+            writer.require_identity(place)
+            if is_frozen(value):
+                place.conditions.append(f"{writer.constant(is_frozen)}({place})")
+        elif place in self._contents:
+            writer.require_layout(place)
+            writer.require_contents(place, self._contents[place])
+        else:
+            self._places.give_up("it reads an array whose contents cannot be compared")
+
+    def _tell_arguments_apart(self) -> None:
+        """An argument is not guarded by its identity, but code may have compared it with `is`."""
+        for root in (each for each in self._roots if not is_leaf(each.value)):
+            for place in self._places.by_identity.values():
+                if place.number > root.number and type(place.value) is type(root.value):
+                    place.conditions.append(f"{place} is not {root}")
+
+
+def _parameters_of(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[int, tuple[CodeType, str]]:
+    """The code and the local variable that each argument goes to, if it has one of its own."""
+    if type(function) is MethodType:
+        function, args = function.__func__, (function.__self__, *args)
+    if type(function) is not FunctionType:
+        return {}
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    bound = dict(zip(names[: code.co_argcount], args, strict=False))
+    bound.update(
+        (name, kwargs[name]) for name in names[code.co_posonlyargcount :] if name in kwargs
+    )
+    return {id(x): (code, name) for name, x in bound.items() if name not in code.co_cellvars}

@@ -1,0 +1,107 @@
+"""The programs for one call signature, and which of their constants have become inputs.
+
+When a guard fails, the function's Python runs again. Mostly it records the same operators as
+before, with other constants. Those are then *lifted*: they become inputs, so that this is the last
+time that a change to them compiles anything.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable
+from typing import NamedTuple
+
+from foveal.core.dtypes import Array
+from foveal.graph.build import is_frozen
+from foveal.graph.forms import Contents
+from foveal.graph.graph import Value
+from foveal.runtime.recorded import Recorded
+from foveal.runtime.specialisations import CAPACITY
+from foveal.runtime.trace import Planned
+from foveal.runtime.warm import WarmProgram
+
+_CHANGES_TO_LIFT_WEIGHTS = 3
+"""Weights run faster as constants, so they are packed again the first few times."""
+
+
+class _Variant(NamedTuple):
+    structure: Hashable
+    contents: list[Array | None]
+    """Those of each constant, or `None` where it is lifted."""
+    changes: Counter[int]
+    """How often each constant had changed when it was made."""
+    program: WarmProgram[Planned]
+
+
+class Variants:
+    """It keeps the newest. Its caller holds a lock."""
+
+    def __init__(self) -> None:
+        self._variants: list[_Variant] = []
+        self._unrecorded: list[tuple[Callable[[], Recorded], WarmProgram[Planned]]] = []
+
+    def __len__(self) -> int:
+        return len(self._variants) + len(self._unrecorded)
+
+    def programs(self) -> list[WarmProgram[Planned]]:
+        return [*(each for _, each in self._unrecorded), *(v.program for v in self._variants)]
+
+    def add(self, record: Callable[[], Recorded], program: WarmProgram[Planned]) -> None:
+        """Adds a program from the cache. `record` is called only if it has to be compared."""
+        self._unrecorded.append((record, program))
+
+    def program_for(
+        self,
+        recorded: Recorded,
+        liftable: Collection[Value],
+        required: Collection[Value],
+        plan: Callable[[Recorded], WarmProgram[Planned]],
+    ) -> tuple[WarmProgram[Planned], list[Value]]:
+        """A program, and the constants that it takes after the function's own inputs.
+
+        `required` are those to lift even before they change.
+        """
+        while self._unrecorded:
+            record, program = self._unrecorded.pop()
+            self._keep(record(), (), Counter(), program)
+        constants = recorded.constants
+        alike = [each for each in self._variants if each.structure == recorded.structure]
+        for variant in alike:
+            if all(map(_serves, variant.contents, constants)):
+                return variant.program, _lifted_by(variant, constants)
+        changes, wanted = Counter[int](), set(required)
+        if alike:
+            newest = alike[0]
+            pairs = enumerate(zip(newest.contents, constants, strict=True))
+            changes = newest.changes + Counter(n for n, pair in pairs if not _serves(*pair))
+            wanted.update(_lifted_by(newest, constants))
+        for number, count in changes.items():
+            is_weights = constants[number] in recorded.weights
+            if count >= (_CHANGES_TO_LIFT_WEIGHTS if is_weights else 1):
+                wanted.add(constants[number])
+        lifted = recorded.liftable([v for v in constants if v in wanted and v in liftable])
+        program = plan(recorded.lifting(lifted))
+        self._keep(recorded, set(lifted), changes, program)
+        return program, lifted
+
+    def _keep(
+        self,
+        recorded: Recorded,
+        lifted: Collection[Value],
+        changes: Counter[int],
+        program: WarmProgram[Planned],
+    ) -> None:
+        contents = [None if value in lifted else value.data for value in recorded.constants]
+        variant = _Variant(recorded.structure, contents, changes, program)
+        self._variants = [variant, *self._variants[: CAPACITY - 1]]
+
+
+def _lifted_by(variant: _Variant, constants: list[Value]) -> list[Value]:
+    return [v for v, known in zip(constants, variant.contents, strict=True) if known is None]
+
+
+def _serves(known: Array | None, value: Value) -> bool:
+    """A read-only array is not copied, so one that has been made writable may have changed."""
+    if known is None or known is value.data:
+        return True
+    return is_frozen(known) and Contents(known) == Contents(value.data)
