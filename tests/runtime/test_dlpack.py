@@ -73,14 +73,13 @@ def test_out_may_be_a_tensor(lend):
     assert_same(out, abs(X))
 
 
-def test_a_tensor_that_is_closed_over_is_a_constant_of_its_own_type(lend):
+def test_a_tensor_that_is_closed_over_is_read_as_it_is_now_and_in_its_own_type(lend):
     weights = X.astype(np.float64)
     tensor = lend(weights)
     scaled = fv.jit(lambda x: x * tensor)
-    expected = scaled(X)
-    assert_same(expected, X * weights)
+    assert_same(scaled(X), X * weights)
     weights += 1
-    assert_same(scaled(X), expected)
+    assert_same(scaled(X), X * weights)
 
 
 def test_models_take_tensors(lend, shared):

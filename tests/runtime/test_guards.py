@@ -239,6 +239,10 @@ GUARDED = {
         """,
         "k = 2",
     ),
+    "clock in a branch not taken": (
+        "import time\nk = 1\ndef f(x): return x + (time.time() if k < 0 else k)",
+        "k = 2",
+    ),
     "class body": ("k = 1\ndef f(x):\n class A: m = k\n return x + A.m", "k = 2"),
     "environment": (
         "os.environ[__name__] = '1'\ndef f(x): return x + int(os.environ[__name__])",
@@ -363,6 +367,19 @@ UNGUARDED = {
     "generator object": ("c = (n for n in range(99))\ndef f(x): return x + next(c)",),
     "random": ("r = random.Random(0)\ndef f(x): return x + r.randint(0, 99)",),
     "NumPy's random": ("r = np.random.default_rng(0)\ndef f(x): return x + r.random(4, 'f4')",),
+    "builtin in a loop": (
+        "o.k = 1\ndef f(x):\n for _ in range(99):\n  y = x + vars(o)['k']\n return y",
+        "o.k = 2",
+    ),
+    "builtin called by another": (
+        "o.k = 1\ndef f(x): return x + sum(map(getattr, [o], 'k'))",
+        "o.k = 2",
+    ),
+    "warm builtin": (
+        "o.k = 1\ndef g(n): return getattr(o, n)\n[g('k') for _ in range(999)]\n"
+        "def f(x): return x + g('k')",
+        "o.k = 2",
+    ),
     "computed name": ("o.k = 1; n = 'k'\ndef f(x): return x + getattr(o, n)", "o.k = 2"),
     "attrgetter": ("o.k = 1; g = operator.attrgetter('k')\ndef f(x): return x + g(o)", "o.k = 2"),
     "format string": ("o.k = 1\ndef f(x): return x + int('{0.k}'.format(o))", "o.k = 2"),

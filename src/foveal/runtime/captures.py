@@ -27,7 +27,7 @@ class Capture(NamedTuple):
 
 
 class TakenWeights:
-    """The contents that a function's weights had when it first used them, for all its traces.
+    """Copies of a function's writable weights, as they were when it first used them.
 
     They are found by where they lie, since a view such as `w.T` is a new object each time.
     """
@@ -90,8 +90,8 @@ class Captures:
         arrays = [each for each in self.made if isinstance(each.source, np.ndarray)]
         others = {id(each.source) for each in arrays if each.value not in weights}
         for source, _, value in arrays:
-            if id(source) in others or self._weights.find(source) is not None:
+            if id(source) in others or is_frozen(source) or self._weights.find(source) is not None:
                 continue
             is_used = any(np.may_share_memory(source, each) for each in in_use)
-            if not is_used and (is_frozen(source) or source.tobytes() == value.data.tobytes()):
+            if not is_used and source.tobytes() == value.data.tobytes():
                 self._weights.add(source, value.data)

@@ -44,6 +44,8 @@ class Use(Enum):
     """Anything may be done with the value, or it is replaced."""
     PASSED = auto()
     """It is an operand of one call or operator, which runs at most once in each frame."""
+    CALLED = auto()
+    """It is the callee of one call."""
     TESTED = auto()
     """Only what it is matters, as in `is None`. Nothing within it is read."""
 
@@ -52,7 +54,7 @@ class Access(NamedTuple):
     path: Path
     use: Use
     site: range = range(0)
-    """The offsets of the instruction to which it is passed."""
+    """The offsets of the instruction to which it is passed, or which calls it."""
 
 
 class _Literal(NamedTuple):
@@ -93,7 +95,7 @@ def accesses_of(code: CodeType) -> tuple[Access, ...] | None:
         if instruction.is_jump_target:
             stack.flush()
         is_repeated = any(instruction.offset in loop for loop in loops)
-        stack.execute(instruction, range(0) if is_repeated else range(instruction.offset, end))
+        stack.execute(instruction, range(instruction.offset, end), is_repeated=is_repeated)
     stack.flush()
     return tuple(stack.accesses)
 
@@ -105,7 +107,8 @@ class _Stack:
         self.accesses: list[Access] = []
         self._entries: list[Path | _Literal] = []
 
-    def execute(self, instruction: dis.Instruction, site: range) -> None:
+    def execute(self, instruction: dis.Instruction, site: range, *, is_repeated: bool) -> None:
+        once = range(0) if is_repeated else site
         name, argument, count = instruction.opname, instruction.argval, instruction.arg or 0
         if name == "CONTAINS_OP" or (name == "COMPARE_OP" and argument in ("==", "!=")):
             self._note(_COMPUTED.then(Step(COMPARISON)), Use.READ)
@@ -134,9 +137,9 @@ class _Stack:
             case "BINARY_SUBSCR" | "BINARY_OP" if instruction.argrepr in ("", "[]"):
                 self._subscript()
             case "BINARY_OP" | "COMPARE_OP":
-                self._consume(self._pop(2), site)
+                self._consume(self._pop(2), once)
             case "CALL" | "CALL_KW":
-                self._call(self._pop(count + 2 + (name == "CALL_KW")), site)
+                self._call(self._pop(count + 2 + (name == "CALL_KW")), site, once)
             case "BUILD_LIST" | "BUILD_TUPLE" | "BUILD_SLICE":
                 self._consume(self._pop(count), range(0))
             case "LIST_EXTEND" if count == 1:
@@ -177,14 +180,18 @@ class _Stack:
             case operands:
                 self._consume(operands, range(0))
 
-    def _call(self, operands: list[Path | _Literal], site: range) -> None:
-        match operands:
-            case [callee, _, Path() as owner, _Literal(str() as name), *rest] if callee in _PROBES:
+    def _call(self, operands: list[Path | _Literal], site: range, once: range) -> None:
+        """The callee has the first two slots, in an order that depends on the version."""
+        callee, spare = operands[:2] if operands[1] == _COMPUTED else (operands[1], operands[0])
+        self._note(spare, Use.READ)
+        match operands[2:]:
+            case [Path() as owner, _Literal(str() as name), *rest] if callee in _PROBES:
                 self._note(owner.then(Step(name)), Use.READ)
                 self._note(callee, Use.TESTED)
                 self._consume(rest, range(0))
-            case _:
-                self._consume(operands, site)
+            case arguments:
+                self._note(callee, Use.CALLED if spare == _COMPUTED else Use.READ, site)
+                self._consume(arguments, once)
 
     def _consume(self, operands: list[Path | _Literal], site: range) -> None:
         for operand in operands:
@@ -196,8 +203,8 @@ class _Stack:
             self.accesses.append(Access(path, use, site))
 
     def _push(self, path: Path, slots: int) -> None:
-        """A value that is to be called takes a second slot, and the call pops both."""
-        self._entries += [path, *[_COMPUTED] * (slots - 1)]
+        """A callee takes a second slot. The path goes on top, since attributes may follow."""
+        self._entries += [*[_COMPUTED] * (slots - 1), path]
 
     def _pop(self, count: int) -> list[Path | _Literal]:
         return [self._entries.pop() if self._entries else _COMPUTED for _ in range(count)][::-1]

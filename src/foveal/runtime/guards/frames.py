@@ -21,6 +21,7 @@ class _Calls(NamedTuple):
 
     to_foveal: set[int]
     to_followed: set[int]
+    to_builtins: set[int]
 
 
 class Frames:
@@ -53,8 +54,11 @@ class Frames:
                 caller = stack[-1] if stack and frame.f_back is stack[-1][0] else None
                 if caller or id(frame.f_code) in known or is_users(frame.f_code):
                     self._enter(frame, caller, on_new_code)
-            elif event == "return" and stack and frame is stack[-1][0]:
-                stack.pop()
+            elif stack and frame is stack[-1][0]:
+                if event == "return":
+                    stack.pop()
+                elif event == "c_call":
+                    stack[-1][1].to_builtins.add(frame.f_lasti)
 
         previous: Any = sys.getprofile()
         # Before Python 3.12 cProfile takes this hook, and only its own method puts it back.
@@ -88,7 +92,7 @@ class Frames:
             return
         if caller:
             caller[1].to_followed.add(caller[0].f_lasti)
-        self._stack.append((frame, calls := _Calls(set(), set())))
+        self._stack.append((frame, calls := _Calls(set(), set(), set())))
         self._calls[id(code)].append(calls)
         if (key := (id(code), id(scope))) not in self._seen:
             self._seen[key] = code, scope
@@ -109,7 +113,10 @@ class Frames:
 
     def is_followed(self, code: int, site: range) -> bool:
         """Whether some frame called Foveal there, or code that is followed."""
-        return any(not each.isdisjoint(site) for calls in self._calls[code] for each in calls)
+        return any(not (c.to_foveal | c.to_followed).isdisjoint(site) for c in self._calls[code])
+
+    def has_called_a_builtin(self, code: int, site: range) -> bool:
+        return any(not calls.to_builtins.isdisjoint(site) for calls in self._calls[code])
 
 
 def _probe() -> None:

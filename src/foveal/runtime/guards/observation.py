@@ -113,6 +113,9 @@ class Observation(Observer):
                 yield
         finally:
             self._state.close()
+        for site, reason in self._state.impure_calls.items():
+            if self._frames.has_called_a_builtin(*site):
+                places.give_up(reason)
         if not self._frames.is_complete:
             places.give_up("a profiler or a debugger's prompt kept it from being observed")
 
@@ -148,10 +151,11 @@ class Observation(Observer):
 
     def used_by_numpy(self) -> list[Array]:
         def is_used(place: Place) -> bool:
-            array, before, passes = place.value, self._contents[place], self._state.passes[place]
+            array, before = place.value, self._contents[place]
+            sites = {(read.code, read.access.site) for read in self._state.passes[place]}
             return (
                 place in self._state.computed_on
-                or not all(self._frames.is_followed(r.code, r.access.site) for r in passes)
+                or not all(self._frames.is_followed(*s) for s in sites - self._state.followed_calls)
                 or not (array.nbytes == len(before) and holds(array, before))
             )
 

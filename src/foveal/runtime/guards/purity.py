@@ -90,14 +90,15 @@ def is_trusted(module: object) -> bool:
     return str(module).partition(".")[0] in _TRUSTED_PACKAGES
 
 
-def is_pure(module: object, name: str) -> bool:
-    """Whether a native or trusted function, or class, depends only on its arguments."""
+def impurity_of(module: object, name: str) -> str | None:
+    """`None` if a native or trusted function, or class, depends only on its arguments."""
     package = str(module).partition(".")[0]
-    return (
+    is_pure = (
         package in _PURE_PACKAGES
         and not str(module).startswith(_IMPURE_MODULES)
         and name not in _IMPURE_NAMES.get(package, ())
     )
+    return None if is_pure else f"it uses {module}.{name}, which may give something else each time"
 
 
 def is_stateless(kind: type) -> bool:

@@ -23,11 +23,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from foveal.core.quantization import Quantized
 from foveal.runtime.guards import kinds
 from foveal.runtime.guards.bytecode import COMPARISON, Access, Scope, Step, Use
 from foveal.runtime.guards.checks import MISSING, Place
 from foveal.runtime.guards.places import NOWHERE, Places
-from foveal.runtime.guards.purity import is_immutable, is_log, is_pure, is_stateless, is_trusted
+from foveal.runtime.guards.purity import impurity_of, is_immutable, is_log, is_stateless, is_trusted
 from foveal.runtime.model import Model
 
 _LAYOUT = frozenset(map(Step, ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")))
@@ -59,6 +60,10 @@ class State:
         """The reads that hand each leaf to a call or an operator."""
         self.computed_on: set[Place] = set()
         """The leaves of which a method is called that makes no mere view."""
+        self.followed_calls: set[tuple[int, range]] = set()
+        """The code and the site of each call that would go to Foveal or to the user's code."""
+        self.impure_calls: dict[tuple[int, range], str] = {}
+        """Those of calls to such as the clock, which matter only if they are made, and why."""
         self._holders: list[Place] = []
         """Escaped objects that have attributes."""
         self._loose: dict[tuple[int, int, int], _Rest] = {}
@@ -124,7 +129,9 @@ class State:
         elif value is MISSING or is_immutable(value):
             pass
         elif not steps:
-            if read.access.use is not Use.TESTED:
+            if read.access.use is Use.CALLED:
+                self._call(place, (read.code, read.access.site))
+            elif read.access.use is not Use.TESTED:
                 self._escape(place)
         elif steps[0].is_attribute and is_log(value, str(steps[0].key)):
             pass
@@ -134,6 +141,16 @@ class State:
         else:
             for each in found:
                 self._follow(each, _Rest(steps[1:], read))
+
+    def _call(self, place: Place, site: tuple[int, range]) -> None:
+        callee, kind = place.value, type(place.value)
+        if kind is types.BuiltinFunctionType and type(callee.__self__) is types.ModuleType:
+            if reason := impurity_of(callee.__module__, callee.__name__):
+                self.impure_calls[site] = reason
+            return
+        self._escape(place)
+        if issubclass(kind, kinds.Wrapper) or callee is Quantized or kinds.has_attributes(callee):
+            self.followed_calls.add(site)
 
     def _use_leaf(self, place: Place, rest: _Rest) -> None:
         steps, read = rest
@@ -341,7 +358,5 @@ class State:
         (self._pending if id(code) in self._has_run else self._dormant[id(code)]).append(action)
 
     def _require_pure(self, module: object, name: str) -> None:
-        if not is_pure(module, name):
-            self._places.give_up(
-                f"it uses {module}.{name}, which may give something else each time"
-            )
+        if reason := impurity_of(module, name):
+            self._places.give_up(reason)
