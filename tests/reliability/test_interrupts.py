@@ -7,6 +7,7 @@ import gc
 import graphlib
 import itertools
 import random
+import re
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -51,6 +52,15 @@ def new_model():
     return check
 
 
+class Layer:
+    def __init__(self):
+        self.weights = np.full((4, 3, 3, 3), next(factors), np.float32)
+
+    @fv.jit
+    def apply(self, x):
+        return fv.nn.softmax(fv.nn.conv2d(x, self.weights))
+
+
 def is_finaliser_or_llvm(code):
     file = Path(code.co_filename)
     return code.co_name == "__del__" or "weakref" in file.name or "llvmlite" in file.parts
@@ -58,9 +68,9 @@ def is_finaliser_or_llvm(code):
 
 def test_main_thread_runs_no_finaliser_and_no_llvm(backend):
     def compile_and_drop():
-        weights = np.full((4, 3, 3, 3), next(factors), np.float32)
-        layer = fv.jit(lambda x: fv.nn.softmax(fv.nn.conv2d(x, weights)))
-        layer(np.ones((1, 8, 8, 3), np.float32))
+        layer = Layer()
+        for _ in range(3):
+            layer.apply(np.ones((1, 8, 8, 3), np.float32))
         fv.cv.sobel(np.ones((9, 9), np.uint8))
         new_model()()
         del layer
@@ -68,6 +78,13 @@ def test_main_thread_runs_no_finaliser_and_no_llvm(backend):
 
     compile_and_drop()
     assert not {code for code, _ in places_in(compile_and_drop) if is_finaliser_or_llvm(code)}
+
+
+def test_weak_references_get_callbacks_only_from_the_module_that_makes_them_safe():
+    """`Findings`, in `core/arrays.py`, gives them a built-in of its own."""
+    unsafe = re.compile(r"weakref\.(Weak|finalize|ref\([^()]*,)|def __del__")
+    found = {file.name for file in PACKAGE.rglob("*.py") if unsafe.search(file.read_text("utf-8"))}
+    assert found <= {"arrays.py"}
 
 
 def guards_state(code):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array
 from foveal.core.quantization import Quantization
+from foveal.core.weak import when_freed
 from foveal.graph.build import is_frozen, owner_of, snapshot
 from foveal.graph.graph import Value, constant
 
@@ -26,6 +28,10 @@ class Capture(NamedTuple):
     value: Value
 
 
+class _Owners(dict[int, Any]):
+    """Unlike a plain `dict`, it can be referred to weakly."""
+
+
 class TakenWeights:
     """Copies of a function's writable weights, as they were when it first used them.
 
@@ -33,20 +39,17 @@ class TakenWeights:
     """
 
     def __init__(self) -> None:
-        self._owners: dict[int, tuple[weakref.ref[Array], dict[object, Array]]] = {}
+        self._owners: dict[int, tuple[weakref.ref[Array], dict[object, Array]]] = _Owners()
 
     def find(self, array: Array) -> Array | None:
         return self._views_of(array).get(_key_of(array))
 
     def add(self, array: Array, contents: Array) -> None:
         if not (views := self._views_of(array)):
-            owners, number = weakref.ref(self), id(owner := owner_of(array))
-
-            def forget(_: object) -> None:
-                if alive := owners():
-                    alive._owners.pop(number, None)
-
-            self._owners[number] = weakref.ref(owner, forget), views
+            # By a proxy, since a cycle would keep the weights until the next collection.
+            number = id(owner := owner_of(array))
+            forget = operator.methodcaller("pop", number, None)
+            self._owners[number] = when_freed(owner, forget, weakref.proxy(self._owners)), views
         views.setdefault(_key_of(array), contents)
 
     def is_constant(self, array: Array) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
 import os
 import pkgutil
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
@@ -21,6 +22,7 @@ from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
+from foveal.core.weak import WeakValues, when_freed
 from foveal.graph.build import as_value, captured
 from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, standing_for
@@ -71,8 +73,10 @@ class Jitted(Wrapper):
         self._is_method = False
         self._weights = TakenWeights()
         self._specialising = threading.RLock()
-        self._lineages = weakref.WeakValueDictionary[Hashable, Lineage]()
+        self._lineages: WeakValues[Hashable, Lineage] = WeakValues()
         self._replays: Replays | None = None
+        self._replay_forgetters: list[Callable[[], None]] = []
+        """For the callbacks of instances that were met before there were replays."""
         self._prepared_arrays: Container[int | str] = ()
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
         self._guarded_keys: Container[int | str] | None = None
@@ -122,7 +126,9 @@ class Jitted(Wrapper):
                 replays.remember(form, values, trace.native_call, arrays, results, guard, further)
         elif not replays and trace.native_call:
             with delaying_forks():
-                self._replays = Replays()
+                replays = Replays()
+                self._replay_forgetters.append(replays.forget)
+                self._replays = replays
         return results
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
@@ -149,6 +155,7 @@ class Jitted(Wrapper):
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
         self._traces, self._families, self._replays = Specialisations(), Specialisations(), None
+        self._replay_forgetters.clear()
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         """The program's inputs are appended to `arrays`."""
@@ -272,16 +279,9 @@ class Jitted(Wrapper):
         """That of a method is dropped with its instance."""
         if not (self._is_method and identity_of(args) and type(args[0]).__weakrefoffset__):
             return Family()
-        owner = weakref.ref(self)
-
-        def forget(_: object) -> None:
-            if jitted := owner():
-                jitted._traces.forget(signature)
-                jitted._families.forget(signature)
-                if replays := jitted._replays:
-                    replays.forget()
-
-        return Family(weakref.ref(args[0], forget))
+        steps = self._traces.forgetting(signature), self._families.forgetting(signature)
+        forget = map(operator.call, itertools.chain(steps, self._replay_forgetters))
+        return Family(when_freed(args[0], list, forget))
 
     def _trace(self, family: Family, tree: _Tree, guarded: list[Any], given: Options) -> Binding:
         arguments = Arguments(tree)
@@ -301,7 +301,7 @@ class Jitted(Wrapper):
         owner = self._is_method and identity_of(tree[0])
         key = owner, tree_signature(tree, describe_channels), len(family.variants)
         if not (lineage := self._lineages.get(key)):
-            lineage = self._lineages[key] = Lineage()
+            lineage = self._lineages.setdefault(key, Lineage())
         family.lineages.append(lineage)
         return planned_in(lineage, recorded, options)
 

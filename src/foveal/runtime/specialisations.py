@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Generic, TypeVar
 
 from foveal.core.forks import delaying_forks
@@ -25,8 +26,11 @@ class Specialisations(Generic[Made]):
         return list(self._entries.values())
 
     def forget(self, signature: Hashable) -> None:
-        """It takes no lock, so a weak reference's callback may call it."""
         self._entries.pop(signature, None)
+
+    def forgetting(self, signature: Hashable) -> Callable[[], object]:
+        """`forget` as a C function, for a weak reference's callback."""
+        return partial(self._entries.pop, signature, None)
 
     def put(self, signature: Hashable, made: Made) -> Made:
         self._entries[signature] = made
