@@ -112,3 +112,18 @@ def test_pyopencl_is_required_only_where_it_has_a_wheel(system, machine, has_whe
     (required,) = (Requirement(each) for each in project["dependencies"] if "pyopencl" in each)
     platform = {"sys_platform": system, "platform_machine": machine}
     assert required.marker.evaluate(platform) == has_wheel
+
+
+@pytest.mark.parametrize(
+    "forced", [{}, {"miscompiles_conditionals": True}], ids=["found", "forced"]
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "uint16", "int64"])
+def test_each_row_makes_its_own_choice_within_a_reduction(dtype, forced, impose):
+    impose(**forced)
+    x = np.random.default_rng(0).integers(1, 11, (1, 301)).astype(dtype)
+
+    def largest(x):
+        return fv.nn.max(fv.nn.concatenate([x * x, x], 0), 1)
+
+    found = fv.jit(largest, backends="opencl", fallback=False)(x)
+    np.testing.assert_array_equal(found, [100, 10])

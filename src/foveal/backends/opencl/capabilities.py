@@ -32,6 +32,8 @@ class Capabilities:
     """How many one kernel can take as arguments."""
     instructions: tuple[Instruction, ...] = ()
     """Those that have given a known answer on this device."""
+    miscompiles_conditionals: bool = False
+    """Whether scalars must be chosen by `select()`, as its compiler gets `?:` wrong in loops."""
 
     @property
     def loads_vectors(self) -> bool:

@@ -18,6 +18,7 @@ from foveal.ir.printer import SYMBOLS
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 _ROUGH_DIVIDE, _ROUGH_ROOT = "rough_divide", "rough_root"
+_SELECT_BY_CALL = "select_by_call"
 _FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "rem": "fmod", _ROUGH_ROOT: "sqrt"}
 
 
@@ -56,7 +57,9 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
     name, dtype = node.name, node.args[-1].dtype
     if name in intrinsics.DOT_PRODUCTS and not capabilities.has(name):
         return intrinsics.expand(node)
-    if dtype is BOOL and name not in ("and", "or", "xor", "select"):
+    if name == "select" and node.lanes == 1 and capabilities.miscompiles_conditionals:
+        return Op(_SELECT_BY_CALL, node.args, node.dtype)
+    if dtype is BOOL and name not in ("and", "or", "xor", "select", _SELECT_BY_CALL):
         return cast(op(name, *(cast(arg, INT32) for arg in node.args)), BOOL)
     if name in ("min", "max") and dtype.is_float:
         return intrinsics.expand_extreme(node)
@@ -156,12 +159,14 @@ def _shuffle(node: Shuffle, operands: list[str]) -> str:
 def _operation(node: Op, operands: list[str]) -> str:
     name, lanes, dtype = node.name, node.lanes, node.args[-1].dtype
     kind = type_of(node.dtype, lanes)
-    if name == "select":
+    if name in ("select", _SELECT_BY_CALL):
         condition, chosen, otherwise = operands
-        if lanes == 1:
-            return f"{condition} ? {chosen} : {otherwise}"
-        mask = f"{_INTEGER_NAMES[32 if dtype in (BOOL, INDEX, FLOAT16) else dtype.bits]}{lanes}"
-        return f"select({otherwise}, {chosen}, convert_{mask}({condition}))"
+        mask = _INTEGER_NAMES[32 if dtype in (BOOL, INDEX, FLOAT16) else dtype.bits]
+        if lanes > 1:
+            return f"select({otherwise}, {chosen}, convert_{mask}{lanes}({condition}))"
+        if name == _SELECT_BY_CALL:
+            return f"select({otherwise}, {chosen}, ({mask}){condition})"
+        return f"{condition} ? {chosen} : {otherwise}"
     if name in intrinsics.DOT_PRODUCTS and lanes > 1:
         parts = (", ".join(component(each, lane) for each in operands) for lane in range(lanes))
         return f"({kind})({', '.join(f'{name}({part})' for part in parts)})"

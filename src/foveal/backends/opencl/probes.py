@@ -55,7 +55,28 @@ def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
         largest_buffer=device.max_mem_alloc_size,
         most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
         instructions=tuple(proved_instructions(device.extensions.split(), trial)),
+        miscompiles_conditionals=not is_gpu and not keeps_conditions_apart(trial),
     )
+
+
+def keeps_conditions_apart(trial: Trial) -> bool:
+    """Whether each work-item gets its own choice between two values that they all share.
+
+    A CPU's driver runs work-items in the lanes of a vector. Within a loop, Intel's then makes the
+    first lane's choice for them all.
+    """
+    source = """kernel void probe(global const float* terms, global float* sums) {
+          int i = get_global_id(0), is_odd = i & 1;
+          float sum = 0.0f;
+          for (int k = 0; k < 300; ++k) {
+            float term = terms[k];
+            sum += is_odd ? -term : term;
+          }
+          sums[i] = sum;
+        }"""
+    terms, sums = np.ones(300, np.float32), np.zeros(_CPU_GROUP_SIZE, np.float32)
+    has_run = trial(source, terms, sums, items=len(sums))
+    return has_run and bool((sums.reshape(-1, 2) == (300, -300)).all())
 
 
 def proved_instructions(extensions: Collection[str], trial: Trial) -> Iterator[Instruction]:
