@@ -19,7 +19,7 @@ _FLOAT_INSTRUCTIONS = {
     "lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une",
 }  # fmt: skip
 _FLOAT_INTRINSICS = {
-    "abs": "fabs", "round": "roundeven", "fma": "fmuladd", "min": "minimum", "max": "maximum",
+    "abs": "fabs", "round": "rint", "fma": "fmuladd", "min": "minimum", "max": "maximum",
 }  # fmt: skip
 _SIGNED_INSTRUCTIONS = {
     "div": "sdiv", "rem": "srem", "shr": "ashr",
