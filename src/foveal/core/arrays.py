@@ -8,10 +8,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from foveal.core.abi import HEADER_BYTES as HEADER_BYTES
-from foveal.core.abi import WORD as WORD
-from foveal.core.abi import ArrayField as ArrayField
-from foveal.core.abi import ArrayFlag as ArrayFlag
 from foveal.core.abi import address_of as address_of
 from foveal.core.dtypes import Array
 

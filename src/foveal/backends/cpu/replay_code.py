@@ -10,7 +10,15 @@ import numpy as np
 from foveal.backends.cpu import codegen
 from foveal.backends.cpu.replays import FUNCTIONS, NEW_ARRAY, NO_FORM, OBJECTS, Plan, Record, Slot
 from foveal.backends.cpu.routine_builder import RoutineBuilder
-from foveal.core.arrays import HEADER_BYTES, WORD, ArrayField, ArrayFlag
+from foveal.core.abi import (
+    BYTES_CONTENTS,
+    HEADER_BYTES,
+    RANK_MASK,
+    WORD,
+    ArrayField,
+    ArrayFlag,
+    ObjectField,
+)
 from foveal.ir.arithmetic import equal, not_equal
 from foveal.ir.expr import Expr, Extent, Var
 from foveal.ir.stmt import Kernel
@@ -18,7 +26,6 @@ from foveal.ir.stmt import Kernel
 _MOST_AXES = 4
 _WORDS_OF_A_VALUE = 2 + _MOST_AXES
 
-_RANK_BITS = 0xFF
 _FLAGS = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED | ArrayFlag.WRITEABLE
 
 
@@ -40,7 +47,7 @@ class _Python(RoutineBuilder):
         return self.read(self._table, len(FUNCTIONS) + 1 + OBJECTS.index(known))
 
     def is_a(self, value: Expr, kind: type) -> Expr:
-        return equal(self.read(value + HEADER_BYTES, -1), self.object(kind))
+        return equal(self.read(value + HEADER_BYTES, ObjectField.TYPE), self.object(kind))
 
     def do(self, function: str, *arguments: Extent) -> Expr:
         address = self.read(self._table, (*FUNCTIONS, NEW_ARRAY).index(function))
@@ -79,7 +86,7 @@ def replayer() -> Kernel:
     size = code.length(values) * _WORDS_OF_A_VALUE * WORD
     with code.owning(code.make("PyBytes_FromStringAndSize", 0, size)) as form:
         with code.loop(0, code.length(values)) as number:
-            start = form + (bytes.__basicsize__ - 1) + number * _WORDS_OF_A_VALUE * WORD
+            start = form + BYTES_CONTENTS + number * _WORDS_OF_A_VALUE * WORD
             _describe(code, code.item(values, number), start)
         record = code.do("PyDict_GetItem", code.records, form)
         with code.if_(equal(record, 0)):
@@ -106,7 +113,7 @@ def _describe(code: _Python, value: Expr, words: Expr) -> None:
     """Numbers go by their type and bits. Text, truth values and `None` go by their address."""
     for word in range(_WORDS_OF_A_VALUE):
         code.write(words, word, 0)
-    code.write(words, 0, code.read(value + HEADER_BYTES, -1))
+    code.write(words, 0, code.read(value + HEADER_BYTES, ObjectField.TYPE))
     with code.if_(code.is_a(value, np.ndarray)):
         _describe_array(code, value, words)
     with code.else_():
@@ -114,7 +121,7 @@ def _describe(code: _Python, value: Expr, words: Expr) -> None:
         is_named = code.is_a(value, str) | code.is_a(value, bool) | equal(value, code.object(None))
         code.write(words, 1, value)
         with code.if_(is_float):
-            code.write(words, 1, code.read_bits(value + HEADER_BYTES, 0))
+            code.write(words, 1, code.read_bits(value + HEADER_BYTES, ObjectField.FLOAT_VALUE))
         with code.if_(is_int):
             code.write(words, 1, code.do("PyLong_AsLongLongAndOverflow", value, words + 2 * WORD))
         with code.if_(~(is_float | is_int | is_named) | not_equal(code.read(words, 2), 0)):
@@ -122,12 +129,12 @@ def _describe(code: _Python, value: Expr, words: Expr) -> None:
 
 
 def _describe_array(code: _Python, array: Expr, words: Expr) -> None:
-    rank = code.read_bits(array + HEADER_BYTES, ArrayField.RANK, 0, _RANK_BITS)
+    rank = code.read_bits(array + HEADER_BYTES, ArrayField.RANK, 0, RANK_MASK)
     flags = code.read_bits(array + HEADER_BYTES, ArrayField.FLAGS, 0, _FLAGS)
     with code.if_(rank > _MOST_AXES):
         code.decline()
     code.write(words, 0, code.field(array, ArrayField.DTYPE))
-    code.write(words, 1, flags * (_RANK_BITS + 1) + rank)
+    code.write(words, 1, flags * (RANK_MASK + 1) + rank)
     with code.loop(0, rank) as axis:
         code.write(words, 2 + axis, code.read(code.field(array, ArrayField.SHAPE), axis))
 

@@ -8,15 +8,14 @@ as its guard on other state holds.
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import pkgutil
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from foveal.core.abi import NumPySlot, numpy_slot, python_function
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, is_dense
 
@@ -49,9 +48,6 @@ FUNCTIONS = (
 NEW_ARRAY = "PyArray_Empty"
 OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM, True)
 """The native code finds the addresses of all these in one table, in this order."""
-
-_PLACE_IN_NUMPY = 184
-"""That of `NEW_ARRAY` in the table of NumPy's C interface, which only ever grows."""
 
 
 class Plan(IntEnum):
@@ -165,10 +161,5 @@ def _plan(call: NativeCall, inputs: Sequence[Array], results: Any) -> tuple[Arra
 
 @functools.cache
 def _addresses() -> Array:
-    from foveal.backends.cpu.routines import python_function
-
-    capsule = pkgutil.resolve_name("numpy._core.multiarray:_ARRAY_API")
-    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
-    numpy = unwrap(python_function("PyCapsule_GetPointer"))(capsule, None)
-    addresses = [*map(python_function, FUNCTIONS), numpy[_PLACE_IN_NUMPY], *map(id, OBJECTS)]
+    addresses = [*map(python_function, FUNCTIONS), numpy_slot(NumPySlot.EMPTY), *map(id, OBJECTS)]
     return np.array(addresses, np.uintp)

@@ -11,8 +11,7 @@ from typing import Any
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import host_target
 from foveal.cache.keys import name_for
-from foveal.core.abi import method_definition
-from foveal.core.abi import python_function as python_function
+from foveal.core.abi import method_definition, python_function
 
 _loaded: list[NativeFunction] = []
 

@@ -20,7 +20,7 @@ from foveal.backends.opencl.session import Built, Session, session_on
 from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
-from foveal.core.arrays import WORD, address_of
+from foveal.core.abi import WORD, address_of
 from foveal.core.dtypes import Array
 
 
