@@ -31,7 +31,7 @@ def test_a_running_sum_with_run_time_extents_is_numpys():
         Previous((1, steps, batch, 1), FLOAT32, sources=()),
     )
     sums = Recurrence.of(
-        previous,
+        [previous],
         [stage((1, batch, 1), lambda _, b, __: terms[0, b] * 0)],
         [stage(previous.shape, lambda d, t, b, j: previous[d, t, b, j] + terms[steps - 1 - t, b])],
     )

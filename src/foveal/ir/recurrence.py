@@ -1,7 +1,7 @@
 """Recurrences: a state that is advanced step by step, as in a recurrent layer.
 
 A step is written as ordinary stages for all steps at once, which read the state that each step
-starts from in a placeholder. What does not depend on that placeholder is an ordinary source.
+starts from in placeholders. What does not depend on those is an ordinary source.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from foveal.ir.traverse import find, rewrite, sources_of, substitute, upstream
 
 
 class Previous(Collective):
-    """The placeholder for the state that each step starts from: layer x step x entry x unit."""
+    """Stands for a part of the state that each step starts from: layer x step x entry x unit."""
 
     takes_any_extents = True
 
@@ -40,7 +40,8 @@ class Recurrence(Collective):
     indices. The parts of the state lie side by side along the last axis.
     """
 
-    previous: Tensor
+    previous: tuple[Tensor, ...]
+    """The placeholder of each part."""
     initials: tuple[Tensor, ...]
     """Each part before the first step: layer x entry x unit."""
     updates: tuple[Tensor, ...]
@@ -49,34 +50,41 @@ class Recurrence(Collective):
     takes_any_extents = True
 
     @classmethod
-    def of(cls, previous: Tensor, initials: Sequence[Tensor], updates: Sequence[Tensor]) -> Self:
-        layers, steps, batch, width = previous.shape
+    def of(
+        cls, previous: Sequence[Tensor], initials: Sequence[Tensor], updates: Sequence[Tensor]
+    ) -> Self:
+        layers, steps, batch, _ = previous[0].shape
         unconnected = cls(
-            (layers, steps + 1, batch, width),
-            previous.dtype,
+            (layers, steps + 1, batch, sum(part.shape[-1] for part in previous)),
+            previous[0].dtype,
             sources=(),
-            previous=previous,
+            previous=tuple(previous),
             initials=tuple(initials),
             updates=tuple(updates),
         )
         return dataclasses.replace(unconnected, sources=unconnected._find_sources())
 
     @property
+    def frame(self) -> tuple[Extent, ...]:
+        """How many layers, steps and entries it has."""
+        return self.previous[0].shape[:3]
+
+    @property
     def operands(self) -> tuple[Tensor, ...]:
-        return self.previous, *self.initials, *self.updates
+        return *self.previous, *self.initials, *self.updates
 
     def with_operands(self, shape: tuple[Extent, ...], operands: Sequence[Tensor]) -> Self:
-        previous, *parts = operands
-        return self.of(previous, parts[: len(self.initials)], parts[len(self.initials) :])
+        parts = len(self.previous)
+        return self.of(operands[:parts], operands[parts:-parts], operands[-parts:])
 
     @cached_property
     def inner_stages(self) -> Sequence[Stage]:
-        inside = {self.previous: None}
+        inside = dict.fromkeys(self.previous)
         for tensor in upstream(*self.updates):
             if tensor in self.updates or any(each in inside for each in sources_of(tensor)):
                 inside[tensor] = None
         stages = [each for each in inside if isinstance(each, Stage)]
-        assert len(stages) == len(inside) - 1, "a step is made of stages alone"
+        assert len(stages) == len(inside) - len(self.previous), "a step is made of stages alone"
         return stages
 
     @cached_property
@@ -90,7 +98,7 @@ class Recurrence(Collective):
 
     def _find_sources(self) -> tuple[Tensor, ...]:
         """The tensors that it reads, and then each run-time extent as a scalar."""
-        inside = {self.previous, *self.inner_stages}
+        inside = {*self.previous, *self.inner_stages}
         read = [t for each in self.inner_stages for t in sources_of(each) if t not in inside]
         extents = [stage_over((), var) for var in self._run_time_extents]
         return *dict.fromkeys([*self.initials, *read]), *extents
@@ -102,21 +110,22 @@ class Recurrence(Collective):
         step = Var("step", bounds=(0, shape[1]))
         at_step = self._at_step(step)
         arrays = {at_step[source]: array for source, array in given.items()}
+        previous = [at_step[each] for each in self.previous]
         updates = [at_step[each] for each in self.updates]
 
-        states = np.empty(shape, self.dtype.numpy)
-        states[:, 0] = np.concatenate([given[each] for each in self.initials], -1)
+        states, parts = np.empty(shape, self.dtype.numpy), [given[each] for each in self.initials]
+        states[:, 0] = np.concatenate(parts, -1)
         for number in range(shape[1] - 1):
-            arrays[at_step[self.previous]] = states[:, number]
+            arrays.update(zip(previous, parts, strict=True))
             parts = evaluate_all(updates, arrays, {**extents, step: number})
             states[:, number + 1] = np.concatenate(parts, -1)
         return states
 
     def _at_step(self, step: Var) -> dict[Tensor, Tensor]:
         """The inner tensors without their axis of steps, and a plain tensor for each source."""
-        layers, _, batch, width = self.shape
+        layers, _, batch = self.frame
         tensors = {each: Tensor(each.shape, each.dtype) for each in self.sources}
-        tensors[self.previous] = Tensor((layers, batch, width), self.dtype)
+        tensors |= {t: Tensor((layers, batch, t.shape[-1]), t.dtype) for t in self.previous}
 
         def redirected(node: Expr) -> Expr | None:
             if not isinstance(node, Load):

@@ -6,6 +6,7 @@ else is computed where it is read. The state has two slots, which take turns as 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -41,7 +42,7 @@ class Sequences:
 
     def __init__(self, recurrence: Recurrence) -> None:
         self.recurrence = recurrence
-        self.layer, self.step, self.entry = map(Axis, recurrence.previous.shape[:3])
+        self.layer, self.step, self.entry = map(Axis, recurrence.frame)
 
     def reserve_scratch(self, size: Extent, dtype: DType) -> tuple[Tensor, Expr]:
         """Room in a tensor that has a row for each sequence."""
@@ -59,7 +60,7 @@ def scratch_needed(recurrence: Recurrence) -> dict[Tensor, Extent]:
             if access.tensor in inner and not _only_loads(access, stored):
                 stored.add(access.tensor)
     sizes: dict[Tensor, Extent] = {each: each.shape[-1] for each in inner if each in stored}
-    return {recurrence.previous: 2 * recurrence.shape[-1], **sizes}
+    return {part: 2 * part.shape[-1] for part in recurrence.previous} | sizes
 
 
 def _only_loads(access: Load, stored: set[Tensor]) -> bool:
@@ -77,7 +78,7 @@ class Phases:
         self._rooms = {each: reserve(size, each.dtype) for each, size in needed.items()}
         self.initial = self._setting_state(recurrence.initials, as_index(0))
         self.of_a_step = [
-            *(self._storing(each) for each in needed if each is not recurrence.previous),
+            *(self._storing(each) for each in needed if each not in recurrence.previous),
             *self._setting_state(recurrence.updates, sequences.step + 1),
         ]
 
@@ -94,24 +95,26 @@ class Phases:
         changing = {scratch for scratch, _ in self._rooms.values()}
         return factors[1] if changing.isdisjoint(tensors_read(factors[1])) else None
 
-    def _setting_state(self, parts: Sequence[Tensor], number: Expr) -> list[Phase]:
+    def _setting_state(self, values: Sequence[Tensor], number: Expr) -> list[Phase]:
         """Parts of one width share a phase, and so the arithmetic that they have in common."""
         recurrence, sequences = self._recurrence, self._sequences
-        by_width: dict[Extent, tuple[list[Write], Axis]] = {}
+        units = {width: Axis(width) for width in (part.shape[-1] for part in recurrence.previous)}
+        recorded: dict[Axis, list[Write]] = defaultdict(list)
+        carried: dict[Axis, list[Write]] = defaultdict(list)
         first: Extent = 0
-        for part in parts:
-            writes, unit = by_width.setdefault(width := part.shape[-1], ([], Axis(width)))
-            element = self._element(part, unit)
+        for part, value in zip(recurrence.previous, values, strict=True):
+            element = self._element(value, unit := units[part.shape[-1]])
             position = sequences.layer, number, sequences.entry, first + unit
-            writes.append(Write(*self._in_state(number, first + unit), element))
-            writes.append(Write(recurrence, ravel(position, recurrence.shape), element))
-            first += width
-        return [Phase(*each) for each in by_width.values()]
+            recorded[unit].append(Write(recurrence, ravel(position, recurrence.shape), element))
+            carried[unit].append(Write(*self._in_state(part, number, unit), element))
+            first += unit.extent
+        # The state goes last: after a store to it, all that was computed from it is computed anew.
+        return [Phase([*recorded[unit], *carried[unit]], unit) for unit in units.values()]
 
-    def _in_state(self, number: Expr, unit: Expr) -> tuple[Tensor, Expr]:
+    def _in_state(self, part: Tensor, number: Expr, unit: Expr) -> tuple[Tensor, Expr]:
         """Where a unit lies after so many steps."""
-        scratch, start = self._rooms[self._recurrence.previous]
-        return scratch, start + number % 2 * self._recurrence.shape[-1] + unit
+        scratch, start = self._rooms[part]
+        return scratch, start + number % 2 * part.shape[-1] + unit
 
     def _element(self, tensor: Tensor, unit: Axis, computed: Tensor | None = None) -> Expr:
         """In terms of what is stored, other than the stage that is being `computed`."""
@@ -126,8 +129,8 @@ class Phases:
             if not isinstance(node, Load) or node.tensor not in self._rooms:
                 return None
             place = position_of(node)[-1]
-            if node.tensor is self._recurrence.previous:
-                scratch, offset = self._in_state(as_index(sequences.step), place)
+            if node.tensor in self._recurrence.previous:
+                scratch, offset = self._in_state(node.tensor, as_index(sequences.step), place)
                 return load(scratch, (offset,))
             scratch, start = self._rooms[node.tensor]
             return load(scratch, (start + place,))

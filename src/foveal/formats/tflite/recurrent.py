@@ -118,8 +118,8 @@ class _Lstm:
     def run(self, x: Value, intermediates: Sequence[Tensor]) -> list[Value]:
         """`x` is time x batch x inputs."""
         state = [
-            idioms.reshape(_codes(self.hidden), (1, x.shape[1], self.output_width)),
-            idioms.reshape(_codes(self.cell), (1, x.shape[1], self.width)),
+            idioms.reshape(_codes(self.hidden), (x.shape[1], self.output_width)),
+            idioms.reshape(_codes(self.cell), (x.shape[1], self.width)),
         ]
         # With layer normalisation, the bias is added after it.
         bias = None if self.norms else self.stacked(self.biases, _codes)

@@ -3,6 +3,7 @@
 A layer is given `shares`, the inputs' share of its gates: time x batch x (direction, gate, unit).
 Its other tensors have a first axis of directions. Weights are then outputs x inputs, and states
 batch x units, or zero if absent. It returns time x direction x batch x units, and its last states.
+With one direction, a state may leave that axis out, and is then returned without it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from typing import NamedTuple
 
 from foveal.core.dtypes import INT32, DType
 from foveal.ir.arithmetic import cast, clamp, const, equal, op, select
-from foveal.ir.expr import Expr
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import as_index
 from foveal.ir.recurrence import Previous, Recurrence
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops.arguments import require
@@ -133,19 +135,12 @@ class TimeLoop:
         self.shares = stage(
             (*frame, size), lambda d, t, b, j: shares[self._time(d, t), b, d * size + j]
         )
-        self._previous = Previous((*frame, sum(widths)), dtype, sources=())
-        self.states = self._parts_of(self._previous)
+        self.states = [Previous((*frame, width), dtype, sources=()) for width in widths]
 
     def _time(self, direction: Expr, step: Expr) -> Expr:
         """The time at which a direction takes a step, or the step that it takes at a time."""
         times = [self._steps - 1 - step if each else step for each in self._backwards]
         return _of_direction(direction, times)
-
-    def _parts_of(self, state: Tensor) -> list[Tensor]:
-        def part(first: int, width: int) -> Tensor:
-            return stage((*state.shape[:3], width), lambda d, t, b, j: state[d, t, b, first + j])
-
-        return list(map(part, itertools.accumulate(self._widths, initial=0), self._widths))
 
     def _if_live(self, time: Expr | int, entry: Expr, value: Expr, otherwise: Expr | int) -> Expr:
         if self._lengths is None:
@@ -159,15 +154,21 @@ class TimeLoop:
 
         Beyond its length, a sequence keeps its state and gives zeros. So does an empty one.
         """
-        directions, steps, batch, _ = self._previous.shape
-        dtype = self._previous.dtype
+        directions, steps, batch, _ = self.states[0].shape
+        dtype = self.states[0].dtype
+
+        def shape_of(given: Tensor | None, width: int) -> tuple[Extent, ...]:
+            is_flat = given is not None and given.rank == 2 and directions == 1
+            return (batch, width) if is_flat else (directions, batch, width)
 
         def start(given: Tensor | None, width: int) -> Tensor:
-            shape = directions, batch, width
             if given is None:
-                return stage(shape, lambda *_: const(0, dtype))
+                return stage((directions, batch, width), lambda *_: const(0, dtype))
+            shape = shape_of(given, width)
             require(given.shape == shape, f"a state must have shape {shape}, not {given.shape}")
-            return pointwise(lambda value: cast(value, dtype), given)
+            return stage(
+                (directions, batch, width), lambda *p: cast(given[p[-given.rank :]], dtype)
+            )
 
         def advanced(new: Tensor, old: Tensor) -> Tensor:
             def element(d: Expr, t: Expr, b: Expr, j: Expr) -> Expr:
@@ -177,21 +178,22 @@ class TimeLoop:
             require(new.shape == old.shape, "the weights do not fit the state")
             return stage(old.shape, element)
 
-        def last(part: Tensor) -> Tensor:
-            shape = directions, batch, part.shape[-1]
-            return stage(shape, lambda d, b, j: self._if_live(0, b, part[d, steps, b, j], 0))
+        starts = list(map(start, initials, self._widths))
+        states = Recurrence.of(self.states, starts, list(map(advanced, updates, self.states)))
 
-        recurrence = Recurrence.of(
-            self._previous,
-            list(map(start, initials, self._widths)),
-            list(map(advanced, updates, self.states)),
-        )
-        parts = self._parts_of(recurrence)
+        def last(given: Tensor | None, first: int, width: int) -> Tensor:
+            def element(*position: Expr) -> Expr:
+                d, b, j = (as_index(0), *position)[-3:]
+                return self._if_live(0, b, states[d, steps, b, first + j], 0)
+
+            return stage(shape_of(given, width), element)
+
         sequence = stage(
             (steps, directions, batch, self._widths[0]),
-            lambda t, d, b, j: self._if_live(t, b, parts[0][d, self._time(d, t) + 1, b, j], 0),
+            lambda t, d, b, j: self._if_live(t, b, states[d, self._time(d, t) + 1, b, j], 0),
         )
-        return sequence, *map(last, parts)
+        firsts = itertools.accumulate(self._widths, initial=0)
+        return sequence, *map(last, initials, firsts, self._widths)
 
 
 @operator

@@ -35,7 +35,7 @@ TILE_HEIGHTS = (1, 4, 8)
 def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaunch]:
     sequences, builder = Sequences(recurrence), Builder()
     phases = Phases(sequences, sequences.reserve_scratch)
-    layers, steps, batch = map(as_index, recurrence.previous.shape[:3])
+    layers, steps, batch = map(as_index, recurrence.frame)
     for_cache = (batch + MOST_ENTRIES_PER_STRIP - 1) // MOST_ENTRIES_PER_STRIP
     for_threads = minimum((THREADS + layers - 1) // layers, batch)
     strips = maximum(maximum(for_cache, for_threads), 1)

@@ -31,7 +31,7 @@ LOCAL_ALIGNMENT = 128
 
 def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
     sequences, builder = Sequences(recurrence), Builder()
-    layers, steps, batch, _ = recurrence.previous.shape
+    layers, steps, batch = recurrence.frame
     line = builder.query(Var("line", bounds=(0, 2**31 - 1)), "group_id", 0)
     for axis, index in zip(
         (sequences.layer, sequences.entry), unravel(line, (layers, batch)), strict=True
