@@ -112,11 +112,12 @@ def test_options(kind, settings):
 
 
 def test_floats_on_every_back_end(backend):
-    assert_follows_litert(*lstm("float", EVERYTHING, "LSTM"), TOLERANCES["float"])
+    assert_follows_litert(*lstm("float", EVERYTHING), TOLERANCES["float"])
 
 
-def test_integers_have_the_same_bits_on_every_back_end(backend):
-    content, calls = lstm("int8", EVERYTHING, "LSTM")
+@pytest.mark.parametrize("features", [("projection",), EVERYTHING], ids="+".join)
+def test_integers_have_the_same_bits_on_every_back_end(backend, features):
+    content, calls = lstm("int8", features)
     reference = fv.load(content, backends="reference")
     answers = assert_follows_litert(content, calls, 0)
     np.testing.assert_array_equal(answers, [reference(x) for x in calls])

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.products import factors_of, split_constant
 from foveal.backends.lowering.stages import ends_a_layer, flatten
 from foveal.backends.lowering.writes import Write, Writes
@@ -24,7 +23,7 @@ from foveal.ir.traverse import find, inline, reduces, rewrite, tensors_read
 Reserve: TypeAlias = Callable[[Extent, DType], tuple[Tensor, Expr]]
 """Finds room for so many elements of one sequence: a tensor, and where in it they start."""
 
-_APART_BYTES = 128
+_GAP_BYTES = 128
 """Sequences that run on different cores then share no cache line."""
 
 
@@ -45,9 +44,12 @@ class Sequences:
         self.layer, self.step, self.entry = map(Axis, recurrence.frame)
 
     def reserve_scratch(self, size: Extent, dtype: DType) -> tuple[Tensor, Expr]:
-        """Room in a tensor that has a row for each sequence."""
-        multiple = ceil_divide(_APART_BYTES, dtype.size)
-        shape = self.layer.extent, self.entry.extent, (size + multiple - 1) // multiple * multiple
+        """Room in a tensor that has a row for each sequence.
+
+        Rows lie an odd number of gaps apart, so that they fall into different sets of a cache.
+        """
+        gap = _GAP_BYTES // dtype.size
+        shape = self.layer.extent, self.entry.extent, ((size + gap - 1) // gap // 2 * 2 + 1) * gap
         return Tensor(shape, dtype), ravel((self.layer, self.entry, 0), shape)
 
 

@@ -28,8 +28,8 @@ from foveal.ir.traverse import substitute
 MOST_ENTRIES_PER_STRIP = 32
 """They share one pass over the weights, and their gates must stay in cache beside those."""
 
-TILE_HEIGHTS = (1, 4, 8)
-"""A product has code for each, and takes the least that covers the entries that are left."""
+REGISTERS_PER_TILE_ROW = 4
+"""A taller tile would be too narrow to keep the multipliers busy when only one entry is left."""
 
 
 def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaunch]:
@@ -66,8 +66,8 @@ class _Strip:
     end: Expr
 
     def run(self, phase: Phase) -> None:
-        entry = self.sequences.entry
-        tallest = min(int(entry.bounds[1]) + 1, TILE_HEIGHTS[-1])
+        entry, registers = self.sequences.entry, self.target.instructions.registers
+        tallest = min(int(entry.bounds[1]) + 1, registers // REGISTERS_PER_TILE_ROW)
         top, count = Var("top", bounds=entry.bounds), Dimension((1, tallest), tallest)
         row = Axis(count if tallest > 1 else 1)
         if product := self._as_product(phase, row, top):
@@ -105,13 +105,19 @@ class _Strip:
                 builder.define(panel, select(is_even, turn, panel.extent - 1 - turn))
             groups = (self.end - self.first + tallest - 1) // tallest
             builder.define(top, self.first + loops.enter_context(builder.loop(0, groups)) * tallest)
-            for height in [*(each for each in TILE_HEIGHTS if each < tallest), tallest]:
-                with ExitStack() as branch:
-                    if height < tallest:
-                        branch.enter_context(builder.if_(self.end - top <= height))
-                    self._tiles(nest, rows, count, minimum(self.end - top, height), height)
-                if height < tallest:
-                    loops.enter_context(builder.else_())
+            self._lowest_tile(nest, rows, count, self.end - top)
+
+    def _lowest_tile(
+        self, nest: TileNest, rows: Sequence[Axis], count: Var, left: Expr, height: int = 1
+    ) -> None:
+        """Has code for each power of two, and runs the least that covers the entries `left`."""
+        if height >= (tallest := int(count.bounds[1])):
+            self._tiles(nest, rows, count, minimum(left, tallest), tallest)
+            return
+        with self.builder.if_(left <= height):
+            self._tiles(nest, rows, count, left, height)
+        with self.builder.else_():
+            self._lowest_tile(nest, rows, count, left, 2 * height)
 
     def _tiles(
         self, nest: TileNest, rows: Sequence[Axis], count: Var, left: Expr, height: int
