@@ -46,7 +46,7 @@ def test_changing_shapes(backend, kind, width):
 
 
 def test_weights_may_arrive_at_run_time(backend):
-    assert_follows_onnx_runtime("GRU", 24, [(3, 1), (2, 6)], learns=True, direction="reverse")
+    assert_follows_onnx_runtime("GRU", 24, [(1, 1), (3, 1), (2, 6)], learns=True, **BOTH)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -100,7 +100,9 @@ class _Layer:
         weights = idioms.reshape(self.checked("W", self.w, size, depth), (columns, depth))
         node = make_node(
             layer,
-            apply(matrix.dense, x, weights, idioms.reshape(bias, (columns,))),
+            apply(
+                elementwise.add, apply(matrix.dense, x, weights), idioms.reshape(bias, (columns,))
+            ),
             *[
                 s and self.checked("a state", self._time_first(s), batch, self.width)
                 for s in initial
