@@ -257,3 +257,10 @@ def test_images_in_blocks_and_on_their_edges(name, gpu):
 def test_blocks_with_rims_serve_the_edges(border, size, block, gpu):
     gpu(f"{block} blocks, rims")
     assert_rims_match_reference(border, size)
+
+
+def test_a_run_time_bias_may_be_a_row_of_a_matrix():
+    random = np.random.default_rng(0)
+    x, w, b = (random.standard_normal(shape, np.float32) for shape in [(6, 3), (15, 3), (2, 15)])
+    dense = fv.jit(lambda x, w, b: fv.nn.dense(x, w, b[1]), backends="opencl", fallback=False)
+    np.testing.assert_allclose(dense(x, w, b), x @ w.T + b[1], atol=1e-5)

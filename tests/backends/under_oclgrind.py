@@ -19,6 +19,7 @@ from recurrent_cases import assert_follows_onnx_runtime
 from template_cases import LAYERS, assert_matches_reference
 
 from foveal.backends.opencl import contraction
+from foveal.backends.opencl.collectives import recurrence
 from foveal.backends.opencl.costs import Tiling
 from foveal.backends.opencl.feeds import Feed
 from foveal.backends.registry import open_backend
@@ -91,6 +92,11 @@ def test_recurrences(kind, width, watched):
     options = {"backends": "opencl", "fallback": False}
     shapes = [(3, 2), (2, 3)]
     assert_follows_onnx_runtime(kind, width, shapes, options=options, direction="bidirectional")
+
+
+def test_a_recurrence_in_global_memory(watched, monkeypatch):
+    monkeypatch.setattr(recurrence, "_fits_local_memory", lambda *_: False)
+    assert_follows_onnx_runtime("GRU", 19, [(3, 2)], options={"backends": "opencl"})
 
 
 def test_blocks_with_rims(watched):

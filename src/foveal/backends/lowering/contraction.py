@@ -244,7 +244,7 @@ def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
     left, right, initial = parts
     if column in left.free or column not in right.free:
         return None
-    right, initial = inline_cheap(right), inline_cheap(initial)
+    right, initial = inline_cheap(right), flatten(inline_cheap(initial))
     batch = [axis for axis in outer if axis in right.free | initial.free]
     rows = [axis for axis in outer if axis not in batch]
     if not reads_only_constants(right) and _size(rows) < FEWEST_ROWS_TO_PACK_AT_RUN_TIME:

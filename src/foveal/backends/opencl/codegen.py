@@ -27,6 +27,7 @@ _EFFECTS = {
     "group_id": "get_global_id({}) / {group_size}",  # A long launch is cut up by global offsets.
     "local_id": "get_local_id({})",
     "barrier": "barrier(CLK_LOCAL_MEM_FENCE)",
+    "global_barrier": "barrier(CLK_GLOBAL_MEM_FENCE)",
     "break": "break",
 }
 

@@ -1,7 +1,7 @@
 """Recurrences: a work-group takes one sequence through all the steps.
 
-On a GPU its work-items share each phase, and keep the state in local memory. On a CPU, or where
-that memory is too small, one work-item does it all.
+On a GPU its work-items share each phase, and keep the state in local memory if it fits there. On a
+CPU one work-item does it all.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.lowering.axes import lane_numbers
-from foveal.backends.lowering.recurrence import Phase, Phases, Sequences, scratch_needed
+from foveal.backends.lowering.recurrence import Phase, Phases, Reserve, Sequences, scratch_needed
 from foveal.backends.lowering.stages import flatten, tabulated
 from foveal.backends.lowering.writes import emit, placed, transformed, unrolled
 from foveal.backends.opencl.capabilities import Capabilities
@@ -42,26 +42,32 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
     def reserve_local(size: Extent, dtype: DType) -> tuple[Tensor, Expr]:
         return builder.allocate(known(size), dtype, shared=True), as_index(0)
 
-    def run(phases: Phases, seat: Expr) -> None:
-        for phase in phases.initial:
-            _share(builder, phase, sequences.layer, seat, capabilities)
-        with builder.loop(0, steps, sequences.step):
-            for phase in phases.of_a_step:
+    def run(reserve: Reserve, seat: Expr, barrier: str | None) -> None:
+        def in_turn(some: Sequence[Phase]) -> None:
+            for phase in some:
                 _share(builder, phase, sequences.layer, seat, capabilities)
+                if barrier:
+                    builder.call(barrier)
 
-    if _suits_a_team(recurrence, capabilities):
-        run(Phases(sequences, reserve_local), seat)
-    else:
+        phases = Phases(sequences, reserve)
+        in_turn(phases.initial)
+        with builder.loop(0, steps, sequences.step):
+            in_turn(phases.of_a_step)
+
+    if not (capabilities.loads_vectors or capabilities.has_local_memory):
         with builder.if_(equal(seat, 0)):
-            run(Phases(sequences, sequences.reserve_scratch), as_index(0))
+            run(sequences.reserve_scratch, as_index(0), None)
+    elif _fits_local_memory(recurrence, capabilities):
+        run(reserve_local, seat, "barrier")
+    else:
+        run(sequences.reserve_scratch, seat, "global_barrier")
     return [OpenClLaunch(builder.finish(), capabilities, layers * batch, cooperates=True)]
 
 
-def _suits_a_team(recurrence: Recurrence, capabilities: Capabilities) -> bool:
+def _fits_local_memory(recurrence: Recurrence, capabilities: Capabilities) -> bool:
     sizes = [size * each.dtype.size for each, size in scratch_needed(recurrence).items()]
     needed = as_index(sum(size + -size % LOCAL_ALIGNMENT for size in sizes)).bounds
-    is_gpu = capabilities.loads_vectors or capabilities.has_local_memory
-    return is_gpu and needed[0] == needed[1] <= capabilities.local_bytes
+    return needed[0] == needed[1] <= capabilities.local_bytes
 
 
 def _share(
@@ -87,8 +93,6 @@ def _share(
     with builder.loop(0, turn.extent, turn), builder.if_(turn * seats + seat < tiles):
         builder.define(place, seat)
         emit(builder, writes)
-    if seats > 1:
-        builder.call("barrier")
 
 
 def _largest_even_part(count: Expr, most: int, seats: int) -> int:
