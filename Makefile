@@ -9,7 +9,8 @@ KERNEL_TESTS := tests/nn tests/cv/test_vision_operators.py tests/backends/test_c
 # ONNX Runtime, an oracle in the tests, reports its use unless told not to.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-x86 test-arm test-oclgrind test-intel test-wine test-installs lint bench clean
+.PHONY: demo test test-x86 test-arm test-oclgrind test-intel test-wine test-apps test-installs \
+    lint bench clean
 
 demo: .venv/has-demo
 	$(BIN)/foveal demo $(ARGS)
@@ -34,6 +35,9 @@ test-intel: .venv/has-test
 
 test-wine: .venv/has-pip
 	bash .ci/check-wine $(ARGS)
+
+test-apps:
+	bash .ci/check-apps $(ARGS)
 
 test-installs:
 	bash .ci/check-installs

@@ -77,12 +77,6 @@ def _slices(graph: _Graph, x: str, count: int) -> list[str]:
     return [graph("Sum", *rows)]
 
 
-def _recurrent(graph: _Graph, x: str, count: int) -> list[str]:
-    steps = graph("Tile", graph("Reshape", x, [1, 1, -1]), [count, 1, 1])
-    weights = graph.weights(1, 3, INPUT.size), graph.weights(1, 3, 3)
-    return [graph("RNN", steps, *weights, hidden_size=3)]
-
-
 SHAPES: dict[str, _Shape] = {
     "residual blocks": _chain(_residual, 3),
     "elementwise": _chain(lambda graph, x, n: graph(("Abs", "Neg")[n % 2], x)),
@@ -95,7 +89,6 @@ SHAPES: dict[str, _Shape] = {
     "one sum": lambda graph, x, count: [graph("Sum", *_branches(graph, x, count))],
     "one concatenation": lambda graph, x, n: [graph("Concat", *_branches(graph, x, n), axis=1)],
     "slices of one tensor": _slices,
-    "recurrent steps": _recurrent,
 }
 
 
