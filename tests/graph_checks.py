@@ -23,5 +23,5 @@ def operator_by_operator(graph, *inputs):
     for node in graph.nodes:
         given = {tensor: contents(value) for value, tensor in node.placeholders.items()}
         for value, result in zip(node.outputs, node.results, strict=True):
-            arrays[value] = evaluate(result, given, node.extents)
+            arrays[value] = evaluate(result, given)
     return [contents(value) for value in graph.outputs]

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import DLPACK_HOST, StandIn
-from foveal.core.index_checks import require_no_stray_index
+from foveal.core.index_checks import IndexRule, require_no_stray_index
 
 
 class Memory(Hashable, Protocol):
@@ -93,7 +93,7 @@ class DeviceArray(StandIn):
 
 
 AnyArray: TypeAlias = Array | DeviceArray
-IndexCheck: TypeAlias = tuple[DeviceArray, str]
+IndexCheck: TypeAlias = tuple[DeviceArray, IndexRule]
 """The arguments of `require_no_stray_index`."""
 
 _MOST_PENDING_CHECKS = 32

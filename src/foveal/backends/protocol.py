@@ -17,6 +17,7 @@ from typing import (
 )
 
 from foveal.core.dtypes import Array
+from foveal.core.shape_functions import Dimensions
 
 if TYPE_CHECKING:  # A warm start reads this file, and none of these.
     from foveal.backends.binaries import Binary, Loaded
@@ -69,6 +70,11 @@ class Segment(Generic[OwnSchedule]):
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 
+    @property
+    def dimensions(self) -> Dimensions:
+        """Those of the call that was traced, which its executable is first made for."""
+        return self.steps[0][0].dimensions
+
 
 Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
 """Takes an array of any layout per input of a segment, and fills a dense one per output."""
@@ -117,7 +123,9 @@ class Loader(Protocol):
     def load(self, binary: Binary) -> Loaded:
         """Raises `DeviceError` if the device refuses it."""
 
-    def restore(self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array]) -> Executable:
+    def restore(
+        self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array], dimensions: Dimensions
+    ) -> Executable:
         """Takes the fields of a `Snapshot`, with lists for its tuples."""
 
 
@@ -157,12 +165,14 @@ class Timed(Protocol):
     def peaks(self) -> Peaks | None: ...
 
 
-@runtime_checkable
-class Detachable(Protocol):
-    """An executable may be this too. Otherwise it may keep a graph alive for each input shape."""
+def at(executable: Executable, dimensions: Dimensions) -> Executable:
+    """The executable for a call with these dimensions, which must pass its program's guards.
 
-    def forget_segment(self) -> None:
-        """From now on it is only run and asked for its code, and never timed or stored."""
+    Those of the built-in back ends have a method for this, whose result keeps no graph alive.
+    Any other is compiled for fixed dimensions, and serves as it is.
+    """
+    method = getattr(executable, "at", None)
+    return method(dimensions) if method else executable
 
 
 @runtime_checkable

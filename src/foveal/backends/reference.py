@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +12,15 @@ from foveal.backends.protocol import Executable, Outline, Segment
 from foveal.backends.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.core.shape_functions import Dimensions
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.ir.evaluate import evaluate_all
+from foveal.ir.expr import Var
 from foveal.ir.printer import Printer
-from foveal.ir.traverse import is_computed, upstream
+from foveal.ir.shapes.functions import shape_function
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import is_computed, resolve, upstream
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,15 @@ class Definitions:
         return [Outline(source, self.group.operators, self.group.body.outputs)]
 
 
-@dataclass(frozen=True)
 class Evaluation:
-    segment: Segment[Definitions]
+    """A segment at one call's dimensions."""
+
+    def __init__(self, segment: Segment[Definitions], dimensions: Dimensions) -> None:
+        self.segment = segment
+        self._extents = [_extents_of(group, dimensions) for group, _ in segment.steps]
+
+    def at(self, dimensions: Dimensions) -> Evaluation:
+        return Evaluation(self.segment, dimensions)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.time_kernels(inputs, outputs)
@@ -40,7 +50,8 @@ class Evaluation:
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         arrays = dict(zip(self.segment.inputs, inputs, strict=True))
         seconds = [
-            duration_of(partial(_evaluate, group, arrays)) for group, _ in self.segment.steps
+            duration_of(partial(_evaluate, group, extents, arrays))
+            for (group, _), extents in zip(self.segment.steps, self._extents, strict=True)
         ]
         for value, output in zip(self.segment.outputs, outputs, strict=True):
             output[...] = arrays[value]
@@ -50,12 +61,25 @@ class Evaluation:
         """NumPy's speed says nothing of a device."""
 
 
-def _evaluate(group: Group, arrays: dict[Value, Array]) -> None:
-    given = {
-        tensor: (v.data if v.is_constant else arrays[v]).reshape(group.shape_of(tensor))
-        for tensor, v in group.inputs.items()
-    }
-    results = evaluate_all(list(group.outputs), given, group.extents)
+def _extents_of(group: Group, dimensions: Dimensions) -> dict[Var, int]:
+    if not group.extents:
+        return {}
+    values = shape_function(map(group.formula, group.extents))(dimensions)
+    return dict(zip(group.extents, values, strict=True))
+
+
+def _evaluate(group: Group, extents: Mapping[Var, int], arrays: dict[Value, Array]) -> None:
+    def shape_of(tensor: Tensor) -> list[int]:
+        return [resolve(extent, extents) for extent in tensor.shape]
+
+    if any(0 not in shape_of(tensor) for tensor in group.outputs):
+        given = {
+            tensor: (v.data if v.is_constant else arrays[v]).reshape(shape_of(tensor))
+            for tensor, v in group.inputs.items()
+        }
+        results = evaluate_all(list(group.outputs), given, extents)
+    else:
+        results = [np.empty(shape_of(tensor), tensor.dtype.numpy) for tensor in group.outputs]
     arrays.update(zip(group.outputs.values(), results, strict=True))
 
 
@@ -71,4 +95,4 @@ class ReferenceBackend:
         return Definitions(group)
 
     def compile(self, segment: Segment[Definitions]) -> Executable:
-        return Evaluation(segment)
+        return Evaluation(segment, segment.dimensions)

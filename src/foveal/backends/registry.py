@@ -33,6 +33,10 @@ def canonical_name(name: str) -> str:
     return kind + colon + device
 
 
+def is_built_in(name: str) -> bool:
+    return name.partition(":")[0] in _BUILT_IN
+
+
 def _factory_name(kind: str) -> str:
     if kind in _BUILT_IN:
         return _BUILT_IN[kind]

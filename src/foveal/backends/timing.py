@@ -10,6 +10,7 @@ import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.core.types import TensorType
+from foveal.ir.shapes import example_of
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 200
 
@@ -30,8 +31,9 @@ def medians(measure: Callable[[], Sequence[float]], seconds: float = 0.25) -> li
     return [statistics.median(times) for times in zip(*runs, strict=True)]
 
 
-def example_of(wanted: TensorType, seed: int = 0) -> Array:
+def made_up(wanted: TensorType, seed: int = 0) -> Array:
     """Noise: zeros run faster than real data, and hide wrong indexing."""
+    wanted = wanted._replace(shape=tuple(map(example_of, wanted.shape)))
     random, dtype = np.random.default_rng(seed), wanted.dtype
     if dtype.is_float:
         return np.asarray(random.uniform(-1, 1, wanted.shape), dtype.numpy)

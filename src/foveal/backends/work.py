@@ -15,6 +15,7 @@ from foveal.backends.protocol import Outline
 from foveal.core.dtypes import BOOL, FLOAT16, INDEX
 from foveal.graph.group import Group
 from foveal.ir.expr import Expr, Extent, Load, Op, Reduce
+from foveal.ir.index import volume
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import find, is_computed, postorder, sources_of
 
@@ -43,18 +44,32 @@ _Box: TypeAlias = tuple[Extent, ...]
 """A count, as the extents whose product it is."""
 
 
-def work_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Work]:
+def _surveys(
+    group: Group, outlines: Sequence[Outline]
+) -> Iterator[tuple[Sequence[Tensor], _Survey]]:
     """Kernels that build one result between them leave its work to the last."""
     makers = {tensor: outline for outline in outlines for tensor in outline.results}
+    for outline in outlines:
+        results = tuple(each for each in outline.results if makers[each] is outline)
+        survey = functools.partial(_Survey, results, frozenset(makers))
+        yield results, group.body.remembered((_Survey, *survey.args), survey)
+
+
+def operations_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Extent]:
+    """Those of each kernel, as a formula of a call's dimensions."""
+    for _, found in _surveys(group, outlines):
+        boxes = found.floats + found.integers
+        yield group.formula(sum(times * volume(box) for box, times in boxes.items()))
+
+
+def work_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Work]:
+    """That of each kernel, in the call that was traced."""
     resolve = functools.cache(group.resolve)
 
     def count(boxes: Mapping[_Box, int]) -> int:
         return sum(times * math.prod(map(resolve, box)) for box, times in boxes.items())
 
-    for outline in outlines:
-        results = tuple(each for each in outline.results if makers[each] is outline)
-        survey = functools.partial(_Survey, results, frozenset(makers))
-        found = group.body.remembered((_Survey, *survey.args), survey)
+    for results, found in _surveys(group, outlines):
         moved = {t: min(count({t.shape: 1}), count(boxes)) for t, boxes in found.loads.items()}
         moved.update((each, count({each.shape: 1})) for each in results)
         traffic = sum(elements * each.dtype.size for each, elements in moved.items())

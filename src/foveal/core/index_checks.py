@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,23 @@ from foveal.core.errors import InputError
 
 NO_STRAY_INDEX = -(2**63)
 
+FARTHEST_INDEX = 2**62
+"""Indices are limited to this, so that none is taken for `NO_STRAY_INDEX`."""
 
-def require_no_stray_index(found: Any, rule: str) -> None:
-    """`found` is an array of one int64, on any device. `rule` says what its range is."""
+
+class IndexRule(NamedTuple):
+    """The operator that reads some indices, and their limits: one of each for each coordinate."""
+
+    reader: str
+    lows: tuple[int, ...]
+    highs: tuple[int, ...]
+
+
+def require_no_stray_index(found: Any, rule: IndexRule) -> None:
+    """`found` is an array of one int64, on any device."""
     if (index := int(np.asarray(found))) != NO_STRAY_INDEX:
-        raise InputError(f"{rule}, not {index}")
+        pairs = zip(rule.lows, rule.highs, strict=True)
+        limits = " and ".join(f"{low} to {high}" for low, high in pairs if high < FARTHEST_INDEX)
+        raise InputError(
+            f"{rule.reader}: an index is out of range; it must be from {limits}, not {index}"
+        )

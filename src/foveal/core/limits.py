@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.interrupts import Bracket, Scope, setting
 from foveal.core.machine import usable_memory
+from foveal.core.symbols import SymbolicInteger
 
 Limit: TypeAlias = Literal[
     "tensor_bytes", "total_bytes", "nodes", "nesting", "loop_iterations", "image_pixels"
@@ -79,7 +80,7 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
     """An empty tensor counts too, since tables are made for its other axes."""
     if len(shape) > MOST_AXES:
         raise InputError(f"a tensor has {len(shape)} axes, and {MOST_AXES} is the most")
-    size = (math.prod(shape) or math.prod(filter(None, shape))) * element_bytes
+    size = math.prod(n for n in shape if isinstance(n, SymbolicInteger) or n) * element_bytes
     if size > _limits.get().tensor_bytes:
         require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
     if size > MOST_ELEMENTS:

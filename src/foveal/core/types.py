@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class TensorSpec:
     quantization: Quantization | None = None
     has_rank: bool = True
     """False where the file states no shape. Then `shape` is `()`, and any shape is admitted."""
+    axis_names: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What the file calls each open axis, or nothing where it has no names."""
 
     @property
     def is_fixed(self) -> bool:

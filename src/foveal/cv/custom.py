@@ -14,7 +14,6 @@ from foveal.cache.keys import name_for
 from foveal.core.dtypes import DTypeLike, as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
-from foveal.graph.forms import Contents
 from foveal.graph.graph import Node, Value
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import Pair, pair, require
@@ -136,12 +135,8 @@ def _meaning_of(node: Node) -> str:
         Value(image.type._replace(shape=(*_PROBE_SIZE, *image.shape[2:])))
         for image in node.arguments["images"]
     ]
-    probe = node.changed(images=tuple(images))
-    numbers = [
-        (n.data.dtype.str, n.data.tobytes()) if isinstance(n, Contents) else repr(n)
-        for n in probe.definition.numbers
-    ]
-    return name_for(probe.form.structure, numbers)
+    stages = node.changed(images=tuple(images)).stages
+    return name_for(stages.structure, [table.data.tobytes() for table in stages.tables])
 
 
 def pointwise(

@@ -14,12 +14,16 @@ from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.graph.build import apply
 from foveal.graph.build import with_quantization as with_quantization
 from foveal.graph.decisions import contents as contents
+from foveal.graph.decisions import sizes
 from foveal.graph.graph import Value, constant
+from foveal.graph.shape_arithmetic import tensor_of
 from foveal.graph.tracing import Traced
+from foveal.ir.shapes import certainly_equal, certainly_same_shape, is_symbolic, larger
 from foveal.ops import arguments
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
+from foveal.ops.nn.sizes import arange
 
 Integers: TypeAlias = Value | Sequence[int]
 """Integers that one version of an operator has as an attribute, and another as an input."""
@@ -33,6 +37,21 @@ def integer_list(name: str, given: Integers) -> list[int]:
         return list(given)
     require(given.dtype.is_integer, f"{name} must hold integers, not {given.dtype}")
     return [int(each) for each in contents(name, given).flat]
+
+
+def size_list(name: str, given: Integers) -> list[int]:
+    """As `integer_list`, but those that come from symbolic dimensions stay symbolic."""
+    if not isinstance(given, Value):
+        return list(given)
+    require(given.dtype.is_integer, f"{name} must hold integers, not {given.dtype}")
+    return sizes(name, given)
+
+
+def size(name: str, given: Value | int) -> int:
+    """As `integer`, but it may be symbolic."""
+    if isinstance(given, Value) and given.dtype.is_integer and given.type.size == 1:
+        return sizes(name, given)[0]
+    return integer(name, given)
 
 
 def scalar(name: str, given: Value | float) -> Any:
@@ -51,7 +70,7 @@ def as_type(x: Value, dtype: DType) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else apply(movement.reshape, x, tuple(shape))
+    return x if certainly_same_shape(x.shape, shape) else apply(movement.reshape, x, tuple(shape))
 
 
 def squeeze(x: Value, axes: Sequence[int]) -> Value:
@@ -85,31 +104,26 @@ def extent_of(x: Value, axis: int) -> int:
     return x.shape[counted_from_front([axis], x.rank)[0]]
 
 
-def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+def split(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
     extent = extent_of(x, axis)
     require(
-        sum(sizes) == extent and all(size >= 0 for size in sizes),
-        f"parts of {sizes} do not make up an axis of {extent}",
+        sum(lengths) == extent and all(length >= 0 for length in lengths),
+        f"parts of {lengths} do not make up an axis of {extent}",
     )
-    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
     return [_along(x, axis, slice(start, stop)) for start, stop in bounds]
 
 
 def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
-    """Constant indices must be in range, and a single one is a slice, which costs no kernel."""
-    if indices.is_constant:
-        chosen, extent = integer_list("indices", indices), extent_of(x, axis)
-        require(
-            all(-extent <= i < extent for i in chosen), f"an index is outside an axis of {extent}"
-        )
-        if len(chosen) == 1 and not batch_dims:
-            first = axis % x.rank
-            return unsqueeze(_along(x, axis, chosen[0]), range(first, first + indices.rank))
+    """A single index that is known when tracing is a slice, which costs no kernel."""
+    if indices.is_static and certainly_equal(indices.type.size, 1) and not batch_dims:
+        picked = _along(x, axis, size("indices", indices))
+        return unsqueeze(picked, range(axis % x.rank, axis % x.rank + indices.rank))
     return apply(gathering.gather, x, indices, axis, batch_dims=batch_dims)
 
 
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else apply(movement.broadcast_to, x, shape)
+    return x if certainly_same_shape(x.shape, shape) else apply(movement.broadcast_to, x, shape)
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:
@@ -127,6 +141,8 @@ def filled(shape: Sequence[int], number: float, dtype: DType) -> Value:
 def counting(count: int, dtype: DType) -> Value:
     """0, 1, ... up to `count` - 1."""
     require(INT32.holds(0, count), f"{count} elements are too many")
+    if is_symbolic([count]):
+        return apply(arange, count, dtype)
     require_table(count, INT64.size)
     CONSTANT_BYTES.spend(count * dtype.size)
     return constant(np.arange(count).astype(dtype.numpy))
@@ -137,8 +153,10 @@ def progression(start: Value, limit: Value, delta: Value, *, counted_in: DType) 
 
     Of floats, the number of steps is worked out in the type `counted_in`, and rounded up.
     """
-    first, end, step = scalar("start", start), scalar("limit", limit), scalar("delta", delta)
-    require(step != 0 and math.isfinite(end - first + step), "the range must have an end")
+    read = scalar if start.dtype.is_float else size
+    first, end, step = read("start", start), read("limit", limit), scalar("delta", delta)
+    is_finite = not start.dtype.is_float or math.isfinite(end - first + step)
+    require(step != 0 and is_finite, "the range must have an end")
     if start.dtype.is_float:
         real = counted_in.numpy.type
         with np.errstate(over="ignore"):
@@ -147,7 +165,7 @@ def progression(start: Value, limit: Value, delta: Value, *, counted_in: DType) 
         count = math.ceil(max(steps, 0))
     else:
         count = -((first - end) // step)
-    places = Traced(counting(max(count, 0), computing_type(start.dtype)))
+    places = Traced(counting(count if count >= 0 else 0, computing_type(start.dtype)))
     return as_type((places * step + first).value, start.dtype)
 
 
@@ -161,13 +179,14 @@ def true_places(flags: Value) -> Value:
     """The flat indices of the elements that are not zero. How many there are decides the shape."""
     flat = as_type(reshape(flags, (flags.type.size,)), BOOL)
     places = apply(scans.true_places, flat)
-    return subscript(places, [slice(scalar("the count", apply(reduction.sum, flat)))])
+    return subscript(places, [slice(size("the count", apply(reduction.sum, flat)))])
 
 
 def true_positions(flags: Value) -> Value:
     """A row of int64 coordinates for each element that is not zero."""
-    extents = np.maximum(np.array(flags.shape, np.int32), 1)
-    strides = np.array([extents[axis + 1 :].prod() for axis in range(flags.rank)], np.int32)
+    shape = [larger(extent, 1) for extent in flags.shape]
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(flags.rank)]
+    extents, strides = (tensor_of(each, [flags.rank], INT32) for each in (shape, steps))
     return as_type((Traced(true_places(flags))[:, None] // strides % extents).value, INT64)
 
 
@@ -213,8 +232,8 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     if x.dtype.is_float:
         return apply(reduction.mean, x, axes, keepdims=keepdims)
     total = apply(reduction.sum, x, axes, keepdims=keepdims)
-    count = np.array(math.prod(x.shape[axis] for axis in axes), total.dtype.numpy)
-    return as_type(divide(total, constant(count)), x.dtype)
+    count = tensor_of([math.prod(x.shape[axis] for axis in axes)], (), total.dtype)
+    return as_type(divide(total, count), x.dtype)
 
 
 def extreme(

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.body import Body
 from foveal.ir.expr import Cast, Const, Expr, Extent, Load, Op, Reduce
-from foveal.ir.index import ravel, volume
+from foveal.ir.index import as_index, as_size, ravel, volume
+from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ir.tensor import Collective, Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, outside_reductions, reduces, resolve, upstream, walk
+from foveal.ir.traverse import find, inline, likely, outside_reductions, reduces, upstream, walk
 
 if TYPE_CHECKING:
     from foveal.graph.graph import Node, Value
@@ -39,11 +40,12 @@ class Access:
         return node.placeholder_of(value) in self.in_channel
 
     def loads(self, node: Node, value: Value) -> int:
-        return resolve(self.reads.get(node.placeholder_of(value), 0), node.extents)
+        """For symbolic shapes, a typical number."""
+        return likely(self.reads.get(node.placeholder_of(value), 0))
 
     def reuse(self, node: Node, value: Value) -> float:
         """How often it loads each element, on average."""
-        return self.loads(node, value) / max(value.type.size, 1)
+        return self.loads(node, value) / max(likely(value.type.size), 1)
 
 
 def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
@@ -59,8 +61,12 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> Access:
         for part in outside_reductions(body):
             repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
             for load in find(Load, part) if isinstance(part, Reduce | Load) else ():
-                reads[load.tensor] = reads.get(load.tensor, 0) + each.size * repeats
-                aligned = load.args == each.position and load.tensor.shape == each.shape
+                reads[load.tensor] = reads.get(load.tensor, 0) + as_size(
+                    as_index(each.size) * repeats
+                )
+                aligned = load.args == each.position and certainly_same_shape(
+                    load.tensor.shape, each.shape
+                )
                 if not aligned or isinstance(part, Reduce) or each not in results:
                     out_of_step.add(load.tensor)
                 if load.args[-1:] != each.position[-1:]:
@@ -92,6 +98,6 @@ def _is_view(result: Stage, body: Expr, placeholders: Sequence[Tensor]) -> bool:
     return (
         isinstance(body, Load)
         and list(placeholders) == [body.tensor]
-        and body.tensor.size == result.size
+        and certainly_equal(body.tensor.size, result.size)
         and offset_of(body) is ravel(result.position, result.shape)
     )

@@ -9,9 +9,10 @@ from typing import TypeAlias
 from foveal.core.dtypes import FLOAT16, FLOAT32, Array
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
-from foveal.graph.build import apply
+from foveal.graph.build import apply, with_quantization
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
+from foveal.graph.shape_arithmetic import folded, tensor_of
 from foveal.ops.nn.conversion import astype
 from foveal.ops.procedures import Procedure
 
@@ -136,9 +137,14 @@ class Pause:
         read = [key for layer in self.block.layers[self.position :] for key in layer.inputs]
         return [self.values[key] for key in (*read, *self.block.outputs) if key in self.values]
 
-    def with_contents(self, contents: Array) -> list[Value] | Pause:
+    def with_contents(self, contents: Array | list[int]) -> list[Value] | Pause:
+        """Continues with the elements of the value that was asked for, which may be sizes."""
         (asked,) = self.need.values
-        answers = (*self.answers, Answer(asked, contents))
+        if isinstance(contents, list):
+            known = tensor_of(contents, asked.shape, asked.dtype)
+        else:
+            known = constant(contents.reshape(asked.shape))
+        answers = (*self.answers, Answer(asked, with_quantization(known, asked.quantization)))
         return self.block.resume(dict(self.values), self.position, answers)
 
     def with_results(self, results: Sequence[Value]) -> list[Value] | Pause:
@@ -177,8 +183,8 @@ def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answe
     results = without_repeats([built] if isinstance(built, Value) else built)
     if len(results) < len(layer.outputs):
         raise UnsupportedError(f"only the first {len(results)} of its outputs can be computed")
-    values.update(zip(layer.outputs, results, strict=False))
-    for asked, contents in answers:
+    values.update(zip(layer.outputs, map(folded, results), strict=False))
+    for asked, known in answers:
         # Later layers need not ask again, and their shape arithmetic folds.
         keys = [key for key, value in values.items() if value is asked]
-        values.update(dict.fromkeys(keys, constant(contents, asked.quantization)))
+        values.update(dict.fromkeys(keys, known))

@@ -14,9 +14,6 @@ from foveal.ir.traverse import is_computed, upstream
 if TYPE_CHECKING:
     from foveal.graph.graph import Value
 
-LARGEST_EXTENT = 2**30
-"""Twice this, as a reflection needs, still fits the 32 bits in which vectors hold indices."""
-
 Remembered = TypeVar("Remembered")
 
 
@@ -38,11 +35,6 @@ class Body:
     def tensors(self) -> list[Tensor]:
         """Producers first."""
         return list(upstream(*self.outputs))
-
-    @cached_property
-    def layouts(self) -> set[tuple[tuple[Extent, ...], int]]:
-        """The shapes and element sizes of its tensors."""
-        return {(tensor.shape, tensor.dtype.size) for tensor in self.tensors}
 
     @cached_property
     def inputs(self) -> list[Tensor]:
@@ -72,6 +64,6 @@ class Binding(NamedTuple):
     body: Body
     inputs: Mapping[Tensor, Value]
     """Where each tensor that the body reads comes from. Tables need no entry."""
-    extents: Mapping[Var, int]
-    """The value of each run-time extent, and of each pitch when its rows lie end to end."""
+    extents: Mapping[Var, Extent]
+    """The formula of each run-time extent, and of each pitch when its rows lie end to end."""
     weights: Weights = Weights({})

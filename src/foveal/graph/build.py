@@ -9,13 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
+from foveal.core.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, as_array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.foreign import StandIn, borrowed
 from foveal.core.quantization import Quantization, Quantized
 from foveal.graph.graph import Node, Value, constant
+from foveal.ir.shapes import Dim
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.conversion import astype, reinterpret
+from foveal.ops.nn.sizes import from_sizes
 from foveal.ops.roles import Role
 
 _PLAIN = {type(None), bool, int, float, str}
@@ -128,6 +130,8 @@ def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -
         return argument
     if isinstance(argument, HasValue):
         return argument.value
+    if isinstance(argument, Dim):
+        return apply(from_sizes, [argument], (), peer if peer and peer.bits >= 32 else INT64)
     if isinstance(argument, Quantized):
         if isinstance(argument.codes, HasValue):
             return apply(reinterpret, argument.codes, argument.quantization)

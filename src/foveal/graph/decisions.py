@@ -14,6 +14,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import UnsupportedError
 from foveal.core.interrupts import setting
 from foveal.graph.graph import Value
+from foveal.graph.shape_arithmetic import fixed_contents, sizes_in
 
 Built = TypeVar("Built")
 
@@ -28,7 +29,8 @@ class Undecided(UnsupportedError):  # noqa: N818
 
 class Answer(NamedTuple):
     value: Value
-    contents: Array
+    known: Value
+    """The same elements, as a constant or as symbolic sizes."""
 
 
 class Replay:
@@ -43,7 +45,7 @@ class Replay:
         with setting(_replay, self):
             return layer(*inputs)
 
-    def answer(self, asked: Value) -> Array | None:
+    def answer(self, asked: Value) -> Value | None:
         answer = next(self._answers, None)
         if answer is None:
             return None
@@ -56,17 +58,29 @@ class Replay:
                 assert old.producer
                 self.originals.update(zip(new.producer.outputs, old.producer.outputs, strict=True))
                 pairs += zip(new.producer.inputs, old.producer.inputs, strict=True)
-        return answer.contents
+        return answer.known
 
 
 _replay: ContextVar[Replay | None] = ContextVar("the layer being built", default=None)
 
 
-def contents(name: str, value: Value) -> Array:
-    """The elements of `value`. Unless it is a constant, the model is specialised on them."""
-    if value.is_constant:
-        return value.data
+def _decided(name: str, value: Value) -> Value:
+    """The same elements in a static value, which may take a part of the model to be run first."""
+    if value.is_static:
+        return value
     replay = _replay.get()
     if replay is None or (answer := replay.answer(value)) is None:
         raise Undecided(f"{name} depends on the values of the model's inputs", value)
     return answer
+
+
+def contents(name: str, value: Value) -> Array:
+    """The elements of `value`. Unless it is a constant, the program is specialised on them."""
+    value = _decided(name, value)
+    return value.data if value.is_constant else fixed_contents(value)
+
+
+def sizes(name: str, value: Value) -> list[int]:
+    """The elements of a tensor of integers, which are symbolic where they can be."""
+    value = _decided(name, value)
+    return sizes_in(value) or [int(each) for each in contents(name, value).flat]

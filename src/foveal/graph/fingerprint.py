@@ -14,6 +14,9 @@ from foveal.core.cold import let_go
 from foveal.core.dtypes import Array, DType, dense
 from foveal.core.quantization import Quantization
 from foveal.graph.graph import Graph, Value
+from foveal.ir.expr import Expr
+from foveal.ir.shapes import Dim
+from foveal.ir.shapes.functions import shape_function
 from foveal.ops.definition import Operator
 
 _SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, Quantization, range, type(...))
@@ -30,6 +33,7 @@ class _ForeignError(Exception):
 class Fingerprint:
     def __init__(self, graph: Graph, *about: object) -> None:
         """`about` is whatever else it is to cover."""
+        self._formulas: dict[Expr, int] = {}
         self.numbers = {value: number for number, value in enumerate(graph.inputs)}
         """Tells the graph's values apart, by the order in which they are met."""
         self._values: list[object] = [self._described(value.type) for value in graph.inputs]
@@ -37,7 +41,9 @@ class Fingerprint:
             self._described((node.operator, dict(node.arguments), node.outputs))
             for node in graph.nodes
         ]
-        self.digest = name_for(nodes, self._described((graph.outputs, about)), self._values)
+        ends = self._described((graph.outputs, about))
+        formulas = shape_function(self._formulas).plain if self._formulas else ()
+        self.digest = name_for(nodes, ends, self._values, formulas)
 
     @staticmethod
     def of(graph: Graph, *about: object) -> Fingerprint | None:
@@ -62,6 +68,8 @@ class Fingerprint:
         if kind in _SPELLED_OUT:
             return given
         match given:
+            case Dim():
+                return "dim", self._formulas.setdefault(given.formula, len(self._formulas))
             case Value():
                 return "value", self._number(given)
             case tuple() | list():

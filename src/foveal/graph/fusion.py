@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from foveal.graph.chains import chains
 from foveal.graph.graph import Graph, Node, Value
-from foveal.ir.traverse import postorder
+from foveal.ir.shapes import certainly_at_most, certainly_equal, certainly_same_shape, is_symbolic
+from foveal.ir.tensor import Joined
+from foveal.ir.traverse import likely, postorder
 
 MOST_NODES = 48
 """Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
@@ -52,23 +54,32 @@ def _keeps_channels(layer: Node) -> bool:
 
 def taps_of(layer: Node) -> int:
     """How many elements of its input each result draws on."""
-    return layer.access.loads(layer, layer.inputs[0]) // layer.output.type.size
+    return layer.access.loads(layer, layer.inputs[0]) // likely(layer.output.type.size)
 
 
 def _as_block(layers: Sequence[Node]) -> LayerBlock | None:
     values = [(layer.inputs[0], *layer.outputs) for layer in layers]
-    if not all(
-        len(pair) == 2 and all(v.rank == 4 and v.type.size for v in pair) for pair in values
+    has_channels = not any(is_symbolic(v.shape[-1:]) for pair in values for v in pair)
+    if not has_channels or not all(
+        len(pair) == 2 and all(v.rank == 4 and likely(v.type.size) for v in pair) for pair in values
     ):
         return None
     source, result = values[-1]
-    is_pointwise = (
-        source.shape[:-1] == result.shape[:-1] and taps_of(layers[-1]) == source.shape[-1]
+    is_pointwise = certainly_same_shape(source.shape[:-1], result.shape[:-1]) and certainly_equal(
+        taps_of(layers[-1]), source.shape[-1]
     )
     outer = [*layers[:-2], layers[-1]]
     if is_pointwise and len(layers) <= 3 and not any(map(_keeps_channels, outer)):
         return LayerBlock(layers[0] if len(layers) == 3 else None, *layers[-2:])
     return None
+
+
+def _may_join_nothing(node: Node) -> bool:
+    """Whether it concatenates a part that may be empty, which a kernel of its own then skips."""
+    result = node.results[0]
+    return isinstance(result, Joined) and not all(
+        certainly_at_most(1, value.shape[result.along]) for value in node.inputs
+    )
 
 
 def fuse(
@@ -119,6 +130,7 @@ class _Fuser:
             node: [(reader, v) for v in node.outputs for reader in graph.readers.get(v, ())]
             for node in nodes
         }
+        self._alone = set(filter(_may_join_nothing, nodes))
         self._returning = {value.producer for value in graph.outputs}
 
     def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
@@ -131,6 +143,7 @@ class _Fuser:
             if (
                 consumer
                 and not others
+                and self._alone.isdisjoint([node, consumer.root])
                 and self._place[node] is self._place[consumer.root]
                 and len(producer.members) + len(consumer.members) <= MOST_NODES
                 and is_wanted(producer, consumer)

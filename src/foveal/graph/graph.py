@@ -1,4 +1,4 @@
-"""The specialised graph: immutable nodes, whose values all have known types and shapes."""
+"""The graph: immutable nodes, whose values have known types, and known or symbolic extents."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from foveal.core.types import TensorType
 from foveal.core.weak import WeakValues
 from foveal.graph.access import Access
 from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
-from foveal.graph.forms import Form
+from foveal.graph.stages import Stages
 from foveal.ir.evaluate import as_view, evaluate
-from foveal.ir.expr import Var
+from foveal.ir.expr import Expr
+from foveal.ir.shapes import certainly_equal, is_symbolic
 from foveal.ir.tensor import Tensor, table
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
@@ -43,7 +44,9 @@ class Value:
         "_data",
         "_origin",
         "dtype",
+        "elements",
         "is_constant",
+        "is_static",
         "producer",
         "quantization",
         "shape",
@@ -58,12 +61,20 @@ class Value:
         self.producer = producer
         self.is_constant: bool = producer is not None and producer.is_constant
         """Whether the contents depend on no input, though they may not be computed yet."""
+        self.is_static: bool = producer is not None and producer.is_static
+        """Whether they depend on no more than the shapes of the inputs."""
+        self.elements: list[Expr] | None = None
+        """Of a small static value, once shape arithmetic has worked them out."""
         self._data: Array | None = None
         self._origin: _Origin = b""
 
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(self.shape)
 
     @property
     def data(self) -> Array:
@@ -76,7 +87,7 @@ class Value:
                 result = node.results[node.outputs.index(value)]
                 view = as_view(result, arrays)
                 CONSTANT_BYTES.spend(value.type.nbytes if view is None else 0)
-                value._data = evaluate(result, arrays, node.extents) if view is None else view
+                value._data = evaluate(result, arrays) if view is None else view
                 _folded.setdefault(value._origin, value._data)
         assert self._data is not None
         return self._data
@@ -95,7 +106,8 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     value = Value(
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
     )
-    value.is_constant, value._data = True, data if data.dtype.isnative else dense(data)
+    value.is_constant = value.is_static = True
+    value._data = data if data.dtype.isnative else dense(data)
     if data.nbytes <= _LARGEST_COMPARED_BYTES:
         value._origin = _digest(value._data.tobytes(), b"contents")
     else:
@@ -103,8 +115,8 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     return value
 
 
-_is_constant, _origin, _producer, _type = map(
-    attrgetter, ("is_constant", "_origin", "producer", "type")
+_is_constant, _is_static, _origin, _producer, _type = map(
+    attrgetter, ("is_constant", "is_static", "_origin", "producer", "type")
 )
 
 
@@ -115,7 +127,7 @@ def _digest(spelling: bytes, kind: bytes) -> _Origin:
 class Node:
     """An operator applied to arguments, in which a `Value` stands for each tensor."""
 
-    __slots__ = ("definition", "inputs", "is_constant", "operator", "outputs")
+    __slots__ = ("definition", "inputs", "is_constant", "is_static", "operator", "outputs")
 
     def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
         places: dict[Value, int] = {}
@@ -127,7 +139,8 @@ class Node:
 
     def _connect(self, definition: Definition, inputs: tuple[Value, ...]) -> None:
         self.definition, self.operator, self.inputs = definition, definition.operator, inputs
-        self.is_constant: bool = all(map(_is_constant, inputs))
+        self.is_static: bool = all(map(_is_static, inputs))
+        self.is_constant: bool = not definition.is_symbolic and all(map(_is_constant, inputs))
         self.outputs = tuple([Value(each, self) for each in definition.types])
         if self.is_constant:
             recipe = b"".join([definition.digest, *map(_origin, inputs)])
@@ -140,27 +153,22 @@ class Node:
 
     @property
     def placeholders(self) -> dict[Value, Tensor]:
-        return dict(zip(self.inputs, self.definition.stages.placeholders, strict=True))
+        return dict(zip(self.inputs, self.definition.placeholders, strict=True))
 
     def placeholder_of(self, value: Value) -> Tensor:
-        return self.definition.stages.placeholders[self.inputs.index(value)]
+        return self.definition.placeholders[self.inputs.index(value)]
 
     @property
     def access(self) -> Access:
-        return self.definition.stages.access
+        return self.definition.access
 
     @property
-    def form(self) -> Form:
-        return self.definition.stages.form
+    def stages(self) -> Stages:
+        return self.definition.stages
 
     @property
     def results(self) -> tuple[Tensor, ...]:
-        return self.definition.stages.results
-
-    @property
-    def extents(self) -> Mapping[Var, int]:
-        """The value of each open extent in its placeholders and results."""
-        return self.definition.extents
+        return self.definition.results
 
     @property
     def uses(self) -> list[tuple[Value, Role]]:
@@ -178,7 +186,9 @@ class Node:
             return None
         (name, range_of), arguments = entry, self.arguments
         indices, wanted = arguments[name], range_of(**arguments)
-        if indices is None or wanted.holds(indices.type):
+        if indices is None or certainly_equal(indices.type.size, 0):
+            return None
+        if not indices.quantization and wanted.holds(*indices.dtype.limits):
             return None
         if not indices.is_constant:
             return indices, wanted

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
+from foveal.core.shape_functions import Dimensions
 from foveal.graph.body import Binding
 from foveal.graph.graph import Node, Value
 from foveal.graph.recipes import chain_of
 from foveal.ir.expr import Extent
+from foveal.ir.index import as_extent, as_index, as_size
+from foveal.ir.shapes import ShapeSpace
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import resolve
+from foveal.ir.traverse import substitute
 
 
 class Group:
@@ -26,11 +28,17 @@ class Group:
         outputs: Sequence[Value],
         binding: Binding,
         storage: Mapping[Value, Value],
+        dimensions: Dimensions = (),
     ) -> None:
-        self.nodes = tuple(nodes)
-        self.body, inputs, self.extents, self.weights = binding
+        self.nodes, self.dimensions = tuple(nodes), dimensions
+        """The dimensions are those of the call that was traced."""
+        self.body, inputs, self._formulas, self.weights = binding
+        self.extents = {v: ShapeSpace.example_of(each) for v, each in self._formulas.items()}
+        """The value of each of the body's variables in that call."""
         self.operators = self.body.operators
         self.inputs = {tensor: storage.get(value, value) for tensor, value in inputs.items()}
+        self.views = {tensor for tensor, value in inputs.items() if value in storage}
+        """The inputs that it reads under another shape than their values'."""
         self.outputs: dict[Tensor, Value] = dict(zip(self.body.outputs, outputs, strict=True))
 
     @staticmethod
@@ -39,28 +47,35 @@ class Group:
         if serves_any_size:
             return Group([node], node.outputs, chain_of([node], node.outputs), {})
         inputs = {tensor: value for value, tensor in node.placeholders.items()}
-        binding = Binding(node.definition.stages.body, inputs, node.extents)
-        return Group([node], node.outputs, binding, {})
+        return Group([node], node.outputs, Binding(node.definition.body, inputs, {}), {})
 
     @property
     def values(self) -> dict[Tensor, Value]:
         """The value behind each input and output."""
         return self.inputs | self.outputs
 
+    def formula(self, extent: Extent) -> Extent:
+        """One of the body's extents, in terms of a call's dimensions."""
+        return (
+            extent
+            if type(extent) is int
+            else as_extent(substitute(as_index(extent), self._formulas))
+        )
+
     def resolve(self, extent: Extent) -> int:
-        return resolve(extent, self.extents)
+        """Its value in the call that was traced."""
+        return ShapeSpace.example_of(self.formula(extent))
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple(map(self.resolve, tensor.shape))
 
-    def _sizes(self) -> list[tuple[int, int]]:
-        return [(math.prod(map(self.resolve, shape)), size) for shape, size in self.body.layouts]
-
-    @property
-    def largest_size(self) -> int:
-        """The most elements in any tensor of the body, whether or not it will be stored."""
-        return max(size for size, _ in self._sizes())
+    def exceeds(self, elements: int, nbytes: int) -> bool:
+        """Whether any tensor of the body, stored or not, has more. This is guarded."""
+        return any(
+            as_size(self.formula(tensor.size)) > min(elements, nbytes // tensor.dtype.size)
+            for tensor in self.body.tensors
+        )
 
     @property
     def largest_bytes(self) -> int:
-        return max(size * itemsize for size, itemsize in self._sizes())
+        return max(self.resolve(each.size) * each.dtype.size for each in self.body.tensors)

@@ -6,6 +6,7 @@ Those are the vision operators, and the plain arithmetic and slicing that touche
 from __future__ import annotations
 
 from foveal.graph.graph import Graph, Node, Value
+from foveal.ir.shapes import certainly_same_shape
 from foveal.ir.traverse import postorder
 from foveal.ops.cv import rearranging
 from foveal.ops.nn import movement
@@ -24,7 +25,7 @@ def _keeps_pixels_apart(node: Node) -> bool:
     if not could_be_image(result) or any(value.quantization for value in node.inputs):
         return False
     if node.operator is movement.reshape:
-        return could_be_image(first) and first.shape[:2] == result.shape[:2]
+        return could_be_image(first) and certainly_same_shape(first.shape[:2], result.shape[:2])
     if node.operator is movement.concatenate:
         return node.arguments["axis"] % result.rank == 2 and all(map(could_be_image, node.inputs))
     return node.operator.is_pointwise or node.operator is movement.strided_slice
@@ -43,7 +44,9 @@ def _images_of(node: Node) -> list[Value]:
 
 def is_unstretched(value: Value, node: Node) -> bool:
     """Whether a pointwise node reads a pixel of `value` for each pixel of its result."""
-    return value.rank == node.output.rank and value.shape[:2] == node.output.shape[:2]
+    return value.rank == node.output.rank and certainly_same_shape(
+        value.shape[:2], node.output.shape[:2]
+    )
 
 
 def image_nodes(graph: Graph) -> set[Node]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from foveal.core.index_checks import IndexRule
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Value
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange, checked_indices, stray_index
 
 
-def index_checks(graph: Graph) -> dict[Value, str]:
-    """Each `stray_index` to compute, with its rule in words."""
+def index_checks(graph: Graph) -> dict[Value, IndexRule]:
+    """Each `stray_index` to compute, with its rule."""
     demands: dict[tuple[Value, int], tuple[str, IndexRange]] = {}
     for node in graph.nodes if graph.operators & INDEX_RANGES.keys() else ():
         if not (demand := node.unchecked_indices()):
@@ -20,6 +21,6 @@ def index_checks(graph: Graph) -> dict[Value, str]:
         _, earlier = demands.get(key := (indices, len(wanted.lows)), ("", wanted))
         demands[key] = node.operator.name, wanted.intersection(earlier)
     return {
-        apply(stray_index, indices, *wanted): wanted.rule_of(reader)
+        apply(stray_index, indices, *wanted): IndexRule(reader, *wanted)
         for (indices, _), (reader, wanted) in demands.items()
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -10,24 +11,32 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from foveal.graph.graph import Graph
+from foveal.ir.arithmetic import maximum
+from foveal.ir.expr import Extent
+from foveal.ir.index import as_extent, as_index
+from foveal.ir.shapes import example_of
+from foveal.ir.traverse import likely
 
 Block = TypeVar("Block", bound=Hashable)
 
 
 @dataclass(frozen=True)
 class Arena(Generic[Block]):
-    size: int
-    offsets: Mapping[Block, int]
+    size: Extent
+    offsets: Mapping[Block, Extent]
 
 
 def peak_bytes(graph: Graph) -> int:
-    """The most that running the nodes one by one would hold. Constants are never let go."""
+    """The most that running the nodes one by one would hold. Constants are never let go.
+
+    For symbolic shapes, it is what they hold at the point where the example peaks.
+    """
     held = peak = sum(value.type.nbytes for value in graph.readers if not value.producer)
     readers, returned = graph.readers, graph.returned
     for node in graph.nodes:
         for value in node.outputs:
             held += value.type.nbytes
-        peak = max(peak, held)
+        peak = max(peak, held, key=example_of)
         for value in node.inputs:
             if not (value.is_constant or value in returned) and readers[value][-1] is node:
                 held -= value.type.nbytes
@@ -35,9 +44,13 @@ def peak_bytes(graph: Graph) -> int:
 
 
 def plan_arena(
-    sizes: Mapping[Block, int], steps: Sequence[Iterable[Block]], alignment: int
+    sizes: Mapping[Block, Extent], steps: Sequence[Iterable[Block]], alignment: int
 ) -> Arena[Block]:
-    """Places the largest block first. Each lives from the first step that names it to the last."""
+    """Places the largest block first. Each lives from the first step that names it to the last.
+
+    Symbolic sizes are placed by their hints. Each block then starts where the highest of those
+    below it ends, which keeps them apart at any size.
+    """
     first: dict[Block, int] = {}
     last: dict[Block, int] = {}
     for number, step in enumerate(steps):
@@ -45,13 +58,35 @@ def plan_arena(
             first.setdefault(block, number)
             last[block] = number
     occupancy = _Occupancy(len(steps), {(first[block], last[block]) for block in sizes})
+    rounded = {
+        block: (size + alignment - 1) // alignment * alignment for block, size in sizes.items()
+    }
+    hints = {block: likely(size) for block, size in sizes.items()}
     offsets: dict[Block, int] = {}
-    total = 0
-    for block in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        size = -(-sizes[block] // alignment) * alignment
+    for block in sorted(sizes, key=hints.__getitem__, reverse=True):
+        size = -(-hints[block] // alignment) * alignment
         offsets[block] = occupancy.take(size, first[block], last[block]) if size else 0
-        total = max(total, offsets[block] + size)
-    return Arena(total, offsets)
+    if all(isinstance(size, int) for size in sizes.values()):
+        return Arena(max((offsets[b] + rounded[b] for b in sizes), default=0), offsets)
+    below: dict[Block, list[Block]] = {block: [] for block in sizes}
+    alive: list[Block] = []
+    for block in sorted(filter(hints.get, sizes), key=first.__getitem__):
+        alive = [other for other in alive if last[other] >= first[block]]
+        for other in alive:
+            lower, upper = sorted((block, other), key=offsets.__getitem__)
+            below[upper].append(lower)
+        alive.append(block)
+    starts: dict[Block, Extent] = {}
+    ends: dict[Block, Extent] = {}
+    for block in sorted(sizes, key=offsets.__getitem__):
+        starts[block] = _highest(ends[other] for other in below[block])
+        ends[block] = starts[block] + rounded[block]
+    return Arena(_highest(ends.values()), starts)
+
+
+def _highest(ends: Iterable[Extent]) -> Extent:
+    distinct = sorted(dict.fromkeys(map(as_index, ends)), key=likely, reverse=True)
+    return as_extent(functools.reduce(maximum, distinct)) if distinct else 0
 
 
 class _Occupancy:

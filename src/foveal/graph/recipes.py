@@ -11,9 +11,12 @@ from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, DType
 from foveal.core.quantization import Quantization
-from foveal.graph.body import LARGEST_EXTENT, Binding, Body
+from foveal.core.symbols import LARGEST_EXTENT
+from foveal.graph.body import Binding, Body
 from foveal.graph.graph import Node, Value
 from foveal.ir.expr import Var
+from foveal.ir.index import as_extent, as_index
+from foveal.ir.shapes import certainly_equal, map_dims
 from foveal.ir.tensor import Table, Tensor
 from foveal.ops.definition import AnyOperator
 from foveal.ops.roles import Role
@@ -33,7 +36,7 @@ def chain_of(nodes: Sequence[Node], outputs: Sequence[Value]) -> Binding:
         actual = (*value.shape, math.prod(value.shape[1:]))
         symbols = zip((*tensor.shape, tensor.pitch), actual, strict=True)
         extents.update((symbol, n) for symbol, n in symbols if isinstance(symbol, Var))
-    return Binding(chain.body, inputs, extents)
+    return Binding(chain.body, inputs, {v: as_extent(as_index(n)) for v, n in extents.items()})
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ class _RecipeWriter:
         if role is Role.EXTENT and given is not None:
             self.sizes[size := Size(len(self.sizes))] = given
             return size
-        return Attribute(given, repr(given))
+        return Attribute(given := map_dims(int, given), repr(given))
 
     def _input(self, node: Node, role: Role, value: Value) -> Input:
         """One value may be two inputs, if two readers need different extents of it known."""
@@ -165,8 +168,10 @@ class _RecipeWriter:
         else:
             result = node.output.shape
             aligned = enumerate(value.shape, len(result) - value.rank)
-            flexible = [axis < 2 and extent == result[axis] for axis, extent in aligned]
+            flexible = [
+                axis < 2 and certainly_equal(extent, result[axis]) for axis, extent in aligned
+            ]
         shape = tuple(
-            None if free and n else n for free, n in zip(flexible, value.shape, strict=True)
+            None if free and n else int(n) for free, n in zip(flexible, value.shape, strict=True)
         )
         return dataclasses.replace(fixed, shape=shape, has_pitch=shape[:2] == (None, None))

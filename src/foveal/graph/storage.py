@@ -14,7 +14,9 @@ import numpy as np
 from foveal.core.errors import InputError
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ir.shapes import certainly_same_shape
 from foveal.ops.nn import gathering, movement
+from foveal.ops.spans import Span
 
 _UNKNOWN_SHARING = (
     "a tensor was changed in place, and this one is related to it by reshape, which in NumPy "
@@ -82,14 +84,14 @@ class View:
 
 
 class Sliced(View):
-    """`ranges` has the indices along each axis. `shape` may add or drop axes of length one."""
+    """`spans` has the indices along each axis. `shape` may add or drop axes of length one."""
 
-    def __init__(self, base: Storage, ranges: Sequence[range], shape: tuple[int, ...]) -> None:
-        self._place, extents = (base, ranges, shape), tuple(map(len, ranges))
+    def __init__(self, base: Storage, spans: Sequence[Span], shape: tuple[int, ...]) -> None:
+        self._place, extents = (base, spans, shape), tuple(span.count for span in spans)
         super().__init__(
             base,
-            lambda whole: _with_shape(_slice(whole, ranges), shape),
-            lambda whole, part: _with_slice(whole, ranges, _with_shape(part, extents)),
+            lambda whole: _with_shape(_slice(whole, spans), shape),
+            lambda whole, part: _with_slice(whole, spans, _with_shape(part, extents)),
         )
 
     def is_same_as(self, other: Storage) -> bool:
@@ -138,31 +140,33 @@ def transposed(base: Storage, axes: Sequence[int] | None) -> Storage:
 
 
 def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
-    return value if value.shape == shape else apply(movement.reshape, value, shape)
+    return (
+        value if certainly_same_shape(value.shape, shape) else apply(movement.reshape, value, shape)
+    )
 
 
-def _slice(whole: Value, ranges: Sequence[range]) -> Value:
-    """Axes beyond `ranges` are taken in full."""
-    everything = [range(extent) for extent in whole.shape]
-    taken = [*ranges, *everything[len(ranges) :]]
-    return whole if taken == everything else apply(movement.strided_slice, whole, taken)
+def _slice(whole: Value, spans: Sequence[Span]) -> Value:
+    """Axes beyond `spans` are taken in full."""
+    taken = [*spans, *(Span(0, extent) for extent in whole.shape[len(spans) :])]
+    is_everything = all(map(Span.is_all_of, taken, whole.shape))
+    return whole if is_everything else apply(movement.strided_slice, whole, taken)
 
 
-def _with_slice(whole: Value, ranges: Sequence[range], part: Value) -> Value:
+def _with_slice(whole: Value, spans: Sequence[Span], part: Value) -> Value:
     """`whole`, with `part` in place of a slice. It widens `part` by one axis at a time."""
     if not part.type.size:
         return whole
-    for axis, taken in reversed(list(enumerate(ranges))):
-        outer, extent = ranges[:axis], whole.shape[axis]
-        if taken == range(extent):
+    for axis, taken in reversed(list(enumerate(spans))):
+        outer, extent = spans[:axis], whole.shape[axis]
+        if taken.is_all_of(extent):
             continue
-        if len(taken) == 1 or taken.step == 1:
-            sides = range(taken[0]), range(taken[-1] + 1, extent)
-            before, after = ([_slice(whole, [*outer, side])] if side else [] for side in sides)
+        if taken.step == 1 or taken.count == 1:
+            sides = Span(0, taken.start), Span(taken.last + 1, extent - taken.last - 1)
+            before, after = ([_slice(whole, [*outer, s])] if s.count else [] for s in sides)
             part = apply(movement.concatenate, [*before, part, *after], axis)
         else:
             sources = np.arange(extent, dtype=np.int32)
-            sources[taken] = extent + np.arange(len(taken))
+            sources[taken.indices] = extent + np.arange(taken.count)
             both = apply(movement.concatenate, [_slice(whole, outer), part], axis)
             part = apply(gathering.gather, both, sources, axis)
     return part

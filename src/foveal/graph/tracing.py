@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator as python
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from foveal.graph.storage import Borrowed, Owned, Sliced, Storage, View, reshape
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
+from foveal.ops.spans import Span
 
 _TAKE_ANY_INTEGER = (
     elementwise.divide,
@@ -253,35 +253,33 @@ class Traced(HasValue):
 
 def _resolve_subscript(
     key: tuple[Any, ...], shape: tuple[int, ...]
-) -> tuple[list[range], tuple[int, ...]]:
+) -> tuple[list[Span], tuple[int, ...]]:
     """The indices that a basic NumPy subscript takes along each axis, and its result's shape."""
     ellipses = [place for place, item in enumerate(key) if item is Ellipsis]
     unnamed = len(shape) - sum(item is not None and item is not Ellipsis for item in key)
     if unnamed < 0 or len(ellipses) > 1:
         raise InputError(f"too many indices for a tensor of shape {shape}")
     gap = ellipses[0] if ellipses else len(key)
-    ranges: list[range] = []
+    spans: list[Span] = []
     result: list[int] = []
     for item in (*key[:gap], *[slice(None)] * unnamed, *key[gap + 1 :]):
         if item is None:
             result.append(1)
             continue
-        whole = range(shape[len(ranges)])
+        extent = shape[len(spans)]
         try:
             if isinstance(item, slice):
-                ranges.append(whole[item])
-                result.append(len(ranges[-1]))
+                spans.append(Span.of(item, extent))
+                result.append(spans[-1].count)
             elif isinstance(item, bool):
                 raise TypeError
             else:
-                ranges.append(range(start := whole[python.index(item)], start + 1))
-        except IndexError:
-            raise InputError(f"index {item} is out of range for an axis of {len(whole)}") from None
+                spans.append(Span.at(item, extent))
         except (TypeError, ValueError):
             raise InputError(
                 f"a traced tensor takes integers, slices, ... and None as indices, not {item!r:.60}"
             ) from None
-    return ranges, tuple(result)
+    return spans, tuple(result)
 
 
 def traced(argument: Any) -> Traced:

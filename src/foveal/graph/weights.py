@@ -5,12 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 
+from foveal.core.arrays import place_of
+from foveal.core.dtypes import Array
 from foveal.ir.expr import Expr, Load
-from foveal.ir.tensor import Blank, Collective, Stage, Table, Tensor, load
+from foveal.ir.tensor import Blank, Collective, Joined, Stage, Table, Tensor, load
 from foveal.ir.traverse import rewrite, upstream
 
 MOST_ELEMENTS_COMPILED_IN = 8
 """So few may well end up in a kernel's instructions, where they simplify it."""
+
+_TELLING_ELEMENTS = 16
+"""Different weights nearly always differ within this many."""
 
 
 def kind_of(table: Table) -> Hashable:
@@ -23,10 +28,21 @@ def kind_of(table: Table) -> Hashable:
     return table.order, low < 0, max(~low, high).bit_length()
 
 
+def have_same_contents(array: Array, other: Array) -> bool:
+    if (array.shape, array.dtype) != (other.shape, other.dtype):
+        return False
+    if array is other or place_of(array) == place_of(other):
+        return True
+    ends = _TELLING_ELEMENTS, None
+    return all(array.flat[:end].tobytes() == other.flat[:end].tobytes() for end in ends)
+
+
 def blank_for(tables: Sequence[Table]) -> Blank:
     lows, highs = zip(*(each.bounds for each in tables), strict=True)
     like = tables[0]
-    return Blank(like.shape, like.dtype, span=(min(lows), max(highs)), order=like.order)
+    return Blank(
+        like.shape, like.dtype, like.quantization, span=(min(lows), max(highs)), order=like.order
+    )
 
 
 class Weights:
@@ -49,6 +65,8 @@ class Weights:
                 return load(self._filled[node.tensor], node.args, node.dtype)
             return None
 
+        if isinstance(tensor, Joined):
+            tensor = dataclasses.replace(tensor, parts=tuple(self._filled[p] for p in tensor.parts))
         if isinstance(tensor, Stage):
             return dataclasses.replace(tensor, body=rewrite(tensor.body, redirected))
         if isinstance(tensor, Collective):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from foveal.core.dtypes import BOOL, INDEX, DType
+from foveal.core.symbols import SymbolicInteger
 from foveal.ir import index
 from foveal.ir.expr import Cast, Const, Expr, Extent, Op, Operand, Shuffle
 from foveal.ir.operations import BORDERS, COMPARISONS, NUMPY_FUNCTIONS
@@ -36,7 +37,9 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
             dtype = operand.dtype
             break
     for operand in operands:
-        if not isinstance(operand, Expr):
+        if isinstance(operand, SymbolicInteger):
+            operand = cast(operand, dtype)
+        elif not isinstance(operand, Expr):
             if not dtype.is_float and operand != int(operand):
                 raise TypeError(f"{operand} cannot be combined with {dtype}; cast first")
             operand = const(operand, dtype)
@@ -61,6 +64,8 @@ def op(name: str, *operands: Operand) -> Expr:
             return index.weighted_sum([(args[0], 1), (args[1], 1 if name == "add" else -1)])
         if name == "mul":
             return index.product(*args)
+        if name in ("div", "rem") and _is_run_time_division(*args):
+            return index.divided_at_run_time(*args)[name == "rem"]
         if name in BORDERS and index.is_within(*args):
             return args[0]
     result = BOOL if name in COMPARISONS else dtype
@@ -76,6 +81,10 @@ def op(name: str, *operands: Operand) -> Expr:
             return simpler
     node = Op(name, args, result)
     return Const(node.bounds[0], result) if node.bounds[0] == node.bounds[1] else node
+
+
+def _is_run_time_division(dividend: Expr, divisor: Expr) -> bool:
+    return not isinstance(divisor, Const) and min(dividend.bounds[0], divisor.bounds[0]) >= 0
 
 
 def _simplify_float(name: str, left: Expr, right: Expr) -> Expr | None:
@@ -135,7 +144,9 @@ def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
 
 
 def cast(value: Operand, dtype: DType) -> Expr:
-    if not isinstance(value, Expr):
+    if isinstance(value, SymbolicInteger):
+        value = index.as_index(value)
+    elif not isinstance(value, Expr):
         return const(value, dtype)
     if value.dtype is dtype:
         return value

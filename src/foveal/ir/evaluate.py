@@ -28,7 +28,15 @@ from foveal.ir.expr import (
     Var,
 )
 from foveal.ir.operations import NUMPY_FUNCTIONS
-from foveal.ir.tensor import LONGEST_PLAIN_SUM, Collective, Stage, Table, Tensor, position_of
+from foveal.ir.tensor import (
+    LONGEST_PLAIN_SUM,
+    Collective,
+    Joined,
+    Stage,
+    Table,
+    Tensor,
+    position_of,
+)
 from foveal.ir.traverse import postorder, resolve, upstream
 
 
@@ -66,6 +74,8 @@ def evaluate_all(
         for source in upstream(*tensors):
             if isinstance(source, Table):
                 contents[source] = dense(source.data)
+            elif isinstance(source, Joined):
+                contents[source] = np.concatenate([contents[p] for p in source.parts], source.along)
             elif isinstance(source, Stage):
                 contents[source] = _Grid(contents, values, ()).fill(source)
             elif isinstance(source, Collective):

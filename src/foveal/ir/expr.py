@@ -12,6 +12,7 @@ import itertools
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from foveal.core.dtypes import INDEX, DType
+from foveal.core.symbols import SymbolicInteger
 from foveal.core.weak import WeakValues
 from foveal.ir.operations import INTEGER_BOUNDS, Bounds
 
@@ -132,6 +133,10 @@ class Var(Expr):
         node.name, node.lanes, node.bounds = name, lanes, bounds or dtype.limits
         return node
 
+    def as_size(self, formula: Expr) -> Extent:
+        """What the shape of a tensor holds for an extent that mentions this variable."""
+        return formula
+
     @property
     def free(self) -> frozenset[Var]:  # type: ignore[override]
         """Not stored, as that cycle would leave every dead variable to the garbage collector."""
@@ -145,6 +150,7 @@ class Axis(Var):
     extent: Extent
 
     def __new__(cls, extent: Extent, name: str = "i") -> Self:
+        extent = extent.formula if isinstance(extent, SymbolicInteger) else extent
         largest = extent.bounds[1] if isinstance(extent, Expr) else extent
         node = super().__new__(cls, name, INDEX, (0, max(largest - 1, 0)))
         node.extent = extent
@@ -152,7 +158,7 @@ class Axis(Var):
 
 
 class Dimension(Var):
-    """A number in a network that changes with its input shape. Tiles are sized for `usual`."""
+    """A number that changes with the shapes of a call. Tiles are sized for the hint `usual`."""
 
     __slots__ = ("usual",)
     usual: int

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from foveal.core.dtypes import INDEX
+from foveal.core.symbols import SymbolicInteger
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Op
 
 
 def as_index(value: Extent) -> Expr:
-    if not isinstance(value, Expr):
+    if isinstance(value, SymbolicInteger):
+        value = value.formula
+    elif not isinstance(value, Expr):
         return Const(int(value), INDEX)
     low, high = value.bounds
     return Const(low, INDEX) if low == high else value
@@ -20,6 +24,17 @@ def as_index(value: Extent) -> Expr:
 def as_extent(value: Extent) -> Extent:
     """A plain number where the value is known."""
     return int(value.value) if isinstance(value, Const) else value
+
+
+def as_size(extent: Extent) -> Extent:
+    """As a tensor's shape holds it: a formula over symbolic dimensions is a `Dim`."""
+    if not isinstance(extent, Expr):
+        return extent
+    if isinstance(extent, Const):
+        return int(extent.value)
+    if not extent.free or any(isinstance(each, Axis) for each in extent.free):
+        return extent
+    return next(iter(extent.free)).as_size(extent)
 
 
 def split(index: Expr) -> tuple[dict[Expr, int], int]:
@@ -57,13 +72,33 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:
     """Turns n * (x // n) + x % n back into x, which is what makes a reshape free."""
     for term, weight in terms.items():
-        if type(term) is Op and weight and (parts := division_parts(term, "rem")):
+        if type(term) is not Op or not weight:
+            continue
+        if parts := division_parts(term, "rem"):
             whole, divisor = parts
             high_terms, high_offset = split(quotient(whole, divisor))
             scale = weight * divisor
             if all(terms.get(high) == scale * share for high, share in high_terms.items()):
                 others = [(t, w) for t, w in terms.items() if t is not term and t not in high_terms]
                 return [*others, (whole, weight), (Const(high_offset, INDEX), -scale)]
+        elif rejoined := _rejoin_across_run_time_divisor(terms, term):
+            return rejoined
+    return None
+
+
+def _rejoin_across_run_time_divisor(
+    terms: dict[Expr, int], term: Expr
+) -> list[tuple[Expr, int]] | None:
+    """The same where `n` is no constant, and all may be multiplied by further extents."""
+    for low in (factors := factors_of(term)):
+        if isinstance(low, Op) and low.name == "rem" and not isinstance(low.args[1], Const):
+            whole, divisor = low.args
+            others = [each for each in factors if each is not low]
+            scale = _monomial(others) if others else as_index(1)
+            high, _ = split(product(product(scale, divisor), Op("div", low.args, INDEX)))
+            if all(terms.get(each) == terms[term] * share for each, share in high.items()):
+                rest = [(t, w) for t, w in terms.items() if t is not term and t not in high]
+                return [*rest, (product(scale, whole), terms[term])]
     return None
 
 
@@ -82,16 +117,17 @@ def product(left: Expr, right: Expr) -> Expr:
     parts = [(term, weight * right_offset) for term, weight in left_terms.items()]
     parts += [(term, weight * left_offset) for term, weight in right_terms.items()]
     parts += [
-        (_monomial([*_factors(a), *_factors(b)]), a_weight * b_weight)
+        (_monomial([*factors_of(a), *factors_of(b)]), a_weight * b_weight)
         for a, a_weight in left_terms.items()
         for b, b_weight in right_terms.items()
     ]
     return weighted_sum(parts, left_offset * right_offset)
 
 
-def _factors(term: Expr) -> list[Expr]:
+def factors_of(term: Expr) -> list[Expr]:
+    """Those of a product, or else the term alone."""
     is_product = isinstance(term, Op) and term.name == "mul"
-    return [factor for arg in term.args for factor in _factors(arg)] if is_product else [term]
+    return [factor for arg in term.args for factor in factors_of(arg)] if is_product else [term]
 
 
 def _monomial(factors: list[Expr]) -> Expr:
@@ -146,6 +182,75 @@ def remainder(index: Expr, divisor: int) -> Expr:
     return Op("rem", (rest, Const(divisor, INDEX)), INDEX)
 
 
+def _polynomial_division(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """Writes `dividend` as `whole * divisor + rest`, by long division on the leading term."""
+    terms, constant = split(divisor)
+    leading = max(terms, key=_rank_of, default=None)
+    wanted, weight = (
+        (factors_of(leading), terms[leading]) if leading is not None else ([], constant)
+    )
+    whole, rest = as_index(0), dividend
+    while True:
+        own, offset = split(rest)
+        monomials = [(factors_of(each), own[each]) for each in sorted(own, key=_rank_of)[::-1]]
+        for factors, share in [*monomials, ([], offset)]:
+            left = Counter(factors)
+            left.subtract(wanted)
+            if share and not share % weight and min(left.values(), default=0) >= 0:
+                others = [*left.elements()]
+                part = (_monomial(others) if others else as_index(1)) * (share // weight)
+                whole, rest = whole + part, rest - product(part, divisor)
+                break
+        else:
+            return whole, rest
+
+
+def _rank_of(term: Expr) -> tuple[int, list[int]]:
+    """Orders products by degree, and then by their newest factors."""
+    factors = factors_of(term)
+    return len(factors), sorted((each.serial for each in factors), reverse=True)
+
+
+def exact_quotient(dividend: Expr, divisor: Expr) -> Expr | None:
+    """The polynomial that `divisor`, which is not zero, must be multiplied by, if there is one."""
+    whole, rest = _polynomial_division(dividend, divisor)
+    return whole if rest.bounds == (0, 0) else None
+
+
+def _largest(index: Expr) -> Expr:
+    """An upper bound of `index`, in terms of run-time extents where its range depends on those."""
+    terms, offset = split(index)
+    parts = []
+    for term, weight in terms.items():
+        factors = factors_of(term)
+        if weight > 0 and all(each.bounds[0] >= 0 for each in factors):
+            parts.append((functools.reduce(product, map(_largest_factor, factors)), weight))
+        else:
+            parts.append((as_index(int(term.bounds[weight > 0])), weight))
+    return weighted_sum(parts, offset)
+
+
+def _largest_factor(factor: Expr) -> Expr:
+    if isinstance(factor, Axis):
+        return as_index(factor.extent) - 1
+    if isinstance(factor, Op) and factor.name == "rem":
+        return factor.args[1] - 1
+    if isinstance(factor, Op) and factor.name == "div":
+        count = exact_quotient(_largest(factor.args[0]) + 1, factor.args[1])
+        return factor if count is None else count - 1
+    return factor
+
+
+def divided_at_run_time(index: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """The quotient and remainder of a position by an extent that is not known, nor zero."""
+    whole, rest = _polynomial_division(index, divisor)
+    if rest.bounds[0] < 0:
+        whole, rest = as_index(0), index
+    if rest.bounds[0] >= 0 and (divisor - 1 - _largest(rest)).bounds[0] >= 0:
+        return whole, rest
+    return whole + Op("div", (rest, divisor), INDEX), Op("rem", (rest, divisor), INDEX)
+
+
 def stride(index: Expr, along: Expr) -> int | None:
     """How far `index` moves when the variable `along` moves by one, if that is constant."""
     terms = split(index)[0]
@@ -195,9 +300,8 @@ class UnknownExtentError(TypeError):
 
 
 def known(extent: Extent) -> int:
-    """An extent that the caller needs at compile time."""
-    if not isinstance(extent, Expr):
-        return extent
-    if isinstance(extent, Const):
-        return int(extent.value)
+    """An extent that the caller needs at compile time. This fixes a symbolic dimension."""
+    size = as_size(extent)
+    if not isinstance(size, Expr):
+        return int(size)
     raise UnknownExtentError(f"the extent {extent} is known only at run time")

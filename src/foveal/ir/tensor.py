@@ -11,9 +11,10 @@ from typing import ClassVar, Self
 from foveal.core.dtypes import BOOL, INDEX, INT32, Array, DType, as_dtype, dense
 from foveal.core.forks import cached_without_lock
 from foveal.core.quantization import Quantization
+from foveal.core.symbols import SymbolicInteger
 from foveal.ir.arithmetic import add_with_error, const, op, select
 from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
-from foveal.ir.index import as_extent, as_index, known, ravel, unravel, volume
+from foveal.ir.index import as_extent, as_index, as_size, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
 
 LONGEST_PLAIN_SUM = 64
@@ -41,11 +42,21 @@ class Tensor:
     @property
     def is_sized(self) -> bool:
         """Whether every extent is known at compile time."""
-        return not any(isinstance(extent, Expr) for extent in self.shape)
+        return not any(isinstance(extent, (Expr, SymbolicInteger)) for extent in self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is known at compile time to have no elements."""
+        return any(not isinstance(n, SymbolicInteger) and n == 0 for n in self.shape)
 
     @property
     def known_shape(self) -> tuple[int, ...]:
         return tuple(map(known, self.shape))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Its extents as numbers or symbolic dimensions. Unlike `known_shape`, this fixes none."""
+        return tuple([known(n) if isinstance(n, Expr) else n for n in self.shape])
 
     def known_extent(self, axis: int) -> int:
         return known(self.shape[axis])
@@ -114,6 +125,14 @@ class Stage(Tensor):
         return tuple(map(as_index, self.axes))
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Joined(Stage):
+    """Its `parts` end to end along an axis, on which their extents are not all known."""
+
+    parts: tuple[Tensor, ...]
+    along: int
+
+
 class Planes(Stage):
     """An image whose first axis is its channels. It is still computed a pixel at a time."""
 
@@ -160,7 +179,7 @@ def stage(
 
 
 def stage_over(axes: Sequence[Axis], body: Expr, quantization: Quantization | None = None) -> Stage:
-    shape = tuple(axis.extent for axis in axes)
+    shape = tuple([as_size(axis.extent) for axis in axes])
     return Stage(shape, body.dtype, quantization, axes=tuple(axes), body=body)
 
 
@@ -168,7 +187,7 @@ def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) 
     dtype = dtype or tensor.dtype
     if any(index.dtype is not INDEX for index in indices):
         raise TypeError("a tensor is read at indices; cast first")
-    if 0 in tensor.shape:
+    if tensor.is_empty:
         return const(0, dtype)
     node = Load(tensor, indices, dtype)
     if isinstance(tensor, Table) and dtype is tensor.dtype and not node.free:

@@ -9,6 +9,7 @@ from typing import TypeGuard, TypeVar
 import numpy as np
 
 from foveal.core.dtypes import INDEX
+from foveal.core.symbols import SymbolicInteger
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, const, op, select, shuffle, splat
 from foveal.ir.expr import (
@@ -30,7 +31,7 @@ from foveal.ir.expr import (
     Var,
 )
 from foveal.ir.operations import BORDERS, NUMPY_FUNCTIONS
-from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of
+from foveal.ir.tensor import Collective, Joined, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
@@ -102,6 +103,8 @@ def upstream(*tensors: Tensor) -> Iterator[Tensor]:
 
 
 def sources_of(tensor: Tensor) -> Sequence[Tensor]:
+    if isinstance(tensor, Joined):
+        return tensor.parts
     if isinstance(tensor, Stage):
         return tensors_read(tensor.body)
     return tensor.sources if isinstance(tensor, Collective) else ()
@@ -236,8 +239,9 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
 
 def likely(extent: Extent) -> int:
     """A typical value, for choices that only affect speed. Without one, the largest."""
+    extent = index.as_extent(extent.formula) if isinstance(extent, SymbolicInteger) else extent
     free = extent.free if isinstance(extent, Expr) else ()
     if isinstance(extent, Expr) and not any(isinstance(v, Dimension) for v in free):
         return int(extent.bounds[1])
     usual = {v: v.usual if isinstance(v, Dimension) else int(v.bounds[1]) for v in free}
-    return resolve(extent, usual)
+    return max(resolve(extent, usual), 1) if usual else resolve(extent, usual)

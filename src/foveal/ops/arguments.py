@@ -10,6 +10,7 @@ import numpy as np
 
 from foveal.core.dtypes import INT32
 from foveal.core.errors import InputError
+from foveal.core.symbols import SymbolicInteger
 
 if TYPE_CHECKING:  # Options are checked with these, and a warm start imports no more.
     from foveal.ir.tensor import Tensor
@@ -81,6 +82,18 @@ def is_listed(value: Any) -> bool:
 
 def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
     return tuple(integer(name, each, least) for each in (value if is_listed(value) else [value]))
+
+
+def size(name: str, value: Any, least: int | None = None) -> int:
+    """As `integer`, but a symbolic dimension stays so."""
+    if not isinstance(value, SymbolicInteger):
+        return integer(name, value, least)
+    require(least is None or value >= least, f"{name} must be at least {least}, not {value}")
+    return value
+
+
+def sizes(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
+    return tuple(size(name, each, least) for each in (value if is_listed(value) else [value]))
 
 
 def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:

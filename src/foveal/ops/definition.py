@@ -7,7 +7,6 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from enum import Enum, auto
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
@@ -21,20 +20,6 @@ Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 _serials = itertools.count()
 
 
-class OpenAxes(Enum):
-    """The axes whose extents an operator can take as variables, unless they are 0 or 1.
-
-    It may compute with those, and may ask for one with `known`, but must not test them.
-    """
-
-    ALL = auto()
-    OUTER = auto()
-    """All but the last of the first input."""
-
-    def of_input(self, place: int, rank: int) -> range:
-        return range(rank if self is OpenAxes.ALL else 0 if place else rank - 1)
-
-
 class Operator(Generic[Parameters, Result]):
     """One definition, from which come the result's type, its reference value and its kernels.
 
@@ -44,11 +29,10 @@ class Operator(Generic[Parameters, Result]):
     def __init__(
         self,
         definition: Callable[Parameters, Result],
-        open_axes: OpenAxes | None = None,
         *,
         is_pointwise: bool = False,
     ) -> None:
-        self.definition, self.open_axes, self.is_pointwise = definition, open_axes, is_pointwise
+        self.definition, self.is_pointwise = definition, is_pointwise
         self.name = definition.__name__
         self.serial = next(_serials)
         """Tells it from other operators of the same name."""
@@ -134,16 +118,4 @@ def operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, R
 
 def pointwise_operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, Result]:
     """An operator that broadcasts its inputs and treats every axis alike, whatever their shapes."""
-    return Operator(definition, OpenAxes.ALL, is_pointwise=True)
-
-
-def permuting_operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, Result]:
-    """An operator that puts its input's axes in another order."""
-    return Operator(definition, OpenAxes.ALL)
-
-
-def channels_last_operator(
-    definition: Callable[Parameters, Result],
-) -> Operator[Parameters, Result]:
-    """An operator that does the same for each sample and position of its first input."""
-    return Operator(definition, OpenAxes.OUTER)
+    return Operator(definition, is_pointwise=True)

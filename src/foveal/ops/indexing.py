@@ -4,31 +4,45 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.index import as_index, is_within
-from foveal.ir.tensor import Stage, Tensor, stage
+from foveal.ir.shapes import certainly_equal, is_symbolic, larger
+from foveal.ir.tensor import Joined, Stage, Tensor, stage
 from foveal.ops.arguments import require
 
+OwnExtent = TypeVar("OwnExtent", bound=Extent)
 
-def broadcast_shape(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
+
+def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
     rank = max(map(len, shapes))
-    result = []
+    result: list[Any] = []
     for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
-        # Whoever put variables in place of extents has seen to it that they agree.
-        fixed = {extent for extent in extents if extent != 1 and not isinstance(extent, Expr)}
-        require(len(fixed) <= 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(fixed.pop() if fixed else next((e for e in extents if e != 1), 1))
+        # Whoever put variables in place of an image's extents has seen to it that they agree.
+        common, *others = sorted(extents, key=lambda extent: isinstance(extent, Expr))
+        for extent in others:
+            if certainly_equal(extent, 1) or certainly_equal(extent, common):
+                continue
+            if certainly_equal(common, 1):
+                common = extent
+            elif not isinstance(extent, Expr) and extent != common and extent != 1:
+                require(common == 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+                common = extent
+        result.append(common)
     return tuple(result)
 
 
 def broadcast_position(shape: Sequence[Extent], position: Sequence[Expr]) -> list[Extent]:
-    """Where a tensor of `shape` is read for `position` of a result that it was stretched to."""
+    """Where a tensor of `shape` is read for `position` of a result that it was stretched to.
+
+    `broadcast_shape` has by then fixed each symbolic extent that it stretches.
+    """
     trailing = position[len(position) - len(shape) :]
-    return [0 if extent == 1 else index for extent, index in zip(shape, trailing, strict=True)]
+    return [0 if certainly_equal(n, 1) else index for n, index in zip(shape, trailing, strict=True)]
 
 
 def pointwise(
@@ -69,7 +83,7 @@ def bounded_index(value: Expr, low: int, high: int) -> Expr:
     """An integer of any type as an index in [low, high]. It is limited before it is narrowed."""
     if value.dtype.bits < INT32.bits:
         value = cast(value, INT32)
-    return cast(clamp(value, max(low, value.dtype.limits[0]), max(low, high)), INDEX)
+    return cast(clamp(value, larger(low, int(value.dtype.limits[0])), larger(low, high)), INDEX)
 
 
 def as_position(value: Expr, extent: int) -> Expr:
@@ -80,7 +94,7 @@ def as_position(value: Expr, extent: int) -> Expr:
 
 def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> Tensor:
     """`tensor` with (before, after) more elements along each axis, all equal to `fill`."""
-    if not any(before or after for before, after in widths):
+    if all(certainly_equal(width, 0) for pair in widths for width in pair):
         return tensor
 
     def element(*position: Expr) -> Expr:
@@ -93,7 +107,7 @@ def padded(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: Operand) -> 
 
 def joined(tensors: Sequence[Tensor], axis: int, quantization: Quantization | None = None) -> Stage:
     """The tensors end to end along `axis`."""
-    lengths = [each.known_extent(axis) for each in tensors]
+    lengths = [each.sizes[axis] for each in tensors]
     *starts, total = itertools.accumulate(lengths, initial=0)
 
     def element(*position: Expr) -> Expr:
@@ -104,4 +118,8 @@ def joined(tensors: Sequence[Tensor], axis: int, quantization: Quantization | No
         assert value is not None
         return value
 
-    return stage(with_index(tensors[0].shape, axis, total), element, quantization)
+    whole = stage(with_index(tensors[0].shape, axis, total), element, quantization)
+    if not is_symbolic(lengths):
+        return whole
+    fields = {"axes": whole.axes, "body": whole.body, "parts": tuple(tensors), "along": axis}
+    return Joined(whole.shape, whole.dtype, quantization, **fields)  # type: ignore[arg-type]

@@ -12,17 +12,20 @@ from typing import Any
 from foveal.backends.device_array import copy_to
 from foveal.backends.records import records_named
 from foveal.backends.registry import open_backend
-from foveal.backends.timing import duration_of, example_of, medians
+from foveal.backends.timing import duration_of, made_up, medians
 from foveal.core.errors import DeviceError, FovealError, InputError, UnsupportedError
 from foveal.graph.graph import Graph, Value
-from foveal.graph.layers import Patterns
+from foveal.ir.shapes import ShapeSpace, example_of
+from foveal.runtime.dispatcher import Request
 from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
 from foveal.runtime.program import Program
 
 
-def program_for(graph: Graph, options: Options, patterns: Patterns | None) -> Program:
+def program_for(
+    graph: Graph, options: Options, space: ShapeSpace, request: Request | None
+) -> Program:
     if AUTO not in options.backends:
-        return Program(graph, options, patterns)
+        return Program(graph, options, space, request)
     devices = {}
     for name in CANDIDATES:
         with suppress(DeviceError):
@@ -31,11 +34,11 @@ def program_for(graph: Graph, options: Options, patterns: Patterns | None) -> Pr
     known = str(records.entries.get(key, {}).get("choice"))
     if len(devices) < 2 or known in devices:
         winner = known if known in devices else next(iter(devices), HOST)
-        return Program(graph, preferring(winner, options), patterns)
+        return Program(graph, preferring(winner, options), space, request)
     programs, seconds, failures = {}, {}, []
     for name in devices:
         try:
-            programs[name] = Program(graph, preferring(name, options), patterns)
+            programs[name] = Program(graph, preferring(name, options), space, request)
             seconds[name] = _seconds_per_call(programs[name], graph, options)
         except (DeviceError, UnsupportedError) as error:
             failures.append(error)
@@ -56,11 +59,13 @@ def preferring(candidate: str, options: Options) -> Options:
 
 def _seconds_per_call(program: Program, graph: Graph, options: Options) -> float:
     """With the data where the caller has it, so that any copies count."""
-    inputs: list[Any] = [copy_to(options.home, example_of(value.type)) for value in graph.inputs]
+    inputs: list[Any] = [copy_to(options.home, made_up(value.type)) for value in graph.inputs]
+
+    executor = program.executor()
 
     def call() -> None:
         with suppress(InputError):  # Made-up indices may be out of range, which takes as long.
-            program.run(inputs)
+            executor.run(inputs)
         if options.home:
             options.home.synchronize()
 
@@ -72,7 +77,7 @@ def _key(graph: Graph, options: Options, devices: Mapping[str, str]) -> str:
 
     def described(given: object) -> object:
         if isinstance(given, Value):
-            return given.dtype, given.type.size.bit_length()
+            return given.dtype, example_of(given.type.size).bit_length()
         if isinstance(given, tuple):
             return list(map(described, given))
         return given if isinstance(given, int | str) else None

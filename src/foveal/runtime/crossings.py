@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from foveal.graph.graph import Graph, Node
-from foveal.ir.traverse import resolve
+from foveal.ir.traverse import likely
 
 _LOADS_PER_WAIT = 2**16
 """Roughly what the host could load while a kernel is launched and awaited."""
@@ -53,8 +53,10 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
         for value in node.outputs
         if value in graph.returned or not members.issuperset(graph.readers.get(value, ()))
     }
-    loads = sum(resolve(n, node.extents) for node in island for n in node.access.reads.values())
-    return loads > _LOADS_PER_WAIT + _LOADS_PER_COPY * sum(value.type.size for value in crossing)
+    loads = sum(likely(n) for node in island for n in node.access.reads.values())
+    return loads > _LOADS_PER_WAIT + _LOADS_PER_COPY * sum(
+        likely(value.type.size) for value in crossing
+    )
 
 
 def in_long_runs(

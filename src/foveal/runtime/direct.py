@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,19 +16,16 @@ from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
+from foveal.runtime.dispatcher import Dispatcher, Request
 from foveal.runtime.family import Family
+from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observer
-from foveal.runtime.jit import Jitted, planned_in
+from foveal.runtime.jit import Jitted
 from foveal.runtime.options import Options
-from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import Arguments, Recording
 from foveal.runtime.results import as_plain, from_plain
 from foveal.runtime.store import MOST_STORED, Store, open_entries
 from foveal.runtime.trace import Binding, Planned, Trace, program_of
-from foveal.runtime.warm import Lineage, WarmProgram
-
-if TYPE_CHECKING:
-    from foveal.graph.layers import Patterns
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
 Image: TypeAlias = Traced
@@ -132,12 +129,12 @@ class Direct(Jitted):
             with options.limits.in_force():
                 return Recording(function, arguments, room)
 
-        def trace(patterns: Patterns) -> Planned:
+        def trace(request: Request) -> Planned:
             recording = record()
-            program = program_of(recording.recorded, options, patterns)
+            program = program_of(recording.recorded, options, request)
             return Planned(program, as_plain(recording.results))
 
-        program = Lineage().meet(trace, store)
+        program = Dispatcher().specialise((), (), (), trace, lambda: store)
         results = from_plain(program.summary, vars(sys.modules[self.__module__]))
         family.variants.add(lambda: record().recorded, program)
         family.keep(made := Trace(program, results, room, self._observer(guarded).check([])))
@@ -146,13 +143,9 @@ class Direct(Jitted):
     def _observer(self, guarded: list[Any]) -> Observer:
         return Observer(guarded, are_passed=bool(self._operator_called))
 
-    def _plan(
-        self, family: Family, tree: Any, options: Options, recorded: Recorded
-    ) -> WarmProgram[Planned]:
-        """Two calls of an operator are usually two layers, so each has a lineage of its own."""
-        if len(family.variants):
-            return planned_in(Lineage(), recorded, options)
-        return Lineage().meet(lambda _: Planned(program_of(recorded, options, None)), None)
+    def _generalisation(self, family: Family, tree: Any) -> Generalisation:
+        """Two calls of an operator are usually two layers, so each has programs of its own."""
+        return Generalisation(is_stored=bool(len(family.variants)))
 
     def _store_for(self, arguments: Arguments, options: Options, room: int) -> Store | None:
         """Foveal's own code reads nothing but its arguments, so those and its name are the key.

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from foveal.backends.binaries import Loaded
 from foveal.backends.device_array import (
     AnyArray,
     DeviceArray,
@@ -19,11 +18,11 @@ from foveal.backends.device_array import (
     hand_on_checks,
     overlap,
 )
-from foveal.backends.protocol import Executable, Replayable, Storable, WorksInPlace
+from foveal.backends.protocol import Executable, Replayable, WorksInPlace
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
-from foveal.core.index_checks import require_no_stray_index
+from foveal.core.index_checks import IndexRule, require_no_stray_index
 from foveal.core.types import TensorType
 
 if TYPE_CHECKING:
@@ -34,6 +33,10 @@ Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 
 def signature_of(arrays: Sequence[Array]) -> Signature:
     return tuple([(array.shape, native_dtype(array)) for array in arrays])
+
+
+def dimensions_of(signature: Signature) -> tuple[int, ...]:
+    return tuple([extent for shape, _ in signature for extent in shape])
 
 
 def native_dtype(array: Any) -> np.dtype[np.generic]:
@@ -49,8 +52,6 @@ class Bound(NamedTuple):
     writes: Sequence[int]
     call: Executable
     """The executable, made to take the arrays of the program's home."""
-    key: str | None = None
-    """Its name in the cache."""
 
 
 class Result(NamedTuple):
@@ -72,51 +73,51 @@ class Wiring(NamedTuple):
     """Whether one segment takes the inputs and makes the results, in order."""
     shares: Sequence[tuple[str, str, int]]
     """Each segment's back end and device, and how many operators it has."""
-    checks: Sequence[tuple[int, str]]
+    checks: Sequence[tuple[int, IndexRule]]
     """Each array that may report an index out of range, and the rule which that would break."""
+
+    def mapped(self, convert: Callable[[int], int]) -> Wiring:
+        """With `convert` applied to each size. The fields may be lists, as from the cache."""
+
+        def each(sizes: Sequence[int]) -> tuple[int, ...]:
+            return tuple(map(convert, sizes))
+
+        return self._replace(
+            made=[(each(shape), dtype) for shape, dtype in self.made],
+            results=[Result(r[0], each(r[1]), r[2], r[3]) for r in self.results],
+            checks=[(n, IndexRule(rule[0], *map(each, rule[1:]))) for n, rule in self.checks],
+        )
 
 
 class Executor:
-    def __init__(
-        self, wiring: Wiring, home: Memory | None, compiled: list[Bound] | None = None
-    ) -> None:
-        """Without `compiled`, a subclass must provide `compile`."""
+    """A program at one call's dimensions."""
+
+    def __init__(self, wiring: Wiring, home: Memory | None, compiled: Sequence[Bound]) -> None:
         self.wiring, self._home, self._compiled = wiring, home, compiled
         self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
         self._made_types = [(tuple(shape), np.dtype(dtype)) for shape, dtype in wiring.made]
         self._is_one_call = wiring.is_one_call
-        self._result_types = [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in wiring.results]
         self._own_slots = [cast(int, r.source) if r.is_own else None for r in wiring.results]
         """For each result, the array that can be returned as it is, if there is one."""
 
-    def compile(self) -> list[Bound]:
-        assert self._compiled is not None
-        return self._compiled
-
-    @property
-    def code(self) -> list[Loaded]:
-        """The kernels that it has compiled so far."""
-        executables: list[object] = [bound.executable for bound in self._compiled or ()]
-        storable = [each for each in executables if isinstance(each, Storable)]
-        return [code for each in storable for code in each.snapshot().code]
+    @functools.cached_property
+    def _result_types(self) -> list[TensorType]:
+        return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.wiring.results]
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
         """Takes arrays of the graph's input types. Every array returned is a new one."""
         if made is None:
             made = [*starmap(self._empty, self._made_types)]
-        compiled = self.compile() if self._compiled is None else self._compiled
         if not self._is_one_call:
-            return self._run_in_parts(compiled, inputs, made)
-        compiled[0].call(inputs, made)
+            return self._run_in_parts(inputs, made)
+        self._compiled[0].call(inputs, made)
         if self._home:
             hand_on_checks(inputs, made)
         return made
 
-    def _run_in_parts(
-        self, compiled: Sequence[Bound], inputs: Sequence[Array], made: Sequence[Array]
-    ) -> list[Array]:
+    def _run_in_parts(self, inputs: Sequence[Array], made: Sequence[Array]) -> list[Array]:
         arrays: list[Any] = [*inputs, *made]
-        for _, reads, writes, call, _ in compiled:
+        for _, reads, writes, call in self._compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
         for source, shape, _, is_own in self.wiring.results:
@@ -165,7 +166,7 @@ class Executor:
     @property
     def _only(self) -> object:
         """The executable that does it all, if there is one."""
-        return self.compile()[0].executable if self._is_one_call else None
+        return self._compiled[0].executable if self._is_one_call else None
 
     @functools.cached_property
     def _may_overwrite(self) -> Callable[[int], bool]:

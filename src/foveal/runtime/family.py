@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -12,12 +13,12 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray, Memory
 from foveal.graph.graph import Value
 from foveal.runtime.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
+from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observer, never
-from foveal.runtime.recorded import Recorded
+from foveal.runtime.options import Options
 from foveal.runtime.recording import Arguments, Recording
-from foveal.runtime.trace import Binding, Feed, Planned, Trace
+from foveal.runtime.trace import Binding, Feed, Trace
 from foveal.runtime.variants import Variants
-from foveal.runtime.warm import Lineage, WarmProgram
 
 _MOST_TRACES = 8
 """Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
@@ -31,7 +32,7 @@ class Family:
         self._instance = instance
         self.traces: list[Trace] = []
         self.variants = Variants()
-        self.lineages: list[Lineage] = []
+        self._generalisations: list[Generalisation] = []
         """Those of its programs, which last as long as some family holds them."""
         self.room = 1
 
@@ -52,7 +53,8 @@ class Family:
         arguments: Arguments,
         observer: Observer,
         weights: TakenWeights,
-        plan: Callable[[Recorded], WarmProgram[Planned]],
+        generalisation: Generalisation,
+        options: Options,
     ) -> Binding:
         """Runs the Python, and finds or plans the program for what it records."""
         captures = Captures(weights, observer.note_taken)
@@ -67,6 +69,10 @@ class Family:
             for capture in each
         }
         liftable = {capture.value for capture in captures.made}
+        required |= generalisation.changing_constants(recorded)
+        plan = functools.partial(generalisation.plan, options=options)
+        if generalisation not in self._generalisations:
+            self._generalisations.append(generalisation)
         program, lifted = self.variants.program_for(recorded, liftable, required, plan)
         inputs = set(lifted)
         live = [each for each in passed if inputs.issuperset(capture.value for capture in each)]

@@ -57,11 +57,16 @@ class Interface(NamedTuple):
 
 def _plain(spec: TensorSpec) -> tuple[object, ...]:
     quantization = spec.quantization and dataclasses.astuple(spec.quantization)
-    return spec.name, spec.shape, spec.dtype.name, quantization, spec.has_rank
+    return spec.name, spec.shape, spec.dtype.name, quantization, spec.has_rank, spec.axis_names
 
 
 def _spec(
-    name: str, shape: Sequence[int | None], dtype: str, held: Any, has_rank: bool
+    name: str,
+    shape: Sequence[int | None],
+    dtype: str,
+    held: Any,
+    has_rank: bool,
+    names: Sequence[str],
 ) -> TensorSpec:
     quantization = held and Quantization.from_fields(*held)
-    return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization, has_rank)
+    return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization, has_rank, tuple(names))

@@ -29,18 +29,16 @@ from foveal.graph.tracing import Traced, standing_for
 from foveal.ops.arguments import require
 from foveal.runtime.captures import TakenWeights
 from foveal.runtime.family import Family
+from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observation, Observer, Wrapper, never
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import TENSORS, Arguments, is_tracing
 from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.signatures import describe, describe_channels, identity_of
 from foveal.runtime.specialisations import Specialisations
-from foveal.runtime.store import Store, open_entries
 from foveal.runtime.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
-from foveal.runtime.trace import Binding, Planned, Trace, program_of
-from foveal.runtime.warm import Lineage, WarmProgram
+from foveal.runtime.trace import Binding, Trace
 
 if TYPE_CHECKING:
     from foveal.runtime.profile import Profile
@@ -73,7 +71,7 @@ class Jitted(Wrapper):
         self._is_method = False
         self._weights = TakenWeights()
         self._specialising = threading.RLock()
-        self._lineages: WeakValues[Hashable, Lineage] = WeakValues()
+        self._generalisations = WeakValues[Hashable, Generalisation]()
         self._replays: Replays | None = None
         self._replay_forgetters: list[Callable[[], None]] = []
         """For the callbacks of instances that were met before there were replays."""
@@ -149,7 +147,7 @@ class Jitted(Wrapper):
             self._trace_for(args, kwargs, []).program.compile()
         programs = [each for family in self._families.held() for each in family.variants.programs()]
         require(programs, "save_programs takes example arguments before the first call")
-        compiled = filter(None, (each.ready for each in programs))
+        compiled = filter(None, (each.artifact for each in programs))
         save_programs(path, (code for program in compiled for code in program.code))
 
     def forget_programs(self) -> None:
@@ -286,24 +284,19 @@ class Jitted(Wrapper):
     def _trace(self, family: Family, tree: _Tree, guarded: list[Any], given: Options) -> Binding:
         arguments = Arguments(tree)
         options = given.for_arrays_in(arguments.home)
-        plan = functools.partial(self._plan, family, tree, options)
+        observer, generalisation = self._observer(guarded), self._generalisation(family, tree)
         return family.record(
-            self._function, arguments, self._observer(guarded), self._weights, plan
+            self._function, arguments, observer, self._weights, generalisation, options
         )
 
     def _observer(self, guarded: list[Any]) -> Observer:
         return Observation(self._function, guarded, self._weights.is_constant)
 
-    def _plan(
-        self, family: Family, tree: _Tree, options: Options, recorded: Recorded
-    ) -> WarmProgram[Planned]:
-        """Calls share their layers' kernels if only outer extents, such as the batch, differ."""
+    def _generalisation(self, family: Family, tree: _Tree) -> Generalisation:
+        """Calls share a program if only outer extents, such as the batch, differ."""
         owner = self._is_method and identity_of(tree[0])
         key = owner, tree_signature(tree, describe_channels), len(family.variants)
-        if not (lineage := self._lineages.get(key)):
-            lineage = self._lineages.setdefault(key, Lineage())
-        family.lineages.append(lineage)
-        return planned_in(lineage, recorded, options)
+        return self._generalisations.setdefault(key, Generalisation())
 
 
 class Method(Wrapper):
@@ -327,15 +320,6 @@ class Method(Wrapper):
     def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         examples = (self.__self__, *args) if args or kwargs else ()
         self.__func__.save_programs(path, *examples, **kwargs)
-
-
-def planned_in(lineage: Lineage, recorded: Recorded, options: Options) -> WarmProgram[Planned]:
-    """The cache knows the program by the recorded graph."""
-    is_keyed = lineage.has_room and open_entries(options)
-    return lineage.meet(
-        lambda patterns: Planned(program_of(recorded, options, patterns)),
-        Store.of(recorded.fingerprint(), options) if is_keyed else None,
-    )
 
 
 def _with_new_identity(leaf: Any) -> Any:

@@ -24,6 +24,7 @@ from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
 from foveal.runtime.executor import Signature, native_dtype, signature_of
 from foveal.runtime.interface import Interface
+from foveal.runtime.open_extents import open_extents
 from foveal.runtime.options import Options
 from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
@@ -96,6 +97,7 @@ class Model:
         """Inputs with a default in the file, which `run` may be given too."""
         self.outputs: list[TensorSpec] = list(interface.outputs)
         self._initial_state, self._draws = interface.initial_state, interface.draws
+        self._identity = object()
         self._state: list[Array] = []
         self._streams: Streams | None = None
         self._updating = threading.Lock()
@@ -154,7 +156,7 @@ class Model:
         """How many operators each back end and device runs. Of a cached model it traces nothing."""
         counts: Counter[tuple[str, str]] = Counter()
         for part in self._parts(examples):
-            for backend, device, operators in part.program.planned.wiring.shares:
+            for backend, device, operators in part.program.wiring.shares:
                 counts[backend, device] += operators
         return counts
 
@@ -168,7 +170,17 @@ class Model:
         return Profile([kernel for each in programs for kernel in each.profile().kernels])
 
     def compile(self, *examples: Any) -> None:
-        """Compiles now, which otherwise happens on the first run with these shapes."""
+        """Compiles now, and for the shapes of the examples alone.
+
+        Runs with those shapes then have kernels of their own. Without this, the first run compiles
+        kernels that serve every shape which the file allows.
+        """
+        if feed := self._examples(examples):
+            for home in {None, home_of(feed.tensors)}:
+                self._runner(feed.optional, home).fix(signature_of(feed.tensors))
+        self._compile(examples)
+
+    def _compile(self, examples: Sequence[Any]) -> None:
         try:
             for part in self._parts(examples):
                 part.program.compile()
@@ -184,11 +196,11 @@ class Model:
         def compiled() -> list[Loaded]:
             runners = list(self._runners.values())
             return [
-                code for each in runners for program in each.programs() for code in program.code
+                code for each in runners for artifact in each.artifacts() for code in artifact.code
             ]
 
         if examples or not compiled():
-            self.compile(*examples)
+            self._compile(examples)
         save_programs(path, compiled())
 
     def reset_state(self) -> None:
@@ -238,7 +250,9 @@ class Model:
             options, network = self._options.for_arrays_in(home), self._network
             store = self._store_for(optional)
             origin = Origin(options, store and store.under(options))
-            made = Runner(functools.cache(lambda: network().taking(optional).block), origin)
+            specs = [*self.inputs, *(s for s in self.optional_inputs if s.name in optional)]
+            block = functools.cache(lambda: network().taking(optional).block)
+            made = Runner(block, origin, functools.partial(open_extents, specs))
             runner = self._runners.setdefault((home, optional), made)
         return runner
 
@@ -278,6 +292,7 @@ class Model:
                 lambda given: network().taking(optional).block.trace(given),
                 list(map(as_value, feed.tensors)),
                 self._store_for(optional),
+                (self._identity, optional),
             )
         except Undecided as need:
             raise UnsupportedError(

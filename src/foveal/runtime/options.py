@@ -12,11 +12,12 @@ from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
 from foveal.backends.device_array import Memory
-from foveal.backends.registry import canonical_name
+from foveal.backends.registry import canonical_name, is_built_in
 from foveal.core.errors import InputError
 from foveal.core.interrupts import Bracket, Scope, setting
 from foveal.core.limits import Limits
 from foveal.core.machine import usable_cores
+from foveal.core.symbols import Symbols
 from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.runtime.saved_programs import SavedPrograms
 
@@ -64,6 +65,10 @@ class Options:
         """All that might compile something."""
         named = (each for n in self.backends for each in (CANDIDATES if n == AUTO else [n]))
         return tuple(dict.fromkeys([*named, *[HOST] * self.fallback]))
+
+    def allowed(self, symbols: Symbols) -> Symbols:
+        """None at all if another package's back end may be asked, which takes fixed shapes."""
+        return symbols if all(map(is_built_in, self.possible_backends)) else [None] * len(symbols)
 
     def offer_programs(self) -> None:
         if self.programs:

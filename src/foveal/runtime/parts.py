@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from foveal.core.dtypes import as_dtype
-from foveal.core.errors import FovealError
-from foveal.core.garbage import collected_afterwards
-from foveal.core.interrupts import Bracket
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Pause, RunsApart
-from foveal.graph.definitions import defined_in_passing
 from foveal.graph.graph import Graph, Value, nodes_between, substituted
-from foveal.graph.layers import Patterns
-from foveal.runtime.auto import preferring, program_for
-from foveal.runtime.executor import Signature
-from foveal.runtime.options import HOST, Options
-from foveal.runtime.routes import Route, Stop
-from foveal.runtime.variation import Variation
+from foveal.ir.shapes import ShapeSpace
+from foveal.runtime.auto import program_for
+from foveal.runtime.dispatcher import Request
+from foveal.runtime.executor import Signature, dimensions_of
+from foveal.runtime.options import Options
+from foveal.runtime.program import Program
+from foveal.runtime.routes import Decision, Route, Stop
 
 
 class TracedPart:
@@ -34,22 +31,29 @@ class TracedPart:
         reached: list[Value] | Pause,
         arrivals: Sequence[Value],
         earlier: Sequence[Value],
+        space: ShapeSpace,
         options: Options,
-        patterns: Patterns,
+        request: Request,
     ) -> None:
         known = dict.fromkeys([*earlier, *arrivals])
-        self._options, self._pause = options, reached if isinstance(reached, Pause) else None
+        self._space, self._options, self._request = space, options, request
+        self._pause = reached if isinstance(reached, Pause) else None
         results = _worth_keeping(reached, known) if isinstance(reached, Pause) else reached
         self.result_types = [value.type for value in results]
         # The last part lets go of the graph as traced, and with it of the weights' earlier forms.
         self._known = [*known, *(results if self._pause else [])]
         reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in reads}
-        graph = Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))
-        self.program = program_for(graph, options, patterns)
+        self._graph = [Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))]
         slots = {value: slot for slot, value in enumerate(self._known)}
         stop = _stop_at(self._pause, slots) if self._pause else None
         self.summary = Route([slots[value] for value in reads], stop)
+        self._resumed = space.checkpoint()
+
+    @cached_property
+    def program(self) -> Program:
+        with self._resumed(), self._options.limits.in_force():
+            return program_for(self._graph.pop(), self._options, self._space, self._request)
 
     @property
     def subgraph(self) -> Block:
@@ -58,40 +62,43 @@ class TracedPart:
         assert isinstance(self._pause.need, RunsApart)
         return self._pause.need.block
 
-    def continued(self, outcome: bytes | Signature, patterns: Patterns) -> TracedPart:
+    def continued(self, outcome: Decision | Signature, request: Request) -> TracedPart:
+        """It goes on from what tracing alone had found, so that it does so alike every time."""
         assert self._pause
-        with self._options.limits.in_force():
-            if isinstance(outcome, bytes):
-                (asked,), arrivals = self._pause.need.values, []
-                contents = np.frombuffer(outcome, asked.dtype.numpy).reshape(asked.shape)
-                reached = self._pause.with_contents(contents)
+        space, arrivals = self._space, []
+        with self._resumed(), self._options.limits.in_force():
+            symbols = request.symbols[len(space.dimensions) :]
+            if not isinstance(outcome, Decision):
+                arrivals = _values_of(outcome, space.add(dimensions_of(outcome), symbols))
+                reached = self._pause.with_results(arrivals)
             else:
-                reached = self._pause.with_results(arrivals := _values_of(outcome))
-            return TracedPart(reached, arrivals, self._known, self._options, patterns)
+                (asked,), sizes = self._pause.need.values, space.add(outcome.numbers, symbols)
+                contents = np.frombuffer(outcome.contents, asked.dtype.numpy)
+                reached = self._pause.with_contents(sizes if outcome.are_sizes else contents)
+            return TracedPart(reached, arrivals, self._known, space, self._options, request)
 
 
 def first_part(
-    block: Block, signature: Signature, options: Options, patterns: Patterns, variation: Variation
+    block: Block, signature: Signature, options: Options, request: Request
 ) -> TracedPart:
-    inputs = _values_of(signature)
-    # The first shapes leave weights behind, which must be freed as soon as they can be.
-    in_passing = collected_afterwards().around(defined_in_passing())
-    with options.limits.in_force(), in_passing if variation.has_varied else Bracket():
-        reached = block.start(inputs)
-        if shapes := variation.rehearsal([value.shape for value in inputs]):
-            made_up = [Value(v.type._replace(shape=s)) for v, s in zip(inputs, shapes, strict=True)]
-            _rehearse(block, made_up, options, patterns)
-        return TracedPart(reached, inputs, (), options, patterns)
+    """Where guards fix or equate symbols it traces again, so that more can be folded and shared."""
+    symbols = request.symbols
+    with options.limits.in_force():
+        while True:
+            space = ShapeSpace()
+            inputs = _values_of(signature, space.add(dimensions_of(signature), symbols))
+            reached = block.start(inputs)
+            if space.needed_symbols == space.symbols:
+                return TracedPart(reached, inputs, (), space, options, request)
+            symbols = space.needed_symbols
 
 
-def _rehearse(block: Block, inputs: Sequence[Value], options: Options, patterns: Patterns) -> None:
-    """Shows the patterns which of their numbers vary. The model need not accept the shapes."""
-    with suppress(FovealError), defined_in_passing():
-        TracedPart(block.start(inputs), inputs, (), preferring(HOST, options), patterns)
-
-
-def _values_of(signature: Signature) -> list[Value]:
-    return [Value(TensorType(shape, as_dtype(dtype))) for shape, dtype in signature]
+def _values_of(signature: Signature, sizes: Sequence[int]) -> list[Value]:
+    extents = iter(sizes)
+    return [
+        Value(TensorType(tuple([next(extents) for _ in shape]), as_dtype(dtype)))
+        for shape, dtype in signature
+    ]
 
 
 def _stop_at(pause: Pause, slots: Mapping[Value, int]) -> Stop:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from foveal.backends.protocol import AnyBackend, FusesLayers, HasMemory, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
+from foveal.graph.bodies import Bodies, Layer
 from foveal.graph.chains import reason_to_cut
 from foveal.graph.fusion import LayerBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
 from foveal.graph.images import image_nodes
-from foveal.graph.layers import LayerForm, Patterns
 from foveal.graph.recipes import chain_of
+from foveal.ir.shapes import ShapeSpace
 from foveal.runtime.crossings import in_long_runs, islands, repays_its_copies
 from foveal.runtime.options import HOST, Options
 from foveal.runtime.plan import Refusal
@@ -75,7 +76,7 @@ class _Candidates:
         return None, refusals
 
 
-def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
+def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> Placement:
     images = image_nodes(graph)
     homes, refusals = _choose_backends(graph, images, _Candidates(options))
     if options.fallback:
@@ -104,7 +105,9 @@ def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
         answer = backend.plan(group)
         if isinstance(answer, Refused):
             assert len(nodes) > 1, f"{backend.name} went back on its word: {answer.reason}"
-            for single in _groups(graph, [[node] for node in nodes], images, storage, Patterns()):
+            for single in _groups(
+                graph, [[node] for node in nodes], images, storage, space, Bodies()
+            ):
                 yield from schedule(single)
             return
         cuts = (
@@ -114,7 +117,7 @@ def place(graph: Graph, options: Options, patterns: Patterns) -> Placement:
         )
         yield Step(backend, group, answer, next(cuts, None))
 
-    groups = _groups(graph, computed, images, storage, patterns)
+    groups = _groups(graph, computed, images, storage, space, bodies)
     return Placement([step for group in groups for step in schedule(group)], refusals, storage)
 
 
@@ -123,17 +126,19 @@ def _groups(
     members: Sequence[Sequence[Node]],
     images: Collection[Node],
     storage: Mapping[Value, Value],
-    patterns: Patterns,
+    space: ShapeSpace,
+    bodies: Bodies,
 ) -> Iterator[Group]:
     def stored(nodes: Sequence[Node]) -> list[Value]:
         leaving = {value for value, _ in _leaving(graph, nodes)}
         return [v for node in nodes for v in node.outputs if v in leaving or v in graph.returned]
 
     parts = [(nodes, stored(nodes)) for nodes in members]
-    layers = iter(patterns.applied_to([LayerForm(*p) for p in parts if p[0][0] not in images]))
+    layers = [Layer(*part, space) for part in parts if part[0][0] not in images]
+    bindings, dimensions = iter(bodies.applied_to(layers, space)), tuple(space.dimensions)
     for nodes, outputs in parts:
-        binding = chain_of(nodes, outputs) if nodes[0] in images else next(layers)
-        yield Group(nodes, outputs, binding, storage)
+        binding = chain_of(nodes, outputs) if nodes[0] in images else next(bindings)
+        yield Group(nodes, outputs, binding, storage, dimensions)
 
 
 def _leaving(graph: Graph, nodes: Sequence[Node]) -> list[tuple[Value, Node]]:

@@ -4,57 +4,73 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from foveal.backends.protocol import AnyBackend, Detachable, Executable, Segment, Timed
-from foveal.backends.timing import example_of
+from foveal.backends.protocol import AnyBackend, Executable, Segment, Timed, at
+from foveal.backends.timing import made_up
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
+from foveal.core.index_checks import IndexRule
 from foveal.core.limits import require_within
+from foveal.graph.bodies import Bodies
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
 from foveal.graph.index_checks import index_checks
-from foveal.graph.layers import Patterns
 from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
-from foveal.runtime.devices import taking_arrays_in
-from foveal.runtime.executor import Bound, Executor, Result, Wiring
+from foveal.ir.shapes import ShapeSpace, example_of, key_of
+from foveal.ir.shapes.functions import guard_function, shape_function
+from foveal.runtime.artifact import Artifact, CompiledSegment, Domain
+from foveal.runtime.dispatcher import Request
+from foveal.runtime.executor import Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
 from foveal.runtime.store import (
-    MOST_BYTES_TO_STORE_OFTEN,
-    MOST_STORED,
-    SHAPES_THAT_COMPILE,
     Store,
     open_entries,
 )
 
 
-class Program(Executor):
-    """Placement happens at once, so refusals do too. Compiling waits for `compile` or a run."""
+class Program:
+    """Placement happens at once, so refusals and guards do too. Compiling waits for `artifact`."""
 
-    def __init__(self, graph: Graph, options: Options, patterns: Patterns | None = None) -> None:
-        """Without `patterns` it is one of a kind, and only its kernels are cached."""
+    def __init__(
+        self, graph: Graph, options: Options, space: ShapeSpace, request: Request | None
+    ) -> None:
+        """Without a request it is one of a kind, and only its kernels are cached."""
         require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
         optimised = optimise(graph, options.precision)
         checks = index_checks(optimised)
         graph = Graph(graph.inputs, (*optimised.outputs, *checks)) if checks else optimised
-        self._graph = graph
-        self._placement = place(graph, options, patterns or Patterns())
-        self._stored = patterns and _place_in_cache(graph, options, patterns.history)
-        self._planned_under = self._stored[0].key() if self._stored else None
+        self._graph, self._options, self._dimensions = graph, options, tuple(space.dimensions)
+        self._placement = place(graph, options, space, request.bodies if request else Bodies())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
         self._parts = list(self._segments())
-        self._options, self._compiling = options, threading.Lock()
         made = [value for _, segment in self._parts for value in segment.outputs]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
+        wiring = self._wiring(optimised.outputs, made, checks)
+        self.wiring = wiring.mapped(example_of)
+        sizes: dict[Any, int] = {}
+        self._general_wiring = wiring.mapped(lambda n: sizes.setdefault(key_of(n), len(sizes)))
+        self._sizes = shape_function(sizes)
+        self.domain = Domain(list(space.symbols), guard_function(space))
+        self._stored = (
+            _place_in_cache(graph, options, self.domain) if request and request.is_stored else None
+        )
+        self._planned_under = self._stored[0].key() if self._stored else None
+        self._compiled: list[CompiledSegment] | None = None
+        self._compiling = threading.Lock()
+
+    def _wiring(
+        self, outputs: Sequence[Value], made: list[Value], checks: Mapping[Value, IndexRule]
+    ) -> Wiring:
         unclaimed = {value: self._slots[value] for value in made}
         results = [
             Result(
@@ -63,16 +79,16 @@ class Program(Executor):
                 output.dtype.numpy.name,
                 is_own=unclaimed.pop(stored, None) is not None,
             )
-            for stored, output in zip(self._results, optimised.outputs, strict=False)
+            for stored, output in zip(self._results, outputs, strict=False)
         ]
         types = [(value.shape, value.dtype.numpy.name) for value in made]
-        is_one_call = len(self._parts) == 1 and made == list(optimised.outputs)
+        is_one_call = len(self._parts) == 1 and made == list(outputs)
         shares = [
             (backend.name, backend.device, sum(len(group.operators) for group, _ in segment.steps))
             for backend, segment in self._parts
         ]
         rules = [(self._slots[found], rule) for found, rule in checks.items()]
-        super().__init__(Wiring(types, results, is_one_call, shares, rules), options.home)
+        return Wiring(types, results, is_one_call, shares, rules)
 
     @property
     def inputs(self) -> Sequence[Value]:
@@ -122,27 +138,34 @@ class Program(Executor):
                 outputs = [value for value in dict.fromkeys(self._results) if value in made]
             yield backend, Segment(run, inputs, outputs)
 
-    def compile(self) -> list[Bound]:
+    def _compile(self) -> list[CompiledSegment]:
         with delaying_forks(), self._compiling:
             if self._compiled is None:
                 self._options.offer_programs()
-                self._compiled = [self._bind(*part) for part in self._parts]
-                if self._options.programs:
-                    self._options.programs.check_covers(self.code)
+                self._compiled = [self._compile_segment(*part) for part in self._parts]
             return self._compiled
 
-    def detached(self) -> Executor:
-        """It runs alike, but keeps no graph alive. This program can no longer be profiled."""
-        for bound in self.compile():
-            if isinstance(bound.executable, Detachable):
-                bound.executable.forget_segment()
-        return Executor(self.wiring, self._home, self._compiled)
+    def artifact(self) -> Artifact:
+        """It keeps no graph alive."""
+        segments = [
+            each._replace(executable=at(each.executable, self._dimensions))
+            for each in self._compile()
+        ]
+        made = Artifact(
+            self.domain, self._general_wiring, self._sizes, segments, self._options.home
+        )
+        if self._options.programs:
+            self._options.programs.check_covers(made.code)
+        return made
 
-    def _bind(self, backend: AnyBackend, segment: Segment[Any]) -> Bound:
+    def executor(self) -> Executor:
+        """For the call that was traced."""
+        return self.artifact().executor_for(self._dimensions)
+
+    def _compile_segment(self, backend: AnyBackend, segment: Segment[Any]) -> CompiledSegment:
         executable, key = self._restored_or_compiled(backend, segment)
         reads, writes = ([self._slots[v] for v in vs] for vs in (segment.inputs, segment.outputs))
-        call = taking_arrays_in(self._home, executable, backend)
-        return Bound(executable, reads, writes, call, key)
+        return CompiledSegment(executable, backend, reads, writes, key)
 
     def _restored_or_compiled(
         self, backend: AnyBackend, segment: Segment[Any]
@@ -152,7 +175,7 @@ class Program(Executor):
         store, fingerprint = self._stored
         ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]
         key = store.key("segment", backend.name, backend.device, ends)
-        if key and (restored := store.read_segment(key)):
+        if key and (restored := store.read_segment(key, self._dimensions)):
             return restored.executable, key
         executable = backend.compile(segment)
         return executable, key if key and store.write_segment(key, executable) else None
@@ -160,10 +183,10 @@ class Program(Executor):
     def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
         """Without inputs, it makes some up."""
         if inputs is None:
-            inputs = [example_of(value.type) for value in self._graph.inputs]
-        arrays = [*map(np.asarray, inputs), *(np.empty(*each) for each in self._made_types)]
+            inputs = [made_up(value.type) for value in self._graph.inputs]
+        arrays = [*map(np.asarray, inputs), *(np.empty(*each) for each in self.wiring.made)]
         kernels: list[KernelProfile] = []
-        for (backend, segment), bound in zip(self._parts, self.compile(), strict=True):
+        for (backend, segment), bound in zip(self._parts, self._compile(), strict=True):
             read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))
             budget = SECONDS_TO_PROFILE / len(self._parts)
             is_restored = bound.key and not isinstance(bound.executable, Timed)
@@ -173,14 +196,9 @@ class Program(Executor):
 
 
 def _place_in_cache(
-    graph: Graph, options: Options, history: list[str]
+    graph: Graph, options: Options, domain: Domain
 ) -> tuple[Store, Fingerprint] | None:
-    """Earlier graphs count too, since they decide how general its kernels are."""
-    weights = sum(value.type.nbytes for value in graph.readers if value.is_constant)
-    most = MOST_STORED if weights <= MOST_BYTES_TO_STORE_OFTEN else SHAPES_THAT_COMPILE
-    entries = open_entries(options) if len(history) < most else None
-    if not (entries and (fingerprint := Fingerprint.of(graph))):
+    """The guards count too, since its kernels rely on them."""
+    if not ((entries := open_entries(options)) and (fingerprint := Fingerprint.of(graph))):
         return None
-    if fingerprint.digest not in history:
-        history.append(fingerprint.digest)
-    return Store(entries, name_for(history, fingerprint.digest), options), fingerprint
+    return Store(entries, name_for(fingerprint.digest, domain), options), fingerprint

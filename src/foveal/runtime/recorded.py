@@ -7,16 +7,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
+from foveal.graph.build import is_frozen
 from foveal.graph.decisions import Undecided
+from foveal.graph.definitions import with_inputs
 from foveal.graph.fingerprint import Fingerprint
-from foveal.graph.graph import Graph, Node, Value, substitute_further
+from foveal.graph.graph import Graph, Node, Value
+from foveal.graph.weights import have_same_contents
+from foveal.ir.shapes import is_symbolic
 
 
 class ModelCall(NamedTuple):
-    digest: str
+    digest: Hashable
+    """Of the model. Where that has none, an object that stands for it in this process."""
     inputs: tuple[Value, ...]
     stand_ins: Sequence[Value]
     """What the function has been given for the results."""
@@ -40,17 +46,31 @@ class Recorded:
             raise InputError("a traced tensor was used outside the call that it belongs to")
 
     @functools.cached_property
-    def structure(self) -> Hashable:
-        """Equal for graphs that differ at most in the contents of their constants."""
+    def skeleton(self) -> Hashable:
+        """Equal for graphs that differ at most in their `numbers` and their constants' arrays."""
         graph = self._around_models
         made = (value for node in graph.nodes for value in node.outputs)
         number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
         nodes = [
-            (node.operator, repr(node.definition.arguments), *map(number, node.inputs))
+            (node.operator, repr(_renumbered(node, _nothing)), *map(number, node.inputs))
             for node in graph.nodes
         ]
-        types = [value.type for value in (*graph.inputs, *self.constants)]
+        types = [(v.rank, v.dtype, v.quantization) for v in (*graph.inputs, *self.constants)]
         return (*nodes,), (*types,), (*map(number, graph.outputs),), (*self._models(),)
+
+    @functools.cached_property
+    def numbers(self) -> tuple[list[int], list[int | None]]:
+        """The extents of its inputs and its integer attributes, and the axis of each extent."""
+        numbers = [extent for value in self._inputs for extent in value.shape]
+        axes: list[int | None] = [axis for value in self._inputs for axis in range(value.rank)]
+        for node in self._around_models.nodes:
+            _renumbered(node, numbers.append)
+        return numbers, axes + [None] * (len(numbers) - len(axes))
+
+    @functools.cached_property
+    def structure(self) -> Hashable:
+        """Equal for graphs that differ at most in the contents of their constants."""
+        return self.skeleton, (*self.numbers[0],), (*(value.shape for value in self.constants),)
 
     @functools.cached_property
     def weights(self) -> set[Value]:
@@ -98,20 +118,70 @@ class Recorded:
         return Recorded((*self._inputs, *renewed(constants)), renewed(self._outputs), calls)
 
     def fingerprint(self) -> Fingerprint | None:
-        return Fingerprint.of(self._around_models, self._models())
+        """Of all but its `numbers`."""
+        graph = self._around_models
+        made = (value for node in graph.nodes for value in node.outputs)
+        number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
+        nodes = [
+            (n.operator, _renumbered(n, _nothing), [*map(number, n.inputs)]) for n in graph.nodes
+        ]
+        inputs = [(value.rank, *value.type[1:]) for value in graph.inputs]
+        about = nodes, inputs, [*map(number, graph.outputs)], self._models()
+        return Fingerprint.of(Graph((), tuple(self.constants)), about)
 
-    def graph(self) -> Graph:
-        """With the layers of its models."""
-        if not self._calls:
+    def graph(self, sizes: Sequence[int]) -> Graph:
+        """With the layers of its models, and these sizes in place of its `numbers`."""
+        is_as_recorded, remaining = not is_symbolic(sizes), iter(sizes)
+        if is_as_recorded and not self._calls:
             return self._around_models
         replaced: dict[Value, Value] = {}
-        for call in self._calls:
-            results = substitute_further(call.trace(call.inputs), replaced)
-            replaced.update(zip(call.stand_ins, results, strict=True))
-        return Graph(self._inputs, tuple(substitute_further(self._outputs, replaced)))
+        for value in self._inputs:
+            shape = tuple([next(remaining) for _ in value.shape])
+            replaced[value] = value if is_as_recorded else Value(value.type._replace(shape=shape))
+        arguments = {
+            n: _renumbered(n, lambda _: next(remaining)) for n in self._around_models.nodes
+        }
 
-    def _models(self) -> list[tuple[str, int, int]]:
+        def renewed(values: Sequence[Value]) -> tuple[Value, ...]:
+            for node in Graph((), tuple(values)).nodes:
+                if node.outputs[0] not in replaced:
+                    inputs = [replaced.get(value, value) for value in node.inputs]
+                    own = with_inputs(node.operator, arguments[node], inputs.__getitem__)
+                    made = node.reading(replaced) if is_as_recorded else Node(node.operator, own)
+                    replaced.update(zip(node.outputs, made.outputs, strict=True))
+            return tuple(replaced.get(value, value) for value in values)
+
+        for call in self._calls:
+            replaced.update(zip(call.stand_ins, call.trace(renewed(call.inputs)), strict=True))
+        return Graph(renewed(self._inputs), renewed(self._outputs))
+
+    def _models(self) -> list[tuple[Hashable, int, int]]:
         return [(call.digest, len(call.inputs), len(call.stand_ins)) for call in self._calls]
+
+
+def _nothing(number: int) -> object:
+    """What stands for any integer. Unlike `None`, no attribute is this."""
+    return int
+
+
+def _renumbered(node: Node, convert: Callable[[int], Any]) -> dict[str, Any]:
+    """Its definition's arguments, with `convert` applied to each integer in an attribute."""
+
+    def converted(given: Any) -> Any:
+        if type(given) is tuple:
+            return tuple(map(converted, given))
+        return convert(given) if type(given) is int else given
+
+    arguments = node.definition.arguments
+    return {**arguments, **{name: converted(arguments[name]) for name in node.operator.attributes}}
+
+
+def still_holds(known: Array, value: Value) -> bool:
+    """Whether a constant has the contents that an earlier recording's had.
+
+    A read-only array is not copied, so one that has been made writable may have changed.
+    """
+    return known is value.data or (is_frozen(known) and have_same_contents(known, value.data))
 
 
 def sources_of(constants: Iterable[Value]) -> set[Value]:

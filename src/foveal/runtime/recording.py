@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context, ContextVar, copy_context
 from enum import Enum
 from typing import Any
@@ -148,17 +148,22 @@ _recording: ContextVar[Recording | None] = ContextVar("foveal recording", defaul
 
 
 def model_results(
-    trace: Callable[[Sequence[Value]], list[Value]], inputs: Sequence[Value], store: Store | None
+    trace: Callable[[Sequence[Value]], list[Value]],
+    inputs: Sequence[Value],
+    store: Store | None,
+    identity: Hashable,
 ) -> list[Value]:
-    """For a model that has a digest these are stand-ins, whose types the cache may know."""
+    """Stand-ins, whose types the cache may know. Without a store, `identity` tells models apart."""
     if not (recording := _recording.get()):
         return trace(inputs)
     context, inputs = _outside_the_recording(), tuple(inputs)
     results = functools.cache(lambda given: context.run(trace, given))
     with unobserved():
-        if store and (types := _result_types(functools.partial(results, inputs), inputs, store)):
+        if types := _result_types(functools.partial(results, inputs), inputs, store):
             stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in types]
-            recording._calls.append(ModelCall(store.digest, inputs, stand_ins, results))
+            recording._calls.append(
+                ModelCall(store.digest if store else identity, inputs, stand_ins, results)
+            )
             return stand_ins
         recording.inspected |= sources_of(value for value in inputs if value.is_constant)
         return results(inputs)
@@ -172,7 +177,9 @@ def _outside_the_recording() -> Context:
     return context
 
 
-def _result_types(results: Callable[[], list[Value]], inputs: Sequence[Value], store: Store) -> Any:
+def _result_types(
+    results: Callable[[], list[Value]], inputs: Sequence[Value], store: Store | None
+) -> Any:
     """The shape and type of each. `None` if one is a constant, which its readers must know."""
 
     def types() -> object:
@@ -180,6 +187,8 @@ def _result_types(results: Callable[[], list[Value]], inputs: Sequence[Value], s
             return None
         return [(value.shape, value.dtype.numpy.name) for value in results()]
 
+    if not store:
+        return types()
     given = tuple(value if value.is_constant else Value(value.type) for value in inputs)
     fingerprint = Fingerprint.of(Graph(tuple(v for v in given if not v.is_constant), given))
     return fingerprint and remembered(store, ("result types", fingerprint.digest), types)

@@ -15,26 +15,38 @@ import numpy as np
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
-from foveal.core.garbage import collect_overdue, collected_afterwards
 from foveal.core.limits import ITERATIONS
-from foveal.core.weak import WeakValues
+from foveal.core.shape_functions import Dimensions
+from foveal.core.symbols import History, Symbol, Symbols, symbols_for
 from foveal.ops.procedures import Compiled, Procedure
-from foveal.runtime.executor import Executor, Signature, native_dtype, signature_of
+from foveal.runtime.artifact import Artifact
+from foveal.runtime.dispatcher import Dispatcher, Request
+from foveal.runtime.executor import Signature, dimensions_of, signature_of
 from foveal.runtime.options import Options
-from foveal.runtime.routes import Stop
+from foveal.runtime.routes import Decision, Stop
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import Store
-from foveal.runtime.variation import Variation
-from foveal.runtime.warm import Lineage, WarmProgram
 
 if TYPE_CHECKING:
     from foveal.graph.block import Block
-    from foveal.graph.layers import Patterns
     from foveal.runtime.parts import TracedPart
 
 MOST_CONTINUATIONS = 256
 
 Observer: TypeAlias = Callable[["Part"], object]
+Generaliser: TypeAlias = Callable[[Signature], Symbols]
+"""Says which extents of some arrays are symbolic."""
+
+
+class _Place:
+    """One place in a model at which parts start, and what has arrived there."""
+
+    def __init__(self) -> None:
+        self.dispatcher, self._history = Dispatcher(), History()
+
+    def changing_extents(self, signature: Signature) -> Symbols:
+        axes = [axis for shape, _ in signature for axis in range(len(shape))]
+        return self._history.symbols_for(dimensions_of(signature), axes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,95 +55,96 @@ class Origin:
 
     options: Options
     store: Store | None
-    lineages: dict[Hashable, Lineage] = dataclasses.field(default_factory=dict)
-    place: tuple[Hashable, ...] = ()
+    places: dict[Hashable, _Place] = dataclasses.field(default_factory=dict)
+    position: tuple[Hashable, ...] = ()
     way: str = ""
+    """A digest of the programs that came before, and of the ranks and types that arrived."""
 
-    def then(self, event: str | bytes | Signature, place: tuple[Hashable, ...]) -> Origin:
-        # Equal dtypes may be spelled differently.
-        plain = [(shape, t.str) for shape, t in event] if isinstance(event, tuple) else event
-        way = name_for(self.way, plain) if self.store else ""
-        return dataclasses.replace(self, place=place, way=way)
+    def then(self, event: object, position: tuple[Hashable, ...]) -> Origin:
+        return dataclasses.replace(self, position=position, way=name_for(self.way, event))
 
     @property
-    def lineage(self) -> Lineage:
-        return self.lineages.get(self.place) or self.lineages.setdefault(self.place, Lineage())
-
-    def meet(self, trace: Callable[[Patterns], TracedPart]) -> WarmProgram[TracedPart]:
-        return self.lineage.meet(trace, self.store and self.store.including(self.way))
+    def place(self) -> _Place:
+        return self.places.get(self.position) or self.places.setdefault(self.position, _Place())
 
 
 class Part:
-    """What can be computed before the next decision, or up to the end."""
+    """What can be computed before the next decision, or up to the end, at one call's dimensions."""
 
-    def __init__(self, origin: Origin, trace: Callable[[Patterns], TracedPart]) -> None:
-        self.origin, self.program = origin, origin.meet(trace)
+    def __init__(
+        self,
+        origin: Origin,
+        dimensions: Dimensions,
+        symbols: Symbols,
+        trace: Callable[[Request], TracedPart],
+        *,
+        is_exact: bool = False,
+    ) -> None:
+        self.origin, self.dimensions = origin, dimensions
+        store = functools.cache(lambda: origin.store and origin.store.including(origin.way))
+        self.program = origin.place.dispatcher.specialise(
+            origin.way, dimensions, origin.options.allowed(symbols), trace, store, is_exact=is_exact
+        )
         self.reads, stop = self.program.summary
         self.stop = Stop(*stop) if stop else None
-        self.apart: tuple[Procedure, Runner] | None = None
-        if self.stop and self.stop.procedure:
-            traced, place = self.program.traced, (*origin.place, self.stop.position)
-            runner = Runner(lambda: traced().subgraph, origin.then("apart", place))
-            self.apart = Procedure.from_plain(*self.stop.procedure), runner
-        self.continuations: WeakValues[int, Part] | None = WeakValues() if stop else None
 
-    def programs(self) -> Iterator[Executor]:
-        """Its own if that is compiled, and those that runs have reached from it."""
-        if self.program.ready:
-            yield self.program.ready
-        if self.apart:
-            yield from self.apart[1].programs()
-        for part in self.continuations.values() if self.continuations else ():
-            yield from part.programs()
+    @functools.cached_property
+    def onward(self) -> Origin:
+        """That of what follows it, which is traced from the same values as its own program."""
+        assert self.stop
+        symbols, guards = self.program.domain
+        position = (*self.origin.position[:-1], (self.stop.position, self.stop.answers))
+        return self.origin.then(([s and tuple(s) for s in symbols], repr(guards)), position)
 
 
 class Runner:
-    """A warm run traces nothing: each part is looked up by the value that led to it."""
+    """A warm run traces nothing: each part is looked up by the dimensions that led to it."""
 
-    def __init__(self, block: Callable[[], Block], origin: Origin) -> None:
-        self._block, self._origin = block, origin
-        self._variation = Variation()
+    def __init__(
+        self, block: Callable[[], Block], origin: Origin, generalise: Generaliser | None = None
+    ) -> None:
+        """Without `generalise`, an extent of an input becomes symbolic when it first changes."""
+        self._block = block
+        self._origin = dataclasses.replace(origin, position=(*origin.position, None))
+        self._generalise = generalise or self._origin.place.changing_extents
         self._first_parts: Specialisations[Part] = Specialisations()
+        self._fixed: set[Signature] = set()
+        self._subgraphs: Specialisations[tuple[Procedure, Runner]] = Specialisations()
         # The least recently used goes first, so a stream of new counts spares the parts above it.
-        self._next_part = functools.lru_cache(MOST_CONTINUATIONS)(
-            functools.partial(_continuation, origin.place)
-        )
+        self._next_part = functools.lru_cache(MOST_CONTINUATIONS)(_continuation)
 
-    def first_part(self, signature: Signature, *, to_run: bool = False) -> Part:
-        """`to_run` says that its graph is not wanted, so that a stream of shapes need keep none."""
+    def first_part(self, signature: Signature) -> Part:
         return self._first_parts.find(signature) or self._first_parts.make(
-            signature, functools.partial(self._start, signature, to_run=to_run)
+            signature, lambda: self._start(signature)
         )
 
-    def _start(self, signature: Signature, *, to_run: bool) -> Part:
-        block, options, variation = self._block, self._origin.options, self._variation
+    def fix(self, signature: Signature) -> None:
+        """From now on, these shapes have a program of their own."""
+        if signature not in self._fixed and any(self._generalise(signature)):
+            self._fixed.add(signature)
+            self._first_parts.forget(signature)
 
-        def trace(patterns: Patterns) -> TracedPart:
+    def _start(self, signature: Signature) -> Part:
+        dimensions, is_exact = dimensions_of(signature), signature in self._fixed
+        symbols = [None] * len(dimensions) if is_exact else self._generalise(signature)
+        block, options = self._block, self._origin.options
+
+        def trace(request: Request) -> TracedPart:
             from foveal.runtime.parts import first_part
 
-            return first_part(block(), signature, options, patterns, variation)
+            return first_part(block(), signature, options, request)
 
-        origin = self._origin.then(signature, self._origin.place)
-        if not to_run:
-            return Part(origin, trace)
-        if variation.has_varied:
-            with collected_afterwards():
-                if not (part := Part(origin, trace)).stop:
-                    origin.lineage.detach(part.program, trace)
-            return part
-        part = Part(origin, trace)
-        if variation.has_varied:  # This shape is the last that is expected to compile.
-            part.program.compile()
-            collect_overdue()
-        return part
+        origin = self._origin.then(_kinds_of(signature), self._origin.position)
+        return Part(origin, dimensions, symbols, trace, is_exact=is_exact)
 
-    def programs(self) -> Iterator[Executor]:
-        for part in self._first_parts.held():
-            yield from part.programs()
+    def artifacts(self) -> Iterator[Artifact]:
+        """All that it has compiled or loaded, for its subgraphs too."""
+        places = list(self._origin.places.values())
+        return (artifact for place in places for artifact in place.dispatcher.artifacts())
 
     def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """`observe` is shown each part that runs."""
-        part = self.first_part(signature_of(inputs), to_run=not observe)
+        part = self.first_part(signature_of(inputs))
         if not (part.stop or observe):
             return (part.program.ready or part.program.compile()).run(inputs)
         arrays = list(inputs)
@@ -143,13 +156,24 @@ class Runner:
                 return results
             arrays += results
             needed = [arrays[each] if isinstance(each, int) else each for each in stop.needed]
-            if part.apart:
-                results = self._run_apart(stop, *part.apart, needed, observe)
+            if stop.procedure:
+                results = self._run_apart(stop, *self._subgraph_of(part), needed, observe)
                 arrays += results
                 part = self._next_part(part, signature_of(results))
             else:
-                decision = np.asarray(needed[0], native_dtype(needed[0])).tobytes()
-                part = self._next_part(part, decision)
+                part = self._next_part(part, Decision.of(np.asarray(needed[0])))
+
+    def _subgraph_of(self, part: Part) -> tuple[Procedure, Runner]:
+        def make() -> tuple[Procedure, Runner]:
+            assert part.stop
+            assert part.stop.procedure
+            traced = part.program.traced
+            runner = Runner(
+                lambda: traced().subgraph, part.onward.then("apart", part.onward.position)
+            )
+            return Procedure.from_plain(*part.stop.procedure), runner
+
+        return self._subgraphs.find(part.onward.way) or self._subgraphs.make(part.onward.way, make)
 
     def _run_apart(
         self,
@@ -168,12 +192,21 @@ class Runner:
             raise InputError(f"{stop.label}: {error}") from None
 
 
-def _continuation(block: tuple[Hashable, ...], part: Part, outcome: bytes | Signature) -> Part:
+def _kinds_of(signature: Signature) -> list[tuple[int, str]]:
+    return [(len(shape), dtype.str) for shape, dtype in signature]
+
+
+def _continuation(part: Part, outcome: Decision | Signature) -> Part:
     """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
-    assert part.stop
-    assert part.continuations is not None
-    traced, place = part.program.traced, (*block, (part.stop.position, part.stop.answers))
-    origin = part.origin.then(outcome, place)
-    after = Part(origin, lambda patterns: traced().continued(outcome, patterns))
-    part.continuations.setdefault(id(after), after)
-    return after
+    origin, traced = part.onward, part.program.traced
+    if isinstance(outcome, Decision):
+        numbers = outcome.numbers
+        kinds = range(len(numbers)) if outcome.are_sizes else [None] * len(numbers)
+        own = symbols_for(numbers, kinds, numbers)
+    else:
+        origin = origin.then(_kinds_of(outcome), origin.position)
+        numbers, own = dimensions_of(outcome), origin.place.changing_extents(outcome)
+    first = len(part.dimensions)
+    symbols = [*part.program.domain.symbols, *(s and Symbol(s.leader + first, s.hint) for s in own)]
+    dimensions = (*part.dimensions, *numbers)
+    return Part(origin, dimensions, symbols, lambda request: traced().continued(outcome, request))

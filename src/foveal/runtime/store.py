@@ -7,6 +7,7 @@ the segments of each of its programs, so that no graph is needed.
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -22,19 +23,20 @@ from foveal.cache.entries import Entries
 from foveal.cache.keys import digest_of, key_for, name_for
 from foveal.cache.trees import read_tree, write_tree
 from foveal.core.errors import DeviceError
-from foveal.runtime.devices import taking_arrays_in
-from foveal.runtime.executor import Bound, Executor, Result, Wiring
+from foveal.core.shape_functions import Dimensions, ShapeFunction
+from foveal.core.symbols import Symbol
+from foveal.runtime.artifact import Artifact, CompiledSegment, Domain
+from foveal.runtime.executor import Wiring
 from foveal.runtime.options import AUTO, Options
 
 if TYPE_CHECKING:
     from foveal.graph.fingerprint import Fingerprint
 
 MOST_STORED = 8
-"""Of the programs in one lineage. A stream of new shapes must not fill the disk."""
+"""Of the symbolic programs of one source, and of all that a process adds to those for fixed shapes.
 
-MOST_BYTES_TO_STORE_OFTEN = 16 * 2**20
-SHAPES_THAT_COMPILE = 2
-"""Larger weights are stored only with these: later shapes take less time to plan than to write."""
+A stream of shapes that each need a program must not fill the disk.
+"""
 
 
 def open_entries(options: Options) -> Entries | None:
@@ -73,44 +75,63 @@ class Store:
     def key_of_facts(self, topic: object) -> str:
         return key_for(topic, self.digest, self.options.limits)
 
-    def read_program(self) -> tuple[Any, Executor | None] | None:
-        """Its summary, and the program itself if all of that is there."""
-        if not (tree := (key := self._program_key()) and read_tree(self.entries, key)):
-            return None
-        summary, program = tree
-        return summary, self._executor(*program) if program else None
+    def read_program(
+        self, fixed: Dimensions | None, dimensions: Dimensions
+    ) -> tuple[Artifact, Any] | None:
+        """One that serves `dimensions`, and its summary. Without `fixed`, a symbolic one."""
+        for key in self._program_keys(fixed):
+            if tree := read_tree(self.entries, key):
+                (symbols, guards), summary, *program = tree
+                domain = Domain(
+                    [each and Symbol(*each) for each in symbols], ShapeFunction(*guards)
+                )
+                if domain.admits(dimensions) and (
+                    found := self._artifact(domain, dimensions, *program)
+                ):
+                    return found, summary
+        return None
 
-    def _executor(self, wiring: Any, segments: Any) -> Executor | None:
-        home, compiled = self.options.home, []
+    def _artifact(
+        self, domain: Domain, dimensions: Dimensions, wiring: Any, sizes: Any, segments: Any
+    ) -> Artifact | None:
+        compiled = []
         self.options.offer_programs()
         for name, reads, writes in segments:
-            if not (restored := self.read_segment(name)):
+            if not (restored := self.read_segment(name, dimensions)):
                 return None
-            call = taking_arrays_in(home, *restored)
-            compiled.append(Bound(restored.executable, reads, writes, call, name))
-        made, results, *rest = wiring
-        program = Executor(Wiring(made, [Result(*x) for x in results], *rest), home, compiled)
+            compiled.append(CompiledSegment(*restored, reads, writes, name))
+        found = Artifact(
+            domain, Wiring(*wiring), ShapeFunction(*sizes), compiled, self.options.home
+        )
         if self.options.programs:
-            self.options.programs.check_covers(program.code)
-        return program
+            self.options.programs.check_covers(found.code)
+        return found
 
-    def write_program(self, summary: object, program: Executor | None = None) -> None:
+    def write_program(self, fixed: Dimensions | None, artifact: Artifact, summary: object) -> None:
         """Unless a segment has no place in the cache, as those of `reference` have not."""
-        segments = [(b.key, b.reads, b.writes) for b in (program.compile() if program else ())]
-        if all(name for name, *_ in segments) and (key := self._program_key()):
-            write_tree(self.entries, key, (summary, program and (program.wiring, segments)))
+        segments = [(each.key, each.reads, each.writes) for each in artifact.segments]
+        if not (all(name for name, *_ in segments) and (keys := self._program_keys(fixed))):
+            return
+        domain = json.loads(json.dumps((artifact.domain.symbols, artifact.domain.guards.plain)))
+        held = ((key, read_tree(self.entries, key)) for key in keys)
+        free = (key for key, tree in held if not tree or tree[0][1] == domain[1])
+        tree = domain, summary, artifact.wiring, artifact.sizes.plain, segments
+        write_tree(self.entries, next(free, keys[-1]), tree)
 
-    def _program_key(self) -> str | None:
-        return self.key("program", self.options.home and self.options.home.backend)
+    def _program_keys(self, fixed: Dimensions | None) -> list[str]:
+        """The one for fixed dimensions, or those of the places for symbolic programs."""
+        key = self.key("program", self.options.home and self.options.home.backend)
+        places = range(MOST_STORED) if fixed is None else [tuple(fixed)]
+        return [name_for(key, place) for place in places] if key else []
 
-    def read_segment(self, key: str) -> Restored | None:
+    def read_segment(self, key: str, dimensions: Dimensions) -> Restored | None:
         if not (tree := read_tree(self.entries, key)):
             return None
         identity, binaries, layout, constants = tree
         for loader in (each for each in self._loaders if each.identity == identity):
             with suppress(DeviceError):
                 code = [loader.load(Binary(identity, tuple(k), c.tobytes())) for k, c in binaries]
-                return Restored(loader.restore(layout, code, constants), loader)
+                return Restored(loader.restore(layout, code, constants, dimensions), loader)
         return None
 
     def write_segment(self, key: str, executable: Executable) -> bool:

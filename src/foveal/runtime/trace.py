@@ -14,6 +14,7 @@ from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.graph.deferred import Deferred
+from foveal.runtime.dispatcher import Request, Specialised
 from foveal.runtime.executor import Executor
 from foveal.runtime.guards import Check, is_immutable
 from foveal.runtime.options import Options
@@ -21,11 +22,9 @@ from foveal.runtime.plan import Kernel, Plan
 from foveal.runtime.recorded import Recorded
 from foveal.runtime.results import Returned, filled
 from foveal.runtime.structure import leaves_of
-from foveal.runtime.warm import WarmProgram
 
 if TYPE_CHECKING:
     from foveal.backends.cpu.steps import NativeCall
-    from foveal.graph.layers import Patterns
     from foveal.runtime.program import Program
 
 
@@ -34,11 +33,15 @@ class Planned(NamedTuple):
     summary: Any = None
 
 
-def program_of(recorded: Recorded, options: Options, patterns: Patterns | None) -> Program:
+def program_of(recorded: Recorded, options: Options, request: Request) -> Program:
+    """A request without dimensions is for the numbers as they were recorded."""
+    from foveal.ir.shapes import ShapeSpace
     from foveal.runtime.auto import program_for
 
+    space, (numbers, _) = ShapeSpace(), recorded.numbers
+    sizes = space.add(numbers, request.symbols) if request.symbols else numbers
     with options.limits.in_force():
-        return program_for(recorded.graph(), options, patterns)
+        return program_for(recorded.graph(sizes), options, space, request)
 
 
 class Feed(NamedTuple):
@@ -52,7 +55,7 @@ class Feed(NamedTuple):
 class Trace:
     def __init__(
         self,
-        program: WarmProgram[Planned],
+        program: Specialised[Planned],
         results: Any,
         room: int,
         check: Check | None,

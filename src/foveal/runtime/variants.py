@@ -12,13 +12,11 @@ from collections.abc import Callable, Collection, Hashable
 from typing import NamedTuple
 
 from foveal.core.dtypes import Array
-from foveal.graph.build import is_frozen
-from foveal.graph.forms import Contents
 from foveal.graph.graph import Value
-from foveal.runtime.recorded import Recorded
+from foveal.runtime.dispatcher import Specialised
+from foveal.runtime.recorded import Recorded, still_holds
 from foveal.runtime.specialisations import CAPACITY
 from foveal.runtime.trace import Planned
-from foveal.runtime.warm import WarmProgram
 
 _CHANGES_TO_LIFT_WEIGHTS = 3
 """Weights run faster as constants, so they are packed again the first few times."""
@@ -30,7 +28,7 @@ class _Variant(NamedTuple):
     """Those of each constant, or `None` where it is lifted."""
     changes: Counter[int]
     """How often each constant had changed when it was made."""
-    program: WarmProgram[Planned]
+    program: Specialised[Planned]
 
 
 class Variants:
@@ -38,15 +36,15 @@ class Variants:
 
     def __init__(self) -> None:
         self._variants: list[_Variant] = []
-        self._unrecorded: list[tuple[Callable[[], Recorded], WarmProgram[Planned]]] = []
+        self._unrecorded: list[tuple[Callable[[], Recorded], Specialised[Planned]]] = []
 
     def __len__(self) -> int:
         return len(self._variants) + len(self._unrecorded)
 
-    def programs(self) -> list[WarmProgram[Planned]]:
+    def programs(self) -> list[Specialised[Planned]]:
         return [*(each for _, each in self._unrecorded), *(v.program for v in self._variants)]
 
-    def add(self, record: Callable[[], Recorded], program: WarmProgram[Planned]) -> None:
+    def add(self, record: Callable[[], Recorded], program: Specialised[Planned]) -> None:
         """Adds a program from the cache. `record` is called only if it has to be compared."""
         self._unrecorded.append((record, program))
 
@@ -55,8 +53,8 @@ class Variants:
         recorded: Recorded,
         liftable: Collection[Value],
         required: Collection[Value],
-        plan: Callable[[Recorded], WarmProgram[Planned]],
-    ) -> tuple[WarmProgram[Planned], list[Value]]:
+        plan: Callable[[Recorded], Specialised[Planned]],
+    ) -> tuple[Specialised[Planned], list[Value]]:
         """A program, and the constants that it takes after the function's own inputs.
 
         `required` are those to lift even before they change.
@@ -89,7 +87,7 @@ class Variants:
         recorded: Recorded,
         lifted: Collection[Value],
         changes: Counter[int],
-        program: WarmProgram[Planned],
+        program: Specialised[Planned],
     ) -> None:
         contents = [None if value in lifted else value.data for value in recorded.constants]
         variant = _Variant(recorded.structure, contents, changes, program)
@@ -101,7 +99,4 @@ def _lifted_by(variant: _Variant, constants: list[Value]) -> list[Value]:
 
 
 def _serves(known: Array | None, value: Value) -> bool:
-    """A read-only array is not copied, so one that has been made writable may have changed."""
-    if known is None or known is value.data:
-        return True
-    return is_frozen(known) and Contents(known) == Contents(value.data)
+    return known is None or still_holds(known, value)

@@ -41,7 +41,7 @@ def is_worth_grouping(block: LayerBlock, target: Target) -> bool:
     return (
         block.is_depthwise
         and all(layer.output.dtype is FLOAT32 for layer in layers)
-        and weights <= target.cache_bytes // 4
+        and likely(weights) <= target.cache_bytes // 4
         and (widens or not block.expansion)
     )
 

@@ -13,24 +13,19 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.native import NativeFunction
 from foveal.backends.cpu.pool import Pool
 from foveal.backends.cpu.slices import leader_of
-from foveal.backends.cpu.steps import CONSTANT, Layout, Step, Steps, aligned_copy
+from foveal.backends.cpu.steps import CONSTANT, Layout, LinkedSteps, Step, Steps, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE
 from foveal.backends.cpu.workspaces import ABSOLUTE, ARENA, FIRST_ARRAY
-from foveal.backends.lowering.axes import ceil_divide
 from foveal.backends.lowering.constants import Constants
 from foveal.backends.lowering.schedule import KernelSchedule
-from foveal.backends.lowering.storage import Bound, Home, Storage, plan_storage
+from foveal.backends.lowering.storage import Home, Storage, plan_storage
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
-from foveal.ir.expr import Expr
-
-LEAST_COST_TO_SHARE = 8_000
-"""Below this many instructions, handing work to another core takes longer than doing it."""
-
-LEAST_COST_OF_A_CHUNK = 20_000
-MOST_CHUNKS_PER_THREAD = 8
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import as_index, is_multiple
+from foveal.ir.shapes.functions import shape_function
 
 
 class CpuExecutable(Steps):
@@ -40,14 +35,10 @@ class CpuExecutable(Steps):
         # The largest go first, so that the room it takes to pack them is used again by the rest.
         by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
         held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
-        self._held = [held[home] for home in storage.constants]
-        constants = [each.contents for each in self._held]
-        layout = _lay_out(segment, storage, functions, pool.threads)
-        super().__init__(layout, list(functions), constants, pool)
-
-    def forget_segment(self) -> None:
-        del self.segment
-        self._layout = self._layout._replace(steps=())
+        owners = [held[home] for home in storage.constants]
+        layout, constants = _lay_out(segment, storage, functions), [c.contents for c in owners]
+        linked = LinkedSteps(layout, list(functions), constants, pool, owners)
+        super().__init__(linked, segment.dimensions)
 
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """A native call for each step, in order, so the caches hold what they would in a run."""
@@ -64,7 +55,7 @@ class CpuExecutable(Steps):
         stepping = copy.copy(self)
         stepping._lead = lead_one_by_one
         stepping(inputs, outputs)
-        return [seconds.pop(0) if step.tasks else 0 for step in self._layout.steps]
+        return [seconds.pop(0) if runs else 0 for runs in self._runs]
 
     def peaks(self) -> Peaks:
         # It brings `logging`, whose hooks complain if it is first imported while a fork waits.
@@ -78,45 +69,52 @@ def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
     storage: Storage[CpuLaunch],
     functions: Mapping[NativeFunction, int],
-    threads: int,
 ) -> Layout:
     arrays = [*segment.inputs, *segment.outputs]
-    places: dict[Home, tuple[int, int]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
+    places: dict[Home, tuple[int, Extent]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
     places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
     places.update((home, (CONSTANT, number)) for number, home in enumerate(storage.constants))
     gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
 
-    def step(bound: Bound[CpuLaunch]) -> Step:
-        slots: dict[Expr | None, int] = {
+    steps, numbers = [], list[Extent]()
+    for bound in storage.launches:
+        pitches: dict[Expr | None, int] = {
             tensor.pitch: gap_slots.get(value, ABSOLUTE)
             for tensor, value in bound.group.inputs.items()
         }
         scalars = scalar_arguments(bound.launch.kernel)
-        numbers = [(slots.get(scalar, ABSOLUTE), bound.extents[scalar]) for scalar in scalars]
-        arguments = (*(places[home] for home in bound.homes), *numbers)
-        tasks = bound.resolve(bound.launch.tasks)
-        chunks = _chunks_per_thread(bound, tasks, threads)
-        return Step(
-            functions[bound.launch.code], arguments, tasks, chunks, bound.resolve(bound.launch.cost)
-        )
-
+        arguments = [
+            *(places[home] for home in bound.homes),
+            *((pitches.get(scalar, ABSOLUTE), bound.formula(scalar)) for scalar in scalars),
+        ]
+        slots = [slot for slot, _ in arguments]
+        steps.append(Step(functions[bound.launch.code], slots, bound.launch.fewest_tasks_per_chunk))
+        numbers += [number for _, number in arguments]
+    tasks = [bound.unless_empty(bound.launch.tasks) for bound in storage.launches]
+    costs = [bound.formula(bound.launch.cost) for bound in storage.launches]
+    gathered = _could_be_read_beyond(arrays, storage)
     return Layout(
-        steps=list(map(step, storage.launches)),
-        arena_size=storage.arena.size,
+        steps,
+        shape_function([storage.arena.size, *tasks, *costs, *gathered.values(), *numbers]).plain,
         output_count=len(segment.outputs),
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
         overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
-        tiny=[places[value][0] for value in arrays if _may_be_read_beyond(value, storage)],
+        gathered=[places[value][0] for value in gathered],
     )
 
 
-def _may_be_read_beyond(value: Value, storage: Storage[CpuLaunch]) -> bool:
-    """Whether it is smaller than a word, and some kernel could gather from it."""
-    return 0 < value.type.nbytes < WORD_BYTES and any(
-        home is value and tensor.rank and tensor not in bound.launch.kernel.written
+def _could_be_read_beyond(
+    arrays: Sequence[Value], storage: Storage[CpuLaunch]
+) -> dict[Home, Extent]:
+    """The bytes of those that could be smaller than a word, and that a kernel could gather from."""
+    outside = set(arrays)
+    sizes = {
+        home: bound.bytes_of(tensor)
         for bound in storage.launches
         for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
-    )
+        if home in outside and tensor.rank and tensor not in bound.launch.kernel.written
+    }
+    return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), WORD_BYTES)}
 
 
 def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
@@ -130,7 +128,7 @@ def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
 def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:
     """Whether every kernel that reads it takes its pitch as an argument."""
     return all(
-        tensor.pitch is not None and group.shape_of(tensor) == value.shape
+        tensor.pitch is not None and tensor not in group.views
         for group, _ in segment.steps
         for tensor, source in group.inputs.items()
         if source is value
@@ -142,12 +140,3 @@ def _is_aligned(array: Array) -> bool:
 
 
 _CONSTANTS = Constants(lambda array: array if _is_aligned(array) else aligned_copy(array))
-
-
-def _chunks_per_thread(bound: Bound[CpuLaunch], tasks: int, threads: int) -> int:
-    launch = bound.launch
-    if threads == 1 or tasks <= 1 or (cost := bound.resolve(launch.cost)) < LEAST_COST_TO_SHARE:
-        return 0
-    affordable = cost // (LEAST_COST_OF_A_CHUNK * threads)
-    possible = ceil_divide(tasks, threads * launch.fewest_tasks_per_chunk)
-    return max(1, min(affordable, possible, MOST_CHUNKS_PER_THREAD))

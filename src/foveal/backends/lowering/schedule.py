@@ -118,5 +118,10 @@ class KernelSchedule(Generic[OwnLaunch]):
         return [each.launch for each in self._lowered]
 
     @property
+    def results(self) -> list[Tensor]:
+        """For each launch, one of the tensors that it stores."""
+        return [each.results[0] for each in self._lowered]
+
+    @property
     def outlines(self) -> list[Outline]:
         return [Outline(each.launch.source, *each[1:]) for each in self._lowered]

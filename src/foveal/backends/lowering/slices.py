@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from foveal.backends.lowering.stages import Slice, absorb, ends_a_layer, is_in_step
 from foveal.ir.expr import Axis, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import as_index
-from foveal.ir.tensor import Stage
+from foveal.ir.tensor import Joined, Stage
 from foveal.ir.traverse import find, substitute
 
 
 def slices_of(stage: Stage) -> list[Stage]:
     """Stages that fill this one between them. Without a gain, that is the stage itself."""
+    if isinstance(stage, Joined):
+        return _parts_of(stage)
     body = absorb(stage)
     if find(Reduce, body) or _is_aligned(stage, body):
         return [stage]
@@ -23,6 +25,20 @@ def slices_of(stage: Stage) -> list[Stage]:
             if all(_is_aligned(each, each.body) for each in slices):
                 return slices
     return [stage]
+
+
+def _parts_of(stage: Joined) -> list[Stage]:
+    """Each is copied by its own kernel, so that none is read in a call that leaves it empty."""
+    starts = accumulate((part.shape[stage.along] for part in stage.parts), initial=0)
+    slices: list[Stage] = []
+    for part, start in zip(stage.parts, starts, strict=False):
+        axes = tuple(map(Axis, part.shape))
+        corner = tuple(start if axis == stage.along else 0 for axis in range(stage.rank))
+        body = part[axes]
+        slices.append(
+            Slice(part.shape, part.dtype, axes=axes, body=body, whole=stage, corner=corner)
+        )
+    return [each for each in slices if not each.is_empty]
 
 
 def _seams(axis: Axis, body: Expr) -> list[int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from foveal.backends.lowering.bundles import Bundle
 from foveal.core.weak import WeakKeys
-from foveal.ir.expr import Axis, Expr, Load, Reduce
+from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce
 from foveal.ir.index import ravel
 from foveal.ir.tensor import Blank, Planes, Stage, Table, Tensor, load, offset_of, stage_over
 from foveal.ir.traverse import (
@@ -27,7 +27,7 @@ class Slice(Stage):
     """A box within `whole`, into which it is stored."""
 
     whole: Stage
-    corner: tuple[int, ...]
+    corner: tuple[Extent, ...]
 
 
 def home_of(stage: Stage, indices: Sequence[Expr]) -> tuple[Tensor, Expr]:

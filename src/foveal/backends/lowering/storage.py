@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeAlias
@@ -13,9 +13,11 @@ from foveal.backends.protocol import Segment
 from foveal.graph.graph import Value
 from foveal.graph.group import Group
 from foveal.graph.memory import Arena, plan_arena
-from foveal.ir.expr import Extent, Var
+from foveal.ir.arithmetic import maximum, select
+from foveal.ir.expr import Expr, Extent, Var
+from foveal.ir.index import as_extent, as_index
 from foveal.ir.tensor import Blank, Tensor, table
-from foveal.ir.traverse import resolve
+from foveal.ir.traverse import substitute
 
 Home: TypeAlias = Value | tuple[Group, Tensor]
 """What holds a tensor: a value of the graph, or else memory that only its group knows of."""
@@ -23,15 +25,35 @@ Home: TypeAlias = Value | tuple[Group, Tensor]
 
 @dataclass(frozen=True)
 class Bound(Generic[OwnLaunch]):
-    """A launch, with the homes of its arguments and the values of its run-time extents."""
+    """A launch, with the homes of its arguments. Its numbers are formulas of the dimensions."""
 
     launch: OwnLaunch
     group: Group
     homes: Sequence[Home]
-    extents: Mapping[Var, int]
+    result: Tensor
+    """One of those that it stores."""
+    own: Mapping[Var, int]
+    """The values of the back end's own variables."""
 
-    def resolve(self, extent: Extent) -> int:
-        return resolve(extent, self.extents)
+    def formula(self, extent: Extent) -> Extent:
+        return self.group.formula(
+            substitute(extent, self.own) if isinstance(extent, Expr) else extent
+        )
+
+    def bytes_of(self, tensor: Tensor) -> Extent:
+        """The formulas of a group's scratch memory hold only where it has work."""
+        size = self.formula(tensor.size) * tensor.dtype.size
+        return as_extent(maximum(size, 0)) if isinstance(size, Expr) else size
+
+    def unless_empty(self, count: Extent) -> Extent:
+        """A number of tasks, or zero in a call that leaves it nothing to store."""
+        has_work = self._has_elements(self.result)
+        has_work &= functools.reduce(Expr.__or__, map(self._has_elements, self.group.outputs))
+        return as_extent(select(has_work, as_index(self.formula(count)), 0))
+
+    def _has_elements(self, tensor: Tensor) -> Expr:
+        tests = (as_index(self.formula(extent)) > 0 for extent in tensor.shape)
+        return functools.reduce(Expr.__and__, tests, as_index(1) > 0)
 
 
 @dataclass(frozen=True)
@@ -42,7 +64,7 @@ class Storage(Generic[OwnLaunch]):
     constants: Mapping[Home, Tensor]
     """Tables, and stages that read only those."""
     arena: Arena[Home]
-    sizes: Mapping[Home, int]
+    sizes: Mapping[Home, Extent]
     """The bytes of each block of the arena."""
 
 
@@ -52,23 +74,21 @@ def plan_storage(
     """`extents` are the back end's own, beside those of each group."""
     launches: list[Bound[OwnLaunch]] = []
     constants: dict[Home, Tensor] = {}
-    sizes: dict[Home, int] = {}
+    sizes: dict[Home, Extent] = {}
     outside = {*segment.inputs, *segment.outputs}
     for group, schedule in segment.steps:
         values = group.values
-        for launch in schedule.launches:
+        for launch, result in zip(schedule.launches, schedule.results, strict=True):
             homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
-            launches.append(bound := Bound(launch, group, homes, {**group.extents, **extents}))
+            launches.append(bound := Bound(launch, group, homes, result, extents))
             for tensor, home in zip(launch.arguments, homes, strict=True):
                 if isinstance(tensor, Blank) or (
                     not isinstance(home, Value) and is_constant(tensor)
                 ):
                     constants[home] = group.weights.filled_in(tensor)
-                elif not isinstance(home, Value):
-                    sizes[home] = math.prod(map(bound.resolve, tensor.shape)) * tensor.dtype.size
-                elif home.is_constant:
+                elif isinstance(home, Value) and home.is_constant:
                     constants[home] = table(home.data)
-                elif home not in outside:
-                    sizes[home] = home.type.nbytes
+                elif home not in outside and home not in sizes:
+                    sizes[home] = bound.bytes_of(tensor)
     arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
     return Storage(launches, constants, arena, sizes)

@@ -54,7 +54,7 @@ class OpenClBackend:
         capabilities, dtypes = self.capabilities, dtypes_used(group.body)
         if FLOAT64 in dtypes and not capabilities.has_float64:
             return f"{self.device} has no float64"
-        if group.largest_size > MOST_ELEMENTS or group.largest_bytes > capabilities.largest_buffer:
+        if group.exceeds(MOST_ELEMENTS, capabilities.largest_buffer):
             return f"{group.largest_bytes} bytes are more than {self.device} holds in one buffer"
         # An image's extents and pitch take about as much room among the arguments as it does.
         stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.serves_any_size)

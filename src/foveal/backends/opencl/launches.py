@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,12 +17,14 @@ from foveal.backends.device_array import AnyArray
 from foveal.backends.opencl.commands import Command, Commands
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.failures import reporting_failures
+from foveal.backends.opencl.ranges import Range, ranges_of
 from foveal.backends.opencl.session import Built, Session, session_on
 from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
 from foveal.core.abi import WORD, address_of
 from foveal.core.dtypes import Array
+from foveal.core.shape_functions import Dimensions, ShapeFunction
 
 
 class Call(NamedTuple):
@@ -30,60 +33,89 @@ class Call(NamedTuple):
     program: int
     function: str
     tensors: Sequence[tuple[int, int]]
-    """Each is a buffer's number, and the element at which the tensor starts there."""
-    scalars: Sequence[int]
-    ranges: Sequence[tuple[int, int, int]]
-    """Each slice's first work-item, how many it has, and how many a group has."""
+    """Each is the number of its home, and the size of its elements."""
+    scalar_count: int
+    group: int
+    """The work-items of a work-group."""
 
 
 class Layout(NamedTuple):
-    """Buffers are numbered through the inputs and outputs, the constants, and the scratch."""
+    """Homes are numbered through the inputs and outputs, the constants, and the arena's blocks."""
 
     calls: Sequence[Call]
     outside_count: int
-    scratch_sizes: Sequence[int]
+    block_count: int
+    numbers: Sequence[Any]
+    """The fields of a `ShapeFunction`. It gives the size of the arena, each block's size and
+    offset, and then for each call its work-items, its number of slices and its scalars."""
+    largest_buffer: int
+
+
+class LinkedLaunches(NamedTuple):
+    """A layout, with its programs and constants on a device. All its shapes share one."""
+
+    layout: Layout
+    programs: Sequence[Built]
+    constants: Sequence[cl.Buffer]
+    session: Session
+    owners: object = None
+    """These are kept alive with it."""
 
 
 class Launches:
-    """Given arrays on its device, a call returns as soon as the kernels are queued."""
+    """A segment at one call's dimensions. Given device arrays, a call only queues the kernels."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        programs: Sequence[Built],
-        constants: Sequence[cl.Buffer],
-        session: Session,
-        kernels: Sequence[cl.Kernel],
-    ) -> None:
-        """`kernels` has a new one for each call."""
-        self._layout, self._programs, self._constants = layout, programs, constants
+    def __init__(self, linked: LinkedLaunches, dimensions: Dimensions) -> None:
+        layout, programs, constants, session, _ = self._linked = linked
         self._session, self._memory = session, session.memory
         self._running = threading.Lock()
-        self._buffers = [*constants, *map(self._memory.buffer, layout.scratch_sizes)]
+        numbers = iter(ShapeFunction(*layout.numbers)(dimensions))
+        arena, blocks = (
+            next(numbers),
+            [(next(numbers), next(numbers)) for _ in range(layout.block_count)],
+        )
+        with reporting_failures("allocating memory"):
+            self._homes = [(each, 0) for each in constants] + self._scratch(arena, blocks)
         self._frame = (ctypes.c_size_t * layout.outside_count)()
         self._starts: ctypes.Array[Any] = (ctypes.c_uint64 * layout.outside_count)()
         """The buffers of a call's inputs and outputs, and where in those each one begins."""
-        pairs = list(zip(kernels, layout.calls, strict=True))
-        with reporting_failures("binding arguments"):
-            self._bindings = [command for pair in pairs for command in self._bind(*pair)]
-        self._ranges = [
-            (number, kernel, each)
-            for number, (kernel, call) in enumerate(pairs)
-            for each in call.ranges
-        ]
+        self._bindings: list[Command] = []
+        self._ranges: list[tuple[int, cl.Kernel, Range]] = []
+        for number, call in enumerate(layout.calls):
+            items, slices, *scalars = itertools.islice(numbers, 2 + call.scalar_count)
+            if items:
+                kernel = programs[call.program].kernel(call.function)
+                with reporting_failures("binding arguments"):
+                    self._bindings += self._bind(kernel, call, scalars)
+                self._ranges += [
+                    (number, kernel, each) for each in ranges_of(items, call.group, slices)
+                ]
         self._commands = Commands([*self._bindings, *self._enqueues()])
 
-    def _bind(self, kernel: cl.Kernel, call: Call) -> list[Command]:
+    def at(self, dimensions: Dimensions) -> Launches:
+        return Launches(self._linked, dimensions)
+
+    def _scratch(
+        self, arena: int, blocks: Sequence[tuple[int, int]]
+    ) -> list[tuple[cl.Buffer, int]]:
+        """The buffer of each block, and its offset there."""
+        if not blocks or arena > self._linked.layout.largest_buffer:
+            return [(self._memory.buffer(size), 0) for size, _ in blocks]
+        whole = self._memory.buffer(arena)
+        return [(whole, offset) for _, offset in blocks]
+
+    def _bind(self, kernel: cl.Kernel, call: Call, scalars: Sequence[int]) -> list[Command]:
         """Sets the arguments that never change, and returns the commands that set the others."""
         commands: list[Command] = []
-        for number, (buffer, start) in enumerate(call.tensors):
-            if buffer < len(self._frame):
-                commands.append(_setting(kernel, 2 * number, self._frame, buffer))
-                commands.append(_setting(kernel, 2 * number + 1, self._starts, buffer))
+        for number, (home, element_size) in enumerate(call.tensors):
+            if home < len(self._frame):
+                commands.append(_setting(kernel, 2 * number, self._frame, home))
+                commands.append(_setting(kernel, 2 * number + 1, self._starts, home))
             else:
-                kernel.set_arg(2 * number, self._buffers[buffer - len(self._frame)])
-                kernel.set_arg(2 * number + 1, np.uint64(start))
-        for number, scalar in enumerate(call.scalars, 2 * len(call.tensors)):
+                buffer, offset = self._homes[home - len(self._frame)]
+                kernel.set_arg(2 * number, buffer)
+                kernel.set_arg(2 * number + 1, np.uint64(offset // element_size))
+        for number, scalar in enumerate(scalars, 2 * len(call.tensors)):
             kernel.set_arg(number, np.int32(scalar))
         return commands
 
@@ -112,8 +144,10 @@ class Launches:
         self._starts[:] = transfers.starts
 
     def snapshot(self) -> Snapshot:
-        constants = [functools.partial(self._session.download, each) for each in self._constants]
-        return Snapshot(self._layout, self._programs, constants)
+        layout, programs, constants, session, _ = self._linked
+        return Snapshot(
+            layout, programs, [functools.partial(session.download, c) for c in constants]
+        )
 
 
 def _setting(kernel: cl.Kernel, argument: int, table: ctypes.Array[Any], entry: int) -> Command:
@@ -135,10 +169,11 @@ class OpenClLoader:
     def load(self, binary: Binary) -> Built:
         return self._session.load(binary)
 
-    def restore(self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array]) -> Launches:
-        listed, *rest = layout
-        calls = [Call(*call) for call in listed]
-        kernels = [loaded[call.program].kernel(call.function) for call in calls]
+    def restore(
+        self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array], dimensions: Dimensions
+    ) -> Launches:
+        calls, *rest = layout
         with reporting_failures("allocating memory"):
             buffers = list(map(self._session.upload, constants))
-        return Launches(Layout(calls, *rest), loaded, buffers, self._session, kernels)
+        whole = Layout([Call(*call) for call in calls], *rest)
+        return Launches(LinkedLaunches(whole, loaded, buffers, self._session), dimensions)

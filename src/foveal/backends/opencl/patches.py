@@ -280,7 +280,7 @@ def is_worth_patches(block: LayerBlock, capabilities: Capabilities) -> bool:
     if not capabilities.has_local_memory or not 1 < area <= MOST_UNROLLED_STEPS:
         return False
     weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in block if layer)
-    side, stride = PATCHES[-1][0], math.ceil(source.shape[2] / result.shape[2])
+    side, stride = PATCHES[-1][0], math.ceil(likely(source.shape[2]) / likely(result.shape[2]))
     reach = bool(block.expansion) * ((side - 1) * stride + math.isqrt(area))
     kept = sum(
         width**2 * (value.shape[-1] * value.dtype.size + BANK_BYTES // 2) + BANK_BYTES

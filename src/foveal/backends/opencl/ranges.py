@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from foveal.backends.lowering.axes import ceil_divide
-from foveal.backends.lowering.storage import Bound
-from foveal.backends.opencl.launch import OpenClLaunch
-
 OPERATIONS_PER_BUSY_ITEM = 2**20
 FEWEST_OPERATIONS = 2**31
 """What one slice may do: about a fifth of a second on a GPU of 10 GFLOP/s."""
@@ -21,11 +17,12 @@ class Range(NamedTuple):
     group: int
 
 
-def ranges_of(bound: Bound[OpenClLaunch], group: int, operations: int) -> list[Range]:
-    """`group` divides the size of work-group that the launch was made for."""
-    capabilities = bound.launch.capabilities
-    items = bound.resolve(bound.launch.groups) * capabilities.group_size
-    most = max(FEWEST_OPERATIONS, OPERATIONS_PER_BUSY_ITEM * capabilities.busy_items)
-    slices = max(1, ceil_divide(operations, most))
-    step = ceil_divide(items, slices * group) * group
+def most_operations(busy_items: int) -> int:
+    """Of one slice, on a device that so many work-items keep busy."""
+    return max(FEWEST_OPERATIONS, OPERATIONS_PER_BUSY_ITEM * busy_items)
+
+
+def ranges_of(items: int, group: int, slices: int) -> list[Range]:
+    """About so many, in whole work-groups. There are none without work-items."""
+    step = max(-(-items // (max(slices, 1) * group)), 1) * group
     return [Range(start, min(step, items - start), group) for start in range(0, items, step)]

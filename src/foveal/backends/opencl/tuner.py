@@ -18,7 +18,7 @@ from foveal.backends.opencl.session import Session
 from foveal.backends.opencl.templates import OpenClTemplates
 from foveal.backends.protocol import Segment, Trial
 from foveal.backends.records import Records
-from foveal.backends.timing import example_of, medians
+from foveal.backends.timing import made_up, medians
 from foveal.core.dtypes import FLOAT16, Array
 from foveal.core.errors import DeviceError
 from foveal.core.types import TensorType
@@ -37,7 +37,7 @@ _EXAMPLES = 2
 
 
 def _noise(types: Sequence[TensorType], seed: int) -> list[Array]:
-    return [example_of(each, seed * len(types) + number) for number, each in enumerate(types)]
+    return [made_up(each, seed * len(types) + number) for number, each in enumerate(types)]
 
 
 @dataclass(frozen=True)

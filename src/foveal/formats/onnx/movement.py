@@ -12,12 +12,13 @@ from foveal.core.dtypes import BOOL, FLOAT64, INT32, INT64, Array
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.idioms import Integers, integer_list
+from foveal.formats.idioms import Integers, integer_list, size_list
 from foveal.formats.onnx.reader import element_type
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
+from foveal.graph.shape_arithmetic import tensor_of
 from foveal.graph.tracing import Traced
-from foveal.ir.index import known
+from foveal.ir.shapes import certainly_equal, is_symbolic
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import elementwise, movement
@@ -32,15 +33,20 @@ converts.add(
         "Identity": lambda x: x,
         "MemcpyFromHost": lambda x: x,
         "MemcpyToHost": lambda x: x,
-        "Shape": lambda x, *, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
-        "Size": lambda x: constant(np.array(x.type.size, np.int64)),
+        "Size": lambda x: tensor_of([x.type.size], ()),
         "Squeeze": lambda x, axes=(): idioms.squeeze(x, integer_list("axes", axes)),
-        "Tile": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),
+        "Tile": lambda x, repeats: apply(movement.tile, x, size_list("repeats", repeats)),
         "Transpose": lambda x, *, perm=None: apply(movement.transpose, x, perm),
         "Unsqueeze": lambda x, axes: idioms.unsqueeze(x, integer_list("axes", axes)),
         "com.microsoft.ExpandDims": lambda x, axis: idioms.unsqueeze(x, integer_list("axis", axis)),
     }
 )
+
+
+@converts("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    extents = x.shape[start:end]
+    return tensor_of(extents, [len(extents)])
 
 
 @converts("Constant")
@@ -94,10 +100,12 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @converts("Reshape")
 def reshape(x: Value, shape: Integers, *, allowzero: int = 0) -> Value:
-    extents = integer_list("shape", shape)
+    extents = size_list("shape", shape)
     if not allowzero:
         require(0 not in extents[x.rank :], f"shape {extents} copies an axis that {x.shape} lacks")
-        extents = [extent or x.shape[axis] for axis, extent in enumerate(extents)]
+        for axis, (wanted, own) in enumerate(zip(extents, x.shape, strict=False)):
+            if certainly_equal(wanted, own) or wanted == 0:
+                extents[axis] = own
     return idioms.reshape(x, extents)
 
 
@@ -111,7 +119,7 @@ def pad(
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Value:
     """Negative pads crop."""
-    amounts, chosen = integer_list("pads", pads), _chosen_axes(x, axes, x.rank)
+    amounts, chosen = size_list("pads", pads), _chosen_axes(x, axes, x.rank)
     require(len(amounts) == 2 * len(chosen), f"pads {amounts} must cover {len(chosen)} axes")
     widths, kept = [(0, 0)] * x.rank, [slice(None)] * x.rank
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
@@ -133,7 +141,7 @@ def slice_(
     axes: Integers | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, stops = integer_list("starts", starts), integer_list("ends", ends)
+    firsts, stops = size_list("starts", starts), size_list("ends", ends)
     chosen = _chosen_axes(x, axes, len(firsts))
     strides = integer_list("steps", steps) if steps else [1] * len(firsts)
     require(
@@ -143,8 +151,9 @@ def slice_(
     key = [slice(None)] * x.rank
     for axis, first, stop, stride in zip(chosen, firsts, stops, strides, strict=True):
         # Going backwards from before the start, Python takes nothing; ONNX takes the first.
-        start = max(first, -x.shape[axis])
-        key[axis] = slice(start, None if stop in _OPEN_ENDS else stop, stride)
+        start = max(first, -x.shape[axis]) if stride < 0 else first
+        is_open = not is_symbolic([stop]) and stop in _OPEN_ENDS
+        key[axis] = slice(start, None if is_open else stop, stride)
     return idioms.subscript(x, key)
 
 
@@ -166,7 +175,7 @@ def split(
 ) -> list[Value]:
     """Without sizes the parts are equal, except that the last may be smaller."""
     require(output_count > 0, "it has no outputs")
-    sizes = integer_list("split", split)
+    sizes = size_list("split", split)
     if not sizes:
         extent = idioms.extent_of(x, axis)
         size = -(-extent // output_count)
@@ -181,14 +190,13 @@ def split(
 @converts("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     fill = constant(np.zeros(1, np.float32) if value is None else value)
-    return idioms.broadcast_to(idioms.reshape(fill, ()), integer_list("shape", shape))
+    return idioms.broadcast_to(idioms.reshape(fill, ()), size_list("shape", shape))
 
 
 @converts("Expand")
 def expand(x: Value, shape: Value) -> Value:
     """The broadcast goes both ways: a 1 in `shape` keeps the extent of `x`."""
-    common = broadcast_shape(x.shape, integer_list("shape", shape))
-    return idioms.broadcast_to(x, [known(extent) for extent in common])
+    return idioms.broadcast_to(x, broadcast_shape(x.shape, size_list("shape", shape)))
 
 
 @converts("Range")

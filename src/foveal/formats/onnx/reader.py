@@ -127,7 +127,8 @@ class Reader:
             for extent in tensor.shape.dim
         )
         dtype = element_type(tensor.elem_type or implied).numpy
-        return TensorSpec(str(declared.name), shape, dtype, has_rank=tensor.HasField("shape"))
+        names = tuple(str(extent.dim_param) for extent in tensor.shape.dim)
+        return TensorSpec(str(declared.name), shape, dtype, None, tensor.HasField("shape"), names)
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         return {

@@ -10,28 +10,30 @@ import numpy as np
 from foveal.core.dtypes import FLOAT32
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.idioms import integer_list
+from foveal.formats.idioms import integer_list, size_list
 from foveal.formats.tflite.conversion import quantize
 from foveal.formats.tflite.reader import Tensor
 from foveal.formats.tflite.results import Activation, activated, real
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
+from foveal.graph.shape_arithmetic import tensor_of
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import movement
+from foveal.ops.spans import Span
 
 converts = Converters()
 converts.add(
     {
-        "BROADCAST_TO": lambda x, shape: idioms.broadcast_to(x, integer_list("shape", shape)),
+        "BROADCAST_TO": lambda x, shape: idioms.broadcast_to(x, size_list("shape", shape)),
         "EXPAND_DIMS": lambda x, axis: idioms.unsqueeze(x, [idioms.integer("axis", axis)]),
-        "FILL": lambda shape, value: idioms.broadcast_to(value, integer_list("shape", shape)),
+        "FILL": lambda shape, value: idioms.broadcast_to(value, size_list("shape", shape)),
         "RANGE": lambda start, limit, delta: idioms.progression(
             start, limit, delta, counted_in=FLOAT32
         ),
         "RANK": lambda x: constant(np.array(x.rank, np.int32)),
         "SQUEEZE": lambda x, *, squeeze_dims=(): idioms.squeeze(x, squeeze_dims),
-        "TILE": lambda x, repeats: apply(movement.tile, x, integer_list("repeats", repeats)),
+        "TILE": lambda x, repeats: apply(movement.tile, x, size_list("repeats", repeats)),
         "TRANSPOSE": lambda x, order: apply(movement.transpose, x, integer_list("order", order)),
     }
 )
@@ -40,20 +42,20 @@ converts.add(
 @converts("SHAPE")
 def shape_of(x: Value, *, out: Tensor, out_type: int = 0) -> Value:
     """`out_type` repeats the type of the output."""
-    return idioms.as_type(constant(np.array(x.shape, np.int64)), out.dtype)
+    return idioms.as_type(tensor_of(x.shape, [x.rank]), out.dtype)
 
 
 @converts("RESHAPE")
 def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
     """A vector as the second input wins over the option, where old files write [0] for a scalar."""
     if shape and shape.rank == 1:
-        return idioms.reshape(x, integer_list("shape", shape))
+        return idioms.reshape(x, size_list("shape", shape))
     return idioms.reshape(x, () if list(new_shape) == [0] else new_shape)
 
 
 def _widths(x: Value, paddings: Value) -> list[tuple[int, int]]:
     require(paddings.shape == (x.rank, 2), f"paddings of {paddings.shape} do not fit {x.shape}")
-    amounts = integer_list("paddings", paddings)
+    amounts = size_list("paddings", paddings)
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
@@ -98,7 +100,7 @@ def split_v(
     x: Value, sizes: Value, axis: Value, *, num_splits: int, output_count: int
 ) -> list[Value]:
     """A size of -1 takes what the others leave."""
-    stated = integer_list("sizes", sizes)
+    stated = size_list("sizes", sizes)
     require(len(stated) == num_splits == output_count, f"sizes {stated} do not match its outputs")
     along = idioms.integer("axis", axis)
     rest = idioms.extent_of(x, along) - sum(size for size in stated if size != -1)
@@ -112,8 +114,8 @@ def mirror_pad(x: Value, paddings: Value, *, mode: Literal[0, 1] = 0) -> Value:
 
 @converts("BROADCAST_ARGS")
 def broadcast_args(a: Value, b: Value) -> Value:
-    common = broadcast_shape(integer_list("a shape", a), integer_list("a shape", b))
-    return constant(np.array(common, a.dtype.numpy))
+    common = broadcast_shape(size_list("a shape", a), size_list("a shape", b))
+    return tensor_of(common, [len(common)], a.dtype)
 
 
 @converts("REVERSE_V2")
@@ -130,14 +132,14 @@ def zeros_like(x: Value) -> Value:
 @converts("SLICE")
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     """A size of -1 reaches to the end."""
-    starts, sizes = integer_list("begin", begin), integer_list("size", size)
+    starts, sizes = size_list("begin", begin), size_list("size", size)
     require(len(starts) == len(sizes) == x.rank, f"begin and size must cover {x.rank} axes")
-    require(min(sizes, default=0) >= -1, f"size {sizes} must not be below -1")
-    ranges = [
-        range(start, extent if count == -1 else start + count)
+    require(all(count >= -1 for count in sizes), f"size {sizes} must not be below -1")
+    spans = [
+        Span(start, extent - start if count == -1 else count)
         for start, count, extent in zip(starts, sizes, x.shape, strict=True)
     ]
-    return apply(movement.strided_slice, x, ranges)
+    return apply(movement.strided_slice, x, spans)
 
 
 @converts("STRIDED_SLICE")
@@ -155,7 +157,7 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """A NumPy subscript, in which bit `i` of a mask says what item `i` is."""
-    starts, stops = integer_list("begin", begin), integer_list("end", end)
+    starts, stops = size_list("begin", begin), size_list("end", end)
     steps = integer_list("strides", strides)
     require(len(starts) == len(stops) == len(steps), "begin, end and strides must have one length")
     require(all(steps), f"strides {steps} must not be zero")
@@ -179,7 +181,7 @@ def strided_slice(
         stop, step = stops[place], steps[place]
         if offset:
             # It counts from the element where the slice begins, however `begin` names that.
-            stop += range(extent_at(place))[start::step].start
+            stop += Span.of(slice(start, None, step), extent_at(place)).start
         return slice(start, None if end_mask & bit else stop, step)
 
     return idioms.subscript(x, [item(place) for place in range(len(starts))])

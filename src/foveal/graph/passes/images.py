@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.graph.images import could_be_image, image_nodes
+from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ops.cv import colour, rearranging, warping
 from foveal.ops.nn import movement
+from foveal.ops.spans import Span
 
 LARGEST_COMPILED_SHIFT = 8
 """A slice that starts this near the corner is a tap of a stencil, not a region of interest."""
@@ -38,7 +41,7 @@ def _reshaped_back(node: Node) -> Value | None:
     earlier = node.inputs[0].producer if node.operator is movement.reshape else None
     if earlier and earlier.operator is movement.reshape:
         (source,) = earlier.inputs
-        return source if source.type == node.output.type else None
+        return source if certainly_same_shape(source.shape, node.output.shape) else None
     return None
 
 
@@ -74,7 +77,10 @@ def _wrapped(value: Value) -> _Wrapped | None:
 
 def _within(image: Value, value: Value) -> _Wrapped | None:
     remaining = iter(enumerate(value.shape))
-    axes = [next((axis for axis, n in remaining if n == extent), -1) for extent in image.shape]
+    axes = [
+        next((axis for axis, n in remaining if certainly_equal(n, extent)), -1)
+        for extent in image.shape
+    ]
     return _Wrapped(image, tuple(axes)) if could_be_image(image) and -1 not in axes else None
 
 
@@ -83,7 +89,9 @@ def _before_unit_axes(node: Node) -> Value | None:
     if not node.operator.is_pointwise or len(node.outputs) != 1 or node.output.quantization:
         return None
     shape = node.output.shape
-    sources = {value: _wrapped(value) for value in node.inputs if value.shape == shape}
+    sources = {
+        value: _wrapped(value) for value in node.inputs if certainly_same_shape(value.shape, shape)
+    }
     inner = next((each for each in sources.values() if each and each.image.rank < len(shape)), None)
     if inner is None or any(value.quantization for value in node.inputs):
         return None
@@ -93,9 +101,9 @@ def _before_unit_axes(node: Node) -> Value | None:
             return source.image
         extents = (1,) * (len(shape) - value.rank) + value.shape
         kept = [extents[axis] for axis in inner.axes]
-        while kept[:1] == [1]:
+        while certainly_same_shape(kept[:1], [1]):
             del kept[0]
-        return value if tuple(kept) == value.shape else _reshaped(value, kept)
+        return value if certainly_same_shape(kept, value.shape) else _reshaped(value, kept)
 
     moved = Node(node.operator, node.map_inputs(unwrapped))
     return apply(movement.reshape, moved.output, shape)
@@ -127,7 +135,7 @@ def _as_planes(transpose: Node) -> Value | None:
 
 def _without_sizes(node: Node) -> Value | None:
     if node.operator is movement.strided_slice:
-        return _as_crop(node.inputs[0], node.arguments["ranges"])
+        return _as_crop(node.inputs[0], [Span(*each) for each in node.arguments["spans"]])
     if node.operator is movement.concatenate:
         return apply(rearranging.join_channels, node.arguments["tensors"])
     if node.operator is movement.reshape:
@@ -136,12 +144,14 @@ def _without_sizes(node: Node) -> Value | None:
     return None
 
 
-def _as_crop(x: Value, ranges: tuple[range, ...]) -> Value:
+def _as_crop(x: Value, spans: Sequence[Span]) -> Value:
     starts, lengths, shifts = [], [], []
-    for taken, extent in zip(ranges[:2], x.shape, strict=False):
+    for taken, extent in zip(spans[:2], x.shape, strict=False):
         is_shift = taken.start <= LARGEST_COMPILED_SHIFT and taken.step > 0
         starts.append(None if is_shift else taken.start)
         shifts.append(taken.start if is_shift else 0)
-        lengths.append(None if taken == range(extent) else len(taken))
-    steps = [taken.step for taken in ranges[:2]]
-    return apply(rearranging.crop, x, *starts, *lengths, shifts, steps, *ranges[2:])
+        lengths.append(None if taken.is_all_of(extent) else taken.count)
+    steps = [taken.step for taken in spans[:2]]
+    return apply(
+        rearranging.crop, x, *starts, *lengths, shifts, steps, *(s.indices for s in spans[2:])
+    )

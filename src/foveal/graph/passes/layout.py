@@ -124,7 +124,7 @@ def _restate_reduction(node: Node, order: Order) -> Restated:
 _RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
     movement.concatenate: _restate_axis,
     movement.pad: _restate_per_axis("widths"),
-    movement.strided_slice: _restate_per_axis("ranges"),
+    movement.strided_slice: _restate_per_axis("spans"),
     normalization.batch_norm: _restate_axis,
     normalization.log_softmax: _restate_axis,
     normalization.softmax: _restate_axis,

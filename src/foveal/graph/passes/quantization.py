@@ -16,6 +16,7 @@ from foveal.core.errors import InputError
 from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.graph.passes.reshapes import matching_runs
+from foveal.ir.shapes import certainly_equal
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import (
     activation,
@@ -117,8 +118,8 @@ def _reshaped_codes(codes: Value, shape: tuple[int, ...]) -> Value | None:
     if quantization.axis is None:
         return apply(movement.reshape, codes, shape)
     for before, after in matching_runs(codes.shape, shape):
-        long_before = [axis for axis in before if codes.shape[axis] > 1]
-        long_after = [axis for axis in after if shape[axis] > 1]
+        long_before = [axis for axis in before if not certainly_equal(codes.shape[axis], 1)]
+        long_after = [axis for axis in after if not certainly_equal(shape[axis], 1)]
         if long_before == [quantization.axis] and len(long_after) == 1:
             plain = apply(movement.reshape, apply(reinterpret, codes, None), shape)
             return apply(reinterpret, plain, quantization.along(long_after[0]))
@@ -219,7 +220,7 @@ def _factors_as_codes(node: Node) -> dict[str, Value] | None:
     """The two factors of a sum of products, if both are codes and no sum can overflow."""
     names = _FACTORS.get(node.operator, ())
     factors = {name: codes for name in names if (codes := _codes_of(node.arguments[name]))}
-    if len(factors) != 2 or not node.output.rank or not node.output.type.size:
+    if len(factors) != 2 or not node.output.rank or certainly_equal(node.output.type.size, 0):
         return None
     steps = next(iter(factors.values())).quantization
     return factors if steps and steps.axis is None and INT32.holds(0, _largest_sum(node)) else None

@@ -9,7 +9,7 @@ from foveal.ir.index import known
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, integer, require, require_rank
 from foveal.ops.codes import zero_code
-from foveal.ops.definition import channels_last_operator, operator
+from foveal.ops.definition import operator
 from foveal.ops.nn.products import Product
 from foveal.ops.nn.windows import Padding, window_over
 
@@ -37,7 +37,7 @@ def require_images(x: Tensor, weights: Tensor) -> None:
     require_rank("x", x, "batch x height x width x channels")
 
 
-@channels_last_operator
+@operator
 def conv(
     x: Tensor,
     weights: Tensor,
@@ -65,7 +65,7 @@ def conv(
     return product.summed(window.result_shape(x, outputs), (*size, inputs), at)
 
 
-@channels_last_operator
+@operator
 def conv2d(
     x: Tensor,
     weights: Tensor,
@@ -93,7 +93,7 @@ def conv2d(
     )
 
 
-@channels_last_operator
+@operator
 def depthwise_conv2d(
     x: Tensor,
     weights: Tensor,

@@ -34,7 +34,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, *, batch_dims: int = 0) ->
 
     def element(*position: Expr) -> Expr:
         index = indices[(*position[:shared], *position[axis:end])]
-        return x[(*position[:axis], as_position(index, x.known_extent(axis)), *position[end:])]
+        return x[(*position[:axis], as_position(index, x.sizes[axis]), *position[end:])]
 
     shape = (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
     return stage(shape, element, kept_quantization(x))
@@ -42,7 +42,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, *, batch_dims: int = 0) ->
 
 def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
     require_indices("indices", indices)
-    pairs = zip(with_index(indices.shape, axis, 0), x.known_shape, strict=False)
+    pairs = zip(with_index(indices.shape, axis, 0), x.sizes, strict=False)
     require(
         indices.rank == x.rank and all(used <= extent for used, extent in pairs),
         f"indices of {indices.shape} do not fit in {x.shape} outside axis {axis}",
@@ -56,7 +56,7 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     require_elementwise_indices(x, indices, axis)
 
     def element(*position: Expr) -> Expr:
-        return x[with_index(position, axis, as_position(indices[position], x.known_extent(axis)))]
+        return x[with_index(position, axis, as_position(indices[position], x.sizes[axis]))]
 
     return stage(indices.shape, element, kept_quantization(x))
 
@@ -72,7 +72,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
     def element(*position: Expr) -> Expr:
         chosen = [
-            as_position(indices[(*position[:listed], place)], x.known_extent(shared + place))
+            as_position(indices[(*position[:listed], place)], x.sizes[shared + place])
             for place in range(depth)
         ]
         return x[(*position[:shared], *chosen, *position[listed:])]
@@ -89,8 +89,8 @@ def reverse_sequences(x: Tensor, lengths: Tensor, axis: int = 1, batch_axis: int
     require(lengths.shape == (x.shape[batch_axis],), "lengths must have one entry per sequence")
 
     def element(*position: Expr) -> Expr:
-        length = bounded_index(lengths[position[batch_axis]], 0, x.known_extent(axis))
-        mirrored = bounded_index(length - 1 - position[axis], 0, x.known_extent(axis) - 1)
+        length = bounded_index(lengths[position[batch_axis]], 0, x.sizes[axis])
+        mirrored = bounded_index(length - 1 - position[axis], 0, x.sizes[axis] - 1)
         source = select(position[axis] < length, mirrored, position[axis])
         return x[with_index(position, axis, source)]
 

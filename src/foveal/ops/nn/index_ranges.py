@@ -6,26 +6,30 @@ each such operator, and the run raises an error if it found one.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from foveal.core.dtypes import FLOAT32, INT32, INT64
-from foveal.core.index_checks import NO_STRAY_INDEX, require_no_stray_index
-from foveal.core.types import TensorType
+from foveal.core.index_checks import (
+    FARTHEST_INDEX,
+    NO_STRAY_INDEX,
+    IndexRule,
+    require_no_stray_index,
+)
 from foveal.ir.arithmetic import cast, clamp, const, is_nan, select
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr
 from foveal.ir.index import unravel
-from foveal.ir.tensor import Tensor, reduce, stage
+from foveal.ir.shapes import certainly_at_most, larger, map_dims, smaller
+from foveal.ir.tensor import Table, Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import require_plain
 from foveal.ops.definition import AnyOperator, operator
 from foveal.ops.nn import gathering, pooling, recurrent, sampling, scattering
+from foveal.ops.nn.sizes import from_sizes
 from foveal.ops.nn.windows import per_axis
-
-_FARTHEST = 2**62
-"""Indices are limited to this, so that none is taken for `NO_STRAY_INDEX`."""
 
 
 class IndexRange(NamedTuple):
@@ -35,24 +39,25 @@ class IndexRange(NamedTuple):
     highs: tuple[int, ...]
 
     def intersection(self, other: IndexRange) -> IndexRange:
-        lows, highs = map(max, self.lows, other.lows), map(min, self.highs, other.highs)
+        lows, highs = map(larger, self.lows, other.lows), map(smaller, self.highs, other.highs)
         return IndexRange(tuple(lows), tuple(highs))
 
-    def holds(self, indices: TensorType) -> bool:
-        """Whether no tensor of this type can be out of range."""
-        if not indices.size:
-            return True
-        low, high = indices.dtype.limits
-        return not indices.quantization and max(self.lows) <= low and high <= min(self.highs)
+    def holds(self, least: float, most: float) -> bool:
+        """Whether all from `least` to `most` is certainly in range."""
+        if not (math.isfinite(least) and math.isfinite(most)):
+            return False
+        pairs = [*((low, int(least)) for low in self.lows), *((int(most), n) for n in self.highs)]
+        return all(itertools.starmap(certainly_at_most, pairs))
 
-    def rule_of(self, reader: str) -> str:
-        pairs = zip(self.lows, self.highs, strict=True)
-        limits = " and ".join(f"{low} to {high}" for low, high in pairs if high < _FARTHEST)
-        return f"{reader}: an index is out of range; it must be from {limits}"
-
-    def check(self, indices: Tensor, reader: str) -> None:
-        """Raises if an index of a constant tensor is out of range."""
-        require_no_stray_index(evaluate(stray_index(indices, *self)), self.rule_of(reader))
+    def check(self, indices: Table, reader: str) -> None:
+        """Raises if an index of a constant is out of range. Symbolic limits are guarded."""
+        columns = indices.data.reshape(-1, len(self.lows)).T
+        if indices.dtype.is_integer and not indices.quantization:
+            extremes = zip(columns.min(1).tolist(), columns.max(1).tolist(), *self, strict=True)
+            if all(low <= least and most <= high for least, most, low, high in extremes):
+                return
+        rule = IndexRule(reader, *map_dims(int, tuple(self)))
+        require_no_stray_index(evaluate(stray_index(indices, *rule[1:])), rule)
 
 
 def _positions(extents: Sequence[int]) -> IndexRange:
@@ -78,7 +83,7 @@ def stray_index(indices: Tensor, lows: Sequence[int], highs: Sequence[int]) -> T
 
     def candidate(number: Expr) -> Expr:
         index = _as_int64(numbers[unravel(number, indices.shape)])
-        low, high = (codes.per_channel(each, INT64, number % len(each)) for each in (lows, highs))
+        low, high = (from_sizes(each, [len(each)])[number % len(each)] for each in (lows, highs))
         return select((index < low) | (index > high), index, NO_STRAY_INDEX)
 
     return stage((), lambda: reduce("max", [indices.size], candidate, const(NO_STRAY_INDEX, INT64)))
@@ -88,9 +93,9 @@ def _as_int64(value: Expr) -> Expr:
     if value.dtype.bits < INT32.bits:
         value = cast(value, FLOAT32 if value.dtype.is_float else INT32)
     if value.dtype.is_float:
-        value = select(is_nan(value), _FARTHEST, value)
+        value = select(is_nan(value), FARTHEST_INDEX, value)
     lowest, highest = value.dtype.limits
-    return cast(clamp(value, max(lowest, -_FARTHEST), min(highest, _FARTHEST)), INT64)
+    return cast(clamp(value, max(lowest, -FARTHEST_INDEX), min(highest, FARTHEST_INDEX)), INT64)
 
 
 def _along_axis(x: Any, axis: int, **_: Any) -> IndexRange:
@@ -103,7 +108,7 @@ def _along_leading_axes(x: Any, indices: Any, batch_dims: int = 0, **_: Any) -> 
 
 def _of_regions(x: Any, **_: Any) -> IndexRange:
     """Only the first column is an index. The corners that follow may lie anywhere."""
-    return IndexRange((0, *[-_FARTHEST] * 4), (x.shape[0] - 1, *[_FARTHEST] * 4))
+    return IndexRange((0, *[-FARTHEST_INDEX] * 4), (x.shape[0] - 1, *[FARTHEST_INDEX] * 4))
 
 
 def _of_window(x: Any, size: Any, **_: Any) -> IndexRange:

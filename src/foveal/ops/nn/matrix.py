@@ -7,13 +7,13 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
 from foveal.ops import codes
 from foveal.ops.arguments import flag, number, require, require_plain, require_rank
-from foveal.ops.definition import channels_last_operator, operator
+from foveal.ops.definition import operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, pointwise
 from foveal.ops.nn.movement import reshape, transpose
 from foveal.ops.nn.products import Product
 
 
-@channels_last_operator
+@operator
 def dense(
     x: Tensor,
     weights: Tensor,
@@ -41,8 +41,8 @@ def matmul(
 ) -> Tensor:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
     require(a.rank and b.rank, "a and b must have at least one axis")
-    left = reshape(a, (1, *a.known_shape)) if a.rank == 1 else a
-    right = reshape(b, (*b.known_shape, 1)) if b.rank == 1 else b
+    left = reshape(a, (1, *a.sizes)) if a.rank == 1 else a
+    right = reshape(b, (*b.sizes, 1)) if b.rank == 1 else b
     require(left.shape[-1] == right.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply")
 
     def at(*indices: Expr) -> tuple[list[Extent], list[Extent]]:
@@ -57,7 +57,7 @@ def matmul(
     result = product.summed((*stack, left.shape[-2], right.shape[-1]), left.shape[-1:], at)
     if a.rank > 1 and b.rank > 1:
         return result
-    *kept, rows, columns = result.known_shape
+    *kept, rows, columns = result.sizes
     return reshape(result, (*kept, *[rows][: a.rank - 1], *[columns][: b.rank - 1]))
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from foveal.core.dtypes import INT32
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import within
 from foveal.ir.expr import Expr
-from foveal.ir.index import known, ravel, unravel
+from foveal.ir.index import ravel, unravel
+from foveal.ir.shapes import certainly_equal, is_symbolic, larger
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
 from foveal.ops.arguments import (
@@ -16,14 +18,14 @@ from foveal.ops.arguments import (
     axes_of,
     axis_of,
     exact_number,
-    integers,
     is_listed,
     one_of,
-    pair,
     require,
+    sizes,
 )
-from foveal.ops.definition import operator, permuting_operator
+from foveal.ops.definition import operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, joined, padded, with_index
+from foveal.ops.spans import Span
 
 _BORDERS = {"edge": "replicate", "reflect": "reflect101", "symmetric": "reflect", "wrap": "wrap"}
 """The IR's name for each of NumPy's modes of padding."""
@@ -39,21 +41,34 @@ def kept_quantization(x: Tensor) -> Quantization | None:
 @operator
 def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     """The same elements in the same order, in another shape. One extent may be -1."""
-    wanted, size = integers("shape", shape, least=-1), known(x.size)
-    stated = math.prod(extent for extent in wanted if extent != -1)
-    result = tuple(size // stated if n == -1 and stated else n for n in wanted)
-    require(
-        wanted.count(-1) <= 1 and -1 not in result and math.prod(result) == size,
-        f"shape {wanted} does not hold the {size} elements of {x.shape}",
-    )
+    wanted, count = sizes("shape", shape, least=-1), math.prod(x.sizes)
+    is_open = [extent < 0 for extent in wanted]
+    stated = math.prod(n for n, left_open in zip(wanted, is_open, strict=True) if not left_open)
+    message = f"shape {wanted} does not hold the {count} elements of {x.shape}"
+    require(sum(is_open) <= 1 and (not any(is_open) or stated), message)
+    result = tuple(count // stated if each else n for n, each in zip(wanted, is_open, strict=True))
+    require(_hold_as_many(x.sizes, result), message)
 
     def element(*position: Expr) -> Expr:
-        return x[unravel(ravel(position, result), x.shape) if size else [0] * x.rank]
+        return x[[0] * x.rank if x.is_empty else unravel(ravel(position, result), x.shape)]
 
     return stage(result, element, kept_quantization(x))
 
 
-@permuting_operator
+def _hold_as_many(shape: Sequence[int], other: Sequence[int]) -> bool:
+    """Symbolic extents that both have are left out, so that a guard relates only the others."""
+    remaining = list(other)
+    own = []
+    for extent in shape:
+        twins = [n for n, each in enumerate(remaining) if certainly_equal(each, extent)]
+        if twins and is_symbolic([extent]):
+            del remaining[twins[0]]
+        else:
+            own.append(extent)
+    return math.prod(own) == math.prod(remaining) or math.prod(shape) == math.prod(other)
+
+
+@operator
 def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     """Axis `i` of the result is axis `axes[i]` of `x`. By default the axes are reversed."""
     order = axes_of(x, axes)[:: -1 if axes is None else 1]
@@ -80,7 +95,7 @@ def pad(
         is_listed(widths) and len(widths) == x.rank,
         f"widths must hold a (before, after) pair for each of the {x.rank} axes of x",
     )
-    margins = [pair("widths", width, least=0) for width in widths]
+    margins = list(map(_margin, widths))
     fill = exact_number("value", value)
     if one_of("mode", mode, ("constant", *_BORDERS)) != "constant":
         require(fill == 0, f"mode {mode!r} takes no value")
@@ -92,13 +107,23 @@ def pad(
     return padded(x, margins, value)
 
 
+def _margin(width: int | Sequence[int]) -> tuple[int, int]:
+    ends = sizes("widths", width, least=0)
+    require(len(ends) in (1, 2), f"widths must be one number or two, not {width!r}")
+    require(all(INT32.holds(0, each) for each in ends), "widths is too large")
+    return ends[0], ends[-1]
+
+
 def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Tensor:
-    axes = list(zip(x.known_shape, margins, strict=True))
-    require(all(n or not any(margin) for n, margin in axes), "an empty axis cannot be continued")
+    axes = list(zip(x.sizes, margins, strict=True))
+    require(
+        all(all(certainly_equal(each, 0) for each in margin) or n for n, margin in axes),
+        "an empty axis cannot be continued",
+    )
 
     def element(*position: Expr) -> Expr:
         steps = zip(position, axes, strict=True)
-        return x[[within(border, i - before, max(n, 1)) for i, (n, (before, _)) in steps]]
+        return x[[within(border, i - before, larger(n, 1)) for i, (n, (before, _)) in steps]]
 
     return stage([n + sum(margin) for n, margin in axes], element, kept_quantization(x))
 
@@ -106,7 +131,7 @@ def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Te
 @operator
 def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     """Stretches `x` to `shape` by NumPy's rules."""
-    wanted = integers("shape", shape, least=0)
+    wanted = sizes("shape", shape, least=0)
     require(broadcast_shape(x.shape, wanted) == wanted, f"{x.shape} does not stretch to {wanted}")
     return stage(
         wanted, lambda *position: x[broadcast_position(x.shape, position)], kept_quantization(x)
@@ -116,25 +141,29 @@ def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
 @operator
 def tile(x: Tensor, repeats: int | Sequence[int]) -> Tensor:
     """Copies of `x` side by side, `repeats[i]` of them along axis `i`."""
-    counts = integers("repeats", repeats, least=0)
+    counts = sizes("repeats", repeats, least=0)
     require(len(counts) == x.rank, f"repeats must have one entry for each of the {x.rank} axes")
+
+    def source(index: Expr, extent: int, count: int) -> Expr:
+        return index if certainly_equal(count, 1) else index % larger(extent, 1)
+
     return stage(
-        [extent * count for extent, count in zip(x.known_shape, counts, strict=True)],
-        lambda *position: x[[i % max(n, 1) for i, n in zip(position, x.known_shape, strict=True)]],
+        [extent * count for extent, count in zip(x.sizes, counts, strict=True)],
+        lambda *position: x[list(map(source, position, x.sizes, counts))],
         kept_quantization(x),
     )
 
 
 @operator
-def strided_slice(x: Tensor, ranges: Sequence[range]) -> Tensor:
-    """The elements whose index along each axis is in that axis's `range`."""
-    require(len(ranges) == x.rank, f"ranges must have one entry for each of the {x.rank} axes")
-    for taken, extent in zip(ranges, x.known_shape, strict=True):
-        inside = not taken or (0 <= taken[0] < extent and 0 <= taken[-1] < extent)
-        require(inside, f"{taken} reaches outside an axis of {extent} elements")
+def strided_slice(x: Tensor, spans: Sequence[Sequence[int]]) -> Tensor:
+    """The elements whose index along each axis is in that axis's `Span`."""
+    require(len(spans) == x.rank, f"spans must have one entry for each of the {x.rank} axes")
+    taken = [Span(*each) for each in spans]
+    for span, extent in zip(taken, x.sizes, strict=True):
+        require(span.lies_within(extent), f"{span} reaches outside an axis of {extent} elements")
     return stage(
-        [len(taken) for taken in ranges],
-        lambda *position: x[[r.start + i * r.step for r, i in zip(ranges, position, strict=True)]],
+        [span.count for span in taken],
+        lambda *position: x[[i * s.step + s.start for s, i in zip(taken, position, strict=True)]],
         kept_quantization(x),
     )
 

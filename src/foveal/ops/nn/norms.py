@@ -126,9 +126,9 @@ def group_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """`layer_norm` of each group of channels of each item. By default a channel is a group."""
-    axis, shape = axis_of(x, axis), x.known_shape
+    axis, shape = axis_of(x, axis), x.sizes
     require(axis, "the channels cannot be the first axis, which is the batch")
-    channels = shape[axis]
+    channels = x.known_extent(axis)
     count = max(channels, 1) if groups is None else integer("groups", groups, least=1)
     require(channels % count == 0, f"{channels} channels do not make {count} groups")
 

@@ -15,7 +15,7 @@ from foveal.ir.index import known, ravel, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, one_of, require, require_plain
-from foveal.ops.definition import channels_last_operator, operator
+from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.norms import magnitude_power, root
@@ -37,7 +37,7 @@ def _window(
     return window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
 
 
-@channels_last_operator
+@operator
 def max_pool(
     x: Tensor,
     size: Pair,

@@ -211,7 +211,7 @@ def _arg_extreme(kind: str, x: Tensor, axis: int, keepdims: bool, last: bool, na
     def place(position: Sequence[Extent]) -> Expr:
         value = contender(position)
         wins = equal(value, extreme[with_index(position, axis, 0)]) | is_nan(value)
-        return select(wins, cast(position[axis], INT32), 0 if last else x.known_extent(axis) - 1)
+        return select(wins, cast(position[axis], INT32), 0 if last else x.sizes[axis] - 1)
 
     return reduced(x, [axis], keepdims, "max" if last else "min", place)
 

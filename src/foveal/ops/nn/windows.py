@@ -9,6 +9,7 @@ from typing import TypeAlias
 from foveal.core.dtypes import INT32
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.index import known
+from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, flag, integer, integers, is_listed, one_of, pair, require
 from foveal.ops.indexing import padded
@@ -24,7 +25,7 @@ _WIDEST_KEPT_MARGINS = 32
 class Slide:
     """A window's travel along one axis."""
 
-    extent: Extent
+    extent: int
     size: int
     stride: int
     dilation: int
@@ -37,22 +38,22 @@ class Slide:
         return (self.size - 1) * self.dilation + 1
 
     @property
-    def count(self) -> Extent:
+    def count(self) -> int:
         """How many positions the window takes."""
         room = self.before + self.extent + self.after - self.reach
         if not self.ceil_mode:
             return room // self.stride + 1
         # A last window that would start in the padding is dropped.
-        last = known(self.before + self.extent - 1) // self.stride
-        return min(-(-known(room) // self.stride), last) + 1
+        last = (self.before + self.extent - 1) // self.stride
+        return smaller((room + self.stride - 1) // self.stride, last) + 1
 
     @property
     def margins(self) -> tuple[int, int]:
-        """At least the padding asked for, so that odd and even extents give alike definitions."""
+        """The padding asked for, and more where a last window overhangs it."""
         if not self.ceil_mode:
             return self.before, self.after
         end = (self.count - 1) * self.stride + self.reach
-        return self.before, max(known(end - self.before - self.extent), self.after)
+        return self.before, larger(end - self.before - self.extent, self.after)
 
     @property
     def idle_taps(self) -> tuple[int, int]:
@@ -90,7 +91,7 @@ class Window:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        return tuple(known(slide.count) for slide in self.slides)
+        return tuple(slide.count for slide in self.slides)
 
     def trimmed(self) -> Window:
         return Window(tuple(slide.trimmed() for slide in self.slides))
@@ -108,15 +109,11 @@ class Window:
 
 
 def spatial_extents(x: Tensor) -> tuple[int, ...]:
-    return tuple(map(known, _spatial_shape(x)))
-
-
-def _spatial_shape(x: Tensor) -> tuple[Extent, ...]:
     require(
         x.rank >= 3,
         f"x must be batch x height x width x channels, or the like, but its shape is {x.shape}",
     )
-    return x.shape[1:-1]
+    return x.sizes[1:-1]
 
 
 def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
@@ -134,7 +131,7 @@ def positive(name: str, value: int) -> int:
 def window_over(
     x: Tensor, size: Pair, stride: Pair, dilation: Pair, padding: Padding, ceil_mode: bool = False
 ) -> Window:
-    extents = _spatial_shape(x)
+    extents = spatial_extents(x)
     count, ceil_mode = len(extents), flag("ceil_mode", ceil_mode)
     sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
     dilations = per_axis("dilation", dilation, count)
@@ -143,15 +140,14 @@ def window_over(
     overhangs = [overhang(n, (k - 1) * d + 1, s) if is_same else 0 for n, k, s, d in along]
     ends = padding_widths(padding, overhangs)
     window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
-    # A count that follows from open extents is checked when those get their values.
-    fits = all(isinstance(n, Expr) or n > 0 for n in (slide.count for slide in window.slides))
+    fits = all(slide.count > 0 for slide in window.slides)
     require(fits, f"a {sizes} window does not fit in an input of {x.shape}")
     return window
 
 
-def overhang(extent: Extent, reach: int, stride: int) -> int:
+def overhang(extent: int, reach: int, stride: int) -> int:
     """The padding with which a window takes one position for each stride of the input."""
-    return max(reach - 1 - known((extent - 1) % stride), 0)
+    return larger(reach - 1 - (extent - 1) % stride, 0)
 
 
 def padding_widths(

@@ -1,0 +1,129 @@
+"""The stages of one definition: their structural key, and copies of them for a fused body."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
+from foveal.ir.index import as_extent
+from foveal.ir.shapes import Dim, Unknown
+from foveal.ir.tensor import Collective, Table, Tensor, load
+from foveal.ir.traverse import postorder, rebuild
+
+_Part: TypeAlias = Expr | Tensor
+
+
+class Stages:
+    """Results, in terms of placeholders. Two with one `structure` differ only in the contents of
+    their `tables` and in the meaning of their `unknowns`.
+    """
+
+    def __init__(self, placeholders: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self._placeholders, self._results = placeholders, results
+        roots: Sequence[_Part] = [*placeholders, *results]
+        self._parts = list(postorder(roots, _parts_of))
+        self.tables = [part for part in self._parts if isinstance(part, Table)]
+        self.unknowns = [part for part in self._parts if isinstance(part, Unknown)]
+        self.extents = {
+            extent
+            for part in self._parts
+            for extent in ([part.extent] if isinstance(part, Axis) else _extents_of(part))
+            if isinstance(extent, Expr)
+        }
+        """Those of its tensors and loops that are symbolic."""
+        places = {part: place for place, part in enumerate(self._parts)}
+
+        def described(field: Any) -> object:
+            if isinstance(field, Const):
+                return field.spelling, field.dtype
+            if isinstance(field, Expr | Tensor):
+                return places[field]
+            return list(map(described, field)) if isinstance(field, tuple | list) else field
+
+        lines = (f"{type(p).__name__} {p.dtype} {described(_fields(p))}" for p in self._parts)
+        self.structure = sys.intern("\n".join([*lines, str(described(roots))]))
+
+    def copied(
+        self, inputs: Sequence[Tensor], tables: Sequence[Tensor], values: Sequence[Expr]
+    ) -> tuple[Tensor, ...]:
+        """The results, with these in place of the placeholders, the tables and the unknowns."""
+        olds: list[_Part] = [*self._placeholders, *self.tables, *self.unknowns]
+        copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *tables, *values], strict=True))
+
+        def copy_of(field: Any) -> Any:
+            if isinstance(field, Expr | Tensor):
+                return copies.get(field, field)
+            return tuple(map(copy_of, field)) if isinstance(field, tuple) else field
+
+        for part in self._parts:
+            if part not in copies:
+                copies[part] = _remade(part, copy_of(_fields(part)))
+        return tuple(copies[result] for result in self._results)
+
+
+def _extents_of(part: _Part) -> tuple[Extent, ...]:
+    if not isinstance(part, Tensor):
+        return ()
+    return tuple([extent.written if type(extent) is Dim else extent for extent in part.shape])
+
+
+def _own_fields(tensor: Tensor) -> list[str]:
+    """Those that its kind adds to every tensor's, but for a table's contents."""
+    return [f.name for f in dataclasses.fields(tensor) if f.kw_only and f.name != "data"]
+
+
+def _fields(part: _Part) -> tuple[Any, ...]:
+    """All that it is made from, apart from its kind and its type."""
+    match part:
+        case Collective():
+            return _extents_of(part), part.operands
+        case Tensor():
+            return _extents_of(part), *(getattr(part, name) for name in _own_fields(part))
+        case Axis():
+            return (part.extent,)
+        case Load():
+            return part.tensor, part.args
+        case Reduce():
+            return part.axes, part.args, part.kind
+        case Repeat():
+            return part.state, part.args, part.pick
+        case Linear():
+            return part.args, part.weights, part.offset
+        case Op():
+            return part.args, part.name
+    return (part.args,)
+
+
+def _parts_of(part: _Part) -> list[_Part]:
+    found: list[_Part] = []
+    pending = [_fields(part)]
+    while pending:
+        if isinstance(field := pending.pop(), tuple):
+            pending += field[::-1]
+        elif isinstance(field, Expr | Tensor) and not isinstance(field, Const):
+            found.append(field)
+    return found
+
+
+def _remade(old: _Part, fields: tuple[Any, ...]) -> _Part:
+    match old:
+        case Collective():
+            return old.with_operands(tuple(map(as_extent, fields[0])), fields[1])
+        case Tensor():
+            shape, *own = fields
+            named = dict(zip(_own_fields(old), own, strict=True))
+            return dataclasses.replace(old, shape=tuple(map(as_extent, shape)), **named)
+        case Axis():
+            return Axis(as_extent(fields[0]), old.name)
+        case State():
+            return State(old.name, old.dtype)
+        case Load():
+            return load(fields[0], fields[1], old.dtype)
+        case Reduce():
+            return Reduce(old.kind, fields[0], *fields[1])
+        case Repeat():
+            return Repeat(*fields)
+    return rebuild(old, fields[0])

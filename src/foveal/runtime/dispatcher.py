@@ -1,0 +1,155 @@
+"""Finds the program for a call: in memory, in the cache, or else by tracing."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+
+from foveal.core.forks import delaying_forks
+from foveal.core.shape_functions import Dimensions
+from foveal.core.symbols import Symbols
+from foveal.runtime.artifact import Artifact
+from foveal.runtime.executor import Executor, Wiring
+from foveal.runtime.specialisations import Specialisations
+from foveal.runtime.store import MOST_STORED, Store
+
+if TYPE_CHECKING:
+    from foveal.graph.bodies import Bodies
+    from foveal.runtime.program import Program
+
+MOST_ARTIFACTS = 64
+"""Of one source with symbolic dimensions. Each further one pushes out the oldest."""
+
+
+class Tracing(Protocol):
+    @property
+    def program(self) -> Program: ...
+    @property
+    def summary(self) -> Any:
+        """What else it takes to run the program, in plain values and arrays."""
+
+
+OwnTracing = TypeVar("OwnTracing", bound=Tracing)
+
+
+class Request(NamedTuple):
+    """What a dispatcher asks of a trace."""
+
+    symbols: Symbols
+    bodies: Bodies
+    is_stored: bool
+    """Whether its segments belong in the cache."""
+
+
+class _Entry(NamedTuple):
+    artifact: Artifact
+    summary: Any
+
+
+class Specialised(Generic[OwnTracing]):
+    """A program at one call's dimensions. It is traced only if it must be, or for its graph."""
+
+    def __init__(
+        self,
+        dimensions: Dimensions,
+        trace: Callable[[], OwnTracing],
+        found: _Entry | None,
+        keep: Callable[[OwnTracing], Artifact],
+    ) -> None:
+        self._dimensions, self._keep = dimensions, keep
+        self.traced = functools.cache(trace)
+        self.summary = found.summary if found else self.traced().summary
+        """From the cache, its tuples are lists."""
+        self.domain = found.artifact.domain if found else self.traced().program.domain
+        self.artifact = found.artifact if found else None
+        self.ready = self.artifact and self.artifact.executor_for(dimensions)
+        """Both are absent until it is compiled."""
+
+    @property
+    def wiring(self) -> Wiring:
+        return self.ready.wiring if self.ready else self.traced().program.wiring
+
+    def compile(self) -> Executor:
+        if not self.ready:
+            self.artifact = self._keep(self.traced())
+            self.ready = self.artifact.executor_for(self._dimensions)
+        return self.ready
+
+
+class Dispatcher:
+    """The programs that were traced from one source. Any whose guards pass serves a call."""
+
+    def __init__(self) -> None:
+        self._entries: Specialisations[list[_Entry]] = Specialisations()
+        self._bodies: Bodies | None = None
+        self._stored = 0
+        self._tracing = threading.RLock()
+
+    def artifacts(self) -> Iterator[Artifact]:
+        return (entry.artifact for entries in self._entries.held() for entry in entries)
+
+    def specialise(
+        self,
+        key: Hashable,
+        dimensions: Dimensions,
+        symbols: Symbols,
+        trace: Callable[[Request], OwnTracing],
+        store: Callable[[], Store | None],
+        *,
+        is_exact: bool = False,
+    ) -> Specialised[OwnTracing]:
+        """`key`, and the digest of `store`, cover all else that decides what `trace` gives.
+
+        A new trace gets `symbols`. With `is_exact`, no symbolic program will do.
+        """
+        dimensions = tuple(dimensions)
+        found = self._find(key, dimensions, store, is_exact=is_exact or not dimensions)
+
+        def traced() -> OwnTracing:
+            from foveal.graph.bodies import Bodies
+
+            with delaying_forks(), self._tracing:
+                self._bodies = self._bodies or Bodies()
+                own = found.artifact.domain.symbols if found else symbols
+                is_stored = not found and self._stored < MOST_STORED and bool(store())
+                return trace(Request(own, self._bodies, is_stored))
+
+        def keep(tracing: OwnTracing) -> Artifact:
+            entry = _Entry(tracing.program.artifact(), tracing.summary)
+            own = None if any(entry.artifact.domain.symbols) else dimensions
+            if tracing.program.fits_the_cache and (opened := store()):
+                self._stored += 1
+                with delaying_forks():
+                    opened.write_program(own, *entry)
+            self._remember((key, own), entry)
+            return entry.artifact
+
+        return Specialised(dimensions, traced, found, keep)
+
+    def _find(
+        self,
+        key: Hashable,
+        dimensions: Dimensions,
+        store: Callable[[], Store | None],
+        *,
+        is_exact: bool,
+    ) -> _Entry | None:
+        """A program for these very dimensions comes before a symbolic one."""
+        places = (dimensions,) if is_exact else (dimensions, None)
+        for own in places:
+            for entry in self._entries.find((key, own)) or ():
+                if entry.artifact.domain.admits(dimensions):
+                    return entry
+        for own in places:
+            with delaying_forks():
+                stored = (opened := store()) and opened.read_program(own, dimensions)
+            if stored:
+                return self._remember((key, own), _Entry(*stored))
+        return None
+
+    def _remember(self, place: Hashable, entry: _Entry) -> _Entry:
+        entries = self._entries.make(place, list)
+        entries[:] = [*entries, entry][-MOST_ARTIFACTS:]
+        return entry
