@@ -6,6 +6,7 @@ import argparse
 
 from benchmarks import memory, networks, pipelines, recurrent, scaling, shapes, startup
 from benchmarks.report import print_report
+from benchmarks.streams import suite as streams
 from benchmarks.vision import suite as vision
 
 
@@ -35,6 +36,7 @@ def main() -> None:
         "startup": startup,
         "scaling": scaling,
         "shapes": shapes,
+        "streams": streams,
         "vision": vision,
         "pipelines": pipelines,
     }

@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     return {"Recurrent layers": rows}
 
 
-def bilstm(batch: int) -> onnx.ModelProto:
+def bilstm(batch: int, steps: int | str = STEPS) -> onnx.ModelProto:
     """Laid out as PyTorch exports it, with weights in the range that PyTorch starts from."""
     random, gates = np.random.default_rng(0), 4 * UNITS
     nodes, constants = [], {"joined": np.array([0, 0, -1])}
@@ -49,7 +49,7 @@ def bilstm(batch: int) -> onnx.ModelProto:
             helper.make_node("Reshape", [f"sides{n}", "joined"], [f"x{n + 1}"]),
         ]
     x, y = (
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [STEPS, batch, width])
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [steps, batch, width])
         for name, width in (("x0", UNITS), (f"x{LAYERS}", 2 * UNITS))
     )
     weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]

@@ -1,0 +1,1 @@
+"""Streams of changing shapes, each as a whole process."""
