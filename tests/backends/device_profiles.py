@@ -97,7 +97,7 @@ def impose(profile, monkeypatch):
             assert kernel.get_work_group_info(local, opened.queue.device) <= profile.local_mem_size
             assert group <= profile.kernel_group_size and items % group == 0
             assert 8 * kernel.num_args <= profile.max_parameter_size
-        assert all(each.size <= profile.max_mem_alloc_size for each in executable._buffers)
+        assert all(each.size <= profile.max_mem_alloc_size for each, _ in executable._homes)
 
     monkeypatch.setattr(session, "build", strict_build)
     monkeypatch.setattr(OpenClExecutable, "__init__", strict_start)

@@ -164,7 +164,7 @@ def test_tuning_outdates_a_stored_program(opencl):
 def test_what_was_planned_before_tuning_is_not_stored_as_tuned(opencl, compiles_first):
     [program] = (model := fv.load(MODEL, backends=opencl)).programs()
     if compiles_first:
-        program.compile()
+        program.artifact()
     tuning_records(program.plan.kernels[0].device).add("a site", {"choice": "a candidate"})
     assert_right(model(X))
     with new_start(opencl) as done:
@@ -172,37 +172,36 @@ def test_what_was_planned_before_tuning_is_not_stored_as_tuned(opencl, compiles_
     assert "lower" in done
 
 
-def test_a_model_runs_the_same_kernels_with_the_cache_as_without():
+@ON_BOTH
+def test_a_warm_start_serves_any_shapes_in_any_order(backend):
     content, _ = dense_model(free_axes=[0])
 
-    def source_after(*batches):
+    def run(*batches):
         model = fv.load(content)
         for batch in batches:
-            assert_right(model(x := X[:1].repeat(batch, 0)), EXPECTED[:1].repeat(batch, 0))
-        return model.explain(x).kernels[0].source
+            assert_right(model(X[:1].repeat(batch, 0)), EXPECTED[:1].repeat(batch, 0))
 
-    general, special = source_after(2, 30), source_after(30)
-    assert general != special
-    with new_start() as done:
-        assert (source_after(2, 30), source_after(30)) == (general, special)
-        source_after(2, 30, 77)
-    assert "compile" not in done
+    run(2)
+    with new_start(backend) as done:
+        run(77, 1, 30, 0, 2)
+    assert not done
 
 
-def test_a_later_shape_writes_the_weights_only_if_they_are_gone(entry_folder):
-    model = fv.load(dense_model(free_axes=[0])[0])
+def test_a_shape_with_kernels_of_its_own_shares_the_stored_weights(entry_folder):
+    content, _ = dense_model(free_axes=[0])
 
-    def weights_after(batch):
-        model(X[:1].repeat(batch, 0))
+    def stored_weights():
         large = (path for path in entry_folder.iterdir() if path.stat().st_size == 96 * 96 * 4 + 36)
         return {path: path.stat().st_ino for path in large}
 
-    weights_after(2)
-    written = weights_after(30)
-    assert written and weights_after(31) == written
-    for path in written:
-        path.unlink()
-    assert weights_after(32)
+    (model := fv.load(content))(many := X[:1].repeat(30, 0))
+    general, written = model.explain(many).kernels[0].source, stored_weights()
+    model.compile(many)
+    assert model.explain(many).kernels[0].source != general
+    assert written and stored_weights() == written
+    with new_start() as done:
+        fv.load(content).compile(many)
+    assert not done
 
 
 @pytest.mark.parametrize("kind", ["model", "function", "direct call"])

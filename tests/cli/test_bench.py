@@ -64,7 +64,7 @@ def test_contenders_go_first_in_turn():
 
 
 def test_the_command_imports_no_rival():
-    code = "import sys, foveal.cli; print(*sys.modules)"
+    code = "import sys, foveal.cli.app; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "foveal.tools.rivals" in modules
     assert not {"onnxruntime", "ai_edge_litert", "openvino"} & {*modules}

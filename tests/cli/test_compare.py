@@ -26,8 +26,8 @@ def break_reference(monkeypatch, is_broken):
     """The groups that this picks get one wrong element."""
     evaluate = reference._evaluate
 
-    def wrongly(group, arrays):
-        evaluate(group, arrays)
+    def wrongly(group, extents, arrays):
+        evaluate(group, extents, arrays)
         for value in group.outputs.values() if is_broken(group.operators) else ():
             arrays[value] = arrays[value].copy()
             arrays[value][1, 2] += 0.5

@@ -93,7 +93,7 @@ def interrupt_a_long_kernel():
     weights = np.ones((16, 255, 255, 16), np.float32)
     function = fv.jit(lambda x: fv.nn.conv2d(x, weights), threads=2)
     x = np.zeros((1, 2000, 1000, 16), np.float32)
-    function.programs(x)[0].compile()
+    function.programs(x)[0].artifact()
     sys.setswitchinterval(1000)
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with contextlib.suppress(KeyboardInterrupt):
