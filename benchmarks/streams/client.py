@@ -63,7 +63,7 @@ def tokens(run: Run, inputs: Shapes, random: Random) -> Iterator[Array]:
     """A prompt of 5 to 40 tokens, and then 150 single ones, with a cache that starts empty."""
     names = [name for name in inputs if name.startswith("past")]
     cache: Sequence[Array] = [np.zeros((1, inputs[n][1], 0, inputs[n][3]), "f4") for n in names]
-    for count in (random.integers(5, 41), *[1] * 150):
+    for count in [int(random.integers(5, 41))] + [1] * 150:
         feeds = dict(zip(names, cache, strict=True))
         feeds["ids"] = random.integers(1000, 20000, (1, count))
         feeds["pos"] = cache[0].shape[2] + np.arange(count)[None]

@@ -31,9 +31,13 @@ def medians(measure: Callable[[], Sequence[float]], seconds: float = 0.25) -> li
     return [statistics.median(times) for times in zip(*runs, strict=True)]
 
 
+def example_type(symbolic: TensorType) -> TensorType:
+    return symbolic._replace(shape=tuple(map(example_of, symbolic.shape)))
+
+
 def made_up(wanted: TensorType, seed: int = 0) -> Array:
     """Noise: zeros run faster than real data, and hide wrong indexing."""
-    wanted = wanted._replace(shape=tuple(map(example_of, wanted.shape)))
+    wanted = example_type(wanted)
     random, dtype = np.random.default_rng(seed), wanted.dtype
     if dtype.is_float:
         return np.asarray(random.uniform(-1, 1, wanted.shape), dtype.numpy)

@@ -104,11 +104,11 @@ class Model:
         self.reset_state()
         options.offer_programs()
         if all(spec.is_fixed for spec in self.inputs):
-            self._specialise(is_known=bool(known))
+            self._check_fixed_shapes(is_known=bool(known))
         if store and not known:
             interface._replace(outputs=self.outputs).write(store)
 
-    def _specialise(self, *, is_known: bool) -> None:
+    def _check_fixed_shapes(self, *, is_known: bool) -> None:
         """With every shape fixed by the file, only the file can be at fault."""
         try:
             part = self._runner().first_part(self._fixed_signature())
@@ -169,18 +169,20 @@ class Model:
             return programs[0].profile(feed.tensors)
         return Profile([kernel for each in programs for kernel in each.profile().kernels])
 
-    def compile(self, *examples: Any) -> None:
-        """Compiles now, and for the shapes of the examples alone.
-
-        Runs with those shapes then have kernels of their own. Without this, the first run compiles
-        kernels that serve every shape which the file allows.
-        """
+    def specialise(self, *examples: Any) -> None:
+        """From now on, the shapes of the examples have kernels of their own."""
         if feed := self._examples(examples):
             for home in {None, home_of(feed.tensors)}:
-                self._runner(feed.optional, home).fix(signature_of(feed.tensors))
-        self._compile(examples)
+                self._runner(feed.optional, home).specialise(signature_of(feed.tensors))
 
-    def _compile(self, examples: Sequence[Any]) -> None:
+    def compile(self, *examples: Any, any_shape: bool = False) -> None:
+        """Compiles now, rather than in the first run.
+
+        The kernels are specialised on the shapes of the examples. With `any_shape`, they are those
+        that a run would compile, which serve every shape that the file allows.
+        """
+        if not any_shape:
+            self.specialise(*examples)
         try:
             for part in self._parts(examples):
                 part.program.compile()
@@ -200,7 +202,7 @@ class Model:
             ]
 
         if examples or not compiled():
-            self._compile(examples)
+            self.compile(*examples, any_shape=True)
         save_programs(path, compiled())
 
     def reset_state(self) -> None:
@@ -238,7 +240,7 @@ class Model:
             return self._run_on_host_arrays(feed, stream)
         whole = feed._replace(tensors=[*feed.tensors, *self._state, *stream])
         part = self._first_part(whole)
-        if not (part.stop or self._state):
+        if part.origin.options.home:
             return part.program.compile().run(whole.tensors)
         home, fetched = home_of(feed.tensors), list(map(np.asarray, feed.tensors))
         results = self._run_on_host_arrays(feed._replace(tensors=fetched), stream)
@@ -262,8 +264,10 @@ class Model:
     def _first_part(self, feed: _Feed) -> Part:
         """Values that decide what runs next, and variables, are kept on the host."""
         signature, home = signature_of(feed.tensors), None if self._state else home_of(feed.tensors)
-        part = self._runner(feed.optional, home).first_part(signature)
-        return self._runner(feed.optional).first_part(signature) if part.stop else part
+        runner = self._runner(feed.optional, home)
+        if home and runner.has_graph_break(signature):
+            runner = self._runner(feed.optional)
+        return runner.first_part(signature)
 
     def _run_on_host_arrays(self, feed: _Feed, stream: list[Array]) -> Sequence[Array]:
         runner = self._runner(feed.optional)
@@ -331,7 +335,8 @@ class Model:
 
     def forget_programs(self) -> None:
         """The next run plans again."""
-        self._runners.clear()
+        for runner in list(self._runners.values()):
+            runner.forget_programs()
 
     def _fixed_signature(self) -> Signature:
         for spec in self.inputs:

@@ -25,7 +25,7 @@ from foveal.runtime.executor import Signature, dimensions_of, signature_of
 from foveal.runtime.options import Options
 from foveal.runtime.routes import Decision, Stop
 from foveal.runtime.specialisations import Specialisations
-from foveal.runtime.store import Store
+from foveal.runtime.store import Store, remembered
 
 if TYPE_CHECKING:
     from foveal.graph.block import Block
@@ -109,6 +109,7 @@ class Runner:
         self._generalise = generalise or self._origin.place.changing_extents
         self._first_parts: Specialisations[Part] = Specialisations()
         self._fixed: set[Signature] = set()
+        self._always_breaks: bool | None = None
         self._subgraphs: Specialisations[tuple[Procedure, Runner]] = Specialisations()
         # The least recently used goes first, so a stream of new counts spares the parts above it.
         self._next_part = functools.lru_cache(MOST_CONTINUATIONS)(_continuation)
@@ -118,7 +119,26 @@ class Runner:
             signature, lambda: self._start(signature)
         )
 
-    def fix(self, signature: Signature) -> None:
+    def has_graph_break(self, signature: Signature) -> bool:
+        """Whether a run stops for a value, with these shapes or with the first that were met.
+
+        The cache remembers the latter, since a part that is never run is never stored.
+        """
+
+        def stops() -> bool:
+            return bool(self.first_part(signature).stop)
+
+        if self._always_breaks is None:
+            self._always_breaks = remembered(self._origin.store, "graph break", stops)
+        return self._always_breaks or stops()
+
+    def forget_programs(self) -> None:
+        """The shapes that it was specialised on stay so."""
+        self._origin.places.clear()
+        self._first_parts, self._subgraphs = Specialisations(), Specialisations()
+        self._next_part.cache_clear()
+
+    def specialise(self, signature: Signature) -> None:
         """From now on, these shapes have a program of their own."""
         if signature not in self._fixed and any(self._generalise(signature)):
             self._fixed.add(signature)

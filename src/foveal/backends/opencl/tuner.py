@@ -18,7 +18,7 @@ from foveal.backends.opencl.session import Session
 from foveal.backends.opencl.templates import OpenClTemplates
 from foveal.backends.protocol import Segment, Trial
 from foveal.backends.records import Records
-from foveal.backends.timing import made_up, medians
+from foveal.backends.timing import example_type, made_up, medians
 from foveal.core.dtypes import FLOAT16, Array
 from foveal.core.errors import DeviceError
 from foveal.core.types import TensorType
@@ -161,7 +161,7 @@ class _Bench:
         return results
 
     def _examples(self, seed: int) -> tuple[Sequence[AnyArray], Sequence[AnyArray]]:
-        types = tuple(value.type for value in (*self._inputs, *self._outputs))
+        types = tuple(example_type(value.type) for value in (*self._inputs, *self._outputs))
         arrays = [copy_to(self._tuner.session.memory, x) for x in self._tuner.noise(types, seed)]
         return arrays[: len(self._inputs)], arrays[len(self._inputs) :]
 

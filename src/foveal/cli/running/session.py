@@ -120,7 +120,7 @@ class Session:
 
     def _compile(self, tensors: list[Array]) -> None:
         if (shapes := [tensor.shape for tensor in tensors]) != self._compiled_for:
-            self.model.compile(*tensors)
+            self.model.compile(*tensors, any_shape=True)
             self._compiled_for = shapes
 
     def _evaluate(self, tensors: list[Array]) -> dict[str, Array]:

@@ -113,8 +113,12 @@ class Tensors:
         }
         self._is_prepared = False
         if is_shaped:
+            if all(
+                self._shapes[i] == tuple(self.declared(i).default_shape) for i in self.graph.inputs
+            ):
+                model.specialise(*self._inputs)  # An app that resizes is likely to do so again.
             self._prepare(model)
-            model.compile(*self._inputs)
+            model.compile(*self._inputs, any_shape=True)
         model.reset_state()
         return model
 
