@@ -113,6 +113,7 @@ def under_a_reshape(photo):
         ("an argument", lambda x: fv.jit(operator.iadd)(PHOTO, x)),
         ("float32 cannot be stored in place in uint8", lambda x: operator.itruediv(x + 0, 2)),
         (r"shape \(4, 6, 3\) cannot be stored", lambda x: operator.iadd(x[0] + 0, x)),
+        ("nor store one in an array", lambda x: operator.iadd(PHOTO.copy(), x)),
         ("300 out of bounds", lambda x: operator.setitem(x + 0, 0, 300)),
         ("related to it by reshape", through_a_reshape),
         ("related to it by reshape", under_a_reshape),

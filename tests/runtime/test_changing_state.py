@@ -2,7 +2,9 @@
 
 import dataclasses
 import gc
+import inspect
 import logging
+import pickle
 import time
 import typing
 import weakref
@@ -189,6 +191,50 @@ def test_weights_are_taken_once_for_all_shapes(recordings, through, outputs):
     for rows in (2, 1):
         np.testing.assert_allclose(function(X[:rows]), X[:rows] @ weights.T, atol=1e-2)
     assert len(function.programs(X)[0].inputs) == 1
+
+
+def test_weights_that_are_replaced_often_are_packed_no_more(plans):
+    function = fv.jit(lambda x: nn.dense(x, weights))
+    for seed in range(6):
+        weights = sample((4, 96), seed=seed)
+        assert_right(function(X), expected := X @ weights.T)
+    assert len(plans) == 4
+    weights[:] = 0
+    assert_right(function(X), expected)
+    assert_right(function(X[:1]), expected[:1])
+
+
+def test_a_number_that_an_operator_takes_in_another_way():
+    function = fv.jit(lambda x, level: (cv.canny(x, level, level), x.astype("f4") ** level))
+    for level in (1.5, 2.0, 3.0, np.inf, 2.5):
+        edges, powers = function(FRAME, level)
+        assert_same(edges, cv.canny(FRAME, level, level))
+        assert_close(powers, FRAME.astype("f4") ** level)
+
+
+def test_a_direct_call_reads_an_array_like_as_it_is_now():
+    class Table:
+        def __array__(self, dtype=None, copy=None):
+            return values
+
+    table = Table()
+    for values in (X, X + 1, X + 2):
+        assert_same(nn.add(X, table), X + values)
+
+
+def test_a_function_in_a_class_that_is_no_method(plans):
+    class Filters:
+        double = fv.jit(lambda x: x * 2)
+
+    for x in [X + 1, X + 2]:
+        assert_same(Filters.double(x), x * 2)
+    assert len(plans) == 1
+
+
+def test_a_bound_method_pickles_and_has_a_signature():
+    method = pickle.loads(pickle.dumps(Detector().moved))
+    assert_same(method(FRAME), Detector().expected(FRAME))
+    assert list(inspect.signature(method).parameters) == ["frame"]
 
 
 @pytest.mark.parametrize("is_cached", [False, True])

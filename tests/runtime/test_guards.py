@@ -469,6 +469,29 @@ def test_each_change_takes_effect_on_the_next_call(name, recordings):
             assert name in UNGUARDED or len(recordings) == before, "the guards never pass"
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "np.random.rand()",
+        "np.random.default_rng().random()",
+        "random.random()",
+        "os.urandom(6)[0] + random.SystemRandom().random()",
+        "__import__('time').perf_counter_ns() % 999983",
+        "datetime.datetime.now().microsecond",
+        "len(path.read_text())",
+        "len(np.fromfile(path, 'u1'))",
+    ],
+)
+def test_the_world_outside_is_read_at_each_call(reading, tmp_path):
+    scope = {"path": (path := tmp_path / "file")}
+    exec(f"{PRELUDE}import datetime\ndef f(x): return x + {reading}", scope)
+    function, results = fv.jit(scope["f"], backends="reference"), set()
+    for length in range(4):
+        path.write_text("a" * length)
+        results.add(function(np.zeros(1)).item())
+    assert len(results) == 4
+
+
 EVERYTHING = """
     @dataclasses.dataclass
     class Layer:

@@ -21,7 +21,7 @@ from foveal.ops.cv.borders import Border, BorderValue
 from foveal.ops.cv.custom import Call, Slot, custom_operator
 from foveal.ops.cv.pixels import Overflow
 from foveal.runtime.direct import Direct
-from foveal.runtime.guards import Observation, Observer
+from foveal.runtime.guards import Observer, observer_of
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -60,7 +60,7 @@ class _Custom(Direct):
         self._callback = function
 
     def _observer(self, guarded: list[Any]) -> Observer:
-        return Observation(self._callback, guarded, self._weights.is_constant)
+        return observer_of(self._callback, guarded, self._weights.is_constant)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         if key in self._options:

@@ -44,6 +44,9 @@ class TakenWeights:
     def find(self, array: Array) -> Array | None:
         return self._views_of(array).get(_key_of(array))
 
+    def has(self, source: Any) -> bool:
+        return isinstance(source, np.ndarray) and self.find(source) is not None
+
     def add(self, array: Array, contents: Array) -> None:
         if not (views := self._views_of(array)):
             # By a proxy, since a cycle would keep the weights until the next collection.
@@ -93,7 +96,7 @@ class Captures:
         arrays = [each for each in self.made if isinstance(each.source, np.ndarray)]
         others = {id(each.source) for each in arrays if each.value not in weights}
         for source, _, value in arrays:
-            if id(source) in others or is_frozen(source) or self._weights.find(source) is not None:
+            if id(source) in others or is_frozen(source) or self._weights.has(source):
                 continue
             is_used = any(np.may_share_memory(source, each) for each in in_use)
             if not is_used and source.tobytes() == value.data.tobytes():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foveal.backends.device_array import DeviceArray, Memory
+from foveal.graph.build import is_frozen
 from foveal.graph.graph import Value
 from foveal.runtime.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
 from foveal.runtime.generalisation import Generalisation
@@ -61,11 +62,12 @@ class Family:
         recording = Recording(function, arguments, self.room, captures, observer)
         recorded = recording.recorded
         captures.take_weights(recorded.weights, observer.used_by_numpy())
-        passed = _by_source(captures.made, observer.only_passed(), recording.inspected)
+        sources = [each for each in observer.only_passed() if not weights.has(each)]
+        passed = _by_source(captures.made, sources, recording.inspected)
         required = {
             capture.value
             for each in passed
-            if _is_costly_to_guard(each[0].source, weights)
+            if _is_costly_to_guard(each[0].source)
             for capture in each
         }
         liftable = {capture.value for capture in captures.made}
@@ -82,8 +84,8 @@ class Family:
             for capture in each
         }
         check = never if recording.stores else observer.check([each[0].source for each in live])
-        sources = [feeds.get(value) or value.data for value in lifted]
-        trace = Trace(program, recording.results, self.room, check, sources, recording.stores)
+        further = [feeds.get(value) or value.data for value in lifted]
+        trace = Trace(program, recording.results, self.room, check, further, recording.stores)
         self.keep(trace)
         return trace, [value.data for value in lifted], None
 
@@ -99,9 +101,9 @@ def _by_source(
     return [each for each in found if not any(capture.value in inspected for capture in each)]
 
 
-def _is_costly_to_guard(source: Any, weights: TakenWeights) -> bool:
+def _is_costly_to_guard(source: Any) -> bool:
     if isinstance(source, np.ndarray):
-        return source.nbytes > LARGEST_COMPARED_BYTES and not weights.is_constant(source)
+        return source.nbytes > LARGEST_COMPARED_BYTES and not is_frozen(source)
     return isinstance(source, DeviceArray)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import operator
 import os
@@ -21,7 +22,6 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
-from foveal.core.quantization import Quantized
 from foveal.core.weak import WeakValues, when_freed
 from foveal.graph.build import as_value, captured
 from foveal.graph.deferred import Overflow
@@ -30,10 +30,10 @@ from foveal.ops.arguments import require
 from foveal.runtime.captures import TakenWeights
 from foveal.runtime.family import Family
 from foveal.runtime.generalisation import Generalisation
-from foveal.runtime.guards import Observation, Observer, Wrapper, never
+from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.recording import TENSORS, Arguments, is_tracing
+from foveal.runtime.recording import TENSORS, Arguments, is_traced, is_tracing
 from foveal.runtime.saved_programs import save_programs
 from foveal.runtime.signatures import describe, describe_channels, identity_of
 from foveal.runtime.specialisations import Specialisations
@@ -157,8 +157,8 @@ class Jitted(Wrapper):
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         """The program's inputs are appended to `arrays`."""
-        is_traced = _holds_traced((args, kwargs))
-        require(not is_traced, "explain and profile take arrays, not traced tensors")
+        is_in_a_trace = _holds_traced((args, kwargs))
+        require(not is_in_a_trace, "explain and profile take arrays, not traced tensors")
         guarded: list[Any] = []
         signature = self._signature_of(args, kwargs, arrays, guarded)
         trace, further, _ = self._specialise(signature, args, kwargs, guarded, room=1)
@@ -234,7 +234,12 @@ class Jitted(Wrapper):
         """Arrays become constants, so the function computes as it does when called alone."""
         args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
         named = {name: self._joined(name, given) for name, given in kwargs.items()}
-        results = self._function(*[self._joined(*item) for item in enumerate(args)], **named)
+        placed = [self._joined(*item) for item in enumerate(args)]
+        runs_users_code = self.wrapped_attributes or not all(
+            isinstance(leaf, Traced) or is_immutable(leaf) for leaf in leaves_of((placed, named))
+        )
+        with contextlib.nullcontext() if runs_users_code else unobserved():
+            results = self._function(*placed, **named)
         return map_leaves(results, lambda x: x.copy() if isinstance(x, Traced) else x)
 
     def _joined(self, key: int | str, given: Any) -> Any:
@@ -290,7 +295,7 @@ class Jitted(Wrapper):
         )
 
     def _observer(self, guarded: list[Any]) -> Observer:
-        return Observation(self._function, guarded, self._weights.is_constant)
+        return observer_of(self._function, guarded, self._weights.is_constant)
 
     def _generalisation(self, family: Family, tree: _Tree) -> Generalisation:
         """Calls share a program if only outer extents, such as the batch, differ."""
@@ -307,6 +312,10 @@ class Method(Wrapper):
 
     def __init__(self, function: Jitted, instance: object) -> None:
         self.__func__, self.__self__ = function, instance
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(functools.partial(self.__func__, self.__self__))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__func__._call(args, kwargs, None, self)
@@ -327,8 +336,7 @@ def _with_new_identity(leaf: Any) -> Any:
 
 
 def _holds_traced(tree: Any) -> bool:
-    leaves = leaves_of(tree)
-    return any(isinstance(x.codes if isinstance(x, Quantized) else x, Traced) for x in leaves)
+    return any(map(is_traced, leaves_of(tree)))
 
 
 @overload

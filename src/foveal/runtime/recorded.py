@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from foveal.core.dtypes import Array
-from foveal.core.errors import InputError
+from foveal.core.errors import InputError, UnsupportedError
 from foveal.graph.build import is_frozen
 from foveal.graph.decisions import Undecided
 from foveal.graph.definitions import with_inputs
@@ -99,7 +99,7 @@ class Recorded:
             try:
                 if len(fixed) > sum(value.is_constant for value in new.inputs):
                     new.trace(new.inputs)
-            except Undecided:
+            except UnsupportedError:
                 kept -= sources_of(fixed)
         return [value for value in constants if value in kept]
 

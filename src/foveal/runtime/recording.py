@@ -36,6 +36,11 @@ TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
 _PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, Enum, np.dtype)
 """These hide no tensor and cannot change, so every call may return the same object."""
 
+_IN_NUMPY = (
+    "NumPy cannot compute with a traced tensor, nor store one in an array; use Foveal's operators, "
+    "and write `total = total + x` for `total += x` where `total` is a NumPy array"
+)
+
 is_tracing: ContextVar[bool] = ContextVar("foveal is tracing", default=False)
 
 
@@ -93,6 +98,10 @@ class Recording:
             try:
                 with observer.watching(args, kwargs):
                     results = function(*args, **kwargs)
+            except TypeError as error:
+                if "'Traced' does not support ufuncs" in str(error):
+                    raise InputError(_IN_NUMPY) from error
+                raise
             finally:
                 stored = self._take_back_tensors(observer)
             if not is_same_tree(tree, arguments.tree):

@@ -42,7 +42,7 @@ def describe_channels(leaf: Any) -> Hashable | None:
 
 def identity_of(args: Sequence[Any]) -> int | None:
     """That of a method's instance, which has programs of its own unless it hashes by value."""
-    if not args:
+    if not args or isinstance(args[0], TENSORS) or type(args[0]) in (tuple, list, dict):
         return None
     try:
         return id(args[0]) if hash(args[0]) == object.__hash__(args[0]) else None

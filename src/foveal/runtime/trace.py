@@ -82,10 +82,10 @@ class Trace:
                 inputs.append(source)
             elif not source.convert:
                 inputs.append(live[source.number])
-            elif (array := source.convert(live[source.number])).dtype == source.dtype:
-                inputs.append(array)
             else:
-                return None
+                inputs.append(array := source.convert(live[source.number]))
+                if type(array) is not np.ndarray or array.dtype != source.dtype:
+                    return None  # An operator takes a number of another size in another way.
         return self, inputs, live
 
     def guard_for(

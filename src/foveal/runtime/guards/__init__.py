@@ -1,13 +1,28 @@
 """Guards: checks that the Python state which a trace read is still as it was.
 
-An `Observation` watches a function run, and finds what it could have read. It then writes a
-`Check`, which passes for a later call only if the function would record the same again.
+An `Observer` watches a function run, and finds what it could have read. It then writes a `Check`,
+which passes for a later call only if the function would record the same again.
 """
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from foveal.core.dtypes import Array
 from foveal.runtime.guards.checks import Check, never
 from foveal.runtime.guards.frames import unobserved
-from foveal.runtime.guards.kinds import Wrapper
-from foveal.runtime.guards.observation import Observation, Observer
+from foveal.runtime.guards.observer import Observer, Wrapper
 from foveal.runtime.guards.purity import is_immutable
 
-__all__ = ["Check", "Observation", "Observer", "Wrapper", "is_immutable", "never", "unobserved"]
+__all__ = ["Check", "Observer", "Wrapper", "is_immutable", "never", "observer_of", "unobserved"]
+
+
+def observer_of(
+    function: Callable[..., Any], arguments: Sequence[Any], is_constant: Callable[[Array], bool]
+) -> Observer:
+    """That of a user's function, for a call with these floats and objects.
+
+    `is_constant` tells of arrays whose contents are to have no guard.
+    """
+    from foveal.runtime.guards.observation import Observation  # A direct call needs none of it.
+
+    return Observation(function, arguments, is_constant)

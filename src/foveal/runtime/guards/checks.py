@@ -134,7 +134,7 @@ def same(one: Any, other: Any) -> bool:
 
 def holds(array: Array, contents: bytes) -> bool:
     """Whether these are its bytes, given that they are as many. A dense array is not copied."""
-    if array.flags.c_contiguous and array.dtype.kind not in "mM":
+    if array.flags.c_contiguous and array.dtype.kind in "biuf":
         return contents.startswith(array)  # type: ignore[arg-type]
     return array.tobytes() == contents
 

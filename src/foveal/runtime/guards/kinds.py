@@ -12,8 +12,8 @@ import numpy as np
 
 from foveal.backends.device_array import DeviceArray
 from foveal.core.quantization import Quantized
-from foveal.runtime.guards.purity import is_native, is_stateless, is_trusted
-from foveal.runtime.model import Model
+from foveal.runtime.guards.observer import Wrapper
+from foveal.runtime.guards.purity import full_name, is_native, is_stateless, is_trusted
 
 MAPPINGS = (dict, OrderedDict, defaultdict, types.MappingProxyType)
 COLLECTIONS = (*MAPPINGS, list, tuple, set, frozenset, deque)
@@ -33,15 +33,6 @@ _PLAIN = {object, types.SimpleNamespace, typing.Generic}
 _IMMUTABLE_BASES = {int, float, str, bytes}
 
 
-class Wrapper:
-    """One of Foveal's callables, around a user's."""
-
-    __slots__ = ()
-
-    wrapped_attributes: tuple[str, ...] = ()
-    """Those that hold what is the user's."""
-
-
 def is_array(value: Any) -> bool:
     """Not one with a mask or with objects, which are state beyond its bytes."""
     kind = type(value)
@@ -51,6 +42,10 @@ def is_array(value: Any) -> bool:
 def is_leaf(value: Any) -> bool:
     """Whether it is a float or an array, which may become a program's input."""
     return type(value) is float or issubclass(type(value), np.floating) or is_array(value)
+
+
+def is_model(value: Any) -> bool:
+    return full_name(type(value)) == "foveal.runtime.model.Model"
 
 
 def is_foreign(kind: type) -> bool:
@@ -79,4 +74,5 @@ def has_attributes(value: Any) -> bool:
         return not is_trusted(value.__globals__.get("__name__"))
     if issubclass(kind, Wrapper):
         return bool(value.wrapped_attributes)
-    return kind in (types.SimpleNamespace, Model) or not (is_foreign(kind) or is_stateless(kind))
+    is_open = kind is types.SimpleNamespace or is_model(value)
+    return is_open or not (is_foreign(kind) or is_stateless(kind))

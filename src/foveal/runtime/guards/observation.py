@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -14,61 +13,16 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.graph.build import is_frozen
 from foveal.runtime.guards.bytecode import Scope, accesses_of
-from foveal.runtime.guards.checks import Check, CheckWriter, Place, holds, never
+from foveal.runtime.guards.checks import Check, Place, holds, never
 from foveal.runtime.guards.frames import Frames
 from foveal.runtime.guards.kinds import is_array, is_leaf
-from foveal.runtime.guards.places import Assignment, Places
+from foveal.runtime.guards.observer import Assignment, Observer
+from foveal.runtime.guards.places import Places
 from foveal.runtime.guards.state import Read, State
-
-_log = logging.getLogger("foveal.jit")
-
-
-class Observer:
-    """That of one of Foveal's operators, which reads nothing but its arguments.
-
-    `arguments` are the call's floats and objects. `are_passed` says that each becomes a tensor.
-    """
-
-    def __init__(self, arguments: Sequence[Any], *, are_passed: bool = False) -> None:
-        self._arguments, self._are_passed = arguments, are_passed
-
-    def watching(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> AbstractContextManager[None]:
-        """Surrounds the call, which is given these."""
-        return nullcontext()
-
-    def note_taken(self, value: Any) -> None:
-        """Says that Foveal makes a tensor of this value, and does nothing else with it."""
-
-    def only_passed(self) -> list[Any]:
-        """The floats and arrays that the code did nothing with but hand them to Foveal."""
-        return list(self._arguments) if self._are_passed else []
-
-    def used_by_numpy(self) -> list[Array]:
-        """The arrays that the code has written to, or plainly computed with."""
-        return []
-
-    def assignments(self) -> Iterable[Assignment]:
-        return ()
-
-    def check(self, live: Sequence[Any]) -> Check | None:
-        """`live` are values that were only passed. It guards just their types, and returns them."""
-        if not self._arguments:
-            return None
-        writer = CheckWriter()
-        places = {id(x): writer.place(f"arguments[{n}]", x) for n, x in enumerate(self._arguments)}
-        found = [places.pop(id(value)) for value in live]
-        for place in places.values():
-            writer.require_equal(place)
-        return writer.finish(found)
 
 
 class Observation(Observer):
-    """That of a user's function. It keeps alive all that this can reach, and its check does not.
-
-    `is_constant` tells of arrays whose contents are to have no guard.
-    """
+    """That of a user's function. It keeps alive all that this can reach; its check does not."""
 
     def __init__(
         self,
@@ -120,7 +74,10 @@ class Observation(Observer):
             places.give_up("a profiler or a debugger's prompt kept it from being observed")
 
     def _add_code(self, code: CodeType, scope: Mapping[str, Any]) -> None:
-        self._state.add_code(code, scope, self._reads_of(code))
+        try:
+            self._state.add_code(code, scope, self._reads_of(code))
+        except Exception as error:  # It would otherwise surface in the midst of the user's code.
+            self._places.give_up(f"{code.co_name} reaches something that raised {error!r}")
 
     def _reads_of(self, code: CodeType) -> list[Read]:
         if (accesses := accesses_of(code)) is None:
@@ -176,8 +133,7 @@ class Observation(Observer):
             now = check(self._arguments, inspecting=True)
             if now and all(now[str(p)] is p.value for p in (*places.by_identity.values(), *found)):
                 return check
-        reason = places.obstacle or "it changes state that it may read"
-        _log.debug("the Python of %s will run again for the next call: %s", self._function, reason)
+        _report(self._function, places.obstacle or "it changes state that it may read")
         return never
 
     def _guard_leaf(self, place: Place, live: Collection[Place]) -> None:
@@ -203,6 +159,13 @@ class Observation(Observer):
             for place in self._places.by_identity.values():
                 if place.number > root.number and type(place.value) is type(root.value):
                     place.conditions.append(f"{place} is not {root}")
+
+
+def _report(function: object, reason: str) -> None:
+    import logging  # A warm start has no other use for it.
+
+    log = logging.getLogger("foveal.jit")
+    log.debug("the Python of %s will run again for the next call: %s", function, reason)
 
 
 def _parameters_of(

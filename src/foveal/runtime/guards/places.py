@@ -7,26 +7,19 @@ import re
 import types
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from foveal.runtime.guards.checks import MISSING, CheckWriter, Place, contents_of
 from foveal.runtime.guards.kinds import COLLECTIONS, PARTS, is_array, is_leaf, is_plain_object
+from foveal.runtime.guards.observer import Assignment
 from foveal.runtime.guards.purity import is_immutable
 
 _MOST_PLACES = 10_000
 """Beyond this, checking costs as much as running the Python."""
 
 _FORMATS_AN_ATTRIBUTE = re.compile(r"\{[\w\[\]]*\.[^\W\d]")
-
-
-class Assignment(NamedTuple):
-    """Something that code has put in a variable, an attribute or a collection."""
-
-    old: Any
-    new: Any
-    assign: Callable[[Any], None]
 
 
 class Places:

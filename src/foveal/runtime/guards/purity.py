@@ -5,7 +5,6 @@ What is not listed here, and cannot be looked into, is taken to be impure.
 
 from __future__ import annotations
 
-import logging
 import types
 from typing import Any
 
@@ -75,6 +74,11 @@ _NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _IS_HEAP_TYPE = 1 << 9
 
 
+def full_name(kind: type) -> str:
+    """Classes go by this where a warm start would otherwise have to import them."""
+    return f"{kind.__module__}.{kind.__name__}"
+
+
 def is_immutable(value: Any) -> bool:
     """Whether it, and all that it holds, stays as it is."""
     kind = type(value)
@@ -103,13 +107,13 @@ def impurity_of(module: object, name: str) -> str | None:
 
 def is_stateless(kind: type) -> bool:
     """Whether nothing within its instances bears on a result, or can change."""
-    return f"{kind.__module__}.{kind.__name__}".startswith(_STATELESS_TYPES)
+    return full_name(kind).startswith(_STATELESS_TYPES)
 
 
 def is_log(value: Any, method: str) -> bool:
     """Whether calling the method only adds to a log, and so bears on no result."""
-    if issubclass(type(value), logging.Logger):
-        return method in _LOGGING_METHODS
+    if method in _LOGGING_METHODS:
+        return "logging.Logger" in map(full_name, type(value).__mro__)
     return type(value) is list and method == "append"
 
 

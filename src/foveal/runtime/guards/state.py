@@ -27,9 +27,9 @@ from foveal.core.quantization import Quantized
 from foveal.runtime.guards import kinds
 from foveal.runtime.guards.bytecode import COMPARISON, Access, Scope, Step, Use
 from foveal.runtime.guards.checks import MISSING, Place
+from foveal.runtime.guards.observer import Wrapper
 from foveal.runtime.guards.places import NOWHERE, Places
 from foveal.runtime.guards.purity import impurity_of, is_immutable, is_log, is_stateless, is_trusted
-from foveal.runtime.model import Model
 
 _LAYOUT = frozenset(map(Step, ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")))
 _VIEWS = frozenset(map(Step, ("T", "mT", "reshape", "squeeze", "swapaxes", "transpose")))
@@ -149,7 +149,7 @@ class State:
                 self.impure_calls[site] = reason
             return
         self._escape(place)
-        if issubclass(kind, kinds.Wrapper) or callee is Quantized or kinds.has_attributes(callee):
+        if issubclass(kind, Wrapper) or callee is Quantized or kinds.has_attributes(callee):
             self.followed_calls.add(site)
 
     def _use_leaf(self, place: Place, rest: _Rest) -> None:
@@ -262,7 +262,12 @@ class State:
         value, kind = place.value, type(place.value)
         if kinds.is_leaf(value):
             self._on_reading(place)
-        elif value is MISSING or is_immutable(value) or is_stateless(kind):
+        elif value is MISSING or is_immutable(value):
+            pass
+        elif issubclass(kind, type):
+            self._open_class(value)
+            self._open_class(kind)
+        elif is_stateless(kind):
             pass
         elif kind in _NATIVE_FUNCTIONS:
             self._open_native_function(place)
@@ -270,16 +275,13 @@ class State:
             self._open_function(place)
         elif kind is weakref.ref:
             self._escape(self._places.derived(place, "()", value()))
-        elif issubclass(kind, kinds.Wrapper):
+        elif issubclass(kind, Wrapper):
             self._escape_parts(place, value.wrapped_attributes)
-        elif kind is Model:
+        elif kinds.is_model(value):
             if value._state or value._draws:
                 self._places.give_up("it uses a model that keeps state or draws random numbers")
         elif issubclass(kind, types.ModuleType):
             self._open_module(place)
-        elif issubclass(kind, type):
-            self._open_class(value)
-            self._open_class(kind)
         else:
             self._open_object(place)
         if issubclass(kind, types.ModuleType) or kinds.has_attributes(value):
