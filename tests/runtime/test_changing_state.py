@@ -5,9 +5,11 @@ import gc
 import inspect
 import logging
 import pickle
+import threading
 import time
 import typing
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from operator_checks import assert_close, assert_same, sample
 
 import foveal as fv
 from foveal import cv, nn
+from foveal.graph.block import Block
 from foveal.runtime.family import Family
 from foveal.runtime.jit import Jitted
 from foveal.runtime.program import Program
@@ -264,6 +267,52 @@ def test_an_array_that_decides_a_model_s_shapes_stays_a_constant(request, is_cac
     for rows in (2, 4, 8, 2):
         shape[:] = rows, -1
         assert_same(function(X), X.reshape(rows, -1))
+
+
+@pytest.mark.usefixtures("entry_folder")
+def test_a_model_is_not_traced_for_each_value_of_a_captured_input(monkeypatch):
+    g, state = Builder(), X.copy()
+    model = fv.load(g.finish(g("Add", g.input(X), g.input(state)))[0])
+    function, traces = fv.jit(lambda x: model(x, state * 2)), counter(monkeypatch, Block, "trace")
+    for step in range(5):
+        state += 1
+        if step == 2:
+            traces.clear()
+        assert_close(function(X), X + state * 2)
+    assert not traces
+
+
+def test_a_function_that_takes_a_lock_may_be_called_under_it():
+    lock, is_waiting = threading.RLock(), threading.Event()
+
+    @fv.jit
+    def function(x):
+        is_waiting.set()
+        with lock:
+            return x + 1
+
+    function(X)
+    is_waiting.clear()
+    with ThreadPoolExecutor(1) as pool:
+        with lock:
+            other = pool.submit(function, X)
+            is_waiting.wait()
+            assert_same(function(X), X + 1)
+        assert_same(other.result(), X + 1)
+
+
+def test_threads_with_floats_and_instances_of_their_own():
+    scale = fv.jit(lambda x, gain: x * gain - (gain + 1))
+
+    def work(seed):
+        detector = Detector()
+        for level in np.random.default_rng(seed).integers(0, 8, 40).tolist():
+            detector.level = level * 20.5
+            assert_same(detector.moved(FRAME), detector.expected(FRAME))
+            assert_close(scale(X, level / 4), X * (level / 4) - (level / 4 + 1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
 
 
 @pytest.mark.usefixtures("entry_folder")

@@ -120,7 +120,8 @@ class Direct(Jitted):
         """The cache may know the call by its arguments, so that nothing need be recorded."""
         arguments, room = Arguments(tree), family.room
         options = given.for_arrays_in(arguments.home)
-        if len(family.variants) or not (store := self._store_for(arguments, options, room)):
+        is_first = not any(trace.room == room for trace in family.traces)
+        if not (is_first and (store := self._store_for(arguments, options, room))):
             return super()._trace(family, tree, guarded, given)
         function = self._function
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -26,26 +28,35 @@ _MOST_TRACES = 8
 
 
 class Family:
-    """Its traces differ in their guards, and may share their programs. Its caller holds a lock."""
+    """Its traces differ in their guards, and may share their programs."""
 
     def __init__(self, instance: weakref.ref[Any] | None = None) -> None:
         """It holds `instance` so that the reference's callback lasts as long as it does."""
         self._instance = instance
         self.traces: list[Trace] = []
         self.variants = Variants()
-        self._generalisations: list[Generalisation] = []
+        self._generalisations: set[Generalisation] = set()
         """Those of its programs, which last as long as some family holds them."""
         self.room = 1
+        self._planning = threading.RLock()
+
+    def one_at_first(self) -> AbstractContextManager[Any]:
+        """Lets other threads wait for its first trace.
+
+        Later runs of the Python hold no lock, since that may take locks of the user's.
+        """
+        return nullcontext() if len(self.variants) else self._planning
 
     def grow(self, room: int) -> None:
         if room > self.room:
-            self.traces, self.variants, self.room = [], Variants(), room
+            with self._planning:
+                self.traces, self.room = [], max(room, self.room)
 
     def find(self, arguments: Sequence[Any]) -> Binding | None:
         return next(filter(None, (trace.bind(arguments) for trace in self.traces)), None)
 
     def keep(self, trace: Trace) -> None:
-        if trace.check is not never:
+        if trace.check is not never and trace.room == self.room:
             self.traces = [trace, *self.traces[: _MOST_TRACES - 1]]
 
     def record(
@@ -58,8 +69,8 @@ class Family:
         options: Options,
     ) -> Binding:
         """Runs the Python, and finds or plans the program for what it records."""
-        captures = Captures(weights, observer.note_taken)
-        recording = Recording(function, arguments, self.room, captures, observer)
+        captures, room = Captures(weights, observer.note_taken), self.room
+        recording = Recording(function, arguments, room, captures, observer)
         recorded = recording.recorded
         captures.take_weights(recorded.weights, observer.used_by_numpy())
         sources = [each for each in observer.only_passed() if not weights.has(each)]
@@ -71,11 +82,11 @@ class Family:
             for capture in each
         }
         liftable = {capture.value for capture in captures.made}
-        required |= generalisation.changing_constants(recorded)
         plan = functools.partial(generalisation.plan, options=options)
-        if generalisation not in self._generalisations:
-            self._generalisations.append(generalisation)
-        program, lifted = self.variants.program_for(recorded, liftable, required, plan)
+        with self._planning:
+            self._generalisations.add(generalisation)
+            required |= generalisation.changing_constants(recorded)
+            program, lifted = self.variants.program_for(recorded, liftable, required, plan)
         inputs = set(lifted)
         live = [each for each in passed if inputs.issuperset(capture.value for capture in each)]
         feeds = {
@@ -85,7 +96,7 @@ class Family:
         }
         check = never if recording.stores else observer.check([each[0].source for each in live])
         further = [feeds.get(value) or value.data for value in lifted]
-        trace = Trace(program, recording.results, self.room, check, further, recording.stores)
+        trace = Trace(program, recording.results, room, check, further, recording.stores)
         self.keep(trace)
         return trace, [value.data for value in lifted], None
 

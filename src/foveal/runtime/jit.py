@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import itertools
 import operator
 import os
 import pkgutil
 import sys
-import threading
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
@@ -31,6 +29,7 @@ from foveal.runtime.captures import TakenWeights
 from foveal.runtime.family import Family
 from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
+from foveal.runtime.methods import Method
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.recording import TENSORS, Arguments, is_traced, is_tracing
@@ -70,7 +69,6 @@ class Jitted(Wrapper):
         self._families: Specialisations[Family] = Specialisations()
         self._is_method = False
         self._weights = TakenWeights()
-        self._specialising = threading.RLock()
         self._generalisations = WeakValues[Hashable, Generalisation]()
         self._replays: Replays | None = None
         self._replay_forgetters: list[Callable[[], None]] = []
@@ -200,11 +198,8 @@ class Jitted(Wrapper):
 
         Their run-time values are appended to `arrays`, and what is left to the guards to `guarded`.
         """
-        parts: list[Hashable] = [
-            current_options().key,
-            self._is_method and identity_of(args),
-            *kwargs,
-        ]
+        owner = self._is_method and identity_of(args)
+        parts: list[Hashable] = [current_options().key, owner, *kwargs]
         # The usual cases are spelled out, since a call on a small image takes microseconds.
         keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
         for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
@@ -261,8 +256,8 @@ class Jitted(Wrapper):
         room: int,
     ) -> Binding:
         """Finds a trace whose guards pass, or else makes one."""
-        with delaying_forks(), self._specialising:
-            family = self._families.find(signature) or self._family_for(signature, args)
+        family = self._families.make(signature, lambda: self._family_for(signature, args))
+        with delaying_forks(), family.one_at_first():
             family.grow(room)
             if not (binding := family.find(guarded)):
                 if self._replays:
@@ -273,7 +268,6 @@ class Jitted(Wrapper):
                 self._signature_of(args, kwargs, [], guarded := [])
                 with options.limits.in_force():
                     binding = self._trace(family, self._tree(args, kwargs), guarded, options)
-            self._families.put(signature, family)
             if binding[0].check is not never:
                 self._traces.put(signature, binding[0])
         return binding
@@ -302,33 +296,6 @@ class Jitted(Wrapper):
         owner = self._is_method and identity_of(tree[0])
         key = owner, tree_signature(tree, describe_channels), len(family.variants)
         return self._generalisations.setdefault(key, Generalisation())
-
-
-class Method(Wrapper):
-    """A jitted function that is bound to an instance."""
-
-    __slots__ = ("__func__", "__self__", "__weakref__")
-    wrapped_attributes = ("__func__", "__self__")
-
-    def __init__(self, function: Jitted, instance: object) -> None:
-        self.__func__, self.__self__ = function, instance
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(functools.partial(self.__func__, self.__self__))
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__._call(args, kwargs, None, self)
-
-    def explain(self, *args: Any, **kwargs: Any) -> Plan:
-        return self.__func__.explain(self.__self__, *args, **kwargs)
-
-    def profile(self, *args: Any, **kwargs: Any) -> Profile:
-        return self.__func__.profile(self.__self__, *args, **kwargs)
-
-    def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
-        examples = (self.__self__, *args) if args or kwargs else ()
-        self.__func__.save_programs(path, *examples, **kwargs)
 
 
 def _with_new_identity(leaf: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.graph.build import is_frozen
-from foveal.graph.decisions import Undecided
 from foveal.graph.definitions import with_inputs
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Node, Value

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from enum import Enum
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import as_array, as_dtype
-from foveal.core.errors import InputError
+from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorType
 from foveal.graph.build import Capturer, as_value, capturer
@@ -168,7 +169,7 @@ def model_results(
     context, inputs = _outside_the_recording(), tuple(inputs)
     results = functools.cache(lambda given: context.run(trace, given))
     with unobserved():
-        if types := _result_types(functools.partial(results, inputs), inputs, store):
+        if types := _result_types(results, inputs, store):
             stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in types]
             recording._calls.append(
                 ModelCall(store.digest if store else identity, inputs, stand_ins, results)
@@ -187,17 +188,29 @@ def _outside_the_recording() -> Context:
 
 
 def _result_types(
-    results: Callable[[], list[Value]], inputs: Sequence[Value], store: Store | None
+    results: Callable[[tuple[Value, ...]], list[Value]],
+    inputs: tuple[Value, ...],
+    store: Store | None,
 ) -> Any:
-    """The shape and type of each. `None` if one is a constant, which its readers must know."""
+    """The shape and type of each. `None` if one is a constant, which its readers must know.
 
-    def types() -> object:
-        if any(value.is_constant for value in results()):
-            return None
-        return [(value.shape, value.dtype.numpy.name) for value in results()]
+    Constant floats may differ from call to call and seldom decide a shape, so it tries without.
+    """
 
-    if not store:
-        return types()
-    given = tuple(value if value.is_constant else Value(value.type) for value in inputs)
-    fingerprint = Fingerprint.of(Graph(tuple(v for v in given if not v.is_constant), given))
-    return fingerprint and remembered(store, ("result types", fingerprint.digest), types)
+    def types_for(given: tuple[Value, ...]) -> Any:
+        def types() -> object:
+            if any(value.is_constant for value in results(given)):
+                return None
+            return [(value.shape, value.dtype.numpy.name) for value in results(given)]
+
+        if not store:
+            return types()
+        ends = tuple(value if value.is_constant else Value(value.type) for value in given)
+        fingerprint = Fingerprint.of(Graph(tuple(v for v in ends if not v.is_constant), ends))
+        return fingerprint and remembered(store, ("result types", fingerprint.digest), types)
+
+    general = tuple(Value(v.type) if v.is_constant and v.dtype.is_float else v for v in inputs)
+    with suppress(UnsupportedError):
+        if general != inputs and (found := types_for(general)):
+            return found
+    return types_for(inputs)

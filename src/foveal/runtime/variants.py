@@ -15,8 +15,10 @@ from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.runtime.dispatcher import Specialised
 from foveal.runtime.recorded import Recorded, still_holds
-from foveal.runtime.specialisations import CAPACITY
 from foveal.runtime.trace import Planned
+
+_MOST_VARIANTS = 16
+"""Each may hold a model that has since been replaced."""
 
 _CHANGES_TO_LIFT_WEIGHTS = 3
 """Weights run faster as constants, so they are packed again the first few times."""
@@ -91,7 +93,7 @@ class Variants:
     ) -> None:
         contents = [None if value in lifted else value.data for value in recorded.constants]
         variant = _Variant(recorded.structure, contents, changes, program)
-        self._variants = [variant, *self._variants[: CAPACITY - 1]]
+        self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
 
 
 def _lifted_by(variant: _Variant, constants: list[Value]) -> list[Value]:
