@@ -55,7 +55,8 @@ class Recorded:
             for node in graph.nodes
         ]
         types = [(v.rank, v.dtype, v.quantization) for v in (*graph.inputs, *self.constants)]
-        return (*nodes,), (*types,), (*map(number, graph.outputs),), (*self._models(),)
+        ends = len(graph.inputs), *map(number, graph.outputs)
+        return (*nodes,), (*types,), ends, (*self._models(),)
 
     @functools.cached_property
     def numbers(self) -> tuple[list[int], list[int | None]]:
