@@ -92,12 +92,14 @@ def impose(profile, monkeypatch):
 
     def strict_start(executable, *arguments):
         start(executable, *arguments)
-        for _, kernel, (_, items, group) in executable._ranges:
+        (linked := executable._linked).bind(executable._numbers)
+        for number, (_, items, group) in zip(*executable._ranges, strict=True):
+            kernel = linked.kernels[number]
             local = cl.kernel_work_group_info.LOCAL_MEM_SIZE
             assert kernel.get_work_group_info(local, opened.queue.device) <= profile.local_mem_size
             assert group <= profile.kernel_group_size and items % group == 0
             assert 8 * kernel.num_args <= profile.max_parameter_size
-        assert all(each.size <= profile.max_mem_alloc_size for each, _ in executable._homes)
+        assert all(each.size <= profile.max_mem_alloc_size for each in linked.scratch)
 
     monkeypatch.setattr(session, "build", strict_build)
     monkeypatch.setattr(OpenClExecutable, "__init__", strict_start)

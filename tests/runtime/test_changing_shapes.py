@@ -1,4 +1,4 @@
-"""Once the axes that vary are known, a new shape is right and compiles nothing."""
+"""A model compiles once for its open axes, and a function once an axis has changed."""
 
 import gc
 
@@ -67,17 +67,17 @@ def assert_right_for(shape, model, content):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_shapes_after_the_second_need_no_new_kernel(network, backend, schedules):
+def test_shapes_after_the_first_need_no_new_kernel(network, backend, schedules):
     content, shapes = network(), NETWORKS[network]
     model = fv.load(content)
     for number, shape in enumerate(shapes):
         schedules.clear()
         assert_right_for(shape, model, content)
-        assert number < 2 or not schedules
+        assert bool(schedules) == (number == 0)
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 2, 40), (1, 3, 40, 3), (0, 3, 8, 8)])
-def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
+def test_the_smallest_extents_are_right(shape):
     model = fv.load(content := convolutional())
     for each in [(2, 3, 16, 16), (3, 3, 20, 24)]:
         model(floats(*each))
@@ -87,10 +87,9 @@ def test_extents_that_change_a_layer_get_kernels_of_their_own(shape):
         assert model(floats(*shape)).shape == (0, 24, 4, 4)
 
 
-def test_a_batch_of_one_compiles_once_whatever_its_sides(schedules):
+def test_a_first_batch_of_one_with_equal_sides_serves_all_others(schedules):
     model = fv.load(content := convolutional())
-    for shape in [(2, 3, 16, 16), (3, 3, 20, 24), (1, 3, 32, 32)]:
-        model(floats(*shape))
+    model(floats(1, 3, 32, 32))
     schedules.clear()
     for shape in [(1, 3, 21, 50), (4, 3, 18, 11), (1, 3, 40, 13)]:
         assert_right_for(shape, model, content)
@@ -131,10 +130,9 @@ def quantized_in_pairs():
     return with_free_axes(g, x, [0, 2, 3])
 
 
-def test_a_later_shape_traces_no_definition_of_a_convolution_or_of_arithmetic(monkeypatch):
+def test_a_later_shape_traces_no_definition(monkeypatch):
     model, traced, define = fv.load(content := quantized_in_pairs()), [], Operator.define
-    for shape in [(2, 8, 16, 16), (3, 8, 20, 24)]:
-        model(floats(*shape))
+    model(floats(2, 8, 16, 16))
     monkeypatch.setattr(Operator, "define", lambda o, a: traced.append(o) or define(o, a))
     x = floats(5, 8, 11, 37)
     np.testing.assert_allclose(model(x), onnx_runtime(content, x)[0], atol=0.19)  # One step.
@@ -171,24 +169,22 @@ def test_later_shapes_keep_no_graph_and_can_still_be_explained(compiled):
     assert_right_for(x.shape, model, content)
 
 
-def test_a_later_shape_leaves_few_objects_to_grow_old_however_long_the_model():
-    """Many would set off a collection of the whole process."""
-    model, later, aging = fv.load(repeated(40), backends="cpu"), range(18, 42), []
+def test_compile_gives_one_shape_kernels_of_its_own(backend, schedules):
+    model = fv.load(content := attention())
+    model.compile(x := floats(2, 9, 32), any_shape=True)
+    general = [kernel.source for kernel in model.explain(x).kernels]
+    model.compile(x)
+    assert backend == "reference" or [k.source for k in model.explain(x).kernels] != general
+    schedules.clear()
+    for shape in [(2, 9, 32), (3, 5, 32)]:
+        assert_right_for(shape, model, content)
+    assert not schedules
 
-    def note(phase, about):
-        if phase == "start" and about["generation"]:
-            aging.append(len(gc.get_objects(0)) + len(gc.get_objects(1)))
 
-    for side in range(8, 18):
-        model(floats(1, 32, side, 9))
-    gc.collect()
-    gc.callbacks.append(note)
-    try:
-        for side in later:
-            model(floats(1, 32, side, 9))
-    finally:
-        gc.callbacks.remove(note)
-    assert aging and sum(aging) < 80 * len(later)
+def test_shapes_take_turns_in_one_arena(backend):
+    model = fv.load(content := attention())
+    for length in (3, 90, 3, 17, 90, 1, 17):
+        assert_right_for((2, length, 32), model, content)
 
 
 def resized(x, extents):

@@ -15,6 +15,7 @@ import pyopencl as cl
 from foveal.backends.cpu.routines import routine
 from foveal.backends.opencl.failures import failure
 from foveal.backends.opencl.forks import claim_driver
+from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError
 
 ROW = 10
@@ -24,17 +25,20 @@ Command = tuple[str | int, ...]
 """The name of an OpenCL function, and its arguments as numbers."""
 
 
+def table_of(commands: Sequence[Command]) -> Array:
+    rows = [(_address_of(name), *rest, *[0] * (ROW - 1 - len(rest))) for name, *rest in commands]
+    return np.array(rows, np.uint64).reshape(-1, ROW)
+
+
 class Commands:
     """Whatever their arguments point to must outlive them. One thread issues them at a time."""
 
-    def __init__(self, commands: Sequence[Command]) -> None:
-        self._table = np.zeros((len(commands), ROW), np.uint64)
-        for row, (name, *arguments) in zip(self._table, commands, strict=True):
-            row[: 1 + len(arguments)] = _address_of(name), *arguments
+    def __init__(self, *tables: Array) -> None:
+        self._table = np.concatenate(tables)
         self._status = ctypes.c_int64()
         issue = routine("foveal.backends.opencl.issuer:issuer", 3)
         self._issue = functools.partial(
-            issue, self._table.ctypes.data, len(commands), ctypes.addressof(self._status)
+            issue, self._table.ctypes.data, len(self._table), ctypes.addressof(self._status)
         )
 
     def issue(self) -> None:

@@ -69,9 +69,8 @@ class OpenClExecutable(Launches):
 
         outside = [*segment.inputs, *segment.outputs]
         homes = {home: n for n, home in enumerate([*outside, *storage.constants, *storage.sizes])}
-        programs, calls, numbers = list(dict.fromkeys(built)), [], [storage.arena.size]
-        for home, size in storage.sizes.items():
-            numbers += size, storage.arena.offsets[home]
+        programs, calls = list(dict.fromkeys(built)), []
+        items, slices, values = list[Extent](), list[Extent](), list[Extent]()
         for bound, program, size, count in zip(
             storage.launches, built, sizes, operations, strict=True
         ):
@@ -82,8 +81,11 @@ class OpenClExecutable(Launches):
                 Call(programs.index(program), launch.function.name, tensors, len(scalars), size)
             )
             most = most_operations(launch.capabilities.busy_items)
-            numbers.append(bound.unless_empty(launch.groups) * launch.capabilities.group_size)
-            numbers += (count + most - 1) // most, *map(bound.formula, scalars)
+            items.append(bound.unless_empty(launch.groups) * launch.capabilities.group_size)
+            slices.append((count + most - 1) // most)
+            values += map(bound.formula, scalars)
+        blocks = *storage.sizes.values(), *map(storage.arena.offsets.__getitem__, storage.sizes)
+        numbers = storage.arena.size, *blocks, *items, *slices, *values
         plain, largest = shape_function(numbers).plain, capabilities.largest_buffer
         layout = Layout(calls, len(outside), len(storage.sizes), plain, largest)
         linked = LinkedLaunches(layout, programs, [c.contents for c in owners], session, owners)
@@ -109,20 +111,21 @@ class OpenClExecutable(Launches):
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
         """By the device's own clock, so without transfers and the gaps between launches."""
         transfers = Transfers(self._memory, inputs, outputs)
-        queue = self._session.timing_queue
+        queue, linked = self._session.timing_queue, self._linked
+        launches, extents = (each.tolist() for each in self._ranges)
         self._memory.synchronize()
-        with self._running, reporting_failures("timing kernels"):
-            self._point_at(transfers)
-            Commands(self._bindings).issue()
+        with linked.running, reporting_failures("timing kernels"):
+            linked.bind(self._numbers)
+            linked.point_at(transfers)
+            Commands(linked.bindings).issue()
             events = [
-                cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,), (start,))
-                for _, kernel, (start, items, group) in self._ranges
+                cl.enqueue_nd_range_kernel(queue, linked.kernels[n], (items,), (group,), (start,))
+                for n, (start, items, group) in zip(launches, extents, strict=True)
             ]
             queue.finish()
-            seconds = [0.0] * len(self._linked.layout.calls)
-            for (number, *_), event in zip(self._ranges, events, strict=True):
-                nanoseconds = event.profile.end - event.profile.start
-                seconds[number] += nanoseconds / 1e9
+            seconds = [0.0] * len(linked.kernels)
+            for number, event in zip(launches, events, strict=True):
+                seconds[number] += (event.profile.end - event.profile.start) / 1e9
         transfers.download()
         return seconds
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +12,10 @@ import pyopencl as cl
 
 from foveal.backends.binaries import Binary
 from foveal.backends.device_array import AnyArray
-from foveal.backends.opencl.commands import Command, Commands
+from foveal.backends.opencl.commands import Command, Commands, table_of
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.failures import reporting_failures
-from foveal.backends.opencl.ranges import Range, ranges_of
+from foveal.backends.opencl.ranges import ranges_of
 from foveal.backends.opencl.session import Built, Session, session_on
 from foveal.backends.opencl.transfers import Transfers
 from foveal.backends.protocol import Snapshot
@@ -25,6 +23,10 @@ from foveal.backends.records import tuning_records
 from foveal.core.abi import WORD, address_of
 from foveal.core.dtypes import Array
 from foveal.core.shape_functions import Dimensions, ShapeFunction
+
+_ENQUEUE = "clEnqueueNDRangeKernel"
+_EXTENTS = slice(4, 7)
+"""Where a row of that command has the addresses of a slice's extents."""
 
 
 class Call(NamedTuple):
@@ -46,114 +48,150 @@ class Layout(NamedTuple):
     outside_count: int
     block_count: int
     numbers: Sequence[Any]
-    """The fields of a `ShapeFunction`. It gives the size of the arena, each block's size and
-    offset, and then for each call its work-items, its number of slices and its scalars."""
+    """The fields of a `ShapeFunction`. It gives the size of the arena, each block's size, each
+    block's offset, each call's work-items, each call's number of slices, and then the scalars."""
     largest_buffer: int
 
 
-class LinkedLaunches(NamedTuple):
-    """A layout, with its programs and constants on a device. All its shapes share one."""
+class _Numbers(NamedTuple):
+    """Those of a layout, for one call's dimensions."""
 
-    layout: Layout
-    programs: Sequence[Built]
-    constants: Sequence[cl.Buffer]
-    session: Session
-    owners: object = None
-    """These are kept alive with it."""
+    arena: Array
+    sizes: Array
+    offsets: Array
+    items: Array
+    slices: Array
+    scalars: Array
+
+
+class LinkedLaunches:
+    """A layout, with its kernels, constants and arena on a device. All its shapes share one.
+
+    A tensor is two arguments: a buffer, and the element of it at which the tensor begins.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        programs: Sequence[Built],
+        constants: Sequence[cl.Buffer],
+        session: Session,
+        owners: object = None,
+    ) -> None:
+        """`owners` are kept alive with it."""
+        self.layout, self.session, self._owners = layout, session, owners
+        self._programs, self._constants = programs, constants
+        self._numbers = ShapeFunction(*layout.numbers)
+        self.kernels = [programs[call.program].kernel(call.function) for call in layout.calls]
+        self.groups = np.array([call.group for call in layout.calls], np.int64)
+        self.running = threading.Lock()
+        self.scratch: list[cl.Buffer] = []
+        self._bound: _Numbers | None = None
+        tensors = [tensor for call in layout.calls for tensor in call.tensors]
+        self._homes, self._element_sizes = np.array(tensors, np.int64).reshape(-1, 2).T
+        homes = layout.outside_count + len(constants) + layout.block_count
+        self._buffers = np.zeros(homes, np.uintp)
+        self._outside_starts = np.zeros(layout.outside_count, np.uint64)
+        self._starts = np.zeros(len(tensors), np.uint64)
+        self._scalars = np.zeros(sum(call.scalar_count for call in layout.calls), np.int32)
+        for_a_call, for_a_shape = self._settings()
+        self.bindings, self._shape_bindings = table_of(for_a_call), Commands(table_of(for_a_shape))
+        queue = session.queue.int_ptr
+        self.enqueues = table_of([(_ENQUEUE, queue, kernel.int_ptr, 1) for kernel in self.kernels])
+        self.flush = table_of([("clFlush", queue)])
+
+    def _settings(self) -> tuple[list[Command], list[Command]]:
+        """The commands that set the arguments which change with each call, and with its shape."""
+        for_a_call, for_a_shape = list[Command](), list[Command]()
+        buffers, outside_starts = _entries(self._buffers), _entries(self._outside_starts)
+        starts, scalars = iter(_entries(self._starts)), iter(_entries(self._scalars))
+        for kernel, call in zip(self.kernels, self.layout.calls, strict=True):
+            setting = "clSetKernelArg", kernel.int_ptr
+            for number, (home, _) in enumerate(call.tensors):
+                start, is_outside = next(starts), home < len(outside_starts)
+                (for_a_call if is_outside else for_a_shape).extend(
+                    [
+                        (*setting, 2 * number, *buffers[home]),
+                        (
+                            *setting,
+                            2 * number + 1,
+                            *(outside_starts[home] if is_outside else start),
+                        ),
+                    ]
+                )
+            first = 2 * len(call.tensors)
+            for_a_shape += [(*setting, first + n, *next(scalars)) for n in range(call.scalar_count)]
+        return for_a_call, for_a_shape
+
+    def numbers_at(self, dimensions: Dimensions) -> _Numbers:
+        blocks, calls = self.layout.block_count, len(self.kernels)
+        ends = np.cumsum([1, blocks, blocks, calls, calls])
+        return _Numbers(*np.split(np.array(self._numbers(dimensions), np.int64), ends))
+
+    def bind(self, numbers: _Numbers) -> None:
+        """Sets the arguments for a shape. The queue runs in order, so shapes can share an arena."""
+        if self._bound is numbers:
+            return
+        self._bound, memory, arena = None, self.session.memory, numbers.arena.item()
+        if arena > self.layout.largest_buffer:
+            self.scratch = blocks = list(map(memory.buffer, numbers.sizes.tolist()))
+        else:
+            if len(self.scratch) != 1 or self.scratch[0].size < arena:
+                self.scratch = []  # The former one goes first, as both may not fit.
+                self.scratch = [memory.buffer(arena)]
+            blocks = self.scratch * len(numbers.sizes)
+        offsets = np.zeros(len(self._buffers), np.int64)
+        offsets[len(offsets) - len(blocks) :] = numbers.offsets * (len(self.scratch) == 1)
+        inside = *self._constants, *blocks
+        self._buffers[self.layout.outside_count :] = [buffer.int_ptr for buffer in inside]
+        self._starts[:] = offsets[self._homes] // self._element_sizes
+        self._scalars[:] = numbers.scalars
+        self._shape_bindings.issue()
+        self._bound = numbers
+
+    def point_at(self, transfers: Transfers) -> None:
+        """For `bindings` to read."""
+        self._buffers[: len(transfers.blocks)] = [block.handle for block in transfers.blocks]
+        self._outside_starts[:] = transfers.starts
+
+    def snapshot(self) -> Snapshot:
+        constants = [functools.partial(self.session.download, c) for c in self._constants]
+        return Snapshot(self.layout, self._programs, constants)
+
+
+def _entries(table: Array) -> list[tuple[int, int]]:
+    """The size and the address of each."""
+    return [(table.itemsize, address_of(table) + n * table.itemsize) for n in range(len(table))]
 
 
 class Launches:
     """A segment at one call's dimensions. Given device arrays, a call only queues the kernels."""
 
     def __init__(self, linked: LinkedLaunches, dimensions: Dimensions) -> None:
-        layout, programs, constants, session, _ = self._linked = linked
-        self._session, self._memory = session, session.memory
-        self._running = threading.Lock()
-        numbers = iter(ShapeFunction(*layout.numbers)(dimensions))
-        arena, blocks = (
-            next(numbers),
-            [(next(numbers), next(numbers)) for _ in range(layout.block_count)],
-        )
-        with reporting_failures("allocating memory"):
-            self._homes = [(each, 0) for each in constants] + self._scratch(arena, blocks)
-        self._frame = (ctypes.c_size_t * layout.outside_count)()
-        self._starts: ctypes.Array[Any] = (ctypes.c_uint64 * layout.outside_count)()
-        """The buffers of a call's inputs and outputs, and where in those each one begins."""
-        self._bindings: list[Command] = []
-        self._ranges: list[tuple[int, cl.Kernel, Range]] = []
-        for number, call in enumerate(layout.calls):
-            items, slices, *scalars = itertools.islice(numbers, 2 + call.scalar_count)
-            if items:
-                kernel = programs[call.program].kernel(call.function)
-                with reporting_failures("binding arguments"):
-                    self._bindings += self._bind(kernel, call, scalars)
-                self._ranges += [
-                    (number, kernel, each) for each in ranges_of(items, call.group, slices)
-                ]
-        self._commands = Commands([*self._bindings, *self._enqueues()])
+        self._linked, self._memory = linked, linked.session.memory
+        self._numbers = numbers = linked.numbers_at(dimensions)
+        self._ranges = ranges_of(numbers.items, linked.groups, numbers.slices)
+        launches, extents = self._ranges
+        enqueues, is_further = linked.enqueues[launches], extents[:, 0] > 0
+        enqueues[:, _EXTENTS] = address_of(extents) + WORD * np.arange(extents.size).reshape(-1, 3)
+        enqueues[~is_further, _EXTENTS.start] = 0
+        # A flush before each further slice lets the driver submit them one by one.
+        enqueues = np.insert(enqueues, np.flatnonzero(is_further), linked.flush, axis=0)
+        self._commands = Commands(linked.bindings, enqueues, linked.flush)
 
     def at(self, dimensions: Dimensions) -> Launches:
         return Launches(self._linked, dimensions)
 
-    def _scratch(
-        self, arena: int, blocks: Sequence[tuple[int, int]]
-    ) -> list[tuple[cl.Buffer, int]]:
-        """The buffer of each block, and its offset there."""
-        if not blocks or arena > self._linked.layout.largest_buffer:
-            return [(self._memory.buffer(size), 0) for size, _ in blocks]
-        whole = self._memory.buffer(arena)
-        return [(whole, offset) for _, offset in blocks]
-
-    def _bind(self, kernel: cl.Kernel, call: Call, scalars: Sequence[int]) -> list[Command]:
-        """Sets the arguments that never change, and returns the commands that set the others."""
-        commands: list[Command] = []
-        for number, (home, element_size) in enumerate(call.tensors):
-            if home < len(self._frame):
-                commands.append(_setting(kernel, 2 * number, self._frame, home))
-                commands.append(_setting(kernel, 2 * number + 1, self._starts, home))
-            else:
-                buffer, offset = self._homes[home - len(self._frame)]
-                kernel.set_arg(2 * number, buffer)
-                kernel.set_arg(2 * number + 1, np.uint64(offset // element_size))
-        for number, scalar in enumerate(scalars, 2 * len(call.tensors)):
-            kernel.set_arg(number, np.int32(scalar))
-        return commands
-
-    def _enqueues(self) -> Iterator[Command]:
-        """A flush before each further slice lets the driver submit them one by one."""
-        queue = self._session.queue.int_ptr
-        self._extents = np.array([each for *_, each in self._ranges], np.uintp)
-        for (_, kernel, _), row in zip(self._ranges, self._extents, strict=True):
-            start, items, group = (address_of(row) + field * WORD for field in range(3))
-            is_further = bool(row[0])
-            if is_further:
-                yield "clFlush", queue
-            offset = start if is_further else 0
-            yield "clEnqueueNDRangeKernel", queue, kernel.int_ptr, 1, offset, items, group
-        yield "clFlush", queue
-
     def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
-        transfers = Transfers(self._memory, inputs, outputs)
-        with self._running:
-            self._point_at(transfers)
+        transfers, linked = Transfers(self._memory, inputs, outputs), self._linked
+        with linked.running:
+            linked.bind(self._numbers)
+            linked.point_at(transfers)
             self._commands.issue()
         transfers.download()
 
-    def _point_at(self, transfers: Transfers) -> None:
-        self._frame[:] = [block.handle for block in transfers.blocks]
-        self._starts[:] = transfers.starts
-
     def snapshot(self) -> Snapshot:
-        layout, programs, constants, session, _ = self._linked
-        return Snapshot(
-            layout, programs, [functools.partial(session.download, c) for c in constants]
-        )
-
-
-def _setting(kernel: cl.Kernel, argument: int, table: ctypes.Array[Any], entry: int) -> Command:
-    """Sets an argument to whatever an entry of the table holds when the command is issued."""
-    size = ctypes.sizeof(table) // len(table)
-    return "clSetKernelArg", kernel.int_ptr, argument, size, ctypes.addressof(table) + entry * size
+        return self._linked.snapshot()
 
 
 class OpenClLoader:

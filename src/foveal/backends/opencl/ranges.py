@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
+from foveal.core.dtypes import Array
+
 OPERATIONS_PER_BUSY_ITEM = 2**20
 FEWEST_OPERATIONS = 2**31
 """What one slice may do: about a fifth of a second on a GPU of 10 GFLOP/s."""
 
 
-class Range(NamedTuple):
-    """In work-items."""
+class Ranges(NamedTuple):
+    """The slices of a list of launches, in order."""
 
-    start: int
-    items: int
-    group: int
+    launches: Array
+    """Which launch each belongs to."""
+    extents: Array
+    """A row for each: its first work-item, its number of them, and that of a work-group."""
 
 
 def most_operations(busy_items: int) -> int:
@@ -22,7 +27,11 @@ def most_operations(busy_items: int) -> int:
     return max(FEWEST_OPERATIONS, OPERATIONS_PER_BUSY_ITEM * busy_items)
 
 
-def ranges_of(items: int, group: int, slices: int) -> list[Range]:
-    """About so many, in whole work-groups. There are none without work-items."""
-    step = max(-(-items // (max(slices, 1) * group)), 1) * group
-    return [Range(start, min(step, items - start), group) for start in range(0, items, step)]
+def ranges_of(items: Array, groups: Array, slices: Array) -> Ranges:
+    """Each launch in about so many slices of whole work-groups. One without work-items has none."""
+    steps = np.maximum(-(-items // (np.maximum(slices, 1) * groups)), 1) * groups
+    counts = -(-items // steps)
+    own = np.repeat(np.arange(len(items)), counts)
+    starts = (np.arange(len(own)) - (np.cumsum(counts) - counts)[own]) * steps[own]
+    extents = np.column_stack([starts, np.minimum(steps[own], items[own] - starts), groups[own]])
+    return Ranges(own, extents.astype(np.uintp))
