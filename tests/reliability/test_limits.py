@@ -91,7 +91,7 @@ BOMBS = {
     ),
     "tiles": (onnx_node("Tile", [1, 1, HUGE, HUGE]), "tensor_bytes"),
     "padding": (onnx_node("Pad", [0, 0, HUGE, HUGE] * 2), "tensor_bytes"),
-    "a resize": (onnx_node("Resize", None, None, [1, 1, 1, 2**29]), "tensor_bytes"),
+    "a resize": (onnx_node("Resize", None, None, [1, 1, 1, 2**29 - 1]), "tensor_bytes"),
     "a TFLite resize": (
         operator_sketch("RESIZE_BILINEAR", X, [2**28, 1]).content(),
         "tensor_bytes",

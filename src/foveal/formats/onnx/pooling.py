@@ -98,8 +98,9 @@ def _flat_indices(places: Value, shape: Sequence[int], column_major: bool) -> Va
         row_major, index = index, index * 0
         for extent in reversed(extents):
             index, row_major = index * extent + row_major % extent, row_major // extent
-    planes = Traced(idioms.counting(batch * channels, INT64)) * math.prod(extents)
-    return (index + planes.reshape(batch, channels, *[1] * len(extents))).value
+    planes = idioms.counting(batch * channels, INT64)
+    planes = idioms.reshape(planes, (batch, channels, *[1] * len(extents)))
+    return (index + Traced(planes) * math.prod(extents)).value
 
 
 @converts("MaxUnpool")
@@ -122,8 +123,10 @@ def max_unpool(
         along = zip(full, travel["padding"][-count:], strict=True)
         shape = [*x.shape[:2], *(n - sum(ends) for n, ends in along)]
     else:
-        shape = idioms.integer_list("output_shape", output_shape)
-    require(len(shape) == x.rank and min(shape) >= 0, f"the result cannot have shape {shape}")
+        shape = idioms.size_list("output_shape", output_shape)
+    require(
+        len(shape) == x.rank and all(n >= 0 for n in shape), f"the result cannot have shape {shape}"
+    )
     zeros = idioms.filled([math.prod(shape)], 0, x.dtype)
     places, values = idioms.reshape(indices, [-1]), idioms.reshape(x, [-1])
     return idioms.reshape(apply(scattering.scatter_elements, zeros, places, values), shape)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,18 +13,20 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ir.shapes import certainly_equal
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import blocks, movement, resizing, sampling
+from foveal.ops.nn import blocks, coordinates, movement, resizing, sampling
+from foveal.ops.nn.coordinates import Ratio, Sampling
 
 converts = Converters()
 
-Coordinates: TypeAlias = Literal[resizing.Coordinates, "tf_crop_and_resize"]
+Coordinates: TypeAlias = Literal[coordinates.Coordinates, "tf_crop_and_resize"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
-Target: TypeAlias = tuple[int, float]
-"""An axis's new extent, and the factor by which it is enlarged."""
+Target: TypeAlias = tuple[int, Ratio]
+"""An axis's new extent, and the step between results, in elements of the input."""
 
 
 def _numbers(name: str, given: Value | Sequence[float] | None) -> list[float]:
@@ -38,31 +39,38 @@ def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Target]:
     require(len(scales) == len(extents), f"scales {scales} must cover {len(extents)} axes")
     require(all(0 < each < 2**31 for each in scales), f"scales {scales} must be positive")
     along = zip(extents, scales, strict=True)
-    return [(int(np.float32(extent) * np.float32(scale)), scale) for extent, scale in along]
+    return [
+        (coordinates.scaled_extent(n, each), each.as_integer_ratio()[::-1]) for n, each in along
+    ]
 
 
 def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> list[Target]:
     require(len(sizes) == len(extents), f"sizes {sizes} must cover {len(extents)} axes")
     require(all(0 <= size < 2**31 for size in sizes), f"sizes {sizes} are out of range")
-    factors = [size / n if size and n else 1.0 for size, n in zip(sizes, extents, strict=True)]
+    along = zip(extents, sizes, strict=True)
+    steps = [coordinates.ratio(n, size) if size and n else (1, 1) for n, size in along]
     if policy == "stretch":
-        return list(zip(sizes, factors, strict=True))
-    factor = min(factors) if policy == "not_larger" else max(factors)
-    return [(math.floor(factor * extent + 0.5), factor) for extent in extents]
+        return list(zip(sizes, steps, strict=True))
+    by_length = functools.cmp_to_key(lambda a, b: a[0] * b[1] - b[0] * a[1])  # type: ignore[index]
+    step = (max if policy == "not_larger" else min)(steps, key=by_length)
+    return [((2 * extent * step[1] + step[0]) // (2 * step[0]), step) for extent in extents]
 
 
-def _resampled(
-    x: Value, positions: dict[int, list[float]], stretches: dict[int, float], **how: Any
-) -> Value:
+def _is_unchanged(extent: int, target: Target, *, is_guarded: bool) -> bool:
+    """Unless it `is_guarded`, this overlooks an axis that keeps its size in only some calls."""
+    pairs = (extent, target[0]), target[1]
+    return all(a == b if is_guarded else certainly_equal(a, b) for a, b in pairs)
+
+
+def _resampled(x: Value, samplings: Mapping[int, Sampling], **how: Any) -> Value:
     """Where the channels are kept they go last, as they do for the convolutions around."""
     order = list(range(x.rank))
-    if x.rank > 3 and 1 not in positions:
+    if x.rank > 3 and 1 not in samplings:
         order.append(order.pop(1))
     result = apply(
         resizing.resample,
         apply(movement.transpose, x, order),
-        [positions.get(axis) for axis in order],
-        stretches=[stretches.get(axis, 1) for axis in order],
+        [samplings.get(axis) for axis in order],
         **how,
     )
     return apply(movement.transpose, result, np.argsort(order))
@@ -89,27 +97,28 @@ def resize(
     extents, factors = [x.shape[axis] for axis in chosen], _numbers("scales", scales)
     if sizes is not None and sizes.type.size:
         require(not factors, "scales and sizes cannot both be given")
-        targets = _by_sizes(extents, idioms.integer_list("sizes", sizes), keep_aspect_ratio_policy)
+        targets = _by_sizes(extents, idioms.size_list("sizes", sizes), keep_aspect_ratio_policy)
     else:
         targets = _by_scales(extents, factors)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     region = (crops and _numbers("roi", roi)) or [0.0] * len(chosen) + [1.0] * len(chosen)
     require(len(region) == 2 * len(chosen), f"roi {region} must cover {len(chosen)} axes")
-    positions, stretches = {}, {}
-    for number, (axis, (count, factor)) in enumerate(zip(chosen, targets, strict=True)):
+    rule, samplings = coordinate_transformation_mode, {}
+    for number, (axis, target) in enumerate(zip(chosen, targets, strict=True)):
         extent, (start, end) = x.shape[axis], region[number :: len(chosen)]
-        if (count, factor, start, end) == (extent, 1, 0, 1):
+        # A batch is seldom resized, and this one rule would shift an axis that keeps its size.
+        is_guarded = axis == 0 or rule == "tf_half_pixel_for_nn"
+        if (start, end) == (0, 1) and _is_unchanged(extent, target, is_guarded=is_guarded):
             continue
-        stretches[axis] = 1 / factor if antialias else 1
-        positions[axis] = (
-            resizing.region_positions(extent, count, start, end)
+        (count, step), stretch = target, target[1] if antialias else (1, 1)
+        samplings[axis] = (
+            coordinates.region_sampling(count, start, end, stretch)
             if crops
-            else resizing.source_positions(coordinate_transformation_mode, extent, count, factor)
+            else coordinates.sampling(rule, extent, count, step, bool(antialias))
         )
     return _resampled(
         x,
-        positions,
-        stretches,
+        samplings,
         interpolation=mode,
         rounding=nearest_mode,
         cubic_slope=cubic_coeff_a,
@@ -124,13 +133,16 @@ def upsample(
     x: Value, scales: Value | Sequence[float], *, mode: Interpolation = "nearest"
 ) -> Value:
     """The nearest element is the one before when an axis grows, and the one after otherwise."""
-    positions = {}
-    for axis, (count, factor) in enumerate(_by_scales(x.shape, _numbers("scales", scales))):
-        if factor != 1:
-            at = resizing.source_positions("asymmetric", x.shape[axis], count, factor)
-            takes_next = mode == "nearest" and factor < 1
-            positions[axis] = np.ceil(np.array(at, np.float32)).tolist() if takes_next else at
-    return _resampled(x, positions, {}, interpolation=mode, rounding="floor")
+    targets = _by_scales(x.shape, _numbers("scales", scales))
+    moved = {axis: Sampling(*each) for axis, each in enumerate(targets) if each[1] != (1, 1)}
+    if mode != "nearest":
+        return _resampled(x, moved, interpolation=mode)
+    for rounding, shrinks in (("ceil", True), ("floor", False)):
+        if own := {
+            a: each for a, each in moved.items() if (each.step[0] > each.step[1]) == shrinks
+        }:
+            x = _resampled(x, own, interpolation=mode, rounding=rounding)
+    return x
 
 
 def _on_channels_last(operator: AnyOperator, x: Value, *args: Any, **kwargs: Any) -> Value:

@@ -216,7 +216,7 @@ def col2im(
     strides: Sequence[int] = (),
 ) -> Value:
     """`x` is batch x (channels x taps) x windows."""
-    extents = idioms.integer_list("image_shape", image_shape)
+    extents = idioms.size_list("image_shape", image_shape)
     layout = Layout(len(extents) + 2)
     size = layout.per_axis("block_shape", idioms.integer_list("block_shape", block_shape))
     require(x.rank == 3, f"x must have three axes, not {x.shape}")

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 from typing import Literal
 
-import numpy as np
-
-from foveal.core.dtypes import Array
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
 from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
+from foveal.ir.shapes import smaller
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import blocks, norms, resizing
+from foveal.ops.nn.coordinates import Sampling, ratio
 
 converts = Converters()
 
 
-def _positions(x: Value, size: Value, align_corners: bool, half_pixel_centers: bool) -> list[Array]:
+def _samplings(
+    x: Value, size: Value, align_corners: bool, origin: int, anchor: int
+) -> list[Sampling | None]:
     """In float32 and in LiteRT's order, on which its choice of the nearest pixel depends."""
-    counts = idioms.integer_list("size", size)
+    counts = idioms.size_list("size", size)
     require(x.rank == 4 and len(counts) == 2, f"{x.shape} cannot be resized to {counts}")
-    require(min(counts) > 0, f"size {counts} must be positive")
-    positions = []
+    require(all(count > 0 for count in counts), f"size {counts} must be positive")
+    samplings = []
     for extent, count in zip(x.shape[1:3], counts, strict=True):
-        ends = int(align_corners and count > 1)
-        centres = resizing.result_indices(count).astype(np.float32) + 0.5 * half_pixel_centers
-        positions.append(centres * (np.float32(extent - ends) / np.float32(count - ends)))
-    return positions
+        ends = smaller(count - 1, 1) if align_corners else 0
+        step = ratio(extent - ends, count - ends)
+        samplings.append(Sampling(count, step, origin, anchor, in_float32=True))
+    return [None, *samplings, None]
 
 
 @converts("RESIZE_BILINEAR")
@@ -38,9 +39,8 @@ def resize_bilinear(
     x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     require(not (align_corners and half_pixel_centers), "corners and centres cannot both align")
-    positions = _positions(x, size, align_corners, half_pixel_centers)
-    rows, columns = (at - 0.5 * half_pixel_centers for at in positions)
-    return apply(resizing.resample, x, (None, rows, columns, None))
+    shift = -1 if half_pixel_centers else 0
+    return apply(resizing.resample, x, _samplings(x, size, align_corners, shift, shift))
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
@@ -50,7 +50,7 @@ def resize_nearest_neighbor(
     return apply(
         resizing.resample,
         x,
-        (None, *_positions(x, size, align_corners, half_pixel_centers), None),
+        _samplings(x, size, align_corners, -1 if half_pixel_centers else 0, 0),
         interpolation="nearest",
         rounding="round_prefer_ceil" if align_corners else "floor",
     )
@@ -59,7 +59,7 @@ def resize_nearest_neighbor(
 def _with_batch(operator: AnyOperator) -> Build:
     def convert(x: Value, block_shape: Value, widths: Value) -> Value:
         block = idioms.integer_list("block_shape", block_shape)
-        ends = idioms.integer_list("the padding", widths)
+        ends = idioms.size_list("the padding", widths)
         require(
             len(ends) == 2 * len(block) == 2 * (x.rank - 2),
             f"blocks of {block} and padding of {ends} do not fit {x.shape}",

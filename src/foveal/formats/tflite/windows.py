@@ -150,7 +150,7 @@ def transpose_conv(
     quantized_bias_type: BiasType,
 ) -> Value:
     """The padding is that of a convolution of the result."""
-    shape, strides = idioms.integer_list("output_shape", output_shape), (stride_h, stride_w)
+    shape, strides = idioms.size_list("output_shape", output_shape), (stride_h, stride_w)
     require(x.rank == 4, f"x must have four axes, not {x.shape}")
     ends = padding_widths(padding.lower(), _same_totals(shape, weights, strides))
     full = transposed.full_extents(x.shape[1:3], weights.shape[1:3], strides, (1, 1))

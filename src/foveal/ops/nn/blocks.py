@@ -9,7 +9,7 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import ravel, unravel
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
-from foveal.ops.arguments import Pair, flag, pair, require, require_rank
+from foveal.ops.arguments import Pair, flag, require, require_rank
 from foveal.ops.definition import operator
 from foveal.ops.indexing import padded
 from foveal.ops.nn.movement import reshape, transpose
@@ -18,6 +18,7 @@ from foveal.ops.nn.windows import (
     padding_widths,
     per_axis,
     positive,
+    sizes_per_axis,
     spatial_extents,
     window_over,
 )
@@ -65,7 +66,7 @@ def depth_to_space(x: Tensor, block: Pair, *, channel_major: bool = False) -> Te
         return [n, *which, c * area + within if channel_major else within * channels + c]
 
     enlarged = [n * k for n, k in zip(extents, sizes, strict=True)]
-    return _rearranged(x, (x.known_extent(0), *enlarged, channels), source)
+    return _rearranged(x, (x.sizes[0], *enlarged, channels), source)
 
 
 @operator
@@ -80,14 +81,14 @@ def space_to_depth(x: Tensor, block: Pair, *, channel_major: bool = False) -> Te
         within, c = (o % area, o // area) if channel_major else (o // channels, o % channels)
         return [n, *_merged(position, within, sizes), c]
 
-    shape = (x.known_extent(0), *_in_blocks(extents, sizes), channels * area)
+    shape = (x.sizes[0], *_in_blocks(extents, sizes), channels * area)
     return _rearranged(x, shape, source)
 
 
 @operator
 def space_to_batch(x: Tensor, block: Pair, *, padding: Padding = 0) -> Tensor:
     """Pads with zeros, then makes a batch of each position within a block."""
-    count, batch = len(spatial_extents(x)), x.known_extent(0)
+    count, batch = len(spatial_extents(x)), x.sizes[0]
     sizes = per_axis("block", block, count)
     require(not isinstance(padding, str), "padding must be given in numbers")
     whole = _zero_padded(x, [(0, 0), *padding_widths(padding, [0] * count), (0, 0)])
@@ -106,10 +107,10 @@ def batch_to_space(x: Tensor, block: Pair, *, padding: Padding = 0) -> Tensor:
     sizes = per_axis("block", block, len(extents))
     require(not isinstance(padding, str), "padding must be given in numbers")
     ends = padding_widths(padding, [0] * len(extents))
-    batch, left_over = divmod(x.known_extent(0), math.prod(sizes))
+    batch, left_over = x.sizes[0] // math.prod(sizes), x.sizes[0] % math.prod(sizes)
     require(not left_over, f"a batch of {x.shape[0]} does not fill blocks of {sizes}")
     kept = [n * k - sum(cut) for n, k, cut in zip(extents, sizes, ends, strict=True)]
-    require(min(kept) >= 0, f"padding {padding} is more than there is")
+    require(all(n >= 0 for n in kept), f"padding {padding} is more than there is")
 
     def source(n: Expr, *position: Expr) -> list[Expr]:
         uncropped = [i + before for i, (before, _) in zip(position[:-1], ends, strict=True)]
@@ -131,7 +132,7 @@ def im2col(
         step = unravel(column, patch)
         return window.tap((n, *unravel(row, window.counts)), step, step[-1])
 
-    shape = (x.known_extent(0), math.prod(window.counts), math.prod(patch))
+    shape = (x.sizes[0], math.prod(window.counts), math.prod(patch))
     return _rearranged(window.pad(x, codes.zero_code("x", x)), shape, source)
 
 
@@ -139,7 +140,7 @@ def im2col(
 def col2im(x: Tensor, size: Pair) -> Tensor:
     """Makes an image of `size`, whose pixels are the rows of `x`. Nothing is summed."""
     require_rank("x", x, "batch x positions x channels")
-    (batch, positions, channels), (height, width) = x.known_shape, pair("size", size)
+    (batch, positions, channels), (height, width) = x.sizes, sizes_per_axis("size", size, 2)
     require(positions == height * width, f"{positions} rows do not make {height} x {width} pixels")
     return reshape(x, (batch, height, width, channels))
 
@@ -148,7 +149,7 @@ def col2im(x: Tensor, size: Pair) -> Tensor:
 def pack_columns(x: Tensor, n: int) -> Tensor:
     """Panels x rows x `n`: each holds `n` columns of a matrix, the last filled with zeros."""
     require_rank("x", x, "rows x columns")
-    (rows, columns), n = x.known_shape, positive("n", n)
+    (rows, columns), n = x.sizes, positive("n", n)
     whole = _zero_padded(x, [(0, 0), (0, -columns % n)])
     shape = (-(-columns // n), rows, n)
     return _rearranged(whole, shape, lambda panel, row, lane: (row, panel * n + lane))

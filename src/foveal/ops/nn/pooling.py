@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
-from foveal.core.dtypes import FLOAT32, INT32, INT64
+from foveal.core.dtypes import FLOAT32, INT32
 from foveal.core.errors import UnsupportedError
-from foveal.core.limits import require_table
-from foveal.ir.arithmetic import cast, equal, is_nan, maximum, op, select
+from foveal.ir.arithmetic import cast, clamp, equal, is_nan, maximum, op, select
 from foveal.ir.expr import Expr
-from foveal.ir.index import known, ravel, volume
+from foveal.ir.index import ravel, volume
+from foveal.ir.lookups import lookup
+from foveal.ir.shapes import certainly_same_shape
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, one_of, require, require_plain
@@ -94,14 +93,19 @@ def average_pool(
 
 def _taps(slide: Slide, count_padding: bool, position: Expr) -> Expr:
     """How many of a window's elements count, along one axis."""
-    extent, count = known(slide.extent), known(slide.count)
-    low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
-    require_table(count, INT64.size)
-    starts = np.arange(count) * slide.stride - slide.before
-    first, end = (
-        np.clip(-((starts - edge) // slide.dilation), 0, slide.size) for edge in (low, high)
-    )
-    return codes.per_channel((end - first).tolist(), FLOAT32, position)
+    before, after = (slide.before, slide.after) if count_padding else (0, 0)
+    if certainly_same_shape(slide.margins, (before, after)):
+        return cast(slide.size, FLOAT32)
+
+    def counted(index: Expr) -> Expr:
+        start = index * slide.stride - slide.before
+        first, end = (
+            clamp((edge - start + slide.dilation - 1) // slide.dilation, 0, slide.size)
+            for edge in (-before, slide.extent + after)
+        )
+        return cast(end - first, FLOAT32)
+
+    return lookup([slide.count], counted)[position]
 
 
 @operator

@@ -1,171 +1,174 @@
-"""Resizing. Where each result lies, and the weights of its neighbours, are tables from the host."""
+"""Resizing. Each result's neighbours, and their weights, are looked up in small tables."""
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-
-from foveal.core.dtypes import FLOAT64, INDEX, Array, working_float
+from foveal.core.dtypes import FLOAT32, FLOAT64, INDEX, INT32, DType, working_float
 from foveal.core.limits import require_table
-from foveal.ir.arithmetic import cast, clamp, const, round_half_even, select
+from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, op, round_half_even, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, reduce, stage, table
+from foveal.ir.index import as_index
+from foveal.ir.lookups import lookup
+from foveal.ir.shapes import certainly_at_most, larger
+from foveal.ir.tensor import Table, Tensor, reduce, stage, table
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, number, one_of, require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise, with_index
-from foveal.ops.nn.windows import per_axis, spatial_extents
+from foveal.ops.nn.coordinates import Sampling, ratio, sampling
+from foveal.ops.nn.windows import sizes_per_axis, spatial_extents
 
-Positions: TypeAlias = Sequence[Sequence[float] | None]
-"""For each axis, where the results lie among the input's indices; `None` keeps an axis as it is."""
-
-Coordinates: TypeAlias = Literal[
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "align_corners",
-    "asymmetric",
-]
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS = {
+    "round_prefer_floor": (True, 1),
+    "round_prefer_ceil": (False, 1),
+    "floor": (False, 0),
+    "ceil": (True, 0),
 }
+"""Whether each rounds up, and by how many halves it first moves a position the other way."""
+
 _MOST_TAPS_TO_UNROLL = 4
-_BYTES_PER_POSITION = 256
-"""Positions are attributes, which are held as Python objects."""
-
-
-def result_indices(count: int) -> Array:
-    require_table(count, _BYTES_PER_POSITION)
-    return np.arange(count)
-
-
-def source_positions(coordinates: str, extent: int, count: int, factor: float) -> list[float]:
-    """Where `count` results lie along an axis of `extent`, which is enlarged `factor` times."""
-    mode, index = one_of("coordinates", coordinates, get_args(Coordinates)), result_indices(count)
-    if mode == "align_corners":
-        return region_positions(extent, count, 0, 1) if count > 1 else [0.0] * count
-    if mode == "pytorch_half_pixel" and count == 1:
-        return [0.0]
-    shift = {
-        "asymmetric": 0.0,
-        "tf_half_pixel_for_nn": 0.0,
-        "half_pixel_symmetric": (extent - count / factor) / 2 - 0.5,
-    }.get(mode, -0.5)
-    centre = 0.0 if mode == "asymmetric" else 0.5
-    return list(map(float, (index + centre) / factor + shift))
-
-
-def region_positions(extent: int, count: int, start: float, end: float) -> list[float]:
-    """Evenly spaced, between two fractions of the way from the first element to the last."""
-    if count == 1:
-        return [(start + end) / 2 * (extent - 1)]
-    travelled = result_indices(count) * (end - start) * (extent - 1) / (count - 1)
-    return list(map(float, start * (extent - 1) + travelled))
-
-
-def _cubic_weight(distance: Array, a: float) -> Array:
-    """Keys' kernel, with slope `a` at a distance of one."""
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (distance - 1) * (distance - 2) ** 2
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 @operator
 def resample(
     x: Tensor,
-    positions: Positions,
+    samplings: Sequence[Sampling | None],
     *,
     interpolation: str = "linear",
     rounding: str = "round_prefer_floor",
-    stretches: Sequence[float] | None = None,
     cubic_slope: float = -0.75,
     exclude_outside: bool = False,
     fill: float | None = None,
 ) -> Tensor:
-    """`x` at `positions`. Those outside it take `fill`, or without one, repeat the edge.
+    """`x` at the positions that `samplings` give for its axes. `None` keeps an axis as it is.
 
-    `stretches` widen the filter along each axis, against aliasing. Codes keep their quantization.
+    Positions outside `x` take `fill`, or without one, repeat the edge. Codes keep their
+    quantization.
     """
     mode = one_of("interpolation", interpolation, ("nearest", "linear", "cubic"))
-    rounded = _ROUNDINGS[one_of("rounding", rounding, _ROUNDINGS)]
+    rounding = one_of("rounding", rounding, _ROUNDINGS)
     slope, exclude = number("cubic_slope", cubic_slope), flag("exclude_outside", exclude_outside)
     if x.quantization:
         codes.uniform("x", x)
-    moved = {a: np.array(at, np.float64) for a, at in enumerate(positions) if at is not None}
-    for axis, at in moved.items():
-        require(np.isfinite(at).all(), "the positions must be finite")
-        require(x.shape[axis] or not at.size, f"axis {axis} has no elements to resize")
+    moved = {axis: Sampling(*each) for axis, each in enumerate(samplings) if each}
+    for axis, each in moved.items():
+        require(x.shape[axis] or not each.count, f"axis {axis} has no elements to resize")
     if mode == "nearest":
-        # In float32, as factors are stored, a position that was meant as a tie is one.
-        result = _picked(x, {axis: rounded(at.astype(np.float32)) for axis, at in moved.items()})
+        result = _picked(x, moved, rounding)
     else:
         result = _as_floats(x)
-        # Axes that shrink go first, which leaves less for the others to do.
-        for axis in sorted(moved, key=lambda a: len(moved[a]) > x.known_extent(a)):
-            stretch = max(stretches[axis], 1) if stretches else 1
-            taps = _taps(moved[axis], x.known_extent(axis), mode, stretch, slope, exclude)
-            result = _filtered(result, axis, *taps, in_order=not x.dtype.is_float)
+        kernel = _Filter(mode == "cubic", slope, exclude, in_order=not x.dtype.is_float)
+        # Axes that a wide filter shrinks go first, which leaves less for the others to do.
+        for axis in sorted(moved, key=lambda a: certainly_at_most(*moved[a].stretch)):
+            result = kernel.applied(result, axis, moved[axis])
         result = _as_type_of(x, result)
     return result if fill is None else _filled(x, result, moved, number("fill", fill))
 
 
-def _entry(indices: Array, index: Expr) -> Expr:
-    """`indices[index]`, by arithmetic where each index only repeats, as in an enlargement."""
-    repeats = max(int(np.sum(indices == 0)), 1)
-    if np.array_equal(indices, np.arange(len(indices)) // repeats):
-        return index // repeats
-    return cast(table(indices.astype(np.int32))[index], INDEX)
-
-
-def _picked(x: Tensor, chosen: dict[int, Array]) -> Tensor:
-    inside = {axis: np.clip(at, 0, x.known_extent(axis) - 1) for axis, at in chosen.items()}
-
+def _picked(x: Tensor, moved: Mapping[int, Sampling], rounding: str) -> Tensor:
     def element(*position: Expr) -> Expr:
-        return x[[_entry(inside[a], i) if a in inside else i for a, i in enumerate(position)]]
+        source = list(position)
+        for axis, each in moved.items():
+            nearest = _nearest_by_ratio if each.is_whole_ratio else _nearest_in_table
+            source[axis] = nearest(each, x.sizes[axis], rounding, position[axis])
+        return x[source]
 
-    shape = [len(inside[a]) if a in inside else n for a, n in enumerate(x.shape)]
+    shape = [moved[a].count if a in moved else n for a, n in enumerate(x.shape)]
     return stage(shape, element, x.quantization)
 
 
-def _taps(
-    at: Array, extent: int, mode: str, stretch: float, slope: float, exclude_outside: bool
-) -> tuple[Array, Array]:
-    """The indices and weights of each result's neighbours, as taps x results."""
-    radius = math.ceil(stretch * (1 if mode == "linear" else 2))
-    require_table(2 * radius * max(len(at), 1), FLOAT64.size)
-    indices = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
-    distance = np.abs(indices - at) / stretch
-    weights = np.maximum(1 - distance, 0) if mode == "linear" else _cubic_weight(distance, slope)
-    inside = np.clip(indices, 0, extent - 1)
-    if exclude_outside:
-        weights = weights * (inside == indices)
-    total = weights.sum(axis=0)
-    used = weights.any(axis=1) | (np.arange(2 * radius) == radius - 1)
-    return inside[used].astype(np.int32), weights[used] / np.where(total == 0, 1, total)
+def _nearest_by_ratio(along: Sampling, extent: int, rounding: str, index: Expr) -> Expr:
+    """Plain index arithmetic, so that the resize only moves data and fuses into its reader."""
+    (step, repeats), (rounds_up, halves) = along.step, _ROUNDINGS[rounding]
+    bias = (2 - halves) * repeats - 1 if rounds_up else halves * repeats
+    start = (along.anchor * repeats - along.origin * step + bias) // 2
+    source = (index * step + start) // repeats
+    last = ((along.count - 1) * step + start) // repeats
+    is_inside = certainly_at_most(0, start) and certainly_at_most(last, extent - 1)
+    return source if is_inside else clamp(source, 0, extent - 1)
 
 
-def _filtered(x: Tensor, axis: int, indices: Array, weights: Array, *, in_order: bool) -> Tensor:
+def _nearest_in_table(along: Sampling, extent: int, rounding: str, index: Expr) -> Expr:
+    rounds_up, halves = _ROUNDINGS[rounding]
+
+    def nearest(index: Expr) -> Expr:
+        # In float32, as factors are stored, a position that was meant as a tie is one.
+        place = along.position(index, extent, FLOAT32).as_float()
+        whole = -op("floor", halves / 2 - place) if rounds_up else op("floor", place + halves / 2)
+        return clamp(cast(whole, INT32), 0, extent - 1)
+
+    return cast(lookup([along.count], nearest)[index], INDEX)
+
+
+@dataclass(frozen=True)
+class _Filter:
+    """A linear or cubic interpolation."""
+
+    is_cubic: bool
+    slope: float
+    exclude_outside: bool
+    in_order: bool
     """A back end may reorder a reduction, so sums that must have the same bits are written out."""
-    places, factors = table(indices), table(weights.astype(x.dtype.numpy))
 
-    def element(*position: Expr) -> Expr:
-        def term(tap: Expr | int) -> Expr:
-            source = cast(places[tap, position[axis]], INDEX)
-            return x[with_index(position, axis, source)] * factors[tap, position[axis]]
+    def applied(self, x: Tensor, axis: int, along: Sampling) -> Tensor:
+        places, weights = self._taps(along, x.sizes[axis], x.dtype)
 
-        if in_order or len(indices) <= _MOST_TAPS_TO_UNROLL:
-            return functools.reduce(Expr.__add__, map(term, range(len(indices))))
-        return reduce("add", [len(indices)], term)
+        def element(*position: Expr) -> Expr:
+            def term(tap: Expr) -> Expr:
+                source = cast(places[tap, position[axis]], INDEX)
+                return x[with_index(position, axis, source)] * weights[tap, position[axis]]
 
-    return stage(with_index(x.shape, axis, indices.shape[1]), element)
+            return self._sum(weights.sizes[0], term)
+
+        return stage(with_index(x.shape, axis, along.count), element)
+
+    def _sum(self, count: int, term: Callable[[Expr], Expr]) -> Expr:
+        if self.in_order or certainly_at_most(count, _MOST_TAPS_TO_UNROLL):
+            return functools.reduce(Expr.__add__, (term(as_index(k)) for k in range(count)))
+        return reduce("add", [count], term)
+
+    def _taps(self, along: Sampling, extent: int, dtype: DType) -> tuple[Tensor, Tensor]:
+        """The indices and weights of each result's neighbours, as taps x results."""
+        (wider, narrower), reach = along.stretch, 2 if self.is_cubic else 1
+        radius = larger(-(-reach * wider // narrower), reach)
+        stretch = maximum(cast(wider, dtype) / cast(narrower, dtype), 1)
+        require_table(2 * radius * larger(along.count, 1), FLOAT64.size)
+
+        def neighbour(tap: Expr, index: Expr) -> Expr:
+            return along.position(index, extent, dtype).below + cast(tap + 1 - radius, INT32)
+
+        def weight(tap: Expr, index: Expr) -> Expr:
+            _, beyond, unit = along.position(index, extent, dtype)
+            distance, width = abs(cast(tap + 1 - radius, dtype) * unit - beyond), unit * stretch
+            own = self._keys(distance / width) if self.is_cubic else maximum(width - distance, 0)
+            if not self.exclude_outside:
+                return own
+            return select(((place := neighbour(tap, index)) >= 0) & (place < extent), own, 0)
+
+        def share(tap: Expr, index: Expr) -> Expr:
+            total = self._sum(2 * radius, lambda other: weight(other, index))
+            return weight(tap, index) / select(equal(total, 0), 1, total)
+
+        shape = 2 * radius, along.count
+        places = lookup(shape, lambda tap, index: clamp(neighbour(tap, index), 0, extent - 1))
+        return _without_idle_taps(places, lookup(shape, share))
+
+    def _keys(self, distance: Expr) -> Expr:
+        """Keys' cubic kernel, with its slope at a distance of one."""
+        near = (distance - 1) * (((self.slope + 2) * distance - 1) * distance - 1)
+        far = self.slope * (distance - 1) * (distance - 2) * (distance - 2)
+        return select(distance <= 1, near, select(distance < 2, far, 0))
+
+
+def _without_idle_taps(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Leaves out the taps that are known to have no weight for any result."""
+    if not (isinstance(places, Table) and isinstance(weights, Table)):
+        return places, weights
+    used = [k for k, row in enumerate(weights.data) if row.any() or k == len(weights.data) // 2 - 1]
+    return table(places.data[used]), table(weights.data[used])
 
 
 def _as_floats(x: Tensor) -> Tensor:
@@ -185,16 +188,19 @@ def _as_type_of(x: Tensor, floats: Tensor) -> Tensor:
     return floats if is_done else pointwise(element, floats, quantization=x.quantization)
 
 
-def _filled(x: Tensor, result: Tensor, moved: dict[int, Array], fill: float) -> Tensor:
+def _filled(x: Tensor, result: Tensor, moved: Mapping[int, Sampling], fill: float) -> Tensor:
     fits = x.dtype.is_float or x.quantization or x.dtype.holds(fill, fill)
     require(fits, f"fill {fill} does not fit in {x.dtype}")
     filler = codes.nearest_code("x", x, fill) if x.quantization else const(fill, x.dtype)
 
+    def is_inside(axis: int, index: Expr) -> Expr:
+        place = moved[axis].position(index, x.sizes[axis], FLOAT32).as_float()
+        return (place >= 0) & (place <= x.sizes[axis] - 1)
+
     def element(*position: Expr) -> Expr:
         value = result[position]
-        for axis, at in moved.items():
-            stored = at.astype(np.float32)
-            inside = table((stored >= 0) & (stored <= x.known_extent(axis) - 1))
+        for axis, each in moved.items():
+            inside = lookup([each.count], functools.partial(is_inside, axis))
             value = select(inside[position[axis]], value, filler)
         return value
 
@@ -214,14 +220,9 @@ def resize(
     """Gives the axes between the batch and the channels a new `size`, by ONNX's rules."""
     extents = spatial_extents(x)
     require(all(extents), f"x of shape {x.shape} has no elements to resize")
-    counts = per_axis("size", size, len(extents))
-    along = list(zip(extents, counts, strict=True))
-    positions = [source_positions(coordinates, n, count, count / n) for n, count in along]
-    stretches = [n / count if flag("antialias", antialias) else 1 for n, count in along]
-    return resample(
-        x,
-        [None, *positions, None],
-        interpolation=interpolation,
-        rounding=rounding,
-        stretches=[1, *stretches, 1],
-    )
+    counts, antialias = sizes_per_axis("size", size, len(extents)), flag("antialias", antialias)
+    samplings = [
+        sampling(coordinates, extent, count, ratio(extent, count), antialias)
+        for extent, count in zip(extents, counts, strict=True)
+    ]
+    return resample(x, [None, *samplings, None], interpolation=interpolation, rounding=rounding)

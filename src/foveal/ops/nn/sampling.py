@@ -28,6 +28,7 @@ from foveal.ir.arithmetic import (
 )
 from foveal.ir.expr import Expr
 from foveal.ir.index import unravel
+from foveal.ir.shapes import larger
 from foveal.ir.tensor import Tensor, neutral, reduce_while, stage
 from foveal.ops import codes
 from foveal.ops.arguments import (
@@ -86,7 +87,7 @@ def _reduce_box(
 def _image_shape(x: Tensor) -> tuple[int, ...]:
     require_rank("x", x, "batch x height x width x channels")
     require(all(x.shape[:3]), f"x of shape {x.shape} has no pixels")
-    return x.known_shape
+    return x.sizes
 
 
 @operator
@@ -252,7 +253,7 @@ def roi_align(
 
 def _reflected(position: Expr, extent: int, align_corners: bool) -> Expr:
     """Mirrored about the centres of the outermost pixels, or else about their outer edges."""
-    period = max(2 * (extent - align_corners), 1)
+    period = larger(2 * (extent - align_corners), 1)
     folded = position % period
     return minimum(folded, period - (not align_corners) - folded)
 

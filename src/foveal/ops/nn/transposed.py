@@ -16,14 +16,16 @@ from foveal.core.dtypes import BOOL, computing_type
 from foveal.ir.arithmetic import cast, clamp, equal, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel
+from foveal.ir.shapes import larger
 from foveal.ir.tensor import Tensor, reduce, stage
-from foveal.ops.arguments import Pair, integers, require, require_plain, require_rank
+from foveal.ops.arguments import Pair, require, require_plain, require_rank, sizes
 from foveal.ops.codes import zero_code
 from foveal.ops.definition import operator
 from foveal.ops.indexing import joined, padded
 from foveal.ops.nn.convolution import first_channels, require_filters_for, require_images
 from foveal.ops.nn.products import Product
 from foveal.ops.nn.windows import Padding, padding_widths, per_axis, spatial_extents, window_over
+from foveal.ops.spans import Span
 
 
 @dataclass(frozen=True)
@@ -45,24 +47,27 @@ class _Spread:
     size: int
     stride: int
     dilation: int
-    kept: range
+    kept: Span
     """The part of the uncropped result that is wanted."""
 
     @property
-    def cells(self) -> range:
-        return range(self.kept[0] // self.stride, self.kept[-1] // self.stride + 1)
+    def cells(self) -> Span:
+        first = self.kept.start // self.stride
+        return Span(first, self.kept.last // self.stride + 1 - first)
 
     @property
     def margins(self) -> tuple[int, int]:
         longest_lag = (self.size - 1) * self.dilation // self.stride
-        return max(longest_lag - self.cells[0], 0), max(self.cells.stop - self.extent, 0)
+        return larger(longest_lag - self.cells.start, 0), larger(
+            self.cells.last + 1 - self.extent, 0
+        )
 
     def source(self, cell: Expr, lags: range, step: Expr) -> Expr:
         """An index into the padded input."""
-        return cell + (self.cells[0] + self.margins[0] - lags.start) - step * lags.step
+        return cell + (self.cells.start + self.margins[0] - lags.start) - step * lags.step
 
     def cell_and_phase(self, index: Expr) -> tuple[Expr, Expr]:
-        shifted = index + self.kept[0] % self.stride
+        shifted = index + self.kept.start % self.stride
         return shifted // self.stride, shifted % self.stride
 
     def phases(self) -> list[_Phases]:
@@ -85,10 +90,10 @@ class _Spread:
 
 
 def full_extents(
-    extents: Sequence[int], sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+    extents: Sequence[int], spans: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> list[int]:
     """Those of a transposed convolution from which no padding is removed."""
-    along = zip(extents, sizes, strides, dilations, strict=True)
+    along = zip(extents, spans, strides, dilations, strict=True)
     return [(n - 1) * stride + (size - 1) * dilation + 1 for n, size, stride, dilation in along]
 
 
@@ -97,16 +102,17 @@ def _spreads(
 ) -> list[_Spread]:
     extents = spatial_extents(x)
     count = len(extents)
-    sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
+    spans, strides = per_axis("size", size, count), per_axis("stride", stride, count)
     dilations = per_axis("dilation", dilation, count)
     extra = per_axis("output_padding", output_padding, count, least=0)
-    full = full_extents(extents, sizes, strides, dilations)
+    full = full_extents(extents, spans, strides, dilations)
     lengths = [n + more for n, more in zip(full, extra, strict=True)]
-    surplus = [max(m - n * s, 0) for m, n, s in zip(lengths, extents, strides, strict=True)]
+    surplus = [larger(m - n * s, 0) for m, n, s in zip(lengths, extents, strides, strict=True)]
     ends = padding_widths(padding, surplus, least=None)
-    kept = [range(before, n - after) for n, (before, after) in zip(lengths, ends, strict=True)]
-    require(all(kept) and all(extents), f"padding {padding} leaves nothing of {tuple(lengths)}")
-    return list(map(_Spread, extents, sizes, strides, dilations, kept))
+    kept = [Span(cut[0], n - sum(cut)) for n, cut in zip(lengths, ends, strict=True)]
+    is_left = all(each.count > 0 for each in kept) and all(extents)
+    require(is_left, f"padding {padding} leaves nothing of {tuple(lengths)}")
+    return list(map(_Spread, extents, spans, strides, dilations, kept))
 
 
 @operator
@@ -145,7 +151,7 @@ def conv_transpose(
             return [n, *places, first_channel(o) + c], [o, *taps, c]
 
         along = zip(spreads, chosen, strict=True)
-        extents = [n for spread, run in along for n in (len(spread.cells), run.count)]
+        extents = [n for spread, run in along for n in (spread.cells.count, run.count)]
         depth = [*(len(run.taps) for run in chosen), inputs]
         return product.summed((x.shape[0], *extents, outputs), depth, at)
 
@@ -162,7 +168,7 @@ def conv_transpose(
         pairs = map(_Spread.cell_and_phase, spreads, position)
         return phases[n, *(index for pair in pairs for index in pair), position[-1]]
 
-    shape = (x.shape[0], *(len(spread.kept) for spread in spreads), outputs)
+    shape = (x.shape[0], *(spread.kept.count for spread in spreads), outputs)
     return stage(shape, element, phases.quantization)
 
 
@@ -212,7 +218,7 @@ def sum_windows(
     """Lays windows on an image of `extents`, and sums where they overlap: `im2col` transposed."""
     require_plain("x", x)
     require_rank("x", x, "batch x windows x elements")
-    image = Tensor((x.shape[0], *integers("extents", extents, least=1), 1), x.dtype)
+    image = Tensor((x.shape[0], *sizes("extents", extents, least=1), 1), x.dtype)
     window = window_over(image, size, stride, dilation, padding)
     channels, left_over = divmod(x.known_extent(2), math.prod(window.size))
     require(

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from foveal.core.dtypes import INT32
 from foveal.ir.expr import Expr, Extent, Operand
-from foveal.ir.index import known
 from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import Pair, flag, integer, integers, is_listed, one_of, pair, require
+from foveal.ops.arguments import Pair, flag, integer, is_listed, one_of, require, sizes
 from foveal.ops.indexing import padded
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
@@ -60,9 +59,10 @@ class Slide:
         """How many taps at each end of the window never reach the input, if margins are wide."""
         if sum(self.margins) <= _WIDEST_KEPT_MARGINS:
             return 0, 0
-        travel = known((self.count - 1) * self.stride)
-        last = min((self.before + known(self.extent) - 1) // self.dilation, self.size - 1)
-        first = min(max(-((travel - self.before) // self.dilation), 0), last)
+        travel = (self.count - 1) * self.stride
+        # For a symbolic extent, these guard that it is long enough to have no idle taps.
+        last = int(min(self.size - 1, (self.before + self.extent - 1) // self.dilation))
+        first = int(min(last, max(0, -((travel - self.before) // self.dilation))))
         return first, self.size - 1 - last
 
     def trimmed(self) -> Slide:
@@ -73,8 +73,8 @@ class Slide:
         inner = replace(
             self, size=self.size - first - last, before=self.before - first * self.dilation
         )
-        end = known((self.count - 1) * self.stride) + inner.reach
-        return replace(inner, after=end - inner.before - known(self.extent), ceil_mode=False)
+        end = (self.count - 1) * self.stride + inner.reach
+        return replace(inner, after=end - inner.before - self.extent, ceil_mode=False)
 
     def tap(self, position: Expr, offset: Expr) -> Expr:
         """An index into the padded input."""
@@ -116,12 +116,17 @@ def spatial_extents(x: Tensor) -> tuple[int, ...]:
     return x.sizes[1:-1]
 
 
-def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
-    """A number for each of `count` axes, where a single one serves them all."""
-    values = integers(name, value, least)
+def sizes_per_axis(name: str, value: Pair, count: int, least: int | None = 1) -> tuple[int, ...]:
+    """A size for each of `count` axes, where a single one serves them all. Any may be symbolic."""
+    values = sizes(name, value, least)
     require(len(values) in (1, count), f"{name} must be one number or {count}, not {value!r}")
-    require(INT32.holds(min(values), max(values)), f"{name} is too large")
+    require(all(INT32.holds(each, each) for each in values), f"{name} is too large")
     return values * (count // len(values))
+
+
+def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
+    """As `sizes_per_axis`, for numbers that are compiled in."""
+    return tuple(map(int, sizes_per_axis(name, value, count, least)))
 
 
 def positive(name: str, value: int) -> int:
@@ -133,15 +138,15 @@ def window_over(
 ) -> Window:
     extents = spatial_extents(x)
     count, ceil_mode = len(extents), flag("ceil_mode", ceil_mode)
-    sizes, strides = per_axis("size", size, count), per_axis("stride", stride, count)
+    spans, strides = sizes_per_axis("size", size, count), per_axis("stride", stride, count)
     dilations = per_axis("dilation", dilation, count)
-    along = list(zip(extents, sizes, strides, dilations, strict=True))
+    along = list(zip(extents, spans, strides, dilations, strict=True))
     is_same = isinstance(padding, str) and padding != "valid"
     overhangs = [overhang(n, (k - 1) * d + 1, s) if is_same else 0 for n, k, s, d in along]
     ends = padding_widths(padding, overhangs)
     window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
     fits = all(slide.count > 0 for slide in window.slides)
-    require(fits, f"a {sizes} window does not fit in an input of {x.shape}")
+    require(fits, f"a {spans} window does not fit in an input of {x.shape}")
     return window
 
 
@@ -159,7 +164,12 @@ def padding_widths(
         halves = [(0, 0) if mode == "valid" else (n // 2, n - n // 2) for n in totals]
         return [(more, less) for less, more in halves] if mode == "same_lower" else halves
     if isinstance(padding, int) or not is_listed(padding):
-        return [pair("padding", padding, least)] * len(totals)
+        return [_ends(padding, least)] * len(totals)
     axes = "rows and columns" if len(totals) == 2 else f"{len(totals)} axes"
     require(len(padding) == len(totals), f"padding must give {axes}, not {padding!r}")
-    return [pair("padding", each, least) for each in padding]
+    return [_ends(each, least) for each in padding]
+
+
+def _ends(padding: Any, least: int | None) -> tuple[int, int]:
+    before, after = sizes_per_axis("padding", padding, 2, least)
+    return before, after

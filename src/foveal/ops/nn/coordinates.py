@@ -1,0 +1,162 @@
+"""Where the results of a resize lie among the elements of its input.
+
+Unless a format says otherwise, they are exact fractions of integers. So they do not drift along
+a long axis, and a kernel needs no float64 to find them for symbolic sizes.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INT32, INT64, DType
+from foveal.ir.arithmetic import cast, clamp, const, op, select
+from foveal.ir.expr import Expr
+from foveal.ir.index import as_index, as_size, exact_quotient
+from foveal.ir.shapes import is_symbolic, larger, simplified, smaller
+from foveal.ops.arguments import one_of, require
+
+Coordinates: TypeAlias = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+]
+
+Ratio: TypeAlias = tuple[int, int]
+"""A numerator and a positive denominator, either of which may be symbolic."""
+
+_FLOAT32_DIGITS = 24
+_LONGEST_SCALED = 2**22
+"""Up to here, float32 holds the halves between whole numbers."""
+
+_LARGEST_SIMPLE_NUMERATOR = 2**8
+_FARTHEST = 2**30
+_WIDEST_REGION = 2.0**60
+"""Times any two extents, it is finite in float32."""
+
+
+class Position(NamedTuple):
+    """The place `below + beyond / unit` along an axis. The fraction lies in [0, 1)."""
+
+    below: Expr
+    beyond: Expr
+    unit: Expr
+
+    @staticmethod
+    def of(place: Expr) -> Position:
+        floor = op("floor", place)
+        below = cast(clamp(floor, -_FARTHEST, _FARTHEST), INT32)
+        return Position(below, place - floor, const(1, place.dtype))
+
+    def as_float(self) -> Expr:
+        return cast(self.below, self.unit.dtype) + self.beyond / self.unit
+
+
+class Sampling(NamedTuple):
+    """`count` evenly spaced positions. Number `i` is `(i - origin / 2) * step + anchor / 2`."""
+
+    count: int  # type: ignore[assignment]
+    step: Ratio
+    origin: int = 0
+    anchor: int = 0
+    stretch: Ratio = (1, 1)
+    """By how much the filter is widened against aliasing, if this is more than one."""
+    region: tuple[float, float] | None = None
+    """Two fractions of the way along the axis. If given, they are the ends of the positions."""
+    in_float32: bool = False
+    """Whether the step and each position are rounded to float32, as they are in LiteRT."""
+
+    def position(self, index: Expr, extent: int, dtype: DType) -> Position:
+        """That of result `index`, in the float type `dtype`."""
+        if self.in_float32:
+            step = cast(self.step[0], FLOAT32) / cast(self.step[1], FLOAT32)
+            origin, anchor = (cast(each, FLOAT32) * 0.5 for each in (self.origin, self.anchor))
+            return Position.of(cast((cast(index, FLOAT32) - origin) * step + anchor, dtype))
+        if self.region:
+            return Position.of(_in_region(self.region, index, self.count, extent, dtype))
+        numerator, denominator = (cast(each, INT64) for each in self.step)
+        halves = cast(index, INT64) * 2 - cast(self.origin, INT64)
+        units, unit = halves * numerator + cast(self.anchor, INT64) * denominator, denominator * 2
+        below = units // unit
+        return Position(cast(below, INT32), cast(units - below * unit, dtype), cast(unit, dtype))
+
+    @property
+    def is_whole_ratio(self) -> bool:
+        """Whether the axis is enlarged or reduced a fixed whole number of times, exactly."""
+        if self.region or is_symbolic(self.step) or 1 not in self.step:
+            return False
+        times = max(self.step)
+        return times <= _LONGEST_SCALED and (times.bit_count() == 1 or not self.in_float32)
+
+
+def ratio(numerator: int, denominator: int) -> Ratio:
+    """In its lowest terms, as far as that holds for all values of the symbolic dimensions."""
+    top, bottom = simplified(numerator), simplified(denominator)
+    if not is_symbolic((top, bottom)):
+        common = math.gcd(top, bottom)
+        return top // common, bottom // common
+    for order in (1, -1):
+        dividend, divisor = map(as_index, (top, bottom)[::order])
+        whole = exact_quotient(dividend, divisor) if divisor.free else None
+        if whole is not None and isinstance(times := as_size(whole), int):
+            return (times, 1) if order == 1 else (1, times)
+    return top, bottom
+
+
+def sampling(
+    coordinates: str, extent: int, count: int, step: Ratio, antialias: bool = False
+) -> Sampling:
+    """By ONNX's rules, for an axis of `extent` that is made `step` times smaller."""
+    mode = one_of("coordinates", coordinates, get_args(Coordinates))
+    stretch = step if antialias else (1, 1)
+    if mode == "align_corners":
+        return Sampling(count, ratio(extent - 1, larger(count - 1, 1)), stretch=stretch)
+    if mode == "half_pixel_symmetric":
+        return Sampling(count, step, count - 1, extent - 1, stretch)
+    if mode == "pytorch_half_pixel":  # A lone result lies on the first element.
+        half = smaller(count - 1, 1)
+        return Sampling(count, step, -half, -half, stretch)
+    origin, anchor = {"half_pixel": (-1, -1), "tf_half_pixel_for_nn": (-1, 0)}.get(mode, (0, 0))
+    return Sampling(count, step, origin, anchor, stretch)
+
+
+def region_sampling(count: int, start: float, end: float, stretch: Ratio) -> Sampling:
+    require(math.isfinite(start) and math.isfinite(end), "the positions must be finite")
+    start, end = (min(max(each, -_WIDEST_REGION), _WIDEST_REGION) for each in (start, end))
+    return Sampling(count, (1, 1), stretch=stretch, region=(start, end))
+
+
+def _in_region(
+    ends: tuple[float, float], index: Expr, count: int, extent: int, dtype: DType
+) -> Expr:
+    """In ONNX Runtime's order, but never rounded past an end. A lone result is in the middle."""
+    (start, end), last = (const(each, dtype) for each in ends), cast(extent - 1, dtype)
+    travelled = cast(index, dtype) * (end - start) * last / cast(larger(count - 1, 1), dtype)
+    place = clamp(start * last + travelled, min(ends) * last, max(ends) * last)
+    return select(as_index(count) > 1, place, (start + end) * 0.5 * last)
+
+
+def scaled_extent(extent: int, scale: float) -> int:
+    """The whole part of their product in float32, whose rounding may reach the next number."""
+    numerator, denominator = scale.as_integer_ratio()
+    if is_symbolic([extent]) and scale * _LONGEST_SCALED >= 1:
+        product = extent * numerator
+        if numerator <= _LARGEST_SIMPLE_NUMERATOR and product <= 2**_FLOAT32_DIGITS:
+            return product // denominator
+        if extent <= (longest := int(_LONGEST_SCALED / max(scale, 1))):
+            return (product + _half_a_last_place(extent, numerator, longest)) // denominator
+    return int(np.float32(int(extent)) * np.float32(scale))
+
+
+def _half_a_last_place(extent: int, factor: int, longest: int) -> int:
+    """The most that rounding to float32 adds to `extent * factor`. It doubles with each bit."""
+    total = 0
+    for extra in range((longest * factor).bit_length() - _FLOAT32_DIGITS):
+        least = -(-(2 ** (_FLOAT32_DIGITS + extra)) // factor)
+        total += smaller(extent // least, 1) * 2 ** max(extra - 1, 0)
+    return total
