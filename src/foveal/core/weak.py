@@ -6,6 +6,7 @@ callback or a `__del__`, as with the tables of `weakref`, it is printed and then
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -49,6 +50,26 @@ class WeakValues(Generic[Key, Value]):
 
     def clear(self) -> None:
         self._entries.clear()
+
+
+class InternTable(WeakValues[Key, Value]):
+    """A table of very many values, whose dead entries stay until it has doubled.
+
+    An entry is then one object for the garbage collector to visit, and not seven. Keys outlive
+    their values, so they hold only numbers and strings.
+    """
+
+    _FEWEST_SWEPT = 2**14
+    _capacity = _FEWEST_SWEPT
+
+    def setdefault(self, key: Key, value: Value) -> Value:
+        entries = self._entries
+        while (held := entries.setdefault(key, ref(value))()) is None:
+            self._remove_if_dead(key)
+        if len(entries) > self._capacity:
+            deque(map(self._remove_if_dead, entries.copy()), maxlen=0)
+            self._capacity = max(2 * len(entries), self._FEWEST_SWEPT)
+        return held
 
 
 class WeakKeys(Generic[Key, Value]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 
@@ -65,6 +66,7 @@ def _bits(dtype: DType, lanes: int) -> int:
     return 1 if dtype is BOOL else dtype.bits
 
 
+@functools.cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     if dtype.is_float:
         element = "double" if dtype is FLOAT64 else "float"
@@ -73,6 +75,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def suffix_of(dtype: DType, lanes: int) -> str:
     """How the name of an overloaded intrinsic says which type it is for."""
     element = f"{'f' if dtype.is_float else 'i'}{_bits(dtype, lanes)}"

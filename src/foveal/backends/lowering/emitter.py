@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,13 +16,15 @@ from foveal.ir.expr import Cast, Const, Expr, Linear, Load, Op, Var
 from foveal.ir.intrinsics import expand_border
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import is_border, postorder
+from foveal.ir.traverse import is_border
 
 FROM_HALF, TO_HALF = "from_half", "to_half"
 """Between a float16's bits and its value. In a register that value is a float32, as a bool is a
 mask; only memory holds their narrow forms."""
 
 IN_MEMORY = {BOOL: UINT8, FLOAT16: UINT16}
+
+_NOTHING: frozenset[Var | Tensor] = frozenset()
 
 
 class _Computed(NamedTuple):
@@ -133,10 +135,21 @@ class Emitter(ABC):
     def value(self, root: Expr) -> str:
         """The spelling of `root`, after emitting whatever it still needs."""
         known = self._computed
-        for node in postorder([root], lambda node: () if node in known else self.operands(node)):
-            if node not in known:
-                self._remember(node, self._compute(node))
-        return known[root].text
+        path: list[tuple[Expr, Sequence[Expr], Iterator[Expr]]] = []
+        siblings = iter((root,))
+        while True:
+            for node in siblings:
+                if node not in known:
+                    operands = self.operands(node)
+                    path.append((node, operands, siblings))
+                    siblings = iter(operands)
+                    break
+            else:
+                if not path:
+                    return known[root].text
+                node, operands, siblings = path.pop()
+                if node not in known:
+                    self._remember(node, self._compute(node, operands))
 
     def operands(self, node: Expr) -> Sequence[Expr]:
         """What must be spelled before the node."""
@@ -151,16 +164,20 @@ class Emitter(ABC):
             return [splat(arg, node.lanes) for arg in node.args]
         return node.args
 
-    def _compute(self, node: Expr) -> _Computed:
+    def _compute(self, node: Expr, needed: Sequence[Expr]) -> _Computed:
         simpler = self._as_additions(node) if isinstance(node, Linear) else self._simpler(node)
         if simpler is not None:
             simpler = splat(simpler, node.lanes)
             self.value(simpler)
             return self._computed[simpler]
-        operands = [self._computed[operand] for operand in self.operands(node)]
-        depth, watches = self._scopes[-1].floor, frozenset[Var | Tensor]()
-        for operand in operands:
-            depth, watches = max(depth, operand.depth), watches | operand.watches
+        operands = []
+        depth, watches = self._scopes[-1].floor, _NOTHING
+        for operand in needed:
+            text, own_depth, own_watches = self._computed[operand]
+            operands.append(text)
+            depth = max(depth, own_depth)
+            if own_watches:
+                watches = watches | own_watches if watches else own_watches
         if isinstance(node, Var):
             watches = frozenset({node})
         elif isinstance(node, Load) and node.tensor in self.kernel.written:
@@ -172,7 +189,7 @@ class Emitter(ABC):
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]
-        text = self.spell(node, [operand.text for operand in operands])
+        text = self.spell(node, operands)
         self._destination = self._scopes[-1]
         return _Computed(text, depth, watches)
 
