@@ -30,14 +30,12 @@ def test_a_running_sum_with_run_time_extents_is_numpys():
         Tensor((steps, batch), FLOAT32),
         Previous((1, steps, batch, 1), FLOAT32, sources=()),
     )
-    sums = Recurrence.of(
-        [previous],
-        [stage((1, batch, 1), lambda _, b, __: terms[0, b] * 0)],
-        [stage(previous.shape, lambda d, t, b, j: previous[d, t, b, j] + terms[steps - 1 - t, b])],
-    )
+    zero = stage((1, batch, 1), lambda _, b, __: terms[0, b] * 0)
+    new = stage(previous.shape, lambda d, t, b, j: previous[d, t, b, j] + terms[steps - 1 - t, b])
+    sums = Recurrence.of([previous], [zero], [new], collected=[new])
     given = np.arange(12, dtype=np.float32).reshape(4, 3)
     found = evaluate(sums, {terms: given}, {steps: 4, batch: 3})
-    np.testing.assert_array_equal(found[0, 1:, :, 0], given[::-1].cumsum(0))
+    np.testing.assert_array_equal(found[0, :, 1:].T, given[::-1].cumsum(0))
 
 
 @pytest.mark.parametrize(("kind", "width"), [("LSTM", 40), ("GRU", 19), ("RNN", 1)])

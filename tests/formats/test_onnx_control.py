@@ -81,16 +81,13 @@ def test_a_loop_needs_no_count():
 
 
 @pytest.mark.parametrize("trips", [0, 3, 40])
-def test_a_counted_loop_joins_one_graph_while_it_is_short(trips):
+def test_a_counted_loop_joins_one_graph(trips):
     content = loop("", 'm, ""', f"m = Constant<value_int = {trips}>()")
     x = -np.abs(X)
     model = assert_agrees(content, [x], backends="reference")
     jitted = fv.jit(lambda x: model(x), backends="reference")
-    if trips > 32:
-        with pytest.raises(fv.UnsupportedError, match=r"inside jit.*more than 32 times"):
-            jitted(x)
-    else:
-        np.testing.assert_array_equal(jitted(x)[1], model(x)[1], strict=True)
+    np.testing.assert_array_equal(jitted(x)[1], model(x)[1], strict=True)
+    assert len(model.programs()) == 1
 
 
 def test_what_a_loop_carries_may_grow():
@@ -101,7 +98,10 @@ def test_what_a_loop_carries_may_grow():
         c = Concat<axis = 0>(a, x)
       }>
     }""")
-    assert_agrees(content, (X, 2), (X, 0), (X, 5), backends="reference")
+    model = assert_agrees(content, (X, 2), (X, 0), (X, 5))
+    compiled = len(list(model._runner().artifacts()))
+    np.testing.assert_array_equal(model(X, np.array(99)), np.tile(X, (100, 1)))
+    assert len(list(model._runner().artifacts())) == compiled
 
 
 @pytest.mark.parametrize("length", [1, 4, 40])

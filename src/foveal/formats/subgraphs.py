@@ -1,4 +1,4 @@
-"""Calls of a branch, a loop's body or a function: traced in line if possible, else run apart."""
+"""Calls of a branch, a loop's body or a function: traced in line, as one kernel, or apart."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from foveal.core.dtypes import Array
 from foveal.core.limits import NODES
 from foveal.formats import draws, idioms
-from foveal.graph.block import Block, Completion, Key, Layer, RunsApart
+from foveal.formats.loops import in_one_kernel
+from foveal.graph.block import Block, Completion, Key, Layer, RunsApart, within_a_loop
 from foveal.graph.build import as_value
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, nodes_between
 from foveal.graph.network import STREAM
 from foveal.graph.tracing import Traced
+from foveal.ir.shapes import is_symbolic
 from foveal.ops.arguments import require
 from foveal.ops.procedures import Body, Numbered, Once, Procedure, Tensor
 
@@ -38,14 +40,19 @@ class Subgraph:
         if STREAM in self.captured:
             numbered = Numbered(procedure.as_plain())
             return self._branching_each_call().driven_by(numbered, inputs, completed)
+        is_repeated = within_a_loop.get() or procedure.repeats
+        body = replace(self, block=replace(self.block, is_repeated=is_repeated))
         try:
-            results = procedure(_InLine(self), list(map(Traced, inputs)))
+            results = procedure(_InLine(body), list(map(Traced, inputs)))
             return completed(list(map(as_value, results)))
         except Undecided as need:
             reason = str(need)
+        looped = in_one_kernel(procedure, body.block, inputs, [*self.captured.values()])
+        if looped is not None:
+            return completed(looped)
         fixed = {key: value for key, value in self.captured.items() if value.is_constant}
         varying = [value for value in self.captured.values() if not value.is_constant]
-        raise RunsApart(reason, self.block.given(fixed), procedure, inputs, varying, completed)
+        raise RunsApart(reason, body.block.given(fixed), procedure, inputs, varying, completed)
 
     def _branching_each_call(self) -> Subgraph:
         """This subgraph, with a first input that numbers its call, and so its random numbers."""
@@ -81,6 +88,8 @@ class _InLine(Body):
         return list(map(Traced, results))
 
     def expect(self, calls: int) -> None:
+        if is_symbolic([calls]):
+            raise Undecided("how often it repeats depends on the shapes of the model's inputs")
         if self._calls + calls > MOST_UNROLLED_CALLS:
             raise Undecided(f"it repeats more than {MOST_UNROLLED_CALLS} times")
         if self._nodes > MOST_UNROLLED_NODES:

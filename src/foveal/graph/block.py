@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from foveal.core.dtypes import FLOAT16, FLOAT32, Array
 from foveal.core.errors import InputError, UnsupportedError
+from foveal.core.interrupts import setting
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
 from foveal.graph.build import apply, with_quantization
 from foveal.graph.decisions import Answer, Replay, Undecided
@@ -21,6 +23,8 @@ Key: TypeAlias = Hashable
 
 Completion: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 """Gives a layer's results from those of its procedure, which may leave out constant ones."""
+
+within_a_loop: ContextVar[bool] = ContextVar("the layer being built is repeated", default=False)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Block:
     constants: Mapping[Key, Value]
     half_outputs: Collection[Key] = ()
     """The outputs that it gives as float16."""
+    is_repeated: bool = False
+    """Whether it lies within a loop, with whose iterations those of its own loops are counted."""
 
     def start(self, inputs: Sequence[Value]) -> list[Value] | Pause:
         """The outputs, or the place at which tracing needs something to run first."""
@@ -100,7 +106,8 @@ class Block:
             if refused and any(key is not None and key not in values for key in layer.inputs):
                 continue
             try:
-                _trace_layer(layer, values, answers)
+                with setting(within_a_loop, self.is_repeated):
+                    _trace_layer(layer, values, answers)
             except Undecided as need:
                 if not refused:
                     return Pause(self, values, position, answers, need.with_traceback(None))

@@ -1,4 +1,4 @@
-"""Recurrences: a state that is advanced step by step, as in a recurrent layer.
+"""Recurrences: a state that is advanced step by step, as in a recurrent layer or a loop.
 
 A step is written as ordinary stages for all steps at once, which read the state that each step
 starts from in placeholders. What does not depend on those is an ordinary source.
@@ -7,6 +7,7 @@ starts from in placeholders. What does not depend on those is an ordinary source
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,16 +15,22 @@ from typing import Self
 
 import numpy as np
 
-from foveal.core.dtypes import Array
+from foveal.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
+from foveal.ir.arithmetic import bitcast, cast
 from foveal.ir.evaluate import evaluate_all
-from foveal.ir.expr import Expr, Extent, Load, Reduce, Var
-from foveal.ir.index import as_index
+from foveal.ir.expr import Expr, Extent, Load, Reduce, State, Var
+from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of, stage_over
-from foveal.ir.traverse import find, rewrite, sources_of, substitute, upstream
+from foveal.ir.traverse import find, resolve, rewrite, sources_of, substitute, upstream
+
+FRAME_RANK = 3
+"""The tensors of a step have the axes layer, step and entry before their own."""
+
+_BITS_OF = {FLOAT16: INT16, FLOAT32: INT32, FLOAT64: INT64}
 
 
 class Previous(Collective):
-    """Stands for a part of the state that each step starts from: layer x step x entry x unit."""
+    """Stands for a part of the state that each step starts from: layer x step x entry x ..."""
 
     takes_any_extents = True
 
@@ -31,57 +38,109 @@ class Previous(Collective):
         raise TypeError("a state has contents only within its recurrence")
 
 
+def shape_per_step(tensor: Tensor) -> tuple[Extent, ...]:
+    return tensor.shape[FRAME_RANK:]
+
+
+def record_starts(parts: Sequence[Extent], rows: Sequence[Extent], steps: Extent) -> list[Extent]:
+    """Where parts and rows of these sizes start in a record, and then where that ends."""
+    return list(itertools.accumulate([*parts, *(steps * size for size in rows)], initial=0))
+
+
+def as_word(value: Expr, word: DType) -> Expr:
+    """An element as a record holds it. A record of several types holds integers."""
+    if value.dtype.is_float and value.dtype is not word:
+        value = bitcast(value, _BITS_OF[value.dtype])
+    return cast(value, word)
+
+
+def from_word(word: Expr, dtype: DType) -> Expr:
+    if dtype.is_float and dtype is not word.dtype:
+        return bitcast(cast(word, _BITS_OF[dtype]), dtype)
+    return cast(word, dtype)
+
+
+def _word_for(dtypes: set[DType]) -> DType:
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    return INT64 if any(each.size == INT64.size for each in dtypes) else INT32
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Recurrence(Collective):
-    """The initial state, and that after each step: layer x (1 + step) x entry x unit.
+    """A record of the last state, and of what each step has collected: layer x entry x word.
 
     Each layer, such as a direction, runs on each entry of a batch independently. So the inner
-    stages have those four axes, and read each other and `previous` at their own first three
-    indices. The parts of the state lie side by side along the last axis.
+    stages read each other and `previous` at their own layer, step and entry.
     """
 
     previous: tuple[Tensor, ...]
-    """The placeholder of each part."""
+    """The placeholder of each part of the state."""
     initials: tuple[Tensor, ...]
-    """Each part before the first step: layer x entry x unit."""
+    """Each part before the first step. They have no axis of steps."""
     updates: tuple[Tensor, ...]
     """Each part after each step."""
+    collected: tuple[Tensor, ...]
+    """The record has a row of each for every step. Rows of steps not taken are undefined."""
+    condition: Tensor | None
+    """One of `previous`: a flag that ends the only sequence as soon as it is false."""
 
     takes_any_extents = True
 
     @classmethod
     def of(
-        cls, previous: Sequence[Tensor], initials: Sequence[Tensor], updates: Sequence[Tensor]
+        cls,
+        previous: Sequence[Tensor],
+        initials: Sequence[Tensor],
+        updates: Sequence[Tensor],
+        collected: Sequence[Tensor],
+        condition: Tensor | None = None,
     ) -> Self:
-        layers, steps, batch, _ = previous[0].shape
         unconnected = cls(
-            (layers, steps + 1, batch, sum(part.shape[-1] for part in previous)),
-            previous[0].dtype,
+            (),
+            _word_for({each.dtype for each in (*previous, *collected)}),
             sources=(),
             previous=tuple(previous),
             initials=tuple(initials),
             updates=tuple(updates),
+            collected=tuple(collected),
+            condition=condition,
         )
-        return dataclasses.replace(unconnected, sources=unconnected._find_sources())
+        layers, _, batch = unconnected.frame
+        shape = layers, batch, unconnected.starts[-1]
+        return dataclasses.replace(unconnected, shape=shape, sources=unconnected._find_sources())
 
     @property
     def frame(self) -> tuple[Extent, ...]:
         """How many layers, steps and entries it has."""
-        return self.previous[0].shape[:3]
+        return self.previous[0].shape[:FRAME_RANK]
+
+    @cached_property
+    def starts(self) -> list[Extent]:
+        """The `record_starts` of its parts and of what it collects."""
+        parts, rows = (
+            [volume(shape_per_step(each)) for each in tensors]
+            for tensors in (self.previous, self.collected)
+        )
+        return record_starts(parts, rows, self.frame[1])
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
-        return *self.previous, *self.initials, *self.updates
+        condition = [self.condition] if self.condition else []
+        return *self.previous, *self.initials, *self.updates, *self.collected, *condition
 
     def with_operands(self, shape: tuple[Extent, ...], operands: Sequence[Tensor]) -> Self:
-        parts = len(self.previous)
-        return self.of(operands[:parts], operands[parts:-parts], operands[-parts:])
+        copy_of = dict(zip(self.operands, operands, strict=True)).__getitem__
+        groups = self.previous, self.initials, self.updates, self.collected
+        previous, initials, updates, collected = (list(map(copy_of, each)) for each in groups)
+        condition = self.condition and copy_of(self.condition)
+        return self.of(previous, initials, updates, collected, condition)
 
     @cached_property
     def inner_stages(self) -> Sequence[Stage]:
-        inside = dict.fromkeys(self.previous)
-        for tensor in upstream(*self.updates):
-            if tensor in self.updates or any(each in inside for each in sources_of(tensor)):
+        inside, results = dict.fromkeys(self.previous), (*self.updates, *self.collected)
+        for tensor in upstream(*results):
+            if tensor in results or any(each in inside for each in sources_of(tensor)):
                 inside[tensor] = None
         stages = [each for each in inside if isinstance(each, Stage)]
         assert len(stages) == len(inside) - len(self.previous), "a step is made of stages alone"
@@ -94,7 +153,7 @@ class Recurrence(Collective):
         axes = [axis for each in self.inner_stages for axis in each.axes]
         axes += [axis for each in find(Reduce, *bodies) for axis in each.axes]
         used = find(Var, *bodies, *(as_index(axis.extent) for axis in axes))
-        return [var for var in used if var not in axes]
+        return [var for var in used if var not in axes and not isinstance(var, State)]
 
     def _find_sources(self) -> tuple[Tensor, ...]:
         """The tensors that it reads, and then each run-time extent as a scalar."""
@@ -107,36 +166,48 @@ class Recurrence(Collective):
         given = dict(zip(self.sources, sources, strict=True))
         numbers = map(int, sources[len(sources) - len(self._run_time_extents) :])
         extents = dict(zip(self._run_time_extents, numbers, strict=True))
-        step = Var("step", bounds=(0, shape[1]))
+        steps = resolve(as_index(self.frame[1]), extents)
+        starts = [resolve(as_index(start), extents) for start in self.starts]
+        step = Var("step", bounds=(0, steps))
         at_step = self._at_step(step)
         arrays = {at_step[source]: array for source, array in given.items()}
-        previous = [at_step[each] for each in self.previous]
-        updates = [at_step[each] for each in self.updates]
+        results = [at_step[each] for each in (*self.updates, *self.collected)]
+        record, count = np.zeros(shape, self.dtype.numpy), len(self.previous)
 
-        states, parts = np.empty(shape, self.dtype.numpy), [given[each] for each in self.initials]
-        states[:, 0] = np.concatenate(parts, -1)
-        for number in range(shape[1] - 1):
-            arrays.update(zip(previous, parts, strict=True))
-            parts = evaluate_all(updates, arrays, {**extents, step: number})
-            states[:, number + 1] = np.concatenate(parts, -1)
-        return states
+        def store(values: Sequence[Array], starts: Sequence[int], row: int = 0) -> None:
+            for value, start in zip(values, starts, strict=False):
+                size = int(np.prod(value.shape[2:]))
+                if value.dtype.kind == "f" and value.dtype != record.dtype:
+                    value = value.view(f"i{value.itemsize}")
+                record[..., start + row * size :][..., :size] = value.reshape(*shape[:2], size)
+
+        state = dict(zip(self.previous, map(given.__getitem__, self.initials), strict=True))
+        for number in range(steps):
+            if self.condition and not state[self.condition].all():
+                break
+            arrays.update((at_step[part], array) for part, array in state.items())
+            values = evaluate_all(results, arrays, {**extents, step: number})
+            state = dict(zip(self.previous, values, strict=False))
+            store(values[count:], starts[count:], number)
+        store(list(state.values()), starts)
+        return record
 
     def _at_step(self, step: Var) -> dict[Tensor, Tensor]:
         """The inner tensors without their axis of steps, and a plain tensor for each source."""
         layers, _, batch = self.frame
         tensors = {each: Tensor(each.shape, each.dtype) for each in self.sources}
-        tensors |= {t: Tensor((layers, batch, t.shape[-1]), t.dtype) for t in self.previous}
+        tensors |= {t: Tensor((layers, batch, *shape_per_step(t)), t.dtype) for t in self.previous}
 
         def redirected(node: Expr) -> Expr | None:
             if not isinstance(node, Load):
                 return None
             if node.tensor in self.sources:
                 return load(tensors[node.tensor], node.args)
-            layer, _, entry, unit = position_of(node)
-            return tensors[node.tensor][layer, entry, unit]
+            layer, _, *others = position_of(node)
+            return tensors[node.tensor][layer, *others]
 
         for each in self.inner_stages:
-            layer, time, entry, unit = each.axes
+            layer, time, *others = each.axes
             body = substitute(rewrite(each.body, redirected), {time: step})
-            tensors[each] = stage_over((layer, entry, unit), body)
+            tensors[each] = stage_over((layer, *others), body)
         return tensors

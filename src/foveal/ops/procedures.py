@@ -21,6 +21,9 @@ from foveal.ops.arguments import counted_from_front, require
 Tensor: TypeAlias = Any
 """An array, or a traced tensor."""
 
+ENDLESS = np.int64(2**63 - 1)
+"""The count of a loop that has none."""
+
 
 class Body(ABC):
     """A subgraph, as its caller sees it."""
@@ -48,7 +51,7 @@ class Body(ABC):
             require_room([len(rows), *part.shape], part.dtype.itemsize)
 
     def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
-        alike = len({(part.shape, part.dtype) for part in parts}) == 1
+        alike = all((part.shape, part.dtype) == (parts[0].shape, parts[0].dtype) for part in parts)
         require(alike, "what is collected from each iteration must keep its shape and type")
         return self._stack(parts, Course(axis).place(parts[0].ndim + 1))
 
@@ -85,6 +88,11 @@ class Procedure(ABC):
     @abstractmethod
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it may call its subgraph more than once."""
+        return True
+
     def as_plain(self) -> tuple[Any, ...]:
         return type(self).__name__, *dataclasses.astuple(self)
 
@@ -98,6 +106,10 @@ class Once(Procedure):
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return step(*inputs)
 
+    @property
+    def repeats(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class Numbered(Procedure):
@@ -106,7 +118,15 @@ class Numbered(Procedure):
     procedure: Sequence[Any]
 
     def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return Procedure.from_plain(*self.procedure)(_Numbering(step), inputs)
+        return self.inner(_Numbering(step), inputs)
+
+    @property
+    def inner(self) -> Procedure:
+        return Procedure.from_plain(*self.procedure)
+
+    @property
+    def repeats(self) -> bool:
+        return self.inner.repeats
 
 
 class _Numbering(Body):
@@ -175,9 +195,12 @@ class Course(NamedTuple):
 
 
 def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
-    lengths = {x.shape[c.place(len(x.shape))] for x, c in zip(scanned, read, strict=True)}
-    require(len(lengths) == 1, f"its inputs must have one length, not {sorted(lengths)}")
-    return int(lengths.pop())
+    lengths: list[int] = [
+        x.shape[c.place(len(x.shape))] for x, c in zip(scanned, read, strict=True)
+    ]
+    are_equal = all(length == lengths[0] for length in lengths)
+    require(are_equal, f"its inputs must have one length, not {lengths}")
+    return lengths[0]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.core.dtypes import BOOL, INT64, Array
+from foveal.core.dtypes import BOOL, INT64
 from foveal.core.errors import UnsupportedError
 from foveal.core.types import TensorType
 from foveal.formats import idioms
@@ -15,7 +15,7 @@ from foveal.formats.subgraphs import Subgraph
 from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, constant
 from foveal.ops.arguments import require
-from foveal.ops.procedures import Course, Loop, Scan, ScanOfBatches, scanned_length
+from foveal.ops.procedures import ENDLESS, Course, Loop, Scan, ScanOfBatches, scanned_length
 
 converts = Converters()
 
@@ -44,9 +44,9 @@ def loop(
             return list(results)
         types = [TensorType((), INT64), TensorType(start.shape, BOOL), *(v.type for v in initial)]
         written = _courses((), (), len(body.block.outputs) - 1 - count)
-        return [*results, *map(constant, _without_rows(body, types, 1 + count, written))]
+        return [*results, *_without_rows(body, types, 1 + count, written)]
 
-    endless = constant(np.array(np.iinfo(np.int64).max))
+    endless = constant(np.array(ENDLESS))
     return body.driven_by(Loop(bool(condition)), [limit or endless, start, *initial], completed)
 
 
@@ -75,7 +75,7 @@ def scan(
     for x, course in zip(inputs[count:], read, strict=True):
         axis = course.place(x.rank)
         types.append(x.type._replace(shape=(*x.shape[:axis], *x.shape[axis + 1 :])))
-    return [*inputs[:count], *map(constant, _without_rows(body, types, count, written))]
+    return [*inputs[:count], *_without_rows(body, types, count, written)]
 
 
 @converts("Scan", since=8)
@@ -104,7 +104,7 @@ def _carried_count(body: Subgraph, inputs: Sequence[Value], scanned: int) -> int
 
 def _without_rows(
     body: Subgraph, arguments: Sequence[TensorType], first: int, written: Sequence[Course]
-) -> list[Array]:
+) -> list[Value]:
     """What is collected, from output `first` on, when the body never runs."""
     if not written:
         return []
@@ -112,7 +112,8 @@ def _without_rows(
         rows = body.trace([Value(each) for each in arguments])[first:]
     except Undecided as need:
         raise UnsupportedError(f"without any iteration, its shapes are unknown: {need}") from None
+    axes = [course.place(row.rank + 1) for row, course in zip(rows, written, strict=True)]
     return [
-        np.moveaxis(np.empty((0, *row.shape), row.dtype.numpy), 0, course.place(row.rank + 1))
-        for row, course in zip(rows, written, strict=True)
+        idioms.filled((*row.shape[:axis], 0, *row.shape[axis:]), 0, row.dtype)
+        for row, axis in zip(rows, axes, strict=True)
     ]

@@ -8,7 +8,6 @@ With one direction, a state may leave that axis out, and is then returned withou
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -179,21 +178,22 @@ class TimeLoop:
             return stage(old.shape, element)
 
         starts = list(map(start, initials, self._widths))
-        states = Recurrence.of(self.states, starts, list(map(advanced, updates, self.states)))
+        following = list(map(advanced, updates, self.states))
+        record = Recurrence.of(self.states, starts, following, collected=following[:1])
 
-        def last(given: Tensor | None, first: int, width: int) -> Tensor:
+        def last(given: Tensor | None, first: Extent, width: int) -> Tensor:
             def element(*position: Expr) -> Expr:
                 d, b, j = (as_index(0), *position)[-3:]
-                return self._if_live(0, b, states[d, steps, b, first + j], 0)
+                return self._if_live(0, b, record[d, b, first + j], 0)
 
             return stage(shape_of(given, width), element)
 
-        sequence = stage(
-            (steps, directions, batch, self._widths[0]),
-            lambda t, d, b, j: self._if_live(t, b, states[d, self._time(d, t) + 1, b, j], 0),
-        )
-        firsts = itertools.accumulate(self._widths, initial=0)
-        return sequence, *map(last, initials, firsts, self._widths)
+        def at_time(t: Expr, d: Expr, b: Expr, j: Expr) -> Expr:
+            row = record.starts[len(starts)] + self._time(d, t) * self._widths[0]
+            return self._if_live(t, b, record[d, b, row + j], 0)
+
+        sequence = stage((steps, directions, batch, self._widths[0]), at_time)
+        return sequence, *map(last, initials, record.starts, self._widths)
 
 
 @operator

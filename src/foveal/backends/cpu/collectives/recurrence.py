@@ -13,14 +13,15 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.sweep import Sweep
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorising import operations, with_vectors_along_reductions
+from foveal.backends.lowering.axes import fuse_runs
 from foveal.backends.lowering.contraction import Contraction, match_write
 from foveal.backends.lowering.products import split_constant
 from foveal.backends.lowering.recurrence import Phase, Phases, Sequences
-from foveal.backends.lowering.writes import placed
+from foveal.backends.lowering.writes import expressions_of, placed
 from foveal.core.dtypes import INT16
 from foveal.ir.arithmetic import equal, maximum, minimum, select
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Dimension, Expr, Var
+from foveal.ir.expr import Axis, Dimension, Expr, Load, Var
 from foveal.ir.index import as_index, volume
 from foveal.ir.recurrence import Recurrence
 from foveal.ir.traverse import substitute
@@ -43,14 +44,12 @@ def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaun
     with builder.loop(FIRST_TASK, END_TASK) as task:
         builder.define(sequences.layer, task // strips)
         first, end = (builder.let(batch * (task % strips + n) // strips) for n in (0, 1))
-        strip = _Strip(builder, target, sequences, first, end)
-        for phase in phases.initial:
-            strip.run(phase)
-        with builder.loop(0, steps, sequences.step):
-            for phase in phases.of_a_step:
-                strip.run(phase)
+        phases.emit(builder, _Strip(builder, target, sequences, first, end).run)
 
-    per_step = sum(each.unit.extent * operations(each.writes) for each in phases.of_a_step)
+    per_step = sum(
+        volume(unit.extent for unit in each.units) * operations(each.writes)
+        for each in phases.of_a_step
+    )
     cost = volume([layers, steps, batch, per_step]) // target.lanes(recurrence.dtype)
     return [CpuLaunch(builder.finish(), target, layers * strips, cost)]
 
@@ -73,22 +72,24 @@ class _Strip:
         if product := self._as_product(phase, row, top):
             self._multiply(TileNest(product, self.target), top, count)
             return
-        sweep = Sweep(self.builder, self.target, phase.writes, [phase.unit])
-        along_reductions = with_vectors_along_reductions(phase.writes, [phase.unit], self.target)
+        units, values = fuse_runs(phase.units, expressions_of(phase.writes))
+        writes = placed(phase.writes, values)
+        sweep = Sweep(self.builder, self.target, writes, units)
+        along_reductions = with_vectors_along_reductions(writes, units, self.target)
         with self.builder.loop(self.first, self.end, entry):
             if along_reductions is None:
-                sweep.run(phase.writes, [phase.unit])
+                sweep.run(writes, units)
             else:
-                sweep.run_singly(along_reductions, [phase.unit])
+                sweep.run_singly(along_reductions, units)
 
     def _as_product(self, phase: Phase, row: Axis, top: Var) -> Contraction | None:
         if phase.weights is None:
             return None
         (write,) = placed(phase.writes, {self.sequences.entry: top + row})
-        product = match_write(write, [row, phase.unit])
-        if not product or product.column is not phase.unit or not _is_read_in_place(product):
+        product = match_write(write, [row, *phase.units])
+        if not product or product.column not in phase.units or not _is_read_in_place(product):
             return None
-        return dataclasses.replace(product, batch=[self.sequences.layer])
+        return dataclasses.replace(product, batch=[self.sequences.layer, *product.batch])
 
     def _multiply(self, nest: TileNest, top: Var, count: Var) -> None:
         """Each panel of weights serves the whole strip. A tile has `count` entries from `top` on.
@@ -134,7 +135,7 @@ class _Strip:
 
 
 def _is_read_in_place(product: Contraction) -> bool:
-    """A dot product would have other integers converted or summed beforehand, outside the loop."""
-    if product.total.dtype.is_float:
-        return True
-    return split_constant(product.left)[0].dtype is INT16 and INT16.holds(*product.right.bounds)
+    """A tile would have any other left operand stored or summed beforehand, outside the loop."""
+    left = split_constant(product.left)[0]
+    is_short = left.dtype is INT16 and INT16.holds(*product.right.bounds)
+    return isinstance(left, Load) and (product.total.dtype.is_float or is_short)

@@ -18,7 +18,7 @@ from foveal.core.dtypes import DType
 from foveal.ir.arithmetic import equal, minimum
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
-from foveal.ir.index import as_index, is_multiple, known, unravel
+from foveal.ir.index import as_index, is_multiple, known, unravel, volume
 from foveal.ir.recurrence import Recurrence
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import find, likely, replace, substitute
@@ -31,7 +31,7 @@ LOCAL_ALIGNMENT = 128
 
 def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
     sequences, builder = Sequences(recurrence), Builder()
-    layers, steps, batch = recurrence.frame
+    layers, _, batch = recurrence.frame
     line = builder.query(Var("line", bounds=(0, 2**31 - 1)), "group_id", 0)
     for axis, index in zip(
         (sequences.layer, sequences.entry), unravel(line, (layers, batch)), strict=True
@@ -43,16 +43,12 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
         return builder.allocate(known(size), dtype, shared=True), as_index(0)
 
     def run(reserve: Reserve, seat: Expr, barrier: str | None) -> None:
-        def in_turn(some: Sequence[Phase]) -> None:
-            for phase in some:
-                _share(builder, phase, sequences.layer, seat, capabilities)
-                if barrier:
-                    builder.call(barrier)
+        def together(phase: Phase) -> None:
+            _share(builder, phase, sequences.layer, seat, capabilities)
+            if barrier:
+                builder.call(barrier)
 
-        phases = Phases(sequences, reserve)
-        in_turn(phases.initial)
-        with builder.loop(0, steps, sequences.step):
-            in_turn(phases.of_a_step)
+        Phases(sequences, reserve).emit(builder, together)
 
     if not (capabilities.loads_vectors or capabilities.has_local_memory):
         with builder.if_(equal(seat, 0)):
@@ -74,7 +70,8 @@ def _share(
     builder: Builder, phase: Phase, layer: Axis, seat: Expr, capabilities: Capabilities
 ) -> None:
     """Deals tiles of units to the seats. Weights are packed in the order in which they are read."""
-    seats, width = int(seat.bounds[1]) + 1, as_index(phase.unit.extent)
+    shape = [unit.extent for unit in phase.units]
+    seats, width = int(seat.bounds[1]) + 1, as_index(volume(shape))
     lanes = _largest_even_part(width, capabilities.lanes, seats)
     vectors = _largest_even_part(
         width // lanes, 1 if phase.weights is None else MOST_VECTORS, seats
@@ -83,7 +80,8 @@ def _share(
     turn, place = Axis((tiles + seats - 1) // seats), Axis(min(seats, int(tiles.bounds[1])))
     vector, lane = Axis(vectors), Axis(lanes)
     tile = turn * seats + place
-    position = {phase.unit: (minimum(tile, tiles - 1) * vectors + vector) * lanes + lane}
+    offset = (minimum(tile, tiles - 1) * vectors + vector) * lanes + lane
+    position = dict(zip(phase.units, unravel(offset, shape), strict=False))
     writes = placed(phase.writes, position)
     if phase.weights is not None:
         (total,), weights = find(Reduce, writes[0].value), substitute(phase.weights, position)
