@@ -97,7 +97,7 @@ def with_dims(*dims):
         (node_model("Add", X, floats(3)), "do not broadcast"),
         (node_model("Add", X, [1]), "one type"),
         (node_model("Reshape", X, [5, -1]), "does not hold"),
-        (node_model("Gather", X, 2, axis=1), "outside an axis"),
+        (node_model("Gather", X, 2, axis=1), "out of range for an axis"),
         (node_model("Conv", X, X, kernel_shape=[3, 3]), "kernel_shape"),
         (with_dims(5), "does not match"),
         (with_dims(2**14, 2**14), "does not match"),

@@ -19,7 +19,7 @@ from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
 from foveal.graph.body import Body
 from foveal.graph.stages import Stages
-from foveal.ir.shapes import Dim, is_symbolic, key_of, map_dims, simplified
+from foveal.ir.shapes import Dim, ShapeSpace, is_symbolic, key_of, map_dims, simplified
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed
 from foveal.ops.definition import AnyOperator
@@ -44,11 +44,11 @@ class Definition:
         arguments: Mapping[str, Any],
         types: Sequence[TensorType],
         key: Hashable | None,
-        *,
-        is_symbolic: bool,
+        space: ShapeSpace | None,
     ) -> None:
         self.operator, self.arguments, self._key = operator, arguments, key
-        self.is_symbolic = is_symbolic
+        self._space, self._memo = space, dict[Hashable, Any]()
+        self.is_symbolic = space is not None
         """Whether a `Dim` is among its arguments or the extents of its inputs."""
         self.placeholders = [Tensor(*each) for each in types]
         self.results = operator.define(
@@ -60,9 +60,14 @@ class Definition:
         self.layouts = {_key_of(each): (each.shape, each.dtype.size) for each in computed}.values()
         """The shape and element size of each result, and of each tensor on the way to them."""
 
-    @functools.cached_property
+    @property
     def access(self) -> Access:
-        return analyse(self.placeholders, self.body)
+        """The analysis relies on guards, so it is forgotten when a checkpoint rolls those back."""
+        memo = self._space.memo if self._space else self._memo
+        if self.body not in memo:
+            memo[self.body] = analyse(self.placeholders, self.body)
+        found: Access = memo[self.body]
+        return found
 
     @functools.cached_property
     def stages(self) -> Stages:
@@ -100,7 +105,8 @@ def define(
     types, dims = list(map(_simplified, types)), list[Dim]()
     arguments = {name: map_dims(simplified, given) for name, given in arguments.items()}
     map_dims(dims.append, (*arguments.values(), *(each.shape for each in types)))
-    make = functools.partial(Definition, operator, arguments, types, is_symbolic=bool(dims))
+    space = dims[0].space if dims else None
+    make = functools.partial(Definition, operator, arguments, types, space=space)
     try:
         key = (
             operator.serial,
@@ -110,9 +116,8 @@ def define(
         )
     except TypeError:
         return make(None)
-    if dims:
-        known = dims[0].space.memo
-        found: Definition = known.get(key) or known.setdefault(key, make(key))
+    if space:
+        found: Definition = space.memo.get(key) or space.memo.setdefault(key, make(key))
         return found
     found = _recent.get(key) or _recent.setdefault(key, make(key))
     with suppress(KeyError):  # Another thread may have just dropped it.

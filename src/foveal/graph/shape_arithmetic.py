@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.core.dtypes import INDEX, INT64, Array, DType
+from foveal.core.dtypes import BOOL, INDEX, INT64, Array, DType
 from foveal.graph.build import apply
 from foveal.graph.graph import Node, Value, constant, nodes_between
 from foveal.ir.arithmetic import const, op
@@ -236,6 +236,9 @@ def _as_number(root: Expr) -> Any:
             raise _NotSymbolicError
         if node.name == "select":
             return number(node.args[1 if number(node.args[0]) else 2])
+        if node.name == "and" and node.dtype is BOOL:
+            # A floor division asks for signs last. They mostly settle it, and seldom change.
+            return all(map(number, reversed(node.args)))
         args = list(map(number, node.args))
         if node.args[0].dtype.is_float:
             return _of_floats(node.name, *args)

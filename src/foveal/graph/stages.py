@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
-from foveal.ir.index import as_extent
+from foveal.ir.index import as_extent, as_index
 from foveal.ir.shapes import Dim, Unknown
-from foveal.ir.tensor import Collective, Table, Tensor, load
+from foveal.ir.tensor import Collective, Table, Tensor, load, reduce_over
 from foveal.ir.traverse import postorder, rebuild
 
 _Part: TypeAlias = Expr | Tensor
 
 
 class Stages:
-    """Results, in terms of placeholders. Two with one `structure` differ only in the contents of
-    their `tables` and in the meaning of their `unknowns`.
+    """The results of a definition, in terms of its placeholders.
+
+    Two with equal `structure` differ only in the contents of their `tables` and in the meaning of
+    their `unknowns`.
     """
 
     def __init__(self, placeholders: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -33,14 +35,14 @@ class Stages:
             for extent in ([part.extent] if isinstance(part, Axis) else _extents_of(part))
             if isinstance(extent, Expr)
         }
-        """Those of its tensors and loops that are symbolic."""
+        """The symbolic extents of its tensors and loops."""
         places = {part: place for place, part in enumerate(self._parts)}
 
         def described(field: Any) -> object:
             if isinstance(field, Const):
                 return field.spelling, field.dtype
             if isinstance(field, Expr | Tensor):
-                return places[field]
+                return f"%{places[field]}"
             return list(map(described, field)) if isinstance(field, tuple | list) else field
 
         lines = (f"{type(p).__name__} {p.dtype} {described(_fields(p))}" for p in self._parts)
@@ -49,7 +51,7 @@ class Stages:
     def copied(
         self, inputs: Sequence[Tensor], tables: Sequence[Tensor], values: Sequence[Expr]
     ) -> tuple[Tensor, ...]:
-        """The results, with these in place of the placeholders, the tables and the unknowns."""
+        """Copies the results, with these in place of the placeholders, tables and unknowns."""
         olds: list[_Part] = [*self._placeholders, *self.tables, *self.unknowns]
         copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *tables, *values], strict=True))
 
@@ -71,12 +73,12 @@ def _extents_of(part: _Part) -> tuple[Extent, ...]:
 
 
 def _own_fields(tensor: Tensor) -> list[str]:
-    """Those that its kind adds to every tensor's, but for a table's contents."""
+    """The names of the fields that its subclass adds, apart from a table's contents."""
     return [f.name for f in dataclasses.fields(tensor) if f.kw_only and f.name != "data"]
 
 
 def _fields(part: _Part) -> tuple[Any, ...]:
-    """All that it is made from, apart from its kind and its type."""
+    """All that a part is made from, apart from its class and its element type."""
     match part:
         case Collective():
             return _extents_of(part), part.operands
@@ -109,21 +111,31 @@ def _parts_of(part: _Part) -> list[_Part]:
 
 
 def _remade(old: _Part, fields: tuple[Any, ...]) -> _Part:
+    """A part like `old` with other fields, simplified where an extent has become 0 or 1."""
     match old:
         case Collective():
-            return old.with_operands(tuple(map(as_extent, fields[0])), fields[1])
+            return old.with_operands(tuple(map(_as_extent, fields[0])), fields[1])
         case Tensor():
             shape, *own = fields
             named = dict(zip(_own_fields(old), own, strict=True))
-            return dataclasses.replace(old, shape=tuple(map(as_extent, shape)), **named)
+            return dataclasses.replace(old, shape=tuple(map(_as_extent, shape)), **named)
         case Axis():
-            return Axis(as_extent(fields[0]), old.name)
+            return Axis(_as_extent(fields[0]), old.name)
         case State():
             return State(old.name, old.dtype)
         case Load():
-            return load(fields[0], fields[1], old.dtype)
+            return load(fields[0], _as_operands(fields[1]), old.dtype)
         case Reduce():
-            return Reduce(old.kind, fields[0], *fields[1])
+            return reduce_over(old.kind, fields[0], *_as_operands(fields[1]))
         case Repeat():
-            return Repeat(*fields)
-    return rebuild(old, fields[0])
+            return Repeat(fields[0], _as_operands(fields[1]), old.pick)
+    return rebuild(old, _as_operands(fields[0]))
+
+
+def _as_extent(extent: Extent) -> Extent:
+    return extent if type(extent) is int else as_extent(as_index(extent))
+
+
+def _as_operands(args: Sequence[Expr]) -> tuple[Expr, ...]:
+    """An axis that has one position at most is read as 0, since it may get no loop."""
+    return tuple([as_index(arg) if type(arg) is Axis else arg for arg in args])

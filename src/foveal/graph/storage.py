@@ -14,7 +14,7 @@ import numpy as np
 from foveal.core.errors import InputError
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.ir.shapes import certainly_same_shape
+from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ops.nn import gathering, movement
 from foveal.ops.spans import Span
 
@@ -122,13 +122,17 @@ class Reshaped:
 def reshaped(base: Storage, shape: int | Sequence[int]) -> Storage:
     before = base.read()
     after = apply(movement.reshape, before, shape)
-    if [n for n in before.shape if n != 1] != [n for n in after.shape if n != 1]:
+    if not certainly_same_shape(_without_ones(before.shape), _without_ones(after.shape)):
         return Reshaped(base, after)
     return View(
         base,
         lambda whole: after if whole is before else _with_shape(whole, after.shape),
         lambda whole, part: _with_shape(part, whole.shape),
     )
+
+
+def _without_ones(shape: Sequence[int]) -> list[int]:
+    return [extent for extent in shape if not certainly_equal(extent, 1)]
 
 
 def transposed(base: Storage, axes: Sequence[int] | None) -> Storage:

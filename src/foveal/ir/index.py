@@ -93,7 +93,8 @@ def _rejoin_across_run_time_divisor(
     for low in (factors := factors_of(term)):
         if isinstance(low, Op) and low.name == "rem" and not isinstance(low.args[1], Const):
             whole, divisor = low.args
-            others = [each for each in factors if each is not low]
+            others = factors.copy()
+            others.remove(low)
             scale = _monomial(others) if others else as_index(1)
             high, _ = split(product(product(scale, divisor), Op("div", low.args, INDEX)))
             if all(terms.get(each) == terms[term] * share for each, share in high.items()):

@@ -10,7 +10,7 @@ from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
-from foveal.ir.index import as_index, is_within
+from foveal.ir.index import as_index, is_within, known
 from foveal.ir.shapes import certainly_equal, is_symbolic, larger
 from foveal.ir.tensor import Joined, Stage, Tensor, stage
 from foveal.ops.arguments import require
@@ -19,6 +19,11 @@ OwnExtent = TypeVar("OwnExtent", bound=Extent)
 
 
 def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
+    """The shape to which NumPy would stretch these.
+
+    Symbolic extents are guarded to be equal if they are so in the example, even where both are 1.
+    Otherwise the one that is stretched is fixed at 1.
+    """
     rank = max(map(len, shapes))
     result: list[Any] = []
     for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
@@ -29,9 +34,10 @@ def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
                 continue
             if certainly_equal(common, 1):
                 common = extent
-            elif not isinstance(extent, Expr) and extent != common and extent != 1:
-                require(common == 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-                common = extent
+            elif not isinstance(extent, Expr) and extent != common:
+                stretched, common = (extent, common) if extent == 1 else (common, extent)
+                require(stretched == 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+                known(stretched)  # A guard such as `a - 2 * b * b == 1` may leave a formula.
         result.append(common)
     return tuple(result)
 
@@ -121,5 +127,7 @@ def joined(tensors: Sequence[Tensor], axis: int, quantization: Quantization | No
     whole = stage(with_index(tensors[0].shape, axis, total), element, quantization)
     if not is_symbolic(lengths):
         return whole
-    fields = {"axes": whole.axes, "body": whole.body, "parts": tuple(tensors), "along": axis}
-    return Joined(whole.shape, whole.dtype, quantization, **fields)  # type: ignore[arg-type]
+    shape, dtype, parts = whole.shape, whole.dtype, tuple(tensors)
+    return Joined(
+        shape, dtype, quantization, axes=whole.axes, body=whole.body, parts=parts, along=axis
+    )

@@ -123,8 +123,8 @@ def pad(
     require(len(amounts) == 2 * len(chosen), f"pads {amounts} must cover {len(chosen)} axes")
     widths, kept = [(0, 0)] * x.rank, [slice(None)] * x.rank
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
-        widths[axis] = (max(before, 0), max(after, 0))
-        kept[axis] = slice(max(-before, 0), after if after < 0 else None)
+        widths[axis] = (0 if before < 0 else before, 0 if after < 0 else after)
+        kept[axis] = slice(-before if before < 0 else None, after if after < 0 else None)
     if mode != "constant":
         return apply(movement.pad, idioms.subscript(x, kept), widths, mode=mode)
     if isinstance(value, Value) and not value.is_constant:
@@ -151,7 +151,7 @@ def slice_(
     key = [slice(None)] * x.rank
     for axis, first, stop, stride in zip(chosen, firsts, stops, strides, strict=True):
         # Going backwards from before the start, Python takes nothing; ONNX takes the first.
-        start = max(first, -x.shape[axis]) if stride < 0 else first
+        start = 0 if stride < 0 and first < -1 and first < -x.shape[axis] else first
         is_open = not is_symbolic([stop]) and stop in _OPEN_ENDS
         key[axis] = slice(start, None if is_open else stop, stride)
     return idioms.subscript(x, key)
@@ -227,11 +227,11 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
 
 @converts("CenterCropPad")
 def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None) -> Value:
-    extents, chosen = integer_list("shape", shape), _chosen_axes(x, axes, x.rank)
+    extents, chosen = size_list("shape", shape), _chosen_axes(x, axes, x.rank)
     require(len(extents) == len(chosen), f"shape {extents} must cover {len(chosen)} axes")
     before, after = [0] * x.rank, [0] * x.rank
     for axis, extent in zip(chosen, extents, strict=True):
         growth = extent - x.shape[axis]
-        before[axis] = math.trunc(growth / 2)
+        before[axis] = growth // 2 if growth >= 0 else -(-growth // 2)
         after[axis] = growth - before[axis]
     return pad(x, before + after)

@@ -13,7 +13,8 @@ from foveal.ir.shapes.dim import (
     simplified,
     smaller,
 )
-from foveal.ir.shapes.space import ShapeSpace, Unknown
+from foveal.ir.shapes.space import ShapeSpace
+from foveal.ir.shapes.unknown import Unknown
 
 __all__ = [
     "Dim",

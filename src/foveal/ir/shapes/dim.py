@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -23,14 +23,14 @@ def _binary(
     *,
     reflected: bool = False,
 ) -> Any:
-    """A method that stays symbolic with another integer, and otherwise fixes the `Dim`."""
+    """Makes an operator's method. Given `on_formulas` and an integer, it stays symbolic."""
 
     def method(self: Dim, other: Any) -> Any:
         order = -1 if reflected else 1
         if on_formulas and isinstance(other, int | Dim | np.integer):
             theirs = other.formula if type(other) is Dim else as_index(int(other))
             return on_formulas(self.space, *(self.formula, theirs)[::order])
-        if isinstance(other, numbers.Number | Dim):
+        if isinstance(other, Dim | numbers.Number | np.ndarray | np.generic):
             return on_numbers(*(int(self), int(other) if type(other) is Dim else other)[::order])
         return NotImplemented
 
@@ -50,13 +50,14 @@ class Dim(SymbolicInteger):
     """
 
     __slots__ = ("space", "written")
+    __array_priority__ = 1  # NumPy's integers then defer to the reflected operators.
 
     def __init__(self, space: ShapeSpace, written: Expr) -> None:
         self.space, self.written = space, written
 
     @property
     def formula(self) -> Expr:
-        """What was `written`, with all that guards have since established."""
+        """The `written` formula, less the unknowns that guards have since eliminated."""
         return self.space.normalised(self.written)
 
     def __index__(self) -> int:
@@ -84,7 +85,23 @@ class Dim(SymbolicInteger):
     def __abs__(self) -> int:
         return larger(self, -self)
 
+    def __pos__(self) -> int:
+        return self
+
+    def __round__(self, ndigits: SupportsIndex | None = None) -> int:
+        return self if ndigits is None else round(int(self), ndigits)
+
+    def __divmod__(self, divisor: int) -> tuple[int, int]:
+        return self // divisor, self % divisor
+
+    def __rdivmod__(self, dividend: int) -> tuple[int, int]:
+        return dividend // self, dividend % self
+
+    def bit_length(self) -> int:
+        return int(self).bit_length()
+
     __int__ = __index__
+    __trunc__ = __floor__ = __ceil__ = __pos__
     __add__, __radd__ = _both_ways(operator.add, lambda space, a, b: space.dim(a + b))
     __sub__, __rsub__ = _both_ways(operator.sub, lambda space, a, b: space.dim(a - b))
     __mul__, __rmul__ = _both_ways(operator.mul, lambda space, a, b: space.dim(product(a, b)))
@@ -92,8 +109,11 @@ class Dim(SymbolicInteger):
     __mod__, __rmod__ = _both_ways(operator.mod, lambda space, a, b: space.remainder(a, b))
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
     __pow__, __rpow__ = _both_ways(operator.pow)
-    __ge__, __le__ = _both_ways(operator.ge, lambda space, a, b: space.is_natural(a - b))
-    __gt__, __lt__ = _both_ways(operator.gt, lambda space, a, b: space.is_natural(a - b - 1))
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __ge__, __le__ = _both_ways(operator.ge, lambda space, a, b: space.is_nonnegative(a - b))
+    __gt__, __lt__ = _both_ways(operator.gt, lambda space, a, b: space.is_nonnegative(a - b - 1))
     __eq__ = _binary(operator.eq, lambda space, a, b: space.is_zero(a - b))
     __ne__ = _binary(operator.ne, lambda space, a, b: not space.is_zero(a - b))
 
@@ -102,34 +122,36 @@ numbers.Integral.register(Dim)
 
 
 def is_symbolic(extents: Iterable[object]) -> bool:
+    """Whether any of these is a `Dim`, even one that guards have since fixed."""
     return Dim in map(type, extents)
 
 
 def map_dims(convert: Callable[[Dim], Any], given: Any) -> Any:
-    """An attribute or a shape, with `convert` applied to each `Dim` in it and in its tuples."""
-    if type(given) is tuple:
-        return tuple([each if type(each) is int else map_dims(convert, each) for each in given])
-    return convert(given) if type(given) is Dim else given
+    """An attribute or a shape, with `convert` applied to each `Dim` in it, however nested."""
+    if not isinstance(given, tuple | list):
+        return convert(given) if type(given) is Dim else given
+    items = [each if type(each) is int else map_dims(convert, each) for each in given]
+    return getattr(given, "_make", type(given))(items)
 
 
 def example_of(size: int) -> int:
-    """Its value in the call that is being traced. Nothing that is computed may depend on this."""
+    """The value in the call that is traced. No guard is recorded, so no result may rely on it."""
     return size.space.example_of(size.written) if type(size) is Dim else size
 
 
 def simplified(size: int) -> int:
-    """A plain number, if guards have fixed it."""
+    """The same size, as a plain number if guards have fixed it."""
     return size.space.dim(size.formula) if type(size) is Dim else size
 
 
 def key_of(size: int) -> Hashable:
-    """Equal for sizes that are certainly equal. Unlike hashing a `Dim`, it fixes nothing."""
+    """A key that only equal sizes share. Unlike hashing a `Dim`, this fixes nothing."""
     size = simplified(size)
     return size.formula if type(size) is Dim else size
 
 
 def certainly_equal(left: Any, right: Any) -> bool:
-    """Whether two extents are equal in every call. It records no guard."""
+    """Whether two sizes are known to be equal in every call. This records no guard."""
     return left is right or bool(key_of(left) == key_of(right))
 
 
@@ -138,7 +160,7 @@ def certainly_same_shape(left: Sequence[Any], right: Sequence[Any]) -> bool:
 
 
 def certainly_at_most(left: int, right: int) -> bool:
-    """Whether `left <= right` in every call. It records no guard."""
+    """Whether `left <= right` is known to hold in every call. This records no guard."""
     room = right - left
     return room.space.bounds_of(room.formula)[0] >= 0 if type(room) is Dim else room >= 0
 
@@ -158,4 +180,5 @@ def _extreme(kind: str, left: int, right: int) -> int:
         if certainly_at_most(low, high):
             return low if kind == "min" else high
     space = next(each.space for each in (left, right) if type(each) is Dim)
-    return space.derived(kind, as_index(left), as_index(right))
+    operands = sorted(map(as_index, (left, right)), key=lambda each: (not each.free, each.serial))
+    return space.derived(kind, *operands)

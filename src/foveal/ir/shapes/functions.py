@@ -9,7 +9,9 @@ from foveal.core.shape_functions import ShapeFunction
 from foveal.core.symbols import LARGEST_EXTENT
 from foveal.ir.expr import Const, Expr, Extent, Linear, Op
 from foveal.ir.index import as_index
-from foveal.ir.shapes.space import ShapeSpace, Unknown
+from foveal.ir.shapes.guards import without_implied
+from foveal.ir.shapes.space import ShapeSpace
+from foveal.ir.shapes.unknown import Derivation, Unknown
 from foveal.ir.traverse import postorder
 
 _CONSTANT, _DIMENSION, _RESULT = range(3)
@@ -42,24 +44,24 @@ class _Writer:
             return self.constant(extent)
         for node in postorder([root := as_index(extent)], self._operands):
             if node not in self._known:
-                self._known[node] = self._compute(
-                    node, [*map(self._known.get, self._operands(node))]
-                )
+                operands = [self._known[each] for each in self._operands(node)]
+                self._known[node] = self._compute(node, operands)
         return self._known[root]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
         if node in self._known:
             return ()
-        is_derived = isinstance(node, Unknown) and isinstance(node.origin, tuple)
-        return node.origin[1:] if is_derived else node.args  # type: ignore[attr-defined]
+        if isinstance(node, Unknown) and isinstance(node.origin, Derivation):
+            return node.origin.left, node.origin.right
+        return node.args
 
-    def _compute(self, node: Expr, args: Sequence[Any]) -> _Register:
+    def _compute(self, node: Expr, args: Sequence[_Register]) -> _Register:
         match node:
             case Const():
                 return self.constant(int(node.value))
             case Unknown(origin=int(position)):
                 return self.dimension(position)
-            case Unknown(origin=(operation, _, _)):
+            case Unknown(origin=Derivation(operation)):
                 return self.do(operation, *args)
             case Linear():
                 total = self.constant(node.offset) if node.offset else None
@@ -88,13 +90,13 @@ class _Writer:
 
 
 def shape_function(sizes: Iterable[Extent]) -> ShapeFunction:
-    """The function that gives these numbers, `Dim`s and expressions of unknowns."""
+    """Compiles numbers, `Dim`s and formulas into one function of a call's dimensions."""
     writer = _Writer()
     return writer.function([writer.value(size) for size in sizes])
 
 
 def guard_function(space: ShapeSpace) -> ShapeFunction:
-    """The function whose results are all true for the dimensions that a trace holds for."""
+    """Compiles the guards into a function whose results are all true where the trace holds."""
     writer, tests = _Writer(), []
     zero, largest = writer.constant(0), writer.constant(LARGEST_EXTENT)
     for position, (value, symbol) in enumerate(zip(space.dimensions, space.symbols, strict=True)):
@@ -105,5 +107,6 @@ def guard_function(space: ShapeSpace) -> ShapeFunction:
             tests.append(writer.do("eq", own, writer.dimension(symbol.leader)))
         else:
             tests += writer.do("le", zero, own), writer.do("le", own, largest)
-    tests += [writer.do(kind, zero, writer.value(each)) for kind, each in space.essential_guards()]
+    for relation, formula in without_implied(space.guards):
+        tests.append(writer.do(relation, zero, writer.value(formula)))
     return writer.function(tests)

@@ -6,44 +6,18 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from fractions import Fraction
-from typing import Any, Self, TypeAlias
+from typing import Any
 
 from foveal.core.forks import delaying_forks
-from foveal.core.shape_functions import OPERATIONS, Dimensions
+from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import LARGEST_EXTENT, Symbol, Symbols
-from foveal.ir.expr import Const, Dimension, Expr, Extent, Var
-from foveal.ir.index import as_index, exact_quotient, factors_of, split, weighted_sum
+from foveal.ir.expr import Const, Expr, Extent
+from foveal.ir.index import as_index, exact_quotient, split, weighted_sum
 from foveal.ir.shapes.dim import Dim
-from foveal.ir.traverse import resolve, substitute
-
-Range: TypeAlias = tuple[int, int]
-
-Guard: TypeAlias = tuple[str, Expr]
-"""It holds if 0 is "le", "eq" or "ne" the expression."""
-
-
-class Unknown(Dimension):
-    """A variable of a `ShapeSpace`: one of the call's dimensions, or a function of earlier ones.
-
-    Formulas are polynomials. So each quotient, remainder, minimum and maximum is a new unknown.
-    """
-
-    __slots__ = ("example", "origin", "space")
-    space: ShapeSpace
-    origin: int | tuple[str, Expr, Expr]
-    """Its position among the dimensions, or one of the `OPERATIONS` and its operands."""
-    example: int
-
-    def __new__(
-        cls, space: ShapeSpace, origin: Any, bounds: Range, example: int, hint: int
-    ) -> Self:
-        node = super().__new__(cls, bounds, hint)
-        node.space, node.origin, node.example = space, origin, example
-        return node
-
-    def as_size(self, formula: Expr) -> int:
-        return self.space.dim(formula)
+from foveal.ir.shapes.facts import Facts
+from foveal.ir.shapes.guards import Guard, Relation
+from foveal.ir.shapes.unknown import Derivation, Range, Unknown, unknowns_of
+from foveal.ir.traverse import resolve
 
 
 class ShapeSpace:
@@ -56,16 +30,16 @@ class ShapeSpace:
         self.dimensions: list[int] = []
         """Those of the call that is traced."""
         self.guards: dict[Guard, None] = {}
+        """In the order in which they were recorded."""
         self.memo: dict[Hashable, Any] = {}
-        """For what is worked out from its formulas, and is of no use to another trace."""
+        """A cache for results that rely on the guards. A checkpoint restores it with them."""
         self._symbols: list[Symbol | None] = []
-        self._unknowns: dict[Hashable, Unknown] = {}
-        self._ranges: dict[Expr, Range] = {}
-        self._solved: dict[Var, Expr] = {}
+        self._unknowns: dict[int | Derivation, Unknown] = {}
+        self._facts = Facts()
         self._lock = threading.RLock()
 
     def add(self, dimensions: Dimensions, symbols: Symbols = ()) -> list[int]:
-        """The sizes for further dimensions. Without `symbols`, they are fixed."""
+        """Appends dimensions, and returns a size for each. Without `symbols`, they are fixed."""
         self.dimensions += dimensions
         self._symbols += symbols or [None] * len(dimensions)
         sizes = []
@@ -82,12 +56,12 @@ class ShapeSpace:
 
     @property
     def symbols(self) -> Symbols:
-        """As they were given."""
+        """One for each dimension, as they were given."""
         return self._symbols
 
     @property
     def needed_symbols(self) -> Symbols:
-        """Without those that guards have fixed, or have found equal to others."""
+        """The symbols, less those that guards have fixed or have found equal to others."""
         leaders: dict[Expr, Symbol] = {}
         needed: list[Symbol | None] = []
         for symbol in self._symbols:
@@ -96,7 +70,10 @@ class ShapeSpace:
         return needed
 
     def checkpoint(self) -> Callable[[], AbstractContextManager[None]]:
-        """For a trace that branches: within its result, the space is again what it is now."""
+        """Returns a context manager that locks the space and rolls it back to its present state.
+
+        Each branch of a trace starts with one, so that it relies on no guard of another branch.
+        """
         saved = {name: held.copy() for name, held in vars(self).items() if held is not self._lock}
 
         @contextmanager
@@ -107,63 +84,53 @@ class ShapeSpace:
 
         return resumed
 
-    def _create(self, origin: Any, bounds: Range, example: int, hint: int) -> Unknown:
+    def _create(self, origin: int | Derivation, bounds: Range, example: int, hint: int) -> Unknown:
         unknown = self._unknowns[origin] = Unknown(self, origin, bounds, example, hint)
-        self._ranges[unknown] = bounds
+        self._facts.ranges[unknown] = bounds
         return unknown
 
     def normalised(self, formula: Expr) -> Expr:
-        """In terms of the unknowns that no guard has eliminated."""
-        if self._solved and not self._solved.keys().isdisjoint(formula.free):
-            return substitute(
-                formula, {v: self._solved[v] for v in formula.free if v in self._solved}
-            )
-        return formula
+        """The formula in terms of the unknowns that no guard has eliminated."""
+        return self._facts.normalised(formula)
 
     def dim(self, formula: Expr) -> int:
+        """The size with this formula: a plain number if that is constant, or else a `Dim`."""
         formula = self.normalised(formula)
         return int(formula.value) if isinstance(formula, Const) else Dim(self, formula)
 
     @staticmethod
     def example_of(formula: Extent) -> int:
+        """The value of a formula in the call that is traced. This records no guard."""
         free = formula.free if isinstance(formula, Expr) else ()
         return resolve(formula, {v: v.example for v in free if isinstance(v, Unknown)})
 
-    def bounds_of(self, formula: Expr, ranges: Mapping[Expr, Range] | None = None) -> Range:
-        ranges = ranges or self._ranges
-        terms, low = split(formula)
-        high = low
-        for term, weight in terms.items():
-            ends = [weight]
-            for factor in factors_of(term):
-                limits = ranges.get(factor) or tuple(map(int, factor.bounds))
-                ends = [end * limit for end in (min(ends), max(ends)) for limit in limits]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+    def bounds_of(self, formula: Expr) -> Range:
+        """A range that holds the formula's value in every call that passes the guards."""
+        return self._facts.range_of(formula)
 
     def derived(self, operation: str, left: Expr, right: Expr) -> int:
-        """The size that one of the `OPERATIONS` gives, where that is no polynomial."""
-        if (unknown := self._unknowns.get(origin := (operation, left, right))) is None:
-            compute, operands = OPERATIONS[operation], (left, right)
-            bounds = _bounds_of(operation, *map(self.bounds_of, operands))
+        """The size that a `Derivation` gives. Equal ones share an unknown."""
+        if (unknown := self._unknowns.get(origin := Derivation(operation, left, right))) is None:
+            bounds = self._facts.range_of_derived(origin)
             if bounds[0] == bounds[1]:
                 return bounds[0]
-            hints = {v: v.usual for each in operands for v in each.free if isinstance(v, Unknown)}
-            hint = compute(*(resolve(each, hints) for each in operands))  # type: ignore[arg-type]
-            unknown = self._create(origin, bounds, compute(*map(self.example_of, operands)), hint)
+            example = origin.value_for(self.example_of(left), self.example_of(right))
+            hint = origin.value_for(_hint_of(left), _hint_of(right))
+            unknown = self._create(origin, bounds, example, hint)
         return self.dim(unknown)
 
     def quotient(self, dividend: Expr, divisor: Expr) -> int:
-        """Rounded down, as in Python."""
+        """Python's `dividend // divisor`."""
         whole, rest, divisor, _ = self._divided(dividend, divisor)
         return self.dim(whole) + self.derived("floordiv", rest, divisor)
 
     def remainder(self, dividend: Expr, divisor: Expr) -> int:
+        """Python's `dividend % divisor`."""
         _, rest, divisor, common = self._divided(dividend, divisor)
         return common * self.derived("mod", rest, divisor) + split(dividend)[1] % common
 
     def _divided(self, dividend: Expr, divisor: Expr) -> tuple[Expr, Expr, Expr, int]:
-        """A part of the quotient, the fraction that is left, and what that was reduced by."""
+        """The polynomial part of a quotient, the fraction left over, and the factor cancelled."""
         if self.is_zero(divisor):
             raise ZeroDivisionError("integer division or modulo by zero")
         if (whole := exact_quotient(dividend, divisor)) is not None:
@@ -177,134 +144,66 @@ class ShapeSpace:
         rest = weighted_sum(((t, w // common) for t, w in others.items()), offset % step // common)
         return weighted_sum(multiples, offset // step), rest, as_index(step // common), common
 
-    def is_natural(self, formula: Expr) -> bool:
-        """Whether it is at least zero."""
+    def is_nonnegative(self, formula: Expr) -> bool:
+        """Whether `formula >= 0`. Unless its range decides that, the answer is guarded."""
         low, high = self.bounds_of(formula)
         if low >= 0 or high < 0:
             return low >= 0
         answer = self.example_of(formula) >= 0
-        self._require_natural(formula if answer else -1 - formula)
+        self._guard("le", formula if answer else -1 - formula)
         return answer
 
     def is_zero(self, formula: Expr) -> bool:
+        """Whether `formula == 0`. Unless its range decides that, the answer is guarded."""
         low, high = self.bounds_of(formula)
         if low > 0 or high < 0 or low == high:
             return low == high == 0
         if answer := self.example_of(formula) == 0:
             self._guard("eq", formula)
-            self._eliminate(formula)
         elif low == 0 or high == 0:
-            self._require_natural((formula if low == 0 else -formula) - 1)
+            self._guard("le", (formula if low == 0 else -formula) - 1)
         else:
             self._guard("ne", formula)
         return answer
 
     def fix(self, formula: Expr) -> int:
-        """Its example value, which it then has in every call."""
-        for unknown in sorted(formula.free, key=lambda each: each.serial):
-            self.is_zero(self.normalised(unknown) - self.example_of(unknown))
+        """Guards that each unknown in a formula has its example value, and returns the result."""
+        for unknown in unknowns_of(formula):
+            self.is_zero(self.normalised(unknown) - unknown.example)
         return self.example_of(formula)
 
-    def _guard(self, relation: str, formula: Expr) -> None:
-        self.guards[relation, formula] = None
+    def _guard(self, relation: Relation, formula: Expr) -> None:
+        self.guards[Guard(relation, formula)] = None
+        if relation == "le":
+            self._facts.assume_nonnegative(formula)
+        elif relation == "eq":
+            self._facts.assume_zero(formula)
 
-    def essential_guards(self) -> list[Guard]:
-        """Without the upper limits that others imply. Each tensor has some, on its size."""
-        limits = {guard: shares for guard in self.guards if (shares := _shares_of_limit(*guard))}
-        kept: dict[Guard, Mapping[Expr, Fraction]] = {}
-        for guard, shares in sorted(limits.items(), key=lambda item: -sum(item[1].values())):
-            if not any(
-                all(other.get(t, 0) >= s for t, s in shares.items()) for other in kept.values()
-            ):
-                kept[guard] = shares
-        return [guard for guard in self.guards if guard in kept or guard not in limits]
+    def ranges_given(self, positive: Iterable[Expr]) -> Mapping[Expr, Range]:
+        """A range for each unknown in those calls in which these formulas are positive.
 
-    def ranges_given(self, positive: Iterable[Expr]) -> dict[Expr, Range]:
-        """The range of each unknown in those calls in which these formulas are positive."""
-        ranges = self._ranges.copy()
+        None is a single value. That would be folded into the formulas, and hide when they are 0.
+        """
+        ranges = self._facts_given(positive).ranges
+        return {unknown: (low, max(high, low + 1)) for unknown, (low, high) in ranges.items()}
+
+    def _facts_given(self, positive: Iterable[Expr]) -> Facts:
+        facts = self._facts.copy()
         for formula in positive:
-            for unknown, least, most in self._implied_by(self.normalised(formula) - 1):
-                low, high = ranges[unknown]
-                ranges[unknown] = int(min(max(low, least), high)), int(max(min(high, most), low))
-        return ranges
+            facts.assume_nonnegative(facts.normalised(formula) - 1)
+        return facts
 
     def require_positive(self, extents: Iterable[Expr], given: Sequence[Expr]) -> None:
-        """Guards that each extent is positive wherever those `given` are, or is always zero."""
+        """Guards that each extent is positive wherever those `given` are, or else fixes it at 0."""
         for extent in sorted(extents, key=lambda each: each.serial):
-            extent, known = self.normalised(extent), list(map(self.normalised, given))
-            if self.bounds_of(extent)[0] > 0 or extent in known:
+            extent = self.normalised(extent)
+            if self.bounds_of(extent)[0] > 0 or extent in map(self.normalised, given):
                 continue
-            if self.bounds_of(extent, self.ranges_given(known))[0] <= 0:
-                self.is_zero(extent)
-
-    def _require_natural(self, formula: Expr) -> None:
-        self._guard("le", formula)
-        for unknown, least, most in list(self._implied_by(formula)):
-            self._narrow(unknown, least, most)
-
-    def _implied_by(self, natural: Expr) -> Iterator[tuple[Expr, float, float]]:
-        """Limits of unknowns that follow from a formula being at least zero."""
-        terms, offset = split(natural)
-        if len(terms) != 1:
-            return
-        ((term, weight),) = terms.items()
-        least = -(offset // weight) if weight > 0 else -math.inf
-        if isinstance(term, Unknown):
-            yield term, least, math.inf if weight > 0 else offset // -weight
-        elif least > 0 and all(self._ranges.get(f, (-1,))[0] >= 0 for f in factors_of(term)):
-            yield from ((factor, 1, math.inf) for factor in factors_of(term))
-
-    def _narrow(self, term: Expr, least: float, most: float) -> None:
-        if isinstance(term, Unknown) and term not in self._solved:
-            low, high = self._ranges[term]
-            low, high = self._ranges[term] = int(max(low, least)), int(min(high, most))
-            if low == high:
-                self._solve(term, as_index(low))
-
-    def _eliminate(self, formula: Expr) -> None:
-        """Solves `formula == 0` for the newest unknown that it can."""
-        terms, _ = split(formula := _without_common_factor(formula))
-        for term in sorted(terms, key=lambda each: -each.serial):
-            if isinstance(term, Unknown) and abs(terms[term]) == 1:
-                value = term - formula * terms[term]
-                if term not in value.free:
-                    self._solve(term, value)
-                    return
-
-    def _solve(self, unknown: Unknown, value: Expr) -> None:
-        self._solved = {v: substitute(old, {unknown: value}) for v, old in self._solved.items()}
-        self._solved[unknown] = value
-        self._narrow(value, *self._ranges[unknown])
-        for origin, other in list(self._unknowns.items()):
-            is_open = isinstance(origin, tuple) and other not in self._solved
-            if is_open and not any(self.normalised(each).free for each in origin[1:]):  # type: ignore[index]
-                self._solve(other, as_index(other.example))
+            if self._facts_given(given).range_of(extent)[0] <= 0 and self.is_zero(extent):
+                for factor in (each for each in unknowns_of(extent) if not each.example):
+                    self.fix(self.normalised(factor))
+                self.fix(self.normalised(extent))
 
 
-def _shares_of_limit(relation: str, formula: Expr) -> dict[Expr, Fraction]:
-    """For an upper limit on a sum of natural terms, how much of it one of each takes up."""
-    terms, limit = split(formula)
-    is_limit = all(weight < 0 <= term.bounds[0] for term, weight in terms.items())
-    if relation != "le" or limit <= 0 or not is_limit:
-        return {}
-    return {term: Fraction(-weight, limit) for term, weight in terms.items()}
-
-
-def _without_common_factor(formula: Expr) -> Expr:
-    terms, offset = split(formula)
-    common = math.gcd(offset, *terms.values())
-    return weighted_sum(((term, w // common) for term, w in terms.items()), offset // common)
-
-
-def _bounds_of(operation: str, left: Range, right: Range) -> Range:
-    if operation in ("min", "max"):
-        low, high = map(OPERATIONS[operation], left, right)
-        return low, high
-    if right[0] < 0:
-        largest = max(map(abs, (*left, *right)))
-        return -largest, largest
-    divisors = max(right[0], 1), right[1]
-    if operation == "mod":
-        return 0, min(right[1] - 1, left[1]) if left[0] >= 0 else right[1] - 1
-    corners = [dividend // divisor for dividend in left for divisor in divisors]
-    return min(corners), max(corners)
+def _hint_of(formula: Expr) -> int:
+    return resolve(formula, {each: each.usual for each in unknowns_of(formula)})
