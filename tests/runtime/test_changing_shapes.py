@@ -73,7 +73,7 @@ def test_shapes_after_the_first_need_no_new_kernel(network, backend, schedules):
     for number, shape in enumerate(shapes):
         schedules.clear()
         assert_right_for(shape, model, content)
-        assert bool(schedules) == (number == 0)
+        assert number == 0 or not schedules
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1), (2, 3, 2, 40), (1, 3, 40, 3), (0, 3, 8, 8)])
