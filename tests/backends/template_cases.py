@@ -203,3 +203,13 @@ def assert_matches_reference(name, **options):
         np.testing.assert_array_equal(found.codes, expected.codes)
     else:
         np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)
+
+
+def assert_products_of_any_extents_are_exact(dtype, **options):
+    """Returns the source of the kernels that serve all but the first."""
+    random, product = np.random.default_rng(0), fv.jit(lambda a, b: a @ b, **options)
+    for rows, depth, columns in [(9, 33, 20), (17, 40, 37), (5, 1, 3), (1, 7, 1), (6, 420, 9)]:
+        a, b = (random.integers(-2, 3, (2, *s)) for s in [(rows, depth), (depth, columns)])
+        operands = a.astype(dtype), b.astype(dtype)
+        np.testing.assert_array_equal(product(*operands), (a @ b).astype(dtype))
+    return "".join(kernel.source for kernel in product.explain(*operands).kernels)

@@ -7,7 +7,12 @@ import numpy as np
 import pytest
 from device_profiles import assert_rims_match_reference
 from simulated_gpu import DOT, LARGE_GPU, MATRICES, SEATS, give_kernels_seats
-from template_cases import BLOCKS, assert_matches_reference, make
+from template_cases import (
+    BLOCKS,
+    assert_matches_reference,
+    assert_products_of_any_extents_are_exact,
+    make,
+)
 from vision_checks import picture
 
 import foveal as fv
@@ -60,6 +65,14 @@ def test_a_product_of_halves(multiplier, has_local_memory, gpu):
         multiplier == "matrix",
         has_local_memory,
     )
+
+
+@pytest.mark.parametrize(("multiplier", "dtype"), [("plain", "f4"), ("matrix", "f2")])
+@pytest.mark.parametrize("has_local_memory", [False, True])
+def test_columns_and_depth_may_be_counted_at_run_time(multiplier, dtype, has_local_memory, gpu):
+    gpu(instructions=MULTIPLIERS[multiplier], has_local_memory=has_local_memory)
+    source = assert_products_of_any_extents_are_exact(dtype)
+    assert ("matrix_product" in source) == (multiplier == "matrix")
 
 
 @pytest.mark.parametrize("multiplier", MULTIPLIERS)

@@ -16,7 +16,11 @@ from device_profiles import (
     impose,
 )
 from recurrent_cases import assert_follows_onnx_runtime
-from template_cases import LAYERS, assert_matches_reference
+from template_cases import (
+    LAYERS,
+    assert_matches_reference,
+    assert_products_of_any_extents_are_exact,
+)
 
 from foveal.backends.opencl import contraction
 from foveal.backends.opencl.collectives import recurrence
@@ -57,6 +61,10 @@ def test_oclgrind_is_watching(log):
 @pytest.mark.parametrize("name", [*LAYERS, "odd bottleneck, strided"])
 def test_layers(name, watched):
     assert_matches_reference(name, backends="opencl")
+
+
+def test_products_of_any_extents(watched):
+    assert_products_of_any_extents_are_exact("f4", backends="opencl")
 
 
 @pytest.mark.parametrize("rank", [1, 5, -1])

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbers
 from foveal.backends.lowering.contraction import Contraction
-from foveal.backends.lowering.summation import Carries
+from foveal.backends.lowering.summation import Carries, most_steps
 from foveal.backends.lowering.writes import Write, emit, placed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import Tiling
@@ -22,19 +22,14 @@ from foveal.backends.opencl.feeds import Loop, Operand, Position, Vectors
 from foveal.backends.opencl.launch import Candidates, OpenClLaunch, seat_in_group
 from foveal.backends.opencl.multipliers import Multiplier, Packing, multiplier_for
 from foveal.backends.opencl.tilings import problem_of, ranked_tilings
-from foveal.ir.arithmetic import equal, minimum, select, splat
+from foveal.ir.arithmetic import equal, maximum, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Var
-from foveal.ir.index import as_index, known, ravel, unravel, volume
+from foveal.ir.index import as_index, is_multiple, known, ravel, unravel, volume
 from foveal.ir.traverse import find, loop_variables, substitute
 
 _CHANNELS_AT_ONCE = 64
 """Of halves, they fill a cache line."""
-
-
-def has_known_weights(product: Contraction) -> bool:
-    """Whether their columns and depth are. Rows and batches may be counted at run time."""
-    return all(isinstance(axis.extent, int) for axis in (product.column, *product.depth))
 
 
 def contraction_candidates(product: Contraction, capabilities: Capabilities) -> Candidates:
@@ -51,8 +46,10 @@ def contraction_candidates(product: Contraction, capabilities: Capabilities) -> 
 def _with_windows_inside(product: Contraction) -> Contraction:
     """Takes a few channels through the whole window, while their pixels are still in the cache."""
     *window, channel = product.depth
-    chunks, rest = divmod(known(channel.extent), _CHANNELS_AT_ONCE)
-    if not window or chunks < 2 or rest:
+    if not window or isinstance(channel.extent, Expr):
+        return product
+    chunks, rest = divmod(channel.extent, _CHANNELS_AT_ONCE)
+    if chunks < 2 or rest:
         return product
     chunk, within = Axis(chunks, "k"), Axis(_CHANNELS_AT_ONCE, "k")
     values = {channel: chunk * within.extent + within}
@@ -81,13 +78,12 @@ class Tiler:
         block_rows = tiling.down * tiling.rows * multiplier.team_rows
         self._row_in_block = Axis(block_rows)
         self._vector_in_block = Axis(tiling.vectors * tiling.across)
-        self.row_blocks = (self._whole_row.extent + block_rows - 1) // block_rows
-        self.column_blocks = ceil_divide(
-            ceil_divide(product.column_count, tiling.lanes),
-            tiling.across * tiling.vectors * multiplier.team_columns,
-        )
+        self.row_blocks = Blocks(self._whole_row.extent, block_rows).count
+        block_columns = tiling.lanes * tiling.across * tiling.vectors * multiplier.team_columns
+        self.column_blocks = Blocks(product.column.extent, block_columns).count
+        self._depth = volume(axis.extent for axis in product.depth)
         step = tiling.run * multiplier.team_columns
-        self._turns = ceil_divide(product.steps, step * tiling.unroll * tiling.shares)
+        self._turns = Blocks(self._depth, step * tiling.unroll * tiling.shares).count
         self._step = Axis(self._turns * tiling.unroll * tiling.shares, "k")
         self._vector = Axis(self.column_blocks * tiling.vectors * tiling.across)
 
@@ -124,27 +120,37 @@ class Tiler:
             self._vector: column_block * self._vector_in_block.extent + self._vector_in_block,
         }
 
-        def write(number: Extent, total: Expr) -> Write:
+        columns = self._column(self._vector, self._seat[1]) + lane_numbers(tiling.lanes)
+
+        def write(number: Extent, total: Expr, column: Expr = columns) -> Write:
             r, v = unravel(as_index(number), (tiling.rows, tiling.vectors))
-            column = self._column(self._vector, self._seat[1]) + lane_numbers(tiling.lanes)
             product = self._product
             writes = placed([product.write], {product.total: product.total + multiplier.initial})
             writes = placed(placed(writes, {product.column: column}), block)
             writes = placed(writes, {**self._own_row(at, r), **self._own_vector(at, v)})
             return placed(writes, {product.total: total})[0]
 
+        def store(totals: Sequence[tuple[Extent, Expr]]) -> None:
+            if (clamped := maximum(columns, 0)) is columns:
+                emit(builder, [write(*each) for each in totals])
+                return
+            with builder.if_(as_index(self._product.column.extent) >= tiling.lanes):
+                emit(builder, [write(*each) for each in totals])
+            with builder.else_():
+                emit(builder, [write(*each, clamped) for each in totals])
+
         if tiling.shares == 1:
             totals, _ = self._sums(builder, seat, at, block)
-            emit(builder, [write(number, total) for number, total in enumerate(totals)])
+            store(list(enumerate(totals)))
             return
         # Shared sums are short of work to hide a wait, so the tail's loads start before theirs.
         first = minimum(at[self._share], tiling.rows * tiling.vectors - 1)
-        for access in find(Load, write(first, self._product.total).value):
+        for access in find(Load, write(first, self._product.total, maximum(columns, 0)).value):
             if self._product.total not in access.free and not loop_variables(access):
                 builder.let(access)
         totals, staged_bytes = self._sums(builder, seat, at, block)
         room = self._capabilities.local_bytes - staged_bytes
-        self._write_shared(builder, seat, totals, write, room)
+        self._write_shared(builder, seat, totals, store, room)
 
     def _own_row(self, at: Position, number: Extent) -> Position:
         team = at[self._down] * self._tiling.rows + number
@@ -154,17 +160,18 @@ class Tiler:
         return {**at, self._vector_in_block: number * self._tiling.across + at[self._across]}
 
     def _column(self, vector: Extent, seat_column: Extent) -> Expr:
-        lanes, count = self._tiling.lanes, self._product.column_count
+        """Where a vector starts: before the first column, if they are too few to fill it."""
+        lanes, count = self._tiling.lanes, self._product.column.extent
         number = as_index(vector * self._multiplier.team_columns + seat_column)
-        if count % lanes:
+        if not is_multiple(as_index(count), lanes):
             return Blocks(count, lanes).start(number)
         return minimum(number, count // lanes - 1) * lanes
 
     def _at_depth(self, operand: Expr, element: Extent) -> Expr:
         """The operand at an element of the current step, or zero beyond the end of the sum."""
-        depth, steps, run = self._product.depth, self._product.steps, self._tiling.run
+        depth, steps, run = self._product.depth, self._depth, self._tiling.run
         wanted = self._step * run * self._multiplier.team_columns + element
-        unit = 1 if steps % run else run
+        unit = run if is_multiple(as_index(steps), run) else 1
         place = minimum(wanted // unit, steps // unit - 1) * unit + wanted % unit
         position = unravel(place, [axis.extent for axis in depth])
         value = substitute(operand, dict(zip(depth, position, strict=True)))
@@ -192,7 +199,8 @@ class Tiler:
             for _ in range(tiling.vectors + bool(ones))
         ]
 
-        runs = math.ceil(self._turns * tiling.unroll * tiling.run / multiplier.longest_run)
+        most_turns = most_steps([turn])
+        runs = math.ceil(most_turns * tiling.unroll * tiling.run / multiplier.longest_run)
         carries = Carries(builder, [*itertools.chain(*sums)] if runs > 1 else [], runs)
 
         def multiply(steps: Vectors, this_turn: Extent) -> None:
@@ -200,7 +208,7 @@ class Tiler:
                 factors = rights[number * parts : (number + 1) * parts] or ones
                 multiplier.accumulate(builder, sums[number], lefts, factors)
             if runs > 1:
-                turns_in_a_run = ceil_divide(self._turns, runs)
+                turns_in_a_run = ceil_divide(most_turns, runs)
                 with builder.if_(equal(as_index(this_turn + 1) % turns_in_a_run, 0)):
                     carries.carry()
 
@@ -223,7 +231,7 @@ class Tiler:
         product, tiling, right = self._product, self._tiling, self._multiplier.right
 
         def weight(element: Extent, seat_column: Extent, lane: Extent) -> Expr:
-            column = self._column(self._vector, seat_column) + lane
+            column = maximum(self._column(self._vector, seat_column) + lane, 0)
             return substitute(self._at_depth(right, element), {product.column: column})
 
         outer = [*(axis for axis in product.batch if axis in right.free), self._step]
@@ -235,7 +243,7 @@ class Tiler:
         builder: Builder,
         seat: Expr,
         totals: Sequence[Expr],
-        write: Callable[[Extent, Expr], Write],
+        store: Callable[[Sequence[tuple[Extent, Expr]]], None],
         local_bytes: int,
     ) -> None:
         """The shares meet in local memory, and each then finishes some of the tile's vectors."""
@@ -260,4 +268,4 @@ class Tiler:
                 mine = minimum(turn + own, len(batch) - 1)
                 parts = [scratch[offset(mine, share)] for share in range(shares)]
                 with builder.if_(turn + own < len(batch)):
-                    emit(builder, [write(first + mine, sum(parts[1:], parts[0]))])
+                    store([(first + mine, sum(parts[1:], parts[0]))])

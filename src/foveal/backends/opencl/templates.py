@@ -11,7 +11,7 @@ from foveal.backends.lowering.stages import absorb
 from foveal.backends.opencl import tile_shapes, tiles
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives import lower_collective
-from foveal.backends.opencl.contraction import contraction_candidates, has_known_weights
+from foveal.backends.opencl.contraction import contraction_candidates
 from foveal.backends.opencl.launch import Chooser, OpenClLaunch, first
 from foveal.backends.opencl.maps import map_candidates
 from foveal.backends.opencl.patches import fitting_patches, patch_candidates
@@ -31,8 +31,7 @@ class OpenClTemplates:
         if patches := fitting_patches(stage, self.capabilities):
             return self.choose(patch_candidates(patches, self.capabilities))
         body = absorb(stage)
-        matched = contraction.match(stage, body)
-        if matched and has_known_weights(matched):
+        if matched := contraction.match(stage, body):
             return self.choose(contraction_candidates(matched, self.capabilities))
         return self.choose(map_candidates(stage, body, self.capabilities))
 

@@ -14,8 +14,7 @@ from foveal.backends.opencl.feeds import Feed, staged_bytes
 from foveal.backends.opencl.multipliers import MatrixMultiplier, Multiplier
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.expr import Const, Load
-from foveal.ir.index import known
-from foveal.ir.traverse import find, walk
+from foveal.ir.traverse import find, likely, walk
 
 MOST_CANDIDATES = 32
 
@@ -31,7 +30,7 @@ def problem_of(product: Contraction, multiplier: Multiplier) -> Problem:
         rows=product.row_count,
         columns=product.column_count,
         depth=product.steps,
-        consecutive=known(product.depth[-1].extent),
+        consecutive=likely(product.depth[-1].extent),
         left_size=min((each.dtype.size for each in loads), default=left.dtype.size),
         right_size=multiplier.right.dtype.size,
         left_work=len(work),
