@@ -8,8 +8,10 @@ import pytest
 
 import foveal as fv
 from foveal.backends.cpu.pool import NO_ARRAYS, pool_of
-from foveal.backends.cpu.workspaces import FIRST_ARRAY
+from foveal.backends.cpu.runner_abi import FIRST_ARRAY
+from foveal.backends.cpu.step_tables import Step, assemble
 from foveal.core.machine import usable_cores
+from foveal.ir.shapes.functions import shape_function
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((32, 3, 3, 32), np.float32) / 17
@@ -44,7 +46,7 @@ def test_the_leader_sleeps_until_a_slow_worker_wakes_it():
     pool, has_begun, finished = pool_of(2), threading.Semaphore(0), []
 
     @ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 5)
-    def kernel(arguments, frame, first, end, thread):
+    def kernel(arguments, buffers, first, end, thread):
         if thread == 0:
             has_begun.acquire(timeout=1)  # Leaves the other chunk to the worker.
         else:
@@ -53,9 +55,10 @@ def test_the_leader_sleeps_until_a_slow_worker_wakes_it():
         finished.append(thread)
 
     pool.start()
-    steps = np.array([[ctypes.cast(kernel, ctypes.c_void_p).value, 0, 2, 1, 0]], np.int64)
-    frame = np.zeros(FIRST_ARRAY, np.int64)
+    table = assemble([Step(0, [])], shape_function([0, 2, 10_000]))  # Two tasks worth sharing.
+    steps = table.linked([ctypes.cast(kernel, ctypes.c_void_p).value], [])
+    buffers = np.zeros(FIRST_ARRAY, np.int64)
     for turn in range(1, 6):
-        pool.leader_of(steps)(frame.ctypes.data, NO_ARRAYS)
+        pool.leader_of(steps)(buffers.ctypes.data, NO_ARRAYS)
         assert len(finished) == 2 * turn
     assert 1 in finished

@@ -1,13 +1,8 @@
-"""Runs a table of steps in one native call, sharing each step's tasks between threads.
-
-The caller's thread leads. For each step it deals every thread a consecutive range of chunks, so
-that a thread meets the same rows from layer to layer. A thread that finishes its own range takes
-from the others'. The leader waits only for chunks that have been taken, so a worker that is asleep,
-slow or gone never holds a step up.
-"""
+"""Hosts the runner's pool on Python's threads, with CPython's locks for its semaphores."""
 
 from __future__ import annotations
 
+import array
 import atexit
 import contextlib
 import ctypes
@@ -20,62 +15,38 @@ from typing import TypeAlias
 
 import numpy as np
 
-from foveal.backends.cpu.routines import routine
-from foveal.core.abi import WORD, python_function
+from foveal.backends.cpu.routines import routine, routine_address
+from foveal.backends.cpu.runner_abi import LINE, WORD, Seat, Shared
+from foveal.core.abi import python_function
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.machine import usable_cores
+from foveal.core.shape_functions import Dimensions
 
-_CODE = "foveal.backends.cpu.pool_code"
-LEADER = f"{_CODE}:leader"
+RUNNER = "foveal.backends.cpu.runner_code:runner"
+FOLLOWER = "foveal.backends.cpu.pool_code:follower"
+SHIM = "foveal.backends.cpu.shim_code:shim"
 
-LINE = 16
-"""Words from one thread's counters to the next: two cache lines, as cores fetch them in pairs."""
+Leader: TypeAlias = Callable[[int, int], int]
+"""Takes the address of the runner's buffers, and the `id` of a tuple of arrays to put into them.
 
-Leader: TypeAlias = Callable[[int, int], None]
-"""Takes the address of a frame, and the `id` of a tuple of arrays to put into it."""
+It returns zero, unless it has refused them and run nothing.
+"""
 
 NO_ARRAYS = 0
-"""In place of the tuple, it says that the frame is filled. The leader then reads no object."""
+"""In place of the tuple, it says that the buffers are filled in. The shim then reads no object."""
 
-
-class StepField(IntEnum):
-    FUNCTION = 0
-    ARGUMENTS = 1
-    TASKS = 2
-    CHUNKS_PER_THREAD = 3
-    """Zero for a step too small to be worth sharing."""
-    FIRST_TASK = 4
+_WAIT_LOCK = 1
+"""The second argument of `PyThread_acquire_lock` that makes it block."""
 
 
 class JobField(IntEnum):
-    STEPS = 0
-    COUNT = 1
+    """What the shim is told."""
+
+    RUNNER = 0
+    STEPS = 1
     POOL = 2
-
-
-class Shared(IntEnum):
-    """The words of a pool. Each thread's own follow, from `SEATS` on."""
-
-    THREADS = 0
-    STOPPING = 1
-    LEADER_LOCK = 2
-    ACQUIRE = 3
-    RELEASE = 4
-    IS_STARTED = 5
-    STEP = LINE
-    FRAME = LINE + 1
-    BUSY = LINE + 2
-    UNFINISHED = 2 * LINE
-    """The count of the step's unfinished chunks, plus a flag while the leader sleeps on them."""
-    SEATS = 3 * LINE
-
-
-class Seat(IntEnum):
-    UNCLAIMED = 0
-    ASLEEP = 1
-    LOCK = 2
 
 
 def _new_held_lock() -> int:
@@ -99,42 +70,49 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
-    def job_of(self, steps: Array) -> Array:
-        """What the leader is told of these rows of a table of steps, which must outlive it."""
-        return np.array([address_of(steps), len(steps), self.address], np.uintp)
+    def evaluate(self, table: Array, dimensions: Dimensions) -> None:
+        """Has the runner work out the sizes in a table of steps."""
+        dims = array.array("q", [*dimensions, 0])  # An empty one would have no address.
+        routine(RUNNER, 4)(address_of(table), None, dims.buffer_info()[0], self.address)
 
-    def leader_of(self, steps: Array) -> Leader:
-        """One native call for them."""
+    def job_of(self, table: Array) -> Array:
+        """What the shim is told of a table of steps, which must outlive it."""
+        return np.array([routine_address(RUNNER), address_of(table), self.address], np.uintp)
+
+    def leader_of(self, table: Array) -> Leader:
+        """One native call for its steps."""
         return functools.partial(
-            routine(LEADER, 3), self.job_of(steps).ctypes.data_as(ctypes.c_void_p)
+            routine(SHIM, 3), self.job_of(table).ctypes.data_as(ctypes.c_void_p)
         )
 
     @property
     def is_started(self) -> bool:
-        return bool(self._words[Shared.IS_STARTED])
+        return bool(self._words[Shared.HAS_WORKERS])
 
     def _reset(self) -> None:
         self._workers: list[threading.Thread] = []
         self._starting = threading.Lock()
         self._words[:] = 0
         self._words[Shared.THREADS] = self.threads
-        self._words[Shared.LEADER_LOCK] = _new_held_lock()
-        self._words[Shared.ACQUIRE] = python_function("PyThread_acquire_lock_timed")
-        self._words[Shared.RELEASE] = python_function("PyThread_release_lock")
+        self._words[Shared.LEADER_SEMAPHORE] = _new_held_lock()
+        self._words[Shared.WAIT] = python_function("PyThread_acquire_lock")
+        self._words[Shared.POST] = python_function("PyThread_release_lock")
+        self._words[Shared.CONTEXT] = _WAIT_LOCK
 
     def start(self) -> None:
         with delaying_forks(), self._starting:
             if self.is_started:
                 return
-            follow = routine(f"{_CODE}:follower", 2)
-            self._seats[:, Seat.LOCK] = [_new_held_lock() for _ in range(self.threads)]
+            follow = routine(FOLLOWER, 1)
+            self._seats[:, Seat.SEMAPHORE] = [_new_held_lock() for _ in range(self.threads)]
+            self._seats[:, Seat.POOL] = self.address
             # Set first: after an interruption, starting again would put two workers in one seat.
-            self._words[Shared.IS_STARTED] = True
+            self._words[Shared.HAS_WORKERS] = True
             # A worker without a core would only spin in the others' way. They take its share, as
             # they do if the system has no more threads to give.
             with contextlib.suppress(RuntimeError):
                 for me in range(1, min(self.threads, usable_cores())):
-                    seat = self.address, me
+                    seat = [address_of(self._seats[me])]
                     worker = threading.Thread(target=follow, args=seat, name="foveal", daemon=True)
                     self._workers.append(worker)
                     worker.start()

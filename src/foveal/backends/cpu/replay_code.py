@@ -9,7 +9,7 @@ import numpy as np
 
 from foveal.backends.cpu import codegen
 from foveal.backends.cpu.replays import FUNCTIONS, NEW_ARRAY, NO_FORM, OBJECTS, Plan, Record, Slot
-from foveal.backends.cpu.routine_builder import RoutineBuilder
+from foveal.backends.cpu.shim_code import ObjectBuilder
 from foveal.core.abi import (
     BYTES_CONTENTS,
     HEADER_BYTES,
@@ -29,19 +29,13 @@ _WORDS_OF_A_VALUE = 2 + _MOST_AXES
 _FLAGS = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED | ArrayFlag.WRITEABLE
 
 
-class _Python(RoutineBuilder):
+class _Python(ObjectBuilder):
     """Code that holds the interpreter's lock, and calls its C interface."""
 
     def __init__(self, state: Expr) -> None:
         super().__init__()
         self._table, self.records = self.data_of(self.item(state, 0)), self.item(state, 1)
         self._owned: list[Expr] = []
-
-    def field(self, array: Expr, field: ArrayField) -> Expr:
-        return self.read(array + HEADER_BYTES, field)
-
-    def data_of(self, array: Expr) -> Expr:
-        return self.field(array, ArrayField.DATA)
 
     def object(self, known: object) -> Expr:
         return self.read(self._table, len(FUNCTIONS) + 1 + OBJECTS.index(known))
@@ -195,9 +189,12 @@ def _run(code: _Python, plan: Expr, arrays: Expr) -> None:
         code.do("PyErr_Clear")
         code.decline()
     with code.owning(workspace):
-        frame = code.do("PyLong_AsVoidPtr", code.item(workspace, 0))
+        buffers = code.do("PyLong_AsVoidPtr", code.item(workspace, 0))
         thread = code.do("PyEval_SaveThread")
-        code.call("invoke", code.read(plan, Plan.LEADER), code.read(plan, Plan.JOB), frame, arrays)
+        shim, job = code.read(plan, Plan.SHIM), code.read(plan, Plan.JOB)
+        status = code.query(Var("status"), "invoke", shim, job, buffers, arrays)
         code.do("PyEval_RestoreThread", thread)
         give_back = code.read(plan, Plan.RETURN_WORKSPACE)
         code.do("Py_DecRef", code.make("PyObject_CallOneArg", give_back, workspace))
+        with code.if_(not_equal(status, 0)):  # The workspace is too small; Python replaces it.
+            code.decline()

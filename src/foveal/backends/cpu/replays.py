@@ -53,7 +53,7 @@ OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM, True)
 class Plan(IntEnum):
     """The words that say how to run a program. Those of each of its arrays follow."""
 
-    LEADER = 0
+    SHIM = 0
     JOB = 1
     READINESS = 2
     TAKE_WORKSPACE = 3
@@ -150,7 +150,7 @@ def _plan(call: NativeCall, inputs: Sequence[Array], results: Any) -> tuple[Arra
     outputs = results if (is_tuple := type(results) is tuple) else [results]
     workspaces = call.idle.pop, call.idle.append
     types = [(np.array(each.shape, np.intp), each.dtype) for each in outputs]
-    words = [call.leader, address_of(call.job), call.readiness, *map(id, workspaces)]
+    words = [call.shim, address_of(call.job), call.readiness, *map(id, workspaces)]
     words += len(outputs), is_tuple
     for array, may_overwrite in zip(inputs, call.overwritable, strict=True):
         words += array.nbytes, may_overwrite and array.shape == outputs[0].shape, 0, 0, 0

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from foveal.core.abi import HEADER_BYTES, TUPLE_ITEMS, WORD, ObjectField
+from foveal.backends.cpu.codegen import PARAMETERS
+from foveal.backends.cpu.runner_abi import WORD
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Extent, Var
 
 
 class RoutineBuilder(Builder):
+    def parameters(self, count: int) -> list[Expr]:
+        """The routine's first arguments, without the ranges that a kernel's are known to have."""
+        words = [Var(f"parameter{number}") for number in range(count)]
+        for word, parameter in zip(words, PARAMETERS, strict=False):
+            self.define(word, parameter)
+        return [*words]
+
     def read(self, base: Expr, word: Extent) -> Expr:
         """An address or a count."""
         return self.query(Var("word", bounds=(-(2**57), 2**57)), "atomic_load", base + word * WORD)
@@ -22,12 +30,3 @@ class RoutineBuilder(Builder):
     def update(self, effect: str, base: Expr, word: Extent, value: Extent) -> Expr:
         """Returns what the word held before."""
         return self.query(Var("old"), f"atomic_{effect}", base + word * WORD, value)
-
-    def length(self, tuple_: Expr) -> Expr:
-        return self.read(tuple_ + HEADER_BYTES, ObjectField.TUPLE_LENGTH)
-
-    def item(self, tuple_: Expr, number: Extent) -> Expr:
-        return self.read(tuple_ + TUPLE_ITEMS, number)
-
-    def set_item(self, tuple_: Expr, number: Extent, value: Expr) -> None:
-        self.write(tuple_ + TUPLE_ITEMS, number, value)

@@ -31,9 +31,9 @@ def routine_address(writer: str) -> int:
 
 
 @functools.cache
-def routine(writer: str, arity: int) -> Callable[..., None]:
-    """It takes numbers, and runs without the interpreter's lock."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(routine_address(writer))
+def routine(writer: str, arity: int) -> Callable[..., int]:
+    """It takes numbers, may return one, and runs without the interpreter's lock."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(routine_address(writer))
 
 
 def builtin(writer: str, state: object) -> Callable[[Any], Any]:

@@ -1,47 +1,62 @@
-"""The memory that one call needs to itself: an arena, and a frame of addresses."""
+"""The memory that one call needs to itself: an arena, and the runner's table of buffers."""
 
 from __future__ import annotations
 
 import ctypes
 from typing import NamedTuple
 
+from foveal.backends.cpu.runner_abi import ARENA, ARENA_BYTES, FIRST_ARRAY
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array
 from foveal.core.weak import WeakValues
 
-ABSOLUTE, ARENA, IS_REFUSED, FIRST_ARRAY = range(4)
-"""The slots of a frame: zero, the arena's address, whether the leader has refused the arrays, the
-addresses of the inputs and outputs, and how many elements lie between the rows of each input."""
-
 
 class Workspace(NamedTuple):
     address: int
-    """That of the frame. Native code reads it here."""
-    frame: ctypes.Array[ctypes.c_int64]
+    """That of `buffers`. Native code reads it here."""
+    buffers: ctypes.Array[ctypes.c_int64]
     arena: Array
+    size: int
+
+
+class Claim:
+    """While it lives, workspaces with an arena of this size are worth keeping."""
+
+    def __init__(self, size: int, slots: int) -> None:
+        self.size, self._slots = size, slots
+
+    def new_workspace(self) -> Workspace:
+        buffers, arena = (ctypes.c_int64 * self._slots)(), aligned_bytes(self.size)
+        buffers[ARENA], buffers[ARENA_BYTES] = address_of(arena), self.size
+        return Workspace(ctypes.addressof(buffers), buffers, arena, self.size)
 
 
 class Idle(list[Workspace]):
-    """Workspaces that no call is using."""
+    """Workspaces that no call is using. A call that takes too small a one returns a larger."""
 
-    def __init__(self, arena_size: int, slots: int) -> None:
-        self._arena_size, self._slots = arena_size, slots
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._claims: WeakValues[int, Claim] = WeakValues()
 
-    def another(self) -> Workspace:
-        frame, arena = (ctypes.c_int64 * self._slots)(), aligned_bytes(self._arena_size)
-        frame[ARENA] = address_of(arena)
-        return Workspace(ctypes.addressof(frame), frame, arena)
+    def claim(self, arena_size: int) -> Claim:
+        """This also frees the workspaces once they are larger than any living claim."""
+        size = _rounded(arena_size)
+        claim = self._claims.get(size) or self._claims.setdefault(size, Claim(size, self._slots))
+        largest = max(each.size for each in self._claims.values())
+        if any(workspace.size > largest for workspace in self.copy()):
+            self.clear()
+        return claim
+
+
+def _rounded(arena_size: int) -> int:
+    """Rounding up is free, as pages that nothing touches take no memory, and makes growth rare."""
+    return 1 << arena_size.bit_length()
 
 
 _shared: WeakValues[tuple[int, int, int], Idle] = WeakValues()
 
 
 def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> Idle:
-    """Programs of about one size share them, so that a stream of new shapes adds no memory.
-
-    Rounding up is free: pages that nothing touches take none.
-    """
-    rounded = 1 << arena_size.bit_length()
-    return _shared.setdefault(
-        (rounded, inputs, outputs), Idle(rounded, FIRST_ARRAY + 2 * inputs + outputs)
-    )
+    """Programs that start at about one size share them."""
+    slots = FIRST_ARRAY + 2 * inputs + outputs
+    return _shared.setdefault((_rounded(arena_size), inputs, outputs), Idle(slots))

@@ -1,0 +1,135 @@
+"""Lowers a segment to plain data for the runner: its steps, its kernels and its constants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from foveal.backends.binaries import Binary
+from foveal.backends.cpu.codegen import THREADS, scalar_arguments
+from foveal.backends.cpu.compiling import compile_kernels
+from foveal.backends.cpu.gathers import WORD_BYTES
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.runner_abi import ABSOLUTE, ARENA, FIRST_ARRAY
+from foveal.backends.cpu.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
+from foveal.backends.cpu.steps import Layout, aligned_copy
+from foveal.backends.cpu.target import CACHE_LINE
+from foveal.backends.lowering.constants import Constant, Constants
+from foveal.backends.lowering.schedule import KernelSchedule
+from foveal.backends.lowering.storage import Home, Storage, plan_storage
+from foveal.backends.protocol import Segment
+from foveal.core.arrays import address_of
+from foveal.core.dtypes import Array
+from foveal.graph.graph import Value
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.index import as_index, is_multiple
+from foveal.ir.shapes.functions import shape_function
+from foveal.ir.shapes.space import ShapeSpace, Unknown
+
+_USUAL_THREADS = 4
+"""Scratch memory per thread is placed in the arena as if there were this many."""
+
+_THREAD_COUNT = Unknown(
+    ShapeSpace(), THREAD_COUNT, (1, int(THREADS.bounds[1])), _USUAL_THREADS, _USUAL_THREADS
+)
+
+
+class Lowered(NamedTuple):
+    """A compiled segment. The steps of `layout` refer to the other two by number."""
+
+    layout: Layout
+    objects: Sequence[Binary]
+    constants: Sequence[Constant[Array]]
+
+
+def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
+    """Compiles for the target of the segment's schedules, which need not be this machine."""
+    binaries = _objects_of(segment)
+    numbers = {binary: number for number, binary in enumerate(dict.fromkeys(binaries))}
+    storage = plan_storage(segment, CACHE_LINE, {THREADS: _THREAD_COUNT})  # type: ignore[dict-item]
+    # The largest go first, so that the room it takes to pack them is used again by the rest.
+    by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
+    held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
+    layout = _lay_out(segment, storage, [numbers[binary] for binary in binaries])
+    return Lowered(layout, list(numbers), [held[home] for home in storage.constants])
+
+
+def _objects_of(segment: Segment[KernelSchedule[CpuLaunch]]) -> list[Binary]:
+    """One for each launch."""
+    compile_kernels(segment)
+    return [launch.code.binary for _, schedule in segment.steps for launch in schedule.launches]
+
+
+def _lay_out(
+    segment: Segment[KernelSchedule[CpuLaunch]],
+    storage: Storage[CpuLaunch],
+    functions: Sequence[int],
+) -> Layout:
+    arrays = [*segment.inputs, *segment.outputs]
+    places: dict[Home, tuple[int, Extent]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
+    places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
+    places.update((home, (CONSTANT, number)) for number, home in enumerate(storage.constants))
+    gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
+
+    steps, sizes = [], [storage.arena.size]
+    for bound, function in zip(storage.launches, functions, strict=True):
+        pitches: dict[Expr | None, int] = {
+            tensor.pitch: gap_slots.get(value, ABSOLUTE)
+            for tensor, value in bound.group.inputs.items()
+        }
+        scalars = scalar_arguments(bound.launch.kernel)
+        arguments = [
+            *(places[home] for home in bound.homes),
+            *((pitches.get(scalar, ABSOLUTE), bound.formula(scalar)) for scalar in scalars),
+        ]
+        slots = [slot for slot, _ in arguments]
+        steps.append(Step(function, slots, bound.launch.fewest_tasks_per_chunk))
+        sizes += bound.unless_empty(bound.launch.tasks), bound.formula(bound.launch.cost)
+        sizes += [number for _, number in arguments]
+    gathered = _could_be_read_beyond(arrays, storage)
+    return Layout(
+        assemble(steps, shape_function([*sizes, *gathered.values()])),
+        output_count=len(segment.outputs),
+        allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
+        overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
+        gathered=[places[value][0] for value in gathered],
+    )
+
+
+def _could_be_read_beyond(
+    arrays: Sequence[Value], storage: Storage[CpuLaunch]
+) -> dict[Home, Extent]:
+    """The bytes of those that could be smaller than a word, and that a kernel could gather from."""
+    outside = set(arrays)
+    sizes = {
+        home: bound.bytes_of(tensor)
+        for bound in storage.launches
+        for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
+        if home in outside and tensor.rank and tensor not in bound.launch.kernel.written
+    }
+    return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), WORD_BYTES)}
+
+
+def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
+    """Whether there is just one kernel, which reads each element before it writes the same one."""
+    if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
+        return False
+    pairs = zip(only.launch.arguments, only.homes, strict=True)
+    return all(tensor in only.launch.read_in_step for tensor, home in pairs if home is value)
+
+
+def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:
+    """Whether every kernel that reads it takes its pitch as an argument."""
+    return all(
+        tensor.pitch is not None and tensor not in group.views
+        for group, _ in segment.steps
+        for tensor, source in group.inputs.items()
+        if source is value
+    )
+
+
+def _is_aligned(array: Array) -> bool:
+    return array.nbytes >= CACHE_LINE and not address_of(array) % CACHE_LINE
+
+
+_CONSTANTS = Constants(lambda array: array if _is_aligned(array) else aligned_copy(array))
