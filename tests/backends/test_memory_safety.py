@@ -89,5 +89,6 @@ def test_a_gather_stays_within_an_array_that_is_smaller_than_a_word(shape):
     x = np.full(shape, 7, np.uint8)
     expected = fv.jit(function, backends=["reference"])(x)
     [program] = fv.jit(function).programs(x)
-    found = program.run_into([fenced(x)], [fenced(np.zeros_like(each)) for each in expected])
+    rooms = [fenced(np.zeros_like(each)) for each in expected]
+    found = program.executor().run_into([fenced(x)], rooms)
     np.testing.assert_equal(found, list(expected))
