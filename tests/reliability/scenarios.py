@@ -141,6 +141,7 @@ def floating_point_mode(backend):
 
 def _holdings():
     gc.collect()
+    time.sleep(0.1)  # A thread that has just linked a kernel may still be ending.
     own = Path("/proc/self")
     resident = int((own / "statm").read_text().split()[1]) * resource.getpagesize()
     counts = [len(list((own / part).iterdir())) for part in ("task", "fd")]
