@@ -409,7 +409,9 @@ def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray
     tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
     if not isinstance(tensor, StandIn):
         tensor = as_array(f"input {spec.name!r}", tensor)
-    if native_dtype(tensor) != spec.dtype or not spec.admits(tensor.shape):
+    # To read a traced tensor's own shape would fix its symbolic dimensions.
+    shape = tensor.value.shape if _is_traced(tensor) else tensor.shape
+    if native_dtype(tensor) != spec.dtype or not spec.admits(shape):
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
         raise InputError(f"input {spec.name!r} must be {spec}, not {found}")
     return tensor
