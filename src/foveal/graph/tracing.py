@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,6 +28,9 @@ _TAKE_ANY_INTEGER = (
     elementwise.not_equal,
 )
 """In these, NumPy accepts a Python integer that the tensor's own type cannot hold."""
+
+hides_dims: ContextVar[bool] = ContextVar("foveal hides dims", default=False)
+"""Set while a user's code runs. It gets plain integers for sizes, which fixes them."""
 
 
 def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced, Any], Traced]:
@@ -52,9 +57,9 @@ def _in_place(operator: AnyOperator) -> Callable[[Traced, Any], Traced]:
             f"{self.dtype}; convert with astype first",
         )
         require(
-            result.shape == self.shape,
-            f"{operator.name}: a result of shape {result.shape} cannot be stored in place in a "
-            f"tensor of shape {self.shape}",
+            result.value.shape == self.value.shape,
+            f"{operator.name}: a result of shape {result.value.shape} cannot be stored in place in "
+            f"a tensor of shape {self.value.shape}",
         )
         _assign(self.storage, result.value)
         return self
@@ -109,7 +114,7 @@ class Traced(HasValue):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.value.shape
+        return tuple(map(int, self.value.shape)) if hides_dims.get() else self.value.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -121,7 +126,7 @@ class Traced(HasValue):
 
     @property
     def size(self) -> int:
-        return self.value.type.size
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Traced:  # noqa: N802
@@ -176,22 +181,22 @@ class Traced(HasValue):
 
     def __getitem__(self, key: Any) -> Traced:
         items = key if isinstance(key, tuple) else (key,)
-        view = self._view(Sliced, *_resolve_subscript(items, self.shape))
-        is_element = not view.shape and not any(item is Ellipsis for item in items)
+        view = self._view(Sliced, *_resolve_subscript(items, self.value.shape))
+        is_element = not view.ndim and not any(item is Ellipsis for item in items)
         return Traced(view.value, is_scalar=True) if is_element else Traced(view.storage)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         require(not self.is_scalar, "a scalar cannot be written to")
-        subscript = _resolve_subscript(key if isinstance(key, tuple) else (key,), self.shape)
+        subscript = _resolve_subscript(key if isinstance(key, tuple) else (key,), self.value.shape)
         target = Sliced(self.storage, *subscript)
         # Python ends `x[key] -= 1` by assigning the view to itself.
         if not (isinstance(value, Traced) and target.is_same_as(value.storage)):
             _assign(target, _assigned(value, self.value.dtype))
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise InputError("a traced tensor without axes has no length")
-        return self.shape[0]
+        return self.value.shape[0]
 
     def __iter__(self) -> Iterator[Traced]:
         return (self[index] for index in range(len(self)))
@@ -242,7 +247,7 @@ class Traced(HasValue):
         return _computed(elementwise.negative, self)
 
     def __pos__(self) -> Traced:
-        return Traced(self.value, is_scalar=not self.shape)
+        return Traced(self.value, is_scalar=not self.ndim)
 
     def __abs__(self) -> Traced:
         return _computed(activation.abs, self)
