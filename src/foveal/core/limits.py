@@ -60,6 +60,10 @@ _DEFAULTS = Limits()
 _limits: ContextVar[Limits] = ContextVar("foveal limits", default=_DEFAULTS)
 
 
+def limits_in_force() -> Limits:
+    return _limits.get()
+
+
 def require_within(limit: Limit, amount: int, subject: str) -> None:
     if amount > (most := getattr(_limits.get(), limit) or _memory()):
         raise InputError(
