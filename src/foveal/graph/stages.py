@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
 from foveal.ir.index import as_extent, as_index
+from foveal.ir.recurrence import Previous
 from foveal.ir.shapes import Dim, Unknown
 from foveal.ir.tensor import Collective, Table, Tensor, load, reduce_over
 from foveal.ir.traverse import postorder, rebuild
@@ -36,6 +37,8 @@ class Stages:
             if isinstance(extent, Expr)
         }
         """The symbolic extents of its tensors and loops."""
+        # A recurrence may take no step, and whatever else runs along its steps is then skipped.
+        self.extents -= {_extents_of(p)[1] for p in self._parts if isinstance(p, Previous)}
         places = {part: place for place, part in enumerate(self._parts)}
 
         def described(field: Any) -> object:
