@@ -85,7 +85,7 @@ def plan_arena(
 
 
 def _highest(ends: Iterable[Extent]) -> Extent:
-    distinct = sorted(dict.fromkeys(map(as_index, ends)), key=likely, reverse=True)
+    distinct = dict.fromkeys(map(as_index, ends))
     return as_extent(functools.reduce(maximum, distinct)) if distinct else 0
 
 
