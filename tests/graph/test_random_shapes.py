@@ -172,7 +172,7 @@ class RandomGraph:
 
     def convolve(self, x, rank):
         """The last axis becomes the channels."""
-        rng, g, sides = self.rng, self.g, self.rng.choice([rank - 2, rank - 1]) or 1
+        rng, g, sides = self.rng, self.g, max(self.rng.choice([rank - 2, rank - 1]), 1)
         x = x if sides == rank - 2 else g("Unsqueeze", x, [0])
         x = g("Transpose", x, perm=[0, sides + 1, *range(1, sides + 1)])
         window, groups = rng.choice([1, 3]), rng.choice([1, 4])

@@ -31,6 +31,13 @@ def const(value: Any, dtype: DType) -> Const:
 
 def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
     """Gives plain numbers the type of the expressions beside them, or else that of indices."""
+    first = operands[0]
+    if isinstance(first, Expr):
+        for operand in operands:
+            if not isinstance(operand, Expr) or operand.dtype is not first.dtype:
+                break
+        else:
+            return operands  # type: ignore[return-value]
     dtype, args = INDEX, []
     for operand in operands:
         if isinstance(operand, Expr):
@@ -69,8 +76,8 @@ def op(name: str, *operands: Operand) -> Expr:
         if name in BORDERS and index.is_within(*args):
             return args[0]
     result = BOOL if name in COMPARISONS else dtype
-    constants = [arg.value for arg in args if isinstance(arg, Const)]
-    if len(constants) == len(args):
+    if isinstance(args[0], Const) and all(isinstance(arg, Const) for arg in args):
+        constants = [arg.value for arg in args if isinstance(arg, Const)]
         with np.errstate(all="ignore"):
             return const(NUMPY_FUNCTIONS[name](*np.array(constants, dtype.numpy)), result)
     if name in _COMMUTATIVE and isinstance(args[0], Const):

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import operator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from foveal.core.dtypes import INDEX, DType
 from foveal.core.symbols import SymbolicInteger
-from foveal.core.weak import WeakValues
+from foveal.core.weak import InternTable
 from foveal.ir.operations import INTEGER_BOUNDS, Bounds
 
 if TYPE_CHECKING:
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Expr | float"
 Extent: TypeAlias = "Expr | int"
 
-_interned: WeakValues[tuple[Any, ...], Any] = WeakValues()
+_interned: InternTable[tuple[Any, ...], Any] = InternTable()
+_find = _interned.get
+_serial_of = operator.attrgetter("serial")
 _serials = itertools.count()
 _NO_VARIABLES: frozenset[Var] = frozenset()
 
@@ -41,15 +44,10 @@ class Expr:
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below.
 
     @classmethod
-    def _intern(cls, dtype: DType, args: tuple[Expr, ...], **fields: Any) -> Self:
-        key = (cls, dtype, args, *fields.values())
-        node: Self = _interned.get(key)  # type: ignore[assignment]
-        if node is None:
-            node = _interned.setdefault(key, cls._create(dtype, args, fields))
-        return node
-
-    @classmethod
-    def _create(cls, dtype: DType, args: tuple[Expr, ...], fields: dict[str, Any]) -> Self:
+    def _create(
+        cls, key: tuple[Any, ...], dtype: DType, args: tuple[Expr, ...], **fields: Any
+    ) -> Self:
+        """Makes and interns the node that `key` stands for, and that was not found."""
         node = object.__new__(cls)
         node.dtype, node.args, node.serial = dtype, args, next(_serials)
         lanes, free = 1, _NO_VARIABLES
@@ -66,7 +64,7 @@ class Expr:
         node.bounds = (
             bounds if bounds and (dtype is INDEX or dtype.holds(*bounds)) else dtype.limits
         )
-        return node
+        return _interned.setdefault(key, node)  # type: ignore[no-any-return]
 
     def _infer_bounds(self) -> Bounds | None:
         return None
@@ -113,7 +111,10 @@ class Const(Expr):
     """Tells 0.0 from -0.0, which compare equal."""
 
     def __new__(cls, value: float, dtype: DType) -> Self:
-        return cls._intern(dtype, (), value=value, spelling=repr(value))
+        spelling = repr(value)
+        key = "Const", dtype.name, spelling
+        node: Self | None = _find(key)
+        return cls._create(key, dtype, (), value=value, spelling=spelling) if node is None else node
 
     def _infer_bounds(self) -> Bounds:
         return self.value, self.value
@@ -183,7 +184,11 @@ class Linear(Expr):
     offset: int
 
     def __new__(cls, terms: tuple[Expr, ...], weights: tuple[int, ...], offset: int) -> Self:
-        return cls._intern(INDEX, terms, weights=weights, offset=offset)
+        key = "Linear", offset, *weights, *map(_serial_of, terms)
+        node: Self | None = _find(key)
+        return (
+            cls._create(key, INDEX, terms, weights=weights, offset=offset) if node is None else node
+        )
 
     def _infer_bounds(self) -> Bounds:
         low: float = self.offset
@@ -201,7 +206,9 @@ class Op(Expr):
     name: str
 
     def __new__(cls, name: str, args: tuple[Expr, ...], dtype: DType) -> Self:
-        return cls._intern(dtype, args, name=name)
+        key = name, dtype.name, *map(_serial_of, args)
+        node: Self | None = _find(key)
+        return cls._create(key, dtype, args, name=name) if node is None else node
 
     def _infer_bounds(self) -> Bounds | None:
         rule = INTEGER_BOUNDS.get(self.name)
@@ -214,7 +221,9 @@ class Cast(Expr):
     __slots__ = ()
 
     def __new__(cls, value: Expr, dtype: DType) -> Self:
-        return cls._intern(dtype, (value,))
+        key = "Cast", dtype.name, value.serial
+        node: Self | None = _find(key)
+        return cls._create(key, dtype, (value,)) if node is None else node
 
     def _infer_bounds(self) -> Bounds:
         return self.args[0].bounds
@@ -230,7 +239,10 @@ class Load(Expr):
     tensor: Tensor
 
     def __new__(cls, tensor: Tensor, indices: tuple[Expr, ...], dtype: DType) -> Self:
-        return cls._intern(dtype, indices, tensor=tensor)
+        # A live node holds its tensor, so no other tensor can have that `id`.
+        key = cls.__name__, dtype.name, id(tensor), *map(_serial_of, indices)
+        node: Self | None = _find(key)
+        return cls._create(key, dtype, indices, tensor=tensor) if node is None else node
 
     def _infer_bounds(self) -> Bounds | None:
         return self.tensor.bounds if self.dtype is self.tensor.dtype else None
@@ -250,7 +262,10 @@ class Reduce(Fold):
     axes: tuple[Axis, ...]
 
     def __new__(cls, kind: str, axes: tuple[Axis, ...], term: Expr, initial: Expr) -> Self:
-        node = cls._intern(term.dtype, (term, initial), kind=kind, axes=axes)
+        key = "Reduce", kind, term.serial, initial.serial, *map(_serial_of, axes)
+        node: Self | None = _find(key)
+        if node is None:
+            node = cls._create(key, term.dtype, (term, initial), kind=kind, axes=axes)
         node.free = node.free.difference(axes)
         return node
 
@@ -281,7 +296,10 @@ class Repeat(Fold):
     pick: int
 
     def __new__(cls, state: tuple[Var, ...], args: tuple[Expr, ...], pick: int) -> Self:
-        node = cls._intern(state[pick].dtype, args, state=state, pick=pick)
+        key = "Repeat", pick, *map(_serial_of, (*state, *args))
+        node: Self | None = _find(key)
+        if node is None:
+            node = cls._create(key, state[pick].dtype, args, state=state, pick=pick)
         node.free = node.free.difference(state)
         return node
 
@@ -300,7 +318,9 @@ class Ramp(Expr):
     __slots__ = ()
 
     def __new__(cls, lanes: int) -> Self:
-        return cls._intern(INDEX, (), lanes=lanes)
+        key = "Ramp", lanes
+        node: Self | None = _find(key)
+        return cls._create(key, INDEX, (), lanes=lanes) if node is None else node
 
     def _infer_bounds(self) -> Bounds:
         return 0, self.lanes - 1
@@ -313,7 +333,13 @@ class Packed(Expr):
     count: int
 
     def __new__(cls, vector: Expr, count: int, dtype: DType) -> Self:
-        return cls._intern(dtype, (vector,), count=count, lanes=vector.lanes // count)
+        key = "Packed", dtype.name, count, vector.serial
+        node: Self | None = _find(key)
+        return (
+            cls._create(key, dtype, (vector,), count=count, lanes=vector.lanes // count)
+            if node is None
+            else node
+        )
 
 
 class Shuffle(Expr):
@@ -323,7 +349,13 @@ class Shuffle(Expr):
     picks: tuple[int, ...]
 
     def __new__(cls, sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Self:
-        return cls._intern(sources[0].dtype, sources, picks=picks, lanes=len(picks))
+        key = "Shuffle", picks, *map(_serial_of, sources)
+        node: Self | None = _find(key)
+        return (
+            cls._create(key, sources[0].dtype, sources, picks=picks, lanes=len(picks))
+            if node is None
+            else node
+        )
 
     def _infer_bounds(self) -> Bounds:
         return min(arg.bounds[0] for arg in self.args), max(arg.bounds[1] for arg in self.args)

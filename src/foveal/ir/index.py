@@ -65,8 +65,10 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return Const(offset, INDEX)
     if len(kept) == 1 and kept[0][1] == 1 and not offset:
         return kept[0][0]
-    kept.sort(key=lambda item: (-abs(item[1]), item[0].serial))
-    return Linear(tuple([term for term, _ in kept]), tuple([weight for _, weight in kept]), offset)
+    if len(kept) > 1:
+        kept.sort(key=lambda item: (-abs(item[1]), item[0].serial))
+    args, weights = zip(*kept, strict=True)
+    return Linear(args, weights, offset)
 
 
 def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:

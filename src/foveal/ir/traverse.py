@@ -122,6 +122,8 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """`node` with other arguments, simplified."""
     if args == node.args:
         return node
+    if isinstance(node, Op):
+        return _rebuild_operation(node, args)
     match node:
         case Linear():
             return index.weighted_sum(zip(args, node.weights, strict=True), node.offset)
@@ -135,11 +137,9 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return Repeat(node.state, args, node.pick)
         case Packed():
             return Packed(splat(args[0], node.args[0].lanes), node.count, node.dtype)
-        case Shuffle():
-            widths = (source.lanes for source in node.args)
-            return shuffle(tuple(map(splat, args, widths)), node.picks)
-    assert isinstance(node, Op)
-    return _rebuild_operation(node, args)
+    assert isinstance(node, Shuffle)
+    widths = (source.lanes for source in node.args)
+    return shuffle(tuple(map(splat, args, widths)), node.picks)
 
 
 def _rebuild_operation(node: Op, args: tuple[Expr, ...]) -> Expr:
@@ -159,20 +159,29 @@ def _rebuild_operation(node: Op, args: tuple[Expr, ...]) -> Expr:
 def rewrite(root: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
     """Applies `rule` from the leaves up. It returns a replacement, or `None` to keep the node."""
     rewritten: dict[Expr, Expr] = {}
+    is_changed = False
     for node in walk(root):
-        updated = rebuild(node, tuple([rewritten[arg] for arg in node.args]))
-        replacement = rule(updated)
-        rewritten[node] = updated if replacement is None else replacement
+        updated = (
+            rebuild(node, tuple(map(rewritten.__getitem__, node.args))) if is_changed else node
+        )
+        if (replacement := rule(updated)) is not None:
+            updated, is_changed = replacement, True
+        rewritten[node] = updated
     return rewritten[root]
 
 
 def replace(root: Expr, replacements: Mapping[Kind, Expr]) -> Expr:
     """Replaces whole subexpressions."""
+    return replace_all([root], replacements)[0]
+
+
+def replace_all(roots: Sequence[Expr], replacements: Mapping[Kind, Expr]) -> list[Expr]:
+    """What several expressions share is rebuilt once."""
     done: dict[Expr, Expr] = dict(replacements.items())
-    for node in postorder([root], lambda node: () if node in done else node.args):
+    for node in postorder(roots, lambda node: () if node in done else node.args):
         if node not in done:
-            done[node] = rebuild(node, tuple([done[arg] for arg in node.args]))
-    return done[root]
+            done[node] = rebuild(node, tuple(map(done.__getitem__, node.args)))
+    return [done[root] for root in roots]
 
 
 Variable = TypeVar("Variable", bound=Var)
@@ -180,19 +189,30 @@ Variable = TypeVar("Variable", bound=Var)
 
 def substitute(root: Expr, values: Mapping[Variable, Extent]) -> Expr:
     """Replaces variables. Faster than `replace`, as it skips whatever does not mention them."""
+    return substitute_all([root], values)[0]
+
+
+def substitute_all(roots: Sequence[Expr], values: Mapping[Variable, Extent]) -> list[Expr]:
+    """What several expressions share is rebuilt once."""
     done: dict[Expr, Expr] = {
         variable: value if isinstance(value, Expr) else Const(value, INDEX)
         for variable, value in values.items()
     }
-    variables = frozenset(values)
-
-    def affected_args(node: Expr) -> list[Expr]:
-        return [arg for arg in node.args if not variables.isdisjoint(arg.free)]
-
-    for node in postorder([root], affected_args):
-        if node not in done:
-            done[node] = rebuild(node, tuple([done.get(arg, arg) for arg in node.args]))
-    return done[root]
+    # This is the compiler's hottest loop, so it does without `postorder` and its callbacks.
+    is_unaffected = frozenset(values).isdisjoint
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node.args and node not in done and not is_unaffected(node.free):
+                path.append((node, siblings))
+                siblings = iter(node.args)
+                break
+        else:
+            if not path:
+                return list(map(done.get, roots, roots))
+            node, siblings = path.pop()
+            done[node] = rebuild(node, tuple(map(done.get, node.args, node.args)))
 
 
 def inline(

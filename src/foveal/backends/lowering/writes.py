@@ -15,7 +15,14 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce, Repeat
 from foveal.ir.index import known
 from foveal.ir.tensor import LONGEST_PLAIN_SUM, Stage, Tensor, neutral
-from foveal.ir.traverse import Variable, outside_reductions, replace, rewrite, substitute
+from foveal.ir.traverse import (
+    Variable,
+    outside_reductions,
+    replace_all,
+    rewrite,
+    substitute,
+    substitute_all,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,8 @@ def transformed(writes: Writes, transform: Callable[[Expr], Expr]) -> list[Write
 
 
 def placed(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
-    return transformed(writes, lambda expr: substitute(expr, values))
+    exprs = substitute_all(expressions_of(writes), values)
+    return list(map(Write, [each.tensor for each in writes], exprs[::2], exprs[1::2]))
 
 
 def points(axes: Sequence[Axis]) -> list[dict[Axis, int]]:
@@ -122,7 +130,7 @@ def run_reductions(
             for each, total, term in zip(group, accumulators, terms, strict=True):
                 builder.assign(total, accumulate(each.kind, total, term))
         totals.update((each, carries.total(total)) for each, total in pairs)
-    return [replace(expr, totals) for expr in exprs] if totals else list(exprs)
+    return replace_all(exprs, totals) if totals else list(exprs)
 
 
 def _run_repeat(builder: Builder, loop: Repeat) -> dict[Expr, Expr]:
