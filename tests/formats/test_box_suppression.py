@@ -91,4 +91,4 @@ def test_other_numbers_of_boxes_and_classes_need_no_new_kernel(backend, schedule
         boxes, scores = uniform(shape[0], shape[2], 4), uniform(*shape)
         assert_same(model(boxes, scores), onnx_runtime(content, boxes, scores)[0])
         suppresses = ["suppress_boxes" in each.outlines[0].operators for each in schedules]
-        assert any(suppresses) == (number < 2)
+        assert any(suppresses) == (number == 0)

@@ -14,15 +14,26 @@ from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.graph.build import apply
 from foveal.graph.build import with_quantization as with_quantization
 from foveal.graph.decisions import contents as contents
-from foveal.graph.decisions import sizes
+from foveal.graph.decisions import once, sizes
 from foveal.graph.graph import Value, constant
+from foveal.graph.sentinels import may_be_zero, with_sentinel
 from foveal.graph.shape_arithmetic import tensor_of
 from foveal.graph.tracing import Traced
 from foveal.ir.shapes import certainly_equal, certainly_same_shape, is_symbolic, larger
 from foveal.ops import arguments
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import conversion, elementwise, gathering, matrix, movement, reduction, scans
+from foveal.ops.nn import (
+    activation,
+    conversion,
+    elementwise,
+    gathering,
+    matrix,
+    movement,
+    reduction,
+    scans,
+    scattering,
+)
 from foveal.ops.nn.sizes import arange
 
 Integers: TypeAlias = Value | Sequence[int]
@@ -54,10 +65,14 @@ def size(name: str, given: Value | int) -> int:
     return integer(name, given)
 
 
+def _require_one_number(name: str, given: Value) -> None:
+    require(given.type.size == 1, f"{name} must be one number, not {given.type}")
+
+
 def scalar(name: str, given: Value | float) -> Any:
     if not isinstance(given, Value):
         return given
-    require(given.type.size == 1, f"{name} must be one number, not {given.type}")
+    _require_one_number(name, given)
     return contents(name, given).item()
 
 
@@ -153,20 +168,29 @@ def progression(start: Value, limit: Value, delta: Value, *, counted_in: DType) 
 
     Of floats, the number of steps is worked out in the type `counted_in`, and rounded up.
     """
-    read = scalar if start.dtype.is_float else size
-    first, end, step = read("start", start), read("limit", limit), scalar("delta", delta)
-    is_finite = not start.dtype.is_float or math.isfinite(end - first + step)
-    require(step != 0 and is_finite, "the range must have an end")
+    step = scalar("delta", delta)
+    require(step != 0 and math.isfinite(step), "the range must have an end")
+    first: Any
     if start.dtype.is_float:
-        real = counted_in.numpy.type
-        with np.errstate(over="ignore"):
-            steps = (real(end) - real(first)) / real(step)
-        require(steps < math.inf, "the range must have an end")
-        count = math.ceil(max(steps, 0))
+        _require_one_number("start", start)
+        _require_one_number("limit", limit)
+        low, high = (Traced(as_type(reshape(each, ()), counted_in)) for each in (start, limit))
+        first, count = Traced(reshape(start, ())), _rounded_up_count(((high - low) / step).value)
     else:
-        count = -((first - end) // step)
-    places = Traced(counting(count if count >= 0 else 0, computing_type(start.dtype)))
+        first = size("start", start)
+        count = -((first - size("limit", limit)) // step)
+    places = Traced(counting(larger(count, 0), computing_type(start.dtype)))
     return as_type((places * step + first).value, start.dtype)
+
+
+def _rounded_up_count(steps: Value) -> int:
+    """A run stops for this integer, so that all floats that round alike share a program."""
+    if steps.is_constant or not steps.is_static:
+        is_finite = apply(elementwise.less, apply(activation.abs, steps), math.inf)
+        steps = apply(elementwise.where, is_finite, apply(elementwise.maximum, steps, 0), math.inf)
+    count = size("the length of the range", as_type(apply(activation.ceil, steps), INT64))
+    require(count < INT64.limits[1], "the range must have an end")
+    return count
 
 
 def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
@@ -177,9 +201,13 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
 
 def true_places(flags: Value) -> Value:
     """The flat indices of the elements that are not zero. How many there are decides the shape."""
-    flat = as_type(reshape(flags, (flags.type.size,)), BOOL)
-    places = apply(scans.true_places, flat)
-    return subscript(places, [slice(size("the count", apply(reduction.sum, flat)))])
+
+    def listed() -> Value:
+        flat = with_sentinel(as_type(reshape(flags, (flags.type.size,)), BOOL), 0, False)
+        count = size("the count", apply(reduction.sum, flat))
+        return subscript(apply(scans.true_places, flat), [slice(count)])
+
+    return once((true_places, flags), listed)
 
 
 def true_positions(flags: Value) -> Value:
@@ -240,11 +268,42 @@ def extreme(
     operator: AnyOperator, x: Value, axes: Sequence[int], keepdims: bool, *, finite: bool = False
 ) -> Value:
     """By `reduction.max` or `reduction.min`. That of nothing is the far end of the type's range."""
-    if not x.type.size:
-        lowest, highest = x.dtype.limits
+    lowest, highest = x.dtype.limits
+    far_end = lowest if operator is reduction.max else highest
+    if not (finite and x.dtype.is_float):
+        x = never_empty(x, axes, far_end)
+    if any(x.shape[axis] == 0 for axis in axes):
         if finite and x.dtype.is_float:
-            highest = float(np.finfo(x.dtype.numpy).max)
-            lowest = -highest
+            far_end = math.copysign(np.finfo(x.dtype.numpy).max, far_end)
         shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-        x = filled(shape, lowest if operator is reduction.max else highest, x.dtype)
+        x = filled(shape, far_end, x.dtype)
     return apply(operator, x, axes, keepdims=keepdims)
+
+
+def never_empty(x: Value, axes: Sequence[int], neutral: float) -> Value:
+    """`x`, with a sentinel along each of `axes` that data may leave empty."""
+    for axis in axes:
+        x = with_sentinel(x, axis, neutral)
+    return x
+
+
+def scatter_elements(x: Value, indices: Value, updates: Value, axis: int, combine: str) -> Value:
+    if indices.rank == updates.rank == x.rank and indices.dtype.is_signed:
+        indices, updates = _with_dropped_update(
+            indices, updates, *counted_from_front([axis], x.rank)
+        )
+    return apply(scattering.scatter_elements, x, indices, updates, axis, combine=combine)
+
+
+def scatter_nd(x: Value, indices: Value, updates: Value, combine: str) -> Value:
+    if indices.rank > 1 and updates.rank and indices.dtype.is_signed:
+        indices, updates = _with_dropped_update(indices, updates, 0)
+    return apply(scattering.scatter_nd, x, indices, updates, combine=combine)
+
+
+def _with_dropped_update(indices: Value, updates: Value, axis: int) -> tuple[Value, Value]:
+    """If data may leave no updates, one more, whose index is out of every range."""
+    count = indices.shape[axis]
+    if not (may_be_zero(count) and indices.dtype.bits >= 32 and updates.shape[axis] == count):
+        return indices, updates
+    return with_sentinel(indices, axis, indices.dtype.limits[0]), with_sentinel(updates, axis, 0)

@@ -6,7 +6,7 @@ questions are answered in the order in which it asked them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
@@ -15,8 +15,12 @@ from foveal.core.errors import UnsupportedError
 from foveal.core.interrupts import setting
 from foveal.graph.graph import Value
 from foveal.graph.shape_arithmetic import fixed_contents, sizes_in
+from foveal.ir.expr import Expr
+from foveal.ir.shapes import Dim, Unknown
 
 Built = TypeVar("Built")
+
+_DECIDED = "decided by data"
 
 
 class Undecided(UnsupportedError):  # noqa: N818
@@ -36,14 +40,19 @@ class Answer(NamedTuple):
 class Replay:
     """One attempt to build a layer, with the answers that earlier attempts waited for."""
 
-    def __init__(self, answers: Sequence[Answer]) -> None:
-        self._answers = iter(answers)
+    def __init__(self, answers: Sequence[Answer], earlier: Mapping[Hashable, Value] = {}) -> None:
+        self._answers, self._earlier = iter(answers), earlier
+        self.shared: dict[Hashable, Value] = {}
+        """What this attempt offers to later layers, which find it among their `earlier`."""
         self.originals: dict[Value, Value] = {}
         """For each value that this attempt made anew, the one that was already computed."""
 
     def build(self, layer: Callable[..., Built], inputs: Sequence[Value | None]) -> Built:
         with setting(_replay, self):
             return layer(*inputs)
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        return self._earlier.get(key) or self.shared.setdefault(key, make())
 
     def answer(self, asked: Value) -> Value | None:
         answer = next(self._answers, None)
@@ -64,6 +73,12 @@ class Replay:
 _replay: ContextVar[Replay | None] = ContextVar("the layer being built", default=None)
 
 
+def once(key: Hashable, make: Callable[[], Value]) -> Value:
+    """`make()`, unless an earlier layer made it, so that one question stops a run only once."""
+    replay = _replay.get()
+    return replay.once(key, make) if replay else make()
+
+
 def _decided(name: str, value: Value) -> Value:
     """The same elements in a static value, which may take a part of the model to be run first."""
     if value.is_static:
@@ -71,6 +86,9 @@ def _decided(name: str, value: Value) -> Value:
     replay = _replay.get()
     if replay is None or (answer := replay.answer(value)) is None:
         raise Undecided(f"{name} depends on the values of the model's inputs", value)
+    for size in sizes_in(answer) or ():
+        if isinstance(size, Dim):
+            size.space.memo[_DECIDED, size.written] = True
     return answer
 
 
@@ -82,5 +100,19 @@ def contents(name: str, value: Value) -> Array:
 
 def sizes(name: str, value: Value) -> list[int]:
     """The elements of a tensor of integers, which are symbolic where they can be."""
-    value = _decided(name, value)
-    return sizes_in(value) or [int(each) for each in contents(name, value).flat]
+    known = _decided(name, value)
+    return sizes_in(known) or [int(each) for each in contents(name, known).flat]
+
+
+def depends_on_data(size: int) -> bool:
+    """Whether it is computed from an answer, and not just from the shapes of the inputs."""
+
+    def is_decided(formula: Expr) -> bool:
+        return any(
+            (_DECIDED, each) in each.space.memo
+            or (isinstance(each.origin, tuple) and any(map(is_decided, each.origin[1:])))
+            for each in formula.free
+            if isinstance(each, Unknown)
+        )
+
+    return isinstance(size, Dim) and is_decided(size.formula)

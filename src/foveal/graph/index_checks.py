@@ -5,7 +5,10 @@ from __future__ import annotations
 from foveal.core.index_checks import IndexRule
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Value
+from foveal.graph.sentinels import may_be_zero, with_sentinel
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange, checked_indices, stray_index
+from foveal.ops.nn.movement import reshape
+from foveal.ops.nn.sentinels import append_sentinel
 
 
 def index_checks(graph: Graph) -> dict[Value, IndexRule]:
@@ -15,12 +18,20 @@ def index_checks(graph: Graph) -> dict[Value, IndexRule]:
         if not (demand := node.unchecked_indices()):
             continue
         indices, wanted = demand
-        while indices.producer and indices.producer.operator is checked_indices:
-            (indices,) = indices.producer.inputs
+        while indices.producer and indices.producer.operator in (checked_indices, append_sentinel):
+            indices = indices.producer.inputs[0]
         # One check serves all readers, such as a stack of recurrent layers.
         _, earlier = demands.get(key := (indices, len(wanted.lows)), ("", wanted))
         demands[key] = node.operator.name, wanted.intersection(earlier)
     return {
-        apply(stray_index, indices, *wanted): IndexRule(reader, *wanted)
+        _stray_index(indices, wanted): IndexRule(reader, *wanted)
         for (indices, _), (reader, wanted) in demands.items()
     }
+
+
+def _stray_index(indices: Value, wanted: IndexRange) -> Value:
+    if not may_be_zero(count := indices.type.size):
+        return apply(stray_index, indices, *wanted)
+    return apply(
+        stray_index, with_sentinel(apply(reshape, indices, (count,)), 0, 0), *wanted, count
+    )

@@ -192,3 +192,20 @@ class Suppression(Collective):
                 arrays = {every: boxes[image], chosen: boxes[image, kept[image, kind, place]]}
                 left = left[~evaluate(clashes, arrays)[left]]
         return kept
+
+
+class Ordering(Collective):
+    """The int32 indices of the least integers along the last axis. Of equals the earlier leads."""
+
+    takes_any_extents = True
+
+    @classmethod
+    def of(cls, keys: Tensor, count: int) -> Ordering:
+        return cls((*keys.shape[:-1], count), INT32, sources=(keys,))
+
+    @property
+    def lines(self) -> Extent:
+        return volume(self.shape[:-1])
+
+    def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
+        return np.argsort(sources[0], kind="stable")[..., : shape[-1]].astype(np.int32)

@@ -90,7 +90,7 @@ def unroll_reductions(expr: Expr, longest: int) -> Expr:
         is_neutral = isinstance(node.initial, Const) and node.initial is neutral(
             node.kind, node.dtype
         )
-        total = terms.pop(0) if is_neutral else node.initial
+        total = terms.pop(0) if is_neutral and terms else node.initial
         for term in terms:
             total = accumulate(node.kind, total, term)
         return total

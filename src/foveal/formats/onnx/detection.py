@@ -13,6 +13,7 @@ from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.tracing import Traced
+from foveal.ir.shapes import certainly_equal, larger, smaller
 from foveal.ops.arguments import require
 from foveal.ops.nn import elementwise, gathering, movement
 from foveal.ops.nn.boxes import suppress_boxes
@@ -37,9 +38,9 @@ def non_max_suppression(
 ) -> Value:
     """A row of (image, class, box) for each box that is kept."""
     require(scores.rank == 3, f"scores must be images x classes x boxes, not {scores.shape}")
-    most = idioms.integer("max_output_boxes_per_class", max_output_boxes_per_class or 0)
-    limit = min(most, scores.shape[2])
-    if limit <= 0 or not scores.type.size:
+    most = idioms.size("max_output_boxes_per_class", max_output_boxes_per_class or 0)
+    limit = smaller(larger(most, 0), scores.shape[2])
+    if any(certainly_equal(each, 0) for each in (limit, scores.type.size)):
         return constant(np.zeros((0, 3), np.int64))
     if score_threshold:
         passes = apply(elementwise.less, idioms.reshape(score_threshold, ()), scores)

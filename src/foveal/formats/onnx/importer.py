@@ -26,6 +26,7 @@ from foveal.formats.subgraphs import Subgraph
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import STREAM, Network
+from foveal.ir.shapes import map_dims
 
 _BODIES_KEPT = 16
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -221,11 +222,17 @@ class _Scope:
         return _call(node, label, body_for)
 
 
+def _open_type(value: Value) -> TensorType:
+    """With `None` for each symbolic extent, so that one body serves all its values."""
+    shape: Any = map_dims(lambda _: None, value.shape)
+    return value.type._replace(shape=shape)
+
+
 def _call(node: onnx.NodeProto, label: str, body: Block | Callable[..., Block]) -> Layer:
     """`body` is that of a function, or makes it for the types of the inputs."""
 
     def build(*values: Value) -> list[Value]:
-        block = body if isinstance(body, Block) else body(*(value.type for value in values))
+        block = body if isinstance(body, Block) else body(*map(_open_type, values))
         return Subgraph(block, dict(zip(block.inputs, values, strict=True))).call()
 
     draws = isinstance(body, Block) and STREAM in body.inputs

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
+from foveal.graph.shape_arithmetic import tensor_of
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import (
-    activation,
     elementwise,
     gathering,
     movement,
     reduction,
-    scattering,
     sorting,
 )
 from foveal.ops.nn.index_ranges import checked_indices
@@ -62,21 +63,16 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
 
 
 def _scattered(
-    operator: AnyOperator,
-    x: Value,
-    indices: Value,
-    updates: Value,
-    reduction: Reduction,
-    **where: Any,
+    scatter: Callable[..., Value], x: Value, indices: Value, updates: Value, reduction: Reduction
 ) -> Value:
     if reduction != "mean":
         combine = "replace" if reduction == "none" else reduction
-        return apply(operator, x, indices, updates, combine=combine, **where)
+        return scatter(x, indices, updates, combine=combine)
     working = working_float(x.dtype) if x.dtype.is_float else INT64
 
     def total(first: Value, others: Value) -> Traced:
         first, others = idioms.as_type(first, working), idioms.as_type(others, working)
-        return Traced(apply(operator, first, indices, others, combine="add", **where))
+        return Traced(scatter(first, indices, others, combine="add"))
 
     ones = (idioms.filled(each.shape, 1, INT32) for each in (x, updates))
     sums, counts = total(x, updates), total(*ones)
@@ -88,12 +84,14 @@ def _scattered(
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Value:
-    return _scattered(scattering.scatter_elements, x, indices, updates, reduction, axis=axis)
+    return _scattered(
+        functools.partial(idioms.scatter_elements, axis=axis), x, indices, updates, reduction
+    )
 
 
 @converts("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
-    return _scattered(scattering.scatter_nd, x, indices, updates, reduction)
+    return _scattered(idioms.scatter_nd, x, indices, updates, reduction)
 
 
 @converts("TensorScatter")
@@ -116,7 +114,8 @@ def tensor_scatter(
     sources = idioms.broadcast_to(
         (ages % room if mode == "circular" else ages).value, (batch, room)
     )
-    nearest = apply(activation.clip, sources, 0, idioms.extent_of(update, place) - 1)
+    last = idioms.extent_of(update, place) - 1
+    nearest = apply(elementwise.minimum, apply(elementwise.maximum, sources, 0), last)
     written = apply(gathering.gather, update, nearest, place, batch_dims=1)
     require(written.shape == cache.shape, f"an update of {update.shape} does not fit {cache.shape}")
     others = [each for each in range(1, cache.rank) if each != place]
@@ -129,7 +128,7 @@ def top_k(
     x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
     """Without `sorted` any order will do, the sorted one included."""
-    node = make_node(sorting.top_k, x, idioms.integer("k", k), axis, largest=bool(largest))
+    node = make_node(sorting.top_k, x, idioms.size("k", k), axis, largest=bool(largest))
     values, indices = node.outputs
     return [values, idioms.as_type(indices, INT64)]
 
@@ -144,7 +143,9 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
     slices = apply(movement.transpose, x, (place, *others))
     rows = idioms.reshape(slices, (count, math.prod(slices.shape[1:])))
     names, numbers = apply(sorting.rank_rows, rows), idioms.counting(count, INT32)
-    zeros, ones, beyond = (idioms.filled((count,), each, INT32) for each in (0, 1, count))
+    zeros, ones, beyond = (
+        idioms.broadcast_to(tensor_of([each], (), INT32), (count,)) for each in (0, 1, count)
+    )
     firsts = scatter_elements(beyond, names, numbers, reduction="min")
     if not sorted:
         names, firsts = apply(gathering.gather, firsts, names), numbers
@@ -159,7 +160,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
 @converts("OneHot")
 def one_hot_from_zero(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     off, on = idioms.split(idioms.reshape(values, (2,)), 0, [1, 1])
-    count = idioms.integer("depth", idioms.as_type(depth, INT64))
+    count = idioms.size("depth", idioms.as_type(depth, INT64))
     return idioms.one_hot(idioms.as_type(indices, INT64), count, on, off, axis)
 
 
@@ -182,5 +183,6 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     require(condition.rank == 1, f"condition must be a vector, not {condition.shape}")
     if axis is None:
         x, axis = idioms.reshape(x, (x.type.size,)), 0
-    relevant = idioms.subscript(condition, [slice(idioms.extent_of(x, axis))])
-    return apply(gathering.gather, x, idioms.true_places(relevant), axis)
+    if condition.shape[0] > (extent := idioms.extent_of(x, axis)):
+        condition = idioms.subscript(condition, [slice(extent)])
+    return apply(gathering.gather, x, idioms.true_places(condition), axis)

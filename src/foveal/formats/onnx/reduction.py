@@ -22,9 +22,9 @@ converts = Converters()
 Reducer: TypeAlias = Callable[[Value, Sequence[int], bool], Value]
 
 
-def _total(operator: AnyOperator) -> Reducer:
+def _total(operator: AnyOperator, neutral: int = 0) -> Reducer:
     return lambda x, axes, keepdims: idioms.as_type(
-        apply(operator, x, axes, keepdims=keepdims), x.dtype
+        apply(operator, idioms.never_empty(x, axes, neutral), axes, keepdims=keepdims), x.dtype
     )
 
 
@@ -33,7 +33,7 @@ def _function_of_total(function: AnyOperator, total: AnyOperator) -> Reducer:
 
     def reducer(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
         wide = idioms.as_type(x, working_float(x.dtype))
-        return idioms.as_type(apply(function, apply(total, wide, axes, keepdims=keepdims)), x.dtype)
+        return idioms.as_type(apply(function, _total(total)(wide, axes, keepdims)), x.dtype)
 
     return reducer
 
@@ -107,7 +107,7 @@ converts.add(
         "ReduceMax": _reduction(functools.partial(idioms.extreme, reduction.max)),
         "ReduceMean": _reduction(idioms.mean),
         "ReduceMin": _reduction(functools.partial(idioms.extreme, reduction.min)),
-        "ReduceProd": _reduction(_total(reduction.prod)),
+        "ReduceProd": _reduction(_total(reduction.prod, 1)),
         "ReduceSum": _reduction(_total(reduction.sum)),
         "ReduceSumSquare": _reduction(_total(reduction.sum_squares)),
         "Softmax": _over_trailing_axes(normalization.softmax),

@@ -106,7 +106,7 @@ def non_max_suppression(
     most_overlap = _next_float32(idioms.scalar("iou_threshold", overlap), -math.inf)
     corners = idioms.unsqueeze(idioms.ordered_corners(boxes), [0])
     passing = apply(elementwise.where, Traced(scores) >= least_score, scores, math.nan)
-    most = idioms.integer("max_output_size", limit)
+    most = idioms.size("max_output_size", limit)
     kept = apply(suppress_boxes, corners, idioms.unsqueeze(passing, [0, 1]), most_overlap, most)
     kept = idioms.squeeze(kept, [0, 1])
     count = idioms.as_type(apply(reduction.sum, Traced(kept) >= 0), INT32)

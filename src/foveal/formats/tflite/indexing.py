@@ -70,11 +70,9 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: i
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     """Updates are added to zeros, and codes are added as plain integers."""
     zero = constant(np.zeros((), updates.dtype.numpy))
-    blank = idioms.broadcast_to(zero, idioms.integer_list("shape", shape))
+    blank = idioms.broadcast_to(zero, idioms.size_list("shape", shape))
     terms = idioms.with_quantization(updates, None)
-    return apply(
-        scattering.scatter_nd, blank, _coordinates(indices, blank.shape), terms, combine="add"
-    )
+    return idioms.scatter_nd(blank, _coordinates(indices, blank.shape), terms, "add")
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
@@ -85,9 +83,9 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
 
 @converts("TOPK_V2")
 def top_k(x: Value, k: Value) -> tuple[Value, ...]:
-    return make_node(sorting.top_k, x, idioms.integer("k", k)).outputs
+    return make_node(sorting.top_k, x, idioms.size("k", k)).outputs
 
 
 @converts("ONE_HOT")
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
-    return idioms.one_hot(indices, idioms.integer("depth", depth), on, off, axis)
+    return idioms.one_hot(indices, idioms.size("depth", depth), on, off, axis)

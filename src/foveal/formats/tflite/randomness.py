@@ -22,7 +22,7 @@ def _distribution(operator: AnyOperator) -> Build:
     def convert(
         shape: Value, *, stream: Value, out: Tensor, seed: int = 0, seed2: int = 0
     ) -> Value:
-        extents = idioms.integer_list("shape", shape)
+        extents = idioms.size_list("shape", shape)
         return apply(operator, _seeded(stream, seed, seed2), extents, out.dtype)
 
     return convert
@@ -40,5 +40,5 @@ converts.add(
 def multinomial(
     logits: Value, num_samples: Value, *, stream: Value, out: Tensor, seed: int = 0, seed2: int = 0
 ) -> Value:
-    count = idioms.integer("num_samples", num_samples)
+    count = idioms.size("num_samples", num_samples)
     return draws.categorical(_seeded(stream, seed, seed2), logits, count, out.dtype)

@@ -11,7 +11,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
-from foveal.ops.arguments import integer, is_listed, number, one_of, require, require_rank
+from foveal.ops.arguments import is_listed, number, one_of, require, require_rank, size
 from foveal.ops.definition import operator
 
 
@@ -30,7 +30,7 @@ def suppress_boxes(boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -
         boxes.dtype is scores.dtype is overlap.dtype is FLOAT32,
         "boxes, scores and overlap must be float32",
     )
-    limit = integer("limit", limit, least=0)
+    limit = size("limit", limit, least=0)
     require(INT32.holds(limit, limit), "limit is too large")
     return Suppression.of(boxes, scores, overlap, limit)
 
@@ -67,10 +67,10 @@ def decode_boxes(
             )
             half = 0.5 * (exp(growth) if are_logarithms else growth)
             if anchors is not None:
-                centre, size = (
+                centre, extent = (
                     cast(codes.real_at(anchors, (box, k)), shift.dtype) for k in (axis, axis + 2)
                 )
-                shift, half = shift * size + centre, half * size
+                shift, half = shift * extent + centre, half * extent
             return shift + select(side < 2, -half, half)
 
         return select(equal(side % 2, 0), edge(0), edge(1))

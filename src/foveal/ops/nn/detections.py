@@ -10,6 +10,7 @@ from foveal.core.dtypes import FLOAT32, INT32
 from foveal.ir.arithmetic import cast, is_nan, maximum, minimum, select
 from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
+from foveal.ir.shapes import smaller
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import integer, require, require_rank
@@ -78,14 +79,14 @@ def _best_of_each_box(scores: Tensor) -> Tensor:
 
 def _ranked(survivors: Tensor, by_class: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """The indices and classes of the best among the survivors of every class."""
-    images, classes, each = survivors.known_shape
+    images, classes, each = survivors.sizes
     scores, entries = gather_elements(by_class, survivors, 2), classes * each
 
     def merit(image: Expr, entry: Expr) -> Expr:
         place = (image, entry // each, entry % each)
         return select(survivors[place] >= 0, maximum(scores[place], _LOWEST_FLOAT32), -math.inf)
 
-    _, order = top_k(stage((images, entries), merit), min(limit, entries))
+    _, order = top_k(stage((images, entries), merit), smaller(limit, entries))
 
     def entry(image: Expr, n: Expr) -> Expr:
         return bounded_index(order[image, minimum(n, entries - 1)], 0, entries - 1)
@@ -103,7 +104,7 @@ def _ranked(survivors: Tensor, by_class: Tensor, limit: int) -> tuple[Tensor, Te
 def _listed(boxes: Tensor, scores: Tensor, indices: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
     """Zeros follow the last object."""
     images, limit = indices.shape
-    _, box_count, class_count = scores.known_shape
+    _, box_count, class_count = scores.sizes
 
     def box(image: Expr, n: Expr) -> Expr:
         return bounded_index(indices[image, n], 0, box_count - 1)

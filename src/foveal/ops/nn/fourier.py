@@ -15,6 +15,7 @@ from foveal.core.limits import require_table
 from foveal.ir.arithmetic import cast, equal, minimum, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
+from foveal.ir.shapes import larger
 from foveal.ir.tensor import Tensor, reduce, stage, table
 from foveal.ops.arguments import axis_of, flag, require
 from foveal.ops.definition import operator
@@ -36,7 +37,7 @@ def _merged(spectra: Tensor, sign: int) -> Tensor:
 
     Sequence `j` of `n` is every `n`th sample from the `j`th on.
     """
-    _, bins, sequences, lines = spectra.known_shape
+    _, bins, sequences, lines = spectra.sizes
     radix = _radix(sequences)
     longer, fewer = bins * radix, sequences // radix
     require_table(longer, 4 * FLOAT64.size)
@@ -71,9 +72,9 @@ def fourier_transform(
         axis < x.rank - 1 and x.shape[-1] in ((1 + inverse,) if one_sided else (1, 2)),
         f"x of shape {x.shape} does not hold the numbers that this transform takes along {axis}",
     )
-    *extents, parts = x.known_shape
+    extents, parts = list(x.sizes[:-1]), x.known_extent(-1)
     lines, is_mirrored = with_index(extents, axis, 1), one_sided and inverse
-    widths = [(0, max(length - n, 0) if a == axis else 0) for a, n in enumerate(extents)]
+    widths = [(0, larger(length - n, 0) if a == axis else 0) for a, n in enumerate(extents)]
     whole = padded(x, [*widths, (0, 2 - parts)], 0)
 
     def sample(part: Expr, _: Expr, n: Expr, line: Expr) -> Expr:

@@ -77,14 +77,22 @@ def checked_indices(indices: Tensor, lows: Sequence[int], highs: Sequence[int]) 
 
 
 @operator
-def stray_index(indices: Tensor, lows: Sequence[int], highs: Sequence[int]) -> Tensor:
-    """The greatest index outside an `IndexRange`, as an int64, or else `NO_STRAY_INDEX`."""
+def stray_index(
+    indices: Tensor, lows: Sequence[int], highs: Sequence[int], count: int | None = None
+) -> Tensor:
+    """The greatest index outside an `IndexRange`, as an int64, or else `NO_STRAY_INDEX`.
+
+    With a `count`, only the first so many are looked at.
+    """
     numbers = codes.real(indices) if indices.quantization else indices
 
     def candidate(number: Expr) -> Expr:
         index = _as_int64(numbers[unravel(number, indices.shape)])
         low, high = (from_sizes(each, [len(each)])[number % len(each)] for each in (lows, highs))
-        return select((index < low) | (index > high), index, NO_STRAY_INDEX)
+        is_stray = (index < low) | (index > high)
+        return select(
+            is_stray if count is None else is_stray & (number < count), index, NO_STRAY_INDEX
+        )
 
     return stage((), lambda: reduce("max", [indices.size], candidate, const(NO_STRAY_INDEX, INT64)))
 

@@ -128,8 +128,8 @@ def group_norm(
     """`layer_norm` of each group of channels of each item. By default a channel is a group."""
     axis, shape = axis_of(x, axis), x.sizes
     require(axis, "the channels cannot be the first axis, which is the batch")
-    channels = x.known_extent(axis)
-    count = max(channels, 1) if groups is None else integer("groups", groups, least=1)
+    channels = x.sizes[axis]
+    count = (channels or 1) if groups is None else integer("groups", groups, least=1)
     require(channels % count == 0, f"{channels} channels do not make {count} groups")
 
     def along_channels(name: str, vector: Tensor | None) -> Tensor | None:

@@ -13,7 +13,7 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.ir.arithmetic import cast
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.index import known, volume
+from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import require
@@ -121,7 +121,8 @@ class Product:
         if self.x.dtype.bits == 8:
             return self._sum(codes.centred, position, depth, at, self._bias_at(position, INT32))
         # A short sum cannot leave int32, for which processors have dot products.
-        largest = known(volume(depth)) * _farthest_code(self.x) * _farthest_code(self.weights)
+        most_terms = as_index(volume(depth)).bounds[1]
+        largest = most_terms * _farthest_code(self.x) * _farthest_code(self.weights)
         working = INT32 if INT32.holds(-largest, largest) else INT64
         products = self._sum(lambda *e: cast(codes.centred(*e), working), position, depth, at)
         return cast(products, INT64) + self._bias_at(position, INT64)

@@ -17,7 +17,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.index import ravel
 from foveal.ir.intrinsics import log
 from foveal.ir.tensor import Tensor, stage
-from foveal.ops.arguments import integers, require
+from foveal.ops.arguments import require, sizes
 from foveal.ops.definition import operator
 from foveal.ops.nn.transcendental import sine_of
 
@@ -65,7 +65,7 @@ def _drawn(
 ) -> Tensor:
     """`sample` makes an element from its own four random words."""
     require(dtype.is_float, f"random numbers must be floats, not {dtype}")
-    extents = integers("shape", shape, least=0)
+    extents = sizes("shape", shape, least=0)
 
     def element(*position: Expr) -> Expr:
         words = philox(stream[0], cast(ravel(position, extents), UINT64), stream[1])

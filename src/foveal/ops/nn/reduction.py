@@ -100,7 +100,7 @@ def mean(
     chosen = axes_of(x, axes)
     count = volume(x.shape[axis] for axis in chosen)
     averaging = Averaging(x, count, scale, zero_point)
-    require(count != 0 or not x.quantization, "x has no elements along the axes")
+    require(not x.quantization or count != 0, "x has no elements along the axes")
     return reduced(
         x,
         chosen,

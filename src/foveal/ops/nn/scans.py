@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from foveal.core.dtypes import BOOL, INT32, DType
 from foveal.ir.arithmetic import cast, op, select
-from foveal.ir.expr import Expr
+from foveal.ir.expr import Expr, Extent
+from foveal.ir.shapes import certainly_at_most, is_symbolic
 from foveal.ir.tensor import Tensor, neutral, reduce, stage
 from foveal.ops.arguments import axis_of, flag, require, require_plain, require_rank
 from foveal.ops.definition import operator
@@ -14,27 +15,34 @@ from foveal.ops.nn.sorting import along_last, bisect
 
 _BLOCK = 32
 
+_USUAL_DEPTH = 2
+"""The levels of blocks for a symbolic length. They serve up to 33 million elements."""
 
-def _running(kind: str, x: Tensor, axis: int, exclusive: bool) -> Tensor:
+
+def _running(kind: str, x: Tensor, axis: int, exclusive: bool, depth: int = 0) -> Tensor:
     """Each element combines those before it in its block with the running total of whole blocks."""
-    length, nothing = x.known_extent(axis), neutral(kind, x.dtype)
-    size = max(min(length, _BLOCK), 1)
-    # The last of several blocks is never full, so that all lengths give alike definitions.
-    blocks = length // size + (length > size)
+    length, nothing = x.sizes[axis], neutral(kind, x.dtype)
+    is_one_block = certainly_at_most(length, _BLOCK) or (
+        is_symbolic([length]) and depth >= _USUAL_DEPTH and length <= _BLOCK ** (depth + 1)
+    )
+    size = length if is_one_block else _BLOCK
+    blocks = 1 if is_one_block else length // size + 1
     widths = [(0, blocks * size - length if each == axis else 0) for each in range(x.rank)]
     whole = padded(x, widths, nothing)
 
-    def member(position: tuple[Expr, ...], block: Expr, place: Expr) -> Expr:
+    def member(position: tuple[Expr, ...], block: Extent, place: Expr) -> Expr:
         return whole[with_index(position, axis, block * size + place)]
 
     totals = stage(
         with_index(x.shape, axis, blocks),
         lambda *at: reduce(kind, [size], lambda place: member(at, at[axis], place)),
     )
-    carried = _running(kind, totals, axis, exclusive=True) if blocks > 1 else None
+    carried = None if is_one_block else _running(kind, totals, axis, True, depth + 1)
 
     def element(*position: Expr) -> Expr:
-        block, end = position[axis] // size, position[axis] % size + (not exclusive)
+        index = position[axis]
+        block, place = (0, index) if is_one_block else (index // size, index % size)
+        end = place + (not exclusive)
         own = reduce(kind, [size], lambda i: select(i < end, member(position, block, i), nothing))
         return own if carried is None else op(kind, carried[with_index(position, axis, block)], own)
 

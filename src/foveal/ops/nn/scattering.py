@@ -7,12 +7,13 @@ drops an update whose index is out of range, and `index_ranges` makes that an er
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from foveal.core.dtypes import BOOL, INT32, computing_type
 from foveal.ir.arithmetic import cast, const, equal, select
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.index import known, ravel, unravel, volume
+from foveal.ir.index import ravel, unravel, volume
 from foveal.ir.tensor import Tensor, reduce_while, stage
 from foveal.ops.arguments import axis_of, one_of, require
 from foveal.ops.definition import operator
@@ -43,7 +44,7 @@ class _Deliveries:
     def __init__(self, x: Tensor, slots: Tensor, slot_count: int, combine: str) -> None:
         self._combine = one_of("combine", combine, ("replace", "add", "mul", "min", "max"))
         require(combine not in ("add", "mul") or not x.quantization, f"codes cannot {combine}")
-        *lines, self._count = slots.known_shape
+        *lines, self._count = slots.sizes
         self._order = order = ascending_order(slots, self._count)
 
         def start(*position: Expr) -> Expr:
@@ -85,14 +86,14 @@ def scatter_elements(
     require_elementwise_indices(x, indices, axis)
     _require_alike(x, updates)
     require(updates.shape == indices.shape, f"updates must have shape {indices.shape}")
-    extent = x.known_extent(axis)
+    extent = x.sizes[axis]
     deliveries = _Deliveries(
         x, lines_along(indices, axis, lambda i: _slot(i, extent)), extent, combine
     )
-    covered = with_index(indices.shape, axis, extent)
+    covered = [*indices.sizes[:axis], extent, *indices.sizes[axis + 1 :]]
 
     def element(*position: Expr) -> Expr:
-        near = [bounded_index(i, 0, known(n) - 1) for i, n in zip(position, covered, strict=True)]
+        near = [bounded_index(i, 0, n - 1) for i, n in zip(position, covered, strict=True)]
         is_covered: Expr = const(True, BOOL)
         for index, limit in zip(position, covered, strict=True):
             is_covered &= index < limit
@@ -111,11 +112,11 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, combine: str = "r
     require_indices("indices", indices)
     _require_alike(x, updates)
     require(indices.rank > 0, "indices must have an axis of coordinates")
-    *listed, depth = indices.known_shape
+    listed, depth = indices.sizes[:-1], indices.known_extent(-1)
     require(depth <= x.rank, f"{depth} coordinates are too many for shape {x.shape}")
-    indexed, expected = x.known_shape[:depth], (*listed, *x.shape[depth:])
+    indexed, expected = x.sizes[:depth], (*listed, *x.shape[depth:])
     require(updates.shape == expected, f"updates must have shape {expected}, not {updates.shape}")
-    if not updates.size:
+    if updates.is_empty:
         return x
 
     def flat_slot(number: Expr) -> Expr:
@@ -128,7 +129,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, combine: str = "r
         return flat
 
     slots = stage((volume(listed),), flat_slot)
-    deliveries = _Deliveries(x, slots, known(volume(indexed)), combine)
+    deliveries = _Deliveries(x, slots, math.prod(indexed), combine)
 
     def element(*position: Expr) -> Expr:
         def update(number: Expr) -> Expr:
@@ -145,8 +146,10 @@ def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     require_indices("starts", starts)
     _require_alike(x, update)
     require(starts.shape == (x.rank,) == (update.rank,), f"all must have the {x.rank} axes of x")
-    room = [n - m for n, m in zip(x.known_shape, update.known_shape, strict=True)]
-    require(min(room, default=0) >= 0, f"an update of {update.shape} does not fit in {x.shape}")
+    room = [n - m for n, m in zip(x.sizes, update.sizes, strict=True)]
+    require(
+        all(each >= 0 for each in room), f"an update of {update.shape} does not fit in {x.shape}"
+    )
 
     def element(*position: Expr) -> Expr:
         source = [i - bounded_index(starts[a], 0, room[a]) for a, i in enumerate(position)]

@@ -2,6 +2,7 @@
 
 Short runs are ordered by counting, and then merged in pairs by bisection. That costs
 n log(n)^2 in all, and less when only the first few are wanted, as every run is cut to that length.
+Where the length or that number is symbolic, so that the rounds cannot be counted, a heap sorts.
 """
 
 from __future__ import annotations
@@ -11,9 +12,12 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, select
+from foveal.ir.collectives import Ordering
 from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.shapes import is_symbolic
 from foveal.ir.tensor import Tensor, reduce, repeat, stage
-from foveal.ops.arguments import axis_of, flag, integer, require, require_rank
+from foveal.ops import arguments
+from foveal.ops.arguments import axis_of, flag, require, require_rank
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, with_index
 from foveal.ops.nn.gathering import gather_elements
@@ -44,12 +48,14 @@ def bisect(start: Operand, stop: Operand, is_before: Callable[[Expr], Expr]) -> 
 
 def along_last(tensor: Tensor, line: Sequence[Extent], index: Expr) -> Expr:
     """The element of a line that is nearest to an index of any integer type."""
-    return tensor[(*line, bounded_index(index, 0, tensor.known_extent(-1) - 1))]
+    return tensor[(*line, bounded_index(index, 0, tensor.sizes[-1] - 1))]
 
 
 def ascending_order(keys: Tensor, count: int) -> Tensor:
     """The int32 indices of the `count` least integers along the last axis, the least first."""
-    *lines, length = keys.known_shape
+    *lines, length = keys.sizes
+    if is_symbolic([length, count]):
+        return Ordering.of(keys, count)
     if not count:
         return stage((*lines, 0), lambda *_: cast(0, INT32))
 
@@ -91,7 +97,7 @@ def _counted_runs(key: Key, lines: Sequence[int], length: int, count: int) -> Te
 
 
 def _merged_runs(key: Key, runs: Tensor, length: int, count: int) -> Tensor:
-    *lines, run_count, size = runs.known_shape
+    *lines, run_count, size = runs.sizes
 
     def holder(*position: Expr) -> Expr:
         *line, pair, _ = position
@@ -133,8 +139,8 @@ def top_k(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[T
 
     Of equal elements the earlier comes first. NaN is larger than any number.
     """
-    axis, k, largest = axis_of(x, axis), integer("k", k, least=0), flag("largest", largest)
-    require(k <= x.known_extent(axis), f"k={k} exceeds axis {axis} of shape {x.shape}")
+    axis, k, largest = axis_of(x, axis), arguments.size("k", k, least=0), flag("largest", largest)
+    require(k <= x.sizes[axis], f"k={k} exceeds axis {axis} of shape {x.shape}")
     kept_quantization(x)
 
     keys = lines_along(x, axis, lambda value: ~_ordinal(value) if largest else _ordinal(value))
@@ -145,7 +151,7 @@ def top_k(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[T
 
 def _lesser_counts(keys: Tensor) -> Tensor:
     """For each integer, how many along the last axis are less."""
-    length = keys.known_extent(-1)
+    length = keys.sizes[-1]
     order = ascending_order(keys, length)
 
     def element(*position: Expr) -> Expr:
@@ -157,11 +163,11 @@ def _lesser_counts(keys: Tensor) -> Tensor:
 
 def _paired(ranks: Tensor) -> Tensor:
     """One key for each two lines, which sorts by the first and then by the second."""
-    lines, length = ranks.known_shape
+    lines, length = ranks.sizes
 
     def element(pair: Expr, index: Expr) -> Expr:
         first, second = (ranks[minimum(2 * pair + k, lines - 1), index] for k in (0, 1))
-        return cast(first, INT64) * length + cast(second, INT64)
+        return cast(first, INT64) * cast(length, INT64) + cast(second, INT64)
 
     return stage((-(-lines // 2), length), element)
 

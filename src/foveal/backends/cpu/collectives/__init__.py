@@ -7,6 +7,7 @@ from functools import singledispatch
 
 from foveal.backends.cpu.collectives.compaction import lower_compaction
 from foveal.backends.cpu.collectives.flood import lower_flood
+from foveal.backends.cpu.collectives.ordering import lower_ordering
 from foveal.backends.cpu.collectives.recurrence import lower_recurrence
 from foveal.backends.cpu.collectives.summed_area import lower_summed_area
 from foveal.backends.cpu.collectives.suppression import lower_suppression
@@ -23,6 +24,7 @@ def lower_collective(collective: Collective, target: Target) -> Sequence[CpuLaun
 
 lower_collective.register(lower_compaction)
 lower_collective.register(lower_flood)
+lower_collective.register(lower_ordering)
 lower_collective.register(lower_recurrence)
 lower_collective.register(lower_summed_area)
 lower_collective.register(lower_suppression)

@@ -8,6 +8,7 @@ from functools import singledispatch
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.collectives.compaction import lower_compaction
 from foveal.backends.opencl.collectives.flood import lower_flood
+from foveal.backends.opencl.collectives.ordering import lower_ordering
 from foveal.backends.opencl.collectives.recurrence import lower_recurrence
 from foveal.backends.opencl.collectives.summed_area import lower_summed_area
 from foveal.backends.opencl.collectives.suppression import lower_suppression
@@ -23,6 +24,7 @@ def lower_collective(collective: Collective, capabilities: Capabilities) -> Sequ
 
 lower_collective.register(lower_compaction)
 lower_collective.register(lower_flood)
+lower_collective.register(lower_ordering)
 lower_collective.register(lower_recurrence)
 lower_collective.register(lower_summed_area)
 lower_collective.register(lower_suppression)
