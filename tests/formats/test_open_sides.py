@@ -109,6 +109,31 @@ def test_onnx_operators_are_traced_once(traces, operator, constants, attributes,
     assert len(traces) == 1
 
 
+WIDE = {
+    "stem": ((32, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    "winograd": ((16, 16, 3, 3), {"pads": [1] * 4}),
+    "depthwise": ((24, 1, 3, 3), {"pads": [1] * 4, "group": 24}),
+    "strided depthwise": (
+        (16, 1, 5, 5),
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER", "group": 16},
+    ),
+    "large depthwise": ((16, 1, 7, 7), {"pads": [3, 2, 3, 4], "group": 16}),
+}
+
+
+@pytest.mark.parametrize("first", [9, 64])
+@pytest.mark.parametrize("name", WIDE)
+def test_kernels_that_are_tiled_for_one_width_serve_all(traces, name, first):
+    filters, attributes = WIDE[name]
+    channels, random = filters[1] * attributes.get("group", 1), np.random.default_rng(first)
+    shapes = [(1, channels, first, first)]
+    shapes += [(random.integers(1, 3), channels, random.integers(1, 9), n) for n in range(1, 36)]
+    calls = [(random.standard_normal(shape, np.float32),) for shape in shapes]
+    weights = random.standard_normal(filters, np.float32) / 10
+    assert_follows_onnx_runtime(opened(node_model("Conv", *calls[0], weights, **attributes)), calls)
+    assert len(traces) == 1
+
+
 def with_guides(nodes, channels=CHANNELS, **constants):
     """A model of `x` and `guide`, and calls in which only their batches agree."""
     calls = [(x, sample((len(x), channels, x.shape[3], x.shape[2] + 1))) for x in images()]

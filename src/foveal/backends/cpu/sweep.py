@@ -34,9 +34,11 @@ from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, is_multiple, known
-from foveal.ir.traverse import find, is_border, outside_reductions
+from foveal.ir.tensor import reduce_over
+from foveal.ir.traverse import find, is_border, likely, outside_reductions, rewrite
 
 MOST_UNROLLED_STEPS = 25
+MOST_UNROLLED_COLUMNS = 13
 MOST_UNROLLED_OPERATIONS = 100
 LANES_FOR_SMALL_IMAGES = 8
 FEWEST_PIXELS_IN_A_ROW = 5
@@ -62,6 +64,16 @@ class _Run:
 
 def _with_short_reductions_unrolled(writes: Writes) -> Writes:
     return transformed(writes, lambda expr: unroll_reductions(expr, MOST_UNROLLED_STEPS))
+
+
+def _with_window_rows_unrolled(node: Expr) -> Expr | None:
+    """Of a large window, spells out each row, along which neighbouring pixels share loads."""
+    if not isinstance(node, Reduce) or len(node.axes) != 2:
+        return None
+    rows, columns = node.axes
+    row = unroll_reductions(reduce_over(node.kind, [columns], node.term), MOST_UNROLLED_COLUMNS)
+    is_large = most_steps(node.axes) > MOST_UNROLLED_STEPS and not find(Reduce, row)
+    return reduce_over(node.kind, [rows], row, node.initial) if is_large else None
 
 
 def _spelled_out(writes: Writes, unroll: Sequence[Axis]) -> Writes:
@@ -92,7 +104,7 @@ class Sweep:
         elif len(axes) == 2 and isinstance(axes[0].extent, int):
             for piece in edges.pieces(axes[0], writes):
                 self._wide_pixels(axes[0], axes[1], piece, known(piece.stop - piece.start))
-        elif len(axes) == 2 and self._most_pixels > 1:
+        elif len(axes) == 2 and (self._most_pixels > 1 or edges.tests_position(axes[0], writes)):
             self._any_number_of_wide_pixels(axes[0], axes[1], writes)
         else:
             with self._builder.loop(0, axes[0].extent) as position:
@@ -135,12 +147,18 @@ class Sweep:
                 return
         self._blocks(pixel, channel, piece, least)
 
+    def _block_size(self, pixels: int) -> int:
+        """That of the fewest equal blocks that cover so many pixels."""
+        return ceil_divide(pixels, ceil_divide(pixels, self._most_pixels))
+
     def _blocks(self, pixel: Axis, channel: Axis, piece: edges.Piece, least: int) -> None:
-        size = ceil_divide(least, ceil_divide(least, self._most_pixels))
-        blocks = Blocks(piece.stop - piece.start, size)
+        blocks = Blocks(piece.stop - piece.start, self._block_size(least))
         within = Axis(blocks.size)
+        writes = piece.writes
+        if blocks.size > 1:
+            writes = transformed(writes, lambda expr: rewrite(expr, _with_window_rows_unrolled))
         with self._builder.loop(0, blocks.count) as block:
-            writes = placed(piece.writes, {pixel: piece.start + blocks.start(block) + within})
+            writes = placed(writes, {pixel: piece.start + blocks.start(block) + within})
             self._along(channel, writes, within)
 
     def _any_number_of_wide_pixels(self, pixel: Axis, channel: Axis, writes: Writes) -> None:
@@ -148,7 +166,8 @@ class Sweep:
         builder, interior = self._builder, edges.interior(pixel, writes, [channel])
         start = builder.let(maximum(interior.start, 0))
         stop = builder.let(minimum(interior.stop, pixel.extent))
-        least = min(self._most_pixels, FEWEST_PIXELS_IN_A_ROW)
+        usual = max(likely(interior.stop - interior.start), FEWEST_PIXELS_IN_A_ROW)
+        least = self._block_size(usual)
         has_room = stop - start >= least
         with builder.if_(has_room):
             self._wide_pixels(pixel, channel, edges.Piece(start, stop, interior.writes), least)

@@ -149,11 +149,13 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
         test = _as_test(node, axis)
         if not test or not (rest := extremes(test.rest)):
             return None
-        if -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]:
-            at_least_zero(test.step, rest[0])
-            return test.after
         from_end = rest[1] + test.step * axis.extent
         is_fixed = all(isinstance(var, Dimension) for var in from_end.free)
+        is_constant = -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]
+        # The padding before a strided window can depend on the extent.
+        if is_constant or (is_fixed and likely(-rest[0]) < min(likely(from_end), WIDEST_MARGIN)):
+            at_least_zero(test.step, rest[0])
+            return test.after
         if is_fixed and likely(from_end) <= WIDEST_MARGIN:
             at_least_zero(-test.step, -1 - rest[1])
             return test.before
