@@ -16,7 +16,7 @@ import foveal as fv
 from foveal import nn
 
 REFUSALS = (ort_errors.Fail, ort_errors.InvalidArgument, ort_errors.RuntimeException)
-SIDES = [0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 9, 17]
+SIDES = [0, 1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 9, 17, 35]
 MOST_ELEMENTS = 20_000
 OPEN_END = 2**63 - 1
 
@@ -211,9 +211,53 @@ class RandomGraph:
         filled = self.g("ConstantOfShape", self.g("Shape", x), value=ones)
         return self.g("Mul", x, self.g("Trilu", filled, self.g("Squeeze", self.number(0, 1), [0])))
 
+    def along_an_axis(self, x, rank):
+        g, axis = self.g, self.rng.randrange(rank)
+        kind = self.rng.choice(["CumSum", "LogSoftmax", "LayerNormalization", "TopK"])
+        if kind == "CumSum":
+            return g(kind, x, axis, reverse=self.rng.randrange(2))
+        if kind == "LayerNormalization":
+            return g(kind, x, self.weights(4), epsilon=0.1)
+        if kind == "TopK":
+            count = g("Min", self.number(1, 2), self.side(x, axis))
+            return g(kind, x, count, axis=axis, outputs=2)[0]
+        return g(kind, x, axis=axis)
+
+    def resample(self, x, rank):
+        g, sides = self.g, max(rank - 2, 1)
+        kind = self.rng.choice(["MaxPool", "AveragePool", "Resize"])
+        if kind == "Resize":
+            scales = np.float32([1, 1, *self.rng.choices([0.5, 1, 2], k=sides)])
+            return g(kind, x, None, scales, mode=self.rng.choice(["nearest", "linear"]))
+        return g(kind, x, kernel_shape=[3] * sides, pads=[1] * 2 * sides, strides=[2] * sides)
+
+    def select_by_data(self, x, rank):
+        """The length of the result depends on the contents of the first input."""
+        g = self.g
+        flags = g("Greater", g("ReduceMax", "x0", [1, 2], keepdims=0), np.float32(1.2))
+        places = g("Reshape", g("NonZero", flags), [-1])
+        axis = self.rng.randrange(rank)
+        return g("Gather", x, g("Mod", places, g("Max", self.side(x, axis), [1])), axis=axis)
+
+    def branch(self, x, rank):
+        """The arms differ in shape, and the condition depends on either shapes or data."""
+        g, axis = self.g, self.rng.randrange(rank)
+        if self.rng.random() < 0.5:
+            condition = g("Less", self.size(1), self.number(2, 3))
+        else:
+            condition = g("Less", g("ReduceSum", "x1", keepdims=0), np.float32(0))
+
+        def arm(*operands):
+            name = f"{condition} {len(operands)}"
+            node = onnx.helper.make_node("Concat", operands, [name], axis=axis)
+            result = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            return onnx.helper.make_graph([node], name, [], [result])
+
+        return g("If", condition, then_branch=arm(x), else_branch=arm(x, x))
+
     STEPS = (
         *(unary, transpose, pad, expand, tile, product, convolve, add_positions, add_a_size),
-        *(split, gather, flatten, unsqueeze, mask),
+        *(split, gather, flatten, unsqueeze, mask, along_an_axis, resample, select_by_data, branch),
         *(binary, reshape, slice, concatenate, reduce) * 3,
     )
 
@@ -232,7 +276,7 @@ def assert_close(results, expected):
         np.testing.assert_allclose(result, wanted, atol=1e-3 * scale, strict=True)
 
 
-def check_random_graph(seed, backend):
+def check_random_graph(seed, backend, *, is_shuffled=False):
     rng = random.Random(seed)
     graph = RandomGraph(rng, calls := list(random_calls(rng, 8)))
     wanted = rng.randint(4, 9)
@@ -242,7 +286,7 @@ def check_random_graph(seed, backend):
     outputs = list(dict.fromkeys([made[-1], rng.choice(made)]))
     model = fv.load(graph.content(outputs), backends=backend, threads=1)
     oracle = session_for(graph.content(made))
-    for call in calls:
+    for call in rng.sample(calls, len(calls)) if is_shuffled else calls:
         results, every = outcome_of(model, call), results_of(oracle, call)
         # ONNX Runtime has no one rule for empty tensors, so those are left to the second check.
         if every is not None and all(each.size for each in (*call, *every)):
@@ -257,10 +301,31 @@ def check_random_graph(seed, backend):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    [*(("cpu", seed) for seed in [*range(12), 79]), *(("opencl", seed) for seed in range(12, 14))],
+    [*(("cpu", seed) for seed in range(12)), *(("opencl", seed) for seed in range(12, 14))],
 )
 def test_a_random_graph_is_right_for_each_shape(backend, seed):
     check_random_graph(seed, require_backend(backend))
+
+
+@pytest.mark.parametrize("seed", range(20, 23))
+def test_stored_programs_are_right_for_shapes_in_another_order(seed, entry_folder):
+    check_random_graph(seed, "cpu")
+    assert any(entry_folder.iterdir())
+    check_random_graph(seed, "cpu", is_shuffled=True)
+
+
+def test_a_kernel_is_skipped_when_an_extent_that_can_only_be_1_or_0_is_0(backend):
+    g = Builder()
+    x = g.input(np.zeros((2, 4), np.float32))
+    count = g("Mod", g("Shape", x, end=1), [2])
+    y = g("Concat", g("Neg", g("Slice", x, [0], count, [0])), x, axis=0)
+    model = onnx.load_from_string(g.finish(y)[0])
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    loaded = fv.load(model.SerializeToString())
+    for rows in (3, 2, 5, 4):
+        x = np.arange(rows * 4, dtype=np.float32).reshape(rows, 4)
+        np.testing.assert_array_equal(loaded(x), np.concatenate([-x[: rows % 2], x]))
 
 
 def random_function(rng):

@@ -174,6 +174,15 @@ def test_an_extent_that_is_stretched_is_read_at_zero(formula, examples):
     assert broadcast_position([extent], [Axis(7)]) == [0]
 
 
+@pytest.mark.parametrize(
+    ("examples", "served"), [((3, 1), lambda a, b: b == 1), ((1, 1), operator.eq)]
+)
+def test_broadcasting_serves_every_call_that_is_read_alike(examples, served):
+    space, (a, b) = traced(*examples)
+    broadcast_shape([a], [b])
+    assert admitted(space) == [c for c in itertools.product(range(6), repeat=2) if served(*c)]
+
+
 @pytest.mark.parametrize("formula", [operator.mul, lambda a, b: a * b + a * a])
 def test_an_empty_extent_that_a_kernel_needs_is_fixed(formula):
     space, dims = traced(0, 3)

@@ -11,7 +11,7 @@ from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.index import as_index, is_within, known
-from foveal.ir.shapes import certainly_equal, is_symbolic, larger
+from foveal.ir.shapes import certainly_equal, example_of, is_symbolic, larger
 from foveal.ir.tensor import Joined, Stage, Tensor, stage
 from foveal.ops.arguments import require
 
@@ -34,12 +34,23 @@ def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
                 continue
             if certainly_equal(common, 1):
                 common = extent
-            elif not isinstance(extent, Expr) and extent != common:
-                stretched, common = (extent, common) if extent == 1 else (common, extent)
-                require(stretched == 1, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-                known(stretched)  # A guard such as `a - 2 * b * b == 1` may leave a formula.
+            elif not isinstance(extent, Expr):
+                common = _broadcast_extent(common, extent)
+                require(
+                    common is not None, f"shapes {' and '.join(map(str, shapes))} do not broadcast"
+                )
         result.append(common)
     return tuple(result)
+
+
+def _broadcast_extent(left: Any, right: Any) -> Any:
+    """The common extent, or `None`. The examples choose which single guard is recorded."""
+    if example_of(left) != example_of(right):
+        for stretched, other in ((left, right), (right, left)):
+            if example_of(stretched) == 1 and stretched == 1:
+                known(stretched)  # A guard such as `a * a - 2 * b * b == 1` leaves a formula.
+                return other
+    return left if left == right else None
 
 
 def broadcast_position(shape: Sequence[Extent], position: Sequence[Expr]) -> list[Extent]:
