@@ -5,8 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 from device_profiles import ADRENO, MALI_G610, impose
+from formats.onnx_models import declared, graph_model
+from onnx import helper
 from recurrent_cases import assert_follows_onnx_runtime
 
+import foveal as fv
 from foveal.backends.cpu.target import runnable_instruction_sets
 from foveal.backends.registry import open_backend
 from foveal.core.dtypes import FLOAT32
@@ -72,3 +75,19 @@ def test_a_state_may_overflow_local_memory(monkeypatch):
     backend = open_backend("opencl", current_options().thread_count)
     monkeypatch.setattr(backend, "capabilities", cramped)
     assert_follows_onnx_runtime("LSTM", 40, CHANGING[:1], options=on("opencl"), **BOTH)
+
+
+def test_one_program_serves_empty_sequences_and_batches(backend):
+    x, zeros = np.ones((3, 3, 5), np.float32), np.zeros((1, 8, 8), np.float32)
+    content = graph_model(
+        [helper.make_node("RNN", ["x", "w", "r"], ["y", "last"], hidden_size=8)],
+        [declared("x", x, ["time", "batch", 5])],
+        [helper.make_empty_tensor_value_info(name) for name in ("y", "last")],
+        {"w": zeros[..., :5] + 0.1, "r": zeros},
+    )
+    model = fv.load(content.SerializeToString())
+    for steps, batch in [(3, 3), (1, 1), (0, 2), (2, 0), (0, 0)]:
+        y, last = model(x[:steps, :batch])
+        np.testing.assert_allclose(y, np.full((steps, 1, batch, 8), np.tanh(0.5)), 1e-6)
+        np.testing.assert_allclose(last, np.full((1, batch, 8), np.tanh(0.5) * bool(steps)), 1e-6)
+    assert len(list(model._runner().artifacts())) == 1

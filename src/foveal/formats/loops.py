@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32
-from foveal.core.limits import _limits, require_within
+from foveal.core.limits import limits_in_force, require_within
 from foveal.core.symbols import LARGEST_EXTENT
 from foveal.formats import idioms
 from foveal.graph.block import Block, within_a_loop
@@ -112,7 +112,7 @@ def _repeat(step: TracedStep, most: Value, heeds_condition: bool) -> list[Value]
 
 def _while_it_holds(step: TracedStep, most: int) -> list[Value] | None:
     """The kernel may go one step beyond the limit. Its count then decides what comes next."""
-    most = smaller(most, min(_limits.get().loop_iterations + 1, LARGEST_EXTENT))
+    most = smaller(most, min(limits_in_force().loop_iterations + 1, LARGEST_EXTENT))
     if most * sum(row.type.size for row in step.rows) > MOST_RESERVED_ELEMENTS:
         return None
     if (record := step.repeated(most, condition=step.state[0])).value.is_static:
