@@ -5,7 +5,11 @@ import random
 
 import pytest
 
-from foveal.graph.memory import plan_arena
+from foveal.core.symbols import Symbol
+from foveal.graph.memory import Arena, plan_arena
+from foveal.ir.index import as_extent, as_index
+from foveal.ir.shapes import ShapeSpace, larger
+from foveal.ir.shapes.functions import shape_function
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -14,8 +18,25 @@ def test_blocks_that_are_alive_together_never_overlap(seed):
     alignment = choose.choice([1, 64, 128])
     sizes = {block: choose.choice([0, 1, 64, choose.randint(1, 5000)]) for block in range(25)}
     steps = [[block, *choose.sample(range(block), min(block, seed % 3))] for block in sizes]
-    arena = plan_arena(sizes, steps, alignment)
+    assert_apart(sizes, steps, plan_arena(sizes, steps, alignment), alignment)
 
+
+@pytest.mark.parametrize("seed", range(10))
+def test_symbolic_blocks_stay_apart_at_sizes_unlike_their_hints(seed):
+    choose = random.Random(seed)
+    n, m = ShapeSpace().add([3, 0], [Symbol(0, 3), Symbol(1, seed % 2 * 40)])
+    formulas = [0, 100, 4 * n, 70 * m, n * m, n * n + m, 9 * larger(n - 5, 0), 64 * (m // 7)]
+    sizes = {block: as_extent(as_index(choose.choice(formulas))) for block in range(25)}
+    steps = [[block, *choose.sample(range(block), min(block, 2))] for block in sizes]
+    arena = plan_arena(sizes, steps, 64)
+    function = shape_function([arena.size, *sizes.values(), *map(arena.offsets.get, sizes)])
+    for dimensions in itertools.product([0, 1, 6, 500], repeat=2):
+        total, *numbers = function(dimensions)
+        plain = Arena(total, dict(enumerate(numbers[25:])))
+        assert_apart(dict(enumerate(numbers[:25])), steps, plain, 64)
+
+
+def assert_apart(sizes, steps, arena, alignment):
     def life(block):
         return range(block, 1 + max(n for n, step in enumerate(steps) if block in step))
 
