@@ -175,7 +175,7 @@ def _rounded_to_half(value: Value) -> Value:
 def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
     NODES.spend(operators_worth(len(layer.inputs) + len(layer.outputs)))
     inputs = [None if key is None else _read(values, key) for key in layer.inputs]
-    replay = Replay(answers)
+    replay = Replay(answers, values)
 
     def without_repeats(made: Sequence[Value]) -> Sequence[Value]:
         if not replay.originals:
@@ -191,6 +191,7 @@ def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answe
     if len(results) < len(layer.outputs):
         raise UnsupportedError(f"only the first {len(results)} of its outputs can be computed")
     values.update(zip(layer.outputs, map(folded, results), strict=False))
+    values.update(zip(replay.shared, without_repeats([*replay.shared.values()]), strict=True))
     for asked, known in answers:
         # Later layers need not ask again, and their shape arithmetic folds.
         keys = [key for key, value in values.items() if value is asked]
