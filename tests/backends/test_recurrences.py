@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from device_profiles import ADRENO, MALI_G610, impose
 from formats.onnx_models import declared, graph_model
+from formats.test_onnx_control import X, assert_agrees, loop
 from onnx import helper
 from recurrent_cases import assert_follows_onnx_runtime
 
@@ -91,3 +92,10 @@ def test_one_program_serves_empty_sequences_and_batches(backend):
         np.testing.assert_allclose(y, np.full((steps, 1, batch, 8), np.tanh(0.5)), 1e-6)
         np.testing.assert_allclose(last, np.full((1, batch, 8), np.tanh(0.5) * bool(steps)), 1e-6)
     assert len(list(model._runner().artifacts())) == 1
+
+
+@pytest.mark.usefixtures("opencl")
+def test_a_gpus_work_items_end_a_loop_together(monkeypatch):
+    impose(ADRENO, monkeypatch)
+    calls = [(X, 50, True), (X, 2, True), (X, 3, False)]
+    assert_agrees(loop(", int64 m, bool c", "m, c"), *calls, **on("opencl"))

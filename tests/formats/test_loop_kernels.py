@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from formats.onnx_models import onnx_runtime
 from formats.test_onnx_control import X, assert_agrees, loop, parsed
 
 import foveal as fv
@@ -129,3 +130,60 @@ def test_a_step_that_is_not_taken_cannot_fail():
     model = assert_agrees(content, (False, X[0], 9), (True, X[0], 1))
     with pytest.raises(fv.InputError, match="not 9"):
         model(np.array(True), X[0], np.array(9))
+
+
+UNARY = [
+    "Tanh({0})",
+    "Softmax<axis = 0>({0})",
+    "LogSoftmax({0})",
+    "CumSum({0}, one)",
+    "Trilu({0})",
+    "Where(go, {0}, x)",
+    "Gather<axis = 1>({0}, order)",
+    "LayerNormalization({0}, gains)",
+    "MatMul({0}, w)",
+]
+BINARY = ["Add", "Mul", "Max", "Sub"]
+SMALLER = ["ReduceMean({0}, ones)", "ReduceMax({0})", "Gather({0}, row)", "ReduceMin({0}, zeros)"]
+
+
+def random_loop(random, width):
+    """Two carried matrices, some operators between them, and a condition on the iteration."""
+    names, lines = ["a", "b", "x"], []
+    for number in range(random.integers(2, 8)):
+        first, second = random.choice(names, 2)
+        if random.random() < 0.4:
+            lines.append(f"t{number} = " + random.choice(SMALLER).format(second))
+            second = f"t{number}"
+        is_unary, name = random.random() < 0.5, f"v{number}"
+        binary = f"{random.choice(BINARY)}({first}, {second})"
+        lines.append(f"{name} = {random.choice(UNARY).format(first) if is_unary else binary}")
+        names.append(name)
+    matrix, order = f"float[N, {width}]", ", ".join(map(str, random.permutation(width)))
+    return parsed(f"""
+    g (int64 m, int64 stop, {matrix} x, float[{width}, {width}] w, float[{width}] gains)
+    => (float[] y, float[] z, float[] rows)
+    <bool yes = {{1}}, int64 one = {{1}}, int64 two = {{2}}, int64[1] ones = {{1}},
+     int64[1] zeros = {{0}}, int64[{width}] order = {{{order}}}> {{
+      y, z, rows = Loop(m, yes, x, x) <body = b (int64 i, bool go, {matrix} a, {matrix} b)
+        => (bool on, float[] c, float[] d, float[] kept) {{
+          on = Less(i, stop)
+          row = Mod(i, two)
+          {" ".join(lines)}
+          c = Softsign({names[-1]})
+          d = {random.choice(["Identity(a)", "Identity(b)", f"Softsign({names[-2]})"])}
+          kept = Neg({random.choice(names)})
+        }}>
+    }}""")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_steps(backend, seed):
+    random = np.random.default_rng(seed)
+    width = int(random.choice([2, 5, 16, 33]))
+    content, weights = random_loop(random, width), (floats(width, width) / width, floats(width))
+    model = fv.load(content)
+    for most, stop, height in [(4, 9, 3), (9, 1, 2), (1, 0, 21)]:
+        call = np.array(most), np.array(stop), floats(height, width), *weights
+        for found, wanted in zip(model(*call), onnx_runtime(content, *call), strict=True):
+            np.testing.assert_allclose(found, wanted, 1e-3, 1e-3, strict=True)
