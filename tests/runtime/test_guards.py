@@ -243,6 +243,32 @@ GUARDED = {
         "import time\nk = 1\ndef f(x): return x + (time.time() if k < 0 else k)",
         "k = 2",
     ),
+    "replaced for a while": (
+        """
+        p = Plain(); p.k = o.k = 1
+        def g(): return o.k
+        def f(x):
+            global o
+            old, o = o, p
+            k, o = g(), old
+            return x + k
+        """,
+        "p.k = 2",
+    ),
+    "new special method": ("def f(x): return x + bool(o)", "Plain.__bool__ = lambda self: False"),
+    "new bases": (
+        "class A: k = 1\nclass B(A): pass\nPlain.k = 2; b = B()\ndef f(x): return x + b.k",
+        "B.__bases__ = (Plain,)",
+    ),
+    "metaclass": (
+        "class M(type): k = 1\nclass A(metaclass=M): pass\ndef f(x): return x + A.k",
+        *("M.k = 2", "A.k = 3"),
+    ),
+    "fields of a function": (
+        "def g(k=1): pass\ndef f(x): return x + g.__defaults__[0] + len(g.__name__)",
+        *("g.__defaults__ = (2,)", "g.__name__ = 'longer'"),
+    ),
+    "log": ("s, log = [], logging.Logger('l')\ndef f(x):\n s.append(x); log.info('')\n return x",),
     "class body": ("k = 1\ndef f(x):\n class A: m = k\n return x + A.m", "k = 2"),
     "environment": (
         "os.environ[__name__] = '1'\ndef f(x): return x + int(os.environ[__name__])",
@@ -334,6 +360,22 @@ UNGUARDED = {
     "counter": ("k = 0\ndef f(x):\n global k\n k += 1\n return x + k", "k = 0", "k = 0"),
     "attribute counter": ("o.k = 0\ndef f(x):\n o.k += 1\n return x + o.k", "o.k = 0"),
     "growing list": ("s = []\ndef f(x):\n s.append(0)\n return x + len(s)", "s.clear()"),
+    "list that a helper reads": (
+        "s = []\ndef g(): return len(s)\ndef f(x):\n s.append(0)\n return x + g()",
+    ),
+    "list that is read from its end": (
+        "s = [0]\ndef f(x):\n s.append(0)\n return x + s[-2]",
+        "s[-1] = 5",
+    ),
+    "tensors that a helper reads": (
+        "s = []\ndef g(): return sum(s)\ndef f(x):\n s.append(x[-1])\n return x + g()",
+    ),
+    "base of a view": (SMALL + "v = a[:1]\ndef f(x): return x + v.base[1]", "a[1] = 5"),
+    "function in a ufunc": (
+        "s = [1]; u = np.frompyfunc((lambda s: lambda n: n * s[0])(s), 1, 1)\n"
+        "def f(x): return x + u(2)",
+        "s[0] = 2",
+    ),
     "array counter": (LARGE + "def f(x):\n y = x + a\n a[0] += 1\n return y", "a[0] = 0"),
     "weights that decay": (
         "w = np.eye(4, dtype='f4')\ndef f(x):\n w[0] *= 0.5\n return fv.nn.dense(x, w)",

@@ -32,6 +32,8 @@ class Places:
         self.by_identity: dict[int, Place] = {}
         self.obstacle: str | None = None
         """Why no guards can do, if that is so."""
+        self._logs: dict[Place, int] = {}
+        """Lists that are appended to, with their lengths before that."""
         self._routes: dict[tuple[object, ...], Place] = {}
         self._variables: list[tuple[Any, Callable[[], Any], Callable[[Any], None]]] = []
         """What each held at first, and how to read and to write it."""
@@ -82,12 +84,31 @@ class Places:
             for item in value:
                 self.note_constant(item)
 
+    def note_log(self, log: Place) -> None:
+        """Nothing in it is guarded, unless it is also read."""
+        if type(log.value) is list:
+            self._logs.setdefault(log, len(log.value))
+
+    def _note_reading(self, collection: Place) -> None:
+        if collection in self._logs and len(collection.value) != self._logs[collection]:
+            self.give_up("it reads a list that it appends to")
+
     def namespace(self, members: Mapping[str, Any], owner: object = None) -> Place:
         """That of a module, or of a class, which is then the `owner`."""
         route = "namespace", id(members if owner is None else owner)
         if route not in self._routes:
             self._routes[route] = self.writer.place(self.writer.constant(members), members)
         return self._routes[route]
+
+    def fix_class(self, kind: type) -> None:
+        """Guards its bases, and that it gains no member, such as a special method."""
+        members = self.namespace(vars(kind), kind)
+        if not members.conditions:
+            known, bases = self.writer.constant(kind), self.writer.constant(kind.__mro__)
+            members.conditions += (
+                f"len({members}) == {len(members.value)}",
+                f"{known}.__mro__ is {bases}",
+            )
 
     def entry(self, mapping: Place, key: Any) -> list[Place]:
         """That of a namespace or a dict. If there is none, it guards that there stays none."""
@@ -103,6 +124,9 @@ class Places:
 
     def item(self, whole: Place, key: Any) -> Place:
         if (route := (whole, key)) not in self._routes:
+            self._note_reading(whole)
+            if type(whole.value) is list and key < 0:
+                whole.conditions.append(f"len({whole}) == {len(whole.value)}")
             expression = f"{whole}[{self.writer.constant(key)}]"
             self._routes[route] = self.reach(expression, whole.value[key])
         return self._routes[route]
@@ -132,6 +156,7 @@ class Places:
 
     def listing(self, collection: Place, method: Callable[[Any], Any]) -> list[Place]:
         """Guards all that `method` lists of a collection, and gives the items that can change."""
+        self._note_reading(collection)
         items, writer = tuple(method(collection.value)), self.writer
         listed = writer.place(f"tuple({writer.constant(method)}({collection}))", items)
         if is_immutable(items):
@@ -141,8 +166,9 @@ class Places:
         listed.conditions.append(f"len({listed}) == {len(items)}")
         return [self.item(listed, number) for number in range(len(items))]
 
-    def watch_contents(self, collection: Any) -> None:
+    def watch_contents(self, place: Place) -> None:
         """So that `assignments` tells of changes to them."""
+        collection = place.value
         if (kind := type(collection)) not in (list, deque, dict):
             return
 
@@ -150,7 +176,9 @@ class Places:
             collection.clear()
             (collection.update if kind is dict else collection.extend)(contents)
 
-        self._watch(functools.partial(dict if kind is dict else list, collection), write)
+        read: Callable[[], Any] = functools.partial(dict if kind is dict else list, collection)
+        before = collection[: self._logs[place]] if place in self._logs else read()
+        self._variables.append((before, read, write))
 
     def _watch(self, read: Callable[[], Any], write: Callable[[Any], None]) -> None:
         self._variables.append((read(), read, write))

@@ -32,6 +32,8 @@ from foveal.runtime.guards.places import NOWHERE, Places
 from foveal.runtime.guards.purity import impurity_of, is_immutable, is_log, is_stateless, is_trusted
 
 _LAYOUT = frozenset(map(Step, ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")))
+_MEMORY = frozenset(map(Step, ("base", "flags", "strides")))
+_FUNCTION_FIELDS = {"__closure__", "__defaults__", "__globals__", "__kwdefaults__", "__name__"}
 _VIEWS = frozenset(map(Step, ("T", "mT", "reshape", "squeeze", "swapaxes", "transpose")))
 _NATIVE_FUNCTIONS = (types.BuiltinFunctionType, type(np.concatenate))
 
@@ -96,7 +98,10 @@ class State:
             kind, name, steps = read.access.path
             rest = _Rest(steps, read)
             if kind is Scope.GLOBAL:
-                self._follow(self._global(scope, name), rest)
+                self._follow(root := self._global(scope, name), rest)
+                # Code may put another object on the path for a while, though hardly in NumPy.
+                if not (type(root.value) is types.ModuleType and is_trusted(root.value.__name__)):
+                    self._loosen(rest)
             elif kind is Scope.IMPORT:
                 with suppress(ImportError):  # The statement will raise it too.
                     self._import(importlib.util.resolve_name(name, scope.get("__package__")))
@@ -134,7 +139,7 @@ class State:
             elif read.access.use is not Use.TESTED:
                 self._escape(place)
         elif steps[0].is_attribute and is_log(value, str(steps[0].key)):
-            pass
+            self._places.note_log(place)
         elif (found := self._step(place, steps[0])) is None:
             self._escape(place)
             self._loosen(_Rest(steps[1:], read))
@@ -161,6 +166,8 @@ class State:
             self.passes[place].add(read)
             return
         self._escape(place)
+        if _MEMORY.intersection(steps):
+            self._places.give_up("it looks at the memory beneath an array")
         if any(step.is_attribute and step not in _VIEWS | _LAYOUT for step in steps):
             self.computed_on.add(place)
 
@@ -194,6 +201,8 @@ class State:
             return self._module_attribute(place, name)
         if not kinds.has_attributes(value):
             return None
+        if kind is types.FunctionType and name in _FUNCTION_FIELDS:
+            return [places.derived(place, f".{name}", getattr(value, name))]
         is_class, found = issubclass(kind, type), []
         if is_class and name == "__dict__":
             places.give_up("it reads a class's __dict__")
@@ -233,6 +242,7 @@ class State:
         """Those of its bases too, since `super` finds them."""
         for base in kind.__mro__:
             if not kinds.is_foreign(base):
+                self._places.fix_class(base)
                 yield from self._places.entry(self._places.namespace(vars(base), base), name)
 
     def _global(self, scope: Mapping[str, Any], name: str) -> Place:
@@ -267,6 +277,8 @@ class State:
         elif issubclass(kind, type):
             self._open_class(value)
             self._open_class(kind)
+        elif kind is np.ufunc and value.__name__.endswith("(vectorized)"):
+            self._places.give_up(f"it uses {value.__name__}, which hides a function")
         elif is_stateless(kind):
             pass
         elif kind in _NATIVE_FUNCTIONS:
@@ -293,7 +305,9 @@ class State:
         function, owner = place.value, getattr(place.value, "__self__", None)
         if owner is None or isinstance(owner, types.ModuleType):
             self._require_pure(function.__module__, function.__name__)
-        elif not is_log(owner, function.__name__):
+        elif is_log(owner, function.__name__):
+            self._places.note_log(self._places.derived(place, ".__self__", owner))
+        else:
             self._escape_parts(place, ["__self__"])
 
     def _open_function(self, place: Place) -> None:
@@ -329,6 +343,7 @@ class State:
             if kinds.is_foreign(base):
                 self._require_pure(base.__module__, base.__name__)
                 continue
+            self._places.fix_class(base)
             for name, member in list(vars(base).items()):
                 if not name.startswith("__"):
                     continue
@@ -349,7 +364,7 @@ class State:
             self._escape_parts(place, kinds.PARTS.get(base, ()))
         collection: Any = next((base for base in bases if base in kinds.COLLECTIONS), None)
         if collection:
-            self._places.watch_contents(place.value)
+            self._places.watch_contents(place)
             # A subclass may have replaced these.
             values = [collection.values] if collection in kinds.MAPPINGS else []
             for method in (collection.__iter__, *values):
