@@ -89,13 +89,13 @@ def test_all_of_foveals_own_operators_can_be_stored():
     assert len({_own_name(each, each.definition.__module__, each.name) for each in own}) > 100
 
 
-def test_a_direct_call_of_another_size_finds_its_kernel_compiled():
+def test_a_direct_call_of_another_size_finds_its_program():
     with new_start() as done:
         fv.cv.median_blur(IMAGE, 3)
     assert "compile" in done
     with new_start() as done:
         fv.cv.median_blur(IMAGE[1:, 2:], 3)
-    assert done == {"trace", "plan", "lower"}
+    assert done == {"trace"}
 
 
 CODES = fv.Quantized(IMAGE, 0.5, 3)

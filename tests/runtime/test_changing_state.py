@@ -189,7 +189,7 @@ def test_weights_are_taken_once_for_all_shapes(recordings, through, outputs):
     weights[:] = 1
     for rows in (2, 1, 2):
         np.testing.assert_allclose(function(X[:rows]), first[:rows], atol=1e-2)
-    assert len(recordings) == 2
+    assert len(recordings) == 1
     weights = weights.copy()
     for rows in (2, 1):
         np.testing.assert_allclose(function(X[:rows]), X[:rows] @ weights.T, atol=1e-2)

@@ -34,11 +34,11 @@ def counting(function):
     return fv.jit(counted), traces
 
 
-def test_python_runs_again_only_for_a_new_type_or_shape():
+def test_python_runs_again_only_for_a_new_type():
     double, traces = counting(lambda x: x * 2)
     for x in (X, X + 1, X.astype(">f4"), X.T, X.astype("int8"), X):
         assert_same(double(x), x * 2)
-    assert len(traces) == 3
+    assert len(traces) == 2
 
 
 def test_equal_python_values_of_different_meaning_trace_apart():

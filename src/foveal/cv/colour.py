@@ -16,7 +16,8 @@ def _arrays_of(frame: Image | Sequence[Image]) -> Sequence[Image]:
 
 def _in_usual_shape(packed: Image, format: str) -> Image:
     """I420 is computed in rows of half its width."""
-    return packed.reshape(packed.shape[0] // 2, -1) if format == "i420" else packed
+    rows, columns, *_ = packed.value.shape
+    return packed.reshape(rows // 2, 2 * columns) if format == "i420" else packed
 
 
 @Direct

@@ -18,6 +18,7 @@ from foveal.ops.cv import blurs, framing, gradients, linear, pyramids, ranking
 from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
 from foveal.ops.cv.pixels import Rounding, require_image
 from foveal.runtime.direct import Direct, Image
+from foveal.runtime.recording import size_tables
 
 box_blur = Direct(blurs.box_blur)
 gaussian_blur = Direct(blurs.gaussian_blur)
@@ -71,8 +72,8 @@ def _first_level(x: Image, levels: int) -> Value:
     return first
 
 
-def _nearest_centres(source: int, target: int) -> Array:
-    return ((2 * np.arange(target) + 1) * source // (2 * target)).astype(np.int32)
+def _nearest_centres(source: int, target: int) -> list[Array]:
+    return [((2 * np.arange(target) + 1) * source // (2 * target)).astype(np.int32)]
 
 
 @Direct
@@ -96,7 +97,8 @@ def gaussian_pyramid(
             continue
         # A whole size must not go up by one for a rounding error in the scale.
         sizes = [math.ceil(n * factor**level * (1 - 1e-6)) for n in pyramid[0].shape[:2]]
-        rows, columns = map(_nearest_centres, above.shape, sizes)
+        axes = zip(above.shape, sizes, strict=False)
+        (rows,), (columns,) = (size_tables(above, _nearest_centres, *axis) for axis in axes)
         pyramid.append(apply(pyramids.pyramid_sample, above, rows, columns, *options))
     return list(map(Traced, pyramid))
 

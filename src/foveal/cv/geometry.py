@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from foveal.backends.device_array import Memory, copy_to
+from foveal.core.dtypes import Array, DType
 from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
 from foveal.graph.tracing import Traced
@@ -19,9 +21,13 @@ from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.cv.resize_tables import Windows
 from foveal.runtime.devices import home_of
-from foveal.runtime.direct import Direct, Image, Rows, direct_with
+from foveal.runtime.direct import Direct, Extent, Image, Rows, direct_with
 from foveal.runtime.executor import native_dtype
 from foveal.runtime.options import current_options
+from foveal.runtime.recording import size_tables
+
+_Filter: TypeAlias = Callable[[int, int], Windows]
+"""Takes the extents of the source and of the result along one axis."""
 
 _COMPILED_TAP_COUNTS = (2, 4)
 """Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
@@ -55,8 +61,8 @@ def _try_each_ratio(
 def resize(
     x: Image,
     *,
-    width: int,
-    height: int,
+    width: Extent,
+    height: Extent,
     interpolation: str = "linear",
     align_corners: bool = False,
     antialias: bool = False,
@@ -72,20 +78,32 @@ def resize(
         _check_options(interpolation, align_corners, antialias)
         axes = [(image.shape[0], side("height", height)), (image.shape[1], side("width", width))]
     if interpolation == "nearest":
-        picks = [resize_tables.nearest(*axis, align_corners) for axis in axes]
+        pick = functools.partial(_nearest, align_corners)
+        picks = [table for axis in axes for table in size_tables(image, pick, *axis)]
         return Traced(apply(resizing.resize, image, *picks))
     if interpolation == "area" and all(source == 2 * target for source, target in axes):
         return Traced(apply(resizing.halve, image))
     windows = _windows(axes, interpolation, align_corners, antialias)
-    widest = max(each.taps for each in windows)
+    if antialias or interpolation == "area":
+        axes = [
+            (int(source), int(target)) for source, target in axes
+        ]  # The taps depend on the ratio.
+        widest = max(windows(*axis).taps for axis in axes)
+    else:
+        widest = windows(1, 1).taps
     taps = None if antialias else next((n for n in _COMPILED_TAP_COUNTS if n >= widest), None)
-    weights = resizing.weight_type(image.dtype, taps)
-    rows, columns = (
-        each.encoded(taps or each.taps + -each.taps % resizing.TAPS_PER_STEP, weights)
-        for each in windows
-    )
-    tables = (rows.first, columns.first, rows.weights, columns.weights)
-    return Traced(apply(resizing.resize, image, *tables, taps))
+    tabulate = functools.partial(_encoded, windows, taps, resizing.weight_type(image.dtype, taps))
+    (top, down), (left, across) = (size_tables(image, tabulate, *axis) for axis in axes)
+    return Traced(apply(resizing.resize, image, top, left, down, across, taps))
+
+
+def _nearest(align_corners: bool, source: int, target: int) -> list[Array]:
+    return [resize_tables.nearest(source, target, align_corners)]
+
+
+def _encoded(windows: _Filter, taps: int | None, dtype: DType, source: int, target: int) -> Windows:
+    own = windows(source, target)
+    return own.encoded(taps or own.taps + -own.taps % resizing.TAPS_PER_STEP, dtype)
 
 
 def _check_options(interpolation: str, align_corners: bool, antialias: bool) -> None:
@@ -104,16 +122,17 @@ def _check_options(interpolation: str, align_corners: bool, antialias: bool) -> 
 
 def _windows(
     axes: list[tuple[int, int]], interpolation: str, align_corners: bool, antialias: bool
-) -> list[Windows]:
+) -> _Filter:
     """`axes` holds the source's and the result's extent, for rows and then for columns."""
     is_cubic = interpolation == "cubic"
     if antialias:
-        return [resize_tables.antialiasing(*axis, is_cubic) for axis in axes]
+        return functools.partial(resize_tables.antialiasing, is_cubic=is_cubic)
     if interpolation != "area":
-        return [resize_tables.interpolating(*axis, is_cubic, align_corners) for axis in axes]
+        return functools.partial(
+            resize_tables.interpolating, is_cubic=is_cubic, align_corners=align_corners
+        )
     grows = any(target > source for source, target in axes)
-    area = resize_tables.covering_two if grows else resize_tables.covering
-    return [area(*axis) for axis in axes]
+    return resize_tables.covering_two if grows else resize_tables.covering
 
 
 @direct_with(boxes=as_coordinates)
@@ -121,8 +140,8 @@ def crop_and_resize(
     x: Image,
     boxes: Rows,
     *,
-    width: int,
-    height: int,
+    width: Extent,
+    height: Extent,
     interpolation: str = "linear",
     border: Border = "replicate",
     border_value: BorderValue = 0,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from foveal.cv.coordinates import as_coordinates
 from foveal.cv.geometry import resize
 from foveal.graph.build import apply
 from foveal.graph.tracing import Traced, traced
+from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, integers, one_of, require, require_plain
 from foveal.ops.cv import letterboxing, rearranging
@@ -18,7 +20,8 @@ from foveal.ops.cv.borders import BorderValue
 from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.definition import errors_named
-from foveal.runtime.direct import Direct, Image, Rows, direct_with
+from foveal.runtime.direct import Direct, Extent, Image, Rows, direct_with
+from foveal.runtime.recording import size_tables
 
 
 class _Fit(NamedTuple):
@@ -32,11 +35,17 @@ class _Fit(NamedTuple):
     @staticmethod
     def of(frame: Sequence[int], canvas: Sequence[int], centered: bool) -> _Fit:
         (rows, columns), (height, width) = frame[:2], canvas[:2]
-        inner_height = min(height, max(1, round(rows * width / columns)))
-        inner_width = min(width, max(1, round(columns * height / rows)))
+        inner_height = smaller(height, larger(1, _rounded(rows * width, columns)))
+        inner_width = smaller(width, larger(1, _rounded(columns * height, rows)))
         top, left = (height - inner_height) // 2, (width - inner_width) // 2
         corner = (top, left) if flag("centered", centered) else (0, 0)
         return _Fit(*corner, inner_height, inner_width)
+
+
+def _rounded(dividend: int, divisor: int) -> int:
+    """The nearest whole quotient, or at a tie the even one. Symbolic sizes stay so."""
+    is_tie_above_even = 1 - smaller((2 * dividend + 3 * divisor) % (4 * divisor), 1)
+    return (2 * dividend + divisor) // (2 * divisor) - is_tie_above_even
 
 
 def _checked(x: Image, height: int, width: int) -> tuple[Traced, tuple[int, int]]:
@@ -49,8 +58,8 @@ def _checked(x: Image, height: int, width: int) -> tuple[Traced, tuple[int, int]
 def letterbox(
     x: Image,
     *,
-    width: int,
-    height: int,
+    width: Extent,
+    height: Extent,
     interpolation: str = "linear",
     antialias: bool = False,
     border_value: BorderValue = 0,
@@ -62,7 +71,7 @@ def letterbox(
     """
     with letterboxing.letterbox.named_in_errors():
         image, canvas = _checked(x, height, width)
-        fit = _Fit.of(image.shape, canvas, centered)
+        fit = _Fit.of(image.value.shape, canvas, centered)
     inner = resize(
         image, width=fit.width, height=fit.height, interpolation=interpolation, antialias=antialias
     )
@@ -71,13 +80,13 @@ def letterbox(
 
 @Direct
 def unletterbox(
-    x: Image, *, width: int, height: int, interpolation: str = "linear", centered: bool = True
+    x: Image, *, width: Extent, height: Extent, interpolation: str = "linear", centered: bool = True
 ) -> Traced:
     """A letterboxed image, such as a mask, without its bars and at its frame's own size."""
     with errors_named("unletterbox"):
         image, frame = _checked(x, height, width)
-        fit = _Fit.of(frame, image.shape, centered)
-    inner = apply(rearranging.crop, image, *fit, (0, 0), (1, 1), *map(range, image.shape[2:]))
+        fit = _Fit.of(frame, image.value.shape, centered)
+    inner = apply(rearranging.crop, image, *fit, (0, 0), (1, 1), *map(range, image.value.shape[2:]))
     boxed: Traced = resize(Traced(inner), width=width, height=height, interpolation=interpolation)
     return boxed
 
@@ -105,13 +114,15 @@ def unletterbox_boxes(
     with letterboxing.unletterbox_boxes.named_in_errors():
         points = traced(boxes)
         require_plain("boxes", Tensor(*points.value.type))
+        shape = points.value.shape
         require(
-            points.ndim and points.shape[-1] and points.shape[-1] % 2 == 0,
-            f"boxes must have (y, x) pairs along its last axis, but its shape is {points.shape}",
+            shape and shape[-1] and shape[-1] % 2 == 0,
+            f"boxes must have (y, x) pairs along its last axis, but its shape is {shape}",
         )
         canvas, frame = _size("boxed_shape", boxed_shape), _size("frame_shape", frame_shape)
         fit = _Fit.of(frame, canvas, centered)
         unit = (1, 1) if one_of("units", units, ("fractions", "pixels")) == "pixels" else canvas
     steps = np.array([unit, fit[:2], np.divide(frame, fit[2:]), frame], np.float32)
-    rows = points.reshape(points.size // points.shape[-1], points.shape[-1])
-    return Traced(apply(letterboxing.unletterbox_boxes, rows, steps)).reshape(points.shape)
+    rows = points.reshape(math.prod(shape[:-1]), int(shape[-1]))
+    (table,) = size_tables(rows.value, lambda _: [steps], steps.shape[-1])
+    return Traced(apply(letterboxing.unletterbox_boxes, rows, table)).reshape(shape)

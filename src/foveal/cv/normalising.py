@@ -40,23 +40,23 @@ def normalize(
         quantization = (like and like.quantization) or _PLAIN
         require(quantization.axis is None, "like must have one scale for the whole tensor")
     encoding = (as_dtype(like.dtype) if like else FLOAT32, *quantization.scales)
-    is_batch = given.ndim == 4
-    image = given.reshape(math.prod(given.shape[:2]), *given.shape[2:]) if is_batch else given
+    is_batch, shape = given.ndim == 4, given.value.shape
+    image = given.reshape(math.prod(shape[:2]), *shape[2:]) if is_batch else given
     result = Traced(
         apply(normalising.normalize, image, mean, std, *encoding, *quantization.zero_points)
     )
-    result = result.reshape(given.shape) if is_batch else result
+    result = result.reshape(shape) if is_batch else result
     return _laid_out(result, like) if like else result
 
 
 def _laid_out(images: Traced, like: TensorSpec) -> Traced:
-    batch = images if images.ndim == 4 else images.reshape((1, *images.shape, 1)[:4])
+    batch = images if images.ndim == 4 else images.reshape((1, *images.value.shape, 1)[:4])
     for order in _LAYOUTS:
-        shape = tuple(batch.shape[axis] for axis in order)
-        if math.prod(shape) == batch.size and like.admits(shape):
-            are_planes = order[-1] != 3 and batch.shape[3] > 1
+        shape = tuple(batch.value.shape[axis] for axis in order)
+        if math.prod(shape) == batch.value.type.size and like.admits(shape):
+            are_planes = order[-1] != 3 and batch.value.shape[3] > 1
             return (batch.transpose(0, 3, 1, 2) if are_planes else batch).reshape(shape)
-    count, height, width, channels = batch.shape
+    count, height, width, channels = batch.value.shape
     raise InputError(
         f"normalize: input {like.name!r} is {like}, which does not take {count} image(s) "
         f"of {height} x {width} x {channels}; resize or letterbox first"

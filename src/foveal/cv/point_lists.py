@@ -11,6 +11,7 @@ from foveal.graph.build import apply
 from foveal.graph.deferred import Overflow, headroom
 from foveal.graph.graph import Value
 from foveal.graph.tracing import Traced
+from foveal.ir.shapes import larger, smaller
 from foveal.ops.arguments import integer
 from foveal.ops.cv.point_lists import list_nonzero
 
@@ -23,8 +24,8 @@ LEAST_CAPACITY = 1024
 def listed(marks: Value) -> Traced:
     """The pixels of `marks` that are not zero, for `entries` to read once the kernels have run."""
     pixels = marks.type.size
-    usual = max(pixels // PIXELS_PER_ENTRY, LEAST_CAPACITY)
-    return Traced(apply(list_nonzero, marks, min(usual * headroom.get(), pixels)))
+    usual = larger(pixels // PIXELS_PER_ENTRY, LEAST_CAPACITY)
+    return Traced(apply(list_nonzero, marks, smaller(usual * headroom.get(), pixels)))
 
 
 def entries(table: Array) -> Array:

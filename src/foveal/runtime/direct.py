@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,22 +16,26 @@ from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, roles_of
-from foveal.runtime.dispatcher import Dispatcher, Request
+from foveal.runtime.dispatcher import Dispatcher
 from foveal.runtime.family import Family
 from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observer
 from foveal.runtime.jit import Jitted
 from foveal.runtime.options import Options
+from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import Arguments, Recording
 from foveal.runtime.results import as_plain, from_plain
-from foveal.runtime.store import MOST_STORED, Store, open_entries
-from foveal.runtime.trace import Binding, Planned, Trace, program_of
+from foveal.runtime.size_tables import placed
+from foveal.runtime.store import MOST_STORED, Store, open_entries, remembered
+from foveal.runtime.templates import Template
+from foveal.runtime.trace import Binding, Trace, planned
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
 Image: TypeAlias = Traced
 Rows: TypeAlias = Traced
 Tensor: TypeAlias = Traced
 Scalar: TypeAlias = Traced | float
+Extent: TypeAlias = int
 
 
 def _adding_a_node(operator: AnyOperator) -> Callable[..., Any]:
@@ -101,52 +105,83 @@ class Direct(Jitted):
         self._operator_called = wrapped if isinstance(wrapped, Operator) else None
         self._converters: dict[int | str, tuple[str, Converter]] = {}
         varying: list[int | str] = []
+        sizes: list[int | str] = []
         for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
             usual = (
                 as_scalar if role is Role.SCALAR else inputs if role.is_input else plain_attribute
             )
             self._converters[place] = self._converters[name] = name, special.get(name, usual)
             varying += (place, name) if role.is_input else ()
+            sizes += (place, name) if role is Role.EXTENT else ()
         self._prepared_plain = functools.lru_cache(typed=True)(self._prepared)
         self._prepared_arrays = frozenset(
             key for key, (_, converter) in self._converters.items() if converter is not inputs
         )
-        self._guarded_keys = frozenset(varying)
+        self._guarded_keys, self._size_keys = frozenset(varying), frozenset(sizes)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return self._call(args, kwargs, out)
 
-    def _trace(self, family: Family, tree: Any, guarded: list[Any], given: Options) -> Binding:
-        """The cache may know the call by its arguments, so that nothing need be recorded."""
-        arguments, room = Arguments(tree), family.room
-        options = given.for_arrays_in(arguments.home)
-        is_first = not any(trace.room == room for trace in family.traces)
-        if not (is_first and (store := self._store_for(arguments, options, room))):
-            return super()._trace(family, tree, guarded, given)
-        function = self._function
+    def _record(
+        self,
+        family: Family,
+        arguments: Arguments,
+        guarded: list[Any],
+        generalisation: Generalisation,
+        options: Options,
+    ) -> Binding:
+        """The cache may know by the arguments what would be recorded, which saves tracing it."""
+        record = functools.partial(super()._record, family, arguments, guarded, generalisation)
+        room, function = family.room, self._function
+        if generalisation.templates or not (store := self._store_for(arguments, options, room)):
+            return record(options)
+        made: list[Binding] = []
+
+        def summary() -> Any:
+            made.append(record(options))
+            return _summary_of(generalisation.templates, arguments)
+
+        known = remembered(store, "recording", summary)
+        if made or not known:
+            return made[0] if made else record(options)
+        digest, numbers, tables, results = known
 
         @functools.cache
-        def record() -> Recording:
+        def recorded() -> Recorded:
             with options.limits.in_force():
-                return Recording(function, arguments, room)
+                return Recording(function, arguments, room).recorded
 
-        def trace(request: Request) -> Planned:
-            recording = record()
-            program = program_of(recording.recorded, options, request)
-            return Planned(program, as_plain(recording.results))
-
-        program = Dispatcher().specialise((), (), (), trace, lambda: store)
-        results = from_plain(program.summary, vars(sys.modules[self.__module__]))
-        family.variants.add(lambda: record().recorded, program)
-        family.keep(made := Trace(program, results, room, self._observer(guarded).check([])))
-        return made, [], ()
+        program = Dispatcher().specialise(
+            (),
+            numbers,
+            [None] * len(numbers),
+            lambda request: planned(recorded(), numbers, options, request),
+            lambda: Store(store.entries, digest, options),
+        )
+        generalisation.unrecorded.append(recorded)
+        results = from_plain(results, vars(sys.modules[self.__module__]))
+        tables, check = placed(tables, options.home), self._observer(guarded).check([])
+        family.keep(trace := Trace(program, results, room, check, tables))
+        return trace, tables, ()
 
     def _observer(self, guarded: list[Any]) -> Observer:
         return Observer(guarded, are_passed=bool(self._operator_called))
 
-    def _generalisation(self, family: Family, tree: Any) -> Generalisation:
-        """Two calls of an operator are usually two layers, so each has programs of its own."""
-        return Generalisation(is_stored=bool(len(family.variants)))
+    def _open_axes(self, shapes: Sequence[Sequence[int]]) -> list[bool]:
+        """Calls with other weights or channels are other layers, which deserve their own kernels.
+
+        So only the outer axes of a layer's first input are open, and those of others that match.
+        """
+        operator = self._operator_called
+        if not (operator and shapes) or operator.takes_any_size or operator.is_pointwise:
+            return super()._open_axes(shapes)
+        first, outer = shapes[0], max(len(shapes[0]) - 1, 1)
+        peers = 1 if operator.weight_parameters else len(shapes)
+        return [
+            number < peers and len(shape) == len(first) and axis < outer and extent == first[axis]
+            for number, shape in enumerate(shapes)
+            for axis, extent in enumerate(shape)
+        ]
 
     def _store_for(self, arguments: Arguments, options: Options, room: int) -> Store | None:
         """Foveal's own code reads nothing but its arguments, so those and its name are the key.
@@ -169,6 +204,17 @@ class Direct(Jitted):
             return convert(name, given)
         except InputError as error:
             raise InputError(f"{self._function.__name__}: {error}") from None
+
+
+def _summary_of(templates: Sequence[Template], arguments: Arguments) -> Any:
+    """In plain values and arrays: what leads to a recording's programs, and what they take."""
+    for template in templates:
+        planner = template.planner
+        is_own = planner.recorded.given == tuple(arguments.inputs)
+        if is_own and not template.lifted and (store := planner.store()):
+            numbers, tables = planner.recorded.numbers, template.tables.examples
+            return store.digest, numbers, tables, as_plain(template.results)
+    return None
 
 
 def direct_with(**special: Converter) -> Callable[[Callable[..., Any]], Direct]:

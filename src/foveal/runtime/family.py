@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import weakref
 from collections import defaultdict
@@ -13,14 +12,19 @@ from typing import Any
 import numpy as np
 
 from foveal.backends.device_array import DeviceArray, Memory
+from foveal.core.shape_functions import Dimensions
 from foveal.graph.build import is_frozen
 from foveal.graph.graph import Value
 from foveal.runtime.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
-from foveal.runtime.generalisation import Generalisation
+from foveal.runtime.dispatcher import Specialised
+from foveal.runtime.generalisation import Generalisation, Planner
 from foveal.runtime.guards import Observer, never
 from foveal.runtime.options import Options
-from foveal.runtime.recording import Arguments, Recording
-from foveal.runtime.trace import Binding, Feed, Trace
+from foveal.runtime.recorded import Recorded
+from foveal.runtime.recording import Arguments, Extents, Recording
+from foveal.runtime.size_tables import placed
+from foveal.runtime.templates import Template
+from foveal.runtime.trace import Binding, Feed, Planned, Trace
 from foveal.runtime.variants import Variants
 
 _MOST_TRACES = 8
@@ -35,9 +39,11 @@ class Family:
         self._instance = instance
         self.traces: list[Trace] = []
         self.variants = Variants()
-        self._generalisations: set[Generalisation] = set()
-        """Those of its programs, which last as long as some family holds them."""
-        self.room = 1
+        self.generalisation: Generalisation | None = None
+        """It lasts as long as some family holds it."""
+        self.extents: Extents | None = None
+        """Its recordings share these, so that each operator is defined only once."""
+        self.room, self._has_traced = 1, False
         self._planning = threading.RLock()
 
     def one_at_first(self) -> AbstractContextManager[Any]:
@@ -45,7 +51,7 @@ class Family:
 
         Later runs of the Python hold no lock, since that may take locks of the user's.
         """
-        return nullcontext() if len(self.variants) else self._planning
+        return nullcontext() if self._has_traced else self._planning
 
     def grow(self, room: int) -> None:
         if room > self.room:
@@ -58,6 +64,23 @@ class Family:
     def keep(self, trace: Trace) -> None:
         if trace.check is not never and trace.room == self.room:
             self.traces = [trace, *self.traces[: _MOST_TRACES - 1]]
+        self._has_traced = True
+
+    def programs(self) -> set[Specialised[Planned]]:
+        return {*self.variants.programs(), *(trace.program for trace in self.traces)}
+
+    def instantiate(
+        self, templates: Sequence[Template], extents: Dimensions, guarded: Sequence[Any]
+    ) -> Binding | None:
+        """Makes a trace from what was recorded for another shape, if any of that holds."""
+        for template in templates:
+            if template.serves(extents, guarded, self.room):
+                with self._planning:
+                    trace = template.trace_for(extents)
+                if binding := trace.bind(guarded):
+                    self.keep(trace)
+                    return binding
+        return None
 
     def record(
         self,
@@ -82,23 +105,30 @@ class Family:
             for capture in each
         }
         liftable = {capture.value for capture in captures.made}
-        plan = functools.partial(generalisation.plan, options=options)
+        planners: list[Planner] = []
+
+        def plan(general: Recorded) -> Specialised[Planned]:
+            planners.append(generalisation.planner(general, options))
+            return planners[0](arguments.space.dimensions)
+
         with self._planning:
-            self._generalisations.add(generalisation)
             required |= generalisation.changing_constants(recorded)
             program, lifted = self.variants.program_for(recorded, liftable, required, plan)
         inputs = set(lifted)
         live = [each for each in passed if inputs.issuperset(capture.value for capture in each)]
         feeds = {
-            capture.value: _feed(number, capture, arguments.home)
+            capture.value: _feed(number, capture, options.home)
             for number, each in enumerate(live)
             for capture in each
         }
         check = never if recording.stores else observer.check([each[0].source for each in live])
         further = [feeds.get(value) or value.data for value in lifted]
-        trace = Trace(program, recording.results, room, check, further, recording.stores)
+        tables = placed(recording.tables.examples, options.home)
+        trace = Trace(program, recording.results, room, check, tables + further, recording.stores)
         self.keep(trace)
-        return trace, [value.data for value in lifted], None
+        if planners and check is not never:
+            generalisation.keep(Template(recording, planners[0], check, further, options.home))
+        return trace, tables + [value.data for value in lifted], None
 
 
 def _by_source(

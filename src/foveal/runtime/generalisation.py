@@ -1,75 +1,111 @@
-"""Makes one program of what a function records for several shapes.
+"""Serves the calls of a function that differ only in their shapes.
 
-The function's Python only ever sees plain numbers. Its recordings are compared: each extent and
-integer attribute that has changed becomes a symbol, and each constant that has changed an input.
+The function is recorded with a `Dim` for each extent that may change, so that its Python need not
+run again for a shape that passes the recording's guards. A program is traced from the recording,
+and has symbols for fewer numbers: the sizes of images, and whatever has been seen to change.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from foveal.core.dtypes import Array
+from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import History
+from foveal.core.weak import WeakValues
 from foveal.graph.graph import Value
 from foveal.runtime.dispatcher import Dispatcher, Request, Specialised
 from foveal.runtime.options import Options
 from foveal.runtime.recorded import Recorded, still_holds
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import Store, open_entries
-from foveal.runtime.trace import Planned, program_of
+from foveal.runtime.trace import Planned, planned
+
+if TYPE_CHECKING:
+    from foveal.runtime.templates import Template
+
+_MOST_TEMPLATES = 8
+"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
 
 
-class _Constants(NamedTuple):
-    """Those of the latest recording of one skeleton."""
+class _Programs:
+    """Those of the recordings with one skeleton and the same constants."""
 
-    contents: list[Array]
-    changed: frozenset[int]
-    """The places of those that have ever differed from one recording to the next."""
-    generation: object
-    """A new object whenever one differs."""
+    def __init__(self, recorded: Recorded, options: Options) -> None:
+        self.contents = [value.data for value in recorded.constants]
+        self.dispatcher = Dispatcher()
+        self.store = functools.cache(
+            lambda: Store.of(recorded.fingerprint(), options) if open_entries(options) else None
+        )
+
+
+SharedPrograms: TypeAlias = WeakValues[Hashable, _Programs]
+"""A function's programs for images. They serve other size arguments too, as of `resize`."""
+
+
+class Planner:
+    """Finds or traces the program for one recording, at any extents that it holds for."""
+
+    def __init__(
+        self, recorded: Recorded, options: Options, programs: _Programs, history: History
+    ) -> None:
+        self.recorded, self._options = recorded, options
+        self._programs, self._history = programs, history
+        self.store = programs.store
+
+    def __call__(self, extents: Dimensions) -> Specialised[Planned]:
+        numbers = [*extents, *self.recorded.numbers[len(extents) :]]
+        symbols = self._history.symbols_for(numbers, self.recorded.axes)
+        trace = functools.partial(self._trace, numbers)
+        return self._programs.dispatcher.specialise((), numbers, symbols, trace, self.store)
+
+    def _trace(self, numbers: Sequence[int], request: Request) -> Planned:
+        return planned(self.recorded, numbers, self._options, request)
 
 
 class Generalisation:
-    """The programs for one function's calls that differ only in their shapes."""
+    """What a function has made for calls with the same arguments, apart from their extents."""
 
-    def __init__(self, *, is_stored: bool = True) -> None:
-        self._is_stored = is_stored
-        self._dispatcher, self._history = Dispatcher(), History()
-        self._recorded: Specialisations[_Constants] = Specialisations()
-        self._planned: Specialisations[_Constants] = Specialisations()
+    def __init__(self, shared: SharedPrograms) -> None:
+        self.templates: list[Template] = []
+        self.unrecorded: list[Callable[[], Recorded]] = []
+        """Calls that the cache has served. They are recorded only if one is to be compared."""
+        self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
+        self._histories: Specialisations[History] = Specialisations()
+        self._operands: Specialisations[tuple[list[Array | None], set[int]]] = Specialisations()
+        """For each skeleton, its latest constants but weights, and the places that changed."""
+
+    def keep(self, template: Template) -> None:
+        self.templates = [template, *self.templates[: _MOST_TEMPLATES - 1]]
 
     def changing_constants(self, recorded: Recorded) -> set[Value]:
-        """Those that are better as inputs, such as a table that is made for each size."""
-        changed = _compared(self._recorded, recorded.skeleton, recorded.constants).changed
-        return {recorded.constants[place] for place in changed} - recorded.weights
+        """Those that are better as inputs, such as a mask that is made for each size."""
+        earlier, self.unrecorded = self.unrecorded, []
+        for each in (record() for record in earlier):
+            self._history_of(each).symbols_for(each.numbers, each.axes)
+            self.changing_constants(each)
+        constants = recorded.constants
+        known, changed = self._operands.find(recorded.skeleton) or ([], set())
+        changed = changed | {
+            place
+            for place, (contents, value) in enumerate(zip(known, constants, strict=False))
+            if contents is not None and not still_holds(contents, value)
+        }
+        latest = [None if value in recorded.weights else value.data for value in constants]
+        self._operands.put(recorded.skeleton, (latest, changed))
+        return {constants[place] for place in changed}
 
-    def plan(self, recorded: Recorded, options: Options) -> Specialised[Planned]:
-        """The cache knows the program by the recorded graph, apart from its numbers."""
-        constants = _compared(self._planned, recorded.skeleton, recorded.constants)
-        numbers, axes = recorded.numbers
-        symbols = self._history.symbols_for(numbers, axes)
+    def planner(self, recorded: Recorded, options: Options) -> Planner:
+        is_shared = recorded.works_only_on_images and not recorded.constants
+        table, key = self._shared if is_shared else self._own, (options.key, recorded.skeleton)
+        made, generation = _Programs(recorded, options), 0
+        while True:
+            programs = table.setdefault((key, generation), made)
+            if all(map(still_holds, programs.contents, recorded.constants)):
+                return Planner(recorded, options, programs, self._history_of(recorded))
+            generation += 1
 
-        def trace(request: Request) -> Planned:
-            return Planned(program_of(recorded, options, request))
-
-        @functools.cache
-        def store() -> Store | None:
-            is_stored = self._is_stored and open_entries(options)
-            return Store.of(recorded.fingerprint(), options) if is_stored else None
-
-        key = options.key, constants.generation
-        return self._dispatcher.specialise(key, numbers, options.allowed(symbols), trace, store)
-
-
-def _compared(
-    known: Specialisations[_Constants], skeleton: Hashable, constants: Sequence[Value]
-) -> _Constants:
-    contents = [value.data for value in constants]
-    if not (earlier := known.find(skeleton)):
-        return known.put(skeleton, _Constants(contents, frozenset(), object()))
-    pairs = enumerate(zip(earlier.contents, constants, strict=True))
-    if changed := {place for place, pair in pairs if not still_holds(*pair)}:
-        return known.put(skeleton, _Constants(contents, earlier.changed | changed, object()))
-    return earlier
+    def _history_of(self, recorded: Recorded) -> History:
+        return self._histories.make(recorded.skeleton, History)

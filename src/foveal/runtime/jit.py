@@ -24,17 +24,19 @@ from foveal.core.weak import WeakValues, when_freed
 from foveal.graph.build import as_value, captured
 from foveal.graph.deferred import Overflow
 from foveal.graph.tracing import Traced, standing_for
+from foveal.ir.shapes import Dim
 from foveal.ops.arguments import require
 from foveal.runtime.captures import TakenWeights
+from foveal.runtime.devices import home_of
 from foveal.runtime.family import Family
-from foveal.runtime.generalisation import Generalisation
+from foveal.runtime.generalisation import Generalisation, SharedPrograms
 from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
 from foveal.runtime.methods import Method
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
-from foveal.runtime.recording import TENSORS, Arguments, is_traced, is_tracing
+from foveal.runtime.recording import TENSORS, Arguments, Extents, is_traced, is_tracing
 from foveal.runtime.saved_programs import save_programs
-from foveal.runtime.signatures import describe, describe_channels, identity_of
+from foveal.runtime.signatures import describe, describe_without_extents, identity_of
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
 from foveal.runtime.trace import Binding, Trace
@@ -70,6 +72,7 @@ class Jitted(Wrapper):
         self._is_method = False
         self._weights = TakenWeights()
         self._generalisations = WeakValues[Hashable, Generalisation]()
+        self._shared_programs: SharedPrograms = WeakValues()
         self._replays: Replays | None = None
         self._replay_forgetters: list[Callable[[], None]] = []
         """For the callbacks of instances that were met before there were replays."""
@@ -77,6 +80,8 @@ class Jitted(Wrapper):
         """The positions and names at which an array of two or more axes still needs `_prepared`."""
         self._guarded_keys: Container[int | str] | None = None
         """Those whose floats and objects are left to the guards, unless all are."""
+        self._size_keys: Container[int | str] = ()
+        """Those whose integers are dimensions of the call, such as the width of a result."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
         """`_prepared` for what cannot change, so that it may remember its answers."""
         Options().updated(**given)
@@ -143,7 +148,7 @@ class Jitted(Wrapper):
         """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
         if args or kwargs:
             self._trace_for(args, kwargs, []).program.compile()
-        programs = [each for family in self._families.held() for each in family.variants.programs()]
+        programs = [each for family in self._families.held() for each in family.programs()]
         require(programs, "save_programs takes example arguments before the first call")
         compiled = filter(None, (each.artifact for each in programs))
         save_programs(path, (code for program in compiled for code in program.code))
@@ -152,6 +157,8 @@ class Jitted(Wrapper):
         """The next call traces and plans again."""
         self._traces, self._families, self._replays = Specialisations(), Specialisations(), None
         self._replay_forgetters.clear()
+        self._generalisations.clear()
+        self._shared_programs.clear()
 
     def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
         """The program's inputs are appended to `arrays`."""
@@ -231,7 +238,8 @@ class Jitted(Wrapper):
         named = {name: self._joined(name, given) for name, given in kwargs.items()}
         placed = [self._joined(*item) for item in enumerate(args)]
         runs_users_code = self.wrapped_attributes or not all(
-            isinstance(leaf, Traced) or is_immutable(leaf) for leaf in leaves_of((placed, named))
+            isinstance(leaf, Traced | Dim) or is_immutable(leaf)
+            for leaf in leaves_of((placed, named))
         )
         with contextlib.nullcontext() if runs_users_code else unobserved():
             results = self._function(*placed, **named)
@@ -262,12 +270,7 @@ class Jitted(Wrapper):
             if not (binding := family.find(guarded)):
                 if self._replays:
                     self._replays.forget()  # They must not keep alive what this one pushes out.
-                options = current_options().updated(**self._given)
-                # A float of its own for each argument, so that it can be followed by its identity.
-                args, kwargs = map_leaves((tuple(args), kwargs), _with_new_identity)
-                self._signature_of(args, kwargs, [], guarded := [])
-                with options.limits.in_force():
-                    binding = self._trace(family, self._tree(args, kwargs), guarded, options)
+                binding = self._trace(family, args, kwargs)
             if binding[0].check is not never:
                 self._traces.put(signature, binding[0])
         return binding
@@ -280,22 +283,71 @@ class Jitted(Wrapper):
         forget = map(operator.call, itertools.chain(steps, self._replay_forgetters))
         return Family(when_freed(args[0], list, forget))
 
-    def _trace(self, family: Family, tree: _Tree, guarded: list[Any], given: Options) -> Binding:
-        arguments = Arguments(tree)
-        options = given.for_arrays_in(arguments.home)
-        observer, generalisation = self._observer(guarded), self._generalisation(family, tree)
-        return family.record(
-            self._function, arguments, observer, self._weights, generalisation, options
-        )
+    def _trace(self, family: Family, args: Sequence[Any], kwargs: dict[str, Any]) -> Binding:
+        # A float of its own for each argument, so that it can be followed by its identity.
+        args, kwargs = map_leaves((tuple(args), kwargs), _with_new_identity)
+        arrays: list[Array] = []
+        guarded: list[Any] = []
+        self._signature_of(args, kwargs, arrays, guarded)
+        tree, shapes = self._tree(args, kwargs), [array.shape for array in arrays]
+        dimensions, are_open = [n for shape in shapes for n in shape], self._open_axes(shapes)
+        fixed = [None if is_open else n for n, is_open in zip(dimensions, are_open, strict=True)]
+        without_sizes = self._with_sizes(tree, lambda _: int)
+        self._with_sizes(tree, dimensions.append)
+        general = family.generalisation or self._generalisation(without_sizes, fixed)
+        family.generalisation = general
+        if binding := family.instantiate(general.templates, dimensions, guarded):
+            return binding
+        are_open += [True] * (len(dimensions) - len(fixed))
+        extents = family.extents = family.extents or Extents(dimensions, are_open)
+        sizes = iter(extents.sizes[len(fixed) :])
+        options = current_options().updated(**self._given).for_arrays_in(home_of(arrays))
+        with options.limits.in_force():
+            arguments = Arguments(self._with_sizes(tree, lambda _: next(sizes)), extents)
+            return self._record(family, arguments, guarded, general, options)
+
+    def _with_sizes(self, tree: _Tree, convert: Callable[[int], Any]) -> _Tree:
+        """With `convert` applied to each argument that is a size."""
+
+        def converted(key: int | str, given: Any) -> Any:
+            return convert(given) if key in self._size_keys and type(given) is int else given
+
+        named = {name: converted(name, given) for name, given in tree[1].items()}
+        return tuple(itertools.starmap(converted, enumerate(tree[0]))), named
+
+    def _record(
+        self,
+        family: Family,
+        arguments: Arguments,
+        guarded: list[Any],
+        generalisation: Generalisation,
+        options: Options,
+    ) -> Binding:
+        observer, weights = self._observer(guarded), self._weights
+        return family.record(self._function, arguments, observer, weights, generalisation, options)
 
     def _observer(self, guarded: list[Any]) -> Observer:
         return observer_of(self._function, guarded, self._weights.is_constant)
 
-    def _generalisation(self, family: Family, tree: _Tree) -> Generalisation:
-        """Calls share a program if only outer extents, such as the batch, differ."""
-        owner = self._is_method and identity_of(tree[0])
-        key = owner, tree_signature(tree, describe_channels), len(family.variants)
-        return self._generalisations.setdefault(key, Generalisation())
+    def _open_axes(self, shapes: Sequence[Sequence[int]]) -> list[bool]:
+        """Whether one program may serve several values of each extent. Channels stay fixed."""
+        return [axis < max(len(shape) - 1, 2) for shape in shapes for axis in range(len(shape))]
+
+    def _generalisation(self, tree: _Tree, fixed: Sequence[int | None]) -> Generalisation:
+        """That of the calls whose signatures differ from this one's only in their open extents."""
+        (args, kwargs), keys = tree, self._guarded_keys
+        owner = self._is_method and identity_of(args)
+        parts: list[Hashable] = [current_options().key, owner, *kwargs, (*fixed,)]
+        keyed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        for key, given in keyed:
+            guarded: list[Any] | None = [] if keys is None or key in keys else None
+            parts.append(
+                tree_signature(given, functools.partial(describe_without_extents, guarded))
+            )
+        found = self._generalisations.get(kind := tuple(parts))
+        return found or self._generalisations.setdefault(
+            kind, Generalisation(self._shared_programs)
+        )
 
 
 def _with_new_identity(leaf: Any) -> Any:
@@ -313,8 +365,8 @@ def jit(**options: Unpack[OptionArguments]) -> Callable[[Callable[..., Any]], Ji
 def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[OptionArguments]) -> Any:
     """Traces, fuses and compiles a function of arrays. Use it bare, or with options.
 
-    Arrays and NumPy scalars are run-time values. The function's Python runs again for a new type,
-    shape or other argument, and when state that it reads has changed.
+    Arrays and NumPy scalars are run-time values. The function's Python runs again for a new type
+    or other argument, for a new shape if it reads one, and when state that it reads has changed.
     """
     if function is None:
         return lambda later: Jitted(later, options)

@@ -6,8 +6,9 @@ A model is recorded by its digest, and its layers join the graph only if that ha
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
@@ -16,66 +17,120 @@ from foveal.graph.definitions import with_inputs
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.weights import have_same_contents
-from foveal.ir.shapes import is_symbolic
+from foveal.ir.shapes import Dim, ShapeSpace, key_of, simplified
+from foveal.ir.shapes.composition import composed
+from foveal.ir.shapes.functions import shape_function
+from foveal.ops.roles import Role
+from foveal.runtime.model_calls import ModelCall
+
+FOREIGN_TENSOR = "a traced tensor was used outside the call that it belongs to"
 
 
-class ModelCall(NamedTuple):
-    digest: Hashable
-    """Of the model. Where that has none, an object that stands for it in this process."""
-    inputs: tuple[Value, ...]
-    stand_ins: Sequence[Value]
-    """What the function has been given for the results."""
-    trace: Callable[[tuple[Value, ...]], Sequence[Value]]
-    """Gives the results for some inputs, and remembers them."""
+@dataclass(frozen=True)
+class Slot:
+    """Stands for an integer: one of a recording's numbers, or one of its formulas over those."""
+
+    place: int
+    is_formula: bool = False
 
 
 class Recorded:
+    """A graph with its integers taken out, so that it can be built again with symbols for any."""
+
     def __init__(
-        self, inputs: Sequence[Value], outputs: Sequence[Value], calls: Sequence[ModelCall]
+        self,
+        arguments: Sequence[Value],
+        further: Sequence[Value],
+        outputs: Sequence[Value],
+        calls: Sequence[ModelCall],
+        space: ShapeSpace,
     ) -> None:
-        self._inputs, self._outputs, self._calls = tuple(inputs), tuple(outputs), calls
-        self._around_models = graph = Graph(
+        """The dimensions of `space` begin with the extents of `arguments`, its first inputs."""
+        self.given, self._further, self._outputs = tuple(arguments), further, tuple(outputs)
+        self.inputs = inputs = (*arguments, *further)
+        self.calls = calls
+        self._space = space
+        self.around_models = graph = Graph(
             (*inputs, *(value for call in calls for value in call.stand_ins)),
             (*outputs, *(value for call in calls for value in call.inputs)),
         )
         leaves = [v for v in dict.fromkeys((*graph.readers, *graph.outputs)) if not v.producer]
         self.constants = [value for value in leaves if value.is_constant]
-        """In an order that depends only on its `structure`."""
+        """In an order that depends only on its `skeleton`."""
         if not set(leaves) <= {*self.constants, *graph.inputs}:
-            raise InputError("a traced tensor was used outside the call that it belongs to")
+            raise InputError(FOREIGN_TENSOR)
+        self.numbers = list(space.dimensions)
+        """Those of the call, and then each other integer that is no formula of those."""
+        self.axes: list[int | None] = [axis for value in arguments for axis in range(value.rank)]
+        """For each number, the axis that it is the extent of."""
+        self.axes += [None] * (len(self.numbers) - len(self.axes))
+        self._formulas: dict[Any, int] = {}
+        slots = (Slot(p) if symbol else self.numbers[p] for p, symbol in enumerate(space.symbols))
+        self.shapes = {value: tuple([next(slots) for _ in value.shape]) for value in arguments}
+        self.shapes |= {v: tuple(map(self._slot, v.shape, range(v.rank))) for v in further}
+        self.arguments = {node: self._arguments_of(node) for node in graph.nodes}
+        """Both have a `Slot` for each integer that may change."""
+        self._evaluate = shape_function(self._formulas)
+
+    def _slot(self, size: int, axis: int | None = None) -> Slot:
+        if type(size := simplified(size)) is Dim:
+            return Slot(self._formulas.setdefault(key_of(size), len(self._formulas)), True)
+        self.numbers.append(size)
+        self.axes.append(axis)
+        return Slot(len(self.numbers) - 1)
+
+    def _arguments_of(self, node: Node) -> dict[str, Any]:
+        def with_slots(given: Any, is_compiled_in: bool) -> Any:
+            if type(given) is tuple:
+                return tuple([with_slots(each, is_compiled_in) for each in given])
+            may_change = type(given) is Dim or (type(given) is int and not is_compiled_in)
+            return self._slot(given) if may_change else given
+
+        operator, arguments = node.operator, dict(node.definition.arguments)
+        for name in operator.attributes:
+            is_compiled_in = operator.takes_any_size and operator.roles[name] is not Role.EXTENT
+            arguments[name] = with_slots(arguments[name], is_compiled_in)
+        return arguments
+
+    def _outline(self) -> tuple[list[Any], ...]:
+        """Its nodes, and all else but its numbers and its constants' arrays."""
+        graph = self.around_models
+        made = (value for node in graph.nodes for value in node.outputs)
+        number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
+        return (
+            [(n.operator, self.arguments[n], *map(number, n.inputs)) for n in graph.nodes],
+            [(self.shapes.get(v, v.rank), v.dtype, v.quantization) for v in graph.inputs],
+            [(v.rank, v.dtype, v.quantization) for v in self.constants],
+            [*map(number, graph.outputs)],
+            [(call.digest, len(call.inputs), len(call.stand_ins)) for call in self.calls],
+            [repr(self._evaluate)],
+        )
 
     @functools.cached_property
     def skeleton(self) -> Hashable:
         """Equal for graphs that differ at most in their `numbers` and their constants' arrays."""
-        graph = self._around_models
-        made = (value for node in graph.nodes for value in node.outputs)
-        number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
-        nodes = [
-            (node.operator, repr(_renumbered(node, _nothing)), *map(number, node.inputs))
-            for node in graph.nodes
-        ]
-        types = [(v.rank, v.dtype, v.quantization) for v in (*graph.inputs, *self.constants)]
-        ends = len(graph.inputs), *map(number, graph.outputs)
-        return (*nodes,), (*types,), ends, (*self._models(),)
-
-    @functools.cached_property
-    def numbers(self) -> tuple[list[int], list[int | None]]:
-        """The extents of its inputs and its integer attributes, and the axis of each extent."""
-        numbers = [extent for value in self._inputs for extent in value.shape]
-        axes: list[int | None] = [axis for value in self._inputs for axis in range(value.rank)]
-        for node in self._around_models.nodes:
-            _renumbered(node, numbers.append)
-        return numbers, axes + [None] * (len(numbers) - len(axes))
+        nodes, *others = self._outline()
+        spelled = [(operator, repr(arguments), *reads) for operator, arguments, *reads in nodes]
+        return tuple(map(tuple, (spelled, *others)))
 
     @functools.cached_property
     def structure(self) -> Hashable:
         """Equal for graphs that differ at most in the contents of their constants."""
-        return self.skeleton, (*self.numbers[0],), (*(value.shape for value in self.constants),)
+        return self.skeleton, (*self.numbers,), (*(value.shape for value in self.constants),)
+
+    @functools.cached_property
+    def works_only_on_images(self) -> bool:
+        """Whether it has vision operators, and nothing else but arithmetic."""
+        operators = self.around_models.operators
+        others = [each for each in operators if not each.takes_any_size]
+        return (
+            len(others) < len(operators) and not self.calls and all(o.is_pointwise for o in others)
+        )
 
     @functools.cached_property
     def weights(self) -> set[Value]:
         """The constants that serve only as layers' weights, at once or through other constants."""
-        graph = self._around_models
+        graph = self.around_models
         found: set[Value] = set()
 
         def is_for_weights(value: Value, reader: Node) -> bool:
@@ -94,7 +149,7 @@ class Recorded:
     def liftable(self, constants: Sequence[Value]) -> list[Value]:
         """All of them, except those that a model may need in order to know a shape or a branch."""
         kept = set(constants)
-        for old, new in zip(self._calls, self.lifting(constants)._calls, strict=True):
+        for old, new in zip(self.calls, self.lifting(constants).calls, strict=True):
             fixed = [value for value in old.inputs if value.is_constant]
             try:
                 if len(fixed) > sum(value.is_constant for value in new.inputs):
@@ -108,72 +163,43 @@ class Recorded:
         if not constants:
             return self
         replaced = {value: Value(value.type) for value in constants}
-        for node in self._around_models.nodes:
+        for node in self.around_models.nodes:
             replaced.update(zip(node.outputs, node.reading(replaced).outputs, strict=True))
 
         def renewed(values: Sequence[Value]) -> tuple[Value, ...]:
             return tuple(replaced.get(value, value) for value in values)
 
-        calls = [call._replace(inputs=renewed(call.inputs)) for call in self._calls]
-        return Recorded((*self._inputs, *renewed(constants)), renewed(self._outputs), calls)
+        calls = [call._replace(inputs=renewed(call.inputs)) for call in self.calls]
+        further = (*self._further, *renewed(constants))
+        return Recorded(self.given, further, renewed(self._outputs), calls, self._space)
 
     def fingerprint(self) -> Fingerprint | None:
         """Of all but its `numbers`."""
-        graph = self._around_models
-        made = (value for node in graph.nodes for value in node.outputs)
-        number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
-        nodes = [
-            (n.operator, _renumbered(n, _nothing), [*map(number, n.inputs)]) for n in graph.nodes
-        ]
-        inputs = [(value.rank, *value.type[1:]) for value in graph.inputs]
-        about = nodes, inputs, [*map(number, graph.outputs)], self._models()
-        return Fingerprint.of(Graph((), tuple(self.constants)), about)
+        return Fingerprint.of(Graph((), tuple(self.constants)), self._outline())
 
     def graph(self, sizes: Sequence[int]) -> Graph:
         """With the layers of its models, and these sizes in place of its `numbers`."""
-        is_as_recorded, remaining = not is_symbolic(sizes), iter(sizes)
-        if is_as_recorded and not self._calls:
-            return self._around_models
-        replaced: dict[Value, Value] = {}
-        for value in self._inputs:
-            shape = tuple([next(remaining) for _ in value.shape])
-            replaced[value] = value if is_as_recorded else Value(value.type._replace(shape=shape))
-        arguments = {
-            n: _renumbered(n, lambda _: next(remaining)) for n in self._around_models.nodes
-        }
+        formulas = composed(self._evaluate, sizes)
+
+        def filled(given: Any) -> Any:
+            if type(given) is Slot:
+                return (formulas if given.is_formula else sizes)[given.place]
+            return tuple(map(filled, given)) if type(given) is tuple else given
+
+        replaced = {v: Value(v.type._replace(shape=filled(self.shapes[v]))) for v in self.inputs}
 
         def renewed(values: Sequence[Value]) -> tuple[Value, ...]:
             for node in Graph((), tuple(values)).nodes:
                 if node.outputs[0] not in replaced:
                     inputs = [replaced.get(value, value) for value in node.inputs]
-                    own = with_inputs(node.operator, arguments[node], inputs.__getitem__)
-                    made = node.reading(replaced) if is_as_recorded else Node(node.operator, own)
+                    own = {name: filled(given) for name, given in self.arguments[node].items()}
+                    made = Node(node.operator, with_inputs(node.operator, own, inputs.__getitem__))
                     replaced.update(zip(node.outputs, made.outputs, strict=True))
             return tuple(replaced.get(value, value) for value in values)
 
-        for call in self._calls:
+        for call in self.calls:
             replaced.update(zip(call.stand_ins, call.trace(renewed(call.inputs)), strict=True))
-        return Graph(renewed(self._inputs), renewed(self._outputs))
-
-    def _models(self) -> list[tuple[Hashable, int, int]]:
-        return [(call.digest, len(call.inputs), len(call.stand_ins)) for call in self._calls]
-
-
-def _nothing(number: int) -> object:
-    """What stands for any integer. Unlike `None`, no attribute is this."""
-    return int
-
-
-def _renumbered(node: Node, convert: Callable[[int], Any]) -> dict[str, Any]:
-    """Its definition's arguments, with `convert` applied to each integer in an attribute."""
-
-    def converted(given: Any) -> Any:
-        if type(given) is tuple:
-            return tuple(map(converted, given))
-        return convert(given) if type(given) is int else given
-
-    arguments = node.definition.arguments
-    return {**arguments, **{name: converted(arguments[name]) for name in node.operator.attributes}}
+        return Graph(renewed(self.inputs), renewed(self._outputs))
 
 
 def still_holds(known: Array, value: Value) -> bool:

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import Context, ContextVar, copy_context
 from enum import Enum
 from typing import Any
@@ -17,19 +16,23 @@ import numpy as np
 
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import as_array, as_dtype
-from foveal.core.errors import InputError, UnsupportedError
+from foveal.core.errors import InputError
 from foveal.core.quantization import Quantized
+from foveal.core.shape_functions import Dimensions
+from foveal.core.symbols import symbols_for
 from foveal.core.types import TensorType
 from foveal.graph.build import Capturer, as_value, capturer
 from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
-from foveal.graph.tracing import Traced, standing_for
-from foveal.runtime.devices import home_of
+from foveal.graph.tracing import Traced, hides_dims, standing_for
+from foveal.ir.shapes import ShapeSpace, Unknown, simplified
 from foveal.runtime.guards import Observer, unobserved
-from foveal.runtime.recorded import ModelCall, Recorded, sources_of
+from foveal.runtime.model_calls import ModelCall, Tracer, result_types, tracing_once
+from foveal.runtime.recorded import FOREIGN_TENSOR, Recorded, sources_of
 from foveal.runtime.results import Returned
-from foveal.runtime.store import Store, remembered
+from foveal.runtime.size_tables import SizeTables, Tabulator
+from foveal.runtime.store import Store
 from foveal.runtime.structure import is_same_tree, leaves_of, map_leaves
 
 TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
@@ -45,28 +48,36 @@ _IN_NUMPY = (
 is_tracing: ContextVar[bool] = ContextVar("foveal is tracing", default=False)
 
 
+class Extents:
+    """A call's dimensions as a recording has them: each that is open is a `Dim` of its own."""
+
+    def __init__(self, dimensions: Dimensions, are_open: Sequence[bool]) -> None:
+        kinds = [place if is_open else None for place, is_open in enumerate(are_open)]
+        self.space = ShapeSpace()
+        self.sizes = self.space.add(dimensions, symbols_for(dimensions, kinds, dimensions))
+
+
 class Arguments:
     """Those of a call, with an input in place of each array. It keeps none of the arrays."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, extents: Extents) -> None:
         self.inputs: list[Value] = []
-        arrays: list[Any] = []
-        self.tree = map_leaves(tree, functools.partial(self._as_input, arrays))
-        self.home = home_of(arrays)
+        self.space = extents.space
+        self.tree = map_leaves(tree, functools.partial(self._as_input, iter(extents.sizes)))
 
-    def _as_input(self, arrays: list[Any], leaf: Any) -> Any:
+    def _as_input(self, sizes: Iterator[int], leaf: Any) -> Any:
         if not isinstance(leaf, TENSORS):
             return leaf
         quantization = leaf.quantization if isinstance(leaf, Quantized) else None
-        arrays.append(leaf.codes if isinstance(leaf, Quantized) else leaf)
         is_checked = isinstance(leaf, Quantized | DeviceArray)
         dtype = as_dtype((leaf if is_checked else as_array("an array", leaf)).dtype)
-        self.inputs.append(Value(TensorType(leaf.shape, dtype, quantization)))
+        shape = tuple([simplified(next(sizes)) for _ in leaf.shape])
+        self.inputs.append(Value(TensorType(shape, dtype, quantization)))
         return standing_for(leaf, self.inputs[-1])
 
     def fingerprint(self, *about: object) -> Fingerprint | None:
         tree = map_leaves(self.tree, lambda leaf: leaf.value if isinstance(leaf, Traced) else leaf)
-        return Fingerprint.of(Graph(tuple(self.inputs), ()), about, tree)
+        return Fingerprint.of(Graph(tuple(self.inputs), ()), about, tree, self.space.dimensions)
 
 
 class Recording:
@@ -82,6 +93,7 @@ class Recording:
 
         `captures` makes its constants, and `observer` watches it.
         """
+        self.space, self.room, self.tables = arguments.space, room, SizeTables()
         self._outputs: list[Value] = []
         self._calls: list[ModelCall] = []
         self.inspected: set[Value] = set()
@@ -92,6 +104,7 @@ class Recording:
 
         def record() -> Any:
             is_tracing.set(True)
+            hides_dims.set(True)
             headroom.set(room)
             capturer.set(captures)
             _recording.set(self)
@@ -102,6 +115,10 @@ class Recording:
             except TypeError as error:
                 if "'Traced' does not support ufuncs" in str(error):
                     raise InputError(_IN_NUMPY) from error
+                raise
+            except KeyError as error:
+                if any(isinstance(key, Unknown) for key in error.args):  # It is another space's.
+                    raise InputError(FOREIGN_TENSOR) from error
                 raise
             finally:
                 stored = self._take_back_tensors(observer)
@@ -123,7 +140,9 @@ class Recording:
 
         Where there are `stores`, it is a pair of that and their values.
         """
-        self.recorded = Recorded(arguments.inputs, self._outputs, self._calls)
+        self.recorded = Recorded(
+            arguments.inputs, self.tables.inputs, self._outputs, self._calls, self.space
+        )
 
     def _take_back_tensors(self, observer: Observer) -> list[Any]:
         """Undoes each assignment of traced tensors to outside state, and gives what it assigned."""
@@ -157,23 +176,25 @@ def is_traced(leaf: Any) -> bool:
 _recording: ContextVar[Recording | None] = ContextVar("foveal recording", default=None)
 
 
+def size_tables(operand: Value, tabulate: Tabulator, *sizes: int) -> list[Value]:
+    """Tables for an operator to apply to `operand`. For a constant, they are constants too."""
+    if (recording := _recording.get()) and not operand.is_constant:
+        return recording.tables.add(tabulate, sizes)
+    return list(map(as_value, tabulate(*map(int, sizes))))
+
+
 def model_results(
-    trace: Callable[[Sequence[Value]], list[Value]],
-    inputs: Sequence[Value],
-    store: Store | None,
-    identity: Hashable,
-) -> list[Value]:
+    trace: Tracer, inputs: Sequence[Value], store: Store | None, identity: Hashable
+) -> Sequence[Value]:
     """Stand-ins, whose types the cache may know. Without a store, `identity` tells models apart."""
     if not (recording := _recording.get()):
         return trace(inputs)
-    context, inputs = _outside_the_recording(), tuple(inputs)
-    results = functools.cache(lambda given: context.run(trace, given))
+    context = _outside_the_recording()
+    results = tracing_once(lambda given: context.copy().run(trace, given))
     with unobserved():
-        if types := _result_types(results, inputs, store):
-            stand_ins = [Value(TensorType(tuple(shape), as_dtype(dtype))) for shape, dtype in types]
-            recording._calls.append(
-                ModelCall(store.digest if store else identity, inputs, stand_ins, results)
-            )
+        if stand_ins := list(map(Value, result_types(results, inputs, store))):
+            digest = store.digest if store else identity
+            recording._calls.append(ModelCall(digest, tuple(inputs), stand_ins, results))
             return stand_ins
         recording.inspected |= sources_of(value for value in inputs if value.is_constant)
         return results(inputs)
@@ -184,33 +205,5 @@ def _outside_the_recording() -> Context:
     context = copy_context()
     context.run(capturer.set, None)
     context.run(_recording.set, None)
+    context.run(hides_dims.set, False)
     return context
-
-
-def _result_types(
-    results: Callable[[tuple[Value, ...]], list[Value]],
-    inputs: tuple[Value, ...],
-    store: Store | None,
-) -> Any:
-    """The shape and type of each. `None` if one is a constant, which its readers must know.
-
-    Constant floats may differ from call to call and seldom decide a shape, so it tries without.
-    """
-
-    def types_for(given: tuple[Value, ...]) -> Any:
-        def types() -> object:
-            if any(value.is_constant for value in results(given)):
-                return None
-            return [(value.shape, value.dtype.numpy.name) for value in results(given)]
-
-        if not store:
-            return types()
-        ends = tuple(value if value.is_constant else Value(value.type) for value in given)
-        fingerprint = Fingerprint.of(Graph(tuple(v for v in ends if not v.is_constant), ends))
-        return fingerprint and remembered(store, ("result types", fingerprint.digest), types)
-
-    general = tuple(Value(v.type) if v.is_constant and v.dtype.is_float else v for v in inputs)
-    with suppress(UnsupportedError):
-        if general != inputs and (found := types_for(general)):
-            return found
-    return types_for(inputs)

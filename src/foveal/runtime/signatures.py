@@ -10,6 +10,7 @@ from foveal.core.dtypes import as_array
 from foveal.core.quantization import Quantized
 from foveal.graph.deferred import Deferred
 from foveal.graph.tracing import Traced
+from foveal.ir.shapes import Dim
 from foveal.runtime.guards import is_immutable
 from foveal.runtime.recording import TENSORS
 from foveal.runtime.structure import is_named_tuple
@@ -24,7 +25,7 @@ def describe(arrays: list[Any], guarded: list[Any] | None, leaf: Any) -> Hashabl
     array, quantization = (
         (leaf.codes, leaf.quantization) if isinstance(leaf, Quantized) else (leaf, None)
     )
-    if isinstance(array, Traced):
+    if isinstance(array, Traced | Dim):
         return Traced
     if not isinstance(array, TENSORS):
         return None if guarded is None else _describe_guarded(guarded, leaf)
@@ -33,11 +34,10 @@ def describe(arrays: list[Any], guarded: list[Any] | None, leaf: Any) -> Hashabl
     return array.shape, array.dtype.num, quantization, home
 
 
-def describe_channels(leaf: Any) -> Hashable | None:
-    """As `describe`, but equal for tensors that differ only in their outer extents."""
-    if isinstance(leaf, TENSORS):
-        return leaf.dtype, leaf.shape[2:][-1:]
-    return _describe_guarded([], leaf)
+def describe_without_extents(guarded: list[Any] | None, leaf: Any) -> Hashable | None:
+    """As `describe`, but equal for tensors that differ only in their extents."""
+    described: Any = describe([], guarded, leaf)
+    return (len(described[0]), *described[1:]) if isinstance(leaf, TENSORS) else described
 
 
 def identity_of(args: Sequence[Any]) -> int | None:

@@ -13,6 +13,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
+from foveal.core.symbols import Symbol
 from foveal.graph.deferred import Deferred
 from foveal.runtime.dispatcher import Request, Specialised
 from foveal.runtime.executor import Executor
@@ -33,15 +34,20 @@ class Planned(NamedTuple):
     summary: Any = None
 
 
-def program_of(recorded: Recorded, options: Options, request: Request) -> Program:
-    """A request without dimensions is for the numbers as they were recorded."""
+def planned(
+    recorded: Recorded, numbers: Sequence[int], options: Options, request: Request
+) -> Planned:
+    """The program of a recording at these numbers. Sizes of images get symbols, asked or not."""
     from foveal.ir.shapes import ShapeSpace
     from foveal.runtime.auto import program_for
+    from foveal.runtime.image_sizes import image_sizes
 
-    space, (numbers, _) = ShapeSpace(), recorded.numbers
-    sizes = space.add(numbers, request.symbols) if request.symbols else numbers
+    symbols, space = list(request.symbols), ShapeSpace()
+    for place in image_sizes(recorded):
+        symbols[place] = symbols[place] or Symbol(place, numbers[place])
+    sizes = space.add(numbers, options.allowed(symbols))
     with options.limits.in_force():
-        return program_for(recorded.graph(sizes), options, space, request)
+        return Planned(program_for(recorded.graph(sizes), options, space, request))
 
 
 class Feed(NamedTuple):

@@ -38,17 +38,12 @@ class Variants:
 
     def __init__(self) -> None:
         self._variants: list[_Variant] = []
-        self._unrecorded: list[tuple[Callable[[], Recorded], Specialised[Planned]]] = []
 
     def __len__(self) -> int:
-        return len(self._variants) + len(self._unrecorded)
+        return len(self._variants)
 
     def programs(self) -> list[Specialised[Planned]]:
-        return [*(each for _, each in self._unrecorded), *(v.program for v in self._variants)]
-
-    def add(self, record: Callable[[], Recorded], program: Specialised[Planned]) -> None:
-        """Adds a program from the cache. `record` is called only if it has to be compared."""
-        self._unrecorded.append((record, program))
+        return [variant.program for variant in self._variants]
 
     def program_for(
         self,
@@ -61,9 +56,6 @@ class Variants:
 
         `required` are those to lift even before they change.
         """
-        while self._unrecorded:
-            record, program = self._unrecorded.pop()
-            self._keep(record(), (), Counter(), program)
         constants = recorded.constants
         alike = [each for each in self._variants if each.structure == recorded.structure]
         for variant in alike:
@@ -81,19 +73,11 @@ class Variants:
                 wanted.add(constants[number])
         lifted = recorded.liftable([v for v in constants if v in wanted and v in liftable])
         program = plan(recorded.lifting(lifted))
-        self._keep(recorded, set(lifted), changes, program)
-        return program, lifted
-
-    def _keep(
-        self,
-        recorded: Recorded,
-        lifted: Collection[Value],
-        changes: Counter[int],
-        program: Specialised[Planned],
-    ) -> None:
-        contents = [None if value in lifted else value.data for value in recorded.constants]
+        inputs = set(lifted)
+        contents = [None if value in inputs else value.data for value in constants]
         variant = _Variant(recorded.structure, contents, changes, program)
         self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
+        return program, lifted
 
 
 def _lifted_by(variant: _Variant, constants: list[Value]) -> list[Value]:

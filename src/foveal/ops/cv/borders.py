@@ -11,10 +11,11 @@ import numpy as np
 from foveal.core.dtypes import FLOAT64
 from foveal.ir.arithmetic import const, equal, select, within
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.index import as_index, known
+from foveal.ir.index import as_index
 from foveal.ir.tensor import Stage
 from foveal.ops.arguments import number, one_of, require
 from foveal.ops.cv.pixels import channel_count, convert, resized_like
+from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 EXTENDING_BORDERS = ("reflect101", "replicate", "reflect", "wrap", "constant")
@@ -87,9 +88,9 @@ def stencil(
     else:
         source, top, left = image, rows // 2, columns // 2
         height, width = height - rows + 1, width - columns + 1
-        if image.is_sized:
+        if has_sizes(image):
             require(
-                min(known(height), known(width)) > 0,
+                height > 0 and width > 0,
                 f'with border="valid", the image must be at least {rows} x {columns}, '
                 f"but its shape is {image.shape}",
             )

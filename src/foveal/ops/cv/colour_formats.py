@@ -15,6 +15,7 @@ from foveal.ir.tensor import stage
 from foveal.ops.arguments import one_of, require
 from foveal.ops.cv.channels import pick
 from foveal.ops.cv.pixels import SAMPLE_TYPES, channel_count, require_image
+from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 Plane: TypeAlias = Callable[[Expr, Expr], Expr]
@@ -74,7 +75,7 @@ class Format(ABC):
         for place, (array, held) in enumerate(zip(arrays, forms[len(arrays)], strict=True)):
             label, size = f"{name}[{place}]", self.plane_size(held[0], height, width)
             require_image(label, array, [arrays[0].dtype])
-            if array.is_sized:
+            if has_sizes(array):
                 shapes = (*size, len(held)), (size[0], size[1] * len(held))
                 require(
                     array.shape in shapes,
@@ -147,7 +148,7 @@ class _Packed422(Format):
     def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
         require_image(name, array, dtypes, [2])
         height, width = array.shape[:2]
-        if array.is_sized:
+        if has_sizes(array):
             require(width % 2 == 0, f"{name} must have an even width for {self.name}, not {width}")
         chroma = _plane_of(array, 1 - self.luma_place)
         planes: dict[str, Plane] = {
@@ -174,7 +175,7 @@ class _Packed420(Format):
     def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
         require_image(name, array, dtypes, [1])
         rows, width = array.shape[:2]
-        if array.is_sized:
+        if has_sizes(array):
             require(
                 rows % 3 == 0 and width % 2 == 0,
                 f"{name} must be (1.5 x height) x width for {self.name}, with an even height and "

@@ -8,11 +8,11 @@ from typing import Any
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import equal, select, within
 from foveal.ir.expr import Expr, Extent
-from foveal.ir.index import known
 from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import integers, require
 from foveal.ops.cv.borders import Border, BorderValue, Extended
 from foveal.ops.cv.pixels import require_image, resized_like
+from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image
 
@@ -60,11 +60,10 @@ def refill_border(
     require_image("x", x)
     above, after, below, before = _ring(size)
     outside = Extended(x, border, border_value)
-    if x.is_sized:
-        rows, columns = x.known_shape[:2]
+    if has_sizes(x):
+        rows, columns = x.sizes[:2]
         require(
-            before <= known(left) <= columns - known(width) - after
-            and above <= known(top) <= rows - known(height) - below,
+            before <= left <= columns - width - after and above <= top <= rows - height - below,
             f"valid_region {(left, top, width, height)} and a ring of size {size} around it "
             f"must fit in x, whose shape is {x.shape}",
         )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from foveal.core.dtypes import INDEX, INT32, Array
 from foveal.ir.arithmetic import cast, op, round_half_even, select
 from foveal.ir.expr import Expr
+from foveal.ir.shapes import Dim
 from foveal.ops.arguments import integer, require
 
 LONGEST_SIDE = 2**24
@@ -19,7 +20,7 @@ Real = TypeVar("Real", Expr, Array)
 
 def side(name: str, given: Any) -> int:
     """The width or height that a caller asks for."""
-    length = integer(name, given, least=1)
+    length = given if isinstance(given, Dim) and given > 0 else integer(name, given, least=1)
     require(length <= LONGEST_SIDE, f"{name} must be at most {LONGEST_SIDE}, not {length}")
     return length
 

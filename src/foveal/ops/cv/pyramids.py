@@ -20,6 +20,7 @@ from foveal.ops.cv.pixels import (
     resized_like,
     widen,
 )
+from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image, Rows
@@ -97,8 +98,8 @@ def pyramid_detail(fine: Image, coarse: Image) -> Tensor:
 def pyramid_restore(detail: Image, coarse: Image) -> Tensor:
     """Undoes `pyramid_detail`. The result has the type of `coarse`, and saturates."""
     require_image("each level of pyramid", detail, ARITHMETIC_TYPES)
-    if detail.is_sized:
-        height, width, *channels = detail.known_shape
+    if has_sizes(detail):
+        height, width, *channels = detail.sizes
         halved = ((height + 1) // 2, (width + 1) // 2, *channels)
         require(
             coarse.shape == halved,

@@ -29,7 +29,8 @@ class Windows(NamedTuple):
 
     def encoded(self, taps: int, dtype: DType) -> Windows:
         """As the kernel reads them: filled up to `taps` with zeros, and perhaps in fixed point."""
-        weights = np.pad(self.weights, ((0, taps - self.taps), (0, 0)))
+        weights = np.zeros((taps, len(self.first)), self.weights.dtype)
+        weights[: self.taps] = self.weights
         if dtype.is_integer:
             magnitudes = np.floor(np.abs(weights) * 2 ** FRACTION_BITS[dtype] + 0.5)
             weights = np.clip(np.copysign(magnitudes, weights), *dtype.limits)

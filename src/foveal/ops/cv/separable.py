@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from foveal.ir.expr import Const, Expr, Extent
-from foveal.ir.index import known
 from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import one_of, pair, require
 from foveal.ops.cv.borders import (
@@ -21,6 +20,7 @@ from foveal.ops.cv.borders import (
 )
 from foveal.ops.cv.framing import with_ring
 from foveal.ops.cv.pixels import channel_count, resized_like
+from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 LONGEST_SIDE = 1023
@@ -57,9 +57,9 @@ class Bordered:
     def require_room(self, size: Sequence[int]) -> None:
         """Checks a whole window, so that an error does not speak of just one of its passes."""
         rule = one_of("border", self.border, (*EXTENDING_BORDERS, "valid"))
-        if rule == "valid" and self.image.is_sized:
+        if rule == "valid" and has_sizes(self.image):
             require(
-                all(known(n) >= least for n, least in zip(self.image.shape, size, strict=False)),
+                all(n >= least for n, least in zip(self.image.sizes, size, strict=False)),
                 f'with border="valid", the image must be at least {size[0]} x {size[1]}, '
                 f"but its shape is {self.image.shape}",
             )

@@ -1,0 +1,52 @@
+"""Small arrays that the host works out from sizes alone, such as the taps of a resize.
+
+They are inputs of the program, so that one program serves every size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from foveal.backends.device_array import Memory, copy_to
+from foveal.core.dtypes import Array, as_dtype
+from foveal.core.shape_functions import Dimensions, ShapeFunction
+from foveal.core.types import TensorType
+from foveal.graph.graph import Value
+from foveal.ir.shapes import example_of
+from foveal.ir.shapes.functions import shape_function
+
+Tabulator: TypeAlias = Callable[..., Sequence[Array]]
+"""Takes some sizes. The last is each table's last extent, and its other extents are fixed."""
+
+
+class _Entry(NamedTuple):
+    tabulate: Tabulator
+    sizes: ShapeFunction
+
+
+class SizeTables:
+    """Those of one recording."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.examples: list[Array] = []
+        """Their contents in the call that was recorded."""
+        self._entries: list[_Entry] = []
+
+    def add(self, tabulate: Tabulator, sizes: Sequence[int]) -> list[Value]:
+        tables = tabulate(*map(example_of, sizes))
+        inputs = [Value(TensorType((*t.shape[:-1], sizes[-1]), as_dtype(t.dtype))) for t in tables]
+        self.inputs += inputs
+        self.examples += tables
+        self._entries.append(_Entry(tabulate, shape_function(sizes)))
+        return inputs
+
+    def made_for(self, extents: Dimensions, home: Memory | None) -> list[Any]:
+        made = [table for tabulate, sizes in self._entries for table in tabulate(*sizes(extents))]
+        return placed(made, home)
+
+
+def placed(tables: Sequence[Array], home: Memory | None) -> list[Any]:
+    """Where a call's arrays are, so that no call has to copy them there."""
+    return [copy_to(home, table) for table in tables]
