@@ -23,8 +23,8 @@ from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import as_index, is_multiple
+from foveal.ir.shapes import ShapeSpace, Unknown
 from foveal.ir.shapes.functions import shape_function
-from foveal.ir.shapes.space import ShapeSpace, Unknown
 
 _USUAL_THREADS = 4
 """Scratch memory per thread is placed in the arena as if there were this many."""
