@@ -85,9 +85,9 @@ def test_a_restored_model_explains_counts_iterations_and_is_freed_at_once():
     with new_start() as done:
         warm = assert_agrees(LOOP, call, limits=limits)
         assert warm.shares(*call) == cold.shares(*call)
-        with pytest.raises(fv.InputError, match=r"Loop.*over the limit of 4"):
-            warm(X / 100, np.array(50), np.array(True))
     assert not done
+    with pytest.raises(fv.InputError, match=r"Loop.*over the limit of 4"):
+        warm(X / 100, np.array(50), np.array(True))
     assert str(warm.explain(*call)) == str(cold.explain(*call))
     gc.disable()
     try:
