@@ -181,6 +181,33 @@ def test_compile_gives_one_shape_kernels_of_its_own(backend, schedules):
     assert not schedules
 
 
+def decoder_step():
+    g = Builder()
+    x, past = g.input(floats(1, 3, 64)), g.input(floats(1, 2, 3, 32))
+    heads = (g("Reshape", g("MatMul", x, floats(64, 64) / 8), [1, -1, 2, 32]) for _ in "qk")
+    queries, new = (g("Transpose", each, perm=[0, 2, 1, 3]) for each in heads)
+    keys = g("Concat", past, new, axis=2)
+    scores = g("MatMul", queries, g("Transpose", keys, perm=[0, 1, 3, 2]))
+    model = onnx.load_from_string(g.finish(g("MatMul", g("Softmax", scores), keys), keys)[0])
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    for axis, each in enumerate(model.graph.input, 1):
+        each.type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
+    return model.SerializeToString()
+
+
+def test_a_prompt_and_single_tokens_share_one_program(backend, schedules):
+    model, past = fv.load(content := decoder_step()), floats(1, 2, 0, 32)
+    for number, tokens in enumerate([9, 1, 1, 2, 3, 4, 1, 30]):
+        schedules.clear()
+        expected = onnx_runtime(content, x := floats(1, tokens, 64), past)
+        mixed, past = model(x, past)
+        np.testing.assert_allclose(mixed, expected[0], atol=1e-4)
+        np.testing.assert_allclose(past, expected[1], atol=1e-5)
+        assert number == 0 or not schedules
+    assert ("transpose",) not in [kernel.operators for kernel in model.explain(x, past).kernels]
+
+
 def test_shapes_take_turns_in_one_arena(backend):
     model = fv.load(content := attention())
     for length in (3, 90, 3, 17, 90, 1, 17):

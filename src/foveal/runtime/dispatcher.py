@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 from foveal.core.forks import delaying_forks
 from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import Symbols
-from foveal.runtime.artifact import Artifact
+from foveal.runtime.artifact import Artifact, Domain
 from foveal.runtime.executor import Executor, Wiring
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import MOST_STORED, Store
@@ -62,10 +62,13 @@ class Specialised(Generic[OwnTracing]):
         self.traced = functools.cache(trace)
         self.summary = found.summary if found else self.traced().summary
         """From the cache, its tuples are lists."""
-        self.domain = found.artifact.domain if found else self.traced().program.domain
         self.artifact = found.artifact if found else None
         self.ready = self.artifact and self.artifact.executor_for(dimensions)
         """Both are absent until it is compiled."""
+
+    @property
+    def domain(self) -> Domain:
+        return self.artifact.domain if self.artifact else self.traced().program.domain
 
     @property
     def wiring(self) -> Wiring:

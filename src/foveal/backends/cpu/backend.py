@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from foveal.backends.cpu import rolling
 from foveal.backends.cpu.collectives import lower_collective
-from foveal.backends.cpu.contraction import lower_contraction
 from foveal.backends.cpu.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.executable import CpuExecutable
+from foveal.backends.cpu.gemv import gemm_versions
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.permutes import is_better_looked_up_apart
@@ -18,7 +19,7 @@ from foveal.backends.cpu.target import Target, host_target
 from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
-from foveal.backends.lowering.schedule import KernelSchedule, without_template
+from foveal.backends.lowering.schedule import KernelSchedule, Version, without_template
 from foveal.backends.lowering.stages import absorb, after_reductions
 from foveal.backends.protocol import Refused, Segment
 from foveal.graph.fusion import LayerBlock
@@ -32,15 +33,17 @@ class CpuTemplates:
     threads: int
     cost_of_keeping: int = rolling.COST_OF_A_RING
 
-    def stage(self, stage: Stage) -> CpuLaunch:
+    def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
         if several := lower_depth_first(stage, self.target, self.threads):
-            return several
+            return [Version(several)]
         body = absorb(stage)
         if is_better_looked_up_apart(body, self.target):
             body = after_reductions(stage, stage.body)
-        if matched := contraction.match(stage, body):
-            return lower_winograd(matched, self.target) or lower_contraction(matched, self.target)
-        return lower_map(stage, body, self.target)
+        if not (matched := contraction.match(stage, body)):
+            return [Version(lower_map(stage, body, self.target))]
+        if transformed := lower_winograd(matched, self.target):
+            return [Version(transformed)]
+        return gemm_versions(matched, partial(lower_map, stage, body, self.target), self.target)
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         return rolling.why_not_rolled(stage, reads)

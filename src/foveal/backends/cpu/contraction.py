@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
@@ -28,8 +29,10 @@ MOST_ROW_POINTERS = 8
 LONGEST_SIDE = 14
 
 
-def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
-    builder, nest = Builder(), TileNest(contraction, target)
+def lower_contraction(
+    contraction: Contraction, target: Target, *, row_by_row: bool = False
+) -> CpuLaunch:
+    builder, nest = Builder(), TileNest(contraction, target, row_by_row=row_by_row)
     task, position = fused(nest.axes)
     with builder.loop(FIRST_TASK, END_TASK, task):
         nest.emit_tile(builder, position)
@@ -39,17 +42,23 @@ def lower_contraction(contraction: Contraction, target: Target) -> CpuLaunch:
 class TileNest:
     """`axes` choose a tile, and are in the order in which to visit them."""
 
-    def __init__(self, contraction: Contraction, target: Target) -> None:
+    def __init__(
+        self, contraction: Contraction, target: Target, *, row_by_row: bool = False
+    ) -> None:
+        """`row_by_row` keeps the best tile's width, and so its packed weights."""
         widest = target.lanes(contraction.total.dtype)
         lanes = min(widest, power_of_two_below(contraction.column_count))
         contraction = _in_best_products(contraction, target, lanes)
         tile = best_tile(contraction, target, lanes)
+        tile = replace(tile, rows=1) if row_by_row else tile
         self._tiled = tiled = contraction.tiled(tile)
         self._fills_a_vector = as_index(contraction.column.extent) >= lanes
 
         # The smaller operand is the one that is read again and again, from cache.
         blocks = [tiled.row_block, tiled.column_block]
-        if contraction.column_count * _window_overlap(contraction) > contraction.row_count:
+        if row_by_row:
+            blocks.reverse()
+        elif contraction.column_count * _window_overlap(contraction) > contraction.row_count:
             blocks.reverse()
             self._tiled = with_prefetching(tiled)
         self.axes = [*tiled.batch, *blocks]

@@ -10,6 +10,7 @@ from foveal.backends.lowering.contraction import Tiled
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.ir.arithmetic import minimum
 from foveal.ir.expr import Expr, Load, Op, Reduce
 from foveal.ir.index import as_index, ravel, split, stride, volume
 from foveal.ir.tensor import Tensor
@@ -33,7 +34,10 @@ def with_prefetching(tiled: Tiled) -> Tiled:
             if not step or not is_large or step * weights.dtype.size > tiles * CACHE_LINE:
                 continue
             done, steps = ravel(total.axes, extents), as_index(volume(extents))
-            fetched = (tiled.row_block * steps + done) * ceil_divide(step, tiles)
+            # More tiles than were expected must not run on into later panels.
+            fetched = (minimum(tiled.row_block, tiles - 1) * steps + done) * ceil_divide(
+                step, tiles
+            )
             hinted = Op(PREFETCHING, (weights, (steps - done) * step + fetched), weights.dtype)
             first, *others = tiled.writes
             value = replace(first.value, {total: replace(total, {weights: hinted})})

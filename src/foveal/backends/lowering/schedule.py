@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -11,8 +12,10 @@ from foveal.backends.lowering.pipelines import Keeping, partition
 from foveal.backends.lowering.slices import slices_of
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline
-from foveal.core.dtypes import DType
+from foveal.core.dtypes import BOOL, DType
 from foveal.graph.body import Body
+from foveal.ir.arithmetic import const
+from foveal.ir.expr import Expr
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import is_computed, postorder, sources_of, walk
@@ -33,11 +36,25 @@ class Launch(Protocol):
 OwnLaunch = TypeVar("OwnLaunch", bound=Launch, covariant=True)
 
 
+ALWAYS: Expr = const(True, BOOL)
+
+
+@dataclass(frozen=True)
+class Version(Generic[OwnLaunch]):
+    """One way to fill a stage, and the run-time extents for which it is taken."""
+
+    launch: OwnLaunch
+    condition: Expr = ALWAYS
+
+
 class Templates(Keeping, Protocol[OwnLaunch]):
     """A back end's loop nests."""
 
-    def stage(self, stage: Stage) -> OwnLaunch:
-        """Fills a stage of a network. Any stage that the kernel still reads gets one before it."""
+    def stage(self, stage: Stage) -> Sequence[Version[OwnLaunch]]:
+        """Fills a stage of a network, by exactly one of these in each call.
+
+        Any stage that a kernel still reads gets one before it.
+        """
 
     def pipeline(self, pipeline: Pipeline) -> OwnLaunch: ...
 
@@ -66,6 +83,7 @@ class _Lowered(NamedTuple, Generic[OwnLaunch]):
     operators: tuple[str, ...]
     results: Sequence[Tensor]
     cut: str | None
+    condition: Expr = ALWAYS
 
 
 class KernelSchedule(Generic[OwnLaunch]):
@@ -79,23 +97,31 @@ class KernelSchedule(Generic[OwnLaunch]):
         return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
 
     def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
-        lowered: dict[Tensor, list[tuple[OwnLaunch, Tensor]]] = {}
+        lowered: dict[Tensor, list[tuple[Version[OwnLaunch], Tensor]]] = {}
 
         def awaited(tensor: Tensor) -> list[Tensor]:
+            templates = self._templates
             if isinstance(tensor, Collective):
-                lowered[tensor] = [(each, tensor) for each in self._templates.collective(tensor)]
+                lowered[tensor] = [(Version(each), tensor) for each in templates.collective(tensor)]
             else:
                 assert isinstance(tensor, Stage)
-                lowered[tensor] = [(self._templates.stage(s), s) for s in slices_of(tensor)]
+                lowered[tensor] = [(v, s) for s in slices_of(tensor) for v in templates.stage(s)]
             read = [
-                t for launch, _ in lowered[tensor] for t in launch.kernel.tensors if t is not tensor
+                t for v, _ in lowered[tensor] for t in v.launch.kernel.tensors if t is not tensor
             ]
             return [t for t in read if is_computed(t) and not is_constant(t) and 0 not in t.shape]
 
         wanted = [tensor for tensor in self._body.outputs if 0 not in tensor.shape]
-        for tensor in postorder(wanted, awaited):
-            for launch, result in lowered[tensor]:
-                yield _Lowered(launch, self._body.operators, [result], None)
+        order, needed = list(postorder(wanted, awaited)), dict.fromkeys(wanted, ALWAYS)
+        for tensor in reversed(order):
+            for version, _ in lowered[tensor]:
+                runs = needed[tensor] & version.condition
+                for source in version.launch.kernel.tensors:
+                    needed[source] = needed.get(source, runs) | runs
+        for tensor in order:
+            for version, result in lowered[tensor]:
+                runs = needed[tensor] & version.condition
+                yield _Lowered(version.launch, self._body.operators, [result], None, runs)
 
     def _lower_chain(self) -> Iterator[_Lowered[OwnLaunch]]:
         units = partition(self._body.outputs, self._templates)
@@ -123,5 +149,10 @@ class KernelSchedule(Generic[OwnLaunch]):
         return [each.results[0] for each in self._lowered]
 
     @property
+    def conditions(self) -> list[Expr]:
+        """For each launch, whether a call needs it."""
+        return [each.condition for each in self._lowered]
+
+    @property
     def outlines(self) -> list[Outline]:
-        return [Outline(each.launch.source, *each[1:]) for each in self._lowered]
+        return [Outline(e.launch.source, e.operators, e.results, e.cut) for e in self._lowered]

@@ -32,6 +32,8 @@ class Bound(Generic[OwnLaunch]):
     homes: Sequence[Home]
     result: Tensor
     """One of those that it stores."""
+    condition: Expr
+    """Whether a call needs it."""
     own: Mapping[Var, int]
     """The values of the back end's own variables."""
 
@@ -46,10 +48,11 @@ class Bound(Generic[OwnLaunch]):
         return as_extent(maximum(size, 0)) if isinstance(size, Expr) else size
 
     def unless_empty(self, count: Extent) -> Extent:
-        """A number of tasks, or zero in a call that leaves it nothing to store."""
+        """A number of tasks, or zero in a call that has no need of it, or nothing to store."""
         has_work = self._has_elements(self.result)
         has_work &= functools.reduce(Expr.__or__, map(self._has_elements, self.group.outputs))
-        return as_extent(select(has_work, as_index(self.formula(count)), 0))
+        needed = self.formula(select(self.condition, as_index(count), 0))
+        return as_extent(select(has_work, as_index(needed), 0))
 
     def _has_elements(self, tensor: Tensor) -> Expr:
         tests = (as_index(self.formula(extent)) > 0 for extent in tensor.shape)
@@ -78,9 +81,10 @@ def plan_storage(
     outside = {*segment.inputs, *segment.outputs}
     for group, schedule in segment.steps:
         values = group.values
-        for launch, result in zip(schedule.launches, schedule.results, strict=True):
+        steps = zip(schedule.launches, schedule.results, schedule.conditions, strict=True)
+        for launch, result, condition in steps:
             homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
-            launches.append(bound := Bound(launch, group, homes, result, extents))
+            launches.append(bound := Bound(launch, group, homes, result, condition, extents))
             for tensor, home in zip(launch.arguments, homes, strict=True):
                 if isinstance(tensor, Blank) or (
                     not isinstance(home, Value) and is_constant(tensor)

@@ -23,7 +23,18 @@ Restated: TypeAlias = tuple[dict[str, Any], Order]
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    return graph.rewritten(lambda node, _: None if node.is_constant else _sink_through(node))
+    def rule(node: Node, original: Node) -> Value | Sequence[Value] | None:
+        is_left = node.is_constant or _extends_an_input(original, graph)
+        return None if is_left else _sink_through(node)
+
+    return graph.rewritten(rule)
+
+
+def _extends_an_input(node: Node, graph: Graph) -> bool:
+    """As a cache of keys is extended. In another order, it would be transposed there and back."""
+    if node.operator is not movement.concatenate or node.output not in graph.returned:
+        return False
+    return any(not (value.producer or value.is_constant) for value in node.inputs)
 
 
 def _transposed(value: Value) -> tuple[Value, Order] | None:
