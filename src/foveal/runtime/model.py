@@ -103,18 +103,18 @@ class Model:
         self._updating = threading.Lock()
         self.reset_state()
         options.offer_programs()
-        if all(spec.is_fixed for spec in self.inputs):
-            self._check_fixed_shapes(is_known=bool(known))
+        if not known and all(spec.is_fixed for spec in self.inputs):
+            self._check_fixed_shapes()
         if store and not known:
             interface._replace(outputs=self.outputs).write(store)
 
-    def _check_fixed_shapes(self, *, is_known: bool) -> None:
+    def _check_fixed_shapes(self) -> None:
         """With every shape fixed by the file, only the file can be at fault."""
         try:
             part = self._runner().first_part(self._fixed_signature())
         except InputError as error:
             raise ModelError(str(error)) from None
-        if not (is_known or part.stop):
+        if not part.stop:
             types = part.program.traced().result_types
             self.outputs = [
                 dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy, has_rank=True)
