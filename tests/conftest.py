@@ -19,6 +19,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Programs are cached only where that is under test: other tests watch or patch the compiler, and
 # few of them share a kernel. It is set here, as some compile while they are collected.
 os.environ["FOVEAL_CACHE_LIMIT"] = "0"
+# PoCL's LLVM 15 aborts the process on one of the random chains, if it may use AVX-512.
+if (_CPUS := Path("/proc/cpuinfo")).exists() and "avx512f" in _CPUS.read_text():
+    os.environ.setdefault("POCL_KERNELLIB_NAME", "avx2")
 
 BACKENDS = ("reference", "cpu", "opencl")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from foveal.backends.binaries import Binary
@@ -50,8 +50,12 @@ def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
     # The largest go first, so that the room it takes to pack them is used again by the rest.
     by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
     held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
-    layout = _lay_out(segment, storage, [numbers[binary] for binary in binaries])
-    return Lowered(layout, list(numbers), [held[home] for home in storage.constants])
+    # The versions of a stage read the same packed weights.
+    in_order = dict.fromkeys(held[home] for home in storage.constants)
+    distinct = {each: number for number, each in enumerate(in_order)}
+    constants = {home: distinct[each] for home, each in held.items()}
+    layout = _lay_out(segment, storage, [numbers[binary] for binary in binaries], constants)
+    return Lowered(layout, list(numbers), list(distinct))
 
 
 def _objects_of(segment: Segment[KernelSchedule[CpuLaunch]]) -> list[Binary]:
@@ -64,11 +68,12 @@ def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
     storage: Storage[CpuLaunch],
     functions: Sequence[int],
+    constants: Mapping[Home, int],
 ) -> Layout:
     arrays = [*segment.inputs, *segment.outputs]
     places: dict[Home, tuple[int, Extent]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
     places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
-    places.update((home, (CONSTANT, number)) for number, home in enumerate(storage.constants))
+    places.update((home, (CONSTANT, number)) for home, number in constants.items())
     gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
 
     steps, sizes = [], [storage.arena.size]
