@@ -28,8 +28,11 @@ def _binary(
     def method(self: Dim, other: Any) -> Any:
         order = -1 if reflected else 1
         if on_formulas and isinstance(other, int | Dim | np.integer):
-            theirs = other.formula if type(other) is Dim else as_index(int(other))
-            return on_formulas(self.space, *(self.formula, theirs)[::order])
+            # Layers repeat the same few sums and questions many thousands of times.
+            memo, theirs = self.space.memo, other.formula if type(other) is Dim else int(other)
+            if (result := memo.get(key := (method, self.formula, theirs))) is None:
+                result = memo[key] = on_formulas(self.space, *(key[1], as_index(theirs))[::order])
+            return simplified(result)
         if isinstance(other, Dim | numbers.Number | np.ndarray | np.generic):
             return on_numbers(*(int(self), int(other) if type(other) is Dim else other)[::order])
         return NotImplemented
@@ -141,7 +144,9 @@ def example_of(size: int) -> int:
 
 def simplified(size: int) -> int:
     """The same size, as a plain number if guards have fixed it."""
-    return size.space.dim(size.formula) if type(size) is Dim else size
+    if type(size) is Dim and (formula := size.formula) is not size.written:
+        return size.space.dim(formula)
+    return size
 
 
 def key_of(size: int) -> Hashable:

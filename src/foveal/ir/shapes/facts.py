@@ -14,7 +14,7 @@ from foveal.ir.traverse import substitute
 class Facts:
     """Interval analysis over polynomials. All that it concludes is true, but it misses much.
 
-    It draws no conclusion from an upper limit on several unknowns, so `guards` may drop those.
+    It draws no conclusion from an upper limit on several unknowns, so `guards.py` may drop those.
     """
 
     def __init__(self) -> None:
@@ -22,6 +22,7 @@ class Facts:
         """For each unknown, oldest first."""
         self._solutions: dict[Var, Expr] = {}
         """For each unknown that has been eliminated, its value in terms of the remaining ones."""
+        self._normalised: dict[Expr, Expr] = {}
 
     def copy(self) -> Facts:
         other = Facts()
@@ -33,7 +34,10 @@ class Facts:
         solutions = self._solutions
         if not solutions or solutions.keys().isdisjoint(formula.free):
             return formula
-        return substitute(formula, {v: solutions[v] for v in formula.free if v in solutions})
+        if formula not in self._normalised:
+            values = {v: solutions[v] for v in formula.free if v in solutions}
+            self._normalised[formula] = substitute(formula, values)
+        return self._normalised[formula]
 
     def range_of(self, formula: Expr) -> Range:
         terms, low = split(formula)
@@ -136,6 +140,7 @@ class Facts:
         known = self._solutions.items()
         self._solutions = {other: substitute(old, {unknown: value}) for other, old in known}
         self._solutions[unknown] = value
+        self._normalised = {}
 
 
 def _without_common_factor(formula: Expr) -> Expr:
