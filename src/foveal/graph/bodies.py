@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from foveal.core.dtypes import as_dtype
 from foveal.graph.body import Binding, Body
 from foveal.graph.graph import Node, Value, constant
+from foveal.graph.sentinels import may_be_zero
 from foveal.graph.weights import Weights, blank_for, have_same_contents, kind_of
 from foveal.ir.expr import Dimension, Expr, Extent, Var
 from foveal.ir.index import as_extent, as_index, factors_of, split
-from foveal.ir.shapes import ShapeSpace, Unknown
+from foveal.ir.shapes import ShapeSpace, Unknown, smaller
 from foveal.ir.tensor import Blank, Joined, Table, Tensor
 from foveal.ir.traverse import substitute
 
@@ -40,9 +42,18 @@ class Layer:
         self.sources = [value for value in read if value not in self._made]
         self.tables = [_as_table(value) for value in self.sources if value.is_constant]
         self.tables += [table for node in nodes for table in node.stages.tables]
+        self._positive = self._extents_of_every_output()
         if len(nodes) > 1 or not isinstance(nodes[0].results[0], Joined):
             extents = [extent for node in nodes for extent in node.stages.extents]
-            space.require_positive(extents, given=self._extents_of_every_output())
+            self._positive += self._counts_that_vanish_with_the_outputs(extents)
+            space.require_positive(extents, given=self._positive)
+
+    def _counts_that_vanish_with_the_outputs(self, extents: Sequence[Expr]) -> list[Expr]:
+        """Guards that these are zero only if the outputs are empty, as in a gather from no rows."""
+        dim = self._space.dim
+        counts = {each for each in extents if may_be_zero(dim(each))} - {*self._positive}
+        has_work = smaller(math.prod(map(dim, self._positive)), 1) if counts else 0
+        return [n for n in sorted(counts, key=lambda each: each.serial) if dim(n) >= has_work]
 
     def _extents_of_every_output(self) -> list[Expr]:
         first, *others = (list(map(as_index, value.shape)) for value in self.outputs)
@@ -55,7 +66,7 @@ class Layer:
         used = {
             v for node in self.nodes for u in node.stages.unknowns for v in space.normalised(u).free
         }
-        ranges = space.ranges_given(self._extents_of_every_output()) if used else {}
+        ranges = space.ranges_given(self._positive) if used else {}
         variables = {}
         for unknown in sorted(used, key=lambda each: each.serial):
             assert isinstance(unknown, Unknown)
