@@ -289,22 +289,30 @@ class Jitted(Wrapper):
         arrays: list[Array] = []
         guarded: list[Any] = []
         self._signature_of(args, kwargs, arrays, guarded)
-        tree, shapes = self._tree(args, kwargs), [array.shape for array in arrays]
-        dimensions, are_open = [n for shape in shapes for n in shape], self._open_axes(shapes)
-        fixed = [None if is_open else n for n, is_open in zip(dimensions, are_open, strict=True)]
-        without_sizes = self._with_sizes(tree, lambda _: int)
-        self._with_sizes(tree, dimensions.append)
-        general = family.generalisation or self._generalisation(without_sizes, fixed)
-        family.generalisation = general
-        if binding := family.instantiate(general.templates, dimensions, guarded):
+        tree = self._tree(args, kwargs)
+        if not family.extents and (binding := self._generalised(family, tree, arrays, guarded)):
             return binding
-        are_open += [True] * (len(dimensions) - len(fixed))
-        extents = family.extents = family.extents or Extents(dimensions, are_open)
-        sizes = iter(extents.sizes[len(fixed) :])
+        general, extents = family.generalisation, family.extents
+        assert general and extents
+        sizes = iter(extents.sizes[sum(array.ndim for array in arrays) :])
         options = current_options().updated(**self._given).for_arrays_in(home_of(arrays))
         with options.limits.in_force():
             arguments = Arguments(self._with_sizes(tree, lambda _: next(sizes)), extents)
             return self._record(family, arguments, guarded, general, options)
+
+    def _generalised(
+        self, family: Family, tree: _Tree, arrays: Sequence[Array], guarded: list[Any]
+    ) -> Binding | None:
+        """A trace from what was recorded for another shape. Failing that, prepares to record."""
+        shapes = [array.shape for array in arrays]
+        dimensions, are_open = [n for shape in shapes for n in shape], self._open_axes(shapes)
+        fixed = [None if is_open else n for n, is_open in zip(dimensions, are_open, strict=True)]
+        self._with_sizes(tree, dimensions.append)
+        family.generalisation = self._generalisation(self._with_sizes(tree, lambda _: int), fixed)
+        if binding := family.instantiate(family.generalisation.templates, dimensions, guarded):
+            return binding
+        family.extents = Extents(dimensions, are_open + [True] * (len(dimensions) - len(fixed)))
+        return None
 
     def _with_sizes(self, tree: _Tree, convert: Callable[[int], Any]) -> _Tree:
         """With `convert` applied to each argument that is a size."""

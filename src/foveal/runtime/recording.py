@@ -5,6 +5,7 @@ The Python may read anything, so only what it has recorded can be a key in the c
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -26,7 +27,7 @@ from foveal.graph.deferred import Deferred, headroom
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
 from foveal.graph.tracing import Traced, hides_dims, standing_for
-from foveal.ir.shapes import ShapeSpace, Unknown, simplified
+from foveal.ir.shapes import ShapeSpace, Unknown
 from foveal.runtime.guards import Observer, unobserved
 from foveal.runtime.model_calls import ModelCall, Tracer, result_types, tracing_once
 from foveal.runtime.recorded import FOREIGN_TENSOR, Recorded, sources_of
@@ -55,6 +56,8 @@ class Extents:
         kinds = [place if is_open else None for place, is_open in enumerate(are_open)]
         self.space = ShapeSpace()
         self.sizes = self.space.add(dimensions, symbols_for(dimensions, kinds, dimensions))
+        self.checked: dict[int, Value] = {}
+        """An input for each array, to be copied: checking symbolic sizes against limits is slow."""
 
 
 class Arguments:
@@ -62,17 +65,19 @@ class Arguments:
 
     def __init__(self, tree: Any, extents: Extents) -> None:
         self.inputs: list[Value] = []
-        self.space = extents.space
+        self.space, self._checked = extents.space, extents.checked
         self.tree = map_leaves(tree, functools.partial(self._as_input, iter(extents.sizes)))
 
     def _as_input(self, sizes: Iterator[int], leaf: Any) -> Any:
         if not isinstance(leaf, TENSORS):
             return leaf
-        quantization = leaf.quantization if isinstance(leaf, Quantized) else None
-        is_checked = isinstance(leaf, Quantized | DeviceArray)
-        dtype = as_dtype((leaf if is_checked else as_array("an array", leaf)).dtype)
-        shape = tuple([simplified(next(sizes)) for _ in leaf.shape])
-        self.inputs.append(Value(TensorType(shape, dtype, quantization)))
+        shape, number = tuple([next(sizes) for _ in leaf.shape]), len(self.inputs)
+        if number not in self._checked:
+            quantization = leaf.quantization if isinstance(leaf, Quantized) else None
+            is_checked = isinstance(leaf, Quantized | DeviceArray)
+            dtype = as_dtype((leaf if is_checked else as_array("an array", leaf)).dtype)
+            self._checked[number] = Value(TensorType(shape, dtype, quantization))
+        self.inputs.append(copy.copy(self._checked[number]))
         return standing_for(leaf, self.inputs[-1])
 
     def fingerprint(self, *about: object) -> Fingerprint | None:
