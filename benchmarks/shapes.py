@@ -1,4 +1,4 @@
-"""What a new input shape costs, once a model knows which axes vary. It needs Linux."""
+"""What a new input shape costs, and how kernels for any shape compare with those for one."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import argparse
 import functools
 import multiprocessing
 import os
-import resource
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -20,21 +19,43 @@ import onnx
 import foveal as fv
 from benchmarks.cases import Case, Origin, declare_folders, locate
 from benchmarks.report import Row, as_markdown
+from foveal.backends.binaries import origins
+from foveal.backends.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.turns import take_turns
 
-SHAPES = 200
+SHAPES = 100
 TOLERANCE = 0.05
 """In a dynamically quantized model, a float's last bit can tip a code, and those add up."""
 
+
+def _sentences(number: int) -> Sequence[int]:
+    return 1 + number % 3, 1 + (63 + 5 * number) % 256
+
+
+def _images(number: int) -> Sequence[int]:
+    return 1, 3, 224 + number, 224 + 41 * number % 100
+
+
+def _batches(number: int) -> Sequence[int]:
+    return 1 + number, 3, 224, 224
+
+
+class Varied(NamedTuple):
+    case: Case
+    shape: Callable[[int], Sequence[int]]
+    """Of every input, in the call of that number."""
+
+
 _MINILM = "Xenova/all-MiniLM-L6-v2:onnx"
 CASES = (
-    Case(f"{_MINILM}/model.onnx", Origin.HUB, title="MiniLM"),
-    Case(f"{_MINILM}/model_quantized.onnx", Origin.HUB, title="MiniLM, quantized"),
-    Case("mobilenetv2_100.onnx", Origin.EXPORT),
-    Case("resnet18.onnx", Origin.EXPORT),
-    Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED),
+    Varied(Case(f"{_MINILM}/model.onnx", Origin.HUB, title="MiniLM"), _sentences),
+    Varied(Case(f"{_MINILM}/model_quantized.onnx", Origin.HUB, title="MiniLM, int8"), _sentences),
+    Varied(Case("mobilenetv2_100.onnx", Origin.EXPORT), _images),
+    Varied(Case("resnet18.onnx", Origin.EXPORT), _images),
+    Varied(Case("mobilenetv2_100_qdq_int8.onnx", Origin.SHARED), _images),
+    Varied(Case("swin.onnx", Origin.EXPORT), _batches),
 )
 
 
@@ -44,38 +65,45 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    costs = ["First", "Second", "Later, median", "Later, 95th percentile", "Later, most"]
-    table = [["Model", *costs, "Memory at 100", "At 200", "A run, over a fixed shape's"]]
+    later = ["A new shape, median", "Most", "Kernels compiled"]
+    table = [["Model", "Compiling", *later, "Over fixed, first shape", "Another shape"]]
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
-        rows = processes.map(_measure, [locate(case, arguments) for case in CASES])
-        table += [[case.name, *row] for case, row in zip(CASES, rows, strict=True)]
+        paths = [locate(case, arguments) for case, _ in CASES]
+        rows = processes.map(_measure, paths, [shape for _, shape in CASES])
+        table += [[case.name, *row] for (case, _), row in zip(CASES, rows, strict=True)]
     print("\n## Changing shapes\n", *as_markdown(table), sep="\n")
-    print("\nA shape's cost is the time of its first call less that of its second, on one thread.")
+    print("\nOn one thread. The last two are a run's time over that of kernels for that one shape.")
     return {}
 
 
-def _measure(path: Path) -> list[str]:
+def _measure(path: Path, shape: Callable[[int], Sequence[int]]) -> list[str]:
     with tempfile.TemporaryDirectory() as os.environ["FOVEAL_CACHE_DIR"]:
-        content = _with_open_sides(path)
-        model, costs, resident = fv.load(content, threads=1), [], []
-        for number in reversed(range(SHAPES)):  # Smaller ones need no more working memory.
-            call = functools.partial(model, *_inputs(model, number))
-            costs.append(_seconds(call) - _seconds(call))
-            resident.append(int(Path("/proc/self/statm").read_text().split()[1]))
-        inputs = _inputs(model, SHAPES // 2)
-        fixed = fv.load(content, threads=1)
-        calls = {"any": lambda: model(*inputs), "fixed": lambda: fixed(*inputs)}
-        if not difference(calls["any"](), calls["fixed"]()).relative <= TOLERANCE:
-            raise SystemExit(f"{path.name} gives another result for a shape that is not its first")
-        seconds = take_turns(calls, rounds=3)
-    first, second, *later = costs
-    summary = (statistics.median(later), statistics.quantiles(later, n=20)[-1], max(later))
-    return [
-        *(f"{each:.2f} s" for each in (first, second, *summary)),
-        *(f"{resident[n - 1] * resource.getpagesize() >> 20} MiB" for n in (SHAPES // 2, SHAPES)),
-        f"{seconds['any'] / seconds['fixed']:.2f}x",
-    ]
+        content = _with_open_sides(path) if shape is _images else path.read_bytes()
+        model = fv.load(content, threads=1)
+
+        def preparing(number: int) -> float:
+            """All that a run does for a shape before its kernels."""
+            zeros = [np.zeros(shape(number), x.dtype) for x in model.inputs]
+            return duration_of(functools.partial(model.compile, *zeros, any_shape=True))
+
+        first, compiled = preparing(0), origins["compiled"]
+        later = list(map(preparing, range(1, SHAPES)))
+        compiled = origins["compiled"] - compiled
+        ratios = [_over_fixed(model, content, shape(number)) for number in (0, 5)]
+    costs = [f"{each * 1000:.2f} ms" for each in (statistics.median(later), max(later))]
+    return [f"{first:.2f} s", *costs, str(compiled), *(f"{each:.2f}x" for each in ratios)]
+
+
+def _over_fixed(model: fv.Model, content: bytes, shape: Sequence[int]) -> float:
+    random, fixed = np.random.default_rng(0), fv.load(content, threads=1)
+    inputs: list[Array] = [random.uniform(0, 2, shape).astype(x.dtype) for x in model.inputs]
+    fixed.compile(*inputs)
+    calls = {"any": lambda: model(*inputs), "fixed": lambda: fixed(*inputs)}
+    if not difference(calls["any"](), calls["fixed"]()).relative <= TOLERANCE:
+        raise SystemExit(f"kernels for any shape give another result for {shape}")
+    seconds = take_turns(calls, rounds=7)
+    return seconds["any"] / seconds["fixed"]
 
 
 def _with_open_sides(path: Path) -> bytes:
@@ -85,16 +113,3 @@ def _with_open_sides(path: Path) -> bytes:
         axis.dim_param = f"side{number}"
     content: bytes = model.SerializeToString()
     return content
-
-
-def _inputs(model: fv.Model, number: int) -> list[Array]:
-    """Sentences of 28 tokens and more, or images from 124x120 up."""
-    shapes = {2: (1, 28 + number), 4: (1, 3, 124 + number, 120 + number + number % 7)}
-    random = np.random.default_rng(number)
-    return [random.uniform(0, 2, shapes[len(x.shape)]).astype(x.dtype) for x in model.inputs]
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
