@@ -36,6 +36,12 @@ def scaled_length(g, x, *steps):
     return g("Slice", x, [0], g("Cast", length, to=onnx.TensorProto.INT64), [1])
 
 
+def volume_halved(g, x):
+    square = g("MatMul", x, g("Transpose", x, perm=[0, 2, 1]))
+    half = g("Mul", g("Cast", g("Size", square), to=onnx.TensorProto.FLOAT), np.float32([0.5]))
+    return g("Slice", g("Reshape", square, [-1]), [0], g("Cast", half, to=onnx.TensorProto.INT64))
+
+
 def padded_to_a_multiple(g, x):
     missing = g("Mod", g("Sub", [4], g("Mod", side(g, x, 1), [4])), [4])
     padded = g("Pad", x, shape(g, [0], missing), None, [1])
@@ -57,6 +63,7 @@ IDIOMS = {
     "float floor": lambda g, x: scaled_length(g, x, ("Mul", 0.5), ("Floor",)),
     "float ceiling": lambda g, x: scaled_length(g, x, ("Div", 3), ("Ceil",)),
     "float cast": lambda g, x: scaled_length(g, x, ("Div", 3)),
+    "float volume": volume_halved,
     "windows": padded_to_a_multiple,
     "scores": lambda g, x: g("Softmax", g("MatMul", x, g("Transpose", x, perm=[0, 2, 1]))),
 }

@@ -137,7 +137,10 @@ class RandomGraph:
             self.number(0, 0, 1, 2, -1, -3),
             self.number(1, 3, -1, -2, OPEN_END, -OPEN_END),
         )
-        axis, step = self.rng.randrange(rank), self.rng.choice([1, 1, 1, 2, -1, -2])
+        axis, step = (
+            self.rng.randrange(rank),
+            self.rng.choice([1, 1, 1, 1, 2, 2, -1, -1, -2, OPEN_END]),
+        )
         return self.g("Slice", x, start, stop, [axis], [step])
 
     def concatenate(self, x, rank):

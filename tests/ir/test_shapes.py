@@ -45,8 +45,12 @@ def random_program(rng):
     functions = [*ARITHMETIC, *ARITHMETIC, smaller, larger, smaller, larger, *QUESTIONS]
     functions += [operator.eq, lambda a, _: abs(a), lambda a, _: bool(a)]
     functions += [lambda a, _: int(a)] * (rng.random() < 0.2)
+
+    def constant():
+        return rng.choice([*range(-2, 7), *range(5), -(2**63), 2**63 - 1])
+
     return [
-        (rng.choice(functions), rng.random(), rng.choice([rng.random(), rng.randint(-2, 6)]))
+        (rng.choice(functions), rng.random(), rng.choice([rng.random(), constant()]))
         for _ in range(rng.randint(4, 14))
     ]
 
@@ -92,6 +96,13 @@ def check_random_program(seed):
 def test_every_size_and_answer_holds_wherever_the_guards_pass(first):
     for seed in range(first, first + 100):
         check_random_program(seed)
+
+
+def test_a_range_beyond_64_bits_does_not_wrap():
+    space, (a, b, c, total) = traced(1, 1, 1, 4)
+    assert larger(a * b * c, 4) == total
+    assert shape_function([total])([1, 1, 5, 5]) == [5]
+    assert (1, 1, 5, 5) in admitted(space)
 
 
 def test_arithmetic_records_no_guard():

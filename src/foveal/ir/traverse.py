@@ -9,6 +9,7 @@ from typing import TypeGuard, TypeVar
 import numpy as np
 
 from foveal.core.dtypes import INDEX
+from foveal.core.shape_functions import OPERATIONS
 from foveal.core.symbols import SymbolicInteger
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, const, op, select, shuffle, splat
@@ -37,13 +38,6 @@ Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
 
 _args_of = operator.attrgetter("args")
-_ON_POSITIVE_NUMBERS: dict[str, Callable[[int, int], int]] = {
-    "mul": operator.mul,
-    "div": operator.floordiv,
-    "min": min,
-    "max": max,
-}
-"""What sizes are mostly made of. NumPy takes many times as long over single numbers."""
 
 
 def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
@@ -250,8 +244,8 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
             return total
     args = [resolve(arg, values) for arg in extent.args]
     if isinstance(extent, Op) and extent.dtype is INDEX:
-        if extent.name in _ON_POSITIVE_NUMBERS and min(args) > 0:
-            return _ON_POSITIVE_NUMBERS[extent.name](*args)
+        if extent.name in OPERATIONS:  # Unlike NumPy's, these are quick and never wrap.
+            return OPERATIONS[extent.name](*args)
         return int(NUMPY_FUNCTIONS[extent.name](*map(np.int64, args)))
     constants = (const(value, arg.dtype) for value, arg in zip(args, extent.args, strict=True))
     return index.known(rebuild(extent, tuple(constants)))

@@ -36,6 +36,8 @@ class Span(NamedTuple):
             mirrored = last - _place(first, extent, last), last - _place(stop, extent, -1)
             from_end, length = clamped(*mirrored, extent)
             start = last - from_end
+        if abs(step) > LARGEST_EXTENT:  # As a formula, the count could overflow 64 bits.
+            length = int(length)
         return Span(start, (length + abs(step) - 1) // abs(step), step)
 
     @staticmethod

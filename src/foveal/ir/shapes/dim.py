@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from foveal.core.symbols import SymbolicInteger
+from foveal.core.symbols import LARGEST_EXTENT, SymbolicInteger
 from foveal.ir.expr import Expr
 from foveal.ir.index import as_index, product
 
@@ -184,6 +184,9 @@ def _extreme(kind: str, left: int, right: int) -> int:
     for low, high in ((left, right), (right, left)):
         if certainly_at_most(low, high):
             return low if kind == "min" else high
+    if any(type(each) is int and abs(each) > LARGEST_EXTENT for each in (left, right)):
+        # It stands for infinity, so the guard will hold, and no kernel has to compute with it.
+        return left if (left <= right) == (kind == "min") else right
     space = next(each.space for each in (left, right) if type(each) is Dim)
     operands = sorted(map(as_index, (left, right)), key=lambda each: (not each.free, each.serial))
     return space.derived(kind, *operands)

@@ -68,7 +68,7 @@ class Facts:
             low, high = self.ranges[unknown]
             self._eliminate(unknown, value)
             self._narrow_operands(value - low, frozenset())
-            self._narrow_operands(high - value, frozenset())
+            self._narrow_operands(as_index(high) - value, frozenset())  # It may exceed 64 bits.
         self._propagate()
 
     def _narrow(self, unknown: Expr, least: float, most: float) -> bool:
