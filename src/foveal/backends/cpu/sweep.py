@@ -33,7 +33,7 @@ from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import clamp, maximum, minimum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce, Var
-from foveal.ir.index import as_index, is_multiple, known
+from foveal.ir.index import as_extent, as_index, is_multiple, known
 from foveal.ir.tensor import reduce_over
 from foveal.ir.traverse import find, is_border, likely, outside_reductions, rewrite
 
@@ -162,18 +162,33 @@ class Sweep:
             self._along(channel, writes, within)
 
     def _any_number_of_wide_pixels(self, pixel: Axis, channel: Axis, writes: Writes) -> None:
-        """Several at a time through the interior, and one at a time through the margins."""
+        """Several at a time through the interior, and one at a time through what is left."""
         builder, interior = self._builder, edges.interior(pixel, writes, [channel])
-        start = builder.let(maximum(interior.start, 0))
-        stop = builder.let(minimum(interior.stop, pixel.extent))
-        usual = max(likely(interior.stop - interior.start), FEWEST_PIXELS_IN_A_ROW)
-        least = self._block_size(usual)
+        end = as_index(pixel.extent)
+        first, last = maximum(interior.start, 0), minimum(interior.stop, end)
+        start, stop = builder.let(first), builder.let(last)
+        least = self._block_size(max(likely(last - first), FEWEST_PIXELS_IN_A_ROW))
         has_room = stop - start >= least
         with builder.if_(has_room):
             self._wide_pixels(pixel, channel, edges.Piece(start, stop, interior.writes), least)
+            if self._wide_margin(pixel, channel, writes, as_index(0), first, "stop"):
+                start = as_index(0)
+            if self._wide_margin(pixel, channel, writes, last, end, "start"):
+                stop = end
         left, right = (builder.let(select(has_room, edge, 0)) for edge in (start, stop))
-        with self._in_turn(pixel, [(as_index(0), left), (right, as_index(pixel.extent))]) as at:
+        with self._in_turn(pixel, [(as_index(0), left), (right, end)]) as at:
             self._along(channel, placed(writes, {pixel: at}))
+
+    def _wide_margin(
+        self, pixel: Axis, channel: Axis, writes: Writes, start: Expr, stop: Expr, far: edges.End
+    ) -> bool:
+        """Emits a margin in blocks, if that is worth its code. It is clear of the `far` end."""
+        width = as_extent(stop - start)
+        if isinstance(width, Expr) or min(width, self._most_pixels) < 2:
+            return False
+        near = edges.interior(pixel, writes, [channel], clear_of=[far]).writes
+        self._blocks(pixel, channel, edges.Piece(start, stop, near), width)
+        return True
 
     @contextmanager
     def _in_turn(self, axis: Axis, margins: Sequence[tuple[Expr, Expr]]) -> Iterator[Expr]:

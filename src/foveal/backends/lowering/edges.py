@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX
@@ -15,6 +16,9 @@ from foveal.ir.arithmetic import const, maximum, minimum
 from foveal.ir.expr import Axis, Dimension, Expr, Extent, Op, Reduce, State
 from foveal.ir.index import division_parts, known, split, stride, weighted_sum
 from foveal.ir.traverse import find, is_border, likely, rewrite, walk
+
+End: TypeAlias = Literal["start", "stop"]
+BOTH_ENDS: tuple[End, ...] = ("start", "stop")
 
 MOST_PIECES = 12
 
@@ -55,8 +59,8 @@ def _as_test(node: Expr, axis: Axis) -> _Test | None:
     if not isinstance(node, Op) or axis not in node.free or not _is_comparison(node):
         return None
     left, right = node.args
-    # The node takes its first value exactly where this is negative.
-    margin = left - right - (node.name == "le")
+    # The node takes its first value where this is negative. A tie goes with the unclamped side.
+    margin = left - right - (node.name in ("le", "min"))
     outcomes: Collection[Expr] = {"min": (left, right), "max": (right, left)}.get(
         node.name, (const(True, BOOL), const(False, BOOL))
     )
@@ -104,8 +108,10 @@ def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
     return Piece(start, min(stops), simpler)
 
 
-def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
-    """The stretch of an axis of run-time extent that is clear of both its ends.
+def interior(
+    axis: Axis, writes: Writes, inner_axes: Sequence[Axis], clear_of: Collection[End] = BOTH_ENDS
+) -> Piece:
+    """The stretch of an axis of run-time extent that is clear of both its ends, or of one.
 
     It may be empty, or reach beyond the axis.
     """
@@ -145,7 +151,7 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
 
     def decided(node: Expr) -> Expr | None:
         if is_border(node) and axis in node.free:
-            return inside_border(node)
+            return inside_border(node) if clear_of == BOTH_ENDS else None
         test = _as_test(node, axis)
         if not test or not (rest := extremes(test.rest)):
             return None
@@ -154,9 +160,11 @@ def interior(axis: Axis, writes: Writes, inner_axes: Sequence[Axis]) -> Piece:
         is_constant = -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]
         # The padding before a strided window can depend on the extent.
         if is_constant or (is_fixed and likely(-rest[0]) < min(likely(from_end), WIDEST_MARGIN)):
+            if "start" not in clear_of:
+                return None
             at_least_zero(test.step, rest[0])
             return test.after
-        if is_fixed and likely(from_end) <= WIDEST_MARGIN:
+        if is_fixed and "stop" in clear_of and likely(from_end) <= WIDEST_MARGIN:
             at_least_zero(-test.step, -1 - rest[1])
             return test.before
         return None
