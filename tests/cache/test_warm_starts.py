@@ -230,7 +230,7 @@ def test_a_cold_start_shows_its_progress_on_a_terminal(is_terminal, monkeypatch)
     assert ("Compiling" in screen.getvalue()) == is_terminal == bool(screen.getvalue())
 
 
-def test_progress_counts_what_is_compiled_and_compiled_kernels_need_no_thread(monkeypatch):
+def test_progress_counts_what_is_compiled_and_compiled_kernels_are_not_sent_out(monkeypatch):
     [program] = fv.jit(lambda x: fv.nn.softmax(x @ X.T + 0.125) @ X).programs(X)
     segment = Segment([(step.group, step.schedule) for step in program.steps], (), ())
     counted = []
@@ -242,5 +242,5 @@ def test_progress_counts_what_is_compiled_and_compiled_kernels_need_no_thread(mo
     kernels = compiling.compile_kernels(segment)
     assert counted == [True] * len(segment.steps)
     counted.clear()
-    monkeypatch.setattr(compiling.Task, "start", None)
+    monkeypatch.setattr(compiling.CompilerProcess, "submit", None)
     assert compiling.compile_kernels(segment) == kernels

@@ -88,7 +88,7 @@ def test_weak_references_get_callbacks_only_from_the_module_that_makes_them_safe
 
 
 def guards_state(code):
-    names = ("interrupts", "weak", "forks", "compiling", "native", "entries", "options")
+    names = ("interrupts", "weak", "forks", "compiler_process", "native", "entries", "options")
     return Path(code.co_filename).stem in (*names, "contextlib", "threading")
 
 

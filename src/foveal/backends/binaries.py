@@ -36,6 +36,15 @@ origins: Counter[str] = Counter()
 """How many kernels this process has "compiled", and how many it has "found" one by one."""
 
 
+def _key(identity: str, kernels: tuple[str, ...]) -> str:
+    return key_for("binary", identity, sorted(kernels))
+
+
+def is_cached(identity: str, kernels: tuple[str, ...]) -> bool:
+    entries = Entries.open()
+    return bool(entries and entries.read(_key(identity, kernels)) is not None)
+
+
 def cached(
     identity: str,
     kernels: tuple[str, ...],
@@ -44,7 +53,7 @@ def cached(
 ) -> OwnLoaded:
     """Loads the cache's binary. If there is none, or the device refuses it, builds another."""
     entries = Entries.open()
-    key = key_for("binary", identity, sorted(kernels)) if entries else ""
+    key = _key(identity, kernels) if entries else ""
     if entries and (code := entries.read(key)) is not None:
         with suppress(DeviceError):
             loaded = load(Binary(identity, kernels, code.tobytes()))

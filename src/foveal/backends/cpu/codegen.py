@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from foveal.backends.cpu.gathers import in_order, listed_offsets
 from foveal.backends.cpu.instructions import Instructions, suffix_of, type_of
 from foveal.backends.cpu.masks import MaskedLoad, as_masked_load
-from foveal.backends.cpu.native import ENTRY
+from foveal.backends.cpu.object_code import ENTRY
 from foveal.backends.cpu.prefetching import PREFETCHING
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of

@@ -1,76 +1,92 @@
-"""Compiles a segment's kernels. LLVM works on one while Python writes the next."""
+"""Compiles a segment's kernels. Where they are many, a second process shares LLVM's work."""
 
 from __future__ import annotations
 
-import queue
-import sys
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
+from foveal.backends.cpu.compiler_process import CompilerProcess
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import NativeFunction
+from foveal.backends.cpu.native import NativeFunction, compiler_for
+from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Segment
-from foveal.core.interrupts import Bracket, Task
+from foveal.cache.keys import name_for
+from foveal.core.machine import usable_cores
 from foveal.core.progress import progress
 
-SWITCH_SECONDS = 0.0003
-"""After each of its calls, LLVM's thread waits this long for the interpreter."""
+CHARACTERS_WORTH_A_PROCESS = 100_000
+"""LLVM takes longer over this much source than another process takes to start."""
 
 
 def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeFunction, int]:
     """Numbers the distinct kernels."""
     schedules = [schedule for _, schedule in segment.steps]
-    waiting: queue.SimpleQueue[CpuLaunch | None] = queue.SimpleQueue()
-    is_started = is_over = False
+    if not (first := next((launch for each in schedules for launch in each.launches), None)):
+        return {}
+    backlog = _Backlog(first.target)
+    unfinished: deque[Sequence[CpuLaunch]] = deque()
 
-    def compile_ahead() -> None:
-        """An error here recurs on the caller's thread."""
-        while (launch := waiting.get()) and not is_over:
-            launch.code  # noqa: B018
+    def report() -> None:
+        while unfinished and all(launch.is_compiled for launch in unfinished[0]):
+            unfinished.popleft()
+            advance()
 
-    def submit(launch: CpuLaunch) -> None:
-        nonlocal is_started
-        # With no thread to be had, the caller compiles them all.
-        is_started = is_started or worker.start()
-        waiting.put(launch)
-
-    worker = Task(compile_ahead)
-    with _switching_often():
-        try:
-            _compile(schedules, submit)
-        finally:
-            is_over = True
-            waiting.put(None)
-            worker.withdraw()
+    with progress("Compiling", len(schedules)) as advance, backlog.process.stopping():
+        for schedule in schedules:
+            unfinished.append(launches := schedule.launches)
+            for launch in launches:
+                backlog.add(launch)
+            backlog.load_finished()
+            report()
+        while backlog:
+            backlog.compile_newest()
+            backlog.load_finished()
+            report()
+    backlog.process.join()
     functions = dict.fromkeys(launch.code for each in schedules for launch in each.launches)
     return {function: number for number, function in enumerate(functions)}
 
 
-def _compile(
-    schedules: Sequence[KernelSchedule[CpuLaunch]], submit: Callable[[CpuLaunch], None]
-) -> None:
-    unfinished: deque[Sequence[CpuLaunch]] = deque()
-    with progress("Compiling", len(schedules)) as advance:
-        for schedule in schedules:
-            for launch in schedule.launches:
-                if not launch.is_compiled:
-                    launch.source  # noqa: B018  Written here, and not on LLVM's thread.
-                    submit(launch)
-            unfinished.append(schedule.launches)
-            while unfinished and all(launch.is_compiled for launch in unfinished[0]):
-                unfinished.popleft()
-                advance()
-        for launches in unfinished:
-            for launch in launches:
-                launch.code  # noqa: B018
-            advance()
+class _Backlog:
+    """Kernels that wait for LLVM. The other process takes the oldest, and this one the newest."""
 
+    def __init__(self, target: Target) -> None:
+        self._compiler = compiler_for(target)
+        self.process = CompilerProcess(self._compiler.machine)
+        self._launches: dict[str, list[CpuLaunch]] = {}
+        self._characters, self._is_shared = 0, False
 
-def _switching_often() -> Bracket:
-    """Of threads that compile at once, only the first changes the interval and puts it back."""
-    if (usual := sys.getswitchinterval()) <= SWITCH_SECONDS:
-        return Bracket()
-    change = sys.setswitchinterval
-    return Bracket([partial(change, SWITCH_SECONDS)], [partial(change, usual)])
+    def __bool__(self) -> bool:
+        return bool(self._launches)
+
+    def add(self, launch: CpuLaunch) -> None:
+        if launch.is_compiled:
+            return
+        name = name_for(launch.source)
+        if name in self._launches:
+            self._launches[name].append(launch)
+        elif self._compiler.has(name):
+            launch.load()
+        else:
+            self._launches[name] = [launch]
+            self.process.submit(name, launch.source)
+            self._characters += len(launch.source)
+            self._share_if_worthwhile()
+
+    def _share_if_worthwhile(self) -> None:
+        is_long = self._characters >= CHARACTERS_WORTH_A_PROCESS and len(self._launches) > 1
+        if is_long and not self._is_shared:
+            self._is_shared = True
+            if usable_cores() > 1:
+                self.process.start()
+
+    def load_finished(self) -> None:
+        while self.process.finished:
+            name, object_code = self.process.finished.popitem()
+            for launch in self._launches.pop(name, ()):
+                launch.load(object_code)
+
+    def compile_newest(self) -> None:
+        for launch in self._launches.popitem()[1]:
+            launch.load()

@@ -38,6 +38,10 @@ class CpuLaunch:
     def code(self) -> NativeFunction:
         return compiler_for(self.target).load(self.source)
 
+    def load(self, object_code: bytes | None = None) -> None:
+        """Gets `code` now: from `object_code`, if the source has been compiled elsewhere."""
+        vars(self)["code"] = compiler_for(self.target).load(self.source, object_code)
+
     @property
     def is_compiled(self) -> bool:
         return "code" in vars(self)
