@@ -9,6 +9,7 @@ from foveal.backends.lowering.bundles import Bundle
 from foveal.core.weak import WeakKeys
 from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce
 from foveal.ir.index import ravel
+from foveal.ir.lookups import Lookup
 from foveal.ir.tensor import Blank, Planes, Stage, Table, Tensor, load, offset_of, stage_over
 from foveal.ir.traverse import (
     find,
@@ -54,8 +55,8 @@ def inline_cheap(expr: Expr) -> Expr:
 
 
 def ends_a_layer(tensor: Tensor) -> bool:
-    """Whether it is a reduction, or the elementwise tail of one."""
-    return any(map(reduces, postorder([tensor], _read_in_step)))
+    """Whether it is stored: a reduction, the elementwise tail of one, or a lookup table."""
+    return isinstance(tensor, Lookup) or any(map(reduces, postorder([tensor], _read_in_step)))
 
 
 def _read_in_step(tensor: Tensor) -> list[Tensor]:
