@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from foveal.backends.cpu import rolling
@@ -16,6 +16,7 @@ from foveal.backends.cpu.map import lower_map
 from foveal.backends.cpu.permutes import is_better_looked_up_apart
 from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.target import Target, host_target
+from foveal.backends.cpu.thread_counts import chosen_for
 from foveal.backends.cpu.winograd import lower_winograd
 from foveal.backends.lowering import contraction
 from foveal.backends.lowering.passes import Pipeline, Reads
@@ -34,8 +35,11 @@ class CpuTemplates:
     cost_of_keeping: int = rolling.COST_OF_A_RING
 
     def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
-        if several := lower_depth_first(stage, self.target, self.threads):
-            return [Version(several)]
+        several, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
+        versions = [Version(several)] if several else self._one_layer(stage)
+        return [v._replace(launch=replace(v.launch, thread_counts=counts)) for v in versions]
+
+    def _one_layer(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
         body = absorb(stage)
         if is_better_looked_up_apart(body, self.target):
             body = after_reductions(stage, stage.body)

@@ -8,6 +8,7 @@ from functools import cached_property
 from foveal.backends.cpu.codegen import generate
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.thread_counts import ANY_THREAD_COUNT, ThreadCounts
 from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Tensor
@@ -25,6 +26,8 @@ class CpuLaunch:
     """More than one where starting on a range has a cost of its own."""
     read_in_step: frozenset[Tensor] = frozenset()
     """Inputs of which it reads each element just before it writes the same one of its result."""
+    thread_counts: ThreadCounts = ANY_THREAD_COUNT
+    """Those for which its template would choose this very kernel."""
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:

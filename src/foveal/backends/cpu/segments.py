@@ -14,6 +14,7 @@ from foveal.backends.cpu.runner_abi import ABSOLUTE, ARENA, FIRST_ARRAY
 from foveal.backends.cpu.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
 from foveal.backends.cpu.steps import Layout, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE
+from foveal.backends.cpu.thread_counts import common_to
 from foveal.backends.lowering.constants import Constant, Constants
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Home, Storage, plan_storage
@@ -98,6 +99,7 @@ def _lay_out(
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
         overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
         gathered=[places[value][0] for value in gathered],
+        thread_counts=common_to(bound.launch.thread_counts for bound in storage.launches),
     )
 
 

@@ -19,6 +19,7 @@ from foveal.backends.protocol import Snapshot
 from foveal.core.abi import layouts_match
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import Array, dense, is_dense
+from foveal.core.errors import DeviceError
 from foveal.core.limits import MOST_ELEMENTS
 from foveal.core.shape_functions import Dimensions
 
@@ -38,6 +39,8 @@ class Layout(NamedTuple):
     """For each input, whether the only output may be the very same array."""
     gathered: Sequence[int]
     """The slots of the arrays that could be tiny, and that a kernel could gather from."""
+    thread_counts: Sequence[int]
+    """The fewest and the most threads for which the same kernels would be chosen."""
 
 
 class LinkedSteps:
@@ -188,4 +191,7 @@ class CpuLoader:
     ) -> Steps:
         table, *rest = layout
         whole = Layout(StepTable(*table), *rest)
+        fewest, most = whole.thread_counts
+        if not fewest <= self._threads <= most:
+            raise DeviceError(f"these kernels are meant for {fewest} to {most} threads")
         return Steps(LinkedSteps(whole, loaded, constants, pool_of(self._threads)), dimensions)
