@@ -37,7 +37,7 @@ class CpuTemplates:
     def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
         several, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
         versions = [Version(several)] if several else self._one_layer(stage)
-        return [v._replace(launch=replace(v.launch, thread_counts=counts)) for v in versions]
+        return [replace(v, launch=replace(v.launch, thread_counts=counts)) for v in versions]
 
     def _one_layer(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
         body = absorb(stage)

@@ -60,7 +60,7 @@ class CompilerProcess:
     def _supervise(self) -> None:
         import subprocess
 
-        packages = Path(llvmlite.__file__).parents[1]
+        packages = str(Path(llvmlite.__file__).parents[1])
         command = [sys.executable, "-ISBc", _START, packages, object_code.__file__, *self._machine]
         reading, writing = os.pipe()
         with (
