@@ -6,10 +6,9 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from foveal.cache.keys import digest_of
-from foveal.core.cold import FEWEST_BYTES, cold_copies
 from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
@@ -17,9 +16,6 @@ from foveal.formats.source import PathOrBytes, Source, read_source
 from foveal.runtime.model import OUT_OF_MEMORY, Model, Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
-
-if TYPE_CHECKING:
-    from foveal.graph.network import Network
 
 
 def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
@@ -66,19 +62,11 @@ def _open(source: PathOrBytes, options: Options) -> Opened:
         if not os.path.lexists(source):
             names = ", ".join(zoo.NAMES)
             raise ModelError(f"{source!r} does not exist, and the zoo has only {names}")
-    file = read_source(source, ModelError)
+    file = read_source(source, ModelError, mapped=True)
     return _open_file(file, Store.open(file.content, options))
 
 
 def _open_file(file: Source, store: Store | None) -> Opened:
-    digest = None if store else digest_of(file.content)
-    opened = open_network(lambda: import_network(file), store, digest)
-    return opened._replace(network=_importing_later(file)) if callable(opened.network) else opened
-
-
-def _importing_later(file: Source) -> Callable[[], Network]:
-    """From the bytes that were read, since the file may be gone or changed by then."""
-    cold = cold_copies([file.content]) if len(file.content) >= FEWEST_BYTES else None
-    content = cold[0] if cold else file.content
-    name, path = file.name, file.path
-    return lambda: import_network(Source(bytes(content), name, path))
+    digest = store.digest if store else digest_of(file.content)
+    read = functools.partial(file.read_unchanged, import_network, digest)
+    return open_network(read, store, digest)

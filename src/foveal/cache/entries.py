@@ -67,7 +67,8 @@ class Entries:
                 for part in parts:
                     if (size := size + len(part)) > size_limit() // 2:
                         return None  # It would push most others out.
-                    digest.update(part)
+                    if not key:
+                        digest.update(part)
                     checksum = zlib.crc32(part, checksum)
                     file.write(part)
                 file.write(_trailer(key := key or digest.hexdigest(), checksum))

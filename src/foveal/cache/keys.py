@@ -13,17 +13,21 @@ import llvmlite
 import numpy as np
 
 from foveal.cache.folder import FOLDER_VARIABLE, LIMIT_VARIABLE
+from foveal.core.cold import pieces_of
 
 PACKAGE = Path(__file__).parents[1]
 
 
 def digest_of(contents: bytes | memoryview) -> str:
-    return hashlib.sha256(contents).hexdigest()
+    digest = hashlib.sha256()
+    for piece in pieces_of(contents):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def name_for(*parts: object) -> str:
     """`parts` are plain values, whose `repr` is the same in every process."""
-    return digest_of(repr(parts).encode(errors="backslashreplace"))
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 def key_for(*parts: object) -> str:

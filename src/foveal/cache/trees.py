@@ -14,7 +14,7 @@ import numpy as np
 
 from foveal.cache.entries import Bytes, Entries
 from foveal.core.arrays import ALIGNMENT, Findings
-from foveal.core.cold import let_go
+from foveal.core.cold import let_go, pieces_of
 from foveal.core.dtypes import Array, dense
 from foveal.core.weak import WeakValues
 
@@ -43,7 +43,8 @@ def _write_pack(entries: Entries, arrays: Iterable[Array]) -> _Pack | None:
         for array in arrays:
             places.append((end, array.dtype.name, array.shape))
             padding = -array.nbytes % ALIGNMENT
-            yield from (dense(array).reshape(-1).view(np.uint8).data, bytes(padding))
+            yield from pieces_of(dense(array).reshape(-1).view(np.uint8).data)
+            yield bytes(padding)
             let_go(array)
             end += array.nbytes + padding
 

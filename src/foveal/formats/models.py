@@ -24,8 +24,8 @@ def import_network(file: Source) -> Network:
         if _is_tflite(file.content):
             from foveal.formats.tflite import import_tflite
 
-            return import_tflite(file.content)
-        if file.content.startswith(_ONNX_FIRST_TAG):
+            return import_tflite(bytes(file.content))
+        if file.content[:1] == _ONNX_FIRST_TAG:
             from foveal.formats.onnx import import_onnx
 
             return import_onnx(file.content, file.path)
@@ -66,5 +66,5 @@ def external_files(path: Path) -> set[str]:
     return locations_in(content)
 
 
-def _is_tflite(content: bytes) -> bool:
+def _is_tflite(content: bytes | memoryview) -> bool:
     return content[4:8] == _TFLITE_IDENTIFIER

@@ -35,7 +35,7 @@ _FIRST_IR_WITH_DEFAULTS = 4
 
 @NODES.counting()
 @CONSTANT_BYTES.counting()
-def import_onnx(content: bytes, path: Path | None = None) -> Network:
+def import_onnx(content: bytes | memoryview, path: Path | None = None) -> Network:
     """`path` is where `content` came from, which a model with external data needs."""
     reader, assembly = Reader(content, path), Assembly()
     graph = reader.graph

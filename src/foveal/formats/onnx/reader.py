@@ -17,13 +17,14 @@ from onnx import AttributeProto, TensorProto, checker, helper, numpy_helper
 
 from foveal.cache.keys import digest_of
 from foveal.core import dtypes
-from foveal.core.cold import FEWEST_BYTES, cold_copies
+from foveal.core.cold import FEWEST_BYTES, cold_copies, pieces_of
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
 from foveal.formats.onnx.inference import inferred_types
+from foveal.formats.onnx.wire import part_weights
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _ATTRIBUTES_THAT_NAME_A_TYPE = ("to", "output_dtype", "precision")
@@ -45,9 +46,10 @@ _ELEMENT_TYPES: dict[int, DType] = {
 
 
 class Reader:
-    def __init__(self, content: bytes, path: Path | None) -> None:
+    def __init__(self, content: bytes | memoryview, path: Path | None) -> None:
+        outline, self._cold = _with_cold_weights(content)
         try:
-            self.model = onnx.ModelProto.FromString(content)
+            self.model = onnx.ModelProto.FromString(outline)
         except (DecodeError, UnicodeDecodeError):
             raise ModelError("the ONNX model is truncated or damaged") from None
         if not self.model.HasField("graph") or not self.model.opset_import:
@@ -55,21 +57,8 @@ class Reader:
         self.opset = _standard_opset(self.model.opset_import, onnx.defs.onnx_opset_version())
         self._path = path
         self.external_digests: list[str] = []
-        self._cold = self._take_out_weights() if len(content) >= FEWEST_BYTES else []
         self.graph = self.model.graph
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
-
-    def _take_out_weights(self) -> list[memoryview]:
-        """The raw data of each initializer, which the model then no longer holds."""
-        tensors = self.model.graph.initializer
-        copies = cold_copies(tensor.raw_data for tensor in tensors)
-        if copies is None:
-            return []
-        for tensor in tensors:
-            tensor.ClearField("raw_data")
-        # A message keeps its memory until it is dropped whole.
-        self.model = onnx.ModelProto.FromString(self.model.SerializeToString())
-        return copies
 
     def initializers(
         self, graph: onnx.GraphProto
@@ -174,6 +163,15 @@ class Reader:
         except (checker.ValidationError, UnicodeDecodeError) as error:
             complaint = str(error).partition("\n")[0]
             raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
+
+
+def _with_cold_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:
+    """What is left to parse, and the raw data of each initializer if that was taken out of it."""
+    parted = part_weights(content) if len(content) >= FEWEST_BYTES else None
+    # They are copied since they lie at any offset, and NumPy and kernels need them aligned.
+    if parted and (copies := cold_copies(map(pieces_of, parted.weights))) is not None:
+        return parted.outline, copies
+    return bytes(content), []
 
 
 def _checked_shape(extents: Iterable[int], element_size: int) -> tuple[int, ...]:
