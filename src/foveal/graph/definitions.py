@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from foveal.core.dtypes import DType
+from foveal.core.limits import limits_in_force, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
@@ -57,8 +58,16 @@ class Definition:
         self.body = Body([(operator.name, self.results)], self.results, serves_any_size=False)
         self.types = [_type_of(each) for each in self.results]
         computed = map(_type_of, filter(is_computed, self.body.tensors))
-        self.layouts = {_key_of(each): (each.shape, each.dtype.size) for each in computed}.values()
+        self._layouts = {_key_of(each): (each.shape, each.dtype.size) for each in computed}.values()
         """The shape and element size of each result, and of each tensor on the way to them."""
+
+    def require_room(self) -> None:
+        """Checks its tensors against the limits. For symbolic sizes that is slow, so done once."""
+        memo = self._space.memo if self._space else self._memo
+        if (key := (self.body, limits_in_force())) not in memo:
+            for layout in self._layouts:
+                require_room(*layout)
+            memo[key] = None
 
     @property
     def access(self) -> Access:

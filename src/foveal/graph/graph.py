@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
-from foveal.core.limits import CONSTANT_BYTES, require_indexable, require_room
+from foveal.core.limits import CONSTANT_BYTES, require_indexable
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.core.weak import WeakValues
@@ -133,8 +133,7 @@ class Node:
         places: dict[Value, int] = {}
         placed = with_inputs(operator, arguments, lambda v: places.setdefault(v, len(places)))
         definition = define(operator, placed, tuple(map(_type, places)))
-        for layout in definition.layouts:
-            require_room(*layout)
+        definition.require_room()
         self._connect(definition, tuple(places))
 
     def _connect(self, definition: Definition, inputs: tuple[Value, ...]) -> None:
