@@ -28,6 +28,9 @@ MOST_ROW_POINTERS = 8
 
 LONGEST_SIDE = 14
 
+COST_OF_FINDING_A_ROW = 24
+"""By divisions, where extents are known only at run time."""
+
 
 def lower_contraction(
     contraction: Contraction, target: Target, *, row_by_row: bool = False
@@ -113,23 +116,36 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
     # LLVM loads ahead, and with too few to spare it shuffles the accumulators at every step.
     spare = max(target.instructions.registers // 8, 3 if contraction.dot else 2)
     vectors = range(1, min(ceil_divide(contraction.column_count, lanes), LONGEST_SIDE) + 1)
+    # For each way to take rows, whether any number of them lie a constant distance apart.
+    ways = {False: evenly_spaced}
+    if not is_sized and (line := contraction.line) is not None:
+        ways[True] = isinstance(line, int)
     return [
-        Tile(height, width, lanes)
+        Tile(height, width, lanes, is_in_line)
+        for is_in_line, is_even in ways.items()
         for width in vectors
-        for height in range(1, min(contraction.row_count, LONGEST_SIDE) + 1)
+        for height in range(1, min(_rows_to_tile(contraction, is_in_line), LONGEST_SIDE) + 1)
         if height * width + min(height, width) + spare <= target.instructions.registers
         and (
             height <= MOST_ROW_POINTERS
-            or evenly_spaced
+            or is_even
             or (is_sized and known(rows[-1].extent) % height == 0)
         )
     ]
 
 
+def _rows_to_tile(contraction: Contraction, is_in_line: bool) -> int:
+    line = contraction.line if is_in_line else None
+    return contraction.row_count if line is None else likely(line)
+
+
 def _cost(contraction: Contraction, tile: Tile) -> int:
-    count = ceil_divide(contraction.row_count, tile.rows) * contraction.batch_count
+    rows = _rows_to_tile(contraction, tile.is_in_line)
+    count = contraction.row_count // rows * ceil_divide(rows, tile.rows) * contraction.batch_count
     count *= ceil_divide(contraction.column_count, tile.vectors * tile.lanes)
-    return count * _cost_of_one(contraction, tile)
+    is_sized = all(isinstance(axis.extent, int) for axis in contraction.rows)
+    found = 0 if is_sized or contraction.line is None else 1 if tile.is_in_line else tile.rows
+    return count * (_cost_of_one(contraction, tile) + found * COST_OF_FINDING_A_ROW)
 
 
 def _cost_of_one(contraction: Contraction, tile: Tile) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from foveal.backends.lowering.axes import Blocks, fuse_runs, fused, lane_numbers, moving
 from foveal.backends.lowering.products import factors_of, split_constant, top_bits
@@ -22,7 +23,7 @@ from foveal.backends.lowering.stages import (
 from foveal.backends.lowering.writes import Write, expressions_of, placed, unrolled
 from foveal.core.dtypes import INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, maximum, select, splat
-from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Op, Reduce, Var
+from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Var
 from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
@@ -39,6 +40,8 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    is_in_line: bool = False
+    """Whether its rows lie in one `line`, so that they need not each be found by division."""
 
 
 @dataclass(frozen=True)
@@ -168,13 +171,11 @@ class Contraction:
         term = self.dot(_in_lanes(self.left, tile.lanes), right) if self.dot else self.left * right
         total = reduce_over("add", self.depth, term, flatten(tabulated(initial, order)))
 
-        whole, row_values = self._fused_rows()
-        row_blocks = Blocks(whole.extent, tile.rows)
-        row_block = Axis(row_blocks.count)
+        row_block, row_values = self._rows_of_tiles(tile, row)
 
         def tile_at(place: Expr) -> list[Write]:
             writes = placed(placed([self.write], {self.column: place}), {self.total: total})
-            writes = placed(placed(writes, row_values), {whole: row_blocks.element(row_block, row)})
+            writes = placed(writes, row_values)
             writes = placed(writes, {lane: lane_numbers(tile.lanes)})
             # The shorter side of the tile stays in registers while the longer streams past it.
             return unrolled(writes, *sorted((row, vector), key=lambda axis: -known(axis.extent)))
@@ -182,10 +183,32 @@ class Contraction:
         narrow = None if safe_column is column else tile_at(safe_column)
         return Tiled(self.batch, row_block, column_block, tile_at(column), narrow)
 
-    def _fused_rows(self) -> tuple[Axis, dict[Axis, Expr]]:
-        runs, values = fuse_runs(self.rows, [self.left, *expressions_of([self.write])])
-        whole, places = fused(runs)
-        return whole, {axis: substitute(values.get(axis, axis), places) for axis in self.rows}
+    @cached_property
+    def _row_runs(self) -> tuple[list[Axis], dict[Axis, Expr]]:
+        return fuse_runs(self.rows, [self.left, *expressions_of([self.write])])
+
+    @property
+    def line(self) -> Extent | None:
+        """The extent of the last run of evenly spaced rows, such as a row of an image's pixels.
+
+        `None` if all the rows are one run.
+        """
+        runs, _ = self._row_runs
+        return runs[-1].extent if len(runs) > 1 else None
+
+    def _rows_of_tiles(self, tile: Tile, row: Axis) -> tuple[Axis, dict[Axis, Expr]]:
+        """The axis that chooses a tile's rows, and the position of its `row`."""
+        runs, values = self._row_runs
+        outer, inner = (runs[:-1], runs[-1:]) if tile.is_in_line else ([], runs)
+        whole, places = fused(inner)
+        blocks = Blocks(whole.extent, tile.rows)
+        block = Axis(blocks.count)
+        chooser, chosen = fused([*outer, block]) if outer else (block, {block: as_index(block)})
+        is_filled = as_index(whole.extent).bounds[0] >= tile.rows
+        at = chosen[block]
+        element = {whole: blocks.start(at) + row if is_filled else blocks.element(at, row)}
+        places = chosen | {axis: substitute(place, element) for axis, place in places.items()}
+        return chooser, {axis: substitute(values.get(axis, axis), places) for axis in self.rows}
 
 
 def _packed(right: Expr, order: Sequence[Axis], *, narrow: bool) -> Expr:
