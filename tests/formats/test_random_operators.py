@@ -194,7 +194,8 @@ def test_changing_shapes_give_the_numbers_of_fixed_ones(backend):
         assert np.array_equal(model(x), oracle(x))
 
 
-def test_jit_refuses_to_freeze_the_numbers():
-    model = fv.load(noise())
-    with pytest.raises(fv.UnsupportedError, match="draws random numbers"):
-        fv.jit(lambda x: model(x))(X)
+def test_jit_draws_what_plain_calls_would():
+    model = fv.load(noise(), seed=7)
+    doubled = fv.jit(lambda x: model(x) * 2)
+    doubled.explain(X)
+    np.testing.assert_array_equal(runs(doubled), runs(fv.load(noise(), seed=7)) * 2)

@@ -66,10 +66,11 @@ def test_the_plan_covers_every_part_and_repeats_nothing():
         model.explain()
 
 
-def test_jit_cannot_know_the_value():
+def test_the_value_is_read_inside_jit_too():
     model = counting_model([])
-    with pytest.raises(fv.UnsupportedError, match=r"inside jit.*the stop depends on"):
-        fv.jit(lambda x: model(x))(X)
+    function = fv.jit(lambda x: model(-x)[0] * 2)
+    for x in (X, -X, -np.abs(X), X):
+        np.testing.assert_allclose(function(-x), expected_counting(x)[0] * 2, 1e-5, strict=True)
 
 
 def test_old_specialisations_are_forgotten(monkeypatch):
@@ -105,9 +106,3 @@ def test_threads_lose_no_update():
     with ThreadPoolExecutor(4) as pool:
         sums = sorted(result[0] for result in pool.map(model, [X] * 200))
     np.testing.assert_array_equal(sums, 1 + X[0] * np.arange(1, 201))
-
-
-def test_jit_keeps_no_state():
-    model = accumulator()
-    with pytest.raises(fv.UnsupportedError, match="keeps state"):
-        fv.jit(lambda x: model(x))(X)

@@ -15,7 +15,7 @@ from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, nodes_between
 from foveal.graph.network import STREAM
 from foveal.graph.tracing import Traced
-from foveal.ir.shapes import is_symbolic
+from foveal.ir.shapes import is_symbolic, simplified
 from foveal.ops.arguments import require
 from foveal.ops.procedures import Body, Numbered, Once, Procedure, Tensor
 
@@ -88,7 +88,7 @@ class _InLine(Body):
         return list(map(Traced, results))
 
     def expect(self, calls: int) -> None:
-        if is_symbolic([calls]):
+        if is_symbolic([simplified(calls)]):
             raise Undecided("how often it repeats depends on the shapes of the model's inputs")
         if self._calls + calls > MOST_UNROLLED_CALLS:
             raise Undecided(f"it repeats more than {MOST_UNROLLED_CALLS} times")

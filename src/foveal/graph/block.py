@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from foveal.graph.build import apply, with_quantization
 from foveal.graph.decisions import Answer, Replay, Undecided
 from foveal.graph.graph import Value, constant, substituted
 from foveal.graph.shape_arithmetic import folded, tensor_of
+from foveal.ir.shapes import map_dims
 from foveal.ops.nn.conversion import astype
 from foveal.ops.procedures import Procedure
 
@@ -89,6 +91,14 @@ class Block:
         if isinstance(reached, Pause):
             raise Undecided(f"{reached.layer.label}: {reached.need}")
         return reached
+
+    def trace_whole(self, inputs: Sequence[Value]) -> list[Value]:
+        """As `trace`, but it fixes symbolic extents if need be, so that short loops unroll."""
+        if any(value.is_symbolic for value in inputs):
+            with suppress(Undecided):
+                return self.trace(inputs)
+            map_dims(int, tuple(value.shape for value in inputs))
+        return self.trace(inputs)
 
     def given(self, constants: Mapping[Key, Value]) -> Block:
         """This block, with some of its inputs fixed."""

@@ -18,6 +18,7 @@ from foveal.graph.graph import Value
 from foveal.runtime.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
 from foveal.runtime.dispatcher import Specialised
 from foveal.runtime.generalisation import Generalisation, Planner
+from foveal.runtime.graph_breaks import BrokenTrace, GraphBreaks
 from foveal.runtime.guards import Observer, never
 from foveal.runtime.options import Options
 from foveal.runtime.recorded import Recorded
@@ -93,9 +94,22 @@ class Family:
     ) -> Binding:
         """Runs the Python, and finds or plans the program for what it records."""
         captures, room = Captures(weights, observer.note_taken), self.room
-        recording = Recording(function, arguments, room, captures, observer)
+        planners: list[Planner] = []
+
+        def plan(general: Recorded) -> Specialised[Planned]:
+            planners.append(generalisation.planner(general, options))
+            return planners[-1](arguments.space.dimensions)
+
+        def plan_up_to_a_break(part: Recorded) -> tuple[Specialised[Planned], list[Value]]:
+            with self._planning:
+                changing = generalisation.changing_constants(part)
+                return self.variants.program_for(part, part.constants, changing, plan)
+
+        breaks = GraphBreaks(plan_up_to_a_break)
+        recording = Recording(function, arguments, room, captures, observer, breaks)
         recorded = recording.recorded
-        captures.take_weights(recorded.weights, observer.used_by_numpy())
+        layers = set().union(*(part.weights for part in (*breaks.parts, recorded)))
+        captures.take_weights(layers, observer.used_by_numpy())
         sources = [each for each in observer.only_passed() if not weights.has(each)]
         passed = _by_source(captures.made, sources, recording.inspected)
         required = {
@@ -105,30 +119,33 @@ class Family:
             for capture in each
         }
         liftable = {capture.value for capture in captures.made}
-        planners: list[Planner] = []
-
-        def plan(general: Recorded) -> Specialised[Planned]:
-            planners.append(generalisation.planner(general, options))
-            return planners[0](arguments.space.dimensions)
-
         with self._planning:
             required |= generalisation.changing_constants(recorded)
             program, lifted = self.variants.program_for(recorded, liftable, required, plan)
-        inputs = set(lifted)
+        parts = list(zip([*breaks.parts, recorded], [*breaks.lifted, lifted], strict=True))
+        every_lifted = [value for _, each in parts for value in each]
+        inputs = set(every_lifted).difference(*({*part.constants} - {*own} for part, own in parts))
         live = [each for each in passed if inputs.issuperset(capture.value for capture in each)]
         feeds = {
             capture.value: _feed(number, capture, options.home)
             for number, each in enumerate(live)
             for capture in each
         }
-        check = never if recording.stores else observer.check([each[0].source for each in live])
-        further = [feeds.get(value) or value.data for value in lifted]
+        is_for_one_call = recording.stores or recording.is_for_one_call
+        check = never if is_for_one_call else observer.check([each[0].source for each in live])
+        further = [feeds.get(value) or value.data for value in every_lifted]
         tables = placed(recording.tables.examples, options.home)
-        trace = Trace(program, recording.results, room, check, tables + further, recording.stores)
-        self.keep(trace)
-        if planners and check is not never:
+        if breaks.made:
+            trace = Trace(program, recording.results, room, never, stores=recording.stores)
+            self.keep(BrokenTrace(breaks.made, trace, check, tables, further))
+        else:
+            trace = Trace(
+                program, recording.results, room, check, tables + further, recording.stores
+            )
+            self.keep(trace)
+        if planners and trace.check is not never:
             generalisation.keep(Template(recording, planners[0], check, further, options.home))
-        return trace, tables + [value.data for value in lifted], None
+        return trace, [*tables, *breaks.arrived.values(), *(value.data for value in lifted)], None
 
 
 def _by_source(

@@ -20,6 +20,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
+from foveal.core.interrupts import setting
 from foveal.core.weak import WeakValues, when_freed
 from foveal.graph.build import as_value, captured
 from foveal.graph.deferred import Overflow
@@ -30,6 +31,7 @@ from foveal.runtime.captures import TakenWeights
 from foveal.runtime.devices import home_of
 from foveal.runtime.family import Family
 from foveal.runtime.generalisation import Generalisation, SharedPrograms
+from foveal.runtime.graph_breaks import BrokenTrace, Call, Unfinished, current_call
 from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
 from foveal.runtime.methods import Method
 from foveal.runtime.options import OptionArguments, Options, current_options
@@ -107,20 +109,22 @@ class Jitted(Wrapper):
         arrays: list[Array] = []
         guarded: list[Any] = []
         signature = self._signature_of(args, kwargs, arrays, guarded)
-        trace = self._traces.find(signature)
+        trace, call = self._traces.find(signature), None
         if is_tracing.get() or not (trace and (binding := trace.bind(guarded))):
             if is_tracing.get() or _holds_traced((args, kwargs)):
                 require(out is None, "out= cannot be used inside jit; return the result instead")
                 return self._join_trace(args, kwargs)
-            binding = self._specialise(signature, args, kwargs, guarded, room=1)
+            binding = self._specialise(signature, args, kwargs, guarded, call := Call(arrays))
         while True:
             trace, further, live = binding
             try:
                 results = trace.run(arrays + further, out)
                 break
             except Overflow as overflow:
+                self._traces.forget(signature)
+                call = overflow.call if isinstance(overflow, Unfinished) else call or Call(arrays)
                 room = trace.room * overflow.factor
-                binding = self._specialise(signature, args, kwargs, guarded, room)
+                binding = self._specialise(signature, args, kwargs, guarded, call, room)
         if replays and form:
             guard = trace.guard_for(guarded, live, method and method.__self__)
             if guard or not (trace.check or method):
@@ -134,20 +138,21 @@ class Jitted(Wrapper):
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
-        return self._trace_for(args, kwargs, []).plan
+        call = Call([], is_trial=True)
+        return call.explained(self._trace_for(args, kwargs, call).plan)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel of a call with these arguments."""
-        arrays: list[Array] = []
-        return self._trace_for(args, kwargs, arrays).program.traced().program.profile(arrays)
+        call = Call([], is_trial=True)
+        return self._trace_for(args, kwargs, call).program.traced().program.profile(call.arrays)
 
     def programs(self, *args: Any) -> list[Program]:
-        return [self._trace_for(args, {}, []).program.traced().program]
+        return [self._trace_for(args, {}).program.traced().program]
 
     def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
         if args or kwargs:
-            self._trace_for(args, kwargs, []).program.compile()
+            self._trace_for(args, kwargs).program.compile()
         programs = [each for family in self._families.held() for each in family.programs()]
         require(programs, "save_programs takes example arguments before the first call")
         compiled = filter(None, (each.artifact for each in programs))
@@ -160,14 +165,17 @@ class Jitted(Wrapper):
         self._generalisations.clear()
         self._shared_programs.clear()
 
-    def _trace_for(self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array]) -> Trace:
-        """The program's inputs are appended to `arrays`."""
+    def _trace_for(
+        self, args: Sequence[Any], kwargs: dict[str, Any], trial: Call | None = None
+    ) -> Trace:
+        """The program's inputs become the arrays of `trial`."""
+        trial = trial or Call([], is_trial=True)
         is_in_a_trace = _holds_traced((args, kwargs))
         require(not is_in_a_trace, "explain and profile take arrays, not traced tensors")
         guarded: list[Any] = []
-        signature = self._signature_of(args, kwargs, arrays, guarded)
-        trace, further, _ = self._specialise(signature, args, kwargs, guarded, room=1)
-        arrays += further
+        signature = self._signature_of(args, kwargs, trial.arrays, guarded)
+        trace, further, _ = self._specialise(signature, args, kwargs, guarded, trial)
+        trial.arrays += further
         return trace
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -261,16 +269,21 @@ class Jitted(Wrapper):
         args: Sequence[Any],
         kwargs: dict[str, Any],
         guarded: Sequence[Any],
-        room: int,
+        call: Call,
+        room: int = 1,
     ) -> Binding:
         """Finds a trace whose guards pass, or else makes one."""
         family = self._families.make(signature, lambda: self._family_for(signature, args))
         with delaying_forks(), family.one_at_first():
             family.grow(room)
-            if not (binding := family.find(guarded)):
+            binding = family.find(guarded)
+            # Only the Python can go on from the middle of a call, or try one out.
+            needs_python = call.finished or call.is_trial
+            if not binding or (needs_python and type(binding[0]) is BrokenTrace):
                 if self._replays:
                     self._replays.forget()  # They must not keep alive what this one pushes out.
-                binding = self._trace(family, args, kwargs)
+                with setting(current_call, call):
+                    binding = self._trace(family, args, kwargs)
             if binding[0].check is not never:
                 self._traces.put(signature, binding[0])
         return binding

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
@@ -22,16 +22,18 @@ from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
+from foveal.runtime.effects import note_new_state
 from foveal.runtime.executor import Signature, native_dtype, signature_of
 from foveal.runtime.interface import Interface
 from foveal.runtime.open_extents import open_extents
 from foveal.runtime.options import Options
 from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
-from foveal.runtime.store import Store
+from foveal.runtime.store import Store, remembered
 from foveal.runtime.streams import Streams
 
 if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.graph.graph import Value
     from foveal.graph.network import Network
     from foveal.graph.tracing import Traced
     from foveal.runtime.plan import Plan
@@ -98,6 +100,7 @@ class Model:
         self.outputs: list[TensorSpec] = list(interface.outputs)
         self._initial_state, self._draws = interface.initial_state, interface.draws
         self._identity = object()
+        self._joins: dict[Hashable, bool] = {}
         self._state: list[Array] = []
         self._streams: Streams | None = None
         self._updating = threading.Lock()
@@ -136,7 +139,7 @@ class Model:
         return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
 
     def __call__(self, *inputs: Any) -> Any:
-        """The output, or a tuple of several. Inside `jit`, the model joins the traced graph."""
+        """The output, or a tuple of several. Inside `jit`, it joins the graph if it can."""
         results = self._evaluate(self._in_order(inputs))
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -210,6 +213,8 @@ class Model:
 
         Seeded random numbers start again too.
         """
+        if self._initial_state or self._draws:
+            note_new_state(self._identity)
         with self._updating:
             self._state = list(self._initial_state)
             self._streams = Streams(self._options.seed) if self._draws else None
@@ -235,6 +240,8 @@ class Model:
         kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
         if kinds - {DeviceArray}:
             return self._trace(feed)
+        if self._state or self._streams:
+            note_new_state(self._identity)
         stream = [self._streams.take()] if self._streams else []
         if not kinds:
             return self._run_on_host_arrays(feed, stream)
@@ -282,27 +289,54 @@ class Model:
         return results[: len(self.outputs)]
 
     def _trace(self, feed: _Feed) -> list[Traced]:
+        """It joins the graph of a jitted function if it can, and is else a graph break there."""
         from foveal.graph.build import as_value
-        from foveal.graph.decisions import Undecided
         from foveal.graph.tracing import Traced
+        from foveal.runtime.graph_breaks import ModelRun
+        from foveal.runtime.recording import graph_break
+
+        inputs = list(map(as_value, feed.tensors))
+        results = None if self._state or self._draws else self._joined(inputs, feed.optional)
+        if results is None:
+            optional = feed.optional
+            run = ModelRun(
+                self._identity,
+                lambda tensors: self._evaluate(_Feed(list(tensors), optional)),
+                lambda tensors: self._try_out(_Feed(list(tensors), optional)),
+            )
+            results = graph_break(run, inputs)
+        return list(map(Traced, results))
+
+    def _joined(self, inputs: Sequence[Value], optional: tuple[str, ...]) -> Sequence[Value] | None:
+        """`None` unless it is one graph. A failure is remembered for each choice of constants."""
+        from foveal.graph.decisions import Undecided
         from foveal.runtime.recording import model_results
 
-        if self._state or self._draws:
-            kind = "keeps state" if self._state else "draws random numbers"
-            raise UnsupportedError(f"a model that {kind} cannot be called inside jit")
-        network, optional = self._network, feed.optional
-        try:
-            results = model_results(
-                lambda given: network().taking(optional).block.trace(given),
-                list(map(as_value, feed.tensors)),
-                self._store_for(optional),
-                (self._identity, optional),
-            )
-        except Undecided as need:
-            raise UnsupportedError(
-                f"inside jit, a model must be one graph; call this one outside it: {need}"
-            ) from None
-        return list(map(Traced, results))
+        network, store = self._network, self._store_for(optional)
+
+        @functools.cache
+        def results() -> Sequence[Value] | None:
+            try:
+                return model_results(
+                    lambda given: network().taking(optional).block.trace_whole(given),
+                    inputs,
+                    store,
+                    (self._identity, optional),
+                )
+            except Undecided:
+                return None
+
+        kind = "joins a graph", optional, *(value.is_constant for value in inputs)
+        if kind not in self._joins:
+            self._joins[kind] = remembered(store, kind, lambda: results() is not None)
+        joined = results() if self._joins[kind] else None
+        self._joins[kind] = joined is not None
+        return joined
+
+    def _try_out(self, feed: _Feed) -> list[Array]:
+        """The outputs of a run that does not count: the state stays as it is."""
+        tensors = [*map(np.asarray, feed.tensors), *self._implicit_inputs()]
+        return self._runner(feed.optional).run(tensors)[: len(self.outputs)]
 
     def _implicit_inputs(self) -> list[Array]:
         """What the next run would be given beside its inputs."""

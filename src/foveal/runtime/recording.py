@@ -28,6 +28,8 @@ from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Value
 from foveal.graph.tracing import Traced, hides_dims, standing_for
 from foveal.ir.shapes import ShapeSpace, Unknown
+from foveal.runtime.effects import state_watcher
+from foveal.runtime.graph_breaks import GraphBreaks, ModelRun
 from foveal.runtime.guards import Observer, unobserved
 from foveal.runtime.model_calls import ModelCall, Tracer, result_types, tracing_once
 from foveal.runtime.recorded import FOREIGN_TENSOR, Recorded, sources_of
@@ -93,12 +95,16 @@ class Recording:
         room: int,
         captures: Capturer | None = None,
         observer: Observer | None = None,
+        breaks: GraphBreaks | None = None,
     ) -> None:
         """`room` multiplies the capacity of every list whose length depends on the data.
 
         `captures` makes its constants, and `observer` watches it.
         """
         self.space, self.room, self.tables = arguments.space, room, SizeTables()
+        self._inputs, self._breaks = arguments.inputs, breaks
+        self.is_for_one_call = False
+        """Whether the Python has itself changed a model's state, or has seen a model fail."""
         self._outputs: list[Value] = []
         self._calls: list[ModelCall] = []
         self.inspected: set[Value] = set()
@@ -113,6 +119,7 @@ class Recording:
             headroom.set(room)
             capturer.set(captures)
             _recording.set(self)
+            state_watcher.set(self._note_new_state)
             args, kwargs = tree = map_leaves(arguments.tree, lambda leaf: leaf)
             try:
                 with observer.watching(args, kwargs):
@@ -145,9 +152,31 @@ class Recording:
 
         Where there are `stores`, it is a pair of that and their values.
         """
-        self.recorded = Recorded(
-            arguments.inputs, self.tables.inputs, self._outputs, self._calls, self.space
-        )
+        self.recorded = self._up_to(self._outputs)
+
+    def _up_to(self, outputs: Sequence[Value]) -> Recorded:
+        further = [*self.tables.inputs, *(self._breaks.arrived if self._breaks else ())]
+        return Recorded(self._inputs, further, outputs, [*self._calls], self.space)
+
+    def break_at(self, model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
+        """The results of a model that runs now. Those of the models before it are kept too."""
+        assert self._breaks
+        earlier = [value for call in self._calls for value in call.stand_ins]
+        before = self._up_to([*inputs, *earlier])
+        try:
+            kept, results = self._breaks.cross(before, self.tables.examples, len(inputs), model)
+        except Exception:
+            self.is_for_one_call = True  # The function may catch it, and other data may pass.
+            raise
+        values = [Value(TensorType(each.shape, as_dtype(each.dtype))) for each in results]
+        self._breaks.arrived.update(zip([*earlier, *values], [*kept, *results], strict=True))
+        self._calls = []
+        return values
+
+    def _note_new_state(self, model: Hashable) -> None:
+        self.is_for_one_call = True
+        if self._breaks:
+            self._breaks.forget_later_runs(model)
 
     def _take_back_tensors(self, observer: Observer) -> list[Any]:
         """Undoes each assignment of traced tensors to outside state, and gives what it assigned."""
@@ -205,10 +234,19 @@ def model_results(
         return results(inputs)
 
 
+def graph_break(model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
+    """The results of a model that cannot join the graph."""
+    if not (recording := _recording.get()):
+        raise InputError("a traced tensor was used outside the call that it belongs to")
+    with unobserved():
+        return _outside_the_recording().run(recording.break_at, model, inputs)
+
+
 def _outside_the_recording() -> Context:
     """A model's constants are its own, and a program must not keep the function's alive."""
     context = copy_context()
     context.run(capturer.set, None)
     context.run(_recording.set, None)
+    context.run(state_watcher.set, None)
     context.run(hides_dims.set, False)
     return context

@@ -290,8 +290,7 @@ class State:
         elif issubclass(kind, Wrapper):
             self._escape_parts(place, value.wrapped_attributes)
         elif kinds.is_model(value):
-            if value._state or value._draws:
-                self._places.give_up("it uses a model that keeps state or draws random numbers")
+            pass  # Its state is read only by its own runs, which a recording sees.
         elif issubclass(kind, types.ModuleType):
             self._open_module(place)
         else:
