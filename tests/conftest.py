@@ -12,6 +12,7 @@ import foveal as fv
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cli import main
+from foveal.runtime.program import Program
 
 SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
 # ONNX Runtime, one of the oracles, reports its use unless told not to.
@@ -58,6 +59,15 @@ def schedules(monkeypatch):
     lowered, lower = [], KernelSchedule._lower_layer
     monkeypatch.setattr(KernelSchedule, "_lower_layer", lambda s: lowered.append(s) or lower(s))
     return lowered
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Has an entry for each time that a model is traced."""
+    made, trace = [], Program.__init__
+    monkeypatch.setenv("FOVEAL_CACHE_LIMIT", "0")
+    monkeypatch.setattr(Program, "__init__", lambda *a, **k: made.append(trace(*a, **k)))
+    return made
 
 
 @pytest.fixture
