@@ -92,3 +92,14 @@ def test_a_gather_stays_within_an_array_that_is_smaller_than_a_word(shape):
     rooms = [fenced(np.zeros_like(each)) for each in expected]
     found = program.executor().run_into([fenced(x)], rooms)
     np.testing.assert_equal(found, list(expected))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its fences are made by mprotect")
+def test_a_reduction_reads_no_half_vector_that_its_length_does_not_leave():
+    def peak(x):
+        return fv.nn.max(x, (1, 2))
+
+    jitted = fv.jit(peak, backends=["cpu"])
+    for rows in (16, 20, 24, 32, 8, 4, 2, 1):
+        x = np.arange(rows * 4, dtype=np.float32).reshape(1, rows, 4)
+        assert jitted(fenced(x)) == x.max()

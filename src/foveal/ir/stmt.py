@@ -16,7 +16,7 @@ from foveal.ir.traverse import find, tensors_read
 class For:
     """Runs `body` with `counter` at `start`, `start + 1` and so on, stopping before `stop`.
 
-    A loop guards nothing: what does not change within it may be evaluated before it.
+    What does not change within it may be evaluated before it, unless it runs once at most.
     """
 
     counter: Var

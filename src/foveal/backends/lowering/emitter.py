@@ -77,7 +77,7 @@ class Emitter(ABC):
         """The lines of an inner block. What does not change in it lands in the current one."""
         self.forget_all_that_can_change()
         outer, depth = self._scopes[-1], len(self._scopes)
-        if isinstance(owner, For):
+        if isinstance(owner, For) and not _is_a_branch(owner):
             self._scopes.append(_Scope(outer.floor, outer.shortcut))
         elif isinstance(owner, If) and owner.is_shortcut:
             self._scopes.append(_Scope(outer.shortcut or outer.floor, depth))
@@ -244,6 +244,12 @@ class Emitter(ABC):
     def repeat(self, statement: While) -> None: ...
     @abstractmethod
     def branch(self, statement: If) -> None: ...
+
+
+def _is_a_branch(loop: For) -> bool:
+    """Whether it runs once or never. Its counter is then a constant, and holds no load inside."""
+    fewest, most = (loop.stop - loop.start).bounds
+    return fewest < 1 and most <= 1
 
 
 def _is_always_inside(access: Load) -> bool:
