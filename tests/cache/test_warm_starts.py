@@ -117,7 +117,7 @@ def test_other_external_weights_are_noticed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"threads": 5}, {"precision": "float16"}, {"limits": fv.Limits(nodes=99)}], ids=str
+    "options", [{"precision": "float16"}, {"limits": fv.Limits(nodes=99)}], ids=str
 )
 def test_other_options_have_programs_of_their_own(options):
     fv.load(MODEL)(X)

@@ -174,7 +174,7 @@ class Program:
             return backend.compile(segment), None
         store, fingerprint = self._stored
         ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]
-        key = store.key("segment", backend.name, backend.device, ends)
+        key = store.key("segment", backend.name, ends)
         if key and (restored := store.read_segment(key, self._dimensions)):
             return restored.executable, key
         executable = backend.compile(segment)

@@ -125,7 +125,8 @@ class Store:
         return [name_for(key, place) for place in places] if key else []
 
     def read_segment(self, key: str, dimensions: Dimensions) -> Restored | None:
-        if not (tree := read_tree(self.entries, key)):
+        trees = (read_tree(self.entries, each) for each in (self._for_own_threads(key), key))
+        if not (tree := next(filter(None, trees), None)):
             return None
         identity, binaries, layout, constants = tree
         for loader in (each for each in self._loaders if each.identity == identity):
@@ -142,16 +143,23 @@ class Store:
             if binaries := [each.binary for each in code]:
                 listed = [(each.kernels, np.frombuffer(each.code, np.uint8)) for each in binaries]
                 tree = binaries[0].identity, listed, layout, constants
-                return write_tree(self.entries, key, tree)
+                is_taken = read_tree(self.entries, key) is not None
+                place = self._for_own_threads(key) if is_taken else key
+                return write_tree(self.entries, place, tree)
         return False
+
+    def _for_own_threads(self, key: str) -> str:
+        """Where a segment goes if its loader refuses the one that other thread counts share."""
+        return name_for(key, self.options.thread_count)
 
     def key(self, *parts: object) -> str | None:
         """Also covers the options, the devices and what was measured on them."""
         if not self._loaders:
             return None
         given = self.options
+        threads = given.thread_count if AUTO in given.backends else None  # The winner may differ.
         options = dataclasses.replace(
-            given, threads=given.thread_count, programs=None, names_backends=True, home=None
+            given, threads=threads, programs=None, names_backends=True, home=None
         )
         devices = [(loader.identity, loader.choices()) for loader in self._loaders]
         winners = records_named("backends").choices() if AUTO in given.backends else None
