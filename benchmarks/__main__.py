@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import memory, networks, pipelines, recurrent, scaling, shapes, startup
+from benchmarks import loops, memory, networks, pipelines, recurrent, scaling, shapes, startup
 from benchmarks.report import print_report
 from benchmarks.streams import suite as streams
 from benchmarks.vision import suite as vision
@@ -32,6 +32,7 @@ def main() -> None:
     by_name = {
         "networks": networks,
         "recurrent": recurrent,
+        "loops": loops,
         "memory": memory,
         "startup": startup,
         "scaling": scaling,
