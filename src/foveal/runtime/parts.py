@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -44,16 +43,20 @@ class TracedPart:
         self._known = [*known, *(results if self._pause else [])]
         reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in reads}
-        self._graph = [Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))]
+        graph = Graph(tuple(inputs.values()), tuple(substituted(results, inputs)))
+        self._work: Graph | Program = graph
         slots = {value: slot for slot, value in enumerate(self._known)}
         stop = _stop_at(self._pause, slots) if self._pause else None
         self.summary = Route([slots[value] for value in reads], stop)
         self._resumed = space.checkpoint()
 
-    @cached_property
+    @property
     def program(self) -> Program:
-        with self._resumed(), self._options.limits.in_force():
-            return program_for(self._graph.pop(), self._options, self._space, self._request)
+        if isinstance(graph := self._work, Graph):
+            with self._resumed(), self._options.limits.in_force():
+                self._work = program_for(graph, self._options, self._space, self._request)
+        assert isinstance(self._work, Program)
+        return self._work
 
     @property
     def subgraph(self) -> Block:

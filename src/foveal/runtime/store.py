@@ -56,7 +56,7 @@ class Store:
     options: Options
 
     @staticmethod
-    def open(content: bytes, options: Options) -> Store | None:
+    def open(content: bytes | memoryview, options: Options) -> Store | None:
         entries = open_entries(options)
         return Store(entries, digest_of(content), options) if entries else None
 

@@ -70,7 +70,7 @@ class ModelFile:
 
         try:
             with self.options.limits.in_force():
-                return read_file(self._source.content)
+                return read_file(bytes(self._source.content))
         except ModelError as error:
             raise BadModelError(f"{self._source.name}: {error}") from None
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from foveal.core.types import TensorSpec
@@ -49,7 +48,9 @@ class Declarations(NamedTuple):
 
 
 def declarations_of(source: Source, store: Store | None) -> Declarations:
-    described = functools.partial(_described, source)
+    def described() -> object:
+        return source.read_unchanged(_described, store.digest) if store else _described(source)
+
     inputs, outputs, metadata, custom = remembered(store, "ONNX Runtime's view", described)
     return Declarations(
         [NodeArg(*each) for each in inputs],
@@ -75,14 +76,17 @@ def parsed(source: Source) -> onnx.ModelProto:
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
     try:
-        return onnx.load_model_from_string(source.content)
+        return onnx.load_model_from_string(bytes(source.content))
     except (DecodeError, UnicodeDecodeError):
         raise InvalidProtobuf(f"{source.name} is not an ONNX model, or is damaged") from None
 
 
 def _described(source: Source) -> object:
     """The fields of each input and output, those of the metadata, and its custom entries."""
-    model = parsed(source)
+    from foveal.formats.onnx.wire import part_weights
+
+    parted = part_weights(source.content)
+    model = parsed(replace(source, content=parted.outline) if parted else source)
     metadata = [
         ("producer_name", _text(model.producer_name)),
         ("graph_name", _text(model.graph.name)),

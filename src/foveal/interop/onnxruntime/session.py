@@ -98,7 +98,8 @@ class InferenceSession:
         if self._model_path is None:
             return read_source(self._model_bytes or b"", errors.BadBytesError)
         exists = os.path.exists(self._model_path)  # noqa: PTH110 (Path's raises for a long name.)
-        return read_source(self._model_path, errors.BadBytesError if exists else errors.NoSuchFile)
+        failure = errors.BadBytesError if exists else errors.NoSuchFile
+        return read_source(self._model_path, failure, mapped=True)
 
     def run(
         self,
