@@ -81,12 +81,25 @@ class Specialised(Generic[OwnTracing]):
         return self.ready
 
 
+def lazy_bodies() -> Callable[[], Bodies]:
+    """Returns one `Bodies`, made at the first call, so that a warm start imports no compiler."""
+
+    @functools.cache
+    def bodies() -> Bodies:
+        from foveal.graph.bodies import Bodies
+
+        return Bodies()
+
+    return bodies
+
+
 class Dispatcher:
     """The programs that were traced from one source. Any whose guards pass serves a call."""
 
-    def __init__(self) -> None:
+    def __init__(self, bodies: Callable[[], Bodies] | None = None) -> None:
+        """Dispatchers that are given the same `bodies` lower each layer once between them."""
         self._entries: Specialisations[list[_Entry]] = Specialisations()
-        self._bodies: Bodies | None = None
+        self._bodies = bodies or lazy_bodies()
         self._stored = 0
         self._tracing = threading.RLock()
 
@@ -111,13 +124,10 @@ class Dispatcher:
         found = self._find(key, dimensions, store, is_exact=is_exact or not dimensions)
 
         def traced() -> OwnTracing:
-            from foveal.graph.bodies import Bodies
-
             with delaying_forks(), self._tracing:
-                self._bodies = self._bodies or Bodies()
                 own = found.artifact.domain.symbols if found else symbols
                 is_stored = not found and self._stored < MOST_STORED and bool(store())
-                return trace(Request(own, self._bodies, is_stored))
+                return trace(Request(own, self._bodies(), is_stored))
 
         def keep(tracing: OwnTracing) -> Artifact:
             entry = _Entry(tracing.program.artifact(), tracing.summary)

@@ -20,7 +20,7 @@ from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import History, Symbol, Symbols, symbols_for
 from foveal.ops.procedures import Compiled, Procedure
 from foveal.runtime.artifact import Artifact
-from foveal.runtime.dispatcher import Dispatcher, Request
+from foveal.runtime.dispatcher import Dispatcher, Request, lazy_bodies
 from foveal.runtime.executor import Signature, dimensions_of, signature_of
 from foveal.runtime.options import Options
 from foveal.runtime.routes import Decision, Stop
@@ -29,9 +29,13 @@ from foveal.runtime.store import Store, remembered
 
 if TYPE_CHECKING:
     from foveal.graph.block import Block
+    from foveal.graph.bodies import Bodies
     from foveal.runtime.parts import TracedPart
 
 MOST_CONTINUATIONS = 256
+
+_digest_of = functools.lru_cache(MOST_CONTINUATIONS)(name_for)
+"""Spelling out a program's guards for each new shape would cost more than testing them."""
 
 Observer: TypeAlias = Callable[["Part"], object]
 Generaliser: TypeAlias = Callable[[Signature], Symbols]
@@ -41,8 +45,8 @@ Generaliser: TypeAlias = Callable[[Signature], Symbols]
 class _Place:
     """One place in a model at which parts start, and what has arrived there."""
 
-    def __init__(self) -> None:
-        self.dispatcher, self._history = Dispatcher(), History()
+    def __init__(self, bodies: Callable[[], Bodies]) -> None:
+        self.dispatcher, self._history = Dispatcher(bodies), History()
 
     def changing_extents(self, signature: Signature) -> Symbols:
         axes = [axis for shape, _ in signature for axis in range(len(shape))]
@@ -56,6 +60,7 @@ class Origin:
     options: Options
     store: Store | None
     places: dict[Hashable, _Place] = dataclasses.field(default_factory=dict)
+    bodies: Callable[[], Bodies] = dataclasses.field(default_factory=lazy_bodies)
     position: tuple[Hashable, ...] = ()
     way: str = ""
     """A digest of the programs that came before, and of the ranks and types that arrived."""
@@ -65,7 +70,8 @@ class Origin:
 
     @property
     def place(self) -> _Place:
-        return self.places.get(self.position) or self.places.setdefault(self.position, _Place())
+        places, position = self.places, self.position
+        return places.get(position) or places.setdefault(position, _Place(self.bodies))
 
 
 class Part:
@@ -94,7 +100,7 @@ class Part:
         assert self.stop
         symbols, guards = self.program.domain
         position = (*self.origin.position[:-1], (self.stop.position, self.stop.answers))
-        return self.origin.then(([s and tuple(s) for s in symbols], repr(guards)), position)
+        return self.origin.then(([s and tuple(s) for s in symbols], _digest_of(guards)), position)
 
 
 class Runner:
