@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from formats.onnx_builder import Builder
+from formats.tflite_models import operator_sketch
 from google.protobuf.message import DecodeError
 
 import foveal as fv
@@ -109,3 +110,22 @@ def test_weights_that_are_packed_in_slabs(shape, dtype, monkeypatch):
     operator = "MatMul" if dtype is np.float32 else "MatMulInteger"
     content, (expected,) = g.finish(g(operator, x, rng.integers(-9, 9, shape).astype(dtype)))
     np.testing.assert_array_equal(fv.load(content, backends="cpu")(*g.inputs), expected)
+
+
+def test_external_data_may_be_overwritten_once_it_is_loaded(large, tmp_path):
+    content, inputs, expected = large
+    path, data = tmp_path / "model.onnx", tmp_path / "weights"
+    onnx.save(onnx.load_from_string(content), path, save_as_external_data=True, location=data.name)
+    model = fv.load(path)
+    data.write_bytes(b"short")
+    np.testing.assert_allclose(fv.jit(lambda x: -model(x))(*inputs), -expected, atol=1e-3)
+    with pytest.raises(fv.ModelError, match="beyond the end"):
+        fv.load(path)
+
+
+def test_a_tflite_file_may_be_overwritten_once_it_is_loaded(tmp_path):
+    x, addend = rng.standard_normal((2, 2050, 2100), np.float32)
+    (path := tmp_path / "model.tflite").write_bytes(operator_sketch("ADD", x, addend).content())
+    model = fv.load(path)
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(model(x), x + addend)

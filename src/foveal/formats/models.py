@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from foveal.core.cold import cold_copies, pieces_of
 from foveal.core.errors import ModelError
 from foveal.formats.metadata import Metadata
 from foveal.formats.source import Source
@@ -24,7 +25,7 @@ def import_network(file: Source) -> Network:
         if _is_tflite(file.content):
             from foveal.formats.tflite import import_tflite
 
-            return import_tflite(bytes(file.content))
+            return import_tflite(_lasting(file.content))
         if file.content[:1] == _ONNX_FIRST_TAG:
             from foveal.formats.onnx import import_onnx
 
@@ -32,6 +33,14 @@ def import_network(file: Source) -> Network:
     except ModelError as error:
         raise ModelError(f"{file.name}: {error}") from None
     raise ModelError(f"{file.name} is not a TFLite or ONNX model")
+
+
+def _lasting(content: bytes | memoryview) -> bytes | memoryview:
+    """A TFLite network's weights are views of its file, so a mapped one is copied."""
+    if isinstance(content, bytes):
+        return content
+    copies = cold_copies([pieces_of(content)])
+    return copies[0] if copies else bytes(content)
 
 
 def read_metadata(content: bytes) -> Metadata:

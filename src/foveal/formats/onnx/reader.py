@@ -19,8 +19,8 @@ from foveal.cache.keys import digest_of
 from foveal.core import dtypes
 from foveal.core.cold import FEWEST_BYTES, cold_copies, pieces_of
 from foveal.core.dtypes import Array, DType
-from foveal.core.errors import ModelError, UnsupportedError
-from foveal.core.limits import CONSTANT_BYTES, require_room
+from foveal.core.errors import FovealError, ModelError, UnsupportedError
+from foveal.core.limits import CONSTANT_BYTES, require_room, require_within
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
 from foveal.formats.onnx.inference import inferred_types
@@ -58,13 +58,36 @@ class Reader:
         self._path = path
         self.external_digests: list[str] = []
         self.graph = self.model.graph
+        self._cold_external = self._copy_external_weights()
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+
+    def _copy_external_weights(self) -> list[memoryview]:
+        """A cold copy of each initializer's external data, if there is much of it.
+
+        There are none if anything is wrong. `array` reports that, if the tensor is needed.
+        """
+        tensors = self.graph.initializer
+        try:
+            sizes = [_nbytes_of(each) if _is_external(each) else 0 for each in tensors]
+            if sum(sizes) < FEWEST_BYTES:
+                return []
+            require_within("total_bytes", sum(sizes), "the size in bytes of its external data")
+            parts = zip(tensors, sizes, strict=True)
+            return cold_copies([self._external(t, n)] if n else [] for t, n in parts) or []
+        except FovealError:
+            return []
+
+    def _external(self, tensor: TensorProto, size: int) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        return read_external(self._path, entries, size)
 
     def initializers(
         self, graph: onnx.GraphProto
     ) -> Iterable[tuple[TensorProto, memoryview | None]]:
         """Each with its bytes, if they were taken out."""
-        return itertools.zip_longest(graph.initializer, self._cold if graph is self.graph else ())
+        copies = (self._cold, self._cold_external) if graph is self.graph else ((), ())
+        for tensor, inner, outer in itertools.zip_longest(graph.initializer, *copies):
+            yield tensor, outer if _is_external(tensor) else inner
 
     @cached_property
     def inferred_types(self) -> dict[str, int]:
@@ -83,11 +106,10 @@ class Reader:
 
     def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
         dtype = element_type(tensor.data_type)
-        shape = _checked_shape(tensor.dims, dtype.size)
+        shape = _counted_shape(tensor.dims, dtype.size)
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                entries = {entry.key: entry.value for entry in tensor.external_data}
-                stored = read_external(self._path, entries, math.prod(shape) * dtype.size)
+            if _is_external(tensor):
+                stored = stored or self._external(tensor, math.prod(shape) * dtype.size)
                 self.external_digests.append(digest_of(stored))
             elif not stored:
                 return numpy_helper.to_array(tensor)
@@ -98,7 +120,7 @@ class Reader:
     def densified(self, sparse: onnx.SparseTensorProto) -> Array:
         """Its indices are either into the flattened tensor, or a row of them for each value."""
         values, indices = self.array(sparse.values), self.array(sparse.indices)
-        shape = _checked_shape(sparse.dims, values.itemsize)
+        shape = _counted_shape(sparse.dims, values.itemsize)
         dense = np.zeros(shape, values.dtype)
         try:
             places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
@@ -165,6 +187,15 @@ class Reader:
             raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
 
 
+def _is_external(tensor: TensorProto) -> bool:
+    return bool(tensor.data_location == TensorProto.EXTERNAL)
+
+
+def _nbytes_of(tensor: TensorProto) -> int:
+    size = element_type(tensor.data_type).size
+    return math.prod(_checked_shape(tensor.dims, size)) * size
+
+
 def _with_cold_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:
     """What is left to parse, and the raw data of each initializer if that was taken out of it."""
     parted = part_weights(content) if len(content) >= FEWEST_BYTES else None
@@ -175,11 +206,16 @@ def _with_cold_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryv
 
 
 def _checked_shape(extents: Iterable[int], element_size: int) -> tuple[int, ...]:
-    """The shape of a constant, which is counted against the limits."""
     shape = tuple(extents)
     if any(extent < 0 for extent in shape):
         raise ModelError(f"its shape {shape} has a negative extent")
     require_room(shape, element_size)
+    return shape
+
+
+def _counted_shape(extents: Iterable[int], element_size: int) -> tuple[int, ...]:
+    """The shape of a constant, which is counted against the limits."""
+    shape = _checked_shape(extents, element_size)
     CONSTANT_BYTES.spend(math.prod(shape) * element_size)
     return shape
 

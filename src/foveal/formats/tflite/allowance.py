@@ -15,7 +15,7 @@ _READS_PER_BYTE = 4
 _left: ContextVar[int] = ContextVar("elements that may still be read")
 
 
-def allowance_for(content: bytes) -> Bracket:
+def allowance_for(content: bytes | memoryview) -> Bracket:
     return setting(_left, len(content) * _READS_PER_BYTE)
 
 

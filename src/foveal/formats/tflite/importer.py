@@ -20,7 +20,7 @@ from foveal.graph.graph import Value, constant
 from foveal.graph.network import STREAM, Key, Layer, Network, Variable
 
 
-def import_tflite(content: bytes) -> Network:
+def import_tflite(content: bytes | memoryview) -> Network:
     return import_subgraph(read_main_subgraph(content))
 
 

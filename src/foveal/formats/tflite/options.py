@@ -119,7 +119,7 @@ def _schema(kind: str) -> tuple[dict[str, Any], int]:
     return _fields(kind, empty, int.from_bytes(empty[:4], "little")), slot_count
 
 
-def _fields(kind: str, content: bytes, position: int) -> dict[str, Any]:
+def _fields(kind: str, content: bytes | memoryview, position: int) -> dict[str, Any]:
     table = getattr(tflite, kind)()
     table.Init(content, position)
     fields = {}

@@ -102,7 +102,7 @@ class File:
     signatures: dict[str, Signature]
 
 
-def read_file(content: bytes) -> File:
+def read_file(content: bytes | memoryview) -> File:
     try:
         with allowance_for(content), CONSTANT_BYTES.counting():
             return _file(content)
@@ -110,7 +110,7 @@ def read_file(content: bytes) -> File:
         raise ModelError("the TFLite model is truncated or damaged") from None
 
 
-def _file(content: bytes) -> File:
+def _file(content: bytes | memoryview) -> File:
     model = tflite.Model.GetRootAs(content)
     if model.Version() != _SCHEMA_VERSION:
         raise ModelError(f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}")
@@ -129,7 +129,7 @@ def _file(content: bytes) -> File:
     return File(graphs, signatures)
 
 
-def read_main_subgraph(content: bytes) -> Subgraph:
+def read_main_subgraph(content: bytes | memoryview) -> Subgraph:
     """That of the first signature, or without any, the first."""
     file = read_file(content)
     return file.subgraphs[next((each.subgraph for each in file.signatures.values()), 0)]
@@ -146,7 +146,7 @@ def _checked_index(index: int, count: int, kind: str) -> int:
     return index
 
 
-def contents_of_buffer(buffer: Any, content: bytes) -> memoryview:
+def contents_of_buffer(buffer: Any, content: bytes | memoryview) -> memoryview:
     """Large models keep their weights after the flatbuffer, where an offset above 1 points."""
     if buffer.Offset() > 1:
         return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()).data
@@ -171,11 +171,11 @@ def _signature(signature: Any, graphs: list[Subgraph]) -> Signature:
     return Signature(number, inputs, outputs)
 
 
-def _options(operator: Any, name: str, content: bytes) -> Options:
+def _options(operator: Any, name: str, content: bytes | memoryview) -> Options:
     if not name.startswith("custom "):
         return read_options(operator)
     if (offset := operator.LargeCustomOptionsOffset()) > 1:
-        stored = content[offset : offset + allowed(operator.LargeCustomOptionsSize())]
+        stored = bytes(content[offset : offset + allowed(operator.LargeCustomOptionsSize())])
     else:
         stored = bytes(entries(operator, "CustomOptions"))
     return read_custom_options(name, stored)
@@ -185,7 +185,7 @@ def _subgraph(
     graph: Any,
     buffers: list[memoryview],
     names: list[str],
-    content: bytes,
+    content: bytes | memoryview,
     siblings: list[Subgraph],
 ) -> Subgraph:
     tensors = [_tensor(each, buffers) for each in entries(graph, "Tensors")]
