@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import foveal as fv
-from foveal.backends.cpu import backend, segments, slices
+from foveal.backends.cpu import backend, native, segments, slices
 from foveal.backends.cpu.codegen import generate
 from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.pool import FOLLOWER, RUNNER, pool_of
@@ -29,12 +29,14 @@ from foveal.backends.cpu.runner_abi import (
     Header,
     Seat,
     Shared,
+    StepField,
 )
 from foveal.backends.cpu.runner_code import runner
-from foveal.backends.cpu.step_tables import assemble
+from foveal.backends.cpu.step_tables import assemble, rows_of
 from foveal.backends.cpu.target import INSTRUCTION_SETS, generic_target, host_target
 from foveal.backends.cpu.workspaces import Workspace
 from foveal.core.shape_functions import OPERATIONS, ShapeFunction
+from foveal.runtime import placement
 
 RNG = np.random.default_rng(0)
 FIRST, SECOND = RNG.standard_normal((2, 64, 64), np.float32) / 8
@@ -58,14 +60,12 @@ def assert_is_the_perceptrons(found, x):
     np.testing.assert_allclose(found, np.maximum(x @ FIRST, 0) @ SECOND, atol=1e-4)
 
 
-@pytest.fixture
-def segment(monkeypatch):
-    found, compile_ = [], backend.CpuBackend.compile
+def perceptrons_segment(monkeypatch):
+    found = []
     monkeypatch.setenv("FOVEAL_CACHE_LIMIT", "0")
-    monkeypatch.setattr(
-        backend.CpuBackend, "compile", lambda own, each: found.append(each) or compile_(own, each)
-    )
-    perceptron(threads=1)(batch(20))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(backend.CpuBackend, "compile", lambda _, each: found.append(each) or 1 / 0)
+        perceptron(threads=1)(batch(20))
     return found[0]
 
 
@@ -126,8 +126,8 @@ def raw(contents):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="its pool is made of POSIX semaphores")
-def test_one_lowered_segment_runs_on_raw_buffers_at_any_shape_and_thread_count(segment):
-    layout, objects, held = segments.lower(segment)
+def test_one_lowered_segment_runs_on_raw_buffers_at_any_shape_and_thread_count(monkeypatch):
+    layout, objects, held = segments.lower(perceptrons_segment(monkeypatch))
     functions = [compiler_for(host_target()).link(each) for each in objects]
     constants = [raw(each.contents.tobytes()) for each in held]
     addresses = [each.address for each in functions], list(map(ctypes.addressof, constants))
@@ -147,6 +147,20 @@ def test_one_lowered_segment_runs_on_raw_buffers_at_any_shape_and_thread_count(s
                 assert run(steps, buffers, dims, pool) == 0
                 assert_is_the_perceptrons(np.frombuffer(made, "f", x.size).reshape(x.shape), x)
                 assert bool(steps[Header.SHARED_STEPS]) == (threads > 1) or size < 700
+
+
+@pytest.mark.parametrize(("name", "elf_machine"), [("avx2", 62), ("neon-dot", 183)])
+def test_a_segment_is_lowered_for_any_processor_without_linking(name, elf_machine, monkeypatch):
+    chosen = backend.CpuBackend("", 1)
+    chosen._templates = backend.CpuTemplates(generic_target(INSTRUCTION_SETS[name]), 1)
+    monkeypatch.setattr(placement, "open_backend", lambda *_: chosen)
+    segment = perceptrons_segment(monkeypatch)
+    monkeypatch.delattr(native, "_linker")
+    layout, objects, constants = segments.lower(segment)
+    assert objects and all(each.code[:4] == b"\x7fELF" for each in objects)
+    assert {each.code[18] for each in objects} == {elf_machine}
+    assert set(rows_of(layout.table.words)[:, StepField.FUNCTION]) == set(range(len(objects)))
+    assert sum(each.contents.nbytes for each in constants) >= FIRST.nbytes + SECOND.nbytes
 
 
 @pytest.mark.parametrize("name", ["avx2", "neon"])

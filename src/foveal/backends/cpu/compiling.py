@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
+from foveal.backends.binaries import Binary
 from foveal.backends.cpu.compiler_process import CompilerProcess
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import NativeFunction, compiler_for
+from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Segment
@@ -19,11 +20,11 @@ CHARACTERS_WORTH_A_PROCESS = 100_000
 """LLVM takes longer over this much source than another process takes to start."""
 
 
-def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeFunction, int]:
-    """Numbers the distinct kernels."""
+def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> list[Binary]:
+    """The object code of each launch, in order. None of it is linked."""
     schedules = [schedule for _, schedule in segment.steps]
     if not (first := next((launch for each in schedules for launch in each.launches), None)):
-        return {}
+        return []
     backlog = _Backlog(first.target)
     unfinished: deque[Sequence[CpuLaunch]] = deque()
 
@@ -37,15 +38,14 @@ def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> dict[NativeF
             unfinished.append(launches := schedule.launches)
             for launch in launches:
                 backlog.add(launch)
-            backlog.load_finished()
+            backlog.collect_finished()
             report()
         while backlog:
             backlog.compile_newest()
-            backlog.load_finished()
+            backlog.collect_finished()
             report()
     backlog.process.join()
-    functions = dict.fromkeys(launch.code for each in schedules for launch in each.launches)
-    return {function: number for number, function in enumerate(functions)}
+    return [launch.code.binary for each in schedules for launch in each.launches]
 
 
 class _Backlog:
@@ -67,7 +67,7 @@ class _Backlog:
         if name in self._launches:
             self._launches[name].append(launch)
         elif self._compiler.has(name):
-            launch.load()
+            launch.compile()
         else:
             self._launches[name] = [launch]
             self.process.submit(name, launch.source)
@@ -81,12 +81,12 @@ class _Backlog:
             if usable_cores() > 1:
                 self.process.start()
 
-    def load_finished(self) -> None:
+    def collect_finished(self) -> None:
         while self.process.finished:
             name, object_code = self.process.finished.popitem()
             for launch in self._launches.pop(name, ()):
-                launch.load(object_code)
+                launch.compile(object_code)
 
     def compile_newest(self) -> None:
         for launch in self._launches.popitem()[1]:
-            launch.load()
+            launch.compile()

@@ -39,11 +39,11 @@ class CpuLaunch:
 
     @cached_property
     def code(self) -> NativeFunction:
-        return compiler_for(self.target).load(self.source)
+        return compiler_for(self.target).compile(self.source)
 
-    def load(self, object_code: bytes | None = None) -> None:
+    def compile(self, object_code: bytes | None = None) -> None:
         """Gets `code` now: from `object_code`, if the source has been compiled elsewhere."""
-        vars(self)["code"] = compiler_for(self.target).load(self.source, object_code)
+        vars(self)["code"] = compiler_for(self.target).compile(self.source, object_code)
 
     @property
     def is_compiled(self) -> bool:

@@ -27,12 +27,14 @@ _keeper = Keeper()
 
 
 class NativeFunction:
-    """The code at `address` lives as long as this object does."""
+    """A kernel's object code. Once linked, the code at `address` lives as long as this does."""
+
+    def __init__(self, binary: Binary) -> None:
+        self.binary, self.kernels, self.address = binary, binary.kernels, 0
 
     @off_main_thread
-    def __init__(self, binary: Binary) -> None:
-        self.binary, self.kernels = binary, binary.kernels
-        library = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process()
+    def _link(self) -> None:
+        library = llvm.JITLibraryBuilder().add_object_img(self.binary.code).add_current_process()
         number = next(_numbers)
         try:
             linker = _linker(number // LIBRARIES_PER_LINKER)
@@ -40,7 +42,15 @@ class NativeFunction:
         except RuntimeError as error:
             raise DeviceError(f"LLVM cannot link a kernel: {error}") from None
         _keeper.keep(linked, owner=self)
-        self.address: int = linked[ENTRY]
+        self.address = linked[ENTRY]
+
+
+@off_main_thread
+def _checked(binary: Binary) -> NativeFunction:
+    parsed = llvm.ObjectFileRef.from_data(binary.code)
+    if not (parsed and any(section.is_text() for section in parsed.sections())):
+        raise DeviceError("a kernel's object file holds no code")
+    return NativeFunction(binary)
 
 
 class Compiler:
@@ -75,22 +85,38 @@ class Compiler:
         """Whether that kernel is in memory or in the cache."""
         return bool(self._loaded.get(name)) or is_cached(self.identity, (name,))
 
-    def load(self, source: str, object_code: bytes | None = None) -> NativeFunction:
-        """`object_code` is that of `source`, if it has been compiled elsewhere."""
-        return self._load(name_for(source), lambda: object_code or self._object_code(source))
+    def compile(self, source: str, object_code: bytes | None = None) -> NativeFunction:
+        """Links nothing. `object_code` is that of `source`, if it has been compiled elsewhere."""
+        return self._compile(name_for(source), lambda: object_code or self._object_code(source))
+
+    def load(self, source: str) -> NativeFunction:
+        return self._linked(self.compile(source))
 
     def load_named(self, name: str, source: Callable[[], str]) -> NativeFunction:
         """For a source that `name` and Foveal's own code decide, and that is slow to write."""
-        return self._load(name, lambda: self._object_code(source()))
+        return self._linked(self._compile(name, lambda: self._object_code(source())))
 
-    def _load(self, name: str, object_code: Callable[[], bytes]) -> NativeFunction:
+    def link(self, binary: Binary) -> NativeFunction:
+        """The target must be one that this process can run."""
+
+        def linked() -> NativeFunction:
+            """One that the linker refuses must not be remembered."""
+            (function := NativeFunction(binary))._link()
+            return function
+
+        return self._linked(self._once(binary.kernels[0], linked))
+
+    def _compile(self, name: str, object_code: Callable[[], bytes]) -> NativeFunction:
         def build() -> NativeFunction:
             return NativeFunction(Binary(self.identity, (name,), object_code()))
 
-        return self._once(name, lambda: cached(self.identity, (name,), NativeFunction, build))
+        return self._once(name, lambda: cached(self.identity, (name,), _checked, build))
 
-    def link(self, binary: Binary) -> NativeFunction:
-        return self._once(binary.kernels[0], lambda: NativeFunction(binary))
+    def _linked(self, function: NativeFunction) -> NativeFunction:
+        with self._lock:
+            if not function.address:
+                function._link()
+        return function
 
     def _once(self, name: str, make: Callable[[], NativeFunction]) -> NativeFunction:
         with self._lock:

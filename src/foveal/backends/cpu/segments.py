@@ -45,7 +45,7 @@ class Lowered(NamedTuple):
 
 def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
     """Compiles for the target of the segment's schedules, which need not be this machine."""
-    binaries = _objects_of(segment)
+    binaries = compile_kernels(segment)
     numbers = {binary: number for number, binary in enumerate(dict.fromkeys(binaries))}
     storage = plan_storage(segment, CACHE_LINE, {THREADS: _THREAD_COUNT})  # type: ignore[dict-item]
     # The largest go first, so that the room it takes to pack them is used again by the rest.
@@ -57,12 +57,6 @@ def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
     constants = {home: distinct[each] for home, each in held.items()}
     layout = _lay_out(segment, storage, [numbers[binary] for binary in binaries], constants)
     return Lowered(layout, list(numbers), list(distinct))
-
-
-def _objects_of(segment: Segment[KernelSchedule[CpuLaunch]]) -> list[Binary]:
-    """One for each launch."""
-    compile_kernels(segment)
-    return [launch.code.binary for _, schedule in segment.steps for launch in schedule.launches]
 
 
 def _lay_out(
