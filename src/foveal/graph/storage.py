@@ -14,7 +14,7 @@ import numpy as np
 from foveal.core.errors import InputError
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.ir.shapes import certainly_equal, certainly_same_shape
+from foveal.ir.shapes import certainly_same_shape
 from foveal.ops.nn import gathering, movement
 from foveal.ops.spans import Span
 
@@ -101,38 +101,33 @@ class Sliced(View):
 class Reshaped:
     """A view or a copy, which NumPy decides by a layout that a trace does not have.
 
-    Either side may be written to, and the other is then refused.
+    Either side may be written to, and the other is then refused, unless only axes of length one
+    have changed. That is asked only after a write, since it guards symbolic extents.
     """
 
-    def __init__(self, base: Storage, value: Value) -> None:
-        self._base, self._own = base, Owned(value)
-        self._source: Value | None = base.read()
+    def __init__(self, base: Storage, shape: int | Sequence[int]) -> None:
+        before = base.read()
+        after = apply(movement.reshape, before, shape)
+        self._base, self._own, self._shapes = base, Owned(after), (before.shape, after.shape)
+        self._source: Value | None = before
+
+    def _is_view(self) -> bool:
+        before, after = ([extent for extent in shape if extent != 1] for shape in self._shapes)
+        return before == after
 
     def read(self) -> Value:
-        if self._source and self._base.read() is not self._source:
-            raise InputError(_UNKNOWN_SHARING)
+        if self._source and (source := self._base.read()) is not self._source:
+            if not self._is_view():
+                raise InputError(_UNKNOWN_SHARING)
+            self._source = source
+            self._own.write(_with_shape(source, self._shapes[1]))
         return self._own.read()
 
     def write(self, value: Value | None) -> None:
-        self._base.write(None)
+        self._source = _with_shape(value, self._shapes[0]) if value and self._is_view() else None
+        self._base.write(self._source)
         self._own.write(value)
-        self._source = None
-
-
-def reshaped(base: Storage, shape: int | Sequence[int]) -> Storage:
-    before = base.read()
-    after = apply(movement.reshape, before, shape)
-    if not certainly_same_shape(_without_ones(before.shape), _without_ones(after.shape)):
-        return Reshaped(base, after)
-    return View(
-        base,
-        lambda whole: after if whole is before else _with_shape(whole, after.shape),
-        lambda whole, part: _with_shape(part, whole.shape),
-    )
-
-
-def _without_ones(shape: Sequence[int]) -> list[int]:
-    return [extent for extent in shape if not certainly_equal(extent, 1)]
+        self._source = self._source and self._base.read()
 
 
 def transposed(base: Storage, axes: Sequence[int] | None) -> Storage:

@@ -14,7 +14,7 @@ from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.graph.build import HasValue, apply, as_value, plain_attribute
 from foveal.graph.graph import Value
-from foveal.graph.storage import Borrowed, Owned, Sliced, Storage, View, reshaped, transposed
+from foveal.graph.storage import Borrowed, Owned, Reshaped, Sliced, Storage, View, transposed
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
@@ -169,7 +169,7 @@ class Traced(HasValue):
     __copy__ = copy
 
     def reshape(self, *shape: Any) -> Traced:
-        return self._view(reshaped, shape[0] if len(shape) == 1 else shape)
+        return self._view(Reshaped, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Traced:
         order = axes[0] if len(axes) == 1 else axes or None
