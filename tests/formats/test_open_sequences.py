@@ -64,7 +64,14 @@ def float_range(g, x):
     return g("Range", np.float32(-0.5), end, np.float32(0.75))
 
 
+def relative_positions(g, x):
+    """A window of 9 entries, cut or filled up to one for each distance between two columns."""
+    margin = g("Sub", extent(g, x, [1]), [5])
+    return g("Pad", np.arange(9, dtype=np.float32), g("Concat", margin, margin, axis=0))
+
+
 OPEN = {
+    "relative_positions": relative_positions,
     "cumsum": lambda g, x: [g("CumSum", x, 1), g("CumSum", x, 0, exclusive=1, reverse=1)],
     "top_k": lambda g, x: g("TopK", x, g("Min", extent(g, x, [1]), [6]), outputs=2),
     "sort": lambda g, x: g("TopK", x, extent(g, x, [0]), axis=0, largest=0, outputs=2),

@@ -2,11 +2,13 @@
 
 import copy
 import random
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from conftest import require_backend
+from fences import fenced
 from formats.onnx_builder import Builder
 from onnxruntime import GraphOptimizationLevel as Level
 from onnxruntime import InferenceSession, SessionOptions
@@ -149,7 +151,7 @@ class RandomGraph:
         return self.g("Concat", *parts, axis=self.rng.randrange(rank))
 
     def pad(self, x, rank):
-        widths = self.joined([self.number(0, 1, 2), self.number(0, 1, 3, -1)])
+        widths = self.joined([self.number(0, 1, 2), self.g("Sub", self.number(1, 2, 4), [2])])
         mode = self.rng.choice(["constant", "constant", "edge"])
         return self.g("Pad", x, widths, None, [self.rng.randrange(rank)], mode=mode)
 
@@ -265,10 +267,15 @@ class RandomGraph:
     )
 
 
+def placed(array):
+    """Where the system allows, reading past its end stops the process."""
+    return array if sys.platform == "win32" else fenced(array)
+
+
 def outcome_of(model, call):
     """`None` if Foveal refuses these shapes."""
     try:
-        return list(model.run({"x0": call[0], "x1": call[1]}).values())
+        return list(model.run({"x0": placed(call[0]), "x1": placed(call[1])}).values())
     except (fv.InputError, fv.ModelError):
         return None
 

@@ -18,7 +18,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.shape_arithmetic import tensor_of
 from foveal.graph.tracing import Traced
-from foveal.ir.shapes import certainly_equal, is_symbolic
+from foveal.ir.shapes import certainly_at_most, certainly_equal, is_symbolic
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import elementwise, movement
@@ -121,13 +121,19 @@ def pad(
     """Negative pads crop."""
     amounts, chosen = size_list("pads", pads), _chosen_axes(x, axes, x.rank)
     require(len(amounts) == 2 * len(chosen), f"pads {amounts} must cover {len(chosen)} axes")
-    widths, kept = [(0, 0)] * x.rank, [slice(None)] * x.rank
-    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
-        widths[axis] = (0 if before < 0 else before, 0 if after < 0 else after)
-        kept[axis] = slice(-before if before < 0 else None, after if after < 0 else None)
+    pairs = dict(zip(chosen, zip(amounts, amounts[len(chosen) :], strict=False), strict=True))
+    signed = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    extents = (n + before + after for n, (before, after) in zip(x.shape, signed, strict=True))
+    require(all(n >= 0 for n in extents), f"pads {amounts} crop more than {x.shape} holds")
+    is_computed = isinstance(value, Value) and not value.is_constant
+    may_crop = any(is_symbolic([each]) and not certainly_at_most(0, each) for each in amounts)
+    if may_crop and mode == "constant" and not is_computed:
+        return apply(movement.pad_or_crop, x, signed, idioms.scalar("constant_value", value or 0))
+    widths = [(0 if before < 0 else before, 0 if after < 0 else after) for before, after in signed]
+    kept = [slice(-a if a < 0 else None, b if b < 0 else None) for a, b in signed]
     if mode != "constant":
         return apply(movement.pad, idioms.subscript(x, kept), widths, mode=mode)
-    if isinstance(value, Value) and not value.is_constant:
+    if isinstance(value, Value) and is_computed:
         return idioms.subscript(idioms.pad(x, widths, value), kept)
     fill = 0 if value is None else idioms.scalar("constant_value", value)
     return idioms.subscript(apply(movement.pad, x, widths, fill), kept)

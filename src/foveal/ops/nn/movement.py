@@ -96,10 +96,23 @@ def pad(
         f"widths must hold a (before, after) pair for each of the {x.rank} axes of x",
     )
     margins = list(map(_margin, widths))
-    fill = exact_number("value", value)
     if one_of("mode", mode, ("constant", *_BORDERS)) != "constant":
-        require(fill == 0, f"mode {mode!r} takes no value")
+        require(exact_number("value", value) == 0, f"mode {mode!r} takes no value")
         return _continued(x, margins, _BORDERS[mode])
+    return _filled_around(x, margins, value)
+
+
+@operator
+def pad_or_crop(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """As `pad` with a constant, but a negative width crops, by no more than there is.
+
+    No guard is needed on the sign of a symbolic width.
+    """
+    return _filled_around(x, widths, value)
+
+
+def _filled_around(x: Tensor, margins: Sequence[tuple[int, int]], value: float) -> Tensor:
+    fill = exact_number("value", value)
     if x.quantization:
         return padded(x, margins, codes.nearest_code("x", x, float(fill)))
     fits = x.dtype.is_float or (float(fill).is_integer() and x.dtype.holds(fill, fill))
