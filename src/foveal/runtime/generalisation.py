@@ -8,6 +8,7 @@ and has symbols for fewer numbers: the sizes of images, and whatever has been se
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -98,14 +99,13 @@ class Generalisation:
         return {constants[place] for place in changed}
 
     def planner(self, recorded: Recorded, options: Options) -> Planner:
+        """Recordings with one skeleton and equal constants share their programs."""
         is_shared = recorded.works_only_on_images and not recorded.constants
         table, key = self._shared if is_shared else self._own, (options.key, recorded.skeleton)
-        made, generation = _Programs(recorded, options), 0
-        while True:
-            programs = table.setdefault((key, generation), made)
-            if all(map(still_holds, programs.contents, recorded.constants)):
-                return Planner(recorded, options, programs, self._history_of(recorded))
-            generation += 1
+        made = _Programs(recorded, options)
+        held = (table.setdefault((key, place), made) for place in itertools.count())
+        programs = next(p for p in held if all(map(still_holds, p.contents, recorded.constants)))
+        return Planner(recorded, options, programs, self._history_of(recorded))
 
     def _history_of(self, recorded: Recorded) -> History:
         return self._histories.make(recorded.skeleton, History)
