@@ -16,7 +16,7 @@ from foveal.backends.cpu.object_code import ENTRY
 from foveal.backends.cpu.prefetching import PREFETCHING
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
-from foveal.backends.lowering.vectors import first_offset, is_gather, varying_part
+from foveal.backends.lowering.vectors import varying_part
 from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Expr, Load, Op, Var
 from foveal.ir.index import known
@@ -104,7 +104,8 @@ class _LlvmEmitter(Emitter):
         if isinstance(node, MaskedLoad):
             return node.args
         operands = super().operands(node)
-        if not (is_gather(node) and operands == node.args):
+        is_gather = isinstance(node, Load) and self.first_offset(node) is None
+        if not (is_gather and operands == node.args):
             return operands
         offsets, _ = in_order(node.args[0])
         if (listed := listed_offsets(offsets)) is not None:
@@ -122,7 +123,7 @@ class _LlvmEmitter(Emitter):
             return self._instructions.spell(node, operands)
         if isinstance(node, MaskedLoad):
             return self._masked_load(node, *operands)
-        if first_offset(node) is not None:
+        if self.first_offset(node) is not None:
             return self._load(node.tensor, operands[0], kind)
         return self._gather(node, operands)
 

@@ -57,6 +57,7 @@ class Emitter(ABC):
         self._computed: dict[Expr, _Computed] = {}
         self._watchers: dict[Var | Tensor, list[Expr]] = {}
         self._simpler = functools.cache(self._simplified)
+        self.first_offset = functools.cache(first_offset)
         self.mutables: dict[Var, str] = {}
 
     def fresh(self, stem: str = "v") -> str:
@@ -158,7 +159,7 @@ class Emitter(ABC):
         if (simpler := self._simpler(node)) is not None:
             return (simpler,)
         if isinstance(node, Load):
-            first = first_offset(node)
+            first = self.first_offset(node)
             return node.args if first is None else (first,)
         if isinstance(node, Op) and node.lanes > 1:
             return [splat(arg, node.lanes) for arg in node.args]
