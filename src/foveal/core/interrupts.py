@@ -14,7 +14,7 @@ import operator
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import partial
@@ -100,6 +100,14 @@ def off_main_thread(function: Callable[Arguments, Result]) -> Callable[Arguments
             task.withdraw()
 
     return call
+
+
+@off_main_thread
+def map_off_main_thread(
+    function: Callable[[Value], Result], items: Iterable[Value]
+) -> list[Result]:
+    """For a function that would otherwise start a thread for each of many short calls."""
+    return list(map(function, items))
 
 
 class Task:
