@@ -106,9 +106,8 @@ def test_every_feature_is_part_of_a_processors_identity():
 def test_a_binary_that_the_driver_refuses_is_built_again(backend, entry_folder):
     start(backend)
     with new_start(backend):
-        genuine = {
-            code.binary.code for p in fv.load(MODEL)._runner().artifacts() for code in p.code
-        }
+        (model := fv.load(MODEL))(X)
+        genuine = {code.binary.code for p in model._runner().artifacts() for code in p.code}
     for path in list(entry_folder.iterdir()):
         contents = bytes(Entries.open().read(path.name))
         for code in genuine:

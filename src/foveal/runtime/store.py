@@ -23,6 +23,7 @@ from foveal.cache.entries import Entries
 from foveal.cache.keys import digest_of, key_for, name_for
 from foveal.cache.trees import read_tree, write_tree
 from foveal.core.errors import DeviceError
+from foveal.core.interrupts import map_off_main_thread
 from foveal.core.shape_functions import Dimensions, ShapeFunction
 from foveal.core.symbols import Symbol
 from foveal.runtime.artifact import Artifact, CompiledSegment, Domain
@@ -131,7 +132,8 @@ class Store:
         identity, binaries, layout, constants = tree
         for loader in (each for each in self._loaders if each.identity == identity):
             with suppress(DeviceError):
-                code = [loader.load(Binary(identity, tuple(k), c.tobytes())) for k, c in binaries]
+                stored = [Binary(identity, tuple(k), c.tobytes()) for k, c in binaries]
+                code = map_off_main_thread(loader.load, stored)
                 return Restored(loader.restore(layout, code, constants, dimensions), loader)
         return None
 
