@@ -14,18 +14,8 @@ from foveal.core.symbols import Symbol
 from foveal.ir.shapes import ShapeSpace
 from foveal.ir.shapes.functions import shape_function
 from foveal.ops.nn.coordinates import scaled_extent
-from foveal.runtime.program import Program
 
 CHANNELS = 4
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """Has an entry for each time that a model is traced."""
-    made, trace = [], Program.__init__
-    monkeypatch.setenv("FOVEAL_CACHE_LIMIT", "0")
-    monkeypatch.setattr(Program, "__init__", lambda *a, **k: made.append(trace(*a, **k)))
-    return made
 
 
 def images(sides=2, least=1, multiple=1):
