@@ -66,8 +66,8 @@ class Specialised(Generic[OwnTracing]):
         self.ready = self.artifact and self.artifact.executor_for(dimensions)
         """Both are absent until it is compiled."""
 
-    @property
-    def domain(self) -> Domain:
+    def plan(self) -> Domain:
+        """The calls that it serves. This raises for what is refused, and compiles nothing."""
         return self.artifact.domain if self.artifact else self.traced().program.domain
 
     @property

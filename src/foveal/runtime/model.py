@@ -115,6 +115,7 @@ class Model:
         """With every shape fixed by the file, only the file can be at fault."""
         try:
             part = self._runner().first_part(self._fixed_signature())
+            part.program.plan()
         except InputError as error:
             raise ModelError(str(error)) from None
         if not part.stop:

@@ -98,7 +98,7 @@ class Part:
     def onward(self) -> Origin:
         """That of what follows it, which is traced from the same values as its own program."""
         assert self.stop
-        symbols, guards = self.program.domain
+        symbols, guards = self.program.plan()
         position = (*self.origin.position[:-1], (self.stop.position, self.stop.answers))
         return self.origin.then(([s and tuple(s) for s in symbols], _digest_of(guards)), position)
 
@@ -233,6 +233,6 @@ def _continuation(part: Part, outcome: Decision | Signature) -> Part:
         origin = origin.then(_kinds_of(outcome), origin.position)
         numbers, own = dimensions_of(outcome), origin.place.changing_extents(outcome)
     first = len(part.dimensions)
-    symbols = [*part.program.domain.symbols, *(s and Symbol(s.leader + first, s.hint) for s in own)]
+    symbols = [*part.program.plan().symbols, *(s and Symbol(s.leader + first, s.hint) for s in own)]
     dimensions = (*part.dimensions, *numbers)
     return Part(origin, dimensions, symbols, lambda request: traced().continued(outcome, request))
