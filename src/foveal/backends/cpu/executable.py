@@ -17,13 +17,16 @@ from foveal.backends.cpu.steps import LinkedSteps, Steps
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.dtypes import Array
+from foveal.core.interrupts import map_off_main_thread
 
 
 class CpuExecutable(Steps):
     def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
         self.segment, (layout, objects, held) = segment, lower(segment)
         self._targets = [each.target for _, schedule in segment.steps for each in schedule.launches]
-        functions = [compiler_for(self._targets[0]).link(binary) for binary in objects]
+        functions = map_off_main_thread(
+            lambda each: compiler_for(self._targets[0]).link(each), objects
+        )
         linked = LinkedSteps(layout, functions, [each.contents for each in held], pool, held)
         super().__init__(linked, segment.dimensions)
 
