@@ -50,7 +50,8 @@ class Stream(NamedTuple):
 STREAMS = (
     Stream("MiniLM", f"{_MINILM}/model.onnx", client.sentences),
     # In a dynamically quantized model, a float's last bit can tip a code, and those add up.
-    Stream("MiniLM, int8", f"{_MINILM}/model_quantized.onnx", client.sentences, tolerance=0.05),
+    # ONNX Runtime differs from itself by 0.075 here, with its optimisations on and off.
+    Stream("MiniLM, int8", f"{_MINILM}/model_quantized.onnx", client.sentences, tolerance=0.1),
     Stream("PP-OCR recogniser", "PP-OCRv6_rec_small.onnx", client.text_lines),
     Stream("PP-OCR detector", "PP-OCRv6_det_small.onnx", client.pages),
     Stream("Piper", _VOICE, client.phonemes),
