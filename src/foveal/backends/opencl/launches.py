@@ -92,6 +92,9 @@ class LinkedLaunches:
         homes = layout.outside_count + len(constants) + layout.block_count
         self._buffers = np.zeros(homes, np.uintp)
         self._outside_starts = np.zeros(layout.outside_count, np.uint64)
+        # ctypes takes a short list in half the time that NumPy does.
+        outside = self._buffers[: layout.outside_count], self._outside_starts
+        self._handles, self._first_elements = map(np.ctypeslib.as_ctypes, outside)
         self._starts = np.zeros(len(tensors), np.uint64)
         self._scalars = np.zeros(sum(call.scalar_count for call in layout.calls), np.int32)
         for_a_call, for_a_shape = self._settings()
@@ -151,8 +154,8 @@ class LinkedLaunches:
 
     def point_at(self, transfers: Transfers) -> None:
         """For `bindings` to read."""
-        self._buffers[: len(transfers.blocks)] = [block.handle for block in transfers.blocks]
-        self._outside_starts[:] = transfers.starts
+        self._handles[:] = [block.handle for block in transfers.blocks]
+        self._first_elements[:] = transfers.starts
 
     def snapshot(self) -> Snapshot:
         constants = [functools.partial(self.session.download, c) for c in self._constants]
