@@ -2,6 +2,7 @@ import json
 import math
 
 import numpy as np
+import onnx
 import pytest
 from cli.tool_models import residual_blocks, save
 from formats.onnx_builder import Builder
@@ -112,6 +113,17 @@ def test_layers_after_a_deciding_value_are_reached(tmp_path):
     for result in (results := Layers(model, [x.astype(np.float32)]).results()):
         np.testing.assert_array_equal(result.array, np.nonzero(x))
     assert len(results) == 2
+
+
+def test_a_loop_is_compared_by_its_results_and_not_by_their_bits(foveal, tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19]>
+    sums(float[3] start, float[40, 3] x) => (float[3] last, float[40, 3] rows) {
+        last, rows = Scan<num_scan_inputs = 1, body = step(float[3] sum, float[3] item)
+            => (float[3] next, float[3] row) { next = Add(sum, item) row = Tanh(next) }>(start, x)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "scan.onnx")
+    status, lines, _ = foveal("compare", path, "-c", "cpu,reference", "--all")
+    assert status == 0 and "agree on all 2 results" in lines[-1]
 
 
 def test_a_network_of_one_function_is_taken_apart_into_operators():

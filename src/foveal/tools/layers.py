@@ -12,6 +12,7 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.block import Block, Key, Layer, Pause
 from foveal.graph.graph import Node, Value, nodes_between
+from foveal.graph.loops import loop
 from foveal.ops.nn.conversion import dequantize, quantize
 from foveal.runtime.model import Model
 from foveal.runtime.runner import Origin, Runner
@@ -33,6 +34,7 @@ class Layers:
 
     Constants are left out. So are the floats within a quantized layer that is spelled as
     dequantize, operator and quantize: no run computes them, and asking would change its rounding.
+    So is a loop's record, whose integers hold the bits of floats.
     """
 
     def __init__(self, model: Model, inputs: Sequence[Array]) -> None:
@@ -54,6 +56,7 @@ class Layers:
             layers = block.layers
         self._block, self._values = block, values
         unreal = _within_quantized_layers(reached.live if isinstance(reached, Pause) else reached)
+        unreal |= {v for v in values.values() if v.producer and v.producer.operator is loop}
         varying = _varying(block, values)
         self._makers = {
             key: layer
