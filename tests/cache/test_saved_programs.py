@@ -98,7 +98,7 @@ def restated(program, **changes):
 
 FAULTS = {
     "damaged": lambda p: p._replace(binary=p.binary[:-1] + b"?"),
-    "for another device or driver": lambda p: restated(p, identity="0" * 64),
+    "for another device, driver or release": lambda p: restated(p, identity="0" * 64),
     "refused by the driver": lambda p: restated(p, code=bytes(len(p.binary))),
     "from a later release": lambda p: Program(p.name.replace(b"/1 ", b"/2 "), p.binary),
     "for another model": lambda p: restated(p, kernels=("another",)),

@@ -79,7 +79,7 @@ class SavedPrograms:
                 except DeviceError:
                     return "refused by the driver"
                 return None
-        return "for another device or driver"
+        return "for another device, driver or release"
 
     def check_covers(self, code: Iterable[Loaded]) -> None:
         held = {name for binary in self._loaded for name in binary.kernels}
