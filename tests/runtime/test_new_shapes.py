@@ -124,6 +124,13 @@ def test_python_that_reads_a_shape_gets_integers_and_runs_for_each(work):
         assert work() == {"record"} or number < 2
 
 
+def test_a_constant_that_follows_the_shape_takes_one_more_plan(work):
+    ramped = fv.jit(lambda x: x * len(x) + np.arange(x.shape[1], dtype=np.float32))
+    for number, x in enumerate(map(sample, [(3, 5), (4, 7), (6, 9), (8, 2)])):
+        assert_same(ramped(x), x * len(x) + np.arange(x.shape[1], dtype=np.float32))
+        assert work() == {"record"} or number < 2
+
+
 def test_a_new_shape_sees_the_present_state():
     gain, function = 2.0, fv.jit(lambda x: x * gain)
     for gain, size in zip([2.0, 2.0, 3.0, 2.0, 5.0], SIZES, strict=True):

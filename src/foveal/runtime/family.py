@@ -96,8 +96,8 @@ class Family:
         captures, room = Captures(weights, observer.note_taken), self.room
         planners: list[Planner] = []
 
-        def plan(general: Recorded) -> Specialised[Planned]:
-            planners.append(generalisation.planner(general, options))
+        def plan(part: Recorded, lifted: list[Value]) -> Specialised[Planned]:
+            planners.append(generalisation.planner(part, lifted, options))
             return planners[-1](arguments.space.dimensions)
 
         def plan_up_to_a_break(part: Recorded) -> tuple[Specialised[Planned], list[Value]]:

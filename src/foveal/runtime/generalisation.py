@@ -19,7 +19,7 @@ from foveal.core.weak import WeakValues
 from foveal.graph.graph import Value
 from foveal.runtime.dispatcher import Dispatcher, Request, Specialised
 from foveal.runtime.options import Options
-from foveal.runtime.recorded import Recorded, still_holds
+from foveal.runtime.recorded import Recorded, Sizes, still_holds
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import Store, open_entries
 from foveal.runtime.trace import Planned, planned
@@ -75,6 +75,7 @@ class Generalisation:
         """Calls that the cache has served. They are recorded only if one is to be compared."""
         self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
         self._histories: Specialisations[History] = Specialisations()
+        self._first_sizes: Specialisations[Sizes] = Specialisations()
         self._operands: Specialisations[tuple[list[Array | None], set[int]]] = Specialisations()
         """For each skeleton, its latest constants but weights, and the places that changed."""
 
@@ -88,6 +89,7 @@ class Generalisation:
             self._history_of(each).symbols_for(each.numbers, each.axes)
             self.changing_constants(each)
         constants = recorded.constants
+        self._first_sizes.make(recorded.skeleton, lambda: recorded.sizes)
         known, changed = self._operands.find(recorded.skeleton) or ([], set())
         changed = changed | {
             place
@@ -98,14 +100,20 @@ class Generalisation:
         self._operands.put(recorded.skeleton, (latest, changed))
         return {constants[place] for place in changed}
 
-    def planner(self, recorded: Recorded, options: Options) -> Planner:
+    def planner(self, original: Recorded, lifted: Sequence[Value], options: Options) -> Planner:
         """Recordings with one skeleton and equal constants share their programs."""
+        history = self._history_of(recorded := original.lifting(lifted))
+        # Lifting gives another skeleton, whose history would lack the calls before the change.
+        if lifted and (first := self._first_sizes.find(original.skeleton)):
+            earlier = original.numbers_on_lifting(lifted, first)
+            if len(earlier) == len(recorded.numbers):
+                history.symbols_for(earlier, recorded.axes)
         is_shared = recorded.works_only_on_images and not recorded.constants
         table, key = self._shared if is_shared else self._own, (options.key, recorded.skeleton)
         made = _Programs(recorded, options)
         held = (table.setdefault((key, place), made) for place in itertools.count())
         programs = next(p for p in held if all(map(still_holds, p.contents, recorded.constants)))
-        return Planner(recorded, options, programs, self._history_of(recorded))
+        return Planner(recorded, options, programs, history)
 
     def _history_of(self, recorded: Recorded) -> History:
         return self._histories.make(recorded.skeleton, History)

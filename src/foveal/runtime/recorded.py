@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
@@ -32,6 +32,13 @@ class Slot:
 
     place: int
     is_formula: bool = False
+
+
+class Sizes(NamedTuple):
+    """What a recording has beside its skeleton, apart from the contents of its constants."""
+
+    numbers: tuple[int, ...]
+    constant_shapes: tuple[tuple[int, ...], ...]
 
 
 class Recorded:
@@ -68,6 +75,7 @@ class Recorded:
         slots = (Slot(p) if symbol else self.numbers[p] for p, symbol in enumerate(space.symbols))
         self.shapes = {value: tuple([next(slots) for _ in value.shape]) for value in arguments}
         self.shapes |= {v: tuple(map(self._slot, v.shape, range(v.rank))) for v in further}
+        self._input_numbers = len(self.numbers)
         self.arguments = {node: self._arguments_of(node) for node in graph.nodes}
         """Both have a `Slot` for each integer that may change."""
         self._evaluate = shape_function(self._formulas)
@@ -113,10 +121,14 @@ class Recorded:
         spelled = [(operator, repr(arguments), *reads) for operator, arguments, *reads in nodes]
         return tuple(map(tuple, (spelled, *others)))
 
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes((*self.numbers,), (*(value.shape for value in self.constants),))
+
     @functools.cached_property
     def structure(self) -> Hashable:
         """Equal for graphs that differ at most in the contents of their constants."""
-        return self.skeleton, (*self.numbers,), (*(value.shape for value in self.constants),)
+        return self.skeleton, self.sizes
 
     @functools.cached_property
     def works_only_on_images(self) -> bool:
@@ -172,6 +184,13 @@ class Recorded:
         calls = [call._replace(inputs=renewed(call.inputs)) for call in self.calls]
         further = (*self._further, *renewed(constants))
         return Recorded(self.given, further, renewed(self._outputs), calls, self._space)
+
+    def numbers_on_lifting(self, constants: Sequence[Value], sizes: Sizes) -> list[int]:
+        """The numbers that `lifting` would give a recording with this skeleton and those sizes."""
+        shapes = dict(zip(self.constants, sizes.constant_shapes, strict=True))
+        end = self._input_numbers
+        extents = [extent for value in constants for extent in shapes[value]]
+        return [*sizes.numbers[:end], *extents, *sizes.numbers[end:]]
 
     def fingerprint(self) -> Fingerprint | None:
         """Of all but its `numbers`."""

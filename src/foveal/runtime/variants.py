@@ -50,7 +50,7 @@ class Variants:
         recorded: Recorded,
         liftable: Collection[Value],
         required: Collection[Value],
-        plan: Callable[[Recorded], Specialised[Planned]],
+        plan: Callable[[Recorded, list[Value]], Specialised[Planned]],
     ) -> tuple[Specialised[Planned], list[Value]]:
         """A program, and the constants that it takes after the function's own inputs.
 
@@ -72,7 +72,7 @@ class Variants:
             if count >= (_CHANGES_TO_LIFT_WEIGHTS if is_weights else 1):
                 wanted.add(constants[number])
         lifted = recorded.liftable([v for v in constants if v in wanted and v in liftable])
-        program = plan(recorded.lifting(lifted))
+        program = plan(recorded, lifted)
         inputs = set(lifted)
         contents = [None if value in inputs else value.data for value in constants]
         variant = _Variant(recorded.structure, contents, changes, program)
