@@ -14,7 +14,6 @@ from formats.onnx_builder import Builder
 import foveal as fv
 from foveal.backends.binaries import origins
 from foveal.backends.cpu.native import compiler_for
-from foveal.backends.cpu.pool import pool_of
 from foveal.backends.cpu.target import host_target
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
@@ -66,7 +65,6 @@ def forget_kernels(backend="cpu"):
 @contextmanager
 def new_start(backend="cpu"):
     """Yields a set, which at the end has those of `STAGES` that were done."""
-    pool_of(2).start()  # Its own code would count too, in whichever test came first.
     forget_kernels(backend)
     done, before = set(), origins["compiled"]
 

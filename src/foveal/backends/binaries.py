@@ -50,6 +50,7 @@ def cached(
     kernels: tuple[str, ...],
     load: Callable[[Binary], OwnLoaded],
     build: Callable[[], OwnLoaded],
+    counts: Counter[str] = origins,
 ) -> OwnLoaded:
     """Loads the cache's binary. If there is none, or the device refuses it, builds another."""
     entries = Entries.open()
@@ -57,10 +58,10 @@ def cached(
     if entries and (code := entries.read(key)) is not None:
         with suppress(DeviceError):
             loaded = load(Binary(identity, kernels, code.tobytes()))
-            origins["found"] += len(kernels)
+            counts["found"] += len(kernels)
             return loaded
     built = build()
-    origins["compiled"] += len(kernels)
+    counts["compiled"] += len(kernels)
     if entries:
         with suppress(DeviceError):
             entries.write([built.binary.code], key)

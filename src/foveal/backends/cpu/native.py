@@ -8,11 +8,12 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-from foveal.backends.binaries import Binary, cached, is_cached
+from foveal.backends.binaries import Binary, cached, is_cached, origins
 from foveal.backends.cpu.object_code import ENTRY, HAS_JITLINK, CodeGenerator, Machine
 from foveal.backends.cpu.target import Target
 from foveal.cache.keys import name_for
@@ -93,8 +94,11 @@ class Compiler:
         return self._linked(self.compile(source))
 
     def load_named(self, name: str, source: Callable[[], str]) -> NativeFunction:
-        """For a source that `name` and Foveal's own code decide, and that is slow to write."""
-        return self._linked(self._compile(name, lambda: self._object_code(source())))
+        """For a source that `name` and Foveal's own code decide, and that is slow to write.
+
+        It is no kernel, and so is not counted among their `origins`.
+        """
+        return self._linked(self._compile(name, lambda: self._object_code(source()), Counter()))
 
     def link(self, binary: Binary) -> NativeFunction:
         """The target must be one that this process can run."""
@@ -106,11 +110,13 @@ class Compiler:
 
         return self._linked(self._once(binary.kernels[0], linked))
 
-    def _compile(self, name: str, object_code: Callable[[], bytes]) -> NativeFunction:
+    def _compile(
+        self, name: str, object_code: Callable[[], bytes], counts: Counter[str] = origins
+    ) -> NativeFunction:
         def build() -> NativeFunction:
             return NativeFunction(Binary(self.identity, (name,), object_code()))
 
-        return self._once(name, lambda: cached(self.identity, (name,), _checked, build))
+        return self._once(name, lambda: cached(self.identity, (name,), _checked, build, counts))
 
     def _linked(self, function: NativeFunction) -> NativeFunction:
         with self._lock:
