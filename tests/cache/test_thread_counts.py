@@ -30,6 +30,12 @@ def test_another_thread_count_starts_warm():
     assert not done
 
 
+def test_a_warm_model_names_its_own_thread_count():
+    fv.load(MODEL, threads=1)(X)
+    [(_, device)] = fv.load(MODEL, threads=5).shares(X)
+    assert device.endswith("5 threads")
+
+
 def test_kernels_that_were_chosen_for_few_threads_are_kept_beside_those_for_many():
     random, g = np.random.default_rng(0), Builder()
     x = random.standard_normal((1, 8, 64, 64), np.float32)

@@ -116,6 +116,8 @@ class Loader(Protocol):
 
     identity: str
     """That of the binaries which it can load."""
+    device: str
+    """As its back end names it."""
 
     def choices(self) -> object:
         """What else decides its kernels, such as tuning, as a plain value."""

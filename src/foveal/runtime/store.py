@@ -95,14 +95,19 @@ class Store:
     def _artifact(
         self, domain: Domain, dimensions: Dimensions, wiring: Any, sizes: Any, segments: Any
     ) -> Artifact | None:
-        compiled = []
+        compiled, shares, stored = [], [], Wiring(*wiring)
         self.options.offer_programs()
-        for name, reads, writes in segments:
+        for (name, reads, writes), (backend, _, count) in zip(segments, stored.shares, strict=True):
             if not (restored := self.read_segment(name, dimensions)):
                 return None
             compiled.append(CompiledSegment(*restored, reads, writes, name))
+            shares.append((backend, restored.loader.device, count))  # Its threads may differ.
         found = Artifact(
-            domain, Wiring(*wiring), ShapeFunction(*sizes), compiled, self.options.home
+            domain,
+            stored._replace(shares=shares),
+            ShapeFunction(*sizes),
+            compiled,
+            self.options.home,
         )
         if self.options.programs:
             self.options.programs.check_covers(found.code)

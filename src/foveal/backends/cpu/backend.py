@@ -67,7 +67,7 @@ class CpuBackend:
             CpuTemplates(host_target(instruction_set), threads),
             threads,
         )
-        self.device = f"{self._templates.target}, {threads} thread{'s' * (threads > 1)}"
+        self.device = self._templates.target.device_name(threads)
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:
         body, templates = group.body, self._templates

@@ -177,8 +177,9 @@ def aligned_copy(array: Array) -> Array:
 
 class CpuLoader:
     def __init__(self, instruction_set: str, threads: int) -> None:
-        self._compiler, self._threads = compiler_for(host_target(instruction_set)), threads
-        self.identity = self._compiler.identity
+        target = host_target(instruction_set)
+        self._compiler, self._threads = compiler_for(target), threads
+        self.identity, self.device = self._compiler.identity, target.device_name(threads)
 
     def choices(self) -> object:
         return None

@@ -148,6 +148,9 @@ class Target:
     def __str__(self) -> str:
         return f"{self.processor}, {self.instructions.name}"
 
+    def device_name(self, threads: int) -> str:
+        return f"{self}, {threads} thread{'s' * (threads > 1)}"
+
 
 def generic_target(instructions: InstructionSet, triple: str | None = None) -> Target:
     """Any processor with these instructions, and no others."""

@@ -200,12 +200,12 @@ class Launches:
 class OpenClLoader:
     def __init__(self, wanted: str, threads: int) -> None:
         device = choose_device(wanted)
-        self._session, self._name = session_on(device), device.name.strip()
+        self._session, self.device = session_on(device), device.name.strip()
         self._sizes = device.max_compute_units, device.max_mem_alloc_size
         self.identity, self.memory = self._session.identity, self._session.memory
 
     def choices(self) -> object:
-        return self._sizes, tuning_records(self._name).choices()
+        return self._sizes, tuning_records(self.device).choices()
 
     def load(self, binary: Binary) -> Built:
         return self._session.load(binary)
