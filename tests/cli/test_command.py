@@ -70,7 +70,7 @@ def test_probabilities_are_printed_as_they_are(foveal, backend):
 
 def test_a_warm_start_tells_where_it_ran_without_the_importer(foveal, entry_folder, monkeypatch):
     cold = foveal("run", "means.onnx", "green.png").lines[-2]
-    monkeypatch.delattr("foveal.loading.import_network")
+    monkeypatch.setattr("foveal.loading.import_network", None)
     assert foveal("run", "means.onnx", "green.png").lines[-2] == cold
     assert cold.startswith("Ran on    cpu (") and "operator" in cold
 
