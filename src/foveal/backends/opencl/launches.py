@@ -94,6 +94,7 @@ class LinkedLaunches:
         self._outside_starts = np.zeros(layout.outside_count, np.uint64)
         # ctypes takes a short list in half the time that NumPy does.
         outside = self._buffers[: layout.outside_count], self._outside_starts
+        self._first_elements: Any
         self._handles, self._first_elements = map(np.ctypeslib.as_ctypes, outside)
         self._starts = np.zeros(len(tensors), np.uint64)
         self._scalars = np.zeros(sum(call.scalar_count for call in layout.calls), np.int32)
