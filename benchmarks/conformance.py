@@ -22,7 +22,7 @@ from foveal.interop import onnx_backend
 
 _OVERLY_PRECISE = (
     # The expected values hold the rounding errors of a softmax computed wholly in float16.
-    "test_attention_4d_causal_fp16",
+    "test_attention_4d_causal_fp16_expanded",
     # Where the exact answer is zero, the case expects the rounding error of NumPy's own FFT.
     "test_dft_inverse",
 )

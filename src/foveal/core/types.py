@@ -13,7 +13,7 @@ from foveal.core.quantization import Quantization
 
 
 class TensorType(NamedTuple):
-    """What the compiler knows of a tensor in a specialised graph."""
+    """What the compiler knows of a tensor in a graph. An extent may be a symbolic `Dim`."""
 
     shape: tuple[int, ...]
     dtype: DType

@@ -23,7 +23,7 @@ _SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, Quantization, r
 """Types whose `repr` tells all."""
 
 _constants: Findings[object] = Findings()
-"""Each input shape has a graph of its own, and they all read the same weights."""
+"""A model may be traced several times, and all its graphs read the same weights."""
 
 
 class _ForeignError(Exception):

@@ -1,4 +1,4 @@
-"""A loaded network, with a program for each set of input shapes that it has met."""
+"""A loaded network: its inputs, outputs and state, and the runners that hold its programs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A specialised graph, placed on back ends and ready to run."""
+"""A traced graph, placed on back ends and ready to run."""
 
 from __future__ import annotations
 
@@ -32,10 +32,7 @@ from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, types_of
 from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
-from foveal.runtime.store import (
-    Store,
-    open_entries,
-)
+from foveal.runtime.store import Store, open_entries
 
 
 class Program:

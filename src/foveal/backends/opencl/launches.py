@@ -95,7 +95,7 @@ class LinkedLaunches:
         # ctypes takes a short list in half the time that NumPy does.
         outside = self._buffers[: layout.outside_count], self._outside_starts
         self._first_elements: Any
-        self._handles, self._first_elements = map(np.ctypeslib.as_ctypes, outside)
+        self._frame: list[Any] = list(map(np.ctypeslib.as_ctypes, outside))
         self._starts = np.zeros(len(tensors), np.uint64)
         self._scalars = np.zeros(sum(call.scalar_count for call in layout.calls), np.int32)
         for_a_call, for_a_shape = self._settings()
@@ -155,8 +155,9 @@ class LinkedLaunches:
 
     def point_at(self, transfers: Transfers) -> None:
         """For `bindings` to read."""
-        self._handles[:] = [block.handle for block in transfers.blocks]
-        self._first_elements[:] = transfers.starts
+        handles, starts = self._frame
+        handles[:] = [block.handle for block in transfers.blocks]
+        starts[:] = transfers.starts
 
     def snapshot(self) -> Snapshot:
         constants = [functools.partial(self.session.download, c) for c in self._constants]
