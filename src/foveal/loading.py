@@ -13,7 +13,8 @@ from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
 from foveal.formats.source import PathOrBytes, Source, read_source
-from foveal.runtime.model import OUT_OF_MEMORY, Model, Opened, open_network
+from foveal.runtime.model import OUT_OF_MEMORY, Model
+from foveal.runtime.opening import Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
 

@@ -8,24 +8,24 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from foveal.backends.binaries import Loaded
 from foveal.backends.device_array import DeviceArray, Memory, copy_to
-from foveal.cache.keys import name_for
-from foveal.core.dtypes import Array, as_array
+from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
 from foveal.core.forks import delaying_forks
-from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.runtime.devices import home_of
 from foveal.runtime.effects import note_new_state
-from foveal.runtime.executor import Signature, native_dtype, signature_of
+from foveal.runtime.executor import Signature, signature_of
+from foveal.runtime.feeds import Feed, by_name, in_order
 from foveal.runtime.interface import Interface
 from foveal.runtime.open_extents import open_extents
+from foveal.runtime.opening import Opened
 from foveal.runtime.options import Options
 from foveal.runtime.runner import Origin, Part, Runner
 from foveal.runtime.saved_programs import save_programs
@@ -41,41 +41,6 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.runtime.program import Program
 
 OUT_OF_MEMORY = "the model needs more memory than there is"
-
-
-class Opened(NamedTuple):
-    """A network, and what the cache has of it."""
-
-    network: Network | Callable[[], Network]
-    """If the cache knows it, it is read only once something must be traced."""
-    store: Store | None = None
-    known: Interface | None = None
-    digest: str | None = None
-    """Of all that it is read from."""
-
-
-def open_network(
-    read: Callable[[], Network], store: Store | None, digest: str | None = None
-) -> Opened:
-    """Without a store, `digest` is the one that a store would have."""
-    digest = store.digest if store else digest
-    if store and (known := Interface.read(store)):
-        return Opened(read, store, known, digest)
-    network = read()
-    if not network.external_digest:
-        return Opened(network, store, None, digest)
-    # The file's own digest never finds it, so the other files are always read.
-    digest = name_for(digest, network.external_digest)
-    store = store and dataclasses.replace(store, digest=digest)
-    return Opened(network, store, Interface.read(store) if store else None, digest)
-
-
-class _Feed(NamedTuple):
-    """The tensors of one call, in the order in which the network's block takes them."""
-
-    tensors: list[Any]
-    optional: tuple[str, ...] = ()
-    """The names of the optional inputs among them."""
 
 
 class Model:
@@ -136,12 +101,12 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the file's order, for inputs by name."""
-        results = self._evaluate(self._by_name(inputs))
+        results = self._evaluate(by_name(self.inputs, self.optional_inputs, inputs))
         return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
 
     def __call__(self, *inputs: Any) -> Any:
         """The output, or a tuple of several. Inside `jit`, it joins the graph if it can."""
-        results = self._evaluate(self._in_order(inputs))
+        results = self._evaluate(in_order(self.inputs, inputs))
         return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self, *examples: Any) -> Plan:
@@ -220,24 +185,7 @@ class Model:
             self._state = list(self._initial_state)
             self._streams = Streams(self._options.seed) if self._draws else None
 
-    def _in_order(self, inputs: Sequence[Any]) -> _Feed:
-        if len(inputs) != len(self.inputs):
-            names = [spec.name for spec in self.inputs]
-            raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
-        return _Feed(list(map(_checked_input, self.inputs, inputs)))
-
-    def _by_name(self, inputs: Mapping[str, Any]) -> _Feed:
-        names = [spec.name for spec in self.inputs]
-        if not isinstance(inputs, Mapping):
-            raise InputError(f"run takes a dict with the keys {names}")
-        is_plain = len(inputs) == len(names)
-        optional = [] if is_plain else [s for s in self.optional_inputs if s.name in inputs]
-        fed = tuple(spec.name for spec in optional)
-        if set(inputs) != {*names, *fed}:
-            raise InputError(f"the model's inputs are {names}, not {list(inputs)}")
-        return _Feed([_checked_input(s, inputs[s.name]) for s in (*self.inputs, *optional)], fed)
-
-    def _evaluate(self, feed: _Feed) -> Sequence[Any]:
+    def _evaluate(self, feed: Feed) -> Sequence[Any]:
         kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
         if kinds - {DeviceArray}:
             return self._trace(feed)
@@ -269,7 +217,7 @@ class Model:
     def _store_for(self, optional: tuple[str, ...]) -> Store | None:
         return self._store.including(optional) if self._store and optional else self._store
 
-    def _first_part(self, feed: _Feed) -> Part:
+    def _first_part(self, feed: Feed) -> Part:
         """Values that decide what runs next, and variables, are kept on the host."""
         signature, home = signature_of(feed.tensors), None if self._state else home_of(feed.tensors)
         runner = self._runner(feed.optional, home)
@@ -277,7 +225,7 @@ class Model:
             runner = self._runner(feed.optional)
         return runner.first_part(signature)
 
-    def _run_on_host_arrays(self, feed: _Feed, stream: list[Array]) -> Sequence[Array]:
+    def _run_on_host_arrays(self, feed: Feed, stream: list[Array]) -> Sequence[Array]:
         runner = self._runner(feed.optional)
         try:
             if not self._state:
@@ -289,7 +237,7 @@ class Model:
             raise DeviceError(OUT_OF_MEMORY) from None
         return results[: len(self.outputs)]
 
-    def _trace(self, feed: _Feed) -> list[Traced]:
+    def _trace(self, feed: Feed) -> list[Traced]:
         """It joins the graph of a jitted function if it can, and is else a graph break there."""
         from foveal.graph.build import as_value
         from foveal.graph.tracing import Traced
@@ -302,8 +250,8 @@ class Model:
             optional = feed.optional
             run = ModelRun(
                 self._identity,
-                lambda tensors: self._evaluate(_Feed(list(tensors), optional)),
-                lambda tensors: self._try_out(_Feed(list(tensors), optional)),
+                lambda tensors: self._evaluate(Feed(list(tensors), optional)),
+                lambda tensors: self._try_out(Feed(list(tensors), optional)),
             )
             results = graph_break(run, inputs)
         return list(map(Traced, results))
@@ -334,7 +282,7 @@ class Model:
         self._joins[kind] = joined is not None
         return joined
 
-    def _try_out(self, feed: _Feed) -> list[Array]:
+    def _try_out(self, feed: Feed) -> list[Array]:
         """The outputs of a run that does not count: the state stays as it is."""
         tensors = [*map(np.asarray, feed.tensors), *self._implicit_inputs()]
         return self._runner(feed.optional).run(tensors)[: len(self.outputs)]
@@ -343,11 +291,13 @@ class Model:
         """What the next run would be given beside its inputs."""
         return [*self._state, self._streams.peek()] if self._streams else self._state
 
-    def _examples(self, examples: Sequence[Any]) -> _Feed | None:
+    def _examples(self, examples: Sequence[Any]) -> Feed | None:
         if not examples:
             return None
-        is_named = len(examples) == 1 and isinstance(examples[0], Mapping)
-        feed = self._by_name(examples[0]) if is_named else self._in_order(examples)
+        if len(examples) == 1 and isinstance(examples[0], Mapping):
+            feed = by_name(self.inputs, self.optional_inputs, examples[0])
+        else:
+            feed = in_order(self.inputs, examples)
         return feed._replace(tensors=feed.tensors + self._implicit_inputs())
 
     def programs(self, *examples: Any) -> list[Program]:
@@ -363,7 +313,7 @@ class Model:
             return [part]
         if not feed and self.inputs:
             raise InputError(f"{part.stop.label}: {part.stop.reason}, so give example inputs")
-        tensors, optional = feed or _Feed(self._implicit_inputs())
+        tensors, optional = feed or Feed(self._implicit_inputs())
         parts: dict[Part, None] = {}
         self._runner(optional).run(list(map(np.asarray, tensors)), parts.setdefault)
         return list(parts)
@@ -428,25 +378,3 @@ def _reloaded(
 def _imported(network: Network | Callable[[], Network], options: Options) -> Network:
     with options.limits.in_force():
         return network() if callable(network) else network
-
-
-def _is_traced(given: object) -> TypeGuard[Traced]:
-    return isinstance(given, StandIn) and not isinstance(given, DeviceArray)
-
-
-def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray:
-    """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
-    holder = given.value if _is_traced(given) else given if isinstance(given, Quantized) else None
-    stated = holder.quantization if holder else None
-    if stated not in (None, spec.quantization):
-        expected = spec.quantization or "no quantization"
-        raise InputError(f"input {spec.name!r} has {expected}, not {stated}")
-    tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
-    if not isinstance(tensor, StandIn):
-        tensor = as_array(f"input {spec.name!r}", tensor)
-    # To read a traced tensor's own shape would fix its symbolic dimensions.
-    shape = tensor.value.shape if _is_traced(tensor) else tensor.shape
-    if native_dtype(tensor) != spec.dtype or not spec.admits(shape):
-        found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
-        raise InputError(f"input {spec.name!r} must be {spec}, not {found}")
-    return tensor

@@ -63,7 +63,7 @@ class Benchmark:
         self.model, loading = timed(load)
         names = [spec.name for spec in self.model.inputs]
         self.inputs = dict(zip(names, inputs_for(self.model), strict=True))
-        _, compiling = timed(lambda: self.model.compile(*self.inputs.values()))
+        _, compiling = timed(lambda: self.model.compile(*self.inputs.values(), any_shape=True))
         infer = functools.partial(self.model.run, self.inputs)
         self._outputs, first_run = timed(infer)
         self.origins = origins - before

@@ -17,7 +17,8 @@ import numpy as np
 from foveal.cache.keys import digest_of
 from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
-from foveal.runtime.model import Model, Opened, open_network
+from foveal.runtime.model import Model
+from foveal.runtime.opening import Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.store import Store
 from foveal.zoo.hub import fetch

@@ -15,7 +15,8 @@ from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.litert.delegate import Delegate
 from foveal.interop.litert.errors import UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import Declared, ModelFile
-from foveal.runtime.model import Model, open_network
+from foveal.runtime.model import Model
+from foveal.runtime.opening import open_network
 from foveal.runtime.store import MOST_STORED, remembered
 
 if TYPE_CHECKING:
