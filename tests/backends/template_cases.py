@@ -208,8 +208,11 @@ def assert_matches_reference(name, **options):
 def assert_products_of_any_extents_are_exact(dtype, **options):
     """Returns the source of the kernels that serve all but the first."""
     random, product = np.random.default_rng(0), fv.jit(lambda a, b: a @ b, **options)
-    for rows, depth, columns in [(9, 33, 20), (17, 40, 37), (5, 1, 3), (1, 7, 1), (6, 420, 9)]:
-        a, b = (random.integers(-2, 3, (2, *s)) for s in [(rows, depth), (depth, columns)])
+    sizes, sources = [(9, 33, 20), (17, 40, 37), (3, 9, 48), (5, 1, 3), (1, 7, 1), (6, 420, 9)], []
+    for rows, depth, columns in sizes:
+        a, b = (random.integers(-2, 3, shape) for shape in [(rows, depth), (depth, columns)])
         operands = a.astype(dtype), b.astype(dtype)
         np.testing.assert_array_equal(product(*operands), (a @ b).astype(dtype))
-    return "".join(kernel.source for kernel in product.explain(*operands).kernels)
+        sources.append("".join(kernel.source for kernel in product.explain(*operands).kernels))
+    (general,) = set(sources[1:])
+    return general

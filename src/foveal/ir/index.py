@@ -271,7 +271,13 @@ def is_within(index: Expr, extent: Expr) -> bool:
 
 def is_multiple(index: Expr, divisor: int) -> bool:
     terms, offset = split(index)
-    return not math.gcd(offset, *terms.values()) % divisor
+    others = (term for term, weight in terms.items() if weight % divisor)
+    return not offset % divisor and all(
+        isinstance(term, Op)
+        and term.name in ("min", "max")
+        and all(is_multiple(arg, divisor) for arg in term.args)
+        for term in others
+    )
 
 
 def ravel(indices: Sequence[Extent], shape: Sequence[Extent]) -> Expr:

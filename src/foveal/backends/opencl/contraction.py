@@ -11,11 +11,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 
 from foveal.backends.lowering.axes import Blocks, ceil_divide, fused, lane_numbers
 from foveal.backends.lowering.contraction import Contraction
 from foveal.backends.lowering.summation import Carries, most_steps
-from foveal.backends.lowering.writes import Write, emit, placed
+from foveal.backends.lowering.writes import Write, emit, placed, transformed
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.costs import Tiling
 from foveal.backends.opencl.feeds import Loop, Operand, Position, Vectors
@@ -131,13 +132,19 @@ class Tiler:
             return placed(writes, {product.total: total})[0]
 
         def store(totals: Sequence[tuple[Extent, Expr]]) -> None:
-            if (clamped := maximum(columns, 0)) is columns:
-                emit(builder, [write(*each) for each in totals])
-                return
-            with builder.if_(as_index(self._product.column.extent) >= tiling.lanes):
-                emit(builder, [write(*each) for each in totals])
-            with builder.else_():
-                emit(builder, [write(*each, clamped) for each in totals])
+            writes, count = [write(*each) for each in totals], as_index(self._product.column.extent)
+            with ExitStack() as otherwise:
+                if isinstance(count, Var) and tiling.lanes > 1:
+                    # Spelled as a multiple, it shows the code generator that rows are aligned.
+                    multiple = {count: count // tiling.lanes * tiling.lanes}
+                    with builder.if_(equal(count % tiling.lanes, 0)):
+                        emit(builder, transformed(writes, lambda e: substitute(e, multiple)))
+                    otherwise.enter_context(builder.else_())
+                if (clamped := maximum(columns, 0)) is not columns:
+                    with builder.if_(count < tiling.lanes):
+                        emit(builder, [write(*each, clamped) for each in totals])
+                    otherwise.enter_context(builder.else_())
+                emit(builder, writes)
 
         if tiling.shares == 1:
             totals, _ = self._sums(builder, seat, at, block)
