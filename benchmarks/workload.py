@@ -14,7 +14,9 @@ from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.rivals import Rival, Tensors
 
-_FLOAT_TOLERANCE, _FLOAT16_TOLERANCE = 1e-4, 2e-3
+_FLOAT_TOLERANCE = 1e-4
+_FLOAT16_TOLERANCE = 1e-2
+"""On MiniLM, ONNX Runtime's result for the float16 file is 0.009 from that for the float32 one."""
 _QUANTIZED_TOLERANCE = 0.2
 """Rounding adds up over layers: LiteRT's own kernel sets differ by a tenth on MobileNetV2."""
 
