@@ -158,6 +158,12 @@ def test_a_size_that_comes_from_an_input_is_limited_too():
     assert model(X, np.array([3, 1, 2, 2])).shape == (3, 1, 2, 2)
 
 
+def test_a_huge_extent_is_refused_beside_a_symbolic_one_that_is_zero():
+    model = fv.load(graph("y = Tile(x, s)", ", int64[4] s"))
+    with pytest.raises(fv.InputError, match="tensor_bytes"):
+        model(X, np.array([1, 1, 2**62, 0]))
+
+
 def test_the_drop_ins_follow_the_limits_in_force():
     with fv.options(limits=fv.Limits(nesting=1)):
         with pytest.raises(fv.FovealError, match="nesting"):

@@ -84,9 +84,12 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
     """An empty tensor counts too, since tables are made for its other axes."""
     if len(shape) > MOST_AXES:
         raise InputError(f"a tensor has {len(shape)} axes, and {MOST_AXES} is the most")
-    size = math.prod(n for n in shape if isinstance(n, SymbolicInteger) or n) * element_bytes
-    if size > _limits.get().tensor_bytes:
-        require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
+    symbolic = [n for n in shape if isinstance(n, SymbolicInteger)]
+    fixed = math.prod(n for n in shape if not isinstance(n, SymbolicInteger) and n) * element_bytes
+    # The symbolic extents may be zero in this call, and to ask would record a guard.
+    for size in (fixed, fixed * math.prod(symbolic)):
+        if size > _limits.get().tensor_bytes:
+            require_within("tensor_bytes", size, f"the size in bytes of a tensor {list(shape)}")
     if size > MOST_ELEMENTS:
         require_indexable(shape)
 
