@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -38,12 +36,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments.models = [str(Path(folder, f"{name}.onnx")) for name in LOOPS]
-        for path, node in zip(arguments.models, LOOPS.values(), strict=True):
-            onnx.save(_model_of(node), path)
-        (rows,) = networks.run(arguments).values()
-    return {"Loops": rows}
+    models = {name: _model_of(node) for name, node in LOOPS.items()}
+    return {"Loops": networks.time_models(models, arguments)}
 
 
 def _model_of(node: str) -> onnx.ModelProto:

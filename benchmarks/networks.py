@@ -7,8 +7,10 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import onnx
 
 import foveal as fv
 from benchmarks.cases import CASES, chosen_by, declare_folders, locate
@@ -47,6 +49,16 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     except fv.FovealError as error:
         raise SystemExit(str(error)) from None
     return tables
+
+
+def time_models(models: Mapping[str, onnx.ModelProto], arguments: argparse.Namespace) -> list[Row]:
+    """The rows for models that a suite has made, each under its name."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments.models = [str(Path(folder, f"{name}.onnx")) for name in models]
+        for path, model in zip(arguments.models, models.values(), strict=True):
+            onnx.save(model, path)
+        (rows,) = run(arguments).values()
+    return rows
 
 
 def _measure(workload: Workload, threads: int, backends: Sequence[str], rounds: int) -> Row:

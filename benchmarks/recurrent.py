@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,12 +22,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments.models = [str(Path(folder, f"BiLSTM, batch {n}.onnx")) for n in BATCHES]
-        for path, batch in zip(arguments.models, BATCHES, strict=True):
-            onnx.save(bilstm(batch), path)
-        (rows,) = networks.run(arguments).values()
-    return {"Recurrent layers": rows}
+    models = {f"BiLSTM, batch {batch}": bilstm(batch) for batch in BATCHES}
+    return {"Recurrent layers": networks.time_models(models, arguments)}
 
 
 def bilstm(batch: int, steps: int | str = STEPS) -> onnx.ModelProto:
