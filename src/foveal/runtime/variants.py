@@ -39,9 +39,6 @@ class Variants:
     def __init__(self) -> None:
         self._variants: list[_Variant] = []
 
-    def __len__(self) -> int:
-        return len(self._variants)
-
     def programs(self) -> list[Specialised[Planned]]:
         return [variant.program for variant in self._variants]
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from foveal.backends.lowering.axes import Blocks
 from foveal.backends.lowering.products import factors_of, split_constant
 from foveal.backends.lowering.stages import ends_a_layer, flatten, is_in_step
 from foveal.backends.lowering.writes import Write, Writes
@@ -51,7 +52,7 @@ class Sequences:
         Rows lie an odd number of gaps apart, so that they fall into different sets of a cache.
         """
         gap = _GAP_BYTES // dtype.size
-        shape = self.layer.extent, self.entry.extent, ((size + gap - 1) // gap // 2 * 2 + 1) * gap
+        shape = self.layer.extent, self.entry.extent, (Blocks(size, gap).count // 2 * 2 + 1) * gap
         return Tensor(shape, dtype), ravel((self.layer, self.entry, 0), shape)
 
 

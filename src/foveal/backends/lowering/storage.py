@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeAlias
 
-from foveal.backends.lowering.schedule import KernelSchedule, OwnLaunch
+from foveal.backends.lowering.schedule import ALWAYS, KernelSchedule, OwnLaunch
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Segment
 from foveal.graph.graph import Value
@@ -56,7 +56,7 @@ class Bound(Generic[OwnLaunch]):
 
     def _has_elements(self, tensor: Tensor) -> Expr:
         tests = (as_index(self.formula(extent)) > 0 for extent in tensor.shape)
-        return functools.reduce(Expr.__and__, tests, as_index(1) > 0)
+        return functools.reduce(Expr.__and__, tests, ALWAYS)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import pyopencl as cl
 
 from foveal.backends.device_array import AnyArray
-from foveal.backends.lowering.axes import power_of_two_below
+from foveal.backends.lowering.axes import Blocks, power_of_two_below
 from foveal.backends.lowering.bundles import ALIGNMENT
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.lowering.storage import Bound, plan_storage
@@ -82,7 +82,7 @@ class OpenClExecutable(Launches):
             )
             most = most_operations(launch.capabilities.busy_items)
             items.append(bound.unless_empty(launch.groups) * launch.capabilities.group_size)
-            slices.append((count + most - 1) // most)
+            slices.append(Blocks(count, most).count)
             values += map(bound.formula, scalars)
         blocks = *storage.sizes.values(), *map(storage.arena.offsets.__getitem__, storage.sizes)
         numbers = storage.arena.size, *blocks, *items, *slices, *values

@@ -13,7 +13,7 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.sweep import Sweep
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorising import operations, with_vectors_along_reductions
-from foveal.backends.lowering.axes import fuse_runs
+from foveal.backends.lowering.axes import Blocks, fuse_runs
 from foveal.backends.lowering.contraction import Contraction, match_write
 from foveal.backends.lowering.products import split_constant
 from foveal.backends.lowering.recurrence import Phase, Phases, Sequences
@@ -37,7 +37,7 @@ def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaun
     sequences, builder = Sequences(recurrence), Builder()
     phases = Phases(sequences, sequences.reserve_scratch)
     layers, steps, batch = map(as_index, recurrence.frame)
-    for_cache = (batch + MOST_ENTRIES_PER_STRIP - 1) // MOST_ENTRIES_PER_STRIP
+    for_cache = Blocks(batch, MOST_ENTRIES_PER_STRIP).count
     for_threads = minimum((THREADS + layers - 1) // layers, batch)
     strips = maximum(maximum(for_cache, for_threads), 1)
 
@@ -104,7 +104,7 @@ class _Strip:
             for panel in (each for each in axes if each not in rows):
                 turn = loops.enter_context(builder.loop(0, panel.extent))
                 builder.define(panel, select(is_even, turn, panel.extent - 1 - turn))
-            groups = (self.end - self.first + tallest - 1) // tallest
+            groups = Blocks(self.end - self.first, tallest).count
             builder.define(top, self.first + loops.enter_context(builder.loop(0, groups)) * tallest)
             self._lowest_tile(nest, rows, count, self.end - top)
 

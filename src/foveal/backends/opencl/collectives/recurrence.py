@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from foveal.backends.lowering.axes import lane_numbers
+from foveal.backends.lowering.axes import Blocks, lane_numbers
 from foveal.backends.lowering.recurrence import Phase, Phases, Reserve, Sequences, scratch_needed
 from foveal.backends.lowering.stages import flatten, tabulated
 from foveal.backends.lowering.writes import emit, placed, transformed, unrolled
@@ -77,7 +77,7 @@ def _share(
         width // lanes, 1 if phase.weights is None else MOST_VECTORS, seats
     )
     tiles = width // (vectors * lanes)
-    turn, place = Axis((tiles + seats - 1) // seats), Axis(min(seats, int(tiles.bounds[1])))
+    turn, place = Axis(Blocks(tiles, seats).count), Axis(min(seats, int(tiles.bounds[1])))
     vector, lane = Axis(vectors), Axis(lanes)
     tile = turn * seats + place
     offset = (minimum(tile, tiles - 1) * vectors + vector) * lanes + lane
