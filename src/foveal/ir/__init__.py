@@ -2,3 +2,8 @@
 
 # The node classes load first: every other module of the package builds on them.
 from foveal.ir import expr as expr
+
+# isort: split
+# These declare operations, which any module may ask for by name.
+from foveal.ir import borders as borders
+from foveal.ir import intrinsics as intrinsics

@@ -12,10 +12,13 @@ from foveal.core.dtypes import BOOL, INDEX, DType
 from foveal.core.symbols import SymbolicInteger
 from foveal.ir import index
 from foveal.ir.expr import Cast, Const, Expr, Extent, Op, Operand, Shuffle
-from foveal.ir.operations import BORDERS, COMPARISONS, NUMPY_FUNCTIONS
+from foveal.ir.operations import COMPARISONS, OPERATIONS
 
 _AFFINE = frozenset({"add", "sub", "mul"})
-_COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
+
+# The right operands that leave the left one as it is. A float's is spelled, to tell 0.0 from -0.0.
+_FLOAT_IDENTITIES = {"mul": "1.0", "div": "1.0", "sub": "0.0", "min": "inf", "max": "-inf"}
+_INTEGER_IDENTITIES = {"add": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
 
 
 def const(value: Any, dtype: DType) -> Const:
@@ -57,7 +60,7 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
 
 
 def op(name: str, *operands: Operand) -> Expr:
-    """The operation `name` on operands of one type."""
+    """The row `name` of the table of `operations`, applied to operands of one type."""
     if name in _AFFINE and type(number := operands[1]) is int:
         term = operands[0]
         if isinstance(term, Expr) and term.dtype is INDEX:  # Most operations of all are these.
@@ -73,14 +76,16 @@ def op(name: str, *operands: Operand) -> Expr:
             return index.product(*args)
         if name in ("div", "rem") and _is_run_time_division(*args):
             return index.divided_at_run_time(*args)[name == "rem"]
-        if name in BORDERS and index.is_within(*args):
-            return args[0]
-    result = BOOL if name in COMPARISONS else dtype
-    if isinstance(args[0], Const) and all(isinstance(arg, Const) for arg in args):
+    operation = OPERATIONS[name]
+    if operation.is_border and index.is_within(*args):
+        return args[0]
+    result = operation.result if type(operation.result) is DType else dtype
+    numpy = operation.numpy
+    if numpy and isinstance(args[0], Const) and all(isinstance(arg, Const) for arg in args):
         constants = [arg.value for arg in args if isinstance(arg, Const)]
         with np.errstate(all="ignore"):
-            return const(NUMPY_FUNCTIONS[name](*np.array(constants, dtype.numpy)), result)
-    if name in _COMMUTATIVE and isinstance(args[0], Const):
+            return const(numpy(*np.array(constants, dtype.numpy)), result)
+    if operation.is_commutative and isinstance(args[0], Const):
         args = args[::-1]
     if len(args) == 2:
         simpler = (_simplify_float if dtype.is_float else _simplify_integer)(name, *args)
@@ -97,14 +102,14 @@ def _is_run_time_division(dividend: Expr, divisor: Expr) -> bool:
 def _simplify_float(name: str, left: Expr, right: Expr) -> Expr | None:
     if name == "pow" and isinstance(right, Const) and right.value in (0.5, 2):
         return left * left if right.value == 2 else op("sqrt", left)  # As NumPy computes them.
-    neutral = {"mul": "1.0", "div": "1.0", "sub": "0.0", "min": "inf", "max": "-inf"}.get(name)
-    return left if isinstance(right, Const) and right.spelling == neutral else None
+    is_identity = isinstance(right, Const) and right.spelling == _FLOAT_IDENTITIES.get(name)
+    return left if is_identity else None
 
 
 def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
     if name in COMPARISONS or name in ("min", "max"):
         return _decide_by_range(name, left, right)
-    if name in BORDERS or not isinstance(right, Const):
+    if not isinstance(right, Const):
         return None
     value, all_ones = right.value, -1 if right.dtype.is_signed else right.dtype.limits[1]
     if name == "sub":
@@ -115,8 +120,8 @@ def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
             return op("add", inner, addend.value + value)
     if (name, value) in (("or", all_ones), ("and", 0), ("mul", 0)):
         return right
-    neutral = {"mul": 1, "div": 1, "and": all_ones, "rem": None, "pow": 1}.get(name, 0)
-    return left if value == neutral else None
+    identity = all_ones if name == "and" else _INTEGER_IDENTITIES.get(name)
+    return left if value == identity else None
 
 
 def _decide_by_range(name: str, left: Expr, right: Expr) -> Expr | None:
@@ -258,7 +263,7 @@ def add_with_error(total: Expr, term: Expr) -> tuple[Expr, Expr]:
 
 
 def within(border: str, position: Extent, extent: Extent) -> Expr:
-    """`position`, brought into [0, extent) by one of the `BORDERS`."""
+    """`position`, brought into [0, extent) by one of the `borders`."""
     return op(border, position, extent)
 
 

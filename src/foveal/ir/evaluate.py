@@ -27,7 +27,7 @@ from foveal.ir.expr import (
     Repeat,
     Var,
 )
-from foveal.ir.operations import NUMPY_FUNCTIONS
+from foveal.ir.operations import OPERATIONS
 from foveal.ir.tensor import (
     LONGEST_PLAIN_SUM,
     Collective,
@@ -137,10 +137,10 @@ class _Grid:
                 return args[0].astype(node.dtype.numpy)
             case Op(name="bitcast"):
                 return args[0].view(node.dtype.numpy)
-            case Op() if node.name in NUMPY_FUNCTIONS:
-                return NUMPY_FUNCTIONS[node.name](*args)
-            case Op():
-                return self.value(intrinsics.expand(node))
+            case Op() if numpy := OPERATIONS[node.name].numpy:
+                return numpy(*args)
+            case Op() if (expanded := intrinsics.expand(node)) is not None:
+                return self.value(expanded)
         raise TypeError(f"{node} has no value outside a kernel")
 
     def _load(self, node: Load) -> Any:
@@ -156,7 +156,8 @@ class _Grid:
 
     def _reduce(self, node: Reduce) -> Any:
         grid, depth = self._extended(node.axes), len(node.axes)
-        initial, term, combine = self.value(node.initial), node.term, NUMPY_FUNCTIONS[node.kind]
+        initial, term, combine = self.value(node.initial), node.term, OPERATIONS[node.kind].numpy
+        assert isinstance(combine, np.ufunc), f"{node.kind} is no reduction"
         if not (count := math.prod(grid.shape[:depth])):
             return initial
         # NumPy sums pairwise along one contiguous axis only, and otherwise one term after another.
@@ -168,7 +169,7 @@ class _Grid:
         else:
             terms = grid._at_full_rank(term)
             terms = np.broadcast_to(terms, grid.shape[:depth] + terms.shape[depth:])
-            total = combine.reduce(terms, tuple(range(depth)), working)  # type: ignore[attr-defined]
+            total = combine.reduce(terms, tuple(range(depth)), working)
         return combine(initial, total).astype(node.dtype.numpy, copy=False)
 
     def _repeat(self, node: Repeat) -> Any:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 from foveal.core.dtypes import INDEX, DType
 from foveal.core.symbols import SymbolicInteger
 from foveal.core.weak import InternTable
-from foveal.ir.operations import INTEGER_BOUNDS, Bounds
+from foveal.ir.operations import OPERATIONS, Bounds
 
 if TYPE_CHECKING:
     from foveal.ir.tensor import Tensor
@@ -200,7 +200,7 @@ class Linear(Expr):
 
 
 class Op(Expr):
-    """One of the `operations`, or one of the `intrinsics`, applied lane by lane."""
+    """The row `name` of the table of `operations`, applied lane by lane."""
 
     __slots__ = ("name",)
     name: str
@@ -208,10 +208,10 @@ class Op(Expr):
     def __new__(cls, name: str, args: tuple[Expr, ...], dtype: DType) -> Self:
         key = name, dtype.name, *map(_serial_of, args)
         node: Self | None = _find(key)
-        return cls._create(key, dtype, args, name=name) if node is None else node
+        return cls._create(key, dtype, args, name=OPERATIONS[name].name) if node is None else node
 
     def _infer_bounds(self) -> Bounds | None:
-        rule = INTEGER_BOUNDS.get(self.name)
+        rule = OPERATIONS[self.name].bounds
         return rule(*[arg.bounds for arg in self.args]) if rule else None
 
 

@@ -1,4 +1,4 @@
-"""Operations that some machines have and others lack, each with a portable expansion."""
+"""Operations that some machines have and others lack, with their portable expansions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, DType
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from foveal.ir.arithmetic import (
     bitcast,
     cast,
@@ -14,7 +16,6 @@ from foveal.ir.arithmetic import (
     const,
     equal,
     is_nan,
-    maximum,
     minimum,
     multiply_add,
     op,
@@ -22,6 +23,13 @@ from foveal.ir.arithmetic import (
     splat,
 )
 from foveal.ir.expr import Expr, Op, Packed, Shuffle
+from foveal.ir.operations import FLOAT, INTEGER, OPERATIONS, Operation, declare
+
+
+def expand(node: Op) -> Expr | None:
+    """The node's value from plain operations, which vectorise on any machine, if its row has it."""
+    expansion = OPERATIONS[node.name].expansion
+    return expansion(node) if expansion else None
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,8 @@ class DotProduct:
             packed |= bits << place * self.left.bits
         return packed
 
-    def expand(self, left: Expr, right: Expr, addend: Expr) -> Expr:
+    def expand(self, node: Op) -> Expr:
+        left, right, addend = node.args
         for shift in range(0, INT32.bits, self.left.bits):
             a, b = cast(left >> shift, self.left), cast(right >> shift, self.right)
             addend = addend + cast(a, INT32) * cast(b, INT32)
@@ -61,10 +70,10 @@ class DotProduct:
 DOT_U8_S8 = DotProduct(UINT8, INT8)
 DOT_S8_S8 = DotProduct(INT8, INT8)
 DOT_S16_S16 = DotProduct(INT16, INT16)
-DOT_PRODUCTS = {dot.name: dot for dot in (DOT_U8_S8, DOT_S8_S8, DOT_S16_S16)}
-
-
-INTERLEAVE = "interleave"
+DOT_PRODUCTS = {
+    declare(Operation(dot.name, (INT32, INT32, INT32), INT32, expansion=dot.expand)): dot
+    for dot in (DOT_U8_S8, DOT_S8_S8, DOT_S16_S16)
+}
 
 
 def interleaved(elements: Sequence[Expr]) -> Expr:
@@ -72,13 +81,25 @@ def interleaved(elements: Sequence[Expr]) -> Expr:
     return Op(INTERLEAVE, tuple(elements), INT32)
 
 
-def expand_interleave(node: Op) -> Expr:
+def _expand_interleave(node: Op) -> Expr:
     sources = list(dict.fromkeys(node.args))
     picks = (
         sources.index(arg) * node.lanes + lane for lane in range(node.lanes) for arg in node.args
     )
     vectors = tuple(splat(source, node.lanes) for source in sources)
     return Packed(Shuffle(vectors, tuple(picks)), len(node.args), INT32)
+
+
+INTERLEAVE = declare(
+    Operation(
+        "interleave",
+        (INTEGER,) * 4,
+        INT32,
+        expansion=_expand_interleave,
+        constraint=lambda byte, *_: byte.size == 1,
+    )
+)
+TRAILING_ZEROS = declare(Operation("trailing_zeros", (INTEGER,), INTEGER))
 
 
 def exp(x: Expr) -> Expr:
@@ -104,7 +125,7 @@ def all_lanes(conditions: Expr) -> Expr:
 
 def trailing_zeros(bits: Expr) -> Expr:
     """The number of the lowest set bit, which must exist. Only CPU kernels have it."""
-    return Op("trailing_zeros", (bits,), bits.dtype)
+    return Op(TRAILING_ZEROS, (bits,), bits.dtype)
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -123,7 +144,7 @@ def saturating_curve(
     return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1)
 
 
-_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _EXP_IS_ZERO_FROM = -104.0
 _LN2_HIGH = 355 / 512  # Few enough bits that its multiples are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -139,7 +160,7 @@ def _expand_exp(x: Expr) -> Expr:
     """exp(x) = 2^n exp(r), with |r| at most ln(2) / 2."""
     x = clamp(x, _EXP_IS_ZERO_FROM, 89.0)
     # Adding 1.5 * 2^23 leaves the rounded value in the low bits, and is harmless for NaN.
-    magic = const(1.5 * 2**_MANTISSA_BITS + 2 * _EXPONENT_BIAS, FLOAT32)
+    magic = const(1.5 * 2**MANTISSA_BITS + 2 * _EXPONENT_BIAS, FLOAT32)
     shifted = multiply_add(x, 1 / math.log(2), magic)
     n, exponents = shifted - magic, bitcast(shifted, INT32)
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
@@ -147,7 +168,7 @@ def _expand_exp(x: Expr) -> Expr:
     series = select(x <= _EXP_IS_ZERO_FROM, 0, polynomial(r, _EXP_SERIES))
     # Two factors reach both the subnormals and infinity. Those bits hold the bias of each.
     first, second = (
-        bitcast(exponent << _MANTISSA_BITS, FLOAT32)
+        bitcast(exponent << MANTISSA_BITS, FLOAT32)
         for exponent in (exponents >> 1, exponents - (exponents >> 1))
     )
     return series * first * second
@@ -156,10 +177,10 @@ def _expand_exp(x: Expr) -> Expr:
 def _expand_log(x: Expr) -> Expr:
     """log(x) = n ln(2) + 2 atanh((m - 1) / (m + 1)), with m within a factor sqrt(2) of 1."""
     subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
-    bits = bitcast(select(subnormal, x * 2.0**_MANTISSA_BITS, x), INT32)
-    exponent = (bits - bitcast(const(math.sqrt(0.5), FLOAT32), INT32)) >> _MANTISSA_BITS
-    m = bitcast(bits - (exponent << _MANTISSA_BITS), FLOAT32)
-    n = cast(select(subnormal, exponent - _MANTISSA_BITS, exponent), FLOAT32)
+    bits = bitcast(select(subnormal, x * 2.0**MANTISSA_BITS, x), INT32)
+    exponent = (bits - bitcast(const(math.sqrt(0.5), FLOAT32), INT32)) >> MANTISSA_BITS
+    m = bitcast(bits - (exponent << MANTISSA_BITS), FLOAT32)
+    n = cast(select(subnormal, exponent - MANTISSA_BITS, exponent), FLOAT32)
     s = (m - 1) / (m + 1)
     series = s * polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
     finite = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, series))
@@ -171,65 +192,14 @@ def _expand_tanh(x: Expr) -> Expr:
     return saturating_curve(x, _TANH_REACH, _TANH_NUMERATOR, _TANH_DENOMINATOR)
 
 
-_FLOAT32_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
-    "exp": _expand_exp,
-    "log": _expand_log,
-    "tanh": _expand_tanh,
-}
+def _for_float32(formula: Callable[[Expr], Expr]) -> Callable[[Op], Expr | None]:
+    """An expansion that leaves other types to the platform's maths library."""
+    return lambda node: formula(*node.args) if node.dtype is FLOAT32 else None
 
 
-def has_expansion(node: Op) -> bool:
-    return node.name in DOT_PRODUCTS or (node.dtype is FLOAT32 and node.name in _FLOAT32_EXPANSIONS)
-
-
-def expand(node: Op) -> Expr:
-    """The same value from plain operations, which vectorise on any machine."""
-    if node.name in DOT_PRODUCTS:
-        return DOT_PRODUCTS[node.name].expand(*node.args)
-    return _FLOAT32_EXPANSIONS[node.name](*node.args)
-
-
-_HALF_SHIFT, _HALF_REBIAS = 13, 112
-"""How many more mantissa bits a float32 has than a float16, and how much greater a bias."""
-_HALF_SIGN, _HALF_INFINITY, _HALF_NAN = 0x8000, 0x7C00, 0x7E00
-
-
-def expand_from_half(bits: Expr) -> Expr:
-    """The float32 that equals a float16, from its uint16 bits."""
-    wide = cast(bits, INT32)
-    magnitude = wide & _HALF_SIGN - 1
-    finite = bitcast(magnitude << _HALF_SHIFT, FLOAT32) * 2.0**_HALF_REBIAS
-    special = select(equal(magnitude, _HALF_INFINITY), const(math.inf, FLOAT32), math.nan)
-    unsigned = bitcast(select(magnitude < _HALF_INFINITY, finite, special), INT32)
-    return bitcast(unsigned | (wide & _HALF_SIGN) << UINT16.bits, FLOAT32)
-
-
-def expand_to_half(x: Expr) -> Expr:
-    """The uint16 bits of the float16 that is nearest to a float32, with ties to even."""
-    bits = bitcast(abs(x), INT32)
-    rounded = bits + (1 << _HALF_SHIFT - 1) - 1 + (bits >> _HALF_SHIFT & 1)
-    normal = minimum(rounded - (_HALF_REBIAS << _MANTISSA_BITS) >> _HALF_SHIFT, _HALF_INFINITY)
-    # Beside one half, a float32's last place is that of a subnormal float16.
-    subnormal = bitcast(abs(x) + 0.5, INT32) - bitcast(const(0.5, FLOAT32), INT32)
-    magnitude = select(is_nan(x), _HALF_NAN, select(abs(x) < 2.0**-14, subnormal, normal))
-    return cast(magnitude | bitcast(x, INT32) >> UINT16.bits & _HALF_SIGN, UINT16)
-
-
-RARE_REMAINDER = "rare_remainder"
-"""The remainder of natural numbers, the first of which is nearly always the smaller already."""
-
-
-def expand_border(node: Op) -> Expr:
-    """One of the `BORDERS`. Only an index that is a whole image away needs a division."""
-    position, extent = node.args
-    if node.name == "replicate":
-        return minimum(maximum(position, 0), extent - 1)
-    mirrored = maximum(position, -position - (node.name != "reflect101"))
-    period = {"wrap": extent, "reflect": 2 * extent, "reflect101": maximum(2 * extent - 2, 1)}
-    turned = Op(RARE_REMAINDER, (mirrored, period[node.name]), node.dtype)
-    if node.name == "wrap":
-        return select(position < 0, extent - 1 - turned, turned)
-    return minimum(turned, period[node.name] - turned - (node.name == "reflect"))
+declare(Operation("exp", (FLOAT,), FLOAT, np.exp, expansion=_for_float32(_expand_exp)))
+declare(Operation("log", (FLOAT,), FLOAT, np.log, expansion=_for_float32(_expand_log)))
+declare(Operation("tanh", (FLOAT,), FLOAT, np.tanh, expansion=_for_float32(_expand_tanh)))
 
 
 def expand_extreme(node: Op) -> Expr:

@@ -7,14 +7,8 @@ from collections import Counter
 from foveal.ir import expr as nodes
 from foveal.ir import tensor as tensors
 from foveal.ir import traverse
+from foveal.ir.operations import OPERATIONS
 from foveal.ir.tensor import Tensor
-
-SYMBOLS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%",
-    "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
-    "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
-}  # fmt: skip
-"""The operations that have an infix spelling, in Python as in C."""
 
 
 class Printer:
@@ -65,8 +59,8 @@ class Printer:
                 terms = [arg if weight == 1 else f"{weight}*{arg}" for weight, arg in weighted]
                 terms += [str(node.offset)] if node.offset else []
                 return f"({' + '.join(terms)})".replace("+ -", "- ")
-            case nodes.Op() if node.name in SYMBOLS:
-                return f"({args[0]} {SYMBOLS[node.name]} {args[1]})"
+            case nodes.Op() if symbol := OPERATIONS[node.name].symbol:
+                return f"({args[0]} {symbol} {args[1]})"
             case nodes.Op(name="bitcast"):
                 return f"bits_as_{node.dtype}({listed})"
             case nodes.Op():

@@ -8,8 +8,8 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
+from foveal.core import shape_functions
 from foveal.core.dtypes import INDEX
-from foveal.core.shape_functions import OPERATIONS
 from foveal.core.symbols import SymbolicInteger
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, const, op, select, shuffle, splat
@@ -31,7 +31,7 @@ from foveal.ir.expr import (
     State,
     Var,
 )
-from foveal.ir.operations import BORDERS, NUMPY_FUNCTIONS
+from foveal.ir.operations import OPERATIONS
 from foveal.ir.tensor import Collective, Joined, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
@@ -79,7 +79,7 @@ def is_op(node: Expr, name: str) -> bool:
 
 
 def is_border(node: Expr) -> TypeGuard[Op]:
-    return isinstance(node, Op) and node.name in BORDERS
+    return isinstance(node, Op) and OPERATIONS[node.name].is_border
 
 
 def loop_variables(*roots: Expr) -> set[Var]:
@@ -141,7 +141,7 @@ def _rebuild_operation(node: Op, args: tuple[Expr, ...]) -> Expr:
         return select(*args)
     if node.name == "bitcast":
         return bitcast(args[0], node.dtype)
-    if node.name not in NUMPY_FUNCTIONS:
+    if not OPERATIONS[node.name].folds:
         return Op(node.name, args, node.dtype)
     if node.dtype is INDEX and node.name in ("div", "rem"):
         dividend, divisor = args
@@ -244,9 +244,10 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
             return total
     args = [resolve(arg, values) for arg in extent.args]
     if isinstance(extent, Op) and extent.dtype is INDEX:
-        if extent.name in OPERATIONS:  # Unlike NumPy's, these are quick and never wrap.
-            return OPERATIONS[extent.name](*args)
-        return int(NUMPY_FUNCTIONS[extent.name](*map(np.int64, args)))
+        if quick := shape_functions.OPERATIONS.get(extent.name):  # NumPy's are slow, and wrap.
+            return quick(*args)
+        if numpy := OPERATIONS[extent.name].numpy:
+            return int(numpy(*map(np.int64, args)))
     constants = (const(value, arg.dtype) for value, arg in zip(args, extent.args, strict=True))
     return index.known(rebuild(extent, tuple(constants)))
 

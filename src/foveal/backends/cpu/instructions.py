@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.halves import REGISTER_BYTES
 from foveal.backends.cpu.target import Target
-from foveal.backends.lowering.emitter import FROM_HALF, TO_HALF
+from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT16, INT32, UINT8, DType
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, clamp, join_lanes, splat, split_lanes
+from foveal.ir.borders import RARE_REMAINDER
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
+from foveal.ir.operations import ANY, FLOAT, INTEGER, OTHER, Operation, declare
 
 _FLOAT_INSTRUCTIONS = {
     "add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg",
@@ -21,40 +23,48 @@ _FLOAT_INSTRUCTIONS = {
 }  # fmt: skip
 _FLOAT_INTRINSICS = {
     "abs": "fabs", "round": "rint", "fma": "fmuladd", "min": "minimum", "max": "maximum",
+    **{name: name for name in ("sqrt", "floor", "pow", "exp", "log", "tanh")},
+}  # fmt: skip
+_SIGNLESS_INSTRUCTIONS = {
+    "eq": "icmp eq", "ne": "icmp ne",
+    **{name: name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")},
 }  # fmt: skip
 _SIGNED_INSTRUCTIONS = {
-    "div": "sdiv", "rem": "srem", "shr": "ashr",
-    "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "ne": "icmp ne",
+    **_SIGNLESS_INSTRUCTIONS,
+    "div": "sdiv", "rem": "srem", "shr": "ashr", "lt": "icmp slt", "le": "icmp sle",
 }  # fmt: skip
 _UNSIGNED_INSTRUCTIONS = {
-    "div": "udiv", "rem": "urem", "shr": "lshr",
-    "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq", "ne": "icmp ne",
+    **_SIGNLESS_INSTRUCTIONS,
+    "div": "udiv", "rem": "urem", "shr": "lshr", "lt": "icmp ult", "le": "icmp ule",
 }  # fmt: skip
 
-SATURATING = {"add": "add.sat", "sub": "sub.sat"}
+SATURATING = {
+    name: declare(Operation(f"{name}.sat", (INTEGER, INTEGER), INTEGER)) for name in ("add", "sub")
+}
+"""The sum and the difference, clamped to their type, by the names of those that wrap."""
 
-PERMUTE_BYTES = "permute_bytes"
+PERMUTE_BYTES = declare(Operation("permute_bytes", (INTEGER, INTEGER, UINT8), INTEGER))
 """Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
 
-PERMUTE_HALVES = "permute_halves"
+PERMUTE_HALVES = declare(Operation("permute_halves", (INTEGER, UINT8), INTEGER))
 """Picks within each half of a vector of 32 bytes, by a second. A set top bit gives zero."""
 
-PACK_HALVES = "pack_halves"
+PACK_HALVES = declare(
+    Operation(
+        "pack_halves", (INTEGER,), OTHER, constraint=lambda old, new: old.size == 2 * new.size
+    )
+)
 """Narrows signed lanes to half their size, saturating. It takes two registers at a time, and gives
 the first halves of both, and then their second halves."""
 
-MULTIPLY_BYTE_PAIRS = "multiply_byte_pairs"
+MULTIPLY_BYTE_PAIRS = declare(Operation("multiply_byte_pairs", (INT32, INT32), INT32))
 """Multiplies the unsigned bytes of one word by the signed ones of another, and adds neighbouring
 products into the word's two halves, saturating."""
 
-OPAQUE = "opaque"
+OPAQUE = declare(Operation("opaque", (ANY,), ANY))
 """Its operand, of which neither the IR nor LLVM may know how it was computed."""
 
-_HALF_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
-    FROM_HALF: intrinsics.expand_from_half,
-    TO_HALF: intrinsics.expand_to_half,
-}
-_ROUND_TO_INTEGER = "round_to_integer"
+_ROUND_TO_INTEGER = declare(Operation("round_to_integer", (FLOAT,), INT32))
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 1000}'
 _X86_MULTIPLY_ADD_WORDS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
@@ -138,18 +148,12 @@ class Instructions:
             return None
         if node.name == PACK_HALVES:
             return _by_pairs_of_registers(node)
-        if node.name == intrinsics.INTERLEAVE:
-            return intrinsics.expand_interleave(node)
         is_product = node.name in intrinsics.DOT_PRODUCTS or node.name == MULTIPLY_BYTE_PAIRS
         if is_product and node.lanes > self._target.lanes(INT32):
             return _a_register_at_a_time(node, self._target.lanes(INT32))
-        if intrinsics.has_expansion(node) and not self._has_dot_product(node):
-            return intrinsics.expand(node)
-        if node.name in _HALF_EXPANSIONS and not self._target.converts_float16:
-            return _HALF_EXPANSIONS[node.name](*node.args)
         if node.name in ("min", "max") and node.dtype.is_float and self._target.is_x86:
             return intrinsics.expand_extreme(node)
-        return None
+        return None if self._has_instruction(node) else intrinsics.expand(node)
 
     def _rounded_to_integer(self, value: Expr) -> Expr | None:
         """In one instruction, which on Arm takes exactly one register of float32."""
@@ -161,10 +165,12 @@ class Instructions:
         registers = split_lanes(value, step)
         return join_lanes([Op(_ROUND_TO_INTEGER, (each,), INT32) for each in registers])
 
-    def _has_dot_product(self, node: Op) -> bool:
-        dots = self._target.instructions.dot_products
-        fits = node.lanes in (4, 8, 16) and node.lanes <= self._target.lanes(INT32)
-        return fits and intrinsics.DOT_PRODUCTS.get(node.name) in dots
+    def _has_instruction(self, node: Op) -> bool:
+        """Whether the target has something better than the operation's portable expansion."""
+        if dot := intrinsics.DOT_PRODUCTS.get(node.name):
+            fits = node.lanes in (4, 8, 16) and node.lanes <= self._target.lanes(INT32)
+            return fits and dot in self._target.instructions.dot_products
+        return node.name in (FROM_HALF, TO_HALF) and self._target.converts_float16
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         match node:
@@ -217,7 +223,7 @@ class Instructions:
             first, second = ("bitcast", "fpext") if name == FROM_HALF else ("fptrunc", "bitcast")
             between = self._define(f"{first} {typed[0]} to {halves}")
             return self._define(f"{second} {halves} {between} to {result}")
-        if name == "trailing_zeros":
+        if name == intrinsics.TRAILING_ZEROS:
             return self.intrinsic(f"cttz.{suffix}", result, [*typed, "i1 1"])
         if name == PERMUTE_BYTES:
             return self.intrinsic(
@@ -232,7 +238,7 @@ class Instructions:
             return self._define(f"bitcast {sums} {products} to {result}")
         if name == PACK_HALVES:
             return self._pack_halves(node, *operands)
-        if name == intrinsics.RARE_REMAINDER:
+        if name == RARE_REMAINDER:
             return self._rare_remainder(node, *operands)
         if name == _ROUND_TO_INTEGER:
             rounding = "lrint" if self._target.is_x86 else "aarch64.neon.fcvtns"
@@ -242,7 +248,7 @@ class Instructions:
         if dtype.is_float:
             if name in _FLOAT_INSTRUCTIONS:
                 return self._define(f"{_FLOAT_INSTRUCTIONS[name]} {kind} {', '.join(operands)}")
-            return self.intrinsic(f"{_FLOAT_INTRINSICS.get(name, name)}.{suffix}", result, typed)
+            return self.intrinsic(f"{_FLOAT_INTRINSICS[name]}.{suffix}", result, typed)
         # Unsigned division is the cheaper, and natural numbers may use it whatever their type.
         is_natural = name in ("div", "rem") and all(arg.bounds[0] >= 0 for arg in node.args)
         signed = dtype.is_signed and not is_natural
@@ -255,7 +261,7 @@ class Instructions:
             # LLVM would otherwise take a clamped address apart, and clamp again in inner loops.
             is_address = dtype is INDEX and lanes == 1
             return self._define(f"freeze {result} {chosen}") if is_address else chosen
-        instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS).get(name, name)
+        instruction = (_SIGNED_INSTRUCTIONS if signed else _UNSIGNED_INSTRUCTIONS)[name]
         return self._define(f"{instruction} {kind} {', '.join(operands)}")
 
     def _packed(self, node: Packed, operand: str) -> str:

@@ -10,13 +10,15 @@ from foveal.backends.lowering.contraction import Tiled
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
+from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import minimum
 from foveal.ir.expr import Expr, Load, Op, Reduce
 from foveal.ir.index import as_index, ravel, split, stride, volume
+from foveal.ir.operations import ANY, Operation, declare
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import find, likely, replace
 
-PREFETCHING = "prefetching"
+PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
 """Its first operand, a load. The second says how many elements after that to ask the cache for."""
 
 FEWEST_BYTES = 2**16

@@ -9,18 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
 from foveal.backends.lowering.vectors import consecutive_from, first_offset
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, UINT8, UINT16
 from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Cast, Const, Expr, Linear, Load, Op, Var
-from foveal.ir.intrinsics import expand_border
 from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, Store, While
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import is_border
-
-FROM_HALF, TO_HALF = "from_half", "to_half"
-"""Between a float16's bits and its value. In a register that value is a float32, as a bool is a
-mask; only memory holds their narrow forms."""
 
 IN_MEMORY = {BOOL: UINT8, FLOAT16: UINT16}
 
@@ -201,8 +196,6 @@ class Emitter(ABC):
             return Op(FROM_HALF, (Load(node.tensor, node.args, UINT16),), FLOAT16)
         if node.dtype is FLOAT16 and isinstance(node, Cast):
             return Op(FROM_HALF, (Op(TO_HALF, (cast(node.args[0], FLOAT32),), UINT16),), FLOAT16)
-        if is_border(node):
-            return expand_border(node)
         return self.lowered(node)
 
     def _as_additions(self, node: Linear) -> Expr:

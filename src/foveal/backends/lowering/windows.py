@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from foveal.ir.borders import BORDERS
 from foveal.ir.expr import Axis, Expr, Extent, Op
 from foveal.ir.index import as_index, split, weighted_sum
-from foveal.ir.operations import BORDERS
 
 _FOLDING_BORDERS = frozenset(BORDERS) - {"wrap"}
 """These never move two indices further apart."""

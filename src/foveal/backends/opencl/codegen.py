@@ -10,7 +10,8 @@ import hashlib
 from dataclasses import dataclass
 
 from foveal.backends.lowering.bundles import bundle_of
-from foveal.backends.lowering.emitter import FROM_HALF, IN_MEMORY, TO_HALF, Emitter, address_of
+from foveal.backends.lowering.emitter import IN_MEMORY, Emitter, address_of
+from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.lowering.vectors import first_offset
 from foveal.backends.opencl import expressions

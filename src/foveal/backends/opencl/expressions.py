@@ -7,19 +7,30 @@ from __future__ import annotations
 
 import math
 
-from foveal.backends.lowering.emitter import TO_HALF
+from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, UINT16, DType
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, const, is_nan, multiply_add, op, select
+from foveal.ir.borders import RARE_REMAINDER
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
-from foveal.ir.operations import COMPARISONS
-from foveal.ir.printer import SYMBOLS
+from foveal.ir.operations import ANY, COMPARISONS, OPERATIONS, Operation, declare
+
+_ROUGH_DIVIDE = declare(Operation("rough_divide", (FLOAT32, FLOAT32), FLOAT32, symbol="/"))
+"""The device's own quotient, which may be a few units in the last place out."""
+
+_ROUGH_ROOT = declare(Operation("rough_root", (FLOAT32,), FLOAT32))
+"""The device's own square root, which may be as far out."""
+
+_SELECT_BY_CALL = declare(Operation("select_by_call", (BOOL, ANY, ANY), ANY))
+"""A `select` that is spelled as a call, for compilers that get `?:` wrong."""
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
-_ROUGH_DIVIDE, _ROUGH_ROOT = "rough_divide", "rough_root"
-_SELECT_BY_CALL = "select_by_call"
-_FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "rem": "fmod", _ROUGH_ROOT: "sqrt"}
+_FLOAT_FUNCTIONS = {
+    "abs": "fabs", "round": "rint", "rem": "fmod", _ROUGH_ROOT: "sqrt",
+    **{name: name for name in ("sqrt", "floor", "fma", "pow", "exp", "log", "tanh")},
+}  # fmt: skip
+_INTEGER_FUNCTIONS = {name: name for name in ("abs", "min", "max", *intrinsics.DOT_PRODUCTS)}
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
@@ -55,7 +66,7 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
     if not isinstance(node, Op):
         return None
     name, dtype = node.name, node.args[-1].dtype
-    if name in intrinsics.DOT_PRODUCTS and not capabilities.has(name):
+    if OPERATIONS[name].expansion and not _has_built_in(node, capabilities):
         return intrinsics.expand(node)
     if name == "select" and node.lanes == 1 and capabilities.miscompiles_conditionals:
         return Op(_SELECT_BY_CALL, node.args, node.dtype)
@@ -70,6 +81,18 @@ def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
     if name == "sqrt" and dtype is FLOAT32 and not capabilities.divides_exactly:
         return _corrected_root(*node.args)
     return None
+
+
+def _has_built_in(node: Op, capabilities: Capabilities) -> bool:
+    """Whether the device has something better than the operation's portable expansion."""
+    if node.name in intrinsics.DOT_PRODUCTS:
+        return capabilities.has(node.name)
+    return node.name in (FROM_HALF, TO_HALF) or node.name in _functions_for(node)
+
+
+def _functions_for(node: Op) -> dict[str, str]:
+    """The built-in functions for operands of the node's type, by the operations that they do."""
+    return _FLOAT_FUNCTIONS if node.args[-1].dtype.is_float else _INTEGER_FUNCTIONS
 
 
 def _without_division(node: Op) -> Expr | None:
@@ -172,16 +195,14 @@ def _operation(node: Op, operands: list[str]) -> str:
         return f"({kind})({', '.join(f'{name}({part})' for part in parts)})"
     if name == "bitcast":
         return f"as_{kind}({operands[0]})"
-    if name == intrinsics.RARE_REMAINDER:
+    if name == RARE_REMAINDER:
         return "{0} < {1} ? {0} : {0} % {1}".format(*operands)
     if name == "neg":
         return f"-{operands[0]}"
-    if dtype.is_float and name in _FLOAT_FUNCTIONS:
-        return f"{_FLOAT_FUNCTIONS[name]}({', '.join(operands)})"
-    symbol = SYMBOLS.get("div" if name == _ROUGH_DIVIDE else name)
-    if symbol is None:
-        call = f"{name}({', '.join(operands)})"
-        return f"convert_{kind}({call})" if name == "abs" else call
+    functions, symbol = _functions_for(node), OPERATIONS[name].symbol
+    if name in functions or symbol is None:
+        call = f"{functions[name]}({', '.join(operands)})"
+        return f"convert_{kind}({call})" if name == "abs" and not dtype.is_float else call
     if _needs_unsigned(node):
         # C promotes narrow scalars to int, so even unsigned ones could overflow a signed type.
         bits = 32 if dtype is INDEX or (lanes == 1 and dtype.bits < 32) else dtype.bits
