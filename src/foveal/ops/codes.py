@@ -11,7 +11,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, INT64, UINT8, UINT16, DType, working_float
+from foveal.core.dtypes import (
+    FLOAT32,
+    INDEX,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    Array,
+    DType,
+    working_float,
+)
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
@@ -139,10 +149,18 @@ def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantizat
     """Applies a real function to codes by looking each one up in a table built on the host."""
     require_code_type(x.dtype)
     uniform("x", x)
-    unsigned = UINT8 if x.dtype.bits == 8 else UINT16
-    # In the order of their bits, so that a vector of codes is its own vector of indices.
-    every_code = table(np.arange(2**unsigned.bits).astype(x.dtype.numpy), x.quantization)
     scale, zero_point = scale_at(result, ()), zero_point_at(result, ())
-    entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), real(every_code))
-    answers = table(evaluate(entries))
+    reals = real(table(every_code(x.dtype), x.quantization))
+    entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), reals)
+    return looked_up(x, evaluate(entries), result)
+
+
+def every_code(dtype: DType) -> Array:
+    """A type's codes in the order of their bits, so that a vector of them indexes a table."""
+    return np.arange(2**dtype.bits).astype(dtype.numpy)
+
+
+def looked_up(x: Tensor, entries: Array, result: Quantization) -> Tensor:
+    """The entry for each code of `x`, where `entries` are in the order of `every_code`."""
+    answers, unsigned = table(entries), UINT8 if x.dtype.bits == 8 else UINT16
     return pointwise(lambda c: answers[cast(cast(c, unsigned), INDEX)], x, quantization=result)

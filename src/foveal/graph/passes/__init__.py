@@ -5,6 +5,7 @@ from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
 from foveal.graph.passes.images import join_chains
 from foveal.graph.passes.layout import sink_transposes
+from foveal.graph.passes.lookup_tables import merge_lookup_tables
 from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
 from foveal.graph.passes.softmax import join_log_softmax
@@ -12,6 +13,7 @@ from foveal.graph.passes.softmax import join_log_softmax
 _PASSES = (
     join_log_softmax,
     compute_on_codes,
+    merge_lookup_tables,
     sink_transposes,
     merge_reinterpretations,
     fold_batch_norm,

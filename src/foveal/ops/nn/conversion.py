@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import numpy.typing as npt
 
@@ -145,6 +147,12 @@ def requantize(sums: Tensor, factor: Tensor, zero_point: Tensor) -> Tensor:
         return codes.round_to_code(steps, cast(offset, INT32), zero_point.dtype)
 
     return pointwise(element, sums, factor, zero_point)
+
+
+@pointwise_operator
+def look_up(x: Tensor, entries: Sequence[int], dtype: DType, result: Quantization) -> Tensor:
+    """A function of codes, given by its result for each of `codes.every_code`."""
+    return codes.looked_up(x, np.array(entries, dtype.numpy), result)
 
 
 @operator
