@@ -13,13 +13,13 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
+from foveal.core.text import escaped
+
 
 def printable(text: object) -> str:
     """One line, with line breaks, escape codes and what the terminal cannot encode spelled out."""
-    if not (line := str(text)).isprintable():
-        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
     encoding = sys.stdout.encoding or Console().encoding  # A progress bar's stand-in has none.
-    return line.encode(encoding, "backslashreplace").decode(encoding)
+    return escaped(str(text)).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -14,7 +14,7 @@ from foveal.core.interrupts import setting
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth
 from foveal.graph.build import apply, with_quantization
 from foveal.graph.decisions import Answer, Replay, Undecided
-from foveal.graph.graph import Value, constant, substituted
+from foveal.graph.graph import Value, constant, current_layers, substituted
 from foveal.graph.shape_arithmetic import folded, tensor_of
 from foveal.ir.shapes import map_dims
 from foveal.ops.nn.conversion import astype
@@ -42,6 +42,8 @@ class Layer:
     inputs: tuple[Key | None, ...]
     outputs: tuple[Key, ...]
     build: Callable[..., Value | Sequence[Value]]
+    name: str = ""
+    """What the model calls it, for plans. Without one, it goes by the layer that holds it."""
 
 
 class RunsApart(Undecided):
@@ -112,20 +114,22 @@ class Block:
     ) -> list[Value] | Pause:
         """Adds to `values`, from layer `first` on. `answers` are for that layer."""
         refused: list[str] = []
-        for position, layer in enumerate(self.layers[first:], first):
-            if refused and any(key is not None and key not in values for key in layer.inputs):
-                continue
-            try:
-                with setting(within_a_loop, self.is_repeated):
+        around = current_layers.get()
+        with setting(within_a_loop, self.is_repeated), setting(current_layers, around):
+            for position, layer in enumerate(self.layers[first:], first):
+                if refused and any(key is not None and key not in values for key in layer.inputs):
+                    continue
+                current_layers.set((layer.name,) if layer.name else around)
+                try:
                     _trace_layer(layer, values, answers)
-            except Undecided as need:
-                if not refused:
-                    return Pause(self, values, position, answers, need.with_traceback(None))
-            except UnsupportedError as error:
-                refused.append(f"{layer.label}: {error}")
-            except InputError as error:
-                raise InputError(f"{layer.label}: {error}") from None
-            answers = ()
+                except Undecided as need:
+                    if not refused:
+                        return Pause(self, values, position, answers, need.with_traceback(None))
+                except UnsupportedError as error:
+                    refused.append(f"{layer.label}: {error}")
+                except InputError as error:
+                    raise InputError(f"{layer.label}: {error}") from None
+                answers = ()
         if refused:
             raise UnsupportedError("; ".join(refused))
         return [

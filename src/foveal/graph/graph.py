@@ -6,12 +6,14 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 from foveal.core.dtypes import Array, as_dtype, dense
+from foveal.core.interrupts import setting
 from foveal.core.limits import CONSTANT_BYTES, require_indexable
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
@@ -35,6 +37,9 @@ _LARGEST_COMPARED_BYTES = 16384
 _serials = itertools.count()
 _folded: WeakValues[_Origin, Array] = WeakValues()
 """Computed constants that something still holds, so that a new input shape reuses its weights."""
+
+current_layers: ContextVar[tuple[str, ...]] = ContextVar("foveal layer names", default=())
+"""The `layers` of each new node: those of the layer being traced, or the node being rewritten."""
 
 
 class Value:
@@ -127,7 +132,15 @@ def _digest(spelling: bytes, kind: bytes) -> _Origin:
 class Node:
     """An operator applied to arguments, in which a `Value` stands for each tensor."""
 
-    __slots__ = ("definition", "inputs", "is_constant", "is_static", "operator", "outputs")
+    __slots__ = (
+        "definition",
+        "inputs",
+        "is_constant",
+        "is_static",
+        "layers",
+        "operator",
+        "outputs",
+    )
 
     def __init__(self, operator: AnyOperator, arguments: Mapping[str, Any]) -> None:
         places: dict[Value, int] = {}
@@ -135,6 +148,8 @@ class Node:
         definition = define(operator, placed, tuple(map(_type, places)))
         definition.require_room()
         self._connect(definition, tuple(places))
+        self.layers = current_layers.get()
+        """The model's names for the layers that it comes from. They are in no key or kernel."""
 
     def _connect(self, definition: Definition, inputs: tuple[Value, ...]) -> None:
         self.definition, self.operator, self.inputs = definition, definition.operator, inputs
@@ -199,7 +214,10 @@ class Node:
         return with_inputs(self.operator, self.arguments, convert)
 
     def changed(self, **arguments: Any) -> Node:
-        return Node(self.operator, {**self.arguments, **arguments})
+        """This node with other arguments. It also takes the names of any node being rewritten."""
+        node = Node(self.operator, {**self.arguments, **arguments})
+        node.layers = tuple(dict.fromkeys(self.layers + node.layers))
+        return node
 
     def reading(self, replaced: Mapping[Value, Value]) -> Node:
         """This node, with some inputs replaced by others of the same types."""
@@ -207,10 +225,12 @@ class Node:
         if inputs == self.inputs:
             return self
         if len(set(inputs)) < len(inputs):
-            return Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)))
-        # Passes copy most of a graph this way, so the definition is not looked up again.
-        node = Node.__new__(Node)
-        node._connect(self.definition, inputs)
+            node = Node(self.operator, self.map_inputs(lambda value: replaced.get(value, value)))
+        else:
+            # Passes copy most of a graph this way, so the definition is not looked up again.
+            node = Node.__new__(Node)
+            node._connect(self.definition, inputs)
+        node.layers = self.layers
         return node
 
     @property
@@ -271,14 +291,16 @@ class Graph:
         `node` already reads the replacements made upstream; `original` is its place in this graph.
         """
         replaced: dict[Value, Value] = {}
-        for original in self.nodes:
-            node = original.reading(replaced) if replaced else original
-            if made := rule(node, original):
-                outputs = (made,) if isinstance(made, Value) else made
-                assert [new.type for new in outputs] == [old.type for old in original.outputs]
-                replaced.update(zip(original.outputs, outputs, strict=True))
-            elif node is not original:
-                replaced.update(zip(original.outputs, node.outputs, strict=True))
+        with setting(current_layers, ()):
+            for original in self.nodes:
+                current_layers.set(original.layers)
+                node = original.reading(replaced) if replaced else original
+                if made := rule(node, original):
+                    outputs = (made,) if isinstance(made, Value) else made
+                    assert [new.type for new in outputs] == [old.type for old in original.outputs]
+                    replaced.update(zip(original.outputs, outputs, strict=True))
+                elif node is not original:
+                    replaced.update(zip(original.outputs, node.outputs, strict=True))
         results = tuple(replaced.get(value, value) for value in self.outputs)
         return Graph(self.inputs, results) if replaced else self
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from foveal.core.text import escaped, shortened
 from foveal.core.types import TensorType
 
 if TYPE_CHECKING:
     from foveal.graph.group import Group
     from foveal.ir.tensor import Tensor
+
+_LONGEST_NAME, _MOST_NAMES = 60, 3
+"""In a cell of a printed table."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Kernel:
     source: str = field(repr=False)
     cut: str | None = None
     """In a chain of image operators: why this result is stored, and not fused into its reader."""
+    layers: tuple[str, ...] = ()
+    """The model's names for what is fused here: ONNX's nodes, or the results of TFLite's."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,8 @@ class Plan:
             (str(number), kernel.backend, kernel.results, " + ".join(kernel.operators))
             for number, kernel in enumerate(self.kernels, 1)
         ]
-        return "\n".join([*as_table(rows), *self.remarks])
+        table = as_table(with_layers(rows, [kernel.layers for kernel in self.kernels]))
+        return "\n".join([*table, *self.remarks])
 
     @property
     def places(self) -> dict[str, int]:
@@ -76,6 +83,28 @@ class Plan:
 
 def types_of(group: Group, tensors: Iterable[Tensor]) -> str:
     return ", ".join(str(TensorType(group.shape_of(each), each.dtype)) for each in tensors)
+
+
+def layers_of(group: Group, operators: Collection[str]) -> tuple[str, ...]:
+    """The names of the model's layers from which these operators of the group come."""
+    nodes = (node for node in group.nodes if node.operator.name in operators)
+    return tuple(dict.fromkeys(name for node in nodes for name in node.layers))
+
+
+def with_layers(
+    rows: Sequence[Sequence[str]], layers: Sequence[Sequence[str]], before: int | None = None
+) -> Sequence[Sequence[str]]:
+    """A heading and rows, with a column for each row's layers if any has some."""
+    if not any(layers):
+        return rows
+    place = len(rows[0]) if before is None else before
+    cells = ["layers", *map(_listed, layers)]
+    return [(*row[:place], cell, *row[place:]) for row, cell in zip(rows, cells, strict=True)]
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(shortened(escaped(name), _LONGEST_NAME) for name in names[:_MOST_NAMES])
+    return f"{shown} and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else shown
 
 
 def as_table(rows: Sequence[Sequence[str]], numeric: int = 0) -> list[str]:

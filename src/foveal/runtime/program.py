@@ -30,7 +30,7 @@ from foveal.runtime.dispatcher import Request
 from foveal.runtime.executor import Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
-from foveal.runtime.plan import Kernel, Plan, types_of
+from foveal.runtime.plan import Kernel, Plan, layers_of, types_of
 from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
 from foveal.runtime.store import Store, open_entries
 
@@ -114,7 +114,8 @@ class Program:
             for each in outlines:
                 results = types_of(step.group, each.results)
                 cut = step.cut if each is outlines[-1] else each.cut
-                kernels.append(Kernel(*where, each.operators, results, each.source, cut))
+                layers = layers_of(step.group, each.operators)
+                kernels.append(Kernel(*where, each.operators, results, each.source, cut, layers))
         return Plan(kernels, self._placement.refusals)
 
     def _segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:

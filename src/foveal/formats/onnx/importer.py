@@ -107,7 +107,13 @@ class _Scope:
                 kind = repr(operator_name(node))
                 label = f"{kind} node {node.name or number!r}"
                 with self.assembly.part(kind, label):
-                    self.assembly.add(self._layer(node, label))
+                    self.assembly.add(replace(self._layer(node, label), name=self._name_of(node)))
+
+    def _name_of(self, node: onnx.NodeProto) -> str:
+        """The node's name. In the model's own graph, a node without one takes its output's."""
+        name: str | bytes = node.name or ("" if self.depth else next(filter(None, node.output), ""))
+        # Protobuf gives bytes for a name that is not UTF-8.
+        return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
     def _add_initializers(self, graph: onnx.GraphProto, names: Collection[str]) -> None:
         """Where several have one name the last counts, as in ONNX Runtime."""

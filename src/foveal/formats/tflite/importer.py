@@ -162,7 +162,7 @@ def _layer(
         results = [built] if isinstance(built, Value) else built
         return [_as_declared(*pair) for pair in zip(results, declared, strict=False)]
 
-    return Layer(label, (*inputs, *[STREAM] * draws), tuple(outputs), build)
+    return Layer(label, (*inputs, *[STREAM] * draws), tuple(outputs), build, declared[0].name)
 
 
 def _as_declared(result: Value, declared: Tensor) -> Value:

@@ -41,7 +41,7 @@ def store_in_half(graph: Graph) -> Graph:
     for node, names in operands.items():
         arguments = node.map_inputs(read)
         arguments.update((name, read(node.arguments[name], FLOAT16)) for name in names)
-        for old, new in zip(node.outputs, Node(node.operator, arguments).outputs, strict=True):
+        for old, new in zip(node.outputs, node.changed(**arguments).outputs, strict=True):
             is_halved = old in wanted and old not in graph.returned
             latest[old] = _converted(new, FLOAT16) if is_halved else new
     return Graph(graph.inputs, tuple(map(read, graph.outputs)))
