@@ -79,7 +79,9 @@ def _is_scalar(value: Value) -> bool:
 def _element(value: Value, elements: Mapping[Value, Expr]) -> Expr:
     """An element of a pointwise result, from an element of each operand that is not a scalar."""
     node = value.producer
-    assert node and isinstance(definition := node.results[node.outputs.index(value)], Stage)
+    assert node is not None
+    definition = node.results[node.outputs.index(value)]
+    assert isinstance(definition, Stage)
     operands = {
         placeholder: const(source.data.item(), source.dtype)
         if _is_scalar(source)
