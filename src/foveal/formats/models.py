@@ -67,7 +67,7 @@ def external_files(path: Path) -> set[str]:
     with path.open("rb") as file:
         if _is_tflite(file.read(8)):
             return set()
-    # The search for the key is far quicker than importing `onnx`.
+    # The search for the key is far quicker than importing the reader.
     if b"location" not in (content := path.read_bytes()):
         return set()
     from foveal.formats.onnx.external import locations_in

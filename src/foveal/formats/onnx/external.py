@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from typing import TYPE_CHECKING
 
 from foveal.core.errors import ModelError
 from foveal.formats.onnx.functions import nodes_within
+from foveal.formats.onnx.messages import ModelProto, parse_model
+
+if TYPE_CHECKING:
+    from onnx import TensorProto
 
 _HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--.+")
 _SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
@@ -40,15 +42,15 @@ def read_external(model: Path | None, entries: Mapping[str, str], size: int) -> 
 def locations_in(content: bytes) -> set[str]:
     """The files that a model's weights are in. The importer reports what is wrong with either."""
     try:
-        model = onnx.ModelProto.FromString(content)
-    except DecodeError:
+        model = parse_model(content)
+    except ModelError:
         return set()
     entries = (each for tensor in _tensors_in(model) for each in tensor.external_data)
     locations = {str(each.value) for each in entries if each.key == "location"}
     return {each for each in locations if not _leads_out(Path(each))}
 
 
-def _tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def _tensors_in(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         for node in nodes_within(nodes):

@@ -7,10 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import onnx
-from onnx import TensorProto, helper
+from typing import TYPE_CHECKING, Any
 
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth, require_within
@@ -21,12 +18,22 @@ from foveal.formats.converters import Converter
 from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
 from foveal.formats.onnx.liveness import needed_names
+from foveal.formats.onnx.messages import (
+    AttributeType,
+    ElementType,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+)
 from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value, constant
 from foveal.graph.network import STREAM, Network
 from foveal.ir.shapes import map_dims
+
+if TYPE_CHECKING:
+    from onnx import ValueInfoProto
 
 _BODIES_KEPT = 16
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -62,7 +69,7 @@ def _add_interface(reader: Reader, assembly: Assembly) -> None:
     inferred = {} if are_typed else reader.inferred_types
     for declared in graph.output:
         with assembly.part("an output", f"output {declared.name!r}"):
-            spec = reader.spec(declared, inferred.get(declared.name) or TensorProto.FLOAT)
+            spec = reader.spec(declared, inferred.get(declared.name) or ElementType.FLOAT)
             assembly.outputs.append((declared.name, spec))
 
 
@@ -77,13 +84,13 @@ def _operators_in(graph: Any) -> int:
     return sum(operators_worth(len(node.input) + len(node.output)) for node in graph.node)
 
 
-def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+def _true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """Those that have no initializer."""
     weights = _initializer_types(graph)
     return [declared for declared in graph.input if declared.name not in weights]
 
 
-def _initializer_types(graph: onnx.GraphProto) -> dict[str, int]:
+def _initializer_types(graph: GraphProto) -> dict[str, int]:
     tensors = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
     return {tensor.name: tensor.data_type for tensor in tensors}
 
@@ -97,7 +104,7 @@ class _Scope:
     depth: int = 0
     """How many graphs it lies within."""
 
-    def add(self, graph: onnx.GraphProto) -> None:
+    def add(self, graph: GraphProto) -> None:
         needed = needed_names(graph)
         literals = {name for n in graph.node if n.op_type == "Constant" for name in n.output}
         self._add_initializers(graph, needed - literals)
@@ -115,7 +122,7 @@ class _Scope:
         # Protobuf gives bytes for a name that is not UTF-8.
         return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
-    def _add_initializers(self, graph: onnx.GraphProto, names: Collection[str]) -> None:
+    def _add_initializers(self, graph: GraphProto, names: Collection[str]) -> None:
         """Where several have one name the last counts, as in ONNX Runtime."""
         reader = self.reader
         readers = {
@@ -128,7 +135,7 @@ class _Scope:
             with self.assembly.part("a constant", f"tensor {name!r}"):
                 self.assembly.constants.append((name, constant(readers[name]())))
 
-    def _block(self, graph: onnx.GraphProto) -> tuple[Block, Sequence[Key]]:
+    def _block(self, graph: GraphProto) -> tuple[Block, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""
         # A graph that is handed to a function is counted once beforehand, but may be used often.
         require_within("nesting", self.depth + 1, "the depth of its subgraphs")
@@ -141,18 +148,21 @@ class _Scope:
         block = inner.assembly.block(inputs, [declared.name for declared in graph.output])
         return block, block.inputs[len(inputs) :]
 
-    def _casts_like_halves(self, node: onnx.NodeProto) -> bool:
+    def _casts_like_halves(self, node: NodeProto) -> bool:
         """A layer reads halves as float32, so only the file can tell that they were halves."""
         if self.depth or operator_name(node) != "CastLike" or len(node.input) != 2:
             return False
-        return self.reader.inferred_types.get(node.input[1]) == TensorProto.FLOAT16
+        return self.reader.inferred_types.get(node.input[1]) == ElementType.FLOAT16
 
-    def _layer(self, node: onnx.NodeProto, label: str) -> Layer:
+    def _layer(self, node: NodeProto, label: str) -> Layer:
         if function := self.reader.function_for(node):
             return _call(node, label, self._function_block(function, node))
         if self._casts_like_halves(node):
-            node = helper.make_node("Cast", node.input[:1], node.output, to=TensorProto.FLOAT16)
-        graphs = {a.name: self._block(a.g) for a in node.attribute if a.type == a.GRAPH}
+            to = {"name": "to", "type": AttributeType.INT, "i": ElementType.FLOAT16}
+            node = NodeProto(
+                op_type="Cast", input=node.input[:1], output=node.output, attribute=[to]
+            )
+        graphs = {a.name: self._block(a.g) for a in node.attribute if a.type == AttributeType.GRAPH}
         try:
             converter = CONVERTERS.find(operator_name(node), self.reader.opset)
         except UnsupportedError:
@@ -163,7 +173,7 @@ class _Scope:
 
     def _converted(
         self,
-        node: onnx.NodeProto,
+        node: NodeProto,
         label: str,
         converter: Converter,
         graphs: Mapping[str, tuple[Block, Sequence[Key]]],
@@ -189,7 +199,7 @@ class _Scope:
 
         return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
 
-    def _function_block(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> Block:
+    def _function_block(self, function: FunctionProto, call: NodeProto) -> Block:
         callee = replace(self, reader=self.reader.within(function))
         try:
             body = functions.instantiated(function, call)
@@ -201,14 +211,16 @@ class _Scope:
             raise ModelError(f"tensor {undefined[0]!r}, which its function reads, is never defined")
         return block
 
-    def _standard_call(self, node: onnx.NodeProto, label: str) -> Layer:
+    def _standard_call(self, node: NodeProto, label: str) -> Layer:
+        from foveal.formats.onnx.standard_functions import schema_with_body, standard_function
+
         opset = self.reader.opset
-        schema = functions.schema_with_body(node, opset)
+        schema = schema_with_body(node, opset)
         self.reader.check_against_schema(node)
 
         def body(types: Sequence[TensorType | None] = ()) -> Block:
             scope = replace(self, assembly=Assembly())
-            function = functions.standard_function(schema, node, opset, types)
+            function = standard_function(schema, node, opset, types)
             block = scope._function_block(function, node)
             if missing := ", ".join(scope.assembly.refusals):
                 raise UnsupportedError(f"a definition that needs {missing}")
@@ -234,7 +246,7 @@ def _open_type(value: Value) -> TensorType:
     return value.type._replace(shape=shape)
 
 
-def _call(node: onnx.NodeProto, label: str, body: Block | Callable[..., Block]) -> Layer:
+def _call(node: NodeProto, label: str, body: Block | Callable[..., Block]) -> Layer:
     """`body` is that of a function, or makes it for the types of the inputs."""
 
     def build(*values: Value) -> list[Value]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-import onnx
+from foveal.formats.onnx.messages import GraphProto, NodeProto
 
 
-def needed_names(graph: onnx.GraphProto) -> set[str]:
+def needed_names(graph: GraphProto) -> set[str]:
     """The names of the outputs, and of all the tensors that those are computed from."""
     unvisited, makers = dict(enumerate(graph.node)), defaultdict(list)
     for number, node in unvisited.items():
@@ -24,7 +24,7 @@ def needed_names(graph: onnx.GraphProto) -> set[str]:
     return needed
 
 
-def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+def _read_by(node: NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
     for attribute in node.attribute:
         if attribute.HasField("g"):

@@ -8,11 +8,10 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from onnx import TensorProto
-
 from foveal.core.dtypes import FLOAT32, FLOAT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.onnx.messages import ElementType
 from foveal.formats.onnx.windows import Layout
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
@@ -28,11 +27,11 @@ def _from(axis: int, x: Value) -> list[int]:
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
-    return idioms.as_type(x, FLOAT64) if stash_type == TensorProto.DOUBLE else x
+    return idioms.as_type(x, FLOAT64) if stash_type == ElementType.DOUBLE else x
 
 
 def _statistic(value: Value, stash_type: int) -> Value:
-    return idioms.as_type(value, FLOAT64 if stash_type == TensorProto.DOUBLE else FLOAT32)
+    return idioms.as_type(value, FLOAT64 if stash_type == ElementType.DOUBLE else FLOAT32)
 
 
 @converts("BatchNormalization")

@@ -5,15 +5,12 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableSequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto, TensorProto, checker, helper, numpy_helper
 
 from foveal.cache.keys import digest_of
 from foveal.core import dtypes
@@ -23,38 +20,63 @@ from foveal.core.errors import FovealError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room, require_within
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
-from foveal.formats.onnx.inference import inferred_types
+from foveal.formats.onnx.messages import (
+    ELEMENT_TYPE_NAMES,
+    EXTERNAL,
+    VALUE_FIELDS,
+    AttributeType,
+    ElementType,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    parse_model,
+)
+from foveal.formats.onnx.schema_table import NEWEST_OPSET
+from foveal.formats.onnx.schemas import find_schema
 from foveal.formats.onnx.wire import part_weights
+
+if TYPE_CHECKING:
+    from onnx import (
+        AttributeProto,
+        OperatorSetIdProto,
+        SparseTensorProto,
+        TensorProto,
+        ValueInfoProto,
+    )
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _ATTRIBUTES_THAT_NAME_A_TYPE = ("to", "output_dtype", "precision")
 _ATTRIBUTES_THAT_MAY_BE_EMPTY = ("auto_pad", "reduction")
 _ELEMENT_TYPES: dict[int, DType] = {
-    TensorProto.BOOL: dtypes.BOOL,
-    TensorProto.INT8: dtypes.INT8,
-    TensorProto.INT16: dtypes.INT16,
-    TensorProto.INT32: dtypes.INT32,
-    TensorProto.INT64: dtypes.INT64,
-    TensorProto.UINT8: dtypes.UINT8,
-    TensorProto.UINT16: dtypes.UINT16,
-    TensorProto.UINT32: dtypes.UINT32,
-    TensorProto.UINT64: dtypes.UINT64,
-    TensorProto.FLOAT16: dtypes.FLOAT16,
-    TensorProto.FLOAT: dtypes.FLOAT32,
-    TensorProto.DOUBLE: dtypes.FLOAT64,
+    ElementType.BOOL: dtypes.BOOL,
+    ElementType.INT8: dtypes.INT8,
+    ElementType.INT16: dtypes.INT16,
+    ElementType.INT32: dtypes.INT32,
+    ElementType.INT64: dtypes.INT64,
+    ElementType.UINT8: dtypes.UINT8,
+    ElementType.UINT16: dtypes.UINT16,
+    ElementType.UINT32: dtypes.UINT32,
+    ElementType.UINT64: dtypes.UINT64,
+    ElementType.FLOAT16: dtypes.FLOAT16,
+    ElementType.FLOAT: dtypes.FLOAT32,
+    ElementType.DOUBLE: dtypes.FLOAT64,
+}
+_LISTS = {
+    dtypes.INT64: ("int64_data", np.int64),
+    dtypes.UINT32: ("uint64_data", np.uint64),
+    dtypes.UINT64: ("uint64_data", np.uint64),
+    dtypes.FLOAT32: ("float_data", np.float32),
+    dtypes.FLOAT64: ("double_data", np.float64),
 }
 
 
 class Reader:
     def __init__(self, content: bytes | memoryview, path: Path | None) -> None:
         outline, self._cold = _with_cold_weights(content)
-        try:
-            self.model = onnx.ModelProto.FromString(outline)
-        except (DecodeError, UnicodeDecodeError):
-            raise ModelError("the ONNX model is truncated or damaged") from None
+        self.model = parse_model(outline)
         if not self.model.HasField("graph") or not self.model.opset_import:
             raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
-        self.opset = _standard_opset(self.model.opset_import, onnx.defs.onnx_opset_version())
+        self.opset = _standard_opset(self.model.opset_import, NEWEST_OPSET)
         self._path = path
         self.external_digests: list[str] = []
         self.graph = self.model.graph
@@ -81,9 +103,7 @@ class Reader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         return read_external(self._path, entries, size)
 
-    def initializers(
-        self, graph: onnx.GraphProto
-    ) -> Iterable[tuple[TensorProto, memoryview | None]]:
+    def initializers(self, graph: GraphProto) -> Iterable[tuple[TensorProto, memoryview | None]]:
         """Each with its bytes, if they were taken out."""
         copies = (self._cold, self._cold_external) if graph is self.graph else ((), ())
         for tensor, inner, outer in itertools.zip_longest(graph.initializer, *copies):
@@ -92,13 +112,15 @@ class Reader:
     @cached_property
     def inferred_types(self) -> dict[str, int]:
         """The element types of the main graph's tensors, as far as ONNX can work them out."""
+        from foveal.formats.onnx.inference import inferred_types
+
         return inferred_types(self.model)
 
-    def function_for(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+    def function_for(self, node: NodeProto) -> FunctionProto | None:
         """The model's own definition of the operator, if it has one."""
         return self._functions.get((node.domain, node.op_type, node.overload))
 
-    def within(self, function: onnx.FunctionProto) -> Reader:
+    def within(self, function: FunctionProto) -> Reader:
         """A function states its own opset."""
         reader = copy.copy(self)
         reader.opset = _standard_opset(function.opset_import, self.opset)
@@ -107,17 +129,21 @@ class Reader:
     def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
         dtype = element_type(tensor.data_type)
         shape = _counted_shape(tensor.dims, dtype.size)
+        if tensor.HasField("segment"):
+            raise ModelError("it is only a segment of a tensor")
         try:
             if _is_external(tensor):
                 stored = stored or self._external(tensor, math.prod(shape) * dtype.size)
                 self.external_digests.append(digest_of(stored))
             elif not stored:
-                return numpy_helper.to_array(tensor)
+                if not tensor.HasField("raw_data"):
+                    return _listed_elements(tensor, dtype).reshape(shape)
+                stored = tensor.raw_data
             return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)
         except ValueError:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
 
-    def densified(self, sparse: onnx.SparseTensorProto) -> Array:
+    def densified(self, sparse: SparseTensorProto) -> Array:
         """Its indices are either into the flattened tensor, or a row of them for each value."""
         values, indices = self.array(sparse.values), self.array(sparse.indices)
         shape = _counted_shape(sparse.dims, values.itemsize)
@@ -129,7 +155,7 @@ class Reader:
             raise ModelError(f"its values and indices do not fit its shape {shape}") from None
         return dense
 
-    def spec(self, declared: onnx.ValueInfoProto, implied: int = 0) -> TensorSpec:
+    def spec(self, declared: ValueInfoProto, implied: int = 0) -> TensorSpec:
         """`implied` is the element type, if it states none."""
         require_tensor(declared)
         tensor = declared.type.tensor_type
@@ -141,7 +167,7 @@ class Reader:
         names = tuple(str(extent.dim_param) for extent in tensor.shape.dim)
         return TensorSpec(str(declared.name), shape, dtype, None, tensor.HasField("shape"), names)
 
-    def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+    def attributes(self, node: NodeProto) -> dict[str, Any]:
         return {
             each.name: self._attribute(each) for each in node.attribute if not _says_nothing(each)
         }
@@ -149,46 +175,41 @@ class Reader:
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.name in _ATTRIBUTES_THAT_NAME_A_TYPE:
             return element_type(attribute.i) if attribute.i else None
-        if attribute.type == AttributeProto.TENSOR:
+        kind: int = attribute.type
+        if kind == AttributeType.TENSOR:
             return self.array(attribute.t)
-        if attribute.type == AttributeProto.SPARSE_TENSOR:
+        if kind == AttributeType.SPARSE_TENSOR:
             return self.densified(attribute.sparse_tensor)
-        if attribute.type == AttributeProto.STRING:
+        if kind == AttributeType.STRING:
             return attribute.s.decode(errors="replace")
         if attribute.ref_attr_name:
             raise ModelError(f"attribute {attribute.name!r} refers to a function, outside any")
-        return helper.get_attribute_value(attribute)
+        if (field := VALUE_FIELDS.get(kind)) is None:
+            return None
+        value = getattr(attribute, field)
+        return list(value) if isinstance(value, MutableSequence) else value
 
-    def check_against_schema(self, node: onnx.NodeProto) -> None:
+    def check_against_schema(self, node: NodeProto) -> None:
         """After this, a converter can rely on the type of each attribute that ONNX specifies.
 
         ONNX Runtime has operators in the standard domain that the opset has not yet, or no longer.
         Those are checked as extensions are. It also takes every form of constant in every opset.
         """
-        opset = onnx.defs.onnx_opset_version() if node.op_type == "Constant" else self.opset
-        if not (is_standard(node) and _is_specified(node.op_type, opset)):
-            return
-        outline = onnx.NodeProto()
-        outline.CopyFrom(node)
-        outline.domain = ""
-        for attribute in outline.attribute:
-            if attribute.type == AttributeProto.TENSOR:
-                # The checker would look for external data in the working directory.
-                attribute.t.CopyFrom(numpy_helper.from_array(np.zeros(())))
-            elif attribute.type == AttributeProto.GRAPH:
-                # Nor does it know the names around a subgraph, whose nodes are checked in turn.
-                attribute.g.CopyFrom(onnx.GraphProto(name="subgraph"))
-        context = checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-        try:
-            checker.check_node(outline, context)
-        except (checker.ValidationError, UnicodeDecodeError) as error:
-            complaint = str(error).partition("\n")[0]
-            raise ModelError(f"not valid in opset {self.opset}: {complaint!r}") from None
+        opset = NEWEST_OPSET if node.op_type == "Constant" else self.opset
+        schema = find_schema(node.op_type, opset) if is_standard(node) else None
+        if schema and (fault := next(schema.faults_in(node), None)):
+            raise ModelError(f"not valid in opset {self.opset}: {fault}")
+
+
+def _listed_elements(tensor: TensorProto, dtype: DType) -> Array:
+    """The elements of a tensor without raw data. An entry may be wider than their bits."""
+    field, entry_type = _LISTS.get(dtype, ("int32_data", np.int32))
+    entries = np.array(getattr(tensor, field), entry_type)
+    return entries.view(f"u{entries.itemsize}").astype(f"u{dtype.size}").view(dtype.numpy)
 
 
 def _is_external(tensor: TensorProto) -> bool:
-    return bool(tensor.data_location == TensorProto.EXTERNAL)
+    return bool(tensor.data_location == EXTERNAL)
 
 
 def _nbytes_of(tensor: TensorProto) -> int:
@@ -224,24 +245,19 @@ def _says_nothing(attribute: AttributeProto) -> bool:
     """Whether it is a note for some tool, or an empty text that stands for the default."""
     name = str(attribute.name)
     if name in _ATTRIBUTES_THAT_MAY_BE_EMPTY:
-        return attribute.type == AttributeProto.STRING and not attribute.s
+        return int(attribute.type) == AttributeType.STRING and not attribute.s
     return name.startswith("__") or name == "consumed_inputs"
-
-
-def _is_specified(operator: str, opset: int) -> bool:
-    return onnx.defs.has(operator, opset) and not onnx.defs.get_schema(operator, opset).deprecated
 
 
 def element_type(code: int) -> DType:
     if code in _ELEMENT_TYPES:
         return _ELEMENT_TYPES[code]
-    if code == TensorProto.UNDEFINED:
+    if code == ElementType.UNDEFINED:
         raise ModelError("it has no element type")
-    known = code in TensorProto.DataType.values()
-    raise UnsupportedError(f"type {TensorProto.DataType.Name(code).lower() if known else code}")
+    raise UnsupportedError(f"type {ELEMENT_TYPE_NAMES.get(code, code)}")
 
 
-def require_tensor(declared: onnx.ValueInfoProto) -> None:
+def require_tensor(declared: ValueInfoProto) -> None:
     kind = declared.type.WhichOneof("value")
     if kind not in ("tensor_type", None):
         raise UnsupportedError(f"type {kind.removesuffix('_type')}")
@@ -249,23 +265,25 @@ def require_tensor(declared: onnx.ValueInfoProto) -> None:
         element_type(code)
 
 
-def is_standard(node: onnx.NodeProto) -> bool:
+def is_standard(node: NodeProto) -> bool:
     return node.domain in _STANDARD_DOMAINS
 
 
-def operator_name(node: onnx.NodeProto) -> str:
+def operator_name(node: NodeProto) -> str:
     """Outside the standard domain, a name begins with its domain."""
     return node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
 
 
-def _standard_opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
+def _standard_opset(imports: Iterable[OperatorSetIdProto], default: int) -> int:
     """Where it is stated twice the last counts, as in ONNX Runtime."""
-    newest = onnx.defs.onnx_opset_version()
     stated = [each.version for each in imports if each.domain in _STANDARD_DOMAINS]
     opset: int = stated[-1] if stated else default
-    if not 1 <= opset <= newest:
-        raise UnsupportedError(
-            f"the model has opset {opset}; with onnx {onnx.__version__}, "
-            f"Foveal reads opsets 1 to {newest}"
-        )
+    if not 1 <= opset <= NEWEST_OPSET:
+        import onnx  # A later release of it may know later opsets.
+
+        if not 1 <= opset <= (newest := max(NEWEST_OPSET, onnx.defs.onnx_opset_version())):
+            raise UnsupportedError(
+                f"the model has opset {opset}; with onnx {onnx.__version__}, "
+                f"Foveal reads opsets 1 to {newest}"
+            )
     return opset

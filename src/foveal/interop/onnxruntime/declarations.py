@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
 from foveal.formats.source import Source
 from foveal.interop.onnxruntime.errors import InvalidProtobuf
@@ -71,22 +72,20 @@ def _completed(declared: NodeArg, spec: TensorSpec) -> NodeArg:
     return NodeArg(spec.name, type_name, list(spec.shape) if spec.is_fixed else declared.shape)
 
 
-def parsed(source: Source) -> onnx.ModelProto:
-    import onnx
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-
-    try:
-        return onnx.load_model_from_string(bytes(source.content))
-    except (DecodeError, UnicodeDecodeError):
-        raise InvalidProtobuf(f"{source.name} is not an ONNX model, or is damaged") from None
+def not_a_model(source: Source) -> InvalidProtobuf:
+    return InvalidProtobuf(f"{source.name} is not an ONNX model, or is damaged")
 
 
 def _described(source: Source) -> object:
     """The fields of each input and output, those of the metadata, and its custom entries."""
+    from foveal.formats.onnx.messages import parse_model
     from foveal.formats.onnx.wire import part_weights
 
     parted = part_weights(source.content)
-    model = parsed(replace(source, content=parted.outline) if parted else source)
+    try:
+        model = parse_model(parted.outline if parted else bytes(source.content))
+    except ModelError:
+        raise not_a_model(source) from None
     metadata = [
         ("producer_name", _text(model.producer_name)),
         ("graph_name", _text(model.graph.name)),

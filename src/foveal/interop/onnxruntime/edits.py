@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from foveal.formats.source import Source
-from foveal.interop.onnxruntime.declarations import parsed
+from foveal.interop.onnxruntime.declarations import not_a_model
 from foveal.interop.onnxruntime.errors import BadGraphError
 from foveal.interop.onnxruntime.values import OrtValue
 
@@ -26,7 +26,7 @@ class Edits:
     def applied_to(self, source: Source) -> Source:
         if not any(vars(self).values()):
             return source
-        model = parsed(source)
+        model = _parsed(source)
         self._fix_extents(model.graph)
         self._replace_initializers(model.graph)
         return dataclasses.replace(source, content=model.SerializeToString())
@@ -53,3 +53,13 @@ class Edits:
                 given = f"{value.data_type()} of shape {value.shape()}"
                 raise BadGraphError(f"the initializer {name!r} is not a {given}")
             old.CopyFrom(new)
+
+
+def _parsed(source: Source) -> onnx.ModelProto:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return onnx.load_model_from_string(bytes(source.content))
+    except (DecodeError, UnicodeDecodeError):
+        raise not_a_model(source) from None

@@ -34,10 +34,9 @@ def element_type_of(dtype: np.dtype[Any]) -> int:
 
 
 def tensor_type_name(element_type: int) -> str:
-    from onnx import TensorProto
+    from foveal.formats.onnx.messages import ELEMENT_TYPE_NAMES
 
-    known = element_type in TensorProto.DataType.values()
-    return f"tensor({TensorProto.DataType.Name(element_type if known else 0).lower()})"
+    return f"tensor({ELEMENT_TYPE_NAMES.get(element_type, 'undefined')})"
 
 
 class OrtValue:
