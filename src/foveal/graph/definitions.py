@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from foveal.core.dtypes import DType
-from foveal.core.limits import limits_in_force, require_room
+from foveal.core.forks import cached_without_lock
+from foveal.core.limits import Limits, limits_in_force, require_room
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
@@ -24,6 +25,7 @@ from foveal.ir.shapes import Dim, ShapeSpace, is_symbolic, key_of, map_dims, sim
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed
 from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.type_rules import TYPE_RULES
 
 MOST_DEFINITIONS = 2048
 DIGEST_BYTES = 16
@@ -33,56 +35,84 @@ _IMMUTABLE = (int, str, range, Enum, np.dtype)
 
 
 class Definition:
-    """An operator's results, in terms of a placeholder for each of `types`.
+    """An operator's results, in terms of a placeholder for each of `input_types`.
 
-    In `arguments`, each input is a place in `types`. `key` spells out the operator, its arguments
-    and the types, unless the arguments may change.
+    In `arguments`, each input is a place in `input_types`. `key` spells out the operator, its
+    arguments and the types, unless the arguments may change.
+
+    Where a type rule gives the types of the results, the stages are traced only when they are
+    first needed. Not so with symbolic extents, since tracing relies on the guards of the moment.
     """
 
     def __init__(
         self,
         operator: AnyOperator,
         arguments: Mapping[str, Any],
-        types: Sequence[TensorType],
+        input_types: tuple[TensorType, ...],
         key: Hashable | None,
         space: ShapeSpace | None,
     ) -> None:
         self.operator, self.arguments, self._key = operator, arguments, key
-        self._space, self._memo = space, dict[Hashable, Any]()
+        self._input_types, self._space = input_types, space
         self.is_symbolic = space is not None
         """Whether a `Dim` is among its arguments or the extents of its inputs."""
-        self.placeholders = [Tensor(*each) for each in types]
-        self.results = operator.define(
-            with_inputs(operator, arguments, self.placeholders.__getitem__)
-        )
-        self.body = Body([(operator.name, self.results)], self.results, serves_any_size=False)
-        self.types = [_type_of(each) for each in self.results]
-        computed = map(_type_of, filter(is_computed, self.body.tensors))
-        self._layouts = {_key_of(each): (each.shape, each.dtype.size) for each in computed}.values()
-        """The shape and element size of each result, and of each tensor on the way to them."""
+        self._checked_under: Limits | None = None
+        self.types: tuple[TensorType, ...]
+        self._computed_types: tuple[TensorType, ...]
+        """Those of the results, and of the tensors on the way to them."""
+        if key and not space and (rule := TYPE_RULES.get(operator)):
+            with operator.named_in_errors():
+                result = rule(**with_inputs(operator, arguments, lambda n: Tensor(*input_types[n])))
+            self.types = self._computed_types = (_type_of(result),)
+        else:
+            self.types = tuple(map(_type_of, self.results))
+            computed = map(_type_of, filter(is_computed, self.body.tensors))
+            self._computed_types = tuple({_key_of(each): each for each in computed}.values())
+
+    @cached_without_lock
+    def placeholders(self) -> tuple[Tensor, ...]:
+        return tuple([Tensor(*each) for each in self._input_types])
+
+    @cached_without_lock
+    def results(self) -> tuple[Tensor, ...]:
+        given = with_inputs(self.operator, self.arguments, self.placeholders.__getitem__)
+        return self.operator.define(given)
+
+    @cached_without_lock
+    def body(self) -> Body:
+        return Body([(self.operator.name, self.results)], self.results, serves_any_size=False)
 
     def require_room(self) -> None:
         """Checks its tensors against the limits. For symbolic sizes that is slow, so done once."""
-        memo = self._space.memo if self._space else self._memo
-        if (key := (self.body, limits_in_force())) not in memo:
-            for layout in self._layouts:
-                require_room(*layout)
-            memo[key] = None
+        limits = limits_in_force()
+        if self._checked_under is limits or (self._space and (self, limits) in self._space.memo):
+            return
+        for each in self._computed_types:
+            require_room(each.shape, each.dtype.size)
+        if self._space:  # The check is guarded, so a checkpoint must be able to roll it back.
+            self._space.memo[self, limits] = None
+        else:
+            self._checked_under = limits
 
     @property
     def access(self) -> Access:
         """The analysis relies on guards, so it is forgotten when a checkpoint rolls those back."""
-        memo = self._space.memo if self._space else self._memo
-        if self.body not in memo:
+        if not self._space:
+            return self._fixed_access
+        if self.body not in (memo := self._space.memo):
             memo[self.body] = analyse(self.placeholders, self.body)
         found: Access = memo[self.body]
         return found
 
-    @functools.cached_property
+    @cached_without_lock
+    def _fixed_access(self) -> Access:
+        return analyse(self.placeholders, self.body)
+
+    @cached_without_lock
     def stages(self) -> Stages:
         return Stages(self.placeholders, self.results)
 
-    @functools.cached_property
+    @cached_without_lock
     def digest(self) -> bytes:
         """The same when it is defined again, so folded weights are found without keeping it."""
         spelled = repr(self._key).encode() if self._key else os.urandom(DIGEST_BYTES)
@@ -108,13 +138,13 @@ _recent: OrderedDict[Hashable, Definition] = OrderedDict()
 
 
 def define(
-    operator: AnyOperator, arguments: Mapping[str, Any], types: Sequence[TensorType]
+    operator: AnyOperator, arguments: Mapping[str, Any], types: tuple[TensorType, ...]
 ) -> Definition:
     """Repeated layers, rewritten nodes and the treatment of weights are all defined only once."""
-    types, dims = list(map(_simplified, types)), list[Dim]()
-    arguments = {name: map_dims(simplified, given) for name, given in arguments.items()}
-    map_dims(dims.append, (*arguments.values(), *(each.shape for each in types)))
-    space = dims[0].space if dims else None
+    if space := _space_of(arguments, types):
+        types = tuple(map(_simplified, types))
+        arguments = {name: map_dims(simplified, given) for name, given in arguments.items()}
+        space = _space_of(arguments, types)  # Guards may have fixed every `Dim`.
     make = functools.partial(Definition, operator, arguments, types, space=space)
     try:
         key = (
@@ -134,6 +164,17 @@ def define(
     if len(_recent) > MOST_DEFINITIONS:
         _recent.popitem(last=False)
     return found
+
+
+def _space_of(arguments: Mapping[str, Any], types: Sequence[TensorType]) -> ShapeSpace | None:
+    """The space of any `Dim` among them."""
+    pending = [*arguments.values(), *[each.shape for each in types]]
+    for each in pending:
+        if type(each) is Dim:
+            return each.space
+        if isinstance(each, (tuple, list)):
+            pending += [item for item in each if type(item) is not int]
+    return None
 
 
 def with_inputs(

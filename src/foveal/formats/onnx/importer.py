@@ -116,7 +116,7 @@ class _Scope:
                 with self.assembly.part(kind, label):
                     self.assembly.add(replace(self._layer(node, label), name=self._name_of(node)))
 
-    def _name_of(self, node: onnx.NodeProto) -> str:
+    def _name_of(self, node: NodeProto) -> str:
         """The node's name. In the model's own graph, a node without one takes its output's."""
         name: str | bytes = node.name or ("" if self.depth else next(filter(None, node.output), ""))
         # Protobuf gives bytes for a name that is not UTF-8.

@@ -79,8 +79,12 @@ def view(x: Tensor, dtype: DTypeLike) -> Tensor:
 @pointwise_operator
 def reinterpret(x: Tensor, quantization: Quantization | None) -> Tensor:
     """The same integers, as codes of another quantization or of none."""
-    fitted = quantization and quantization.fitted(x.dtype, x.shape)
-    return pointwise(lambda code: code, x, quantization=fitted)
+    like = reinterpreted_type(x, quantization)
+    return pointwise(lambda code: code, x, quantization=like.quantization)
+
+
+def reinterpreted_type(x: Tensor, quantization: Quantization | None) -> Tensor:
+    return Tensor(x.shape, x.dtype, quantization and quantization.fitted(x.dtype, x.shape))
 
 
 @pointwise_operator
@@ -97,9 +101,9 @@ def quantize(
     Vectors of scales and zero points run along `axis`.
     Outside `jit`, leave out `scale` to take both from the range of `x`.
     """
-    target = as_dtype(dtype)
-    codes.require_code_type(target)
-    result = Quantization.of(scale, zero_point, axis).fitted(target, x.shape)
+    like = quantized_type(x, scale, zero_point, dtype, axis=axis)
+    target, result = like.dtype, like.quantization
+    assert result is not None
     same_steps = x.quantization and (x.quantization.scales, x.quantization.axis) == (
         result.scales,
         result.axis,
@@ -114,11 +118,24 @@ def quantize(
     return stage(x.shape, element, result)
 
 
+def quantized_type(
+    x: Tensor, scale: npt.ArrayLike, zero_point: npt.ArrayLike, dtype: DTypeLike, *, axis: int
+) -> Tensor:
+    target = as_dtype(dtype)
+    codes.require_code_type(target)
+    return Tensor(x.shape, target, Quantization.of(scale, zero_point, axis).fitted(target, x.shape))
+
+
 @pointwise_operator
 def dequantize(x: Tensor) -> Tensor:
     """`(x - zero_point) * scale`, in float32."""
-    require(x.quantization, "x must be quantized")
+    dequantized_type(x)
     return codes.real(x)
+
+
+def dequantized_type(x: Tensor) -> Tensor:
+    require(x.quantization, "x must be quantized")
+    return Tensor(x.shape, FLOAT32)
 
 
 @pointwise_operator

@@ -71,16 +71,25 @@ def _hold_as_many(shape: Sequence[int], other: Sequence[int]) -> bool:
 @operator
 def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     """Axis `i` of the result is axis `axes[i]` of `x`. By default the axes are reversed."""
+    order, like = _transposed_order(x, axes), transposed_type(x, axes)
+    return stage(
+        like.shape,
+        lambda *position: x[[position[order.index(axis)] for axis in range(x.rank)]],
+        like.quantization,
+    )
+
+
+def _transposed_order(x: Tensor, axes: Axes) -> tuple[int, ...]:
     order = axes_of(x, axes)[:: -1 if axes is None else 1]
     require(len(order) == x.rank, f"axes {axes} must name each of the {x.rank} axes of x")
-    quantization = x.quantization
+    return order
+
+
+def transposed_type(x: Tensor, axes: Axes) -> Tensor:
+    order, quantization = _transposed_order(x, axes), x.quantization
     if quantization and quantization.axis is not None:
         quantization = quantization.along(order.index(quantization.axis))
-    return stage(
-        [x.shape[axis] for axis in order],
-        lambda *position: x[[position[order.index(axis)] for axis in range(x.rank)]],
-        quantization,
-    )
+    return Tensor(tuple([x.shape[axis] for axis in order]), x.dtype, quantization)
 
 
 @operator
