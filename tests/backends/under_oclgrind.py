@@ -22,7 +22,7 @@ from template_cases import (
     assert_products_of_any_extents_are_exact,
 )
 
-from foveal.backends.opencl import contraction
+from foveal.backends.opencl import contraction, launches, memory
 from foveal.backends.opencl.collectives import recurrence
 from foveal.backends.opencl.costs import Tiling
 from foveal.backends.opencl.feeds import Feed
@@ -46,6 +46,8 @@ def log():
 @pytest.fixture(params=PROFILES)
 def watched(request, log, monkeypatch):
     impose(PROFILES[request.param], monkeypatch)
+    monkeypatch.setattr(memory, "size_class", int)  # Spare bytes would hide an access past the end.
+    monkeypatch.setattr(launches, "size_class", int)
     yield
     reports = log.read()
     assert not reports, reports[:2000]

@@ -159,3 +159,18 @@ def test_wrong_arguments():
         fv.to_device(X, ["opencl"])
     with pytest.raises(fv.InputError, match="reshape"):
         fv.to_device(X).reshape(7)
+
+
+def test_growing_shapes_seldom_allocate(monkeypatch):
+    sizes, buffer = [], memory.OpenClMemory.buffer
+
+    def noted(owner, size, **how):
+        sizes.append(size)
+        return buffer(owner, size, **how)
+
+    monkeypatch.setattr(memory.OpenClMemory, "buffer", noted)
+    function = fv.jit(lambda x: fv.nn.sum(fv.nn.softmax(x @ x.T) @ x, 1), backends="opencl")
+    for rows in range(150, 200):
+        x = np.full((rows, 128), 0.25, np.float32)
+        np.testing.assert_allclose(function(x), np.full(rows, 32), rtol=1e-5)
+    assert len(sizes) < 12

@@ -74,4 +74,4 @@ class ShapeFunction:
         registers = [*self._constants, *map(dimensions.__getitem__, self._positions)]
         for operation, left, right in self._steps:
             registers.append(operation(registers[left], registers[right]))
-        return list(map(registers.__getitem__, self._results))
+        return [registers[result] for result in self._results]

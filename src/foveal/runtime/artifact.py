@@ -49,7 +49,7 @@ class Artifact(NamedTuple):
         for executable, maker, reads, writes, _ in self.segments:
             own = at(executable, dimensions)
             bound.append(Bound(own, reads, writes, taking_arrays_in(self.home, own, maker)))
-        return Executor(self.wiring.mapped(self.sizes(dimensions).__getitem__), self.home, bound)
+        return Executor(self.wiring, self.sizes(dimensions), self.home, bound)
 
     @property
     def code(self) -> list[Loaded]:

@@ -48,6 +48,19 @@ class _Entry(NamedTuple):
     summary: Any
 
 
+class _Once(Generic[OwnTracing]):
+    """A function whose first result is kept. `functools.cache` takes far longer to apply."""
+
+    def __init__(self, trace: Callable[[], OwnTracing]) -> None:
+        self._trace = trace
+        self._result: OwnTracing | None = None
+
+    def __call__(self) -> OwnTracing:
+        if self._result is None:
+            self._result = self._trace()
+        return self._result
+
+
 class Specialised(Generic[OwnTracing]):
     """A program at one call's dimensions. It is traced only if it must be, or for its graph."""
 
@@ -59,7 +72,7 @@ class Specialised(Generic[OwnTracing]):
         keep: Callable[[OwnTracing], Artifact],
     ) -> None:
         self._dimensions, self._keep = dimensions, keep
-        self.traced = functools.cache(trace)
+        self.traced = _Once(trace)
         self.summary = found.summary if found else self.traced().summary
         """From the cache, its tuples are lists."""
         self.artifact = found.artifact if found else None

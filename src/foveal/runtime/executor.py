@@ -22,7 +22,7 @@ from foveal.backends.protocol import Executable, Replayable, WorksInPlace
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
-from foveal.core.index_checks import IndexRule, require_no_stray_index
+from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray_index
 from foveal.core.types import TensorType
 
 if TYPE_CHECKING:
@@ -92,13 +92,26 @@ class Wiring(NamedTuple):
 class Executor:
     """A program at one call's dimensions."""
 
-    def __init__(self, wiring: Wiring, home: Memory | None, compiled: Sequence[Bound]) -> None:
-        self.wiring, self._home, self._compiled = wiring, home, compiled
+    def __init__(
+        self, wiring: Wiring, sizes: Sequence[int], home: Memory | None, compiled: Sequence[Bound]
+    ) -> None:
+        """Each size in `wiring` is an index into `sizes`. Only those that a run needs are read."""
+        self._template, self._home, self._compiled = wiring, home, compiled
+        self._size = size = sizes.__getitem__
         self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
-        self._made_types = [(tuple(shape), np.dtype(dtype)) for shape, dtype in wiring.made]
+        self._made_types = [(tuple(map(size, s)), np.dtype(dtype)) for s, dtype in wiring.made]
+        self._results = [(r[0], tuple(map(size, r[1])), r[3]) for r in wiring.results]
+        """The source, shape and `is_own` of each `Result`."""
         self._is_one_call = wiring.is_one_call
-        self._own_slots = [cast(int, r.source) if r.is_own else None for r in wiring.results]
+
+    @functools.cached_property
+    def wiring(self) -> Wiring:
+        return self._template.mapped(self._size)
+
+    @functools.cached_property
+    def _own_slots(self) -> list[int | None]:
         """For each result, the array that can be returned as it is, if there is one."""
+        return [cast(int, source) if is_own else None for source, _, is_own in self._results]
 
     @functools.cached_property
     def _result_types(self) -> list[TensorType]:
@@ -120,15 +133,15 @@ class Executor:
         for _, reads, writes, call in self._compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
-        for source, shape, _, is_own in self.wiring.results:
+        for source, shape, is_own in self._results:
             held = arrays[source] if isinstance(source, int) else source
             results.append((held if is_own else copy_to(self._home, held)).reshape(shape))
-        found = [(arrays[slot], rule) for slot, rule in self.wiring.checks]
         if self._home:
+            found = [(arrays[slot], rule) for slot, rule in self.wiring.checks]
             hand_on_checks(inputs, results, found)
-        else:
-            for each in found:
-                require_no_stray_index(*each)
+        elif any(arrays[slot].item() != NO_STRAY_INDEX for slot, _ in self._template.checks):
+            for slot, rule in self.wiring.checks:
+                require_no_stray_index(arrays[slot], rule)
         return results
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:

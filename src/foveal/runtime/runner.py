@@ -5,7 +5,7 @@ It needs only each part's program and route, so all of them can come from the ca
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -34,9 +34,6 @@ if TYPE_CHECKING:
 
 MOST_CONTINUATIONS = 256
 
-_digest_of = functools.lru_cache(MOST_CONTINUATIONS)(name_for)
-"""Spelling out a program's guards for each new shape would cost more than testing them."""
-
 Observer: TypeAlias = Callable[["Part"], object]
 Generaliser: TypeAlias = Callable[[Signature], Symbols]
 """Says which extents of some arrays are symbolic."""
@@ -53,25 +50,37 @@ class _Place:
         return self._history.symbols_for(dimensions_of(signature), axes)
 
 
-@dataclasses.dataclass(frozen=True)
 class Origin:
-    """Where in a model a part is, and by what way a run came there."""
+    """Where in a model a part is, and by what way a run came there. No shape changes it."""
 
-    options: Options
-    store: Store | None
-    places: dict[Hashable, _Place] = dataclasses.field(default_factory=dict)
-    bodies: Callable[[], Bodies] = dataclasses.field(default_factory=lazy_bodies)
-    position: tuple[Hashable, ...] = ()
-    way: str = ""
-    """A digest of the programs that came before, and of the ranks and types that arrived."""
+    def __init__(self, options: Options, store: Store | None) -> None:
+        self.options, self.store = options, store
+        self.places: dict[Hashable, _Place] = {}
+        self.position: tuple[Hashable, ...] = ()
+        self.way = ""
+        """A digest of the programs that came before, and of the ranks and types that arrived."""
+        self._bodies = lazy_bodies()
+        self._successors: Specialisations[Origin] = Specialisations()
 
-    def then(self, event: object, position: tuple[Hashable, ...]) -> Origin:
-        return dataclasses.replace(self, position=position, way=name_for(self.way, event))
+    def moved(self, position: tuple[Hashable, ...], way: str) -> Origin:
+        other = copy.copy(self)
+        other.position, other.way, other._successors = position, way, Specialisations()
+        return other
+
+    def then(self, event: Hashable, position: tuple[Hashable, ...]) -> Origin:
+        """The origin that follows an event, whose `repr` is the same in every process."""
+        return self._successors.find((event, position)) or self._successors.put(
+            (event, position), self.moved(position, name_for(self.way, event))
+        )
+
+    def own_store(self) -> Store | None:
+        """The part of the cache for the programs that start here."""
+        return self.store and self.store.including(self.way)
 
     @property
     def place(self) -> _Place:
         places, position = self.places, self.position
-        return places.get(position) or places.setdefault(position, _Place(self.bodies))
+        return places.get(position) or places.setdefault(position, _Place(self._bodies))
 
 
 class Part:
@@ -87,20 +96,23 @@ class Part:
         is_exact: bool = False,
     ) -> None:
         self.origin, self.dimensions = origin, dimensions
-        store = functools.cache(lambda: origin.store and origin.store.including(origin.way))
+
+        def traced(request: Request) -> TracedPart:
+            return trace(request._replace(symbols=origin.options.allowed(request.symbols)))
+
         self.program = origin.place.dispatcher.specialise(
-            origin.way, dimensions, origin.options.allowed(symbols), trace, store, is_exact=is_exact
+            origin.way, dimensions, symbols, traced, origin.own_store, is_exact=is_exact
         )
         self.reads, stop = self.program.summary
         self.stop = Stop(*stop) if stop else None
 
-    @functools.cached_property
+    @property
     def onward(self) -> Origin:
         """That of what follows it, which is traced from the same values as its own program."""
         assert self.stop
         symbols, guards = self.program.plan()
         position = (*self.origin.position[:-1], (self.stop.position, self.stop.answers))
-        return self.origin.then(([s and tuple(s) for s in symbols], _digest_of(guards)), position)
+        return self.origin.then((tuple(symbols), guards), position)
 
 
 class Runner:
@@ -111,7 +123,7 @@ class Runner:
     ) -> None:
         """Without `generalise`, an extent of an input becomes symbolic when it first changes."""
         self._block = block
-        self._origin = dataclasses.replace(origin, position=(*origin.position, None))
+        self._origin = origin.moved((*origin.position, None), origin.way)
         self._generalise = generalise or self._origin.place.changing_extents
         self._first_parts: Specialisations[Part] = Specialisations()
         self._fixed: set[Signature] = set()
@@ -190,16 +202,16 @@ class Runner:
                 part = self._next_part(part, Decision.of(np.asarray(needed[0])))
 
     def _subgraph_of(self, part: Part) -> tuple[Procedure, Runner]:
+        onward = part.onward
+
         def make() -> tuple[Procedure, Runner]:
             assert part.stop
             assert part.stop.procedure
             traced = part.program.traced
-            runner = Runner(
-                lambda: traced().subgraph, part.onward.then("apart", part.onward.position)
-            )
+            runner = Runner(lambda: traced().subgraph, onward.then("apart", onward.position))
             return Procedure.from_plain(*part.stop.procedure), runner
 
-        return self._subgraphs.find(part.onward.way) or self._subgraphs.make(part.onward.way, make)
+        return self._subgraphs.find(onward.way) or self._subgraphs.make(onward.way, make)
 
     def _run_apart(
         self,
@@ -218,8 +230,8 @@ class Runner:
             raise InputError(f"{stop.label}: {error}") from None
 
 
-def _kinds_of(signature: Signature) -> list[tuple[int, str]]:
-    return [(len(shape), dtype.str) for shape, dtype in signature]
+def _kinds_of(signature: Signature) -> tuple[tuple[int, str], ...]:
+    return tuple([(len(shape), dtype.str) for shape, dtype in signature])
 
 
 def _continuation(part: Part, outcome: Decision | Signature) -> Part:

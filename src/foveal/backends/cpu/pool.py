@@ -49,6 +49,9 @@ class JobField(IntEnum):
     POOL = 2
 
 
+_Job = ctypes.c_void_p * len(JobField)
+
+
 def _new_held_lock() -> int:
     """CPython's own locks work on every platform, and without the interpreter."""
     lock: int = ctypes.CFUNCTYPE(ctypes.c_void_p)(python_function("PyThread_allocate_lock"))()
@@ -81,9 +84,7 @@ class Pool:
 
     def leader_of(self, table: Array) -> Leader:
         """One native call for its steps."""
-        return functools.partial(
-            routine(SHIM, 3), self.job_of(table).ctypes.data_as(ctypes.c_void_p)
-        )
+        return functools.partial(routine(SHIM, 3), _Job.from_buffer(self.job_of(table)))
 
     @property
     def is_started(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from foveal.backends.device_array import AnyArray
 from foveal.backends.opencl.commands import Command, Commands, table_of
 from foveal.backends.opencl.devices import choose_device
 from foveal.backends.opencl.failures import reporting_failures
+from foveal.backends.opencl.memory import size_class
 from foveal.backends.opencl.ranges import ranges_of
 from foveal.backends.opencl.session import Built, Session, session_on
 from foveal.backends.opencl.transfers import Transfers
@@ -82,6 +84,10 @@ class LinkedLaunches:
         self.layout, self.session, self._owners = layout, session, owners
         self._programs, self._constants = programs, constants
         self._numbers = ShapeFunction(*layout.numbers)
+        blocks, calls = layout.block_count, len(layout.calls)
+        starts = itertools.accumulate([0, 1, blocks, blocks, calls, calls])
+        self._fields = list(itertools.starmap(slice, itertools.pairwise([*starts, None])))
+        """Where each field of `_Numbers` lies among the shape function's results."""
         self.kernels = [programs[call.program].kernel(call.function) for call in layout.calls]
         self.groups = np.array([call.group for call in layout.calls], np.int64)
         self.running = threading.Lock()
@@ -128,9 +134,8 @@ class LinkedLaunches:
         return for_a_call, for_a_shape
 
     def numbers_at(self, dimensions: Dimensions) -> _Numbers:
-        blocks, calls = self.layout.block_count, len(self.kernels)
-        ends = np.cumsum([1, blocks, blocks, calls, calls])
-        return _Numbers(*np.split(np.array(self._numbers(dimensions), np.int64), ends))
+        numbers = np.array(self._numbers(dimensions), np.int64)
+        return _Numbers._make(map(numbers.__getitem__, self._fields))
 
     def bind(self, numbers: _Numbers) -> None:
         """Sets the arguments for a shape. The queue runs in order, so shapes can share an arena."""
@@ -141,8 +146,10 @@ class LinkedLaunches:
             self.scratch = blocks = list(map(memory.buffer, numbers.sizes.tolist()))
         else:
             if len(self.scratch) != 1 or self.scratch[0].size < arena:
+                # An arena that has had to grow is likely to do so again.
+                size = min(size_class(arena), self.layout.largest_buffer) if self.scratch else arena
                 self.scratch = []  # The former one goes first, as both may not fit.
-                self.scratch = [memory.buffer(arena)]
+                self.scratch = [memory.buffer(size)]
             blocks = self.scratch * len(numbers.sizes)
         offsets = np.zeros(len(self._buffers), np.int64)
         offsets[len(offsets) - len(blocks) :] = numbers.offsets * (len(self.scratch) == 1)
@@ -180,8 +187,9 @@ class Launches:
         enqueues, is_further = linked.enqueues[launches], extents[:, 0] > 0
         enqueues[:, _EXTENTS] = address_of(extents) + WORD * np.arange(extents.size).reshape(-1, 3)
         enqueues[~is_further, _EXTENTS.start] = 0
-        # A flush before each further slice lets the driver submit them one by one.
-        enqueues = np.insert(enqueues, np.flatnonzero(is_further), linked.flush, axis=0)
+        if is_further.any():
+            # A flush before each further slice lets the driver submit them one by one.
+            enqueues = np.insert(enqueues, np.flatnonzero(is_further), linked.flush, axis=0)
         self._commands = Commands(linked.bindings, enqueues, linked.flush)
 
     def at(self, dimensions: Dimensions) -> Launches:

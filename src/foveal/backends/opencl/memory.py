@@ -23,6 +23,18 @@ _LARGEST_REMEMBERED_BYTES = 1024
 _IDLE_SHARE = 16
 """Buffers that wait to be used again may hold one part in this many of the device's memory."""
 
+_LARGEST_DOUBLED_BYTES = 2**20
+
+
+def size_class(size: int) -> int:
+    """The size of a buffer for `size` bytes: a power of two, or if large, up to a quarter more.
+
+    A driver takes long to allocate, so arrays of about one size use the same buffers in turn.
+    """
+    power = 1 << (size - 1).bit_length()
+    step = max(min(power, _LARGEST_DOUBLED_BYTES), power // 8)
+    return size + -size % step
+
 
 class Block:
     """A buffer on loan. The queue runs in order, so its next user needs no wait for the last."""
@@ -41,12 +53,14 @@ class OpenClMemory:
     def __init__(self, queue: cl.CommandQueue, backend: str, *, is_shared: bool) -> None:
         self.backend, self._queue, self._is_shared = backend, queue, is_shared
         self._capacity = queue.device.global_mem_size
+        self._largest_buffer = queue.device.max_mem_alloc_size
         self._idle: dict[int, list[cl.Buffer]] = {}
         self._remembered = lru_cache(lambda data: self._copy_of(np.frombuffer(data, np.uint8)))
         self._uploads: deque[cl.Event] = deque()
         """Each event keeps its array alive, and waits for the transfer when it is dropped."""
 
     def allocate(self, size: int) -> Block:
+        size = max(size, min(size_class(size), self._largest_buffer))
         try:
             idle = self._idle[size]
             return Block(idle.pop(), idle)
@@ -69,14 +83,14 @@ class OpenClMemory:
     def pinned(self, size: int) -> Array:
         with reporting_failures(f"pinning {size} bytes"):
             buffer = self.buffer(size, is_mappable=True)
-            return self._mapped(buffer, cl.map_flags.READ | cl.map_flags.WRITE)[:size]
+            return self._mapped(buffer, buffer.size, cl.map_flags.READ | cl.map_flags.WRITE)[:size]
 
     def _is_mapped(self, size: int) -> bool:
         return self._is_shared and size > SMALL_BYTES
 
-    def _mapped(self, buffer: cl.Buffer, flags: Any) -> Array:
-        """It is unmapped when the array is freed."""
-        shape, dtype = (buffer.size,), np.dtype(np.uint8)
+    def _mapped(self, buffer: cl.Buffer, size: int, flags: Any) -> Array:
+        """The first `size` bytes of a buffer, which are unmapped when the array is freed."""
+        shape, dtype = (size,), np.dtype(np.uint8)
         mapped: Array = cl.enqueue_map_buffer(self._queue, buffer, flags, 0, shape, dtype)[0]
         return mapped
 
@@ -94,7 +108,8 @@ class OpenClMemory:
         queue, dtype = self._queue, array.dtype.newbyteorder("=")
         with reporting_failures("copying to the device"):
             if self._is_mapped(array.nbytes):
-                mapped = self._mapped(block.buffer, cl.map_flags.WRITE_INVALIDATE_REGION)
+                flags = cl.map_flags.WRITE_INVALIDATE_REGION
+                mapped = self._mapped(block.buffer, array.nbytes, flags)
                 mapped.view(dtype).reshape(array.shape)[...] = array
             elif array.nbytes > SMALL_BYTES:
                 cl.enqueue_copy(queue, block.buffer, dense(array))
@@ -109,7 +124,7 @@ class OpenClMemory:
         with reporting_failures(doing := "waiting for results"):
             for block, array in transfers:
                 if self._is_mapped(array.nbytes):
-                    mapped = self._mapped(block.buffer, cl.map_flags.READ)
+                    mapped = self._mapped(block.buffer, array.nbytes, cl.map_flags.READ)
                     array[...] = mapped.view(array.dtype).reshape(array.shape)
                 elif array.size:
                     events.append(cl.enqueue_copy(queue, array, block.buffer, is_blocking=False))
