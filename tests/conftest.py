@@ -20,6 +20,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Programs are cached only where that is under test: other tests watch or patch the compiler, and
 # few of them share a kernel. It is set here, as some compile while they are collected.
 os.environ["FOVEAL_CACHE_LIMIT"] = "0"
+# Every kernel that a test generates is verified, in child processes too.
+os.environ.setdefault("FOVEAL_VERIFY_IR", "1")
 # PoCL's LLVM 15 aborts the process on one of the random chains, if it may use AVX-512.
 if (_CPUS := Path("/proc/cpuinfo")).exists() and "avx512f" in _CPUS.read_text():
     os.environ.setdefault("POCL_KERNELLIB_NAME", "avx2")

@@ -91,7 +91,7 @@ class Builder:
         self._block.append(Store(tensor, as_index(offset), cast(value, tensor.dtype)))
 
     def call(self, effect: str, *args: Extent) -> None:
-        self._block.append(Call(effect, tuple(map(as_index, args))))
+        self._block.append(Call(effect, tuple(map(_as_operand, args))))
 
     def atomic(self, kind: str, tensor: Tensor, offset: Extent, value: Operand) -> Var:
         """Combines `value` into an element by "add", "min" or "max", and gives the old element."""
@@ -101,5 +101,10 @@ class Builder:
 
     def query(self, result: Var, effect: str, *args: Extent) -> Var:
         """Calls an effect that gives a value, and names that value `result`."""
-        self._block.append(Call(effect, tuple(map(as_index, args)), result))
+        self._block.append(Call(effect, tuple(map(_as_operand, args)), result))
         return result
+
+
+def _as_operand(arg: Extent) -> Expr:
+    """A plain number is an index. Data keeps its type and lanes, even if its value is known."""
+    return arg if isinstance(arg, Expr) and arg.dtype is not INDEX else as_index(arg)

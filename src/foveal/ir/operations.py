@@ -39,6 +39,19 @@ FLOAT, INTEGER = TypeVariable("float", "f"), TypeVariable("integer", "iu")
 BITS = TypeVariable("integer or bool", "biu")
 
 
+def types_match(pattern: Sequence[DType | TypeVariable], types: Sequence[DType]) -> bool:
+    """Whether some choice for each variable turns the pattern into these types."""
+    chosen: dict[TypeVariable, DType] = {}
+    for wanted, found in zip(pattern, types, strict=False):
+        if isinstance(wanted, TypeVariable):
+            if found.numpy.kind not in wanted.kinds:
+                return False
+            wanted = chosen.setdefault(wanted, found)
+        if found is not wanted:
+            return False
+    return len(pattern) == len(types)
+
+
 @dataclass(frozen=True)
 class Operation:
     """One row of the table: all that is known of an operation, apart from its spelling in code."""
@@ -78,16 +91,8 @@ class Operation:
 
     def accepts(self, operands: Sequence[DType], result: DType) -> bool:
         """Whether a node with these types obeys the row's arity and type rule."""
-        if len(operands) != len(self.operands):
+        if not types_match((*self.operands, self.result), (*operands, result)):
             return False
-        chosen: dict[TypeVariable, DType] = {}
-        for wanted, found in zip((*self.operands, self.result), (*operands, result), strict=True):
-            if isinstance(wanted, TypeVariable):
-                if found.numpy.kind not in wanted.kinds:
-                    return False
-                wanted = chosen.setdefault(wanted, found)
-            if found is not wanted:
-                return False
         return self.constraint is None or self.constraint(*operands, result)
 
 

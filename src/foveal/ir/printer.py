@@ -50,6 +50,8 @@ class Printer:
     def _spell(self, node: nodes.Expr, args: list[str]) -> str:
         listed = ", ".join(args)
         match node:
+            case nodes.Const() if node.dtype.is_integer:
+                return str(int(node.value))
             case nodes.Const():
                 return f"{node.dtype.numpy.type(node.value)!s}"
             case nodes.Var():

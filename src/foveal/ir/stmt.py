@@ -73,7 +73,7 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """An effect that the back end provides, such as a barrier, an atomic or a work-item query."""
+    """One of the `effects`, such as a barrier, an atomic or a work-item query."""
 
     effect: str
     args: tuple[Expr, ...]

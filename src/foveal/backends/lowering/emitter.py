@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,10 @@ class Emitter(ABC):
     """Walks a kernel. A subclass says how each node and statement is spelled in its language."""
 
     def __init__(self, kernel: Kernel) -> None:
+        if os.environ.get("FOVEAL_VERIFY_IR") == "1":
+            from foveal.ir.verify import verify
+
+            verify(kernel)
         self.kernel = kernel
         self.tensor_names = {tensor: f"t{number}" for number, tensor in enumerate(kernel.tensors)}
         self._numbers = itertools.count()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from foveal.core.dtypes import FLOAT16, INT8, DType
+from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
+from foveal.ir.effects import Effect, declare_effect
 from foveal.ir.intrinsics import DOT_S8_S8
 
 
@@ -47,7 +48,8 @@ words t and t + 4 of column g. It gets columns 2t and 2t + 1 of row g, and then 
 
 
 def _matrix_product(operands: DType, shape: str, types: str, total: str, kind: str) -> Instruction:
-    name = f"matrix_product_{operands}"
+    sums = FLOAT32 if operands.is_float else INT32
+    name = declare_effect(Effect(f"matrix_product_{operands}", (INT32, INT32, sums), sums))
     totals = ", ".join(f'"+{kind}"(c{n})' for n in range(4))
     definition = f"""{total}4 {name}(int4 a, int2 b, {total}4 c) {{
   {total} c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w;
