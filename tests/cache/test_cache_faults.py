@@ -25,9 +25,9 @@ from foveal.backends.cpu.native import Compiler
 from foveal.backends.cpu.target import host_target
 from foveal.backends.opencl.devices import choose_device, identity_of
 from foveal.backends.registry import open_loader
-from foveal.cache import entries as entries_module
 from foveal.cache.entries import Entries
 from foveal.cache.keys import name_for
+from foveal.core.drafts import Draft
 from foveal.runtime.options import current_options
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
@@ -177,7 +177,7 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
         raise OSError(errno.EROFS, "Read-only file system")
 
     # Permissions would not stop root.
-    monkeypatch.setattr(entries_module, "_privately", refuse)
+    monkeypatch.setattr(Draft, "__enter__", refuse)
     monkeypatch.setattr(os, "utime", refuse)
     assert not start()
     assert_right(fv.jit(lambda x: x + 41)(X), X + 41)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
 from foveal.cache.folder import cache_folder, make_folder
+from foveal.core.drafts import Draft
 from foveal.core.errors import FovealError
 
 FORMAT = 1
@@ -58,10 +58,10 @@ class Records:
         try:
             self.entries = {**self.entries, **self._read_unless_damaged(), key: entry}
             make_folder(self.path.parent)
-            with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-                draft = Path(folder, self.path.name)
-                draft.write_text(json.dumps({"format": FORMAT, "entries": self.entries}, indent=1))
-                draft.replace(self.path)
+            text = json.dumps({"format": FORMAT, "entries": self.entries}, indent=1)
+            with Draft(self.path.parent) as draft:
+                draft.path.write_text(text)
+                draft.commit(self.path)
         except (OSError, _LaterFormatError) as error:
             raise FovealError(f"cannot write {self.path}: {error}") from None
 

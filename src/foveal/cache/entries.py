@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from foveal.cache.folder import DRAFT, is_private, keep_within_limit, size_limit, trusted_folder
+from foveal.core.drafts import PRIVATE, Draft
 
 Bytes: TypeAlias = bytes | memoryview
 
@@ -60,31 +61,32 @@ class Entries:
 
         Nothing waits for the disk: what a power cut leaves fails its checksum.
         """
-        draft = self._folder / f"{os.urandom(32).hex()}{DRAFT}"
-        digest, checksum, size = hashlib.sha256(), 0, _TRAILER_BYTES
         try:
-            with open(draft, "xb", opener=_privately) as file:
-                for part in parts:
-                    if (size := size + len(part)) > size_limit() // 2:
-                        return None  # It would push most others out.
-                    if not key:
-                        digest.update(part)
-                    checksum = zlib.crc32(part, checksum)
-                    file.write(part)
-                file.write(_trailer(key := key or digest.hexdigest(), checksum))
-            draft.replace(self._folder / key)
+            with Draft(self._folder, prefix="", suffix=DRAFT, mode=PRIVATE) as draft:
+                if not (written := _write_entry(draft.path, parts, key)):
+                    return None
+                key, size = written
+                draft.commit(self._folder / key)
         except OSError:
             return None
-        finally:
-            with suppress(OSError):
-                draft.unlink()
         keep_within_limit(self._folder, size)
         return key
 
 
+def _write_entry(path: Path, parts: Iterable[Bytes], key: str | None) -> tuple[str, int] | None:
+    """Returns the entry's key and size, or `None` if it would push most others out of the cache."""
+    digest, checksum, size = hashlib.sha256(), 0, _TRAILER_BYTES
+    with path.open("r+b") as file:
+        for part in parts:
+            if (size := size + len(part)) > size_limit() // 2:
+                return None
+            if not key:
+                digest.update(part)
+            checksum = zlib.crc32(part, checksum)
+            file.write(part)
+        file.write(_trailer(key := key or digest.hexdigest(), checksum))
+    return key, size
+
+
 def _trailer(key: str, checksum: int) -> bytes:
     return bytes.fromhex(f"{key}{checksum:08x}")
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

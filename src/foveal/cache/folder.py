@@ -18,7 +18,7 @@ LIMIT_VARIABLE = "FOVEAL_CACHE_LIMIT"
 DRAFT = ".draft"
 """Ends the name of an entry that is still being written, or whose writer was killed."""
 
-_OWN_NAME = re.compile(f"[0-9a-f]{{64}}({re.escape(DRAFT)})?")
+_OWN_NAME = re.compile(f"[0-9a-f]{{64}}|[0-9a-f]{{16,64}}{re.escape(DRAFT)}")
 """Nothing else is ever removed, in case the variable names a folder that holds other things."""
 
 _DEFAULT_MEBIBYTES = 2048
