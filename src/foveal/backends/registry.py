@@ -1,4 +1,4 @@
-"""Finds back ends by name. Each is imported only when asked for."""
+"""Finds back ends and their cache loaders by name. Each is imported only when asked for."""
 
 from __future__ import annotations
 
@@ -11,16 +11,21 @@ from foveal.core.errors import InputError
 
 ENTRY_POINT_GROUP = "foveal.backends"
 
-_BUILT_IN = {
-    "cpu": "foveal.backends.cpu.backend:CpuBackend",
-    "opencl": "foveal.backends.opencl.backend:OpenClBackend",
-    "reference": "foveal.backends.reference:ReferenceBackend",
-}
+LOADER_GROUP = "foveal.loaders"
+"""The entry points of cache loaders, each of which has its back end's name."""
 
-_LOADERS = {
-    "cpu": "foveal.backends.cpu.steps:CpuLoader",
-    "opencl": "foveal.backends.opencl.launches:OpenClLoader",
+_BUILT_IN = {
+    ENTRY_POINT_GROUP: {
+        "cpu": "foveal.backends.cpu.backend:CpuBackend",
+        "opencl": "foveal.backends.opencl.backend:OpenClBackend",
+        "reference": "foveal.backends.reference:ReferenceBackend",
+    },
+    LOADER_GROUP: {
+        "cpu": "foveal.backends.cpu.steps:CpuLoader",
+        "opencl": "foveal.backends.opencl.launches:OpenClLoader",
+    },
 }
+"""Foveal's own entry points. They are here, as a scan of packages would slow every warm start."""
 
 _ARM_NN_NAMES = {"CpuAcc": "cpu", "GpuAcc": "opencl", "GpuFsa": "opencl", "CpuRef": "reference"}
 
@@ -29,38 +34,46 @@ def canonical_name(name: str) -> str:
     """Checks a name as users write it, and resolves Arm NN's aliases."""
     kind, colon, device = name.strip().partition(":")
     kind = _ARM_NN_NAMES.get(kind, kind)
-    _factory_name(kind)
+    _backend_factory(kind)
     return kind + colon + device
 
 
 def is_built_in(name: str) -> bool:
-    return name.partition(":")[0] in _BUILT_IN
+    return name.partition(":")[0] in _BUILT_IN[ENTRY_POINT_GROUP]
 
 
-def _factory_name(kind: str) -> str:
-    if kind in _BUILT_IN:
-        return _BUILT_IN[kind]
+def _plug_ins(group: str) -> dict[str, str]:
+    """The "module:attribute" of each entry point that installed packages have in a group."""
     from importlib.metadata import entry_points
 
-    others = entry_points(group=ENTRY_POINT_GROUP)
-    if kind not in others.names:
-        known = ", ".join([*_BUILT_IN, *sorted(others.names)])
+    found = entry_points(group=group)
+    return {name: f"{found[name].module}:{found[name].attr}" for name in sorted(found.names)}
+
+
+def _registered(group: str, kind: str) -> str | None:
+    """What a kind of back end has in a group. No plug-in can take a built-in one's name."""
+    return (_BUILT_IN[group] if is_built_in(kind) else _plug_ins(group)).get(kind)
+
+
+def _backend_factory(kind: str) -> str:
+    if not (target := _registered(ENTRY_POINT_GROUP, kind)):
+        known = ", ".join(_BUILT_IN[ENTRY_POINT_GROUP] | _plug_ins(ENTRY_POINT_GROUP))
         raise InputError(f"there is no back end {kind!r}; backends takes {known}")
-    return f"{others[kind].module}:{others[kind].attr}"
+    return target
 
 
 @functools.cache
 def open_backend(name: str, threads: int) -> AnyBackend:
     kind, _, device = name.partition(":")
-    factory: BackendFactory = pkgutil.resolve_name(_factory_name(kind))
+    factory: BackendFactory = pkgutil.resolve_name(_backend_factory(kind))
     return factory(device, threads)
 
 
 @functools.cache
 def open_loader(name: str, threads: int) -> Loader | None:
-    """`None` for a back end that compiles nothing which could be kept."""
+    """The back end's cache loader, or `None` if it has registered none."""
     kind, _, device = name.partition(":")
-    if kind not in _LOADERS:
+    if not (target := _registered(LOADER_GROUP, kind)):
         return None
-    factory: Callable[[str, int], Loader] = pkgutil.resolve_name(_LOADERS[kind])
+    factory: Callable[[str, int], Loader] = pkgutil.resolve_name(target)
     return factory(device, threads)
