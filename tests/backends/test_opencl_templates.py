@@ -200,10 +200,9 @@ def test_halves_are_measured_against_the_matrix_instructions_peak(gpu, monkeypat
     x, weights = np.ones((16, 8, 8, 8), np.float32), np.ones((8, 3, 3, 8), np.float32)
     profile = fv.jit(lambda x: nn.conv2d(x, weights, padding=1), precision="float16").profile(x)
     (kernel,) = profile.kernels
-    assert kernel.work.half_operations == 2 * x.size * 72
-    least = kernel.work.half_operations / kernel.peaks.float16
-    assert kernel.arithmetic_share == pytest.approx(least / kernel.seconds, rel=0.01)
-    assert "GFLOP/s in float16" in str(profile)
+    (roof,) = (each for each in kernel.roofs if each.name == "float16 matrix")
+    assert (roof.amount, roof.peak) == (2 * x.size * 72, kernel.peaks.float16)
+    assert "float16 matrix" in str(profile).splitlines()[-2]
 
 
 def test_inline_ptx_can_be_turned_off(monkeypatch):

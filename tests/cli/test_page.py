@@ -9,8 +9,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from cli.tool_models import make_reference_refuse, residual_blocks
+from cli.tool_models import make_reference_refuse, residual_blocks, save
 from conftest import missing
+from onnx.helper import make_node
 
 import foveal as fv
 from foveal.tools.explanation import explain
@@ -22,9 +23,10 @@ BLOCKS = 75
 DRIVER = """<!DOCTYPE html>
 <iframe src="large.html" width="1400" height="900"></iframe>
 <iframe src="chain.html#2"></iframe> <iframe src="empty.html"></iframe>
+<iframe src="named.html"></iframe>
 <script>
 onload = () => {
-  const [page, chain, empty] = [0, 1, 2].map((number) => frames[number].document);
+  const [page, chain, empty, named] = [0, 1, 2, 3].map((number) => frames[number].document);
   const all = (selector, within = page) => [...within.querySelectorAll(selector)];
   const texts = (selector, within) => all(selector, within).map((node) => node.textContent);
   const set = (id, value) => {
@@ -39,6 +41,9 @@ onload = () => {
     markup: all("img, script").length,
     requests: frames[0].performance.getEntriesByType("resource").length,
     rows: all(".kernel").map((row) => texts(".badge, .chip:not(.refused)", row)),
+    bounds: texts(".kernel .bound"),
+    layers: [texts(".layers", named), texts("dd .layer", named), texts("th .layer", named)],
+    layerMarkup: all("img, script", named).length,
     edges: all(".edge").length,
     drift: middle(all(".vertex").at(-1)) - middle(all("#rows .row").at(-1)),
     refusals: texts("#refusals li"),
@@ -84,6 +89,8 @@ def seen(large, tmp_path_factory):
     chain = fv.jit(lambda gray: fv.cv.equalize_histogram(fv.cv.box_blur(gray)))
     others = {"chain": chain, "empty": fv.jit(lambda gray: gray)}
     pages = {name: explain(function, image, timed=False) for name, function in others.items()}
+    nodes = [make_node("Relu", ["x"], ["a"], NAME), make_node("Exp", ["a"], ["y"], "long" * 10**5)]
+    pages["named"] = explain(fv.load(save(folder / "named.onnx", nodes)), timed=False)
     for name, explanation in {**pages, "large": large}.items():
         (folder / f"{name}.html").write_text(as_page(explanation), "utf-8")
     (folder / "driver.html").write_text(DRIVER)
@@ -94,6 +101,14 @@ def test_text_from_the_model_stays_text(seen):
     assert seen["title"] == [NAME] and seen["names"] == [f"in {NAME}", f"out {NAME}"]
     assert seen["refusals"] == [f"sigmoid on reference: {NAME} ({BLOCKS} times)"]
     assert seen["markup"] == 2, "only the page's own record and script"
+
+
+def test_layer_names_stay_short_lines_of_text(seen):
+    (row,), panel, table = seen["layers"]
+    marked_up, long = panel
+    assert marked_up == NAME.replace("\n", r"\n").replace("\u2028", r"\u2028")
+    assert len(long) == 300 and long.endswith("long")
+    assert row == ", ".join(panel) and table == panel and seen["layerMarkup"] == 2
 
 
 def test_the_page_asks_for_nothing(seen):
@@ -111,7 +126,10 @@ def test_a_click_shows_the_source_the_refusal_and_the_roofline(seen, large):
     facts = seen["clicked"]["facts"]
     assert seen["clicked"]["source"] == [large.plan.kernels[2].source]
     assert f"sigmoid on reference: {NAME}" in facts
-    assert any("of the peak" in fact for fact in facts) and seen["clicked"]["dots"] == BLOCKS
+    assert seen["clicked"]["dots"] == BLOCKS
+    bound = large.times[2].bound.name
+    assert any(fact.startswith(f"{bound}, ") for fact in facts)
+    assert seen["bounds"][0] == bound and len(seen["bounds"]) == BLOCKS
     assert seen["next"] == ["#4 dense + add"]
 
 

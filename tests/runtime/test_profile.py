@@ -20,7 +20,7 @@ def test_a_matrix_product_costs_what_the_textbooks_say(backend):
             kernel.flops / kernel.seconds / kernel.peaks.float32
         )
         assert kernel.memory_share == pytest.approx(
-            kernel.bytes / kernel.seconds / kernel.peaks.bandwidth
+            kernel.bytes / kernel.seconds / kernel.peaks.level_holding(kernel.bytes).bandwidth
         )
 
 
@@ -42,7 +42,9 @@ def test_a_model_has_a_row_for_each_kernel_of_its_plan(shared):
     assert found == planned
     # MLPerf Tiny gives this network 7.5 million multiply-adds.
     assert sum(k.work.integer_operations for k in profile.kernels) == pytest.approx(15e6, rel=0.1)
-    assert len(str(profile).splitlines()) == len(planned) + 4 and "GOP/s in int8" in str(profile)
+    assert len(str(profile).splitlines()) == len(planned) + 6 and "main memory" in str(profile)
+    assert [k.layers for k in profile.kernels] == [k.layers for k in model.explain(x).kernels]
+    assert all(kernel.layers for kernel in profile.kernels)
 
 
 def test_profiling_leaves_a_models_state_alone(shared):

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from foveal.backends.lowering.axes import lane_numbers
+from foveal.backends.protocol import Arithmetic, MemoryLevel
 from foveal.core.dtypes import FLOAT32, INT32, DType
 from foveal.ir.arithmetic import multiply_add
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Expr
+from foveal.ir.expr import Expr, Extent
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Tensor
 
 CHAINS = 12
 """Enough independent sums to hide an instruction's latency, and few enough for 16 registers."""
 
-ATTEMPTS = 10
+ATTEMPTS = 12
+
+_SAME_LEVEL = 0.75
+"""Arrays lie in the same level of memory while they keep this much of its bandwidth."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,36 @@ class MultiplyAdd:
         return 2 * self.products * lanes * CHAINS * rounds
 
 
-FLOAT_MULTIPLY_ADD = MultiplyAdd(FLOAT32, 1, multiply_add)
+def arithmetic_of(dot: DotProduct) -> Arithmetic:
+    return "int8 dot" if dot.left.size == 1 else "int16 dot"
 
 
-def integer_multiply_add(dots: tuple[DotProduct, ...]) -> MultiplyAdd:
-    """By the first of a device's dot products, if it has any."""
-    if dots:
-        return MultiplyAdd(INT32, dots[0].width, dots[0])
-    return MultiplyAdd(INT32, 1, lambda left, right, addend: left * right + addend)
+def multiply_adds(dots: Iterable[DotProduct], plain: MultiplyAdd) -> dict[Arithmetic, MultiplyAdd]:
+    """The step that measures each kind of arithmetic, on a device with these dot products."""
+    by_words = {arithmetic_of(dot): MultiplyAdd(INT32, dot.width, dot) for dot in dots}
+    return {
+        "float32 FMA": MultiplyAdd(FLOAT32, 1, multiply_add),
+        **by_words,
+        "plain integer": plain,
+    }
 
 
-def sums_in_registers(builder: Builder, step: MultiplyAdd, lanes: int, rounds: int) -> Expr:
+def memory_levels(bandwidths: Mapping[int, float]) -> list[MemoryLevel]:
+    """The levels of a device's memory, from the bandwidth at each of several sizes in bytes.
+
+    What large arrays reach, small ones could too, but for the cost of starting on them.
+    """
+    levels: list[MemoryLevel] = []
+    fastest = max(bandwidths.values())
+    for size in sorted(bandwidths):
+        best = max(rate for larger, rate in bandwidths.items() if larger >= size)
+        if best < _SAME_LEVEL * fastest:
+            levels.append(MemoryLevel(fastest, size))
+            fastest = best
+    return [*levels, MemoryLevel(fastest, None)]
+
+
+def sums_in_registers(builder: Builder, step: MultiplyAdd, lanes: int, rounds: Extent) -> Expr:
     """Each sum is also a factor of its next term, so that no compiler can shorten the loop."""
     start, lane = Tensor(((CHAINS + 1) * lanes,), step.dtype), lane_numbers(lanes)
     factor = builder.let(start[CHAINS * lanes + lane])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import (
     TYPE_CHECKING,
     Any,
     Generic,
+    Literal,
     NamedTuple,
     Protocol,
     TypeAlias,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:  # A warm start reads this file, and none of these.
     from foveal.graph.fusion import LayerBlock
     from foveal.graph.graph import Value
     from foveal.graph.group import Group
+    from foveal.ir.expr import Extent
+    from foveal.ir.stmt import Kernel
     from foveal.ir.tensor import Tensor
 
 
@@ -35,6 +38,14 @@ class Refused:
     """Why a back end cannot compute a group, in words that a user can act on."""
 
     reason: str
+
+
+class WinogradWork(NamedTuple):
+    """How a kernel that uses Winograd's transform differs from its convolution's definition."""
+
+    multiply_adds: Extent
+    """In place of the definition's."""
+    added_weight_bytes: int
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,9 @@ class Outline:
     results: Sequence[Tensor]
     cut: str | None = None
     """Why its result is stored for a later kernel of the group, and not fused into that one."""
+    kernel: Kernel | None = None
+    """Its IR, in which a profile finds the instruction that multiplies."""
+    winograd: WinogradWork | None = None
 
 
 class Schedule(Protocol):
@@ -142,16 +156,51 @@ class FusesLayers(Protocol):
         """
 
 
+Arithmetic: TypeAlias = Literal[
+    "float32 FMA", "float16 matrix", "int8 matrix", "int8 dot", "int16 dot", "plain integer"
+]
+"""A kind of instruction that has a peak of its own."""
+
+
+class MemoryLevel(NamedTuple):
+    """A level of cache, or main memory, as found by timing ever larger arrays."""
+
+    bandwidth: float
+    """The bytes read and written in a second."""
+    holds_under: int | None
+    """The size in bytes at which data was slower. Main memory has none."""
+
+
 @dataclass(frozen=True)
 class Peaks:
     """What a device was measured to do in a second. A multiply-add is two operations."""
 
-    float32: float
-    int8: float
-    bandwidth: float
-    """The bytes that a large copy reads and writes."""
-    float16: float | None = None
-    """Of a matrix instruction. Without one, halves are multiplied as float32."""
+    arithmetic: Mapping[Arithmetic, float]
+    memory: Sequence[MemoryLevel]
+    """Fastest first."""
+
+    @property
+    def float32(self) -> float:
+        return self.arithmetic["float32 FMA"]
+
+    @property
+    def float16(self) -> float | None:
+        """That of a matrix instruction. Without one, halves are multiplied as float32."""
+        return self.arithmetic.get("float16 matrix")
+
+    @property
+    def int8(self) -> float:
+        """That of the instruction which the device prefers for products of bytes."""
+        kinds: list[Arithmetic] = ["int8 matrix", "int8 dot", "int16 dot", "plain integer"]
+        return next(self.arithmetic[kind] for kind in kinds if kind in self.arithmetic)
+
+    @property
+    def bandwidth(self) -> float:
+        """That of main memory."""
+        return self.memory[-1].bandwidth
+
+    def level_holding(self, nbytes: int) -> MemoryLevel:
+        return next(m for m in self.memory if m.holds_under is None or nbytes < m.holds_under)
 
 
 @runtime_checkable

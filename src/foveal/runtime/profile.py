@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from foveal.backends.protocol import AnyBackend, Executable, Peaks, Segment, Timed
+from foveal.backends.protocol import AnyBackend, Executable, Outline, Peaks, Segment, Timed
+from foveal.backends.roofline import CountedKernel, Roof, level_name, roofs_of
 from foveal.backends.timing import duration_of, medians
 from foveal.backends.work import Work, work_of
 from foveal.core.dtypes import Array
-from foveal.runtime.plan import as_table, types_of
+from foveal.graph.group import Group
+from foveal.runtime.plan import as_table, layers_of, types_of, with_layers
 
 SECONDS_TO_PROFILE = 0.25
 """For a whole program. Its segments share them."""
@@ -29,6 +32,12 @@ class KernelProfile:
     work: Work
     peaks: Peaks | None
     """None on a back end that does not measure its device."""
+    roofs: tuple[Roof, ...] = ()
+    """The limits of the device that apply to it."""
+    layers: tuple[str, ...] = ()
+    """The model's names for what it computes."""
+    uses_winograd: bool = False
+    """If so, its roofs count fewer operations than `flops`, and more bytes than `bytes`."""
 
     @property
     def flops(self) -> int:
@@ -39,21 +48,24 @@ class KernelProfile:
         return self.work.bytes
 
     @property
+    def bound(self) -> Roof | None:
+        """The roof that it is nearest to."""
+        return max(self.roofs, key=lambda roof: roof.seconds, default=None)
+
+    @property
     def arithmetic_share(self) -> float | None:
-        """The time that its operations would take at the device's peak, over its own."""
-        if not (self.peaks and self.seconds):
-            return None
-        work, peaks = self.work, self.peaks
-        least = (work.float_operations - work.half_operations) / peaks.float32
-        least += work.half_operations / (peaks.float16 or peaks.float32)
-        return (least + work.integer_operations / peaks.int8) / self.seconds
+        """The least time that its arithmetic roofs allow, over the time that it took."""
+        return self._share("arithmetic")
 
     @property
     def memory_share(self) -> float | None:
-        """The same for its bytes. Above 1, they came from a cache."""
+        """The least time that its memory roofs allow, over the time that it took."""
+        return self._share("memory")
+
+    def _share(self, kind: str) -> float | None:
         if not (self.peaks and self.seconds):
             return None
-        return self.bytes / self.peaks.bandwidth / self.seconds
+        return max((r.seconds for r in self.roofs if r.kind == kind), default=0) / self.seconds
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,17 +79,17 @@ class Profile:
 
     def __repr__(self) -> str:
         numbers = ("#", "us", "time", "MFLOP", "GFLOP/s", "of peak", "kB", "GB/s", "of peak")
-        rows: list[tuple[str, ...]] = [(*numbers, "back end", "result", "operators", "inputs")]
-        rows += [self._row(number, kernel) for number, kernel in enumerate(self.kernels, 1)]
-        lines = as_table(rows, numeric=len(numbers))
+        heading = (*numbers, "nearest roof", "back end", "result", "operators", "inputs")
+        rows = [heading, *itertools.starmap(self._row, enumerate(self.kernels, 1))]
+        layers = [kernel.layers for kernel in self.kernels]
+        lines = as_table(with_layers(rows, layers, before=-1), numeric=len(numbers))
         flops = sum(kernel.flops for kernel in self.kernels)
         lines += ["", f"In all: {self.seconds * 1e3:.3f} ms, {flops / 1e6:.1f} MFLOP"]
-        lines += [
-            f"Peak of {device}: {peaks.float32 / 1e9:.0f} GFLOP/s in float32, "
-            + (f"{peaks.float16 / 1e9:.0f} GFLOP/s in float16, " if peaks.float16 else "")
-            + f"{peaks.int8 / 1e9:.0f} GOP/s in int8, {peaks.bandwidth / 1e9:.0f} GB/s"
-            for device, peaks in {k.device: k.peaks for k in self.kernels if k.peaks}.items()
-        ]
+        for device, peaks in {k.device: k.peaks for k in self.kernels if k.peaks}.items():
+            rates = (f"{kind} {rate / 1e9:.0f}" for kind, rate in peaks.arithmetic.items())
+            levels = (f"{level_name(m)} {m.bandwidth / 1e9:.0f}" for m in peaks.memory)
+            lines += [f"Peaks of {device}", f"  GOP/s: {', '.join(rates)}"]
+            lines += [f"  GB/s: {', '.join(levels)}"]
         return "\n".join(lines)
 
     def _row(self, number: int, kernel: KernelProfile) -> tuple[str, ...]:
@@ -95,6 +107,7 @@ class Profile:
             ),
             *(f"{kernel.flops / 1e6:.2f}", rate(kernel.flops), percent(kernel.arithmetic_share)),
             *(f"{kernel.bytes / 1e3:.0f}", rate(kernel.bytes), percent(kernel.memory_share)),
+            kernel.bound.name if kernel.bound else "-",
             *(kernel.backend, kernel.results, " + ".join(kernel.operators), kernel.inputs),
         )
 
@@ -110,20 +123,34 @@ def profile_segment(
     """Fills the outputs too. A back end that cannot time its kernels gets one row for them all."""
     row = functools.partial(KernelProfile, backend.name, backend.device)
     steps = (executable.segment if isinstance(executable, Timed) else segment).steps
-    kernels = [
-        (group, outline, work)
-        for group, schedule in steps
-        for outline, work in zip(schedule.outlines, work_of(group, schedule.outlines), strict=True)
-    ]
+    outlines = [(group, schedule.outlines) for group, schedule in steps]
     if not isinstance(executable, Timed):
         (seconds,) = medians(lambda: [duration_of(lambda: executable(inputs, outputs))], budget)
         operators = tuple(name for group, _ in steps for name in group.operators)
+        layers = dict.fromkeys(name for group, _ in steps for name in layers_of(group, operators))
         read, made = (
             ", ".join(str(v.type) for v in vs) for vs in (segment.inputs, segment.outputs)
         )
-        yield row(operators, read, made, seconds, sum((k[-1] for k in kernels), Work()), None)
+        work = sum((each for pair in outlines for each in work_of(*pair)), Work())
+        yield row(operators, read, made, seconds, work, None, layers=tuple(layers))
         return
     times = medians(lambda: executable.time_kernels(inputs, outputs), budget)
-    for (group, outline, work), seconds in zip(kernels, times, strict=True):
+    kernels, peaks = list(_counted(outlines, iter(times))), executable.peaks() if times else None
+    roofs = roofs_of(kernels, peaks) if peaks else [()] * len(kernels)
+    for (group, outline, work), seconds, own in zip(kernels, times, roofs, strict=True):
         read, made = types_of(group, work.reads), types_of(group, outline.results)
-        yield row(outline.operators, read, made, seconds, work, executable.peaks())
+        names = layers_of(group, outline.operators)
+        yield row(
+            outline.operators, read, made, seconds, work, peaks, own, names, bool(outline.winograd)
+        )
+
+
+def _counted(
+    steps: Sequence[tuple[Group, Sequence[Outline]]], times: Iterator[float]
+) -> Iterator[CountedKernel]:
+    """Each kernel with its work. A version for other sizes took no time, and has none."""
+    for group, outlines in steps:
+        ran = [bool(next(times)) for _ in outlines]
+        works = work_of(group, list(itertools.compress(outlines, ran)))
+        for outline, has_run in zip(outlines, ran, strict=True):
+            yield CountedKernel(group, outline, next(works) if has_run else Work())

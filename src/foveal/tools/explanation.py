@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from foveal.backends.protocol import Peaks
+from foveal.backends.roofline import level_name
 from foveal.core.progress import progress
 from foveal.core.types import TensorSpec
 from foveal.graph.graph import Node, Value
@@ -64,7 +66,7 @@ class Explanation:
                 for refusal, count in Counter(self.plan.refusals).items()
             ],
             "graph": list(map(_vertex_record, self.graph)),
-            "peaks": {k.device: dataclasses.asdict(k.peaks) for k in measured if k.peaks},
+            "peaks": {k.device: _peaks_record(k.peaks) for k in measured if k.peaks},
         }
 
 
@@ -122,12 +124,22 @@ def _by_place(kernels: Iterable[Any]) -> list[list[Any]]:
 
 
 def _kernel_record(number: int, kernel: Kernel, timed: KernelProfile | None) -> dict[str, Any]:
-    measures = ("seconds", "flops", "bytes", "arithmetic_share", "memory_share")
+    measures = ("seconds", "flops", "bytes", "arithmetic_share", "memory_share", "uses_winograd")
     return {
         "number": number,
         **{name: getattr(kernel, name) for name in ("backend", "device", "operators", "results")},
+        "layers": kernel.layers,
         "cut": kernel.cut,
         **{name: getattr(timed, name) if timed else None for name in measures},
+        "roofs": list(map(dataclasses.asdict, timed.roofs if timed else ())),
+    }
+
+
+def _peaks_record(peaks: Peaks) -> dict[str, Any]:
+    return {
+        **{name: getattr(peaks, name) for name in ("float32", "float16", "int8", "bandwidth")},
+        "arithmetic": dict(peaks.arithmetic),
+        "memory": {level_name(level): level.bandwidth for level in peaks.memory},
     }
 
 
@@ -144,4 +156,4 @@ def _vertex_record(vertex: Vertex) -> dict[str, Any]:
 
 def _operator_record(node: Node) -> dict[str, Any]:
     inputs, results = ([str(v.type) for v in values] for values in (node.inputs, node.outputs))
-    return {"name": node.operator.name, "inputs": inputs, "results": results}
+    return {"name": node.operator.name, "layers": node.layers, "inputs": inputs, "results": results}

@@ -37,6 +37,8 @@ def _slice(kernel: KernelProfile, track: int, start: float, end: float) -> Itera
     name = " + ".join(kernel.operators)
     shown = ("inputs", "results", "flops", "bytes", "arithmetic_share", "memory_share")
     details = {key: value for key in shown if (value := getattr(kernel, key)) is not None}
+    details |= {"layers": kernel.layers} if kernel.layers else {}
+    details |= {"nearest_roof": kernel.bound.name} if kernel.bound else {}
     yield _event("B", name, tid=track, ts=start, cat=kernel.backend, args=details)
     if kernel.seconds:
         yield from _rates(start, kernel.flops / kernel.seconds, kernel.bytes / kernel.seconds)

@@ -9,6 +9,7 @@ from foveal.backends.cpu.codegen import generate
 from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.thread_counts import ANY_THREAD_COUNT, ThreadCounts
+from foveal.backends.protocol import WinogradWork
 from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Tensor
@@ -28,6 +29,7 @@ class CpuLaunch:
     """Inputs of which it reads each element just before it writes the same one of its result."""
     thread_counts: ThreadCounts = ANY_THREAD_COUNT
     """Those for which its template would choose this very kernel."""
+    winograd: WinogradWork | None = None
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:

@@ -1,74 +1,137 @@
-"""Measures how fast some of this machine's cores can compute, and copy memory."""
+"""Measures how fast some of this machine's cores can compute, and move data of each size."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
+import operator
+import statistics
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
 from foveal.backends import peaks
 from foveal.backends.cpu import codegen
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, WORKER
 from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.axes import lane_numbers
 from foveal.backends.protocol import Peaks
 from foveal.core.arrays import address_of, aligned_bytes
-from foveal.core.dtypes import FLOAT32
+from foveal.core.dtypes import INT32, UINT8
+from foveal.core.machine import usable_cores
 from foveal.ir.builder import Builder
+from foveal.ir.expr import Expr
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Tensor
 
-_ROUNDS = 2**21
-_COPIED_BYTES = 2**26
+_LARGEST_BYTES = 2**27
 """More than the last cache holds."""
+
+_BLOCK_BYTES = 4096
+"""What one task of a memory kernel reads."""
+
+_UNROLLED = 8
+
+_SECONDS_PER_ATTEMPT = 0.001
+"""Less than a busy system lets a thread run at a time."""
+
+_BYTE_ARITHMETIC = peaks.MultiplyAdd(UINT8, 1, lambda left, right, addend: (left + right) ^ addend)
+"""Integers are narrowed as far as their ranges allow, so nothing plain is faster than this."""
 
 
 @functools.cache
 def measure_peaks(target: Target, threads: int) -> Peaks:
-    lanes = target.lanes(FLOAT32)
-
-    def arithmetic(step: peaks.MultiplyAdd) -> float:
-        builder, result = Builder(), Tensor((threads * lanes,), step.dtype)
-        total = peaks.sums_in_registers(builder, step, lanes, _ROUNDS)
-        builder.store(result, codegen.WORKER * lanes + lane_numbers(lanes), total)
-        seconds = _least_seconds(builder.finish(), target, threads)
-        return threads * step.operations(lanes, _ROUNDS) / seconds
-
-    def bandwidth() -> float:
-        builder, vectors = Builder(), _COPIED_BYTES // (threads * lanes * FLOAT32.size)
-        source, copy = (Tensor((threads * vectors * lanes,), FLOAT32) for _ in range(2))
-        with builder.loop(0, vectors) as vector:
-            place = (codegen.WORKER * vectors + vector) * lanes + lane_numbers(lanes)
-            builder.store(copy, place, source[place])
-        return 2 * copy.nbytes / _least_seconds(builder.finish(), target, threads)
-
-    integer = peaks.integer_multiply_add(target.instructions.dot_products)
-    return Peaks(arithmetic(peaks.FLOAT_MULTIPLY_ADD), arithmetic(integer), bandwidth())
+    meter = _Meter(target, min(threads, usable_cores()))
+    steps = peaks.multiply_adds(target.instructions.dot_products, _BYTE_ARITHMETIC)
+    arithmetic = {kind: meter.operations(step) for kind, step in steps.items()}
+    halvings = (_LARGEST_BYTES >> times for times in itertools.count())
+    sizes = itertools.takewhile(lambda size: meter.blocks_in(size) >= 4, halvings)
+    bandwidths = {size: max(meter.copying(size), meter.reading(size)) for size in sizes}
+    return Peaks(arithmetic, peaks.memory_levels(bandwidths))
 
 
-def _least_seconds(kernel: Kernel, target: Target, threads: int) -> float:
-    """From when the first thread starts the kernel until the last has finished it."""
-    code = compiler_for(target).load(codegen.generate(kernel, target))
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(codegen.PARAMETERS))(code.address)
-    arrays = [aligned_bytes(tensor.nbytes) for tensor in kernel.tensors]
-    for array in arrays:
-        array.fill(0)  # Pages that were never written are all one page.
-    arguments = np.array([(0, address_of(array)) for array in arrays], np.int64)
-    frame, ready = np.zeros(1, np.int64), threading.Barrier(threads)
+class _Meter:
+    """Runs small kernels on several threads at once. Its methods give rates for them all."""
 
-    def attempts(worker: int) -> list[tuple[float, float]]:
-        spans = []
-        for _ in range(peaks.ATTEMPTS):
+    def __init__(self, target: Target, threads: int) -> None:
+        self._target, self._threads, self._lanes = target, threads, target.lanes(INT32)
+        self._memory = aligned_bytes(_LARGEST_BYTES + threads * _BLOCK_BYTES)
+        self._memory.fill(0)  # Pages that were never written are all one page.
+
+    def operations(self, step: peaks.MultiplyAdd) -> float:
+        builder, lanes = Builder(), self._target.lanes(step.dtype)
+        total = peaks.sums_in_registers(builder, step, lanes, END_TASK - FIRST_TASK)
+        return step.operations(lanes, 1) * self._tasks_a_second(self._keeping(builder, total))
+
+    def blocks_in(self, nbytes: int) -> int:
+        """Each thread's share of so many bytes."""
+        return nbytes // (self._threads * _BLOCK_BYTES)
+
+    def copying(self, nbytes: int) -> float:
+        builder, blocks = Builder(), self.blocks_in(nbytes // 2)
+        source, copy = self._array(blocks), self._array(blocks)
+        with self._sweep(builder, blocks) as places:
+            for place in places:
+                builder.store(copy, place, source[place])
+        return 2 * _BLOCK_BYTES * self._tasks_a_second(builder.finish(), warm_up=2 * blocks)
+
+    def reading(self, nbytes: int) -> float:
+        builder, blocks = Builder(), self.blocks_in(nbytes)
+        source = self._array(blocks)
+        sums = [builder.variable(source[n + lane_numbers(self._lanes)]) for n in range(_UNROLLED)]
+        with self._sweep(builder, blocks) as places:
+            for total, place in zip(sums, places, strict=True):
+                builder.assign(total, total ^ source[place])
+        kernel = self._keeping(builder, functools.reduce(operator.xor, sums))
+        return _BLOCK_BYTES * self._tasks_a_second(kernel, warm_up=2 * blocks)
+
+    def _array(self, blocks: int) -> Tensor:
+        return Tensor((self._threads * blocks * _BLOCK_BYTES // INT32.size,), INT32)
+
+    @contextmanager
+    def _sweep(self, builder: Builder, blocks: int) -> Iterator[list[Expr]]:
+        """Yields the offsets of some vectors, in loops that cycle through a thread's blocks."""
+        words, run = _BLOCK_BYTES // INT32.size, _UNROLLED * self._lanes
+        with builder.loop(FIRST_TASK, END_TASK) as task, builder.loop(0, words // run) as step:
+            start = (WORKER * blocks + task % blocks) * words + step * run
+            yield [start + n + lane_numbers(self._lanes) for n in range(0, run, self._lanes)]
+
+    def _keeping(self, builder: Builder, total: Expr) -> Kernel:
+        """Ends the kernel by storing `total`, so that it must be computed."""
+        result = Tensor((self._threads * total.lanes,), total.dtype)
+        builder.store(result, WORKER * total.lanes + lane_numbers(total.lanes), total)
+        return builder.finish()
+
+    def _tasks_a_second(self, kernel: Kernel, warm_up: int = 1) -> float:
+        """The sum of each thread's rate in its better attempts.
+
+        A kernel's median time is little moved by other work on the machine. Nor is this, since
+        attempts are short, and no thread's clock runs while it waits for another.
+        """
+        code = compiler_for(self._target).load(codegen.generate(kernel, self._target))
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(codegen.PARAMETERS))
+        sizes = (each.nbytes + -each.nbytes % _BLOCK_BYTES for each in kernel.tensors[:-1])
+        starts = itertools.accumulate(sizes, initial=address_of(self._memory))
+        arguments, frame = np.array([(0, at) for at in starts], np.int64), np.zeros(1, np.int64)
+        run = functools.partial(signature(code.address), address_of(arguments), address_of(frame))
+        ready = threading.Barrier(self._threads)
+
+        def rate(worker: int) -> float:
+            run(0, warm_up, worker)
             ready.wait()
-            start = time.perf_counter()
-            function(address_of(arguments), address_of(frame), 0, 1, worker)
-            spans.append((start, time.perf_counter()))
-        return spans
+            rates, first, count = list[float](), 0, 256
+            for _ in range(peaks.ATTEMPTS):
+                start = time.perf_counter()
+                run(first, first + count, worker)
+                rates.append(count / (time.perf_counter() - start))
+                first, count = first + count, int(max(rates) * _SECONDS_PER_ATTEMPT) + 1
+            return statistics.quantiles(rates)[-1]
 
-    with ThreadPoolExecutor(threads) as workers:
-        starts, ends = np.array(list(workers.map(attempts, range(threads)))).T
-    return float((ends.max(axis=1) - starts.min(axis=1)).min())
+        with ThreadPoolExecutor(self._threads) as workers:
+            return sum(workers.map(rate, range(self._threads)))

@@ -33,6 +33,7 @@ from foveal.backends.lowering.stages import flatten, inline_cheap, reads_only_co
 from foveal.backends.lowering.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.winograd import FILTERS, TAPS, MinimalFilter, along_both_axes
 from foveal.backends.lowering.writes import Write, emit, placed, unrolled
+from foveal.backends.protocol import WinogradWork
 from foveal.core.dtypes import BOOL, FLOAT32
 from foveal.ir.arithmetic import clamp, const, fold_lanes, is_nan, minimum, multiply_add, not_equal
 from foveal.ir.builder import Builder
@@ -269,7 +270,15 @@ class _Tiles:
         cost = (
             task.extent * self._blocks.size * self._panels.size * self._pitch * self._point.extent
         )
-        return CpuLaunch(builder.finish(), self._target, task.extent, cost // self._lanes)
+        return CpuLaunch(
+            builder.finish(), self._target, task.extent, cost // self._lanes, winograd=self._work()
+        )
+
+    def _work(self) -> WinogradWork:
+        filters = known(self._product.depth[-1].extent) * self._product.column_count
+        points = self._form.size**2
+        added_bytes = (points - TAPS**2) * filters * FLOAT32.size
+        return WinogradWork(self._tile.extent * (points * filters), added_bytes)
 
     def _corner(self, block: Expr) -> Position:
         """The first pixel of a member of the block."""

@@ -11,7 +11,7 @@ from foveal.backends.lowering.passes import Pipeline
 from foveal.backends.lowering.pipelines import Keeping, partition
 from foveal.backends.lowering.slices import slices_of
 from foveal.backends.lowering.stages import is_constant
-from foveal.backends.protocol import Outline
+from foveal.backends.protocol import Outline, WinogradWork
 from foveal.core.dtypes import BOOL, DType
 from foveal.graph.body import Body
 from foveal.ir.arithmetic import const
@@ -28,6 +28,8 @@ class Launch(Protocol):
     def kernel(self) -> Kernel: ...
     @property
     def source(self) -> str: ...
+    @property
+    def winograd(self) -> WinogradWork | None: ...
     @property
     def arguments(self) -> Sequence[Tensor]:
         """The kernel's tensors, but that a bundle may stand for several."""
@@ -155,4 +157,7 @@ class KernelSchedule(Generic[OwnLaunch]):
 
     @property
     def outlines(self) -> list[Outline]:
-        return [Outline(e.launch.source, e.operators, e.results, e.cut) for e in self._lowered]
+        return [
+            Outline(launch.source, operators, results, cut, launch.kernel, launch.winograd)
+            for launch, operators, results, cut, _ in self._lowered
+        ]

@@ -25,6 +25,7 @@ from foveal.backends.lowering.writes import (
 )
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.codegen import Function, generate
+from foveal.backends.protocol import WinogradWork
 from foveal.ir.arithmetic import equal, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
@@ -45,6 +46,7 @@ class OpenClLaunch:
     groups: Extent
     cooperates: bool
     """Whether it needs work-groups of exactly the size that it was made for."""
+    winograd: WinogradWork | None = None
 
     @cached_property
     def function(self) -> Function:

@@ -1,22 +1,23 @@
-"""Measures how fast an OpenCL device can compute, and copy its own memory."""
+"""Measures how fast an OpenCL device can compute, and copy arrays of each size."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
 
 from foveal.backends import peaks
-from foveal.backends.lowering.axes import lane_numbers
+from foveal.backends.lowering.axes import lane_numbers, power_of_two_below
 from foveal.backends.opencl.capabilities import Capabilities
 from foveal.backends.opencl.codegen import generate
 from foveal.backends.opencl.failures import reporting_failures
 from foveal.backends.opencl.instructions import MATRIX_PRODUCTS, TEAM_COLUMNS
 from foveal.backends.opencl.session import Session
-from foveal.backends.protocol import Peaks
+from foveal.backends.protocol import Arithmetic, Peaks
 from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
 from foveal.ir.arithmetic import cast, shuffle
 from foveal.ir.builder import Builder
@@ -32,6 +33,15 @@ _WAVES = 16
 _COPIED_BYTES = 2**28
 """More than the last cache holds."""
 
+_SIZES = 12
+"""How many sizes are copied, each half the one before."""
+
+_COARSEST_TICK = 1000
+"""Nanoseconds."""
+
+_MATRICES: dict[Arithmetic, DType] = {"float16 matrix": FLOAT16, "int8 matrix": INT8}
+_PLAIN_INTEGER = peaks.MultiplyAdd(INT32, 1, lambda left, right, addend: left * right + addend)
+
 
 @functools.cache
 def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
@@ -45,13 +55,11 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         builder, items = Builder(), _WAVES * capabilities.busy_items
         result, place = Tensor((items * lanes,), step.dtype), place_among(builder, items)
         builder.store(result, place, peaks.sums_in_registers(builder, step, lanes, _ROUNDS))
-        seconds = _least_seconds(builder.finish(), items, session, capabilities)
+        (seconds,) = _least_seconds(builder.finish(), [items], session, capabilities)
         return items * step.operations(lanes, _ROUNDS) / seconds
 
-    def matrices(dtype: DType) -> float | None:
+    def matrices(dtype: DType) -> float:
         effect, total = MATRIX_PRODUCTS[dtype].name, FLOAT32 if dtype.is_float else INT32
-        if not capabilities.has(effect):
-            return None
         builder, items = Builder(), capabilities.busy_items
         words, result = Tensor((items * lanes,), INT32), Tensor((items * lanes,), total)
         a = builder.let(words[place := place_among(builder, items)])
@@ -63,24 +71,33 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         builder.store(result, place, functools.reduce(operator.add, sums))
         depth = 2 * TEAM_COLUMNS * INT32.size // dtype.size
         operations = items * 2 * depth * lanes * peaks.CHAINS * _ROUNDS
-        return operations / _least_seconds(builder.finish(), items, session, capabilities)
+        (seconds,) = _least_seconds(builder.finish(), [items], session, capabilities)
+        return operations / seconds
 
-    def bandwidth() -> float:
+    def bandwidths() -> dict[int, float]:
         size = min(_COPIED_BYTES, capabilities.largest_buffer // 4)
-        builder, items = Builder(), size // (lanes * FLOAT32.size)
-        source, copy = (Tensor((items * lanes,), FLOAT32) for _ in range(2))
-        place = place_among(builder, items)
+        builder, item_bytes = Builder(), lanes * FLOAT32.size
+        most = power_of_two_below(size // item_bytes)
+        source, copy = (Tensor((most * lanes,), FLOAT32) for _ in range(2))
+        place = place_among(builder, most)
         builder.store(copy, place, source[place])
-        return 2 * copy.nbytes / _least_seconds(builder.finish(), items, session, capabilities)
+        counts = [most >> times for times in range(_SIZES)]
+        times = _least_seconds(builder.finish(), counts, session, capabilities)
+        sizes = [2 * count * item_bytes for count in counts]
+        return {size: size / seconds for size, seconds in zip(sizes, times, strict=True)}
 
-    integer = peaks.integer_multiply_add((DOT_S8_S8,) * capabilities.has(DOT_S8_S8.name))
-    int8 = matrices(INT8) or arithmetic(integer)
-    return Peaks(arithmetic(peaks.FLOAT_MULTIPLY_ADD), int8, bandwidth(), matrices(FLOAT16))
+    dots = [DOT_S8_S8] * capabilities.has(DOT_S8_S8.name)
+    rates = {k: arithmetic(step) for k, step in peaks.multiply_adds(dots, _PLAIN_INTEGER).items()}
+    for kind, dtype in _MATRICES.items():
+        if capabilities.has(MATRIX_PRODUCTS[dtype].name):
+            rates[kind] = matrices(dtype)
+    return Peaks(rates, peaks.memory_levels(bandwidths()))
 
 
 def _least_seconds(
-    kernel: Kernel, items: int, session: Session, capabilities: Capabilities
-) -> float:
+    kernel: Kernel, counts: Sequence[int], session: Session, capabilities: Capabilities
+) -> list[float]:
+    """The kernel's best time for each count of work-items."""
     (built,), queue = (
         session.kernels([generate(kernel, capabilities)], capabilities),
         session.timing_queue,
@@ -91,7 +108,15 @@ def _least_seconds(
             cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, buffer.size)
             built.set_arg(2 * number, buffer)
             built.set_arg(2 * number + 1, np.uint64(0))
-        sizes = (items,), (math.gcd(items, capabilities.group_size),)
-        events = [cl.enqueue_nd_range_kernel(queue, built, *sizes) for _ in range(peaks.ATTEMPTS)]
+        launches = [((items,), (math.gcd(items, capabilities.group_size),)) for items in counts]
+        attempts = [
+            [cl.enqueue_nd_range_kernel(queue, built, *sizes) for _ in range(peaks.ATTEMPTS)]
+            for sizes in launches
+        ]
         queue.finish()
-        return min(event.profile.end - event.profile.start for event in events) / 1e9
+        return [min(map(_seconds, events)) for events in attempts]
+
+
+def _seconds(event: cl.Event) -> float:
+    """At least one tick of the device's clock, which may be too coarse for a small copy."""
+    return max(event.profile.end - event.profile.start, _COARSEST_TICK) / 1e9

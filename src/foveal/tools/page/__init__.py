@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
+from foveal.core.text import escaped, shortened
 from foveal.tools.explanation import Explanation, Vertex
 
 _SCRIPTS = ("elements.js", "roofline.js", "details.js", "graph.js", "page.js")
+_LONGEST_NAME = 300
 
 
 def as_page(explanation: Explanation) -> str:
@@ -21,6 +23,9 @@ def as_page(explanation: Explanation) -> str:
     sources: dict[str, int] = {}
     for entry, kernel in zip(record["kernels"], explanation.plan.kernels, strict=True):
         entry["source"] = sources.setdefault(kernel.source, len(sources))
+    operators = (each for vertex in record["graph"] for each in vertex["operators"])
+    for entry in (*record["kernels"], *operators):
+        entry["layers"] = [shortened(escaped(name), _LONGEST_NAME) for name in entry["layers"]]
     record |= {"sources": list(sources), "lanes": lanes_of(explanation.graph)}
     script, style = "\n".join(map(_part, _SCRIPTS)), _part("page.css")
     return Template(_part("page.html")).substitute(

@@ -9,31 +9,48 @@ function facts(rows) {
   );
 }
 
-function section(title, content) {
-  return content && html("section", {}, html("h3", {}, title), content);
+function section(title, ...parts) {
+  return parts.some(Boolean) && html("section", {}, html("h3", {}, title), parts);
 }
 
 function measures(kernel) {
   if (!kernel.seconds) return [];
-  const rated = (amount, unit, share) =>
-    `${withPrefix(amount, unit)} at ${withPrefix(amount / kernel.seconds, `${unit}/s`)}` +
-    (share === null ? "" : `, ${percent(share)} of the peak`);
-  const share = rooflineShare(kernel);
+  const rated = (amount, unit) =>
+    `${withPrefix(amount, unit)} at ${withPrefix(amount / kernel.seconds, `${unit}/s`)}`;
+  const [bound] = roofsOf(kernel);
   const distance =
-    share < 1
-      ? `${duration(headroom(kernel))} slower than the ${limitOf(kernel)} limit`
-      : limitOf(kernel) === "memory"
-        ? "Faster than main memory, so its data was in a cache"
-        : "Beyond the arithmetic limit, as when Winograd's transform saves operations";
+    rooflineShare(kernel) <= 1
+      ? `${duration(headroom(kernel))} slower than that allows`
+      : "yet faster than that was measured to allow";
   return [
     [
       "Time",
       `${duration(kernel.seconds)}, ${percent(kernel.seconds / record.seconds)} of the whole`,
     ],
-    ["Arithmetic", rated(kernel.flops, "FLOP", kernel.arithmetic_share)],
-    ["Memory", rated(kernel.bytes, "B", kernel.memory_share)],
-    ["Roofline", share !== null && distance],
+    ["As defined", `${rated(kernel.flops, "FLOP")}, ${rated(kernel.bytes, "B")}`],
+    ["Winograd", kernel.uses_winograd && "Its roofs count fewer products, and larger weights"],
+    ["Bound by", bound && `${bound.name}, ${distance}`],
   ];
+}
+
+function table(titles, rows) {
+  const heading = titles.map((title) => html("th", {}, title));
+  return html("table", {}, html("thead", {}, html("tr", {}, heading)), html("tbody", {}, rows));
+}
+
+function roofTable(kernel) {
+  const row = (roof) => {
+    const unit = roof.kind === "memory" ? "B" : "OP";
+    const cells = [withPrefix(roof.amount, unit), withPrefix(roof.peak, `${unit}/s`)];
+    return html(
+      "tr",
+      {},
+      html("th", {}, html("i", { class: `swatch ${roof.kind}` }), roof.name),
+      [...cells, percent(shareOf(roof, kernel))].map((cell) => html("td", {}, html("div", {}, cell))),
+    );
+  };
+  const titles = ["Roof", "Work", "Peak", "Reached"];
+  return kernel.roofs.length > 0 && table(titles, roofsOf(kernel).map(row));
 }
 
 function linksTo(vertices) {
@@ -51,14 +68,9 @@ function operatorTable(group) {
       {},
       types.map((type) => html("div", {}, type)),
     );
-  const row = ({ name, inputs, results }) =>
-    html("tr", {}, html("th", {}, name), cell(inputs), cell(results));
-  const heading = html(
-    "tr",
-    {},
-    ["Operator", "Reads", "Gives"].map((title) => html("th", {}, title)),
-  );
-  return html("table", {}, html("thead", {}, heading), html("tbody", {}, group.operators.map(row)));
+  const row = ({ name, layers, inputs, results }) =>
+    html("tr", {}, html("th", {}, name, layerNames(layers)), cell(inputs), cell(results));
+  return table(["Operator", "Reads", "Gives"], group.operators.map(row));
 }
 
 function showDetails(kernel) {
@@ -70,6 +82,7 @@ function showDetails(kernel) {
   const parts = [
     html("h2", {}, labelOf(kernel)),
     facts([
+      ["Layers", layerNames(kernel.layers)],
       ["Back end", badge(kernel), kernel.device],
       ["Result", kernel.results],
       ...measures(kernel),
@@ -79,7 +92,7 @@ function showDetails(kernel) {
       ["Cut", kernel.cut],
       ...refusalsOf(kernel).map((r) => ["Refused", `${r.operator} on ${r.backend}: ${r.reason}`]),
     ]),
-    section(`Roofline of ${kernel.device}`, rooflineChart(kernel)),
+    section(`Roofline of ${kernel.device}`, rooflineChart(kernel), roofTable(kernel)),
     section("Fused group", group && operatorTable(group)),
     section(
       `Source, ${counted(source.split("\n").length, "line")}`,

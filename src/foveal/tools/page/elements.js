@@ -55,17 +55,24 @@ const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
 const labelOf = (kernel) => `#${kernel.number} ${kernel.operators.join(" + ")}`;
 
-// How near a kernel is to the limit that binds it, or null where that is not known.
+const shareOf = (roof, kernel) => roof.amount / roof.peak / kernel.seconds;
+
+// The roofs that apply to a kernel, with the one that bounds it first.
+function roofsOf(kernel) {
+  return [...kernel.roofs].sort((a, b) => shareOf(b, kernel) - shareOf(a, kernel));
+}
+
+// How near a kernel is to the roof that bounds it, or null where that is not known.
 function rooflineShare(kernel) {
-  if (kernel.arithmetic_share === null) return null;
-  return Math.max(kernel.arithmetic_share, kernel.memory_share);
+  return kernel.roofs.length ? shareOf(roofsOf(kernel)[0], kernel) : null;
 }
 
-function limitOf(kernel) {
-  return kernel.arithmetic_share > kernel.memory_share ? "arithmetic" : "memory";
+// A <bdi> keeps a name in a right-to-left script from reordering what is around it.
+function layerNames(layers) {
+  return layers.map((name) => html("bdi", { class: "layer" }, name));
 }
 
-// The seconds that it would save at that limit.
+// The seconds that it would save at that roof.
 function headroom(kernel) {
   return kernel.seconds * Math.max(0, 1 - (rooflineShare(kernel) ?? 0));
 }

@@ -1,24 +1,29 @@
 // A row for each kernel, input and output. In launch order, the graph is drawn beside them.
 
-const ROW_HEIGHT = 28;
-const WIDEST_DRAWING = 220;
+const hasCaptions = kernels.some((kernel) => kernel.layers.length || kernel.roofs.length);
+const ROW_HEIGHT = hasCaptions ? 40 : 28;
+const WIDEST_DRAWING = Math.min(220, innerWidth / 12);
 const laneCount = record.lanes.reduce((most, lane) => Math.max(most, lane + 1), 1);
 const laneWidth = Math.min(16, WIDEST_DRAWING / laneCount);
 const drawingWidth = laneCount * laneWidth + 20;
 const slowest = kernels.reduce((a, b) => (b.seconds > a.seconds ? b : a), kernels[0]);
 
-function meter(share, colour, text, title = "") {
+function meter(share, colour, text, caption = "") {
   const fill = styled(html("i", { class: colour }), { width: `${Math.min(1, share) * 100}%` });
   return html(
     "span",
-    { class: "measure", title },
+    { class: "measure" },
     html("b", {}, text),
     html("span", { class: "meter" }, fill),
+    caption && html("small", { class: "bound", title: caption }, caption),
   );
 }
 
 function kernelRow(kernel) {
   const share = rooflineShare(kernel);
+  const [bound] = roofsOf(kernel);
+  const layers = kernel.layers.join(", ");
+  const count = kernel.layers.length === 1 ? "single" : "several";
   const chips = kernel.operators.map((operator) => html("span", { class: "chip" }, operator));
   const warning =
     refusalsOf(kernel).length > 0 && html("span", { class: "chip refused" }, "refused");
@@ -26,13 +31,17 @@ function kernelRow(kernel) {
     "div",
     { id: `kernel-${kernel.number}`, class: "row kernel", role: "option" },
     html("span", { class: "number" }, String(kernel.number)),
-    html("span", {}, badge(kernel)),
-    html("span", { title: kernel.operators.join(" + ") }, warning, chips),
+    html("span", { class: "place" }, badge(kernel)),
+    html(
+      "span",
+      {},
+      html("div", { title: kernel.operators.join(" + ") }, warning, chips),
+      layers && html("small", { class: `layers ${count}`, title: layers }, html("bdi", {}, layers)),
+    ),
     html("span", { class: "types", title: kernel.results }, kernel.results),
     kernel.seconds > 0 &&
       meter(kernel.seconds / slowest.seconds, colourOf(kernel), duration(kernel.seconds)),
-    share !== null &&
-      meter(share, limitOf(kernel), percent(share), `Of the ${limitOf(kernel)} limit`),
+    bound && meter(share, bound.kind, percent(share), bound.name),
   );
   row.addEventListener("click", () => choose(kernel));
   return row;
@@ -45,7 +54,7 @@ function plainRow(vertex) {
     "div",
     { class: `row ${vertex.kind}` },
     html("span"),
-    html("span", { class: "kind" }, vertex.kind),
+    html("span", { class: "kind place" }, vertex.kind),
     html("span", { class: "name", title: name }, name),
     html("span", { class: "types", title: vertex.types }, vertex.types),
   );

@@ -66,7 +66,8 @@ function showRows() {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
   const matches = (kernel) => {
     const refused = refusalsOf(kernel).length ? "refused" : "";
-    const text = [labelOf(kernel), kernel.backend, kernel.results, refused].join(" ").toLowerCase();
+    const shown = [labelOf(kernel), ...kernel.layers, kernel.backend, kernel.results, refused];
+    const text = [...shown, roofsOf(kernel)[0]?.name].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   };
   const order = byId("order").value;

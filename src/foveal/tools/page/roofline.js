@@ -12,45 +12,50 @@ function axis(values, from, to) {
   };
 }
 
+// Of a kernel's roofs of one kind, the nearest.
+function nearest(kernel, kind) {
+  return roofsOf(kernel).find((roof) => roof.kind === kind);
+}
+
+// Each dot stands by the work under its own two nearest roofs. The chosen kernel's are in colour.
 function rooflineChart(chosen) {
   const peaks = record.peaks[chosen.device];
   const plotted = kernels.filter(
-    (k) => k.device === chosen.device && k.flops && k.bytes && k.seconds,
+    (k) => k.device === chosen.device && nearest(k, "arithmetic") && nearest(k, "memory"),
   );
   if (!peaks || !plotted.length) return null;
 
-  const intensity = (kernel) => kernel.flops / kernel.bytes;
-  const rate = (kernel) => kernel.flops / kernel.seconds / 1e9;
-  const types = ["float32", "float16", "int8"].filter((type) => peaks[type]);
-  const roofs = types.map((type) => ({
-    type,
-    rate: peaks[type] / 1e9,
-    ridge: peaks[type] / peaks.bandwidth,
-  }));
+  const operations = (kernel) => nearest(kernel, "arithmetic").amount;
+  const intensity = (kernel) => operations(kernel) / nearest(kernel, "memory").amount;
+  const rate = (kernel) => operations(kernel) / kernel.seconds / 1e9;
+  const ceilings = [...new Set(plotted.map((kernel) => nearest(kernel, "arithmetic").peak))];
+  const slopes = Object.values(peaks.memory);
+  const [highest, steepest] = [Math.max(...ceilings), Math.max(...slopes)];
   const [left, right] = [CHART.left, CHART.width - CHART.right];
   const [top, bottom] = [CHART.top, CHART.height - CHART.bottom];
-  const x = axis(
-    [...plotted.map(intensity), ...roofs.flatMap((r) => [r.ridge / 2, r.ridge * 2])],
-    left,
-    right,
-  );
-  const slopeStart = (x.ticks[0] * peaks.bandwidth) / 1e9;
-  const y = axis(
-    [...plotted.map(rate), ...roofs.map((r) => r.rate * 1.6), slopeStart],
-    bottom,
-    top,
-  );
+  const ridges = [Math.min(...ceilings) / steepest, (2 * highest) / peaks.bandwidth];
+  const x = axis([...plotted.map(intensity), ...ridges], left, right);
+  const atLeftEdge = (slope) => (x.ticks[0] * slope) / 1e9;
+  const rates = [...plotted.map(rate), (1.6 * highest) / 1e9, atLeftEdge(peaks.bandwidth)];
+  const y = axis(rates, bottom, top);
 
-  const lowest = Math.min(...roofs.map((each) => each.rate));
   const label = (at, anchor, text) => svg("text", { ...at, "text-anchor": anchor }, String(text));
-  const roof = ({ type, rate, ridge }) => [
+  const ridge = (ceiling, slope) => `${x.at(ceiling / slope)} ${y.at(ceiling / 1e9)}`;
+  const flat = (ceiling, slope, kind) =>
+    svg("path", { class: `roof ${kind}`, d: `M${ridge(ceiling, slope)} H${right}` });
+  const rising = (ceiling, slope, kind) =>
     svg("path", {
-      class: "roof",
-      d: `M${left} ${y.at(slopeStart)} L${x.at(ridge)} ${y.at(rate)} H${right}`,
-    }),
-    // The lowest roof is named below its line, since the next can be close.
-    label({ x: right - 4, y: y.at(rate) + (rate === lowest ? 13 : -5) }, "end", type),
-  ];
+      class: `roof ${kind}`,
+      d: `M${left} ${y.at(atLeftEdge(slope))} L${ridge(ceiling, slope)}`,
+    });
+  const ownRoofs = () => {
+    const [ceiling, slope] = ["arithmetic", "memory"].map((kind) => nearest(chosen, kind));
+    return [
+      flat(ceiling.peak, slope.peak, "arithmetic"),
+      rising(ceiling.peak, slope.peak, "memory"),
+      label({ x: right - 4, y: y.at(ceiling.peak / 1e9) - 5 }, "end", ceiling.name),
+    ];
+  };
   const dot = (kernel) =>
     svg(
       "a",
@@ -76,8 +81,10 @@ function rooflineChart(chosen) {
       label({ x: left - 5, y: y.at(tick) + 4 }, "end", tick),
     ]),
     label({ x: (left + right) / 2, y: CHART.height - 4 }, "middle", "Operations per byte"),
-    label({ x: left + 6, y: top + 14 }, "start", "GFLOP/s"),
-    roofs.flatMap(roof),
+    label({ x: left + 6, y: top + 14 }, "start", "GOP/s"),
+    ceilings.map((ceiling) => flat(ceiling, steepest, "other")),
+    slopes.map((slope) => rising(highest, slope, "other")),
+    plotted.includes(chosen) && ownRoofs(),
     plotted.filter((kernel) => kernel !== chosen).map(dot),
     plotted.includes(chosen) && dot(chosen),
   );
