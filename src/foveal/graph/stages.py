@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Repeat, State
@@ -15,6 +15,7 @@ from foveal.ir.tensor import Collective, Table, Tensor, load, reduce_over
 from foveal.ir.traverse import postorder, rebuild
 
 _Part: TypeAlias = Expr | Tensor
+_Fields: TypeAlias = tuple[Any, ...]
 
 
 class Stages:
@@ -27,7 +28,8 @@ class Stages:
     def __init__(self, placeholders: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         self._placeholders, self._results = placeholders, results
         roots: Sequence[_Part] = [*placeholders, *results]
-        self._parts = list(postorder(roots, _parts_of))
+        fields: dict[_Part, _Fields] = {}
+        self._parts = list(postorder(roots, lambda p: _parts_in(fields.setdefault(p, _fields(p)))))
         self.tables = [part for part in self._parts if isinstance(part, Table)]
         self.unknowns = [part for part in self._parts if isinstance(part, Unknown)]
         self.extents = {
@@ -39,17 +41,9 @@ class Stages:
         """The symbolic extents of its tensors and loops."""
         # A recurrence may take no step, and whatever else runs along its steps is then skipped.
         self.extents -= {_extents_of(p)[1] for p in self._parts if isinstance(p, Previous)}
-        places = {part: place for place, part in enumerate(self._parts)}
-
-        def described(field: Any) -> object:
-            if isinstance(field, Const):
-                return field.spelling, field.dtype
-            if isinstance(field, Expr | Tensor):
-                return f"%{places[field]}"
-            return list(map(described, field)) if isinstance(field, tuple | list) else field
-
-        lines = (f"{type(p).__name__} {p.dtype} {described(_fields(p))}" for p in self._parts)
-        self.structure = sys.intern("\n".join([*lines, str(described(roots))]))
+        names = {part: f"%{place}" for place, part in enumerate(self._parts)}
+        lines = [f"{type(p).__name__} {p.dtype.name} {_named(fields[p], names)}" for p in names]
+        self.structure = sys.intern("\n".join([*lines, str(_named(roots, names))]))
 
     def copied(
         self, inputs: Sequence[Tensor], tables: Sequence[Tensor], values: Sequence[Expr]
@@ -57,15 +51,9 @@ class Stages:
         """Copies the results, with these in place of the placeholders, tables and unknowns."""
         olds: list[_Part] = [*self._placeholders, *self.tables, *self.unknowns]
         copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *tables, *values], strict=True))
-
-        def copy_of(field: Any) -> Any:
-            if isinstance(field, Expr | Tensor):
-                return copies.get(field, field)
-            return tuple(map(copy_of, field)) if isinstance(field, tuple) else field
-
         for part in self._parts:
             if part not in copies:
-                copies[part] = _remade(part, copy_of(_fields(part)))
+                copies[part] = _remade(part, _copied(_fields(part), copies))
         return tuple(copies[result] for result in self._results)
 
 
@@ -80,48 +68,65 @@ def _own_fields(tensor: Tensor) -> list[str]:
     return [f.name for f in dataclasses.fields(tensor) if f.kw_only and f.name != "data"]
 
 
-def _fields(part: _Part) -> tuple[Any, ...]:
+def _fields(part: _Part) -> _Fields:
     """All that a part is made from, apart from its class and its element type."""
     match part:
-        case Collective():
-            return _extents_of(part), part.operands
-        case Tensor():
-            return _extents_of(part), *(getattr(part, name) for name in _own_fields(part))
         case Axis():
             return (part.extent,)
+        case Op():
+            return part.args, part.name
         case Load():
             return part.tensor, part.args
+        case Linear():
+            return part.args, part.weights, part.offset
         case Reduce():
             return part.axes, part.args, part.kind
         case Repeat():
             return part.state, part.args, part.pick
-        case Linear():
-            return part.args, part.weights, part.offset
-        case Op():
-            return part.args, part.name
-    return (part.args,)
+        case Expr():
+            return (part.args,)
+        case Collective():
+            return _extents_of(part), part.operands
+    return _extents_of(part), *[getattr(part, name) for name in _own_fields(part)]
 
 
-def _parts_of(part: _Part) -> list[_Part]:
+def _parts_in(fields: _Fields) -> list[_Part]:
     found: list[_Part] = []
-    pending = [_fields(part)]
-    while pending:
-        if isinstance(field := pending.pop(), tuple):
-            pending += field[::-1]
-        elif isinstance(field, Expr | Tensor) and not isinstance(field, Const):
+    for field in fields:
+        if isinstance(field, tuple):
+            found += _parts_in(field)
+        elif isinstance(field, (Expr, Tensor)) and type(field) is not Const:
             found.append(field)
     return found
 
 
-def _remade(old: _Part, fields: tuple[Any, ...]) -> _Part:
+def _named(fields: Sequence[Any], names: Mapping[_Part, str]) -> list[object]:
+    """The fields as plain values, with its name in place of each part."""
+    named: list[object] = []
+    for field in fields:
+        if isinstance(field, (Expr, Tensor)):
+            named.append(
+                (field.spelling, field.dtype.name) if type(field) is Const else names[field]
+            )
+        else:
+            named.append(_named(field, names) if isinstance(field, (tuple, list)) else field)
+    return named
+
+
+def _copied(fields: _Fields, copies: Mapping[_Part, Any]) -> _Fields:
+    """The fields, with its copy in place of each part."""
+    copied = []
+    for field in fields:
+        if isinstance(field, (Expr, Tensor)):
+            copied.append(copies.get(field, field))
+        else:
+            copied.append(_copied(field, copies) if isinstance(field, tuple) else field)
+    return tuple(copied)
+
+
+def _remade(old: _Part, fields: _Fields) -> _Part:
     """A part like `old` with other fields, simplified where an extent has become 0 or 1."""
     match old:
-        case Collective():
-            return old.with_operands(tuple(map(_as_extent, fields[0])), fields[1])
-        case Tensor():
-            shape, *own = fields
-            named = dict(zip(_own_fields(old), own, strict=True))
-            return dataclasses.replace(old, shape=tuple(map(_as_extent, shape)), **named)
         case Axis():
             return Axis(_as_extent(fields[0]), old.name)
         case State():
@@ -132,7 +137,13 @@ def _remade(old: _Part, fields: tuple[Any, ...]) -> _Part:
             return reduce_over(old.kind, fields[0], *_as_operands(fields[1]))
         case Repeat():
             return Repeat(fields[0], _as_operands(fields[1]), old.pick)
-    return rebuild(old, _as_operands(fields[0]))
+        case Expr():
+            return rebuild(old, _as_operands(fields[0]))
+        case Collective():
+            return old.with_operands(tuple(map(_as_extent, fields[0])), fields[1])
+    shape, *own = fields
+    named = dict(zip(_own_fields(old), own, strict=True))
+    return dataclasses.replace(old, shape=tuple(map(_as_extent, shape)), **named)
 
 
 def _as_extent(extent: Extent) -> Extent:
