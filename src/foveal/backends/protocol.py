@@ -1,4 +1,9 @@
-"""What Foveal asks of a back end."""
+"""What Foveal asks of a back end.
+
+A `Backend` plans each group as a `Schedule`, and compiles a `Segment` of them to an `Executable`.
+A `Loader` restores an executable from the cache. The protocols that are `runtime_checkable` are
+optional: the runtime asks for each with `isinstance`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,6 @@ from foveal.core.shape_functions import Dimensions
 
 if TYPE_CHECKING:  # A warm start reads this file, and none of these.
     from foveal.backends.binaries import Binary, Loaded
-    from foveal.backends.cpu.steps import NativeCall
     from foveal.backends.device_array import Memory
     from foveal.cache.trees import Blob
     from foveal.graph.fusion import LayerBlock
@@ -67,7 +71,7 @@ class Schedule(Protocol):
 
     @property
     def outlines(self) -> Sequence[Outline]:
-        """In launch order."""
+        """Its kernels, in launch order."""
 
 
 OwnSchedule = TypeVar("OwnSchedule", bound=Schedule)
@@ -86,27 +90,20 @@ class Segment(Generic[OwnSchedule]):
 
     @property
     def dimensions(self) -> Dimensions:
-        """Those of the call that was traced, which its executable is first made for."""
+        """The dimensions of the call that was traced, which its executable is first made for."""
         return self.steps[0][0].dimensions
 
 
 Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
-"""Takes an array of any layout per input of a segment, and fills a dense one per output."""
+"""A compiled segment. It reads inputs of any layout, and fills a dense array for each output."""
 
 
 @runtime_checkable
 class WorksInPlace(Protocol):
-    """An executable may be this too. Otherwise its outputs never share memory with its inputs."""
+    """An executable that can write over an input. Any other is given outputs of their own."""
 
     def may_overwrite(self, number: int) -> bool:
         """Whether the only output may be the very same array as this input."""
-
-
-@runtime_checkable
-class Replayable(Protocol):
-    """An executable may be this too. Otherwise each of its calls goes through Python."""
-
-    def native_call(self) -> NativeCall | None: ...
 
 
 class Snapshot(NamedTuple):
@@ -120,34 +117,35 @@ class Snapshot(NamedTuple):
 
 @runtime_checkable
 class Storable(Protocol):
-    """An executable may be this too. Otherwise its programs are neither cached nor saved."""
+    """An executable that can be written to the cache and to files of saved programs."""
 
-    def snapshot(self) -> Snapshot: ...
+    def snapshot(self) -> Snapshot:
+        """What its back end's `Loader` needs to make it again."""
 
 
 class Loader(Protocol):
-    """The part of a back end that runs what was compiled before. It imports no template."""
+    """The part of a back end that restores executables from the cache, without its compiler."""
 
     identity: str
-    """That of the binaries which it can load."""
+    """The identity of the binaries that it can load. It must change when old ones become wrong."""
     device: str
-    """As its back end names it."""
+    """The hardware that it runs on, as its back end names it."""
 
     def choices(self) -> object:
         """What else decides its kernels, such as tuning, as a plain value."""
 
     def load(self, binary: Binary) -> Loaded:
-        """Raises `DeviceError` if the device refuses it."""
+        """The binary's kernels, ready to run. Raises `DeviceError` if the device refuses it."""
 
     def restore(
         self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array], dimensions: Dimensions
     ) -> Executable:
-        """Takes the fields of a `Snapshot`, with lists for its tuples."""
+        """The executable for the fields of a `Snapshot`, whose tuples have become lists."""
 
 
 @runtime_checkable
 class FusesLayers(Protocol):
-    """A back end may be this too. Otherwise each of its groups holds one layer at most."""
+    """A back end that can compute several layers as one group. Any other gets one at a time."""
 
     def fuses(self, block: LayerBlock) -> bool:
         """Whether it would rather compute these layers together than one after another.
@@ -205,15 +203,16 @@ class Peaks:
 
 @runtime_checkable
 class Timed(Protocol):
-    """An executable may be this too. Otherwise a profile shows its whole segment as one kernel."""
+    """An executable that can time each of its kernels. A profile shows any other as one kernel."""
 
     segment: Segment[Any]
-    """With the schedules that were really built."""
+    """Its segment, with the schedules that were really built."""
 
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
         """Runs once, and gives the seconds of each outline."""
 
-    def peaks(self) -> Peaks | None: ...
+    def peaks(self) -> Peaks | None:
+        """The measured limits of its device, if it has any to compare a kernel with."""
 
 
 def at(executable: Executable, dimensions: Dimensions) -> Executable:
@@ -228,7 +227,7 @@ def at(executable: Executable, dimensions: Dimensions) -> Executable:
 
 @runtime_checkable
 class HasMemory(Protocol):
-    """A back end and its loader may be this. Executables then also take arrays in that memory."""
+    """A back end or loader whose device has its own memory. Its executables take arrays there."""
 
     memory: Memory
 
@@ -249,33 +248,41 @@ class Trial:
 
 @runtime_checkable
 class Tunable(Hashable, Protocol):
-    """A back end may be this too."""
+    """A back end that can time several candidates for each kernel, and remember the fastest."""
 
     @property
-    def tuning_file(self) -> Path: ...
+    def tuning_file(self) -> Path:
+        """The file in which it keeps the winners."""
 
     def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
-        """The caller may stop at any point. Later plans use what was found until then."""
+        """Yields each trial. The caller may stop early, and later plans use what was found."""
 
 
 class Backend(Protocol[OwnSchedule]):
+    """A compiler of fusion groups for one device."""
+
     name: str
     device: str
     """The hardware that it runs on, for people to read."""
 
     def plan(self, group: Group) -> OwnSchedule | Refused:
-        """The one answer to both "can you?" and "how?", so that the two cannot disagree.
+        """How it would compute the group, or why it cannot.
 
+        One answer serves both the support query and compilation, so the two cannot disagree.
         The body's extents may be variables. `group.shape_of` gives their values.
         """
 
-    def compile(self, segment: Segment[OwnSchedule]) -> Executable: ...
+    def compile(self, segment: Segment[OwnSchedule]) -> Executable:
+        """The executable for groups that it has planned."""
 
 
 AnyBackend: TypeAlias = Backend[Any]
 
 BackendFactory: TypeAlias = Callable[[str, int], AnyBackend]
-"""Takes what follows the colon in the back end's name, and the thread count.
+"""Opens a back end, from what follows the colon in its name and the thread count.
 
 It raises `DeviceError` if the back end cannot run on this machine.
 """
+
+LoaderFactory: TypeAlias = Callable[[str, int], Loader]
+"""Opens a back end's loader, from the same arguments and with the same error."""

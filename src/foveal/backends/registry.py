@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-from collections.abc import Callable
 
-from foveal.backends.protocol import AnyBackend, BackendFactory, Loader
+from foveal.backends.protocol import AnyBackend, BackendFactory, Loader, LoaderFactory
 from foveal.core.errors import InputError
 
 ENTRY_POINT_GROUP = "foveal.backends"
@@ -75,5 +74,5 @@ def open_loader(name: str, threads: int) -> Loader | None:
     kind, _, device = name.partition(":")
     if not (target := _registered(LOADER_GROUP, kind)):
         return None
-    factory: Callable[[str, int], Loader] = pkgutil.resolve_name(target)
+    factory: LoaderFactory = pkgutil.resolve_name(target)
     return factory(device, threads)

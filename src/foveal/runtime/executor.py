@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from itertools import repeat, starmap
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from foveal.backends.cpu.native_call import NativeCall, Replayable
 from foveal.backends.device_array import (
     AnyArray,
     DeviceArray,
@@ -18,15 +19,12 @@ from foveal.backends.device_array import (
     hand_on_checks,
     overlap,
 )
-from foveal.backends.protocol import Executable, Replayable, WorksInPlace
+from foveal.backends.protocol import Executable, WorksInPlace
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
 from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray_index
 from foveal.core.types import TensorType
-
-if TYPE_CHECKING:
-    from foveal.backends.cpu.steps import NativeCall
 
 Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 

@@ -25,7 +25,7 @@ from foveal.runtime.results import Returned, filled
 from foveal.runtime.structure import leaves_of
 
 if TYPE_CHECKING:
-    from foveal.backends.cpu.steps import NativeCall
+    from foveal.backends.cpu.native_call import NativeCall
     from foveal.runtime.program import Program
 
 

@@ -20,7 +20,7 @@ from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, is_dense
 
 if TYPE_CHECKING:
-    from foveal.backends.cpu.steps import NativeCall
+    from foveal.backends.cpu.native_call import NativeCall
 
 NO_FORM = b""
 

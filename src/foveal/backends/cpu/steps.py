@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from foveal.backends.binaries import Binary
 from foveal.backends.cpu.native import NativeFunction, compiler_for
+from foveal.backends.cpu.native_call import NativeCall
 from foveal.backends.cpu.pool import NO_ARRAYS, SHIM, Pool, pool_of
 from foveal.backends.cpu.routines import routine_address
 from foveal.backends.cpu.runner_abi import FIRST_ARRAY, WORD, Header, Shared
@@ -71,18 +72,6 @@ class LinkedSteps:
             inputs, outputs = len(self.layout.allows_gaps), self.layout.output_count
             self._idle = idle_workspaces(arena_size, inputs, outputs)
         return self._idle
-
-
-class NativeCall(NamedTuple):
-    """All that native code needs to run a table of steps on dense arrays."""
-
-    shim: int
-    job: Array
-    readiness: int
-    """The address of a word that is zero while the workers have yet to be started."""
-    idle: Idle
-    overwritable: Sequence[bool]
-    owner: Steps
 
 
 class Steps:
