@@ -1,6 +1,9 @@
 """Builds small ONNX models, and runs them on ONNX Runtime."""
 
+import copy
+
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
@@ -33,6 +36,24 @@ def node_model(operator, x, *constants, opset=20, outputs=1, **attributes):
         {name: np.asarray(each) for name, each in zip(names, constants, strict=True) if name},
         opset,
     )
+
+
+def with_open_axes(model, axes=None):
+    """The bytes of a model whose inputs leave these axes open, and whose outputs have no shape.
+
+    `model` may be bytes. `axes` is one list for all inputs, a dict of them by the input's number,
+    or `None` for every axis. No two open axes share a name.
+    """
+    model = onnx.load_from_string(model) if isinstance(model, bytes) else copy.deepcopy(model)
+    for number, given in enumerate(model.graph.input):
+        own = axes.get(number, ()) if isinstance(axes, dict) else axes
+        for axis, extent in enumerate(given.type.tensor_type.shape.dim):
+            if own is None or axis in own:
+                extent.dim_param = f"{given.name}.{axis}"
+    for output in model.graph.output:
+        if output.HasField("type"):
+            output.type.tensor_type.ClearField("shape")
+    return model.SerializeToString()
 
 
 def onnx_runtime(content, *inputs):

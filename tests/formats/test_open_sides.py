@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from formats.onnx_models import declared, graph_model, node_model, onnx_runtime
+from formats.onnx_builder import Builder
+from formats.onnx_models import declared, graph_model, node_model, onnx_runtime, with_open_axes
 from formats.tflite_models import Result, Sketch, litert, operator_sketch, options, outputs_of
 from onnx import helper
 from operator_checks import assert_same, sample
@@ -12,6 +13,7 @@ from operator_checks import assert_same, sample
 import foveal as fv
 from foveal.core.symbols import Symbol
 from foveal.ir.shapes import ShapeSpace
+from foveal.ir.shapes.floats import Float32
 from foveal.ir.shapes.functions import shape_function
 from foveal.ops.nn.coordinates import scaled_extent
 
@@ -29,11 +31,8 @@ def images(sides=2, least=1, multiple=1):
 
 
 def opened(model):
-    for info in model.graph.input:
-        for axis, dimension in enumerate(info.type.tensor_type.shape.dim):
-            if axis != 1:
-                dimension.dim_param = f"{info.name}{axis}"
-    return model.SerializeToString()
+    """All but the channels."""
+    return with_open_axes(model, [0, 2, 3, 4])
 
 
 def assert_follows_onnx_runtime(content, calls):
@@ -142,6 +141,73 @@ def test_resizing_to_the_shape_of_another_tensor(traces, mode):
     assert len(traces) == 1
 
 
+def floats_of_sides(g, x):
+    return g("Cast", g("Slice", g("Shape", x), [2], [4]), to=onnx.TensorProto.FLOAT)
+
+
+def by_scales(g, x, scales, **how):
+    return g("Resize", x, *how.pop("roi", ()), g("Concat", np.ones(2, "f4"), scales, axis=0), **how)
+
+
+def back_up(g, x, **how):
+    """As PyTorch exports `interpolate(size=...)` before opset 11."""
+    half = g("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    return by_scales(g, half, g("Div", floats_of_sides(g, x), floats_of_sides(g, half)), **how)
+
+
+def recomputed(g, x, scale, rounding="Floor"):
+    """As it exports `interpolate(scale_factor=..., recompute_scale_factor=True)`."""
+    sides = g("Cast", g(rounding, g("Mul", floats_of_sides(g, x), scale)), to=7)
+    return g("Resize", x, None, None, sides, axes=[2, 3], mode="linear")
+
+
+def fitting_scale(g, x):
+    """A detector's transform scales the short side to one length, unless the long one overflows."""
+    short, long = (g(kind, floats_of_sides(g, x)) for kind in ("ReduceMin", "ReduceMax"))
+    return g("Min", g("Div", np.float32(25), short), g("Div", np.float32(41), long))
+
+
+COMPUTED_SCALES = {
+    "nearest": (10, back_up),
+    "linear": (10, lambda g, x: back_up(g, x, mode="linear")),
+    "half pixels": (13, lambda g, x: back_up(g, x, roi=[None])),
+    "cubic": (13, lambda g, x: back_up(g, x, roi=[None], mode="cubic")),
+    "floor": (21, lambda g, x: recomputed(g, x, np.float32(0.7))),
+    "ceiling": (21, lambda g, x: recomputed(g, x, np.float32(0.3), "Ceil")),
+    "rounded": (21, lambda g, x: recomputed(g, x, np.float32(1.1), "Round")),
+    "fitted": (21, lambda g, x: recomputed(g, x, fitting_scale(g, x))),
+}
+
+
+@pytest.mark.parametrize("name", COMPUTED_SCALES)
+def test_scales_that_are_computed_from_shapes(traces, name):
+    opset, build = COMPUTED_SCALES[name]
+    g = Builder(opset)
+    content, _ = g.finish(build(g, g.input(next(images()))))
+    assert_follows_onnx_runtime(opened(content), zip(images(least=2)))
+    assert len(traces) == 1
+
+
+def test_computed_scales_inside_a_jitted_function(backend):
+    g = Builder(13)
+    content = opened(g.finish(back_up(g, g.input(next(images())), roi=[None]))[0])
+    model = fv.load(content, backends=backend)
+    function = fv.jit(lambda x: -model(x), backends=backend)
+    for x in images(least=2):
+        assert_same(function(x), -onnx_runtime(content, x)[0])
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("rule", ["half_pixel", "asymmetric", "align_corners"])
+def test_the_nearest_element_at_a_tie_is_onnx_runtimes(rule, rounding):
+    g, how = Builder(), {"coordinate_transformation_mode": rule, "nearest_mode": rounding}
+    x, guide = (g.input(np.zeros(3, np.float32)) for _ in range(2))
+    content, _ = g.finish(g("Resize", x, None, None, g("Shape", guide), **how))
+    lengths = np.random.default_rng(0).integers(1, 90, (80, 2))
+    calls = [[np.arange(n, dtype=np.float32) for n in pair] for pair in lengths]
+    assert_follows_onnx_runtime(with_open_axes(content), calls)
+
+
 @pytest.mark.parametrize("padding", ["zeros", "reflection"])
 def test_sampling_on_a_grid(traces, padding):
     nodes = [
@@ -167,7 +233,7 @@ def test_resized_integers_have_the_bits_of_a_fixed_shape(backend, how):
 @pytest.mark.parametrize("scale", np.float32([0.1, 1 / 3, 0.6, 0.7, 0.75, 1.7, 2, 2.3, 37.1]))
 def test_a_scaled_extent_is_rounded_as_in_float32(scale):
     (extent,) = ShapeSpace().add([100], [Symbol(0, 100)])
-    function = shape_function([scaled_extent(extent, float(scale))])
+    function = shape_function([scaled_extent(extent, Float32.nearest(float(scale)))])
     extents = [*range(400), *np.random.default_rng(0).integers(1, 10_000, 400).tolist()]
     extents += [n * 10 for n in extents]
     assert [function([n])[0] for n in extents] == [int(np.float32(n) * scale) for n in extents]

@@ -8,7 +8,9 @@ import random
 import numpy as np
 import pytest
 
+from foveal.core.dtypes import FLOAT32, INT64
 from foveal.core.symbols import LARGEST_EXTENT, Symbol
+from foveal.ir.arithmetic import cast, const, op
 from foveal.ir.expr import Axis, Dimension
 from foveal.ir.index import as_index, ravel, unravel
 from foveal.ir.shapes import (
@@ -21,12 +23,25 @@ from foveal.ir.shapes import (
     smaller,
 )
 from foveal.ir.shapes.functions import guard_function, shape_function
+from foveal.ir.shapes.reading import size_of
 from foveal.ir.traverse import resolve
 from foveal.ops.indexing import broadcast_position, broadcast_shape
 from foveal.ops.spans import Span
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
 QUESTIONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
+ON_FLOATS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "neg": np.negative,
+    "abs": np.abs,
+    "floor": np.floor,
+    "round": np.rint,
+}
 
 
 def traced(*examples):
@@ -96,6 +111,41 @@ def check_random_program(seed):
 def test_every_size_and_answer_holds_wherever_the_guards_pass(first):
     for seed in range(first, first + 100):
         check_random_program(seed)
+
+
+def random_float(rng, depth):
+    """A function of `sizes` and of `do`, which takes the name of an operation and its operands."""
+    if not depth:
+        choice = rng.choice([0, 1, 0, 1, 0.7, -0.3, 0.5, 3.0, 1333.0, 1e-3])
+        return lambda do, sizes: sizes[choice] if type(choice) is int else do("const", choice)
+    name = rng.choice([*ON_FLOATS, "mul", "div"])
+    operands = [random_float(rng, rng.randrange(depth)) for _ in range(ON_FLOATS[name].nin)]
+    return lambda do, sizes: do(name, *(each(do, sizes) for each in operands))
+
+
+def in_numpy(name, *operands):
+    return np.float32(*operands) if name == "const" else ON_FLOATS[name](*operands)
+
+
+def in_the_ir(name, *operands):
+    return const(*operands, FLOAT32) if name == "const" else op(name, *operands)
+
+
+@np.errstate(all="ignore")
+def test_sizes_that_are_computed_in_float32_round_as_it_does():
+    compared = 0
+    for rng in map(random.Random, range(400)):
+        function = random_float(rng, 4)
+        calls = [[rng.randrange(rng.choice([4, 50, 3000])) for _ in range(2)] for _ in range(30)]
+        space, sizes = traced(*calls[0])
+        floats = [cast(cast(size, INT64), FLOAT32) for size in sizes]
+        size = shape_function([size_of(cast(function(in_the_ir, floats), INT64))])
+        guards = guard_function(space)
+        for call in (call for call in calls if all(guards(call))):
+            if abs(expected := function(in_numpy, np.float32(call))) < 2**62:
+                assert size(call) == [int(expected)]
+                compared += 1
+    assert compared > 9000
 
 
 def test_a_range_beyond_64_bits_does_not_wrap():

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from foveal.core.float_bits import FLOAT_OPERATIONS
+
 Dimensions: TypeAlias = Sequence[int]
 """The extents of a call's arrays, end to end, and then any other numbers that it depends on."""
 
@@ -44,6 +46,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
+    **FLOAT_OPERATIONS,
 }
 """`div` and `rem` round towards zero, as in the IR. The names are the IR's where it has them."""
 

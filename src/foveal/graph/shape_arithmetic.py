@@ -9,17 +9,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from foveal.core.dtypes import INT64, Array, DType
+from foveal.core.dtypes import FLOAT32, INT64, Array, DType
 from foveal.graph.build import apply
 from foveal.graph.graph import Node, Value, constant, nodes_between
 from foveal.ir.arithmetic import const, op
 from foveal.ir.expr import Const, Expr, Load, Reduce
 from foveal.ir.shapes import Unknown, is_symbolic, map_dims, simplified
-from foveal.ir.shapes.reading import fixed_value, size_of
+from foveal.ir.shapes.floats import Float32, NotSymbolicError
+from foveal.ir.shapes.reading import fixed_value, float_of, size_of
 from foveal.ir.tensor import Stage, Tensor, offset_of, position_of
 from foveal.ir.traverse import postorder, rebuild, substitute
 from foveal.ops.nn.sizes import from_sizes
@@ -131,6 +133,14 @@ def folded(value: Value) -> Value:
 def sizes_in(value: Value) -> list[int] | None:
     """The elements of a tensor of integers, if they are arithmetic on sizes."""
     return list(map(size_of, elements)) if (elements := _elements(value)) else None
+
+
+def floats_in(value: Value) -> list[Float32] | None:
+    """The elements of a float32 tensor, if they are finite and are arithmetic on sizes."""
+    with suppress(NotSymbolicError):
+        if value.dtype is FLOAT32 and (elements := _elements(value)):
+            return list(map(float_of, elements))
+    return None
 
 
 def fixed_contents(value: Value) -> Array:

@@ -84,7 +84,7 @@ class Pool:
 
     def leader_of(self, table: Array) -> Leader:
         """One native call for its steps."""
-        return functools.partial(routine(SHIM, 3), _Job.from_buffer(self.job_of(table)))
+        return functools.partial(routine(SHIM, 3), _Job.from_buffer(self.job_of(table).data))
 
     @property
     def is_started(self) -> bool:

@@ -15,12 +15,15 @@ from foveal.backends.cpu.runner_abi import (
     Shared,
     StepField,
 )
-from foveal.core.dtypes import INDEX
+from foveal.core import float_bits
+from foveal.core.dtypes import FLOAT32, INDEX, INT32
 from foveal.ir.arithmetic import (
+    bitcast,
     cast,
     clamp,
     equal,
     floor_divide,
+    maximum,
     minimum,
     modulo,
     not_equal,
@@ -64,12 +67,28 @@ def _nonzero(divisor: Expr) -> Expr:
     return select(equal(divisor, 0), 1, divisor)
 
 
+def _float_of(bits: Expr) -> Expr:
+    return bitcast(cast(clamp(bits, 0, float_bits.LARGEST), INT32), FLOAT32)
+
+
+def _bits_of(value: Expr) -> Expr:
+    return clamp(bitcast(value, INT32), 0, float_bits.LARGEST)
+
+
+def _on_floats(name: str, least_right: int = 0) -> Callable[[Expr, Expr], Expr]:
+    return lambda a, b: _bits_of(op(name, _float_of(a), _float_of(maximum(b, least_right))))
+
+
 _IRREGULAR: dict[str, Callable[[Expr, Expr], Expr]] = {
     "copy": lambda left, _: left,
     "floordiv": lambda left, right: floor_divide(left, _nonzero(right)),
     "mod": lambda left, right: modulo(left, _nonzero(right)),
     "div": lambda left, right: op("div", left, _nonzero(right)),
     "rem": lambda left, right: left - op("div", left, _nonzero(right)) * right,
+    **{f"float_{name}": _on_floats(name) for name in ("add", "sub", "mul")},
+    "float_div": _on_floats("div", float_bits.SMALLEST_NORMAL),
+    "to_float": lambda n, _: _bits_of(cast(clamp(n, 0, float_bits.LARGEST_INTEGER), FLOAT32)),
+    "truncate": lambda bits, _: cast(minimum(_float_of(bits), float_bits.LARGEST_INTEGER), INT32),
 }
 """The other operations of a shape function are the IR's own."""
 

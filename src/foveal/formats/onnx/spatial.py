@@ -13,7 +13,9 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.ir.shapes import certainly_equal
+from foveal.graph.shape_arithmetic import floats_in
+from foveal.ir.shapes import certainly_equal, is_symbolic, simplified
+from foveal.ir.shapes.floats import Float32
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import blocks, coordinates, movement, resizing, sampling
@@ -25,8 +27,11 @@ Coordinates: TypeAlias = Literal[coordinates.Coordinates, "tf_crop_and_resize"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
-Target: TypeAlias = tuple[int, Ratio]
-"""An axis's new extent, and the step between results, in elements of the input."""
+Target: TypeAlias = tuple[int, Ratio | Float32]
+"""An axis's new extent, and the step between results in elements of the input, or if that follows
+from a symbolic scale, the scale."""
+
+_ONE = Float32.nearest(1)
 
 
 def _numbers(name: str, given: Value | Sequence[float] | None) -> list[float]:
@@ -35,13 +40,28 @@ def _numbers(name: str, given: Value | Sequence[float] | None) -> list[float]:
     return list(given or ())
 
 
-def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Target]:
-    require(len(scales) == len(extents), f"scales {scales} must cover {len(extents)} axes")
-    require(all(0 < each < 2**31 for each in scales), f"scales {scales} must be positive")
-    along = zip(extents, scales, strict=True)
+def _scales(given: Value | Sequence[float] | None, *, may_be_symbolic: bool) -> list[Float32]:
+    if may_be_symbolic and isinstance(given, Value) and (scales := floats_in(given)):
+        require(all(each.bits > 0 for each in scales), "scales must be positive")
+        return scales
+    numbers = _numbers("scales", given)
+    require(all(0 < each < 2**31 for each in numbers), f"scales {numbers} must be positive")
+    return list(map(Float32.nearest, numbers))
+
+
+def _by_scales(extents: Sequence[int], scales: Sequence[Float32]) -> list[Target]:
+    require(len(scales) == len(extents), f"{len(scales)} scales must cover {len(extents)} axes")
     return [
-        (coordinates.scaled_extent(n, each), each.as_integer_ratio()[::-1]) for n, each in along
+        (
+            coordinates.scaled_extent(extent, scale),
+            scale if is_symbolic([simplified(scale.bits)]) else _step_for(scale),
+        )
+        for extent, scale in zip(extents, scales, strict=True)
     ]
+
+
+def _step_for(scale: Float32) -> Ratio:
+    return float(scale).as_integer_ratio()[::-1]
 
 
 def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> list[Target]:
@@ -58,7 +78,8 @@ def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> l
 
 def _is_unchanged(extent: int, target: Target, *, is_guarded: bool) -> bool:
     """Unless it `is_guarded`, this overlooks an axis that keeps its size in only some calls."""
-    pairs = (extent, target[0]), target[1]
+    count, step = target
+    pairs = (step.bits, _ONE.bits) if isinstance(step, Float32) else step, (extent, count)
     return all(a == b if is_guarded else certainly_equal(a, b) for a, b in pairs)
 
 
@@ -94,7 +115,7 @@ def resize(
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Value:
     chosen = counted_from_front(axes or range(x.rank), x.rank)
-    extents, factors = [x.shape[axis] for axis in chosen], _numbers("scales", scales)
+    extents, factors = [x.shape[a] for a in chosen], _scales(scales, may_be_symbolic=not antialias)
     if sizes is not None and sizes.type.size:
         require(not factors, "scales and sizes cannot both be given")
         targets = _by_sizes(extents, idioms.size_list("sizes", sizes), keep_aspect_ratio_policy)
@@ -110,12 +131,14 @@ def resize(
         is_guarded = axis == 0 or rule == "tf_half_pixel_for_nn"
         if (start, end) == (0, 1) and _is_unchanged(extent, target, is_guarded=is_guarded):
             continue
-        (count, step), stretch = target, target[1] if antialias else (1, 1)
-        samplings[axis] = (
-            coordinates.region_sampling(count, start, end, stretch)
-            if crops
-            else coordinates.sampling(rule, extent, count, step, bool(antialias))
-        )
+        count, step = target
+        if crops:
+            stretch = step if antialias and isinstance(step, tuple) else (1, 1)
+            samplings[axis] = coordinates.region_sampling(count, start, end, stretch)
+        else:
+            samplings[axis] = coordinates.sampling(
+                rule, extent, count, step, bool(antialias), is_nearest=mode == "nearest"
+            )
     return _resampled(
         x,
         samplings,
@@ -133,15 +156,16 @@ def upsample(
     x: Value, scales: Value | Sequence[float], *, mode: Interpolation = "nearest"
 ) -> Value:
     """The nearest element is the one before when an axis grows, and the one after otherwise."""
-    targets = _by_scales(x.shape, _numbers("scales", scales))
-    moved = {axis: Sampling(*each) for axis, each in enumerate(targets) if each[1] != (1, 1)}
-    if mode != "nearest":
-        return _resampled(x, moved, interpolation=mode)
-    for rounding, shrinks in (("ceil", True), ("floor", False)):
-        if own := {
-            a: each for a, each in moved.items() if (each.step[0] > each.step[1]) == shrinks
-        }:
-            x = _resampled(x, own, interpolation=mode, rounding=rounding)
+    factors, is_nearest = _scales(scales, may_be_symbolic=True), mode == "nearest"
+    by_rounding: dict[Rounding, dict[int, Sampling]] = {"ceil": {}, "floor": {}}
+    for axis, target in enumerate(_by_scales(x.shape, factors)):
+        if not _is_unchanged(extent := x.shape[axis], target, is_guarded=axis == 0):
+            shrinks = is_nearest and factors[axis].bits < _ONE.bits
+            along = coordinates.sampling("asymmetric", extent, *target, is_nearest=is_nearest)
+            by_rounding["ceil" if shrinks else "floor"][axis] = along
+    for rounding, samplings in by_rounding.items():
+        if samplings:
+            x = _resampled(x, samplings, interpolation=mode, rounding=rounding)
     return x
 
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
+from foveal.core.float_bits import FLOAT_OPERATIONS
 from foveal.core.shape_functions import OPERATIONS, ShapeFunction
 from foveal.ir.shapes.dim import larger, smaller
+from foveal.ir.shapes.floats import float_operation
 
-_ON_SIZES = {**OPERATIONS, "min": smaller, "max": larger}
+_ON_SIZES: dict[str, Callable[[int, int], int]] = {
+    **OPERATIONS,
+    **{name: functools.partial(float_operation, name) for name in FLOAT_OPERATIONS},
+    "min": smaller,
+    "max": larger,
+}
 
 
 def composed(function: ShapeFunction, sizes: Sequence[int]) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
+from foveal.core.float_bits import FLOAT_OPERATIONS
 from foveal.core.shape_functions import OPERATIONS
 from foveal.ir.expr import Dimension, Expr
 
@@ -18,7 +19,7 @@ class Derivation(NamedTuple):
     """A function of two formulas that is not a polynomial."""
 
     operation: str
-    """One of "floordiv", "mod", "min" and "max"."""
+    """One of "floordiv", "mod", "min" and "max", or of the `FLOAT_OPERATIONS`."""
     left: Expr
     right: Expr
 
@@ -30,6 +31,9 @@ class Derivation(NamedTuple):
         if self.operation in ("min", "max") or (left[0] == left[1] and right[0] == right[1]):
             low, high = map(self.value_for, left, right)
             return low, high
+        if self.operation in FLOAT_OPERATIONS:
+            corners = [self.value_for(one, other) for one in left for other in right]
+            return min(corners), max(corners)
         if right[0] < 0:
             largest = max(map(abs, (*left, *right)))
             return -largest, largest

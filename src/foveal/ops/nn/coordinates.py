@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-import numpy as np
-
 from foveal.core.dtypes import FLOAT32, INT32, INT64, DType
-from foveal.ir.arithmetic import cast, clamp, const, op, select
+from foveal.core.errors import InputError
+from foveal.core.float_bits import bits_of
+from foveal.ir.arithmetic import bitcast, cast, clamp, const, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import as_index, as_size, exact_quotient
 from foveal.ir.shapes import is_symbolic, larger, simplified, smaller
+from foveal.ir.shapes.floats import Float32, NotSymbolicError, float_operation
 from foveal.ops.arguments import one_of, require
 
 Coordinates: TypeAlias = Literal[
@@ -70,13 +71,15 @@ class Sampling(NamedTuple):
     """Two fractions of the way along the axis. If given, they are the ends of the positions."""
     in_float32: bool = False
     """Whether the step and each position are rounded to float32, as they are in LiteRT."""
+    scale: int | None = None
+    """The bits of a float32. If given, positions are divided by it in float32, as they are in
+    ONNX Runtime, and are not multiplied by the step."""
 
     def position(self, index: Expr, extent: int, dtype: DType) -> Position:
         """That of result `index`, in the float type `dtype`."""
-        if self.in_float32:
-            step = cast(self.step[0], FLOAT32) / cast(self.step[1], FLOAT32)
+        if self.in_float32 or self.scale is not None:
             origin, anchor = (cast(each, FLOAT32) * 0.5 for each in (self.origin, self.anchor))
-            return Position.of(cast((cast(index, FLOAT32) - origin) * step + anchor, dtype))
+            return Position.of(cast(self._scaled(cast(index, FLOAT32) - origin) + anchor, dtype))
         if self.region:
             return Position.of(_in_region(self.region, index, self.count, extent, dtype))
         numerator, denominator = (cast(each, INT64) for each in self.step)
@@ -85,13 +88,19 @@ class Sampling(NamedTuple):
         below = units // unit
         return Position(cast(below, INT32), cast(units - below * unit, dtype), cast(unit, dtype))
 
+    def _scaled(self, distance: Expr) -> Expr:
+        if self.scale is not None:
+            return distance / bitcast(cast(self.scale, INT32), FLOAT32)
+        return distance * (cast(self.step[0], FLOAT32) / cast(self.step[1], FLOAT32))
+
     @property
     def is_whole_ratio(self) -> bool:
         """Whether the axis is enlarged or reduced a fixed whole number of times, exactly."""
-        if self.region or is_symbolic(self.step) or 1 not in self.step:
+        if self.region or is_symbolic([*self.step, self.scale]) or 1 not in self.step:
             return False
         times = max(self.step)
-        return times <= _LONGEST_SCALED and (times.bit_count() == 1 or not self.in_float32)
+        has_reciprocal = self.in_float32 or (self.scale is not None and self.step[0] > 1)
+        return times <= _LONGEST_SCALED and (times.bit_count() == 1 or not has_reciprocal)
 
 
 def ratio(numerator: int, denominator: int) -> Ratio:
@@ -109,20 +118,44 @@ def ratio(numerator: int, denominator: int) -> Ratio:
 
 
 def sampling(
-    coordinates: str, extent: int, count: int, step: Ratio, antialias: bool = False
+    coordinates: str,
+    extent: int,
+    count: int,
+    step: Ratio | Float32,
+    antialias: bool = False,
+    *,
+    is_nearest: bool = False,
 ) -> Sampling:
-    """By ONNX's rules, for an axis of `extent` that is made `step` times smaller."""
+    """By ONNX's rules, for an axis of `extent` that is made `step` times smaller.
+
+    In place of the step it takes its reciprocal, the scale, if that is symbolic and there is no
+    `antialias`. Where the nearest element is taken, rounding decides the ties, so positions are
+    rounded as ONNX Runtime's are. Its symmetric rule works in float64, so that one stays exact.
+    """
     mode = one_of("coordinates", coordinates, get_args(Coordinates))
-    stretch = step if antialias else (1, 1)
+    stretch = step if antialias and not isinstance(step, Float32) else (1, 1)
     if mode == "align_corners":
         return Sampling(count, ratio(extent - 1, larger(count - 1, 1)), stretch=stretch)
     if mode == "half_pixel_symmetric":
-        return Sampling(count, step, count - 1, extent - 1, stretch)
-    if mode == "pytorch_half_pixel":  # A lone result lies on the first element.
-        half = smaller(count - 1, 1)
-        return Sampling(count, step, -half, -half, stretch)
-    origin, anchor = {"half_pixel": (-1, -1), "tf_half_pixel_for_nn": (-1, 0)}.get(mode, (0, 0))
-    return Sampling(count, step, origin, anchor, stretch)
+        origin, anchor = count - 1, extent - 1
+    elif mode == "pytorch_half_pixel":  # A lone result lies on the first element.
+        origin = anchor = -smaller(count - 1, 1)
+    else:
+        shifts = {"half_pixel": (-1, -1), "tf_half_pixel_for_nn": (-1, 0)}
+        origin, anchor = shifts.get(mode, (0, 0))
+    if isinstance(step, Float32):
+        return Sampling(count, (1, 1), origin, anchor, scale=step.bits)
+    is_rounded = is_nearest and mode != "half_pixel_symmetric"
+    scale = _scale_of(step) if is_rounded else None
+    return Sampling(count, step, origin, anchor, stretch, scale=scale)
+
+
+def _scale_of(step: Ratio) -> int:
+    """The bits of its reciprocal in float32."""
+    if not is_symbolic(step):
+        return bits_of(step[1] / step[0])
+    extent, count = (float_operation("to_float", each) for each in step)
+    return float_operation("float_div", count, extent)
 
 
 def region_sampling(count: int, start: float, end: float, stretch: Ratio) -> Sampling:
@@ -141,22 +174,14 @@ def _in_region(
     return select(as_index(count) > 1, place, (start + end) * 0.5 * last)
 
 
-def scaled_extent(extent: int, scale: float) -> int:
+def scaled_extent(extent: int, scale: Float32) -> int:
     """The whole part of their product in float32, whose rounding may reach the next number."""
-    numerator, denominator = scale.as_integer_ratio()
-    if is_symbolic([extent]) and scale * _LONGEST_SCALED >= 1:
-        product = extent * numerator
-        if numerator <= _LARGEST_SIMPLE_NUMERATOR and product <= 2**_FLOAT32_DIGITS:
-            return product // denominator
-        if extent <= (longest := int(_LONGEST_SCALED / max(scale, 1))):
-            return (product + _half_a_last_place(extent, numerator, longest)) // denominator
-    return int(np.float32(int(extent)) * np.float32(scale))
-
-
-def _half_a_last_place(extent: int, factor: int, longest: int) -> int:
-    """The most that rounding to float32 adds to `extent * factor`. It doubles with each bit."""
-    total = 0
-    for extra in range((longest * factor).bit_length() - _FLOAT32_DIGITS):
-        least = -(-(2 ** (_FLOAT32_DIGITS + extra)) // factor)
-        total += smaller(extent // least, 1) * 2 ** max(extra - 1, 0)
-    return total
+    if not is_symbolic([scale.bits]):
+        # A polynomial can be proved equal to other sizes.
+        numerator, denominator = float(scale).as_integer_ratio()
+        if numerator <= _LARGEST_SIMPLE_NUMERATOR and extent * numerator <= 2**_FLOAT32_DIGITS:
+            return extent * numerator // denominator
+    try:
+        return (Float32.of_integer(extent) * scale).truncated()
+    except NotSymbolicError:
+        raise InputError(f"an axis of {extent} is too long once it is scaled") from None

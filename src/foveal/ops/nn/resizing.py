@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from foveal.core.dtypes import FLOAT32, FLOAT64, INDEX, INT32, DType, working_float
 from foveal.core.limits import require_table
-from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, op, round_half_even, select
+from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, round_half_even, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import as_index
 from foveal.ir.lookups import lookup
@@ -18,7 +18,7 @@ from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, number, one_of, require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise, with_index
-from foveal.ops.nn.coordinates import Sampling, ratio, sampling
+from foveal.ops.nn.coordinates import Position, Sampling, ratio, sampling
 from foveal.ops.nn.windows import sizes_per_axis, spatial_extents
 
 _ROUNDINGS = {
@@ -28,6 +28,9 @@ _ROUNDINGS = {
     "ceil": (True, 0),
 }
 """Whether each rounds up, and by how many halves it first moves a position the other way."""
+
+_TIE_TOLERANCE = 1e-6
+"""ONNX Runtime takes a position this close to the middle of two elements for a tie."""
 
 _MOST_TAPS_TO_UNROLL = 4
 
@@ -93,12 +96,13 @@ def _nearest_by_ratio(along: Sampling, extent: int, rounding: str, index: Expr) 
 
 def _nearest_in_table(along: Sampling, extent: int, rounding: str, index: Expr) -> Expr:
     rounds_up, halves = _ROUNDINGS[rounding]
+    slack = 0 if along.scale is None else halves * _TIE_TOLERANCE
 
     def nearest(index: Expr) -> Expr:
         # In float32, as factors are stored, a position that was meant as a tie is one.
-        place = along.position(index, extent, FLOAT32).as_float()
-        whole = -op("floor", halves / 2 - place) if rounds_up else op("floor", place + halves / 2)
-        return clamp(cast(whole, INT32), 0, extent - 1)
+        below, beyond, _ = Position.of(along.position(index, extent, FLOAT32).as_float())
+        is_next = beyond > halves / 2 + slack if rounds_up else beyond >= 1 - halves / 2 - slack
+        return clamp(below + cast(is_next, INT32), 0, extent - 1)
 
     return cast(lookup([along.count], nearest)[index], INDEX)
 
@@ -221,8 +225,9 @@ def resize(
     extents = spatial_extents(x)
     require(all(extents), f"x of shape {x.shape} has no elements to resize")
     counts, antialias = sizes_per_axis("size", size, len(extents)), flag("antialias", antialias)
+    is_nearest = interpolation == "nearest"
     samplings = [
-        sampling(coordinates, extent, count, ratio(extent, count), antialias)
+        sampling(coordinates, extent, count, ratio(extent, count), antialias, is_nearest=is_nearest)
         for extent, count in zip(extents, counts, strict=True)
     ]
     return resample(x, [None, *samplings, None], interpolation=interpolation, rounding=rounding)
