@@ -7,9 +7,9 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
-import onnx
 import pytest
 from formats.onnx_builder import Builder
+from formats.onnx_models import with_open_axes
 
 import foveal as fv
 from foveal.backends.binaries import origins
@@ -35,11 +35,7 @@ def dense_model(seed=0, free_axes=()):
     random, g = np.random.default_rng(seed), Builder()
     weights, bias = (random.standard_normal(shape, np.float32) for shape in [(96, 96), 96])
     content, (expected,) = g.finish(g("Relu", g("Add", g("MatMul", g.input(X), weights), bias)))
-    model = onnx.load_from_string(content)
-    for end in (*model.graph.input, *model.graph.output):
-        for axis in free_axes:
-            end.type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
-    return model.SerializeToString(), expected
+    return with_open_axes(content, free_axes) if free_axes else content, expected
 
 
 MODEL, EXPECTED = dense_model()

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from formats.onnx_builder import Builder
-from formats.onnx_models import onnx_runtime
+from formats.onnx_models import onnx_runtime, with_open_axes
 from formats.tflite_models import Result, Sketch, litert, options, outputs_of
 
 import foveal as fv
@@ -23,14 +23,7 @@ def opened(build, example, opset=21, axes=None):
     """The model that `build(g, *inputs)` writes, with the `axes` of each input left open."""
     g = Builder(opset)
     outputs = build(g, *map(g.input, example))
-    model = onnx.load_from_string(g.finish(*np.atleast_1d(outputs))[0])
-    for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
-    for number, info in enumerate(model.graph.input):
-        for axis, dimension in enumerate(info.type.tensor_type.shape.dim):
-            if axes is None or axis in axes[number]:
-                dimension.dim_param = f"{info.name}.{axis}"
-    return model.SerializeToString()
+    return with_open_axes(g.finish(*np.atleast_1d(outputs))[0], axes)
 
 
 def assert_first_call_serves_all(content, calls, traces, oracle=onnx_runtime):
@@ -117,7 +110,7 @@ def test_attention_follows_a_cache_that_starts_empty(traces):
         return g("Attention", q, k, v, None, *cache, is_causal=1, outputs=3)
 
     calls = [call(*each) for each in [(5, 0), (1, 5), (1, 6), (3, 3), (1, 0), (1, 1), (2, 70)]]
-    content = opened(attend, calls[1], opset=23, axes=[[2]] * 5)
+    content = opened(attend, calls[1], opset=23, axes=[2])
     assert assert_first_call_serves_all(content, calls, traces) == 1
 
 
@@ -220,7 +213,7 @@ def test_a_detector_filters_suppresses_and_gathers_any_number_of_boxes(first, tr
         return [random.random((boxes, 4), np.float32), scores]
 
     calls = [call(*each) for each in [(9, first), (9, 4), (1, 0), (1, 1), (4, 4), (90, 60), (5, 0)]]
-    content = opened(detect, calls[1], axes=[[0], [0]])
+    content = opened(detect, calls[1], axes=[0])
     assert assert_first_call_serves_all(content, calls, traces) == 3
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import onnx
 import pytest
 from formats.onnx_builder import Builder
-from formats.onnx_models import onnx_runtime
+from formats.onnx_models import onnx_runtime, with_open_axes
 
 import foveal as fv
-from foveal.runtime.program import Program
 
 OPEN_END = 2**63 - 1
 
@@ -70,23 +69,6 @@ IDIOMS = {
 SHAPES = [(1, 1), (3, 7), (1, 2), (2, 2), (4, 1), (2, 12), (1, 3)]
 
 
-@pytest.fixture
-def programs(monkeypatch):
-    made, make = [], Program.__init__
-    monkeypatch.setattr(Program, "__init__", lambda *args: made.append(make(*args)))
-    return made
-
-
-def with_open_sides(g, *outputs):
-    model = onnx.load_from_string(g.finish(*outputs)[0])
-    for number, given in enumerate(model.graph.input):
-        for axis, each in enumerate(given.type.tensor_type.shape.dim[:2]):
-            each.dim_param = f"side {number}.{axis}"
-    for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
-    return model.SerializeToString()
-
-
 def assert_right_for(calls, content):
     model, rng = fv.load(content, backends="reference"), np.random.default_rng(0)
     for shapes in calls:
@@ -97,20 +79,24 @@ def assert_right_for(calls, content):
 
 @pytest.mark.parametrize("first", range(3))
 @pytest.mark.parametrize("idiom", IDIOMS)
-def test_sides_of_one_and_equal_sides_are_ordinary(idiom, first, programs):
+def test_sides_of_one_and_equal_sides_are_ordinary(idiom, first, traces):
     g = Builder()
     y = g("Neg", IDIOMS[idiom](g, g.input(np.zeros((2, 5, 4), np.float32))))
-    assert_right_for([[each] for each in SHAPES[first:] + SHAPES[:first]], with_open_sides(g, y))
-    assert len(programs) == 1
+    assert_right_for(
+        [[each] for each in SHAPES[first:] + SHAPES[:first]], with_open_axes(g.finish(y)[0], [0, 1])
+    )
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("window", [OPEN_END, 3])
-def test_an_empty_cache_is_ordinary(order, window, programs):
+def test_an_empty_cache_is_ordinary(order, window, traces):
     g = Builder()
     new, past = (g.input(np.zeros((2, 5, 4), np.float32)) for _ in range(2))
     keys = g("Concat", g("Slice", past, [-window], [OPEN_END], [1]), new, axis=1)
     y = g("Softmax", g("MatMul", new, g("Transpose", keys, perm=[0, 2, 1])))
     lengths = [(1, 1, 0), (2, 5, 0), (1, 1, 1), (3, 3, 3), (2, 1, 9)][::order]
-    assert_right_for([[(b, n), (b, p)] for b, n, p in lengths], with_open_sides(g, y))
-    assert len(programs) == 1
+    assert_right_for(
+        [[(b, n), (b, p)] for b, n, p in lengths], with_open_axes(g.finish(y)[0], [0, 1])
+    )
+    assert len(traces) == 1

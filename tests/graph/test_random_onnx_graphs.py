@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import require_backend
 from formats.onnx_builder import Builder, random_codes, traced_graph
+from formats.onnx_models import onnx_runtime, with_open_axes
 from graph_checks import operator_by_operator
 
 import foveal as fv
@@ -23,15 +24,18 @@ class RandomQdq:
         self.dtype = self.pick(np.int8, np.uint8)
         x = self.random.normal(size=(self.pick(1, 2), CHANNELS, SIZE, SIZE)).astype("f4")
         self.tensors = [self.requantized(self.build.input(x))]
-        layers = [self.conv, self.conv, self.matmul, self.arithmetic, self.pool, self.shuffle]
         for _ in range(5):
-            y = self.pick(*layers, self.padded)(self.tensors[-1])
+            y = self.pick(*self.layers())(self.tensors[-1])
             if self.pick(False, False, True):
                 y = self.build("Clip", y, np.float32(self.pick(0, -1.3)), np.float32(6))
             if self.pick(*[False] * 7, True):
                 self.tensors.insert(0, self.requantized(y))
             self.tensors.append(self.requantized(y))
         self.outputs = [self.tensors[-1], self.pick(*self.tensors[:-1])]
+
+    def layers(self):
+        ordinary = self.conv, self.conv, self.matmul, self.arithmetic, self.pool, self.shuffle
+        return *ordinary, self.padded
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -81,6 +85,60 @@ class RandomQdq:
         return self.build("Conv", wider, self.weights(CHANNELS, CHANNELS, 3, 3))
 
 
+class RandomOpenQdq(RandomQdq):
+    """Its layers take any batch, height and width, and give those back."""
+
+    def layers(self):
+        own = self.pyramid, self.doubled, self.stacked, self.attention, self.dynamic
+        return self.conv, self.conv, self.matmul, self.arithmetic, self.pool, self.padded, *own
+
+    def on_channels_last(self, layer, x):
+        y = layer(self.requantized(self.build("Transpose", x, perm=[0, 2, 3, 1])))
+        return self.build("Transpose", self.requantized(y), perm=[0, 3, 1, 2])
+
+    def matmul(self, x):
+        weights = self.weights(CHANNELS, CHANNELS, axis=1)
+        return self.on_channels_last(lambda rows: self.build("MatMul", rows, weights), x)
+
+    def dynamic(self, x):
+        def layer(rows):
+            codes, _, zero_point = self.build("DynamicQuantizeLinear", rows, outputs=3)
+            weights = random_codes(self.random, "i1", CHANNELS, CHANNELS, bits=7)
+            sums = self.build("MatMulInteger", codes, weights, zero_point)
+            return self.build("Mul", self.build("Cast", sums, to=1), np.float32(2**-12))
+
+        return self.on_channels_last(layer, x)
+
+    def attention(self, x):
+        """Both products have an open depth."""
+        turned = self.build("Transpose", self.pick(*self.tensors), perm=[0, 1, 3, 2])
+        return self.build("MatMul", self.requantized(self.build("MatMul", x, turned)), x)
+
+    def resized_like(self, y, x):
+        return self.build("Resize", self.requantized(y), None, None, self.build("Shape", x))
+
+    def pyramid(self, x):
+        how = {"strides": [2, self.pick(1, 2, 3)], "auto_pad": "SAME_UPPER"}
+        if self.pick(True, False):
+            return self.resized_like(self.build("MaxPool", x, kernel_shape=[3, 3], **how), x)
+        group = self.pick(1, CHANNELS)
+        weights = self.weights(CHANNELS, CHANNELS // group, 3, 3)
+        return self.resized_like(self.build("Conv", x, weights, group=group, **how), x)
+
+    def doubled(self, x):
+        mode = self.pick("nearest", "linear")
+        larger = self.requantized(
+            self.build("Resize", x, None, np.float32([1, 1, 2, 2]), mode=mode)
+        )
+        kind = self.pick("MaxPool", "AveragePool")
+        return self.build(kind, larger, kernel_shape=[2, 2], strides=[2, 2])
+
+    def stacked(self, x):
+        axis = self.pick(0, 1, 2, 3)
+        both = self.requantized(self.build("Concat", x, self.pick(*self.tensors), axis=axis))
+        return self.build("Slice", both, [1], [2**63 - 1], [axis], [2])
+
+
 def assert_all_equal(results, expected):
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(result, wanted, strict=True)
@@ -107,6 +165,22 @@ def test_compiled_qdq_graphs(seed, name):
     content, expected = model.build.finish(*model.outputs)
     compiled = fv.load(content, backends=require_backend(name), fallback=False)
     assert_all_equal(compiled(*model.build.inputs), expected)
+
+
+def check_open_qdq_graph(seed, backend):
+    model = RandomOpenQdq(seed)
+    content = with_open_axes(model.build.finish(*model.outputs)[0], [0, 2, 3])
+    compiled = fv.load(content, backends=backend, fallback=False, threads=1)
+    for _ in range(10):
+        height, width = (model.pick(1, 1, 2, 3, 4, 5, 8, 13, 16, 17, 35) for _ in range(2))
+        shape = model.pick(1, 1, 2, 3), CHANNELS, height, model.pick(height, width, width)
+        x = model.random.standard_normal(shape, np.float32)
+        assert_all_equal(compiled(x), onnx_runtime(content, x))
+
+
+@pytest.mark.parametrize(("seed", "name"), [*((seed, "cpu") for seed in range(6)), (6, "opencl")])
+def test_qdq_graphs_with_open_sides_keep_every_code(seed, name):
+    check_open_qdq_graph(seed, require_backend(name))
 
 
 @pytest.mark.parametrize("seed", range(60))

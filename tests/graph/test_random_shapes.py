@@ -9,7 +9,8 @@ import onnx
 import pytest
 from conftest import require_backend
 from fences import fenced
-from formats.onnx_builder import Builder
+from formats.onnx_builder import Builder, random_codes
+from formats.onnx_models import declared, with_open_axes
 from onnxruntime import GraphOptimizationLevel as Level
 from onnxruntime import InferenceSession, SessionOptions
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
@@ -51,6 +52,8 @@ def results_of(session, call):
 class RandomGraph:
     """Grows by random steps. One is kept if ONNX Runtime can run it for most of the calls."""
 
+    TOLERANCE = 1e-3
+
     def __init__(self, rng, calls):
         self.rng, self.calls, self.g = rng, calls, Builder()
         self.ranks = {self.g.input(array): 3 for array in calls[0]}
@@ -60,17 +63,15 @@ class RandomGraph:
         model = onnx.load_from_string(self.g.model(dict.fromkeys(outputs)))
         for output in model.graph.output:
             output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        for number, given in enumerate(model.graph.input):
-            for axis, side in enumerate(given.type.tensor_type.shape.dim[:2]):
-                if call:
-                    side.dim_value = call[number].shape[axis]
-                else:
-                    side.dim_param = f"side {number}.{axis}"
+        if call is None:
+            return with_open_axes(model, [0, 1])
+        for given, array in zip(model.graph.input, call, strict=True):
+            given.CopyFrom(declared(given.name, array))
         return model.SerializeToString()
 
     def grow(self):
         before, x = copy.deepcopy(self.g), self.tensor()
-        y = self.rng.choice(self.STEPS)(self, x, self.ranks[x])
+        y = self.step(x)
         try:
             session = session_for(self.content([y]))
             found = [r[0] for c in self.calls if (r := results_of(session, c)) is not None]
@@ -81,6 +82,9 @@ class RandomGraph:
             self.ranks[y] = found[0].ndim
         else:
             self.g = before
+
+    def step(self, x):
+        return self.rng.choice(self.STEPS)(self, x, self.ranks[x])
 
     def tensor(self):
         names = list(self.ranks)
@@ -101,8 +105,11 @@ class RandomGraph:
             return g("Where", g(rng.choice(["Equal", "Less"]), a, b), self.size(0), a)
         if kind == "Float":
             scale = np.float32([rng.choice([0.5, 0.3, 2, 3])])
-            scaled = g(rng.choice(["Mul", "Div"]), g("Cast", a, to=1), scale)
-            return g("Cast", g(rng.choice(["Floor", "Ceil", "Identity"]), scaled), to=7)
+            scaled = g(rng.choice(["Mul", "Div", "Sub"]), g("Cast", a, to=1), scale)
+            if rng.random() < 0.5:
+                other = g("Cast", g("Max", b, [1]), to=1)
+                scaled = g(rng.choice(["Mul", "Div", "Add", "Sub", "Min"]), scaled, other)
+            return g("Cast", g(rng.choice(["Floor", "Ceil", "Round", "Identity"]), scaled), to=7)
         return g(kind, a, g("Max", b, [1]) if kind in ("Div", "Mod") else b)
 
     def number(self, *constants):
@@ -230,7 +237,10 @@ class RandomGraph:
 
     def resample(self, x, rank):
         g, sides = self.g, max(rank - 2, 1)
-        kind = self.rng.choice(["MaxPool", "AveragePool", "Resize"])
+        kind = self.rng.choice(["MaxPool", "AveragePool", "Resize", "Resize to a size"])
+        if kind == "Resize to a size":
+            sizes = self.joined([g("Shape", x, end=-1), self.size(1)])
+            return g("Resize", x, None, None, sizes, mode=self.rng.choice(["nearest", "linear"]))
         if kind == "Resize":
             scales = np.float32([1, 1, *self.rng.choices([0.5, 1, 2], k=sides)])
             return g(kind, x, None, scales, mode=self.rng.choice(["nearest", "linear"]))
@@ -267,6 +277,46 @@ class RandomGraph:
     )
 
 
+class RandomQuantizedGraph(RandomGraph):
+    """Each step lies between DequantizeLinear and QuantizeLinear, and has int8 weights."""
+
+    TOLERANCE = 0.05
+    """A float's last bit can tip a code. A missing guard does far worse."""
+
+    def __init__(self, rng, calls):
+        super().__init__(rng, calls)
+        self.zero_point = rng.choice([np.int8(-3), np.uint8(120)])
+
+    def requantized(self, x, scale):
+        steps = np.float32(scale), self.zero_point
+        return self.g("DequantizeLinear", self.g("QuantizeLinear", x, *steps), *steps)
+
+    def step(self, x):
+        rank, scale = self.ranks[x], self.rng.choice([0.0213, 0.0213, 0.0307])
+        x = self.requantized(x, 0.0213) if x in ("x0", "x1") else x
+        return self.requantized(self.rng.choice(self.STEPS)(self, x, rank), scale)
+
+    def weights(self, *shape):
+        codes = random_codes(np.random.default_rng(self.rng.getrandbits(32)), "i1", *shape, bits=7)
+        return self.g("DequantizeLinear", codes, np.float32(0.0071))
+
+    def integer_product(self, x, rank):
+        """As dynamic quantization writes it. The range of `x` is found in each call."""
+        g, data = self.g, np.random.default_rng(self.rng.getrandbits(32))
+        codes, scale, zero_point = g("DynamicQuantizeLinear", x, outputs=3)
+        if rank > 1 and self.rng.random() < 0.4:
+            right = g("Transpose", codes, perm=[*range(rank - 2), rank - 1, rank - 2])
+            sums = g("MatMulInteger", codes, right, zero_point, zero_point)
+        else:
+            sums = g("MatMulInteger", codes, random_codes(data, "i1", 4, 4, bits=7), zero_point)
+        return g("Mul", g("Cast", sums, to=1), g("Mul", scale, np.float32(0.0071)))
+
+    STEPS = (
+        *RandomGraph.STEPS,
+        *(RandomGraph.convolve, RandomGraph.product, RandomGraph.resample, integer_product) * 5,
+    )
+
+
 def placed(array):
     """Where the system allows, reading past its end stops the process."""
     return array if sys.platform == "win32" else fenced(array)
@@ -280,15 +330,15 @@ def outcome_of(model, call):
         return None
 
 
-def assert_close(results, expected):
+def assert_close(results, expected, tolerance=RandomGraph.TOLERANCE):
     for result, wanted in zip(results, expected, strict=True):
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-        np.testing.assert_allclose(result, wanted, atol=1e-3 * scale, strict=True)
+        np.testing.assert_allclose(result, wanted, atol=tolerance * scale, strict=True)
 
 
-def check_random_graph(seed, backend, *, is_shuffled=False):
+def check_random_graph(seed, backend, kind=RandomGraph, *, is_shuffled=False):
     rng = random.Random(seed)
-    graph = RandomGraph(rng, calls := list(random_calls(rng, 8)))
+    graph = kind(rng, calls := list(random_calls(rng, 8)))
     wanted = rng.randint(4, 9)
     while len(graph.ranks) < wanted:
         graph.grow()
@@ -300,13 +350,13 @@ def check_random_graph(seed, backend, *, is_shuffled=False):
         results, every = outcome_of(model, call), results_of(oracle, call)
         # ONNX Runtime has no one rule for empty tensors, so those are left to the second check.
         if every is not None and all(each.size for each in (*call, *every)):
-            assert_close(results, [every[made.index(name)] for name in outputs])
+            assert_close(results, [every[made.index(name)] for name in outputs], kind.TOLERANCE)
         try:
             fixed = outcome_of(fv.load(graph.content(outputs, call), backends="reference"), call)
         except fv.ModelError:
             fixed = None
         assert (results is None) == (fixed is None)
-        assert_close(results or [], fixed or [])
+        assert_close(results or [], fixed or [], kind.TOLERANCE)
 
 
 @pytest.mark.parametrize(
@@ -315,6 +365,11 @@ def check_random_graph(seed, backend, *, is_shuffled=False):
 )
 def test_a_random_graph_is_right_for_each_shape(backend, seed):
     check_random_graph(seed, require_backend(backend))
+
+
+@pytest.mark.parametrize(("backend", "seed"), [*(("cpu", n) for n in range(8)), ("opencl", 8)])
+def test_a_random_quantized_graph_is_right_for_each_shape(backend, seed):
+    check_random_graph(seed, require_backend(backend), RandomQuantizedGraph)
 
 
 @pytest.mark.parametrize("seed", range(20, 23))
@@ -329,10 +384,7 @@ def test_a_kernel_is_skipped_when_an_extent_that_can_only_be_1_or_0_is_0(backend
     x = g.input(np.zeros((2, 4), np.float32))
     count = g("Mod", g("Shape", x, end=1), [2])
     y = g("Concat", g("Neg", g("Slice", x, [0], count, [0])), x, axis=0)
-    model = onnx.load_from_string(g.finish(y)[0])
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
-    model.graph.output[0].type.tensor_type.ClearField("shape")
-    loaded = fv.load(model.SerializeToString())
+    loaded = fv.load(with_open_axes(g.finish(y)[0], [0]))
     for rows in (3, 2, 5, 4):
         x = np.arange(rows * 4, dtype=np.float32).reshape(rows, 4)
         np.testing.assert_array_equal(loaded(x), np.concatenate([-x[: rows % 2], x]))

@@ -3,12 +3,11 @@
 import gc
 
 import numpy as np
-import onnx
 import pytest
 from backends.template_cases import LAYERS, make
 from conftest import require_backend
 from formats.onnx_builder import Builder
-from formats.onnx_models import onnx_runtime
+from formats.onnx_models import onnx_runtime, with_open_axes
 
 import foveal as fv
 from foveal.backends.cpu.workspaces import Workspace
@@ -24,14 +23,6 @@ def floats(*shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def with_free_axes(graph, output, axes):
-    model = onnx.load_from_string(graph.finish(output)[0])
-    model.graph.output[0].type.tensor_type.ClearField("shape")
-    for axis in axes:
-        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
-    return model.SerializeToString()
-
-
 def convolutional():
     g = Builder()
     x = g("Conv", g.input(floats(1, 3, 8, 8)), floats(24, 3, 3, 3), pads=[1] * 4, strides=[2, 2])
@@ -40,7 +31,7 @@ def convolutional():
     x = g("Add", x, g("Conv", wide, floats(24, 24, 1, 1), floats(24)))
     x = g("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
     x = g("Resize", x, None, np.float32([1, 1, 2, 2]), mode="linear")
-    return with_free_axes(g, g("Sub", x, g("GlobalAveragePool", x)), [0, 2, 3])
+    return with_open_axes(g.finish(g("Sub", x, g("GlobalAveragePool", x)))[0], [0, 2, 3])
 
 
 def attention():
@@ -51,7 +42,7 @@ def attention():
     q, k, v = (g("Transpose", h, perm=order) for h, order in zip(heads, orders, strict=True))
     mixed = g("Transpose", g("MatMul", g("Softmax", g("MatMul", q, k)), v), perm=[0, 2, 1, 3])
     x = g("Add", x, g("Reshape", mixed, [0, 0, 32]))
-    return with_free_axes(g, g("LayerNormalization", x, floats(32), floats(32)), [0, 1])
+    return with_open_axes(g.finish(g("LayerNormalization", x, floats(32), floats(32)))[0], [0, 1])
 
 
 NETWORKS = {
@@ -101,7 +92,7 @@ def repeated(count):
     x = g.input(floats(1, 32, 8, 8))
     for _ in range(count):
         x = g("Tanh", g("Conv", x, floats(32, 32, 3, 3) / 17, floats(32), pads=[1] * 4))
-    return with_free_axes(g, x, [2, 3])
+    return with_open_axes(g.finish(x)[0], [2, 3])
 
 
 def test_layers_that_differ_only_in_weights_are_lowered_once(backend, schedules):
@@ -127,7 +118,7 @@ def quantized_in_pairs():
         codes = rng.integers(-60, 60, (8, 8, 3, 3), np.int8)
         weights = g("DequantizeLinear", codes, np.float32(np.arange(1, 9) / 2048), axis=0)
         x = through_codes(g("Conv", x, weights, pads=[1] * 4), (number + 1) / 16)
-    return with_free_axes(g, x, [0, 2, 3])
+    return with_open_axes(g.finish(x)[0], [0, 2, 3])
 
 
 def test_a_later_shape_traces_no_definition(monkeypatch):
@@ -188,12 +179,8 @@ def decoder_step():
     queries, new = (g("Transpose", each, perm=[0, 2, 1, 3]) for each in heads)
     keys = g("Concat", past, new, axis=2)
     scores = g("MatMul", queries, g("Transpose", keys, perm=[0, 1, 3, 2]))
-    model = onnx.load_from_string(g.finish(g("MatMul", g("Softmax", scores), keys), keys)[0])
-    for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
-    for axis, each in enumerate(model.graph.input, 1):
-        each.type.tensor_type.shape.dim[axis].dim_param = f"axis {axis}"
-    return model.SerializeToString()
+    content, _ = g.finish(g("MatMul", g("Softmax", scores), keys), keys)
+    return with_open_axes(content, {0: [1], 1: [2]})
 
 
 def test_a_prompt_and_single_tokens_share_one_program(backend, schedules):
