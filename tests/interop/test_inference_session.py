@@ -9,7 +9,7 @@ import onnx.parser
 import onnxruntime
 import pyopencl as cl
 import pytest
-from formats.onnx_models import declared, graph_model, node_model
+from formats.onnx_models import declared, float_output, graph_model, node_model
 from onnx import TensorProto, helper
 
 import foveal as fv
@@ -349,6 +349,70 @@ def bound_to_a_wrong_shape(engine, session):
     binding.bind_cpu_input("x", X)
     binding.bind_ortvalue_output("sum", engine.OrtValue.ortvalue_from_numpy(X.T.copy()))
     session.run_with_iobinding(binding)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[2, 3] x) => (float[] y) { y = Neg(x) }",
+        "(float[n, 3] x) => (float[] y) { y = Transpose(x) }",
+        "(float[?, 3] x) => (float[] y) { y = Neg(x) }",
+        "(float[n, 3] x) => (float[?, ?] y) { y = Neg(x) }",
+        "(float[n, 3] x) => (float[m, ?] y) { y = Neg(x) }",
+        "(float[2, 3] x) => (int64[] y) { y = NonZero(x) }",
+        "(float[n, 3] x) => (float[] y) { y = Concat<axis = 0>(x, x) }",
+        "(float[n, 3] x) => (float[] y) { y = ReduceSum<keepdims = 0>(x) }",
+        "(float[] x) => (float[] y) { y = Neg(x) }",
+    ],
+)
+def test_an_output_that_declares_no_shape_shows_the_inferred_one(graph):
+    ours, theirs = (opening(graph)(engine, None) for engine in (stand_in, onnxruntime))
+    assert ours.get_outputs()[0].shape == theirs.get_outputs()[0].shape
+
+
+def test_an_inferred_shape_follows_from_weights_and_is_cached(entry_folder):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["a"])]
+    nodes += [helper.make_node("Reshape", ["a", "shape"], ["y"])]
+    constants = {"w": np.ones((3, 600), np.float32), "shape": np.int64([0, 20, 30])}
+    model = graph_model(nodes, [declared("x", X, ["n", 3])], [float_output("y")], constants)
+    for engine in (onnxruntime, stand_in, stand_in):
+        (output,) = engine.InferenceSession(model.SerializeToString()).get_outputs()
+        assert output.shape == ["n", 20, 30]
+
+
+@pytest.mark.parametrize("engine", [stand_in, onnxruntime], ids=["foveal", "onnxruntime"])
+def test_options_give_back_their_latest_entries(engine):
+    session, run = engine.SessionOptions(), engine.RunOptions()
+    for value in ("first", "second"):
+        session.add_session_config_entry("key", value)
+        run.add_run_config_entry("key", value.upper())
+    assert session.get_session_config_entry("key") == "second"
+    assert run.get_run_config_entry("key") == "SECOND"
+    with pytest.raises(RuntimeError):
+        engine.SessionOptions().get_session_config_entry("key")
+
+
+@pytest.mark.parametrize("engine", [stand_in, onnxruntime], ids=["foveal", "onnxruntime"])
+def test_bindings_are_cleared_one_side_at_a_time(engine, content):
+    session = engine.InferenceSession(content)
+    binding = session.io_binding()
+
+    def results():
+        session.run_with_iobinding(binding)
+        return [each.tolist() for each in binding.copy_outputs_to_cpu()]
+
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("sum")
+    assert results() == [(X + X[1]).tolist()]
+    binding.clear_binding_outputs()
+    assert binding.get_outputs() == binding.copy_outputs_to_cpu() == []
+    binding.bind_output("below")
+    assert results() == [(X[1] > X).tolist()]
+    binding.clear_binding_inputs()
+    with pytest.raises(RuntimeError):
+        results()
+    binding.bind_cpu_input("x", X[::-1])
+    assert results() == [(X[1] > X[::-1]).tolist()]
 
 
 MISTAKES = {

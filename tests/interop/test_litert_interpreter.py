@@ -33,6 +33,14 @@ def test_details(shared, name):
     both(script, model_path=str(shared / "models" / f"{name}.tflite"))
 
 
+def test_subgraphs_are_counted(shared):
+    def script(engine):
+        return engine.num_subgraphs()
+
+    both(script, model_content=two_signatures())
+    both(script, model_path=str(shared / "models" / "kws_ref_model.tflite"))
+
+
 def test_state_lasts_until_it_is_reset(shared):
     image = np.random.default_rng(0).integers(-128, -60, (1, 28, 28), np.int8)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from foveal.core.errors import ModelError
@@ -70,6 +70,41 @@ def _completed(declared: NodeArg, spec: TensorSpec) -> NodeArg:
     is_typed = declared.type != _NO_TYPE
     type_name = declared.type if is_typed else tensor_type_name(element_type_of(spec.dtype))
     return NodeArg(spec.name, type_name, list(spec.shape) if spec.is_fixed else declared.shape)
+
+
+def with_inferred_shapes(
+    declared: Declarations, specs: Sequence[TensorSpec], source: Source, store: Store | None
+) -> list[NodeArg]:
+    """The outputs, with ONNX's inference for each that lacks its rank, or the name of an axis."""
+    outputs = completed(declared.outputs, specs)
+    vague = {
+        spec.name
+        for spec, output in zip(specs, outputs, strict=True)
+        if not spec.has_rank or None in output.shape
+    }
+    if not vague:
+        return outputs
+
+    def inferred() -> object:
+        return source.read_unchanged(_inferred, store.digest) if store else _inferred(source)
+
+    shapes = {name: shape for name, _, shape in remembered(store, "inferred outputs", inferred)}
+    # Inference makes up a name for each extent that it cannot tell.
+    names = {extent for each in (*declared.inputs, *declared.outputs) for extent in each.shape}
+    return [
+        replace(
+            each, shape=[n if type(n) is int or n in names else None for n in shapes[each.name]]
+        )
+        if each.name in vague and each.name in shapes
+        else each
+        for each in outputs
+    ]
+
+
+def _inferred(source: Source) -> object:
+    from foveal.formats.onnx.inference import inferred_outputs
+
+    return list(map(_node_arg, inferred_outputs(source.content)))
 
 
 def not_a_model(source: Source) -> InvalidProtobuf:

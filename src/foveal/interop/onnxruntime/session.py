@@ -19,6 +19,7 @@ from foveal.interop.onnxruntime.declarations import (
     NodeArg,
     completed,
     declarations_of,
+    with_inferred_shapes,
 )
 from foveal.interop.onnxruntime.errors import as_onnx_runtime_errors
 from foveal.interop.onnxruntime.feeds import Feeds
@@ -89,7 +90,7 @@ class InferenceSession:
         self._feeds = Feeds(model.inputs, model.optional_inputs)
         self._inputs_meta = completed(declared.inputs, model.inputs)
         self._overridable_initializers = completed(declared.inputs, model.optional_inputs)
-        self._outputs_meta = completed(declared.outputs, model.outputs)
+        self._outputs_meta = with_inferred_shapes(declared, model.outputs, source, store)
         self._model_meta = declared.metadata
         self._provider_options = providers_of(options.backends)
         self._providers = list(self._provider_options)
