@@ -14,6 +14,8 @@ from foveal.backends.registry import open_backend
 from foveal.cli import main
 from foveal.runtime.program import Program
 
+pytest_plugins = ["converter_coverage"]
+
 SHARED = Path(os.environ.get("FOVEAL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
 # ONNX Runtime, one of the oracles, reports its use unless told not to.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -139,10 +139,30 @@ def test_opsets_before_7_mean_what_onnx_converts_them_to(model, x):
     np.testing.assert_allclose(fv.load(model.SerializeToString())(x), expected, 1e-5, 1e-5)
 
 
-def test_old_operands_line_up_at_an_axis():
-    rows, slopes = floats(4, 5), floats(4)
-    difference = node_model("Sub", X, rows, broadcast=1, axis=1, opset=6)
-    np.testing.assert_array_equal(fv.load(difference.SerializeToString())(X), X - rows[..., None])
+OLD_OPERAND_TYPES = {
+    **dict.fromkeys(["Add", "Div", "Greater", "Less", "Mul", "Pow", "Sub"], "float32"),
+    **dict.fromkeys(["And", "Or", "Xor"], "bool"),
+    "Equal": "int32",
+}
+
+
+@pytest.mark.parametrize(("operator", "dtype"), OLD_OPERAND_TYPES.items())
+@pytest.mark.parametrize(("axis", "new_shape"), [(0, (3, 3, 1, 1)), (1, (3, 3, 1)), (None, (3, 3))])
+def test_old_operands_line_up_at_an_axis(operator, dtype, axis, new_shape):
+    """ONNX Runtime starts at opset 7, so it gets the operand with the axes that line it up."""
+    random, least = np.random.default_rng(0), int(dtype == "float32")
+    a, b = (random.integers(least, 3, shape).astype(dtype) for shape in [(3,) * 4, (3, 3)])
+    old = node_model(operator, a, b, broadcast=1, axis=axis, opset=6)
+    new = node_model(operator, a, b.reshape(new_shape), opset=7)
+    for model in (old, new):
+        model.graph.output[0].ClearField("type")
+    (expected,) = onnx_runtime(new.SerializeToString(), a)
+    result = fv.load(old.SerializeToString(), backends="reference")(a)
+    np.testing.assert_allclose(result, expected, rtol=1e-6, strict=True)
+
+
+def test_old_slopes_run_along_the_channels():
+    slopes = floats(4)
     result = fv.load(node_model("PRelu", X, slopes, opset=6).SerializeToString())(X)
     np.testing.assert_array_equal(result, np.where(X < 0, X * slopes[:, None, None], X))
 

@@ -85,7 +85,13 @@ CASES = [
     case("ReduceMean", WHOLE[:, :4], [1], keepdims=0),
     case("ReduceSum", X),
     case("ReduceSum", X, noop_with_empty_axes=1),
-    *each("Softmax LogSoftmax", X, opset=11),
+    *each("Softmax LogSoftmax Hardmax", X, opset=11),
+    *(case("Hardmax", IMAGE.round(), axis=axis, opset=11) for axis in (0, 2, -1)),
+    *(
+        case("OneHot", np.int64([[0, 3], [9, 2]]), 4, f32([-1, 5]), axis=axis, opset=9)
+        for axis in (-1, 0, 1)
+    ),
+    case("OneHot", f32([0, 2.9, 1.2]), f32([3.5]), f32([0, 1]), opset=9),
     *each("Softmax LogSoftmax", X, axis=1, opset=13),
     case("Softmax", X),
     case("BatchNormalization", IMAGE, *STATISTICS, epsilon=0.1, momentum=0.5),

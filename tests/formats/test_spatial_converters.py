@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
 from formats.onnx_models import assert_agrees_with_onnx_runtime, node_model
 from formats.tflite_models import (
@@ -25,6 +26,7 @@ CODES = fv.Quantized(sample(X.shape, "int8"), 0.05, 11)
 LIKE_CODES = [Result("int8", CODES.scale, CODES.zero_point)]
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 FILTERS, VECTOR = sample((4, 3, 3, 2)), sample((4,))
+ROIS = np.float32([[0, 0, 0, 7, 5], [1, 1.5, 2.5, 3, 3], [1, -4, 3, 2, 20], [0, 30, 30, 40, 40]])
 
 ONNX = [
     ("Upsample", [X], {"opset": 7, "scales": [1.0, 1.0, 2.0, 1.5]}),
@@ -49,6 +51,8 @@ ONNX = [
     ("LpNormalization", [X * (X > 0)], {"p": 1, "axis": 1}),
     ("GroupNormalization", [X, VECTOR, -VECTOR], {"num_groups": 2, "opset": 21}),
     ("RoiAlign", [X, np.float32([[0.5, 1, 7, 4.2]]), [1]], {"opset": 10, "output_width": 3}),
+    ("MaxRoiPool", [X, ROIS], {"pooled_shape": [2, 3]}),
+    ("MaxRoiPool", [X, ROIS], {"pooled_shape": [3, 1], "spatial_scale": 0.5}),
     ("SpaceToDepth", [X], {"blocksize": 2}),
 ]
 
@@ -145,6 +149,24 @@ def test_pooling_of_volumes(name, oracle):
     expected = onnx_runtime(oracle, np.moveaxis(VOLUME, -1, 1).copy(), **travel)
     result = fv.load(sketch.content(), backends="reference")(VOLUME)
     assert_close(result, np.moveaxis(expected, 1, -1))
+
+
+@pytest.mark.parametrize("padding", [1, 2], ids=["same", "valid"])
+@pytest.mark.parametrize(
+    ("size", "strides"), [((2, 2), (2, 2)), ((4, 4), (2, 2)), ((3, 3), (2, 2)), ((3, 4), (1, 2))]
+)
+def test_mediapipes_transposed_convolution(padding, size, strides):
+    sketch, stored = Sketch(), struct.pack("<3i", padding, *strides[::-1])
+    inputs = [sketch.input(X), *map(sketch.constant, (sample((4, *size, 8)), VECTOR))]
+    add_custom(sketch, "Convolution2DTransposeBias", inputs, stored)
+    result = fv.load(sketch.content(), backends="reference")(X)
+    # Of LiteRT's kernels only XNNPACK's has it, and that needs the result's shape.
+    sketch.graph.tensors[sketch.graph.outputs[0]].shape = list(result.shape)
+    interpreter = Interpreter(model_content=sketch.content())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(inputs[0], X)
+    interpreter.invoke()
+    assert_close(result, *outputs_of(interpreter))
 
 
 def unpooling():
