@@ -132,6 +132,12 @@ def test_the_work_belongs_to_the_version_that_ran():
         assert not any(k.roofs for k in kernels if not k.seconds)
 
 
+def test_the_work_of_a_histogram_belongs_to_the_slower_of_its_kernels():
+    image = RANDOM.integers(0, 256, (400, 400), np.uint8)
+    *others, slowest = sorted(kernels_of(fv.cv.histogram, image), key=lambda k: k.seconds)
+    assert slowest.bytes >= image.nbytes and others and not any(k.roofs for k in others)
+
+
 def test_levels_are_the_plateaus_of_bandwidth():
     # The smallest is slow for the cost of a launch, and the third for noise.
     measured = {1: 50, 2: 400, 4: 200, 8: 390, 16: 100, 32: 90, 64: 20, 128: 18}

@@ -148,9 +148,14 @@ def profile_segment(
 def _counted(
     steps: Sequence[tuple[Group, Sequence[Outline]]], times: Iterator[float]
 ) -> Iterator[CountedKernel]:
-    """Each kernel with its work. A version for other sizes took no time, and has none."""
+    """Each kernel with its work.
+
+    A version for other sizes took no time, and has none. Of several kernels that build one result,
+    such as a histogram's two, the slowest has it all.
+    """
     for group, outlines in steps:
-        ran = [bool(next(times)) for _ in outlines]
-        works = work_of(group, list(itertools.compress(outlines, ran)))
-        for outline, has_run in zip(outlines, ran, strict=True):
-            yield CountedKernel(group, outline, next(works) if has_run else Work())
+        seconds = [next(times) for _ in outlines]
+        ran = sorted((n for n, taken in enumerate(seconds) if taken), key=seconds.__getitem__)
+        works = dict(zip(ran, work_of(group, [outlines[n] for n in ran]), strict=True))
+        for number, outline in enumerate(outlines):
+            yield CountedKernel(group, outline, works.get(number, Work()))

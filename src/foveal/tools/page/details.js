@@ -16,7 +16,11 @@ function section(title, ...parts) {
 function measures(kernel) {
   if (!kernel.seconds) return [];
   const rated = (amount, unit) =>
-    `${withPrefix(amount, unit)} at ${withPrefix(amount / kernel.seconds, `${unit}/s`)}`;
+    html(
+      "div",
+      {},
+      `${withPrefix(amount, unit)} at ${withPrefix(amount / kernel.seconds, `${unit}/s`)}`,
+    );
   const [bound] = roofsOf(kernel);
   const distance =
     rooflineShare(kernel) <= 1
@@ -27,7 +31,7 @@ function measures(kernel) {
       "Time",
       `${duration(kernel.seconds)}, ${percent(kernel.seconds / record.seconds)} of the whole`,
     ],
-    ["As defined", `${rated(kernel.flops, "FLOP")}, ${rated(kernel.bytes, "B")}`],
+    ["As defined", rated(kernel.flops, "FLOP"), rated(kernel.bytes, "B")],
     ["Winograd", kernel.uses_winograd && "Its roofs count fewer products, and larger weights"],
     ["Bound by", bound && `${bound.name}, ${distance}`],
   ];
