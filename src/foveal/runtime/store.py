@@ -174,7 +174,7 @@ class Store:
 
     @cached_property
     def _loaders(self) -> list[Loader]:
-        """None at all if placement would warn of an absent back end, or ask another package's."""
+        """The back ends' loaders: none at all if a named one is absent, or has no loader."""
         loaders = []
         for name in self.options.possible_backends:
             try:
