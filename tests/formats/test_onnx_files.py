@@ -65,6 +65,7 @@ def test_one_error_lists_all_that_is_missing_even_without_shapes():
     ("model", "reason"),
     [
         (node_model("Relu", X, opset=999), "opset 999"),
+        (node_model("Relu", X, opset=0), "opset 0; .* reads opsets 1 to"),
         (node_model("Add", X, np.complex64(1)), "type complex64"),
         (node_model("Dropout", X, np.float32(0.5), True), "training"),
         (node_model("BatchNormalization", X, *[floats(2)] * 4, training_mode=1), "training_mode=1"),

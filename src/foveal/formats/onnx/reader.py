@@ -281,7 +281,8 @@ def _standard_opset(imports: Iterable[OperatorSetIdProto], default: int) -> int:
     if not 1 <= opset <= NEWEST_OPSET:
         import onnx  # A later release of it may know later opsets.
 
-        if not 1 <= opset <= (newest := max(NEWEST_OPSET, onnx.defs.onnx_opset_version())):
+        newest = max(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        if not 1 <= opset <= newest:
             raise UnsupportedError(
                 f"the model has opset {opset}; with onnx {onnx.__version__}, "
                 f"Foveal reads opsets 1 to {newest}"
