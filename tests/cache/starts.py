@@ -19,7 +19,7 @@ from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cache import trees
 from foveal.formats.assembly import Assembly
-from foveal.graph import recipes
+from foveal.graph import bodies
 from foveal.graph.block import Block
 from foveal.graph.graph import Node
 from foveal.runtime.direct import Direct
@@ -51,7 +51,7 @@ def forget_kernels(backend="cpu"):
         open_backend(backend, 1)._session._programs.clear()
     else:
         compiler_for(host_target())._loaded.clear()
-    recipes._shared_chain.cache_clear()
+    bodies._chains._known.clear()
     trees._packs.clear()
     for operator in (*vars(fv.cv).values(), *vars(fv.nn).values()):
         if isinstance(operator, Direct):

@@ -10,9 +10,8 @@ from kernel_checks import accesses, assert_within_tensor, without_shortcuts
 
 import foveal as fv
 from foveal.backends.cpu.gathers import WORD_BYTES
-from foveal.ir.expr import Dimension
 from foveal.ir.tensor import Collective
-from foveal.ir.traverse import upstream
+from foveal.ir.traverse import hint_of, upstream
 
 LIMITS = fv.Limits(tensor_bytes=2**20, total_bytes=2**24, nodes=300, loop_iterations=50)
 """Small, so that an allocation which escapes them stands out."""
@@ -45,7 +44,7 @@ def assert_kernels_stay_inside(steps):
             continue
         for launch in step.schedule.launches:
             # Nor do they know how a loop's counter relates to an extent that is given at run time.
-            if any(isinstance(each, Dimension) for each in launch.kernel.scalars):
+            if any(hint_of(each) is not None for each in launch.kernel.scalars):
                 continue
             for tensor, offset, width in accesses(without_shortcuts(launch.kernel.body)):
                 # A gather reads a whole word, so a smaller array is given a stand-in with room.

@@ -14,7 +14,7 @@ from foveal.cache.keys import name_for
 from foveal.core.dtypes import DTypeLike, as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
-from foveal.graph.graph import Node, Value
+from foveal.graph.graph import Node
 from foveal.graph.tracing import Traced
 from foveal.ops.arguments import Pair, pair, require
 from foveal.ops.cv.borders import Border, BorderValue
@@ -25,7 +25,6 @@ from foveal.runtime.guards import Observer, observer_of
 
 Function: TypeAlias = Callable[..., Any]
 
-_PROBE_SIZE = (128, 256)
 _COMPILED_IN = (bool, str, type(None), Enum)
 _INTEGER_RANGES = [(each, np.iinfo(each).max) for each in (np.int16, np.int32, np.int64)]
 
@@ -130,12 +129,8 @@ class _Custom(Direct):
 
 
 def _meaning_of(node: Node) -> str:
-    """A digest of what it computes on images of one fixed size, and so the same for every size."""
-    images = [
-        Value(image.type._replace(shape=(*_PROBE_SIZE, *image.shape[2:])))
-        for image in node.arguments["images"]
-    ]
-    stages = node.changed(images=tuple(images)).stages
+    """A digest of what it computes, which is the same for images of every size."""
+    stages = node.definition.instance().polymorphic.stages
     return name_for(stages.structure, [table.data.tobytes() for table in stages.tables])
 
 

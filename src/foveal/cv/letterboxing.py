@@ -15,11 +15,13 @@ from foveal.graph.tracing import Traced, traced
 from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, integers, one_of, require, require_plain
-from foveal.ops.cv import letterboxing, rearranging
+from foveal.ops.cv import letterboxing
 from foveal.ops.cv.borders import BorderValue
 from foveal.ops.cv.interpolation import side
 from foveal.ops.cv.pixels import require_image
 from foveal.ops.definition import errors_named
+from foveal.ops.nn import movement
+from foveal.ops.spans import Span
 from foveal.runtime.direct import Direct, Extent, Image, Rows, direct_with
 from foveal.runtime.recording import size_tables
 
@@ -86,7 +88,9 @@ def unletterbox(
     with errors_named("unletterbox"):
         image, frame = _checked(x, height, width)
         fit = _Fit.of(frame, image.value.shape, centered)
-    inner = apply(rearranging.crop, image, *fit, (0, 0), (1, 1), *map(range, image.value.shape[2:]))
+    channels = (Span(0, count) for count in image.value.shape[2:])
+    spans = Span(fit.top, fit.height), Span(fit.left, fit.width), *channels
+    inner = apply(movement.strided_slice, image, spans)
     boxed: Traced = resize(Traced(inner), width=width, height=height, interpolation=interpolation)
     return boxed
 

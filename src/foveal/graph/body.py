@@ -18,16 +18,19 @@ Remembered = TypeVar("Remembered")
 
 
 class Body:
-    """`calls` are the name and the results of each operator, in order."""
+    """`calls` are the name and the results of each operator, in order.
+
+    A chain is lowered as stencil pipelines. Each of its heights, widths and pitches is a variable.
+    """
 
     def __init__(
         self,
         calls: Sequence[tuple[str, Sequence[Tensor]]],
         outputs: Sequence[Tensor],
         *,
-        serves_any_size: bool,
+        is_chain: bool = False,
     ) -> None:
-        self._calls, self.outputs, self.serves_any_size = calls, tuple(outputs), serves_any_size
+        self._calls, self.outputs, self.is_chain = calls, tuple(outputs), is_chain
         self.operators = tuple(name for name, _ in calls)
         self._remembered: dict[Hashable, Any] = {}
 

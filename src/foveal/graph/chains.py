@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.images import is_unstretched
 from foveal.ir.traverse import postorder
-from foveal.ops.cv.rearranging import to_planes
+from foveal.ops.cv.planes import to_planes
 from foveal.ops.roles import Role
 
 LONGEST_CHAIN = 96
@@ -30,7 +30,8 @@ def reason_to_cut(
     if reader.operator.is_pointwise:
         is_whole = is_unstretched(value, reader) or not value.rank
         return None if is_whole else f"{reader.operator.name} broadcasts it"
-    if value.rank and any(used is value and role is Role.TENSOR for used, role in reader.uses):
+    is_fixed = any(used is value and role is Role.TENSOR for used, role in reader.uses)
+    if value.rank and is_fixed and reader.operator.takes_any_size:
         return f"{reader.operator.name} needs all of it at once"
     return None
 

@@ -6,21 +6,19 @@ import functools
 import hashlib
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from enum import Enum
 from typing import Any
 
-import numpy as np
-
-from foveal.core.dtypes import DType
 from foveal.core.forks import cached_without_lock
 from foveal.core.limits import Limits, limits_in_force, require_room
-from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.graph.access import Access, analyse
+from foveal.graph.arguments import spelling, with_inputs
 from foveal.graph.body import Body
+from foveal.graph.polymorphism import Instance
 from foveal.graph.stages import Stages
+from foveal.ir.operations import Bounds
 from foveal.ir.shapes import Dim, ShapeSpace, is_symbolic, key_of, map_dims, simplified
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed
@@ -29,9 +27,6 @@ from foveal.ops.nn.type_rules import TYPE_RULES
 
 MOST_DEFINITIONS = 2048
 DIGEST_BYTES = 16
-
-_UNAMBIGUOUS = {type(None), int, str, DType, Quantization}
-_IMMUTABLE = (int, str, range, Enum, np.dtype)
 
 
 class Definition:
@@ -42,6 +37,7 @@ class Definition:
 
     Where a type rule gives the types of the results, the stages are traced only when they are
     first needed. Not so with symbolic extents, since tracing relies on the guards of the moment.
+    An operator on images gets its types from its `instance`, whose stages serve every size.
     """
 
     def __init__(
@@ -65,8 +61,11 @@ class Definition:
                 result = rule(**with_inputs(operator, arguments, lambda n: Tensor(*input_types[n])))
             self.types = self._computed_types = (_type_of(result),)
         else:
-            self.types = tuple(map(_type_of, self.results))
-            computed = map(_type_of, filter(is_computed, self.body.tensors))
+            instance = self.instance() if operator.takes_any_size else None
+            body = instance.polymorphic.body if instance else self.body
+            type_of = instance.type_of if instance else _type_of
+            self.types = tuple(map(type_of, body.outputs))
+            computed = map(type_of, filter(is_computed, body.tensors))
             self._computed_types = tuple({_key_of(each): each for each in computed}.values())
 
     @cached_without_lock
@@ -75,12 +74,26 @@ class Definition:
 
     @cached_without_lock
     def results(self) -> tuple[Tensor, ...]:
+        if self.operator.takes_any_size:
+            return self.instance().results_of(self.placeholders)
         given = with_inputs(self.operator, self.arguments, self.placeholders.__getitem__)
         return self.operator.define(given)
 
     @cached_without_lock
     def body(self) -> Body:
-        return Body([(self.operator.name, self.results)], self.results, serves_any_size=False)
+        return Body([(self.operator.name, self.results)], self.results)
+
+    def instance(self, ranges: Sequence[Bounds] = ()) -> Instance:
+        """Its form for images of every size. `ranges` may narrow what each input can hold."""
+        ranges = tuple(ranges or (each.dtype.limits for each in self._input_types))
+        if ranges not in self._instances:
+            made = Instance(self.operator, self.arguments, self._input_types, ranges)
+            self._instances[ranges] = made
+        return self._instances[ranges]
+
+    @cached_without_lock
+    def _instances(self) -> dict[tuple[Bounds, ...], Instance]:
+        return {}
 
     def require_room(self) -> None:
         """Checks its tensors against the limits. For symbolic sizes that is slow, so done once."""
@@ -150,7 +163,7 @@ def define(
         key = (
             operator.serial,
             *arguments,
-            _spelling(tuple(arguments.values())),
+            spelling(tuple(arguments.values())),
             *map(_key_of, types),
         )
     except TypeError:
@@ -175,29 +188,3 @@ def _space_of(arguments: Mapping[str, Any], types: Sequence[TensorType]) -> Shap
         if isinstance(each, (tuple, list)):
             pending += [item for item in each if type(item) is not int]
     return None
-
-
-def with_inputs(
-    operator: AnyOperator, arguments: Mapping[str, Any], convert: Callable[[Any], Any]
-) -> dict[str, Any]:
-    """The arguments, with `convert` applied to each input."""
-    mapped = dict(arguments)
-    for name in operator.tensor_parameters:
-        if isinstance(argument := mapped[name], tuple):
-            mapped[name] = tuple(map(convert, argument))
-        elif argument is not None:
-            mapped[name] = convert(argument)
-    return mapped
-
-
-def _spelling(argument: Any) -> tuple[object, ...]:
-    """Tells 1 from 1.0 and True, and 0.0 from -0.0. Raises for what might change later."""
-    if isinstance(argument, tuple):
-        return type(argument), *[x if type(x) in _UNAMBIGUOUS else _spelling(x) for x in argument]
-    if isinstance(argument, Dim):
-        return Dim, argument.formula
-    if isinstance(argument, float):
-        return type(argument), argument.hex()
-    if isinstance(argument, _IMMUTABLE):
-        return type(argument), argument
-    raise TypeError

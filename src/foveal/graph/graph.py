@@ -19,7 +19,8 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.core.weak import WeakValues
 from foveal.graph.access import Access
-from foveal.graph.definitions import DIGEST_BYTES, Definition, define, with_inputs
+from foveal.graph.arguments import with_inputs
+from foveal.graph.definitions import DIGEST_BYTES, Definition, define
 from foveal.graph.stages import Stages
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Expr

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from foveal.core.shape_functions import Dimensions
 from foveal.graph.body import Binding
 from foveal.graph.graph import Node, Value
-from foveal.graph.recipes import chain_of
 from foveal.ir.expr import Extent
 from foveal.ir.index import as_extent, as_index, as_size
 from foveal.ir.shapes import ShapeSpace
@@ -42,10 +41,8 @@ class Group:
         self.outputs: dict[Tensor, Value] = dict(zip(self.body.outputs, outputs, strict=True))
 
     @staticmethod
-    def alone(node: Node, *, serves_any_size: bool) -> Group:
-        """One node, to ask a back end about."""
-        if serves_any_size:
-            return Group([node], node.outputs, chain_of([node], node.outputs), {})
+    def alone(node: Node) -> Group:
+        """One layer of a network, to ask a back end about."""
         inputs = {tensor: value for value, tensor in node.placeholders.items()}
         return Group([node], node.outputs, Binding(node.definition.body, inputs, {}), {})
 

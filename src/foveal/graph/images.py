@@ -8,7 +8,7 @@ from __future__ import annotations
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import certainly_same_shape
 from foveal.ir.traverse import postorder
-from foveal.ops.cv import rearranging
+from foveal.ops.cv.planes import to_planes
 from foveal.ops.nn import movement
 from foveal.ops.roles import Role
 
@@ -38,7 +38,7 @@ def _images_of(node: Node) -> list[Value]:
         given = [value for value in node.inputs if is_unstretched(value, node)]
     else:
         given = list(node.inputs)
-    made = () if node.operator is rearranging.to_planes else node.outputs
+    made = () if node.operator is to_planes else node.outputs
     return [value for value in (*given, *made) if could_be_image(value)]
 
 

@@ -12,8 +12,8 @@ from foveal.core.dtypes import INT32, INT64, DType
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.index_checks import NO_STRAY_INDEX
 from foveal.core.types import TensorType
+from foveal.graph.arguments import with_inputs
 from foveal.graph.build import apply
-from foveal.graph.definitions import with_inputs
 from foveal.graph.graph import Node, Value, constant, nodes_between
 from foveal.graph.shape_arithmetic import tensor_of
 from foveal.ir.arithmetic import cast, clamp

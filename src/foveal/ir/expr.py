@@ -159,13 +159,16 @@ class Axis(Var):
 
 
 class Dimension(Var):
-    """A number that changes with the shapes of a call. Tiles are sized for the hint `usual`."""
+    """A number that changes with the shapes of a call. Tiles are sized for the hint `usual`.
+
+    The sizes of a chain's images have no hint, so that its kernels are the same for every size.
+    """
 
     __slots__ = ("usual",)
-    usual: int
+    usual: int | None
 
-    def __new__(cls, bounds: Bounds, usual: int) -> Self:
-        node = super().__new__(cls, "dimension", INDEX, bounds)
+    def __new__(cls, bounds: Bounds, usual: int | None, name: str = "dimension") -> Self:
+        node = super().__new__(cls, name, INDEX, bounds)
         node.usual = usual
         return node
 

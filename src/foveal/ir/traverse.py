@@ -252,11 +252,17 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
     return index.known(rebuild(extent, tuple(constants)))
 
 
+def hint_of(variable: Var) -> int | None:
+    """The typical value of a dimension, if it has one."""
+    return variable.usual if isinstance(variable, Dimension) else None
+
+
 def likely(extent: Extent) -> int:
     """A typical value, for choices that only affect speed. Without one, the largest."""
     extent = index.as_extent(extent.formula) if isinstance(extent, SymbolicInteger) else extent
     free = extent.free if isinstance(extent, Expr) else ()
-    if isinstance(extent, Expr) and not any(isinstance(v, Dimension) for v in free):
+    hints = {v: hint for v in free if (hint := hint_of(v)) is not None}
+    if isinstance(extent, Expr) and not hints:
         return int(extent.bounds[1])
-    usual = {v: v.usual if isinstance(v, Dimension) else int(v.bounds[1]) for v in free}
+    usual = {v: hints.get(v, int(v.bounds[1])) for v in free}
     return max(resolve(extent, usual), 1) if usual else resolve(extent, usual)

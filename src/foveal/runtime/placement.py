@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from foveal.backends.protocol import AnyBackend, FusesLayers, HasMemory, Refused, Schedule
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
-from foveal.graph.bodies import Bodies, Layer
+from foveal.graph.bodies import Bodies, chain_binding
 from foveal.graph.chains import reason_to_cut
+from foveal.graph.compositions import compose_chain, compose_layers
 from foveal.graph.fusion import LayerBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.group import Group
 from foveal.graph.images import image_nodes
-from foveal.graph.recipes import chain_of
 from foveal.ir.shapes import ShapeSpace
 from foveal.runtime.crossings import in_long_runs, islands, repays_its_copies
 from foveal.runtime.options import HOST, Options
@@ -60,11 +60,9 @@ class _Candidates:
         for name, absence in self._absent.items():
             warnings.warn(f"the {name} back end is passed over: {absence}", stacklevel=2)
 
-    def verdict(
-        self, node: Node, *, serves_any_size: bool
-    ) -> tuple[AnyBackend | None, list[Refusal]]:
+    def verdict(self, node: Node, *, is_in_chain: bool) -> tuple[AnyBackend | None, list[Refusal]]:
         """The first that takes the node, and why those before it did not."""
-        group, refusals = Group.alone(node, serves_any_size=serves_any_size), []
+        group, refusals = _alone_in_a_chain(node) if is_in_chain else Group.alone(node), []
         for name in self._names:
             if name in self._absent:
                 refusals.append(Refusal(node.operator.name, name, str(self._absent[name])))
@@ -134,11 +132,18 @@ def _groups(
         return [v for node in nodes for v in node.outputs if v in leaving or v in graph.returned]
 
     parts = [(nodes, stored(nodes)) for nodes in members]
-    layers = [Layer(*part, space) for part in parts if part[0][0] not in images]
-    bindings, dimensions = iter(bodies.applied_to(layers, space)), tuple(space.dimensions)
+    chains = {
+        nodes[0]: compose_chain(nodes, outputs) for nodes, outputs in parts if nodes[0] in images
+    }
+    layers = compose_layers([part for part in parts if part[0][0] not in images], space)
+    bindings, dimensions = iter(bodies.applied_to(layers)), tuple(space.dimensions)
     for nodes, outputs in parts:
-        binding = chain_of(nodes, outputs) if nodes[0] in images else next(bindings)
+        binding = chain_binding(chains[nodes[0]]) if nodes[0] in images else next(bindings)
         yield Group(nodes, outputs, binding, storage, dimensions)
+
+
+def _alone_in_a_chain(node: Node) -> Group:
+    return Group([node], node.outputs, chain_binding(compose_chain([node], node.outputs)), {})
 
 
 def _leaving(graph: Graph, nodes: Sequence[Node]) -> list[tuple[Value, Node]]:
@@ -164,7 +169,7 @@ def _choose_backends(
         # Nodes of one definition look the same to a back end, unless it reads their constants.
         question = node.definition, node in images, *[v.is_constant and v for v in node.inputs]
         if question not in verdicts:
-            verdicts[question] = candidates.verdict(node, serves_any_size=node in images)
+            verdicts[question] = candidates.verdict(node, is_in_chain=node in images)
         home, own = verdicts[question]
         if home:
             homes[node] = home
@@ -187,7 +192,7 @@ def _recall_tiny_islands(
         if any(node in images for node in island) or repays_its_copies(graph, island):
             continue
         host = open_backend(HOST, options.thread_count)
-        answers = (host.plan(Group.alone(node, serves_any_size=False)) for node in island)
+        answers = (host.plan(Group.alone(node)) for node in island)
         if not any(isinstance(answer, Refused) for answer in answers):
             refusals += [Refusal(n.operator.name, homes[n].name, _TOO_SMALL) for n in island]
             homes.update(dict.fromkeys(island, host))

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError, UnsupportedError
+from foveal.graph.arguments import with_inputs
 from foveal.graph.build import is_frozen
-from foveal.graph.definitions import with_inputs
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.weights import have_same_contents

@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 from foveal.backends.lowering.writes import Writes, expressions_of, transformed
 from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import const, maximum, minimum
-from foveal.ir.expr import Axis, Dimension, Expr, Extent, Op, Reduce, State
+from foveal.ir.expr import Axis, Expr, Extent, Op, Reduce, State
 from foveal.ir.index import division_parts, known, split, stride, weighted_sum
-from foveal.ir.traverse import find, is_border, likely, rewrite, walk
+from foveal.ir.traverse import find, hint_of, is_border, likely, rewrite, walk
 
 End: TypeAlias = Literal["start", "stop"]
 BOTH_ENDS: tuple[End, ...] = ("start", "stop")
@@ -156,7 +156,7 @@ def interior(
         if not test or not (rest := extremes(test.rest)):
             return None
         from_end = rest[1] + test.step * axis.extent
-        is_fixed = all(isinstance(var, Dimension) for var in from_end.free)
+        is_fixed = None not in map(hint_of, from_end.free)
         is_constant = -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]
         # The padding before a strided window can depend on the extent.
         if is_constant or (is_fixed and likely(-rest[0]) < min(likely(from_end), WIDEST_MARGIN)):

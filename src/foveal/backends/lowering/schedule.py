@@ -96,7 +96,7 @@ class KernelSchedule(Generic[OwnLaunch]):
 
     @cached_property
     def _lowered(self) -> list[_Lowered[OwnLaunch]]:
-        return list(self._lower_chain() if self._body.serves_any_size else self._lower_layer())
+        return list(self._lower_chain() if self._body.is_chain else self._lower_layer())
 
     def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
         lowered: dict[Tensor, list[tuple[Version[OwnLaunch], Tensor]]] = {}

@@ -57,7 +57,7 @@ class OpenClBackend:
         if group.exceeds(MOST_ELEMENTS, capabilities.largest_buffer):
             return f"{group.largest_bytes} bytes are more than {self.device} holds in one buffer"
         # An image's extents and pitch take about as much room among the arguments as it does.
-        stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.serves_any_size)
+        stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.is_chain)
         if stored > capabilities.most_tensors:
             return f"it needs {stored} buffers, and a kernel takes {capabilities.most_tensors}"
         return without_template(group.body, lower_collective.registry)

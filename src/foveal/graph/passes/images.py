@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.graph.images import could_be_image, image_nodes
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
-from foveal.ops.cv import colour, rearranging, warping
+from foveal.ops.cv import colour, planes, warping
 from foveal.ops.nn import movement
-from foveal.ops.spans import Span
-
-LARGEST_COMPILED_SHIFT = 8
-"""A slice that starts this near the corner is a tap of a stencil, not a region of interest."""
 
 _PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_perspective)
 
@@ -28,8 +23,6 @@ def join_chains(graph: Graph) -> Graph:
     nodes = image_nodes(graph)
 
     def restated(node: Node, original: Node) -> Value | None:
-        if original in nodes:
-            return _without_sizes(node)
         source = _wrapped(original.inputs[0]) if node.operator is movement.transpose else None
         return _as_planes(node) if source and source.image.producer in nodes else None
 
@@ -129,29 +122,5 @@ def _as_planes(transpose: Node) -> Value | None:
         columns,
     ]:
         return None
-    planes = apply(rearranging.to_planes, source.image)
-    return planes if x.rank == 3 else apply(movement.reshape, planes, transpose.output.shape)
-
-
-def _without_sizes(node: Node) -> Value | None:
-    if node.operator is movement.strided_slice:
-        return _as_crop(node.inputs[0], [Span(*each) for each in node.arguments["spans"]])
-    if node.operator is movement.concatenate:
-        return apply(rearranging.join_channels, node.arguments["tensors"])
-    if node.operator is movement.reshape:
-        (x,) = node.inputs
-        return x if x.rank == node.output.rank else apply(rearranging.toggle_channel_axis, x)
-    return None
-
-
-def _as_crop(x: Value, spans: Sequence[Span]) -> Value:
-    starts, lengths, shifts = [], [], []
-    for taken, extent in zip(spans[:2], x.shape, strict=False):
-        is_shift = taken.start <= LARGEST_COMPILED_SHIFT and taken.step > 0
-        starts.append(None if is_shift else taken.start)
-        shifts.append(taken.start if is_shift else 0)
-        lengths.append(None if taken.is_all_of(extent) else taken.count)
-    steps = [taken.step for taken in spans[:2]]
-    return apply(
-        rearranging.crop, x, *starts, *lengths, shifts, steps, *(s.indices for s in spans[2:])
-    )
+    moved = apply(planes.to_planes, source.image)
+    return moved if x.rank == 3 else apply(movement.reshape, moved, transpose.output.shape)

@@ -23,7 +23,6 @@ from foveal.ops.cv.pixels import (
     result_type,
     truncates,
 )
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image
 
@@ -40,7 +39,7 @@ def _numbers(name: str, given: Tensor | float, image: Image) -> Callable[..., Ex
     require_plain(name, given)
     channels = channel_count(image)
     require(
-        not has_sizes(given) or given.shape in ((), (channels,)),
+        given.shape in ((), (channels,)),
         f"{name} must be one number, or one for each of {channels} channel(s), "
         f"but its shape is {given.shape}",
     )

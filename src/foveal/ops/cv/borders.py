@@ -15,7 +15,6 @@ from foveal.ir.index import as_index
 from foveal.ir.tensor import Stage
 from foveal.ops.arguments import number, one_of, require
 from foveal.ops.cv.pixels import channel_count, convert, resized_like
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 EXTENDING_BORDERS = ("reflect101", "replicate", "reflect", "wrap", "constant")
@@ -88,12 +87,11 @@ def stencil(
     else:
         source, top, left = image, rows // 2, columns // 2
         height, width = height - rows + 1, width - columns + 1
-        if has_sizes(image):
-            require(
-                height > 0 and width > 0,
-                f'with border="valid", the image must be at least {rows} x {columns}, '
-                f"but its shape is {image.shape}",
-            )
+        require(
+            height > 0 and width > 0,
+            f'with border="valid", the image must be at least {rows} x {columns}, '
+            f"but its shape is {image.shape}",
+        )
 
     def at(y: Expr, x: Expr, *channel: Expr) -> Expr:
         return element(lambda down, right: source[y + top + down, x + left + right, *channel])

@@ -15,7 +15,6 @@ from foveal.ir.tensor import stage
 from foveal.ops.arguments import one_of, require
 from foveal.ops.cv.channels import pick
 from foveal.ops.cv.pixels import SAMPLE_TYPES, channel_count, require_image
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 Plane: TypeAlias = Callable[[Expr, Expr], Expr]
@@ -75,13 +74,12 @@ class Format(ABC):
         for place, (array, held) in enumerate(zip(arrays, forms[len(arrays)], strict=True)):
             label, size = f"{name}[{place}]", self.plane_size(held[0], height, width)
             require_image(label, array, [arrays[0].dtype])
-            if has_sizes(array):
-                shapes = (*size, len(held)), (size[0], size[1] * len(held))
-                require(
-                    array.shape in shapes,
-                    f"{label} holds {held} of {self.name}, so its shape must be {shapes[1]} or "
-                    f"{shapes[0]}, not {array.shape}",
-                )
+            shapes = (*size, len(held)), (size[0], size[1] * len(held))
+            require(
+                array.shape in shapes,
+                f"{label} holds {held} of {self.name}, so its shape must be {shapes[1]} or "
+                f"{shapes[0]}, not {array.shape}",
+            )
             planes |= _side_by_side(array, held)
         return Frame(height, width, planes)
 
@@ -98,7 +96,7 @@ class Format(ABC):
             ("height", "width"), (frame.height, frame.width), self.chroma_steps, strict=True
         ):
             require(
-                isinstance(extent, Expr) or extent % step == 0,
+                extent % step == 0,
                 f"the {what} must be even to pack {self.name} in one array, not {extent}",
             )
         return self._pack(frame)
@@ -148,8 +146,7 @@ class _Packed422(Format):
     def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
         require_image(name, array, dtypes, [2])
         height, width = array.shape[:2]
-        if has_sizes(array):
-            require(width % 2 == 0, f"{name} must have an even width for {self.name}, not {width}")
+        require(width % 2 == 0, f"{name} must have an even width for {self.name}, not {width}")
         chroma = _plane_of(array, 1 - self.luma_place)
         planes: dict[str, Plane] = {
             "y": _plane_of(array, self.luma_place),
@@ -175,12 +172,11 @@ class _Packed420(Format):
     def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
         require_image(name, array, dtypes, [1])
         rows, width = array.shape[:2]
-        if has_sizes(array):
-            require(
-                rows % 3 == 0 and width % 2 == 0,
-                f"{name} must be (1.5 x height) x width for {self.name}, with an even height and "
-                f"width, but its shape is {array.shape}",
-            )
+        require(
+            rows % 3 == 0 and width % 2 == 0,
+            f"{name} must be (1.5 x height) x width for {self.name}, with an even height and "
+            f"width, but its shape is {array.shape}",
+        )
         height = rows // 3 * 2
         return Frame(height, width, {"y": _plane_of(array), **self._chroma(array, height)})
 

@@ -22,7 +22,6 @@ from foveal.ops.cv.pixels import (
     result_type,
 )
 from foveal.ops.cv.samples import CHANNEL, Sample, Window, as_sample
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import AnyOperator, operator
 from foveal.ops.roles import Image
 
@@ -102,7 +101,7 @@ def _check_images(images: dict[str, Image]) -> None:
     for name, image in images.items():
         require_image(name, image, (*ARITHMETIC_TYPES, BOOL))
         require(
-            not has_sizes(image) or image.shape[:2] == first.shape[:2],
+            image.shape[:2] == first.shape[:2],
             f"{name} must have the height and width of {first_name}, {first.shape[:2]}, "
             f"not {image.shape[:2]}",
         )

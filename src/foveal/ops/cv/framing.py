@@ -12,7 +12,6 @@ from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import integers, require
 from foveal.ops.cv.borders import Border, BorderValue, Extended
 from foveal.ops.cv.pixels import require_image, resized_like
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image
 
@@ -60,13 +59,12 @@ def refill_border(
     require_image("x", x)
     above, after, below, before = _ring(size)
     outside = Extended(x, border, border_value)
-    if has_sizes(x):
-        rows, columns = x.sizes[:2]
-        require(
-            before <= left <= columns - width - after and above <= top <= rows - height - below,
-            f"valid_region {(left, top, width, height)} and a ring of size {size} around it "
-            f"must fit in x, whose shape is {x.shape}",
-        )
+    rows, columns = x.sizes[:2]
+    require(
+        before <= left <= columns - width - after and above <= top <= rows - height - below,
+        f"valid_region {(left, top, width, height)} and a ring of size {size} around it "
+        f"must fit in x, whose shape is {x.shape}",
+    )
     rule = "replicate" if border == "constant" else border
 
     def element(y: Expr, u: Expr, *channel: Expr) -> Expr:

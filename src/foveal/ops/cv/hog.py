@@ -23,7 +23,6 @@ from foveal.ops.cv.borders import Extended
 from foveal.ops.cv.channels import pick
 from foveal.ops.cv.hog_settings import HogSettings, Span
 from foveal.ops.cv.pixels import channel_count, require_image
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
@@ -45,12 +44,11 @@ def require_hog_image(x: Image) -> None:
 def hog(x: Image, settings: HogSettings) -> Image:
     """The normalised histograms of each block on the grid that windows take their blocks from."""
     require_hog_image(x)
-    if has_sizes(x):
-        require(
-            settings.fits(*x.sizes[:2]),
-            f"x must hold a window of {settings.down.window} x {settings.across.window}, "
-            f"but its shape is {x.shape}",
-        )
+    require(
+        settings.fits(*x.sizes[:2]),
+        f"x must hold a window of {settings.down.window} x {settings.across.window}, "
+        f"but its shape is {x.shape}",
+    )
     votes = _Votes(x, settings)
     rows_of_cells = [
         _summed_across(_summed_down(votes, shares, settings.down), settings)

@@ -24,7 +24,6 @@ from foveal.ir.arithmetic import cast, clamp, is_nan, minimum, round_half_even, 
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Stage, stage
 from foveal.ops.arguments import one_of, require
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 SAMPLE_TYPES = (UINT8, INT16, UINT16, FLOAT32)
@@ -68,7 +67,7 @@ def require_same_shape(**images: Image) -> None:
     (first_name, first), *others = images.items()
     for name, other in others:
         require(
-            not (has_sizes(first) and has_sizes(other)) or other.shape == first.shape,
+            other.shape == first.shape,
             f"{name} must have the shape of {first_name}, {first.shape}, not {other.shape}",
         )
 

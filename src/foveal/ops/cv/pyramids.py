@@ -20,7 +20,6 @@ from foveal.ops.cv.pixels import (
     resized_like,
     widen,
 )
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image, Rows
@@ -98,13 +97,12 @@ def pyramid_detail(fine: Image, coarse: Image) -> Tensor:
 def pyramid_restore(detail: Image, coarse: Image) -> Tensor:
     """Undoes `pyramid_detail`. The result has the type of `coarse`, and saturates."""
     require_image("each level of pyramid", detail, ARITHMETIC_TYPES)
-    if has_sizes(detail):
-        height, width, *channels = detail.sizes
-        halved = ((height + 1) // 2, (width + 1) // 2, *channels)
-        require(
-            coarse.shape == halved,
-            f"in pyramid, shape {detail.shape} must be followed by {halved}, not {coarse.shape}",
-        )
+    height, width, *channels = detail.sizes
+    halved = ((height + 1) // 2, (width + 1) // 2, *channels)
+    require(
+        coarse.shape == halved,
+        f"in pyramid, shape {detail.shape} must be followed by {halved}, not {coarse.shape}",
+    )
 
     def element(difference: Expr, base: Expr) -> Expr:
         if difference.dtype.is_float or base.dtype.is_float:

@@ -20,7 +20,6 @@ from foveal.ops.cv.borders import (
 )
 from foveal.ops.cv.framing import with_ring
 from foveal.ops.cv.pixels import channel_count, resized_like
-from foveal.ops.cv.sizes import has_sizes
 from foveal.ops.roles import Image
 
 LONGEST_SIDE = 1023
@@ -57,7 +56,7 @@ class Bordered:
     def require_room(self, size: Sequence[int]) -> None:
         """Checks a whole window, so that an error does not speak of just one of its passes."""
         rule = one_of("border", self.border, (*EXTENDING_BORDERS, "valid"))
-        if rule == "valid" and has_sizes(self.image):
+        if rule == "valid":
             require(
                 all(n >= least for n, least in zip(self.image.sizes, size, strict=False)),
                 f'with border="valid", the image must be at least {size[0]} x {size[1]}, '

@@ -11,7 +11,6 @@ from foveal.ir.collectives import SummedArea
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops.cv.pixels import require_image, result_type, widen
-from foveal.ops.cv.rearranging import toggle_channel_axis
 from foveal.ops.cv.totals import extremes, power_sums
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
@@ -26,7 +25,7 @@ Moments: TypeAlias = Callable[..., tuple[Expr, Expr]]
 
 def only_plane(x: Image) -> Image:
     """An image of one channel, without its channel axis if it has one."""
-    return x if x.rank == 2 else toggle_channel_axis(x)
+    return x if x.rank == 2 else stage(x.shape[:2], lambda y, u: x[y, u, 0])
 
 
 @operator

@@ -16,7 +16,7 @@ from foveal.ir.arithmetic import cast, clamp, const, equal, multiply_add, op, se
 from foveal.ir.expr import Axis, Expr, Extent
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor, reduce_over, repeat, stage
-from foveal.ops.arguments import Pair, integer, pair, require, require_plain
+from foveal.ops.arguments import Pair, pair, require, require_plain, size
 from foveal.ops.cv.framing import with_ring
 from foveal.ops.cv.interpolation import index_and_fraction
 from foveal.ops.cv.pixels import require_image, require_same_shape, widen
@@ -110,8 +110,7 @@ def _check(
     require_same_shape(**lists)
     limits = [("levels", levels, MOST_LEVELS), ("iterations", iterations, MOST_ITERATIONS)]
     for name, given, most in limits:
-        if not isinstance(given, Expr):
-            require(integer(name, given, 1) <= most, f"{name} must be at most {most}, not {given}")
+        require(size(name, given, 1) <= most, f"{name} must be at most {most}, not {given}")
 
 
 def _plane(tensor: Tensor, axis: int = 2) -> Tensor:

@@ -136,9 +136,7 @@ def transpose(x: Image) -> Image:
 
 def _result_size(x: Image, height: Extent | None, width: Extent | None) -> tuple[Extent, Extent]:
     def extent(name: str, given: Extent | None, default: Extent) -> Extent:
-        if given is None:
-            return default
-        return given if isinstance(given, Expr) else side(name, given)
+        return default if given is None else side(name, given)
 
     return extent("height", height, x.shape[0]), extent("width", width, x.shape[1])
 
