@@ -1,7 +1,5 @@
 """Image operators are traced over symbols of their own, so their kernels serve every size."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 import pytest

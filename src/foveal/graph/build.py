@@ -81,7 +81,7 @@ def _input(
         return None
     if operator.roles[name] is Role.SCALAR:
         return _scalar(name, argument)
-    if name not in operator.sequence_parameters:
+    if not operator.parameters[name].is_sequence:
         return as_value(argument, peer, name)
     if not isinstance(argument, list | tuple):
         raise InputError(f"{name} must be a list of arrays, not {argument!r:.60}")
@@ -113,7 +113,7 @@ def _peer_types(operator: AnyOperator, arguments: dict[str, Any]) -> Iterator[DT
     """The types that a plain number could adopt. A condition lends none."""
     for name in operator.tensor_parameters:
         argument = arguments[name]
-        if name == "condition":
+        if operator.roles[name] is Role.CONDITION:
             continue
         if isinstance(argument, (Value, HasValue)):
             value = as_value(argument)

@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from foveal.core.errors import InputError
+from foveal.core.forks import cached_without_lock
 from foveal.ir.tensor import Tensor, stage
 from foveal.ir.traverse import is_computed
-from foveal.ops.roles import WEIGHT_NAMES, Role, roles_of
+from foveal.ops.roles import WEIGHT_NAMES, Parameter, Role, parameters_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
@@ -23,7 +24,8 @@ _serials = itertools.count()
 class Operator(Generic[Parameters, Result]):
     """One definition, from which come the result's type, its reference value and its kernels.
 
-    The annotation of each parameter gives its `Role`.
+    The annotation of each parameter gives its `Role`. Annotations are read at first use, since a
+    process uses few of the operators that it imports.
     """
 
     def __init__(
@@ -36,24 +38,45 @@ class Operator(Generic[Parameters, Result]):
         self.name = definition.__name__
         self.serial = next(_serials)
         """Tells it from other operators of the same name."""
-        self.signature = inspect.signature(definition)
-        self.roles = roles_of(self.signature)
-        self.tensor_parameters = tuple(name for name, role in self.roles.items() if role.is_input)
-        annotations = {name: str(p.annotation) for name, p in self.signature.parameters.items()}
-        self.sequence_parameters = {
-            n for n in self.tensor_parameters if "Sequence" in annotations[n]
-        }
-        self.attributes = tuple(name for name in self.roles if name not in self.tensor_parameters)
-        self.plain_tensors = {
-            name for name in self.tensor_parameters if self.roles[name] is not Role.SCALAR
-        } - self.sequence_parameters
-        """The parameters that take one tensor, as it is."""
-        self.takes_any_size = not {Role.IMAGE, Role.ROWS}.isdisjoint(self.roles.values())
-        """Whether one kernel serves every size. Its definition then sees run-time extents."""
-        self.weight_parameters = WEIGHT_NAMES.intersection(
-            () if self.takes_any_size else self.tensor_parameters
-        )
         self._defaults = functools.cache(self._check_call)
+
+    @cached_without_lock
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition)
+
+    @cached_without_lock
+    def parameters(self) -> dict[str, Parameter]:
+        return parameters_of(self.definition)
+
+    @cached_without_lock
+    def roles(self) -> dict[str, Role]:
+        return {name: each.role for name, each in self.parameters.items()}
+
+    @cached_without_lock
+    def tensor_parameters(self) -> tuple[str, ...]:
+        return tuple(name for name, role in self.roles.items() if role.is_input)
+
+    @cached_without_lock
+    def attributes(self) -> tuple[str, ...]:
+        return tuple(name for name, role in self.roles.items() if not role.is_input)
+
+    @cached_without_lock
+    def plain_tensors(self) -> set[str]:
+        """The parameters that take one tensor, as it is."""
+        return {
+            name
+            for name, (role, is_sequence) in self.parameters.items()
+            if role.is_input and role is not Role.SCALAR and not is_sequence
+        }
+
+    @cached_without_lock
+    def takes_any_size(self) -> bool:
+        """Whether it works on images or lists, so that one kernel serves every size."""
+        return any(role.run_time_axes for role in self.roles.values())
+
+    @cached_without_lock
+    def weight_parameters(self) -> frozenset[str]:
+        return WEIGHT_NAMES.intersection(() if self.takes_any_size else self.tensor_parameters)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """Uses this operator within the definition of another."""

@@ -6,21 +6,22 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from foveal.core.dtypes import as_array
 from foveal.core.errors import InputError
+from foveal.core.forks import cached_without_lock
 from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
-from foveal.ops.roles import Role, roles_of
+from foveal.ops.roles import Role, parameters_of
 from foveal.runtime.dispatcher import Dispatcher
 from foveal.runtime.family import Family
 from foveal.runtime.generalisation import Generalisation
 from foveal.runtime.guards import Observer
-from foveal.runtime.jit import Jitted
+from foveal.runtime.jit import Jitted, Keys
 from foveal.runtime.options import Options
 from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import Arguments, Recording
@@ -31,11 +32,11 @@ from foveal.runtime.templates import Template
 from foveal.runtime.trace import Binding, Trace, planned
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
-Image: TypeAlias = Traced
-Rows: TypeAlias = Traced
-Tensor: TypeAlias = Traced
-Scalar: TypeAlias = Traced | float
-Extent: TypeAlias = int
+Image: TypeAlias = Annotated[Traced, Role.IMAGE]
+Rows: TypeAlias = Annotated[Traced, Role.ROWS]
+Tensor: TypeAlias = Annotated[Traced, Role.TENSOR]
+Scalar: TypeAlias = Annotated[Traced | float, Role.SCALAR]
+Extent: TypeAlias = Annotated[int, Role.EXTENT]
 
 
 def _adding_a_node(operator: AnyOperator) -> Callable[..., Any]:
@@ -94,30 +95,44 @@ class Direct(Jitted):
         inputs: Converter = as_input,
         **special: Converter,
     ) -> None:
-        if isinstance(wrapped, Operator):
-            function, inputs = (
-                _adding_a_node(wrapped),
-                inputs if wrapped.takes_any_size else _as_given,
-            )
-        else:
-            function = _checking_its_call(wrapped)
-        super().__init__(function, {})
-        self._operator_called = wrapped if isinstance(wrapped, Operator) else None
-        self._converters: dict[int | str, tuple[str, Converter]] = {}
-        varying: list[int | str] = []
-        sizes: list[int | str] = []
-        for place, (name, role) in enumerate(roles_of(inspect.signature(function)).items()):
-            usual = (
-                as_scalar if role is Role.SCALAR else inputs if role.is_input else plain_attribute
-            )
-            self._converters[place] = self._converters[name] = name, special.get(name, usual)
-            varying += (place, name) if role.is_input else ()
-            sizes += (place, name) if role is Role.EXTENT else ()
+        self._operator_called = called = wrapped if isinstance(wrapped, Operator) else None
+        super().__init__(_adding_a_node(called) if called else _checking_its_call(wrapped), {})
+        self._inputs, self._special = inputs, special
         self._prepared_plain = functools.lru_cache(typed=True)(self._prepared)
-        self._prepared_arrays = frozenset(
-            key for key, (_, converter) in self._converters.items() if converter is not inputs
+
+    @cached_without_lock
+    def _parameters(self) -> dict[int | str, tuple[str, Role]]:
+        """The name and the role of each parameter, by its position and by its name."""
+        operator = self._operator_called
+        given = operator.parameters if operator else parameters_of(self._function)
+        return {
+            key: (name, each.role)
+            for place, (name, each) in enumerate(given.items())
+            for key in (place, name)
+        }
+
+    @cached_without_lock
+    def _keys(self) -> Keys:
+        parameters = self._parameters.items()
+        return Keys(
+            prepared={
+                key
+                for key, (name, role) in parameters
+                if name in self._special or role is Role.SCALAR or not role.is_input
+            },
+            guarded={key for key, (_, role) in parameters if role.is_input},
+            sizes={key for key, (_, role) in parameters if role is Role.EXTENT},
         )
-        self._guarded_keys, self._size_keys = frozenset(varying), frozenset(sizes)
+
+    def _converter(self, name: str, role: Role) -> Converter:
+        if name in self._special:
+            return self._special[name]
+        if not role.is_input:
+            return plain_attribute
+        if role is Role.SCALAR:
+            return as_scalar
+        is_layer = self._operator_called and not self._operator_called.takes_any_size
+        return _as_given if is_layer else self._inputs
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return self._call(args, kwargs, out)
@@ -199,9 +214,9 @@ class Direct(Jitted):
         return Store.of(arguments.fingerprint(operator, module, name, room), options)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
-        name, convert = self._converters.get(key) or (str(key), plain_attribute)
+        name, role = self._parameters.get(key) or (str(key), Role.ATTRIBUTE)
         try:
-            return convert(name, given)
+            return self._converter(name, role)(name, given)
         except InputError as error:
             raise InputError(f"{self._function.__name__}: {error}") from None
 

@@ -10,7 +10,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import borrowed
-from foveal.core.forks import delaying_forks
+from foveal.core.forks import cached_without_lock, delaying_forks
 from foveal.core.interrupts import setting
 from foveal.core.weak import WeakValues, when_freed
 from foveal.graph.build import as_value, captured
@@ -58,6 +58,17 @@ _INSTANCE = "the instance at"
 """Stands before an instance's address in a form. Text goes by its own, so no argument is this."""
 
 
+class Keys(NamedTuple):
+    """The positions and names of the parameters whose arguments get some special treatment."""
+
+    prepared: Container[int | str] = ()
+    """Those at which an array of two or more axes still needs `Jitted._prepared`."""
+    guarded: Container[int | str] | None = None
+    """Those whose floats and objects are left to the guards, unless all are."""
+    sizes: Container[int | str] = ()
+    """Those whose integers are dimensions of the call, such as the width of a result."""
+
+
 class Jitted(Wrapper):
     """A function that runs as fused kernels. Inside another one, it joins the outer trace."""
 
@@ -78,15 +89,13 @@ class Jitted(Wrapper):
         self._replays: Replays | None = None
         self._replay_forgetters: list[Callable[[], None]] = []
         """For the callbacks of instances that were met before there were replays."""
-        self._prepared_arrays: Container[int | str] = ()
-        """The positions and names at which an array of two or more axes still needs `_prepared`."""
-        self._guarded_keys: Container[int | str] | None = None
-        """Those whose floats and objects are left to the guards, unless all are."""
-        self._size_keys: Container[int | str] = ()
-        """Those whose integers are dimensions of the call, such as the width of a result."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
         """`_prepared` for what cannot change, so that it may remember its answers."""
         Options().updated(**given)
+
+    @cached_without_lock
+    def _keys(self) -> Keys:
+        return Keys()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, None)
@@ -223,7 +232,7 @@ class Jitted(Wrapper):
                 prepared = self._prepared_plain(key, given)
                 given = given if type(prepared) is kind is float else prepared
                 kind = type(given)
-            elif kind is not np.ndarray or given.ndim < 2 or key in self._prepared_arrays:
+            elif kind is not np.ndarray or given.ndim < 2 or key in self._keys.prepared:
                 own = given if kind in _OWN_TYPES else map_leaves(given, borrowed)
                 kind = type(given := self._prepared(key, own))
             if kind is np.ndarray:
@@ -235,7 +244,7 @@ class Jitted(Wrapper):
                 arrays.append(given)
                 parts += given.memory, given.shape, given.dtype.num
             else:
-                keys = self._guarded_keys
+                keys = self._keys.guarded
                 others = guarded if keys is None or key in keys else None
                 parts.append(tree_signature(given, functools.partial(describe, arrays, others)))
         return tuple(parts)
@@ -331,7 +340,7 @@ class Jitted(Wrapper):
         """With `convert` applied to each argument that is a size."""
 
         def converted(key: int | str, given: Any) -> Any:
-            return convert(given) if key in self._size_keys and type(given) is int else given
+            return convert(given) if key in self._keys.sizes and type(given) is int else given
 
         named = {name: converted(name, given) for name, given in tree[1].items()}
         return tuple(itertools.starmap(converted, enumerate(tree[0]))), named
@@ -356,7 +365,7 @@ class Jitted(Wrapper):
 
     def _generalisation(self, tree: _Tree, fixed: Sequence[int | None]) -> Generalisation:
         """That of the calls whose signatures differ from this one's only in their open extents."""
-        (args, kwargs), keys = tree, self._guarded_keys
+        (args, kwargs), keys = tree, self._keys.guarded
         owner = self._is_method and identity_of(args)
         parts: list[Hashable] = [current_options().key, owner, *kwargs, (*fixed,)]
         keyed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]

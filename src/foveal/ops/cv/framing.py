@@ -7,13 +7,13 @@ from typing import Any
 
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import equal, select, within
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import integers, require
 from foveal.ops.cv.borders import Border, BorderValue, Extended
 from foveal.ops.cv.pixels import require_image, resized_like
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image
+from foveal.ops.roles import Extent, Image
 
 
 def _ring(size: Any) -> tuple[int, ...]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.arithmetic import cast, clamp
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops.cv.borders import BorderValue, Extended
 from foveal.ops.cv.pixels import resized_like
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image, Rows
+from foveal.ops.roles import Extent, Image, Rows
 
 
 @operator

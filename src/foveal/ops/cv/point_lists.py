@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from foveal.ir.collectives import Compaction
-from foveal.ir.expr import Extent
 from foveal.ir.tensor import Tensor
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image
+from foveal.ops.roles import Extent, Image
 
 
 @operator

@@ -13,7 +13,7 @@ import numpy as np
 
 from foveal.core.dtypes import BOOL, FLOAT32, INT32, UINT8
 from foveal.ir.arithmetic import cast, clamp, const, equal, multiply_add, op, select
-from foveal.ir.expr import Axis, Expr, Extent
+from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor, reduce_over, repeat, stage
 from foveal.ops.arguments import Pair, pair, require, require_plain, size
@@ -22,7 +22,7 @@ from foveal.ops.cv.interpolation import index_and_fraction
 from foveal.ops.cv.pixels import require_image, require_same_shape, widen
 from foveal.ops.cv.pyramids import pyramid_down
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image, Rows, Scalar
+from foveal.ops.roles import Extent, Image, Rows, Scalar
 
 LARGEST_WINDOW = 255
 MOST_LEVELS = 12

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import FLOAT32, FLOAT64, INT32
 from foveal.ir.arithmetic import cast, equal, round_half_even, select
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, one_of, require
 from foveal.ops.cv.borders import Border, BorderValue, Extended
@@ -25,7 +25,7 @@ from foveal.ops.cv.pixels import (
     resized_like,
 )
 from foveal.ops.definition import operator
-from foveal.ops.roles import Image, Rows
+from foveal.ops.roles import Extent, Image, Rows
 
 _Matrix: TypeAlias = Sequence[Sequence[Expr]]
 

@@ -13,6 +13,7 @@ from foveal.ops import codes
 from foveal.ops.arguments import require, require_plain
 from foveal.ops.definition import pointwise_operator
 from foveal.ops.indexing import pointwise
+from foveal.ops.roles import Condition
 
 Binary = Callable[[Expr, Expr], Expr]
 
@@ -282,7 +283,7 @@ def negative(x: Tensor) -> Tensor:
 
 
 @pointwise_operator
-def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def where(condition: Condition, a: Tensor, b: Tensor) -> Tensor:
     """`a` where `condition` is true, else `b`. Codes must share their type and quantization."""
     require_plain("condition", condition)
     if a.quantization and (a.dtype, a.quantization) == (b.dtype, b.quantization):
