@@ -1,11 +1,15 @@
 """Nodes that are alike share their definition, and constants their contents; no others do."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 import foveal as fv
 from foveal import nn
 from foveal.graph.build import apply, make_node
+from foveal.graph.definitions import RECENT_DEFINITIONS
 from foveal.graph.graph import constant
 from foveal.ops.nn import elementwise, movement
 
@@ -31,6 +35,25 @@ def test_attributes_that_only_compare_equal_are_told_apart(one, other):
 
     assert definition(one) is definition(one)
     assert definition(one) is not definition(other)
+
+
+def test_attributes_whose_hashes_collide_each_share_their_own_definition():
+    assert hash(-1) == hash(-2)
+    nodes = [make_node(movement.concatenate, [WEIGHTS] * 2, axis) for axis in (-1, -2, -1, -2)]
+    assert [node.output.shape for node in nodes[:2]] == [(10, 40), (20, 20)]
+    assert [node.definition for node in nodes[:2]] == [node.definition for node in nodes[2:]]
+
+
+def test_a_definition_lasts_while_a_node_uses_it_and_little_longer():
+    def reshaped(extent):
+        return make_node(movement.reshape, np.zeros((extent, 3, 7), np.int16), (-1,))
+
+    kept, dropped = reshaped(1), weakref.ref(reshaped(2).definition)
+    for extent in range(RECENT_DEFINITIONS):
+        reshaped(3 + extent)
+    gc.collect()
+    assert dropped() is None
+    assert reshaped(1).definition is kept.definition
 
 
 @pytest.mark.parametrize("scales", [([1, 2], [10, 20]), ([1.000001], [1.000004])])

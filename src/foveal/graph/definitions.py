@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from foveal.core.forks import cached_without_lock
 from foveal.core.limits import Limits, limits_in_force, require_room
 from foveal.core.types import TensorType
+from foveal.core.weak import InternTable
 from foveal.graph.access import Access, analyse
 from foveal.graph.arguments import spelling, with_inputs
 from foveal.graph.body import Body
@@ -25,7 +25,7 @@ from foveal.ir.traverse import is_computed
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.type_rules import TYPE_RULES
 
-MOST_DEFINITIONS = 2048
+RECENT_DEFINITIONS = 256
 DIGEST_BYTES = 16
 
 
@@ -48,7 +48,7 @@ class Definition:
         key: Hashable | None,
         space: ShapeSpace | None,
     ) -> None:
-        self.operator, self.arguments, self._key = operator, arguments, key
+        self.operator, self.arguments, self.key = operator, arguments, key
         self._input_types, self._space = input_types, space
         self.is_symbolic = space is not None
         """Whether a `Dim` is among its arguments or the extents of its inputs."""
@@ -128,7 +128,7 @@ class Definition:
     @cached_without_lock
     def digest(self) -> bytes:
         """The same when it is defined again, so folded weights are found without keeping it."""
-        spelled = repr(self._key).encode() if self._key else os.urandom(DIGEST_BYTES)
+        spelled = repr(self.key).encode() if self.key else os.urandom(DIGEST_BYTES)
         return hashlib.blake2b(spelled, digest_size=DIGEST_BYTES).digest()
 
 
@@ -146,8 +146,10 @@ def _key_of(given: TensorType) -> Hashable:
     return (*map(key_of, given.shape), *given[1:]) if is_symbolic(given.shape) else given
 
 
-_recent: OrderedDict[Hashable, Definition] = OrderedDict()
-"""Those without symbols that were used last. The others last as long as their trace."""
+_in_use: InternTable[int, Definition] = InternTable()
+"""Those without symbols, while something holds them. The others last as long as their trace."""
+_recent: deque[Definition] = deque(maxlen=RECENT_DEFINITIONS)
+"""Holds the last that were used. To keep all that passes replace would burden the collector."""
 
 
 def define(
@@ -171,11 +173,11 @@ def define(
     if space:
         found: Definition = space.memo.get(key) or space.memo.setdefault(key, make(key))
         return found
-    found = _recent.get(key) or _recent.setdefault(key, make(key))
-    with suppress(KeyError):  # Another thread may have just dropped it.
-        _recent.move_to_end(key)
-    if len(_recent) > MOST_DEFINITIONS:
-        _recent.popitem(last=False)
+    # The table takes only plain keys, so definitions whose keys collide lie in consecutive slots.
+    slot = hash(key)
+    while (found := _in_use.get(slot) or _in_use.setdefault(slot, make(key))).key != key:
+        slot += 1
+    _recent.append(found)
     return found
 
 
