@@ -12,13 +12,14 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.prefetching import with_prefetching
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
 from foveal.backends.lowering.axes import ceil_divide, fused, power_of_two_below, run_together
-from foveal.backends.lowering.contraction import Contraction, Tile
+from foveal.backends.lowering.contraction import Contraction, Tile, Tiled
+from foveal.backends.lowering.schedule import ALWAYS
 from foveal.backends.lowering.summation import LONGEST_GEMM_RUN
-from foveal.backends.lowering.writes import emit, placed
+from foveal.backends.lowering.writes import Write, emit, placed, run_reductions
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_index, known, volume
-from foveal.ir.traverse import likely
+from foveal.ir.traverse import likely, substitute_all
 
 NARROWEST_DOT_PRODUCT = 4
 """Lanes."""
@@ -68,14 +69,7 @@ class TileNest:
         self.cost = volume(axis.extent for axis in self.axes) * _cost_of_one(contraction, tile)
 
     def emit_tile(self, builder: Builder, position: Mapping[Axis, Expr]) -> None:
-        tiled = self._tiled
-        if tiled.narrow_writes is None:
-            emit(builder, placed(tiled.writes, position), LONGEST_GEMM_RUN)
-            return
-        with builder.if_(self._fills_a_vector):
-            emit(builder, placed(tiled.writes, position), LONGEST_GEMM_RUN)
-        with builder.else_():
-            emit(builder, placed(tiled.narrow_writes, position), LONGEST_GEMM_RUN)
+        emit_tile(builder, self._tiled, position, self._fills_a_vector)
 
     def emit_all(self, builder: Builder) -> None:
         with ExitStack() as loops:
@@ -83,6 +77,24 @@ class TileNest:
                 axis: loops.enter_context(builder.loop(0, axis.extent)) for axis in self.axes
             }
             self.emit_tile(builder, position)
+
+
+def emit_tile(
+    builder: Builder, tiled: Tiled, position: Mapping[Axis, Expr], fills_a_vector: Expr = ALWAYS
+) -> None:
+    """The loops that fill a tile's accumulators, and then its epilogue."""
+    totals = run_reductions(builder, substitute_all(tiled.sums, position), LONGEST_GEMM_RUN)
+
+    def store(epilogue: Write) -> None:
+        emit(builder, tiled.stores(placed([epilogue], position)[0], totals))
+
+    if tiled.narrow_epilogue is None:
+        store(tiled.epilogue)
+        return
+    with builder.if_(fills_a_vector):
+        store(tiled.epilogue)
+    with builder.else_():
+        store(tiled.narrow_epilogue)
 
 
 def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> Contraction:

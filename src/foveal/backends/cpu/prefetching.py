@@ -28,7 +28,7 @@ FEWEST_BYTES = 2**16
 def with_prefetching(tiled: Tiled) -> Tiled:
     """For tiles that visit a panel one after the other. Each fetches its share of the next."""
     tiles = likely(tiled.row_block.extent)
-    for total in find(Reduce, tiled.writes[0].value):
+    for total in find(Reduce, tiled.sums[0]):
         extents = [axis.extent for axis in total.axes]
         for weights in find(Load, total.term):
             step = stride(weights.args[0], total.axes[-1])
@@ -41,11 +41,9 @@ def with_prefetching(tiled: Tiled) -> Tiled:
                 step, tiles
             )
             hinted = Op(PREFETCHING, (weights, (steps - done) * step + fetched), weights.dtype)
-            first, *others = tiled.writes
-            value = replace(first.value, {total: replace(total, {weights: hinted})})
-            return dataclasses.replace(
-                tiled, writes=[dataclasses.replace(first, value=value), *others]
-            )
+            first, *others = tiled.sums
+            first = replace(first, {total: replace(total, {weights: hinted})})
+            return dataclasses.replace(tiled, sums=[first, *others])
     return tiled
 
 

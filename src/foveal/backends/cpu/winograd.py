@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
-from foveal.backends.cpu.contraction import best_tile
+from foveal.backends.cpu.contraction import best_tile, emit_tile
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.prefetching import with_prefetching
 from foveal.backends.cpu.target import Target
@@ -319,8 +319,7 @@ class _Tiles:
         with ExitStack() as loops:
             for axis in moving((self._point, tiled.column_block, tiled.row_block)):
                 loops.enter_context(self._builder.loop(0, ends.get(axis, axis.extent), axis))
-            writes = placed(with_prefetching(tiled).writes, {self._panel: panel})
-            emit(self._builder, writes, LONGEST_GEMM_RUN)
+            emit_tile(self._builder, with_prefetching(tiled), {self._panel: panel})
 
     def _transform_products(self, corner: Position, panel: Expr, direct: _DirectSums) -> None:
         builder, product, form = self._builder, self._product, self._form

@@ -7,6 +7,7 @@ last axis. Those are the columns; the axes that only `left` depends on are the r
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,14 +21,14 @@ from foveal.backends.lowering.stages import (
     reads_only_constants,
     tabulated,
 )
-from foveal.backends.lowering.writes import Write, expressions_of, placed, unrolled
+from foveal.backends.lowering.writes import Write, expressions_of, placed, points, unrolled
 from foveal.core.dtypes import INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, maximum, select, splat
 from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, Var
 from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
-from foveal.ir.traverse import find, likely, replace, substitute, walk
+from foveal.ir.traverse import find, likely, replace, substitute, substitute_all, walk
 
 FEWEST_COLUMNS_PER_GROUP = 4
 FEWEST_ROWS_TO_PACK_AT_RUN_TIME = 4
@@ -46,14 +47,29 @@ class Tile:
 
 @dataclass(frozen=True)
 class Tiled:
-    """The writes of one tile, which is chosen by the batch axes, a row block and a column block."""
+    """One register tile, which is chosen by the batch axes, a row block and a column block."""
 
     batch: Sequence[Axis]
     row_block: Axis
     column_block: Axis
-    writes: Sequence[Write]
-    narrow_writes: Sequence[Write] | None
-    """To take their place when a run-time number of columns does not fill a vector."""
+    sides: tuple[Axis, Axis]
+    """The tile's rows and its vectors. The second stays in registers as the first streams past."""
+    sums: Sequence[Expr]
+    """The reduction of each accumulator, in row-major order along `sides`."""
+    total: Var
+    epilogue: Write
+    """What is stored at a position along `sides`, whose accumulator is `total`."""
+    narrow_epilogue: Write | None
+    """Takes its place when a run-time number of columns does not fill a vector."""
+
+    def stores(self, epilogue: Write, totals: Sequence[Expr]) -> list[Write]:
+        """A copy of `epilogue` for each accumulator."""
+        outer, inner = self.sides
+        places = itertools.product(points([outer]), unrolled([epilogue], inner))
+        return [
+            placed([write], {**point, self.total: total})[0]
+            for (point, write), total in zip(places, totals, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -173,15 +189,20 @@ class Contraction:
 
         row_block, row_values = self._rows_of_tiles(tile, row)
 
-        def tile_at(place: Expr) -> list[Write]:
-            writes = placed(placed([self.write], {self.column: place}), {self.total: total})
-            writes = placed(writes, row_values)
-            writes = placed(writes, {lane: lane_numbers(tile.lanes)})
-            # The shorter side of the tile stays in registers while the longer streams past it.
-            return unrolled(writes, *sorted((row, vector), key=lambda axis: -known(axis.extent)))
+        values = {**row_values, lane: lane_numbers(tile.lanes)}
+        outer, inner = sorted((row, vector), key=lambda axis: -known(axis.extent))
+        sums = [total := substitute(total, values)]
+        for side in (inner, outer):
+            sums = [each for point in points([side]) for each in substitute_all(sums, point)]
+        accumulator = Var("total", total.dtype, total.bounds, total.lanes)
 
-        narrow = None if safe_column is column else tile_at(safe_column)
-        return Tiled(self.batch, row_block, column_block, tile_at(column), narrow)
+        def epilogue_at(place: Expr) -> Write:
+            own = {self.column: substitute(place, values), self.total: accumulator}
+            return placed([self.write], own | row_values)[0]
+
+        narrow = None if safe_column is column else epilogue_at(safe_column)
+        chosen_by = self.batch, row_block, column_block
+        return Tiled(*chosen_by, (outer, inner), sums, accumulator, epilogue_at(column), narrow)
 
     @cached_property
     def _row_runs(self) -> tuple[list[Axis], dict[Axis, Expr]]:

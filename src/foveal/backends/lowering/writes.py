@@ -111,11 +111,11 @@ def run_reductions(
     a register tile out of unrolled writes.
     """
     by_axes: dict[tuple[Axis, ...], list[Reduce]] = {}
-    for node in outermost_reductions(exprs):
-        by_axes.setdefault(node.axes, []).append(node)
     totals: dict[Expr, Expr] = {}
     for fold in outside_reductions(*exprs):
-        if isinstance(fold, Repeat) and fold not in totals:
+        if isinstance(fold, Reduce):
+            by_axes.setdefault(fold.axes, []).append(fold)
+        elif isinstance(fold, Repeat) and fold not in totals:
             totals.update(_run_repeat(builder, fold))
     for axes, group in by_axes.items():
         initials = run_reductions(builder, [each.initial for each in group])
