@@ -60,21 +60,30 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     rejoined = _rejoin_quotient_and_remainder(terms)
     if rejoined:
         return weighted_sum(rejoined, offset)
-    kept = [item for item in terms.items() if item[1]]
-    if not kept:
+    ranked = [(-abs(w), term.serial, term, w) for term, w in terms.items() if w]
+    if not ranked:
         return Const(offset, INDEX)
-    if len(kept) == 1 and kept[0][1] == 1 and not offset:
-        return kept[0][0]
-    if len(kept) > 1:
-        kept.sort(key=lambda item: (-abs(item[1]), item[0].serial))
-    args, weights = zip(*kept, strict=True)
-    return Linear(args, weights, offset)
+    ranked.sort()
+    _, _, args, weights = zip(*ranked, strict=True)
+    return _canonical_sum(args, weights, offset)
+
+
+def _canonical_sum(args: tuple[Expr, ...], weights: tuple[int, ...], offset: int) -> Expr:
+    """A sum of terms that are already simplified and in order."""
+    if offset == 0 and weights == (1,):
+        return args[0]
+    return Linear(args, weights, offset) if args else Const(offset, INDEX)
+
+
+def without_term(index: Linear, place: int) -> Expr:
+    args, weights = (each[:place] + each[place + 1 :] for each in (index.args, index.weights))
+    return _canonical_sum(args, weights, index.offset)
 
 
 def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:
     """Turns n * (x // n) + x % n back into x, which is what makes a reshape free."""
     for term, weight in terms.items():
-        if type(term) is not Op or not weight:
+        if type(term) is not Op or term.name not in ("rem", "mul") or not weight:
             continue
         if parts := division_parts(term, "rem"):
             whole, divisor = parts
@@ -158,6 +167,7 @@ def _common_step(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     return None
 
 
+@functools.lru_cache(maxsize=64)
 def quotient(index: Expr, divisor: int) -> Expr:
     """`index // divisor`, for a positive divisor."""
     if divisor == 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeGuard, TypeVar
 
@@ -37,8 +36,6 @@ from foveal.ir.tensor import Collective, Joined, Stage, Tensor, load, position_o
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
 
-_args_of = operator.attrgetter("args")
-
 
 def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
     """Each node of an acyclic graph once, after its children."""
@@ -61,8 +58,24 @@ def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]])
             yield node
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    return postorder(roots, _args_of)
+def walk(*roots: Expr) -> list[Expr]:
+    """Each node once, after its operands. It is `postorder`, without the cost of callbacks."""
+    done: dict[Expr, None] = {}
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in done:
+                if node.args:
+                    path.append((node, siblings))
+                    siblings = iter(node.args)
+                    break
+                done[node] = None
+        else:
+            if not path:
+                return list(done)
+            node, siblings = path.pop()
+            done[node] = None
 
 
 def outside_reductions(*roots: Expr) -> Iterator[Expr]:
@@ -116,9 +129,9 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """`node` with other arguments, simplified."""
     if args == node.args:
         return node
-    if isinstance(node, Op):
-        return _rebuild_operation(node, args)
     match node:
+        case Op():
+            return _rebuild_operation(node, args)
         case Linear():
             return index.weighted_sum(zip(args, node.weights, strict=True), node.offset)
         case Load():

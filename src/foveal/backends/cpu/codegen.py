@@ -75,7 +75,7 @@ class _LlvmEmitter(Emitter):
         )
 
     def _define(self, instruction: str) -> str:
-        name = f"%{self.fresh()}"
+        name = self.fresh("%v")
         self.line(f"{name} = {instruction}")
         return name
 
@@ -103,24 +103,22 @@ class _LlvmEmitter(Emitter):
             return access, address_of(access.args[0]) + distance
         if isinstance(node, MaskedLoad):
             return node.args
-        operands = super().operands(node)
-        is_gather = isinstance(node, Load) and self.first_offset(node) is None
-        if not (is_gather and operands == node.args):
-            return operands
+        if not isinstance(node, Load) or self.first_offset(node) is not None:
+            return super().operands(node)
         offsets, _ = in_order(node.args[0])
         if (listed := listed_offsets(offsets)) is not None:
             return address_of(listed.args[0]), offsets - varying_part(offsets)
         return (offsets,)
 
     def spell(self, node: Expr, operands: list[str]) -> str:
-        kind = type_of(node.dtype, node.lanes)
-        if isinstance(node, Var):
-            return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if isinstance(node, Op) and node.name == PREFETCHING:
             self._prefetch(tensors_read(node.args[0])[0], operands[1])
             return operands[0]
-        if not isinstance(node, Load):
+        if not isinstance(node, (Var, Load)):
             return self._instructions.spell(node, operands)
+        kind = type_of(node.dtype, node.lanes)
+        if isinstance(node, Var):
+            return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if isinstance(node, MaskedLoad):
             return self._masked_load(node, *operands)
         if self.first_offset(node) is not None:

@@ -15,7 +15,7 @@ from foveal.ir.arithmetic import cast, clamp, join_lanes, splat, split_lanes
 from foveal.ir.borders import RARE_REMAINDER
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import DOT_S8_S8, DOT_S16_S16, DOT_U8_S8
-from foveal.ir.operations import ANY, FLOAT, INTEGER, OTHER, Operation, declare
+from foveal.ir.operations import ANY, FLOAT, INTEGER, OPERATIONS, OTHER, Operation, declare
 
 _FLOAT_INSTRUCTIONS = {
     "add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg",
@@ -153,7 +153,8 @@ class Instructions:
             return _a_register_at_a_time(node, self._target.lanes(INT32))
         if node.name in ("min", "max") and node.dtype.is_float and self._target.is_x86:
             return intrinsics.expand_extreme(node)
-        return None if self._has_instruction(node) else intrinsics.expand(node)
+        expansion = OPERATIONS[node.name].expansion
+        return expansion(node) if expansion and not self._has_instruction(node) else None
 
     def _rounded_to_integer(self, value: Expr) -> Expr | None:
         """In one instruction, which on Arm takes exactly one register of float32."""
@@ -174,6 +175,8 @@ class Instructions:
 
     def spell(self, node: Expr, operands: list[str]) -> str:
         match node:
+            case Op():
+                return self._operation(node, operands)
             case Const():
                 return _literal(node)
             case Ramp():
@@ -182,10 +185,8 @@ class Instructions:
                 return self._shuffle(node, operands)
             case Packed():
                 return self._packed(node, operands[0])
-            case Cast():
-                return self._cast(node, operands[0])
-        assert isinstance(node, Op)
-        return self._operation(node, operands)
+        assert isinstance(node, Cast)
+        return self._cast(node, operands[0])
 
     def _cast(self, node: Cast, operand: str) -> str:
         source, target = node.args[0].dtype, node.dtype

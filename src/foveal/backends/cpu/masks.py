@@ -20,6 +20,8 @@ class MaskedLoad(Load):
 def as_masked_load(access: Load) -> Expr | None:
     """For lanes that would be consecutive but for a clamp. Those beyond it repeat its limit."""
     (offset,), tensor = access.args, access.tensor
+    if offset.lanes == 1:
+        return None
     vectors = [(term, weight) for term, weight in split(offset)[0].items() if term.lanes > 1]
     if len(vectors) != 1 or access.dtype is not tensor.dtype or access.dtype is INDEX:
         return None

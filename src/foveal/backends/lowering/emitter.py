@@ -8,7 +8,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
 from foveal.backends.lowering.vectors import consecutive_from, first_offset
@@ -23,7 +22,8 @@ IN_MEMORY = {BOOL: UINT8, FLOAT16: UINT16}
 _NOTHING: frozenset[Var | Tensor] = frozenset()
 
 
-class _Computed(NamedTuple):
+@dataclass(slots=True)
+class _Computed:
     text: str
     depth: int
     """The scope that holds its instructions."""
@@ -56,7 +56,6 @@ class Emitter(ABC):
         self._destination = self._scopes[0]
         self._computed: dict[Expr, _Computed] = {}
         self._watchers: dict[Var | Tensor, list[Expr]] = {}
-        self._simpler = functools.cache(self._simplified)
         self.first_offset = functools.cache(first_offset)
         self.mutables: dict[Var, str] = {}
 
@@ -136,62 +135,64 @@ class Emitter(ABC):
     def value(self, root: Expr) -> str:
         """The spelling of `root`, after emitting whatever it still needs."""
         known = self._computed
-        path: list[tuple[Expr, Sequence[Expr], Iterator[Expr]]] = []
+        if found := known.get(root):
+            return found.text
+        path: list[tuple[Expr, Expr | None, Sequence[Expr], Iterator[Expr]]] = []
         siblings = iter((root,))
         while True:
             for node in siblings:
                 if node not in known:
-                    operands = self.operands(node)
-                    path.append((node, operands, siblings))
+                    simpler = self._simplified(node) if node.args else None
+                    operands = self.operands(node) if simpler is None else (simpler,)
+                    path.append((node, simpler, operands, siblings))
                     siblings = iter(operands)
                     break
             else:
                 if not path:
                     return known[root].text
-                node, operands, siblings = path.pop()
-                if node not in known:
+                node, simpler, operands, siblings = path.pop()
+                if node in known:
+                    continue
+                if type(node) is Linear:
+                    simpler = self._as_additions(node)
+                if simpler is None:
                     self._remember(node, self._compute(node, operands))
+                else:
+                    self.value(simpler := splat(simpler, node.lanes))
+                    self._remember(node, known[simpler])
 
     def operands(self, node: Expr) -> Sequence[Expr]:
         """What must be spelled before the node."""
-        if isinstance(node, Linear):
-            return node.args
-        if (simpler := self._simpler(node)) is not None:
-            return (simpler,)
-        if isinstance(node, Load):
-            first = self.first_offset(node)
-            return node.args if first is None else (first,)
-        if isinstance(node, Op) and node.lanes > 1:
-            return [splat(arg, node.lanes) for arg in node.args]
+        if type(node) is Op and (lanes := node.lanes) > 1:
+            return [arg if arg.lanes == lanes else splat(arg, lanes) for arg in node.args]
+        if isinstance(node, Load) and (first := self.first_offset(node)) is not None:
+            return (first,)
         return node.args
 
     def _compute(self, node: Expr, needed: Sequence[Expr]) -> _Computed:
-        simpler = self._as_additions(node) if isinstance(node, Linear) else self._simpler(node)
-        if simpler is not None:
-            simpler = splat(simpler, node.lanes)
-            self.value(simpler)
-            return self._computed[simpler]
-        operands = []
-        depth, watches = self._scopes[-1].floor, _NOTHING
-        for operand in needed:
-            text, own_depth, own_watches = self._computed[operand]
-            operands.append(text)
-            depth = max(depth, own_depth)
-            if own_watches:
-                watches = watches | own_watches if watches else own_watches
+        """Spells the node in the outermost scope that its operands and its loads allow."""
+        scope, operands = self._scopes[-1], []
+        depth, watches = scope.floor, _NOTHING
+        for operand in map(self._computed.__getitem__, needed):
+            operands.append(operand.text)
+            if operand.depth > depth:
+                depth = operand.depth
+            if operand.watches:
+                watches = watches | operand.watches if watches else operand.watches
+        depth += depth + 1 == scope.shortcut
         if isinstance(node, Var):
             watches = frozenset({node})
-        elif isinstance(node, Load) and node.tensor in self.kernel.written:
-            watches |= {node.tensor}
-        depth += depth + 1 == self._scopes[-1].shortcut
-        if isinstance(node, Load) and node.lanes > 1 and not _is_always_inside(node):
-            # The shortcut's test may be all that keeps it inside its tensor.
-            depth = max(depth, self._scopes[-1].shortcut)
+        elif isinstance(node, Load):
+            if node.tensor in self.kernel.written:
+                watches |= {node.tensor}
+            if depth < scope.shortcut and node.lanes > 1 and not _is_always_inside(node):
+                # The shortcut's test may be all that keeps it inside its tensor.
+                depth = scope.shortcut
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]
         text = self.spell(node, operands)
-        self._destination = self._scopes[-1]
+        self._destination = scope
         return _Computed(text, depth, watches)
 
     def _simplified(self, node: Expr) -> Expr | None:

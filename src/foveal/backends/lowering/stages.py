@@ -69,11 +69,19 @@ def is_in_step(access: Load, reader: Stage) -> bool:
     return access.args == reader.position and access.tensor.shape == reader.shape
 
 
+_absorbed: WeakKeys[Stage, Expr] = WeakKeys()
+
+
 def absorb(stage: Stage) -> Expr:
     """The stage's element, with its producers inlined as far as one reduction, and no further.
 
     What that reduction reads is left as it is, for the template to decide.
     """
+    known = _absorbed.get(stage)
+    return _absorbed.setdefault(stage, _absorb(stage)) if known is None else known
+
+
+def _absorb(stage: Stage) -> Expr:
     body = after_reductions(stage, stage.body)
     in_step = [a for a in find(Load, body) if is_in_step(a, stage) and reduces(a.tensor)]
     if not in_step or find(Reduce, body):

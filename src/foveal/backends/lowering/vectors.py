@@ -9,7 +9,7 @@ from foveal.backends.lowering.axes import Blocks, lane_numbers, power_of_two_bel
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.ir.arithmetic import fold_lanes, op, shuffle, splat
 from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Ramp, Reduce
-from foveal.ir.index import as_extent, as_index, known, split, weighted_sum
+from foveal.ir.index import as_extent, as_index, known, split, weighted_sum, without_term
 from foveal.ir.tensor import Tensor, load, reduce_over
 from foveal.ir.traverse import find, replace, substitute
 
@@ -32,10 +32,10 @@ def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
         return offset
     if not isinstance(offset, Linear):
         return as_index(0) if isinstance(offset, Ramp) and step == 1 else None
-    terms = list(zip(offset.args, offset.weights, strict=True))
-    scalars = [item for item in terms if item[0].lanes == 1]
-    is_ramp = len(scalars) + 1 == len(terms) and (Ramp(offset.lanes), step) in terms
-    return weighted_sum(scalars, offset.offset) if is_ramp else None
+    varying = [place for place, term in enumerate(offset.args) if term.lanes > 1]
+    is_ramp = len(varying) == 1 and type(offset.args[varying[0]]) is Ramp
+    is_even = is_ramp and offset.weights[varying[0]] == step
+    return without_term(offset, varying[0]) if is_even else None
 
 
 def varying_part(offset: Expr) -> Expr:
