@@ -102,6 +102,22 @@ def test_a_batch_is_symbolic_once_it_has_changed(work, make):
     assert set().union(*run([7, 1, 3, 40])) == {"record"}
 
 
+def test_a_last_axis_is_symbolic_once_it_has_changed(work):
+    function, found = fv.jit(lambda x: nn.sum(x[..., 1:] * 2, 1)), []
+    for x in (sample((2, 3, length)) for length in [5, 8, 40, 2, 17]):
+        assert_close(function(x), (x[..., 1:] * 2).sum(axis=1))
+        found.append(work() - {"compile"})
+    assert found == [{"record", "plan"}, {"plan"}, set(), set(), set()]
+
+
+def test_each_count_of_channels_has_a_program_for_every_size(work):
+    function = fv.jit(lambda x: cv.box_blur(~x[..., ::-1], 3) // 2)
+    for number, size in enumerate(SIZES):
+        for x in (image(*size, channels) for channels in (3, 4, 2)):
+            assert_same(function(x), cv2.blur(~x[..., ::-1], (3, 3)) // 2)
+            assert bool(work()) == (number == 0)
+
+
 def test_a_batch_passes_through_a_model(work):
     model = fv.load(dense_model(free_axes=[0])[0])
     function = fv.jit(lambda x: model(x * 2) + 1)
@@ -177,7 +193,8 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_functions_over_random_shapes(seed):
+@pytest.mark.parametrize("rank", [2, 3])
+def test_random_functions_over_random_shapes(rank, seed):
     random = np.random.default_rng(seed)
     steps = [STEPS[number] for number in random.integers(len(STEPS), size=4)]
 
@@ -187,6 +204,6 @@ def test_random_functions_over_random_shapes(seed):
         return x
 
     jitted = fv.jit(function, backends="reference" if seed % 4 else "cpu")
-    for shape in random.integers(0, 7, (8, 2)).tolist():
+    for shape in random.integers(0, 7, (8, rank)).tolist():
         x = random.integers(-9, 9, shape, np.int32)
         assert_same(jitted(x), function(x))

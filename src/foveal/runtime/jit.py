@@ -360,8 +360,8 @@ class Jitted(Wrapper):
         return observer_of(self._function, guarded, self._weights.is_constant)
 
     def _open_axes(self, shapes: Sequence[Sequence[int]]) -> list[bool]:
-        """Whether one program may serve several values of each extent. Channels stay fixed."""
-        return [axis < max(len(shape) - 1, 2) for shape in shapes for axis in range(len(shape))]
+        """Whether one program may serve several values of each extent, if its operators allow."""
+        return [True for shape in shapes for _ in shape]
 
     def _generalisation(self, tree: _Tree, fixed: Sequence[int | None]) -> Generalisation:
         """That of the calls whose signatures differ from this one's only in their open extents."""
