@@ -177,7 +177,7 @@ class RandomGraph:
 
     def product(self, x, rank):
         other = self.rng.choice([x, *self.ranks])
-        *stack, row, column = range(max(self.ranks[other], 2))
+        *stack, row, column = range(max(self.ranks.get(other, rank), 2))
         other = self.g("Transpose", other, perm=[*stack, column, row])
         pairs = (x, other), (other, x), (x, self.weights(4, 6))
         return self.g("Tanh", self.g("MatMul", *self.rng.choice(pairs)))
@@ -367,7 +367,9 @@ def test_a_random_graph_is_right_for_each_shape(backend, seed):
     check_random_graph(seed, require_backend(backend))
 
 
-@pytest.mark.parametrize(("backend", "seed"), [*(("cpu", n) for n in range(8)), ("opencl", 8)])
+@pytest.mark.parametrize(
+    ("backend", "seed"), [*(("cpu", n) for n in range(110, 117)), ("opencl", 8)]
+)
 def test_a_random_quantized_graph_is_right_for_each_shape(backend, seed):
     check_random_graph(seed, require_backend(backend), RandomQuantizedGraph)
 

@@ -107,6 +107,6 @@ def guard_function(space: ShapeSpace) -> ShapeFunction:
             tests.append(writer.do("eq", own, writer.dimension(symbol.leader)))
         else:
             tests += writer.do("le", zero, own), writer.do("le", own, largest)
-    for relation, formula in without_implied(space.guards):
-        tests.append(writer.do(relation, zero, writer.value(formula)))
+    for guard in without_implied(space.guards):
+        tests.append(writer.do(guard.relation, *map(writer.value, guard.sides())))
     return writer.function(tests)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
 
 from foveal.ir.expr import Expr
-from foveal.ir.index import split
+from foveal.ir.index import split, weighted_sum
 from foveal.ir.shapes.unknown import Unknown
 
 Relation: TypeAlias = Literal["le", "eq", "ne"]
@@ -18,6 +19,15 @@ class Guard(NamedTuple):
 
     relation: Relation
     formula: Expr
+
+    def sides(self) -> tuple[Expr, Expr]:
+        """The operands of the same condition, written so as to take the least arithmetic."""
+        terms, offset = split(self.formula)
+        common = (self.relation == "le" and math.gcd(*terms.values())) or 1
+        offset //= common
+        left = ((term, -weight // common) for term, weight in terms.items() if weight < 0)
+        right = ((term, weight // common) for term, weight in terms.items() if weight > 0)
+        return weighted_sum(left, max(-offset, 0)), weighted_sum(right, max(offset, 0))
 
 
 def without_implied(guards: Collection[Guard]) -> list[Guard]:

@@ -10,7 +10,7 @@ from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import within
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
-from foveal.ir.shapes import certainly_equal, is_symbolic, larger
+from foveal.ir.shapes import certainly_equal, certainly_same_shape, is_symbolic, larger
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
 from foveal.ops.arguments import (
@@ -138,10 +138,8 @@ def _margin(width: int | Sequence[int]) -> tuple[int, int]:
 
 def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Tensor:
     axes = list(zip(x.sizes, margins, strict=True))
-    require(
-        all(all(certainly_equal(each, 0) for each in margin) or n for n, margin in axes),
-        "an empty axis cannot be continued",
-    )
+    widened = [(n, margin) for n, margin in axes if not certainly_same_shape(margin, (0, 0))]
+    require(all(n or not any(margin) for n, margin in widened), "an empty axis cannot be continued")
 
     def element(*position: Expr) -> Expr:
         steps = zip(position, axes, strict=True)
