@@ -21,6 +21,7 @@ from foveal.graph.network import Key
 Build: TypeAlias = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Build)
 
+_CALLS_KEPT = 16
 _ACCEPTED_FOR: dict[Any, Any] = {
     bool: int,
     int: int,
@@ -33,6 +34,7 @@ _ACCEPTED_FOR: dict[Any, Any] = {
 class Converter:
     def __init__(self, function: Build) -> None:
         self._function = function
+        self._check_call = functools.lru_cache(_CALLS_KEPT)(self._require_arguments)
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -64,11 +66,15 @@ class Converter:
         for name, value in attributes.items():
             if not _is_of_type(value, parameters[name].annotation):
                 raise ModelError(f"its attribute {name!r} cannot be {value!r:.40}")
+        self._check_call(len(inputs), *given)
+        return functools.partial(self._function, **given)
+
+    def _require_arguments(self, input_count: int, *names: str) -> None:
+        """Raises unless so many inputs and these attributes give each parameter one value."""
         try:
-            self._signature.bind(*inputs, **given)
+            self._signature.bind(*range(input_count), **dict.fromkeys(names))
         except TypeError as error:
             raise ModelError(str(error)) from None
-        return functools.partial(self._function, **given)
 
     def _surplus(self, inputs: Sequence[Key | None]) -> list[str]:
         """The inputs that have no parameter. Raises if one that is needed is absent."""
