@@ -86,7 +86,13 @@ class Value:
     def data(self) -> Array:
         """The contents of a constant, in any layout, computed on first use."""
         assert self.is_constant
-        for value in postorder([self], Value._awaited) if self._data is None else ():
+        if self._data is not None:
+            return self._data
+        for value in postorder([self], Value._inputs_for_origin):
+            if not value._origin and (node := value.producer):
+                recipe = b"".join([node.definition.digest, *map(_origin, node.inputs)])
+                value._origin = _digest(recipe, b"result %d" % node.outputs.index(value))
+        for value in postorder([self], Value._awaited):
             if value._data is None and (node := value.producer):
                 node.unchecked_indices()
                 arrays = {tensor: source.data for source, tensor in node.placeholders.items()}
@@ -97,6 +103,10 @@ class Value:
                 _folded.setdefault(value._origin, value._data)
         assert self._data is not None
         return self._data
+
+    def _inputs_for_origin(self) -> Sequence[Value]:
+        """The inputs from which its origin is yet to be found. Most constants never need one."""
+        return self.producer.inputs if self.producer and not self._origin else ()
 
     def _awaited(self) -> Sequence[Value]:
         if self._data is None and (found := _folded.get(self._origin)) is not None:
@@ -157,10 +167,6 @@ class Node:
         self.is_static: bool = all(map(_is_static, inputs))
         self.is_constant: bool = not definition.is_symbolic and all(map(_is_constant, inputs))
         self.outputs = tuple([Value(each, self) for each in definition.types])
-        if self.is_constant:
-            recipe = b"".join([definition.digest, *map(_origin, inputs)])
-            for number, output in enumerate(self.outputs):
-                output._origin = _digest(recipe, b"result %d" % number)
 
     @property
     def arguments(self) -> dict[str, Any]:
