@@ -46,13 +46,14 @@ def wait_until(condition):
 def test_it_makes_the_same_object_code_as_this_process():
     [program] = fv.jit(new_function()[0], backends="cpu").programs(X)
     launches = [launch for step in program.steps for launch in step.schedule.launches]
-    process = CompilerProcess(compiler_for(launches[0].target).machine)
+    compiler = compiler_for(launches[0].target)
+    process = CompilerProcess(compiler.machine)
     with process.stopping():
         process.start()
         for number, launch in enumerate(launches):
             process.submit(str(number), launch.source)
         wait_until(lambda: len(process.finished) == len(launches))
-    assert list(process.finished.values()) == [launch.code.binary.code for launch in launches]
+    assert list(process.finished.values()) == [compiler.object_code(x.source) for x in launches]
 
 
 def test_its_code_is_used_and_it_is_gone_afterwards(children, monkeypatch):

@@ -127,7 +127,7 @@ def raw(contents):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="its pool is made of POSIX semaphores")
 def test_one_lowered_segment_runs_on_raw_buffers_at_any_shape_and_thread_count(monkeypatch):
-    layout, objects, held = segments.lower(perceptrons_segment(monkeypatch))
+    layout, objects, held = segments.lower(perceptrons_segment(monkeypatch), host_target(), 1)
     functions = [compiler_for(host_target()).link(each) for each in objects]
     constants = [raw(each.contents.tobytes()) for each in held]
     addresses = [each.address for each in functions], list(map(ctypes.addressof, constants))
@@ -156,7 +156,7 @@ def test_a_segment_is_lowered_for_any_processor_without_linking(name, elf_machin
     monkeypatch.setattr(placement, "open_backend", lambda *_: chosen)
     segment = perceptrons_segment(monkeypatch)
     monkeypatch.delattr(native, "_linker")
-    layout, objects, constants = segments.lower(segment)
+    layout, objects, constants = segments.lower(segment, chosen._templates.target, 1)
     assert objects and all(each.code[:4] == b"\x7fELF" for each in objects)
     assert {each.code[18] for each in objects} == {elf_machine}
     assert set(rows_of(layout.table.words)[:, StepField.FUNCTION]) == set(range(len(objects)))

@@ -72,8 +72,7 @@ def new_start(backend="cpu"):
         patch.setattr(Node, "__init__", noting("trace", Node.__init__))
         patch.setattr(Program, "__init__", noting("plan", Program.__init__))
         patch.setattr(Assembly, "network", noting("read", Assembly.network))
-        launches = property(noting("lower", KernelSchedule.launches.fget))
-        patch.setattr(KernelSchedule, "launches", launches)
+        patch.setattr(KernelSchedule, "lower", noting("lower", KernelSchedule.lower))
         yield done
     if origins["compiled"] > before:
         done.add("compile")

@@ -193,7 +193,7 @@ def test_a_full_disk_leaves_no_part_of_an_entry(entry_folder):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert all(Entries.open().read(path.name) is not None for path in entry_folder.iterdir())
-    assert start() == STAGES - {"compile"}
+    assert start() == STAGES - {"lower", "compile"}
     assert not start()
 
 

@@ -22,7 +22,6 @@ from formats.onnx_builder import Builder
 
 import foveal as fv
 from foveal.backends.cpu import compiling
-from foveal.backends.protocol import Segment
 from foveal.backends.records import tuning_records
 from foveal.cache import keys
 from foveal.core import progress
@@ -104,7 +103,7 @@ def test_other_weights_in_the_same_file_are_noticed(tmp_path):
 
 def test_other_external_weights_are_noticed(tmp_path):
     path, files = tmp_path / "model.onnx", set()
-    for seed, needed in [(0, STAGES), (1, STAGES - {"compile"}), (0, {"read"})]:
+    for seed, needed in [(0, STAGES), (1, STAGES - {"lower", "compile"}), (0, {"read"})]:
         content, expected = dense_model(seed)
         (tmp_path / "weights").unlink(missing_ok=True)
         outside = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
@@ -123,7 +122,7 @@ def test_other_options_have_programs_of_their_own(options):
     fv.load(MODEL)(X)
     with new_start() as done:
         fv.load(MODEL, **options)(X)
-    assert {"trace", "lower"} <= done
+    assert {"trace", "plan"} <= done
 
 
 def test_a_stored_model_is_still_held_to_the_limits():
@@ -232,15 +231,17 @@ def test_a_cold_start_shows_its_progress_on_a_terminal(is_terminal, monkeypatch)
 
 def test_progress_counts_what_is_compiled_and_compiled_kernels_are_not_sent_out(monkeypatch):
     [program] = fv.jit(lambda x: fv.nn.softmax(x @ X.T + 0.125) @ X).programs(X)
-    segment = Segment([(step.group, step.schedule) for step in program.steps], (), ())
-    counted = []
+    schedules, counted = [step.schedule for step in program.steps], []
+
+    def compiled():
+        return compiling.compile_bodies(schedules, schedules[0].launches[0].target, 1)
 
     def advance():
-        counted.append(all(each.is_compiled for each in segment.steps[len(counted)][1].launches))
+        counted.append(compiling._compiled.get(schedules[len(counted)]).uncompiled)
 
     monkeypatch.setattr(compiling, "progress", lambda *_: nullcontext(advance))
-    kernels = compiling.compile_kernels(segment)
-    assert counted == [True] * len(segment.steps)
+    bodies = compiled()
+    assert counted == [[]] * len(schedules)
     counted.clear()
     monkeypatch.setattr(compiling.CompilerProcess, "submit", None)
-    assert compiling.compile_kernels(segment) == kernels
+    assert compiled() == bodies

@@ -40,29 +40,27 @@ def _key(identity: str, kernels: tuple[str, ...]) -> str:
     return key_for("binary", identity, sorted(kernels))
 
 
-def is_cached(identity: str, kernels: tuple[str, ...]) -> bool:
-    entries = Entries.open()
-    return bool(entries and entries.read(_key(identity, kernels)) is not None)
-
-
-def cached(
+def restored(
     identity: str,
     kernels: tuple[str, ...],
     load: Callable[[Binary], OwnLoaded],
-    build: Callable[[], OwnLoaded],
     counts: Counter[str] = origins,
-) -> OwnLoaded:
-    """Loads the cache's binary. If there is none, or the device refuses it, builds another."""
+) -> OwnLoaded | None:
+    """The cache's binary, loaded, unless there is none or the device refuses it."""
     entries = Entries.open()
-    key = _key(identity, kernels) if entries else ""
-    if entries and (code := entries.read(key)) is not None:
+    if entries and (code := entries.read(_key(identity, kernels))) is not None:
         with suppress(DeviceError):
             loaded = load(Binary(identity, kernels, code.tobytes()))
             counts["found"] += len(kernels)
             return loaded
-    built = build()
-    counts["compiled"] += len(kernels)
-    if entries:
+    return None
+
+
+def stored(built: OwnLoaded, counts: Counter[str] = origins) -> OwnLoaded:
+    """Puts newly compiled kernels in the cache, and returns them."""
+    counts["compiled"] += len(built.kernels)
+    if entries := Entries.open():
         with suppress(DeviceError):
-            entries.write([built.binary.code], key)
+            identity, kernels, code = built.binary
+            entries.write([code], _key(identity, kernels))
     return built

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from foveal.graph.body import Binding, Body
 from foveal.graph.compositions import Composition, Source
 from foveal.graph.graph import Value, constant
-from foveal.graph.weights import Weights, blank_for, have_same_contents
+from foveal.graph.weights import Weights, blank_for, have_same_contents, is_compiled_in
 from foveal.ir.expr import Dimension, Expr, Extent, Var
 from foveal.ir.index import as_extent, as_index
 from foveal.ir.tensor import Blank, Table, Tensor
@@ -23,7 +23,7 @@ def _are_same(table: Table, other: Table) -> bool:
 
 
 class _SharedBody:
-    """One body for groups with one key. It has a blank for each table in which they differ."""
+    """One body for groups with one key. A layer's has a blank for all but its tiniest tables."""
 
     def __init__(self, groups: Sequence[Composition]) -> None:
         first = groups[0]
@@ -45,7 +45,7 @@ class _SharedBody:
             return Tensor(shape, source.value.dtype, source.value.quantization, pitch)
 
         self._tables = [
-            column[0] if all(_are_same(column[0], each) for each in column) else blank_for(column)
+            column[0] if first.is_chain or is_compiled_in(column[0]) else blank_for(column)
             for column in zip(*(group.tables for group in groups), strict=True)
         ]
         tables = iter(self._tables)

@@ -18,9 +18,13 @@ _TELLING_ELEMENTS = 16
 """Different weights nearly always differ within this many."""
 
 
+def is_compiled_in(table: Table) -> bool:
+    return table.data.size <= MOST_ELEMENTS_COMPILED_IN
+
+
 def kind_of(table: Table) -> Hashable:
     """Equal for tables that one blank can stand for, with little loss of what is known of them."""
-    if table.data.size <= MOST_ELEMENTS_COMPILED_IN:
+    if is_compiled_in(table):
         return table.data.tobytes()
     if not table.dtype.is_integer:
         return table.order

@@ -61,9 +61,9 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     if rejoined:
         return weighted_sum(rejoined, offset)
     ranked = [(-abs(w), term.serial, term, w) for term, w in terms.items() if w]
+    ranked.sort()
     if not ranked:
         return Const(offset, INDEX)
-    ranked.sort()
     _, _, args, weights = zip(*ranked, strict=True)
     return _canonical_sum(args, weights, offset)
 
@@ -76,8 +76,9 @@ def _canonical_sum(args: tuple[Expr, ...], weights: tuple[int, ...], offset: int
 
 
 def without_term(index: Linear, place: int) -> Expr:
-    args, weights = (each[:place] + each[place + 1 :] for each in (index.args, index.weights))
-    return _canonical_sum(args, weights, index.offset)
+    args, weights = list(index.args), list(index.weights)
+    del args[place], weights[place]
+    return _canonical_sum(tuple(args), tuple(weights), index.offset)
 
 
 def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, int]] | None:

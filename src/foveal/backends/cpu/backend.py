@@ -79,4 +79,4 @@ class CpuBackend:
         return is_worth_grouping(block, self._templates.target)
 
     def compile(self, segment: Segment[KernelSchedule[CpuLaunch]]) -> CpuExecutable:
-        return CpuExecutable(segment, pool_of(self._threads))
+        return CpuExecutable(segment, self._templates.target, pool_of(self._threads))

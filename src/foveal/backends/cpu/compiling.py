@@ -5,77 +5,85 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from foveal.backends.binaries import Binary
+from foveal.backends.cpu.compiled_bodies import BodyEntry, CompiledBody
 from foveal.backends.cpu.compiler_process import CompilerProcess
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import compiler_for
+from foveal.backends.cpu.native import Compiler, compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.schedule import KernelSchedule
-from foveal.backends.protocol import Segment
-from foveal.cache.keys import name_for
 from foveal.core.machine import usable_cores
 from foveal.core.progress import progress
+from foveal.core.weak import WeakKeys
 
 CHARACTERS_WORTH_A_PROCESS = 100_000
 """LLVM takes longer over this much source than another process takes to start."""
 
+USUAL_CHARACTERS_PER_BODY = 10_000
 
-def compile_kernels(segment: Segment[KernelSchedule[CpuLaunch]]) -> list[Binary]:
-    """The object code of each launch, in order. None of it is linked."""
-    schedules = [schedule for _, schedule in segment.steps]
-    if not (first := next((launch for each in schedules for launch in each.launches), None)):
-        return []
-    backlog = _Backlog(first.target)
-    unfinished: deque[Sequence[CpuLaunch]] = deque()
+_compiled: WeakKeys[KernelSchedule[CpuLaunch], CompiledBody] = WeakKeys()
+
+
+def compile_bodies(
+    schedules: Sequence[KernelSchedule[CpuLaunch]], target: Target, threads: int
+) -> list[CompiledBody]:
+    """Each schedule's kernels, from memory, from the cache or compiled. None is linked."""
+    compiler, unlowered = compiler_for(target), dict[KernelSchedule[CpuLaunch], BodyEntry]()
+    for schedule in dict.fromkeys(schedules):
+        if _compiled.get(schedule) is None:
+            if found := (entry := BodyEntry(schedule.body, compiler)).read(threads):
+                _compiled.setdefault(schedule, found)
+            else:
+                unlowered[schedule] = entry
+    backlog, bodies, unfinished = _Backlog(compiler), [], deque[CompiledBody]()
 
     def report() -> None:
-        while unfinished and all(launch.is_compiled for launch in unfinished[0]):
+        backlog.collect_finished()
+        while unfinished and not unfinished[0].uncompiled:
             unfinished.popleft()
             advance()
 
     with progress("Compiling", len(schedules)) as advance, backlog.process.stopping():
         for schedule in schedules:
-            unfinished.append(launches := schedule.launches)
-            for launch in launches:
-                backlog.add(launch)
-            backlog.collect_finished()
+            if (body := _compiled.get(schedule)) is None:
+                body = _compiled.setdefault(schedule, CompiledBody.lowered(schedule))
+                unlowered.pop(schedule).write(body)
+            backlog.add(body, bodies_to_come=len(unlowered))
+            bodies.append(body)
+            unfinished.append(body)
             report()
         while backlog:
             backlog.compile_newest()
-            backlog.collect_finished()
             report()
     backlog.process.join()
-    return [launch.code.binary for each in schedules for launch in each.launches]
+    return bodies
 
 
 class _Backlog:
     """Kernels that wait for LLVM. The other process takes the oldest, and this one the newest."""
 
-    def __init__(self, target: Target) -> None:
-        self._compiler = compiler_for(target)
-        self.process = CompilerProcess(self._compiler.machine)
-        self._launches: dict[str, list[CpuLaunch]] = {}
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler, self.process = compiler, CompilerProcess(compiler.machine)
+        self._waiting: dict[str, list[CompiledBody]] = {}
         self._characters, self._is_shared = 0, False
 
     def __bool__(self) -> bool:
-        return bool(self._launches)
+        return bool(self._waiting)
 
-    def add(self, launch: CpuLaunch) -> None:
-        if launch.is_compiled:
-            return
-        name = name_for(launch.source)
-        if name in self._launches:
-            self._launches[name].append(launch)
-        elif self._compiler.has(name):
-            launch.compile()
-        else:
-            self._launches[name] = [launch]
-            self.process.submit(name, launch.source)
-            self._characters += len(launch.source)
-            self._share_if_worthwhile()
+    def add(self, body: CompiledBody, bodies_to_come: int) -> None:
+        for name in body.uncompiled:
+            if name in self._waiting:
+                self._waiting[name].append(body)
+            elif found := self._compiler.find(name):
+                body.code[name] = found
+            else:
+                self._waiting[name] = [body]
+                self.process.submit(name, body.sources[name])
+                self._characters += len(body.sources[name])
+                self._share_if_worthwhile(bodies_to_come)
 
-    def _share_if_worthwhile(self) -> None:
-        is_long = self._characters >= CHARACTERS_WORTH_A_PROCESS and len(self._launches) > 1
+    def _share_if_worthwhile(self, bodies_to_come: int) -> None:
+        expected = self._characters + bodies_to_come * USUAL_CHARACTERS_PER_BODY
+        is_long = expected >= CHARACTERS_WORTH_A_PROCESS and len(self._waiting) + bodies_to_come > 1
         if is_long and not self._is_shared:
             self._is_shared = True
             if usable_cores() > 1:
@@ -84,9 +92,14 @@ class _Backlog:
     def collect_finished(self) -> None:
         while self.process.finished:
             name, object_code = self.process.finished.popitem()
-            for launch in self._launches.pop(name, ()):
-                launch.compile(object_code)
+            if bodies := self._waiting.pop(name, None):
+                self._deliver(name, object_code, bodies)
 
     def compile_newest(self) -> None:
-        for launch in self._launches.popitem()[1]:
-            launch.compile()
+        name, bodies = self._waiting.popitem()
+        self._deliver(name, self._compiler.object_code(bodies[0].sources[name]), bodies)
+
+    def _deliver(self, name: str, object_code: bytes, bodies: Sequence[CompiledBody]) -> None:
+        function = self._compiler.add(name, object_code)
+        for body in bodies:
+            body.code[name] = function

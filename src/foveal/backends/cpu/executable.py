@@ -14,6 +14,7 @@ from foveal.backends.cpu.segments import lower
 from foveal.backends.cpu.slices import leader_of
 from foveal.backends.cpu.step_tables import rows_of
 from foveal.backends.cpu.steps import LinkedSteps, Steps
+from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.dtypes import Array
@@ -21,12 +22,12 @@ from foveal.core.interrupts import map_off_main_thread
 
 
 class CpuExecutable(Steps):
-    def __init__(self, segment: Segment[KernelSchedule[CpuLaunch]], pool: Pool) -> None:
-        self.segment, (layout, objects, held) = segment, lower(segment)
-        self._targets = [each.target for _, schedule in segment.steps for each in schedule.launches]
-        functions = map_off_main_thread(
-            lambda each: compiler_for(self._targets[0]).link(each), objects
-        )
+    def __init__(
+        self, segment: Segment[KernelSchedule[CpuLaunch]], target: Target, pool: Pool
+    ) -> None:
+        self.segment, self._target = segment, target
+        layout, objects, held = lower(segment, target, pool.threads)
+        functions = map_off_main_thread(compiler_for(target).link, objects)
         linked = LinkedSteps(layout, functions, [each.contents for each in held], pool, held)
         super().__init__(linked, segment.dimensions)
 
@@ -55,4 +56,4 @@ class CpuExecutable(Steps):
         # It brings `logging`, whose hooks complain if it is first imported while a fork waits.
         from foveal.backends.cpu.peaks import measure_peaks
 
-        return measure_peaks(self._targets[0], self._pool.threads)
+        return measure_peaks(self._target, self._pool.threads)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from foveal.backends.cpu.codegen import generate
-from foveal.backends.cpu.native import NativeFunction, compiler_for
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.thread_counts import ANY_THREAD_COUNT, ThreadCounts
 from foveal.backends.protocol import WinogradWork
@@ -38,15 +37,3 @@ class CpuLaunch:
     @cached_property
     def source(self) -> str:
         return generate(self.kernel, self.target)
-
-    @cached_property
-    def code(self) -> NativeFunction:
-        return compiler_for(self.target).compile(self.source)
-
-    def compile(self, object_code: bytes | None = None) -> None:
-        """Gets `code` now: from `object_code`, if the source has been compiled elsewhere."""
-        vars(self)["code"] = compiler_for(self.target).compile(self.source, object_code)
-
-    @property
-    def is_compiled(self) -> bool:
-        return "code" in vars(self)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-from foveal.backends.binaries import Binary, cached, is_cached, origins
+from foveal.backends.binaries import Binary, origins, restored, stored
 from foveal.backends.cpu.object_code import ENTRY, HAS_JITLINK, CodeGenerator, Machine
 from foveal.backends.cpu.target import Target
 from foveal.cache.keys import name_for
@@ -74,59 +74,50 @@ class Compiler:
         self._lock = threading.Lock()
 
     @off_main_thread
-    def _object_code(self, source: str) -> bytes:
-        return self._generator.object_code(source)
+    def object_code(self, source: str) -> bytes:
+        with self._lock:
+            return self._generator.object_code(source)
 
     @off_main_thread
     def assembly(self, source: str) -> str:
         with self._lock:
             return self._generator.assembly(source)
 
-    def has(self, name: str) -> bool:
-        """Whether that kernel is in memory or in the cache."""
-        return bool(self._loaded.get(name)) or is_cached(self.identity, (name,))
+    def find(self, name: str, counts: Counter[str] = origins) -> NativeFunction | None:
+        """The kernel of that name, if it is in memory or in the cache."""
+        found = self._loaded.get(name) or restored(self.identity, (name,), _checked, counts)
+        return found and self._loaded.setdefault(name, found)
 
-    def compile(self, source: str, object_code: bytes | None = None) -> NativeFunction:
-        """Links nothing. `object_code` is that of `source`, if it has been compiled elsewhere."""
-        return self._compile(name_for(source), lambda: object_code or self._object_code(source))
+    def add(self, name: str, object_code: bytes, counts: Counter[str] = origins) -> NativeFunction:
+        """Remembers and caches a kernel that has just been compiled, here or elsewhere."""
+        function = NativeFunction(Binary(self.identity, (name,), object_code))
+        return self._loaded.setdefault(name, stored(function, counts))
 
     def load(self, source: str) -> NativeFunction:
-        return self._linked(self.compile(source))
+        name = name_for(source)
+        return self._linked(self.find(name) or self.add(name, self.object_code(source)))
 
     def load_named(self, name: str, source: Callable[[], str]) -> NativeFunction:
         """For a source that `name` and Foveal's own code decide, and that is slow to write.
 
         It is no kernel, and so is not counted among their `origins`.
         """
-        return self._linked(self._compile(name, lambda: self._object_code(source()), Counter()))
+        found = self.find(name, Counter())
+        return self._linked(found or self.add(name, self.object_code(source()), Counter()))
 
     def link(self, binary: Binary) -> NativeFunction:
         """The target must be one that this process can run."""
 
-        def linked() -> NativeFunction:
-            """One that the linker refuses must not be remembered."""
-            (function := NativeFunction(binary))._link()
-            return function
-
-        return self._linked(self._once(binary.kernels[0], linked))
-
-    def _compile(
-        self, name: str, object_code: Callable[[], bytes], counts: Counter[str] = origins
-    ) -> NativeFunction:
-        def build() -> NativeFunction:
-            return NativeFunction(Binary(self.identity, (name,), object_code()))
-
-        return self._once(name, lambda: cached(self.identity, (name,), _checked, build, counts))
+        if (function := self._loaded.get(name := binary.kernels[0])) is None:
+            # One that the linker refuses must not be remembered.
+            function = self._loaded.setdefault(name, self._linked(NativeFunction(binary)))
+        return self._linked(function)
 
     def _linked(self, function: NativeFunction) -> NativeFunction:
         with self._lock:
             if not function.address:
                 function._link()
         return function
-
-    def _once(self, name: str, make: Callable[[], NativeFunction]) -> NativeFunction:
-        with self._lock:
-            return self._loaded.get(name) or self._loaded.setdefault(name, make())
 
 
 _numbers = itertools.count()

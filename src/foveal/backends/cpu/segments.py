@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from foveal.backends.binaries import Binary
-from foveal.backends.cpu.codegen import THREADS, scalar_arguments
-from foveal.backends.cpu.compiling import compile_kernels
+from foveal.backends.cpu.codegen import THREADS
+from foveal.backends.cpu.compiled_bodies import KernelInterface
+from foveal.backends.cpu.compiling import compile_bodies
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner_abi import ABSOLUTE, ARENA, FIRST_ARRAY
 from foveal.backends.cpu.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
 from foveal.backends.cpu.steps import Layout, aligned_copy
-from foveal.backends.cpu.target import CACHE_LINE
+from foveal.backends.cpu.target import CACHE_LINE, Target
 from foveal.backends.cpu.thread_counts import common_to
 from foveal.backends.lowering.constants import Constant, Constants
 from foveal.backends.lowering.schedule import KernelSchedule
@@ -22,7 +23,7 @@ from foveal.backends.protocol import Segment
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
-from foveal.ir.expr import Expr, Extent
+from foveal.ir.expr import Expr, Extent, Var
 from foveal.ir.index import as_index, is_multiple
 from foveal.ir.shapes import ShapeSpace, Unknown
 from foveal.ir.shapes.functions import shape_function
@@ -43,11 +44,13 @@ class Lowered(NamedTuple):
     constants: Sequence[Constant[Array]]
 
 
-def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
-    """Compiles for the target of the segment's schedules, which need not be this machine."""
-    binaries = compile_kernels(segment)
+def lower(segment: Segment[KernelSchedule[CpuLaunch]], target: Target, threads: int) -> Lowered:
+    """Compiles a segment that was planned for these. The target need not be this machine."""
+    bodies = compile_bodies([schedule for _, schedule in segment.steps], target, threads)
+    binaries = [body.code[each.launch.name].binary for body in bodies for each in body.kernels]
     numbers = {binary: number for number, binary in enumerate(dict.fromkeys(binaries))}
-    storage = plan_storage(segment, CACHE_LINE, {THREADS: _THREAD_COUNT})  # type: ignore[dict-item]
+    own: dict[Var, Any] = {THREADS: _THREAD_COUNT}
+    storage = plan_storage(segment, [body.kernels for body in bodies], CACHE_LINE, own)
     # The largest go first, so that the room it takes to pack them is used again by the rest.
     by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
     held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
@@ -61,7 +64,7 @@ def lower(segment: Segment[KernelSchedule[CpuLaunch]]) -> Lowered:
 
 def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
-    storage: Storage[CpuLaunch],
+    storage: Storage[KernelInterface],
     functions: Sequence[int],
     constants: Mapping[Home, int],
 ) -> Layout:
@@ -77,10 +80,12 @@ def _lay_out(
             tensor.pitch: gap_slots.get(value, ABSOLUTE)
             for tensor, value in bound.group.inputs.items()
         }
-        scalars = scalar_arguments(bound.launch.kernel)
         arguments = [
             *(places[home] for home in bound.homes),
-            *((pitches.get(scalar, ABSOLUTE), bound.formula(scalar)) for scalar in scalars),
+            *(
+                (pitches.get(scalar, ABSOLUTE), bound.formula(scalar))
+                for scalar in bound.launch.scalars
+            ),
         ]
         slots = [slot for slot, _ in arguments]
         steps.append(Step(function, slots, bound.launch.fewest_tasks_per_chunk))
@@ -98,7 +103,7 @@ def _lay_out(
 
 
 def _could_be_read_beyond(
-    arrays: Sequence[Value], storage: Storage[CpuLaunch]
+    arrays: Sequence[Value], storage: Storage[KernelInterface]
 ) -> dict[Home, Extent]:
     """The bytes of those that could be smaller than a word, and that a kernel could gather from."""
     outside = set(arrays)
@@ -106,12 +111,12 @@ def _could_be_read_beyond(
         home: bound.bytes_of(tensor)
         for bound in storage.launches
         for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
-        if home in outside and tensor.rank and tensor not in bound.launch.kernel.written
+        if home in outside and tensor.rank and tensor not in bound.launch.written
     }
     return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), WORD_BYTES)}
 
 
-def _is_read_in_step(value: Value, storage: Storage[CpuLaunch]) -> bool:
+def _is_read_in_step(value: Value, storage: Storage[KernelInterface]) -> bool:
     """Whether there is just one kernel, which reads each element before it writes the same one."""
     if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
         return False

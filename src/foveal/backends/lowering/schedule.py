@@ -15,7 +15,7 @@ from foveal.backends.protocol import Outline, WinogradWork
 from foveal.core.dtypes import BOOL, DType
 from foveal.graph.body import Body
 from foveal.ir.arithmetic import const
-from foveal.ir.expr import Expr
+from foveal.ir.expr import Expr, Extent
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Collective, Stage, Tensor
 from foveal.ir.traverse import is_computed, postorder, sources_of, walk
@@ -36,6 +36,7 @@ class Launch(Protocol):
 
 
 OwnLaunch = TypeVar("OwnLaunch", bound=Launch, covariant=True)
+Launched = TypeVar("Launched", covariant=True)
 
 
 ALWAYS: Expr = const(True, BOOL)
@@ -80,25 +81,35 @@ def without_template(body: Body, known: Container[type]) -> str | None:
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
 
 
-class _Lowered(NamedTuple, Generic[OwnLaunch]):
-    launch: OwnLaunch
-    operators: tuple[str, ...]
-    results: Sequence[Tensor]
-    cut: str | None
+class Scheduled(NamedTuple, Generic[Launched]):
+    """One kernel of a body, and when a call runs it."""
+
+    launch: Launched
+    result_shape: tuple[Extent, ...]
+    """That of what it stores. A call in which that is empty skips it."""
     condition: Expr = ALWAYS
+    """A call in which this is false skips it too."""
+    operators: tuple[str, ...] = ()
+    results: Sequence[Tensor] = ()
+    cut: str | None = None
 
 
 class KernelSchedule(Generic[OwnLaunch]):
     """Lowers only when asked for its kernels, which keeps a support query cheap."""
 
     def __init__(self, body: Body, templates: Templates[OwnLaunch]) -> None:
-        self._body, self._templates = body, templates
+        self.body, self._templates = body, templates
 
     @cached_property
-    def _lowered(self) -> list[_Lowered[OwnLaunch]]:
-        return list(self._lower_chain() if self._body.is_chain else self._lower_layer())
+    def kernels(self) -> list[Scheduled[OwnLaunch]]:
+        return self.lower()
 
-    def _lower_layer(self) -> Iterator[_Lowered[OwnLaunch]]:
+    def lower(self) -> list[Scheduled[OwnLaunch]]:
+        """The same as `kernels`, but the schedule does not keep them."""
+        known: list[Scheduled[OwnLaunch]] | None = vars(self).get("kernels")
+        return known or list(self._lower_chain() if self.body.is_chain else self._lower_layer())
+
+    def _lower_layer(self) -> Iterator[Scheduled[OwnLaunch]]:
         lowered: dict[Tensor, list[tuple[Version[OwnLaunch], Tensor]]] = {}
 
         def awaited(tensor: Tensor) -> list[Tensor]:
@@ -113,7 +124,7 @@ class KernelSchedule(Generic[OwnLaunch]):
             ]
             return [t for t in read if is_computed(t) and not is_constant(t) and 0 not in t.shape]
 
-        wanted = [tensor for tensor in self._body.outputs if 0 not in tensor.shape]
+        wanted = [tensor for tensor in self.body.outputs if 0 not in tensor.shape]
         order, needed = list(postorder(wanted, awaited)), dict.fromkeys(wanted, ALWAYS)
         for tensor in reversed(order):
             for version, _ in lowered[tensor]:
@@ -123,10 +134,10 @@ class KernelSchedule(Generic[OwnLaunch]):
         for tensor in order:
             for version, result in lowered[tensor]:
                 runs = needed[tensor] & version.condition
-                yield _Lowered(version.launch, self._body.operators, [result], None, runs)
+                yield Scheduled(version.launch, result.shape, runs, self.body.operators, [result])
 
-    def _lower_chain(self) -> Iterator[_Lowered[OwnLaunch]]:
-        units = partition(self._body.outputs, self._templates)
+    def _lower_chain(self) -> Iterator[Scheduled[OwnLaunch]]:
+        units = partition(self.body.outputs, self._templates)
         stored = {tensor for unit in units for tensor in unit.results}
         for unit in units:
             if isinstance(unit.work, Pipeline):
@@ -136,28 +147,18 @@ class KernelSchedule(Generic[OwnLaunch]):
             inside = postorder(
                 unit.results, lambda t: [s for s in sources_of(t) if s not in stored]
             )
-            operators = self._body.operators_of(inside)
+            operators = self.body.operators_of(inside)
             for launch in launches:
                 cut = unit.cut if launch is launches[-1] else None
-                yield _Lowered(launch, operators, unit.results, cut)
+                yield Scheduled(launch, unit.results[0].shape, ALWAYS, operators, unit.results, cut)
 
     @property
     def launches(self) -> list[OwnLaunch]:
-        return [each.launch for each in self._lowered]
-
-    @property
-    def results(self) -> list[Tensor]:
-        """For each launch, one of the tensors that it stores."""
-        return [each.results[0] for each in self._lowered]
-
-    @property
-    def conditions(self) -> list[Expr]:
-        """For each launch, whether a call needs it."""
-        return [each.condition for each in self._lowered]
+        return [each.launch for each in self.kernels]
 
     @property
     def outlines(self) -> list[Outline]:
         return [
             Outline(launch.source, operators, results, cut, launch.kernel, launch.winograd)
-            for launch, operators, results, cut, _ in self._lowered
+            for launch, _, _, operators, results, cut in self.kernels
         ]

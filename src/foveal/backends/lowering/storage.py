@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from foveal.backends.lowering.schedule import ALWAYS, KernelSchedule, OwnLaunch
+from foveal.backends.lowering.schedule import ALWAYS, Scheduled
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Segment
 from foveal.graph.graph import Value
@@ -23,17 +23,23 @@ Home: TypeAlias = Value | tuple[Group, Tensor]
 """What holds a tensor: a value of the graph, or else memory that only its group knows of."""
 
 
+class _HasArguments(Protocol):
+    @property
+    def arguments(self) -> Sequence[Tensor]: ...
+
+
+Caller = TypeVar("Caller", bound=_HasArguments, covariant=True)
+
+
 @dataclass(frozen=True)
-class Bound(Generic[OwnLaunch]):
+class Bound(Generic[Caller]):
     """A launch, with the homes of its arguments. Its numbers are formulas of the dimensions."""
 
-    launch: OwnLaunch
+    launch: Caller
     group: Group
     homes: Sequence[Home]
-    result: Tensor
-    """One of those that it stores."""
+    result_shape: tuple[Extent, ...]
     condition: Expr
-    """Whether a call needs it."""
     own: Mapping[Var, int]
     """The values of the back end's own variables."""
 
@@ -49,21 +55,22 @@ class Bound(Generic[OwnLaunch]):
 
     def unless_empty(self, count: Extent) -> Extent:
         """A number of tasks, or zero in a call that has no need of it, or nothing to store."""
-        has_work = self._has_elements(self.result)
-        has_work &= functools.reduce(Expr.__or__, map(self._has_elements, self.group.outputs))
+        shapes = (each.shape for each in self.group.outputs)
+        has_work = self._has_elements(self.result_shape)
+        has_work &= functools.reduce(Expr.__or__, map(self._has_elements, shapes))
         needed = self.formula(select(self.condition, as_index(count), 0))
         return as_extent(select(has_work, as_index(needed), 0))
 
-    def _has_elements(self, tensor: Tensor) -> Expr:
-        tests = (as_index(self.formula(extent)) > 0 for extent in tensor.shape)
+    def _has_elements(self, shape: Sequence[Extent]) -> Expr:
+        tests = (as_index(self.formula(extent)) > 0 for extent in shape)
         return functools.reduce(Expr.__and__, tests, ALWAYS)
 
 
 @dataclass(frozen=True)
-class Storage(Generic[OwnLaunch]):
+class Storage(Generic[Caller]):
     """A home is an input or output of the segment, a constant, or a block of the arena."""
 
-    launches: Sequence[Bound[OwnLaunch]]
+    launches: Sequence[Bound[Caller]]
     constants: Mapping[Home, Tensor]
     """Tables, and stages that read only those."""
     arena: Arena[Home]
@@ -72,19 +79,21 @@ class Storage(Generic[OwnLaunch]):
 
 
 def plan_storage(
-    segment: Segment[KernelSchedule[OwnLaunch]], alignment: int, extents: Mapping[Var, int]
-) -> Storage[OwnLaunch]:
-    """`extents` are the back end's own, beside those of each group."""
-    launches: list[Bound[OwnLaunch]] = []
+    segment: Segment[Any],
+    kernels: Sequence[Sequence[Scheduled[Caller]]],
+    alignment: int,
+    extents: Mapping[Var, int],
+) -> Storage[Caller]:
+    """`kernels` are those of each step. `extents` are the back end's own variables."""
+    launches: list[Bound[Caller]] = []
     constants: dict[Home, Tensor] = {}
     sizes: dict[Home, Extent] = {}
     outside = {*segment.inputs, *segment.outputs}
-    for group, schedule in segment.steps:
+    for (group, _), scheduled in zip(segment.steps, kernels, strict=True):
         values = group.values
-        steps = zip(schedule.launches, schedule.results, schedule.conditions, strict=True)
-        for launch, result, condition in steps:
+        for launch, shape, condition, *_ in scheduled:
             homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
-            launches.append(bound := Bound(launch, group, homes, result, condition, extents))
+            launches.append(bound := Bound(launch, group, homes, shape, condition, extents))
             for tensor, home in zip(launch.arguments, homes, strict=True):
                 if isinstance(tensor, Blank) or (
                     not isinstance(home, Value) and is_constant(tensor)

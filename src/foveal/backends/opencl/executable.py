@@ -60,7 +60,8 @@ class OpenClExecutable(Launches):
             for group, schedule in segment.steps:
                 operations += operations_of(group, schedule.outlines)
                 advance()
-            storage = plan_storage(segment, ALIGNMENT, {})
+            kernels = [schedule.kernels for _, schedule in segment.steps]
+            storage = plan_storage(segment, kernels, ALIGNMENT, {})
             functions = [bound.launch.function for bound in storage.launches]
             built = session.programs(functions, capabilities)
         sizes = self._group_sizes(storage.launches, built)

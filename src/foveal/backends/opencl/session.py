@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyopencl as cl
 
-from foveal.backends.binaries import Binary, cached
+from foveal.backends.binaries import Binary, restored, stored
 from foveal.backends.opencl.devices import (
     all_devices,
     build,
@@ -120,8 +120,8 @@ class Session:
             if len(self._programs) > MOST_KERNELS:
                 self._programs.clear()
             if new := {name: source for name, source in named if name not in self._programs}:
-                build = functools.partial(self._build, new, capabilities)
-                built = cached(self.identity, tuple(new), self._from_binary, build)
+                found = restored(self.identity, tuple(new), self._from_binary)
+                built = found or stored(self._build(new, capabilities))
                 self._programs.update(dict.fromkeys(new, built))
             return [self._programs[name] for name, _ in named]
 
