@@ -20,9 +20,9 @@ from operator_checks import assert_close, assert_same, sample
 import foveal as fv
 from foveal import cv, nn
 from foveal.graph.block import Block
-from foveal.runtime.family import Family
 from foveal.runtime.jit import Jitted
 from foveal.runtime.program import Program
+from foveal.runtime.signature_cache import SignatureCache
 
 FRAME = sample((150, 200), "uint8")
 LEVELS = [0.25, 0.5, 0.75, 1.25, 1.5, 0.25, 2.5]
@@ -41,7 +41,7 @@ def plans(monkeypatch):
 
 @pytest.fixture
 def recordings(monkeypatch):
-    return counter(monkeypatch, Family, "record")
+    return counter(monkeypatch, SignatureCache, "record")
 
 
 @pytest.fixture

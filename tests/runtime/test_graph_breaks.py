@@ -10,7 +10,7 @@ import foveal as fv
 from foveal.graph.graph import constant
 from foveal.graph.network import Layer, Network, Variable
 from foveal.graph.tracing import Traced
-from foveal.runtime import family, program
+from foveal.runtime import program, signature_cache
 from foveal.runtime.options import current_options
 
 POSITIVES = parsed("""
@@ -51,7 +51,7 @@ def test_later_calls_skip_the_python_and_still_follow_what_it_reads(monkeypatch)
         offset[...] = step
         total += X + offset
         np.testing.assert_array_equal(function(X), total - offset)
-    monkeypatch.setattr(family, "Recording", None)
+    monkeypatch.setattr(signature_cache, "Recording", None)
     np.testing.assert_array_equal(function(X), total + X)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from foveal.runtime.family import Family
+from foveal.runtime.signature_cache import SignatureCache
 
 PRELUDE = """
 import collections, contextlib, contextvars, copy, dataclasses, enum, functools, itertools
@@ -488,13 +488,13 @@ def _leave_no_trace(monkeypatch):
 @pytest.fixture
 def recordings(monkeypatch):
     """A list that grows whenever the Python of the function named `f` or `<lambda>` runs."""
-    made, record = [], Family.record
+    made, record = [], SignatureCache.record
 
-    def counting(family, function, *rest):
+    def counting(cache, function, *rest):
         made.extend([function] * (function.__module__.endswith("twin")))
-        return record(family, function, *rest)
+        return record(cache, function, *rest)
 
-    monkeypatch.setattr(Family, "record", counting)
+    monkeypatch.setattr(SignatureCache, "record", counting)
     return made
 
 

@@ -18,18 +18,17 @@ from foveal.graph.tracing import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, parameters_of
 from foveal.runtime.dispatcher import Dispatcher
-from foveal.runtime.family import Family
-from foveal.runtime.generalisation import Generalisation
+from foveal.runtime.dynamic_shapes import DynamicEntry, DynamicShapes
+from foveal.runtime.function_graph import FunctionGraph
+from foveal.runtime.guarded_program import BoundProgram, GuardedProgram, planned
 from foveal.runtime.guards import Observer
 from foveal.runtime.jit import Jitted, Keys
 from foveal.runtime.options import Options
-from foveal.runtime.recorded import Recorded
 from foveal.runtime.recording import Arguments, Recording
 from foveal.runtime.results import as_plain, from_plain
+from foveal.runtime.signature_cache import SignatureCache
 from foveal.runtime.size_tables import placed
 from foveal.runtime.store import MOST_STORED, Store, open_entries, remembered
-from foveal.runtime.templates import Template
-from foveal.runtime.trace import Binding, Trace, planned
 
 # For the annotations of a function that `Direct` wraps, where they mean what an operator's do.
 Image: TypeAlias = Annotated[Traced, Role.IMAGE]
@@ -139,22 +138,22 @@ class Direct(Jitted):
 
     def _record(
         self,
-        family: Family,
+        cache: SignatureCache,
         arguments: Arguments,
         guarded: list[Any],
-        generalisation: Generalisation,
+        dynamic: DynamicShapes,
         options: Options,
-    ) -> Binding:
+    ) -> BoundProgram:
         """The cache may know by the arguments what would be recorded, which saves tracing it."""
-        record = functools.partial(super()._record, family, arguments, guarded, generalisation)
-        room, function = family.room, self._function
-        if generalisation.templates or not (store := self._store_for(arguments, options, room)):
+        record = functools.partial(super()._record, cache, arguments, guarded, dynamic)
+        room, function = cache.room, self._function
+        if dynamic.entries or not (store := self._store_for(arguments, options, room)):
             return record(options)
-        made: list[Binding] = []
+        made: list[BoundProgram] = []
 
         def summary() -> Any:
             made.append(record(options))
-            return _summary_of(generalisation.templates, arguments)
+            return _summary_of(dynamic.entries, arguments)
 
         known = remembered(store, "recording", summary)
         if made or not known:
@@ -162,7 +161,7 @@ class Direct(Jitted):
         digest, numbers, tables, results = known
 
         @functools.cache
-        def recorded() -> Recorded:
+        def recorded() -> FunctionGraph:
             with options.limits.in_force():
                 return Recording(function, arguments, room).recorded
 
@@ -173,11 +172,11 @@ class Direct(Jitted):
             lambda request: planned(recorded(), numbers, options, request),
             lambda: Store(store.entries, digest, options),
         )
-        generalisation.unrecorded.append(recorded)
+        dynamic.unrecorded.append(recorded)
         results = from_plain(results, vars(sys.modules[self.__module__]))
         tables, check = placed(tables, options.home), self._observer(guarded).check([])
-        family.keep(trace := Trace(program, results, room, check, tables))
-        return trace, tables, ()
+        cache.keep(entry := GuardedProgram(program, results, room, check, tables))
+        return entry, tables, ()
 
     def _observer(self, guarded: list[Any]) -> Observer:
         return Observer(guarded, are_passed=bool(self._operator_called))
@@ -208,7 +207,7 @@ class Direct(Jitted):
             "foveal."
         )
         compiles_each_shape = operator and not (operator.takes_any_size or operator.is_pointwise)
-        has_room = compiles_each_shape or len(self._traces.held()) < MOST_STORED
+        has_room = compiles_each_shape or len(self._latest.held()) < MOST_STORED
         if not ((operator or is_own) and has_room and open_entries(options)):
             return None
         return Store.of(arguments.fingerprint(operator, module, name, room), options)
@@ -221,14 +220,14 @@ class Direct(Jitted):
             raise InputError(f"{self._function.__name__}: {error}") from None
 
 
-def _summary_of(templates: Sequence[Template], arguments: Arguments) -> Any:
+def _summary_of(entries: Sequence[DynamicEntry], arguments: Arguments) -> Any:
     """In plain values and arrays: what leads to a recording's programs, and what they take."""
-    for template in templates:
-        planner = template.planner
+    for entry in entries:
+        planner = entry.planner
         is_own = planner.recorded.given == tuple(arguments.inputs)
-        if is_own and not template.lifted and (store := planner.store()):
-            numbers, tables = planner.recorded.numbers, template.tables.examples
-            return store.digest, numbers, tables, as_plain(template.results)
+        if is_own and not entry.lifted and (store := planner.store()):
+            numbers, tables = planner.recorded.numbers, entry.tables.examples
+            return store.digest, numbers, tables, as_plain(entry.results)
     return None
 
 

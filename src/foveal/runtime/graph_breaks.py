@@ -17,12 +17,12 @@ from foveal.graph.deferred import Overflow
 from foveal.graph.graph import Value
 from foveal.runtime.dispatcher import Specialised
 from foveal.runtime.executor import Signature, signature_of
+from foveal.runtime.function_graph import FunctionGraph
+from foveal.runtime.guarded_program import Feed, GuardedProgram, Planned
 from foveal.runtime.guards import Check
 from foveal.runtime.plan import Kernel, Plan
-from foveal.runtime.recorded import Recorded
-from foveal.runtime.trace import Feed, Planned, Trace
 
-Planning: TypeAlias = Callable[[Recorded], tuple[Specialised[Planned], list[Value]]]
+Planning: TypeAlias = Callable[[FunctionGraph], tuple[Specialised[Planned], list[Value]]]
 """Gives the program of a recording, and the constants that it takes after its inputs."""
 
 
@@ -84,14 +84,14 @@ class GraphBreaks:
     def __init__(self, plan: Planning) -> None:
         self._plan, self._call = plan, current_call.get()
         self.made = self._call.breaks = list[Break]()
-        self.parts: list[Recorded] = []
+        self.parts: list[FunctionGraph] = []
         self.lifted: list[list[Value]] = []
         """The constants that are inputs of each part."""
         self.arrived: dict[Value, Array] = {}
         """The inputs that they have added for later parts, with their arrays in this call."""
 
     def cross(
-        self, before: Recorded, tables: Sequence[Array], inputs: int, model: ModelRun
+        self, before: FunctionGraph, tables: Sequence[Array], inputs: int, model: ModelRun
     ) -> tuple[Sequence[Array], Sequence[Array]]:
         """Runs `before`, and the model on its first results. Gives its others, and the model's."""
         call, key = self._call, (len(self.made), model.identity)
@@ -115,13 +115,16 @@ class GraphBreaks:
             del finished[key]
 
 
-class BrokenTrace(Trace):
-    """Its further inputs are `tables`, then each break's constants, and then those of `last`."""
+class ProgramWithBreaks(GuardedProgram):
+    """A program before each graph break, and then `last`.
+
+    Its further inputs are `tables`, then each break's constants, and then those of `last`.
+    """
 
     def __init__(
         self,
         breaks: Sequence[Break],
-        last: Trace,
+        last: GuardedProgram,
         check: Check | None,
         tables: Sequence[Array],
         lifted: Sequence[Feed | Array],

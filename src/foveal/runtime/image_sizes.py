@@ -9,10 +9,10 @@ from foveal.graph.images import image_nodes
 from foveal.ir.shapes.functions import shape_function
 from foveal.ops.nn import movement
 from foveal.ops.roles import Role
-from foveal.runtime.recorded import Recorded, Slot
+from foveal.runtime.function_graph import FunctionGraph, Slot
 
 
-def image_sizes(recorded: Recorded) -> set[int]:
+def image_sizes(recorded: FunctionGraph) -> set[int]:
     """Their places. A size that a network's layer sees stays fixed until it changes."""
     graph = recorded.around_models
     images = image_nodes(graph)
@@ -28,7 +28,7 @@ def image_sizes(recorded: Recorded) -> set[int]:
     return places
 
 
-def _sizes_of(node: Node, recorded: Recorded) -> Iterator[tuple[object, int]]:
+def _sizes_of(node: Node, recorded: FunctionGraph) -> Iterator[tuple[object, int]]:
     """The slot and the value of each size that reaches the node from outside the graph."""
     for value, axis in _image_axes(node):
         if value in recorded.shapes:

@@ -29,19 +29,19 @@ from foveal.ir.shapes import Dim
 from foveal.ops.arguments import require
 from foveal.runtime.captures import TakenWeights
 from foveal.runtime.devices import home_of
-from foveal.runtime.family import Family
-from foveal.runtime.generalisation import Generalisation, SharedPrograms
-from foveal.runtime.graph_breaks import BrokenTrace, Call, Unfinished, current_call
+from foveal.runtime.dynamic_shapes import DynamicShapes, SharedPrograms
+from foveal.runtime.graph_breaks import Call, ProgramWithBreaks, Unfinished, current_call
+from foveal.runtime.guarded_program import BoundProgram, GuardedProgram
 from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
 from foveal.runtime.methods import Method
 from foveal.runtime.options import OptionArguments, Options, current_options
 from foveal.runtime.plan import Plan
 from foveal.runtime.recording import TENSORS, Arguments, Extents, is_traced, is_tracing
 from foveal.runtime.saved_programs import save_programs
+from foveal.runtime.signature_cache import SignatureCache
 from foveal.runtime.signatures import describe, describe_without_extents, identity_of
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
-from foveal.runtime.trace import Binding, Trace
 
 if TYPE_CHECKING:
     from foveal.runtime.profile import Profile
@@ -79,12 +79,12 @@ class Jitted(Wrapper):
             raise InputError(f"jit takes a function, and options by name, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
-        self._traces: Specialisations[Trace] = Specialisations()
-        """The one that served last, for each signature."""
-        self._families: Specialisations[Family] = Specialisations()
+        self._latest: Specialisations[GuardedProgram] = Specialisations()
+        """The entry that served last, for each signature."""
+        self._caches: Specialisations[SignatureCache] = Specialisations()
         self._is_method = False
         self._weights = TakenWeights()
-        self._generalisations = WeakValues[Hashable, Generalisation]()
+        self._dynamic_shapes = WeakValues[Hashable, DynamicShapes]()
         self._shared_programs: SharedPrograms = WeakValues()
         self._replays: Replays | None = None
         self._replay_forgetters: list[Callable[[], None]] = []
@@ -118,27 +118,27 @@ class Jitted(Wrapper):
         arrays: list[Array] = []
         guarded: list[Any] = []
         signature = self._signature_of(args, kwargs, arrays, guarded)
-        trace, call = self._traces.find(signature), None
-        if is_tracing.get() or not (trace and (binding := trace.bind(guarded))):
+        entry, call = self._latest.find(signature), None
+        if is_tracing.get() or not (entry and (binding := entry.bind(guarded))):
             if is_tracing.get() or _holds_traced((args, kwargs)):
                 require(out is None, "out= cannot be used inside jit; return the result instead")
                 return self._join_trace(args, kwargs)
             binding = self._specialise(signature, args, kwargs, guarded, call := Call(arrays))
         while True:
-            trace, further, live = binding
+            entry, further, live = binding
             try:
-                results = trace.run(arrays + further, out)
+                results = entry.run(arrays + further, out)
                 break
             except Overflow as overflow:
-                self._traces.forget(signature)
+                self._latest.forget(signature)
                 call = overflow.call if isinstance(overflow, Unfinished) else call or Call(arrays)
-                room = trace.room * overflow.factor
+                room = entry.room * overflow.factor
                 binding = self._specialise(signature, args, kwargs, guarded, call, room)
         if replays and form:
-            guard = trace.guard_for(guarded, live, method and method.__self__)
-            if guard or not (trace.check or method):
-                replays.remember(form, values, trace.native_call, arrays, results, guard, further)
-        elif not replays and trace.native_call:
+            guard = entry.guard_for(guarded, live, method and method.__self__)
+            if guard or not (entry.check or method):
+                replays.remember(form, values, entry.native_call, arrays, results, guard, further)
+        elif not replays and entry.native_call:
             with delaying_forks():
                 replays = Replays()
                 self._replay_forgetters.append(replays.forget)
@@ -148,44 +148,44 @@ class Jitted(Wrapper):
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
         call = Call([], is_trial=True)
-        return call.explained(self._trace_for(args, kwargs, call).plan)
+        return call.explained(self._entry_for(args, kwargs, call).plan)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel of a call with these arguments."""
         call = Call([], is_trial=True)
-        return self._trace_for(args, kwargs, call).program.traced().program.profile(call.arrays)
+        return self._entry_for(args, kwargs, call).program.traced().program.profile(call.arrays)
 
     def programs(self, *args: Any) -> list[Program]:
-        return [self._trace_for(args, {}).program.traced().program]
+        return [self._entry_for(args, {}).program.traced().program]
 
     def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes the kernels of its calls so far, and of one with these arguments, to a file."""
         if args or kwargs:
-            self._trace_for(args, kwargs).program.compile()
-        programs = [each for family in self._families.held() for each in family.programs()]
+            self._entry_for(args, kwargs).program.compile()
+        programs = [each for cache in self._caches.held() for each in cache.programs()]
         require(programs, "save_programs takes example arguments before the first call")
         compiled = filter(None, (each.artifact for each in programs))
         save_programs(path, (code for program in compiled for code in program.code))
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
-        self._traces, self._families, self._replays = Specialisations(), Specialisations(), None
+        self._latest, self._caches, self._replays = Specialisations(), Specialisations(), None
         self._replay_forgetters.clear()
-        self._generalisations.clear()
+        self._dynamic_shapes.clear()
         self._shared_programs.clear()
 
-    def _trace_for(
+    def _entry_for(
         self, args: Sequence[Any], kwargs: dict[str, Any], trial: Call | None = None
-    ) -> Trace:
+    ) -> GuardedProgram:
         """The program's inputs become the arrays of `trial`."""
         trial = trial or Call([], is_trial=True)
         is_in_a_trace = _holds_traced((args, kwargs))
         require(not is_in_a_trace, "explain and profile take arrays, not traced tensors")
         guarded: list[Any] = []
         signature = self._signature_of(args, kwargs, trial.arrays, guarded)
-        trace, further, _ = self._specialise(signature, args, kwargs, guarded, trial)
+        entry, further, _ = self._specialise(signature, args, kwargs, guarded, trial)
         trial.arrays += further
-        return trace
+        return entry
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = "_function" in self.wrapped_attributes
@@ -280,60 +280,62 @@ class Jitted(Wrapper):
         guarded: Sequence[Any],
         call: Call,
         room: int = 1,
-    ) -> Binding:
-        """Finds a trace whose guards pass, or else makes one."""
-        family = self._families.make(signature, lambda: self._family_for(signature, args))
-        with delaying_forks(), family.one_at_first():
-            family.grow(room)
-            binding = family.find(guarded)
+    ) -> BoundProgram:
+        """Finds an entry whose guards pass, or else makes one."""
+        cache = self._caches.make(signature, lambda: self._cache_for(signature, args))
+        with delaying_forks(), cache.one_at_first():
+            cache.grow(room)
+            binding = cache.find(guarded)
             # Only the Python can go on from the middle of a call, or try one out.
             needs_python = call.finished or call.is_trial
-            if not binding or (needs_python and type(binding[0]) is BrokenTrace):
+            if not binding or (needs_python and type(binding[0]) is ProgramWithBreaks):
                 if self._replays:
                     self._replays.forget()  # They must not keep alive what this one pushes out.
                 with setting(current_call, call):
-                    binding = self._trace(family, args, kwargs)
+                    binding = self._new_entry(cache, args, kwargs)
             if binding[0].check is not never:
-                self._traces.put(signature, binding[0])
+                self._latest.put(signature, binding[0])
         return binding
 
-    def _family_for(self, signature: Hashable, args: Sequence[Any]) -> Family:
-        """That of a method is dropped with its instance."""
+    def _cache_for(self, signature: Hashable, args: Sequence[Any]) -> SignatureCache:
+        """A new cache. That of a method is dropped with its instance."""
         if not (self._is_method and identity_of(args) and type(args[0]).__weakrefoffset__):
-            return Family()
-        steps = self._traces.forgetting(signature), self._families.forgetting(signature)
+            return SignatureCache()
+        steps = self._latest.forgetting(signature), self._caches.forgetting(signature)
         forget = map(operator.call, itertools.chain(steps, self._replay_forgetters))
-        return Family(when_freed(args[0], list, forget))
+        return SignatureCache(when_freed(args[0], list, forget))
 
-    def _trace(self, family: Family, args: Sequence[Any], kwargs: dict[str, Any]) -> Binding:
+    def _new_entry(
+        self, cache: SignatureCache, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> BoundProgram:
         # A float of its own for each argument, so that it can be followed by its identity.
         args, kwargs = map_leaves((tuple(args), kwargs), _with_new_identity)
         arrays: list[Array] = []
         guarded: list[Any] = []
         self._signature_of(args, kwargs, arrays, guarded)
         tree = self._tree(args, kwargs)
-        if not family.extents and (binding := self._generalised(family, tree, arrays, guarded)):
+        if not cache.extents and (binding := self._from_other_shape(cache, tree, arrays, guarded)):
             return binding
-        general, extents = family.generalisation, family.extents
-        assert general and extents
+        dynamic, extents = cache.dynamic, cache.extents
+        assert dynamic and extents
         sizes = iter(extents.sizes[sum(array.ndim for array in arrays) :])
         options = current_options().updated(**self._given).for_arrays_in(home_of(arrays))
         with options.limits.in_force():
             arguments = Arguments(self._with_sizes(tree, lambda _: next(sizes)), extents)
-            return self._record(family, arguments, guarded, general, options)
+            return self._record(cache, arguments, guarded, dynamic, options)
 
-    def _generalised(
-        self, family: Family, tree: _Tree, arrays: Sequence[Array], guarded: list[Any]
-    ) -> Binding | None:
-        """A trace from what was recorded for another shape. Failing that, prepares to record."""
+    def _from_other_shape(
+        self, cache: SignatureCache, tree: _Tree, arrays: Sequence[Array], guarded: list[Any]
+    ) -> BoundProgram | None:
+        """An entry from what was recorded for another shape. Failing that, prepares to record."""
         shapes = [array.shape for array in arrays]
         dimensions, are_open = [n for shape in shapes for n in shape], self._open_axes(shapes)
         fixed = [None if is_open else n for n, is_open in zip(dimensions, are_open, strict=True)]
         self._with_sizes(tree, dimensions.append)
-        family.generalisation = self._generalisation(self._with_sizes(tree, lambda _: int), fixed)
-        if binding := family.instantiate(family.generalisation.templates, dimensions, guarded):
+        cache.dynamic = self._dynamic_shapes_of(self._with_sizes(tree, lambda _: int), fixed)
+        if binding := cache.instantiate(cache.dynamic.entries, dimensions, guarded):
             return binding
-        family.extents = Extents(dimensions, are_open + [True] * (len(dimensions) - len(fixed)))
+        cache.extents = Extents(dimensions, are_open + [True] * (len(dimensions) - len(fixed)))
         return None
 
     def _with_sizes(self, tree: _Tree, convert: Callable[[int], Any]) -> _Tree:
@@ -347,14 +349,14 @@ class Jitted(Wrapper):
 
     def _record(
         self,
-        family: Family,
+        cache: SignatureCache,
         arguments: Arguments,
         guarded: list[Any],
-        generalisation: Generalisation,
+        dynamic: DynamicShapes,
         options: Options,
-    ) -> Binding:
+    ) -> BoundProgram:
         observer, weights = self._observer(guarded), self._weights
-        return family.record(self._function, arguments, observer, weights, generalisation, options)
+        return cache.record(self._function, arguments, observer, weights, dynamic, options)
 
     def _observer(self, guarded: list[Any]) -> Observer:
         return observer_of(self._function, guarded, self._weights.is_constant)
@@ -363,8 +365,8 @@ class Jitted(Wrapper):
         """Whether one program may serve several values of each extent, if its operators allow."""
         return [True for shape in shapes for _ in shape]
 
-    def _generalisation(self, tree: _Tree, fixed: Sequence[int | None]) -> Generalisation:
-        """That of the calls whose signatures differ from this one's only in their open extents."""
+    def _dynamic_shapes_of(self, tree: _Tree, fixed: Sequence[int | None]) -> DynamicShapes:
+        """What the calls share whose signatures differ from this one's only in open extents."""
         (args, kwargs), keys = tree, self._keys.guarded
         owner = self._is_method and identity_of(args)
         parts: list[Hashable] = [current_options().key, owner, *kwargs, (*fixed,)]
@@ -374,10 +376,8 @@ class Jitted(Wrapper):
             parts.append(
                 tree_signature(given, functools.partial(describe_without_extents, guarded))
             )
-        found = self._generalisations.get(kind := tuple(parts))
-        return found or self._generalisations.setdefault(
-            kind, Generalisation(self._shared_programs)
-        )
+        found = self._dynamic_shapes.get(kind := tuple(parts))
+        return found or self._dynamic_shapes.setdefault(kind, DynamicShapes(self._shared_programs))
 
 
 def _with_new_identity(leaf: Any) -> Any:

@@ -29,10 +29,10 @@ from foveal.graph.graph import Graph, Value
 from foveal.graph.tracing import Traced, hides_dims, standing_for
 from foveal.ir.shapes import ShapeSpace, Unknown
 from foveal.runtime.effects import state_watcher
+from foveal.runtime.function_graph import FOREIGN_TENSOR, FunctionGraph, sources_of
 from foveal.runtime.graph_breaks import GraphBreaks, ModelRun
 from foveal.runtime.guards import Observer, unobserved
 from foveal.runtime.model_calls import ModelCall, Tracer, result_types, tracing_once
-from foveal.runtime.recorded import FOREIGN_TENSOR, Recorded, sources_of
 from foveal.runtime.results import Returned
 from foveal.runtime.size_tables import SizeTables, Tabulator
 from foveal.runtime.store import Store
@@ -154,9 +154,9 @@ class Recording:
         """
         self.recorded = self._up_to(self._outputs)
 
-    def _up_to(self, outputs: Sequence[Value]) -> Recorded:
+    def _up_to(self, outputs: Sequence[Value]) -> FunctionGraph:
         further = [*self.tables.inputs, *(self._breaks.arrived if self._breaks else ())]
-        return Recorded(self._inputs, further, outputs, [*self._calls], self.space)
+        return FunctionGraph(self._inputs, further, outputs, [*self._calls], self.space)
 
     def break_at(self, model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
         """The results of a model that runs now. Those of the models before it are kept too."""

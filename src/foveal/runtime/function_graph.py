@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
     constant_shapes: tuple[tuple[int, ...], ...]
 
 
-class Recorded:
+class FunctionGraph:
     """A graph with its integers taken out, so that it can be built again with symbols for any."""
 
     def __init__(
@@ -170,7 +170,7 @@ class Recorded:
                 kept -= sources_of(fixed)
         return [value for value in constants if value in kept]
 
-    def lifting(self, constants: Sequence[Value]) -> Recorded:
+    def lifting(self, constants: Sequence[Value]) -> FunctionGraph:
         """With further inputs in place of these."""
         if not constants:
             return self
@@ -183,7 +183,7 @@ class Recorded:
 
         calls = [call._replace(inputs=renewed(call.inputs)) for call in self.calls]
         further = (*self._further, *renewed(constants))
-        return Recorded(self.given, further, renewed(self._outputs), calls, self._space)
+        return FunctionGraph(self.given, further, renewed(self._outputs), calls, self._space)
 
     def numbers_on_lifting(self, constants: Sequence[Value], sizes: Sizes) -> list[int]:
         """The numbers that `lifting` would give a recording with this skeleton and those sizes."""

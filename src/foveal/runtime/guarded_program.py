@@ -17,10 +17,10 @@ from foveal.core.symbols import Symbol
 from foveal.graph.deferred import Deferred
 from foveal.runtime.dispatcher import Request, Specialised
 from foveal.runtime.executor import Executor
+from foveal.runtime.function_graph import FunctionGraph
 from foveal.runtime.guards import Check, is_immutable
 from foveal.runtime.options import Options
 from foveal.runtime.plan import Kernel, Plan
-from foveal.runtime.recorded import Recorded
 from foveal.runtime.results import Returned, filled
 from foveal.runtime.structure import leaves_of
 
@@ -30,12 +30,14 @@ if TYPE_CHECKING:
 
 
 class Planned(NamedTuple):
+    """What a function's trace gives to a `Dispatcher`."""
+
     program: Program
     summary: Any = None
 
 
 def planned(
-    recorded: Recorded, numbers: Sequence[int], options: Options, request: Request
+    recorded: FunctionGraph, numbers: Sequence[int], options: Options, request: Request
 ) -> Planned:
     """The program of a recording at these numbers. Sizes of images get symbols, asked or not."""
     from foveal.ir.shapes import ShapeSpace
@@ -58,7 +60,9 @@ class Feed(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Trace:
+class GuardedProgram:
+    """A program at one call's shapes, and the guards on Python state under which it serves."""
+
     def __init__(
         self,
         program: Specialised[Planned],
@@ -78,7 +82,7 @@ class Trace:
         self.native_call: NativeCall | None = None
         """Once it has run, it may have one if its results are the program's arrays as they are."""
 
-    def bind(self, arguments: Sequence[Any]) -> Binding | None:
+    def bind(self, arguments: Sequence[Any]) -> BoundProgram | None:
         """`None` unless it serves a call with these floats and objects, in the present state."""
         if (live := self.check(arguments) if self.check else ()) is None:
             return None
@@ -152,8 +156,8 @@ class Trace:
         return returned
 
 
-Binding: TypeAlias = tuple[Trace, list[Any], tuple[Any, ...] | None]
-"""A trace, the inputs that follow a call's arrays, and the live values among what it read.
+BoundProgram: TypeAlias = tuple[GuardedProgram, list[Any], tuple[Any, ...] | None]
+"""A program, the inputs that follow a call's arrays, and the live values among what it read.
 
 Those are `None` where the inputs are copies, which the function has just made for this call.
 """

@@ -10,31 +10,32 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
+from foveal.backends.device_array import Memory
 from foveal.core.dtypes import Array
 from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import History
 from foveal.core.weak import WeakValues
 from foveal.graph.graph import Value
+from foveal.ir.shapes.functions import guard_function
 from foveal.runtime.dispatcher import Dispatcher, Request, Specialised
+from foveal.runtime.function_graph import FunctionGraph, Sizes, still_holds
+from foveal.runtime.guarded_program import Feed, GuardedProgram, Planned, planned
+from foveal.runtime.guards import Check
 from foveal.runtime.options import Options
-from foveal.runtime.recorded import Recorded, Sizes, still_holds
+from foveal.runtime.recording import Recording
 from foveal.runtime.specialisations import Specialisations
 from foveal.runtime.store import Store, open_entries
-from foveal.runtime.trace import Planned, planned
 
-if TYPE_CHECKING:
-    from foveal.runtime.templates import Template
-
-_MOST_TEMPLATES = 8
+_MOST_ENTRIES = 8
 """Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
 
 
 class _Programs:
     """Those of the recordings with one skeleton and the same constants."""
 
-    def __init__(self, recorded: Recorded, options: Options) -> None:
+    def __init__(self, recorded: FunctionGraph, options: Options) -> None:
         self.contents = [value.data for value in recorded.constants]
         self.dispatcher = Dispatcher()
         self.store = functools.cache(
@@ -50,7 +51,7 @@ class Planner:
     """Finds or traces the program for one recording, at any extents that it holds for."""
 
     def __init__(
-        self, recorded: Recorded, options: Options, programs: _Programs, history: History
+        self, recorded: FunctionGraph, options: Options, programs: _Programs, history: History
     ) -> None:
         self.recorded, self._options = recorded, options
         self._programs, self._history = programs, history
@@ -66,12 +67,36 @@ class Planner:
         return planned(self.recorded, numbers, self._options, request)
 
 
-class Generalisation:
+class DynamicEntry:
+    """A recording, as it serves any extents that pass its guards without a run of the Python."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        planner: Planner,
+        check: Check | None,
+        lifted: Sequence[Feed | Array],
+        home: Memory | None,
+    ) -> None:
+        self.planner, self.lifted, self._check, self._home = planner, lifted, check, home
+        self.results, self.tables, self._room = recording.results, recording.tables, recording.room
+        self._guards = guard_function(recording.space)
+
+    def serves(self, extents: Dimensions, guarded: Sequence[Any], room: int) -> bool:
+        is_alike = room == self._room and all(self._guards(extents))
+        return is_alike and (not self._check or self._check(guarded) is not None)
+
+    def program_for(self, extents: Dimensions) -> GuardedProgram:
+        further = [*self.tables.made_for(extents, self._home), *self.lifted]
+        return GuardedProgram(self.planner(extents), self.results, self._room, self._check, further)
+
+
+class DynamicShapes:
     """What a function has made for calls with the same arguments, apart from their extents."""
 
     def __init__(self, shared: SharedPrograms) -> None:
-        self.templates: list[Template] = []
-        self.unrecorded: list[Callable[[], Recorded]] = []
+        self.entries: list[DynamicEntry] = []
+        self.unrecorded: list[Callable[[], FunctionGraph]] = []
         """Calls that the cache has served. They are recorded only if one is to be compared."""
         self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
         self._histories: Specialisations[History] = Specialisations()
@@ -79,10 +104,10 @@ class Generalisation:
         self._operands: Specialisations[tuple[list[Array | None], set[int]]] = Specialisations()
         """For each skeleton, its latest constants but weights, and the places that changed."""
 
-    def keep(self, template: Template) -> None:
-        self.templates = [template, *self.templates[: _MOST_TEMPLATES - 1]]
+    def keep(self, entry: DynamicEntry) -> None:
+        self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
 
-    def changing_constants(self, recorded: Recorded) -> set[Value]:
+    def changing_constants(self, recorded: FunctionGraph) -> set[Value]:
         """Those that are better as inputs, such as a mask that is made for each size."""
         earlier, self.unrecorded = self.unrecorded, []
         for each in (record() for record in earlier):
@@ -100,7 +125,9 @@ class Generalisation:
         self._operands.put(recorded.skeleton, (latest, changed))
         return {constants[place] for place in changed}
 
-    def planner(self, original: Recorded, lifted: Sequence[Value], options: Options) -> Planner:
+    def planner(
+        self, original: FunctionGraph, lifted: Sequence[Value], options: Options
+    ) -> Planner:
         """Recordings with one skeleton and equal constants share their programs."""
         history = self._history_of(recorded := original.lifting(lifted))
         # Lifting gives another skeleton, whose history would lack the calls before the change.
@@ -115,5 +142,5 @@ class Generalisation:
         programs = next(p for p in held if all(map(still_holds, p.contents, recorded.constants)))
         return Planner(recorded, options, programs, history)
 
-    def _history_of(self, recorded: Recorded) -> History:
+    def _history_of(self, recorded: FunctionGraph) -> History:
         return self._histories.make(recorded.skeleton, History)
