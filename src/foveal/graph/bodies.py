@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from foveal.graph.body import Binding, Body
-from foveal.graph.compositions import Composition, Source
+from foveal.graph.compositions import Composition, GroupInput
 from foveal.graph.graph import Value, constant
 from foveal.graph.weights import Weights, blank_for, have_same_contents, is_compiled_in
 from foveal.ir.expr import Dimension, Expr, Extent, Var
@@ -39,7 +39,7 @@ class _SharedBody:
         def local(size: Extent) -> Expr:
             return substitute(as_index(size), values)
 
-        def placeholder(source: Source) -> Tensor:
+        def placeholder(source: GroupInput) -> Tensor:
             shape = tuple(as_extent(local(extent)) for extent in source.shape)
             pitch = None if source.pitch is None else local(source.pitch)
             return Tensor(shape, source.value.dtype, source.value.quantization, pitch)
@@ -50,7 +50,9 @@ class _SharedBody:
         ]
         tables = iter(self._tables)
         self._sources = [next(tables) if s.table else placeholder(s) for s in first.sources]
-        tensors: dict[Source | Value, Tensor] = dict(zip(first.sources, self._sources, strict=True))
+        tensors: dict[GroupInput | Value, Tensor] = dict(
+            zip(first.sources, self._sources, strict=True)
+        )
         calls = []
         for node, stages, inputs, sizes in first.calls:
             results = stages.copied(

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 from foveal.core.dtypes import as_dtype
 from foveal.core.symbols import LARGEST_EXTENT
 from foveal.graph.graph import Node, Value
-from foveal.graph.polymorphism import Sizes
+from foveal.graph.polymorphism import Substitution
 from foveal.graph.sentinels import may_be_zero
 from foveal.graph.stages import Stages
 from foveal.graph.weights import kind_of
@@ -27,11 +27,11 @@ from foveal.ir.tensor import Joined, Table, table
 LARGEST_COMPILED_CONSTANT = 16
 """In arithmetic on images, a constant of up to this many elements is compiled in."""
 
-Part: TypeAlias = tuple[Sequence[Node], Sequence[Value]]
+Members: TypeAlias = tuple[Sequence[Node], Sequence[Value]]
 """The nodes of one group, and those of their results that are stored."""
 
 
-class Variable(NamedTuple):
+class KernelArgument(NamedTuple):
     """A kernel's argument: a symbol less `shift`, so that no extent has a negative offset."""
 
     bounds: tuple[int, int]
@@ -42,7 +42,7 @@ class Variable(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class GroupInput:
     """A tensor that a group reads from outside."""
 
     value: Value
@@ -52,12 +52,12 @@ class Source:
     pitch: Expr | None = None
 
 
-class Call(NamedTuple):
+class Application(NamedTuple):
     """One node's stages, and what takes the place of their placeholders and unknowns."""
 
     node: Node
     stages: Stages
-    inputs: Sequence[Source | Value]
+    inputs: Sequence[GroupInput | Value]
     sizes: Sequence[Extent]
 
 
@@ -65,9 +65,9 @@ class Call(NamedTuple):
 class Composition:
     """A group's stages, wired together. Its extents are formulas of its `variables`."""
 
-    variables: Mapping[Var, Variable]
-    sources: Sequence[Source]
-    calls: Sequence[Call]
+    variables: Mapping[Var, KernelArgument]
+    sources: Sequence[GroupInput]
+    calls: Sequence[Application]
     outputs: Sequence[Value]
     is_chain: bool
 
@@ -107,8 +107,8 @@ class Composition:
         )
 
 
-def compose_layers(parts: Sequence[Part], space: ShapeSpace) -> list[Composition]:
-    """Those of a network's groups. Any may add guards, so all do before any reads its formulas."""
+def compose_layers(parts: Sequence[Members], space: ShapeSpace) -> list[Composition]:
+    """A composition for each group of a network. All add their guards before any is composed."""
     layers = [_Layer(*part, space) for part in parts]
     return [layer.composition() for layer in layers]
 
@@ -146,12 +146,12 @@ class _Layer:
         made = {value for node in self.nodes for value in node.outputs}
         read = dict.fromkeys(value for node in self.nodes for value in node.inputs)
         sources = {
-            v: Source(v, tuple(map(formula, v.shape)), _as_table(v) if v.is_constant else None)
+            v: GroupInput(v, tuple(map(formula, v.shape)), _as_table(v) if v.is_constant else None)
             for v in read
             if v not in made
         }
         calls = [
-            Call(
+            Application(
                 node,
                 node.stages,
                 [sources.get(value, value) for value in node.inputs],
@@ -161,7 +161,7 @@ class _Layer:
         ]
         return Composition(self._variables(), [*sources.values()], calls, self.outputs, False)
 
-    def _variables(self) -> dict[Var, Variable]:
+    def _variables(self) -> dict[Var, KernelArgument]:
         """For the unknowns that guards have left, oldest first."""
         space = self._space
         extents = [space.normalised(e) for node in self.nodes for e in node.stages.extents]
@@ -169,14 +169,14 @@ class _Layer:
             v for node in self.nodes for u in node.stages.unknowns for v in space.normalised(u).free
         }
         ranges = space.ranges_given(self._positive) if used else {}
-        variables: dict[Var, Variable] = {}
+        variables: dict[Var, KernelArgument] = {}
         for unknown in sorted(used, key=lambda each: each.serial):
             assert isinstance(unknown, Unknown)
             low, high = ranges[unknown]
             offsets = (offset for terms, offset in map(split, extents) if terms == {unknown: 1})
             shift = min(-min(0, *offsets, 0), max(low, 0))
             hint = min(max(unknown.usual, low, 1), high)
-            variables[unknown] = Variable(
+            variables[unknown] = KernelArgument(
                 (low - shift, high - shift), hint - shift, shift, unknown - shift
             )
         return variables
@@ -188,7 +188,7 @@ def _as_table(value: Value) -> Table:
 
 
 def compose_chain(nodes: Sequence[Node], outputs: Sequence[Value]) -> Composition:
-    """That of a chain of image operators, from their polymorphic definitions."""
+    """The composition of a chain of image operators, from their polymorphic definitions."""
     chain = _Chain()
     calls = list(map(chain.call, nodes))
     return Composition(chain.variables, [*chain.sources.values()], calls, outputs, True)
@@ -198,12 +198,12 @@ class _Chain:
     """Follows the extents and the ranges of images from a chain's sources to its results."""
 
     def __init__(self) -> None:
-        self.variables: dict[Var, Variable] = {}
-        self.sources: dict[Hashable, Source] = {}
-        self._shapes: dict[Source | Value, tuple[Extent, ...]] = {}
+        self.variables: dict[Var, KernelArgument] = {}
+        self.sources: dict[Hashable, GroupInput] = {}
+        self._shapes: dict[GroupInput | Value, tuple[Extent, ...]] = {}
         self._ranges: dict[Value, Bounds] = {}
 
-    def call(self, node: Node) -> Call:
+    def call(self, node: Node) -> Application:
         tables = [_compiled_in(value, node) for value in node.inputs]
         ranges = [
             each.bounds if each else self._ranges.get(value, value.dtype.limits)
@@ -213,15 +213,17 @@ class _Chain:
         inputs = list(map(self._input, node.inputs, instance.open_axes, tables))
         opened = zip(inputs, instance.open_axes, strict=True)
         extents = [self._shapes[each][axis] for each, axes in opened for axis in axes]
-        sizes = Sizes(
+        sizes = Substitution(
             [*extents, *(self._variable("size", n, least=0) for n in instance.size_arguments)]
         )
         for value, result in zip(node.outputs, instance.polymorphic.results, strict=True):
             self._shapes[value], self._ranges[value] = sizes.shape_of(result), result.bounds
         stages = instance.polymorphic.stages
-        return Call(node, stages, inputs, [sizes[each] for each in stages.unknowns])
+        return Application(node, stages, inputs, [sizes[each] for each in stages.unknowns])
 
-    def _input(self, value: Value, axes: Sequence[int], contents: Table | None) -> Source | Value:
+    def _input(
+        self, value: Value, axes: Sequence[int], contents: Table | None
+    ) -> GroupInput | Value:
         """One value is two sources if its readers leave different extents of it open."""
         if value in self._shapes:
             return value
@@ -232,13 +234,13 @@ class _Chain:
                 for axis, n in enumerate(value.shape)
             )
             pitch = self._variable("pitch", math.prod(value.shape[1:])) if axes == (0, 1) else None
-            self.sources[key] = source = Source(value, shape, contents, pitch)
+            self.sources[key] = source = GroupInput(value, shape, contents, pitch)
             self._shapes[source] = shape
         return self.sources[key]
 
     def _variable(self, name: str, size: int, least: int = 1) -> Var:
         own = Dimension(bounds := (least, LARGEST_EXTENT), None, name)
-        self.variables[own] = Variable(bounds, None, 0, as_extent(as_index(size)))
+        self.variables[own] = KernelArgument(bounds, None, 0, as_extent(as_index(size)))
         return own
 
 

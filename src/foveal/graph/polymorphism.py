@@ -99,7 +99,7 @@ class Polymorphic:
         return Stages(self._placeholders, self.results)
 
 
-class Sizes:
+class Substitution:
     """The formulas of a polymorphic definition, at given values of its size parameters.
 
     The values are a graph's sizes, which are numbers and `Dim`s, or a kernel's index expressions.
@@ -132,6 +132,7 @@ class Sizes:
 
 
 _traced: dict[Hashable, Polymorphic] = {}
+"""The newest, by their operators, arguments and inputs."""
 
 
 class Instance:
@@ -148,11 +149,10 @@ class Instance:
         ranges: Sequence[Bounds],
     ) -> None:
         self._parameters: list[int] = []
+        image_axes = _image_axes(operator, arguments, types)
         shapes = [
             tuple([self._opened(n) if axis in axes else int(n) for axis, n in enumerate(shape)])
-            for (shape, *_), axes in zip(
-                types, _image_axes(operator, arguments, types), strict=True
-            )
+            for (shape, *_), axes in zip(types, image_axes, strict=True)
         ]
         self.open_axes = [[a for a, n in enumerate(each) if type(n) is _Open] for each in shapes]
         """Of each input. Their extents are the first of the size parameters."""
@@ -161,7 +161,7 @@ class Instance:
         own = {name: map_dims(int, given) for name, given in own.items()}
         self.size_arguments = self._parameters[extents:]
         """The other size parameters."""
-        self.sizes = Sizes(self._parameters)
+        self.sizes = Substitution(self._parameters)
         opened: list[Any] = [t._replace(shape=s) for t, s in zip(types, shapes, strict=True)]
         self.polymorphic = self._definition(operator, own, [*zip(opened, ranges, strict=True)])
 
@@ -186,7 +186,7 @@ class Instance:
     def _size_arguments(
         self, operator: AnyOperator, arguments: Mapping[str, Any], shapes: Sequence[Sequence[Any]]
     ) -> dict[str, Any]:
-        """Those that hold sizes, with an `_Open` for each."""
+        """The arguments that hold sizes, with an `_Open` for each."""
         if operator is movement.reshape:
             return {"shape": (*shapes[0][:2], -1)[: len(arguments["shape"])]}
         if operator is movement.strided_slice:
@@ -196,12 +196,11 @@ class Instance:
         return {name: self._opened(arguments[name]) for name in names}
 
     def _opened_span(self, given: Sequence[int], extent: _Open) -> tuple[Any, ...]:
+        """A slice of a whole axis takes that axis's parameter as its count."""
         span = Span(*map(simplified, given))
-        is_shift = (
-            type(span.start) is int and span.start <= LARGEST_COMPILED_SHIFT and span.step > 0
-        )
+        is_near_corner = type(span.start) is int and span.start <= LARGEST_COMPILED_SHIFT
         is_whole = span.is_all_of(self._parameters[extent.place])
-        start = span.start if is_shift else self._opened(span.start)
+        start = span.start if is_near_corner and span.step > 0 else self._opened(span.start)
         return start, extent if is_whole else self._opened(span.count), span.step
 
     def _definition(
@@ -210,7 +209,7 @@ class Instance:
         arguments: Mapping[str, Any],
         inputs: Sequence[tuple[TensorType, Bounds]],
     ) -> Polymorphic:
-        """One that was traced before, if its guards pass. A new trace says why they did not."""
+        """A definition that was traced before, if its guards pass, or else a new one."""
         try:
             key = operator.serial, *arguments, spelling(tuple(arguments.values())), *inputs
         except TypeError:
