@@ -27,14 +27,13 @@ def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
     rank = max(map(len, shapes))
     result: list[Any] = []
     for extents in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
-        # Whoever put variables in place of an image's extents has seen to it that they agree.
-        common, *others = sorted(extents, key=lambda extent: isinstance(extent, Expr))
+        common, *others = extents
         for extent in others:
             if certainly_equal(extent, 1) or certainly_equal(extent, common):
                 continue
             if certainly_equal(common, 1):
                 common = extent
-            elif not isinstance(extent, Expr):
+            else:
                 common = _broadcast_extent(common, extent)
                 require(
                     common is not None, f"shapes {' and '.join(map(str, shapes))} do not broadcast"
