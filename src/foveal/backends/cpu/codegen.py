@@ -36,6 +36,10 @@ PARAMETERS = (ARGUMENTS, FRAME, FIRST_TASK, END_TASK, WORKER)
 THREADS = Var("threads", bounds=(1, 2**15))
 """A run-time extent that every kernel may use, such as for scratch memory per `WORKER`."""
 
+MOST_REDUCED_ADDRESSES = 16
+"""A loop with more hides its counter from LLVM's strength reduction, which would take most of the
+time to compile it. x86's addressing modes leave that pass next to nothing to gain."""
+
 
 def scalar_arguments(kernel: Kernel) -> list[Var]:
     return [scalar for scalar in kernel.scalars if scalar not in PARAMETERS]
@@ -43,6 +47,11 @@ def scalar_arguments(kernel: Kernel) -> list[Var]:
 
 def generate(kernel: Kernel, target: Target) -> str:
     return _LlvmEmitter(kernel, target).module()
+
+
+def _is_a_long_inner_loop(lines: Sequence[str]) -> bool:
+    is_innermost = not any(line.endswith(".latch:") for line in lines)
+    return is_innermost and sum("getelementptr" in line for line in lines) > MOST_REDUCED_ADDRESSES
 
 
 class _LlvmEmitter(Emitter):
@@ -239,6 +248,14 @@ class _LlvmEmitter(Emitter):
         name = self.fresh("loop")
         counter, following = f"%{name}.counter", f"%{name}.next"
         body = self.nested(statement.body, statement, counter)
+        induction = counter
+        if self._target.is_x86 and _is_a_long_inner_loop(body):
+            # LLVM sees through a plain `freeze` of an induction variable, but not of a copy.
+            induction = f"%{name}.induction"
+            body[:0] = (
+                f"%{name}.copy = add i64 {induction}, 0",
+                f"{counter} = freeze i64 %{name}.copy",
+            )
         # A needless way round the loop would make LLVM copy, and even spill, its accumulators.
         if (statement.stop - statement.start).bounds[0] > 0:
             self.line(f"br label %{name}.enter")
@@ -249,11 +266,11 @@ class _LlvmEmitter(Emitter):
             f"{name}.enter:",
             f"br label %{name}",
             f"{name}:",
-            f"{counter} = phi i64 [{start}, %{name}.enter], [{following}, %{name}.latch]",
+            f"{induction} = phi i64 [{start}, %{name}.enter], [{following}, %{name}.latch]",
             *body,
             f"br label %{name}.latch",
             f"{name}.latch:",
-            f"{following} = add nsw i64 {counter}, 1",
+            f"{following} = add nsw i64 {induction}, 1",
             f"%{name}.more = icmp ne i64 {following}, {stop}",
             f"br i1 %{name}.more, label %{name}, label %{name}.end",
             f"{name}.end:",
