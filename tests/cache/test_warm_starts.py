@@ -234,7 +234,7 @@ def test_progress_counts_what_is_compiled_and_compiled_kernels_are_not_sent_out(
     schedules, counted = [step.schedule for step in program.steps], []
 
     def compiled():
-        return compiling.compile_bodies(schedules, schedules[0].launches[0].target, 1)
+        return compiling.compile_bodies(schedules, schedules[0].launches[0].target, 1, len)
 
     def advance():
         counted.append(compiling._compiled.get(schedules[len(counted)]).uncompiled)

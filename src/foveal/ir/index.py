@@ -75,6 +75,13 @@ def _canonical_sum(args: tuple[Expr, ...], weights: tuple[int, ...], offset: int
     return Linear(args, weights, offset) if args else Const(offset, INDEX)
 
 
+def without_constant(index: Expr) -> Expr:
+    """A sum less its constant. Any other index is returned as it is."""
+    if type(index) is Linear and index.offset:
+        return _canonical_sum(index.args, index.weights, 0)
+    return index
+
+
 def without_term(index: Linear, place: int) -> Expr:
     args, weights = list(index.args), list(index.weights)
     del args[place], weights[place]

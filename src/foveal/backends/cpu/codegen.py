@@ -18,8 +18,8 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.emitter import Emitter, address_of
 from foveal.backends.lowering.vectors import varying_part
 from foveal.core.dtypes import INDEX
-from foveal.ir.expr import Expr, Load, Op, Var
-from foveal.ir.index import known
+from foveal.ir.expr import Expr, Linear, Load, Op, Var
+from foveal.ir.index import known, without_constant
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, While
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import tensors_read
@@ -65,6 +65,8 @@ class _LlvmEmitter(Emitter):
     def module(self) -> str:
         for parameter in PARAMETERS:
             self.bind(parameter, f"%{parameter.name}")
+        for table in (ARGUMENTS, FRAME):
+            self.line(f"%{table.name}.words = inttoptr i64 %{table.name} to ptr")
         for number, name in enumerate(self.tensor_names.values()):
             self.line(f"%{name} = inttoptr i64 {self._argument(number)} to ptr")
         for number, scalar in enumerate(scalar_arguments(self.kernel), len(self.tensor_names)):
@@ -89,10 +91,8 @@ class _LlvmEmitter(Emitter):
         return name
 
     def _word(self, base: str, number: str | int) -> str:
-        start = self._define(f"inttoptr i64 {base} to ptr")
-        return self._define(
-            f"load i64, ptr {self._define(f'getelementptr i64, ptr {start}, i64 {number}')}"
-        )
+        pointer = self._define(f"getelementptr i64, ptr {base}.words, i64 {number}")
+        return self._define(f"load i64, ptr {pointer}")
 
     def _argument(self, number: int) -> str:
         base = self._word("%frame", self._word("%arguments", 2 * number))
@@ -112,8 +112,10 @@ class _LlvmEmitter(Emitter):
             return access, address_of(access.args[0]) + distance
         if isinstance(node, MaskedLoad):
             return node.args
-        if not isinstance(node, Load) or self.first_offset(node) is not None:
+        if not isinstance(node, Load):
             return super().operands(node)
+        if (first := self.first_offset(node)) is not None:
+            return (without_constant(first),)
         offsets, _ = in_order(node.args[0])
         if (listed := listed_offsets(offsets)) is not None:
             return address_of(listed.args[0]), offsets - varying_part(offsets)
@@ -130,8 +132,8 @@ class _LlvmEmitter(Emitter):
             return self._define(f"load {kind}, ptr {self.mutables[node]}")
         if isinstance(node, MaskedLoad):
             return self._masked_load(node, *operands)
-        if self.first_offset(node) is not None:
-            return self._load(node.tensor, operands[0], kind)
+        if (first := self.first_offset(node)) is not None:
+            return self._define(f"load {kind}, {self._element(node.tensor, first, operands[0])}")
         return self._gather(node, operands)
 
     def _address(self, tensor: Tensor, offset: str, origin: str = "") -> str:
@@ -141,8 +143,11 @@ class _LlvmEmitter(Emitter):
     def _pointer(self, tensor: Tensor, offset: str, origin: str = "") -> str:
         return f"{self._address(tensor, offset, origin)}, align {tensor.dtype.size}"
 
-    def _load(self, tensor: Tensor, offset: str, kind: str) -> str:
-        return self._define(f"load {kind}, {self._pointer(tensor, offset)}")
+    def _element(self, tensor: Tensor, offset: Expr, variable_part: str) -> str:
+        """A pointer whose constant is a displacement, so that neighbours share the rest."""
+        indices = f"i64 {variable_part}, i64 {offset.offset if type(offset) is Linear else 0}"
+        array = f"[1 x i{tensor.dtype.bits}], ptr %{self.tensor_names[tensor]}"
+        return f"ptr {self._define(f'getelementptr {array}, {indices}')}, align {tensor.dtype.size}"
 
     def _prefetch(self, tensor: Tensor, offset: str) -> None:
         """Into the second-level cache. No address makes it fault."""
@@ -188,7 +193,8 @@ class _LlvmEmitter(Emitter):
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
         stored, address = self._typed(value), address_of(offset)
         if address.lanes == 1:
-            self.line(f"store {stored}, {self._pointer(tensor, self.value(address))}")
+            pointer = self._element(tensor, address, self.value(without_constant(address)))
+            self.line(f"store {stored}, {pointer}")
             return
         listed = self._spilled(self.value(address), address.lanes)
         for lane in range(address.lanes):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import marshal
 import os
 import queue
+import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
@@ -58,8 +59,6 @@ class CompilerProcess:
         self._supervisor.withdraw()
 
     def _supervise(self) -> None:
-        import subprocess
-
         packages = str(Path(llvmlite.__file__).parents[1])
         command = [sys.executable, "-ISBc", _START, packages, object_code.__file__, *self._machine]
         reading, writing = os.pipe()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from foveal.backends.cpu.compiled_bodies import BodyEntry, CompiledBody
 from foveal.backends.cpu.compiler_process import CompilerProcess
@@ -15,6 +16,8 @@ from foveal.core.machine import usable_cores
 from foveal.core.progress import progress
 from foveal.core.weak import WeakKeys
 
+Result = TypeVar("Result")
+
 CHARACTERS_WORTH_A_PROCESS = 100_000
 """LLVM takes longer over this much source than another process takes to start."""
 
@@ -24,9 +27,15 @@ _compiled: WeakKeys[KernelSchedule[CpuLaunch], CompiledBody] = WeakKeys()
 
 
 def compile_bodies(
-    schedules: Sequence[KernelSchedule[CpuLaunch]], target: Target, threads: int
-) -> list[CompiledBody]:
-    """Each schedule's kernels, from memory, from the cache or compiled. None is linked."""
+    schedules: Sequence[KernelSchedule[CpuLaunch]],
+    target: Target,
+    threads: int,
+    meanwhile: Callable[[Sequence[CompiledBody]], Result],
+) -> tuple[list[CompiledBody], Result]:
+    """Each schedule's kernels, from memory, from the cache or compiled. None is linked.
+
+    `meanwhile` is given the bodies once they are lowered, while LLVM may still be at work.
+    """
     compiler, unlowered = compiler_for(target), dict[KernelSchedule[CpuLaunch], BodyEntry]()
     for schedule in dict.fromkeys(schedules):
         if _compiled.get(schedule) is None:
@@ -44,18 +53,22 @@ def compile_bodies(
 
     with progress("Compiling", len(schedules)) as advance, backlog.process.stopping():
         for schedule in schedules:
+            backlog.share_if_worthwhile(bodies_to_come=len(unlowered))
             if (body := _compiled.get(schedule)) is None:
                 body = _compiled.setdefault(schedule, CompiledBody.lowered(schedule))
                 unlowered.pop(schedule).write(body)
-            backlog.add(body, bodies_to_come=len(unlowered))
+            backlog.add(body)
             bodies.append(body)
             unfinished.append(body)
             report()
+        backlog.share_if_worthwhile(bodies_to_come=0)
+        result = meanwhile(bodies)
+        report()
         while backlog:
             backlog.compile_newest()
             report()
     backlog.process.join()
-    return bodies
+    return bodies, result
 
 
 class _Backlog:
@@ -69,7 +82,7 @@ class _Backlog:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, body: CompiledBody, bodies_to_come: int) -> None:
+    def add(self, body: CompiledBody) -> None:
         for name in body.uncompiled:
             if name in self._waiting:
                 self._waiting[name].append(body)
@@ -79,9 +92,8 @@ class _Backlog:
                 self._waiting[name] = [body]
                 self.process.submit(name, body.sources[name])
                 self._characters += len(body.sources[name])
-                self._share_if_worthwhile(bodies_to_come)
 
-    def _share_if_worthwhile(self, bodies_to_come: int) -> None:
+    def share_if_worthwhile(self, bodies_to_come: int) -> None:
         expected = self._characters + bodies_to_come * USUAL_CHARACTERS_PER_BODY
         is_long = expected >= CHARACTERS_WORTH_A_PROCESS and len(self._waiting) + bodies_to_come > 1
         if is_long and not self._is_shared:

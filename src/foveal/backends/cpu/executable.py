@@ -26,7 +26,7 @@ class CpuExecutable(Steps):
         self, segment: Segment[KernelSchedule[CpuLaunch]], target: Target, pool: Pool
     ) -> None:
         self.segment, self._target = segment, target
-        layout, objects, held = lower(segment, target, pool.threads)
+        layout, objects, held = lower(segment, target, pool.threads, pool.load_routines)
         functions = map_off_main_thread(compiler_for(target).link, objects)
         linked = LinkedSteps(layout, functions, [each.contents for each in held], pool, held)
         super().__init__(linked, segment.dimensions)

@@ -13,13 +13,16 @@ from foveal.backends.lowering.roots import without_compared_roots
 from foveal.backends.lowering.vectors import with_whole_loads, with_whole_stores
 from foveal.backends.lowering.writes import Write, Writes, expressions_of, transformed
 from foveal.core.dtypes import INT32
-from foveal.ir.expr import Load, Shuffle
+from foveal.ir.expr import Load, Op, Shuffle
 from foveal.ir.traverse import walk
 
 
 def in_best_instructions(writes: Writes, target: Target) -> Writes:
-    writes = transformed(with_whole_loads(writes), without_compared_roots)
-    dtypes = {node.dtype for node in walk(*expressions_of(writes))}
+    writes = with_whole_loads(writes)
+    nodes = walk(*expressions_of(writes))
+    if any(type(node) is Op and node.name == "sqrt" for node in nodes):
+        writes = transformed(writes, without_compared_roots)
+    dtypes = {node.dtype for node in nodes}
     if not any(dtype.is_integer and dtype.size < INT32.size for dtype in dtypes):
         return writes  # The rest is about narrow integers.
     writes = transformed(writes, with_saturating_sums)

@@ -73,6 +73,11 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
+    def load_routines(self) -> None:
+        """Loads now the native code that the first run would."""
+        for writer in (RUNNER, SHIM, FOLLOWER)[: 2 + (self.threads > 1)]:
+            routine_address(writer)
+
     def evaluate(self, table: Array, dimensions: Dimensions) -> None:
         """Has the runner work out the sizes in a table of steps."""
         dims = array.array("q", [*dimensions, 0])  # An empty one would have no address.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from foveal.backends.binaries import Binary
 from foveal.backends.cpu.codegen import THREADS
-from foveal.backends.cpu.compiled_bodies import KernelInterface
+from foveal.backends.cpu.compiled_bodies import CompiledBody, KernelInterface
 from foveal.backends.cpu.compiling import compile_bodies
 from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
@@ -28,6 +28,8 @@ from foveal.ir.index import as_index, is_multiple
 from foveal.ir.shapes import ShapeSpace, Unknown
 from foveal.ir.shapes.functions import shape_function
 
+Item = TypeVar("Item")
+
 _USUAL_THREADS = 4
 """Scratch memory per thread is placed in the arena as if there were this many."""
 
@@ -44,28 +46,42 @@ class Lowered(NamedTuple):
     constants: Sequence[Constant[Array]]
 
 
-def lower(segment: Segment[KernelSchedule[CpuLaunch]], target: Target, threads: int) -> Lowered:
-    """Compiles a segment that was planned for these. The target need not be this machine."""
-    bodies = compile_bodies([schedule for _, schedule in segment.steps], target, threads)
-    binaries = [body.code[each.launch.name].binary for body in bodies for each in body.kernels]
-    numbers = {binary: number for number, binary in enumerate(dict.fromkeys(binaries))}
-    own: dict[Var, Any] = {THREADS: _THREAD_COUNT}
-    storage = plan_storage(segment, [body.kernels for body in bodies], CACHE_LINE, own)
-    # The largest go first, so that the room it takes to pack them is used again by the rest.
-    by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
-    held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
-    # The versions of a stage read the same packed weights.
-    in_order = dict.fromkeys(held[home] for home in storage.constants)
-    distinct = {each: number for number, each in enumerate(in_order)}
-    constants = {home: distinct[each] for home, each in held.items()}
-    layout = _lay_out(segment, storage, [numbers[binary] for binary in binaries], constants)
-    return Lowered(layout, list(numbers), list(distinct))
+def lower(
+    segment: Segment[KernelSchedule[CpuLaunch]],
+    target: Target,
+    threads: int,
+    meanwhile: Callable[[], object] = tuple,
+) -> Lowered:
+    """Compiles a segment that was planned for these. The target need not be this machine.
+
+    `meanwhile` is other work, to be done while LLVM has its own.
+    """
+
+    def arrange(bodies: Sequence[CompiledBody]) -> tuple[Layout, list[Constant[Array]]]:
+        own: dict[Var, Any] = {THREADS: _THREAD_COUNT}
+        storage = plan_storage(segment, [body.kernels for body in bodies], CACHE_LINE, own)
+        # The largest go first, so that the room it takes to pack them is used again by the rest.
+        by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
+        held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
+        # The versions of a stage read the same packed weights.
+        distinct = _numbered(held[home] for home in storage.constants)
+        meanwhile()
+        return _lay_out(segment, storage, {h: distinct[c] for h, c in held.items()}), [*distinct]
+
+    schedules = [schedule for _, schedule in segment.steps]
+    bodies, (layout, constants) = compile_bodies(schedules, target, threads, arrange)
+    code = {k.launch.name: body.code[k.launch.name].binary for body in bodies for k in body.kernels}
+    return Lowered(layout, list(code.values()), constants)
+
+
+def _numbered(items: Iterable[Item]) -> dict[Item, int]:
+    """The distinct ones, in the order in which they first come."""
+    return {item: number for number, item in enumerate(dict.fromkeys(items))}
 
 
 def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
     storage: Storage[KernelInterface],
-    functions: Sequence[int],
     constants: Mapping[Home, int],
 ) -> Layout:
     arrays = [*segment.inputs, *segment.outputs]
@@ -75,7 +91,8 @@ def _lay_out(
     gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
 
     steps, sizes = [], [storage.arena.size]
-    for bound, function in zip(storage.launches, functions, strict=True):
+    functions = _numbered(bound.launch.name for bound in storage.launches)
+    for bound in storage.launches:
         pitches: dict[Expr | None, int] = {
             tensor.pitch: gap_slots.get(value, ABSOLUTE)
             for tensor, value in bound.group.inputs.items()
@@ -88,7 +105,7 @@ def _lay_out(
             ),
         ]
         slots = [slot for slot, _ in arguments]
-        steps.append(Step(function, slots, bound.launch.fewest_tasks_per_chunk))
+        steps.append(Step(functions[bound.launch.name], slots, bound.launch.fewest_tasks_per_chunk))
         sizes += bound.unless_empty(bound.launch.tasks), bound.formula(bound.launch.cost)
         sizes += [number for _, number in arguments]
     gathered = _could_be_read_beyond(arrays, storage)

@@ -37,8 +37,10 @@ def storage_type(value: Expr) -> DType:
 
 def narrow(root: Expr) -> Expr:
     """The same value. Each node is computed once, in a type that holds it exactly."""
-    exact: dict[Expr, Expr] = {}
-    for node in walk(root):
+    nodes, exact = walk(root), dict[Expr, Expr]()
+    if not any(map(_is_data, {node.dtype for node in nodes})):
+        return root
+    for node in nodes:
         exact[node] = _narrowed(node, [exact[arg] for arg in node.args])
     return cast(exact[root], root.dtype)
 
