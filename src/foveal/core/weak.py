@@ -67,7 +67,8 @@ class InternTable(WeakValues[Key, Value]):
         while (held := entries.setdefault(key, ref(value))()) is None:
             self._remove_if_dead(key)
         if len(entries) > self._capacity:
-            deque(map(self._remove_if_dead, entries.copy()), maxlen=0)
+            dead = [each for each, entry in entries.copy().items() if entry() is None]
+            deque(map(self._remove_if_dead, dead), maxlen=0)
             self._capacity = max(2 * len(entries), self._FEWEST_SWEPT)
         return held
 

@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,8 +31,10 @@ from foveal.runtime.executor import Executor, Result, Wiring
 from foveal.runtime.options import Options
 from foveal.runtime.placement import Step, place
 from foveal.runtime.plan import Kernel, Plan, layers_of, types_of
-from foveal.runtime.profile import SECONDS_TO_PROFILE, KernelProfile, Profile, profile_segment
 from foveal.runtime.store import Store, open_entries
+
+if TYPE_CHECKING:
+    from foveal.runtime.profile import Profile
 
 
 class Program:
@@ -180,6 +182,13 @@ class Program:
 
     def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
         """Without inputs, it makes some up."""
+        from foveal.runtime.profile import (
+            SECONDS_TO_PROFILE,
+            KernelProfile,
+            Profile,
+            profile_segment,
+        )
+
         if inputs is None:
             inputs = [made_up(value.type) for value in self._graph.inputs]
         arrays = [*map(np.asarray, inputs), *(np.empty(*each) for each in self.wiring.made)]

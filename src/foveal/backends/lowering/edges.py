@@ -75,6 +75,8 @@ def _as_test(node: Expr, axis: Axis) -> _Test | None:
 
 def pieces(axis: Axis, writes: Writes) -> list[Piece]:
     """Pieces that cover the axis in order. Tests may remain in the narrow ones between others."""
+    if not tests_position(axis, writes):
+        return [Piece(0, known(axis.extent), writes)]
     found: list[Piece] = []
     for piece in _sweep(axis, writes):
         found.append(piece)
