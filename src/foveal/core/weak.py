@@ -53,23 +53,33 @@ class WeakValues(Generic[Key, Value]):
 
 
 class InternTable(WeakValues[Key, Value]):
-    """A table of very many values, whose dead entries stay until it has doubled.
+    """A table of very many values, whose dead entries are swept out in batches.
 
-    An entry is then one object for the garbage collector to visit, and not seven. Keys outlive
-    their values, so they hold only numbers and strings.
+    An entry is then one object for the garbage collector to visit, and not seven. Most values die
+    young, so the newest entries are swept often, and all of them when the table has doubled. Keys
+    outlive their values, so they hold only numbers and strings.
     """
 
-    _FEWEST_SWEPT = 2**14
-    _capacity = _FEWEST_SWEPT
+    _YOUNG = 2**9
+    _FEWEST_SWEPT = 2**12
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._young: list[Key] = []
+        self._capacity = self._FEWEST_SWEPT
 
     def setdefault(self, key: Key, value: Value) -> Value:
         entries = self._entries
         while (held := entries.setdefault(key, ref(value))()) is None:
             self._remove_if_dead(key)
-        if len(entries) > self._capacity:
-            dead = [each for each, entry in entries.copy().items() if entry() is None]
-            deque(map(self._remove_if_dead, dead), maxlen=0)
-            self._capacity = max(2 * len(entries), self._FEWEST_SWEPT)
+        self._young.append(key)
+        if len(self._young) > self._YOUNG:
+            swept, self._young = self._young, []
+            deque(map(self._remove_if_dead, swept), maxlen=0)
+            if len(entries) > self._capacity:
+                dead = [each for each, entry in entries.copy().items() if entry() is None]
+                deque(map(self._remove_if_dead, dead), maxlen=0)
+                self._capacity = max(2 * len(entries), self._FEWEST_SWEPT)
         return held
 
 
