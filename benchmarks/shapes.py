@@ -20,7 +20,7 @@ import foveal as fv
 from benchmarks.cases import Case, Origin, declare_folders, locate
 from benchmarks.report import Row, as_markdown
 from foveal.backends.binaries import origins
-from foveal.backends.timing import duration_of
+from foveal.backends.profiling.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.turns import take_turns

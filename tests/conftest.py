@@ -12,7 +12,7 @@ import foveal as fv
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cli import main
-from foveal.runtime.program import Program
+from foveal.runtime.compile.program import Program
 
 pytest_plugins = ["converter_coverage"]
 

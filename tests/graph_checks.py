@@ -3,7 +3,7 @@
 from foveal.core.dtypes import as_dtype
 from foveal.core.types import TensorType
 from foveal.graph.graph import Graph, Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ir.evaluate import evaluate
 
 

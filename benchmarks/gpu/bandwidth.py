@@ -11,7 +11,7 @@ import pyopencl as cl
 import foveal as fv
 from benchmarks.gpu.contest import Contest, is_wanted
 from foveal import cv
-from foveal.backends.opencl.devices import choose_device
+from foveal.backends.opencl.driver.devices import choose_device
 
 SHAPE = (12288, 16384)
 SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import foveal as fv
-from foveal.runtime.jit import Jitted
-from foveal.runtime.model import Model
+from foveal.runtime.api.jit import Jitted
+from foveal.runtime.api.model import Model
 from foveal.tools.turns import Call, take_turns
 
 CALLS_PER_WAIT = 20

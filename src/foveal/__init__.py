@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from foveal.core.types import TensorSpec
     from foveal.formats.images import imread
     from foveal.loading import load
-    from foveal.runtime.devices import pinned, synchronize, to_device
-    from foveal.runtime.jit import jit
-    from foveal.runtime.model import Model
+    from foveal.runtime.api.jit import jit
+    from foveal.runtime.api.model import Model
+    from foveal.runtime.api.tuning import tune
+    from foveal.runtime.compile.plan import Plan
+    from foveal.runtime.compile.profile import Profile
+    from foveal.runtime.execute.devices import pinned, synchronize, to_device
     from foveal.runtime.options import options
-    from foveal.runtime.plan import Plan
-    from foveal.runtime.profile import Profile
-    from foveal.runtime.tuning import tune
     from foveal.support import Support, supports
 
 __version__ = "0.1.0"
@@ -58,22 +58,22 @@ __all__ = [
 _MODULES = {
     "DeviceArray": "backends.device_array",
     "Limits": "core.limits",
-    "Model": "runtime.model",
-    "Plan": "runtime.plan",
-    "Profile": "runtime.profile",
+    "Model": "runtime.api.model",
+    "Plan": "runtime.compile.plan",
+    "Profile": "runtime.compile.profile",
     "Quantization": "core.quantization",
     "Quantized": "core.quantization",
     "Support": "support",
     "TensorSpec": "core.types",
     "imread": "formats.images",
-    "jit": "runtime.jit",
+    "jit": "runtime.api.jit",
     "load": "loading",
     "options": "runtime.options",
-    "pinned": "runtime.devices",
+    "pinned": "runtime.execute.devices",
     "supports": "support",
-    "synchronize": "runtime.devices",
-    "to_device": "runtime.devices",
-    "tune": "runtime.tuning",
+    "synchronize": "runtime.execute.devices",
+    "to_device": "runtime.execute.devices",
+    "tune": "runtime.api.tuning",
 }
 """Where each name is, but for subpackages. All are imported on first use: a model in the cache
 never needs the compiler, and an app under `foveal exec` may set NumPy up before importing it."""

@@ -13,10 +13,10 @@ from foveal.core.errors import ModelError
 from foveal.core.forks import delaying_forks
 from foveal.formats.models import import_network
 from foveal.formats.source import PathOrBytes, Source, read_source
-from foveal.runtime.model import OUT_OF_MEMORY, Model
-from foveal.runtime.opening import Opened, open_network
+from foveal.runtime.api.model import OUT_OF_MEMORY, Model
+from foveal.runtime.api.opening import Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
-from foveal.runtime.store import Store
+from foveal.runtime.persist.program_cache import ProgramCache
 
 
 def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
@@ -27,7 +27,7 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
     return _load(source, current_options().updated(**options))
 
 
-def load_file(file: Source, store: Store | None, options: Options) -> Model:
+def load_file(file: Source, store: ProgramCache | None, options: Options) -> Model:
     """For a caller that has read the file and opened its store already."""
     return _model(functools.partial(_open_file, file, store), file.path or file.content, options)
 
@@ -64,10 +64,10 @@ def _open(source: PathOrBytes, options: Options) -> Opened:
             names = ", ".join(zoo.NAMES)
             raise ModelError(f"{source!r} does not exist, and the zoo has only {names}")
     file = read_source(source, ModelError, mapped=True)
-    return _open_file(file, Store.open(file.content, options))
+    return _open_file(file, ProgramCache.open(file.content, options))
 
 
-def _open_file(file: Source, store: Store | None) -> Opened:
+def _open_file(file: Source, store: ProgramCache | None) -> Opened:
     digest = store.digest if store else digest_of(file.content)
     read = functools.partial(file.read_unchanged, import_network, digest)
     return open_network(read, store, digest)

@@ -14,11 +14,11 @@ from foveal.core.quantization import Quantized
 from foveal.core.types import TensorSpec
 from foveal.formats.source import PathOrBytes
 from foveal.loading import load
-from foveal.runtime.direct import Direct
-from foveal.runtime.jit import jit
+from foveal.runtime.api.direct import Direct
+from foveal.runtime.api.jit import jit
+from foveal.runtime.capture.structure import map_leaves
+from foveal.runtime.compile.plan import Plan
 from foveal.runtime.options import current_options, options
-from foveal.runtime.plan import Plan
-from foveal.runtime.structure import map_leaves
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from foveal.ir.operations import INTEGER, OPERATIONS, Operation, declare
 from foveal.ir.tensor import Tensor
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
-from foveal.runtime.direct import Direct
+from foveal.runtime.api.direct import Direct
 
 
 @Direct

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from device_profiles import ADRENO, MALI_G610, impose
+from backends.gpu.device_profiles import ADRENO, MALI_G610, impose
+from backends.recurrent_cases import assert_follows_onnx_runtime
 from formats.onnx_models import declared, graph_model
 from formats.test_onnx_control import X, assert_agrees, loop
 from onnx import helper
-from recurrent_cases import assert_follows_onnx_runtime
 
 import foveal as fv
 from foveal.backends.cpu.target import runnable_instruction_sets

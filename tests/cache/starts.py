@@ -13,17 +13,17 @@ from formats.onnx_models import with_open_axes
 
 import foveal as fv
 from foveal.backends.binaries import origins
-from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.target import host_target
+from foveal.backends.llvm.compiler import compiler_for
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cache import trees
 from foveal.formats.assembly import Assembly
-from foveal.graph import bodies
-from foveal.graph.block import Block
+from foveal.graph.fusion import bodies
 from foveal.graph.graph import Node
-from foveal.runtime.direct import Direct
-from foveal.runtime.program import Program
+from foveal.graph.trace.region import Region
+from foveal.runtime.api.direct import Direct
+from foveal.runtime.compile.program import Program
 
 STAGES = {"read", "trace", "plan", "lower", "compile"}
 
@@ -68,7 +68,7 @@ def new_start(backend="cpu"):
         return lambda *args, **named: done.add(stage) or method(*args, **named)
 
     with pytest.MonkeyPatch.context() as patch, fv.options(backends=backend):
-        patch.setattr(Block, "start", noting("trace", Block.start))
+        patch.setattr(Region, "start", noting("trace", Region.start))
         patch.setattr(Node, "__init__", noting("trace", Node.__init__))
         patch.setattr(Program, "__init__", noting("plan", Program.__init__))
         patch.setattr(Assembly, "network", noting("read", Assembly.network))

@@ -21,9 +21,9 @@ from cache.starts import (
 )
 
 import foveal as fv
-from foveal.backends.cpu.native import Compiler
 from foveal.backends.cpu.target import host_target
-from foveal.backends.opencl.devices import choose_device, identity_of
+from foveal.backends.llvm.compiler import Compiler
+from foveal.backends.opencl.driver.devices import choose_device, identity_of
 from foveal.backends.registry import open_loader
 from foveal.cache.entries import Entries
 from foveal.cache.keys import name_for

@@ -13,8 +13,8 @@ from formats.onnx_builder import Builder
 
 import foveal as fv
 from foveal.backends.binaries import Binary
-from foveal.formats.cl_context import Program, read_programs, write_programs
-from foveal.runtime.saved_programs import _as_program
+from foveal.formats.cl_context import NamedBinary, read_programs, write_programs
+from foveal.runtime.persist.saved_programs import _as_program
 
 ON_BOTH = pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 
@@ -100,7 +100,7 @@ FAULTS = {
     "damaged": lambda p: p._replace(binary=p.binary[:-1] + b"?"),
     "for another device, driver or release": lambda p: restated(p, identity="0" * 64),
     "refused by the driver": lambda p: restated(p, code=bytes(len(p.binary))),
-    "from a later release": lambda p: Program(p.name.replace(b"/1 ", b"/2 "), p.binary),
+    "from a later release": lambda p: NamedBinary(p.name.replace(b"/1 ", b"/2 "), p.binary),
     "for another model": lambda p: restated(p, kernels=("another",)),
 }
 
@@ -120,7 +120,9 @@ def test_a_file_that_holds_no_programs_is_passed_over(content, file):
 
 
 def test_a_small_file_cannot_stand_for_a_huge_one():
-    content = bytearray(write_programs([Program(b"", bytes(1000))] + [Program(b"", b"")] * 9))
+    content = bytearray(
+        write_programs([NamedBinary(b"", bytes(1000))] + [NamedBinary(b"", b"")] * 9)
+    )
     start = content.index((10).to_bytes(4, "little")) + 4
     offsets = np.frombuffer(content, "<u4", 10, start)
     offsets[:] = offsets[0] - 4 * np.arange(10)

@@ -9,7 +9,7 @@ from formats.tflite_models import Sketch, options
 from foveal.cache.keys import digest_of
 from foveal.interop.litert import Interpreter
 from foveal.interop.onnxruntime import InferenceSession
-from foveal.runtime import store
+from foveal.runtime.persist import program_cache
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
 
@@ -95,6 +95,8 @@ def test_litert_notices_other_contents_shapes_and_kept_tensors():
 
 def test_a_session_hashes_its_file_once(monkeypatch):
     hashed = []
-    monkeypatch.setattr(store, "digest_of", lambda given: hashed.append(given) or digest_of(given))
+    monkeypatch.setattr(
+        program_cache, "digest_of", lambda given: hashed.append(given) or digest_of(given)
+    )
     InferenceSession(MODEL)
     assert hashed == [MODEL]

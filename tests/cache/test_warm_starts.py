@@ -25,7 +25,7 @@ from foveal.backends.cpu import compiling
 from foveal.backends.records import tuning_records
 from foveal.cache import keys
 from foveal.core import progress
-from foveal.runtime.store import MOST_STORED
+from foveal.runtime.persist.program_cache import MOST_STORED
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
 

@@ -11,8 +11,8 @@ from onnx.helper import make_node
 
 import foveal as fv
 from foveal.backends import reference
-from foveal.graph.network import Layer, Network
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.network import Layer, Network
+from foveal.graph.trace.traced import Traced
 from foveal.runtime.options import current_options
 from foveal.tools.differences import difference
 from foveal.tools.layers import Layers

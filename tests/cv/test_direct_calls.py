@@ -9,8 +9,8 @@ from vision_checks import as_tuple, picture
 
 import foveal as fv
 from foveal import cv
-from foveal.backends.cpu.native import Compiler
-from foveal.backends.opencl.session import Session
+from foveal.backends.llvm.compiler import Compiler
+from foveal.backends.opencl.driver.session import Session
 
 IMAGE = picture(37, 150, 3, np.uint16)
 

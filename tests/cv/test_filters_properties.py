@@ -13,8 +13,8 @@ import foveal as fv
 from foveal import cv
 from foveal.core.dtypes import UINT8
 from foveal.ir.arithmetic import const
-from foveal.ops.cv.kernels import factors_of
-from foveal.ops.cv.selection import ascending, ranked
+from foveal.ops.cv.filters.sorting_networks import ascending, ranked
+from foveal.ops.cv.filters.weights import factors_of
 
 
 @pytest.mark.parametrize("lengths", [(3, 3, 3), (2, 2, 2, 2), (4, 4), (3, 5, 1, 4), (1,) * 6, (5,)])

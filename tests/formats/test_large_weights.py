@@ -11,7 +11,7 @@ from formats.tflite_models import operator_sketch
 from google.protobuf.message import DecodeError
 
 import foveal as fv
-from foveal.backends.lowering import constants
+from foveal.backends.lowering.memory import constants
 from foveal.formats.onnx.wire import part_weights
 
 rng = np.random.default_rng(0)

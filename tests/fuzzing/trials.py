@@ -9,8 +9,8 @@ from fuzzing import mutations, seeds
 from kernel_checks import accesses, assert_within_tensor, without_shortcuts
 
 import foveal as fv
-from foveal.backends.cpu.gathers import WORD_BYTES
-from foveal.ir.tensor import Collective
+from foveal.backends.cpu.vectorize.gathers import WORD_BYTES
+from foveal.ir.tensor import Primitive
 from foveal.ir.traverse import hint_of, upstream
 
 LIMITS = fv.Limits(tensor_bytes=2**20, total_bytes=2**24, nodes=300, loop_iterations=50)
@@ -40,7 +40,7 @@ def example(random, spec):
 def assert_kernels_stay_inside(steps):
     for step in steps:
         # A collective's loops follow its data, so ranges say nothing about them.
-        if any(isinstance(each, Collective) for each in upstream(*step.group.outputs)):
+        if any(isinstance(each, Primitive) for each in upstream(*step.group.outputs)):
             continue
         for launch in step.schedule.launches:
             # Nor do they know how a loop's counter relates to an extent that is given at run time.

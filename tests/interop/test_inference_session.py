@@ -13,7 +13,7 @@ from formats.onnx_models import declared, float_output, graph_model, node_model
 from onnx import TensorProto, helper
 
 import foveal as fv
-from foveal.backends.opencl import devices
+from foveal.backends.opencl.driver import devices
 from foveal.interop import onnxruntime as stand_in
 from foveal.interop.onnxruntime import environment
 

@@ -9,18 +9,18 @@ from foveal.core.dtypes import FLOAT32, INT32
 from foveal.ir.arithmetic import cast, const, select
 from foveal.ir.encoding import Encoding
 from foveal.ir.evaluate import evaluate
-from foveal.ir.tensor import Tensor, reduce, repeat, stage, table
+from foveal.ir.tensor import Tensor, const_tensor, reduce, stage, while_loop
 
 X = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
 
 
 def halvings(value):
     start = [const(True, (value > 1).dtype), value, const(0, INT32)]
-    return repeat(start, lambda _, left, count: [left > 2, left / 2, count + 1])[2]
+    return while_loop(start, lambda _, left, count: [left > 2, left / 2, count + 1])[2]
 
 
 def derived_from(x, taps=(1, -2, 3), missing=-0.0):
-    weights = table(np.array(taps, np.float32))
+    weights = const_tensor(np.array(taps, np.float32))
     sums = stage((4, 4), lambda y, u: reduce("add", [3], lambda k: x[y, u + k] * weights[k]))
 
     def element(n):

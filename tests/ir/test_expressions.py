@@ -6,7 +6,7 @@ from foveal.ir import intrinsics
 from foveal.ir.arithmetic import cast, clamp, const, op
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Var
-from foveal.ir.tensor import Tensor, reduce, stage, table
+from foveal.ir.tensor import Tensor, const_tensor, reduce, stage
 from foveal.ir.traverse import substitute
 
 
@@ -57,7 +57,7 @@ def test_portable_expansions_are_within_a_few_units_in_the_last_place(name):
     any_float = rng.integers(0, 2**32, 100_000, np.uint32).view(np.float32)
     special = [0, -0.0, np.inf, -np.inf, np.nan, 88.72, 88.73, -103.9, 1, 1e-45]
     x = np.concatenate([any_float, rng.normal(0, 2, 100_000), special], dtype=np.float32)
-    source = table(x)
+    source = const_tensor(x)
     found = evaluate(stage(x.shape, lambda i: intrinsics.expand(op(name, source[i]))))
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.astype(np.float64)).astype(np.float32)
@@ -67,7 +67,7 @@ def test_portable_expansions_are_within_a_few_units_in_the_last_place(name):
 @pytest.mark.parametrize("dot", intrinsics.DOT_PRODUCTS.values(), ids=intrinsics.DOT_PRODUCTS)
 def test_dot_products_multiply_the_elements_of_two_words(dot):
     words = np.random.default_rng(1).integers(-(2**31), 2**31, (2, 500), np.int32)
-    left, right = table(words[0]), table(words[1])
+    left, right = const_tensor(words[0]), const_tensor(words[1])
     found = evaluate(stage((500,), lambda i: dot(left[i], right[i])))
     products = words[0].view(dot.left.numpy).astype(np.int64) * words[1].view(dot.right.numpy)
     np.testing.assert_array_equal(found, products.reshape(500, -1).sum(axis=1).astype(np.int32))

@@ -10,7 +10,7 @@ from foveal.ir.borders import BORDERS
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Op, Var
 from foveal.ir.operations import ANY, OPERATIONS, Operation, declare
-from foveal.ir.tensor import stage, table
+from foveal.ir.tensor import const_tensor, stage
 from foveal.ir.traverse import substitute
 
 BINARY_ON_INTEGERS = [
@@ -70,7 +70,7 @@ def test_one_row_gives_folding_ranges_and_a_value(scratch_rows):
             is_commutative=True,
         )
     )
-    x, values = Var("x", INT32, (-5, 9)), table(np.int32([-3, 0, 4]))
+    x, values = Var("x", INT32, (-5, 9)), const_tensor(np.int32([-3, 0, 4]))
     assert op(distance, 0, x) is op(distance, x, 0) is not x
     assert op(distance, x, 2).bounds == (0, 7)
     assert substitute(op(distance, x, 2), {x: const(-1, INT32)}) is const(3, INT32)

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from foveal.backends.cpu import codegen
 from foveal.backends.cpu.target import host_target
+from foveal.backends.llvm import codegen
 from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT8, INT32, UINT8
 from foveal.ir.arithmetic import cast, const, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Linear, Load, Op, Packed, Ramp, Shuffle, Var
 from foveal.ir.stmt import Allocate, Assign, Call, For, If, Kernel, Let, Store, While
-from foveal.ir.tensor import Tensor, reduce, repeat, table
+from foveal.ir.tensor import Tensor, const_tensor, reduce, while_loop
 from foveal.ir.verify import InvalidKernelError, verify
 
 FLOATS, COUNTS = Tensor((64,), FLOAT32), Tensor((64,), INT32)
@@ -40,7 +40,7 @@ BROKEN = {
     "ragged runs": (using(Packed(BYTES, 3, INT32)), "runs of 3"),
     "overfull word": (using(Packed(BYTES, 8, INT32)), "do not fit int32"),
     "reduction": (using(reduce("add", [8], lambda k: FLOATS[k])), "Reduce has not been lowered"),
-    "repeat": (using(repeat([TEST], lambda going: [~going])[0]), "Repeat has not been lowered"),
+    "repeat": (using(while_loop([TEST], lambda going: [~going])[0]), "WhileExpr has not been lowered"),
     "free axis": (using(FLOATS[Axis(8, "row")]), "no loop binds the variable 'row'"),
     "free data": (using(X), "argument 'x' is float32, not index"),
     "use before let": ([*using(X), Let(X, ONE)], "'x' is used out of its scope"),
@@ -56,7 +56,7 @@ BROKEN = {
     "stored type": ([Store(FLOATS, ZERO, N)], "stored value is int32, not float32"),
     "stored lanes": ([Store(FLOATS, Ramp(4), EIGHT_WIDE)], "is float32x8, not float32x4"),
     "stored at data": ([Store(FLOATS, N, ONE)], "offset is int32, not index"),
-    "stored in weights": ([Store(table(np.ones(2, np.float32)), ZERO, ONE)], "constant"),
+    "stored in weights": ([Store(const_tensor(np.ones(2, np.float32)), ZERO, ONE)], "constant"),
     "scratch read early": ([*using(SCRATCH[0] + 1), Allocate(SCRATCH)], "read out of its scope"),
     "scratch read late": (
         [If(TEST, (Allocate(SCRATCH), *using(SCRATCH[0] + 1))), *using(SCRATCH[0] + 1)],

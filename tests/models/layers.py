@@ -8,7 +8,7 @@ from formats.tflite_models import litert
 import foveal as fv
 from foveal.formats.tflite import import_tflite
 from foveal.formats.tflite.reader import read_main_subgraph
-from foveal.graph.network import Network
+from foveal.graph.trace.network import Network
 from foveal.runtime.options import current_options
 
 

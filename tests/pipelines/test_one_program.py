@@ -13,10 +13,10 @@ from vision_checks import picture
 
 import foveal as fv
 from foveal import cv, nn
-from foveal.backends.cpu.native import Compiler
-from foveal.backends.cpu.pool import Pool
-from foveal.backends.opencl.commands import Commands
-from foveal.backends.opencl.session import Session
+from foveal.backends.cpu.runner.pool import Pool
+from foveal.backends.llvm.compiler import Compiler
+from foveal.backends.opencl.driver.commands import Commands
+from foveal.backends.opencl.driver.session import Session
 
 SIDE, STRIDE, CHANNELS, STEP = 16, 4, 6, 1 / 32
 ANCHORS = nn.grid_anchors(SIDE // STRIDE, SIDE // STRIDE, [(0.4, 0.4)])

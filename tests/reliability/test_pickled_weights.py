@@ -36,7 +36,7 @@ def test_other_weights_are_an_error(tmp_path, entry_folder, backends, is_externa
 def test_a_process_without_a_cache_takes_the_pickle(tmp_path, monkeypatch, is_external):
     deploy(path := tmp_path / "net.onnx", 2, is_external=is_external)
     pickled = pickle.dumps(fv.load(path))
-    monkeypatch.setattr("foveal.runtime.store.open_entries", lambda options: None)
+    monkeypatch.setattr("foveal.runtime.persist.program_cache.open_entries", lambda options: None)
     np.testing.assert_array_equal(pickle.loads(pickled)(X), 2 * X)
 
 

@@ -29,9 +29,9 @@ if TYPE_CHECKING:  # A warm start reads this file, and none of these.
     from foveal.backends.binaries import Binary, Loaded
     from foveal.backends.device_array import Memory
     from foveal.cache.trees import Blob
-    from foveal.graph.fusion import LayerBlock
+    from foveal.graph.fusion.group import Group
+    from foveal.graph.fusion.partition import FusedBlock
     from foveal.graph.graph import Value
-    from foveal.graph.group import Group
     from foveal.ir.expr import Extent
     from foveal.ir.stmt import Kernel
     from foveal.ir.tensor import Tensor
@@ -144,10 +144,10 @@ class Loader(Protocol):
 
 
 @runtime_checkable
-class FusesLayers(Protocol):
+class FusesBlocks(Protocol):
     """A back end that can compute several layers as one group. Any other gets one at a time."""
 
-    def fuses(self, block: LayerBlock) -> bool:
+    def fuses(self, block: FusedBlock) -> bool:
         """Whether it would rather compute these layers together than one after another.
 
         The answer comes from their shapes. `plan` is then asked about their group as usual.
@@ -233,7 +233,7 @@ class HasMemory(Protocol):
 
 
 @dataclass(frozen=True)
-class Trial:
+class TuningTrial:
     """What came of trying one candidate for one kernel."""
 
     site: str
@@ -254,7 +254,7 @@ class Tunable(Hashable, Protocol):
     def tuning_file(self) -> Path:
         """The file in which it keeps the winners."""
 
-    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
+    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[TuningTrial]:
         """Yields each trial. The caller may stop early, and later plans use what was found."""
 
 

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from foveal.backends.profiling.timing import duration_of
 from foveal.backends.protocol import Executable, Outline, Segment
-from foveal.backends.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.shape_functions import Dimensions
+from foveal.graph.fusion.group import Group
 from foveal.graph.graph import Value
-from foveal.graph.group import Group
 from foveal.ir.evaluate import evaluate_all
 from foveal.ir.expr import Var
 from foveal.ir.printer import Printer

@@ -20,8 +20,8 @@ _BUILT_IN = {
         "reference": "foveal.backends.reference:ReferenceBackend",
     },
     LOADER_GROUP: {
-        "cpu": "foveal.backends.cpu.steps:CpuLoader",
-        "opencl": "foveal.backends.opencl.launches:OpenClLoader",
+        "cpu": "foveal.backends.cpu.runner.steps:CpuLoader",
+        "opencl": "foveal.backends.opencl.driver.launch_table:OpenClLoader",
     },
 }
 """Foveal's own entry points. They are here, as a scan of packages would slow every warm start."""

@@ -13,7 +13,7 @@ import llvmlite
 import numpy as np
 
 from foveal.cache.folder import FOLDER_VARIABLE, LIMIT_VARIABLE
-from foveal.core.cold import pieces_of
+from foveal.core.mapped_weights import pieces_of
 
 PACKAGE = Path(__file__).parents[1]
 

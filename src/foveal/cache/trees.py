@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from foveal.cache.entries import Bytes, Entries
-from foveal.core.arrays import ALIGNMENT, Findings
-from foveal.core.cold import let_go, pieces_of
+from foveal.core.arrays import ALIGNMENT, IdentityMemo
 from foveal.core.dtypes import Array, dense
+from foveal.core.mapped_weights import pieces_of, release_pages
 from foveal.core.weak import WeakValues
 
 Blob: TypeAlias = Array | Callable[[], Array]
@@ -31,7 +31,7 @@ class _Pack(NamedTuple):
     """The offset, type and shape of each array."""
 
 
-_written: Findings[_Pack] = Findings()
+_written: IdentityMemo[_Pack] = IdentityMemo()
 """The programs for a model's shapes hold the same weights, which need be written only once."""
 
 
@@ -45,7 +45,7 @@ def _write_pack(entries: Entries, arrays: Iterable[Array]) -> _Pack | None:
             padding = -array.nbytes % ALIGNMENT
             yield from pieces_of(dense(array).reshape(-1).view(np.uint8).data)
             yield bytes(padding)
-            let_go(array)
+            release_pages(array)
             end += array.nbytes + padding
 
     name = entries.write(parts())

@@ -19,7 +19,7 @@ from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
-from foveal.runtime.store import Store, remembered
+from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
 Names: TypeAlias = Mapping[int, str]
 
@@ -104,10 +104,10 @@ class Hints:
         return remembered(store, read.__name__, lambda: read(content))
 
     @cached_property
-    def _opened(self) -> tuple[bytes, Store | None] | None:
+    def _opened(self) -> tuple[bytes, ProgramCache | None] | None:
         """Not the model's own store, since the file may have been replaced after it was loaded."""
         content = self._file.read_bytes() if self._file else None
-        return (content, Store.open(content, self._model.options)) if content else None
+        return (content, ProgramCache.open(content, self._model.options)) if content else None
 
     @staticmethod
     def _about(

@@ -15,7 +15,7 @@ from foveal.cli.status import FlagError
 from foveal.cli.terminal import complain
 from foveal.core.dtypes import Array
 from foveal.core.progress import progress_bar
-from foveal.runtime.tuning import LEVELS, Tuning
+from foveal.runtime.api.tuning import LEVELS, Tuning
 
 
 def tuned(

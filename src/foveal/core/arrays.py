@@ -29,7 +29,7 @@ def place_of(array: Array) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     return address_of(array), array.shape, array.strides
 
 
-class Findings(Generic[Found]):
+class IdentityMemo(Generic[Found]):
     """What was worked out from arrays that never change. It lasts as long as they all do."""
 
     def __init__(self) -> None:

@@ -60,7 +60,7 @@ from foveal.cv.statistics import (
     min_max_location,
 )
 from foveal.cv.tracking import track_points
-from foveal.ops.cv.samples import Sample, Window
+from foveal.ops.cv.custom.samples import Sample, Window
 
 __all__ = [
     "Sample",

@@ -8,7 +8,7 @@ import numpy as np
 
 from foveal.core.dtypes import LARGEST_EXACT_FLOAT32, Array
 from foveal.ops.cv import arithmetic as ops
-from foveal.runtime.direct import Direct, as_input
+from foveal.runtime.api.direct import Direct, as_input
 
 _NUMBERS = (int, float, np.integer, np.floating)
 

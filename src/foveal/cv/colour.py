@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.graph.build import apply, make_node
-from foveal.graph.tracing import Traced
-from foveal.ops.cv import colour as ops
-from foveal.runtime.direct import Direct, Image
+from foveal.graph.trace.traced import Traced
+from foveal.ops.cv.colour import conversion as ops
+from foveal.runtime.api.direct import Direct, Image
 
 
 def _arrays_of(frame: Image | Sequence[Image]) -> Sequence[Image]:

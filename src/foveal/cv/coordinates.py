@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
-from foveal.runtime.direct import as_input
+from foveal.runtime.api.direct import as_input
 
 
 def as_coordinates(name: str, given: Any) -> Any:

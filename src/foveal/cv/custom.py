@@ -15,12 +15,12 @@ from foveal.core.dtypes import DTypeLike, as_array
 from foveal.core.errors import InputError
 from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.graph import Node
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import Pair, pair, require
-from foveal.ops.cv.borders import Border, BorderValue
-from foveal.ops.cv.custom import Call, Slot, custom_operator
-from foveal.ops.cv.pixels import Overflow
-from foveal.runtime.direct import Direct
+from foveal.ops.cv.custom.operators import Call, Slot, custom_operator
+from foveal.ops.cv.support.borders import Border, BorderValue
+from foveal.ops.cv.support.pixels import Overflow
+from foveal.runtime.api.direct import Direct
 from foveal.runtime.guards import Observer, observer_of
 
 Function: TypeAlias = Callable[..., Any]

@@ -12,14 +12,14 @@ from foveal.core.dtypes import FLOAT32, Array, as_array, as_dtype
 from foveal.cv import boxes
 from foveal.cv.geometry import resize
 from foveal.graph.build import apply, as_value
-from foveal.graph.deferred import Deferred
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.deferred import Deferred
+from foveal.graph.trace.traced import Traced
 from foveal.ir import tensor as ir
 from foveal.ops.arguments import Pair, integer, number, require
-from foveal.ops.cv import hog as ops
-from foveal.ops.cv.hog_settings import HogOptions, HogSettings
-from foveal.runtime.direct import Direct, Image, Tensor
-from foveal.runtime.recording import is_tracing
+from foveal.ops.cv.features import hog as ops
+from foveal.ops.cv.features.hog_settings import HogOptions, HogSettings
+from foveal.runtime.api.direct import Direct, Image, Tensor
+from foveal.runtime.capture.recording import is_tracing
 
 PERSON = (128, 64)
 """The window of OpenCV's default people detector."""

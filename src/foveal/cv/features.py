@@ -9,10 +9,11 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.cv.point_lists import checked_limit, entries, listed, thinned
 from foveal.graph.build import apply
-from foveal.graph.deferred import Deferred
+from foveal.graph.trace.deferred import Deferred
 from foveal.ops.arguments import number, require
-from foveal.ops.cv import corners, edges
-from foveal.runtime.direct import Direct, Image, Scalar
+from foveal.ops.cv.features import corners
+from foveal.ops.cv.filters import edges
+from foveal.runtime.api.direct import Direct, Image, Scalar
 
 CORNER = np.dtype([("x", np.int32), ("y", np.int32), ("strength", np.float32)])
 

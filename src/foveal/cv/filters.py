@@ -11,14 +11,14 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.graph.build import apply, as_value
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import integer, integers, number, one_of, require
-from foveal.ops.cv import blurs, framing, gradients, linear, pyramids, ranking
-from foveal.ops.cv.borders import EXTENDING_BORDERS, Border, BorderValue
-from foveal.ops.cv.pixels import Rounding, require_image
-from foveal.runtime.direct import Direct, Image
-from foveal.runtime.recording import size_tables
+from foveal.ops.cv.filters import blurs, framing, gradients, linear, pyramids, ranking
+from foveal.ops.cv.support.borders import EXTENDING_BORDERS, Border, BorderValue
+from foveal.ops.cv.support.pixels import Rounding, require_image
+from foveal.runtime.api.direct import Direct, Image
+from foveal.runtime.capture.recording import size_tables
 
 box_blur = Direct(blurs.box_blur)
 gaussian_blur = Direct(blurs.gaussian_blur)

@@ -12,19 +12,19 @@ from foveal.backends.device_array import Memory, copy_to
 from foveal.core.dtypes import Array, DType
 from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, one_of, require, require_plain
-from foveal.ops.cv import resize_tables, resizing, warping
-from foveal.ops.cv.borders import Border, BorderValue
-from foveal.ops.cv.interpolation import side
-from foveal.ops.cv.pixels import require_image
-from foveal.ops.cv.resize_tables import Windows
-from foveal.runtime.devices import home_of
-from foveal.runtime.direct import Direct, Extent, Image, Rows, direct_with
-from foveal.runtime.executor import native_dtype
+from foveal.ops.cv.geometry import resize_tables, resizing, warping
+from foveal.ops.cv.geometry.resize_tables import Windows
+from foveal.ops.cv.support.borders import Border, BorderValue
+from foveal.ops.cv.support.interpolation import side
+from foveal.ops.cv.support.pixels import require_image
+from foveal.runtime.api.direct import Direct, Extent, Image, Rows, direct_with
+from foveal.runtime.capture.recording import size_tables
+from foveal.runtime.execute.devices import device_of
+from foveal.runtime.execute.executor import native_dtype
 from foveal.runtime.options import current_options
-from foveal.runtime.recording import size_tables
 
 _Filter: TypeAlias = Callable[[int, int], Windows]
 """Takes the extents of the source and of the result along one axis."""
@@ -43,7 +43,7 @@ class _Resize(Direct):
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         result = self._call(args, kwargs, out)
         if kwargs.get("interpolation") == "area" and not isinstance(result, Traced):
-            home = home_of([*args, *kwargs.values()])
+            home = device_of([*args, *kwargs.values()])
             _try_each_ratio(current_options().key, home, native_dtype(result), result.shape[2:])
         return result
 

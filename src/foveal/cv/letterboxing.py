@@ -11,19 +11,19 @@ import numpy as np
 from foveal.cv.coordinates import as_coordinates
 from foveal.cv.geometry import resize
 from foveal.graph.build import apply
-from foveal.graph.tracing import Traced, traced
+from foveal.graph.trace.traced import Traced, traced
 from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, integers, one_of, require, require_plain
-from foveal.ops.cv import letterboxing
-from foveal.ops.cv.borders import BorderValue
-from foveal.ops.cv.interpolation import side
-from foveal.ops.cv.pixels import require_image
+from foveal.ops.cv.geometry import letterboxing
+from foveal.ops.cv.support.borders import BorderValue
+from foveal.ops.cv.support.interpolation import side
+from foveal.ops.cv.support.pixels import require_image
 from foveal.ops.definition import errors_named
 from foveal.ops.nn import movement
 from foveal.ops.spans import Span
-from foveal.runtime.direct import Direct, Extent, Image, Rows, direct_with
-from foveal.runtime.recording import size_tables
+from foveal.runtime.api.direct import Direct, Extent, Image, Rows, direct_with
+from foveal.runtime.capture.recording import size_tables
 
 
 class _Fit(NamedTuple):

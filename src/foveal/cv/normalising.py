@@ -11,10 +11,10 @@ from foveal.core.quantization import Quantization
 from foveal.core.types import TensorSpec
 from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply
-from foveal.graph.tracing import Traced, traced
+from foveal.graph.trace.traced import Traced, traced
 from foveal.ops.arguments import require
-from foveal.ops.cv import normalising
-from foveal.runtime.direct import Image, Tensor, as_scalar, direct_with
+from foveal.ops.cv.colour import normalising
+from foveal.runtime.api.direct import Image, Tensor, as_scalar, direct_with
 
 _PLAIN = Quantization((1,), (0,))
 

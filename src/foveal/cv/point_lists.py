@@ -8,12 +8,12 @@ import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.graph.build import apply
-from foveal.graph.deferred import Overflow, headroom
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.deferred import Overflow, headroom
+from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import larger, smaller
 from foveal.ops.arguments import integer
-from foveal.ops.cv.point_lists import list_nonzero
+from foveal.ops.cv.support.point_lists import list_nonzero
 
 PIXELS_PER_ENTRY = 32
 """A list first has room for one pixel in so many, which few photos exceed."""

@@ -12,18 +12,18 @@ import numpy as np
 from foveal.core.dtypes import FLOAT64, INT32, INT64, UINT8, Array
 from foveal.cv.point_lists import checked_limit, entries, listed
 from foveal.graph.build import apply, as_value, make_node
-from foveal.graph.deferred import Deferred
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.deferred import Deferred
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import integer, is_listed, number, require
-from foveal.ops.cv import histograms, statistics
-from foveal.ops.cv.histograms import LEVELS
-from foveal.runtime.direct import Direct, Image
+from foveal.ops.cv.statistics import histograms, moments
+from foveal.ops.cv.statistics.histograms import LEVELS
+from foveal.runtime.api.direct import Direct, Image
 
 MOST_BINS = 2**20
 """With more, float32 might not find the edge that is nearest to a sample."""
 
 equalize_histogram = Direct(histograms.equalize_histogram)
-mean_stddev = Direct(statistics.mean_stddev)
+mean_stddev = Direct(moments.mean_stddev)
 
 
 @Direct
@@ -81,11 +81,11 @@ def integral(x: Image) -> Traced:
 
     It is int32 for a uint8 image of up to 8,421,504 pixels, else int64, or float64 for floats.
     """
-    with statistics.integral.named_in_errors():
+    with moments.integral.named_in_errors():
         image = as_value(x, name="x")
     brightest = math.prod(image.shape[:2]) * UINT8.limits[1]
     integers = INT32 if image.dtype is UINT8 and INT32.holds(0, brightest) else INT64
-    return Traced(apply(statistics.integral, image, FLOAT64 if image.dtype.is_float else integers))
+    return Traced(apply(moments.integral, image, FLOAT64 if image.dtype.is_float else integers))
 
 
 class Extremes(NamedTuple):
@@ -107,9 +107,9 @@ def _positions_in(bit: int, most: int | None, table: Array) -> Array:
 @Direct
 def min_max_location(x: Image, limit: int | None = None) -> Extremes:
     """The least and the greatest sample, and all the positions of each, or the first `limit`."""
-    with statistics.min_max_location.named_in_errors():
+    with moments.min_max_location.named_in_errors():
         most = checked_limit(limit)
-    least, greatest, marks = make_node(statistics.min_max_location, x).outputs
+    least, greatest, marks = make_node(moments.min_max_location, x).outputs
     table = listed(marks)
 
     def positions(name: str, bit: int) -> Deferred:
@@ -119,6 +119,6 @@ def min_max_location(x: Image, limit: int | None = None) -> Extremes:
     return Extremes(
         Traced(least),
         Traced(greatest),
-        positions("minimum", statistics.IS_MINIMUM),
-        positions("maximum", statistics.IS_MAXIMUM),
+        positions("minimum", moments.IS_MINIMUM),
+        positions("maximum", moments.IS_MAXIMUM),
     )

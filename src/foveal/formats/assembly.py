@@ -13,9 +13,9 @@ from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import require_room
 from foveal.core.types import TensorSpec
 from foveal.formats import draws
-from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value
-from foveal.graph.network import STREAM, Network, Variable
+from foveal.graph.trace.network import STREAM, Network, Variable
+from foveal.graph.trace.region import Key, Layer, Region
 
 
 class Assembly:
@@ -59,12 +59,12 @@ class Assembly:
         counted = self._refusals.items()
         return [refusal if n == 1 else f"{refusal} ({n} times)" for refusal, n in counted]
 
-    def block(self, inputs: Sequence[Key], outputs: Sequence[Key]) -> Block:
+    def block(self, inputs: Sequence[Key], outputs: Sequence[Key]) -> Region:
         """What the layers read and nothing defines comes from outside, as further inputs."""
         makers = self._makers(inputs)
         read = [*(key for layer in self.layers for key in layer.inputs), *outputs]
         outer = {key: None for key in read if key is not None and key not in makers}
-        return Block(
+        return Region(
             [*inputs, *outer], outputs, self._ordered(makers | outer), dict(self.constants)
         )
 

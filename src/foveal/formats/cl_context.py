@@ -18,12 +18,12 @@ IDENTIFIER = b"ARMN"
 _WORD, _FIRST_FIELD = 4, 4
 
 
-class Program(NamedTuple):
+class NamedBinary(NamedTuple):
     name: bytes
     binary: bytes
 
 
-def write_programs(programs: Sequence[Program]) -> bytes:
+def write_programs(programs: Sequence[NamedBinary]) -> bytes:
     import flatbuffers
 
     builder, tables = flatbuffers.Builder(), []
@@ -43,11 +43,11 @@ def write_programs(programs: Sequence[Program]) -> bytes:
     return bytes(builder.Output())
 
 
-def read_programs(content: bytes) -> list[Program]:
+def read_programs(content: bytes) -> list[NamedBinary]:
     """An absent field is empty. The `flatbuffers` package checks no offset, so it is not used."""
     reader = _Reader(content)
     return [
-        Program(reader.bytes_of(table, 0), reader.bytes_of(table, 1))
+        NamedBinary(reader.bytes_of(table, 0), reader.bytes_of(table, 1))
         for table in reader.tables_of(reader.target(0), 0)
     ]
 

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from foveal.core.errors import ModelError, UnsupportedError
 from foveal.graph.graph import Value
-from foveal.graph.network import Key
+from foveal.graph.trace.network import Key
 
 Build: TypeAlias = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Build)

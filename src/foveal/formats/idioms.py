@@ -13,12 +13,12 @@ from foveal.core.dtypes import BOOL, INT32, INT64, DType, computing_type
 from foveal.core.limits import CONSTANT_BYTES, require_table
 from foveal.graph.build import apply
 from foveal.graph.build import with_quantization as with_quantization
-from foveal.graph.decisions import contents as contents
-from foveal.graph.decisions import once, sizes
 from foveal.graph.graph import Value, constant
-from foveal.graph.sentinels import may_be_zero, with_sentinel
-from foveal.graph.shape_arithmetic import tensor_of
-from foveal.graph.tracing import Traced
+from foveal.graph.shapes.arithmetic import tensor_of
+from foveal.graph.shapes.sentinels import may_be_zero, with_sentinel
+from foveal.graph.trace.decisions import contents as contents
+from foveal.graph.trace.decisions import once, sizes
+from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import certainly_equal, certainly_same_shape, is_symbolic, larger
 from foveal.ops import arguments
 from foveal.ops.arguments import counted_from_front, require

@@ -11,20 +11,20 @@ from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32
 from foveal.core.limits import limits_in_force, require_within
 from foveal.core.symbols import LARGEST_EXTENT
 from foveal.formats import idioms
-from foveal.graph.block import Block, within_a_loop
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.loops import MOST_STEP_NODES, TracedStep, scanned_element
+from foveal.graph.trace.loops import MOST_STEP_NODES, TracedStep, scanned_element
+from foveal.graph.trace.region import Region, within_a_loop
 from foveal.ir.shapes import smaller
 from foveal.ops.nn import movement
 from foveal.ops.procedures import (
     ENDLESS,
     Course,
-    Loop,
+    LoopProcedure,
     Numbered,
     Procedure,
     Scan,
-    While,
+    WhileProcedure,
     scanned_length,
 )
 
@@ -36,7 +36,7 @@ _Body: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]
 
 
 def in_one_kernel(
-    procedure: Procedure, block: Block, inputs: Sequence[Value], captured: Sequence[Value]
+    procedure: Procedure, block: Region, inputs: Sequence[Value], captured: Sequence[Value]
 ) -> list[Value] | None:
     """The results of a procedure whose calls of `block` also take `captured`, if they fit one."""
     is_numbered, outer = isinstance(procedure, Numbered), [*inputs, *captured]
@@ -52,11 +52,11 @@ def in_one_kernel(
         return _scan(procedure, body, inputs, outer)
     if within_a_loop.get():
         return None  # Only the host can count its iterations with those of the outer loop.
-    if isinstance(procedure, Loop):
+    if isinstance(procedure, LoopProcedure):
         most, *state = inputs
         step = TracedStep.of(lambda n, given: body(n, [n, *given]), state, outer)
         return _repeat(step, most, procedure.heeds_condition) if step else None
-    if isinstance(procedure, While):
+    if isinstance(procedure, WhileProcedure):
         step = TracedStep.of(lambda n, given: body(n, given[1:]), inputs, outer)
         return _repeat(step, constant(np.array(ENDLESS)), heeds_condition=True) if step else None
     return None

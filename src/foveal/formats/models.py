@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foveal.core.cold import cold_copies, pieces_of
 from foveal.core.errors import ModelError
+from foveal.core.mapped_weights import mapped_copies, pieces_of
 from foveal.formats.metadata import Metadata
 from foveal.formats.source import Source
 
 if TYPE_CHECKING:
-    from foveal.graph.network import Network
+    from foveal.graph.trace.network import Network
 
 _TFLITE_IDENTIFIER = b"TFL3"
 _ONNX_FIRST_TAG = b"\x08"
@@ -39,7 +39,7 @@ def _lasting(content: bytes | memoryview) -> bytes | memoryview:
     """A TFLite network's weights are views of its file, so a mapped one is copied."""
     if isinstance(content, bytes):
         return content
-    copies = cold_copies([pieces_of(content)])
+    copies = mapped_copies([pieces_of(content)])
     return copies[0] if copies else bytes(content)
 
 

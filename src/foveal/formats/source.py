@@ -11,8 +11,14 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from foveal.cache.keys import digest_of
-from foveal.core.cold import FEWEST_BYTES, cold_copies, cold_view, is_cut_short, pieces_of
 from foveal.core.errors import FovealError, InputError, ModelError
+from foveal.core.mapped_weights import (
+    FEWEST_BYTES,
+    is_cut_short,
+    mapped_copies,
+    mapped_view,
+    pieces_of,
+)
 
 Found = TypeVar("Found")
 
@@ -88,8 +94,8 @@ def _mapping_of(path: Path) -> memoryview | None:
     if path.stat().st_size < FEWEST_BYTES:
         return None
     with suppress(OSError), path.open("rb") as file:
-        view = cold_view(file)
+        view = mapped_view(file)
         # Windows would let nobody remove or replace the file while it is mapped.
-        copies = cold_copies([pieces_of(view)]) if sys.platform == "win32" else [view]
+        copies = mapped_copies([pieces_of(view)]) if sys.platform == "win32" else [view]
         return copies[0] if copies else None
     return None

@@ -9,15 +9,15 @@ from foveal.core.dtypes import Array
 from foveal.core.limits import NODES
 from foveal.formats import draws, idioms
 from foveal.formats.loops import in_one_kernel
-from foveal.graph.block import Block, Completion, Key, Layer, RunsApart, within_a_loop
 from foveal.graph.build import as_value
-from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, nodes_between
-from foveal.graph.network import STREAM
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.decisions import Undecided
+from foveal.graph.trace.network import STREAM
+from foveal.graph.trace.region import Completion, Key, Layer, OutlinedRun, Region, within_a_loop
+from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import is_symbolic, simplified
 from foveal.ops.arguments import require
-from foveal.ops.procedures import Body, Numbered, Once, Procedure, Tensor
+from foveal.ops.procedures import Callee, Numbered, Once, Procedure, Tensor
 
 MOST_UNROLLED_CALLS = 32
 MOST_UNROLLED_NODES = 2048
@@ -27,7 +27,7 @@ MOST_UNROLLED_NODES = 2048
 class Subgraph:
     """A block, with the tensors that it reads from around it. Those are its last inputs."""
 
-    block: Block
+    block: Region
     captured: Mapping[Key, Value]
 
     def call(self, *arguments: Value) -> list[Value]:
@@ -52,7 +52,7 @@ class Subgraph:
             return completed(looped)
         fixed = {key: value for key, value in self.captured.items() if value.is_constant}
         varying = [value for value in self.captured.values() if not value.is_constant]
-        raise RunsApart(reason, body.block.given(fixed), procedure, inputs, varying, completed)
+        raise OutlinedRun(reason, body.block.given(fixed), procedure, inputs, varying, completed)
 
     def _branching_each_call(self) -> Subgraph:
         """This subgraph, with a first input that numbers its call, and so its random numbers."""
@@ -74,7 +74,7 @@ class Subgraph:
         )
 
 
-class _InLine(Body):
+class _InLine(Callee):
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph, self._calls, self._nodes = subgraph, 0, 0
 

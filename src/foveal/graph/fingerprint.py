@@ -9,9 +9,9 @@ from enum import Enum
 import numpy as np
 
 from foveal.cache.keys import digest_of, name_for
-from foveal.core.arrays import Findings
-from foveal.core.cold import let_go
+from foveal.core.arrays import IdentityMemo
 from foveal.core.dtypes import Array, DType, dense
+from foveal.core.mapped_weights import release_pages
 from foveal.core.quantization import Quantization
 from foveal.graph.graph import Graph, Value
 from foveal.ir.expr import Expr
@@ -22,7 +22,7 @@ from foveal.ops.definition import Operator
 _SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, Quantization, range, type(...))
 """Types whose `repr` tells all."""
 
-_constants: Findings[object] = Findings()
+_constants: IdentityMemo[object] = IdentityMemo()
 """A model may be traced several times, and all its graphs read the same weights."""
 
 
@@ -104,5 +104,5 @@ def _contents(array: Array) -> tuple[list[int], str]:
     """The order of its axes in memory, and a digest in that order, which seldom needs a copy."""
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     digest = digest_of(dense(array.transpose(order)).reshape(-1).view(np.uint8).data)
-    let_go(array)
+    release_pages(array)
     return order, digest

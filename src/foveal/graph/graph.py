@@ -18,14 +18,14 @@ from foveal.core.limits import CONSTANT_BYTES, require_indexable
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
 from foveal.core.weak import WeakValues
-from foveal.graph.access import Access
-from foveal.graph.arguments import with_inputs
-from foveal.graph.definitions import DIGEST_BYTES, Definition, define
-from foveal.graph.stages import Stages
+from foveal.graph.definition.access import AccessPattern
+from foveal.graph.definition.arguments import with_inputs
+from foveal.graph.definition.definitions import DIGEST_BYTES, Definition, define
+from foveal.graph.definition.stages import Stages
 from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Expr
 from foveal.ir.shapes import certainly_equal, is_symbolic
-from foveal.ir.tensor import Tensor, table
+from foveal.ir.tensor import Tensor, const_tensor
 from foveal.ir.traverse import postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
@@ -180,7 +180,7 @@ class Node:
         return self.definition.placeholders[self.inputs.index(value)]
 
     @property
-    def access(self) -> Access:
+    def access(self) -> AccessPattern:
         return self.definition.access
 
     @property
@@ -213,7 +213,7 @@ class Node:
             return None
         if not indices.is_constant:
             return indices, wanted
-        wanted.check(table(indices.data, indices.quantization), self.operator.name)
+        wanted.check(const_tensor(indices.data, indices.quantization), self.operator.name)
         return None
 
     def map_inputs(self, convert: Callable[[Value], Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError
 from foveal.loading import load
-from foveal.runtime.model import Model
+from foveal.runtime.api.model import Model
 from foveal.runtime.options import OptionArguments
 
 __all__ = ["PreparedModel", "prepare", "run_model", "run_node", "supports_device"]

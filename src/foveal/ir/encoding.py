@@ -23,7 +23,7 @@ _VARIABLE = attrgetter("name", "dtype", "bounds", "lanes")
 _EXPRESSIONS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     expr.Const: attrgetter("value", "dtype"),
     expr.Var: _VARIABLE,
-    expr.State: _VARIABLE,
+    expr.LoopState: _VARIABLE,
     expr.Axis: attrgetter("extent", "name"),
     expr.Dimension: attrgetter("bounds", "usual", "name"),
     expr.Linear: attrgetter("args", "weights", "offset"),
@@ -31,7 +31,7 @@ _EXPRESSIONS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     expr.Cast: lambda node: (*node.args, node.dtype),
     expr.Load: attrgetter("tensor", "args", "dtype"),
     expr.Reduce: attrgetter("kind", "axes", "term", "initial"),
-    expr.Repeat: attrgetter("state", "args", "pick"),
+    expr.WhileExpr: attrgetter("state", "args", "pick"),
     expr.Ramp: lambda node: (node.lanes,),
     expr.Packed: lambda node: (*node.args, node.count, node.dtype),
     expr.Shuffle: attrgetter("args", "picks"),

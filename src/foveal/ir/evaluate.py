@@ -19,21 +19,21 @@ from foveal.ir.expr import (
     Const,
     Expr,
     Extent,
-    Fold,
     Linear,
     Load,
+    LoopExpr,
     Op,
     Reduce,
-    Repeat,
     Var,
+    WhileExpr,
 )
 from foveal.ir.operations import OPERATIONS
 from foveal.ir.tensor import (
     LONGEST_PLAIN_SUM,
-    Collective,
+    ConstTensor,
     Joined,
+    Primitive,
     Stage,
-    Table,
     Tensor,
     position_of,
 )
@@ -72,13 +72,13 @@ def evaluate_all(
     values = {var: np.array(value, var.dtype.numpy) for var, value in (scalars or {}).items()}
     with np.errstate(all="ignore"):
         for source in upstream(*tensors):
-            if isinstance(source, Table):
+            if isinstance(source, ConstTensor):
                 contents[source] = dense(source.data)
             elif isinstance(source, Joined):
                 contents[source] = np.concatenate([contents[p] for p in source.parts], source.along)
             elif isinstance(source, Stage):
                 contents[source] = _Grid(contents, values, ()).fill(source)
-            elif isinstance(source, Collective):
+            elif isinstance(source, Primitive):
                 shape = tuple(resolve(extent, scalars or {}) for extent in source.shape)
                 result = source.compute(shape, *(contents[each] for each in source.sources))
                 contents[source] = dense(result.astype(source.dtype.numpy, copy=False))
@@ -111,7 +111,7 @@ class _Grid:
 
     def value(self, root: Expr) -> Any:
         def needed(node: Expr) -> tuple[Expr, ...]:
-            return () if node in self._values or isinstance(node, Fold | Load) else node.args
+            return () if node in self._values or isinstance(node, LoopExpr | Load) else node.args
 
         for node in postorder([root], needed):
             if node not in self._values:
@@ -126,7 +126,7 @@ class _Grid:
                 return self._load(node)
             case Reduce():
                 return self._reduce(node)
-            case Repeat():
+            case WhileExpr():
                 return self._repeat(node)
         args = [self._values[arg] for arg in node.args]
         match node:
@@ -172,7 +172,7 @@ class _Grid:
             total = combine.reduce(terms, tuple(range(depth)), working)
         return combine(initial, total).astype(node.dtype.numpy, copy=False)
 
-    def _repeat(self, node: Repeat) -> Any:
+    def _repeat(self, node: WhileExpr) -> Any:
         """Every point takes each step; those that have finished keep their state."""
         state = [self.value(initial) for initial in node.initials]
         while np.any(state[0]):
@@ -181,7 +181,7 @@ class _Grid:
             stepped = zip(map(grid.value, node.steps), state, strict=True)
             state = [np.where(state[0], new, old) for new, old in stepped]
         for pick, value in enumerate(state):
-            self._values[Repeat(node.state, node.args, pick)] = value
+            self._values[WhileExpr(node.state, node.args, pick)] = value
         return state[node.pick]
 
     def _at_full_rank(self, node: Expr) -> Array:

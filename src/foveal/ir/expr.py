@@ -173,8 +173,8 @@ class Dimension(Var):
         return node
 
 
-class State(Var):
-    """A value that a `Repeat` carries from one step to the next."""
+class LoopState(Var):
+    """A value that a `WhileExpr` carries from one step to the next."""
 
     __slots__ = ()
 
@@ -251,13 +251,13 @@ class Load(Expr):
         return self.tensor.bounds if self.dtype is self.tensor.dtype else None
 
 
-class Fold(Expr):
+class LoopExpr(Expr):
     """An expression that takes a loop to evaluate, and binds that loop's variables."""
 
     __slots__ = ()
 
 
-class Reduce(Fold):
+class Reduce(LoopExpr):
     """`initial`, combined by the operation `kind` with `term` at every point of `axes`."""
 
     __slots__ = ("axes", "kind")
@@ -291,7 +291,7 @@ class Reduce(Fold):
         return first_low + count * min(low, 0), first_high + count * max(high, 0)
 
 
-class Repeat(Fold):
+class WhileExpr(LoopExpr):
     """`state[pick]`, once `state` has gone from `initials` by `steps` while `state[0]` holds."""
 
     __slots__ = ("pick", "state")
@@ -299,7 +299,7 @@ class Repeat(Fold):
     pick: int
 
     def __new__(cls, state: tuple[Var, ...], args: tuple[Expr, ...], pick: int) -> Self:
-        key = "Repeat", pick, *map(_serial_of, (*state, *args))
+        key = "WhileExpr", pick, *map(_serial_of, (*state, *args))
         node: Self | None = _find(key)
         if node is None:
             node = cls._create(key, state[pick].dtype, args, state=state, pick=pick)

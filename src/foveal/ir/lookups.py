@@ -8,7 +8,7 @@ from foveal.core.limits import require_table
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import known
-from foveal.ir.tensor import Stage, Table, Tensor, stage, table
+from foveal.ir.tensor import ConstTensor, Stage, Tensor, const_tensor, stage
 from foveal.ir.traverse import tensors_read
 
 _BYTES_PER_ENTRY = 128
@@ -22,8 +22,8 @@ class Lookup(Stage):
 def lookup(shape: Sequence[Extent], entry: Callable[..., Expr]) -> Tensor:
     """A table of `entry(*position)`, which is filled at once if no size is symbolic."""
     entries = stage(shape, entry)
-    reads_tables = all(isinstance(each, Table) for each in tensors_read(entries.body))
+    reads_tables = all(isinstance(each, ConstTensor) for each in tensors_read(entries.body))
     if not (entries.is_sized and entries.body.free.issubset(entries.axes) and reads_tables):
         return Lookup(entries.shape, entries.dtype, axes=entries.axes, body=entries.body)
     require_table(known(entries.size), _BYTES_PER_ENTRY)
-    return table(evaluate(entries))
+    return const_tensor(evaluate(entries))

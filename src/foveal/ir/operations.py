@@ -2,7 +2,7 @@
 
 `intrinsics` and `borders` add the rows that have portable expansions, and back ends add rows for
 their own instructions. To add an operation, `declare` its row. Unless that has an expansion, also
-spell it in `backends/cpu/instructions.py` and `backends/opencl/expressions.py`.
+spell it in `backends/llvm/instructions.py` and `backends/opencl/dialect/expressions.py`.
 """
 
 from __future__ import annotations

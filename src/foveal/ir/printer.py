@@ -28,7 +28,7 @@ class Printer:
     def definition(self, tensor: Tensor) -> str:
         """Of a stage or a collective."""
         if not isinstance(tensor, tensors.Stage):
-            assert isinstance(tensor, tensors.Collective)
+            assert isinstance(tensor, tensors.Primitive)
             sources = ", ".join(map(self.name, tensor.sources))
             return f"{self.name(tensor)}: {tensor} = {type(tensor).__name__}({sources})"
         position = ", ".join(map(self.name, tensor.axes))
@@ -72,7 +72,7 @@ class Printer:
             case nodes.Reduce():
                 ranges = ", ".join(f"{self.name(axis)} < {axis.extent}" for axis in node.axes)
                 return f"reduce_{node.kind}({args[0]} for {ranges}; from {args[1]})"
-            case nodes.Repeat():
+            case nodes.WhileExpr():
                 state = ", ".join(map(self.name, node.state))
                 return f"repeat({state}; {listed})[{node.pick}]"
             case nodes.Ramp():

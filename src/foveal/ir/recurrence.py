@@ -18,9 +18,9 @@ import numpy as np
 from foveal.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 from foveal.ir.arithmetic import bitcast, cast
 from foveal.ir.evaluate import evaluate_all
-from foveal.ir.expr import Expr, Extent, Load, Reduce, State, Var
+from foveal.ir.expr import Expr, Extent, Load, LoopState, Reduce, Var
 from foveal.ir.index import as_index, volume
-from foveal.ir.tensor import Collective, Stage, Tensor, load, position_of, stage_over
+from foveal.ir.tensor import Primitive, Stage, Tensor, load, position_of, stage_over
 from foveal.ir.traverse import find, resolve, rewrite, sources_of, substitute, upstream
 
 FRAME_RANK = 3
@@ -29,7 +29,7 @@ FRAME_RANK = 3
 _BITS_OF = {FLOAT16: INT16, FLOAT32: INT32, FLOAT64: INT64}
 
 
-class Previous(Collective):
+class Previous(Primitive):
     """Stands for a part of the state that each step starts from: layer x step x entry x ..."""
 
     takes_any_extents = True
@@ -67,7 +67,7 @@ def _word_for(dtypes: set[DType]) -> DType:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Recurrence(Collective):
+class Recurrence(Primitive):
     """A record of the last state, and of what each step has collected: layer x entry x word.
 
     Each layer, such as a direction, runs on each entry of a batch independently. So the inner
@@ -153,7 +153,7 @@ class Recurrence(Collective):
         axes = [axis for each in self.inner_stages for axis in each.axes]
         axes += [axis for each in find(Reduce, *bodies) for axis in each.axes]
         used = find(Var, *bodies, *(as_index(axis.extent) for axis in axes))
-        return [var for var in used if var not in axes and not isinstance(var, State)]
+        return [var for var in used if var not in axes and not isinstance(var, LoopState)]
 
     def _find_sources(self) -> tuple[Tensor, ...]:
         """The tensors that it reads, and then each run-time extent as a scalar."""

@@ -13,7 +13,7 @@ from foveal.core.forks import cached_without_lock
 from foveal.core.quantization import Quantization
 from foveal.core.symbols import SymbolicInteger
 from foveal.ir.arithmetic import add_with_error, const, op, select
-from foveal.ir.expr import Axis, Const, Expr, Extent, Load, Reduce, Repeat, State
+from foveal.ir.expr import Axis, Const, Expr, Extent, Load, LoopState, Reduce, WhileExpr
 from foveal.ir.index import as_extent, as_index, as_size, known, ravel, unravel, volume
 from foveal.ir.operations import Bounds
 
@@ -80,7 +80,7 @@ class Tensor:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Table(Tensor):
+class ConstTensor(Tensor):
     """A tensor whose contents are known at compile time. Kernels get a row-major copy of them."""
 
     data: Array
@@ -98,7 +98,7 @@ class Table(Tensor):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Blank(Tensor):
+class WeightPlaceholder(Tensor):
     """Stands for any of several tables while a kernel is made. One of them is packed for it."""
 
     span: Bounds
@@ -138,7 +138,7 @@ class Planes(Stage):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Collective(Tensor, ABC):
+class Primitive(Tensor, ABC):
     """A tensor whose elements are not independent, as in a histogram. Each kind has a template."""
 
     sources: tuple[Tensor, ...]
@@ -164,8 +164,8 @@ class Collective(Tensor, ABC):
         """What it means, in NumPy."""
 
 
-def table(data: Array, quantization: Quantization | None = None) -> Table:
-    return Table(data.shape, as_dtype(data.dtype), quantization, data=dense(data))
+def const_tensor(data: Array, quantization: Quantization | None = None) -> ConstTensor:
+    return ConstTensor(data.shape, as_dtype(data.dtype), quantization, data=dense(data))
 
 
 def stage(
@@ -190,7 +190,7 @@ def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) 
     if tensor.is_empty:
         return const(0, dtype)
     node = Load(tensor, indices, dtype)
-    if isinstance(tensor, Table) and dtype is tensor.dtype and not node.free:
+    if isinstance(tensor, ConstTensor) and dtype is tensor.dtype and not node.free:
         place = offset_of(node)
         if isinstance(place, Const):
             return const(tensor.data.flat[int(place.value)], dtype)
@@ -237,16 +237,16 @@ def reduce_over(kind: str, axes: Sequence[Axis], term: Expr, initial: Expr | Non
     return Reduce(kind, moving, term, start)
 
 
-def repeat(initials: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tuple[Expr, ...]:
+def while_loop(initials: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tuple[Expr, ...]:
     """The state after `state = step(*state)` has been repeated while `state[0]`, a bool, holds.
 
     The step must end the loop, and be safe to evaluate for a state that has already ended it.
     """
-    state = tuple(State("state", initial.dtype) for initial in initials)
+    state = tuple(LoopState("state", initial.dtype) for initial in initials)
     steps = tuple(step(*state))
     if state[0].dtype is not BOOL or [e.dtype for e in steps] != [v.dtype for v in state]:
         raise TypeError("a step must keep the state's types, the first of which is bool")
-    return tuple(Repeat(state, (*initials, *steps), pick) for pick in range(len(state)))
+    return tuple(WhileExpr(state, (*initials, *steps), pick) for pick in range(len(state)))
 
 
 def reduce_while(
@@ -257,7 +257,7 @@ def reduce_while(
 ) -> Expr:
     """A reduction whose length depends on the data. A long sum of floats is compensated.
 
-    `cursor` is the state of a `repeat`, and `step(*cursor)` gives the next one and a term.
+    `cursor` is the state of a `while_loop`, and `step(*cursor)` gives the next one and a term.
     """
     is_float_sum = kind == "add" and initial.dtype.is_float
 
@@ -270,4 +270,4 @@ def reduce_while(
         return [*following, *add_with_error(total, corrected), count + 1]
 
     compensation = [const(0, initial.dtype), const(0, INT32)] if is_float_sum else []
-    return repeat([*cursor, initial, *compensation], advance)[len(cursor)]
+    return while_loop([*cursor, initial, *compensation], advance)[len(cursor)]

@@ -19,19 +19,19 @@ from foveal.ir.expr import (
     Dimension,
     Expr,
     Extent,
-    Fold,
     Linear,
     Load,
+    LoopExpr,
+    LoopState,
     Op,
     Packed,
     Reduce,
-    Repeat,
     Shuffle,
-    State,
     Var,
+    WhileExpr,
 )
 from foveal.ir.operations import OPERATIONS
-from foveal.ir.tensor import Collective, Joined, Stage, Tensor, load, position_of
+from foveal.ir.tensor import Joined, Primitive, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
@@ -80,7 +80,7 @@ def walk(*roots: Expr) -> list[Expr]:
 
 def outside_reductions(*roots: Expr) -> Iterator[Expr]:
     """Like `walk`, but does not enter a reduction or any other fold."""
-    return postorder(roots, lambda node: () if isinstance(node, Fold) else node.args)
+    return postorder(roots, lambda node: () if isinstance(node, LoopExpr) else node.args)
 
 
 def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
@@ -97,7 +97,7 @@ def is_border(node: Expr) -> TypeGuard[Op]:
 
 def loop_variables(*roots: Expr) -> set[Var]:
     """The free variables that change within a kernel, as run-time extents do not."""
-    return {var for root in roots for var in root.free if isinstance(var, Axis | State)}
+    return {var for root in roots for var in root.free if isinstance(var, Axis | LoopState)}
 
 
 def tensors_read(*roots: Expr) -> list[Tensor]:
@@ -114,15 +114,15 @@ def sources_of(tensor: Tensor) -> Sequence[Tensor]:
         return tensor.parts
     if isinstance(tensor, Stage):
         return tensors_read(tensor.body)
-    return tensor.sources if isinstance(tensor, Collective) else ()
+    return tensor.sources if isinstance(tensor, Primitive) else ()
 
 
 def is_computed(tensor: Tensor) -> bool:
-    return isinstance(tensor, (Stage, Collective))
+    return isinstance(tensor, (Stage, Primitive))
 
 
 def reduces(tensor: Tensor) -> bool:
-    return isinstance(tensor, Stage) and bool(find(Fold, tensor.body))
+    return isinstance(tensor, Stage) and bool(find(LoopExpr, tensor.body))
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -140,8 +140,8 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return cast(args[0], node.dtype)
         case Reduce():
             return Reduce(node.kind, node.axes, *args)
-        case Repeat():
-            return Repeat(node.state, args, node.pick)
+        case WhileExpr():
+            return WhileExpr(node.state, args, node.pick)
         case Packed():
             return Packed(splat(args[0], node.args[0].lanes), node.count, node.dtype)
     assert isinstance(node, Shuffle)

@@ -14,13 +14,13 @@ from foveal.ir.expr import (
     Cast,
     Const,
     Expr,
-    Fold,
     Linear,
     Load,
+    LoopExpr,
+    LoopState,
     Op,
     Packed,
     Shuffle,
-    State,
     Var,
 )
 from foveal.ir.operations import OPERATIONS
@@ -38,7 +38,7 @@ from foveal.ir.stmt import (
     While,
     statements,
 )
-from foveal.ir.tensor import Blank, Table, Tensor
+from foveal.ir.tensor import ConstTensor, Tensor, WeightPlaceholder
 from foveal.ir.traverse import postorder
 
 _NOTHING: frozenset[Tensor] = frozenset()
@@ -52,7 +52,7 @@ def verify(kernel: Kernel) -> None:
     """Raises `InvalidKernelError` for the first rule that the kernel breaks."""
     _Verifier(kernel).block(kernel.body)
     for argument in kernel.scalars:
-        if isinstance(argument, Axis | State):
+        if isinstance(argument, Axis | LoopState):
             raise InvalidKernelError(f"no loop binds the variable {argument.name!r}")
         _require_type(f"the argument {argument.name!r}", argument, INDEX, 1)
 
@@ -135,7 +135,7 @@ class _Verifier:
         self._in_scope.add(variable)
 
     def _require_writable(self, tensor: Tensor) -> None:
-        if isinstance(tensor, Table | Blank):
+        if isinstance(tensor, ConstTensor | WeightPlaceholder):
             raise InvalidKernelError(f"the constant {tensor} is written")
         if tensor in self._allocated and tensor not in self._in_scope:
             raise InvalidKernelError(f"the scratch {tensor} is written out of its scope")
@@ -200,7 +200,7 @@ def _faults_of(node: Expr) -> Iterator[str]:
             yield f"{node.args[0].lanes} lanes are packed in runs of {node.count}"
         case Packed() if node.count * _bits_of_a_lane(operands[0]) > node.dtype.bits:
             yield f"{node.count} lanes of {operands[0]} do not fit {node.dtype}"
-        case Fold():
+        case LoopExpr():
             yield f"a {type(node).__name__} has not been lowered to a loop"
 
 

@@ -32,7 +32,7 @@ from foveal.ops.nn import (
     transcendental,
     transposed,
 )
-from foveal.runtime.direct import Direct
+from foveal.runtime.api.direct import Direct
 
 abs = Direct(activation.abs)
 ceil = Direct(activation.ceil)

@@ -10,10 +10,10 @@ import numpy.typing as npt
 from foveal.core.dtypes import FLOAT32, Array, as_array
 from foveal.core.limits import require_room
 from foveal.graph.build import make_node
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import integer, require
 from foveal.ops.nn import detections
-from foveal.runtime.direct import Direct, Scalar, Tensor
+from foveal.runtime.api.direct import Direct, Scalar, Tensor
 
 
 class Detections(NamedTuple):

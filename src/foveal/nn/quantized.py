@@ -7,10 +7,10 @@ from typing import Any
 from foveal.core.dtypes import FLOAT32, DTypeLike
 from foveal.core.quantization import Quantized
 from foveal.graph.build import apply, make_node
-from foveal.graph.tracing import Traced, traced
+from foveal.graph.trace.traced import Traced, traced
 from foveal.ops.arguments import require
 from foveal.ops.nn import conversion, elementwise
-from foveal.runtime.direct import Direct, Tensor
+from foveal.runtime.api.direct import Direct, Tensor
 
 
 @Direct

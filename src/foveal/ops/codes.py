@@ -27,7 +27,7 @@ from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr, Extent, Operand
-from foveal.ir.tensor import Tensor, stage, table
+from foveal.ir.tensor import Tensor, const_tensor, stage
 from foveal.ops.arguments import require
 from foveal.ops.indexing import pointwise
 
@@ -36,7 +36,7 @@ def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:
     """The entry for `channel`, where a single entry serves every channel."""
     if values.count(values[0]) == len(values):
         return const(values[0], dtype)
-    return table(np.array(values, dtype.numpy))[channel]
+    return const_tensor(np.array(values, dtype.numpy))[channel]
 
 
 def scale_at(quantization: Quantization, position: Sequence[Extent]) -> Expr:
@@ -150,7 +150,7 @@ def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantizat
     require_code_type(x.dtype)
     uniform("x", x)
     scale, zero_point = scale_at(result, ()), zero_point_at(result, ())
-    reals = real(table(every_code(x.dtype), x.quantization))
+    reals = real(const_tensor(every_code(x.dtype), x.quantization))
     entries = pointwise(lambda v: encode(function(v), scale, zero_point, x.dtype), reals)
     return looked_up(x, evaluate(entries), result)
 
@@ -162,5 +162,5 @@ def every_code(dtype: DType) -> Array:
 
 def looked_up(x: Tensor, entries: Array, result: Quantization) -> Tensor:
     """The entry for each code of `x`, where `entries` are in the order of `every_code`."""
-    answers, unsigned = table(entries), UINT8 if x.dtype.bits == 8 else UINT16
+    answers, unsigned = const_tensor(entries), UINT8 if x.dtype.bits == 8 else UINT16
     return pointwise(lambda c: answers[cast(cast(c, unsigned), INDEX)], x, quantization=result)

@@ -25,7 +25,7 @@ ENDLESS = np.int64(2**63 - 1)
 """The count of a loop that has none."""
 
 
-class Body(ABC):
+class Callee(ABC):
     """A subgraph, as its caller sees it."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Body(ABC):
         return self._stack(parts, Course(axis).place(parts[0].ndim + 1))
 
 
-class Compiled(Body):
+class Compiled(Callee):
     """A subgraph that runs apart. `captured` follow the arguments of every call."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Procedure(ABC):
         cls._kinds[cls.__name__] = cls
 
     @abstractmethod
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
     @property
     def repeats(self) -> bool:
@@ -103,7 +103,7 @@ class Procedure(ABC):
 
 @dataclass(frozen=True)
 class Once(Procedure):
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return step(*inputs)
 
     @property
@@ -117,7 +117,7 @@ class Numbered(Procedure):
 
     procedure: Sequence[Any]
 
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return self.inner(_Numbering(step), inputs)
 
     @property
@@ -129,8 +129,8 @@ class Numbered(Procedure):
         return self.inner.repeats
 
 
-class _Numbering(Body):
-    def __init__(self, body: Body) -> None:
+class _Numbering(Callee):
+    def __init__(self, body: Callee) -> None:
         self._body, self._numbers = body, itertools.count()
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
@@ -147,10 +147,10 @@ class _Numbering(Body):
 
 
 @dataclass(frozen=True)
-class While(Procedure):
+class WhileProcedure(Procedure):
     """The first input, and the body's first result, say whether to go on."""
 
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         proceed, *carried = inputs
         while step.number("cond", proceed):
             proceed, *carried = step(*carried)
@@ -158,12 +158,12 @@ class While(Procedure):
 
 
 @dataclass(frozen=True)
-class Loop(Procedure):
+class LoopProcedure(Procedure):
     """It gives what is carried, and then what was collected, unless there was no iteration."""
 
     heeds_condition: bool
 
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         most, proceed, *carried = inputs
         trips, count = step.number("M", most), len(carried)
         if not self.heeds_condition:
@@ -190,7 +190,7 @@ class Course(NamedTuple):
         index = -1 - number if self.is_backwards else number
         return x[(*[slice(None)] * self.place(x.ndim), index, ...)]
 
-    def stacked(self, step: Body, parts: Sequence[Tensor]) -> Tensor:
+    def stacked(self, step: Callee, parts: Sequence[Tensor]) -> Tensor:
         return step.stack(parts[::-1] if self.is_backwards else parts, self.axis)
 
 
@@ -210,7 +210,7 @@ class Scan(Procedure):
     read: Sequence[Sequence[int]]
     written: Sequence[Sequence[int]]
 
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         read, written = ([Course(*each) for each in side] for side in (self.read, self.written))
         count = len(inputs) - len(read)
         carried, scanned, rows = inputs[:count], inputs[count:], []
@@ -230,7 +230,7 @@ class Scan(Procedure):
 class ScanOfBatches(Scan):
     """A `Scan` for each element of the inputs' first axis."""
 
-    def __call__(self, step: Body, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         scan, batches = super().__call__, Course(0)
         rows = [
             scan(step, [batches.element(x, number) for x in inputs])

@@ -19,7 +19,7 @@ from foveal.core.limits import Limits
 from foveal.core.machine import usable_cores
 from foveal.core.symbols import Symbols
 from foveal.ops.arguments import flag, integer, one_of, require
-from foveal.runtime.saved_programs import SavedPrograms
+from foveal.runtime.persist.saved_programs import SavedPrograms
 
 AUTO = "auto"
 HOST = "cpu"

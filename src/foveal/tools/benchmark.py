@@ -15,7 +15,7 @@ from foveal.backends.binaries import origins
 from foveal.cache.folder import LIMIT_VARIABLE
 from foveal.core.dtypes import Array
 from foveal.core.errors import UnsupportedError
-from foveal.runtime.model import Model
+from foveal.runtime.api.model import Model
 from foveal.tools.differences import difference
 from foveal.tools.rivals import Inference, Rival, Tensors
 from foveal.tools.turns import timed, turns

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from foveal.core.dtypes import Array
 from foveal.core.types import TensorSpec
-from foveal.runtime.model import Model
+from foveal.runtime.api.model import Model
 from foveal.tools.differences import TOLERANCES, Difference, difference
 from foveal.tools.layers import LayerResult, Layers
 

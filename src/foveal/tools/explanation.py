@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from foveal.backends.profiling.roofline import level_name
 from foveal.backends.protocol import Peaks
-from foveal.backends.roofline import level_name
 from foveal.core.progress import progress
 from foveal.core.types import TensorSpec
 from foveal.graph.graph import Node, Value
-from foveal.runtime.jit import Jitted
-from foveal.runtime.model import Model
-from foveal.runtime.plan import Kernel, Plan
-from foveal.runtime.profile import KernelProfile, Profile
-from foveal.runtime.program import Program
+from foveal.runtime.api.jit import Jitted
+from foveal.runtime.api.model import Model
+from foveal.runtime.compile.plan import Plan, PlannedKernel
+from foveal.runtime.compile.profile import KernelProfile, Profile
+from foveal.runtime.compile.program import Program
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,9 @@ def _by_place(kernels: Iterable[Any]) -> list[list[Any]]:
     return [list(run) for _, run in itertools.groupby(kernels, lambda k: (k.backend, k.device))]
 
 
-def _kernel_record(number: int, kernel: Kernel, timed: KernelProfile | None) -> dict[str, Any]:
+def _kernel_record(
+    number: int, kernel: PlannedKernel, timed: KernelProfile | None
+) -> dict[str, Any]:
     measures = ("seconds", "flops", "bytes", "arithmetic_share", "memory_share", "uses_winograd")
     return {
         "number": number,

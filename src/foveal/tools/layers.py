@@ -10,13 +10,13 @@ from functools import partial
 from foveal.core.dtypes import Array, as_dtype
 from foveal.core.quantization import Quantization
 from foveal.core.types import TensorType
-from foveal.graph.block import Block, Key, Layer, Pause
 from foveal.graph.graph import Node, Value, nodes_between
-from foveal.graph.loops import loop
+from foveal.graph.trace.loops import loop
+from foveal.graph.trace.region import GraphBreak, Key, Layer, Region
 from foveal.ops.nn.conversion import dequantize, quantize
-from foveal.runtime.model import Model
-from foveal.runtime.runner import Origin, Runner
-from foveal.runtime.streams import Streams
+from foveal.runtime.api.model import Model
+from foveal.runtime.api.streams import Streams
+from foveal.runtime.execute.host_program import HostProgram, Origin
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,14 @@ class Layers:
         }
         with self._options.limits.in_force():
             reached = block.resume(values, 0)
-        outputs = None if isinstance(reached, Pause) else reached
+        outputs = None if isinstance(reached, GraphBreak) else reached
         if outputs and len(layers) == 1 and len(nodes := nodes_between(outputs, given)) > 1:
             block, values = _by_operator(given, outputs, nodes)
             layers = block.layers
         self._block, self._values = block, values
-        unreal = _within_quantized_layers(reached.live if isinstance(reached, Pause) else reached)
+        unreal = _within_quantized_layers(
+            reached.live if isinstance(reached, GraphBreak) else reached
+        )
         unreal |= {v for v in values.values() if v.producer and v.producer.operator is loop}
         varying = _varying(block, values)
         self._makers = {
@@ -87,7 +89,7 @@ class Layers:
             return []
         layers = self._block.layers[: self._positions[keys[-1]] + 1]
         block = dataclasses.replace(self._block, outputs=keys, layers=layers)
-        arrays = Runner(lambda: block, Origin(self._options, None)).run(self._inputs)
+        arrays = HostProgram(lambda: block, Origin(self._options, None)).run(self._inputs)
         return [self._result(key, array) for key, array in zip(keys, arrays, strict=True)]
 
     def _result(self, key: Key, array: Array) -> LayerResult:
@@ -98,7 +100,7 @@ class Layers:
 
 def _by_operator(
     inputs: Sequence[Value], outputs: Sequence[Value], nodes: Sequence[Node]
-) -> tuple[Block, dict[Key, Value]]:
+) -> tuple[Region, dict[Key, Value]]:
     """A network that is written as one function has no layers but its operators."""
 
     def build(node: Node, *read: Value) -> Sequence[Value]:
@@ -110,10 +112,10 @@ def _by_operator(
     ]
     values: dict[Key, Value] = {v: v for node in nodes for v in (*node.inputs, *node.outputs)}
     constants = {key: value for key, value in values.items() if value.is_constant}
-    return Block(inputs, outputs, layers, constants), values
+    return Region(inputs, outputs, layers, constants), values
 
 
-def _varying(block: Block, traced: Mapping[Key, Value]) -> set[Key]:
+def _varying(block: Region, traced: Mapping[Key, Value]) -> set[Key]:
     """Tracing may have stopped early, at a layer that a value decides."""
     varying = {*block.inputs}
     for layer in block.layers:

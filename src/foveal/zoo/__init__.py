@@ -17,15 +17,15 @@ import numpy as np
 from foveal.cache.keys import digest_of
 from foveal.core.errors import ModelError
 from foveal.core.types import TensorSpec
-from foveal.runtime.model import Model
-from foveal.runtime.opening import Opened, open_network
+from foveal.runtime.api.model import Model
+from foveal.runtime.api.opening import Opened, open_network
 from foveal.runtime.options import OptionArguments, Options, current_options
-from foveal.runtime.store import Store
+from foveal.runtime.persist.program_cache import ProgramCache
 from foveal.zoo.hub import fetch
 from foveal.zoo.weights import Weights
 
 if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
-    from foveal.graph.network import Network
+    from foveal.graph.trace.network import Network
 
 __all__ = ["MEAN", "NAMES", "STD", "labels", "mobilenet_v2", "network", "resnet18", "resnet50"]
 
@@ -79,7 +79,7 @@ def opened(name: str, options: Options) -> Opened:
     # The Hub's cache names a file by its contents, so these are the same if they are read later.
     file = _weights_file(name).resolve()
     identity = f"{name} {Weights.digest(file)}".encode()
-    store = Store.open(identity, options)
+    store = ProgramCache.open(identity, options)
     return open_network(lambda: _network(name, Weights.read(file)), store, digest_of(identity))
 
 
@@ -91,8 +91,8 @@ def _weights_file(name: str) -> Path:
 
 def _network(name: str, weights: Weights) -> Network:
     from foveal.graph.graph import Value
-    from foveal.graph.network import Layer, Network
-    from foveal.graph.tracing import Traced
+    from foveal.graph.trace.network import Layer, Network
+    from foveal.graph.trace.traced import Traced
 
     forward = pkgutil.resolve_name(f"{__name__}.{_CATALOGUE[name][0]}:{name}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from foveal import nn
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.zoo.weights import Weights
 
 

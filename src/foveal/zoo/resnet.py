@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from foveal import nn
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.zoo.layers import batch_norm, classifier, conv
 from foveal.zoo.weights import Weights
 

@@ -6,33 +6,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from foveal.backends.cpu import rolling
-from foveal.backends.cpu.collectives import lower_collective
-from foveal.backends.cpu.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.executable import CpuExecutable
-from foveal.backends.cpu.gemv import gemm_versions
+from foveal.backends.cpu.isel.x86.permutes import is_better_looked_up_apart
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.map import lower_map
-from foveal.backends.cpu.permutes import is_better_looked_up_apart
-from foveal.backends.cpu.pool import pool_of
+from foveal.backends.cpu.runner.pool import pool_of
 from foveal.backends.cpu.target import Target, host_target
+from foveal.backends.cpu.templates import stencil
+from foveal.backends.cpu.templates.depth_first import is_worth_grouping, lower_depth_first
+from foveal.backends.cpu.templates.gemv import gemm_versions
+from foveal.backends.cpu.templates.map import lower_map
+from foveal.backends.cpu.templates.primitives import lower_primitive
+from foveal.backends.cpu.templates.winograd import lower_winograd
 from foveal.backends.cpu.thread_counts import chosen_for
-from foveal.backends.cpu.winograd import lower_winograd
-from foveal.backends.lowering import contraction
-from foveal.backends.lowering.passes import Pipeline, Reads
+from foveal.backends.lowering.gemm import contraction
+from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
+from foveal.backends.lowering.partition.stages import absorb, after_reductions
 from foveal.backends.lowering.schedule import KernelSchedule, Version, without_template
-from foveal.backends.lowering.stages import absorb, after_reductions
 from foveal.backends.protocol import Refused, Segment
-from foveal.graph.fusion import LayerBlock
-from foveal.graph.group import Group
-from foveal.ir.tensor import Collective, Stage
+from foveal.graph.fusion.group import Group
+from foveal.graph.fusion.partition import FusedBlock
+from foveal.ir.tensor import Primitive, Stage
 
 
 @dataclass(frozen=True)
 class CpuTemplates:
     target: Target
     threads: int
-    cost_of_keeping: int = rolling.COST_OF_A_RING
+    cost_of_keeping: int = stencil.COST_OF_A_RING
 
     def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
         several, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
@@ -50,13 +50,13 @@ class CpuTemplates:
         return gemm_versions(matched, partial(lower_map, stage, body, self.target), self.target)
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
-        return rolling.why_not_rolled(stage, reads)
+        return stencil.why_not_rolled(stage, reads)
 
     def pipeline(self, pipeline: Pipeline) -> CpuLaunch:
-        return rolling.lower_pipeline(pipeline, self.target)
+        return stencil.lower_pipeline(pipeline, self.target)
 
-    def collective(self, collective: Collective) -> Sequence[CpuLaunch]:
-        return lower_collective(collective, self.target)
+    def collective(self, collective: Primitive) -> Sequence[CpuLaunch]:
+        return lower_primitive(collective, self.target)
 
 
 class CpuBackend:
@@ -71,11 +71,11 @@ class CpuBackend:
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:
         body, templates = group.body, self._templates
-        if reason := without_template(body, lower_collective.registry):
+        if reason := without_template(body, lower_primitive.registry):
             return Refused(reason)
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
-    def fuses(self, block: LayerBlock) -> bool:
+    def fuses(self, block: FusedBlock) -> bool:
         return is_worth_grouping(block, self._templates.target)
 
     def compile(self, segment: Segment[KernelSchedule[CpuLaunch]]) -> CpuExecutable:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import Compiler, NativeFunction
 from foveal.backends.cpu.thread_counts import ThreadCounts, common_to
+from foveal.backends.llvm.codegen import THREADS, scalar_arguments
+from foveal.backends.llvm.compiler import Compiler, NativeFunction
 from foveal.backends.lowering.schedule import KernelSchedule, Scheduled
 from foveal.cache.entries import Entries
 from foveal.cache.keys import key_for, name_for
-from foveal.graph.body import Body
+from foveal.graph.definition.body import Body
 from foveal.ir.encoding import Encoding
 from foveal.ir.expr import Extent, Var
 from foveal.ir.tensor import Tensor

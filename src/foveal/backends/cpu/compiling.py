@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from foveal.backends.cpu.compiled_bodies import BodyEntry, CompiledBody
-from foveal.backends.cpu.compiler_process import CompilerProcess
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import Compiler, compiler_for
 from foveal.backends.cpu.target import Target
+from foveal.backends.llvm.compiler import Compiler, compiler_for
+from foveal.backends.llvm.compiler_process import CompilerProcess
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.core.machine import usable_cores
 from foveal.core.progress import progress

@@ -7,14 +7,14 @@ import time
 from collections.abc import Sequence
 
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.native import compiler_for
-from foveal.backends.cpu.pool import Pool
-from foveal.backends.cpu.runner_abi import Header, StepField
+from foveal.backends.cpu.runner.abi import Header, StepField
+from foveal.backends.cpu.runner.pool import Pool
+from foveal.backends.cpu.runner.step_tables import rows_of
+from foveal.backends.cpu.runner.steps import LinkedSteps, Steps
+from foveal.backends.cpu.runner.time_slices import leader_of
 from foveal.backends.cpu.segments import lower
-from foveal.backends.cpu.slices import leader_of
-from foveal.backends.cpu.step_tables import rows_of
-from foveal.backends.cpu.steps import LinkedSteps, Steps
 from foveal.backends.cpu.target import Target
+from foveal.backends.llvm.compiler import compiler_for
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.dtypes import Array

@@ -15,12 +15,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from foveal.backends import peaks
-from foveal.backends.cpu import codegen
-from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, WORKER
-from foveal.backends.cpu.native import compiler_for
 from foveal.backends.cpu.target import Target
-from foveal.backends.lowering.axes import lane_numbers
+from foveal.backends.llvm import codegen
+from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK, WORKER
+from foveal.backends.llvm.compiler import compiler_for
+from foveal.backends.lowering.loops.axes import lane_numbers
+from foveal.backends.profiling import peaks
 from foveal.backends.protocol import Peaks
 from foveal.core.arrays import address_of, aligned_bytes
 from foveal.core.dtypes import INT32, UINT8

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from foveal.backends.binaries import Binary
-from foveal.backends.cpu.codegen import THREADS
 from foveal.backends.cpu.compiled_bodies import CompiledBody, KernelInterface
 from foveal.backends.cpu.compiling import compile_bodies
-from foveal.backends.cpu.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
-from foveal.backends.cpu.runner_abi import ABSOLUTE, ARENA, FIRST_ARRAY
-from foveal.backends.cpu.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
-from foveal.backends.cpu.steps import Layout, aligned_copy
+from foveal.backends.cpu.runner.abi import ABSOLUTE, ARENA, FIRST_ARRAY
+from foveal.backends.cpu.runner.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
+from foveal.backends.cpu.runner.steps import Layout, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE, Target
 from foveal.backends.cpu.thread_counts import common_to
-from foveal.backends.lowering.constants import Constant, Constants
+from foveal.backends.cpu.vectorize.gathers import WORD_BYTES
+from foveal.backends.llvm.codegen import THREADS
+from foveal.backends.lowering.memory.buffers import Buffer, BufferPlan, plan_buffers
+from foveal.backends.lowering.memory.constants import ConstantPool, PackedConstant
 from foveal.backends.lowering.schedule import KernelSchedule
-from foveal.backends.lowering.storage import Home, Storage, plan_storage
 from foveal.backends.protocol import Segment
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array
@@ -43,7 +43,7 @@ class Lowered(NamedTuple):
 
     layout: Layout
     objects: Sequence[Binary]
-    constants: Sequence[Constant[Array]]
+    constants: Sequence[PackedConstant[Array]]
 
 
 def lower(
@@ -57,9 +57,9 @@ def lower(
     `meanwhile` is other work, to be done while LLVM has its own.
     """
 
-    def arrange(bodies: Sequence[CompiledBody]) -> tuple[Layout, list[Constant[Array]]]:
+    def arrange(bodies: Sequence[CompiledBody]) -> tuple[Layout, list[PackedConstant[Array]]]:
         own: dict[Var, Any] = {THREADS: _THREAD_COUNT}
-        storage = plan_storage(segment, [body.kernels for body in bodies], CACHE_LINE, own)
+        storage = plan_buffers(segment, [body.kernels for body in bodies], CACHE_LINE, own)
         # The largest go first, so that the room it takes to pack them is used again by the rest.
         by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
         held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
@@ -81,11 +81,13 @@ def _numbered(items: Iterable[Item]) -> dict[Item, int]:
 
 def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
-    storage: Storage[KernelInterface],
-    constants: Mapping[Home, int],
+    storage: BufferPlan[KernelInterface],
+    constants: Mapping[Buffer, int],
 ) -> Layout:
     arrays = [*segment.inputs, *segment.outputs]
-    places: dict[Home, tuple[int, Extent]] = {v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)}
+    places: dict[Buffer, tuple[int, Extent]] = {
+        v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)
+    }
     places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
     places.update((home, (CONSTANT, number)) for home, number in constants.items())
     gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
@@ -120,8 +122,8 @@ def _lay_out(
 
 
 def _could_be_read_beyond(
-    arrays: Sequence[Value], storage: Storage[KernelInterface]
-) -> dict[Home, Extent]:
+    arrays: Sequence[Value], storage: BufferPlan[KernelInterface]
+) -> dict[Buffer, Extent]:
     """The bytes of those that could be smaller than a word, and that a kernel could gather from."""
     outside = set(arrays)
     sizes = {
@@ -133,7 +135,7 @@ def _could_be_read_beyond(
     return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), WORD_BYTES)}
 
 
-def _is_read_in_step(value: Value, storage: Storage[KernelInterface]) -> bool:
+def _is_read_in_step(value: Value, storage: BufferPlan[KernelInterface]) -> bool:
     """Whether there is just one kernel, which reads each element before it writes the same one."""
     if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
         return False
@@ -155,4 +157,4 @@ def _is_aligned(array: Array) -> bool:
     return array.nbytes >= CACHE_LINE and not address_of(array) % CACHE_LINE
 
 
-_CONSTANTS = Constants(lambda array: array if _is_aligned(array) else aligned_copy(array))
+_CONSTANTS = ConstantPool(lambda array: array if _is_aligned(array) else aligned_copy(array))

@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from foveal.backends.lowering.float16 import FROM_HALF, TO_HALF
-from foveal.backends.lowering.vectors import consecutive_from, first_offset
+from foveal.backends.lowering.loops.vectors import consecutive_from, first_offset
+from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX, UINT8, UINT16
 from foveal.ir.arithmetic import cast, splat
 from foveal.ir.expr import Cast, Const, Expr, Linear, Load, Op, Var

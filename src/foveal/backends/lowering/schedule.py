@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from foveal.backends.lowering.passes import Pipeline
-from foveal.backends.lowering.pipelines import Keeping, partition
-from foveal.backends.lowering.slices import slices_of
-from foveal.backends.lowering.stages import is_constant
+from foveal.backends.lowering.partition.loop_nests import Pipeline
+from foveal.backends.lowering.partition.pipelines import Keeping, partition
+from foveal.backends.lowering.partition.slices import slices_of
+from foveal.backends.lowering.partition.stages import is_constant
 from foveal.backends.protocol import Outline, WinogradWork
 from foveal.core.dtypes import BOOL, DType
-from foveal.graph.body import Body
+from foveal.graph.definition.body import Body
 from foveal.ir.arithmetic import const
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.stmt import Kernel
-from foveal.ir.tensor import Collective, Stage, Tensor
+from foveal.ir.tensor import Primitive, Stage, Tensor
 from foveal.ir.traverse import is_computed, postorder, sources_of, walk
 
 
@@ -61,7 +61,7 @@ class Templates(Keeping, Protocol[OwnLaunch]):
 
     def pipeline(self, pipeline: Pipeline) -> OwnLaunch: ...
 
-    def collective(self, collective: Collective) -> Sequence[OwnLaunch]:
+    def collective(self, collective: Primitive) -> Sequence[OwnLaunch]:
         """Its sources are stored. Any other tensor that the kernels name is scratch memory."""
 
 
@@ -76,7 +76,7 @@ def dtypes_used(body: Body) -> set[DType]:
 def without_template(body: Body, known: Container[type]) -> str | None:
     """A reason to refuse, if the body holds a kind of collective that is not `known`."""
     kinds = body.remembered(
-        Collective, lambda: [type(each) for each in body.tensors if isinstance(each, Collective)]
+        Primitive, lambda: [type(each) for each in body.tensors if isinstance(each, Primitive)]
     )
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
 
@@ -114,7 +114,7 @@ class KernelSchedule(Generic[OwnLaunch]):
 
         def awaited(tensor: Tensor) -> list[Tensor]:
             templates = self._templates
-            if isinstance(tensor, Collective):
+            if isinstance(tensor, Primitive):
                 lowered[tensor] = [(Version(each), tensor) for each in templates.collective(tensor)]
             else:
                 assert isinstance(tensor, Stage)

@@ -6,23 +6,23 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.choices import choices_in
+from foveal.backends.gpu.gemm.fused_block import is_worth_patches
+from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.primitives import lower_primitive
+from foveal.backends.gpu.templates import OpenClTemplates
+from foveal.backends.gpu.tuner import Tuner
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
-from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.choices import choices_in
-from foveal.backends.opencl.collectives import lower_collective
-from foveal.backends.opencl.devices import choose_device
+from foveal.backends.opencl.driver.devices import choose_device
+from foveal.backends.opencl.driver.probes import capabilities_of
+from foveal.backends.opencl.driver.session import session_on
 from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
-from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.backends.opencl.patches import is_worth_patches
-from foveal.backends.opencl.probes import capabilities_of
-from foveal.backends.opencl.session import session_on
-from foveal.backends.opencl.templates import OpenClTemplates
-from foveal.backends.opencl.tuner import Tuner
-from foveal.backends.protocol import Refused, Segment, Trial
+from foveal.backends.protocol import Refused, Segment, TuningTrial
 from foveal.backends.records import tuning_records
 from foveal.core.dtypes import FLOAT64
-from foveal.graph.fusion import LayerBlock
-from foveal.graph.group import Group
+from foveal.graph.fusion.group import Group
+from foveal.graph.fusion.partition import FusedBlock
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32 bits, and need a little room beyond the last element."""
@@ -47,7 +47,7 @@ class OpenClBackend:
         body, templates = group.body, OpenClTemplates(capabilities, self._choices)
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
-    def fuses(self, block: LayerBlock) -> bool:
+    def fuses(self, block: FusedBlock) -> bool:
         return is_worth_patches(block, self.capabilities)
 
     def _obstacle(self, group: Group) -> str | None:
@@ -60,7 +60,7 @@ class OpenClBackend:
         stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.is_chain)
         if stored > capabilities.most_tensors:
             return f"it needs {stored} buffers, and a kernel takes {capabilities.most_tensors}"
-        return without_template(group.body, lower_collective.registry)
+        return without_template(group.body, lower_primitive.registry)
 
     def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:
         """Only a built kernel tells how many work-items it can have, so this may take turns."""
@@ -81,7 +81,7 @@ class OpenClBackend:
     def tuning_file(self) -> Path:
         return tuning_records(self.device).path
 
-    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[Trial]:
+    def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[TuningTrial]:
         records = tuning_records(self.device)
         for trial in Tuner(self._session, self.capabilities, records).trials(
             groups, most_candidates

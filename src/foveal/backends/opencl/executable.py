@@ -9,24 +9,24 @@ from collections.abc import Mapping, Sequence
 import pyopencl as cl
 
 from foveal.backends.device_array import AnyArray
-from foveal.backends.lowering.axes import Blocks, power_of_two_below
-from foveal.backends.lowering.bundles import ALIGNMENT
+from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.watchdog import most_operations
+from foveal.backends.lowering.loops.axes import Blocks, power_of_two_below
+from foveal.backends.lowering.memory.buffers import BoundLaunch, plan_buffers
+from foveal.backends.lowering.memory.bundles import ALIGNMENT
 from foveal.backends.lowering.schedule import KernelSchedule
-from foveal.backends.lowering.storage import Bound, plan_storage
-from foveal.backends.opencl.capabilities import Capabilities
-from foveal.backends.opencl.commands import Commands
-from foveal.backends.opencl.failures import reporting_failures
-from foveal.backends.opencl.launch import OpenClLaunch
-from foveal.backends.opencl.launches import Call, Launches, Layout, LinkedLaunches
-from foveal.backends.opencl.peaks import measure_peaks
-from foveal.backends.opencl.ranges import most_operations
-from foveal.backends.opencl.session import Built, Session
-from foveal.backends.opencl.transfers import Transfers
+from foveal.backends.opencl.driver.commands import Commands
+from foveal.backends.opencl.driver.failures import reporting_failures
+from foveal.backends.opencl.driver.launch_table import Call, Launches, Layout, LinkedLaunches
+from foveal.backends.opencl.driver.peaks import measure_peaks
+from foveal.backends.opencl.driver.session import Built, Session
+from foveal.backends.opencl.driver.transfers import Transfers
+from foveal.backends.profiling.work import operations_of
 from foveal.backends.protocol import Peaks, Segment
-from foveal.backends.work import operations_of
 from foveal.core.errors import DeviceError
 from foveal.core.progress import progress
-from foveal.graph.group import Group
+from foveal.graph.fusion.group import Group
 from foveal.ir.expr import Extent
 from foveal.ir.shapes.functions import shape_function
 
@@ -61,7 +61,7 @@ class OpenClExecutable(Launches):
                 operations += operations_of(group, schedule.outlines)
                 advance()
             kernels = [schedule.kernels for _, schedule in segment.steps]
-            storage = plan_storage(segment, kernels, ALIGNMENT, {})
+            storage = plan_buffers(segment, kernels, ALIGNMENT, {})
             functions = [bound.launch.function for bound in storage.launches]
             built = session.programs(functions, capabilities)
         sizes = self._group_sizes(storage.launches, built)
@@ -93,7 +93,7 @@ class OpenClExecutable(Launches):
         super().__init__(linked, segment.dimensions)
 
     def _group_sizes(
-        self, launches: Sequence[Bound[OpenClLaunch]], built: Sequence[Built]
+        self, launches: Sequence[BoundLaunch[OpenClLaunch]], built: Sequence[Built]
     ) -> list[int]:
         """Each divides the size of work-group that its launch was made for."""
         sizes, limits = [], {}

@@ -12,7 +12,7 @@ from foveal.cli.flags import Json, Loading, ModelAddress, Shapes
 from foveal.cli.inputs import generated, with_shapes
 from foveal.cli.terminal import say, say_json
 from foveal.cli.tuning import tuned
-from foveal.runtime.tuning import LEVELS
+from foveal.runtime.api.tuning import LEVELS
 
 
 def tune(

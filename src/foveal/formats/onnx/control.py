@@ -12,10 +12,17 @@ from foveal.core.types import TensorType
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.subgraphs import Subgraph
-from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value, constant
+from foveal.graph.trace.decisions import Undecided
 from foveal.ops.arguments import require
-from foveal.ops.procedures import ENDLESS, Course, Loop, Scan, ScanOfBatches, scanned_length
+from foveal.ops.procedures import (
+    ENDLESS,
+    Course,
+    LoopProcedure,
+    Scan,
+    ScanOfBatches,
+    scanned_length,
+)
 
 converts = Converters()
 
@@ -47,7 +54,9 @@ def loop(
         return [*results, *_without_rows(body, types, 1 + count, written)]
 
     endless = constant(np.array(ENDLESS))
-    return body.driven_by(Loop(bool(condition)), [limit or endless, start, *initial], completed)
+    return body.driven_by(
+        LoopProcedure(bool(condition)), [limit or endless, start, *initial], completed
+    )
 
 
 def _courses(axes: Sequence[int], directions: Sequence[int], count: int) -> list[Course]:

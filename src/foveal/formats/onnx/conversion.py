@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from foveal.core.arrays import Findings
+from foveal.core.arrays import IdentityMemo
 from foveal.core.dtypes import FLOAT16, FLOAT32, INT32, UINT8, DType
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
@@ -16,7 +16,7 @@ from foveal.ops.nn import conversion, elementwise
 
 converts = Converters()
 
-_quantizations: Findings[Quantization] = Findings()
+_quantizations: IdentityMemo[Quantization] = IdentityMemo()
 """Each input shape is traced from the same scales and zero points."""
 
 # `saturate` and `round_mode` act only on 8-bit floats, which the reader refuses.

@@ -12,7 +12,7 @@ from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import certainly_equal, larger, smaller
 from foveal.ops.arguments import require
 from foveal.ops.nn import elementwise, gathering, movement

@@ -12,7 +12,7 @@ from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.graph.build import apply, as_value
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, transcendental

@@ -12,7 +12,7 @@ from foveal.formats.onnx import matrix, normalization, windows
 from foveal.formats.onnx.elementwise import converts as elementwise_converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
 from foveal.ops.nn import activation, elementwise, movement
 

@@ -27,9 +27,9 @@ from foveal.formats.onnx.messages import (
 )
 from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
 from foveal.formats.subgraphs import Subgraph
-from foveal.graph.block import Block, Key, Layer
 from foveal.graph.graph import Value, constant
-from foveal.graph.network import STREAM, Network
+from foveal.graph.trace.network import STREAM, Network
+from foveal.graph.trace.region import Key, Layer, Region
 from foveal.ir.shapes import map_dims
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class _Scope:
             with self.assembly.part("a constant", f"tensor {name!r}"):
                 self.assembly.constants.append((name, constant(readers[name]())))
 
-    def _block(self, graph: GraphProto) -> tuple[Block, Sequence[Key]]:
+    def _block(self, graph: GraphProto) -> tuple[Region, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""
         # A graph that is handed to a function is counted once beforehand, but may be used often.
         require_within("nesting", self.depth + 1, "the depth of its subgraphs")
@@ -176,7 +176,7 @@ class _Scope:
         node: NodeProto,
         label: str,
         converter: Converter,
-        graphs: Mapping[str, tuple[Block, Sequence[Key]]],
+        graphs: Mapping[str, tuple[Region, Sequence[Key]]],
     ) -> Layer:
         inputs = without_absent_tail([name or None for name in node.input])
         named = without_absent_tail([name or None for name in node.output])
@@ -199,7 +199,7 @@ class _Scope:
 
         return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
 
-    def _function_block(self, function: FunctionProto, call: NodeProto) -> Block:
+    def _function_block(self, function: FunctionProto, call: NodeProto) -> Region:
         callee = replace(self, reader=self.reader.within(function))
         try:
             body = functions.instantiated(function, call)
@@ -218,7 +218,7 @@ class _Scope:
         schema = schema_with_body(node, opset)
         self.reader.check_against_schema(node)
 
-        def body(types: Sequence[TensorType | None] = ()) -> Block:
+        def body(types: Sequence[TensorType | None] = ()) -> Region:
             scope = replace(self, assembly=Assembly())
             function = standard_function(schema, node, opset, types)
             block = scope._function_block(function, node)
@@ -230,7 +230,7 @@ class _Scope:
             return _call(node, label, body())
 
         @functools.lru_cache(_BODIES_KEPT)
-        def body_for(*types: TensorType) -> Block:
+        def body_for(*types: TensorType) -> Region:
             present = iter(types)
             try:
                 return body([next(present) if name else None for name in node.input])
@@ -246,13 +246,13 @@ def _open_type(value: Value) -> TensorType:
     return value.type._replace(shape=shape)
 
 
-def _call(node: NodeProto, label: str, body: Block | Callable[..., Block]) -> Layer:
+def _call(node: NodeProto, label: str, body: Region | Callable[..., Region]) -> Layer:
     """`body` is that of a function, or makes it for the types of the inputs."""
 
     def build(*values: Value) -> list[Value]:
-        block = body if isinstance(body, Block) else body(*map(_open_type, values))
+        block = body if isinstance(body, Region) else body(*map(_open_type, values))
         return Subgraph(block, dict(zip(block.inputs, values, strict=True))).call()
 
-    draws = isinstance(body, Block) and STREAM in body.inputs
+    draws = isinstance(body, Region) and STREAM in body.inputs
     inputs = (*filter(None, node.input), *[STREAM] * draws)
     return Layer(label, inputs, tuple(filter(None, node.output)), build)

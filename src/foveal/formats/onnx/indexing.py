@@ -12,8 +12,8 @@ from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
-from foveal.graph.shape_arithmetic import tensor_of
-from foveal.graph.tracing import Traced
+from foveal.graph.shapes.arithmetic import tensor_of
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import (

@@ -13,7 +13,7 @@ from foveal.formats.onnx import matrix, movement, normalization
 from foveal.formats.onnx.elementwise import converts as elementwise_converters
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.nn import activation, elementwise, norms, reduction
 

@@ -16,8 +16,8 @@ from foveal.formats.idioms import Integers, integer_list, size_list
 from foveal.formats.onnx.reader import element_type
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.shape_arithmetic import tensor_of
-from foveal.graph.tracing import Traced
+from foveal.graph.shapes.arithmetic import tensor_of
+from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import certainly_at_most, certainly_equal, is_symbolic
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape

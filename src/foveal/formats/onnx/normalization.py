@@ -15,7 +15,7 @@ from foveal.formats.onnx.messages import ElementType
 from foveal.formats.onnx.windows import Layout
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.nn import activation, conversion, normalization, norms, reduction
 

@@ -14,7 +14,7 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import AutoPad, Layout
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import pooling, scattering, transposed

@@ -14,7 +14,7 @@ from foveal.formats.onnx import integer_products, pooling, recurrent, windows
 from foveal.formats.onnx.conversion import dequantize_linear, quantize_linear, single, zero
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, elementwise, normalization, reduction

@@ -14,10 +14,10 @@ import numpy as np
 
 from foveal.cache.keys import digest_of
 from foveal.core import dtypes
-from foveal.core.cold import FEWEST_BYTES, cold_copies, pieces_of
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import FovealError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room, require_within
+from foveal.core.mapped_weights import FEWEST_BYTES, mapped_copies, pieces_of
 from foveal.core.types import TensorSpec
 from foveal.formats.onnx.external import read_external
 from foveal.formats.onnx.messages import (
@@ -95,7 +95,7 @@ class Reader:
                 return []
             require_within("total_bytes", sum(sizes), "the size in bytes of its external data")
             parts = zip(tensors, sizes, strict=True)
-            return cold_copies([self._external(t, n)] if n else [] for t, n in parts) or []
+            return mapped_copies([self._external(t, n)] if n else [] for t, n in parts) or []
         except FovealError:
             return []
 
@@ -221,7 +221,7 @@ def _with_cold_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryv
     """What is left to parse, and the raw data of each initializer if that was taken out of it."""
     parted = part_weights(content) if len(content) >= FEWEST_BYTES else None
     # They are copied since they lie at any offset, and NumPy and kernels need them aligned.
-    if parted and (copies := cold_copies(map(pieces_of, parted.weights))) is not None:
+    if parted and (copies := mapped_copies(map(pieces_of, parted.weights))) is not None:
         return parted.outline, copies
     return bytes(content), []
 

@@ -13,7 +13,7 @@ from foveal.formats.converters import Converters
 from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
-from foveal.graph.shape_arithmetic import floats_in
+from foveal.graph.shapes.arithmetic import floats_in
 from foveal.ir.shapes import certainly_equal, is_symbolic, simplified
 from foveal.ir.shapes.floats import Float32
 from foveal.ops.arguments import counted_from_front, require

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from foveal.core.cold import let_go
+from foveal.core.mapped_weights import release_pages
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 """Field numbers, in a `ModelProto`, a `GraphProto` and a `TensorProto`."""
@@ -49,7 +49,7 @@ def part_weights(content: bytes | memoryview) -> Parted | None:
         )
     except (IndexError, ValueError):
         return None
-    let_go(content)
+    release_pages(content)
     return Parted(outline, weights)
 
 

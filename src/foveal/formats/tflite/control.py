@@ -10,10 +10,10 @@ from foveal.formats import idioms
 from foveal.formats.assembly import Assembly
 from foveal.formats.converters import Converters
 from foveal.formats.subgraphs import Subgraph
-from foveal.graph.block import Key, Layer
-from foveal.graph.decisions import Undecided
 from foveal.graph.graph import Value
-from foveal.ops.procedures import While
+from foveal.graph.trace.decisions import Undecided
+from foveal.graph.trace.region import Key, Layer
+from foveal.ops.procedures import WhileProcedure
 
 converts = Converters()
 
@@ -63,7 +63,7 @@ def while_(
     except Undecided as need:
         raise UnsupportedError(f"its condition cannot be traced whole: {need}") from None
     both = Subgraph(turn.block(before, ("go on", *after)), {**body.captured, **test.captured})
-    return both.driven_by(While(), [*first, *initial])
+    return both.driven_by(WhileProcedure(), [*first, *initial])
 
 
 def _call(label: str, callee: Subgraph, inputs: Sequence[Key], outputs: tuple[Key, ...]) -> Layer:

@@ -14,7 +14,7 @@ from foveal.formats.converters import Converters
 from foveal.formats.tflite.results import real
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
-from foveal.graph.tracing import Traced
+from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import integer, number, require
 from foveal.ops.nn import elementwise, gathering, movement, reduction, sorting
 from foveal.ops.nn.boxes import decode_boxes, suppress_boxes

@@ -15,9 +15,9 @@ from foveal.formats.calls import require_modest_calls
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
-from foveal.graph.block import Block
 from foveal.graph.graph import Value, constant
-from foveal.graph.network import STREAM, Key, Layer, Network, Variable
+from foveal.graph.trace.network import STREAM, Key, Layer, Network, Variable
+from foveal.graph.trace.region import Region
 
 
 def import_tflite(content: bytes | memoryview) -> Network:
@@ -76,7 +76,7 @@ def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:
     return latest
 
 
-def _callee(graph: Subgraph, outer: Assembly) -> Block:
+def _callee(graph: Subgraph, outer: Assembly) -> Region:
     assembly = outer.nested()
     if _add_operators(graph, assembly):
         raise UnsupportedError("variables in a subgraph")
@@ -119,7 +119,7 @@ def _layer(
     operator: Operator,
     label: str,
     latest: dict[int, Key],
-    callees: Mapping[str, Block],
+    callees: Mapping[str, Region],
 ) -> Layer:
     """`latest` has the key of each variable's present contents. Updating one gives it a new key.
 

@@ -16,7 +16,7 @@ from foveal.formats.tflite.reader import Tensor
 from foveal.formats.tflite.results import Activation, activated, real
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.shape_arithmetic import tensor_of
+from foveal.graph.shapes.arithmetic import tensor_of
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.indexing import broadcast_shape
 from foveal.ops.nn import movement

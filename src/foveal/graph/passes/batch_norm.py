@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from foveal.core.arrays import Findings
+from foveal.core.arrays import IdentityMemo
 from foveal.core.dtypes import FLOAT32, Array
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
@@ -23,7 +23,7 @@ _OUTPUT_AXIS_OF_WEIGHTS: dict[AnyOperator, int] = {
     depthwise_conv2d: 2,
     dense: 0,
 }
-_finite: Findings[bool] = Findings()
+_finite: IdentityMemo[bool] = IdentityMemo()
 
 
 def fold_batch_norm(graph: Graph) -> Graph:

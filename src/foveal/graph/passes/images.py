@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from foveal.graph.build import apply
+from foveal.graph.fusion.images import could_be_image, image_nodes
 from foveal.graph.graph import Graph, Node, Value, constant
-from foveal.graph.images import could_be_image, image_nodes
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
-from foveal.ops.cv import colour, planes, warping
+from foveal.ops.cv.colour import conversion as colour
+from foveal.ops.cv.geometry import planes, warping
 from foveal.ops.nn import movement
 
 _PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_perspective)

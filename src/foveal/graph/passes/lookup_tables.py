@@ -10,7 +10,7 @@ from foveal.ir.arithmetic import const
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Axis, Expr, Load
 from foveal.ir.shapes import certainly_same_shape
-from foveal.ir.tensor import Stage, stage_over, table
+from foveal.ir.tensor import Stage, const_tensor, stage_over
 from foveal.ir.traverse import find, inline, postorder, replace
 from foveal.ops.codes import every_code
 from foveal.ops.nn.conversion import look_up
@@ -64,7 +64,7 @@ def _as_one_lookup(node: Node, read_once: Container[Value]) -> Value | None:
     (codes,) = sources
     if not (_holds_byte_codes(codes) and certainly_same_shape(codes.shape, result.shape)):
         return None
-    elements = {codes: table(every_code(codes.dtype))[place := Axis(2**codes.dtype.bits)]}
+    elements = {codes: const_tensor(every_code(codes.dtype))[place := Axis(2**codes.dtype.bits)]}
     for value in values:
         if value is not codes:
             elements[value] = _element(value, elements)

@@ -14,9 +14,9 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.interop.errors import BadValueError, Translation
 from foveal.interop.litert.errors import UnknownDelegateError
-from foveal.runtime.model import Model
+from foveal.runtime.api.model import Model
+from foveal.runtime.api.tuning import LEVELS, tune
 from foveal.runtime.options import OptionArguments, current_options
-from foveal.runtime.tuning import LEVELS, tune
 
 _WITHOUT_EFFECT = (
     "allow-expanded-dims",

@@ -14,7 +14,7 @@ from foveal.core.errors import ModelError
 from foveal.formats.source import Source
 from foveal.interop.litert.errors import BadModelError
 from foveal.runtime.options import Options
-from foveal.runtime.store import Store, remembered
+from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
 if TYPE_CHECKING:
     from foveal.formats.tflite.reader import File, Subgraph, Tensor
@@ -34,7 +34,7 @@ class Declared(NamedTuple):
     axis: int
 
 
-class Outline(NamedTuple):
+class SubgraphSummary(NamedTuple):
     """A subgraph without its operators."""
 
     tensors: Sequence[Declared]
@@ -54,10 +54,11 @@ class Signature:
 class ModelFile:
     def __init__(self, source: Source, options: Options) -> None:
         self._source, self.options = source, options
-        self.store = Store.open(source.content, options)
+        self.store = ProgramCache.open(source.content, options)
         outlines, signatures = remembered(self.store, "LiteRT's view", self._described)
         self.outlines = [
-            Outline([Declared(*each) for each in tensors], *rest) for tensors, *rest in outlines
+            SubgraphSummary([Declared(*each) for each in tensors], *rest)
+            for tensors, *rest in outlines
         ]
         self.signatures = {
             key: Signature(subgraph, dict(inputs), dict(outputs))
@@ -82,9 +83,9 @@ class ModelFile:
         return list(map(_outline_of, self.parsed.subgraphs)), signatures
 
 
-def _outline_of(graph: Subgraph) -> Outline:
+def _outline_of(graph: Subgraph) -> SubgraphSummary:
     made = [index for operator in graph.operators for index in operator.outputs]
-    return Outline(list(map(_declared, graph.tensors)), graph.inputs, graph.outputs, made)
+    return SubgraphSummary(list(map(_declared, graph.tensors)), graph.inputs, graph.outputs, made)
 
 
 def _declared(tensor: Tensor) -> Declared:

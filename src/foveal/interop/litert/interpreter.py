@@ -17,7 +17,7 @@ from foveal.interop.litert.delegate import Delegate, load_delegate
 from foveal.interop.litert.errors import BadModelError, UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import ModelFile
 from foveal.interop.litert.tensors import Tensors
-from foveal.runtime.model import Model
+from foveal.runtime.api.model import Model
 from foveal.runtime.options import current_options
 
 __all__ = [

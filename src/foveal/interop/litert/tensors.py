@@ -15,12 +15,12 @@ from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.litert.delegate import Delegate
 from foveal.interop.litert.errors import UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import Declared, ModelFile
-from foveal.runtime.model import Model
-from foveal.runtime.opening import open_network
-from foveal.runtime.store import MOST_STORED, remembered
+from foveal.runtime.api.model import Model
+from foveal.runtime.api.opening import open_network
+from foveal.runtime.persist.program_cache import MOST_STORED, remembered
 
 if TYPE_CHECKING:
-    from foveal.graph.network import Network
+    from foveal.graph.trace.network import Network
 
 
 class Tensors:
@@ -221,8 +221,8 @@ class _Layers:
 
     def shapes_for(self, inputs: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
         """Of the results of all the operators."""
-        from foveal.graph.decisions import Undecided
         from foveal.graph.graph import Value
+        from foveal.graph.trace.decisions import Undecided
 
         network, (tensors, indices, _, made) = self._network, self._file.outlines[self._number]
         every = [(i, TensorSpec("", (), np.dtype(tensors[i].dtype))) for i in made]

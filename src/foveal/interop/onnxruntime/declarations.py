@@ -11,7 +11,7 @@ from foveal.core.types import TensorSpec
 from foveal.formats.source import Source
 from foveal.interop.onnxruntime.errors import InvalidProtobuf
 from foveal.interop.onnxruntime.values import element_type_of, tensor_type_name
-from foveal.runtime.store import Store, remembered
+from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
 if TYPE_CHECKING:
     import onnx
@@ -48,7 +48,7 @@ class Declarations(NamedTuple):
     metadata: ModelMetadata
 
 
-def declarations_of(source: Source, store: Store | None) -> Declarations:
+def declarations_of(source: Source, store: ProgramCache | None) -> Declarations:
     def described() -> object:
         return source.read_unchanged(_described, store.digest) if store else _described(source)
 
@@ -73,7 +73,7 @@ def _completed(declared: NodeArg, spec: TensorSpec) -> NodeArg:
 
 
 def with_inferred_shapes(
-    declared: Declarations, specs: Sequence[TensorSpec], source: Source, store: Store | None
+    declared: Declarations, specs: Sequence[TensorSpec], source: Source, store: ProgramCache | None
 ) -> list[NodeArg]:
     """The outputs, with ONNX's inference for each that lacks its rank, or the name of an axis."""
     outputs = completed(declared.outputs, specs)

@@ -64,7 +64,7 @@ def get_ep_devices() -> list[OrtEpDevice]:
         return [HOST]
     import pyopencl as cl
 
-    from foveal.backends.opencl.devices import choose_device
+    from foveal.backends.opencl.driver.devices import choose_device
 
     device = choose_device("")
     is_cpu = device.type & cl.device_type.CPU

@@ -38,7 +38,7 @@ from foveal.interop.onnxruntime.values import ElementType, OrtValue
 from foveal.interop.refusals import Lack
 from foveal.loading import load_file
 from foveal.runtime.options import Options, current_options
-from foveal.runtime.store import Store
+from foveal.runtime.persist.program_cache import ProgramCache
 
 __all__ = ["InferenceSession"]
 
@@ -83,7 +83,7 @@ class InferenceSession:
 
     def _load(self, options: Options) -> None:
         source = self._sess_options._applied_to(self._read())
-        store = Store.open(source.content, options)
+        store = ProgramCache.open(source.content, options)
         declared = declarations_of(source, store)
         self.model = model = load_file(source, store, options)
         """The `foveal.Model` that does the work, for `explain`."""

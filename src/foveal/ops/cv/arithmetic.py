@@ -11,8 +11,8 @@ from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, minimum, op
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops.arguments import integer, require, require_plain
-from foveal.ops.cv.integers import exactly, whole
-from foveal.ops.cv.pixels import (
+from foveal.ops.cv.support.integers import exactly, whole
+from foveal.ops.cv.support.pixels import (
     ARITHMETIC_TYPES,
     Overflow,
     Rounding,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from foveal.core.dtypes import FLOAT32, INT32
 from foveal.ir.arithmetic import cast, equal, select
-from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp
+from foveal.ir.primitives import Suppression
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import codes
 from foveal.ops.arguments import is_listed, number, one_of, require, require_rank, size

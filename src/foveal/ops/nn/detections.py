@@ -8,8 +8,8 @@ import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32
 from foveal.ir.arithmetic import cast, is_nan, maximum, minimum, select
-from foveal.ir.collectives import Suppression
 from foveal.ir.expr import Expr
+from foveal.ir.primitives import Suppression
 from foveal.ir.shapes import smaller
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes

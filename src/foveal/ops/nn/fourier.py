@@ -16,7 +16,7 @@ from foveal.ir.arithmetic import cast, equal, minimum, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
 from foveal.ir.shapes import larger
-from foveal.ir.tensor import Tensor, reduce, stage, table
+from foveal.ir.tensor import Tensor, const_tensor, reduce, stage
 from foveal.ops.arguments import axis_of, flag, require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, padded, with_index
@@ -43,7 +43,7 @@ def _merged(spectra: Tensor, sign: int) -> Tensor:
     require_table(longer, 4 * FLOAT64.size)
     angles = np.arange(longer) * (sign * math.tau / longer)
     cosines, sines = np.cos(angles), np.sin(angles)
-    rotations = table(np.array([[cosines, -sines], [sines, cosines]]))
+    rotations = const_tensor(np.array([[cosines, -sines], [sines, cosines]]))
 
     def element(part: Expr, k: Expr, sequence: Expr, line: Expr) -> Expr:
         def term(member: Expr, source_part: Expr) -> Expr:

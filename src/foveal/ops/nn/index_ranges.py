@@ -23,7 +23,7 @@ from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr
 from foveal.ir.index import unravel
 from foveal.ir.shapes import certainly_at_most, larger, map_dims, smaller
-from foveal.ir.tensor import Table, Tensor, reduce, stage
+from foveal.ir.tensor import ConstTensor, Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import require_plain
 from foveal.ops.definition import AnyOperator, operator
@@ -49,7 +49,7 @@ class IndexRange(NamedTuple):
         pairs = [*((low, int(least)) for low in self.lows), *((int(most), n) for n in self.highs)]
         return all(itertools.starmap(certainly_at_most, pairs))
 
-    def check(self, indices: Table, reader: str) -> None:
+    def check(self, indices: ConstTensor, reader: str) -> None:
         """Raises if an index of a constant is out of range. Symbolic limits are guarded."""
         columns = indices.data.reshape(-1, len(self.lows)).T
         if indices.dtype.is_integer and not indices.quantization:

@@ -11,7 +11,7 @@ from foveal.core.quantization import Quantization
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import bitcast, cast, equal, op, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, stage, table
+from foveal.ir.tensor import Tensor, const_tensor, stage
 from foveal.ops import codes
 from foveal.ops.arguments import axis_of, number, require, require_plain
 from foveal.ops.definition import operator
@@ -100,7 +100,7 @@ def _powers_of_codes(x: Tensor, axis: int, beta: float) -> Tensor:
     require(0 <= beta < math.inf, "beta must be finite and not negative for quantized x")
     # Whole numbers sum to the same total in any order; floats would not.
     decay = np.exp(-np.arange(2**x.dtype.bits) * codes.uniform("x", x)[0] * beta)
-    weights = table(np.rint(decay * 2**30).astype(np.int32))
+    weights = const_tensor(np.rint(decay * 2**30).astype(np.int32))
     distance = UINT8 if x.dtype.bits == 8 else UINT16
     return pointwise(
         lambda code, peak: weights[cast(cast(peak - code, distance), INDEX)], x, _peak(x, axis)
@@ -156,6 +156,6 @@ def _log_softmax_of_codes(x: Tensor, axis: int, result: Quantization) -> Tensor:
 def _tabulated_log(value: Expr) -> Expr:
     """Of a positive float32. Unlike `log`, it has the same bits on every back end."""
     count, bits = 1 << _LOGARITHM_BITS, bitcast(value, INT32)
-    of_mantissa = table(np.log1p((np.arange(count) + 0.5) / count).astype(np.float32))
+    of_mantissa = const_tensor(np.log1p((np.arange(count) + 0.5) / count).astype(np.float32))
     leading = (bits >> (23 - _LOGARITHM_BITS)) & (count - 1)
     return cast((bits >> 23) - 127, FLOAT32) * math.log(2) + of_mantissa[cast(leading, INDEX)]

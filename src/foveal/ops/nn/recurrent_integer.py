@@ -12,7 +12,7 @@ import math
 from foveal.core.dtypes import FLOAT32, INDEX, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from foveal.ir.arithmetic import cast, clamp, op, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, table
+from foveal.ir.tensor import Tensor, const_tensor
 from foveal.ops.arguments import require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
@@ -36,7 +36,7 @@ _FAR_BEYOND_INT16 = 2**20
 
 
 def _through(curve: Array, x: Tensor) -> Tensor:
-    answers = table(curve)
+    answers = const_tensor(curve)
     return pointwise(lambda v: cast(answers[cast(_saturated(v), INDEX) - curves.LOWEST], INT32), x)
 
 

@@ -13,7 +13,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.index import as_index
 from foveal.ir.lookups import lookup
 from foveal.ir.shapes import certainly_at_most, larger
-from foveal.ir.tensor import Table, Tensor, reduce, stage, table
+from foveal.ir.tensor import ConstTensor, Tensor, const_tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, number, one_of, require
 from foveal.ops.definition import operator
@@ -169,10 +169,10 @@ class _Filter:
 
 def _without_idle_taps(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Leaves out the taps that are known to have no weight for any result."""
-    if not (isinstance(places, Table) and isinstance(weights, Table)):
+    if not (isinstance(places, ConstTensor) and isinstance(weights, ConstTensor)):
         return places, weights
     used = [k for k, row in enumerate(weights.data) if row.any() or k == len(weights.data) // 2 - 1]
-    return table(places.data[used]), table(weights.data[used])
+    return const_tensor(places.data[used]), const_tensor(weights.data[used])
 
 
 def _as_floats(x: Tensor) -> Tensor:

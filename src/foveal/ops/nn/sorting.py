@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from foveal.core.dtypes import INT32, INT64, working_float
 from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, select
-from foveal.ir.collectives import Ordering
 from foveal.ir.expr import Expr, Extent, Operand
+from foveal.ir.primitives import ArgSort
 from foveal.ir.shapes import is_symbolic
-from foveal.ir.tensor import Tensor, reduce, repeat, stage
+from foveal.ir.tensor import Tensor, reduce, stage, while_loop
 from foveal.ops import arguments
 from foveal.ops.arguments import axis_of, flag, require, require_rank
 from foveal.ops.definition import operator
@@ -43,7 +43,7 @@ def bisect(start: Operand, stop: Operand, is_before: Callable[[Expr], Expr]) -> 
         return low < high, low, high
 
     first, end = cast(start, INT32), cast(stop, INT32)
-    return repeat((first < end, first, end), halve)[1]
+    return while_loop((first < end, first, end), halve)[1]
 
 
 def along_last(tensor: Tensor, line: Sequence[Extent], index: Expr) -> Expr:
@@ -55,7 +55,7 @@ def ascending_order(keys: Tensor, count: int) -> Tensor:
     """The int32 indices of the `count` least integers along the last axis, the least first."""
     *lines, length = keys.sizes
     if is_symbolic([length, count]):
-        return Ordering.of(keys, count)
+        return ArgSort.of(keys, count)
     if not count:
         return stage((*lines, 0), lambda *_: cast(0, INT32))
 

@@ -12,7 +12,7 @@ from foveal.core.dtypes import FLOAT32, FLOAT64, INDEX, INT32, INT64, promote, w
 from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.intrinsics import exp, log, polynomial
-from foveal.ir.tensor import Table, Tensor, table
+from foveal.ir.tensor import ConstTensor, Tensor, const_tensor
 from foveal.ops.arguments import require_plain
 from foveal.ops.definition import pointwise_operator
 from foveal.ops.indexing import pointwise
@@ -49,23 +49,25 @@ def _pi(bits: int) -> int:
 
 
 @functools.cache
-def _turns_per_unit() -> tuple[Table, Table]:
+def _turns_per_unit() -> tuple[ConstTensor, ConstTensor]:
     """By float32 exponent, the fraction of a turn in a mantissa's unit: 64 bits, and 32 more."""
     bits, lowest_exponent = 320, -150
     full_turn = 2 * _pi(bits)
     turns = [(1 << bits + 96 + lowest_exponent + biased) // full_turn for biased in range(256)]
     high = np.array([(each >> 32) % 2**64 for each in turns], np.uint64).view(np.int64)
-    return table(high), table(np.array([each % 2**32 for each in turns], np.int64))
+    return const_tensor(high), const_tensor(np.array([each % 2**32 for each in turns], np.int64))
 
 
 @functools.cache
-def _digits_per_unit() -> Table:
+def _digits_per_unit() -> ConstTensor:
     """By float64 exponent, the digits of the fraction of a turn in a mantissa's unit."""
     bits, lowest_exponent, width = 1280, -1075, _DIGIT_BITS * _DIGITS
     full_turn = 2 * _pi(bits)
     turns = [(1 << bits + width + lowest_exponent + biased) // full_turn for biased in range(2048)]
     shifts = range(width - _DIGIT_BITS, -1, -_DIGIT_BITS)
-    return table(np.array([[(t >> s) % 2**_DIGIT_BITS for s in shifts] for t in turns], np.int32))
+    return const_tensor(
+        np.array([[(t >> s) % 2**_DIGIT_BITS for s in shifts] for t in turns], np.int32)
+    )
 
 
 def _single_quarter_turns(x: Expr) -> tuple[Expr, Expr]:

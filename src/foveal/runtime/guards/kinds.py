@@ -45,7 +45,7 @@ def is_leaf(value: Any) -> bool:
 
 
 def is_model(value: Any) -> bool:
-    return full_name(type(value)) == "foveal.runtime.model.Model"
+    return full_name(type(value)) == "foveal.runtime.api.model.Model"
 
 
 def is_foreign(kind: type) -> bool:

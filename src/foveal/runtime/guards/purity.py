@@ -56,7 +56,7 @@ _STATELESS_TYPES = (
     "datetime.",
     "decimal.Decimal",
     "foveal.core.limits.Limits",
-    "foveal.graph.tracing.Traced",
+    "foveal.graph.trace.traced.Traced",
     "numpy.finfo",
     "numpy.iinfo",
     "numpy.lib._index_tricks_impl.",

@@ -25,7 +25,7 @@ class Device(NamedTuple):
 def survey() -> tuple[list[Device], list[Finding]]:
     """The devices in the order of their indices, and the drivers that gave none."""
     try:
-        from foveal.backends.opencl.devices import all_devices
+        from foveal.backends.opencl.driver.devices import all_devices
     except DeviceError as error:
         return [], [Finding("opencl", State.MISSING, str(error))]
     import pyopencl as cl
@@ -48,7 +48,7 @@ def vendors_folder() -> Path:
 def _described(device: cl.Device) -> Device:
     import pyopencl as cl
 
-    from foveal.backends.opencl.instructions import DOT_PRODUCTS
+    from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS
 
     is_gpu, listed = bool(device.type & cl.device_type.GPU), device.extensions.split()
     useful = ("cl_khr_fp16", "cl_khr_fp64", *(each.extension for each in DOT_PRODUCTS))

@@ -15,7 +15,7 @@ from foveal.core.quantization import Quantized
 def run_trial(backend: str) -> str:
     """Gives the device's name. Matrix products use the most that a device claims to have."""
     from foveal import nn
-    from foveal.runtime.jit import jit
+    from foveal.runtime.api.jit import jit
 
     os.environ[LIMIT_VARIABLE] = "0"  # A cached kernel would say nothing of the compiler.
     codes, weights = np.random.default_rng(0).integers(-128, 128, (2, 32, 32), np.int8)

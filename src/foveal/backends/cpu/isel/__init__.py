@@ -1,0 +1,1 @@
+"""Instruction selection: rewrites into the forms that a processor does best."""

@@ -1,0 +1,1 @@
+"""Peepholes for AVX2 and AVX-512."""

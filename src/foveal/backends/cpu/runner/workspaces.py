@@ -1,0 +1,62 @@
+"""The memory that one call needs to itself: an arena, and the runner's table of buffers."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NamedTuple
+
+from foveal.backends.cpu.runner.abi import ARENA, ARENA_BYTES, FIRST_ARRAY
+from foveal.core.arrays import address_of, aligned_bytes
+from foveal.core.dtypes import Array
+from foveal.core.weak import WeakValues
+
+
+class Workspace(NamedTuple):
+    address: int
+    """That of `buffers`. Native code reads it here."""
+    buffers: ctypes.Array[ctypes.c_int64]
+    arena: Array
+    size: int
+
+
+class Claim:
+    """While it lives, workspaces with an arena of this size are worth keeping."""
+
+    def __init__(self, size: int, slots: int) -> None:
+        self.size, self._slots = size, slots
+
+    def new_workspace(self) -> Workspace:
+        buffers, arena = (ctypes.c_int64 * self._slots)(), aligned_bytes(self.size)
+        buffers[ARENA], buffers[ARENA_BYTES] = address_of(arena), self.size
+        return Workspace(ctypes.addressof(buffers), buffers, arena, self.size)
+
+
+class Idle(list[Workspace]):
+    """Workspaces that no call is using. A call that takes too small a one returns a larger."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._claims: WeakValues[int, Claim] = WeakValues()
+
+    def claim(self, arena_size: int) -> Claim:
+        """This also frees the workspaces once they are larger than any living claim."""
+        size = _rounded(arena_size)
+        claim = self._claims.get(size) or self._claims.setdefault(size, Claim(size, self._slots))
+        largest = max(each.size for each in self._claims.values())
+        if any(workspace.size > largest for workspace in self.copy()):
+            self.clear()
+        return claim
+
+
+def _rounded(arena_size: int) -> int:
+    """Rounding up is free, as pages that nothing touches take no memory, and makes growth rare."""
+    return 1 << arena_size.bit_length()
+
+
+_shared: WeakValues[tuple[int, int, int], Idle] = WeakValues()
+
+
+def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> Idle:
+    """Programs that start at about one size share them."""
+    slots = FIRST_ARRAY + 2 * inputs + outputs
+    return _shared.setdefault((_rounded(arena_size), inputs, outputs), Idle(slots))

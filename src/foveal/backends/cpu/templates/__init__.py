@@ -1,0 +1,1 @@
+"""The loop nests that the CPU has for each kind of stage."""

@@ -1,0 +1,133 @@
+"""Consecutive layers, a row at a time, so that the wide tensors between them stay in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.templates.gemm import TileNest
+from foveal.backends.cpu.templates.line_buffers import Roller, rows_read
+from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.vectorize.widths import operations
+from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
+from foveal.backends.lowering.gemm.contraction import match, match_write
+from foveal.backends.lowering.loops.axes import fused
+from foveal.backends.lowering.loops.writes import Writes
+from foveal.backends.lowering.partition.footprints import spread
+from foveal.backends.lowering.partition.loop_nests import LoopNest, Pipeline
+from foveal.backends.lowering.partition.stages import (
+    absorb,
+    ends_a_layer,
+    inline_cheap,
+    is_constant,
+)
+from foveal.core.dtypes import FLOAT32
+from foveal.graph.fusion.partition import FusedBlock
+from foveal.ir.arithmetic import equal
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce, Var
+from foveal.ir.index import as_index, volume
+from foveal.ir.tensor import Stage, stage_over
+from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstream
+
+FEWEST_ROWS_PER_THREAD = 6
+"""For each row that both a strip and its neighbour compute, and for one more."""
+
+
+def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
+    """By channels alone, so that every input shape gets the same groups.
+
+    Integer tensors are a quarter as large, and mostly fit the cache as they are.
+    """
+    layers = [layer for layer in block if layer]
+    weights = sum(value.type.nbytes for layer in layers for value in layer.inputs[1:])
+    widens = block.window.output.shape[-1] > block.projection.output.shape[-1]
+    return (
+        block.is_depthwise
+        and all(layer.output.dtype is FLOAT32 for layer in layers)
+        and likely(weights) <= target.cache_bytes // 4
+        and (widens or not block.expansion)
+    )
+
+
+def lower_depth_first(stage: Stage, target: Target, threads: int) -> CpuLaunch | None:
+    """`None` unless some layer before the stage is better kept in rows than stored."""
+    if stage.rank != 4 or sum(map(reduces, upstream(stage))) < 2:
+        return None
+    image = Var("image", bounds=stage.axes[0].bounds)
+    pipeline = Pipeline(
+        [LoopNest(stage.axes[1:], {stage: _element(stage, image)}, (as_index(image),))]
+    )
+    while source := _kept_source(pipeline.passes[-1], image, target, threads):
+        pipeline.kept.append(source)
+    return _launch(pipeline, stage.axes[0], image, target) if pipeline.kept else None
+
+
+def _element(stage: Stage, image: Var) -> Expr:
+    body = absorb(stage)
+    body = body if match(stage, body) else inline_cheap(body)
+    return substitute(body, {stage.axes[0]: as_index(image)})
+
+
+def _kept_source(reader: LoopNest, image: Var, target: Target, threads: int) -> LoopNest | None:
+    """The layer before `reader`, which is changed to read one image of it."""
+    ((result, element),) = reader.elements.items()
+    reads = [a for a in reader.loads() if ends_a_layer(a.tensor) and not is_constant(a.tensor)]
+    if len(reads) != 1 or len(find(Reduce, element)) != 1 or not _is_read_by_rows(reads[0], reader):
+        return None
+    (read,) = reads
+    source = read.tensor
+    assert isinstance(source, Stage)
+    rows = stage_over(source.axes[1:], _element(source, image))
+    in_rows = rows[read.args[1:]]
+    assert isinstance(in_rows, Load)
+    halo = spread(rows_read(in_rows, reader), reader.axes[0], source.shape[1])
+    if (
+        halo is None
+        or read.args[0] is not as_index(image)
+        or not _pays(source, halo, target, threads)
+    ):
+        return None
+    reader.elements = {result: replace(element, {read: in_rows})}
+    return LoopNest(rows.axes, {rows: rows.body})
+
+
+def _is_read_by_rows(read: Load, reader: LoopNest) -> bool:
+    if read.tensor.rank != 4 or read.dtype is not FLOAT32:
+        return False
+    steps = [axis for axis in find(Axis, read.args[1]) if axis is not reader.axes[0]]
+    return all(axis not in reader.axes and isinstance(axis.extent, int) for axis in steps)
+
+
+def _pays(source: Stage, halo: int, target: Target, threads: int) -> bool:
+    images, height, *row = map(likely, source.shape)
+    row_bytes = row[0] * row[1] * source.dtype.size
+    return (
+        images * height * row_bytes > threads * target.cache_bytes // 2
+        and (halo + 1) * row_bytes <= target.cache_bytes // 2
+        and (threads == 1 or images * height >= threads * FEWEST_ROWS_PER_THREAD * (halo + 1) // 2)
+    )
+
+
+def _launch(pipeline: Pipeline, batch: Axis, image: Var, target: Target) -> CpuLaunch:
+    builder = Builder()
+
+    def row(writes: Writes, axes: Sequence[Axis]) -> Extent:
+        if product := match_write(writes[0], axes):
+            nest = TileNest(product, target)
+            nest.emit_all(builder)
+            return nest.cost
+        sweep = Sweep(builder, target, writes, axes)
+        sweep.run(writes, axes)
+        return volume(axis.extent for axis in axes) * operations(writes) // sweep.lanes
+
+    roller, y = Roller(pipeline, builder, row), pipeline.roots[0].axes[0]
+    task, position = fused([batch, y])
+    with builder.loop(FIRST_TASK, END_TASK, task):
+        builder.define(image, position[batch])
+        with builder.if_(equal(position[y], 0)):
+            roller.empty()
+        roller.compute_row(builder.let(position[y], within=y))
+    cost = batch.extent * roller.cost
+    return CpuLaunch(builder.finish(), target, task.extent, cost, roller.fewest_rows)

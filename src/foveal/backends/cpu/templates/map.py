@@ -1,0 +1,71 @@
+"""The map template on the CPU: every element of a network's stage, each on its own.
+
+It also serves windows, such as depthwise convolution and pooling, and any other reduction.
+"""
+
+from __future__ import annotations
+
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.templates.depthwise_dot import sum_by_columns
+from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
+from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
+from foveal.backends.lowering.gemm.products import sum_in_float
+from foveal.backends.lowering.loops import peeling
+from foveal.backends.lowering.loops.axes import (
+    Blocks,
+    fuse_runs,
+    fused,
+    is_narrow,
+    power_of_two_below,
+)
+from foveal.backends.lowering.loops.writes import Writes, expressions_of, placed, write_of
+from foveal.backends.lowering.partition.stages import inline_cheap
+from foveal.ir.arithmetic import clamp
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Reduce
+from foveal.ir.tensor import Stage
+from foveal.ir.traverse import find, likely
+
+ELEMENTS_PER_TASK = 4096
+
+
+def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
+    body = inline_cheap(body)
+    if dot := target.byte_product:
+        body = sum_by_columns(body, stage.axes, dot)
+    writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]
+    axes, values = fuse_runs(stage.axes, expressions_of(writes))
+    writes, builder = placed(writes, values), Builder()
+    sweep = Sweep(builder, target, writes, axes)
+    cost = stage.size * operations(writes) // sweep.lanes
+    along_reductions = with_vectors_along_reductions(writes, axes, target)
+    if along_reductions is not None:
+        writes, outer, inner = along_reductions, axes, list[Axis]()
+    else:
+        writes, outer, inner = _split_into_tasks(writes, axes)
+    task, position = fused(outer) if len(outer) != 1 else (outer[0], {})
+    with builder.loop(FIRST_TASK, END_TASK, task):
+        sweep.run(placed(writes, position), inner)
+    return CpuLaunch(builder.finish(), target, task.extent, cost)
+
+
+def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Axis], list[Axis]]:
+    """The axes that are shared out between threads, and those that each task sweeps."""
+    kept = 2 if len(axes) > 2 or (len(axes) == 2 and is_narrow(axes[-1])) else 1
+    outer, inner = axes[:-kept], axes[-kept:]
+    if outer or not inner or peeling.tests_position(inner[0], writes):
+        return writes, outer, inner
+    first = inner[0]
+    per_element = likely(operations(writes)) if find(Reduce, writes[0].value) else 1
+    size = max(power_of_two_below(ELEMENTS_PER_TASK // max(per_element, 1)), 64)
+    blocks = Blocks(first.extent, size)
+    block = Axis(blocks.count)
+    if isinstance(first.extent, Expr):
+        start, within = block * size, Axis(clamp(first.extent - block * size, 1, size))
+    elif first.extent >= 2 * size:
+        start, within = blocks.start(block), Axis(size)
+    else:
+        return writes, outer, inner
+    return placed(writes, {first: start + within}), [block], [within, *inner[1:]]

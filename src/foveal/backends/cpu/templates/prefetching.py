@@ -1,0 +1,65 @@
+"""Fetches the next panel of weights from memory while the tiles of this one are multiplied."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from foveal.backends.cpu.target import CACHE_LINE
+from foveal.backends.lowering.gemm.contraction import Tiled
+from foveal.backends.lowering.loops.axes import ceil_divide
+from foveal.backends.lowering.loops.vectors import first_offset
+from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
+from foveal.backends.lowering.partition.stages import is_constant
+from foveal.core.dtypes import INDEX
+from foveal.ir.arithmetic import minimum
+from foveal.ir.expr import Expr, Load, Op, Reduce
+from foveal.ir.index import as_index, ravel, split, stride, volume
+from foveal.ir.operations import ANY, Operation, declare
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import find, likely, replace
+
+PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
+"""Its first operand, a load. The second says how many elements after that to ask the cache for."""
+
+FEWEST_BYTES = 2**16
+"""Smaller weights are mostly in cache from the run before."""
+
+
+def with_prefetching(tiled: Tiled) -> Tiled:
+    """For tiles that visit a panel one after the other. Each fetches its share of the next."""
+    tiles = likely(tiled.row_block.extent)
+    for total in find(Reduce, tiled.sums[0]):
+        extents = [axis.extent for axis in total.axes]
+        for weights in find(Load, total.term):
+            step = stride(weights.args[0], total.axes[-1])
+            is_large = is_constant(weights.tensor) and weights.tensor.nbytes >= FEWEST_BYTES
+            if not step or not is_large or step * weights.dtype.size > tiles * CACHE_LINE:
+                continue
+            done, steps = ravel(total.axes, extents), as_index(volume(extents))
+            # More tiles than were expected must not run on into later panels.
+            fetched = (minimum(tiled.row_block, tiles - 1) * steps + done) * ceil_divide(
+                step, tiles
+            )
+            hinted = Op(PREFETCHING, (weights, (steps - done) * step + fetched), weights.dtype)
+            first, *others = tiled.sums
+            first = replace(first, {total: replace(total, {weights: hinted})})
+            return dataclasses.replace(tiled, sums=[first, *others])
+    return tiled
+
+
+def with_next_rows_fetched(writes: Writes) -> Writes:
+    """Of each image that they read one row of. Other passes then run while the next row arrives."""
+    starts: dict[Tensor, dict[Load, Expr]] = {}
+    for access in find(Load, *expressions_of(writes)):
+        start = first_offset(access)
+        if access.lanes > 1 and start is not None:
+            starts.setdefault(access.tensor, {})[access] = start
+    hinted: dict[Load, Expr] = {}
+    for image, loads in starts.items():
+        constants = {access: split(start)[1] for access, start in loads.items()}
+        rows = {loads[access] - constant for access, constant in constants.items()}
+        if (pitch := image.pitch) is not None and len(rows) == 1:
+            least = min(constants.values())
+            lines = {(n - least) * image.dtype.size // CACHE_LINE: a for a, n in constants.items()}
+            hinted.update((a, Op(PREFETCHING, (a, pitch), a.dtype)) for a in lines.values())
+    return transformed(writes, lambda expr: replace(expr, hinted))

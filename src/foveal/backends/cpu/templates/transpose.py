@@ -1,0 +1,146 @@
+"""Images whose rows are read down the columns of their inputs, computed a square at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from foveal.backends.cpu.launch import CpuLaunch
+from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.vectorize.vector_step import emit_step
+from foveal.backends.cpu.vectorize.widths import operations
+from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
+from foveal.backends.llvm.instructions import OPAQUE
+from foveal.backends.lowering.loops.axes import Blocks, is_narrow, strides_along
+from foveal.backends.lowering.loops.vectors import varying_part
+from foveal.backends.lowering.loops.writes import Write, Writes, unrolled, write_of
+from foveal.backends.lowering.partition.loop_nests import Pipeline
+from foveal.core.dtypes import INDEX
+from foveal.ir.arithmetic import join_lanes, minimum, shuffle, splat
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Axis, Expr, Load, LoopExpr, Op, Ramp
+from foveal.ir.index import as_index, split
+from foveal.ir.tensor import Tensor, load
+from foveal.ir.traverse import find, replace, substitute
+
+ROWS_PER_TASK = 128
+"""Enough to use the whole of each pair of cache lines that is read."""
+
+_SHUFFLE_BYTES = 16
+"""Interleaving is cheapest within this many bytes."""
+
+
+def transposed_writes(pipeline: Pipeline) -> Writes | None:
+    """The pipeline's writes, if all its loads are consecutive down its result and not across."""
+    root = pipeline.roots[0]
+    if len(pipeline.passes) > 1 or len(root.axes) < 2 or not all(map(is_narrow, root.axes[2:])):
+        return None
+    writes = [write_of(stage, element, root.position) for stage, element in root.elements.items()]
+    values = [write.value for write in writes]
+    down, across = (strides_along(axis, *values) for axis in root.axes[:2])
+    is_transposed = across == {None} and down and None not in down and not find(LoopExpr, *values)
+    return writes if is_transposed and isinstance(root.axes[0].extent, Expr) else None
+
+
+def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> CpuLaunch:
+    y, x, *channels = axes
+    pixels, builder = [unrolled([write], *channels) for write in writes], Builder()
+    sides = [_side(pixel) for pixel in pixels]
+    # A register holds several squares. Those that lie abreast are stored together.
+    abreast = 2 if target.permutes_halves else 1
+    height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES // abreast)
+    width = abreast * max(n * _lanes_of(pixel) for n, pixel in zip(sides, pixels, strict=True))
+    rows, columns = Blocks(y.extent, height), Blocks(x.extent, width)
+    writes = list(itertools.chain(*pixels))
+    with builder.loop(FIRST_TASK, END_TASK) as task:
+        first, end = task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, y.extent)
+        with (
+            builder.if_((as_index(y.extent) >= height) & (as_index(x.extent) >= width)),
+            builder.loop(0, columns.count) as across,
+            builder.loop(first // height, (end + height - 1) // height) as down,
+        ):
+            top = builder.let(rows.start(down), within=y)
+            left = builder.let(columns.start(across), within=x)
+            corner = {y: top, x: left}
+            turned = [w for p in pixels for w in _turned(p, corner, height, width, abreast)]
+            emit_step(builder, _stepping_between_rows(turned), target, is_hot=False)
+        with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
+            emit_step(builder, writes, target, is_hot=False)
+    cost = y.extent * x.extent * operations(writes) // 4
+    return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
+
+
+def _stepping_between_rows(writes: Writes) -> Writes:
+    """Finds each row from the one before. Otherwise every multiple of a pitch takes a register."""
+    latest: dict[Tensor, Expr] = {}
+    found: dict[tuple[Tensor, Expr], Expr] = {}
+
+    def stepped(tensor: Tensor, offset: Expr) -> Expr:
+        within = varying_part(offset) + split(offset)[1]
+        if (key := (tensor, row := offset - within)) not in found:
+            before = latest.get(tensor)
+            start = row if before is None else found[tensor, before] + (row - before)
+            found[key], latest[tensor] = Op(OPAQUE, (start,), INDEX), row
+        return found[key] + within
+
+    loads = {
+        access: load(access.tensor, (stepped(access.tensor, *access.args),), access.dtype)
+        for access in find(Load, *(write.value for write in writes))
+        if access.tensor.pitch is not None
+    }
+    return [Write(w.tensor, stepped(w.tensor, w.offset), replace(w.value, loads)) for w in writes]
+
+
+def _lanes_of(pixel: Writes) -> int:
+    """A pixel's channels move as one word, in which three take the room of four."""
+    return 1 << (len(pixel) - 1).bit_length()
+
+
+def _side(pixel: Writes) -> int:
+    return max(_SHUFFLE_BYTES // (_lanes_of(pixel) * pixel[0].value.dtype.size), 1)
+
+
+def _turned(
+    pixel: Writes, corner: dict[Axis, Expr], height: int, width: int, abreast: int
+) -> list[Write]:
+    """Computes a vector down each column, and turns those into a vector along each row."""
+    (y, top), (x, left) = corner.items()
+    side, lanes, channels = _side(pixel), _lanes_of(pixel), len(pixel)
+
+    def column(number: int) -> Expr:
+        at = {y: top + Ramp(height), x: left + number}
+        planes = tuple(splat(substitute(write.value, at), height) for write in pixel)
+        picks = (min(c, channels - 1) * height + n for n in range(height) for c in range(lanes))
+        return shuffle(planes, tuple(picks))
+
+    def square_from(first: int) -> Sequence[Expr]:
+        starts = range(first, first + span, side)
+        return _transposed(
+            [join_lanes([column(at + n) for at in starts]) for n in range(side)], lanes
+        )
+
+    span = side * abreast
+    squares = [square_from(first) for first in range(0, width, span)]
+    writes = []
+    for row in range(height):
+        words = [n // side * height + row // side * side + n % side for n in range(width)]
+        for channel, write in enumerate(pixel):
+            offset = substitute(write.offset, {y: top + row, x: left + Ramp(width)})
+            sources = tuple(square[row % side] for square in squares)
+            picks = tuple(word * lanes + channel for word in words)
+            writes.append(Write(write.tensor, offset, shuffle(sources, picks)))
+    return writes
+
+
+def _transposed(vectors: Sequence[Expr], lanes: int) -> Sequence[Expr]:
+    """Interleaving the two halves of the list, once for each bit of its length, does that."""
+    side, height = len(vectors), vectors[0].lanes // lanes
+    halves = [
+        [n // side * side + start + n % side // 2 + n % 2 * height for n in range(height)]
+        for start in (0, side // 2)
+    ]
+    orders = [tuple(word * lanes + n for word in half for n in range(lanes)) for half in halves]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+        vectors = [shuffle(pair, picks) for pair in pairs for picks in orders]
+    return vectors

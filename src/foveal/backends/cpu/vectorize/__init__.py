@@ -1,0 +1,1 @@
+"""Turns the innermost loops of a template into vector loops."""

@@ -1,0 +1,134 @@
+"""Choices of where a sweep's vectors run, and how wide they are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from foveal.backends.cpu.isel.x86.permutes import is_table_lookup
+from foveal.backends.cpu.target import Target
+from foveal.backends.lowering.gemm.products import sum_by_words
+from foveal.backends.lowering.loops.axes import (
+    MOST_UNROLLED_CHANNELS,
+    strides_along,
+    with_fused_axes,
+)
+from foveal.backends.lowering.loops.vectors import across_lanes
+from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
+from foveal.backends.lowering.rewrites.narrowing import narrow
+from foveal.core.dtypes import BOOL, INDEX, INT32
+from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Load, LoopExpr, Op, Reduce
+from foveal.ir.index import division_parts, stride, volume
+from foveal.ir.intrinsics import INTERLEAVE
+from foveal.ir.traverse import find, likely, outside_reductions, rewrite, walk
+
+SHORTEST_VECTOR_REDUCTION = 8
+USUAL_REPEATS = 8
+
+LANES_TO_JOIN_BYTES = 16
+"""With fewer, each load and shuffle would use only part of even the narrowest register."""
+
+MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
+"""A longer element has too many values alive for each of them to take two registers."""
+
+MOST_OPERATIONS_TO_FILL_WITH_BYTES = 48
+"""AVX2 narrows into a whole register in fewer instructions than into two halves."""
+
+MOST_OPERATIONS_TO_STREAM = 2
+STREAMING_BYTES = 32
+"""Where memory sets the pace, wider vectors only straddle more cache lines."""
+
+
+def operations(writes: Writes) -> Extent:
+    """About how many it takes to compute one element."""
+
+    def count(*exprs: Expr) -> Extent:
+        total: Extent = 0
+        for node in outside_reductions(*exprs):
+            if isinstance(node, Reduce):
+                steps = volume(axis.extent for axis in node.axes)
+                total += steps * count(node.term) + count(node.initial)
+            elif isinstance(node, LoopExpr):
+                total += USUAL_REPEATS * count(*node.args)
+            else:
+                total += node.dtype not in (INDEX, BOOL) and not isinstance(node, Const)
+        return total
+
+    return count(*(write.value for write in writes))
+
+
+def with_vectors_along_reductions(
+    writes: Writes, axes: Sequence[Axis], target: Target
+) -> Writes | None:
+    """The writes with lanes along their reductions, if that is where memory is consecutive."""
+    terms = [each.term for each in find(Reduce, *(write.value for write in writes))]
+    if not terms or (axes and strides_along(axes[-1], *terms) == {1}):
+        return None
+    shared_axes: dict[object, Axis] = {}
+
+    def vectorised(node: Expr) -> Expr | None:
+        if not isinstance(node, Reduce) or node.lanes > 1 or find(LoopExpr, node.term):
+            return None
+        node = with_fused_axes(node, shared_axes)
+        last, lanes = node.axes[-1], target.lanes(node.dtype)
+        if likely(last.extent) < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
+            return None
+        for dot in target.instructions.dot_products:
+            if parts := sum_by_words(node, dot, shared_axes):
+                words, rest = parts
+                return across_lanes(words, lanes, shared_axes) + rest
+        # Several registers' worth, so that no step waits for the one before it.
+        return across_lanes(
+            node, lanes * (4 if likely(last.extent) > 16 * lanes else 1), shared_axes
+        )
+
+    rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
+    return None if rewritten == list(writes) else rewritten
+
+
+def _is_nearly_dense(axis: Axis, term: Expr) -> bool:
+    strides = strides_along(axis, term)
+    return bool(strides) and strides <= set(range(1, MOST_UNROLLED_CHANNELS + 1))
+
+
+def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
+    values = [narrow(write.value) for write in writes]
+    vector_bytes = target.instructions.vector_bytes
+    if reductions := find(Reduce, *values):
+        lanes = vector_bytes // max(each.dtype.size for each in reductions)
+        joins_bytes = any(node.name == INTERLEAVE for node in find(Op, *reductions))
+        return max(lanes, LANES_TO_JOIN_BYTES) if joins_bytes else lanes
+    varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
+    computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
+    gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
+    if not all(target.has_permutes and is_table_lookup(access) for access in gathers):
+        return 2 * target.lanes(INT32)  # Two chains of loads in flight hide each other's latency.
+    if gathers and target.permutes_halves:
+        return vector_bytes
+    sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
+    count = likely(operations(writes))
+    registers = 2 if count <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
+    # Narrow elements fill a register, unless their wide forms would then take too many.
+    lanes = min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))
+    if not target.permutes_halves:
+        return lanes
+    if count <= MOST_OPERATIONS_TO_FILL_WITH_BYTES:
+        lanes = vector_bytes // min(sizes)
+    return max(lanes, registers * target.lanes(INT32))
+
+
+def streaming_lanes(value: Expr, axis: Axis) -> int | None:
+    """If it takes next to no work, on elements that are all as wide as the result."""
+    parts = [part for part in walk(narrow(value)) if axis in part.free and part.dtype is not INDEX]
+    loads = [part for part in parts if isinstance(part, Load)]
+    is_short = sum(isinstance(part, Op) for part in parts) <= MOST_OPERATIONS_TO_STREAM
+    is_even = all(a.dtype.size == value.dtype.size and not is_table_lookup(a) for a in loads)
+    return STREAMING_BYTES // value.dtype.size if is_short and is_even else None
+
+
+def period_along(axis: Axis, writes: Writes) -> int:
+    """After how many pixels the pattern of reads repeats, as with subsampled chroma."""
+    indices = [node for node in find(Op, *expressions_of(writes)) if node.dtype is INDEX]
+    found = (division_parts(node, name) for node in indices for name in ("div", "rem"))
+    divisions = [parts for parts in found if parts and stride(parts[0], axis)]
+    return math.lcm(*(divisor for _, divisor in divisions if divisor in (2, 4, 8)))

@@ -1,0 +1,1 @@
+"""GPU templates and their cost model, which go by capabilities and import no driver."""

@@ -1,0 +1,34 @@
+"""Picks among a template's candidates, by what the tuner has found on this kind of device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from foveal.backends.gpu.launch import Candidates, OpenClLaunch, first
+from foveal.backends.records import Records
+
+
+class Choices:
+    """`labels` names a candidate for each site, which is a kernel as it is when untuned.
+
+    A site's key comes from that kernel's text. So a result applies to the same layer in any model,
+    and lapses when a release changes the template.
+    """
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self.labels = labels
+        self.offers: dict[str, list[str]] = {}
+        """The labels that each site has offered, with the default first."""
+
+    def __call__(self, candidates: Candidates) -> OpenClLaunch:
+        default, labels = first(candidates), list(candidates)
+        if len(labels) == 1:
+            return default
+        groups = default.groups if isinstance(default.groups, int) else "any"
+        self.offers[site := f"{default.function.name}/{groups}"] = labels
+        label = self.labels.get(site)
+        return candidates[label]() if label in labels[1:] else default
+
+
+def choices_in(records: Records) -> Choices:
+    return Choices(records.choices())

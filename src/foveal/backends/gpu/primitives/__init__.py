@@ -1,0 +1,31 @@
+"""The OpenCL templates for tensors whose elements are not independent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import singledispatch
+
+from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.primitives.compaction import lower_compaction
+from foveal.backends.gpu.primitives.flood_fill import lower_flood_fill
+from foveal.backends.gpu.primitives.histogram import lower_histogram
+from foveal.backends.gpu.primitives.integral_image import lower_integral_image
+from foveal.backends.gpu.primitives.recurrence import lower_recurrence
+from foveal.backends.gpu.primitives.sort import lower_sort
+from foveal.backends.gpu.primitives.suppression import lower_suppression
+from foveal.ir.tensor import Primitive
+
+
+@singledispatch
+def lower_primitive(collective: Primitive, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+    raise TypeError(f"no template computes a {type(collective).__name__}")
+
+
+lower_primitive.register(lower_compaction)
+lower_primitive.register(lower_flood_fill)
+lower_primitive.register(lower_sort)
+lower_primitive.register(lower_recurrence)
+lower_primitive.register(lower_integral_image)
+lower_primitive.register(lower_suppression)
+lower_primitive.register(lower_histogram)

@@ -1,0 +1,20 @@
+"""Sorting, a work-item for each line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.primitives.work_groups import launch_items
+from foveal.backends.lowering.primitives.sort import sort_line
+from foveal.ir.builder import Builder
+from foveal.ir.expr import Expr
+from foveal.ir.primitives import ArgSort
+
+
+def lower_sort(ordering: ArgSort, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+    def work(builder: Builder, line: Expr) -> None:
+        sort_line(builder, ordering, line)
+
+    return [launch_items(ordering.lines, work, capabilities)]

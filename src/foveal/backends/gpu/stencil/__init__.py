@@ -1,0 +1,1 @@
+"""Chains of image stages on a GPU, in tiles of local memory."""

@@ -1,0 +1,1 @@
+"""Code generation and linking through LLVM, for CPU kernels and for launch loops."""

@@ -1,0 +1,1 @@
+"""Recognises sums of products, and restates them as tiled matrix products."""

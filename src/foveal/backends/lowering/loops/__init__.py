@@ -1,0 +1,1 @@
+"""Loop transformations that templates share: fusing, peeling, unrolling and vectorising."""

@@ -1,0 +1,1 @@
+"""The buffers and packed constants of a segment's kernels."""

@@ -1,0 +1,107 @@
+"""Where each tensor that a segment's kernels name is kept."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from foveal.backends.lowering.partition.stages import is_constant
+from foveal.backends.lowering.schedule import ALWAYS, Scheduled
+from foveal.backends.protocol import Segment
+from foveal.graph.fusion.group import Group
+from foveal.graph.graph import Value
+from foveal.graph.memory import Arena, plan_arena
+from foveal.ir.arithmetic import maximum, select
+from foveal.ir.expr import Expr, Extent, Var
+from foveal.ir.index import as_extent, as_index
+from foveal.ir.tensor import Tensor, WeightPlaceholder, const_tensor
+from foveal.ir.traverse import substitute
+
+Buffer: TypeAlias = Value | tuple[Group, Tensor]
+"""What holds a tensor: a value of the graph, or else memory that only its group knows of."""
+
+
+class _HasArguments(Protocol):
+    @property
+    def arguments(self) -> Sequence[Tensor]: ...
+
+
+Caller = TypeVar("Caller", bound=_HasArguments, covariant=True)
+
+
+@dataclass(frozen=True)
+class BoundLaunch(Generic[Caller]):
+    """A launch, with the homes of its arguments. Its numbers are formulas of the dimensions."""
+
+    launch: Caller
+    group: Group
+    homes: Sequence[Buffer]
+    result_shape: tuple[Extent, ...]
+    condition: Expr
+    own: Mapping[Var, int]
+    """The values of the back end's own variables."""
+
+    def formula(self, extent: Extent) -> Extent:
+        return self.group.formula(
+            substitute(extent, self.own) if isinstance(extent, Expr) else extent
+        )
+
+    def bytes_of(self, tensor: Tensor) -> Extent:
+        """The formulas of a group's scratch memory hold only where it has work."""
+        size = self.formula(tensor.size) * tensor.dtype.size
+        return as_extent(maximum(size, 0)) if isinstance(size, Expr) else size
+
+    def unless_empty(self, count: Extent) -> Extent:
+        """A number of tasks, or zero in a call that has no need of it, or nothing to store."""
+        shapes = (each.shape for each in self.group.outputs)
+        has_work = self._has_elements(self.result_shape)
+        has_work &= functools.reduce(Expr.__or__, map(self._has_elements, shapes))
+        needed = self.formula(select(self.condition, as_index(count), 0))
+        return as_extent(select(has_work, as_index(needed), 0))
+
+    def _has_elements(self, shape: Sequence[Extent]) -> Expr:
+        tests = (as_index(self.formula(extent)) > 0 for extent in shape)
+        return functools.reduce(Expr.__and__, tests, ALWAYS)
+
+
+@dataclass(frozen=True)
+class BufferPlan(Generic[Caller]):
+    """A home is an input or output of the segment, a constant, or a block of the arena."""
+
+    launches: Sequence[BoundLaunch[Caller]]
+    constants: Mapping[Buffer, Tensor]
+    """Tables, and stages that read only those."""
+    arena: Arena[Buffer]
+    sizes: Mapping[Buffer, Extent]
+    """The bytes of each block of the arena."""
+
+
+def plan_buffers(
+    segment: Segment[Any],
+    kernels: Sequence[Sequence[Scheduled[Caller]]],
+    alignment: int,
+    extents: Mapping[Var, int],
+) -> BufferPlan[Caller]:
+    """`kernels` are those of each step. `extents` are the back end's own variables."""
+    launches: list[BoundLaunch[Caller]] = []
+    constants: dict[Buffer, Tensor] = {}
+    sizes: dict[Buffer, Extent] = {}
+    outside = {*segment.inputs, *segment.outputs}
+    for (group, _), scheduled in zip(segment.steps, kernels, strict=True):
+        values = group.values
+        for launch, shape, condition, *_ in scheduled:
+            homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
+            launches.append(bound := BoundLaunch(launch, group, homes, shape, condition, extents))
+            for tensor, home in zip(launch.arguments, homes, strict=True):
+                if isinstance(tensor, WeightPlaceholder) or (
+                    not isinstance(home, Value) and is_constant(tensor)
+                ):
+                    constants[home] = group.weights.filled_in(tensor)
+                elif isinstance(home, Value) and home.is_constant:
+                    constants[home] = const_tensor(home.data)
+                elif home not in outside and home not in sizes:
+                    sizes[home] = bound.bytes_of(tensor)
+    arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
+    return BufferPlan(launches, constants, arena, sizes)

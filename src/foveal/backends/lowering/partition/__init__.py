@@ -1,0 +1,1 @@
+"""Which stages share a kernel, and which are inlined or stored."""

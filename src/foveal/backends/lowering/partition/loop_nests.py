@@ -1,0 +1,70 @@
+"""The parts of a kernel that computes several stages of an image chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from foveal.backends.lowering.partition.stages import at_pixel
+from foveal.ir.expr import Axis, Expr, Extent, Load
+from foveal.ir.index import as_index
+from foveal.ir.tensor import Stage
+from foveal.ir.traverse import (
+    find,
+    substitute,
+)
+
+
+@dataclass(eq=False)
+class LoopNest:
+    """Stages of one shape, computed side by side."""
+
+    axes: tuple[Axis, ...]
+    elements: dict[Stage, Expr] = field(default_factory=dict)
+    outer: tuple[Expr, ...] = ()
+    """Where these axes lie within the stages, if those have more, such as a batch."""
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        return tuple(map(as_index, self.axes))
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    def loads(self) -> list[Load]:
+        return find(Load, *self.elements.values())
+
+    def add(self, stage: Stage) -> None:
+        self.elements[stage] = element_at(stage, at_pixel(stage, self.position))
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """One kernel. Its `roots` store whole results, and share their first two axes."""
+
+    roots: list[LoopNest] = field(default_factory=list)
+    kept: list[LoopNest] = field(default_factory=list)
+    """Readers come before what they read."""
+
+    @property
+    def passes(self) -> list[LoopNest]:
+        return self.roots + self.kept
+
+    def drop_unread(self) -> None:
+        read = {access.tensor for root in self.roots for access in root.loads()}
+        for each in self.kept:
+            each.elements = {
+                stage: value for stage, value in each.elements.items() if stage in read
+            }
+            read.update(access.tensor for access in each.loads())
+        self.kept = [each for each in self.kept if each.elements]
+
+
+Reads: TypeAlias = Mapping[LoopNest, Sequence[Load]]
+"""Who loads a stage, and where."""
+
+
+def element_at(stage: Stage, position: Sequence[Expr]) -> Expr:
+    return substitute(stage.body, dict(zip(stage.axes, position, strict=True)))

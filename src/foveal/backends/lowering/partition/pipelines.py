@@ -1,0 +1,195 @@
+"""Cuts the stages of an image chain into kernels.
+
+Working back from the outputs, each stage meets one of three fates. It is *inlined* where that
+repeats little work. It is *kept*, a few rows or a tile at a time, for the stencils of one kernel to
+share. Failing both, it is *stored* whole, and that is a cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from foveal.backends.lowering.partition.inlining import (
+    is_image,
+    is_read_at_chosen_rows,
+    is_worth_inlining,
+)
+from foveal.backends.lowering.partition.loop_nests import LoopNest, Pipeline, Reads, element_at
+from foveal.backends.lowering.partition.stages import is_constant, pixel_axes
+from foveal.ir.expr import Load
+from foveal.ir.tensor import Primitive, Stage, Tensor
+from foveal.ir.traverse import postorder, replace, upstream
+
+
+class Keeping(Protocol):
+    """What a back end can keep within a kernel, and at what price."""
+
+    @property
+    def cost_of_keeping(self) -> int:
+        """How many operations per element it is worth repeating to avoid keeping a stage."""
+
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None: ...
+
+
+@dataclass(eq=False)
+class Unit:
+    work: Pipeline | Primitive
+    cut: str | None = None
+    """Why a result is stored for a later unit to read."""
+
+    @property
+    def results(self) -> list[Tensor]:
+        if isinstance(self.work, Primitive):
+            return [self.work]
+        return [stage for root in self.work.roots for stage in root.elements]
+
+    @property
+    def reads(self) -> Sequence[Tensor]:
+        if isinstance(self.work, Primitive):
+            return self.work.sources
+        return [access.tensor for each in self.work.passes for access in each.loads()]
+
+
+def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
+    """The kernels that compute `outputs`, in an order that can run."""
+    cutter = _Cutter(outputs, keeping)
+    for tensor in reversed(list(upstream(*outputs))):
+        if isinstance(tensor, Primitive):
+            cutter.place_collective(tensor)
+        elif isinstance(tensor, Stage) and (tensor in outputs or not is_constant(tensor)):
+            cutter.place(tensor)
+    # Inlining can settle a test by its range, and leave unread what was placed for that test.
+    for unit in cutter.units:
+        if isinstance(unit.work, Pipeline):
+            unit.work.drop_unread()
+    maker = {tensor: unit for unit in cutter.units for tensor in unit.results}
+    wanted = [maker[tensor] for tensor in outputs]
+    return list(postorder(wanted, lambda unit: [maker[t] for t in unit.reads if t in maker]))
+
+
+class _Fate(Enum):
+    INLINED = auto()
+    KEPT = auto()
+
+
+class _Cutter:
+    def __init__(self, outputs: Sequence[Tensor], keeping: Keeping) -> None:
+        self._outputs, self._keeping = outputs, keeping
+        self.units: list[Unit] = []
+        self._unit_of: dict[LoopNest, Unit] = {}
+        self._readers_of_kept: dict[LoopNest, set[LoopNest]] = {}
+        self._needed_whole: set[Tensor] = set()
+
+    def _reads(self, tensor: Tensor) -> dict[LoopNest, list[Load]]:
+        found = {each: [a for a in each.loads() if a.tensor is tensor] for each in self._unit_of}
+        return {each: loads for each, loads in found.items() if loads}
+
+    def place_collective(self, collective: Primitive) -> None:
+        is_read = bool(self._reads(collective)) or collective in self._needed_whole
+        if is_read or collective in self._outputs:
+            cut = "each of its elements depends on the whole image" if is_read else None
+            self.units.append(Unit(collective, cut))
+            self._needed_whole.update(collective.sources)
+
+    def place(self, stage: Stage) -> None:
+        reads = self._reads(stage)
+        units = {self._unit_of[each] for each in reads}
+        if stage in self._needed_whole:
+            self._store(stage, "the next step needs the whole image at once")
+        elif stage in self._outputs:
+            self._place_output(stage, reads, units)
+        elif reads and (cut := self._fuse(stage, reads, units)):
+            self._store(stage, cut)
+
+    def _place_output(self, stage: Stage, reads: Reads, units: set[Unit]) -> None:
+        """Joins the kernel that reads it if it can, as one more reader of itself."""
+        host = next(iter(units)) if len(units) == 1 else None
+        root = host and self._root_for(stage, host)
+        if not host or not root:
+            self._store(
+                stage, "it is a result, and no one kernel of its size reads it" if reads else None
+            )
+            return
+        own = Load(stage, root.position, stage.dtype)
+        together = {**reads, root: list({*reads.get(root, ()), own})}
+        if isinstance(cut := self._fate(stage, together, units), str):
+            self._store(stage, cut)
+            return
+        self._adopt(root, host)
+        root.elements[stage] = own
+        self._fuse(stage, together, units)
+
+    def _root_for(self, stage: Stage, unit: Unit) -> LoopNest | None:
+        """The pass in which `unit` could store the stage beside its own results."""
+        roots = unit.work.roots if isinstance(unit.work, Pipeline) else []
+        own = LoopNest(pixel_axes(stage))
+        if not roots or roots[0].shape[:2] != own.shape[:2]:
+            return None
+        same_shape = (root for root in roots if root.shape == own.shape)
+        return next(same_shape, LoopNest((*roots[0].axes[:2], *own.axes[2:])))
+
+    def _adopt(self, root: LoopNest, unit: Unit) -> None:
+        if root not in self._unit_of:
+            assert isinstance(unit.work, Pipeline)
+            unit.work.roots.append(root)
+            self._unit_of[root] = unit
+
+    def _store(self, stage: Stage, cut: str | None) -> None:
+        """In a kernel of the same size that does not wait for it, so that they can share work."""
+
+        def readers(tensors: Sequence[Tensor]) -> list[Unit]:
+            return [unit for unit in self.units if not set(tensors).isdisjoint(unit.reads)]
+
+        waiting = set(postorder(readers([stage]), lambda unit: readers(unit.results)))
+        offers = ((unit, self._root_for(stage, unit)) for unit in self.units if unit not in waiting)
+        alone = Unit(Pipeline()), LoopNest(pixel_axes(stage))
+        unit, root = next(((u, r) for u, r in offers if r), alone)
+        if unit not in self.units:
+            self.units.append(unit)
+        self._adopt(root, unit)
+        root.add(stage)
+        unit.cut = unit.cut or cut
+
+    def _fuse(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
+        """Inlines or keeps the stage, or else says why neither can be done."""
+        fate = self._fate(stage, reads, units)
+        if fate is _Fate.KEPT:
+            self._keep(stage, set(reads), *units)
+        elif fate is _Fate.INLINED:
+            for reader, loads in reads.items():
+                bodies = {access: element_at(stage, access.args) for access in loads}
+                reader.elements = {s: replace(e, bodies) for s, e in reader.elements.items()}
+        return fate if isinstance(fate, str) else None
+
+    def _fate(self, stage: Stage, reads: Reads, units: set[Unit]) -> _Fate | str:
+        if is_worth_inlining(stage, reads, self._keeping.cost_of_keeping):
+            return _Fate.INLINED
+        if not is_image(stage):
+            return "it is a table or a total, which is computed once for all its readers"
+        unit, *others = units
+        assert isinstance(unit.work, Pipeline)
+        if others:
+            return "several kernels read it"
+        if cut := self._keeping.why_not_kept(stage, reads, unit.work):
+            return _Fate.INLINED if is_read_at_chosen_rows(stage, reads) else cut
+        return _Fate.KEPT
+
+    def _keep(self, stage: Stage, readers: set[LoopNest], unit: Unit) -> None:
+        pipeline = unit.work
+        assert isinstance(pipeline, Pipeline)
+        for sibling in pipeline.kept:
+            if sibling.shape == stage.shape and self._readers_of_kept[sibling] == readers:
+                together = {
+                    r: [a for a in r.loads() if a.tensor in (stage, *sibling.elements)]
+                    for r in readers
+                }
+                if not self._keeping.why_not_kept(stage, together, pipeline):
+                    sibling.add(stage)
+                    return
+        own = LoopNest(stage.axes)
+        own.add(stage)
+        pipeline.kept.append(own)
+        self._unit_of[own], self._readers_of_kept[own] = unit, readers

@@ -1,0 +1,1 @@
+"""The parts of sorts, suppressions and recurrences that every back end shares."""

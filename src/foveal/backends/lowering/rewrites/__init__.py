@@ -1,0 +1,1 @@
+"""Rewrites of expressions that change no bit of any result."""

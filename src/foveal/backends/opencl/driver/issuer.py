@@ -1,0 +1,26 @@
+"""The native loop that issues a table of OpenCL calls."""
+
+from __future__ import annotations
+
+from foveal.backends.llvm import codegen
+from foveal.backends.llvm.routine_builder import RoutineBuilder
+from foveal.backends.opencl.driver.commands import ROW
+from foveal.core.abi import WORD
+from foveal.core.dtypes import INDEX, INT32
+from foveal.ir.arithmetic import cast, equal
+from foveal.ir.expr import Var
+from foveal.ir.index import as_index
+from foveal.ir.stmt import Kernel
+
+
+def issuer() -> Kernel:
+    """`issue(table, count, outcome)` stops at the first call that fails, and leaves its status."""
+    table, count, outcome = codegen.PARAMETERS[:3]
+    code = RoutineBuilder()
+    status = code.variable(as_index(0))
+    with code.loop(0, count) as number, code.if_(equal(status, 0)):
+        row = table + number * ROW * WORD
+        words = [code.read_bits(row, n) for n in range(ROW)]
+        code.assign(status, cast(code.query(Var("status", INT32), "invoke", *words), INDEX))
+    code.write(outcome, 0, status)
+    return code.finish()

@@ -1,0 +1,134 @@
+"""Finds out what a device can do."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyopencl as cl
+
+from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.opencl.dialect.expressions import type_of
+from foveal.backends.opencl.dialect.instructions import (
+    DOT_PRODUCTS,
+    MATRIX_PRODUCTS,
+    TEAM_COLUMNS,
+    TEAM_ROWS,
+    Instruction,
+)
+from foveal.core.dtypes import FLOAT32, INT32, Array, DType
+
+_BYTES_PER_TENSOR_ARGUMENT = 16
+_MOST_LOCAL_BYTES = 48 * 1024
+"""A work-group that takes more leaves too few others running beside it."""
+
+_GPU_GROUP_SIZE, _CPU_GROUP_SIZE = 128, 64
+"""With smaller work-groups than these, starting them is what takes a light kernel's time."""
+
+_LARGEST_GROUP = 256
+
+
+class Trial(Protocol):
+    def __call__(self, source: str, *arrays: Array, items: int = 1) -> bool:
+        """Whether the kernel builds and runs, as one work-group. It changes the arrays in place."""
+
+
+def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    largest_group = min(_LARGEST_GROUP, device.max_work_group_size, device.max_work_item_sizes[0])
+    return Capabilities(
+        lanes=4 if is_gpu else min(max(device.preferred_vector_width_float, 4), 16),
+        load_bytes=16 if is_gpu else 4,
+        units=device.max_compute_units,
+        busy_items=device.max_compute_units * (512 if is_gpu else _CPU_GROUP_SIZE),
+        group_size=min(_GPU_GROUP_SIZE if is_gpu else _CPU_GROUP_SIZE, largest_group),
+        largest_group=largest_group,
+        has_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        local_bytes=min(device.local_mem_size, _MOST_LOCAL_BYTES),
+        has_float64="cl_khr_fp64" in device.extensions.split(),
+        divides_exactly=bool(
+            device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        ),
+        largest_buffer=device.max_mem_alloc_size,
+        most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
+        instructions=tuple(proved_instructions(device.extensions.split(), trial)),
+        miscompiles_conditionals=not is_gpu and not keeps_conditions_apart(trial),
+    )
+
+
+def keeps_conditions_apart(trial: Trial) -> bool:
+    """Whether each work-item gets its own choice between two values that they all share.
+
+    A CPU's driver runs work-items in the lanes of a vector. Within a loop, Intel's then makes the
+    first lane's choice for them all.
+    """
+    source = """kernel void probe(global const float* terms, global float* sums) {
+          int i = get_global_id(0), is_odd = i & 1;
+          float sum = 0.0f;
+          for (int k = 0; k < 300; ++k) {
+            float term = terms[k];
+            sum += is_odd ? -term : term;
+          }
+          sums[i] = sum;
+        }"""
+    terms, sums = np.ones(300, np.float32), np.zeros(_CPU_GROUP_SIZE, np.float32)
+    has_run = trial(source, terms, sums, items=len(sums))
+    return has_run and bool((sums.reshape(-1, 2) == (300, -300)).all())
+
+
+def proved_instructions(extensions: Collection[str], trial: Trial) -> Iterator[Instruction]:
+    """Drivers list extensions that they lack, or get wrong, so each must give a known answer."""
+    allows_ptx = os.environ.get("FOVEAL_INLINE_PTX") != "0"
+
+    def is_listed(instruction: Instruction) -> bool:
+        return instruction.extension in extensions and (allows_ptx or not instruction.is_inline_ptx)
+
+    dots = (each for each in DOT_PRODUCTS if is_listed(each) and gives_dot_products(each, trial))
+    yield from itertools.islice(dots, 1)
+    for dtype, each in MATRIX_PRODUCTS.items():
+        if is_listed(each) and gives_matrix_products(each, dtype, trial):
+            yield each
+
+
+def _operand(rows: int, columns: int) -> Array:
+    """Bytes of both signs and every size, in no order."""
+    return (np.arange(rows * columns) ** 2 * 37 % 257 - 128).astype(np.int8).reshape(rows, columns)
+
+
+def _answer(
+    instruction: Instruction, trial: Trial, types: Sequence[str], *operands: Array
+) -> Array | None:
+    """Each work-item applies the instruction to one row of the three operands."""
+    a, b, c = (operand.copy() for operand in operands)
+    source = f"""{instruction.definition}
+        kernel void probe(global {types[0]}* a, global {types[1]}* b, global {types[2]}* c) {{
+          int i = get_global_id(0);
+          c[i] = {instruction.name}(a[i], b[i], c[i]);
+        }}"""
+    return c if trial(source, a, b, c, items=len(c)) else None
+
+
+def gives_dot_products(instruction: Instruction, trial: Trial) -> bool:
+    a, b = np.split(_operand(32, 4), 2)
+    c = np.arange(len(a), dtype=np.int32) << 24
+    found = _answer(instruction, trial, ["int"] * 3, a, b, c)
+    return found is not None and np.array_equal(found, c + (a.astype(np.int32) * b).sum(axis=1))
+
+
+def gives_matrix_products(instruction: Instruction, dtype: DType, trial: Trial) -> bool:
+    total, width = FLOAT32 if dtype.is_float else INT32, INT32.size // dtype.size
+    operands = _operand(3 * TEAM_ROWS, 2 * TEAM_COLUMNS * width).astype(dtype.numpy)
+    a, b = np.split(operands, [2 * TEAM_ROWS])
+    c = _operand(2 * TEAM_ROWS, TEAM_ROWS).astype(total.numpy)
+
+    def by_seat(matrix: Array, run: int) -> Array:
+        parts = matrix.reshape(len(matrix) // TEAM_ROWS, TEAM_ROWS, -1, TEAM_COLUMNS, run)
+        return parts.transpose(1, 3, 2, 0, 4).reshape(TEAM_ROWS * TEAM_COLUMNS, -1)
+
+    types = ["int4", "int2", type_of(total, 4)]
+    found = _answer(instruction, trial, types, by_seat(a, width), by_seat(b, width), by_seat(c, 2))
+    expected = c + a.astype(total.numpy) @ b.T.astype(total.numpy)
+    return found is not None and np.array_equal(found, by_seat(expected, 2))

@@ -1,0 +1,150 @@
+"""An open device: its queue, and the kernels that have been built for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pyopencl as cl
+
+from foveal.backends.binaries import Binary, restored, stored
+from foveal.backends.opencl.driver.devices import (
+    all_devices,
+    build,
+    identity_of,
+    without_compiler_warnings,
+)
+from foveal.backends.opencl.driver.failures import reporting_failures
+from foveal.backends.opencl.driver.memory import OpenClMemory
+from foveal.cache.keys import name_for
+from foveal.core.dtypes import Array
+
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.backends.gpu.capabilities import Capabilities
+    from foveal.backends.lowering.memory.constants import ConstantPool
+    from foveal.backends.opencl.dialect.codegen import Function
+
+MOST_KERNELS = 2048
+
+
+@dataclasses.dataclass(eq=False)
+class Built:
+    """A program that the driver has built."""
+
+    program: cl.Program
+    identity: str
+    kernels: tuple[str, ...]
+    code: bytes | None = None
+
+    @property
+    def binary(self) -> Binary:
+        """Asked for only when wanted, since PoCL compiles every kernel again to give it."""
+        if self.code is None:
+            with reporting_failures("reading a binary"):
+                (code,) = cast(list[bytes], self.program.get_info(cl.program_info.BINARIES))
+            self.code = bytes(code)
+        return Binary(self.identity, self.kernels, self.code)
+
+    def kernel(self, name: str) -> cl.Kernel:
+        with reporting_failures("making a kernel"):
+            return cl.Kernel(self.program, name)
+
+
+class Session:
+    def __init__(self, device: cl.Device) -> None:
+        with reporting_failures(f"opening {device.name}"):
+            # Intel's queues do not keep their context alive.
+            self._context = cl.Context([device])
+            self.queue = cl.CommandQueue(self._context)
+            name, is_shared = f"opencl:{all_devices().index(device)}", device.host_unified_memory
+            self.identity = name_for(identity_of(device))
+        self.memory = OpenClMemory(self.queue, name, is_shared=bool(is_shared))
+        self._programs: dict[str, Built] = {}
+        self._building = threading.Lock()
+
+    @functools.cached_property
+    def constants(self) -> ConstantPool[cl.Buffer]:
+        from foveal.backends.lowering.memory.constants import ConstantPool
+
+        return ConstantPool(self.upload)
+
+    @functools.cached_property
+    def timing_queue(self) -> cl.CommandQueue:
+        """Taking times slows every launch, so runs do not use this one."""
+        properties = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self._context, properties=properties)
+
+    def trial(self, source: str, *arrays: Array, items: int = 1) -> bool:
+        """Whether the one kernel of `source` builds and runs, as one group, on these arrays."""
+        queue, flags = self.queue, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        try:
+            (kernel,) = build(self._context, source).all_kernels()
+            buffers = [cl.Buffer(self._context, flags, hostbuf=array) for array in arrays]
+            kernel(queue, (items,), (items,), *buffers)
+            for array, buffer in zip(arrays, buffers, strict=True):
+                cl.enqueue_copy(queue, array, buffer)
+        except cl.Error:
+            return False
+        return True
+
+    def largest_group(self, kernel: cl.Kernel) -> int:
+        """A kernel that needs many registers gets fewer work-items than its device allows."""
+        info = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return cast(int, kernel.get_work_group_info(info, self.queue.device))
+
+    def upload(self, array: Array) -> cl.Buffer:
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._context, flags, hostbuf=array if array.size else bytes(1))
+
+    def download(self, buffer: cl.Buffer) -> Array:
+        with reporting_failures("reading constants"):
+            cl.enqueue_copy(self.queue, contents := np.empty(buffer.size, np.uint8), buffer)
+        return contents
+
+    def kernels(self, functions: Iterable[Function], capabilities: Capabilities) -> list[cl.Kernel]:
+        """A new kernel for each function."""
+        listed = list(functions)
+        programs = self.programs(listed, capabilities)
+        return [each.kernel(function.name) for each, function in zip(programs, listed, strict=True)]
+
+    def programs(self, functions: Sequence[Function], capabilities: Capabilities) -> list[Built]:
+        """The one that holds each function. Those not met before are built as one."""
+        # Boards that differ only in their memory run the same binaries.
+        setting = name_for(dataclasses.replace(capabilities, largest_buffer=0))[:16]
+        named = [(f"{function.name}.{setting}", function.source) for function in functions]
+        with self._building:
+            if len(self._programs) > MOST_KERNELS:
+                self._programs.clear()
+            if new := {name: source for name, source in named if name not in self._programs}:
+                found = restored(self.identity, tuple(new), self._from_binary)
+                built = found or stored(self._build(new, capabilities))
+                self._programs.update(dict.fromkeys(new, built))
+            return [self._programs[name] for name, _ in named]
+
+    def load(self, binary: Binary) -> Built:
+        with self._building:
+            known = self._programs.get(binary.kernels[0])
+            if known and set(known.kernels) >= set(binary.kernels):
+                return known
+            self._programs.update(dict.fromkeys(binary.kernels, built := self._from_binary(binary)))
+            return built
+
+    def _from_binary(self, binary: Binary) -> Built:
+        with reporting_failures("loading a binary"), without_compiler_warnings():
+            program = cl.Program(self._context, [self.queue.device], [binary.code])
+            return Built(program.build(), self.identity, binary.kernels, binary.code)
+
+    def _build(self, sources: Mapping[str, str], capabilities: Capabilities) -> Built:
+        from foveal.backends.opencl.dialect.codegen import prelude
+
+        options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * capabilities.divides_exactly
+        text = "\n\n".join([prelude(capabilities), *sources.values()])
+        with reporting_failures("building kernels"):
+            return Built(build(self._context, text, *options), self.identity, tuple(sources))
+
+
+session_on = functools.cache(Session)

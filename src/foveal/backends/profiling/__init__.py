@@ -1,0 +1,1 @@
+"""Timing kernels, and holding them to a device's limits."""

@@ -1,0 +1,1 @@
+"""An operator's stages for given types, and what is derived from them."""

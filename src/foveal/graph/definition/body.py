@@ -1,0 +1,72 @@
+"""The definitions of some nodes, composed into one set of stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from foveal.graph.fusion.weights import WeightBinding
+from foveal.ir.expr import Extent, Var
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import is_computed, upstream
+
+if TYPE_CHECKING:
+    from foveal.graph.graph import Value
+
+Remembered = TypeVar("Remembered")
+
+
+class Body:
+    """`calls` are the name and the results of each operator, in order.
+
+    A chain is lowered as stencil pipelines. Each of its heights, widths and pitches is a variable.
+    """
+
+    def __init__(
+        self,
+        calls: Sequence[tuple[str, Sequence[Tensor]]],
+        outputs: Sequence[Tensor],
+        *,
+        is_chain: bool = False,
+    ) -> None:
+        self._calls, self.outputs, self.is_chain = calls, tuple(outputs), is_chain
+        self.operators = tuple(name for name, _ in calls)
+        self._remembered: dict[Hashable, Any] = {}
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        """Producers first."""
+        return list(upstream(*self.outputs))
+
+    @cached_property
+    def inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if not is_computed(tensor)]
+
+    @cached_property
+    def _makers(self) -> dict[Tensor, int]:
+        latest_first = reversed(list(enumerate(self._calls)))
+        return {t: number for number, (_, results) in latest_first for t in upstream(*results)}
+
+    def operators_of(self, tensors: Iterator[Tensor]) -> tuple[str, ...]:
+        """The operators whose definitions hold these tensors."""
+        calls = {self._makers[t] for t in tensors if is_computed(t) and t in self._makers}
+        return tuple(self.operators[call] for call in sorted(calls))
+
+    def remembered(self, key: Hashable, make: Callable[[], Remembered]) -> Remembered:
+        """Keeps what a back end derives from this body, for every group that shares it."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        found: Remembered = self._remembered[key]
+        return found
+
+
+class Binding(NamedTuple):
+    """A body, as it applies to some nodes of a graph."""
+
+    body: Body
+    inputs: Mapping[Tensor, Value]
+    """Where each tensor that the body reads comes from. Tables need no entry."""
+    extents: Mapping[Var, Extent]
+    """The formula of each run-time extent, and of each pitch when its rows lie end to end."""
+    weights: WeightBinding = WeightBinding({})

@@ -1,0 +1,78 @@
+"""A fusion group: nodes that a back end is asked to compute together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from foveal.core.shape_functions import Dimensions
+from foveal.graph.definition.body import Binding
+from foveal.graph.graph import Node, Value
+from foveal.ir.expr import Extent
+from foveal.ir.index import as_extent, as_index, as_size
+from foveal.ir.shapes import ShapeSpace
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import substitute
+
+
+class Group:
+    """A body, and the values of a graph that it is applied to.
+
+    `outputs` are the values to store. `storage` maps the result of a view, which no kernel
+    computes, to the value with its bytes.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Value],
+        binding: Binding,
+        storage: Mapping[Value, Value],
+        dimensions: Dimensions = (),
+    ) -> None:
+        self.nodes, self.dimensions = tuple(nodes), dimensions
+        """The dimensions are those of the call that was traced."""
+        self.body, inputs, self._formulas, self.weights = binding
+        self.extents = {v: ShapeSpace.example_of(each) for v, each in self._formulas.items()}
+        """The value of each of the body's variables in that call."""
+        self.operators = self.body.operators
+        self.inputs = {tensor: storage.get(value, value) for tensor, value in inputs.items()}
+        self.views = {tensor for tensor, value in inputs.items() if value in storage}
+        """The inputs that it reads under another shape than their values'."""
+        self.outputs: dict[Tensor, Value] = dict(zip(self.body.outputs, outputs, strict=True))
+
+    @staticmethod
+    def alone(node: Node) -> Group:
+        """One layer of a network, to ask a back end about."""
+        inputs = {tensor: value for value, tensor in node.placeholders.items()}
+        return Group([node], node.outputs, Binding(node.definition.body, inputs, {}), {})
+
+    @property
+    def values(self) -> dict[Tensor, Value]:
+        """The value behind each input and output."""
+        return self.inputs | self.outputs
+
+    def formula(self, extent: Extent) -> Extent:
+        """One of the body's extents, in terms of a call's dimensions."""
+        return (
+            extent
+            if type(extent) is int
+            else as_extent(substitute(as_index(extent), self._formulas))
+        )
+
+    def resolve(self, extent: Extent) -> int:
+        """Its value in the call that was traced."""
+        return ShapeSpace.example_of(self.formula(extent))
+
+    def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple(map(self.resolve, tensor.shape))
+
+    def exceeds(self, elements: int, nbytes: int) -> bool:
+        """Whether any tensor of the body, stored or not, has more. This is guarded."""
+        return any(
+            as_size(self.formula(tensor.size)) > min(elements, nbytes // tensor.dtype.size)
+            for tensor in self.body.tensors
+        )
+
+    @property
+    def largest_bytes(self) -> int:
+        return max(self.resolve(each.size) * each.dtype.size for each in self.body.tensors)

@@ -1,0 +1,198 @@
+"""Decides which nodes are computed together, from how each one reads its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from foveal.graph.fusion.chains import chains
+from foveal.graph.graph import Graph, Node, Value
+from foveal.ir.shapes import certainly_at_most, certainly_equal, certainly_same_shape, is_symbolic
+from foveal.ir.tensor import Joined
+from foveal.ir.traverse import likely, postorder
+
+MOST_NODES = 48
+"""Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
+
+MOST_PARTS = 8
+"""Of a concatenation whose producers write into it."""
+
+TOLERATED_REUSE = 1.5
+"""Arithmetic moves into its reader only if that repeats little of it, as at a padded edge."""
+
+
+@dataclass(eq=False)
+class _Cluster:
+    root: Node
+    members: list[Node]
+    reduces: bool
+
+    @property
+    def is_view(self) -> bool:
+        return all(node.access.is_view for node in self.members)
+
+
+class FusedBlock(NamedTuple):
+    """Layers that can be computed together, a few pixels at a time, as in an inverted residual."""
+
+    expansion: Node | None
+    """Mixes channels."""
+    window: Node
+    """Filters each channel alone, or all together as in a ResNet's bottleneck."""
+    projection: Node
+    """Mixes the channels of each pixel alone."""
+
+    @property
+    def is_depthwise(self) -> bool:
+        return _keeps_channels(self.window)
+
+
+def _keeps_channels(layer: Node) -> bool:
+    return layer.access.keeps_channels_of(layer, layer.inputs[0])
+
+
+def taps_of(layer: Node) -> int:
+    """How many elements of its input each result draws on."""
+    return layer.access.loads(layer, layer.inputs[0]) // likely(layer.output.type.size)
+
+
+def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
+    values = [(layer.inputs[0], *layer.outputs) for layer in layers]
+    has_channels = not any(is_symbolic(v.shape[-1:]) for pair in values for v in pair)
+    if not has_channels or not all(
+        len(pair) == 2 and all(v.rank == 4 and likely(v.type.size) for v in pair) for pair in values
+    ):
+        return None
+    source, result = values[-1]
+    is_pointwise = certainly_same_shape(source.shape[:-1], result.shape[:-1]) and certainly_equal(
+        taps_of(layers[-1]), source.shape[-1]
+    )
+    outer = [*layers[:-2], layers[-1]]
+    if is_pointwise and len(layers) <= 3 and not any(map(_keeps_channels, outer)):
+        return FusedBlock(layers[0] if len(layers) == 3 else None, *layers[-2:])
+    return None
+
+
+def _may_join_nothing(node: Node) -> bool:
+    """Whether it concatenates a part that may be empty, which a kernel of its own then skips."""
+    result = node.results[0]
+    return isinstance(result, Joined) and not all(
+        certainly_at_most(1, value.shape[result.along]) for value in node.inputs
+    )
+
+
+def fuse(
+    graph: Graph,
+    images: Collection[Node],
+    place: Mapping[Node, object],
+    is_wanted: Callable[[FusedBlock], bool],
+) -> list[list[Node]]:
+    """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`.
+
+    A group holds one layer at most, unless its layers are a block that `is_wanted`.
+    """
+    order = {node: position for position, node in enumerate(graph.nodes)}
+
+    def is_wanted_block(producer: _Cluster, consumer: _Cluster) -> bool:
+        if not (
+            producer.reduces and consumer.reduces and fuser.leads_to_a_layer(producer, consumer)
+        ):
+            return False
+        layers = (node for node in producer.members + consumer.members if node.access.reduces)
+        block = _as_block(sorted(layers, key=order.__getitem__))
+        return block is not None and is_wanted(block)
+
+    fuser = _Fuser(graph, [node for node in graph.nodes if node not in images], place)
+    # Tails go first: arithmetic is cheapest while its operand is still in a register.
+    fuser.merge_where(fuser.is_followed_by_tail)
+    fuser.merge_where(fuser.is_cheap_prologue)
+    fuser.merge_where(is_wanted_block)
+    fuser.merge_where(fuser.is_followed_by_concatenation)
+    groups = [sorted(each.members, key=order.__getitem__) for each in set(fuser.cluster.values())]
+    groups += chains(graph, images, place) if images else []
+    groups.sort(key=lambda group: order[group[-1]])
+    number_of = {node: number for number, group in enumerate(groups) for node in group}
+
+    def awaited(number: int) -> list[int]:
+        return [number_of[v.producer] for node in groups[number] for v in node.inputs if v.producer]
+
+    return [groups[number] for number in postorder(range(len(groups)), awaited)]
+
+
+class _Fuser:
+    """Fuses the nodes of networks."""
+
+    def __init__(self, graph: Graph, nodes: Sequence[Node], place: Mapping[Node, object]) -> None:
+        self._place = place
+        self.cluster = {node: _Cluster(node, [node], node.access.reduces) for node in nodes}
+        self._uses = {
+            node: [(reader, v) for v in node.outputs for reader in graph.readers.get(v, ())]
+            for node in nodes
+        }
+        self._alone = set(filter(_may_join_nothing, nodes))
+        self._returning = {value.producer for value in graph.outputs}
+
+    def merge_where(self, is_wanted: Callable[[_Cluster, _Cluster], bool]) -> None:
+        """Merges each cluster into the only one that reads it, from the outputs backwards."""
+        for node in reversed(self.cluster):
+            producer = self.cluster[node]
+            if producer.root is not node or node in self._returning:
+                continue
+            consumer, *others = {self.cluster.get(reader) for reader, _ in self._uses[node]}
+            if (
+                consumer
+                and not others
+                and self._alone.isdisjoint([node, consumer.root])
+                and self._place[node] is self._place[consumer.root]
+                and len(producer.members) + len(consumer.members) <= MOST_NODES
+                and is_wanted(producer, consumer)
+            ):
+                consumer.members += producer.members
+                consumer.reduces |= producer.reduces
+                self.cluster.update(dict.fromkeys(producer.members, consumer))
+
+    def is_followed_by_tail(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """All that lies between the producer and the consumer's result is elementwise."""
+        return not (producer.reduces and consumer.reduces) and all(
+            reader.access.reads_in_step(reader, value)
+            for reader, value in self._paths(producer.root, consumer.root)
+        )
+
+    def leads_to_a_layer(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """Otherwise it only meets the consumer's layer in their tail."""
+        reads = self._paths(producer.root, consumer.root)
+        return any(reader.access.reduces for reader, _ in reads)
+
+    def is_followed_by_concatenation(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """A layer can then write its part of the result, through any elementwise tail."""
+        if not producer.reduces:
+            return False
+        (join, _), *later = self._paths(producer.root, consumer.root)
+        return (
+            join.access.only_moves
+            and 1 < len(join.inputs) == len(join.uses) <= MOST_PARTS
+            and all(reader.access.reads_in_step(reader, value) for reader, value in later)
+        )
+
+    def _paths(self, node: Node, root: Node) -> list[tuple[Node, Value]]:
+        """Every read on the way from `node` to `root`."""
+        reads, pending, seen = [], [node], {node, root}
+        while pending:
+            for reader, value in self._uses[pending.pop()]:
+                reads.append((reader, value))
+                if reader not in seen:
+                    seen.add(reader)
+                    pending.append(reader)
+        return reads
+
+    def is_cheap_prologue(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """The consumer can compute the producer's elements where it would have loaded them."""
+        if producer.reduces or consumer.is_view:
+            return False
+        if all(n.access.only_moves and len(n.inputs) == 1 for n in producer.members):
+            return True
+        reuse = 1.0
+        for reader, value in self._paths(producer.root, consumer.root):
+            reuse *= max(reader.access.reuse(reader, value), 1.0)
+        return reuse <= TOLERATED_REUSE and len(self._uses[producer.root]) == 1

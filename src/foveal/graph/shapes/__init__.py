@@ -1,0 +1,1 @@
+"""Sizes that a graph computes, from its shapes or from its data."""

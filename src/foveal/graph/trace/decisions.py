@@ -1,0 +1,118 @@
+"""Values that decide shapes or branches, and are known only once part of a model has run.
+
+A layer that asks for one is abandoned. When the value is there, the layer is built again, and its
+questions are answered in the order in which it asked them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+from foveal.core.dtypes import Array
+from foveal.core.errors import UnsupportedError
+from foveal.core.interrupts import setting
+from foveal.graph.graph import Value
+from foveal.graph.shapes.arithmetic import fixed_contents, sizes_in
+from foveal.ir.expr import Expr
+from foveal.ir.shapes import Dim, Unknown
+
+Built = TypeVar("Built")
+
+_DECIDED = "decided by data"
+
+
+class Undecided(UnsupportedError):  # noqa: N818
+    """Tracing cannot go on without the contents of `values`."""
+
+    def __init__(self, message: str, *values: Value) -> None:
+        super().__init__(message)
+        self.values = values
+
+
+class Answer(NamedTuple):
+    value: Value
+    known: Value
+    """The same elements, as a constant or as symbolic sizes."""
+
+
+class Retrace:
+    """One attempt to build a layer, with the answers that earlier attempts waited for."""
+
+    def __init__(self, answers: Sequence[Answer], earlier: Mapping[Hashable, Value] = {}) -> None:
+        self._answers, self._earlier = iter(answers), earlier
+        self.shared: dict[Hashable, Value] = {}
+        """What this attempt offers to later layers, which find it among their `earlier`."""
+        self.originals: dict[Value, Value] = {}
+        """For each value that this attempt made anew, the one that was already computed."""
+
+    def build(self, layer: Callable[..., Built], inputs: Sequence[Value | None]) -> Built:
+        with setting(_replay, self):
+            return layer(*inputs)
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        return self._earlier.get(key) or self.shared.setdefault(key, make())
+
+    def answer(self, asked: Value) -> Value | None:
+        answer = next(self._answers, None)
+        if answer is None:
+            return None
+        pairs = [(asked, answer.value)]
+        while pairs:
+            new, old = pairs.pop()
+            assert new.type == old.type
+            if new is not old and not new.is_constant and new not in self.originals:
+                assert new.producer
+                assert old.producer
+                self.originals.update(zip(new.producer.outputs, old.producer.outputs, strict=True))
+                pairs += zip(new.producer.inputs, old.producer.inputs, strict=True)
+        return answer.known
+
+
+_replay: ContextVar[Retrace | None] = ContextVar("the layer being built", default=None)
+
+
+def once(key: Hashable, make: Callable[[], Value]) -> Value:
+    """`make()`, unless an earlier layer made it, so that one question stops a run only once."""
+    replay = _replay.get()
+    return replay.once(key, make) if replay else make()
+
+
+def _decided(name: str, value: Value) -> Value:
+    """The same elements in a static value, which may take a part of the model to be run first."""
+    if value.is_static:
+        return value
+    replay = _replay.get()
+    if replay is None or (answer := replay.answer(value)) is None:
+        raise Undecided(f"{name} depends on the values of the model's inputs", value)
+    for size in sizes_in(answer) or ():
+        if isinstance(size, Dim):
+            size.space.memo[_DECIDED, size.written] = True
+    return answer
+
+
+def contents(name: str, value: Value) -> Array:
+    """The elements of `value`. Unless it is a constant, the program is specialised on them."""
+    value = _decided(name, value)
+    return value.data if value.is_constant else fixed_contents(value)
+
+
+def sizes(name: str, value: Value) -> list[int]:
+    """The elements of a tensor of integers, which are symbolic where they can be."""
+    known = _decided(name, value)
+    return sizes_in(known) or [int(each) for each in contents(name, known).flat]
+
+
+def depends_on_data(size: int) -> bool:
+    """Whether it is computed from an answer, and not just from the shapes of the inputs."""
+
+    def is_decided(formula: Expr) -> bool:
+        return any(
+            (_DECIDED, each) in each.space.memo
+            or (isinstance(each.origin, tuple) and any(map(is_decided, each.origin[1:])))
+            for each in formula.free
+            if isinstance(each, Unknown)
+        )
+
+    return isinstance(size, Dim) and is_decided(size.formula)

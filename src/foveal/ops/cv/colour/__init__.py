@@ -1,0 +1,1 @@
+"""Conversions between colour formats and models."""

@@ -1,0 +1,1 @@
+"""Operators that are made from a user's function of samples."""

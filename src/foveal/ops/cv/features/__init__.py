@@ -1,0 +1,1 @@
+"""Corners, descriptors and tracking."""

@@ -1,0 +1,1 @@
+"""Operators that read a window around each pixel."""

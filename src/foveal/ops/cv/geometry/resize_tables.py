@@ -1,0 +1,106 @@
+"""Which source samples each result of a resize reads along one axis, and their weights.
+
+The host works them out in float64, so that no back end's rounding can move a tap.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.dtypes import Array, DType
+from foveal.ops.cv.geometry.resizing import FRACTION_BITS
+from foveal.ops.cv.support.interpolation import cubic_weights
+
+PILLOW_CUBIC_SLOPE = -0.5
+
+
+class Windows(NamedTuple):
+    first: Array
+    """Each result's first tap. Taps beyond either end read the last sample there."""
+    weights: Array
+    """Taps x results."""
+
+    @property
+    def taps(self) -> int:
+        return len(self.weights)
+
+    def encoded(self, taps: int, dtype: DType) -> Windows:
+        """As the kernel reads them: filled up to `taps` with zeros, and perhaps in fixed point."""
+        weights = np.zeros((taps, len(self.first)), self.weights.dtype)
+        weights[: self.taps] = self.weights
+        if dtype.is_integer:
+            magnitudes = np.floor(np.abs(weights) * 2 ** FRACTION_BITS[dtype] + 0.5)
+            weights = np.clip(np.copysign(magnitudes, weights), *dtype.limits)
+        return Windows(self.first.astype(np.int32), weights.astype(dtype.numpy))
+
+
+def nearest(source: int, target: int, align_corners: bool) -> Array:
+    results = np.arange(target)
+    spaces = max(target - 1, 1)
+    picks: Array = (
+        (2 * results * (source - 1) + spaces) // (2 * spaces)
+        if align_corners
+        else np.floor(results * _opencv_step(source, target))
+    )
+    return picks.astype(np.int32)
+
+
+def interpolating(source: int, target: int, is_cubic: bool, align_corners: bool) -> Windows:
+    """The two or four samples around each result's centre, however much the image shrinks."""
+    results = np.arange(target)
+    if align_corners:
+        centres = results * (source - 1) / max(target - 1, 1)
+    else:
+        centres = (results + 0.5) * source / target - 0.5
+    before = np.floor(centres)
+    if is_cubic:
+        return Windows(before - 1, np.stack(cubic_weights(centres - before)))
+    return _linear(before, centres - before)
+
+
+def covering(source: int, target: int) -> Windows:
+    """Weighs each sample by how much of the result it covers."""
+    # In units of 1 / target of a sample, every edge is a whole number.
+    starts = np.arange(target) * source
+    first, last = starts // target, (starts + source - 1) // target
+    edges = (first + np.arange((last - first).max() + 2)[:, None]) * target
+    return Windows(first, np.diff(np.clip(edges, starts, starts + source), axis=0) / source)
+
+
+def covering_two(source: int, target: int) -> Windows:
+    """OpenCV's "area" when either axis grows. Along one that does, it equals `covering`."""
+    results = np.arange(target)
+    first = np.floor(results * _opencv_step(source, target))
+    beyond = results + 1 - (first + 1) * (target / source)
+    return _linear(first, np.maximum(beyond, 0).astype(np.float32) % 1)
+
+
+def antialiasing(source: int, target: int, is_cubic: bool) -> Windows:
+    """Pillow's: the filter widens as the image shrinks, and is cut off at the image's ends."""
+    step = source / target
+    stretch = max(step, 1)
+    reach = stretch * (2 if is_cubic else 1)
+    centres = (np.arange(target) + 0.5) * step
+    first = np.maximum(np.floor(centres - reach + 0.5), 0)
+    stop = np.minimum(np.floor(centres + reach + 0.5), source)
+    places = first + np.arange(math.ceil((stop - first).max()))[:, None]
+    distances = np.abs(places - centres + 0.5) / stretch
+    if is_cubic:
+        outer, inner, *_ = cubic_weights(distances % 1, PILLOW_CUBIC_SLOPE)
+        weights = np.select([distances < 1, distances < 2], [inner, outer])
+    else:
+        weights = np.maximum(1 - distances, 0)
+    weights = np.where(places < stop, weights, 0)
+    return Windows(first, weights / weights.sum(axis=0))
+
+
+def _linear(first: Array, fraction: Array) -> Windows:
+    return Windows(first, np.stack([1 - fraction, fraction]))
+
+
+def _opencv_step(source: int, target: int) -> float:
+    """Rounded twice, which decides the side that a result on the edge of a sample falls on."""
+    return 1 / (target / source)

@@ -1,0 +1,1 @@
+"""What users call: `Model`, `jit` and operators that run at once."""

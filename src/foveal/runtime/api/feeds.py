@@ -1,0 +1,67 @@
+"""The inputs of one call of a model, checked against what its file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+
+from foveal.backends.device_array import DeviceArray
+from foveal.core.dtypes import Array, as_array
+from foveal.core.errors import InputError
+from foveal.core.foreign import StandIn
+from foveal.core.quantization import Quantized
+from foveal.core.types import TensorSpec
+from foveal.runtime.execute.executor import native_dtype
+
+if TYPE_CHECKING:
+    from foveal.graph.trace.traced import Traced
+
+
+class Feed(NamedTuple):
+    """The tensors of one call, in the order in which the network's block takes them."""
+
+    tensors: list[Any]
+    optional: tuple[str, ...] = ()
+    """The names of the optional inputs among them."""
+
+
+def in_order(specs: Sequence[TensorSpec], inputs: Sequence[Any]) -> Feed:
+    if len(inputs) != len(specs):
+        names = [spec.name for spec in specs]
+        raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
+    return Feed(list(map(_checked_input, specs, inputs)))
+
+
+def by_name(
+    required: Sequence[TensorSpec], optional: Sequence[TensorSpec], inputs: Mapping[str, Any]
+) -> Feed:
+    names = [spec.name for spec in required]
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"run takes a dict with the keys {names}")
+    given = [] if len(inputs) == len(names) else [s for s in optional if s.name in inputs]
+    fed = tuple(spec.name for spec in given)
+    if set(inputs) != {*names, *fed}:
+        raise InputError(f"the model's inputs are {names}, not {list(inputs)}")
+    return Feed([_checked_input(spec, inputs[spec.name]) for spec in (*required, *given)], fed)
+
+
+def _is_traced(given: object) -> TypeGuard[Traced]:
+    return isinstance(given, StandIn) and not isinstance(given, DeviceArray)
+
+
+def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray:
+    """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
+    holder = given.value if _is_traced(given) else given if isinstance(given, Quantized) else None
+    stated = holder.quantization if holder else None
+    if stated not in (None, spec.quantization):
+        expected = spec.quantization or "no quantization"
+        raise InputError(f"input {spec.name!r} has {expected}, not {stated}")
+    tensor: Array | Traced | DeviceArray = given.codes if isinstance(given, Quantized) else given
+    if not isinstance(tensor, StandIn):
+        tensor = as_array(f"input {spec.name!r}", tensor)
+    # To read a traced tensor's own shape would fix its symbolic dimensions.
+    shape = tensor.value.shape if _is_traced(tensor) else tensor.shape
+    if native_dtype(tensor) != spec.dtype or not spec.admits(shape):
+        found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
+        raise InputError(f"input {spec.name!r} must be {spec}, not {found}")
+    return tensor

@@ -1,0 +1,72 @@
+"""What a model shows of itself without its layers, which the cache keeps for a warm start."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from foveal.cache.trees import read_tree, write_tree
+from foveal.core.dtypes import Array
+from foveal.core.quantization import Quantization
+from foveal.core.types import TensorSpec
+from foveal.runtime.persist.program_cache import ProgramCache
+
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
+    from foveal.graph.trace.network import Network
+
+_TOPIC = "interface"
+
+
+class Interface(NamedTuple):
+    inputs: Sequence[TensorSpec]
+    optional_inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    initial_state: Sequence[Array]
+    draws: bool
+    """Whether it takes a stream of random numbers."""
+
+    @staticmethod
+    def of(network: Network) -> Interface:
+        return Interface(
+            list(network.inputs.values()),
+            list(network.optional_inputs.values()),
+            [spec for _, spec in network.outputs],
+            [variable.initial.data for variable in network.state.values()],
+            network.draws,
+        )
+
+    @staticmethod
+    def read(store: ProgramCache) -> Interface | None:
+        if (tree := read_tree(store.entries, store.key_of_facts(_TOPIC))) is None:
+            return None
+        *specs, state, draws = tree
+        inputs, optional_inputs, outputs = ([_spec(*each) for each in side] for side in specs)
+        return Interface(inputs, optional_inputs, outputs, state, draws)
+
+    def write(self, store: ProgramCache) -> None:
+        specs = [
+            list(map(_plain, side)) for side in (self.inputs, self.optional_inputs, self.outputs)
+        ]
+        write_tree(
+            store.entries, store.key_of_facts(_TOPIC), (*specs, self.initial_state, self.draws)
+        )
+
+
+def _plain(spec: TensorSpec) -> tuple[object, ...]:
+    quantization = spec.quantization and dataclasses.astuple(spec.quantization)
+    return spec.name, spec.shape, spec.dtype.name, quantization, spec.has_rank, spec.axis_names
+
+
+def _spec(
+    name: str,
+    shape: Sequence[int | None],
+    dtype: str,
+    held: Any,
+    has_rank: bool,
+    names: Sequence[str],
+) -> TensorSpec:
+    quantization = held and Quantization.from_fields(*held)
+    return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization, has_rank, tuple(names))

@@ -1,0 +1,1 @@
+"""Captures the graph of a jitted function, and keeps its programs by signature."""

@@ -1,0 +1,148 @@
+"""Serves the calls of a function that differ only in their shapes.
+
+The function is recorded with a `Dim` for each extent that may change, so that its Python need not
+run again for a shape that passes the recording's guards. A program is traced from the recording,
+and has symbols for fewer numbers: the sizes of images, and whatever has been seen to change.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+from foveal.backends.device_array import Memory
+from foveal.core.dtypes import Array
+from foveal.core.shape_functions import Dimensions
+from foveal.core.symbols import History
+from foveal.core.weak import WeakValues
+from foveal.graph.graph import Value
+from foveal.ir.shapes.functions import guard_function
+from foveal.runtime.capture.function_graph import FunctionGraph, Sizes, still_holds
+from foveal.runtime.capture.guarded_program import Feed, GuardedProgram, Planned, planned
+from foveal.runtime.capture.recording import Recording
+from foveal.runtime.execute.dispatcher import Dispatcher, Specialised, TraceRequest
+from foveal.runtime.execute.specialisations import Specialisations
+from foveal.runtime.guards import Check
+from foveal.runtime.options import Options
+from foveal.runtime.persist.program_cache import ProgramCache, open_entries
+
+_MOST_ENTRIES = 8
+"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+
+
+class _Programs:
+    """Those of the recordings with one skeleton and the same constants."""
+
+    def __init__(self, recorded: FunctionGraph, options: Options) -> None:
+        self.contents = [value.data for value in recorded.constants]
+        self.dispatcher = Dispatcher()
+        self.store = functools.cache(
+            lambda: (
+                ProgramCache.of(recorded.fingerprint(), options) if open_entries(options) else None
+            )
+        )
+
+
+SharedPrograms: TypeAlias = WeakValues[Hashable, _Programs]
+"""A function's programs for images. They serve other size arguments too, as of `resize`."""
+
+
+class Planner:
+    """Finds or traces the program for one recording, at any extents that it holds for."""
+
+    def __init__(
+        self, recorded: FunctionGraph, options: Options, programs: _Programs, history: History
+    ) -> None:
+        self.recorded, self._options = recorded, options
+        self._programs, self._history = programs, history
+        self.store = programs.store
+
+    def __call__(self, extents: Dimensions) -> Specialised[Planned]:
+        numbers = [*extents, *self.recorded.numbers[len(extents) :]]
+        symbols = self._history.symbols_for(numbers, self.recorded.axes)
+        trace = functools.partial(self._trace, numbers)
+        return self._programs.dispatcher.specialise((), numbers, symbols, trace, self.store)
+
+    def _trace(self, numbers: Sequence[int], request: TraceRequest) -> Planned:
+        return planned(self.recorded, numbers, self._options, request)
+
+
+class DynamicEntry:
+    """A recording, as it serves any extents that pass its guards without a run of the Python."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        planner: Planner,
+        check: Check | None,
+        lifted: Sequence[Feed | Array],
+        home: Memory | None,
+    ) -> None:
+        self.planner, self.lifted, self._check, self._home = planner, lifted, check, home
+        self.results, self.tables, self._room = recording.results, recording.tables, recording.room
+        self._guards = guard_function(recording.space)
+
+    def serves(self, extents: Dimensions, guarded: Sequence[Any], room: int) -> bool:
+        is_alike = room == self._room and all(self._guards(extents))
+        return is_alike and (not self._check or self._check(guarded) is not None)
+
+    def program_for(self, extents: Dimensions) -> GuardedProgram:
+        further = [*self.tables.made_for(extents, self._home), *self.lifted]
+        return GuardedProgram(self.planner(extents), self.results, self._room, self._check, further)
+
+
+class DynamicShapes:
+    """What a function has made for calls with the same arguments, apart from their extents."""
+
+    def __init__(self, shared: SharedPrograms) -> None:
+        self.entries: list[DynamicEntry] = []
+        self.unrecorded: list[Callable[[], FunctionGraph]] = []
+        """Calls that the cache has served. They are recorded only if one is to be compared."""
+        self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
+        self._histories: Specialisations[History] = Specialisations()
+        self._first_sizes: Specialisations[Sizes] = Specialisations()
+        self._operands: Specialisations[tuple[list[Array | None], set[int]]] = Specialisations()
+        """For each skeleton, its latest constants but weights, and the places that changed."""
+
+    def keep(self, entry: DynamicEntry) -> None:
+        self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
+
+    def changing_constants(self, recorded: FunctionGraph) -> set[Value]:
+        """Those that are better as inputs, such as a mask that is made for each size."""
+        earlier, self.unrecorded = self.unrecorded, []
+        for each in (record() for record in earlier):
+            self._history_of(each).symbols_for(each.numbers, each.axes)
+            self.changing_constants(each)
+        constants = recorded.constants
+        self._first_sizes.make(recorded.skeleton, lambda: recorded.sizes)
+        known, changed = self._operands.find(recorded.skeleton) or ([], set())
+        changed = changed | {
+            place
+            for place, (contents, value) in enumerate(zip(known, constants, strict=False))
+            if contents is not None and not still_holds(contents, value)
+        }
+        latest = [None if value in recorded.weights else value.data for value in constants]
+        self._operands.put(recorded.skeleton, (latest, changed))
+        return {constants[place] for place in changed}
+
+    def planner(
+        self, original: FunctionGraph, lifted: Sequence[Value], options: Options
+    ) -> Planner:
+        """Recordings with one skeleton and equal constants share their programs."""
+        history = self._history_of(recorded := original.lifting(lifted))
+        # Lifting gives another skeleton, whose history would lack the calls before the change.
+        if lifted and (first := self._first_sizes.find(original.skeleton)):
+            earlier = original.numbers_on_lifting(lifted, first)
+            if len(earlier) == len(recorded.numbers):
+                history.symbols_for(earlier, recorded.axes)
+        is_shared = recorded.works_only_on_images and not recorded.constants
+        table, key = self._shared if is_shared else self._own, (options.key, recorded.skeleton)
+        made = _Programs(recorded, options)
+        held = (table.setdefault((key, place), made) for place in itertools.count())
+        programs = next(p for p in held if all(map(still_holds, p.contents, recorded.constants)))
+        return Planner(recorded, options, programs, history)
+
+    def _history_of(self, recorded: FunctionGraph) -> History:
+        return self._histories.make(recorded.skeleton, History)

@@ -1,0 +1,151 @@
+"""Models that cannot join a jitted function's graph, as they keep state or values decide in them.
+
+The graph is cut at such a model. What has been recorded so far is compiled and run, the model runs
+as it does outside `jit`, and its results are further inputs of the rest. Later calls repeat that
+without the function's Python, for as long as those results have the shapes that the Python saw.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+from foveal.core.dtypes import Array
+from foveal.graph.graph import Value
+from foveal.graph.trace.deferred import Overflow
+from foveal.runtime.capture.function_graph import FunctionGraph
+from foveal.runtime.capture.guarded_program import Feed, GuardedProgram, Planned
+from foveal.runtime.compile.plan import Plan, PlannedKernel
+from foveal.runtime.execute.dispatcher import Specialised
+from foveal.runtime.execute.executor import Signature, signature_of
+from foveal.runtime.guards import Check
+
+Planning: TypeAlias = Callable[[FunctionGraph], tuple[Specialised[Planned], list[Value]]]
+"""Gives the program of a recording, and the constants that it takes after its inputs."""
+
+
+class ModelRun(NamedTuple):
+    identity: Hashable
+    run: Callable[[Sequence[Array]], Sequence[Array]]
+    try_out: Callable[[Sequence[Array]], Sequence[Array]]
+    """As `run`, but it leaves the model's state alone."""
+
+
+class Call:
+    """One call of a jitted function. Each of its models runs once, however often it is recorded."""
+
+    def __init__(self, arrays: list[Array], *, is_trial: bool = False) -> None:
+        self.arrays, self.is_trial = arrays, is_trial
+        self.finished: dict[tuple[int, Hashable], Sequence[Array]] = {}
+        """The results at each break, by its number and its model."""
+        self.breaks: list[Break] = []
+        """Those of its latest recording."""
+
+    def explained(self, last: Plan) -> Plan:
+        """The plan of the whole call, given that of the part after its last break."""
+        plans = [each.program.traced().program.plan for each in self.breaks]
+        pause = PlannedKernel("host", "graph break", ("model",), "the model's outputs", "")
+        kernels = [kernel for plan in plans for kernel in (*plan.kernels, pause)]
+        refusals = [refusal for plan in (*plans, last) for refusal in plan.refusals]
+        return Plan([*kernels, *last.kernels], refusals)
+
+
+current_call: ContextVar[Call] = ContextVar("foveal call")
+
+
+class Unfinished(Overflow):
+    """A call that has run some models must be recorded again, with `factor` times the room."""
+
+    def __init__(self, call: Call, factor: int = 1) -> None:
+        self.call, self.factor = call, factor
+
+
+class Break(NamedTuple):
+    """A model, and the program before it.
+
+    That takes the first `shared` of the last program's inputs, the arrays of earlier breaks, and
+    `lifted` constants. It gives the model's `inputs`, and then arrays that later parts may read.
+    """
+
+    program: Specialised[Planned]
+    shared: int
+    lifted: int
+    inputs: int
+    model: ModelRun
+    signature: Signature
+    """That of the model's results."""
+
+
+class GraphBreaks:
+    """Those of one recording."""
+
+    def __init__(self, plan: Planning) -> None:
+        self._plan, self._call = plan, current_call.get()
+        self.made = self._call.breaks = list[Break]()
+        self.parts: list[FunctionGraph] = []
+        self.lifted: list[list[Value]] = []
+        """The constants that are inputs of each part."""
+        self.arrived: dict[Value, Array] = {}
+        """The inputs that they have added for later parts, with their arrays in this call."""
+
+    def cross(
+        self, before: FunctionGraph, tables: Sequence[Array], inputs: int, model: ModelRun
+    ) -> tuple[Sequence[Array], Sequence[Array]]:
+        """Runs `before`, and the model on its first results. Gives its others, and the model's."""
+        call, key = self._call, (len(self.made), model.identity)
+        (program, lifted), shared = self._plan(before), [*call.arrays, *tables]
+        given = [*shared, *self.arrived.values(), *(value.data for value in lifted)]
+        computed = program.compile().run(given)
+        if key not in call.finished:
+            call.finished[key] = (model.try_out if call.is_trial else model.run)(computed[:inputs])
+        results = call.finished[key]
+        self.made.append(
+            Break(program, len(shared), len(lifted), inputs, model, signature_of(results))
+        )
+        self.parts.append(before)
+        self.lifted.append(lifted)
+        return computed[inputs:], results
+
+    def forget_later_runs(self, identity: Hashable) -> None:
+        """The function has changed that model's state, so what an earlier recording ran is void."""
+        finished = self._call.finished
+        for key in [k for k in finished if k[0] >= len(self.made) and k[1] is identity]:
+            del finished[key]
+
+
+class ProgramWithBreaks(GuardedProgram):
+    """A program before each graph break, and then `last`.
+
+    Its further inputs are `tables`, then each break's constants, and then those of `last`.
+    """
+
+    def __init__(
+        self,
+        breaks: Sequence[Break],
+        last: GuardedProgram,
+        check: Check | None,
+        tables: Sequence[Array],
+        lifted: Sequence[Feed | Array],
+    ) -> None:
+        super().__init__(last.program, None, last.room, check, [*tables, *lifted])
+        self._breaks, self._last = breaks, last
+        self._table_count, self._lifted_count = len(tables), len(lifted)
+
+    def run(self, arrays: Sequence[Array], out: Any) -> Any:
+        shared = arrays[: len(arrays) - self._lifted_count]
+        lifted, arrived = iter(arrays[len(shared) :]), list[Array]()
+        call = Call(list(shared[: len(shared) - self._table_count]))
+        for number, each in enumerate(self._breaks):
+            given = [*shared[: each.shared], *arrived, *itertools.islice(lifted, each.lifted)]
+            computed = each.program.compile().run(given)
+            results = each.model.run(computed[: each.inputs])
+            call.finished[number, each.model.identity] = results
+            if signature_of(results) != each.signature:
+                raise Unfinished(call)
+            arrived += [*computed[each.inputs :], *results]
+        try:
+            return self._last.run([*shared, *arrived, *lifted], out)
+        except Overflow as overflow:
+            raise Unfinished(call, overflow.factor) from None

@@ -1,0 +1,123 @@
+"""The guarded programs of one call signature, and the recording of a new one."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from foveal.core.shape_functions import Dimensions
+from foveal.graph.graph import Value
+from foveal.runtime.capture.captures import Captures, TakenWeights
+from foveal.runtime.capture.dynamic_shapes import DynamicEntry, DynamicShapes, Planner
+from foveal.runtime.capture.function_graph import FunctionGraph
+from foveal.runtime.capture.graph_breaks import GraphBreaks, ProgramWithBreaks
+from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram, Planned
+from foveal.runtime.capture.lifting import CapturedInputs, Variants
+from foveal.runtime.capture.recording import Arguments, Extents, Recording
+from foveal.runtime.capture.size_tables import placed
+from foveal.runtime.execute.dispatcher import Specialised
+from foveal.runtime.guards import Observer, never
+from foveal.runtime.options import Options
+
+_MOST_ENTRIES = 8
+"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+
+
+class SignatureCache:
+    """The entries for one call signature. They differ in their guards, and may share programs."""
+
+    def __init__(self, instance: weakref.ref[Any] | None = None) -> None:
+        """It holds `instance` so that the reference's callback lasts as long as it does."""
+        self._instance = instance
+        self.entries: list[GuardedProgram] = []
+        self._variants = Variants()
+        self.dynamic: DynamicShapes | None = None
+        """It is shared with the signatures of other shapes, and lasts while one holds it."""
+        self.extents: Extents | None = None
+        """Its recordings share these, so that each operator is defined only once."""
+        self.room, self._has_entry = 1, False
+        self._planning = threading.RLock()
+
+    def one_at_first(self) -> AbstractContextManager[Any]:
+        """A lock under which other threads wait for the first entry.
+
+        Later runs of the Python hold no lock, since that may take locks of the user's.
+        """
+        return nullcontext() if self._has_entry else self._planning
+
+    def grow(self, room: int) -> None:
+        """Drops the entries, if lists whose length depends on data now need more room."""
+        if room > self.room:
+            with self._planning:
+                self.entries, self.room = [], max(room, self.room)
+
+    def find(self, arguments: Sequence[Any]) -> BoundProgram | None:
+        return next(filter(None, (entry.bind(arguments) for entry in self.entries)), None)
+
+    def keep(self, entry: GuardedProgram) -> None:
+        if entry.check is not never and entry.room == self.room:
+            self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
+        self._has_entry = True
+
+    def programs(self) -> set[Specialised[Planned]]:
+        return {*self._variants.programs(), *(entry.program for entry in self.entries)}
+
+    def instantiate(
+        self, entries: Sequence[DynamicEntry], extents: Dimensions, guarded: Sequence[Any]
+    ) -> BoundProgram | None:
+        """Makes an entry from what was recorded for another shape, if any of that holds."""
+        for dynamic in entries:
+            if dynamic.serves(extents, guarded, self.room):
+                with self._planning:
+                    entry = dynamic.program_for(extents)
+                if binding := entry.bind(guarded):
+                    self.keep(entry)
+                    return binding
+        return None
+
+    def record(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        observer: Observer,
+        weights: TakenWeights,
+        dynamic: DynamicShapes,
+        options: Options,
+    ) -> BoundProgram:
+        """Runs the Python, and finds or plans the program for what it records."""
+        captures, room = Captures(weights, observer.note_taken), self.room
+        planners: list[Planner] = []
+
+        def plan(part: FunctionGraph, lifted: list[Value]) -> Specialised[Planned]:
+            planners.append(dynamic.planner(part, lifted, options))
+            return planners[-1](arguments.space.dimensions)
+
+        def program_for(
+            part: FunctionGraph, liftable: Collection[Value], required: Collection[Value] = ()
+        ) -> tuple[Specialised[Planned], list[Value]]:
+            with self._planning:
+                required = dynamic.changing_constants(part).union(required)
+                return self._variants.program_for(part, liftable, required, plan)
+
+        breaks = GraphBreaks(lambda part: program_for(part, part.constants))
+        recording = Recording(function, arguments, room, captures, observer, breaks)
+        parts = [*breaks.parts, recording.recorded]
+        captured = CapturedInputs(captures, observer, weights, parts, recording.inspected)
+        program, lifted = program_for(recording.recorded, captured.liftable, captured.required)
+        live, further = captured.fed([*breaks.lifted, lifted], options.home)
+        check = never if recording.stores or recording.is_for_one_call else observer.check(live)
+        tables = placed(recording.tables.examples, options.home)
+        if breaks.made:
+            entry = GuardedProgram(program, recording.results, room, never, stores=recording.stores)
+            self.keep(ProgramWithBreaks(breaks.made, entry, check, tables, further))
+        else:
+            entry = GuardedProgram(
+                program, recording.results, room, check, tables + further, recording.stores
+            )
+            self.keep(entry)
+        if planners and entry.check is not never:
+            dynamic.keep(DynamicEntry(recording, planners[0], check, further, options.home))
+        return entry, [*tables, *breaks.arrived.values(), *(value.data for value in lifted)], None

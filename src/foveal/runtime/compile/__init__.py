@@ -1,0 +1,1 @@
+"""From a traced graph to an artifact: placement, plans and profiles."""

@@ -1,0 +1,1 @@
+"""Finds the artifact for a call, and runs it."""

@@ -1,0 +1,181 @@
+"""Finds the program for a call: in memory, in the cache, or else by tracing."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+
+from foveal.core.forks import delaying_forks
+from foveal.core.shape_functions import Dimensions
+from foveal.core.symbols import Symbols
+from foveal.runtime.execute.artifact import Artifact, Domain
+from foveal.runtime.execute.executor import Executor, IoBinding
+from foveal.runtime.execute.specialisations import Specialisations
+from foveal.runtime.persist.program_cache import MOST_STORED, ProgramCache
+
+if TYPE_CHECKING:
+    from foveal.graph.fusion.bodies import Bodies
+    from foveal.runtime.compile.program import Program
+
+MOST_ARTIFACTS = 64
+"""Of one source with symbolic dimensions. Each further one pushes out the oldest."""
+
+
+class Tracing(Protocol):
+    @property
+    def program(self) -> Program: ...
+    @property
+    def summary(self) -> Any:
+        """What else it takes to run the program, in plain values and arrays."""
+
+
+OwnTracing = TypeVar("OwnTracing", bound=Tracing)
+
+
+class TraceRequest(NamedTuple):
+    """What a dispatcher asks of a trace."""
+
+    symbols: Symbols
+    bodies: Bodies
+    is_stored: bool
+    """Whether its segments belong in the cache."""
+
+
+class _Entry(NamedTuple):
+    artifact: Artifact
+    summary: Any
+
+
+class _Once(Generic[OwnTracing]):
+    """A function whose first result is kept. `functools.cache` takes far longer to apply."""
+
+    def __init__(self, trace: Callable[[], OwnTracing]) -> None:
+        self._trace = trace
+        self._result: OwnTracing | None = None
+
+    def __call__(self) -> OwnTracing:
+        if self._result is None:
+            self._result = self._trace()
+        return self._result
+
+
+class Specialised(Generic[OwnTracing]):
+    """A program at one call's dimensions. It is traced only if it must be, or for its graph."""
+
+    def __init__(
+        self,
+        dimensions: Dimensions,
+        trace: Callable[[], OwnTracing],
+        found: _Entry | None,
+        keep: Callable[[OwnTracing], Artifact],
+    ) -> None:
+        self._dimensions, self._keep = dimensions, keep
+        self.traced = _Once(trace)
+        self.summary = found.summary if found else self.traced().summary
+        """From the cache, its tuples are lists."""
+        self.artifact = found.artifact if found else None
+        self.ready = self.artifact and self.artifact.executor_for(dimensions)
+        """Both are absent until it is compiled."""
+
+    def plan(self) -> Domain:
+        """The calls that it serves. This raises for what is refused, and compiles nothing."""
+        return self.artifact.domain if self.artifact else self.traced().program.domain
+
+    @property
+    def wiring(self) -> IoBinding:
+        return self.ready.wiring if self.ready else self.traced().program.wiring
+
+    def compile(self) -> Executor:
+        if not self.ready:
+            self.artifact = self._keep(self.traced())
+            self.ready = self.artifact.executor_for(self._dimensions)
+        return self.ready
+
+
+def lazy_bodies() -> Callable[[], Bodies]:
+    """Returns one `Bodies`, made at the first call, so that a warm start imports no compiler."""
+
+    @functools.cache
+    def bodies() -> Bodies:
+        from foveal.graph.fusion.bodies import Bodies
+
+        return Bodies()
+
+    return bodies
+
+
+class Dispatcher:
+    """The programs that were traced from one source. Any whose guards pass serves a call."""
+
+    def __init__(self, bodies: Callable[[], Bodies] | None = None) -> None:
+        """Dispatchers that are given the same `bodies` lower each layer once between them."""
+        self._entries: Specialisations[list[_Entry]] = Specialisations()
+        self._bodies = bodies or lazy_bodies()
+        self._stored = 0
+        self._tracing = threading.RLock()
+
+    def artifacts(self) -> Iterator[Artifact]:
+        return (entry.artifact for entries in self._entries.held() for entry in entries)
+
+    def specialise(
+        self,
+        key: Hashable,
+        dimensions: Dimensions,
+        symbols: Symbols,
+        trace: Callable[[TraceRequest], OwnTracing],
+        store: Callable[[], ProgramCache | None],
+        *,
+        is_exact: bool = False,
+    ) -> Specialised[OwnTracing]:
+        """`key`, and the digest of `store`, cover all else that decides what `trace` gives.
+
+        A new trace gets `symbols`. With `is_exact`, no symbolic program will do.
+        """
+        dimensions = tuple(dimensions)
+        found = self._find(key, dimensions, store, is_exact=is_exact or not dimensions)
+
+        def traced() -> OwnTracing:
+            with delaying_forks(), self._tracing:
+                own = found.artifact.domain.symbols if found else symbols
+                is_stored = not found and self._stored < MOST_STORED and bool(store())
+                return trace(TraceRequest(own, self._bodies(), is_stored))
+
+        def keep(tracing: OwnTracing) -> Artifact:
+            entry = _Entry(tracing.program.artifact(), tracing.summary)
+            own = None if any(entry.artifact.domain.symbols) else dimensions
+            if tracing.program.fits_the_cache and (opened := store()):
+                self._stored += 1
+                with delaying_forks():
+                    opened.write_program(own, *entry)
+            self._remember((key, own), entry)
+            return entry.artifact
+
+        return Specialised(dimensions, traced, found, keep)
+
+    def _find(
+        self,
+        key: Hashable,
+        dimensions: Dimensions,
+        store: Callable[[], ProgramCache | None],
+        *,
+        is_exact: bool,
+    ) -> _Entry | None:
+        """A program for these very dimensions comes before a symbolic one."""
+        places = (dimensions,) if is_exact else (dimensions, None)
+        for own in places:
+            for entry in self._entries.find((key, own)) or ():
+                if entry.artifact.domain.admits(dimensions):
+                    return entry
+        for own in places:
+            with delaying_forks():
+                stored = (opened := store()) and opened.read_program(own, dimensions)
+            if stored:
+                return self._remember((key, own), _Entry(*stored))
+        return None
+
+    def _remember(self, place: Hashable, entry: _Entry) -> _Entry:
+        entries = self._entries.make(place, list)
+        entries[:] = [*entries, entry][-MOST_ARTIFACTS:]
+        return entry

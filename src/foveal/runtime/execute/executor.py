@@ -1,0 +1,207 @@
+"""Runs compiled segments in turn. It needs no graph, so it can come from the cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import repeat, starmap
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from foveal.backends.cpu.runner.native_call import HasNativeCall, NativeCall
+from foveal.backends.device_array import (
+    AnyArray,
+    DeviceArray,
+    Memory,
+    assign,
+    copy_to,
+    hand_on_checks,
+    overlap,
+)
+from foveal.backends.protocol import Executable, WorksInPlace
+from foveal.core.arrays import place_of
+from foveal.core.dtypes import Array, as_dtype, is_dense
+from foveal.core.errors import InputError
+from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray_index
+from foveal.core.types import TensorType
+
+Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
+
+
+def signature_of(arrays: Sequence[Array]) -> Signature:
+    return tuple([(array.shape, native_dtype(array)) for array in arrays])
+
+
+def dimensions_of(signature: Signature) -> tuple[int, ...]:
+    return tuple([extent for shape, _ in signature for extent in shape])
+
+
+def native_dtype(array: Any) -> np.dtype[np.generic]:
+    dtype: np.dtype[np.generic] = array.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+class BoundSegment(NamedTuple):
+    """A compiled segment, and which of a run's arrays it reads and writes."""
+
+    executable: Executable
+    reads: Sequence[int]
+    writes: Sequence[int]
+    call: Executable
+    """The executable, made to take the arrays of the program's home."""
+
+
+class ResultSlot(NamedTuple):
+    source: int | Array
+    """One of the run's arrays, or a constant."""
+    shape: Sequence[int]
+    dtype: str
+    is_own: bool
+    """Whether that array can be returned as it is."""
+
+
+class IoBinding(NamedTuple):
+    """A run's arrays are its inputs, and then all that the segments hand on or back."""
+
+    made: Sequence[tuple[Sequence[int], str]]
+    """The shape and type of each of the latter."""
+    results: Sequence[ResultSlot]
+    is_one_call: bool
+    """Whether one segment takes the inputs and makes the results, in order."""
+    shares: Sequence[tuple[str, str, int]]
+    """Each segment's back end and device, and how many operators it has."""
+    checks: Sequence[tuple[int, IndexRule]]
+    """Each array that may report an index out of range, and the rule which that would break."""
+
+    def mapped(self, convert: Callable[[int], int]) -> IoBinding:
+        """With `convert` applied to each size. The fields may be lists, as from the cache."""
+
+        def each(sizes: Sequence[int]) -> tuple[int, ...]:
+            return tuple(map(convert, sizes))
+
+        return self._replace(
+            made=[(each(shape), dtype) for shape, dtype in self.made],
+            results=[ResultSlot(r[0], each(r[1]), r[2], r[3]) for r in self.results],
+            checks=[(n, IndexRule(rule[0], *map(each, rule[1:]))) for n, rule in self.checks],
+        )
+
+
+class Executor:
+    """A program at one call's dimensions."""
+
+    def __init__(
+        self,
+        wiring: IoBinding,
+        sizes: Sequence[int],
+        home: Memory | None,
+        compiled: Sequence[BoundSegment],
+    ) -> None:
+        """Each size in `wiring` is an index into `sizes`. Only those that a run needs are read."""
+        self._template, self._home, self._compiled = wiring, home, compiled
+        self._size = size = sizes.__getitem__
+        self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
+        self._made_types = [(tuple(map(size, s)), np.dtype(dtype)) for s, dtype in wiring.made]
+        self._results = [(r[0], tuple(map(size, r[1])), r[3]) for r in wiring.results]
+        """The source, shape and `is_own` of each `ResultSlot`."""
+        self._is_one_call = wiring.is_one_call
+
+    @functools.cached_property
+    def wiring(self) -> IoBinding:
+        return self._template.mapped(self._size)
+
+    @functools.cached_property
+    def _own_slots(self) -> list[int | None]:
+        """For each result, the array that can be returned as it is, if there is one."""
+        return [cast(int, source) if is_own else None for source, _, is_own in self._results]
+
+    @functools.cached_property
+    def _result_types(self) -> list[TensorType]:
+        return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.wiring.results]
+
+    def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
+        """Takes arrays of the graph's input types. Every array returned is a new one."""
+        if made is None:
+            made = [*starmap(self._empty, self._made_types)]
+        if not self._is_one_call:
+            return self._run_in_parts(inputs, made)
+        self._compiled[0].call(inputs, made)
+        if self._home:
+            hand_on_checks(inputs, made)
+        return made
+
+    def _run_in_parts(self, inputs: Sequence[Array], made: Sequence[Array]) -> list[Array]:
+        arrays: list[Any] = [*inputs, *made]
+        for _, reads, writes, call in self._compiled:
+            call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
+        results: list[Any] = []
+        for source, shape, is_own in self._results:
+            held = arrays[source] if isinstance(source, int) else source
+            results.append((held if is_own else copy_to(self._home, held)).reshape(shape))
+        if self._home:
+            found = [(arrays[slot], rule) for slot, rule in self.wiring.checks]
+            hand_on_checks(inputs, results, found)
+        elif any(arrays[slot].item() != NO_STRAY_INDEX for slot, _ in self._template.checks):
+            for slot, rule in self.wiring.checks:
+                require_no_stray_index(arrays[slot], rule)
+        return results
+
+    def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
+        """Kernels write straight into an array of `out` if it is dense and that harms no input."""
+        _check_destinations(out, self._result_types)
+        if self._is_one_call and all(map(self._can_write, out, repeat(inputs))):
+            return self.run(inputs, list(out))
+        direct = {
+            slot: target
+            for slot, target in zip(self._own_slots, out, strict=True)
+            if slot is not None and self._can_write(target, inputs)
+        }
+        types = enumerate(self._made_types, len(inputs))
+        made = [
+            direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
+            for slot, (shape, dtype) in types
+        ]
+        for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
+            if slot not in direct:
+                assign(target, result)
+        return list(out)
+
+    def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
+        if isinstance(target, DeviceArray):
+            return target.memory is self._home and not any(overlap(target, x) for x in inputs)
+        if self._home or not is_dense(target):
+            return False
+        for number, array in enumerate(inputs):
+            if np.may_share_memory(array, target) and not (
+                self._may_overwrite(number) and place_of(array) == place_of(target)
+            ):
+                return False
+        return True
+
+    @property
+    def _only(self) -> object:
+        """The executable that does it all, if there is one."""
+        return self._compiled[0].executable if self._is_one_call else None
+
+    @functools.cached_property
+    def _may_overwrite(self) -> Callable[[int], bool]:
+        only = self._only
+        return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
+
+    def native_call(self) -> NativeCall | None:
+        only = self._only
+        return only.native_call() if isinstance(only, HasNativeCall) and not self._home else None
+
+
+def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) -> None:
+    if len(out) != len(outputs):
+        raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
+    for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
+        is_writable = isinstance(target, np.ndarray) and target.flags.writeable
+        if not (is_writable or isinstance(target, DeviceArray)):
+            raise InputError(f"out must be a writable array of {output}")
+        if target.shape != output.shape or native_dtype(target) != output.dtype.numpy:
+            found = TensorType(target.shape, as_dtype(target.dtype))
+            raise InputError(f"out must be {output}, not {found}")
+        if number and any(overlap(target, other) for other in out[:number]):
+            raise InputError("the arrays of out must not overlap each other")

@@ -1,0 +1,1 @@
+"""Artifacts in the cache, and kernels in files of saved programs."""

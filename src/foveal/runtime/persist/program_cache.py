@@ -1,0 +1,202 @@
+"""Compiled segments in the cache, with their packed weights, and what leads a model to them.
+
+A segment is found by its graph. A model's file also leads to its interface, and to the wiring and
+the segments of each of its programs, so that no graph is needed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from foveal.backends.binaries import Binary
+from foveal.backends.protocol import Executable, Loader, Storable
+from foveal.backends.records import records_named
+from foveal.backends.registry import open_loader
+from foveal.cache.entries import Entries
+from foveal.cache.keys import digest_of, key_for, name_for
+from foveal.cache.trees import read_tree, write_tree
+from foveal.core.errors import DeviceError
+from foveal.core.interrupts import map_off_main_thread
+from foveal.core.shape_functions import Dimensions, ShapeFunction
+from foveal.core.symbols import Symbol
+from foveal.runtime.execute.artifact import Artifact, CompiledSegment, Domain
+from foveal.runtime.execute.executor import IoBinding
+from foveal.runtime.options import AUTO, Options
+
+if TYPE_CHECKING:
+    from foveal.graph.fingerprint import Fingerprint
+
+MOST_STORED = 8
+"""Of the symbolic programs of one source, and of all that a process adds to those for fixed shapes.
+
+A stream of shapes that each need a program must not fill the disk.
+"""
+
+
+def open_entries(options: Options) -> Entries | None:
+    return None if options.backends[0] == "reference" else Entries.open()
+
+
+class Restored(NamedTuple):
+    executable: Executable
+    loader: Loader
+
+
+@dataclasses.dataclass(frozen=True)
+class ProgramCache:
+    entries: Entries
+    digest: str
+    """Of all that a network was read from, or of a graph."""
+    options: Options
+
+    @staticmethod
+    def open(content: bytes | memoryview, options: Options) -> ProgramCache | None:
+        entries = open_entries(options)
+        return ProgramCache(entries, digest_of(content), options) if entries else None
+
+    @staticmethod
+    def of(fingerprint: Fingerprint | None, options: Options) -> ProgramCache | None:
+        entries = open_entries(options)
+        return (
+            ProgramCache(entries, fingerprint.digest, options) if entries and fingerprint else None
+        )
+
+    def including(self, *parts: object) -> ProgramCache:
+        """That of something which also depends on these plain values."""
+        return dataclasses.replace(self, digest=name_for(self.digest, parts))
+
+    def under(self, options: Options) -> ProgramCache:
+        return dataclasses.replace(self, options=options)
+
+    def key_of_facts(self, topic: object) -> str:
+        return key_for(topic, self.digest, self.options.limits)
+
+    def read_program(
+        self, fixed: Dimensions | None, dimensions: Dimensions
+    ) -> tuple[Artifact, Any] | None:
+        """One that serves `dimensions`, and its summary. Without `fixed`, a symbolic one."""
+        for key in self._program_keys(fixed):
+            if tree := read_tree(self.entries, key):
+                (symbols, guards), summary, *program = tree
+                domain = Domain(
+                    [each and Symbol(*each) for each in symbols], ShapeFunction(*guards)
+                )
+                if domain.admits(dimensions) and (
+                    found := self._artifact(domain, dimensions, *program)
+                ):
+                    return found, summary
+        return None
+
+    def _artifact(
+        self, domain: Domain, dimensions: Dimensions, wiring: Any, sizes: Any, segments: Any
+    ) -> Artifact | None:
+        compiled, shares, stored = [], [], IoBinding(*wiring)
+        self.options.offer_programs()
+        for (name, reads, writes), (backend, _, count) in zip(segments, stored.shares, strict=True):
+            if not (restored := self.read_segment(name, dimensions)):
+                return None
+            compiled.append(CompiledSegment(*restored, reads, writes, name))
+            shares.append((backend, restored.loader.device, count))  # Its threads may differ.
+        found = Artifact(
+            domain,
+            stored._replace(shares=shares),
+            ShapeFunction(*sizes),
+            compiled,
+            self.options.home,
+        )
+        if self.options.programs:
+            self.options.programs.check_covers(found.code)
+        return found
+
+    def write_program(self, fixed: Dimensions | None, artifact: Artifact, summary: object) -> None:
+        """Unless a segment has no place in the cache, as those of `reference` have not."""
+        segments = [(each.key, each.reads, each.writes) for each in artifact.segments]
+        if not (all(name for name, *_ in segments) and (keys := self._program_keys(fixed))):
+            return
+        domain = json.loads(json.dumps((artifact.domain.symbols, artifact.domain.guards.plain)))
+        held = ((key, read_tree(self.entries, key)) for key in keys)
+        free = (key for key, tree in held if not tree or tree[0][1] == domain[1])
+        tree = domain, summary, artifact.wiring, artifact.sizes.plain, segments
+        write_tree(self.entries, next(free, keys[-1]), tree)
+
+    def _program_keys(self, fixed: Dimensions | None) -> list[str]:
+        """The one for fixed dimensions, or those of the places for symbolic programs."""
+        key = self.key("program", self.options.home and self.options.home.backend)
+        places = range(MOST_STORED) if fixed is None else [tuple(fixed)]
+        return [name_for(key, place) for place in places] if key else []
+
+    def read_segment(self, key: str, dimensions: Dimensions) -> Restored | None:
+        trees = (read_tree(self.entries, each) for each in (self._for_own_threads(key), key))
+        if not (tree := next(filter(None, trees), None)):
+            return None
+        identity, binaries, layout, constants = tree
+        for loader in (each for each in self._loaders if each.identity == identity):
+            with suppress(DeviceError):
+                stored = [Binary(identity, tuple(k), c.tobytes()) for k, c in binaries]
+                code = map_off_main_thread(loader.load, stored)
+                return Restored(loader.restore(layout, code, constants, dimensions), loader)
+        return None
+
+    def write_segment(self, key: str, executable: Executable) -> bool:
+        if not isinstance(executable, Storable):
+            return False
+        layout, code, constants = executable.snapshot()
+        with suppress(DeviceError):
+            if binaries := [each.binary for each in code]:
+                listed = [(each.kernels, np.frombuffer(each.code, np.uint8)) for each in binaries]
+                tree = binaries[0].identity, listed, layout, constants
+                is_taken = read_tree(self.entries, key) is not None
+                place = self._for_own_threads(key) if is_taken else key
+                return write_tree(self.entries, place, tree)
+        return False
+
+    def _for_own_threads(self, key: str) -> str:
+        """Where a segment goes if its loader refuses the one that other thread counts share."""
+        return name_for(key, self.options.thread_count)
+
+    def key(self, *parts: object) -> str | None:
+        """Also covers the options, the devices and what was measured on them."""
+        if not self._loaders:
+            return None
+        given = self.options
+        threads = given.thread_count if AUTO in given.backends else None  # The winner may differ.
+        options = dataclasses.replace(
+            given, threads=threads, programs=None, names_backends=True, home=None
+        )
+        devices = [(loader.identity, loader.choices()) for loader in self._loaders]
+        winners = records_named("backends").choices() if AUTO in given.backends else None
+        return key_for(self.digest, options, devices, winners, parts)
+
+    @cached_property
+    def _loaders(self) -> list[Loader]:
+        """The back ends' loaders: none at all if a named one is absent, or has no loader."""
+        loaders = []
+        for name in self.options.possible_backends:
+            try:
+                loader = open_loader(name, self.options.thread_count)
+            except DeviceError:
+                if name in self.options.backends:
+                    return []
+                continue
+            if loader:
+                loaders.append(loader)
+            elif name != "reference":
+                return []
+        return loaders
+
+
+def remembered(store: ProgramCache | None, topic: object, find_out: Callable[[], Any]) -> Any:
+    """Plain values and arrays that follow from a store's content alone. Tuples may become lists."""
+    if not store:
+        return find_out()
+    key = store.key_of_facts(topic)
+    if (tree := read_tree(store.entries, key)) is None:
+        write_tree(store.entries, key, tree := [find_out()])
+    return tree[0]
