@@ -8,7 +8,7 @@ from skimage import data
 from vision_checks import picture
 
 import foveal as fv
-from foveal.cv.point_lists import thinned
+from foveal.ops.cv.features.point_lists import thinned
 
 PHOTO = data.camera()
 

@@ -11,7 +11,8 @@ from hog_oracles import PEOPLE, descriptor
 from vision_checks import picture
 
 import foveal as fv
-from foveal.cv import boxes, hog, hog_detect, hog_scores
+from foveal.cv import hog, hog_detect, hog_scores
+from foveal.ops.cv.features import hog_search
 
 GEOMETRY = ["x", "y", "width", "height"]
 
@@ -72,10 +73,10 @@ def test_grouping_is_opencvs(seed):
     rng = np.random.default_rng(seed)
     objects = rng.integers((0, 0, 20, 20), (300, 300, 200, 200), (40, 4))
     rectangles = objects[rng.integers(40, size=150)] + rng.integers(-6, 7, (150, 4))
-    hits = np.array([(*each, 0, 0) for each in rectangles], boxes.DETECTION)
+    hits = np.array([(*each, 0, 0) for each in rectangles], hog_search.DETECTION)
     min_neighbors, tolerance = 1 + seed % 3, (0.2, 0.35)[seed % 2]
     expected, _ = cv2.groupRectangles(rectangles.tolist(), min_neighbors, tolerance)
-    found = boxes.grouped(hits, min_neighbors, tolerance)[GEOMETRY].tolist()
+    found = hog_search.grouped(hits, min_neighbors, tolerance)[GEOMETRY].tolist()
     # That function averages in float32, which can round the other way.
     assert len(found) == len(expected)
     assert all(np.abs(expected - box).max(axis=1).min() <= 1 for box in found)
@@ -102,7 +103,7 @@ def test_the_list_is_whole_and_ties_go_in_raster_order():
 @pytest.mark.parametrize("shape", [(1, 1), (127, 200), (200, 63), (130, 70)])
 def test_nothing_found_is_an_empty_list(shape):
     found = hog_detect(np.zeros(shape, np.uint8), PEOPLE)
-    assert (found.shape, found.dtype) == ((0,), boxes.DETECTION)
+    assert (found.shape, found.dtype) == ((0,), hog_search.DETECTION)
 
 
 def test_inside_jit_the_host_finishes(couple, backend):

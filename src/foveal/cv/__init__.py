@@ -20,7 +20,7 @@ from foveal.cv.arithmetic import (
 from foveal.cv.colour import combine_channels, convert_color, extract_channel
 from foveal.cv.custom import pointwise, stencil
 from foveal.cv.detection import hog, hog_detect, hog_scores
-from foveal.cv.features import canny, fast_corners, harris_corners
+from foveal.cv.features import canny, fast_corners, harris_corners, track_points
 from foveal.cv.filters import (
     box_blur,
     derivative,
@@ -59,7 +59,6 @@ from foveal.cv.statistics import (
     mean_stddev,
     min_max_location,
 )
-from foveal.cv.tracking import track_points
 from foveal.ops.cv.custom.samples import Sample, Window
 
 __all__ = [

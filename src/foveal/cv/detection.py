@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, Array, as_array, as_dtype
-from foveal.cv import boxes
 from foveal.cv.geometry import resize
 from foveal.graph.build import apply, as_value
 from foveal.graph.trace.deferred import Deferred
@@ -17,6 +14,7 @@ from foveal.graph.trace.traced import Traced
 from foveal.ir import tensor as ir
 from foveal.ops.arguments import Pair, integer, number, require
 from foveal.ops.cv.features import hog as ops
+from foveal.ops.cv.features.hog_search import HogSearch, search_scales
 from foveal.ops.cv.features.hog_settings import HogOptions, HogSettings
 from foveal.runtime.api.direct import Direct, Image, Tensor
 from foveal.runtime.capture.recording import is_tracing
@@ -95,11 +93,11 @@ def hog_detect(
             f"but its shape is {thresholds.shape}",
         )
         height, width = image.known_shape[:2]
-        search = _Search(
+        search = HogSearch(
             settings,
             height,
             width,
-            _scales(height, width, settings, scale, integer("levels", levels, least=1)),
+            search_scales(height, width, settings, scale, integer("levels", levels, least=1)),
             integer("min_neighbors", min_neighbors, least=0),
             number("tolerance", tolerance),
             None if limit is None else integer("limit", limit, least=0),
@@ -134,54 +132,3 @@ def _require_models(weights: ir.Tensor, settings: HogSettings) -> None:
         f"weights must be {length} numbers and perhaps a bias, or a row of those for each model, "
         f"but its shape is {weights.shape}",
     )
-
-
-def _scales(
-    height: int, width: int, settings: HogSettings, step: float, levels: int
-) -> tuple[float, ...]:
-    """As in OpenCV, padding does not count towards holding a window, except at full size."""
-    require(1 < number("scale", step) < math.inf, f"scale must be above 1 and finite, not {step}")
-    scales = [1.0] if settings.fits(height, width) else []
-    while 0 < len(scales) < levels:
-        shrink = scales[-1] * float(step)
-        rows, columns = round(height / shrink), round(width / shrink)
-        if rows < settings.down.window or columns < settings.across.window:
-            break
-        scales.append(shrink)
-    return tuple(scales)
-
-
-@dataclass(frozen=True)
-class _Search:
-    """What the host needs to turn the score maps of all levels into boxes."""
-
-    settings: HogSettings
-    height: int
-    width: int
-    scales: tuple[float, ...]
-    min_neighbors: int
-    tolerance: float
-    limit: int | None
-
-    def finish(self, threshold: Array, *maps: Array) -> Array:
-        levels = zip(maps, self.scales, strict=True)
-        found = boxes.joined(self._hits(scores, threshold, shrink) for scores, shrink in levels)
-        if self.min_neighbors:
-            found = boxes.joined(
-                boxes.grouped(found[found["model"] == model], self.min_neighbors, self.tolerance)
-                for model in np.unique(found["model"])
-            )
-        return boxes.strongest_first(boxes.clipped(found, self.height, self.width))[: self.limit]
-
-    def _hits(self, scores: Array, threshold: Array, shrink: float) -> Array:
-        scores = np.atleast_3d(scores)
-        rows, columns, models = at = np.nonzero(scores >= threshold)
-        hits = np.empty(len(rows), boxes.DETECTION)
-        hits["score"], hits["model"] = scores[at], models
-        for corner, side, span, places in (
-            ("y", "height", self.settings.down, rows),
-            ("x", "width", self.settings.across, columns),
-        ):
-            hits[corner] = np.rint((places * span.window_stride - span.padding) * shrink)
-            hits[side] = round(span.window * shrink)
-        return hits

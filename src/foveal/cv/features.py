@@ -7,17 +7,19 @@ from functools import partial
 import numpy as np
 
 from foveal.core.dtypes import Array
-from foveal.cv.point_lists import checked_limit, entries, listed, thinned
+from foveal.cv.coordinates import as_coordinates
+from foveal.cv.point_lists import checked_limit, entries, listed
 from foveal.graph.build import apply
 from foveal.graph.trace.deferred import Deferred
 from foveal.ops.arguments import number, require
-from foveal.ops.cv.features import corners
-from foveal.ops.cv.filters import edges
+from foveal.ops.cv.features import corners, edges, tracking
+from foveal.ops.cv.features.point_lists import strongest_first, thinned
 from foveal.runtime.api.direct import Direct, Image, Scalar
 
 CORNER = np.dtype([("x", np.int32), ("y", np.int32), ("strength", np.float32)])
 
 canny = Direct(edges.canny)
+track_points = Direct(tracking.track_points, points=as_coordinates, guesses=as_coordinates)
 
 
 def _as_corners(rows: Array) -> Array:
@@ -25,16 +27,10 @@ def _as_corners(rows: Array) -> Array:
     return rows.reshape(-1).view(CORNER)
 
 
-def _strongest_first(rows: Array) -> Array:
-    """The order of the rows, with equals left in theirs. Positive floats sort as their bits do."""
-    keys = -rows[:, 2].astype(np.int64) << 32 | np.arange(len(rows))
-    return np.sort(keys) & 2**32 - 1
-
-
 def _fast_corners_in(most: int | None, table: Array) -> Array:
     rows = entries(table)
     if most is not None:
-        rows = rows.take(np.sort(_strongest_first(rows)[:most]), axis=0)
+        rows = rows.take(np.sort(strongest_first(rows)[:most]), axis=0)
     found = _as_corners(rows.copy())
     np.subtract(rows[:, 2], 1, out=found["strength"])
     return found
@@ -42,7 +38,7 @@ def _fast_corners_in(most: int | None, table: Array) -> Array:
 
 def _harris_corners_in(distance: float, most: int | None, table: Array) -> Array:
     rows = entries(table)
-    rows = rows.take(_strongest_first(rows), axis=0)
+    rows = rows.take(strongest_first(rows), axis=0)
     return _as_corners(rows.take(thinned(rows[:, :2], distance, most), axis=0))
 
 

@@ -6,15 +6,13 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from foveal.core.dtypes import Array
 from foveal.graph.build import apply, as_value
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import integer, integers, number, one_of, require
-from foveal.ops.cv.filters import blurs, framing, gradients, linear, pyramids, ranking
+from foveal.ops.cv.filters import blurs, gradients, linear, padding, pyramids, ranking
+from foveal.ops.cv.filters.pyramids import nearest_centres
 from foveal.ops.cv.support.borders import EXTENDING_BORDERS, Border, BorderValue
 from foveal.ops.cv.support.pixels import Rounding, require_image
 from foveal.runtime.api.direct import Direct, Image
@@ -55,13 +53,13 @@ def fill_border(
     that region rewritten. `out=x` does so in place.
     """
     if valid_region is None:
-        return Traced(apply(framing.fill_border, x, size, border, border_value))
+        return Traced(apply(padding.fill_border, x, size, border, border_value))
     region = integers("valid_region", valid_region, least=0)
     require(
         len(region) == 4 and min(region[2:]) > 0,
         f"valid_region must be (x, y, width, height) and not empty, not {valid_region}",
     )
-    return Traced(apply(framing.refill_border, x, *region, size, border, border_value))
+    return Traced(apply(padding.refill_border, x, *region, size, border, border_value))
 
 
 def _first_level(x: Image, levels: int) -> Value:
@@ -70,10 +68,6 @@ def _first_level(x: Image, levels: int) -> Value:
     first = as_value(x, name="x")
     require_image("x", Tensor(*first.type))
     return first
-
-
-def _nearest_centres(source: int, target: int) -> list[Array]:
-    return [((2 * np.arange(target) + 1) * source // (2 * target)).astype(np.int32)]
 
 
 @Direct
@@ -98,7 +92,7 @@ def gaussian_pyramid(
         # A whole size must not go up by one for a rounding error in the scale.
         sizes = [math.ceil(n * factor**level * (1 - 1e-6)) for n in pyramid[0].shape[:2]]
         axes = zip(above.shape, sizes, strict=False)
-        (rows,), (columns,) = (size_tables(above, _nearest_centres, *axis) for axis in axes)
+        (rows,), (columns,) = (size_tables(above, nearest_centres, *axis) for axis in axes)
         pyramid.append(apply(pyramids.pyramid_sample, above, rows, columns, *options))
     return list(map(Traced, pyramid))
 

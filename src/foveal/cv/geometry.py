@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from foveal.backends.device_array import Memory, copy_to
-from foveal.core.dtypes import Array, DType
 from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply, as_value
 from foveal.graph.trace.traced import Traced
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import flag, one_of, require, require_plain
 from foveal.ops.cv.geometry import resize_tables, resizing, warping
-from foveal.ops.cv.geometry.resize_tables import Windows
 from foveal.ops.cv.support.borders import Border, BorderValue
 from foveal.ops.cv.support.interpolation import side
 from foveal.ops.cv.support.pixels import require_image
@@ -25,13 +22,6 @@ from foveal.runtime.capture.recording import size_tables
 from foveal.runtime.execute.devices import device_of
 from foveal.runtime.execute.executor import native_dtype
 from foveal.runtime.options import current_options
-
-_Filter: TypeAlias = Callable[[int, int], Windows]
-"""Takes the extents of the source and of the result along one axis."""
-
-_COMPILED_TAP_COUNTS = (2, 4)
-"""Those of "linear" and "cubic". A wider window is a loop, whose length is a run-time value."""
-
 
 _AREA_RATIOS = (1, 2, 3, 5)
 """One for each kernel that "area" picks among."""
@@ -78,32 +68,23 @@ def resize(
         _check_options(interpolation, align_corners, antialias)
         axes = [(image.shape[0], side("height", height)), (image.shape[1], side("width", width))]
     if interpolation == "nearest":
-        pick = functools.partial(_nearest, align_corners)
+        pick = functools.partial(resize_tables.nearest, align_corners)
         picks = [table for axis in axes for table in size_tables(image, pick, *axis)]
         return Traced(apply(resizing.resize, image, *picks))
     if interpolation == "area" and all(source == 2 * target for source, target in axes):
         return Traced(apply(resizing.halve, image))
-    windows = _windows(axes, interpolation, align_corners, antialias)
+    axis_filter = resize_tables.filter_for(axes, interpolation, align_corners, antialias)
     if antialias or interpolation == "area":
-        axes = [
-            (int(source), int(target)) for source, target in axes
-        ]  # The taps depend on the ratio.
-        widest = max(windows(*axis).taps for axis in axes)
+        # The number of taps depends on the ratio, so the sizes cannot stay symbolic.
+        axes = [(int(source), int(target)) for source, target in axes]
+        widest = max(axis_filter(*axis).taps for axis in axes)
     else:
-        widest = windows(1, 1).taps
-    taps = None if antialias else next((n for n in _COMPILED_TAP_COUNTS if n >= widest), None)
-    tabulate = functools.partial(_encoded, windows, taps, resizing.weight_type(image.dtype, taps))
+        widest = axis_filter(1, 1).taps
+    taps = None if antialias else resizing.unrolled_taps(widest)
+    weight_type = resizing.weight_type(image.dtype, taps)
+    tabulate = functools.partial(resize_tables.encoded, axis_filter, taps, weight_type)
     (top, down), (left, across) = (size_tables(image, tabulate, *axis) for axis in axes)
     return Traced(apply(resizing.resize, image, top, left, down, across, taps))
-
-
-def _nearest(align_corners: bool, source: int, target: int) -> list[Array]:
-    return [resize_tables.nearest(source, target, align_corners)]
-
-
-def _encoded(windows: _Filter, taps: int | None, dtype: DType, source: int, target: int) -> Windows:
-    own = windows(source, target)
-    return own.encoded(taps or own.taps + -own.taps % resizing.TAPS_PER_STEP, dtype)
 
 
 def _check_options(interpolation: str, align_corners: bool, antialias: bool) -> None:
@@ -118,21 +99,6 @@ def _check_options(interpolation: str, align_corners: bool, antialias: bool) -> 
             interpolation != "area" and not antialias,
             "align_corners goes with 'nearest', 'linear' or 'cubic', and without antialias",
         )
-
-
-def _windows(
-    axes: list[tuple[int, int]], interpolation: str, align_corners: bool, antialias: bool
-) -> _Filter:
-    """`axes` holds the source's and the result's extent, for rows and then for columns."""
-    is_cubic = interpolation == "cubic"
-    if antialias:
-        return functools.partial(resize_tables.antialiasing, is_cubic=is_cubic)
-    if interpolation != "area":
-        return functools.partial(
-            resize_tables.interpolating, is_cubic=is_cubic, align_corners=align_corners
-        )
-    grows = any(target > source for source, target in axes)
-    return resize_tables.covering_two if grows else resize_tables.covering
 
 
 @direct_with(boxes=as_coordinates)

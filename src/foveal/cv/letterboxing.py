@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from foveal.cv.coordinates import as_coordinates
 from foveal.cv.geometry import resize
 from foveal.graph.build import apply
 from foveal.graph.trace.traced import Traced, traced
-from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor
-from foveal.ops.arguments import flag, integers, one_of, require, require_plain
+from foveal.ops.arguments import integers, one_of, require, require_plain
 from foveal.ops.cv.geometry import letterboxing
+from foveal.ops.cv.geometry.letterboxing import LetterboxFit
 from foveal.ops.cv.support.borders import BorderValue
 from foveal.ops.cv.support.interpolation import side
 from foveal.ops.cv.support.pixels import require_image
@@ -24,30 +23,6 @@ from foveal.ops.nn import movement
 from foveal.ops.spans import Span
 from foveal.runtime.api.direct import Direct, Extent, Image, Rows, direct_with
 from foveal.runtime.capture.recording import size_tables
-
-
-class _Fit(NamedTuple):
-    """The whole pixels of the canvas that a frame takes up. Both directions go by these."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-
-    @staticmethod
-    def of(frame: Sequence[int], canvas: Sequence[int], centered: bool) -> _Fit:
-        (rows, columns), (height, width) = frame[:2], canvas[:2]
-        inner_height = smaller(height, larger(1, _rounded(rows * width, columns)))
-        inner_width = smaller(width, larger(1, _rounded(columns * height, rows)))
-        top, left = (height - inner_height) // 2, (width - inner_width) // 2
-        corner = (top, left) if flag("centered", centered) else (0, 0)
-        return _Fit(*corner, inner_height, inner_width)
-
-
-def _rounded(dividend: int, divisor: int) -> int:
-    """The nearest whole quotient, or at a tie the even one. Symbolic sizes stay so."""
-    is_tie_above_even = 1 - smaller((2 * dividend + 3 * divisor) % (4 * divisor), 1)
-    return (2 * dividend + divisor) // (2 * divisor) - is_tie_above_even
 
 
 def _checked(x: Image, height: int, width: int) -> tuple[Traced, tuple[int, int]]:
@@ -73,7 +48,7 @@ def letterbox(
     """
     with letterboxing.letterbox.named_in_errors():
         image, canvas = _checked(x, height, width)
-        fit = _Fit.of(image.value.shape, canvas, centered)
+        fit = LetterboxFit.of(image.value.shape, canvas, centered)
     inner = resize(
         image, width=fit.width, height=fit.height, interpolation=interpolation, antialias=antialias
     )
@@ -87,7 +62,7 @@ def unletterbox(
     """A letterboxed image, such as a mask, without its bars and at its frame's own size."""
     with errors_named("unletterbox"):
         image, frame = _checked(x, height, width)
-        fit = _Fit.of(frame, image.value.shape, centered)
+        fit = LetterboxFit.of(frame, image.value.shape, centered)
     channels = (Span(0, count) for count in image.value.shape[2:])
     spans = Span(fit.top, fit.height), Span(fit.left, fit.width), *channels
     inner = apply(movement.strided_slice, image, spans)
@@ -124,7 +99,7 @@ def unletterbox_boxes(
             f"boxes must have (y, x) pairs along its last axis, but its shape is {shape}",
         )
         canvas, frame = _size("boxed_shape", boxed_shape), _size("frame_shape", frame_shape)
-        fit = _Fit.of(frame, canvas, centered)
+        fit = LetterboxFit.of(frame, canvas, centered)
         unit = (1, 1) if one_of("units", units, ("fractions", "pixels")) == "pixels" else canvas
     steps = np.array([unit, fit[:2], np.divide(frame, fit[2:]), frame], np.float32)
     rows = points.reshape(math.prod(shape[:-1]), int(shape[-1]))

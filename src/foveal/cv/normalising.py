@@ -13,7 +13,7 @@ from foveal.cv.coordinates import as_coordinates
 from foveal.graph.build import apply
 from foveal.graph.trace.traced import Traced, traced
 from foveal.ops.arguments import require
-from foveal.ops.cv.colour import normalising
+from foveal.ops.cv import arithmetic
 from foveal.runtime.api.direct import Image, Tensor, as_scalar, direct_with
 
 _PLAIN = Quantization((1,), (0,))
@@ -35,7 +35,7 @@ def normalize(
     `like` is one of a model's `inputs`. The result then has its layout, type and quantization.
     """
     given = traced(x)
-    with normalising.normalize.named_in_errors():
+    with arithmetic.normalize.named_in_errors():
         require(like is None or isinstance(like, TensorSpec), "like must be one of model.inputs")
         quantization = (like and like.quantization) or _PLAIN
         require(quantization.axis is None, "like must have one scale for the whole tensor")
@@ -43,7 +43,7 @@ def normalize(
     is_batch, shape = given.ndim == 4, given.value.shape
     image = given.reshape(math.prod(shape[:2]), *shape[2:]) if is_batch else given
     result = Traced(
-        apply(normalising.normalize, image, mean, std, *encoding, *quantization.zero_points)
+        apply(arithmetic.normalize, image, mean, std, *encoding, *quantization.zero_points)
     )
     result = result.reshape(shape) if is_batch else result
     return _laid_out(result, like) if like else result

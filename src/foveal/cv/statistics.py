@@ -16,7 +16,7 @@ from foveal.graph.trace.deferred import Deferred
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import integer, is_listed, number, require
 from foveal.ops.cv.statistics import histograms, moments
-from foveal.ops.cv.statistics.histograms import LEVELS
+from foveal.ops.cv.statistics.histograms import LEVELS, bin_edges
 from foveal.runtime.api.direct import Direct, Image
 
 MOST_BINS = 2**20
@@ -38,7 +38,8 @@ def histogram(x: Image, bins: int = 256, range: Sequence[float] = (0, 256)) -> T
         low, high = _checked_range(range, bins)
     if (image.dtype, bins, low, high) == (UINT8, LEVELS, 0, LEVELS):
         return Traced(apply(histograms.histogram, image))
-    return Traced(apply(histograms.histogram, image, _edges(bins, low, high), bins / (high - low)))
+    edges = bin_edges(bins, low, high)
+    return Traced(apply(histograms.histogram, image, edges, bins / (high - low)))
 
 
 def _checked_range(given: Any, bins: int) -> tuple[float, float]:
@@ -51,28 +52,6 @@ def _checked_range(given: Any, bins: int) -> tuple[float, float]:
         f"range must rise from low to high, by an amount that float32 holds, not {given!r}",
     )
     return low, high
-
-
-def _edges(bins: int, low: float, high: float) -> Array:
-    """The least float32 in each bin, then `high`. Bins are those of OpenCV's float64 formula."""
-    scale, wanted = bins / (high - low), np.arange(bins)
-    # Bisects over the floats in order of value, which is that of their bits if those are signed.
-    below, inside = (np.full(bins, _ordinal(np.float32(end))) for end in (low, high))
-    below -= 1
-    while np.any(inside - below > 1):
-        middle = (below + inside + 1) // 2
-        reaches = _float_at(middle).astype(np.float64) * scale - scale * low >= wanted
-        below, inside = np.where(reaches, below, middle), np.where(reaches, middle, inside)
-    return np.append(_float_at(inside), np.float32(high))
-
-
-def _ordinal(value: np.float32) -> int:
-    return int(math.copysign(int(abs(value).view(np.int32)), value))
-
-
-def _float_at(ordinals: Array) -> Array:
-    magnitudes = np.abs(ordinals).astype(np.int32).view(np.float32)
-    return np.where(ordinals < 0, -magnitudes, magnitudes)
 
 
 @Direct

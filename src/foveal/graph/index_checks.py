@@ -7,8 +7,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Value
 from foveal.graph.shapes.sentinels import may_be_zero, with_sentinel
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange, checked_indices, stray_index
-from foveal.ops.nn.movement import reshape
-from foveal.ops.nn.sentinels import append_sentinel
+from foveal.ops.nn.movement import append_sentinel, reshape
 
 
 def index_checks(graph: Graph) -> dict[Value, IndexRule]:

@@ -101,10 +101,10 @@ reshape = Direct(movement.reshape)
 tile = Direct(movement.tile)
 transpose = Direct(movement.transpose)
 
-batch_norm = Direct(normalization.batch_norm)
 log_softmax = Direct(normalization.log_softmax)
 softmax = Direct(normalization.softmax)
 
+batch_norm = Direct(norms.batch_norm)
 group_norm = Direct(norms.group_norm)
 l2_normalize = Direct(norms.l2_normalize)
 layer_norm = Direct(norms.layer_norm)

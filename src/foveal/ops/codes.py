@@ -24,12 +24,23 @@ from foveal.core.dtypes import (
 )
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
+from foveal.ir.arithmetic import (
+    cast,
+    clamp,
+    const,
+    is_nan,
+    round_half_even,
+    select,
+)
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Tensor, const_tensor, stage
-from foveal.ops.arguments import require
-from foveal.ops.indexing import pointwise
+from foveal.ops.arguments import (
+    require,
+)
+from foveal.ops.indexing import (
+    pointwise,
+)
 
 
 def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:
@@ -57,6 +68,13 @@ def uniform(name: str, tensor: Tensor) -> tuple[float, int]:
     if quantization is None or quantization.axis is not None:
         raise InputError(f"{name} must be quantized with one scale for the whole tensor")
     return quantization.scales[0], quantization.zero_points[0]
+
+
+def kept_quantization(x: Tensor) -> Quantization | None:
+    """Scales per channel do not survive their channels being rearranged."""
+    if x.quantization:
+        uniform("x", x)
+    return x.quantization
 
 
 def zero_code(name: str, tensor: Tensor) -> int:
@@ -87,6 +105,10 @@ def real_at(tensor: Tensor, position: Sequence[Extent]) -> Expr:
 
 def real(tensor: Tensor) -> Tensor:
     return stage(tensor.shape, lambda *position: real_at(tensor, position))
+
+
+def float_result(x: Tensor) -> DType:
+    return x.dtype if x.dtype.is_float else FLOAT32
 
 
 def require_code_type(dtype: DType) -> None:

@@ -17,7 +17,7 @@ from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
-from foveal.ops.nn import activation, conversion, normalization, norms, reduction
+from foveal.ops.nn import activation, conversion, norms, reduction
 
 converts = Converters()
 
@@ -56,7 +56,7 @@ def batch_normalization(
     if x.rank == 1 or (not spatial and mean.rank > 1):
         statistics = [idioms.reshape(each, (each.type.size,)) for each in statistics]
         items = idioms.reshape(x, (idioms.extent_of(x, 0), math.prod(x.shape[1:])))
-    result = apply(normalization.batch_norm, items, *statistics, epsilon=epsilon, axis=1)
+    result = apply(norms.batch_norm, items, *statistics, epsilon=epsilon, axis=1)
     return idioms.reshape(result, x.shape)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from foveal.graph.fusion.images import is_unstretched
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.traverse import postorder
-from foveal.ops.cv.geometry.planes import to_planes
+from foveal.ops.cv.geometry.warping import to_planes
 from foveal.ops.roles import Role
 
 LONGEST_CHAIN = 96

@@ -8,7 +8,7 @@ from __future__ import annotations
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import certainly_same_shape
 from foveal.ir.traverse import postorder
-from foveal.ops.cv.geometry.planes import to_planes
+from foveal.ops.cv.geometry.warping import to_planes
 from foveal.ops.nn import movement
 from foveal.ops.roles import Role
 

@@ -12,7 +12,7 @@ from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.convolution import conv, conv2d, depthwise_conv2d
 from foveal.ops.nn.elementwise import multiply
 from foveal.ops.nn.matrix import dense
-from foveal.ops.nn.normalization import batch_norm
+from foveal.ops.nn.norms import batch_norm
 from foveal.ops.nn.transposed import conv2d_transpose, conv_transpose
 
 _OUTPUT_AXIS_OF_WEIGHTS: dict[AnyOperator, int] = {

@@ -9,7 +9,7 @@ from foveal.graph.fusion.images import could_be_image, image_nodes
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ops.cv.colour import conversion as colour
-from foveal.ops.cv.geometry import planes, warping
+from foveal.ops.cv.geometry import warping
 from foveal.ops.nn import movement
 
 _PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_perspective)
@@ -123,5 +123,5 @@ def _as_planes(transpose: Node) -> Value | None:
         columns,
     ]:
         return None
-    moved = apply(planes.to_planes, source.image)
+    moved = apply(warping.to_planes, source.image)
     return moved if x.rank == 3 else apply(movement.reshape, moved, transpose.output.shape)

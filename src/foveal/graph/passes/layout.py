@@ -15,7 +15,7 @@ from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.passes.reshapes import matching_runs
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import conversion, movement, normalization, reduction
+from foveal.ops.nn import conversion, movement, normalization, norms, reduction
 
 Order: TypeAlias = tuple[int, ...]
 Restated: TypeAlias = tuple[dict[str, Any], Order]
@@ -136,7 +136,7 @@ _RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
     movement.concatenate: _restate_axis,
     movement.pad: _restate_per_axis("widths"),
     movement.strided_slice: _restate_per_axis("spans"),
-    normalization.batch_norm: _restate_axis,
+    norms.batch_norm: _restate_axis,
     normalization.log_softmax: _restate_axis,
     normalization.softmax: _restate_axis,
     reduction.max: _restate_reduction,

@@ -12,7 +12,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.decisions import depends_on_data
 from foveal.ir.shapes import certainly_at_most
-from foveal.ops.nn.sentinels import append_sentinel
+from foveal.ops.nn.movement import append_sentinel
 
 
 def may_be_zero(extent: int) -> bool:

@@ -10,9 +10,9 @@ from foveal.ir.arithmetic import select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops.arguments import axis_of, integer, require
+from foveal.ops.codes import kept_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import as_position, bounded_index, require_indices, with_index
-from foveal.ops.nn.movement import kept_quantization
 
 
 def _shared_axes(x: Tensor, indices: Tensor, batch_dims: int, most: int) -> int:

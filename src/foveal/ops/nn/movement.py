@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 from foveal.core.dtypes import INT32
-from foveal.core.quantization import Quantization
 from foveal.ir.arithmetic import within
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
@@ -23,19 +22,13 @@ from foveal.ops.arguments import (
     require,
     sizes,
 )
+from foveal.ops.codes import kept_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, joined, padded, with_index
 from foveal.ops.spans import Span
 
 _BORDERS = {"edge": "replicate", "reflect": "reflect101", "symmetric": "reflect", "wrap": "wrap"}
 """The IR's name for each of NumPy's modes of padding."""
-
-
-def kept_quantization(x: Tensor) -> Quantization | None:
-    """Scales per channel do not survive their channels being rearranged."""
-    if x.quantization:
-        codes.uniform("x", x)
-    return x.quantization
 
 
 @operator
@@ -205,3 +198,10 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
             "tensors must share one type and quantization",
         )
     return joined(tensors, axis, kept_quantization(first))
+
+
+@operator
+def append_sentinel(x: Tensor, number: Tensor, axis: int) -> Tensor:
+    """`x` with one more entry along `axis`, which is exempt from checks of indices."""
+    entry = stage(with_index(x.shape, axis, 1), lambda *_: number[()])
+    return joined([x, entry], axis, x.quantization)

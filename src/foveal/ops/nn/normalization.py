@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, UINT16, DType
+from foveal.core.dtypes import FLOAT32, INDEX, INT32, UINT8, UINT16
 from foveal.core.quantization import Quantization
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import bitcast, cast, equal, op, select
+from foveal.ir.arithmetic import bitcast, cast, equal, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor, const_tensor, stage
+from foveal.ir.tensor import Tensor, const_tensor
 from foveal.ops import codes
-from foveal.ops.arguments import axis_of, number, require, require_plain
+from foveal.ops.arguments import axis_of, number, require
+from foveal.ops.codes import float_result
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.nn import reduction
@@ -21,42 +22,6 @@ from foveal.ops.nn.activation import log_one_plus
 
 _LOGARITHM_BITS = 12
 """Enough to come within a five-hundredth of the usual step of a quantized `log_softmax`."""
-
-
-def float_result(x: Tensor) -> DType:
-    return x.dtype if x.dtype.is_float else FLOAT32
-
-
-@operator
-def batch_norm(
-    x: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    *,
-    epsilon: float = 1e-5,
-    axis: int = -1,
-) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon) * gamma + beta`, with one entry per channel."""
-    require_plain("x", x)
-    axis, floor = axis_of(x, axis), number("epsilon", epsilon)
-    statistics = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
-    for name, vector in statistics.items():
-        require(
-            vector.shape == (x.shape[axis],),
-            f"{name} must have shape {(x.shape[axis],)}, not {vector.shape}",
-        )
-
-    def element(*position: Expr) -> Expr:
-        value = codes.real_at(x, position)
-        centre, spread, gain, shift = (
-            cast(codes.real_at(vector, [position[axis]]), value.dtype)
-            for vector in statistics.values()
-        )
-        return cast((value - centre) * (gain / op("sqrt", spread + floor)) + shift, float_result(x))
-
-    return stage(x.shape, element)
 
 
 def _peak(x: Tensor, axis: int) -> Tensor:

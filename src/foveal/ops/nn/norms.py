@@ -12,11 +12,11 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Axes, axes_of, axis_of, integer, number, require, require_plain
+from foveal.ops.codes import float_result
 from foveal.ops.definition import operator
 from foveal.ops.indexing import padded, pointwise
 from foveal.ops.nn import reduction
 from foveal.ops.nn.movement import reshape
-from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.windows import positive
 
 
@@ -77,6 +77,38 @@ def _centred(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
     shifted = pointwise(Expr.__sub__, values, pivot)
     offset = reduction.mean(shifted, axes, keepdims=True)
     return pointwise(Expr.__add__, pivot, offset), pointwise(Expr.__sub__, shifted, offset)
+
+
+@operator
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    axis: int = -1,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon) * gamma + beta`, with one entry per channel."""
+    require_plain("x", x)
+    axis, floor = axis_of(x, axis), number("epsilon", epsilon)
+    statistics = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
+    for name, vector in statistics.items():
+        require(
+            vector.shape == (x.shape[axis],),
+            f"{name} must have shape {(x.shape[axis],)}, not {vector.shape}",
+        )
+
+    def element(*position: Expr) -> Expr:
+        value = codes.real_at(x, position)
+        centre, spread, gain, shift = (
+            cast(codes.real_at(vector, [position[axis]]), value.dtype)
+            for vector in statistics.values()
+        )
+        return cast((value - centre) * (gain / op("sqrt", spread + floor)) + shift, float_result(x))
+
+    return stage(x.shape, element)
 
 
 @operator

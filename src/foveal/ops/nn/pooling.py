@@ -14,9 +14,9 @@ from foveal.ir.shapes import certainly_same_shape
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, one_of, require, require_plain
+from foveal.ops.codes import float_result
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
-from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.norms import magnitude_power, root
 from foveal.ops.nn.reduction import Averaging
 from foveal.ops.nn.windows import (

@@ -42,9 +42,9 @@ from foveal.ops.arguments import (
     require_plain,
     require_rank,
 )
+from foveal.ops.codes import float_result
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index
-from foveal.ops.nn.normalization import float_result
 from foveal.ops.nn.windows import Padding, positive, spatial_extents, window_over
 
 Tap: TypeAlias = tuple[Expr, Expr]

@@ -16,10 +16,10 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import ravel, unravel, volume
 from foveal.ir.tensor import Tensor, reduce_while, stage
 from foveal.ops.arguments import axis_of, one_of, require
+from foveal.ops.codes import kept_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, read_or, require_indices, with_index
 from foveal.ops.nn.gathering import require_elementwise_indices
-from foveal.ops.nn.movement import kept_quantization
 from foveal.ops.nn.sorting import along_last, ascending_order, bisect, lines_along, moved_last
 
 _NOWHERE = -1

@@ -18,10 +18,10 @@ from foveal.ir.shapes import is_symbolic
 from foveal.ir.tensor import Tensor, reduce, stage, while_loop
 from foveal.ops import arguments
 from foveal.ops.arguments import axis_of, flag, require, require_rank
+from foveal.ops.codes import kept_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, with_index
 from foveal.ops.nn.gathering import gather_elements
-from foveal.ops.nn.movement import kept_quantization
 
 Key: TypeAlias = Callable[[Sequence[Expr], Expr], Expr]
 """What an index within a line is sorted by."""

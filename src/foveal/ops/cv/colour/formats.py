@@ -13,8 +13,7 @@ from foveal.ir.arithmetic import equal, maximum, minimum, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import stage
 from foveal.ops.arguments import one_of, require
-from foveal.ops.cv.support.channels import pick
-from foveal.ops.cv.support.pixels import SAMPLE_TYPES, channel_count, require_image
+from foveal.ops.cv.support.pixels import SAMPLE_TYPES, channel_count, pick, require_image
 from foveal.ops.roles import Image
 
 Plane: TypeAlias = Callable[[Expr, Expr], Expr]

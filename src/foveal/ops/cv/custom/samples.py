@@ -17,9 +17,8 @@ from foveal.ir.traverse import substitute
 from foveal.ops.arguments import is_listed, number, require
 from foveal.ops.cv.custom.sample_functions import FUNCTIONS, in_one_type
 from foveal.ops.cv.support.borders import offsets
-from foveal.ops.cv.support.channels import pick
 from foveal.ops.cv.support.integers import type_holding
-from foveal.ops.cv.support.pixels import ARITHMETIC_TYPES, convert, result_type
+from foveal.ops.cv.support.pixels import ARITHMETIC_TYPES, convert, pick, result_type
 
 CHANNEL = Var("channel", INDEX, (0, INT32.limits[1]))
 """Stands for the channel within a sample's expression, until one is chosen."""

@@ -13,10 +13,9 @@ from foveal.ir.tensor import Tensor, stage
 from foveal.ops.arguments import flag
 from foveal.ops.cv.filters.gradients import harris_response
 from foveal.ops.cv.filters.ranking import non_max_suppression
-from foveal.ops.cv.statistics.moments import only_plane
 from foveal.ops.cv.support.borders import Extended, Taps, stencil
-from foveal.ops.cv.support.pixels import require_image
-from foveal.ops.cv.support.totals import extremes
+from foveal.ops.cv.support.pixels import only_plane, require_image
+from foveal.ops.cv.support.reductions import extremes
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image, Scalar
 

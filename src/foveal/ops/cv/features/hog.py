@@ -21,8 +21,7 @@ from foveal.ops.arguments import require
 from foveal.ops.cv.features.hog_settings import HogSettings, Span
 from foveal.ops.cv.support.angles import direction
 from foveal.ops.cv.support.borders import Extended
-from foveal.ops.cv.support.channels import pick
-from foveal.ops.cv.support.pixels import channel_count, require_image
+from foveal.ops.cv.support.pixels import channel_count, pick, require_image
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image

@@ -17,8 +17,8 @@ from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor, reduce_over, stage, while_loop
 from foveal.ops.arguments import Pair, pair, require, require_plain, size
-from foveal.ops.cv.filters.framing import with_ring
 from foveal.ops.cv.filters.pyramids import pyramid_down
+from foveal.ops.cv.support.borders import with_ring
 from foveal.ops.cv.support.interpolation import index_and_fraction
 from foveal.ops.cv.support.pixels import require_image, require_same_shape, widen
 from foveal.ops.definition import operator

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT16, INT32, UINT8
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INDEX, INT16, INT32, UINT8, Array
 from foveal.ir.arithmetic import cast, clamp, equal, select, within
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Tensor
@@ -61,6 +63,10 @@ def pyramid_sample(
         return smooth[row, column, *channel]
 
     return resized_like(x, rows.shape[0], columns.shape[0], element)
+
+
+def nearest_centres(source: int, target: int) -> list[Array]:
+    return [((2 * np.arange(target) + 1) * source // (2 * target)).astype(np.int32)]
 
 
 def _interpolated(sample: Callable[[Expr], Expr], position: Expr, extent: Extent) -> Expr:

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from foveal.ir.expr import Const, Expr, Extent
 from foveal.ir.tensor import Stage, Tensor
 from foveal.ops.arguments import one_of, pair, require
-from foveal.ops.cv.filters.framing import with_ring
 from foveal.ops.cv.support.borders import (
     EXTENDING_BORDERS,
     Border,
@@ -18,6 +17,7 @@ from foveal.ops.cv.support.borders import (
     Taps,
     offsets,
     stencil,
+    with_ring,
 )
 from foveal.ops.cv.support.pixels import channel_count, resized_like
 from foveal.ops.roles import Image

@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.arithmetic import cast, clamp
 from foveal.ir.expr import Expr
+from foveal.ir.shapes import larger, smaller
 from foveal.ir.tensor import Tensor, stage
+from foveal.ops.arguments import flag
 from foveal.ops.cv.support.borders import BorderValue, Extended
 from foveal.ops.cv.support.pixels import resized_like
 from foveal.ops.definition import operator
 from foveal.ops.roles import Extent, Image, Rows
+
+
+class LetterboxFit(NamedTuple):
+    """The whole pixels of the canvas that a frame takes up. Both directions go by these."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @staticmethod
+    def of(frame: Sequence[int], canvas: Sequence[int], centered: bool) -> LetterboxFit:
+        (rows, columns), (height, width) = frame[:2], canvas[:2]
+        inner_height = smaller(height, larger(1, _rounded(rows * width, columns)))
+        inner_width = smaller(width, larger(1, _rounded(columns * height, rows)))
+        top, left = (height - inner_height) // 2, (width - inner_width) // 2
+        corner = (top, left) if flag("centered", centered) else (0, 0)
+        return LetterboxFit(*corner, inner_height, inner_width)
+
+
+def _rounded(dividend: int, divisor: int) -> int:
+    """The nearest whole quotient, or at a tie the even one. Symbolic sizes stay so."""
+    is_tie_above_even = 1 - smaller((2 * dividend + 3 * divisor) % (4 * divisor), 1)
+    return (2 * dividend + divisor) // (2 * divisor) - is_tie_above_even
 
 
 @operator

@@ -5,13 +5,15 @@ The host works them out in float64, so that no back end's rounding can move a ta
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from foveal.core.dtypes import Array, DType
-from foveal.ops.cv.geometry.resizing import FRACTION_BITS
+from foveal.ops.cv.geometry.resizing import FRACTION_BITS, TAPS_PER_STEP
 from foveal.ops.cv.support.interpolation import cubic_weights
 
 PILLOW_CUBIC_SLOPE = -0.5
@@ -27,17 +29,43 @@ class Windows(NamedTuple):
     def taps(self) -> int:
         return len(self.weights)
 
-    def encoded(self, taps: int, dtype: DType) -> Windows:
-        """As the kernel reads them: filled up to `taps` with zeros, and perhaps in fixed point."""
-        weights = np.zeros((taps, len(self.first)), self.weights.dtype)
-        weights[: self.taps] = self.weights
-        if dtype.is_integer:
-            magnitudes = np.floor(np.abs(weights) * 2 ** FRACTION_BITS[dtype] + 0.5)
-            weights = np.clip(np.copysign(magnitudes, weights), *dtype.limits)
-        return Windows(self.first.astype(np.int32), weights.astype(dtype.numpy))
+
+AxisFilter: TypeAlias = Callable[[int, int], Windows]
+"""A function from the extents of the source and the result along one axis to their taps."""
 
 
-def nearest(source: int, target: int, align_corners: bool) -> Array:
+def filter_for(
+    axes: Sequence[tuple[int, int]], interpolation: str, align_corners: bool, antialias: bool
+) -> AxisFilter:
+    """The filter that these options name. `axes` holds (source, result) extents, rows first."""
+    is_cubic = interpolation == "cubic"
+    if antialias:
+        return functools.partial(antialiasing, is_cubic=is_cubic)
+    if interpolation != "area":
+        return functools.partial(interpolating, is_cubic=is_cubic, align_corners=align_corners)
+    grows = any(target > source for source, target in axes)
+    return covering_two if grows else covering
+
+
+def encoded(
+    axis_filter: AxisFilter, taps: int | None, dtype: DType, source: int, target: int
+) -> Windows:
+    """One axis's tables as the kernel reads them, in fixed point if `dtype` is an integer.
+
+    Zero weights fill them up to `taps`, or else to a multiple of `TAPS_PER_STEP`.
+    """
+    own = axis_filter(source, target)
+    rows = taps or own.taps + -own.taps % TAPS_PER_STEP
+    weights = np.zeros((rows, len(own.first)), own.weights.dtype)
+    weights[: own.taps] = own.weights
+    if dtype.is_integer:
+        magnitudes = np.floor(np.abs(weights) * 2 ** FRACTION_BITS[dtype] + 0.5)
+        weights = np.clip(np.copysign(magnitudes, weights), *dtype.limits)
+    return Windows(own.first.astype(np.int32), weights.astype(dtype.numpy))
+
+
+def nearest(align_corners: bool, source: int, target: int) -> list[Array]:
+    """The one table of a "nearest" resize: the sample that each result copies."""
     results = np.arange(target)
     spaces = max(target - 1, 1)
     picks: Array = (
@@ -45,7 +73,7 @@ def nearest(source: int, target: int, align_corners: bool) -> Array:
         if align_corners
         else np.floor(results * _opencv_step(source, target))
     )
-    return picks.astype(np.int32)
+    return [picks.astype(np.int32)]
 
 
 def interpolating(source: int, target: int, is_cubic: bool, align_corners: bool) -> Windows:

@@ -21,6 +21,9 @@ from foveal.ops.cv.support.sums import total
 from foveal.ops.definition import operator
 from foveal.ops.roles import Image, Rows
 
+_UNROLLED_TAP_COUNTS = (2, 4)
+"""The taps of "linear" and of "cubic"."""
+
 TAPS_PER_STEP = 4
 """A window of run-time length is taken this many taps at a time, since neighbours share loads."""
 
@@ -35,6 +38,11 @@ _Term: TypeAlias = Callable[[Expr, Expr], Expr]
 
 _Window: TypeAlias = Callable[[_Term], Expr]
 """Sums a term over the taps of one result."""
+
+
+def unrolled_taps(widest: int) -> int | None:
+    """The taps to compile in for windows this wide, or `None` for a loop of run-time length."""
+    return next((count for count in _UNROLLED_TAP_COUNTS if count >= widest), None)
 
 
 def weight_type(samples: DType, taps: int | None) -> DType:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from foveal.core.dtypes import FLOAT32, FLOAT64, INT32
 from foveal.ir.arithmetic import cast, equal, round_half_even, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Tensor
+from foveal.ir.tensor import Planes, Tensor, stage
 from foveal.ops.arguments import flag, one_of, require
 from foveal.ops.cv.support.borders import Border, BorderValue, Extended
 from foveal.ops.cv.support.interpolation import (
@@ -137,6 +137,14 @@ def transpose(x: Image) -> Image:
     """Swaps rows and columns. Channels stay last."""
     require_image("x", x, ARITHMETIC_TYPES)
     return resized_like(x, x.shape[1], x.shape[0], lambda y, u, *channel: x[u, y, *channel])
+
+
+@operator
+def to_planes(x: Image) -> Tensor:
+    """Channels x height x width."""
+    height, width, channels = x.shape
+    moved = stage((channels, height, width), lambda c, y, u: x[y, u, c])
+    return Planes(moved.shape, moved.dtype, axes=moved.axes, body=moved.body)
 
 
 def _result_size(x: Image, height: Extent | None, width: Extent | None) -> tuple[Extent, Extent]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from foveal.core.dtypes import FLOAT32, INDEX, INT16, INT32, UINT8
+import math
+
+import numpy as np
+
+from foveal.core.dtypes import FLOAT32, INDEX, INT16, INT32, UINT8, Array
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.expr import Expr
 from foveal.ir.primitives import Histogram
@@ -54,6 +58,28 @@ def histogram(x: Image, edges: Tensor | None = None, bins_per_unit: Scalar | Non
         return reduce("add", [LEVELS], share)
 
     return stage((bins, *x.shape[2:]), count)
+
+
+def bin_edges(bins: int, low: float, high: float) -> Array:
+    """The least float32 in each bin, then `high`. Bins are those of OpenCV's float64 formula."""
+    scale, wanted = bins / (high - low), np.arange(bins)
+    # Bisects over the floats in order of value, which is that of their bits if those are signed.
+    below, inside = (np.full(bins, _ordinal(np.float32(end))) for end in (low, high))
+    below -= 1
+    while np.any(inside - below > 1):
+        middle = (below + inside + 1) // 2
+        reaches = _float_at(middle).astype(np.float64) * scale - scale * low >= wanted
+        below, inside = np.where(reaches, below, middle), np.where(reaches, middle, inside)
+    return np.append(_float_at(inside), np.float32(high))
+
+
+def _ordinal(value: np.float32) -> int:
+    return int(math.copysign(int(abs(value).view(np.int32)), value))
+
+
+def _float_at(ordinals: Array) -> Array:
+    magnitudes = np.abs(ordinals).astype(np.int32).view(np.float32)
+    return np.where(ordinals < 0, -magnitudes, magnitudes)
 
 
 @operator

@@ -10,8 +10,8 @@ from foveal.ir.arithmetic import cast, const, equal, is_nan, maximum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.primitives import IntegralImage
 from foveal.ir.tensor import Tensor, stage
-from foveal.ops.cv.support.pixels import require_image, result_type, widen
-from foveal.ops.cv.support.totals import extremes, power_sums
+from foveal.ops.cv.support.pixels import only_plane, require_image, result_type, widen
+from foveal.ops.cv.support.reductions import extremes, power_sums
 from foveal.ops.definition import operator
 from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
@@ -21,11 +21,6 @@ IS_MINIMUM, IS_MAXIMUM = 1, 2
 
 Moments: TypeAlias = Callable[..., tuple[Expr, Expr]]
 """Takes the channel, if there is a channel axis, and gives its mean and variance."""
-
-
-def only_plane(x: Image) -> Image:
-    """An image of one channel, without its channel axis if it has one."""
-    return x if x.rank == 2 else stage(x.shape[:2], lambda y, u: x[y, u, 0])
 
 
 @operator

@@ -65,6 +65,13 @@ class Extended:
         return select(equal(row, y) & equal(column, x), sample, self.fill(*channel))
 
 
+def with_ring(image: Image, ring: Sequence[int], border: Border, value: BorderValue) -> Stage:
+    top, right, bottom, left = ring
+    source = Extended(image, border, value)
+    height, width = image.shape[0] + top + bottom, image.shape[1] + left + right
+    return resized_like(image, height, width, lambda y, x, *c: source[y - top, x - left, *c])
+
+
 Taps: TypeAlias = Callable[[Extent, Extent], Expr]
 """Gives the sample so many rows down and columns right of the centre, in the same channel."""
 

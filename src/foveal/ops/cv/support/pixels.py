@@ -6,7 +6,7 @@ instructions wherever they give the same result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from foveal.core.dtypes import (
@@ -20,7 +20,15 @@ from foveal.core.dtypes import (
     as_dtype,
 )
 from foveal.core.errors import InputError
-from foveal.ir.arithmetic import cast, clamp, is_nan, minimum, round_half_even, select
+from foveal.ir.arithmetic import (
+    cast,
+    clamp,
+    equal,
+    is_nan,
+    minimum,
+    round_half_even,
+    select,
+)
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Stage, stage
 from foveal.ops.arguments import one_of, require
@@ -76,6 +84,11 @@ def channel_count(image: Image) -> int:
     return image.known_extent(2) if image.rank == 3 else 1
 
 
+def only_plane(x: Image) -> Image:
+    """An image of one channel, without its channel axis if it has one."""
+    return x if x.rank == 2 else stage(x.shape[:2], lambda y, u: x[y, u, 0])
+
+
 def result_type(
     dtype: DTypeLike | None, default: DType, choices: Collection[DType] = SAMPLE_TYPES
 ) -> DType:
@@ -95,6 +108,14 @@ def resized_like(
 ) -> Stage:
     """An image with the channels of another. `element` takes y, x and, if there is one, c."""
     return stage((height, width, *image.shape[2:]), element)
+
+
+def pick(index: Expr, values: Sequence[Expr]) -> Expr:
+    """`values[index]`. The choice folds away once the compiler unrolls the channels."""
+    chosen = values[0]
+    for place, value in enumerate(values[1:], 1):
+        chosen = select(equal(index, place), value, chosen)
+    return chosen
 
 
 def widen(sample: Expr) -> Expr:

@@ -11,7 +11,7 @@ from foveal.ir.expr import Axis, Expr, Extent
 from foveal.ir.index import as_index
 from foveal.ir.tensor import reduce, reduce_over, stage
 from foveal.ir.traverse import substitute
-from foveal.ops.cv.support.channels import pick
+from foveal.ops.cv.support.pixels import pick
 from foveal.ops.roles import Image
 
 SHORTEST_NARROW_RUN = 2**12

@@ -5,11 +5,15 @@ This runs on the host. Boxes are structured arrays of type `DETECTION`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from foveal.core.dtypes import Array
+from foveal.ops.arguments import number, require
+from foveal.ops.cv.features.hog_settings import HogSettings
 
 _GEOMETRY = ("x", "y", "width", "height")
 
@@ -21,13 +25,64 @@ FIRM_GROUP = 3
 """A group of fewer hits gives way to any group around it; others only to a larger one."""
 
 
+def search_scales(
+    height: int, width: int, settings: HogSettings, step: float, levels: int
+) -> tuple[float, ...]:
+    """As in OpenCV, padding does not count towards holding a window, except at full size."""
+    require(1 < number("scale", step) < math.inf, f"scale must be above 1 and finite, not {step}")
+    scales = [1.0] if settings.fits(height, width) else []
+    while 0 < len(scales) < levels:
+        shrink = scales[-1] * float(step)
+        rows, columns = round(height / shrink), round(width / shrink)
+        if rows < settings.down.window or columns < settings.across.window:
+            break
+        scales.append(shrink)
+    return tuple(scales)
+
+
+@dataclass(frozen=True)
+class HogSearch:
+    """What the host needs to turn the score maps of all levels into boxes."""
+
+    settings: HogSettings
+    height: int
+    width: int
+    scales: tuple[float, ...]
+    min_neighbors: int
+    tolerance: float
+    limit: int | None
+
+    def finish(self, threshold: Array, *maps: Array) -> Array:
+        levels = zip(maps, self.scales, strict=True)
+        found = _joined(self._hits(scores, threshold, shrink) for scores, shrink in levels)
+        if self.min_neighbors:
+            found = _joined(
+                grouped(found[found["model"] == model], self.min_neighbors, self.tolerance)
+                for model in np.unique(found["model"])
+            )
+        return _strongest_first(_clipped(found, self.height, self.width))[: self.limit]
+
+    def _hits(self, scores: Array, threshold: Array, shrink: float) -> Array:
+        scores = np.atleast_3d(scores)
+        rows, columns, models = at = np.nonzero(scores >= threshold)
+        hits = np.empty(len(rows), DETECTION)
+        hits["score"], hits["model"] = scores[at], models
+        for corner, side, span, places in (
+            ("y", "height", self.settings.down, rows),
+            ("x", "width", self.settings.across, columns),
+        ):
+            hits[corner] = np.rint((places * span.window_stride - span.padding) * shrink)
+            hits[side] = round(span.window * shrink)
+        return hits
+
+
 def _edges(boxes: Array) -> Array:
     """A row of left, top, right and bottom for each box."""
     x, y, width, height = (boxes[name].astype(np.int64) for name in _GEOMETRY)
     return np.stack([x, y, x + width, y + height], axis=1)
 
 
-def joined(lists: Iterable[Array]) -> Array:
+def _joined(lists: Iterable[Array]) -> Array:
     return np.concatenate([np.empty(0, DETECTION), *lists])
 
 
@@ -63,9 +118,9 @@ def _connected(hits: Array, tolerance: float) -> Array:
             hit = frontier.pop()
             near = starts[hit] + np.flatnonzero(labels[starts[hit] : stops[hit]] < 0)
             sides = np.minimum(width[near], width[hit]) + np.minimum(height[near], height[hit])
-            joined = near[np.abs(edges[near] - edges[hit]).max(axis=1) <= tolerance * sides / 2]
-            labels[joined] = seed
-            frontier += joined.tolist()
+            linked = near[np.abs(edges[near] - edges[hit]).max(axis=1) <= tolerance * sides / 2]
+            labels[linked] = seed
+            frontier += linked.tolist()
     return labels
 
 
@@ -81,7 +136,7 @@ def _without_nested(boxes: Array, counts: Array, tolerance: float) -> Array:
     return boxes[stays]
 
 
-def clipped(boxes: Array, height: int, width: int) -> Array:
+def _clipped(boxes: Array, height: int, width: int) -> Array:
     """The part of each box that is in the image, if there is one."""
     left, top, right, bottom = np.clip(_edges(boxes), 0, (width, height) * 2).T
     parts = boxes.copy()
@@ -91,7 +146,7 @@ def clipped(boxes: Array, height: int, width: int) -> Array:
     return inside
 
 
-def strongest_first(boxes: Array) -> Array:
+def _strongest_first(boxes: Array) -> Array:
     """Ties go by model, then from the top left."""
     keys = (boxes[name] for name in ("height", "width", "x", "y", "model"))
     ordered: Array = boxes[np.lexsort((*keys, -boxes["score"]))]

@@ -8,9 +8,9 @@ from typing import Any
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import equal, select, within
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Stage, Tensor
+from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import integers, require
-from foveal.ops.cv.support.borders import Border, BorderValue, Extended
+from foveal.ops.cv.support.borders import Border, BorderValue, Extended, with_ring
 from foveal.ops.cv.support.pixels import require_image, resized_like
 from foveal.ops.definition import operator
 from foveal.ops.roles import Extent, Image
@@ -23,13 +23,6 @@ def _ring(size: Any) -> tuple[int, ...]:
     )
     require(INT32.holds(0, 4 * max(widths)), "size is too large")
     return widths * 4 if len(widths) == 1 else widths
-
-
-def with_ring(image: Image, ring: Sequence[int], border: Border, value: BorderValue) -> Stage:
-    top, right, bottom, left = ring
-    source = Extended(image, border, value)
-    height, width = image.shape[0] + top + bottom, image.shape[1] + left + right
-    return resized_like(image, height, width, lambda y, x, *c: source[y - top, x - left, *c])
 
 
 @operator
