@@ -1,4 +1,4 @@
-"""Each row of the IR's table of operations, as the code generators spell or expand it."""
+"""Each row of the IR's table of operations, as the code generators render or expand it."""
 
 import numpy as np
 import pytest
@@ -45,7 +45,7 @@ def test_every_operation_has_its_numpy_value(dtype, backend):
         np.testing.assert_allclose(found, expected, rtol=1e-6, err_msg=row.name, strict=True)
 
 
-def test_a_row_with_an_expansion_needs_no_spelling(backend, request):
+def test_a_row_with_an_expansion_needs_no_rendering(backend, request):
     def expansion(node):
         a, b = node.args
         return (a & b) + ((a ^ b) >> 1)

@@ -1,4 +1,4 @@
-"""Each collective's templates against its definition, on every kind of processor and device."""
+"""Each primitive's templates against its definition, on every kind of processor and device."""
 
 from __future__ import annotations
 
@@ -83,17 +83,17 @@ def check_flood(size):
     np.testing.assert_array_equal(Direct(flood)(cropped(x)), connected_to_seeds(x))
 
 
-every_collective = pytest.mark.parametrize(
+every_primitive = pytest.mark.parametrize(
     "check", [check_tally, check_summed_area, check_compaction, check_flood]
 )
 
 
 @pytest.fixture(autouse=True)
 def unwritten_memory_holds_junk(monkeypatch):
-    blank = np.empty
+    uninitialised = np.empty
 
     def full_of_junk(*args, **kwargs):
-        array = blank(*args, **kwargs)
+        array = uninitialised(*args, **kwargs)
         if array.dtype.kind in "iu" and array.flags.c_contiguous:
             array.reshape(-1).view(np.uint8)[:] = 0x5B
         return array
@@ -101,14 +101,14 @@ def unwritten_memory_holds_junk(monkeypatch):
     monkeypatch.setattr(np, "empty", full_of_junk)
 
 
-@every_collective
+@every_primitive
 def test_the_definition(check):
     with fv.options(backends=["reference"]):
         for size in SIZES:
             check(size)
 
 
-@every_collective
+@every_primitive
 @pytest.mark.parametrize("threads", [1, 5])
 @pytest.mark.parametrize("instruction_set", [each.name for each in runnable_instruction_sets()])
 def test_on_the_cpu(check, instruction_set, threads):
@@ -117,7 +117,7 @@ def test_on_the_cpu(check, instruction_set, threads):
             check(size)
 
 
-@every_collective
+@every_primitive
 @pytest.mark.parametrize("has_local_memory", [False, True])
 def test_on_opencl(check, has_local_memory, opencl, monkeypatch):
     backend = open_backend(opencl, current_options().thread_count)

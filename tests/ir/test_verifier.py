@@ -40,7 +40,10 @@ BROKEN = {
     "ragged runs": (using(Packed(BYTES, 3, INT32)), "runs of 3"),
     "overfull word": (using(Packed(BYTES, 8, INT32)), "do not fit int32"),
     "reduction": (using(reduce("add", [8], lambda k: FLOATS[k])), "Reduce has not been lowered"),
-    "repeat": (using(while_loop([TEST], lambda going: [~going])[0]), "WhileExpr has not been lowered"),
+    "repeat": (
+        using(while_loop([TEST], lambda going: [~going])[0]),
+        "WhileExpr has not been lowered",
+    ),
     "free axis": (using(FLOATS[Axis(8, "row")]), "no loop binds the variable 'row'"),
     "free data": (using(X), "argument 'x' is float32, not index"),
     "use before let": ([*using(X), Let(X, ONE)], "'x' is used out of its scope"),

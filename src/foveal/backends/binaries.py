@@ -13,15 +13,17 @@ from foveal.core.errors import DeviceError
 
 
 class Binary(NamedTuple):
+    """The compiled code of some kernels, for one kind of device."""
+
     identity: str
     """A digest of all that describes the device and its compiler."""
     kernels: tuple[str, ...]
-    """Names made from their source, so a binary is right for whatever asks for one of them."""
+    """The kernels' names. They are made from the source, so equal names mean equal code."""
     code: bytes
 
 
 class Loaded(Protocol):
-    """Kernels that are ready to run. While it lives, they are not compiled again."""
+    """A binary's kernels, ready to run. While it lives, they are not compiled again."""
 
     @property
     def kernels(self) -> tuple[str, ...]: ...

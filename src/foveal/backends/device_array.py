@@ -28,12 +28,13 @@ class Memory(Hashable, Protocol):
         """Bytes on the host that the device can reach without the processor's help."""
 
     def write(self, block: Any, array: Array) -> None:
-        """Once it returns, the array may change."""
+        """Copies an array to a block. Once it returns, the array may change."""
 
     def read(self, transfers: Sequence[tuple[Any, Array]]) -> None:
         """Fills each dense array from its block, and waits for that."""
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Waits for every transfer and kernel that has been given."""
 
 
 class DeviceArray(StandIn):
@@ -45,7 +46,7 @@ class DeviceArray(StandIn):
         self.memory, self.shape, self.dtype = memory, shape, dtype
         self.block = block or memory.allocate(math.prod(shape) * dtype.itemsize)
         self.checks: list[IndexCheck] = []
-        """Those of the runs that it came from. Reading it settles them, so that no run waits."""
+        """The index checks of the runs that it came from. A read makes them, so no run waits."""
 
     @property
     def ndim(self) -> int:
@@ -94,10 +95,10 @@ class DeviceArray(StandIn):
 
 AnyArray: TypeAlias = Array | DeviceArray
 IndexCheck: TypeAlias = tuple[DeviceArray, IndexRule]
-"""The arguments of `require_no_stray_index`."""
+"""A check that is still to be made: the arguments of `require_no_stray_index`."""
 
 _MOST_PENDING_CHECKS = 32
-"""A loop that feeds its results back in, and never reads them, must not collect checks for ever."""
+"""A bound for loops that feed their results back in, and never read them."""
 
 
 def _settle(checks: list[IndexCheck]) -> None:
@@ -132,6 +133,7 @@ def copy_to(memory: Memory | None, array: AnyArray) -> AnyArray:
 
 
 def assign(target: AnyArray, source: AnyArray) -> None:
+    """Copies one array into another, wherever each of them is."""
     if isinstance(target, DeviceArray):
         target.memory.write(target.block, np.asarray(source))
         target.checks.clear()
@@ -140,6 +142,7 @@ def assign(target: AnyArray, source: AnyArray) -> None:
 
 
 def overlap(array: AnyArray, other: AnyArray) -> bool:
+    """Whether two arrays share memory, on the host or on a device."""
     if isinstance(array, DeviceArray):
         return isinstance(other, DeviceArray) and array.block is other.block
     return not isinstance(other, DeviceArray) and np.shares_memory(array, other)

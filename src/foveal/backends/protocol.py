@@ -48,8 +48,9 @@ class WinogradWork(NamedTuple):
     """How a kernel that uses Winograd's transform differs from its convolution's definition."""
 
     multiply_adds: Extent
-    """In place of the definition's."""
+    """The multiply-adds that it does in place of the definition's."""
     added_weight_bytes: int
+    """How much larger its transformed weights are."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Snapshot(NamedTuple):
     """All that a `Loader` needs to make an executable again in another process."""
 
     layout: object
-    """Numbers and text, in tuples and lists."""
+    """How the kernels are run, as numbers and text in tuples and lists."""
     code: Sequence[Loaded]
     constants: Sequence[Blob]
 
@@ -166,7 +167,7 @@ class MemoryLevel(NamedTuple):
     bandwidth: float
     """The bytes read and written in a second."""
     holds_under: int | None
-    """The size in bytes at which data was slower. Main memory has none."""
+    """The size in bytes from which data was slower, or `None` for main memory."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class Peaks:
 
     arithmetic: Mapping[Arithmetic, float]
     memory: Sequence[MemoryLevel]
-    """Fastest first."""
+    """Its levels of memory, fastest first."""
 
     @property
     def float32(self) -> float:
@@ -183,21 +184,22 @@ class Peaks:
 
     @property
     def float16(self) -> float | None:
-        """That of a matrix instruction. Without one, halves are multiplied as float32."""
+        """The peak of its float16 matrix instruction. Without one, it multiplies in float32."""
         return self.arithmetic.get("float16 matrix")
 
     @property
     def int8(self) -> float:
-        """That of the instruction which the device prefers for products of bytes."""
+        """The peak of the instruction that the device prefers for products of bytes."""
         kinds: list[Arithmetic] = ["int8 matrix", "int8 dot", "int16 dot", "plain integer"]
         return next(self.arithmetic[kind] for kind in kinds if kind in self.arithmetic)
 
     @property
     def bandwidth(self) -> float:
-        """That of main memory."""
+        """The bandwidth of main memory."""
         return self.memory[-1].bandwidth
 
     def level_holding(self, nbytes: int) -> MemoryLevel:
+        """The fastest level of memory that is large enough for so many bytes."""
         return next(m for m in self.memory if m.holds_under is None or nbytes < m.holds_under)
 
 
@@ -218,7 +220,7 @@ class Timed(Protocol):
 def at(executable: Executable, dimensions: Dimensions) -> Executable:
     """The executable for a call with these dimensions, which must pass its program's guards.
 
-    Those of the built-in back ends have a method for this, whose result keeps no graph alive.
+    The built-in back ends' executables have a method for this, whose result keeps no graph alive.
     Any other is compiled for fixed dimensions, and serves as it is.
     """
     method = getattr(executable, "at", None)
@@ -237,13 +239,14 @@ class TuningTrial:
     """What came of trying one candidate for one kernel."""
 
     site: str
-    """Names the kernel, whichever candidate it is made from."""
+    """The kernel's name, whichever candidate it is made from."""
     before: float
     after: float
-    """The seconds of its group. They are less than before only if the candidate has won."""
+    """The seconds of its group before and after. They fall only if the candidate has won."""
     fault: str | None
     """Why it could not win, however fast."""
     remaining: int
+    """How many trials are still to come."""
 
 
 @runtime_checkable
@@ -285,4 +288,4 @@ It raises `DeviceError` if the back end cannot run on this machine.
 """
 
 LoaderFactory: TypeAlias = Callable[[str, int], Loader]
-"""Opens a back end's loader, from the same arguments and with the same error."""
+"""A function that opens a back end's loader, with the same arguments and the same error."""

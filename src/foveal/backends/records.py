@@ -14,21 +14,22 @@ from foveal.core.drafts import Draft
 from foveal.core.errors import FovealError
 
 FORMAT = 1
-"""Every later release reads this one. Fields may be added to an entry without changing it."""
+"""The files' version, which every later release reads. New fields in an entry do not change it."""
 
 TUNING_VARIABLE = "FOVEAL_TUNING_FILE"
-"""Names a file that takes the place of the cache's tuning results."""
+"""The variable that names a file to use in place of the cache's tuning results."""
 
 
 class _LaterFormatError(ValueError):
-    pass
+    """A file is from a later release, and so must not be replaced."""
+
 
 
 class Records:
     """A JSON file of entries by key. It only ever saves time, so a bad one is passed over."""
 
     def __init__(self, path: Path, is_in_cache: bool = True) -> None:
-        """Outside the cache, a file that cannot be read may be precious, and is never replaced."""
+        """Reads the file. An unreadable one outside the cache may be precious, and is kept."""
         self.path, self._is_in_cache = path, is_in_cache
         self.entries: dict[str, dict[str, Any]] = {}
         try:
@@ -49,11 +50,11 @@ class Records:
         raise ValueError("it is not a file that Foveal wrote")
 
     def choices(self) -> dict[str, str]:
-        """What has won, for each key."""
+        """The candidate that has won, for each key."""
         return {key: str(self.entries[key].get("choice")) for key in sorted(self.entries)}
 
     def add(self, key: str, entry: dict[str, Any]) -> None:
-        """Keeps what other processes have added meanwhile. They never see half a file."""
+        """Writes an entry to the file atomically, and keeps what other processes have added."""
         self.entries[key] = entry
         try:
             self.entries = {**self.entries, **self._read_unless_damaged(), key: entry}
@@ -80,16 +81,17 @@ _opened: dict[Path, Records] = {}
 
 
 def records_named(name: str) -> Records:
+    """The records of this name in the cache folder."""
     return records_at(cache_folder() / f"{name}.json", is_in_cache=True)
 
 
 def records_at(path: Path, *, is_in_cache: bool = False) -> Records:
-    """Each file is read once."""
+    """The records in a file, which a process reads only once."""
     return _opened.get(path) or _opened.setdefault(path, Records(path, is_in_cache))
 
 
 def tuning_records(device: str) -> Records:
-    """The name alone picks the file, so that it also serves on a machine with another driver."""
+    """A device's tuning results. They go by its name alone, and so serve under any driver."""
     if path := os.environ.get(TUNING_VARIABLE):
         return records_at(Path(path).resolve())
     return records_named(f"tuning/{'-'.join(re.findall('[a-z0-9]+', device.lower()))}")

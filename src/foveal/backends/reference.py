@@ -24,7 +24,9 @@ from foveal.ir.traverse import is_computed, resolve, upstream
 
 
 @dataclass(frozen=True)
-class Definitions:
+class ReferenceSchedule:
+    """The schedule of a group, which is just its stages."""
+
     group: Group
 
     @property
@@ -34,15 +36,15 @@ class Definitions:
         return [Outline(source, self.group.operators, self.group.body.outputs)]
 
 
-class Evaluation:
-    """A segment at one call's dimensions."""
+class ReferenceExecutable:
+    """The executable of a segment, at one call's dimensions."""
 
-    def __init__(self, segment: Segment[Definitions], dimensions: Dimensions) -> None:
+    def __init__(self, segment: Segment[ReferenceSchedule], dimensions: Dimensions) -> None:
         self.segment = segment
         self._extents = [_extents_of(group, dimensions) for group, _ in segment.steps]
 
-    def at(self, dimensions: Dimensions) -> Evaluation:
-        return Evaluation(self.segment, dimensions)
+    def at(self, dimensions: Dimensions) -> ReferenceExecutable:
+        return ReferenceExecutable(self.segment, dimensions)
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.time_kernels(inputs, outputs)
@@ -58,7 +60,7 @@ class Evaluation:
         return seconds
 
     def peaks(self) -> None:
-        """NumPy's speed says nothing of a device."""
+        """No peaks, as NumPy's speed says nothing of a device."""
 
 
 def _extents_of(group: Group, dimensions: Dimensions) -> dict[Var, int]:
@@ -84,6 +86,8 @@ def _evaluate(group: Group, extents: Mapping[Var, int], arrays: dict[Value, Arra
 
 
 class ReferenceBackend:
+    """The back end that interprets the IR, against which the compiled ones are tested."""
+
     name = "reference"
     device = f"NumPy {np.__version__}"
 
@@ -91,8 +95,8 @@ class ReferenceBackend:
         if device:
             raise InputError(f"the reference back end has no device {device!r}")
 
-    def plan(self, group: Group) -> Definitions:
-        return Definitions(group)
+    def plan(self, group: Group) -> ReferenceSchedule:
+        return ReferenceSchedule(group)
 
-    def compile(self, segment: Segment[Definitions]) -> Executable:
-        return Evaluation(segment, segment.dimensions)
+    def compile(self, segment: Segment[ReferenceSchedule]) -> Executable:
+        return ReferenceExecutable(segment, segment.dimensions)

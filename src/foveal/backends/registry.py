@@ -30,7 +30,7 @@ _ARM_NN_NAMES = {"CpuAcc": "cpu", "GpuAcc": "opencl", "GpuFsa": "opencl", "CpuRe
 
 
 def canonical_name(name: str) -> str:
-    """Checks a name as users write it, and resolves Arm NN's aliases."""
+    """A back end's name as users write it, checked, and with Arm NN's aliases resolved."""
     kind, colon, device = name.strip().partition(":")
     kind = _ARM_NN_NAMES.get(kind, kind)
     _backend_factory(kind)
@@ -63,6 +63,7 @@ def _backend_factory(kind: str) -> str:
 
 @functools.cache
 def open_backend(name: str, threads: int) -> AnyBackend:
+    """The back end for a canonical name, such as "opencl:0". Each is opened once."""
     kind, _, device = name.partition(":")
     factory: BackendFactory = pkgutil.resolve_name(_backend_factory(kind))
     return factory(device, threads)

@@ -23,20 +23,26 @@ Bytes: TypeAlias = bytes | memoryview
 _TRAILER_BYTES = 36
 
 _FEWEST_MAPPED_BYTES = 2**20
-"""Each mapping holds a file descriptor, so small entries are copied."""
+"""The size from which an entry is mapped, not copied. Each mapping holds a file descriptor."""
 
 
 class Entries:
+    """The cache's key-value store: one checksummed file for each key."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     @staticmethod
     def open() -> Entries | None:
+        """The user's cache, or `None` if it is turned off or cannot be trusted."""
         folder = trusted_folder()
         return Entries(folder) if folder else None
 
     def read(self, key: str) -> memoryview | None:
-        """The contents start on a page, and are followed by a few bytes that may be read too."""
+        """An entry's contents, or `None` if it is absent or damaged.
+
+        They start on a page, and are followed by a few bytes that may be read too.
+        """
         path = self._folder / key
         try:
             with path.open("rb", buffering=0) as file:
@@ -57,9 +63,10 @@ class Entries:
         return contents
 
     def write(self, parts: Iterable[Bytes], key: str | None = None) -> str | None:
-        """Returns the key, which by default is made from the contents, or `None` without room.
+        """Stores the parts as one entry, and returns its key, or `None` if there is no room.
 
-        Nothing waits for the disk: what a power cut leaves fails its checksum.
+        The key is by default a digest of the contents. Nothing waits for the disk: what a power cut
+        leaves fails its checksum.
         """
         try:
             with Draft(self._folder, prefix="", suffix=DRAFT, mode=PRIVATE) as draft:

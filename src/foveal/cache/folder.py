@@ -16,26 +16,27 @@ FOLDER_VARIABLE = "FOVEAL_CACHE_DIR"
 LIMIT_VARIABLE = "FOVEAL_CACHE_LIMIT"
 
 DRAFT = ".draft"
-"""Ends the name of an entry that is still being written, or whose writer was killed."""
+"""The suffix of an entry that is still being written, or whose writer was killed."""
 
 _OWN_NAME = re.compile(f"[0-9a-f]{{64}}|[0-9a-f]{{16,64}}{re.escape(DRAFT)}")
-"""Nothing else is ever removed, in case the variable names a folder that holds other things."""
+"""The names of the only files that are ever removed, as the folder may hold other things."""
 
 _DEFAULT_MEBIBYTES = 2048
 
 _LEAST_BYTES_OF_A_FILE = 2**14
-"""Counting small files as this large bounds their number too."""
+"""The least that a file counts for, which bounds the number of small files too."""
 
 _SWEEPS_PER_FILL = 16
-"""Listing the folder after every write would make a cold start quadratic."""
+"""How often the folder is listed while it fills. To list it at each write would be quadratic."""
 
 
 def cache_folder() -> Path:
+    """The cache's root, which also holds tuning results and other measurements."""
     return Path(os.environ.get(FOLDER_VARIABLE) or _users_folder())
 
 
 def _users_folder() -> Path:
-    """Without a home it is a place where nothing can be written, and not `./~`."""
+    """The platform's cache folder. A user without a home gets an unwritable one, not `./~`."""
     import platformdirs
 
     with suppress(RuntimeError):
@@ -45,11 +46,12 @@ def _users_folder() -> Path:
 
 
 def entries_folder() -> Path:
+    """The folder within the cache that holds compiled programs."""
     return cache_folder() / "programs"
 
 
 def size_limit() -> int:
-    """In bytes. Zero turns the cache off."""
+    """The most bytes that the cache may hold. Zero turns it off."""
     text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_MEBIBYTES)
     if not text.isdecimal():
         raise InputError(f"{LIMIT_VARIABLE} must be a whole number of MiB, not {text!r}")
@@ -63,7 +65,7 @@ def make_folder(folder: Path) -> None:
 
 
 def is_private(status: os.stat_result) -> bool:
-    """Windows has no such bits; there, a user's own folders are private by default."""
+    """Whether only this user can write to a file. Windows' own defaults are taken on trust."""
     is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not is_shared)
 
@@ -110,7 +112,7 @@ def _warn(message: str) -> None:
 
 
 def listing(folder: Path) -> list[tuple[Path, os.stat_result]]:
-    """Its entries and drafts, the last used first. Another process may be removing some."""
+    """A folder's entries and drafts, the last used first. Another process may be removing some."""
     files = []
     with suppress(OSError):
         for path in folder.iterdir():
@@ -133,6 +135,7 @@ _slack: dict[Path, int] = {}
 
 
 def keep_within_limit(folder: Path, added: int) -> None:
+    """Counts newly written bytes, and now and then evicts the least recently used entries."""
     _slack[folder] = _slack.get(folder, 0) - max(added, _LEAST_BYTES_OF_A_FILE)
     if _slack[folder] < 0:
         _slack[folder] = size_limit() // _SWEEPS_PER_FILL

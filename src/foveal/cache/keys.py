@@ -19,6 +19,7 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def digest_of(contents: bytes | memoryview) -> str:
+    """The SHA-256 of the contents, which need not all be in memory at once."""
     digest = hashlib.sha256()
     for piece in pieces_of(contents):
         digest.update(piece)
@@ -26,12 +27,12 @@ def digest_of(contents: bytes | memoryview) -> str:
 
 
 def name_for(*parts: object) -> str:
-    """`parts` are plain values, whose `repr` is the same in every process."""
+    """A digest of plain values, whose `repr` must be the same in every process."""
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 def key_for(*parts: object) -> str:
-    """Also covers the code that makes entries, and the variables that steer it."""
+    """The cache key for plain values. It also covers Foveal's code and its `FOVEAL_` variables."""
     steering = {name for name in os.environ if name.startswith("FOVEAL_")}
     steering -= {FOLDER_VARIABLE, LIMIT_VARIABLE}
     settings = [(name, os.environ[name]) for name in sorted(steering)]
@@ -40,7 +41,10 @@ def key_for(*parts: object) -> str:
 
 @functools.cache
 def code_stamp(package: Path) -> str:
-    """It goes by contents, so a cache still serves after a copy or a fresh installation."""
+    """A digest of the package's source, and of the versions of Python, NumPy and llvmlite.
+
+    It goes by contents, so a cache still serves after a copy or a fresh installation.
+    """
     digest = hashlib.sha256()
     for module in _modules_in(str(package)):
         with open(module, "rb", buffering=0) as file:  # noqa: PTH123
@@ -49,7 +53,7 @@ def code_stamp(package: Path) -> str:
 
 
 def _modules_in(folder: str) -> Iterator[str]:
-    """Every start does this, and `pathlib` would take three times as long."""
+    """The paths of a folder's modules. Every start lists them, so `pathlib` is too slow."""
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.name.endswith((".py", ".pyc")):

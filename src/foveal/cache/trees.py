@@ -26,13 +26,15 @@ _FEWEST_LARGE_BYTES = 2**15
 
 
 class _Pack(NamedTuple):
+    """An entry that holds several arrays, end to end."""
+
     name: str
     places: list[tuple[int, str, tuple[int, ...]]]
     """The offset, type and shape of each array."""
 
 
 _written: IdentityMemo[_Pack] = IdentityMemo()
-"""The programs for a model's shapes hold the same weights, which need be written only once."""
+"""The pack that some arrays were written to, since a model's programs share their weights."""
 
 
 def _write_pack(entries: Entries, arrays: Iterable[Array]) -> _Pack | None:
@@ -59,9 +61,10 @@ def _write_pack_once(entries: Entries, arrays: Sequence[Array]) -> _Pack | None:
 
 
 def write_tree(entries: Entries, key: str, tree: object) -> bool:
-    """`tree` holds no dict, and its arrays never change.
+    """Stores nested lists, plain values and arrays, and returns whether there was room.
 
-    Its packs go first, so that a reader who finds it finds them.
+    `tree` holds no dict, and its arrays never change. Its packs go first, so that a reader who
+    finds it finds them.
     """
     blobs: list[Blob] = []
     large: list[int] = []
@@ -96,7 +99,7 @@ def write_tree(entries: Entries, key: str, tree: object) -> bool:
 
 
 def read_tree(entries: Entries, key: str) -> Any:
-    """`None` if any of it is absent. Tuples come back as lists, and arrays read-only."""
+    """A stored tree, or `None` if any of it is absent. Tuples are now lists, arrays read-only."""
     if (contents := entries.read(key)) is None:
         return None
     index, text = contents.tobytes().splitlines()

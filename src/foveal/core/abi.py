@@ -28,7 +28,7 @@ interpreter's lock to keep borrowed references alive.
 
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_CONTENTS = bytes.__basicsize__ - 1
-"""These two are offsets in bytes from the start of the object."""
+"""The offsets in bytes of a tuple's items and of a `bytes`' contents, from the object's start."""
 
 
 class ObjectField(IntEnum):
@@ -51,6 +51,8 @@ class ArrayField(IntEnum):
 
 
 class ArrayFlag(IntEnum):
+    """Bits of an array's flags."""
+
     CONTIGUOUS = 0x1
     ALIGNED = 0x100
     WRITEABLE = 0x400
@@ -71,7 +73,7 @@ class NumPySlot(IntEnum):
 
 
 NUMPY_ABI_VERSION = 0x2000000
-"""NumPy moves no slot without changing this."""
+"""The version for which `NumPySlot` is right. NumPy moves no slot without changing it."""
 
 _METH_O = 8
 

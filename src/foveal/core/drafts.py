@@ -22,7 +22,7 @@ class Draft:
     def __init__(
         self, folder: Path, *, prefix: str = ".", suffix: str = "", mode: int = 0o666
     ) -> None:
-        """`folder` is the one that it will be committed to. The umask applies to `mode`."""
+        """Names a draft in the folder that it will be committed to. The umask applies to `mode`."""
         self.path = folder / f"{prefix}{os.urandom(8).hex()}{suffix}"
         self._mode = mode
 
@@ -31,7 +31,7 @@ class Draft:
         return self
 
     def commit(self, target: Path) -> None:
-        """Puts it in the place of `target`. Close it first: Windows renames no open file."""
+        """Renames the draft to `target`. Close it first: Windows renames no open file."""
         self.path.replace(target)
 
     def __exit__(self, *_: object) -> None:
@@ -40,7 +40,7 @@ class Draft:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device or a pipe, such as /dev/stdout, which must never be replaced."""
+    """Whether a path is a device or a pipe, such as /dev/stdout, which must never be replaced."""
     with suppress(OSError):
         return str(path.parent) in ("/dev", "/dev/fd") or path.is_char_device() or path.is_fifo()
     return False

@@ -30,6 +30,7 @@ class DType:
             self.limits = (int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max))
 
     def holds(self, low: float, high: float) -> bool:
+        """Whether the range from `low` to `high` lies within the type's limits."""
         return self.limits[0] <= low and high <= self.limits[1]
 
     def __repr__(self) -> str:
@@ -50,10 +51,10 @@ FLOAT32 = DType("float32")
 FLOAT64 = DType("float64")
 
 INDEX = DType("index", "int64")
-"""Positions and extents. They never overflow, so each back end picks their width."""
+"""The type of positions and extents. They never overflow, so each back end picks their width."""
 
 LARGEST_EXACT_FLOAT32 = 2**24
-"""float32 holds every whole number up to this one."""
+"""The limit up to which float32 holds every whole number."""
 
 _ELEMENT_TYPES = {
     (dtype.numpy.kind, dtype.size): dtype
@@ -111,12 +112,13 @@ def as_array(name: str, given: Any) -> Array:
 
 
 def is_dense(array: Array) -> bool:
-    """Whether it has the form that kernels read: row-major, aligned, in native byte order."""
+    """Whether an array has the form that kernels read: row-major, aligned, in native byte order."""
     flags = array.flags
     return flags.c_contiguous and flags.aligned and array.dtype.isnative
 
 
 def dense(array: Array) -> Array:
+    """The array itself if it `is_dense`, and otherwise a copy that is."""
     if is_dense(array):
         return array
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

@@ -13,12 +13,13 @@ from collections.abc import Callable
 LARGEST = 0x7F7FFFFF
 SMALLEST_NORMAL = 0x00800000
 LARGEST_INTEGER = 2**30
-"""Conversions from and to integers saturate here."""
+"""The value at which conversions from and to integers saturate."""
 
 _FLOAT, _BITS = struct.Struct("f"), struct.Struct("i")
 
 
 def value_of(bits: int) -> float:
+    """The float32 with this bit pattern, clamped to the finite ones that are not negative."""
     value: float = _FLOAT.unpack(_BITS.pack(min(max(bits, 0), LARGEST)))[0]
     return value
 
@@ -27,7 +28,7 @@ _LARGEST_VALUE = value_of(LARGEST)
 
 
 def bits_of(value: float) -> int:
-    """The pattern of the nearest number."""
+    """The bit pattern of the nearest float32 that is finite and not negative."""
     bits: int = _BITS.unpack(_FLOAT.pack(min(value, _LARGEST_VALUE)))[0] if value > 0 else 0
     return bits
 
@@ -43,4 +44,4 @@ FLOAT_OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "to_float": lambda integer, _: bits_of(min(integer, LARGEST_INTEGER)),
     "truncate": lambda bits, _: int(min(value_of(bits), LARGEST_INTEGER)),
 }
-"""Each is monotonic in each operand. The last two ignore their second."""
+"""The operations by name. Each is monotonic in each operand; the last two ignore their second."""

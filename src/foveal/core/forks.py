@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from foveal.core.interrupts import Bracket
 
 _MOST_SECONDS = 60
-"""A function that is being traced may itself be waiting for the thread that forks."""
+"""The longest that a fork waits, as a traced function may itself be waiting for that thread."""
 _POLLING_SECONDS = 0.001
 
 
@@ -33,9 +33,11 @@ class cached_without_lock(Generic[Found]):  # noqa: N801
 
 
 class _Gate:
+    """A gate that many threads may be inside at once, and that a fork waits to find empty."""
+
     def __init__(self) -> None:
         self._turnstile = threading.RLock()
-        """A fork holds it, so that no further thread enters."""
+        """The lock that a fork holds, so that no further thread enters."""
         self._inside: list[int] = []
         if hasattr(os, "register_at_fork"):
             # Of the functions to call before a fork, the last registered comes first.
@@ -61,3 +63,4 @@ class _Gate:
 
 
 delaying_forks = _Gate().entered
+"""Makes a context manager within which a fork on another thread waits."""

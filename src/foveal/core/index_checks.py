@@ -11,7 +11,7 @@ from foveal.core.errors import InputError
 NO_STRAY_INDEX = -(2**63)
 
 FARTHEST_INDEX = 2**62
-"""Indices are limited to this, so that none is taken for `NO_STRAY_INDEX`."""
+"""The limit to which reported indices are clamped, so that none is taken for `NO_STRAY_INDEX`."""
 
 
 class IndexRule(NamedTuple):
@@ -23,7 +23,7 @@ class IndexRule(NamedTuple):
 
 
 def require_no_stray_index(found: Any, rule: IndexRule) -> None:
-    """`found` is an array of one int64, on any device."""
+    """Raises `InputError` if `found`, an array of one int64 on any device, holds a stray index."""
     if (index := int(np.asarray(found))) != NO_STRAY_INDEX:
         pairs = zip(rule.lows, rule.highs, strict=True)
         limits = " and ".join(f"{low} to {high}" for low, high in pairs if high < FARTHEST_INDEX)

@@ -1,8 +1,8 @@
 """Changes of state that Ctrl-C cannot leave half done.
 
 Python raises `KeyboardInterrupt` on the main thread alone: on entering a Python function, at the
-end of a loop's turn, and after a call. So it can fall just before a `try`, or at the start of an
-`__exit__`. It cannot fall within C code, or on another thread.
+end of a loop's iteration, and after a call. So it can fall just before a `try`, or at the start of
+an `__exit__`. It cannot fall within C code, or on another thread.
 """
 
 from __future__ import annotations
@@ -44,7 +44,10 @@ class _Method(property):
 
 
 class Bracket:
-    """A context manager for one `with`, which takes either all of its steps or none."""
+    """A context manager that Ctrl-C cannot split: it takes either all of its steps or none.
+
+    It serves one `with`, and calls `before` on entry and `after` on exit.
+    """
 
     def __init__(self, before: Steps = (), after: Steps = ()) -> None:
         self._before, self._after = before, after
@@ -59,11 +62,12 @@ class Bracket:
     __exit__: Callable[..., None] = _Method(operator.attrgetter("_exit"))
 
     def around(self, inner: Bracket) -> Bracket:
+        """One bracket that acts as `with self, inner`."""
         return Bracket([*self._before, *inner._before], [*inner._after, *self._after])
 
 
 def setting(variable: ContextVar[Value], value: Value) -> Bracket:
-    """Gives a context variable this value within a `with`."""
+    """A bracket that gives a context variable this value within a `with`."""
     tokens: list[Token[Value]] = []
     change = partial(tokens.extend, map(variable.set, [value]))
     return Bracket([change], [partial(next, map(variable.reset, tokens))])
@@ -106,7 +110,7 @@ def off_main_thread(function: Callable[Arguments, Result]) -> Callable[Arguments
 def map_off_main_thread(
     function: Callable[[Value], Result], items: Iterable[Value]
 ) -> list[Result]:
-    """For a function that would otherwise start a thread for each of many short calls."""
+    """`map` on one other thread, for a function that would otherwise start one for each item."""
     return list(map(function, items))
 
 
@@ -125,7 +129,7 @@ class Task:
         self._errors: list[BaseException] = []
 
     def start(self) -> bool:
-        """Whether the system had a thread to give."""
+        """Starts the function, and returns whether the system had a thread to give."""
         with suppress(RuntimeError):
             _thread.start_new_thread(self._run, ())
             return True

@@ -21,10 +21,10 @@ Limit: TypeAlias = Literal[
 ]
 
 MOST_AXES = 32
-"""Of NumPy's 64, the reference back end needs some for the loops of reductions."""
+"""The highest rank. Of NumPy's 64 axes, the reference back end needs some for reductions."""
 
 MOST_ELEMENTS = 2**31 - 1
-"""Of one tensor. Vectors hold their indices in 32 bits."""
+"""The most elements of one tensor, since vectors hold their indices in 32 bits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,17 +32,17 @@ class Limits:
     """The `limits` option. Whatever would pass one of these is refused before it is attempted."""
 
     tensor_bytes: int = 2**32
-    """Of any one tensor."""
+    """The size of any one tensor."""
     total_bytes: int | None = None
-    """Of the tensors that a program needs at one time. By default, the memory that there is."""
+    """The size of all that a program needs at one time. By default, the memory that there is."""
     nodes: int = 200_000
-    """Operators, counted once for each call of a subgraph."""
+    """The number of operators, counted once for each call of a subgraph."""
     nesting: int = 32
-    """Branches, loops and functions, one within another."""
+    """The depth of branches, loops and functions, one within another."""
     loop_iterations: int = 1_000_000
-    """Of a loop, together with those of the loops within it."""
+    """The iterations of a loop, together with those of the loops within it."""
     image_pixels: int = 178_956_970
-    """Of an image file. This is also where Pillow stops, unless it is told otherwise."""
+    """The pixels of an image file. This is also where Pillow stops, unless told otherwise."""
 
     def __post_init__(self) -> None:
         for name, most in dataclasses.asdict(self).items():
@@ -52,6 +52,7 @@ class Limits:
                 raise InputError(f"the limit {name} must be a positive whole number, not {most!r}")
 
     def in_force(self) -> Bracket:
+        """A context manager within which these limits apply."""
         return setting(_limits, self)
 
 
@@ -65,6 +66,7 @@ def limits_in_force() -> Limits:
 
 
 def require_within(limit: Limit, amount: int, subject: str) -> None:
+    """Raises `InputError`, which names `subject`, if an amount is over the limit in force."""
     if amount > (most := getattr(_limits.get(), limit) or _memory()):
         raise InputError(
             f"{subject} reaches {amount:,}, over the limit of {most:,}; "
@@ -73,6 +75,7 @@ def require_within(limit: Limit, amount: int, subject: str) -> None:
 
 
 def require_indexable(shape: Sequence[int]) -> None:
+    """Raises `UnsupportedError` if a tensor has too many elements for 32-bit indices."""
     if (count := math.prod(shape)) > MOST_ELEMENTS:
         raise UnsupportedError(
             f"a tensor {list(shape)} has {count:,} elements, and {MOST_ELEMENTS:,} is the most; "
@@ -81,7 +84,10 @@ def require_indexable(shape: Sequence[int]) -> None:
 
 
 def require_room(shape: Sequence[int], element_bytes: int) -> None:
-    """An empty tensor counts too, since tables are made for its other axes."""
+    """Raises an error if a tensor has too many axes, bytes or elements.
+
+    An empty tensor counts too, since lookup tables are made for its other axes.
+    """
     if len(shape) > MOST_AXES:
         raise InputError(f"a tensor has {len(shape)} axes, and {MOST_AXES} is the most")
     symbolic = [n for n in shape if isinstance(n, SymbolicInteger)]
@@ -95,7 +101,7 @@ def require_room(shape: Sequence[int], element_bytes: int) -> None:
 
 
 def require_table(entries: int, entry_bytes: int) -> None:
-    """For what the host works out before there is a tensor to measure."""
+    """Raises `InputError` if a table that the host is about to fill is over a tensor's limit."""
     require_within("tensor_bytes", entries * entry_bytes, f"the size of a table of {entries:,}")
 
 
@@ -112,10 +118,11 @@ class Budget:
         self._spent: ContextVar[list[int] | None] = ContextVar(subject, default=None)
 
     def counting(self) -> Scope:
-        """Starts from nothing, unless the count began further out."""
+        """A context in which spending adds up: from zero, unless a count began further out."""
         return Scope(lambda: setting(self._spent, self._spent.get() or [0]))
 
     def spend(self, amount: int = 1) -> None:
+        """Adds to the count, and raises `InputError` if that passes the limit."""
         if spent := self._spent.get():
             amount = spent[0] = spent[0] + amount
         require_within(self._limit, amount, self._subject)

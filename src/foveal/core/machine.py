@@ -59,7 +59,7 @@ def _groups(root: Path, controller: str) -> list[tuple[Path, Path]]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """None where there is no limit, which is a missing file, "max" or -1."""
+    """The numbers in some files, or none if they set no limit: a missing file, "max" or -1."""
     try:
         numbers = [int(word) for file in files for word in file.read_text().split()]
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Weights as a file has them are read once, to be packed. They then need not stay in memory.
+"""Large weights, mapped from a file so that their pages can leave memory once they are packed.
 
 They are kept in a private temporary file, since the model's own may change.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from foveal.core.dtypes import Array
 
 FEWEST_BYTES = 16 * 2**20
-"""Smaller models simply stay in memory."""
+"""The size from which a model's weights are mapped. Smaller ones simply stay in memory."""
 
 PIECE_BYTES = 2**22
 """How much of a large file is in memory at a time, while it is copied or digested."""
@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 
 
 class _Mapping(mmap.mmap):
-    """Tells these from a user's own mapped arrays."""
+    """A mapping that this module made. A user's own mapped arrays are left alone."""
 
 
 def mapped_view(file: IO[bytes]) -> memoryview:
@@ -33,7 +33,7 @@ def mapped_view(file: IO[bytes]) -> memoryview:
 
 
 def is_cut_short(contents: bytes | memoryview) -> bool:
-    """Whether they are mapped from a file that has since shrunk."""
+    """Whether the contents are mapped from a file that has since shrunk."""
     return isinstance(owner := _owner_of(contents), _Mapping) and owner.size() < len(owner)
 
 
@@ -56,7 +56,7 @@ def _append(file: IO[bytes], pieces: Iterable[bytes | memoryview]) -> slice:
 
 
 def pieces_of(contents: bytes | memoryview) -> Iterator[memoryview]:
-    """Its bytes, a few at a time. If they are cold, each piece leaves memory after its turn."""
+    """The contents in pieces. If they are mapped, each piece leaves memory after its use."""
     whole = memoryview(contents)
     for start in range(0, len(whole), PIECE_BYTES):
         yield whole[start : start + PIECE_BYTES]
@@ -64,7 +64,7 @@ def pieces_of(contents: bytes | memoryview) -> Iterator[memoryview]:
 
 
 def release_pages(contents: Array | bytes | memoryview) -> None:
-    """If they are cold, their file's pages leave this process until they are next read."""
+    """Drops the pages of the file that the contents are mapped from, if any, until next read."""
     if isinstance(owner := _owner_of(contents), _Mapping) and hasattr(mmap, "MADV_DONTNEED"):
         owner.madvise(mmap.MADV_DONTNEED)
 

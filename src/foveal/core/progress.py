@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 Update: TypeAlias = Callable[[int, int | None], None]
-"""Takes the steps done, and how many there are in all if that is known."""
+"""A function that takes the steps done, and how many there are in all if that is known."""
 
 SECONDS_UNSEEN = 0.3
 
 _on_screen: list[Progress] = []
-"""Work within other work adds a row to the display that is there."""
+"""The display that is showing, if any. Work within other work adds a row to it."""
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def progress_bar(description: str, *, owns_output: bool = True) -> Iterator[Update]:
-    """It shows at once, and is erased at the end. With `owns_output`, prints go above it."""
+    """Shows a bar at once, and erases it at the end. With `owns_output`, prints go above it."""
     if not (sys.stderr and sys.stderr.isatty()) and not _on_screen:
         yield lambda done, total: None
         return

@@ -33,7 +33,7 @@ class Quantization:
         *,
         is_stored: bool = False,
     ) -> Quantization:
-        """Build from numbers or vectors. `axis` matters only for vectors.
+        """Checked parameters, from numbers or vectors. `axis` matters only for vectors.
 
         Codes that are stored, and so never computed, may have a scale of zero.
         """
@@ -58,7 +58,7 @@ class Quantization:
 
     @staticmethod
     def from_fields(scales: list[float], zero_points: list[int], axis: int | None) -> Quantization:
-        """As JSON gives them back."""
+        """The parameters whose fields have been through JSON, and so are lists."""
         return Quantization(tuple(scales), tuple(zero_points), axis)
 
     @property
@@ -84,7 +84,7 @@ class Quantization:
         return self if self.axis in (None, axis) else dataclasses.replace(self, axis=axis)
 
     def fitted(self, dtype: DType, shape: tuple[Any, ...]) -> Quantization:
-        """Check the parameters against a tensor, and count their axis from the front."""
+        """The parameters, checked against a tensor, with their axis counted from the front."""
         if not dtype.is_integer:
             raise InputError(f"quantized codes must be integers, not {dtype}")
         for holder in (dtype, INT32):
@@ -99,15 +99,15 @@ class Quantization:
         return self.along(self.axis % len(shape))
 
     def __hash__(self) -> int:
-        """Types are looked up for every node, and one may hold a thousand scales."""
+        """A hash of a few fields, as types are looked up often and may hold a thousand scales."""
         return hash((self.scales[0], self.scales[-1], self.zero_points[0], self.axis))
 
     def __repr__(self) -> str:
-        """It tells all, and keys are made from it for every input shape."""
-        return self._spelling
+        """Every field in full. It is cached, as keys are made from it for every input shape."""
+        return self._text
 
     @cached_without_lock
-    def _spelling(self) -> str:
+    def _text(self) -> str:
         return (
             f"Quantization(scales={self.scales}, zero_points={self.zero_points}, axis={self.axis})"
         )

@@ -17,7 +17,10 @@ Instruction: TypeAlias = tuple[str, int, int]
 
 
 def _floor_quotient(dividend: int, divisor: int) -> int:
-    """Only an empty tensor, or dimensions that another guard refuses, divide by zero."""
+    """Floor division that takes a zero divisor as 1.
+
+    Only an empty tensor, or dimensions that another guard refuses, divide by zero.
+    """
     return dividend // (divisor or 1)
 
 
@@ -48,7 +51,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "xor": operator.xor,
     **FLOAT_OPERATIONS,
 }
-"""`div` and `rem` round towards zero, as in the IR. The names are the IR's where it has them."""
+"""The instructions, by the IR's names where it has them. `div` and `rem` round towards zero."""
 
 
 class ShapeFunction:
@@ -70,7 +73,7 @@ class ShapeFunction:
         self._steps = [(OPERATIONS[name], left, right) for name, left, right in instructions]
 
     def __repr__(self) -> str:
-        """The same whether its fields are tuples or, as from the cache, lists."""
+        """Its JSON, which is the same whether its fields are tuples or, from the cache, lists."""
         return json.dumps(self.plain)
 
     def __call__(self, dimensions: Dimensions) -> list[int]:

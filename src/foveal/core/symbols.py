@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from foveal.core.shape_functions import Dimensions
 
 LARGEST_EXTENT = 2**30
-"""Twice this, as a reflection needs, still fits the 32 bits in which vectors hold indices."""
+"""The largest symbolic size. Twice this, as a reflection needs, still fits 32-bit indices."""
 
 MOST_REMEMBERED_CALLS = 8
 
@@ -31,20 +31,20 @@ class SymbolicInteger(_Integer):
 
 
 class Symbol(NamedTuple):
-    """What stands for one dimension. Dimensions that have one symbol are guarded to be equal."""
+    """The variable for one dimension. Dimensions that share a symbol are guarded to be equal."""
 
     leader: int
     """The position of the first dimension that has this symbol."""
     hint: int
-    """A typical value, by which tiles are chosen."""
+    """The size hint: a typical value, by which tiles are chosen."""
 
 
 Symbols = Sequence[Symbol | None]
-"""One for each dimension, or `None` for one that is fixed."""
+"""The symbol of each dimension, or `None` for one that is fixed."""
 
 
 def symbols_for(dimensions: Dimensions, kinds: Sequence[Hashable], hints: Dimensions) -> Symbols:
-    """Equal dimensions of one kind share a symbol. Those of the kind `None` are fixed."""
+    """A symbol for each dimension, which equal ones of one kind share. The kind `None` is fixed."""
     known: dict[Hashable, Symbol] = {}
     return [
         None
@@ -61,9 +61,10 @@ class History:
         self._calls: dict[int, list[tuple[int, ...]]] = {}
 
     def symbols_for(self, dimensions: Dimensions, axes: Sequence[int | None]) -> Symbols:
-        """Those that have always been equal share a symbol, unless they are different `axes`.
+        """Records a call, and returns a symbol for each dimension that has ever changed.
 
-        `None` is for a number that is no extent of an array. It may follow any axis.
+        Those that have always been equal share one, unless they are different `axes`. An axis of
+        `None` is for a number that is no extent of an array, and that may follow any axis.
         """
         calls = self._calls.setdefault(len(dimensions), [])
         if (own := tuple(dimensions)) not in calls:

@@ -50,6 +50,7 @@ class TensorSpec:
         return self.has_rank and None not in self.shape
 
     def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape fits the declared one."""
         if shape == self.shape or not self.has_rank:
             return True
         return len(shape) == len(self.shape) and all(

@@ -39,7 +39,7 @@ class WeakValues(Generic[Key, Value]):
         return None if entry is None else entry()
 
     def setdefault(self, key: Key, value: Value) -> Value:
-        """Of threads that offer values for one key, all get the same one."""
+        """The value held for a key, or else this one. Threads that race all get the same."""
         entry = when_freed(value, self._remove_if_dead, key)
         while (held := self._entries.setdefault(key, entry)()) is None:
             self._remove_if_dead(key)
@@ -97,7 +97,7 @@ class WeakKeys(Generic[Key, Value]):
 
 
 class Keeper:
-    """Holds resources that have a `__del__`, so that they are freed only within `keep`."""
+    """A holder of resources that have a `__del__`, which frees them only within `keep`."""
 
     def __init__(self) -> None:
         self._resources: dict[ref[Hashable], object] = {}

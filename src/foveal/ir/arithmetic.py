@@ -16,13 +16,13 @@ from foveal.ir.operations import COMPARISONS, OPERATIONS
 
 _AFFINE = frozenset({"add", "sub", "mul"})
 
-# The right operands that leave the left one as it is. A float's is spelled, to tell 0.0 from -0.0.
+# The right operands that leave the left one as it is. A float's is text, to tell 0.0 from -0.0.
 _FLOAT_IDENTITIES = {"mul": "1.0", "div": "1.0", "sub": "0.0", "min": "inf", "max": "-inf"}
 _INTEGER_IDENTITIES = {"add": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
 
 
 def const(value: Any, dtype: DType) -> Const:
-    """`value`, rounded or wrapped to `dtype`."""
+    """The constant `value`, rounded or wrapped to `dtype`."""
     if dtype is BOOL:
         return Const(int(bool(value)), BOOL)
     if dtype.is_float:
@@ -33,7 +33,7 @@ def const(value: Any, dtype: DType) -> Const:
 
 
 def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
-    """Gives plain numbers the type of the expressions beside them, or else that of indices."""
+    """The operands as expressions of one type, which is `INDEX` if all are plain numbers."""
     first = operands[0]
     if isinstance(first, Expr):
         for operand in operands:
@@ -60,7 +60,7 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
 
 
 def op(name: str, *operands: Operand) -> Expr:
-    """The row `name` of the table of `operations`, applied to operands of one type."""
+    """The operation `name` applied to operands of one type, as in `op("min", x, 6)`."""
     if name in _AFFINE and type(number := operands[1]) is int:
         term = operands[0]
         if isinstance(term, Expr) and term.dtype is INDEX:  # Most operations of all are these.
@@ -125,6 +125,7 @@ def _simplify_integer(name: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def _decide_by_range(name: str, left: Expr, right: Expr) -> Expr | None:
+    """The outcome of a comparison, minimum or maximum, if the operands' ranges decide it."""
     if left.dtype is INDEX and not (isinstance(left, Const) or isinstance(right, Const)):
         low, high = index.weighted_sum([(left, 1), (right, -1)]).bounds
     else:
@@ -144,7 +145,7 @@ def _decide_by_range(name: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
-    """Both sides are evaluated, so both must be safe to evaluate."""
+    """`chosen if condition else otherwise`. Both are evaluated, so both must be safe."""
     chosen, otherwise = _unify((chosen, otherwise))
     if condition.dtype is not BOOL:
         raise TypeError(f"a condition must be bool, not {condition.dtype}")
@@ -156,6 +157,7 @@ def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
 
 
 def cast(value: Operand, dtype: DType) -> Expr:
+    """The value converted to `dtype`, as by a `Cast`. A bool is a test against zero."""
     if isinstance(value, SymbolicInteger):
         value = index.as_index(value)
     elif not isinstance(value, Expr):
@@ -206,7 +208,10 @@ def modulo(dividend: Operand, divisor: Operand) -> Expr:
 
 
 def _simple_divisor(dividend: Expr, divisor: Expr) -> int | None:
-    """Index arithmetic first shifts a dividend up to zero, which must not overflow 32 bits."""
+    """The divisor as a number, if `index.quotient` and `index.remainder` can take the division.
+
+    They first shift the dividend up to zero, which must not overflow 32 bits.
+    """
     if dividend.dtype is not INDEX or not isinstance(divisor, Const) or divisor.value <= 0:
         return None
     constant = int(divisor.value)
@@ -216,6 +221,7 @@ def _simple_divisor(dividend: Expr, divisor: Expr) -> int | None:
 
 
 def _was_rounded_up(dividend: Expr, divisor: Expr) -> Expr:
+    """Whether division towards zero gives more than division that rounds down."""
     return not_equal(op("rem", dividend, divisor), 0) & ((dividend < 0) ^ (divisor < 0))
 
 
@@ -232,12 +238,12 @@ def is_nan(value: Expr) -> Expr:
 
 
 def minimum(left: Operand, right: Operand) -> Expr:
-    """NaN if either operand is."""
+    """The lesser operand, or NaN if either is NaN."""
     return op("min", left, right)
 
 
 def maximum(left: Operand, right: Operand) -> Expr:
-    """NaN if either operand is."""
+    """The greater operand, or NaN if either is NaN."""
     return op("max", left, right)
 
 
@@ -268,6 +274,7 @@ def within(border: str, position: Extent, extent: Extent) -> Expr:
 
 
 def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:
+    """The vector of the lanes numbered `picks`, from `sources` laid end to end."""
     if len(sources) == 1 and picks == tuple(range(sources[0].lanes)):
         return sources[0]
     parts = [source for source in sources if isinstance(source, Shuffle)]
@@ -280,7 +287,7 @@ def shuffle(sources: tuple[Expr, ...], picks: tuple[int, ...]) -> Expr:
 
 
 def splat(value: Expr, lanes: int) -> Expr:
-    """`value` with exactly this many lanes."""
+    """A scalar broadcast to this many lanes. A vector that has them is returned as it is."""
     assert value.lanes in (1, lanes)
     return value if value.lanes == lanes else Shuffle((value,), (0,) * lanes)
 
@@ -297,7 +304,7 @@ def join_lanes(parts: Sequence[Expr]) -> Expr:
 
 
 def fold_lanes(kind: str, vector: Expr) -> Expr:
-    """Combines the lanes of a vector, of which there must be a power of two."""
+    """The horizontal reduction of a vector by `kind`. Its lanes must number a power of two."""
     while vector.lanes > 1:
         vector = op(kind, *split_lanes(vector, vector.lanes // 2))
     return vector

@@ -15,6 +15,13 @@ from foveal.ir.tensor import Tensor
 
 
 class Builder:
+    """A kernel under construction. Each `with` opens a block, and each call adds a statement.
+
+    with builder.loop(0, n) as i:
+        builder.store(y, i, x[i] * 2)
+    kernel = builder.finish()
+    """
+
     def __init__(self) -> None:
         self._block: list[Stmt] = []
 
@@ -30,7 +37,7 @@ class Builder:
 
     @contextmanager
     def loop(self, start: Extent, stop: Extent, counter: Var | None = None) -> Iterator[Expr]:
-        """Yields the counter, which is a constant if the loop runs exactly once."""
+        """Opens a `For` and yields its counter. A loop that runs just once may be left out."""
         first, end = as_index(start), as_index(stop)
         if counter is None and (end - first).bounds == (1, 1):
             yield first
@@ -42,7 +49,7 @@ class Builder:
 
     @contextmanager
     def loops(self, axes: Iterable[Axis]) -> Iterator[None]:
-        """A loop nest over a box, whose counters are the axes themselves."""
+        """Opens a loop nest over a box, whose counters are the axes themselves."""
         with ExitStack() as nest:
             for axis in axes:
                 nest.enter_context(self.loop(0, axis.extent, axis))
@@ -55,12 +62,13 @@ class Builder:
         return self._nested(lambda body: If(condition, body, (), is_shortcut))
 
     def else_(self) -> AbstractContextManager[None]:
+        """Opens the other branch of the `if_` that has just ended."""
         branch = self._block.pop()
         assert isinstance(branch, If), "else_ must directly follow if_"
         return self._nested(lambda body: dataclasses.replace(branch, otherwise=body))
 
     def let(self, value: Expr, name: str = "v", *, within: Axis | None = None) -> Expr:
-        """The value as it is now, whatever is assigned or stored later.
+        """A name for the value as it is now, whatever is assigned or stored later.
 
         With `within`, the caller vouches that it is a position along that axis.
         """
@@ -71,10 +79,11 @@ class Builder:
         return variable
 
     def define(self, variable: Var, value: Expr) -> None:
-        """Like `let`, for a variable that expressions already mention."""
+        """Binds a variable that expressions already mention, as `let` binds a new one."""
         self._block.append(Let(variable, value))
 
     def variable(self, initial: Expr, name: str = "v") -> Var:
+        """A new mutable variable, for `assign` to change."""
         variable = Var(name, initial.dtype, lanes=initial.lanes)
         self._block.append(Let(variable, initial, mutable=True))
         return variable
@@ -83,6 +92,7 @@ class Builder:
         self._block.append(Assign(variable, splat(cast(value, variable.dtype), variable.lanes)))
 
     def allocate(self, size: int, dtype: DType, *, shared: bool = False) -> Tensor:
+        """A new scratch array: private, or with `shared` in a work-group's local memory."""
         tensor = Tensor((size,), dtype)
         self._block.append(Allocate(tensor, shared))
         return tensor
@@ -91,6 +101,7 @@ class Builder:
         self._block.append(Store(tensor, as_index(offset), cast(value, tensor.dtype)))
 
     def call(self, effect: str, *args: Extent) -> None:
+        """Calls an effect that gives no value, such as "barrier"."""
         self._block.append(Call(effect, tuple(map(_as_operand, args))))
 
     def atomic(self, kind: str, tensor: Tensor, offset: Extent, value: Operand) -> Var:
@@ -106,5 +117,5 @@ class Builder:
 
 
 def _as_operand(arg: Extent) -> Expr:
-    """A plain number is an index. Data keeps its type and lanes, even if its value is known."""
+    """An effect's argument. A plain number is an index, and data keeps its type and lanes."""
     return arg if isinstance(arg, Expr) and arg.dtype is not INDEX else as_index(arg)

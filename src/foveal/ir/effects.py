@@ -1,6 +1,6 @@
 """The table of effects: what a `Call` statement may ask of a back end.
 
-A back end spells those that its kernels use, and may `declare_effect` others.
+A back end renders those that its kernels use, and may `declare_effect` others.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ class Effect(NamedTuple):
     name: str
     operands: tuple[DType | TypeVariable, ...] = ()
     result: DType | TypeVariable | None = None
-    """A call need not name it."""
+    """The type of the value that it gives, if any. A call may ignore that value."""
     is_variadic: bool = False
     """Any number of operands, of any type, may follow those listed."""
 

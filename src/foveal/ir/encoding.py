@@ -17,7 +17,9 @@ from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import postorder
 
 Part: TypeAlias = Expr | Tensor
+"""A node of the graph that expressions and tensors form together."""
 Plain: TypeAlias = Any
+"""A value that JSON can hold."""
 
 _VARIABLE = attrgetter("name", "dtype", "bounds", "lanes")
 _EXPRESSIONS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
@@ -36,22 +38,22 @@ _EXPRESSIONS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     expr.Packed: lambda node: (*node.args, node.count, node.dtype),
     expr.Shuffle: attrgetter("args", "picks"),
 }
-"""The arguments of each class's constructor."""
+"""The arguments of each class's constructor, from which a node is rebuilt exactly."""
 
 
 class Encoding:
-    """Numbers the parts that it meets, so that what is encoded later refers to what came before.
+    """An encoder and decoder that numbers its parts, so that later values refer to earlier ones.
 
     Two that have encoded equal structures have numbered them alike. One can then decode what the
     other goes on to encode, in terms of its own parts. A tensor's quantization is left out, since
-    its stages spell it out.
+    its stages already do that arithmetic.
     """
 
     def __init__(self) -> None:
         self._numbers: dict[Part, int] = {}
 
     def encode(self, values: tuple[Any, ...]) -> Plain:
-        """`values` holds parts, types, arrays, numbers and strings, in nested tuples."""
+        """The plain form of parts, types, arrays, numbers and strings, in nested tuples."""
         fields: dict[Part, tuple[Any, ...]] = {}
 
         def new_parts_of(part: Part) -> list[Part]:
@@ -64,6 +66,7 @@ class Encoding:
         return rows, self._plain(values)
 
     def decode(self, encoded: Plain) -> tuple[Any, ...]:
+        """The values that `encode` was given, built on the parts that this one has numbered."""
         (rows, values), parts = encoded, list(self._numbers)
 
         def rebuilt(plain: Plain) -> Any:

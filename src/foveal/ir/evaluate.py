@@ -68,6 +68,7 @@ def evaluate_all(
     arrays: Mapping[Tensor, Array] | None = None,
     scalars: Mapping[Var, int] | None = None,
 ) -> list[Array]:
+    """The contents of several tensors. What they share is computed once."""
     contents = {source: dense(array) for source, array in (arrays or {}).items()}
     values = {var: np.array(value, var.dtype.numpy) for var, value in (scalars or {}).items()}
     with np.errstate(all="ignore"):
@@ -127,7 +128,7 @@ class _Grid:
             case Reduce():
                 return self._reduce(node)
             case WhileExpr():
-                return self._repeat(node)
+                return self._while_loop(node)
         args = [self._values[arg] for arg in node.args]
         match node:
             case Linear():
@@ -172,8 +173,8 @@ class _Grid:
             total = combine.reduce(terms, tuple(range(depth)), working)
         return combine(initial, total).astype(node.dtype.numpy, copy=False)
 
-    def _repeat(self, node: WhileExpr) -> Any:
-        """Every point takes each step; those that have finished keep their state."""
+    def _while_loop(self, node: WhileExpr) -> Any:
+        """The result of a while loop. All points step together; finished ones keep their state."""
         state = [self.value(initial) for initial in node.initials]
         while np.any(state[0]):
             scalars = {**self._scalars, **dict(zip(node.state, state, strict=True))}

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from foveal.ir.tensor import Tensor
 
 Operand: TypeAlias = "Expr | float"
+"""An expression, or a plain number that takes the type of the expressions beside it."""
 Extent: TypeAlias = "Expr | int"
+"""A size or an index: a plain integer, or an expression of type `INDEX`."""
 
 _interned: InternTable[tuple[Any, ...], Any] = InternTable()
 _find = _interned.get
@@ -31,15 +33,19 @@ _NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Expr:
+    """A node of an expression: a scalar or a vector of `dtype`, computed from `args`."""
+
     __slots__ = ("__weakref__", "args", "bounds", "dtype", "free", "lanes", "serial")
 
     args: tuple[Expr, ...]
     dtype: DType
     lanes: int
     bounds: Bounds
+    """The least and greatest value that any lane can take."""
     free: frozenset[Var]
+    """The variables that it mentions and that no loop within it binds."""
     serial: int
-    """Order of creation; it puts the terms of a sum in a canonical order."""
+    """Its place in the order of creation, which puts the terms of a sum in a canonical order."""
 
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below.
 
@@ -108,7 +114,7 @@ class Const(Expr):
     __slots__ = ("spelling", "value")
     value: float
     spelling: str
-    """Tells 0.0 from -0.0, which compare equal."""
+    """The value's `repr`, which tells 0.0 from -0.0 where `==` does not."""
 
     def __new__(cls, value: float, dtype: DType) -> Self:
         spelling = repr(value)
@@ -140,12 +146,15 @@ class Var(Expr):
 
     @property
     def free(self) -> frozenset[Var]:  # type: ignore[override]
-        """Not stored, as that cycle would leave every dead variable to the garbage collector."""
+        """The variable itself. To store that would make a cycle for the garbage collector."""
         return frozenset((self,))
 
 
 class Axis(Var):
-    """An index that runs from 0 up to `extent`, which may be known only at run time."""
+    """An index variable that runs over [0, extent), like Halide's `Var` or `RVar`.
+
+    The extent may be known only at run time.
+    """
 
     __slots__ = ("extent",)
     extent: Extent
@@ -159,9 +168,10 @@ class Axis(Var):
 
 
 class Dimension(Var):
-    """A number that changes with the shapes of a call. Tiles are sized for the hint `usual`.
+    """A symbolic size: an index that is constant within a kernel, but changes between calls.
 
-    The sizes of a chain's images have no hint, so that its kernels are the same for every size.
+    Tiles are sized for its size hint. The sizes of a chain's images have none, so that its kernels
+    are the same for every size.
     """
 
     __slots__ = ("usual",)
@@ -180,7 +190,10 @@ class LoopState(Var):
 
 
 class Linear(Expr):
-    """An index as `offset` plus a weighted sum of `args`, none of which is itself a sum."""
+    """An affine index, such as `4*i + j + 1`: `offset` plus the sum of `weights` times `args`.
+
+    No argument is itself a sum. Make one with `index.weighted_sum`, which keeps the form canonical.
+    """
 
     __slots__ = ("offset", "weights")
     weights: tuple[int, ...]
@@ -203,7 +216,7 @@ class Linear(Expr):
 
 
 class Op(Expr):
-    """The row `name` of the table of `operations`, applied lane by lane."""
+    """One of the `operations`, such as "add" or "exp", applied lane by lane."""
 
     __slots__ = ("name",)
     name: str
@@ -258,7 +271,10 @@ class LoopExpr(Expr):
 
 
 class Reduce(LoopExpr):
-    """`initial`, combined by the operation `kind` with `term` at every point of `axes`."""
+    """A reduction: `initial`, combined by `kind` with `term` at every point of `axes`.
+
+    A dot product is `Reduce("add", (k,), a[k] * b[k], zero)`. Make one with `tensor.reduce`.
+    """
 
     __slots__ = ("axes", "kind")
     kind: str
@@ -292,7 +308,13 @@ class Reduce(LoopExpr):
 
 
 class WhileExpr(LoopExpr):
-    """`state[pick]`, once `state` has gone from `initials` by `steps` while `state[0]` holds."""
+    """One result of a while loop, whose length depends on the data. See `tensor.while_loop`.
+
+    state = initials
+    while state[0]:
+        state = steps
+    return state[pick]
+    """
 
     __slots__ = ("pick", "state")
     state: tuple[Var, ...]
@@ -330,7 +352,10 @@ class Ramp(Expr):
 
 
 class Packed(Expr):
-    """Each run of `count` lanes as one integer, the first lane in its lowest bits."""
+    """A vector in which each `count` lanes of another are one integer, the first lane lowest.
+
+    Four lanes of bytes make one int32, and a vector of bools makes a bit mask.
+    """
 
     __slots__ = ("count",)
     count: int
@@ -346,7 +371,7 @@ class Packed(Expr):
 
 
 class Shuffle(Expr):
-    """The lanes numbered `picks`, from `args` laid end to end."""
+    """A vector of the lanes numbered `picks`, from `args` laid end to end."""
 
     __slots__ = ("picks",)
     picks: tuple[int, ...]
@@ -365,7 +390,7 @@ class Shuffle(Expr):
 
 
 class _ImportedOnUse:
-    """Stands for a module that imports this one, until it is first used.
+    """A stand-in for a module that imports this one, until it is first used.
 
     After Ctrl-C within a cycle of imports, one module would keep the other's abandoned classes.
     """

@@ -13,6 +13,7 @@ from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Op
 
 
 def as_index(value: Extent) -> Expr:
+    """A number or size as an expression, which is a constant if it has only one possible value."""
     if isinstance(value, SymbolicInteger):
         value = value.formula
     elif not isinstance(value, Expr):
@@ -22,12 +23,12 @@ def as_index(value: Extent) -> Expr:
 
 
 def as_extent(value: Extent) -> Extent:
-    """A plain number where the value is known."""
+    """A constant as a plain number. Anything else is returned as it is."""
     return int(value.value) if isinstance(value, Const) else value
 
 
 def as_size(extent: Extent) -> Extent:
-    """As a tensor's shape holds it: a formula over symbolic dimensions is a `Dim`."""
+    """An extent in the form that shapes hold, where a formula over dimensions is a `Dim`."""
     if not isinstance(extent, Expr):
         return extent
     if isinstance(extent, Const):
@@ -38,7 +39,7 @@ def as_size(extent: Extent) -> Extent:
 
 
 def split(index: Expr) -> tuple[dict[Expr, int], int]:
-    """The weight of each term, and the constant offset."""
+    """An index as the weight of each term and a constant: `2*i + 3` gives `({i: 2}, 3)`."""
     if isinstance(index, Linear):
         return dict(zip(index.args, index.weights, strict=True)), index.offset
     if index.bounds[0] == index.bounds[1]:
@@ -47,6 +48,7 @@ def split(index: Expr) -> tuple[dict[Expr, int], int]:
 
 
 def weighted_sum(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
+    """The canonical form of `offset` plus each part times its weight."""
     terms: dict[Expr, int] = {}
     for part, factor in parts:
         if isinstance(part, Linear):
@@ -83,6 +85,7 @@ def without_constant(index: Expr) -> Expr:
 
 
 def without_term(index: Linear, place: int) -> Expr:
+    """A sum less its term number `place`."""
     args, weights = list(index.args), list(index.weights)
     del args[place], weights[place]
     return _canonical_sum(tuple(args), tuple(weights), index.offset)
@@ -108,7 +111,7 @@ def _rejoin_quotient_and_remainder(terms: dict[Expr, int]) -> list[tuple[Expr, i
 def _rejoin_across_run_time_divisor(
     terms: dict[Expr, int], term: Expr
 ) -> list[tuple[Expr, int]] | None:
-    """The same where `n` is no constant, and all may be multiplied by further extents."""
+    """Turns n * (x // n) + x % n into x where `n` is a variable, even times further extents."""
     for low in (factors := factors_of(term)):
         if isinstance(low, Op) and low.name == "rem" and not isinstance(low.args[1], Const):
             whole, divisor = low.args
@@ -132,7 +135,7 @@ def division_parts(index: Expr, name: str) -> tuple[Expr, int] | None:
 
 
 def product(left: Expr, right: Expr) -> Expr:
-    """Distributes, so that a run-time pitch times `y + 1` stays a sum of simple terms."""
+    """`left * right`, distributed so that a run-time pitch times `y + 1` is a plain sum."""
     (left_terms, left_offset), (right_terms, right_offset) = split(left), split(right)
     parts = [(term, weight * right_offset) for term, weight in left_terms.items()]
     parts += [(term, weight * left_offset) for term, weight in right_terms.items()]
@@ -145,13 +148,16 @@ def product(left: Expr, right: Expr) -> Expr:
 
 
 def factors_of(term: Expr) -> list[Expr]:
-    """Those of a product, or else the term alone."""
+    """The factors of a product, or else the term alone."""
     is_product = isinstance(term, Op) and term.name == "mul"
     return [factor for arg in term.args for factor in factors_of(arg)] if is_product else [term]
 
 
 def _monomial(factors: list[Expr]) -> Expr:
-    """Oldest first, so that equal products are one node, and the extents in it leave loops."""
+    """The product of the factors, oldest first.
+
+    Equal products are then one node, and the part that is made of extents is loop-invariant.
+    """
     factors.sort(key=lambda factor: factor.serial)
     return functools.reduce(lambda a, b: Op("mul", (a, b), INDEX), factors)
 
@@ -227,13 +233,13 @@ def _polynomial_division(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 
 def _rank_of(term: Expr) -> tuple[int, list[int]]:
-    """Orders products by degree, and then by their newest factors."""
+    """A sort key that orders products by degree, and then by their newest factors."""
     factors = factors_of(term)
     return len(factors), sorted((each.serial for each in factors), reverse=True)
 
 
 def exact_quotient(dividend: Expr, divisor: Expr) -> Expr | None:
-    """The polynomial that `divisor`, which is not zero, must be multiplied by, if there is one."""
+    """`dividend / divisor` as a polynomial, if there is no remainder. The divisor is not zero."""
     whole, rest = _polynomial_division(dividend, divisor)
     return whole if rest.bounds == (0, 0) else None
 
@@ -288,6 +294,7 @@ def is_within(index: Expr, extent: Expr) -> bool:
 
 
 def is_multiple(index: Expr, divisor: int) -> bool:
+    """Whether `index` is certain to be a multiple of `divisor`."""
     terms, offset = split(index)
     others = (term for term, weight in terms.items() if weight % divisor)
     return not offset % divisor and all(
@@ -316,6 +323,7 @@ def unravel(offset: Expr, shape: Sequence[Extent]) -> tuple[Expr, ...]:
 
 
 def volume(extents: Iterable[Extent]) -> Extent:
+    """The product of the extents."""
     total: Extent = 1
     for extent in extents:
         total = total * extent
@@ -323,11 +331,11 @@ def volume(extents: Iterable[Extent]) -> Extent:
 
 
 class UnknownExtentError(TypeError):
-    pass
+    """An extent is needed at compile time, but is known only at run time."""
 
 
 def known(extent: Extent) -> int:
-    """An extent that the caller needs at compile time. This fixes a symbolic dimension."""
+    """An extent as a number at compile time. A symbolic dimension is guarded to keep its value."""
     size = as_size(extent)
     if not isinstance(size, Expr):
         return int(size)

@@ -27,14 +27,18 @@ from foveal.ir.operations import FLOAT, INTEGER, OPERATIONS, Operation, declare
 
 
 def expand(node: Op) -> Expr | None:
-    """The node's value from plain operations, which vectorise on any machine, if its row has it."""
+    """The node in basic operations, which vectorise anywhere, or `None` if it has no such form."""
     expansion = OPERATIONS[node.name].expansion
     return expansion(node) if expansion else None
 
 
 @dataclass(frozen=True)
 class DotProduct:
-    """Multiplies the narrow integers packed in two int32 words, and adds them to an int32."""
+    """A dot-product instruction, such as VNNI's `vpdpbusd`, Arm's `sdot` or a GPU's `dp4a`.
+
+    It multiplies the narrow integers that are packed in two int32 words, and adds the products to
+    an int32. Call it to make such a node.
+    """
 
     left: DType
     right: DType
@@ -60,6 +64,7 @@ class DotProduct:
         return packed
 
     def expand(self, node: Op) -> Expr:
+        """The same sum in basic operations."""
         left, right, addend = node.args
         for shift in range(0, INT32.bits, self.left.bits):
             a, b = cast(left >> shift, self.left), cast(right >> shift, self.right)
@@ -120,6 +125,7 @@ def lane_bits(conditions: Expr) -> Expr:
 
 
 def all_lanes(conditions: Expr) -> Expr:
+    """Whether every lane of a vector of bools is true. Only CPU kernels have it."""
     return equal(lane_bits(conditions), (1 << conditions.lanes) - 1)
 
 
@@ -129,7 +135,7 @@ def trailing_zeros(bits: Expr) -> Expr:
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Horner's rule, with the constant term first."""
+    """A polynomial in `x` by Horner's rule. The constant term comes first in `coefficients`."""
     total: Expr = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)

@@ -12,18 +12,18 @@ from foveal.ir.tensor import ConstTensor, Stage, Tensor, const_tensor, stage
 from foveal.ir.traverse import tensors_read
 
 _BYTES_PER_ENTRY = 128
-"""NumPy holds an array for each step on the way."""
+"""The memory that filling one entry may take, as NumPy holds an array for each operation."""
 
 
 class Lookup(Stage):
-    """A table whose contents depend on symbolic sizes. It is stored before it is read."""
+    """A lookup table whose contents depend on symbolic sizes. It is stored before it is read."""
 
 
 def lookup(shape: Sequence[Extent], entry: Callable[..., Expr]) -> Tensor:
     """A table of `entry(*position)`, which is filled at once if no size is symbolic."""
     entries = stage(shape, entry)
-    reads_tables = all(isinstance(each, ConstTensor) for each in tensors_read(entries.body))
-    if not (entries.is_sized and entries.body.free.issubset(entries.axes) and reads_tables):
+    reads_constants = all(isinstance(each, ConstTensor) for each in tensors_read(entries.body))
+    if not (entries.is_sized and entries.body.free.issubset(entries.axes) and reads_constants):
         return Lookup(entries.shape, entries.dtype, axes=entries.axes, body=entries.body)
     require_table(known(entries.size), _BYTES_PER_ENTRY)
     return const_tensor(evaluate(entries))

@@ -1,8 +1,8 @@
-"""The table of the IR's lane-wise operations, and the rows of the primitive ones.
+"""The table of the IR's lane-wise operations, and the rows of the basic ones.
 
 `intrinsics` and `borders` add the rows that have portable expansions, and back ends add rows for
 their own instructions. To add an operation, `declare` its row. Unless that has an expansion, also
-spell it in `backends/llvm/instructions.py` and `backends/opencl/dialect/expressions.py`.
+render it in `backends/llvm/instructions.py` and `backends/opencl/dialect/expressions.py`.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def types_match(pattern: Sequence[DType | TypeVariable], types: Sequence[DType])
 
 @dataclass(frozen=True)
 class Operation:
-    """One row of the table: all that is known of an operation, apart from its spelling in code."""
+    """One row of the table: all that is known of an operation, apart from its generated code."""
 
     name: str
     operands: tuple[DType | TypeVariable, ...]
@@ -75,10 +75,10 @@ class Operation:
     constraint: Callable[..., bool] | None = None
     """A further type rule, which is given each operand's type and then the result's."""
     symbol: str | None = None
-    """Its infix spelling, where Python and C share one."""
+    """Its infix operator, where Python and C share one."""
     is_commutative: bool = False
     is_border: bool = False
-    """It brings any index into [0, extent), and leaves alone those that are there already."""
+    """Whether it brings any index into [0, extent), and leaves alone those that are there."""
 
     @cached_property
     def folds(self) -> bool:
@@ -97,6 +97,8 @@ class Operation:
 
 
 class _Table(dict[str, Operation]):
+    """A dict of operations whose error for an unknown name says how to add one."""
+
     def __missing__(self, name: str) -> NoReturn:
         raise ValueError(f"the IR has no operation {name!r}; see foveal.ir.operations.declare")
 
@@ -180,7 +182,7 @@ def _either(_condition: Bounds, a: Bounds, b: Bounds) -> Bounds:
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-_PRIMITIVES = (
+_BASIC_OPERATIONS = (
     Operation("add", (ANY, ANY), ANY, np.add, _sum, symbol="+", is_commutative=True),
     Operation("sub", (ANY, ANY), ANY, np.subtract, _difference, symbol="-"),
     Operation("mul", (ANY, ANY), ANY, np.multiply, _product, symbol="*", is_commutative=True),
@@ -211,7 +213,7 @@ _PRIMITIVES = (
     Operation("fma", (FLOAT, FLOAT, FLOAT), FLOAT, _multiply_add),
     Operation("pow", (FLOAT, FLOAT), FLOAT, np.power),
 )
-for _row in _PRIMITIVES:
+for _row in _BASIC_OPERATIONS:
     declare(_row)
 
-COMPARISONS = frozenset(row.name for row in _PRIMITIVES if row.result is BOOL)
+COMPARISONS = frozenset(row.name for row in _BASIC_OPERATIONS if row.result is BOOL)

@@ -1,4 +1,4 @@
-"""The kinds of tensor whose elements are not independent, and what each one means.
+"""Primitives: the tensors whose elements are not independent, each with its NumPy meaning.
 
 A back end has a template for each kind, or refuses it. Whatever can be done pixel by pixel is left
 to the stages before and after, so that the kinds stay few.
@@ -21,7 +21,7 @@ from foveal.ir.tensor import Primitive, Tensor, load, stage
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ImagePrimitive(Primitive):
-    """A collective of one image, which its templates read as rows of samples."""
+    """A primitive of one image, which its templates read as rows of samples."""
 
     @property
     def image(self) -> Tensor:
@@ -45,7 +45,7 @@ class ImagePrimitive(Primitive):
         return self.width * self.channels
 
     def sample(self, y: Extent, along: Extent) -> Expr:
-        """For kernels: the sample so far `along` a row, in which the channels take turns."""
+        """A kernel's load of the sample so far `along` row `y`, whose channels are interleaved."""
         pitch = self.row_length if self.image.pitch is None else self.image.pitch
         return load(self.image, (y * pitch + along,))
 
@@ -97,7 +97,7 @@ class Compaction(ImagePrimitive):
         return as_index(self.shape[0] - 1)
 
     def entry(self, y: Expr, x: Expr) -> tuple[Expr, Expr, Expr]:
-        """For kernels: the fields that list a pixel."""
+        """A kernel's values for the fields that list a pixel."""
         value = self.sample(y, x)
         return x, y, bitcast(value, INT32) if value.dtype.is_float else cast(value, INT32)
 
@@ -112,7 +112,7 @@ class Compaction(ImagePrimitive):
 
 
 class FloodFill(ImagePrimitive):
-    """Marks each seed, and each candidate that a chain of candidates joins to one.
+    """A mask of each seed, and of each candidate that a chain of candidates joins to one.
 
     Pixels are neighbours if they share a side or a corner. The source holds a label for each.
     """
@@ -147,7 +147,7 @@ def _components(count: int, starts: Array, ends: Array) -> Array:
 
 
 class Suppression(Primitive):
-    """For each image and class, the indices of the boxes that greedy suppression keeps, then -1s.
+    """Greedy non-maximum suppression: for each image and class, the indices kept, then -1s.
 
     The sources are float32: boxes (image, box, 4), scores (image, class, box), and the most overlap
     that is allowed. The best score goes first, and of equals the earlier. NaN takes no part.
@@ -195,7 +195,7 @@ class Suppression(Primitive):
 
 
 class ArgSort(Primitive):
-    """The int32 indices of the least integers along the last axis. Of equals the earlier leads."""
+    """The int32 indices of the least integers along the last axis, in stable ascending order."""
 
     takes_any_extents = True
 
@@ -205,6 +205,7 @@ class ArgSort(Primitive):
 
     @property
     def lines(self) -> Extent:
+        """How many independent sorts it takes."""
         return volume(self.shape[:-1])
 
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:

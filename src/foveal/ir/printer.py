@@ -12,7 +12,7 @@ from foveal.ir.tensor import Tensor
 
 
 class Printer:
-    """Numbers variables and tensors as it meets them, so equal structures print alike."""
+    """A printer that numbers variables and tensors as it meets them, so equal IR prints alike."""
 
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
@@ -26,7 +26,7 @@ class Printer:
         return self._names[thing]
 
     def definition(self, tensor: Tensor) -> str:
-        """Of a stage or a collective."""
+        """The text that defines a stage or a primitive."""
         if not isinstance(tensor, tensors.Stage):
             assert isinstance(tensor, tensors.Primitive)
             sources = ", ".join(map(self.name, tensor.sources))
@@ -35,19 +35,19 @@ class Printer:
         return f"{self.name(tensor)}[{position}]: {tensor} = {self.expr(tensor.body)}"
 
     def expr(self, root: nodes.Expr) -> str:
-        """Names what is used twice, or the text of a deep expression would grow exponentially."""
+        """An expression's text. Long shared parts are named, or it would grow exponentially."""
         order = list(traverse.walk(root))
         uses = Counter(arg for node in order for arg in node.args)
         texts: dict[nodes.Expr, str] = {}
         named: list[str] = []
         for node in order:
-            texts[node] = self._spell(node, [texts[arg] for arg in node.args])
+            texts[node] = self._render(node, [texts[arg] for arg in node.args])
             if uses[node] > 1 and len(texts[node]) > 40:
                 named.append(f"\n  where e{len(named)} = {texts[node]}")
                 texts[node] = f"e{len(named) - 1}"
         return texts[root] + "".join(named)
 
-    def _spell(self, node: nodes.Expr, args: list[str]) -> str:
+    def _render(self, node: nodes.Expr, args: list[str]) -> str:
         listed = ", ".join(args)
         match node:
             case nodes.Const() if node.dtype.is_integer:

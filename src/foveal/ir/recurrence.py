@@ -30,7 +30,7 @@ _BITS_OF = {FLOAT16: INT16, FLOAT32: INT32, FLOAT64: INT64}
 
 
 class Previous(Primitive):
-    """Stands for a part of the state that each step starts from: layer x step x entry x ..."""
+    """A placeholder for a part of the state that a step starts from: layer x step x entry x ..."""
 
     takes_any_extents = True
 
@@ -39,6 +39,7 @@ class Previous(Primitive):
 
 
 def shape_per_step(tensor: Tensor) -> tuple[Extent, ...]:
+    """A tensor's shape without the axes layer, step and entry."""
     return tensor.shape[FRAME_RANK:]
 
 
@@ -55,6 +56,7 @@ def as_word(value: Expr, word: DType) -> Expr:
 
 
 def from_word(word: Expr, dtype: DType) -> Expr:
+    """The element that `as_word` has stored."""
     if dtype.is_float and dtype is not word.dtype:
         return bitcast(cast(word, _BITS_OF[dtype]), dtype)
     return cast(word, dtype)
@@ -68,9 +70,10 @@ def _word_for(dtypes: set[DType]) -> DType:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Recurrence(Primitive):
-    """A record of the last state, and of what each step has collected: layer x entry x word.
+    """A loop over a state, such as an LSTM or a `Scan`, whose result is one record per sequence.
 
-    Each layer, such as a direction, runs on each entry of a batch independently. So the inner
+    A record holds the last state and what each step has collected, and the shape is layer x entry x
+    word. Each layer, such as a direction, runs on each entry of a batch independently. So the inner
     stages read each other and `previous` at their own layer, step and entry.
     """
 
@@ -81,7 +84,7 @@ class Recurrence(Primitive):
     updates: tuple[Tensor, ...]
     """Each part after each step."""
     collected: tuple[Tensor, ...]
-    """The record has a row of each for every step. Rows of steps not taken are undefined."""
+    """A step's outputs, with a row in the record for each step. Rows not reached are undefined."""
     condition: Tensor | None
     """One of `previous`: a flag that ends the only sequence as soon as it is false."""
 

@@ -14,9 +14,9 @@ from foveal.ir.traverse import find, tensors_read
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """Runs `body` with `counter` at `start`, `start + 1` and so on, stopping before `stop`.
+    """A loop that runs `body` with `counter` at each index in [start, stop).
 
-    What does not change within it may be evaluated before it, unless it runs once at most.
+    Loop-invariant values may be hoisted out of it, unless it runs once at most.
     """
 
     counter: Var
@@ -27,23 +27,29 @@ class For:
 
 @dataclass(frozen=True, eq=False)
 class While:
+    """A loop that runs `body` while `condition`, a scalar bool, holds."""
+
     condition: Expr
     body: Block
 
 
 @dataclass(frozen=True, eq=False)
 class If:
+    """A branch on a scalar bool. No value is hoisted out of it, unless it is a fast path."""
+
     condition: Expr
     body: Block
     otherwise: Block = ()
     is_shortcut: bool = False
-    """The branches are two ways to one result, so what the loop around them does not change may
-    leave that loop."""
+    """Whether the branches are two ways to one result, as in loop versioning.
+
+    Values that are invariant in the loop around it may then be hoisted out of that loop.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Let:
-    """Names a value for the rest of the block. Only a mutable one may be assigned to."""
+    """A binding of a variable for the rest of the block. Only a mutable one may be assigned to."""
 
     variable: Var
     value: Expr
@@ -52,6 +58,8 @@ class Let:
 
 @dataclass(frozen=True, eq=False)
 class Assign:
+    """A new value for a variable that a mutable `Let` has bound."""
+
     variable: Var
     value: Expr
 
@@ -66,6 +74,8 @@ class Allocate:
 
 @dataclass(frozen=True, eq=False)
 class Store:
+    """A store of `value` at `offset` elements into `tensor`. A vector has an offset per lane."""
+
     tensor: Tensor
     offset: Expr
     value: Expr
@@ -79,11 +89,12 @@ class Call:
     args: tuple[Expr, ...]
     result: Var | None = None
     tensor: Tensor | None = None
-    """For an atomic, what it changes. The first argument is then an offset."""
+    """The tensor that an atomic changes. The first argument is then an offset into it."""
 
 
 Stmt: TypeAlias = For | While | If | Let | Assign | Allocate | Store | Call
 Block: TypeAlias = tuple[Stmt, ...]
+"""A list of statements, which is also the scope of the variables that they bind."""
 
 
 def statements(block: Block) -> Iterator[Stmt]:
@@ -131,16 +142,19 @@ class Kernel:
 
     @cached_property
     def scalars(self) -> tuple[Var, ...]:
+        """Its scalar arguments: the variables that no statement binds."""
         own = set(map(_variable_bound_by, statements(self.body)))
         return tuple(var for var in find(Var, *expressions(self.body)) if var not in own)
 
     @cached_property
     def written(self) -> tuple[Tensor, ...]:
+        """The tensors that it stores to, scratch included."""
         changes = (each for each in statements(self.body) if isinstance(each, Store | Call))
         return tuple(dict.fromkeys(each.tensor for each in changes if each.tensor))
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
+        """Its tensor arguments, the written ones first."""
         own = {each.tensor for each in statements(self.body) if isinstance(each, Allocate)}
         used = dict.fromkeys([*self.written, *tensors_read(*expressions(self.body))])
         return tuple(tensor for tensor in used if tensor not in own)

@@ -23,13 +23,16 @@ LONGEST_PLAIN_SUM = 64
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A row-major array whose contents arrive at run time. Subclasses know their contents."""
+    """A row-major array, which `tensor[y, x]` loads from.
+
+    A plain one is an input or scratch memory, like TVM's placeholder. Subclasses define contents.
+    """
 
     shape: tuple[Extent, ...]
     dtype: DType
     quantization: Quantization | None = None
     pitch: Expr | None = None
-    """Elements from one index along the first axis to the next, where rows may lie apart."""
+    """The elements from one row to the next, where rows may have gaps between them."""
 
     @property
     def rank(self) -> int:
@@ -51,6 +54,7 @@ class Tensor:
 
     @property
     def known_shape(self) -> tuple[int, ...]:
+        """Its extents as numbers. Symbolic dimensions are guarded to keep their values."""
         return tuple(map(known, self.shape))
 
     @property
@@ -67,6 +71,7 @@ class Tensor:
 
     @property
     def bounds(self) -> Bounds:
+        """The least and greatest value that an element can have."""
         return self.dtype.limits
 
     def __getitem__(self, position: Extent | Sequence[Extent]) -> Expr:
@@ -99,7 +104,10 @@ class ConstTensor(Tensor):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WeightPlaceholder(Tensor):
-    """Stands for any of several tables while a kernel is made. One of them is packed for it."""
+    """A stand-in for weights, so that layers which differ only in those can share a kernel.
+
+    A template sees their range and their axis order, and nothing else of their contents.
+    """
 
     span: Bounds
     order: tuple[int, ...]
@@ -111,7 +119,7 @@ class WeightPlaceholder(Tensor):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stage(Tensor):
-    """A tensor whose element at `axes` is `body`."""
+    """A tensor whose element at `axes` is `body`, like a pure Halide `Func` or `te.compute`."""
 
     axes: tuple[Axis, ...]
     body: Expr
@@ -122,12 +130,13 @@ class Stage(Tensor):
 
     @cached_without_lock
     def position(self) -> tuple[Expr, ...]:
+        """Its axes as indices, in which an axis of extent 1 is the constant 0."""
         return tuple(map(as_index, self.axes))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Joined(Stage):
-    """Its `parts` end to end along an axis, on which their extents are not all known."""
+    """A concatenation of `parts` along an axis on which their extents are not all known."""
 
     parts: tuple[Tensor, ...]
     along: int
@@ -139,11 +148,16 @@ class Planes(Stage):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Primitive(Tensor, ABC):
-    """A tensor whose elements are not independent, as in a histogram. Each kind has a template."""
+    """A non-local tensor, such as a histogram, whose elements cannot be computed one by one.
+
+    Each kind has a NumPy meaning, and a template in each back end.
+    """
 
     sources: tuple[Tensor, ...]
     takes_any_extents: ClassVar[bool] = False
     """Whether its templates need to know none of its own extents, nor of its sources'."""
+    is_folded: ClassVar[bool] = False
+    """Whether `compute` fills it at compile time, from constant sources, in place of a template."""
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -161,10 +175,11 @@ class Primitive(Tensor, ABC):
 
     @abstractmethod
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
-        """What it means, in NumPy."""
+        """Its contents from those of its sources, in NumPy. This defines what it means."""
 
 
 def const_tensor(data: Array, quantization: Quantization | None = None) -> ConstTensor:
+    """The constant tensor that holds an array."""
     return ConstTensor(data.shape, as_dtype(data.dtype), quantization, data=dense(data))
 
 
@@ -173,17 +188,22 @@ def stage(
     element: Callable[..., Expr],
     quantization: Quantization | None = None,
 ) -> Stage:
-    """The tensor whose element at each position is `element(*position)`."""
+    """The tensor whose element at each position is `element(*position)`.
+
+    transposed = stage((width, height), lambda x, y: image[y, x])
+    """
     axes = tuple(Axis(as_extent(extent)) for extent in shape)
     return stage_over(axes, element(*map(as_index, axes)), quantization)
 
 
 def stage_over(axes: Sequence[Axis], body: Expr, quantization: Quantization | None = None) -> Stage:
+    """The stage whose element is `body`, for axes that exist already."""
     shape = tuple([as_size(axis.extent) for axis in axes])
     return Stage(shape, body.dtype, quantization, axes=tuple(axes), body=body)
 
 
 def load(tensor: Tensor, indices: tuple[Expr, ...], dtype: DType | None = None) -> Expr:
+    """A simplified `Load`. An element of a constant tensor at a known position is a constant."""
     dtype = dtype or tensor.dtype
     if any(index.dtype is not INDEX for index in indices):
         raise TypeError("a tensor is read at indices; cast first")
@@ -214,7 +234,7 @@ def position_of(access: Load) -> tuple[Expr, ...]:
 
 
 def neutral(kind: str, dtype: DType) -> Const:
-    """The value that the operation `kind` leaves others unchanged by."""
+    """The identity element of the operation `kind`, such as 0 for "add"."""
     lowest, highest = dtype.limits
     return const({"add": 0, "mul": 1, "min": highest, "max": lowest}[kind], dtype)
 
@@ -222,12 +242,16 @@ def neutral(kind: str, dtype: DType) -> Const:
 def reduce(
     kind: str, extents: Sequence[Extent], term: Callable[..., Expr], initial: Expr | None = None
 ) -> Expr:
-    """Combines `term(*position)` over a box of positions, by "add", "mul", "min" or "max"."""
+    """The reduction of `term(*position)` over a box, by "add", "mul", "min" or "max".
+
+    dot = reduce("add", [n], lambda k: a[k] * b[k])
+    """
     axes = tuple(Axis(as_extent(extent), "k") for extent in extents)
     return reduce_over(kind, axes, term(*map(as_index, axes)), initial)
 
 
 def reduce_over(kind: str, axes: Sequence[Axis], term: Expr, initial: Expr | None = None) -> Expr:
+    """The reduction of `term` over axes that exist already. Those of extent 1 get no loop."""
     start = neutral(kind, term.dtype) if initial is None else initial
     if any(axis.extent == 0 for axis in axes):
         return start

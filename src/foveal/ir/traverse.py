@@ -79,11 +79,12 @@ def walk(*roots: Expr) -> list[Expr]:
 
 
 def outside_reductions(*roots: Expr) -> Iterator[Expr]:
-    """Like `walk`, but does not enter a reduction or any other fold."""
+    """The nodes of a `walk`, less those inside a reduction or a while loop."""
     return postorder(roots, lambda node: () if isinstance(node, LoopExpr) else node.args)
 
 
 def find(kind: type[Kind], *roots: Expr) -> list[Kind]:
+    """The nodes of one class, in the order of a `walk`."""
     return [node for node in walk(*roots) if isinstance(node, kind)]
 
 
@@ -92,6 +93,7 @@ def is_op(node: Expr, name: str) -> bool:
 
 
 def is_border(node: Expr) -> TypeGuard[Op]:
+    """Whether a node is one of the border rules, such as "replicate"."""
     return isinstance(node, Op) and OPERATIONS[node.name].is_border
 
 
@@ -101,6 +103,7 @@ def loop_variables(*roots: Expr) -> set[Var]:
 
 
 def tensors_read(*roots: Expr) -> list[Tensor]:
+    """The tensors that the expressions load from directly, each once."""
     return list({node.tensor: None for node in walk(*roots) if isinstance(node, Load)})
 
 
@@ -110,6 +113,7 @@ def upstream(*tensors: Tensor) -> Iterator[Tensor]:
 
 
 def sources_of(tensor: Tensor) -> Sequence[Tensor]:
+    """The tensors that a tensor is directly computed from."""
     if isinstance(tensor, Joined):
         return tensor.parts
     if isinstance(tensor, Stage):
@@ -118,10 +122,12 @@ def sources_of(tensor: Tensor) -> Sequence[Tensor]:
 
 
 def is_computed(tensor: Tensor) -> bool:
+    """Whether a tensor is a stage or a primitive, and so no input or constant tensor."""
     return isinstance(tensor, (Stage, Primitive))
 
 
 def reduces(tensor: Tensor) -> bool:
+    """Whether a tensor is a stage whose own body has a reduction or a while loop."""
     return isinstance(tensor, Stage) and bool(find(LoopExpr, tensor.body))
 
 
@@ -183,7 +189,7 @@ def replace(root: Expr, replacements: Mapping[Kind, Expr]) -> Expr:
 
 
 def replace_all(roots: Sequence[Expr], replacements: Mapping[Kind, Expr]) -> list[Expr]:
-    """What several expressions share is rebuilt once."""
+    """Replaces subexpressions in several roots. What those share is rebuilt once."""
     done: dict[Expr, Expr] = dict(replacements.items())
     for node in postorder(roots, lambda node: () if node in done else node.args):
         if node not in done:
@@ -200,7 +206,7 @@ def substitute(root: Expr, values: Mapping[Variable, Extent]) -> Expr:
 
 
 def substitute_all(roots: Sequence[Expr], values: Mapping[Variable, Extent]) -> list[Expr]:
-    """What several expressions share is rebuilt once."""
+    """Replaces variables in several roots. What those share is rebuilt once."""
     done: dict[Expr, Expr] = {
         variable: value if isinstance(value, Expr) else Const(value, INDEX)
         for variable, value in values.items()
@@ -242,7 +248,7 @@ def inline(
 
 
 def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
-    """A run-time extent, once its variables have values."""
+    """The value of a run-time extent, given those of its variables."""
     if not isinstance(extent, Expr):
         return extent
     match extent:
@@ -266,16 +272,19 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
 
 
 def hint_of(variable: Var) -> int | None:
-    """The typical value of a dimension, if it has one."""
+    """The size hint of a variable, if it is a dimension that has one."""
     return variable.usual if isinstance(variable, Dimension) else None
 
 
 def likely(extent: Extent) -> int:
-    """A typical value, for choices that only affect speed. Without one, the largest."""
+    """An extent's value at its dimensions' size hints, for choices that affect only speed.
+
+    A variable without a hint takes its largest value.
+    """
     extent = index.as_extent(extent.formula) if isinstance(extent, SymbolicInteger) else extent
     free = extent.free if isinstance(extent, Expr) else ()
     hints = {v: hint for v in free if (hint := hint_of(v)) is not None}
     if isinstance(extent, Expr) and not hints:
         return int(extent.bounds[1])
-    usual = {v: hints.get(v, int(v.bounds[1])) for v in free}
-    return max(resolve(extent, usual), 1) if usual else resolve(extent, usual)
+    values = {v: hints.get(v, int(v.bounds[1])) for v in free}
+    return max(resolve(extent, values), 1) if values else resolve(extent, values)

@@ -58,7 +58,7 @@ def verify(kernel: Kernel) -> None:
 
 
 class _Verifier:
-    """Walks a kernel's statements in order, and knows what is in scope at each."""
+    """A walk over a kernel's statements in order, which knows what is in scope at each."""
 
     def __init__(self, kernel: Kernel) -> None:
         allocations = (each for each in statements(kernel.body) if isinstance(each, Allocate))
@@ -129,7 +129,7 @@ class _Verifier:
             self._bind(call.result)
 
     def _bind(self, variable: Var) -> None:
-        """The emitter would go on using the values that it had computed from the outer one."""
+        """Brings a variable into scope. It may shadow nothing, as the emitter reuses values."""
         if variable in self._in_scope:
             raise InvalidKernelError(f"{variable.name!r} is bound again while it is in scope")
         self._in_scope.add(variable)

@@ -1,4 +1,7 @@
-"""What the code generators share: each value is computed once, in the outermost loop it can be."""
+"""The base of the code generators: common subexpressions, and loop-invariant code motion.
+
+Each value is computed once, in the outermost loop that it can be.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +21,17 @@ from foveal.ir.stmt import Allocate, Assign, Block, Call, For, If, Kernel, Let, 
 from foveal.ir.tensor import Tensor
 
 IN_MEMORY = {BOOL: UINT8, FLOAT16: UINT16}
+"""The types that memory holds in another form than registers do."""
 
 _NOTHING: frozenset[Var | Tensor] = frozenset()
 
 
 @dataclass(slots=True)
 class _Computed:
+    """A value that has been emitted."""
+
     text: str
+    """Its name or literal in the generated code."""
     depth: int
     """The scope that holds its instructions."""
     watches: frozenset[Var | Tensor]
@@ -32,17 +39,23 @@ class _Computed:
 
 
 @dataclass
-class _Scope:
+class _OpenBlock:
+    """An open block of generated code. Its depth is its place in the stack of those."""
+
     floor: int
-    """The outermost scope that work may move to: none leaves the branch that guards it."""
-    shortcut: int = 0
-    """The innermost branch that only the invariants of the loop around it may leave, if any."""
+    """The outermost depth that work may be hoisted to: none leaves the branch that guards it."""
+    fast_path: int = 0
+    """The depth of the innermost fast path, or 0. Only its loop's invariants may leave it."""
     lines: list[str] = field(default_factory=list)
     computed: list[Expr] = field(default_factory=list)
 
 
 class Emitter(ABC):
-    """Walks a kernel. A subclass says how each node and statement is spelled in its language."""
+    """A code generator, less its language: a subclass renders each node and statement.
+
+    This class decides where each value is computed. It reuses a value until a store or an
+    assignment makes it stale.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         if os.environ.get("FOVEAL_VERIFY_IR") == "1":
@@ -52,7 +65,7 @@ class Emitter(ABC):
         self.kernel = kernel
         self.tensor_names = {tensor: f"t{number}" for number, tensor in enumerate(kernel.tensors)}
         self._numbers = itertools.count()
-        self._scopes = [_Scope(floor=0)]
+        self._scopes = [_OpenBlock(floor=0)]
         self._destination = self._scopes[0]
         self._computed: dict[Expr, _Computed] = {}
         self._watchers: dict[Var | Tensor, list[Expr]] = {}
@@ -60,29 +73,32 @@ class Emitter(ABC):
         self.mutables: dict[Var, str] = {}
 
     def fresh(self, stem: str = "v") -> str:
+        """A name that the generated code has not used."""
         return f"{stem}{next(self._numbers)}"
 
     def line(self, *lines: str) -> None:
+        """Appends lines to the block that is being written, which for a hoisted value is outer."""
         self._destination.lines.extend(lines)
 
     def body_lines(self) -> list[str]:
+        """Emits the whole kernel, and returns its lines."""
         self._block(self.kernel.body)
         return self._scopes[0].lines
 
     def bind(self, variable: Var, text: str) -> None:
-        """Gives an immutable variable its spelling, for the rest of the current scope."""
+        """Gives an immutable variable its text, for the rest of the current scope."""
         self._remember(variable, _Computed(text, len(self._scopes) - 1, frozenset()))
 
     def nested(self, body: Block, owner: For | While | If, counter: str = "") -> list[str]:
-        """The lines of an inner block. What does not change in it lands in the current one."""
+        """The lines of an inner block. What is hoisted out of it lands in an enclosing one."""
         self.forget_all_that_can_change()
         outer, depth = self._scopes[-1], len(self._scopes)
         if isinstance(owner, For) and not _is_a_branch(owner):
-            self._scopes.append(_Scope(outer.floor, outer.shortcut))
+            self._scopes.append(_OpenBlock(outer.floor, outer.fast_path))
         elif isinstance(owner, If) and owner.is_shortcut:
-            self._scopes.append(_Scope(outer.shortcut or outer.floor, depth))
+            self._scopes.append(_OpenBlock(outer.fast_path or outer.floor, depth))
         else:
-            self._scopes.append(_Scope(depth))
+            self._scopes.append(_OpenBlock(depth))
         self._destination = self._scopes[-1]
         if isinstance(owner, For):
             self.bind(owner.counter, counter)
@@ -123,6 +139,7 @@ class Emitter(ABC):
             self._computed.pop(node, None)
 
     def forget_all_that_can_change(self) -> None:
+        """Drops each value that depends on a mutable variable or a written tensor."""
         for changed in list(self._watchers):
             self._forget(changed)
 
@@ -133,7 +150,7 @@ class Emitter(ABC):
             self._watchers.setdefault(watched, []).append(node)
 
     def value(self, root: Expr) -> str:
-        """The spelling of `root`, after emitting whatever it still needs."""
+        """The text that stands for `root`, after emitting whatever it still needs."""
         known = self._computed
         if found := known.get(root):
             return found.text
@@ -162,7 +179,7 @@ class Emitter(ABC):
                     self._remember(node, known[simpler])
 
     def operands(self, node: Expr) -> Sequence[Expr]:
-        """What must be spelled before the node."""
+        """The values that must be emitted before the node."""
         if type(node) is Op and (lanes := node.lanes) > 1:
             return [arg if arg.lanes == lanes else splat(arg, lanes) for arg in node.args]
         if isinstance(node, Load) and (first := self.first_offset(node)) is not None:
@@ -170,7 +187,7 @@ class Emitter(ABC):
         return node.args
 
     def _compute(self, node: Expr, needed: Sequence[Expr]) -> _Computed:
-        """Spells the node in the outermost scope that its operands and its loads allow."""
+        """Renders the node in the outermost scope that its operands and its loads allow."""
         scope, operands = self._scopes[-1], []
         depth, watches = scope.floor, _NOTHING
         for operand in map(self._computed.__getitem__, needed):
@@ -179,15 +196,15 @@ class Emitter(ABC):
                 depth = operand.depth
             if operand.watches:
                 watches = watches | operand.watches if watches else operand.watches
-        depth += depth + 1 == scope.shortcut
+        depth += depth + 1 == scope.fast_path
         if isinstance(node, Var):
             watches = frozenset({node})
         elif isinstance(node, Load):
             if node.tensor in self.kernel.written:
                 watches |= {node.tensor}
-            if depth < scope.shortcut and node.lanes > 1 and not _is_always_inside(node):
-                # The shortcut's test may be all that keeps it inside its tensor.
-                depth = scope.shortcut
+            if depth < scope.fast_path and node.lanes > 1 and not _is_always_inside(node):
+                # The fast path's test may be all that keeps it inside its tensor.
+                depth = scope.fast_path
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]
@@ -205,7 +222,7 @@ class Emitter(ABC):
         return self.lowered(node)
 
     def _as_additions(self, node: Linear) -> Expr:
-        """Slowest-changing terms first, so that partial sums can leave the inner loops."""
+        """An affine index as plain additions, ordered so that partial sums are loop-invariant."""
         terms = sorted(
             zip(node.args, node.weights, strict=True),
             key=lambda item: (item[0].lanes, self._computed[item[0]].depth),
@@ -218,24 +235,30 @@ class Emitter(ABC):
 
     @abstractmethod
     def lowered(self, node: Expr) -> Expr | None:
-        """`node` in simpler terms, if the language has no spelling for it."""
+        """`node` in simpler terms if the language cannot render it, and otherwise `None`."""
 
     @abstractmethod
     def spell(self, node: Expr, operands: list[str]) -> str:
-        """Emits one node, whose operands all have its lanes. A variable here is a mutable one."""
+        """Emits one node and returns its text. Operands have its lanes; a variable is mutable."""
 
     @abstractmethod
     def freeze(self, value: Expr) -> str:
-        """A spelling of `value` that later assignments do not change."""
+        """Text for `value` that later assignments do not change."""
 
     @abstractmethod
-    def declare(self, statement: Let) -> str: ...
+    def declare(self, statement: Let) -> str:
+        """Emits a mutable variable with its first value, and returns its name."""
+
     @abstractmethod
     def assign(self, statement: Assign) -> None: ...
     @abstractmethod
-    def allocate(self, statement: Allocate) -> str: ...
+    def allocate(self, statement: Allocate) -> str:
+        """Emits a scratch array, and returns its name."""
+
     @abstractmethod
-    def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None: ...
+    def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
+        """Emits a store. The value already has the offset's lanes, and its type in memory."""
+
     @abstractmethod
     def call(self, statement: Call) -> None: ...
     @abstractmethod
@@ -247,7 +270,10 @@ class Emitter(ABC):
 
 
 def _is_a_branch(loop: For) -> bool:
-    """Whether it runs once or never. Its counter is then a constant, and holds no load inside."""
+    """Whether a loop runs once or never, so that nothing may be hoisted out of it.
+
+    Its counter is then a constant, and no longer keeps a load inside the loop.
+    """
     fewest, most = (loop.stop - loop.start).bounds
     return fewest < 1 and most <= 1
 
@@ -267,6 +293,6 @@ def _as_stored(statement: Store) -> Expr:
 
 
 def address_of(offset: Expr) -> Expr:
-    """One lane for an access to consecutive elements; every lane for a gather or a scatter."""
+    """The offset that an access needs: the first lane's, or all for a gather or a scatter."""
     first = consecutive_from(offset)
     return offset if first is None else first

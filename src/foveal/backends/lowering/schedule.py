@@ -1,4 +1,4 @@
-"""A body as a sequence of kernels."""
+"""Schedules: a fusion group's body as a sequence of kernels, made by a back end's templates."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from foveal.backends.lowering.partition.loop_nests import Pipeline
-from foveal.backends.lowering.partition.pipelines import Keeping, partition
+from foveal.backends.lowering.partition.pipelines import LocalStagePolicy, partition_chain
 from foveal.backends.lowering.partition.slices import slices_of
 from foveal.backends.lowering.partition.stages import is_constant
 from foveal.backends.protocol import Outline, WinogradWork
@@ -32,7 +32,7 @@ class Launch(Protocol):
     def winograd(self) -> WinogradWork | None: ...
     @property
     def arguments(self) -> Sequence[Tensor]:
-        """The kernel's tensors, but that a bundle may stand for several."""
+        """The tensors that it is given: the kernel's, but a bundle may stand for several."""
 
 
 OwnLaunch = TypeVar("OwnLaunch", bound=Launch, covariant=True)
@@ -44,28 +44,34 @@ ALWAYS: Expr = const(True, BOOL)
 
 @dataclass(frozen=True)
 class Version(Generic[OwnLaunch]):
-    """One way to fill a stage, and the run-time extents for which it is taken."""
+    """One kernel that fills a stage, and the condition on run-time extents for taking it.
+
+    This is multiversioning, like Halide's `specialize`: a GEMM may have one for very few rows.
+    """
 
     launch: OwnLaunch
     condition: Expr = ALWAYS
 
 
-class Templates(Keeping, Protocol[OwnLaunch]):
-    """A back end's loop nests."""
+class Templates(LocalStagePolicy, Protocol[OwnLaunch]):
+    """A back end's templates: the loop nest that it builds for each kind of work."""
 
     def stage(self, stage: Stage) -> Sequence[Version[OwnLaunch]]:
-        """Fills a stage of a network, by exactly one of these in each call.
+        """The kernels for a stage of a network, of which each call runs exactly one.
 
-        Any stage that a kernel still reads gets one before it.
+        Any stage that such a kernel still reads is lowered too, and runs before it.
         """
 
-    def pipeline(self, pipeline: Pipeline) -> OwnLaunch: ...
+    def pipeline(self, pipeline: Pipeline) -> OwnLaunch:
+        """The kernel for the stages of an image chain that share one."""
 
-    def collective(self, collective: Primitive) -> Sequence[OwnLaunch]:
-        """Its sources are stored. Any other tensor that the kernels name is scratch memory."""
+    def collective(self, primitive: Primitive) -> Sequence[OwnLaunch]:
+        """The kernels for a primitive, whose sources are stored. All else they name is scratch."""
 
 
 def dtypes_used(body: Body) -> set[DType]:
+    """The element types of a body's tensors and expressions."""
+
     def survey() -> set[DType]:
         bodies = [tensor.body for tensor in body.tensors if isinstance(tensor, Stage)]
         return {tensor.dtype for tensor in body.tensors} | {node.dtype for node in walk(*bodies)}
@@ -74,7 +80,7 @@ def dtypes_used(body: Body) -> set[DType]:
 
 
 def without_template(body: Body, known: Container[type]) -> str | None:
-    """A reason to refuse, if the body holds a kind of collective that is not `known`."""
+    """A reason to refuse, if the body holds a kind of primitive that is not `known`."""
     kinds = body.remembered(
         Primitive, lambda: [type(each) for each in body.tensors if isinstance(each, Primitive)]
     )
@@ -86,7 +92,7 @@ class Scheduled(NamedTuple, Generic[Launched]):
 
     launch: Launched
     result_shape: tuple[Extent, ...]
-    """That of what it stores. A call in which that is empty skips it."""
+    """The shape of what it stores. A call in which that is empty skips it."""
     condition: Expr = ALWAYS
     """A call in which this is false skips it too."""
     operators: tuple[str, ...] = ()
@@ -95,7 +101,7 @@ class Scheduled(NamedTuple, Generic[Launched]):
 
 
 class KernelSchedule(Generic[OwnLaunch]):
-    """Lowers only when asked for its kernels, which keeps a support query cheap."""
+    """A body's kernels. They are lowered only when asked for, which keeps a support query cheap."""
 
     def __init__(self, body: Body, templates: Templates[OwnLaunch]) -> None:
         self.body, self._templates = body, templates
@@ -137,7 +143,7 @@ class KernelSchedule(Generic[OwnLaunch]):
                 yield Scheduled(version.launch, result.shape, runs, self.body.operators, [result])
 
     def _lower_chain(self) -> Iterator[Scheduled[OwnLaunch]]:
-        units = partition(self.body.outputs, self._templates)
+        units = partition_chain(self.body.outputs, self._templates)
         stored = {tensor for unit in units for tensor in unit.results}
         for unit in units:
             if isinstance(unit.work, Pipeline):

@@ -17,26 +17,30 @@ from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Tensor
 
 CHAINS = 12
-"""Enough independent sums to hide an instruction's latency, and few enough for 16 registers."""
+"""The independent sums: enough to hide an instruction's latency, and few for 16 registers."""
 
 ATTEMPTS = 12
 
 _SAME_LEVEL = 0.75
-"""Arrays lie in the same level of memory while they keep this much of its bandwidth."""
+"""The share of a level's bandwidth that larger arrays must keep to count as lying in it."""
 
 
 @dataclass(frozen=True)
 class MultiplyAdd:
+    """One kind of multiply-add instruction, whose peak is to be measured."""
+
     dtype: DType
     products: int
-    """How many one lane adds up."""
+    """How many products one lane adds up."""
     apply: Callable[[Expr, Expr, Expr], Expr]
 
     def operations(self, lanes: int, rounds: int) -> int:
+        """The operations that `sums_in_registers` does with it."""
         return 2 * self.products * lanes * CHAINS * rounds
 
 
 def arithmetic_of(dot: DotProduct) -> Arithmetic:
+    """The kind of peak that applies to a dot-product instruction."""
     return "int8 dot" if dot.left.size == 1 else "int16 dot"
 
 
@@ -66,7 +70,10 @@ def memory_levels(bandwidths: Mapping[int, float]) -> list[MemoryLevel]:
 
 
 def sums_in_registers(builder: Builder, step: MultiplyAdd, lanes: int, rounds: Extent) -> Expr:
-    """Each sum is also a factor of its next term, so that no compiler can shorten the loop."""
+    """Emits a loop of multiply-adds that touches no memory, and returns a value that needs them.
+
+    Each sum is also a factor of its next term, so that no compiler can shorten the loop.
+    """
     start, lane = Tensor(((CHAINS + 1) * lanes,), step.dtype), lane_numbers(lanes)
     factor = builder.let(start[CHAINS * lanes + lane])
     sums = [builder.variable(start[chain * lanes + lane]) for chain in range(CHAINS)]

@@ -30,7 +30,7 @@ class Roof:
     kind: Literal["arithmetic", "memory"]
     name: str
     amount: int
-    """Operations or bytes."""
+    """The operations or bytes that the kernel asks for."""
     peak: float
     """How many of those the device manages in a second."""
 
@@ -41,6 +41,8 @@ class Roof:
 
 
 class CountedKernel(NamedTuple):
+    """A kernel of a segment, with the work that it does."""
+
     group: Group
     outline: Outline
     work: Work
@@ -75,13 +77,17 @@ def roofs_of(kernels: Sequence[CountedKernel], peaks: Peaks) -> Iterator[tuple[R
 
 
 def level_name(level: MemoryLevel) -> str:
+    """A level of memory as a profile names it."""
     if not (size := level.holds_under):
         return "main memory"
     return f"cache under {size >> 20} MiB" if size >> 20 else f"cache under {size >> 10} KiB"
 
 
 def _all_weight_bytes(kernels: Sequence[CountedKernel]) -> int:
-    """The lesser of two estimates: layers may share a constant, or read only part of one."""
+    """The bytes of a segment's weights.
+
+    It is the lesser of two estimates: layers may share a constant, or read only part of one.
+    """
     nodes = {node for kernel in kernels for node in kernel.group.nodes}
     constants = {value for node in nodes for value in node.inputs if value.is_constant}
     read = sum(kernel.work.weight_bytes for kernel in kernels)

@@ -16,6 +16,7 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 200
 
 
 def duration_of(call: Callable[[], object]) -> float:
+    """The seconds that one call takes."""
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
@@ -32,11 +33,12 @@ def medians(measure: Callable[[], Sequence[float]], seconds: float = 0.25) -> li
 
 
 def example_type(symbolic: TensorType) -> TensorType:
+    """A tensor's type in the call that was traced."""
     return symbolic._replace(shape=tuple(map(example_of, symbolic.shape)))
 
 
 def made_up(wanted: TensorType, seed: int = 0) -> Array:
-    """Noise: zeros run faster than real data, and hide wrong indexing."""
+    """An array of seeded noise, since zeros run faster than real data and hide wrong indexing."""
     wanted = example_type(wanted)
     random, dtype = np.random.default_rng(seed), wanted.dtype
     if dtype.is_float:

@@ -22,18 +22,21 @@ from foveal.ir.traverse import is_computed, postorder, sources_of
 
 @dataclass(frozen=True)
 class Work:
-    """A multiply-add is two operations. What a template repeats or saves is not counted."""
+    """The operations and the memory traffic of one kernel, by its stages' definitions.
+
+    A multiply-add is two operations. What a template repeats or saves is not counted.
+    """
 
     float_operations: int = 0
     integer_operations: int = 0
     bytes: int = 0
-    """Of each input, weight and result, once."""
+    """The bytes of each input, weight and result, counted once."""
     reads: tuple[Tensor, ...] = ()
     float_product_operations: int = 0
-    """Those of `float_operations` that are in sums of products."""
+    """The part of `float_operations` that is in sums of products."""
     integer_product_operations: int = 0
     weight_bytes: int = 0
-    """Those of `bytes` that are constants."""
+    """The part of `bytes` that is constants."""
 
     def __add__(self, other: Work) -> Work:
         return Work(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -132,7 +135,7 @@ class _Survey:
         self.loads = {each: boxes for each, boxes in self.loads.items() if not is_inside(each)}
 
     def _add(self, root: Expr, boxes: Mapping[_Box, int], *, counts_arithmetic: bool) -> None:
-        """In a sum of products only the multiply-adds count, and not zero points or padding."""
+        """Counts an expression. Of a sum of products, zero points and padding are left out."""
         for node in postorder([root], lambda n: [n.initial] if isinstance(n, Reduce) else n.args):
             operations = self.floats if node.dtype.is_float else self.integers
             if isinstance(node, Load):

@@ -19,7 +19,7 @@ _ON_SIZES: dict[str, Callable[[int, int], int]] = {
 
 
 def composed(function: ShapeFunction, sizes: Sequence[int]) -> list[int]:
-    """Its results for these numbers and `Dim`s. Each comparison in it becomes a guard on them."""
+    """The function's results for numbers and `Dim`s. Each comparison in it becomes a guard."""
     constants, positions, instructions, results = function.plain
     registers = [*constants, *(sizes[position] for position in positions)]
     for name, left, right in instructions:

@@ -150,7 +150,7 @@ def simplified(size: int) -> int:
 
 
 def key_of(size: int) -> Hashable:
-    """A key that only equal sizes share. Unlike hashing a `Dim`, this fixes nothing."""
+    """A key that only equal sizes share. Unlike hashing a `Dim`, this records no guard."""
     size = simplified(size)
     return size.formula if type(size) is Dim else size
 
@@ -161,6 +161,7 @@ def certainly_equal(left: Any, right: Any) -> bool:
 
 
 def certainly_same_shape(left: Sequence[Any], right: Sequence[Any]) -> bool:
+    """Whether two shapes are known to be equal in every call. This records no guard."""
     return len(left) == len(right) and all(map(certainly_equal, left, right))
 
 

@@ -19,7 +19,7 @@ class Facts:
 
     def __init__(self) -> None:
         self.ranges: dict[Expr, Range] = {}
-        """For each unknown, oldest first."""
+        """The range of each unknown, oldest first."""
         self._solutions: dict[Var, Expr] = {}
         """For each unknown that has been eliminated, its value in terms of the remaining ones."""
         self._normalised: dict[Expr, Expr] = {}
@@ -40,6 +40,7 @@ class Facts:
         return self._normalised[formula]
 
     def range_of(self, formula: Expr) -> Range:
+        """A range that holds the formula's value, by interval arithmetic."""
         terms, low = split(formula)
         high = low
         for term, weight in terms.items():
@@ -54,10 +55,12 @@ class Facts:
         return origin.range_for(*(self.range_of(self.normalised(each)) for each in origin[1:]))
 
     def assume_nonnegative(self, formula: Expr) -> None:
+        """Narrows the ranges by the fact that `formula >= 0`."""
         if self._narrow_operands(formula, frozenset()):
             self._propagate()
 
     def assume_zero(self, formula: Expr) -> None:
+        """Narrows the ranges by the fact that `formula == 0`, and tries to eliminate an unknown."""
         formula = _without_common_factor(formula)
         for signed in (formula, -formula):
             self.assume_nonnegative(self.normalised(signed))
@@ -72,7 +75,7 @@ class Facts:
         self._propagate()
 
     def _narrow(self, unknown: Expr, least: float, most: float) -> bool:
-        """Returns whether the range shrank. Impossible limits leave the nearest value."""
+        """Limits an unknown, and says if its range shrank. Impossible limits leave one value."""
         low, high = old = self.ranges[unknown]
         low = int(min(max(low, least), high))
         self.ranges[unknown] = new = low, int(max(min(high, most), low))

@@ -31,7 +31,10 @@ def float_operation(name: str, left: int, right: int = 0) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Float32:
-    """Signs are guarded. Where a result would not be finite, it raises `NotSymbolicError`."""
+    """A float32 whose bit pattern may be a `Dim`, so that it rounds exactly as a model's does.
+
+    Its sign is guarded. An operation whose result would not be finite raises `NotSymbolicError`.
+    """
 
     bits: int
     """The bit pattern of its magnitude, times its sign. These are ordered as the floats are."""
@@ -48,7 +51,7 @@ class Float32:
         return _signed(sign, float_operation("to_float", magnitude))
 
     def __float__(self) -> float:
-        """This fixes it."""
+        """Its value in the call that is traced, to which this guards it."""
         sign, magnitude = _split(int(self.bits))
         return sign * value_of(magnitude)
 
@@ -77,6 +80,7 @@ class Float32:
         return _signed(sign * other_sign, float_operation("float_div", left, right))
 
     def truncated(self) -> int:
+        """The nearest integer towards zero."""
         sign, magnitude = _split(self.bits)
         if magnitude > bits_of(LARGEST_INTEGER):
             raise NotSymbolicError
@@ -97,11 +101,11 @@ class Float32:
 
 
 _WITHOUT_FRACTIONS = Float32(bits_of(2**23))
-"""From here on, every float32 is an integer."""
+"""The float32 from which on every one is an integer."""
 
 
 def _split(number: int) -> tuple[int, int]:
-    """Its sign and its magnitude."""
+    """The sign and the magnitude of a number."""
     is_negative = not certainly_at_most(0, number) and (certainly_at_most(number, 0) or number < 0)
     return (-1, -number) if is_negative else (1, number)
 

@@ -17,11 +17,11 @@ from foveal.ir.traverse import postorder
 _CONSTANT, _DIMENSION, _RESULT = range(3)
 
 _Register: TypeAlias = tuple[int, int]
-"""One of those three kinds, and its number among its kind."""
+"""A register's kind, which is one of those three, and its number within that kind."""
 
 
 class _Writer:
-    """Gives each distinct constant, dimension and instruction a register."""
+    """A shape function under construction. Equal constants and instructions share a register."""
 
     def __init__(self) -> None:
         self._kinds: list[dict[Any, int]] = [{}, {}, {}]

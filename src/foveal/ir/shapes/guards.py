@@ -31,7 +31,7 @@ class Guard(NamedTuple):
 
 
 def without_implied(guards: Collection[Guard]) -> list[Guard]:
-    """The guards, less upper limits that others imply. Each tensor adds some, on its size."""
+    """The guards, less the upper limits that others imply. Each tensor's size adds such limits."""
     limits = {guard: shares for guard in guards if (shares := _shares_of_limit(guard))}
     kept: dict[Guard, Mapping[Expr, Fraction]] = {}
     for guard, shares in sorted(limits.items(), key=lambda item: -sum(item[1].values())):

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from foveal.core.dtypes import BOOL, FLOAT32, INDEX, DType
+from foveal.core.dtypes import BOOL, FLOAT32, INDEX, LARGEST_EXACT_FLOAT32, DType
 from foveal.ir.arithmetic import const
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Cast, Const, Expr, Linear, Op
@@ -25,11 +25,8 @@ from foveal.ir.shapes.unknown import Unknown, unknowns_of
 from foveal.ir.tensor import stage
 from foveal.ir.traverse import rebuild, substitute
 
-_EXACT_IN_FLOAT32 = 2**24
-"""Every integer up to this is a float32."""
-
 _LARGEST_SIMPLE_DENOMINATOR = 2**8
-"""A float with a larger one, such as 0.7, is taken to round in all but the smallest products."""
+"""The limit of exact fractions. A float beyond it, such as 0.7, is taken to round."""
 
 
 class _Ratio(NamedTuple):
@@ -154,7 +151,7 @@ def _ratio_of(number: float) -> _Ratio:
 def _exact(ratio: _Ratio) -> _Ratio:
     """The same fraction, guarded to be a float32, so that no step has rounded it."""
     is_dyadic = ratio.denominator.bit_count() == 1
-    if not (is_dyadic and -_EXACT_IN_FLOAT32 <= ratio.numerator <= _EXACT_IN_FLOAT32):
+    if not (is_dyadic and -LARGEST_EXACT_FLOAT32 <= ratio.numerator <= LARGEST_EXACT_FLOAT32):
         raise NotSymbolicError
     return ratio
 

@@ -21,16 +21,17 @@ from foveal.ir.traverse import resolve
 
 
 class ShapeSpace:
-    """Answers questions about sizes from their example values, and records each as a guard.
+    """The symbols and guards of one trace, like `torch.compile`'s `ShapeEnv`.
 
+    It answers questions about sizes from their example values, and records each answer as a guard.
     A guard narrows an unknown's range, or eliminates it, so that later questions may need none.
     """
 
     def __init__(self) -> None:
         self.dimensions: list[int] = []
-        """Those of the call that is traced."""
+        """The dimensions of the call that is traced."""
         self.guards: dict[Guard, None] = {}
-        """In the order in which they were recorded."""
+        """The guards, in the order in which they were recorded."""
         self.memo: dict[Hashable, Any] = {}
         """A cache for results that rely on the guards. A checkpoint restores it with them."""
         self._symbols: list[Symbol | None] = []
@@ -56,7 +57,7 @@ class ShapeSpace:
 
     @property
     def symbols(self) -> Symbols:
-        """One for each dimension, as they were given."""
+        """The symbol of each dimension, as it was given."""
         return self._symbols
 
     @property
@@ -182,7 +183,8 @@ class ShapeSpace:
     def ranges_given(self, positive: Iterable[Expr]) -> Mapping[Expr, Range]:
         """A range for each unknown in those calls in which these formulas are positive.
 
-        None is a single value. That would be folded into the formulas, and hide when they are 0.
+        No range is a single value. That would be folded into the formulas, and hide when they are
+        0.
         """
         ranges = self._facts_given(positive).ranges
         return {unknown: (low, max(high, low + 1)) for unknown, (low, high) in ranges.items()}

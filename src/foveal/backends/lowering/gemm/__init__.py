@@ -1,1 +1,5 @@
-"""Recognises sums of products, and restates them as tiled matrix products."""
+"""GEMM: recognising sums of products, and restating them as tiled matrix products.
+
+Start at `contraction`. `products` has the exact rewrites of integer sums, and `winograd` the
+transforms for 3x3 convolutions.
+"""

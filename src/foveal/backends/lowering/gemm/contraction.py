@@ -1,7 +1,8 @@
-"""The contraction template: matrix products, and convolutions seen as matrix products.
+"""Contractions: matrix products, and convolutions seen as such (implicit GEMM).
 
 A stage is a contraction if it sums `left * right`, where `left` does not change along the stage's
-last axis. Those are the columns; the axes that only `left` depends on are the rows.
+last axis. Those are the columns; the axes that only `left` depends on are the rows. `match` finds
+one, its `with_` methods prepare the operands, and `tiled` makes the micro-kernel.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ FEWEST_ROWS_TO_PACK_AT_RUN_TIME = 4
 
 @dataclass(frozen=True)
 class Tile:
-    """The results that are held in registers at once: `rows` x `vectors` x `lanes`."""
+    """The shape of a GEMM's register tile: `rows` x `vectors` accumulators of `lanes` columns."""
 
     rows: int
     vectors: int
@@ -47,20 +48,27 @@ class Tile:
 
 @dataclass(frozen=True)
 class Tiled:
-    """One register tile, which is chosen by the batch axes, a row block and a column block."""
+    """A GEMM micro-kernel: the unrolled sums of one register tile, and their epilogue.
+
+    A template loops over `batch`, `row_block` and `column_block`, which choose the tile.
+    """
 
     batch: Sequence[Axis]
     row_block: Axis
     column_block: Axis
     sides: tuple[Axis, Axis]
-    """The tile's rows and its vectors. The second stays in registers as the first streams past."""
+    """The axes of the tile's rows and vectors, the longer first.
+
+    The second's operands stay in registers as the first's stream past.
+    """
     sums: Sequence[Expr]
     """The reduction of each accumulator, in row-major order along `sides`."""
     total: Var
+    """The variable that stands for an accumulator in the epilogue."""
     epilogue: Write
-    """What is stored at a position along `sides`, whose accumulator is `total`."""
+    """The elementwise work and the store for one position along `sides`, in terms of `total`."""
     narrow_epilogue: Write | None
-    """Takes its place when a run-time number of columns does not fill a vector."""
+    """The epilogue for when a run-time number of columns does not fill a vector."""
 
     def stores(self, epilogue: Write, totals: Sequence[Expr]) -> list[Write]:
         """A copy of `epilogue` for each accumulator."""
@@ -74,8 +82,14 @@ class Tiled:
 
 @dataclass(frozen=True)
 class Contraction:
+    """A stage in the form of a batched GEMM. In BLAS's terms, rows are M, columns N and depth K.
+
+    total = initial + sum(left[batch, rows, depth] * right[batch, depth, column] over depth)
+    write(total)
+    """
+
     write: Write
-    """What is stored, in terms of `total`: the fused tail."""
+    """The epilogue: what is stored, in terms of `total`."""
     total: Var
     batch: Sequence[Axis]
     rows: Sequence[Axis]
@@ -85,11 +99,11 @@ class Contraction:
     right: Expr
     initial: Expr
     dot: DotProduct | None = None
-    """If set, `left` and `right` are words of several elements, for it to multiply."""
+    """The dot-product instruction, if `left` and `right` are words of several elements for it."""
 
     @property
     def row_count(self) -> int:
-        """Like the other counts, a typical one if it is known only at run time."""
+        """The number of rows. Like the other counts, it is hinted if it is symbolic."""
         return _size(self.rows)
 
     @property
@@ -106,13 +120,15 @@ class Contraction:
         return _size(self.depth)
 
     def with_left_inlined(self) -> Contraction:
+        """The contraction with `left`, and any padding, computed where it is read."""
         return self._with_left(inline_cheap(self.left))
 
     def with_left_stored(self) -> Contraction:
+        """The contraction with `left` read from memory. A stage there gets its own kernel."""
         return self._with_left(self.left)
 
     def with_plain_left(self) -> Contraction:
-        """Leaves `left` a stage, to be stored first, unless inlining it gives a plain load."""
+        """The contraction with `left` inlined if that gives a plain load, and otherwise stored."""
         inlined = flatten(inline_cheap(self.left))
         source = split_constant(inlined)[0] if inlined.dtype.is_integer else inlined
         is_plain = isinstance(source, Load) and all(
@@ -172,7 +188,7 @@ class Contraction:
         )
 
     def tiled(self, tile: Tile) -> Tiled:
-        """Packs `right` in the order in which the tile reads it, and unrolls the tile."""
+        """The micro-kernel for a register tile. `right` is packed in the order that it is read."""
         vectors = Blocks(self.column.extent, tile.lanes)
         column_block = Axis(Blocks(vectors.count, tile.vectors).count)
         row, vector, lane = Axis(tile.rows), Axis(tile.vectors), Axis(tile.lanes)
@@ -233,6 +249,7 @@ class Contraction:
 
 
 def _packed(right: Expr, order: Sequence[Axis], *, narrow: bool) -> Expr:
+    """A load of `right` from a packed copy, which with `narrow` has the least type that fits."""
     stored = next((t for t in (INT8, INT16) if narrow and t.holds(*right.bounds)), right.dtype)
     return cast(flatten(tabulated(cast(right, stored), order)), right.dtype)
 
@@ -271,6 +288,7 @@ def match(target: Stage, body: Expr) -> Contraction | None:
 
 
 def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
+    """A write over `axes` as a contraction, if it is one."""
     reductions, axes = find(Reduce, write.value), moving(axes)
     factors = factors_of(reductions[0]) if len(reductions) == 1 else None
     if not factors or not axes:
@@ -278,8 +296,8 @@ def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
     reduction, total = reductions[0], Var("total", reductions[0].dtype)
     *outer, column = axes
     parts = [*factors, reduction.initial]
-    tail = flatten(inline_cheap(replace(write.value, {reduction: total})))
-    write = dataclasses.replace(write, value=tail)
+    epilogue = flatten(inline_cheap(replace(write.value, {reduction: total})))
+    write = dataclasses.replace(write, value=epilogue)
     if size := _group_size(factors[0], column):
         group, within = Axis(known(column.extent) // size), Axis(size)
         values = {column: group * size + within}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.lowering.partition.stages import reads_only_constants, tabulated
-from foveal.core.dtypes import FLOAT32, INT32, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INT32, LARGEST_EXACT_FLOAT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const
 from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import as_extent, stride
@@ -13,11 +13,9 @@ from foveal.ir.intrinsics import DOT_S8_S8, DotProduct
 from foveal.ir.tensor import load, reduce_over
 from foveal.ir.traverse import rewrite, substitute
 
-_FLOAT32_IS_EXACT_UP_TO = 2**24
-
 
 def factors_of(node: Expr) -> tuple[Expr, ...] | None:
-    """What is multiplied, if `node` is a sum of products."""
+    """The two factors, if `node` is a sum of products."""
     if isinstance(node, Reduce) and node.kind == "add":
         term = node.term
         if isinstance(term, Op) and term.name == "mul":
@@ -43,7 +41,7 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
     """
 
     def fits(value: Expr) -> bool:
-        return max(map(abs, value.bounds)) <= _FLOAT32_IS_EXACT_UP_TO
+        return max(map(abs, value.bounds)) <= LARGEST_EXACT_FLOAT32
 
     def restated(node: Expr) -> Expr | None:
         total = node.args[0] if isinstance(node, Cast) and node.dtype is FLOAT32 else node
@@ -65,14 +63,14 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
 
 
 def top_bits(dtype: DType) -> Expr:
-    """Flipping these in a word shifts its elements between the signed and the unsigned type."""
+    """A word with each element's top bit set. To xor it shifts between signed and unsigned."""
     return const(sum(1 << bit for bit in range(dtype.bits - 1, INT32.bits, dtype.bits)), INT32)
 
 
 def sum_by_words(
     reduction: Reduce, dot: DotProduct, shared: dict[object, Axis]
 ) -> tuple[Reduce, Expr] | None:
-    """A sum of consecutive bytes, or of their squares, by `dot`; and that of the few left over.
+    """A sum of consecutive bytes, or of their squares, as one by `dot` and one of the remainder.
 
     `shared` remembers the new axes, so that reductions that had one loop still have one.
     """
@@ -95,6 +93,7 @@ def sum_by_words(
 
 
 def _sum_of_word(packed: Expr, dot: DotProduct, *, of_squares: bool) -> Expr:
+    """The sum of a word's four bytes, or of their squares."""
     ones = dot.word([const(1, dot.right)] * dot.width)
     if dot.left is not UINT8:
         even, odd = (packed >> shift & 0x00FF00FF for shift in (0, 8))

@@ -22,7 +22,10 @@ TAPS = 3
 
 @dataclass(frozen=True)
 class MinimalFilter:
-    """It evaluates at zero, at plus and minus each of `magnitudes`, and at infinity."""
+    """Winograd's F(m, 3) along one axis, which gives m `results` from `size` products.
+
+    It evaluates at zero, at plus and minus each of `magnitudes`, and at infinity.
+    """
 
     magnitudes: tuple[float, ...]
 
@@ -45,12 +48,12 @@ class MinimalFilter:
 
     @property
     def of_taps(self) -> Array:
-        """The matrix that takes the taps to their factors."""
+        """The filter transform G: the matrix that takes the taps to their factors."""
         rows = [p ** np.arange(TAPS) / polyval(p, self._vanishing(p)) for p in self._points]
         return np.array([*rows, np.eye(TAPS)[-1]])
 
     def of_samples(self, samples: Sequence[Expr]) -> list[Expr]:
-        """Opposite points share the sums over even and over odd samples."""
+        """The input transform. Opposite points share the sums over even and over odd samples."""
         factors = [_combination(self._vanishing(0), samples)]
         for magnitude in self.magnitudes:
             weights = self._vanishing(magnitude)
@@ -60,6 +63,7 @@ class MinimalFilter:
         return [*factors, _combination(self._vanishing(None), samples)]
 
     def of_products(self, products: Sequence[Expr]) -> list[Expr]:
+        """The output transform, from the products to the results."""
         at_zero, *paired, at_infinity = products
         pairs = list(zip(paired[::2], paired[1::2], strict=True))
         halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
@@ -73,11 +77,14 @@ class MinimalFilter:
 
 
 FILTERS = (MinimalFilter((1,)), MinimalFilter((0.625, 1.5)))
-"""These points round several times less than 1 and 2 do, and their products are exact floats."""
+"""F(2, 3) and F(4, 3).
+
+The latter's points round several times less than 1 and 2 do, and their products are exact floats.
+"""
 
 
 def _combination(weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
-    """Starts from a term that needs no multiplication, if there is one."""
+    """A weighted sum. It starts from a term that needs no multiplication, if there is one."""
     terms = [(float(w), value) for w, value in zip(weights, values, strict=False) if w]
     (weight, first), *others = sorted(terms, key=lambda term: term[0] != 1)
     return functools.reduce(_with_term, others, first * weight)
@@ -93,5 +100,6 @@ def _with_term(total: Expr, term: tuple[float, Expr]) -> Expr:
 def along_both_axes(
     transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequence[Sequence[Expr]]
 ) -> list[list[Expr]]:
+    """A one-dimensional transform applied to a square's columns, and then to its rows."""
     columns = [transform(column) for column in zip(*square, strict=True)]
     return [transform(row) for row in zip(*columns, strict=True)]

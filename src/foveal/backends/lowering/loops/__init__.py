@@ -1,1 +1,6 @@
-"""Loop transformations that templates share: fusing, peeling, unrolling and vectorising."""
+"""Loop transformations that templates share. Each is a substitution for an index in some writes.
+
+Start at `writes`, which also unrolls and emits them. `axes` fuses and strip-mines, `peeling` and
+`borders` take edge tests out of a loop, `vectors` turns gathers and scatters into shuffles, and
+`summation` keeps long float sums accurate.
+"""

@@ -1,4 +1,4 @@
-"""Reshaping the space that a loop nest runs over: merging axes, and cutting them into blocks."""
+"""Fusing and strip-mining the axes of a loop nest."""
 
 from __future__ import annotations
 
@@ -14,16 +14,20 @@ MOST_UNROLLED_CHANNELS = 4
 
 
 def is_narrow(channel: Axis) -> bool:
-    """Whether it is better unrolled than given vectors or work-items of its own."""
+    """Whether an axis of channels is better unrolled than given vectors or work-items."""
     return isinstance(channel.extent, int) and channel.extent <= MOST_UNROLLED_CHANNELS
 
 
 def moving(axes: Sequence[Axis]) -> list[Axis]:
+    """The axes whose extent is not 1."""
     return [axis for axis in axes if axis.extent != 1]
 
 
 def fused(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
-    """One axis that runs over all of `axes` in row-major order, and their values along it."""
+    """One axis that runs over all of `axes` in row-major order, and their values along it.
+
+    Like Halide's `fuse`: `y < 4` and `x < 8` give `i < 32`, and `{y: i // 8, x: i % 8}`.
+    """
     extents = [axis.extent for axis in axes]
     whole = Axis(volume(extents))
     return whole, dict(zip(axes, unravel(as_index(whole), extents), strict=True))
@@ -36,7 +40,7 @@ def run_together(outer: Axis, inner: Axis, exprs: Sequence[Expr]) -> bool:
 
 
 def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], dict[Axis, Expr]]:
-    """Fuses every run of neighbouring axes for which that is free.
+    """The axes with all contiguous neighbours fused, and the old axes' values along the new.
 
     Across run-time extents, the values are right only within `exprs`.
     """
@@ -58,7 +62,10 @@ def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], 
 
 
 def with_fused_axes(reduction: Reduce, shared: dict[object, Axis]) -> Reduce:
-    """`shared` remembers the new axes, so that reductions that had one loop still have one."""
+    """The same reduction, with its contiguous axes fused.
+
+    `shared` remembers the new axes, so that reductions that had one loop still have one.
+    """
     merged, values = fuse_runs(reduction.axes, [reduction.term])
     key = (reduction.axes, tuple(axis.extent for axis in merged))
     axes = tuple(shared.setdefault((key, place), axis) for place, axis in enumerate(merged))
@@ -76,20 +83,22 @@ def ceil_divide(total: int, size: int) -> int:
 
 
 def power_of_two_below(limit: int) -> int:
-    """The largest that does not exceed `limit`."""
+    """The largest power of two that does not exceed `limit`."""
     return 1 << (max(limit, 1).bit_length() - 1)
 
 
 def lane_numbers(lanes: int) -> Expr:
+    """The index of each lane: a `Ramp`, or 0 for a scalar."""
     return Ramp(lanes) if lanes > 1 else as_index(0)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Covers `total` elements with whole blocks of `size`, which must not be larger.
+    """A split of `total` elements into whole blocks of `size`, which must not be larger.
 
-    The last block is shifted back to end on the last element, and repeats some work. In return no
-    kernel has masks or tail cases, and none touches memory beyond its tensors.
+    The last block is shifted back to end on the last element, like Halide's `ShiftInwards`: blocks
+    of 4 over 10 start at 0, 4 and 6. That repeats some work. In return no kernel has masks or
+    remainder loops, and none touches memory beyond its tensors.
     """
 
     total: Extent
@@ -100,10 +109,11 @@ class Blocks:
         return (self.total + self.size - 1) // self.size
 
     def start(self, block: Extent) -> Expr:
+        """The index of a block's first element."""
         return minimum(as_index(block) * self.size, as_index(self.total - self.size))
 
     def element(self, block: Extent, within: Extent) -> Expr:
-        """Also right for a run-time total below `size`, by repeating the last element."""
+        """The index of a block's element. Past a run-time total, the last one is repeated."""
         if isinstance(self.total, Expr):
             return minimum(as_index(block) * self.size + within, self.total - 1)
         return self.start(block) + within

@@ -1,4 +1,4 @@
-"""Writes without their border rules or padding, and the run-time tests of when that is right."""
+"""Fast paths: writes without their border rules or padding, each with the test for taking it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from foveal.ir.traverse import (
 def wholly_outside(
     axis: Axis, writes: Writes, first: Expr, end: Expr, *, is_after: bool
 ) -> tuple[Writes, Expr] | None:
-    """For writes with one border rule: them without it, and when that is right for [first, end)."""
+    """The writes for when [first, end) lies beyond one edge of the image, and the test for that.
+
+    `None` unless they have exactly one border rule along `axis`, with a stride of one.
+    """
     rules = [n for n in find(Op, *expressions_of(writes)) if is_border(n) and axis in n.free]
     if len(rules) != 1 or loop_variables(rules[0]) != {axis} or stride(rules[0].args[0], axis) != 1:
         return None
@@ -46,7 +49,7 @@ def wholly_outside(
 
 
 def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes without the border rules of computed positions, and when that is right."""
+    """The writes for when no lane's computed position is near a border, and the tests for that."""
     shifts: dict[tuple[Expr, Expr], list[int]] = {}
     plain: dict[Expr, Expr] = {}
     for node in outside_reductions(*expressions_of(writes)):
@@ -63,13 +66,13 @@ def away_from_borders(writes: Writes) -> tuple[Writes, list[Expr]]:
 
 
 def _paddings(writes: Writes) -> list[Op]:
-    """The choices between a sample, where a test passes, and a constant."""
+    """The `select`s that choose a sample where a test passes, and otherwise a constant."""
     choices = (node for node in find(Op, *expressions_of(writes)) if node.name == "select")
     return [choice for choice in choices if isinstance(choice.args[2], Const)]
 
 
 def within_padding(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes for when no lane has a sample to read, as beside a warped image, and when."""
+    """The writes for when no lane has a sample, as beside a warped image, and the test for that."""
     failed: dict[Expr, Expr] = {
         test: const(False, BOOL)
         for test, sample, _ in (each.args for each in _paddings(writes))
@@ -82,7 +85,7 @@ def within_padding(writes: Writes) -> tuple[Writes, list[Expr]]:
 
 
 def away_from_padding(writes: Writes, axes: Collection[Axis]) -> tuple[Writes, Expr]:
-    """The writes without the tests of position that `axes` leave alone, and when that is right."""
+    """The writes without the padding tests that are invariant along `axes`, and those tests."""
     passed: dict[Expr, Expr] = {
         test: const(True, BOOL)
         for test in (each.args[0] for each in _paddings(writes))

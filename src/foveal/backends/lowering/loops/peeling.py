@@ -1,6 +1,7 @@
-"""Cuts an axis where its tests of position change their answers, as at the edge of a padding.
+"""Loop peeling: cutting an axis where its tests of position change, as at the edge of a padding.
 
-Within each piece those tests are gone, so its loads are plain and vectorise.
+Within each piece those tests are gone, so its loads are plain and vectorise. Halide calls this loop
+partitioning.
 """
 
 from __future__ import annotations
@@ -23,11 +24,13 @@ BOTH_ENDS: tuple[End, ...] = ("start", "stop")
 MOST_PIECES = 12
 
 WIDEST_MARGIN = 1024
-"""A test that changes its answer further than this from both ends is not about an edge."""
+"""How far from an end a test may change its answer, and still be taken for one of an edge."""
 
 
 @dataclass(frozen=True)
 class Piece:
+    """A range [start, stop) of an axis, and the writes as they simplify within it."""
+
     start: Extent
     stop: Extent
     writes: Writes
@@ -52,6 +55,7 @@ def _is_comparison(node: Expr) -> bool:
 
 
 def tests_position(axis: Axis, writes: Writes) -> bool:
+    """Whether the writes compare or clamp an index that depends on `axis`."""
     return any(_is_comparison(node) and axis in node.free for node in walk(*expressions_of(writes)))
 
 
@@ -74,18 +78,21 @@ def _as_test(node: Expr, axis: Axis) -> _Test | None:
 
 
 def pieces(axis: Axis, writes: Writes) -> list[Piece]:
-    """Pieces that cover the axis in order. Tests may remain in the narrow ones between others."""
+    """Ranges that cover an axis of known extent, in order. Tests may remain in narrow ones.
+
+    A 3-tap filter over 100 padded elements gives [0, 1), [1, 99) and [99, 100).
+    """
     if not tests_position(axis, writes):
         return [Piece(0, known(axis.extent), writes)]
     found: list[Piece] = []
-    for piece in _sweep(axis, writes):
+    for piece in _pieces_in_order(axis, writes):
         found.append(piece)
         if len(found) > MOST_PIECES:
             return [Piece(0, known(axis.extent), writes)]
     return found
 
 
-def _sweep(axis: Axis, writes: Writes) -> Iterator[Piece]:
+def _pieces_in_order(axis: Axis, writes: Writes) -> Iterator[Piece]:
     start, extent = 0, known(axis.extent)
     while start < extent:
         piece = _piece_from(start, extent, axis, writes)
@@ -113,7 +120,7 @@ def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
 def interior(
     axis: Axis, writes: Writes, inner_axes: Sequence[Axis], clear_of: Collection[End] = BOTH_ENDS
 ) -> Piece:
-    """The stretch of an axis of run-time extent that is clear of both its ends, or of one.
+    """The range of an axis of run-time extent that is clear of both its ends, or of one.
 
     It may be empty, or reach beyond the axis.
     """

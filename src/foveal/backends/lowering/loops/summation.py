@@ -18,10 +18,10 @@ from foveal.ir.expr import Axis, Const, Expr, Var
 from foveal.ir.index import as_index, volume
 
 LONGEST_GEMM_RUN = 384
-"""The most that stays within float32's tolerance. A register tile pays for each carry in spills."""
+"""The longest run within float32's tolerance. A register tile pays for each carry in spills."""
 
 MOST_PLAIN_CARRIES = 32
-"""So few additions lose too little to be worth compensating."""
+"""The most carries that go uncompensated, since so few additions lose too little."""
 
 
 class Carries:
@@ -44,7 +44,7 @@ class Carries:
             builder.assign(carried, total)
 
     def total(self, accumulator: Var) -> Expr:
-        """All that an accumulator has been given, whether or not it is one of these."""
+        """The whole sum of an accumulator, whether or not it is one of those that are carried."""
         carried = self._carried.get(accumulator)
         return accumulator if carried is None else carried + accumulator
 

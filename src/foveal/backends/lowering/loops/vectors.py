@@ -14,15 +14,16 @@ from foveal.ir.tensor import Tensor, load, reduce_over
 from foveal.ir.traverse import find, replace, substitute
 
 WIDEST_STRIDE = 8
-"""Beyond this, loading everything in between costs more than gathering."""
+"""The stride beyond which loading everything in between costs more than a gather."""
 
 
 def first_offset(access: Load) -> Expr | None:
-    """Where the load starts, unless it is a gather. A word spans several elements."""
+    """The offset of a load's first lane, or `None` for a gather. A word spans several elements."""
     return consecutive_from(access.args[0], access.dtype.size // access.tensor.dtype.size)
 
 
 def is_gather(node: Expr) -> bool:
+    """Whether a node is a vector load of elements that are not consecutive."""
     return isinstance(node, Load) and first_offset(node) is None
 
 
@@ -39,12 +40,12 @@ def consecutive_from(offset: Expr, step: int = 1) -> Expr | None:
 
 
 def varying_part(offset: Expr) -> Expr:
-    """The terms that differ from lane to lane."""
+    """The terms of an offset that differ from lane to lane."""
     return weighted_sum((term, w) for term, w in split(offset)[0].items() if term.lanes > 1)
 
 
 def lane_pattern(offset: Expr) -> tuple[Expr, list[int]] | None:
-    """Writes a vector of offsets as a one-lane base plus a constant for each lane."""
+    """A vector of offsets as a scalar base and a constant for each lane, if it has that form."""
     varying = varying_part(offset) + split(offset)[1]
     if varying.free or find(Load, varying):
         return None
@@ -89,7 +90,10 @@ def _clusters(patterns: dict[Load, list[int]], reach: int) -> list[dict[Load, li
 def _from_shared_loads(
     tensor: Tensor, base: Expr, lanes: int, patterns: dict[Load, list[int]]
 ) -> dict[Load, Expr]:
-    """Loads only what lies between elements that were asked for, and so stays in bounds."""
+    """A shuffle of shared, consecutive loads for each strided one.
+
+    They load only what lies between elements that were asked for, and so stay in bounds.
+    """
     first = min(map(min, patterns.values()))
     span = max(map(max, patterns.values())) - first + 1
     blocks = Blocks(span, min(lanes, power_of_two_below(span)))
@@ -134,7 +138,7 @@ def _interleaved(group: Sequence[tuple[Write, list[int]]]) -> Writes:
 
 
 def across_lanes(reduction: Reduce, lanes: int, shared: dict[object, Axis]) -> Expr:
-    """The same reduction, with its last axis taken a vector at a time, then in narrower ones.
+    """The same reduction, vectorised along its last axis. Narrower vectors take the remainder.
 
     `shared` remembers the new axes, so that reductions that had one loop still have one.
     """

@@ -1,4 +1,4 @@
-"""Writes: the elements that one step of a loop nest stores, and the statements that do it."""
+"""Writes: what one iteration of a loop nest stores, and the statements that store it."""
 
 from __future__ import annotations
 
@@ -27,6 +27,11 @@ from foveal.ir.traverse import (
 
 @dataclass(frozen=True)
 class Write:
+    """A store that has no loops yet: `tensor[offset] = value`, in terms of free axes.
+
+    A template schedules it by substituting for those axes, and then passes it to `emit`.
+    """
+
     tensor: Tensor
     offset: Expr
     value: Expr
@@ -36,20 +41,26 @@ Writes: TypeAlias = Sequence[Write]
 
 
 def write_of(stage: Stage, value: Expr, position: Sequence[Expr] | None = None) -> Write:
-    """Stores `value` as the stage's element: at its own axes, or at a pixel's `position`."""
+    """The write of `value` to a stage's element: at its own axes, or at a pixel's `position`."""
     indices = at_pixel(stage, position) if position else stage.position
     return Write(*store_address(stage, indices), flatten(value))
 
 
 def expressions_of(writes: Writes) -> list[Expr]:
+    """The offset and the value of each write."""
     return [expr for write in writes for expr in (write.offset, write.value)]
 
 
 def transformed(writes: Writes, transform: Callable[[Expr], Expr]) -> list[Write]:
+    """The writes, with `transform` applied to each offset and value."""
     return [Write(each.tensor, transform(each.offset), transform(each.value)) for each in writes]
 
 
 def placed(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
+    """The writes with `values` substituted for variables, which is how loops are transformed.
+
+    `{x: 8 * block + Ramp(8)}` strip-mines `x` and vectorises its inner part.
+    """
     exprs = substitute_all(expressions_of(writes), values)
     return list(map(Write, [each.tensor for each in writes], exprs[::2], exprs[1::2]))
 
@@ -79,9 +90,9 @@ def accumulate(kind: str, total: Expr, term: Expr) -> Expr:
 
 
 def unroll_reductions(expr: Expr, longest: int) -> Expr:
-    """Spells out each short reduction, so that neighbouring results can share their loads."""
+    """Unrolls each short reduction, so that neighbouring results can share their loads."""
 
-    def spelled_out(node: Expr) -> Expr | None:
+    def unrolled_reduction(node: Expr) -> Expr | None:
         if not isinstance(node, Reduce):
             return None
         if most_steps(node.axes) > longest or any(isinstance(a.extent, Expr) for a in node.axes):
@@ -95,10 +106,11 @@ def unroll_reductions(expr: Expr, longest: int) -> Expr:
             total = accumulate(node.kind, total, term)
         return total
 
-    return rewrite(expr, spelled_out)
+    return rewrite(expr, unrolled_reduction)
 
 
 def outermost_reductions(exprs: Sequence[Expr]) -> list[Reduce]:
+    """The reductions that lie within no other loop of the expressions."""
     return [node for node in outside_reductions(*exprs) if isinstance(node, Reduce)]
 
 
@@ -112,11 +124,11 @@ def run_reductions(
     """
     by_axes: dict[tuple[Axis, ...], list[Reduce]] = {}
     totals: dict[Expr, Expr] = {}
-    for fold in outside_reductions(*exprs):
-        if isinstance(fold, Reduce):
-            by_axes.setdefault(fold.axes, []).append(fold)
-        elif isinstance(fold, WhileExpr) and fold not in totals:
-            totals.update(_run_repeat(builder, fold))
+    for loop in outside_reductions(*exprs):
+        if isinstance(loop, Reduce):
+            by_axes.setdefault(loop.axes, []).append(loop)
+        elif isinstance(loop, WhileExpr) and loop not in totals:
+            totals.update(_run_while_loop(builder, loop))
     for axes, group in by_axes.items():
         initials = run_reductions(builder, [each.initial for each in group])
         accumulators = [
@@ -133,8 +145,8 @@ def run_reductions(
     return replace_all(exprs, totals) if totals else list(exprs)
 
 
-def _run_repeat(builder: Builder, loop: WhileExpr) -> dict[Expr, Expr]:
-    """Lanes step together until the last has finished; those that have keep their state."""
+def _run_while_loop(builder: Builder, loop: WhileExpr) -> dict[Expr, Expr]:
+    """Emits a while loop, and returns its results. Finished lanes keep their state."""
     initials = run_reductions(builder, loop.initials)
     state = [builder.variable(splat(initial, loop.lanes), "state") for initial in initials]
     steps = [substitute(step, dict(zip(loop.state, state, strict=True))) for step in loop.steps]
@@ -150,6 +162,7 @@ def _run_repeat(builder: Builder, loop: WhileExpr) -> dict[Expr, Expr]:
 
 
 def emit(builder: Builder, writes: Writes, longest_run: int = LONGEST_PLAIN_SUM) -> None:
+    """Emits the loops of the writes' reductions, and then their stores."""
     values = run_reductions(builder, [write.value for write in writes], longest_run)
     for write, value in zip(writes, values, strict=True):
         builder.store(write.tensor, write.offset, value)

@@ -1,4 +1,4 @@
-"""Where each tensor that a segment's kernels name is kept."""
+"""Buffer assignment: the memory that holds each tensor of a segment's kernels."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ Buffer: TypeAlias = Value | tuple[Group, Tensor]
 
 
 class _HasArguments(Protocol):
+    """All that buffer assignment needs of a launch."""
+
     @property
     def arguments(self) -> Sequence[Tensor]: ...
 
@@ -33,7 +35,7 @@ Caller = TypeVar("Caller", bound=_HasArguments, covariant=True)
 
 @dataclass(frozen=True)
 class BoundLaunch(Generic[Caller]):
-    """A launch, with the homes of its arguments. Its numbers are formulas of the dimensions."""
+    """A launch, with the buffer of each argument. Its sizes are formulas of the dimensions."""
 
     launch: Caller
     group: Group
@@ -44,17 +46,18 @@ class BoundLaunch(Generic[Caller]):
     """The values of the back end's own variables."""
 
     def formula(self, extent: Extent) -> Extent:
+        """An extent of the kernel, as a formula of the call's dimensions."""
         return self.group.formula(
             substitute(extent, self.own) if isinstance(extent, Expr) else extent
         )
 
     def bytes_of(self, tensor: Tensor) -> Extent:
-        """The formulas of a group's scratch memory hold only where it has work."""
+        """A tensor's size, never negative: its formula holds only where the group has work."""
         size = self.formula(tensor.size) * tensor.dtype.size
         return as_extent(maximum(size, 0)) if isinstance(size, Expr) else size
 
     def unless_empty(self, count: Extent) -> Extent:
-        """A number of tasks, or zero in a call that has no need of it, or nothing to store."""
+        """A number of tasks, or zero in a call that skips this kernel or has nothing to store."""
         shapes = (each.shape for each in self.group.outputs)
         has_work = self._has_elements(self.result_shape)
         has_work &= functools.reduce(Expr.__or__, map(self._has_elements, shapes))
@@ -68,14 +71,14 @@ class BoundLaunch(Generic[Caller]):
 
 @dataclass(frozen=True)
 class BufferPlan(Generic[Caller]):
-    """A home is an input or output of the segment, a constant, or a block of the arena."""
+    """A segment's launches and buffers. A buffer is an input, output, constant or in the arena."""
 
     launches: Sequence[BoundLaunch[Caller]]
     constants: Mapping[Buffer, Tensor]
-    """Tables, and stages that read only those."""
+    """The contents of each constant buffer: a constant tensor, or a stage that reads only such."""
     arena: Arena[Buffer]
     sizes: Mapping[Buffer, Extent]
-    """The bytes of each block of the arena."""
+    """The bytes of each buffer in the arena."""
 
 
 def plan_buffers(
@@ -84,7 +87,11 @@ def plan_buffers(
     alignment: int,
     extents: Mapping[Var, int],
 ) -> BufferPlan[Caller]:
-    """`kernels` are those of each step. `extents` are the back end's own variables."""
+    """Assigns a buffer to each argument of each kernel, and lays out the arena.
+
+    `kernels` has those of each of the segment's steps. `extents` has the values of the back end's
+    own variables.
+    """
     launches: list[BoundLaunch[Caller]] = []
     constants: dict[Buffer, Tensor] = {}
     sizes: dict[Buffer, Extent] = {}
@@ -92,16 +99,16 @@ def plan_buffers(
     for (group, _), scheduled in zip(segment.steps, kernels, strict=True):
         values = group.values
         for launch, shape, condition, *_ in scheduled:
-            homes = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
-            launches.append(bound := BoundLaunch(launch, group, homes, shape, condition, extents))
-            for tensor, home in zip(launch.arguments, homes, strict=True):
+            buffers = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
+            launches.append(bound := BoundLaunch(launch, group, buffers, shape, condition, extents))
+            for tensor, buffer in zip(launch.arguments, buffers, strict=True):
                 if isinstance(tensor, WeightPlaceholder) or (
-                    not isinstance(home, Value) and is_constant(tensor)
+                    not isinstance(buffer, Value) and is_constant(tensor)
                 ):
-                    constants[home] = group.weights.filled_in(tensor)
-                elif isinstance(home, Value) and home.is_constant:
-                    constants[home] = const_tensor(home.data)
-                elif home not in outside and home not in sizes:
-                    sizes[home] = bound.bytes_of(tensor)
+                    constants[buffer] = group.weights.filled_in(tensor)
+                elif isinstance(buffer, Value) and buffer.is_constant:
+                    constants[buffer] = const_tensor(buffer.data)
+                elif buffer not in outside and buffer not in sizes:
+                    sizes[buffer] = bound.bytes_of(tensor)
     arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
     return BufferPlan(launches, constants, arena, sizes)

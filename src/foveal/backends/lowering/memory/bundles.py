@@ -12,10 +12,10 @@ from foveal.core.dtypes import UINT8, Array
 from foveal.ir.tensor import Primitive, Tensor
 
 ALIGNMENT = 128
-"""The size of the widest vector, and of a GPU's cache line."""
+"""The alignment of each constant: the size of the widest vector, and of a GPU's cache line."""
 
 MOST_BYTES = 2**24
-"""Larger constants stay apart, so that kernels which share one of them hold one copy."""
+"""The largest bundle. Larger constants stay apart, so that kernels can share one copy."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,6 +23,8 @@ class Bundle(Primitive):
     """The bytes of constant tensors, one after another."""
 
     offsets: tuple[int, ...]
+
+    is_folded = True
 
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
         contents = np.zeros(shape, np.uint8)
@@ -32,7 +34,7 @@ class Bundle(Primitive):
 
 
 def bundle_of(constants: Iterable[Tensor]) -> Bundle | None:
-    """Of as many as fit, if that is more than one."""
+    """A bundle of as many of the constants as fit, smallest first, if that is more than one."""
     by_size = sorted(constants, key=lambda tensor: tensor.nbytes)
     ends = itertools.accumulate(each.nbytes + -each.nbytes % ALIGNMENT for each in by_size)
     *offsets, size = 0, *(end for end in ends if end <= MOST_BYTES)

@@ -21,20 +21,25 @@ from foveal.ir.traverse import rewrite, substitute, tensors_read, upstream
 Held = TypeVar("Held")
 
 LARGEST_COMPARED_BYTES = 4096
-"""A table up to this size is known by its contents, and a larger one by where it lies."""
+"""The size up to which a constant is known by its contents, and beyond which by its address."""
 
 SLAB_BYTES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class PackedConstant(Generic[Held]):
+    """A constant's contents, where a back end's kernels can read them."""
+
     contents: Held
     sources: list[Array]
-    """While they live, no other array can lie where they do."""
+    """The arrays that it was made from. While they live, no other can take their addresses."""
 
 
 class ConstantPool(Generic[Held]):
-    """`hold` puts an array where a back end's kernels can read it. Unused constants are freed."""
+    """A back end's constants, each evaluated once and freed when no program uses it.
+
+    `hold` puts an array where that back end's kernels can read it.
+    """
 
     def __init__(self, hold: Callable[[Array], Held]) -> None:
         self._hold, self._making = hold, threading.Lock()
@@ -42,6 +47,7 @@ class ConstantPool(Generic[Held]):
         self._by_tensor: WeakKeys[Tensor, PackedConstant[Held]] = WeakKeys()
 
     def of(self, tensor: Tensor) -> PackedConstant[Held]:
+        """The contents of a constant tensor, or of a stage that reads only such."""
         found = self._by_tensor.get(tensor)
         return found or self._by_tensor.setdefault(tensor, self._with_contents_of(tensor))
 
@@ -68,15 +74,15 @@ class ConstantPool(Generic[Held]):
 
 
 def _evaluated(tensor: Tensor) -> Array:
-    """A large stage is filled a slab at a time, so that NumPy's intermediate arrays stay small."""
+    """A constant's contents. Large ones are filled in slabs, to keep NumPy's temporaries small."""
     if type(tensor) is not Stage or tensor.nbytes <= SLAB_BYTES:
         return evaluate(tensor)
     sources = tensors_read(tensor.body)
-    tables = dict(zip(sources, map(const_tensor, evaluate_all(sources)), strict=True))
+    evaluated = dict(zip(sources, map(const_tensor, evaluate_all(sources)), strict=True))
     body = rewrite(
         tensor.body,
         lambda node: (
-            load(tables[node.tensor], node.args, node.dtype) if isinstance(node, Load) else None
+            load(evaluated[node.tensor], node.args, node.dtype) if isinstance(node, Load) else None
         ),
     )
     outer, *inner = (axis for axis in tensor.axes if axis.extent != 1)

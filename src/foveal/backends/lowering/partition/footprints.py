@@ -1,4 +1,4 @@
-"""How far apart the rows, or the columns, can be that one element reads of another stage."""
+"""Footprints: how many rows or columns of a stage one element reads, for halos and line buffers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from foveal.ir.expr import Axis, Expr, Extent, Op
 from foveal.ir.index import as_index, split, weighted_sum
 
 _FOLDING_BORDERS = frozenset(BORDERS) - {"wrap"}
-"""These never move two indices further apart."""
+"""The border rules that never move two indices further apart."""
 
 _NEVER_SPREAD = _FOLDING_BORDERS | {"min", "max", "div"}
 
@@ -31,6 +31,7 @@ def reach(index: Expr, centre: Expr, extent: Extent) -> tuple[int, int] | None:
 
 
 def reach_of_all(indices: Collection[Expr], centre: Expr, extent: Extent) -> tuple[int, int] | None:
+    """The `reach` that covers all of the indices, or `None` if one of them has none."""
     found = [reach(index, centre, extent) for index in indices]
     limits = [limit for each in found if each for limit in each]
     return None if None in found else (min(limits), max(limits))
@@ -48,7 +49,7 @@ def spread(indices: Collection[Expr], along: Axis, extent: Extent) -> int | None
 
 
 def _unclamped(index: Expr, extent: Extent) -> Expr:
-    """Clamping to an axis brings no two indices further apart."""
+    """An index without its clamps to the axis, which bring no two indices further apart."""
     ends = {"max": as_index(0), "min": as_index(extent - 1)}
     while isinstance(index, Op) and index.args[1:] == (ends.get(index.name),):
         index = index.args[0]
@@ -56,7 +57,7 @@ def _unclamped(index: Expr, extent: Extent) -> Expr:
 
 
 def _spread_of_alike(indices: Collection[Expr]) -> int | None:
-    """For indices that differ only in constants, inside or outside one operation."""
+    """The spread of indices that differ only in constants, inside or outside one operation."""
     offsets = [split(index)[1] for index in indices]
     stems = {weighted_sum(split(index)[0].items()) for index in indices}
     width = max(offsets) - min(offsets)

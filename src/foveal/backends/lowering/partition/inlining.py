@@ -1,4 +1,4 @@
-"""When a stage of an image chain is best computed wherever it is read."""
+"""The cost model for inlining a stage of an image chain into its readers."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ _SLOW_ON_FLOATS = {"div": 6, "sqrt": 8, "exp": 20, "log": 25, "tanh": 30, "pow":
 
 
 def is_image(tensor: Tensor) -> bool:
+    """Whether a tensor is an image: it has two axes or more, and a run-time size."""
     return tensor.rank >= 2 and not tensor.is_sized
 
 
-def is_worth_inlining(stage: Stage, reads: Reads, cost_of_keeping: int) -> bool:
+def is_worth_inlining(stage: Stage, reads: Reads, local_stage_cost: int) -> bool:
+    """Whether to compute a stage at each of its reads costs less than to make it local."""
     cost = _cost(stage)
     if cost <= 1 or (not stage.rank and not reduces(stage)):
         return True
@@ -45,14 +47,14 @@ def is_worth_inlining(stage: Stage, reads: Reads, cost_of_keeping: int) -> bool:
         # Computes only the pixels that are read, however few those are.
         return _is_pointwise(stage)
     if source := _only_source(stage):
-        cost += _cost(source)  # One of the two is kept, and the later leaves less to repeat.
+        cost += _cost(source)  # One of the two is local, and the later leaves less to repeat.
     # Results that are computed together, such as two gradients, share the loads of what is inlined.
     shared = len(places) - 1 if all(len(each.elements) > 1 for each in reads) else 0
-    return (len(places) - 1) * cost - shared <= len(places) + cost_of_keeping
+    return (len(places) - 1) * cost - shared <= len(places) + local_stage_cost
 
 
 def _only_source(stage: Stage) -> Stage | None:
-    """The stencil of which it is just a tail, such as the rounding of a blur's sums."""
+    """The stencil whose epilogue the stage is, as the rounding is of a blur's sums."""
     images = [each for each in sources_of(stage) if is_image(each)]
     if len(images) != 1 or not isinstance(source := images[0], Stage) or reduces(source):
         return None
@@ -60,7 +62,7 @@ def _only_source(stage: Stage) -> Stage | None:
 
 
 def is_read_at_chosen_rows(stage: Stage, reads: Reads) -> bool:
-    """Whether a resize reads a few of its rows for each of its own, and so perhaps not all."""
+    """Whether a resize reads a few of a stage's rows for each of its own, so perhaps not all."""
     places = {(each, access.args[:2]) for each, loads in reads.items() for access in loads}
     return (
         len(places) <= MOST_REPEATED_ROWS
@@ -76,7 +78,7 @@ def is_read_at_chosen_rows(stage: Stage, reads: Reads) -> bool:
 
 
 def _mixes_many_channels(reader: LoopNest, loads: Sequence[Load]) -> bool:
-    """A few channels are unrolled, and share what they compute; many would each repeat it."""
+    """Whether inlining would repeat work across channels. A few are unrolled, and share theirs."""
     if all(map(is_narrow, reader.axes[2:])):
         return any(not loop_variables(*access.args) <= set(reader.axes) for access in loads)
     return any(access.args[2:] != reader.position[2:] for access in loads)
@@ -91,7 +93,7 @@ def _is_sampled(place: Sequence[Expr], reader: LoopNest) -> bool:
 
 
 def _is_pointwise(stage: Stage) -> bool:
-    """Whether it reads each stage at one pixel, and each input at a few, as luma and chroma."""
+    """Whether a stage reads each other at one pixel, and each input at a few (luma, chroma)."""
     places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if is_image(a.tensor)}
     counts = Counter(tensor for tensor, _ in places)
     return all(
@@ -100,9 +102,9 @@ def _is_pointwise(stage: Stage) -> bool:
 
 
 def _cost(stage: Stage) -> int:
-    """The operations in an element, with those of the pointwise stages that would follow it in."""
+    """The operations in an element, with those of the pointwise stages that are inlined with it."""
 
-    def followers(tensor: Stage) -> list[Stage]:
+    def inlined_with(tensor: Stage) -> list[Stage]:
         sources = sources_of(tensor)
         return [s for s in sources if isinstance(s, Stage) and _is_pointwise(s) and not reduces(s)]
 
@@ -111,7 +113,7 @@ def _cost(stage: Stage) -> int:
         loads = sum(isinstance(node, Load) for node in nodes)
         return sum(map(_cost_of_node, nodes)) + max(loads - 1, 0)
 
-    return sum(map(own_cost, postorder([stage], followers)))
+    return sum(map(own_cost, postorder([stage], inlined_with)))
 
 
 def _cost_of_node(node: Expr) -> int:

@@ -1,4 +1,4 @@
-"""The parts of a kernel that computes several stages of an image chain."""
+"""Pipelines: the loop nests of a kernel that computes several stages of an image chain."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from foveal.ir.traverse import (
 
 @dataclass(eq=False)
 class LoopNest:
-    """Stages of one shape, computed side by side."""
+    """Stages of one shape that are computed in the same loops, like Halide's `compute_with`."""
 
     axes: tuple[Axis, ...]
     elements: dict[Stage, Expr] = field(default_factory=dict)
+    """The value of each stage at `position`, with its inlined producers."""
     outer: tuple[Expr, ...] = ()
     """Where these axes lie within the stages, if those have more, such as a batch."""
 
@@ -42,17 +43,24 @@ class LoopNest:
 
 @dataclass(eq=False)
 class Pipeline:
-    """One kernel. Its `roots` store whole results, and share their first two axes."""
+    """The loop nests of one kernel of an image chain.
+
+    For a gradient of a blur, the gradient is a root, and the blur is a local stage: the CPU holds
+    it in a line buffer, and the GPU in a tile of local memory.
+    """
 
     roots: list[LoopNest] = field(default_factory=list)
+    """The nests that store whole results. They share their first two axes."""
     kept: list[LoopNest] = field(default_factory=list)
-    """Readers come before what they read."""
+    """The nests of local stages, like Halide's `compute_at`. Readers precede what they read."""
 
     @property
     def passes(self) -> list[LoopNest]:
+        """All its loop nests, the roots first."""
         return self.roots + self.kept
 
     def drop_unread(self) -> None:
+        """Removes the local stages that no root needs."""
         read = {access.tensor for root in self.roots for access in root.loads()}
         for each in self.kept:
             each.elements = {
@@ -63,8 +71,9 @@ class Pipeline:
 
 
 Reads: TypeAlias = Mapping[LoopNest, Sequence[Load]]
-"""Who loads a stage, and where."""
+"""The loads of one stage, by the loop nest that makes them."""
 
 
 def element_at(stage: Stage, position: Sequence[Expr]) -> Expr:
+    """A stage's body at a position."""
     return substitute(stage.body, dict(zip(stage.axes, position, strict=True)))

@@ -1,8 +1,9 @@
 """Cuts the stages of an image chain into kernels.
 
 Working back from the outputs, each stage meets one of three fates. It is *inlined* where that
-repeats little work. It is *kept*, a few rows or a tile at a time, for the stencils of one kernel to
-share. Failing both, it is *stored* whole, and that is a cut.
+repeats little work. It is *local*, held a few rows or a tile at a time, for the stencils of one
+kernel to share. Failing both, it is *stored* whole, and that is a cut. In Halide these are the
+default, `compute_at` and `compute_root`.
 """
 
 from __future__ import annotations
@@ -24,18 +25,21 @@ from foveal.ir.tensor import Primitive, Stage, Tensor
 from foveal.ir.traverse import postorder, replace, upstream
 
 
-class Keeping(Protocol):
-    """What a back end can keep within a kernel, and at what price."""
+class LocalStagePolicy(Protocol):
+    """A back end's policy for local stages: which it can hold in a kernel, and at what price."""
 
     @property
     def cost_of_keeping(self) -> int:
-        """How many operations per element it is worth repeating to avoid keeping a stage."""
+        """How many operations per element it is worth repeating to avoid a local stage."""
 
-    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None: ...
+    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+        """Why the stage cannot be local to this pipeline, or `None` if it can."""
 
 
 @dataclass(eq=False)
-class Unit:
+class ChainUnit:
+    """One piece of a chain that a template lowers: a pipeline or a primitive."""
+
     work: Pipeline | Primitive
     cut: str | None = None
     """Why a result is stored for a later unit to read."""
@@ -53,12 +57,12 @@ class Unit:
         return [access.tensor for each in self.work.passes for access in each.loads()]
 
 
-def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
-    """The kernels that compute `outputs`, in an order that can run."""
-    cutter = _Cutter(outputs, keeping)
+def partition_chain(outputs: Sequence[Tensor], policy: LocalStagePolicy) -> list[ChainUnit]:
+    """The units that compute `outputs`, in an order that can run."""
+    cutter = _Cutter(outputs, policy)
     for tensor in reversed(list(upstream(*outputs))):
         if isinstance(tensor, Primitive):
-            cutter.place_collective(tensor)
+            cutter.place_primitive(tensor)
         elif isinstance(tensor, Stage) and (tensor in outputs or not is_constant(tensor)):
             cutter.place(tensor)
     # Inlining can settle a test by its range, and leave unread what was placed for that test.
@@ -71,28 +75,32 @@ def partition(outputs: Sequence[Tensor], keeping: Keeping) -> list[Unit]:
 
 
 class _Fate(Enum):
+    """What becomes of a stage that is not stored."""
+
     INLINED = auto()
-    KEPT = auto()
+    LOCAL = auto()
 
 
 class _Cutter:
-    def __init__(self, outputs: Sequence[Tensor], keeping: Keeping) -> None:
-        self._outputs, self._keeping = outputs, keeping
-        self.units: list[Unit] = []
-        self._unit_of: dict[LoopNest, Unit] = {}
-        self._readers_of_kept: dict[LoopNest, set[LoopNest]] = {}
+    """The units so far, to which a chain's stages are added from its outputs backwards."""
+
+    def __init__(self, outputs: Sequence[Tensor], policy: LocalStagePolicy) -> None:
+        self._outputs, self._policy = outputs, policy
+        self.units: list[ChainUnit] = []
+        self._unit_of: dict[LoopNest, ChainUnit] = {}
+        self._readers_of_local: dict[LoopNest, set[LoopNest]] = {}
         self._needed_whole: set[Tensor] = set()
 
     def _reads(self, tensor: Tensor) -> dict[LoopNest, list[Load]]:
         found = {each: [a for a in each.loads() if a.tensor is tensor] for each in self._unit_of}
         return {each: loads for each, loads in found.items() if loads}
 
-    def place_collective(self, collective: Primitive) -> None:
-        is_read = bool(self._reads(collective)) or collective in self._needed_whole
-        if is_read or collective in self._outputs:
+    def place_primitive(self, primitive: Primitive) -> None:
+        is_read = bool(self._reads(primitive)) or primitive in self._needed_whole
+        if is_read or primitive in self._outputs:
             cut = "each of its elements depends on the whole image" if is_read else None
-            self.units.append(Unit(collective, cut))
-            self._needed_whole.update(collective.sources)
+            self.units.append(ChainUnit(primitive, cut))
+            self._needed_whole.update(primitive.sources)
 
     def place(self, stage: Stage) -> None:
         reads = self._reads(stage)
@@ -104,8 +112,8 @@ class _Cutter:
         elif reads and (cut := self._fuse(stage, reads, units)):
             self._store(stage, cut)
 
-    def _place_output(self, stage: Stage, reads: Reads, units: set[Unit]) -> None:
-        """Joins the kernel that reads it if it can, as one more reader of itself."""
+    def _place_output(self, stage: Stage, reads: Reads, units: set[ChainUnit]) -> None:
+        """Stores an output. If it can, that is in the kernel that reads it, as one more reader."""
         host = next(iter(units)) if len(units) == 1 else None
         root = host and self._root_for(stage, host)
         if not host or not root:
@@ -122,8 +130,8 @@ class _Cutter:
         root.elements[stage] = own
         self._fuse(stage, together, units)
 
-    def _root_for(self, stage: Stage, unit: Unit) -> LoopNest | None:
-        """The pass in which `unit` could store the stage beside its own results."""
+    def _root_for(self, stage: Stage, unit: ChainUnit) -> LoopNest | None:
+        """The loop nest in which `unit` could store the stage beside its own results."""
         roots = unit.work.roots if isinstance(unit.work, Pipeline) else []
         own = LoopNest(pixel_axes(stage))
         if not roots or roots[0].shape[:2] != own.shape[:2]:
@@ -131,21 +139,21 @@ class _Cutter:
         same_shape = (root for root in roots if root.shape == own.shape)
         return next(same_shape, LoopNest((*roots[0].axes[:2], *own.axes[2:])))
 
-    def _adopt(self, root: LoopNest, unit: Unit) -> None:
+    def _adopt(self, root: LoopNest, unit: ChainUnit) -> None:
         if root not in self._unit_of:
             assert isinstance(unit.work, Pipeline)
             unit.work.roots.append(root)
             self._unit_of[root] = unit
 
     def _store(self, stage: Stage, cut: str | None) -> None:
-        """In a kernel of the same size that does not wait for it, so that they can share work."""
+        """Stores a stage, if possible in a kernel of its size that does not depend on it."""
 
-        def readers(tensors: Sequence[Tensor]) -> list[Unit]:
+        def readers(tensors: Sequence[Tensor]) -> list[ChainUnit]:
             return [unit for unit in self.units if not set(tensors).isdisjoint(unit.reads)]
 
         waiting = set(postorder(readers([stage]), lambda unit: readers(unit.results)))
         offers = ((unit, self._root_for(stage, unit)) for unit in self.units if unit not in waiting)
-        alone = Unit(Pipeline()), LoopNest(pixel_axes(stage))
+        alone = ChainUnit(Pipeline()), LoopNest(pixel_axes(stage))
         unit, root = next(((u, r) for u, r in offers if r), alone)
         if unit not in self.units:
             self.units.append(unit)
@@ -153,19 +161,20 @@ class _Cutter:
         root.add(stage)
         unit.cut = unit.cut or cut
 
-    def _fuse(self, stage: Stage, reads: Reads, units: set[Unit]) -> str | None:
-        """Inlines or keeps the stage, or else says why neither can be done."""
+    def _fuse(self, stage: Stage, reads: Reads, units: set[ChainUnit]) -> str | None:
+        """Inlines the stage or makes it local, or else says why neither can be done."""
         fate = self._fate(stage, reads, units)
-        if fate is _Fate.KEPT:
-            self._keep(stage, set(reads), *units)
+        if fate is _Fate.LOCAL:
+            self._make_local(stage, set(reads), *units)
         elif fate is _Fate.INLINED:
             for reader, loads in reads.items():
                 bodies = {access: element_at(stage, access.args) for access in loads}
                 reader.elements = {s: replace(e, bodies) for s, e in reader.elements.items()}
         return fate if isinstance(fate, str) else None
 
-    def _fate(self, stage: Stage, reads: Reads, units: set[Unit]) -> _Fate | str:
-        if is_worth_inlining(stage, reads, self._keeping.cost_of_keeping):
+    def _fate(self, stage: Stage, reads: Reads, units: set[ChainUnit]) -> _Fate | str:
+        """What becomes of a stage with these reads, or the reason why it must be stored."""
+        if is_worth_inlining(stage, reads, self._policy.cost_of_keeping):
             return _Fate.INLINED
         if not is_image(stage):
             return "it is a table or a total, which is computed once for all its readers"
@@ -173,23 +182,24 @@ class _Cutter:
         assert isinstance(unit.work, Pipeline)
         if others:
             return "several kernels read it"
-        if cut := self._keeping.why_not_kept(stage, reads, unit.work):
+        if cut := self._policy.why_not_kept(stage, reads, unit.work):
             return _Fate.INLINED if is_read_at_chosen_rows(stage, reads) else cut
-        return _Fate.KEPT
+        return _Fate.LOCAL
 
-    def _keep(self, stage: Stage, readers: set[LoopNest], unit: Unit) -> None:
+    def _make_local(self, stage: Stage, readers: set[LoopNest], unit: ChainUnit) -> None:
+        """Makes a stage local, in the nest of one with the same shape and readers if it can."""
         pipeline = unit.work
         assert isinstance(pipeline, Pipeline)
         for sibling in pipeline.kept:
-            if sibling.shape == stage.shape and self._readers_of_kept[sibling] == readers:
+            if sibling.shape == stage.shape and self._readers_of_local[sibling] == readers:
                 together = {
                     r: [a for a in r.loads() if a.tensor in (stage, *sibling.elements)]
                     for r in readers
                 }
-                if not self._keeping.why_not_kept(stage, together, pipeline):
+                if not self._policy.why_not_kept(stage, together, pipeline):
                     sibling.add(stage)
                     return
         own = LoopNest(stage.axes)
         own.add(stage)
         pipeline.kept.append(own)
-        self._unit_of[own], self._readers_of_kept[own] = unit, readers
+        self._unit_of[own], self._readers_of_local[own] = unit, readers

@@ -12,7 +12,7 @@ from foveal.ir.traverse import find, substitute
 
 
 def slices_of(stage: Stage) -> list[Stage]:
-    """Stages that fill this one between them. Without a gain, that is the stage itself."""
+    """Stages that fill this one between them: the slices of a concatenation, or else itself."""
     if isinstance(stage, Joined):
         return _parts_of(stage)
     body = absorb(stage)
@@ -28,7 +28,7 @@ def slices_of(stage: Stage) -> list[Stage]:
 
 
 def _parts_of(stage: Joined) -> list[Stage]:
-    """Each is copied by its own kernel, so that none is read in a call that leaves it empty."""
+    """A slice for each part, so that none is read in a call that leaves it empty."""
     starts = accumulate((part.shape[stage.along] for part in stage.parts), initial=0)
     slices: list[Stage] = []
     for part, start in zip(stage.parts, starts, strict=False):
@@ -48,7 +48,7 @@ def _seams(axis: Axis, body: Expr) -> list[int]:
 
 
 def _is_aligned(stage: Stage, body: Expr) -> bool:
-    """Whether each layer that it reads could be computed at the stage's own position."""
+    """Whether each layer that the body reads could be computed at the stage's own position."""
     return all(is_elementwise(a, stage) for a in find(Load, body) if ends_a_layer(a.tensor))
 
 

@@ -1,11 +1,10 @@
-"""Which stages are stored, and which are computed where they are read."""
+"""Inlining and materialising: which stages of a network are stored, and which are recomputed."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foveal.backends.lowering.memory.bundles import Bundle
 from foveal.core.weak import WeakKeys
 from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce
 from foveal.ir.index import ravel
@@ -13,6 +12,7 @@ from foveal.ir.lookups import Lookup
 from foveal.ir.tensor import (
     ConstTensor,
     Planes,
+    Primitive,
     Stage,
     Tensor,
     WeightPlaceholder,
@@ -34,7 +34,7 @@ from foveal.ir.traverse import (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Slice(Stage):
-    """A box within `whole`, into which it is stored."""
+    """A stage that is stored into a box of `whole`, starting at `corner`."""
 
     whole: Stage
     corner: tuple[Extent, ...]
@@ -49,7 +49,7 @@ def store_address(stage: Stage, indices: Sequence[Expr]) -> tuple[Tensor, Expr]:
 
 
 def pixel_axes(stage: Stage) -> tuple[Axis, ...]:
-    """Rows, columns and then channels, however the stage is laid out."""
+    """A stage's axes as rows, columns and then channels, however it is laid out."""
     return (*stage.axes[1:], stage.axes[0]) if isinstance(stage, Planes) else stage.axes
 
 
@@ -59,47 +59,49 @@ def at_pixel(stage: Stage, position: Sequence[Expr]) -> Sequence[Expr]:
 
 
 def inline_cheap(expr: Expr) -> Expr:
-    """Computes in place every stage that is not the result of a layer."""
+    """The expression with every stage inlined that is not the result of a layer."""
     return inline(expr, lambda access: not ends_a_layer(access.tensor))
 
 
 def ends_a_layer(tensor: Tensor) -> bool:
-    """Whether it is stored: a reduction, the elementwise tail of one, or a lookup table."""
-    return isinstance(tensor, Lookup) or any(map(reduces, postorder([tensor], _read_in_step)))
+    """Whether a tensor is stored: a reduction, the epilogue of one, or a lookup table."""
+    return isinstance(tensor, Lookup) or any(map(reduces, postorder([tensor], _read_elementwise)))
 
 
-def _read_in_step(tensor: Tensor) -> list[Tensor]:
+def _read_elementwise(tensor: Tensor) -> list[Tensor]:
     if not isinstance(tensor, Stage):
         return []
     return [access.tensor for access in find(Load, tensor.body) if is_elementwise(access, tensor)]
 
 
 def is_elementwise(access: Load, reader: Stage) -> bool:
+    """Whether a load is an identity access: at its reader's position, in a tensor of that shape."""
     return access.args == reader.position and access.tensor.shape == reader.shape
 
 
-_absorbed: WeakKeys[Stage, Expr] = WeakKeys()
+_inlined: WeakKeys[Stage, Expr] = WeakKeys()
 
 
 def absorb(stage: Stage) -> Expr:
-    """The stage's element, with its producers inlined as far as one reduction, and no further.
+    """A stage's element, with its producers inlined as far as one reduction, and no further.
 
-    What that reduction reads is left as it is, for the template to decide.
+    For `relu(conv(pad(x)) + bias)` that is the convolution's sum within its epilogue. What the sum
+    reads, here `pad(x)`, is left for the template to inline or store.
     """
-    known = _absorbed.get(stage)
-    return _absorbed.setdefault(stage, _absorb(stage)) if known is None else known
+    known = _inlined.get(stage)
+    return _inlined.setdefault(stage, _inlined_to_reduction(stage)) if known is None else known
 
 
-def _absorb(stage: Stage) -> Expr:
+def _inlined_to_reduction(stage: Stage) -> Expr:
     body = after_reductions(stage, stage.body)
-    in_step = [a for a in find(Load, body) if is_elementwise(a, stage) and reduces(a.tensor)]
-    if not in_step or find(Reduce, body):
+    elementwise = [a for a in find(Load, body) if is_elementwise(a, stage) and reduces(a.tensor)]
+    if not elementwise or find(Reduce, body):
         return body
-    return after_reductions(stage, inline(body, in_step[:1].__contains__))
+    return after_reductions(stage, inline(body, elementwise[:1].__contains__))
 
 
 def after_reductions(stage: Stage, element: Expr) -> Expr:
-    """An element of the stage, with all inlined that lies between it and the reductions."""
+    """An element of the stage, with everything inlined that lies between it and the reductions."""
 
     def is_cheap(access: Load) -> bool:
         is_costly = reduces if is_elementwise(access, stage) else ends_a_layer
@@ -121,27 +123,30 @@ def is_constant(*tensors: Tensor) -> bool:
 
 def _needs_nothing_at_run_time(tensor: Tensor) -> bool:
     if not isinstance(tensor, Stage):
-        return isinstance(tensor, ConstTensor | WeightPlaceholder | Bundle)
+        is_folded = isinstance(tensor, Primitive) and tensor.is_folded
+        return is_folded or isinstance(tensor, ConstTensor | WeightPlaceholder)
     loops = (axis for each in find(Reduce, tensor.body) for axis in each.axes)
     are_sized = tensor.is_sized and all(isinstance(axis.extent, int) for axis in loops)
     return are_sized and tensor.body.free.issubset(tensor.axes)
 
 
 def reads_only_constants(expr: Expr) -> bool:
+    """Whether every tensor that an expression loads from `is_constant`."""
     return is_constant(*tensors_read(expr))
 
 
 def tabulated(expr: Expr, order: Sequence[Axis]) -> Expr:
-    """`expr` as a load from a stage of its own, laid out along those of `order` that it uses.
+    """`expr` as a load from a new stage, whose axes are those of `order` that it uses.
 
-    This is how weights are packed: a stage that reads only constants is folded when compiling.
+    This is how weights are packed, since a stage that reads only constants is folded when
+    compiling. `w[n, k]` in the order `[k, n]` becomes a load from the transpose of `w`.
     """
     axes = tuple(axis for axis in order if axis in expr.free)
     return load(stage_over(axes, expr), axes) if find(Load, expr) else expr
 
 
 def flatten(expr: Expr) -> Expr:
-    """Addresses every tensor by offset, where the arithmetic of neighbouring axes can cancel."""
+    """The expression with each load at one row-major offset, in which index arithmetic cancels."""
 
     def by_offset(node: Expr) -> Expr | None:
         if isinstance(node, Load) and len(node.args) != 1:

@@ -1,1 +1,1 @@
-"""The parts of sorts, suppressions and recurrences that every back end shares."""
+"""The parts of the primitives' templates that every back end shares, one primitive to a file."""

@@ -1,7 +1,7 @@
-"""One sequence's way through a recurrence, as phases that every back end runs in turn.
+"""One sequence of a recurrence, as phases that a back end runs one after another.
 
 A step stores its reductions, and the operands that those would otherwise compute many times. All
-else is computed where it is read. The state has two slots, which take turns as the old and the new.
+else is inlined. The state is double-buffered: its two slots alternate as the old and the new.
 """
 
 from __future__ import annotations
@@ -24,23 +24,23 @@ from foveal.ir.tensor import Stage, Tensor, load, position_of
 from foveal.ir.traverse import find, inline, reduces, rewrite, sources_of, tensors_read
 
 Reserve: TypeAlias = Callable[[Extent, DType], tuple[Tensor, Expr]]
-"""Finds room for so many elements of one sequence: a tensor, and where in it they start."""
+"""A function that finds scratch for so many elements of a sequence: a tensor and an offset."""
 
 _GAP_BYTES = 128
-"""Sequences that run on different cores then share no cache line."""
+"""The alignment of sequences' scratch, so that those on different cores share no cache line."""
 
 
 class Phase(NamedTuple):
-    """Writes for each position along `units`. None of them reads what another has written."""
+    """A parallel loop: writes for each position along `units`, none of which reads another."""
 
     writes: Writes
     units: tuple[Axis, ...]
     weights: Expr | None = None
-    """If it is a sum of products: the factor that is the same for all steps and entries."""
+    """The factor that is the same for all steps and entries, if it is a sum of products."""
 
 
 class Sequences:
-    """The axes of a recurrence, in terms of which its phases are given."""
+    """The layer, step and entry axes of a recurrence, in terms of which its phases are given."""
 
     def __init__(self, recurrence: Recurrence) -> None:
         self.recurrence = recurrence
@@ -110,7 +110,7 @@ class Phases:
         self.of_a_step = [*stored, *_by_shape(results)]
 
     def emit(self, builder: Builder, run: Callable[[Phase], None]) -> None:
-        """`run` emits a phase, such that the next one sees its writes."""
+        """Emits the whole sequence. `run` must emit a phase so that the next sees its writes."""
         recurrence, step = self._recurrence, self._sequences.step
         for phase in _by_shape(self._state(recurrence.initials, as_index(0))):
             run(phase)
@@ -123,7 +123,7 @@ class Phases:
 
     @contextmanager
     def _steps(self, builder: Builder, taken: Expr) -> Iterator[None]:
-        """A loop that can end early counts its steps in `taken`."""
+        """Opens the loop over the steps. One that can end early counts them in `taken`."""
         condition, step = self._recurrence.condition, self._sequences.step
         if not condition:
             with builder.loop(0, taken, step):
@@ -162,7 +162,7 @@ class Phases:
         return units, ravel(units, shape)
 
     def _state(self, values: Sequence[Tensor], number: Expr) -> Iterator[Phase]:
-        """Sets the state that follows so many steps."""
+        """The phases that set the state which follows so many steps."""
         for part, value in zip(self._recurrence.previous, values, strict=True):
             units, place = self._units_of(part)
             element = self._element(value, units)
@@ -195,7 +195,7 @@ class Phases:
     def _element(
         self, tensor: Tensor, units: Sequence[Axis], computed: Tensor | None = None
     ) -> Expr:
-        """In terms of what is stored, other than the stage that is being `computed`."""
+        """A tensor's element, in terms of what is stored other than the stage being `computed`."""
         sequences, inner = self._sequences, self._recurrence.inner_stages
 
         def is_inlined(access: Load) -> bool:
@@ -219,7 +219,7 @@ class Phases:
 
 
 def _by_shape(phases: Iterable[Phase]) -> list[Phase]:
-    """Writes of one shape share a phase, and so the arithmetic that they have in common."""
+    """The phases, merged by shape so that their writes share arithmetic."""
     writes: dict[tuple[Axis, ...], list[Write]] = defaultdict(list)
     for phase in phases:
         writes[phase.units] += phase.writes

@@ -12,6 +12,7 @@ from foveal.ir.tensor import Tensor, load
 
 
 def sort_line(builder: Builder, ordering: ArgSort, line: Expr) -> None:
+    """Emits the sort of one line of an `ArgSort`."""
     (keys,) = ordering.sources
     length, count = as_index(keys.shape[-1]), as_index(ordering.shape[-1])
     heaps, start = Tensor((keys.size,), INT32), line * length

@@ -1,6 +1,6 @@
-"""Greedy suppression for one image and class. It needs no sort.
+"""Greedy non-maximum suppression for one image and class. It needs no sort.
 
-One pass over a list of candidates drops those that the last choice suppresses and finds the next.
+One scan of a list of candidates drops those that the last choice suppresses and finds the next.
 Several workers may share the boxes: each then keeps a list of its own, and they vote on the best.
 """
 
@@ -18,29 +18,32 @@ from foveal.ir.tensor import Tensor, load
 
 
 class Voters(Protocol):
-    """The workers that share one task, as one of them sees it."""
+    """The workers that share one task, as one of them sees it: a work-group, or a lone thread."""
 
     @property
-    def seat(self) -> Expr: ...
+    def seat(self) -> Expr:
+        """This worker's number, from 0 up to `size`."""
+
     @property
     def size(self) -> int: ...
 
     def best(self, candidate: Expr, score: Expr) -> Expr:
-        """Of all the candidates that are not negative, the least of those with the best score."""
+        """The workers' best-scoring candidate that is not negative; of equals, the least."""
 
 
 def suppress(builder: Builder, suppression: Suppression, task: Expr, voters: Voters) -> None:
+    """Emits the suppression for the image and class that `task` numbers."""
     boxes, scores, overlap = suppression.sources
     _, classes, box_count = scores.shape
-    limit, seat, seats = suppression.shape[2], voters.seat, voters.size
+    limit, worker, workers = suppression.shape[2], voters.seat, voters.size
     lists = Tensor((scores.size,), INT32)
     count = builder.variable(as_index(0), "count")
     best = builder.variable(as_index(0), "best")
     best_score = builder.variable(const(0, FLOAT32), "best_score")
 
     def own(entry: Expr) -> Expr:
-        """The workers' boxes take turns, and so do the entries of their lists."""
-        return entry * seats + seat
+        """The index of this worker's entry. Workers' boxes are interleaved, as are their lists."""
+        return entry * workers + worker
 
     def score_of(box: Expr) -> Expr:
         return load(scores, (task * box_count + box,))
@@ -57,12 +60,12 @@ def suppress(builder: Builder, suppression: Suppression, task: Expr, voters: Vot
         first = (task // classes * box_count + box) * 4
         return [builder.let(load(boxes, (first + side,))) for side in range(4)]
 
-    share = (box_count + seats - 1 - seat) // seats
+    share = (box_count + workers - 1 - worker) // workers
     with builder.loop(0, share) as entry, builder.if_(~is_nan(score_of(own(entry)))):
         enlist(own(entry))
     with builder.loop(0, limit) as place:
         chosen = builder.let(voters.best(select(count > 0, best, Suppression.NONE), best_score))
-        with builder.if_(equal(seat, 0)):
+        with builder.if_(equal(worker, 0)):
             builder.store(suppression, task * limit + place, chosen)
         with builder.if_(count > 0):
             listed, chosen_corners = builder.let(count), corners(chosen)

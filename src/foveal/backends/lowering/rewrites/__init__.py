@@ -1,1 +1,1 @@
-"""Rewrites of expressions that change no bit of any result."""
+"""Rewrites of expressions that change no bit of any result, one to a file."""

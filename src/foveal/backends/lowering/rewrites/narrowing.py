@@ -13,7 +13,7 @@ from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import rebuild, walk
 
 _WRAPPING = frozenset({"add", "sub", "mul", "shl", "and", "or", "xor", "select"})
-"""The low bits of these need only the low bits of their operands."""
+"""The operations whose low bits need only the low bits of their operands."""
 
 _ORDERING = COMPARISONS | {"min", "max", "abs", "shr", "div", "rem"}
 _SLOW_ON_BYTES = frozenset({"mul", "shl", "shr", "div", "rem"})
@@ -36,7 +36,7 @@ def storage_type(value: Expr) -> DType:
 
 
 def narrow(root: Expr) -> Expr:
-    """The same value. Each node is computed once, in a type that holds it exactly."""
+    """The same value, with each integer node computed in the narrowest type that holds it."""
     nodes, exact = walk(root), dict[Expr, Expr]()
     if not any(map(_is_data, {node.dtype for node in nodes})):
         return root

@@ -18,7 +18,10 @@ _JUST_BELOW_ZERO = -1e-45
 
 
 def without_compared_roots(root: Expr) -> Expr:
-    """The threshold is the same in every lane, so the work on it leaves the loop."""
+    """The expression with each `threshold < sqrt(x)` turned into a comparison of `x`.
+
+    The threshold must be the same in every lane, so that the work on it can be hoisted.
+    """
 
     def squared(node: Expr) -> Expr | None:
         if not isinstance(node, Op) or node.name != "lt" or node.args[0].dtype is not FLOAT32:
@@ -32,7 +35,7 @@ def without_compared_roots(root: Expr) -> Expr:
 
 
 def _exceeds(square: Expr, limit: Expr) -> Expr:
-    """A square that was an integer, and lost nothing as a float, is compared as that integer."""
+    """`limit < square`, compared as integers if the square was one and lost nothing as a float."""
     if not (isinstance(square, Cast) and square.args[0].dtype is INT32):
         return limit < square
     low, high = square.args[0].bounds
