@@ -8,15 +8,15 @@ from foveal.ir.stmt import For, If, Store, While, expressions, statements
 from foveal.ir.traverse import find
 
 
-def without_shortcuts(block):
-    """A shortcut tests its addresses as it runs, so their ranges prove nothing."""
+def without_fast_paths(block):
+    """A fast path tests its addresses as it runs, so their ranges prove nothing."""
 
     def pruned(statement):
         if isinstance(statement, If):
-            body = () if statement.is_shortcut else without_shortcuts(statement.body)
-            return replace(statement, body=body, otherwise=without_shortcuts(statement.otherwise))
+            body = () if statement.is_shortcut else without_fast_paths(statement.body)
+            return replace(statement, body=body, otherwise=without_fast_paths(statement.otherwise))
         if isinstance(statement, For | While):
-            return replace(statement, body=without_shortcuts(statement.body))
+            return replace(statement, body=without_fast_paths(statement.body))
         return statement
 
     return tuple(map(pruned, block))

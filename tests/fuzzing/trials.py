@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 from fences import fenced
 from fuzzing import mutations, seeds
-from kernel_checks import accesses, assert_within_tensor, without_shortcuts
+from kernel_checks import accesses, assert_within_tensor, without_fast_paths
 
 import foveal as fv
 from foveal.backends.cpu.vectorize.gathers import WORD_BYTES
@@ -46,7 +46,7 @@ def assert_kernels_stay_inside(steps):
             # Nor do they know how a loop's counter relates to an extent that is given at run time.
             if any(hint_of(each) is not None for each in launch.kernel.scalars):
                 continue
-            for tensor, offset, width in accesses(without_shortcuts(launch.kernel.body)):
+            for tensor, offset, width in accesses(without_fast_paths(launch.kernel.body)):
                 # A gather reads a whole word, so a smaller array is given a stand-in with room.
                 if tensor.is_sized and tensor.nbytes >= WORD_BYTES:
                     assert_within_tensor(tensor, offset, width)

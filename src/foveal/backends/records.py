@@ -24,7 +24,6 @@ class _LaterFormatError(ValueError):
     """A file is from a later release, and so must not be replaced."""
 
 
-
 class Records:
     """A JSON file of entries by key. It only ever saves time, so a bad one is passed over."""
 

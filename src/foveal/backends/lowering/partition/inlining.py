@@ -32,7 +32,7 @@ def is_image(tensor: Tensor) -> bool:
 
 
 def is_worth_inlining(stage: Stage, reads: Reads, local_stage_cost: int) -> bool:
-    """Whether to compute a stage at each of its reads costs less than to make it local."""
+    """Whether computing a stage at each of its reads costs less than making it local."""
     cost = _cost(stage)
     if cost <= 1 or (not stage.rank and not reduces(stage)):
         return True
@@ -93,7 +93,10 @@ def _is_sampled(place: Sequence[Expr], reader: LoopNest) -> bool:
 
 
 def _is_pointwise(stage: Stage) -> bool:
-    """Whether a stage reads each other at one pixel, and each input at a few (luma, chroma)."""
+    """Whether a stage reads every source stage at one pixel, and every input at just a few.
+
+    The few are for formats whose luma and chroma lie apart.
+    """
     places = {(a.tensor, a.args[:2]) for a in find(Load, stage.body) if is_image(a.tensor)}
     counts = Counter(tensor for tensor, _ in places)
     return all(
