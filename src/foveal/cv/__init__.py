@@ -1,4 +1,10 @@
-"""The vision operators. Each runs at once on arrays, and traces and fuses inside `jit`."""
+"""The vision operators. Each runs at once on arrays, and traces and fuses inside `jit`.
+
+This package is their public face, and their definitions are in `foveal.ops.cv`. Most faces are one
+`Direct(operator)`. The others check arguments, choose and chain operators, and ask `foveal.ops.cv`
+for tables or to finish results on the host: work that needs the graph or the runtime, which no
+definition may import.
+"""
 
 from foveal.cv.arithmetic import (
     absdiff,

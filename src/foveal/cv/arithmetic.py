@@ -14,7 +14,7 @@ _NUMBERS = (int, float, np.integer, np.floating)
 
 
 def _image_or_numbers(name: str, given: Any) -> Any:
-    """Numbers travel as float32, so that 100 and 99.5 share a kernel."""
+    """An operand as an array. Numbers become float32, so that 100 and 99.5 share a kernel."""
     if isinstance(given, _NUMBERS):
         if -LARGEST_EXACT_FLOAT32 <= given <= LARGEST_EXACT_FLOAT32:
             rounded = np.array(given, np.float32)
@@ -27,7 +27,7 @@ def _image_or_numbers(name: str, given: Any) -> Any:
 
 
 def _packed(numbers: Any) -> Array:
-    """As float32, unless that would change a whole number."""
+    """The numbers as an array of float32, unless that would change a whole number."""
     given = np.array(numbers)
     if given.dtype.kind == "O":
         given = np.array(np.clip(given, -1e300, 1e300), np.float64)

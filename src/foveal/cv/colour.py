@@ -14,8 +14,8 @@ def _arrays_of(frame: Image | Sequence[Image]) -> Sequence[Image]:
     return frame if isinstance(frame, list | tuple) else [frame]  # type: ignore[list-item]
 
 
-def _in_usual_shape(packed: Image, format: str) -> Image:
-    """I420 is computed in rows of half its width."""
+def _in_public_shape(packed: Image, format: str) -> Image:
+    """A packed array in its format's shape. I420 is computed in rows of half its width."""
     rows, columns, *_ = packed.value.shape
     return packed.reshape(rows // 2, 2 * columns) if format == "i420" else packed
 
@@ -29,7 +29,7 @@ def extract_channel(x: Image | Sequence[Image], format: str, channel: str | int)
 @Direct
 def combine_channels(planes: Sequence[Image], format: str) -> Image:
     """One array from a plane for each channel: y, u and v, or else as the format's name spells."""
-    return _in_usual_shape(Traced(apply(ops.combine_channels, planes, format)), format)
+    return _in_public_shape(Traced(apply(ops.combine_channels, planes, format)), format)
 
 
 @Direct
@@ -49,4 +49,4 @@ def convert_color(
     """
     node = make_node(ops.convert_color, _arrays_of(x), source, target, matrix, range, planes)
     results = tuple(map(Traced, node.outputs))
-    return results if planes else _in_usual_shape(results[0], target)
+    return results if planes else _in_public_shape(results[0], target)

@@ -12,7 +12,7 @@ from foveal.runtime.api.direct import as_input
 
 
 def as_coordinates(name: str, given: Any) -> Any:
-    """Makes float32 of them, on the host where it can: not every device has float64.
+    """Coordinates as float32, converted on the host if possible: not every device has float64.
 
     A structured array with the fields `x` and `y`, as corner detectors return, becomes N x 2.
     """

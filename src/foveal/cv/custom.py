@@ -17,25 +17,28 @@ from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.graph import Node
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import Pair, pair, require
-from foveal.ops.cv.custom.operators import Call, Slot, custom_operator
+from foveal.ops.cv.custom.operators import RunTimeArgument, UserCall, custom_operator
 from foveal.ops.cv.support.borders import Border, BorderValue
 from foveal.ops.cv.support.pixels import Overflow
 from foveal.runtime.api.direct import Direct
 from foveal.runtime.guards import Observer, observer_of
 
-Function: TypeAlias = Callable[..., Any]
+UserFunction: TypeAlias = Callable[..., Any]
 
 _COMPILED_IN = (bool, str, type(None), Enum)
 _INTEGER_RANGES = [(each, np.iinfo(each).max) for each in (np.int16, np.int32, np.int64)]
 
 
 class _Custom(Direct):
-    """`options` are the keywords that the function gains, with their defaults."""
+    """A user's function of samples as a direct call.
+
+    `options` are the keywords that the function gains, with their defaults.
+    """
 
     wrapped_attributes = ("_callback",)
 
     def __init__(
-        self, function: Function, size: tuple[int, int] | None, options: Mapping[str, Any]
+        self, function: UserFunction, size: tuple[int, int] | None, options: Mapping[str, Any]
     ) -> None:
         require(callable(function), f"an operator is made from a function, not {function!r:.60}")
         self._name = name = getattr(function, "__name__", type(function).__name__)
@@ -62,6 +65,7 @@ class _Custom(Direct):
         return observer_of(self._callback, guarded, self._weights.is_constant)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
+        """An argument with its numbers as arrays, which makes them run-time values."""
         if key in self._options:
             return plain_attribute(str(key), given)
         if isinstance(given, int) and not isinstance(given, _COMPILED_IN):
@@ -94,7 +98,7 @@ class _Custom(Direct):
         images: list[Traced] = []
         numbers: list[Traced] = []
 
-        def slot(name: str, given: Any) -> Any:
+        def placeholder(name: str, given: Any) -> Any:
             if isinstance(given, _COMPILED_IN):
                 return given
             require(
@@ -104,11 +108,11 @@ class _Custom(Direct):
             )
             tensors = images if given.ndim > 1 else numbers
             tensors.append(given)
-            return Slot(name, tensors is images, len(tensors) - 1)
+            return RunTimeArgument(name, tensors is images, len(tensors) - 1)
 
-        call = Call(
-            tuple(slot(self._name_at(place), given) for place, given in enumerate(args)),
-            {name: slot(name, given) for name, given in kwargs.items()},
+        call = UserCall(
+            tuple(placeholder(self._name_at(place), given) for place, given in enumerate(args)),
+            {name: placeholder(name, given) for name, given in kwargs.items()},
         )
         node = make_node(self._operator, images, numbers, call, **options)
         meaning = _meaning_of(node)
@@ -129,13 +133,13 @@ class _Custom(Direct):
 
 
 def _meaning_of(node: Node) -> str:
-    """A digest of what it computes, which is the same for images of every size."""
+    """A digest of what the node computes, which is the same for images of every size."""
     stages = node.definition.instance().polymorphic.stages
     return name_for(stages.structure, [table.data.tobytes() for table in stages.tables])
 
 
 def pointwise(
-    function: Function | None = None,
+    function: UserFunction | None = None,
     /,
     *,
     dtype: DTypeLike | Sequence[DTypeLike] | None = None,
@@ -150,7 +154,7 @@ def pointwise(
 
 
 def stencil(
-    function: Function | None = None,
+    function: UserFunction | None = None,
     /,
     *,
     size: Pair = 3,
@@ -169,8 +173,8 @@ def stencil(
 
 
 def _decorated(
-    function: Function | None, size: tuple[int, int] | None, options: Mapping[str, Any]
-) -> Direct | Callable[[Function], Direct]:
+    function: UserFunction | None, size: tuple[int, int] | None, options: Mapping[str, Any]
+) -> Direct | Callable[[UserFunction], Direct]:
     if function is None:
         return lambda later: _Custom(later, size, options)
     return _Custom(function, size, options)

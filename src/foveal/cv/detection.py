@@ -32,7 +32,7 @@ def hog(x: Image, window: Pair | None = None, **options: Unpack[HogOptions]) -> 
     with ops.hog.named_in_errors():
         settings = HogSettings.of(window, **options)
     blocks = apply(ops.hog, x, settings)
-    if all(span.is_whole_grid for span in (settings.down, settings.across)):
+    if all(axis.is_whole_grid for axis in (settings.down, settings.across)):
         return Traced(blocks)
     return Traced(apply(ops.hog_descriptors, blocks, settings))
 
@@ -105,6 +105,7 @@ def hog_detect(
         require(0 <= tolerance <= 1, f"tolerance must be from 0 to 1, not {tolerance}")
 
     def scores_at(shrink: float) -> Any:
+        """The score map of the image when it is `shrink` times smaller."""
         size = {"height": round(height / shrink), "width": round(width / shrink)}
         return hog_scores(resize(x, **size) if shrink > 1 else x, weights, window, **options)
 

@@ -1,4 +1,4 @@
-"""Edges and corners."""
+"""Edges, corners and point tracking."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ track_points = Direct(tracking.track_points, points=as_coordinates, guesses=as_c
 
 
 def _as_corners(rows: Array) -> Array:
-    """Views dense rows of x, y and the bits of a strength."""
+    """Dense rows of x, y and the bits of a strength, viewed as `CORNER` records."""
     return rows.reshape(-1).view(CORNER)
 
 

@@ -24,27 +24,28 @@ from foveal.runtime.execute.executor import native_dtype
 from foveal.runtime.options import current_options
 
 _AREA_RATIOS = (1, 2, 3, 5)
-"""One for each kernel that "area" picks among."""
+"""A ratio of sizes for each kernel that "area" picks among."""
 
 
 class _Resize(Direct):
-    """The first call by "area" compiles the kernels for every ratio, so no later size waits."""
+    """A direct call whose first use of "area" compiles for every ratio, so no later size waits."""
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         result = self._call(args, kwargs, out)
         if kwargs.get("interpolation") == "area" and not isinstance(result, Traced):
-            home = device_of([*args, *kwargs.values()])
-            _try_each_ratio(current_options().key, home, native_dtype(result), result.shape[2:])
+            device = device_of([*args, *kwargs.values()])
+            _try_each_ratio(current_options().key, device, native_dtype(result), result.shape[2:])
         return result
 
 
 @functools.lru_cache
 def _try_each_ratio(
-    options: str, home: Memory | None, dtype: np.dtype[Any], channels: tuple[int, ...]
+    options: str, device: Memory | None, dtype: np.dtype[Any], channels: tuple[int, ...]
 ) -> None:
+    """Resizes a tiny image at each of `_AREA_RATIOS`, once for each set of arguments."""
     for ratio in _AREA_RATIOS:
-        blank = copy_to(home, np.zeros((ratio, ratio, *channels), dtype))
-        Direct.__call__(resize, blank, width=1, height=1, interpolation="area")
+        zeros = copy_to(device, np.zeros((ratio, ratio, *channels), dtype))
+        Direct.__call__(resize, zeros, width=1, height=1, interpolation="area")
 
 
 @_Resize

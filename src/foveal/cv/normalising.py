@@ -19,7 +19,7 @@ from foveal.runtime.api.direct import Image, Tensor, as_scalar, direct_with
 _PLAIN = Quantization((1,), (0,))
 
 _LAYOUTS = ((0, 1, 2, 3), (0, 3, 1, 2), (1, 2, 3), (3, 1, 2), (0, 1, 2), (1, 2))
-"""Axes of NHWC. A model may take channels first, and may leave out a batch or channel of one."""
+"""The orders of NHWC's axes that a model may take. It may leave out a batch or channel of one."""
 
 
 def _as_numbers(name: str, given: Any) -> Any:
@@ -50,6 +50,7 @@ def normalize(
 
 
 def _laid_out(images: Traced, like: TensorSpec) -> Traced:
+    """The images in the first of `_LAYOUTS` that the model's input admits."""
     batch = images if images.ndim == 4 else images.reshape((1, *images.value.shape, 1)[:4])
     for order in _LAYOUTS:
         shape = tuple(batch.value.shape[axis] for axis in order)

@@ -1,4 +1,4 @@
-"""Lists of pixels, which kernels collect and the host finishes."""
+"""Lists of pixels, which a kernel collects into a table of limited capacity for the host."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from foveal.ops.arguments import integer
 from foveal.ops.cv.features.point_lists import list_nonzero
 
 PIXELS_PER_ENTRY = 32
-"""A list first has room for one pixel in so many, which few photos exceed."""
+"""The pixels for each entry that a list first has room for. Few photos need more room."""
 
 LEAST_CAPACITY = 1024
 
@@ -22,12 +22,15 @@ LEAST_CAPACITY = 1024
 def listed(marks: Value) -> Traced:
     """The pixels of `marks` that are not zero, for `entries` to read once the kernels have run."""
     pixels = marks.type.size
-    usual = larger(pixels // PIXELS_PER_ENTRY, LEAST_CAPACITY)
-    return Traced(apply(list_nonzero, marks, smaller(usual * headroom.get(), pixels)))
+    capacity = larger(pixels // PIXELS_PER_ENTRY, LEAST_CAPACITY)
+    return Traced(apply(list_nonzero, marks, smaller(capacity * headroom.get(), pixels)))
 
 
 def entries(table: Array) -> Array:
-    """A row of x, y and value for each listed pixel, in raster order."""
+    """A row of x, y and value for each listed pixel, in raster order.
+
+    If the list did not fit, it raises, and the call is traced again with more room.
+    """
     count, capacity = table.item(0), len(table) - 1
     if count > capacity:
         raise Overflow(count, capacity)

@@ -20,7 +20,7 @@ from foveal.ops.cv.statistics.histograms import LEVELS, bin_edges
 from foveal.runtime.api.direct import Direct, Image
 
 MOST_BINS = 2**20
-"""With more, float32 might not find the edge that is nearest to a sample."""
+"""The most bins of a histogram. With more, float32 might not find a sample's nearest edge."""
 
 equalize_histogram = Direct(histograms.equalize_histogram)
 mean_stddev = Direct(moments.mean_stddev)
@@ -28,7 +28,7 @@ mean_stddev = Direct(moments.mean_stddev)
 
 @Direct
 def histogram(x: Image, bins: int = 256, range: Sequence[float] = (0, 256)) -> Traced:
-    """Counts the samples in equal bins from `range[0]` up to, but not with, `range[1]`.
+    """The counts of samples in equal bins from `range[0]` up to, but not with, `range[1]`.
 
     The counts are int32, with a column for each channel if the image has a channel axis.
     """
@@ -43,7 +43,7 @@ def histogram(x: Image, bins: int = 256, range: Sequence[float] = (0, 256)) -> T
 
 
 def _checked_range(given: Any, bins: int) -> tuple[float, float]:
-    """Rounded to float32, as OpenCV's is."""
+    """The ends of a histogram's range, rounded to float32 as OpenCV's are."""
     require(is_listed(given) and len(given) == 2, f"range must be (low, high), not {given!r:.60}")
     with np.errstate(over="ignore"):
         low, high = np.array([number("range", each) for each in given], np.float32).tolist()
@@ -68,7 +68,10 @@ def integral(x: Image) -> Traced:
 
 
 class Extremes(NamedTuple):
-    """Each list of positions is int32, with a row of x and y for each, in raster order."""
+    """The least and the greatest sample of an image, and where they are.
+
+    Each list of positions is int32, with a row of x and y for each, in raster order.
+    """
 
     minimum: Any
     maximum: Any
@@ -77,6 +80,7 @@ class Extremes(NamedTuple):
 
 
 def _positions_in(bit: int, most: int | None, table: Array) -> Array:
+    """The (x, y) of the first `most` listed pixels whose mark has `bit`."""
     found = entries(table)
     pairs = found[:, :2].view(np.int64)[:, 0]  # NumPy picks single elements much faster.
     picked: Array = pairs[found[:, 2] & bit > 0][:most]

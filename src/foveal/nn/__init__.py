@@ -1,7 +1,7 @@
 """The operators of neural networks. Each runs at once on arrays, and traces inside `jit`.
 
 Images are NHWC. Quantized operands are `Quantized`, and `scale=` and `zero_point=` describe the
-result.
+result. The definitions are in `foveal.ops.nn`.
 """
 
 from foveal.nn.detection import Detections as Detections

@@ -17,7 +17,7 @@ from foveal.runtime.api.direct import Direct, Scalar, Tensor
 
 
 class Detections(NamedTuple):
-    """For each image, `count` objects with the best first, and then zeros."""
+    """The result of `select_boxes`: for each image, `count` objects, best first, and then zeros."""
 
     boxes: Any
     classes: Any

@@ -18,13 +18,16 @@ def dynamic_quantize(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Traced, Tra
     """Plain codes, and the scale and zero point with which they span zero and all of `x`."""
     real = traced(x).value
     scale, zero_point = make_node(conversion.range_parameters, real, dtype).outputs
-    steps = apply(elementwise.divide, apply(conversion.astype, real, FLOAT32), scale)
-    codes = apply(conversion.round_to_codes, steps, zero_point)
+    quanta = apply(elementwise.divide, apply(conversion.astype, real, FLOAT32), scale)
+    codes = apply(conversion.round_to_codes, quanta, zero_point)
     return Traced(codes), Traced(scale), Traced(zero_point)
 
 
 class _Quantize(Direct):
-    """A `Quantized` has its scale in its type, so one taken from the data is not traceable."""
+    """A direct call of `quantize` that, given no scale, takes one from the data.
+
+    That works only outside `jit`, since a `Quantized` has its scale in its type.
+    """
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if len(args) > 1 or "scale" in kwargs:

@@ -25,12 +25,13 @@ Choice = TypeVar("Choice")
 
 
 def require(condition: object, message: str) -> None:
+    """Raises an `InputError` with `message` unless `condition` is true."""
     if not condition:
         raise InputError(message)
 
 
 def require_rank(name: str, tensor: Tensor, layout: str) -> None:
-    """`layout` names the axes, as in "batch x height x width x channels"."""
+    """Raises unless `tensor` has the axes that `layout` names, as in "rows x columns"."""
     require(
         tensor.rank == len(layout.split(" x ")),
         f"{name} must be {layout}, but its shape is {tensor.shape}",
@@ -38,10 +39,12 @@ def require_rank(name: str, tensor: Tensor, layout: str) -> None:
 
 
 def require_plain(name: str, tensor: Tensor) -> None:
+    """Raises if `tensor` is quantized."""
     require(tensor.quantization is None, f"{name} must not be quantized; dequantize it first")
 
 
 def one_of(name: str, value: Any, choices: Collection[Choice]) -> Choice:
+    """The member of `choices` that equals `value`."""
     for choice in choices:
         if isinstance(value, Hashable) and value == choice:
             return choice
@@ -53,6 +56,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def number(name: str, value: Any) -> float:
+    """A real argument as a float."""
     require(isinstance(value, numbers.Real), f"{name} must be a number, not {value!r}")
     try:
         return float(value)
@@ -61,12 +65,13 @@ def number(name: str, value: Any) -> float:
 
 
 def exact_number(name: str, value: Any) -> float:
-    """As `number`, but an integer stays one, as a float would round the largest."""
+    """A real argument, as an integer if it is one, since a float would round the largest."""
     rounded = number(name, value)
     return int(value) if isinstance(value, numbers.Integral) else rounded
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
+    """A whole-number argument as an `int`. This fixes a symbolic dimension; `size` does not."""
     if not isinstance(value, (int, numbers.Integral)):
         raise InputError(f"{name} must be a whole number, not {value!r}")
     if least is not None and value < least:
@@ -75,17 +80,19 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
 
 
 def is_listed(value: Any) -> bool:
+    """Whether an argument is a tuple, list, range or array of values, and not a single one."""
     return isinstance(value, tuple | list | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
 
 
 def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
+    """One whole number or several, as a tuple."""
     return tuple(integer(name, each, least) for each in (value if is_listed(value) else [value]))
 
 
 def size(name: str, value: Any, least: int | None = None) -> int:
-    """As `integer`, but a symbolic dimension stays so."""
+    """A whole-number argument. Unlike with `integer`, a symbolic dimension stays symbolic."""
     if not isinstance(value, SymbolicInteger):
         return integer(name, value, least)
     require(least is None or value >= least, f"{name} must be at least {least}, not {value}")
@@ -93,10 +100,12 @@ def size(name: str, value: Any, least: int | None = None) -> int:
 
 
 def sizes(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
+    """One `size` or several, as a tuple."""
     return tuple(size(name, each, least) for each in (value if is_listed(value) else [value]))
 
 
 def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:
+    """A `Pair` as (rows, columns)."""
     values = integers(name, value, least)
     require(len(values) in (1, 2), f"{name} must be one number or two, not {value!r}")
     require(INT32.holds(min(values), max(values)), f"{name} is too large")
@@ -104,11 +113,13 @@ def pair(name: str, value: Any, least: int | None = 1) -> tuple[int, int]:
 
 
 def counted_from_front(axes: Sequence[int], rank: int) -> list[int]:
+    """The axes as numbers from 0 to `rank` - 1. Negative ones count from the end."""
     require(all(-rank <= axis < rank for axis in axes), f"axes {axes} do not fit a rank of {rank}")
     return [axis % rank for axis in axes]
 
 
 def axis_of(tensor: Tensor, axis: Any, name: str = "axis") -> int:
+    """An axis of `tensor`, counted from the front."""
     chosen = integer(name, axis)
     require(
         -tensor.rank <= chosen < tensor.rank,
@@ -118,6 +129,7 @@ def axis_of(tensor: Tensor, axis: Any, name: str = "axis") -> int:
 
 
 def axes_of(tensor: Tensor, axes: Axes, name: str = "axes") -> tuple[int, ...]:
+    """Distinct axes of `tensor`, counted from the front. `None` means all of them."""
     if axes is None:
         return tuple(range(tensor.rank))
     chosen = tuple(axis_of(tensor, axis, name) for axis in integers(name, axes))

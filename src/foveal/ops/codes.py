@@ -1,7 +1,8 @@
-"""Between quantized codes and the real numbers they stand for.
+"""Conversions between quantized codes and the real numbers that they stand for.
 
-Every float step here is a single correctly rounded float32 operation, in a fixed order, so every
-back end gives the same bits.
+A code stands for `(code - zero_point) * scale`, and one scale is a *quantum*. Every float operation
+here is a single correctly rounded one in float32, in a fixed order, so every back end gives the
+same bits.
 """
 
 from __future__ import annotations
@@ -51,10 +52,12 @@ def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:
 
 
 def scale_at(quantization: Quantization, position: Sequence[Extent]) -> Expr:
+    """The scale of the element at `position`."""
     return per_channel(quantization.scales, FLOAT32, _channel(quantization, position))
 
 
 def zero_point_at(quantization: Quantization, position: Sequence[Extent]) -> Expr:
+    """The zero point of the element at `position`."""
     return per_channel(quantization.zero_points, INT32, _channel(quantization, position))
 
 
@@ -70,8 +73,8 @@ def uniform(name: str, tensor: Tensor) -> tuple[float, int]:
     return quantization.scales[0], quantization.zero_points[0]
 
 
-def kept_quantization(x: Tensor) -> Quantization | None:
-    """Scales per channel do not survive their channels being rearranged."""
+def preserved_quantization(x: Tensor) -> Quantization | None:
+    """The quantization of a rearrangement of `x`, which must not have scales per channel."""
     if x.quantization:
         uniform("x", x)
     return x.quantization
@@ -90,6 +93,7 @@ def centred(tensor: Tensor, position: Sequence[Extent]) -> Expr:
 
 
 def centred_bounds(tensor: Tensor) -> tuple[float, float]:
+    """The least and the greatest value of `centred` for this tensor."""
     assert tensor.quantization is not None
     (lowest, highest), (least, most) = tensor.dtype.limits, tensor.quantization.zero_point_bounds
     return lowest - most, highest - least
@@ -104,37 +108,43 @@ def real_at(tensor: Tensor, position: Sequence[Extent]) -> Expr:
 
 
 def real(tensor: Tensor) -> Tensor:
+    """The tensor as floats: dequantized, or else converted to its working float type."""
     return stage(tensor.shape, lambda *position: real_at(tensor, position))
 
 
 def float_result(x: Tensor) -> DType:
+    """The type of a real function of `x`: its own if that is a float, else float32."""
     return x.dtype if x.dtype.is_float else FLOAT32
 
 
 def require_code_type(dtype: DType) -> None:
-    """float32 holds every code of these types, so rounding and saturating are exact."""
+    """Raises unless `dtype` is an integer of 8 or 16 bits.
+
+    float32 holds every code of these types, so rounding and saturating are exact.
+    """
     require(dtype.is_integer and dtype.bits <= 16, f"codes must have 8 or 16 bits, not {dtype}")
 
 
 def round_to_code(
-    steps: Expr, zero_point: Operand, dtype: DType, *, is_moderate: bool = False
+    quanta: Expr, zero_point: Operand, dtype: DType, *, is_moderate: bool = False
 ) -> Expr:
-    """Rounds half to even, adds the zero point and saturates. `steps` must not be NaN.
+    """The code for a number of quanta: rounded half to even, plus the zero point, saturated.
 
-    If it `is_moderate`, at most 2**30 from zero, the instruction that narrows can also saturate.
+    `quanta` must not be NaN. If it `is_moderate`, at most 2**30 from zero, the instruction that
+    narrows can also saturate.
     """
     require_code_type(dtype)
     if is_moderate:
-        return cast(clamp(cast(round_half_even(steps), INT32) + zero_point, *dtype.limits), dtype)
-    offset = cast(zero_point, steps.dtype)
-    bounded = clamp(steps, dtype.limits[0] - offset, dtype.limits[1] - offset)
+        return cast(clamp(cast(round_half_even(quanta), INT32) + zero_point, *dtype.limits), dtype)
+    offset = cast(zero_point, quanta.dtype)
+    bounded = clamp(quanta, dtype.limits[0] - offset, dtype.limits[1] - offset)
     return cast(cast(round_half_even(bounded), INT32) + zero_point, dtype)
 
 
 def encode(value: Expr, scale: Operand, zero_point: Operand, dtype: DType) -> Expr:
     """The code nearest to a real value. NaN gives the zero point."""
-    steps = value / scale
-    return round_to_code(select(is_nan(steps), 0, steps), zero_point, dtype)
+    quanta = value / scale
+    return round_to_code(select(is_nan(quanta), 0, quanta), zero_point, dtype)
 
 
 def nearest_code(name: str, tensor: Tensor, value: float) -> Expr:
@@ -156,11 +166,12 @@ def result_quantization(
 
 
 def require_no_scale(scale: float | None, zero_point: int | None) -> None:
+    """Raises if a result's quantization was given to an operator whose inputs are plain."""
     require(scale is None and zero_point is None, "scale and zero_point need quantized inputs")
 
 
 def rescaling(numerator: npt.ArrayLike, denominator: float) -> npt.NDArray[np.float32]:
-    """The float32 factor that turns steps of one scale into steps of another."""
+    """The float32 factor that turns quanta of one scale into quanta of another."""
     with np.errstate(over="ignore"):
         factor = np.asarray(np.asarray(numerator, np.float32) / np.float32(denominator))
     require(np.isfinite(factor).all(), "the scales are too far apart for float32")
@@ -168,7 +179,7 @@ def rescaling(numerator: npt.ArrayLike, denominator: float) -> npt.NDArray[np.fl
 
 
 def through_table(x: Tensor, function: Callable[[Expr], Expr], result: Quantization) -> Tensor:
-    """Applies a real function to codes by looking each one up in a table built on the host."""
+    """A real function of the codes of `x`, looked up in a table that the host builds."""
     require_code_type(x.dtype)
     uniform("x", x)
     scale, zero_point = scale_at(result, ()), zero_point_at(result, ())
@@ -184,5 +195,5 @@ def every_code(dtype: DType) -> Array:
 
 def looked_up(x: Tensor, entries: Array, result: Quantization) -> Tensor:
     """The entry for each code of `x`, where `entries` are in the order of `every_code`."""
-    answers, unsigned = const_tensor(entries), UINT8 if x.dtype.bits == 8 else UINT16
-    return pointwise(lambda c: answers[cast(cast(c, unsigned), INDEX)], x, quantization=result)
+    table, unsigned = const_tensor(entries), UINT8 if x.dtype.bits == 8 else UINT16
+    return pointwise(lambda c: table[cast(cast(c, unsigned), INDEX)], x, quantization=result)

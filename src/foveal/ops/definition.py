@@ -22,10 +22,11 @@ _serials = itertools.count()
 
 
 class Operator(Generic[Parameters, Result]):
-    """One definition, from which come the result's type, its reference value and its kernels.
+    """A kind of graph node, defined by a function from tensors and attributes to stages.
 
-    The annotation of each parameter gives its `Role`. Annotations are read at first use, since a
-    process uses few of the operators that it imports.
+    That one definition gives the result's type, its reference value and its kernels. The annotation
+    of each parameter gives its `Role`. Annotations are read at first use, since a process uses few
+    of the operators that it imports.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class Operator(Generic[Parameters, Result]):
         self.definition, self.is_pointwise = definition, is_pointwise
         self.name = definition.__name__
         self.serial = next(_serials)
-        """Tells it from other operators of the same name."""
+        """A number that tells it from other operators of the same name."""
         self._defaults = functools.cache(self._check_call)
 
     @cached_without_lock
@@ -46,6 +47,7 @@ class Operator(Generic[Parameters, Result]):
 
     @cached_without_lock
     def parameters(self) -> dict[str, Parameter]:
+        """The role of each parameter, and whether it takes a sequence, by name."""
         return parameters_of(self.definition)
 
     @cached_without_lock
@@ -54,15 +56,17 @@ class Operator(Generic[Parameters, Result]):
 
     @cached_without_lock
     def tensor_parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that are inputs of a node."""
         return tuple(name for name, role in self.roles.items() if role.is_input)
 
     @cached_without_lock
     def attributes(self) -> tuple[str, ...]:
+        """The names of the parameters that are not inputs."""
         return tuple(name for name, role in self.roles.items() if not role.is_input)
 
     @cached_without_lock
     def plain_tensors(self) -> set[str]:
-        """The parameters that take one tensor, as it is."""
+        """The names of the parameters that take one tensor, and no sequence or scalar."""
         return {
             name
             for name, (role, is_sequence) in self.parameters.items()
@@ -76,10 +80,11 @@ class Operator(Generic[Parameters, Result]):
 
     @cached_without_lock
     def weight_parameters(self) -> frozenset[str]:
+        """The names of the inputs that hold a layer's learned tensors."""
         return WEIGHT_NAMES.intersection(() if self.takes_any_size else self.tensor_parameters)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        """Uses this operator within the definition of another."""
+        """The definition's results, for use within the definition of another operator."""
         return self.definition(*args, **kwargs)
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -111,6 +116,7 @@ class Operator(Generic[Parameters, Result]):
         return tuple(results)
 
     def named_in_errors(self) -> AbstractContextManager[None]:
+        """A context that puts this operator's name before the message of an `InputError`."""
         return errors_named(self.name)
 
     def __repr__(self) -> str:
@@ -118,7 +124,10 @@ class Operator(Generic[Parameters, Result]):
 
 
 class errors_named(AbstractContextManager[None]):  # noqa: N801
-    """A class, like `suppress`, because a generator would be much of the cost of a node."""
+    """A context that puts the name of a call before the message of an `InputError`.
+
+    It is a class, like `suppress`, because a generator would be much of the cost of a node.
+    """
 
     def __init__(self, call: str) -> None:
         self._call = call
@@ -136,9 +145,10 @@ AnyOperator = Operator[..., Any]
 
 
 def operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, Result]:
+    """The decorator that makes an `Operator` of a definition."""
     return Operator(definition)
 
 
 def pointwise_operator(definition: Callable[Parameters, Result]) -> Operator[Parameters, Result]:
-    """An operator that broadcasts its inputs and treats every axis alike, whatever their shapes."""
+    """`operator`, for a definition that broadcasts its inputs and treats every axis alike."""
     return Operator(definition, is_pointwise=True)

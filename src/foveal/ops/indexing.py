@@ -19,7 +19,7 @@ OwnExtent = TypeVar("OwnExtent", bound=Extent)
 
 
 def broadcast_shape(*shapes: Sequence[OwnExtent]) -> tuple[OwnExtent, ...]:
-    """The shape to which NumPy would stretch these.
+    """The shape to which NumPy would broadcast `shapes`.
 
     Symbolic extents are guarded to be equal if they are so in the example, even where both are 1.
     Otherwise the one that is stretched is fixed at 1.
@@ -53,7 +53,7 @@ def _broadcast_extent(left: Any, right: Any) -> Any:
 
 
 def broadcast_position(shape: Sequence[Extent], position: Sequence[Expr]) -> list[Extent]:
-    """Where a tensor of `shape` is read for `position` of a result that it was stretched to.
+    """The position in a tensor of `shape` that a `position` of its broadcast reads.
 
     `broadcast_shape` has by then fixed each symbolic extent that it stretches.
     """
@@ -64,7 +64,7 @@ def broadcast_position(shape: Sequence[Extent], position: Sequence[Expr]) -> lis
 def pointwise(
     function: Callable[..., Expr], *tensors: Tensor, quantization: Quantization | None = None
 ) -> Stage:
-    """Applies `function` to the tensors' elements, with NumPy's broadcasting."""
+    """The stage that applies `function` to the tensors' elements, with NumPy's broadcasting."""
 
     def element(*position: Expr) -> Expr:
         return function(*(each[broadcast_position(each.shape, position)] for each in tensors))
@@ -73,11 +73,12 @@ def pointwise(
 
 
 def with_index(position: Sequence[Extent], axis: int, index: Extent) -> tuple[Extent, ...]:
+    """A position or shape whose entry for `axis` is replaced by `index`."""
     return (*position[:axis], index, *position[axis + 1 :])
 
 
 def read_or(tensor: Tensor, position: Sequence[Expr], outside: Operand) -> Expr:
-    """The element at `position`, if there is one.
+    """The element at `position`, or `outside` where that lies beyond an edge.
 
     The read is clamped and then discarded, so no kernel ever addresses memory outside a tensor.
     """
@@ -91,6 +92,7 @@ def read_or(tensor: Tensor, position: Sequence[Expr], outside: Operand) -> Expr:
 
 
 def require_indices(name: str, tensor: Tensor) -> None:
+    """Raises unless `tensor` holds plain integers."""
     is_plain = tensor.dtype.is_integer and tensor.quantization is None
     require(is_plain, f"{name} must hold plain integers, not {tensor.dtype}")
 

@@ -1,6 +1,8 @@
-"""What calls and loops mean. One procedure serves both to trace a subgraph and to run it.
+"""The meaning of the control-flow operators: calls, while loops, counted loops and scans.
 
-Their fields are plain values, so the cache can hold a loop without the model that it came from.
+A *procedure* is the Python that drives a subgraph. The same one serves to unroll the subgraph into
+a trace and to run it from the host, so it lies below both `graph` and `runtime`. Its fields are
+plain values, so the cache can hold a loop without the model that it came from.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ ENDLESS = np.int64(2**63 - 1)
 
 
 class Callee(ABC):
-    """A subgraph, as its caller sees it."""
+    """A subgraph as a procedure sees it: called on traced tensors, or else on arrays."""
 
     @abstractmethod
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]: ...
@@ -36,12 +38,14 @@ class Callee(ABC):
         """Says that this many calls will follow."""
 
     @abstractmethod
-    def _read(self, tensor: Tensor) -> Array: ...
+    def _read(self, tensor: Tensor) -> Array:
+        """The contents of a tensor, which the procedure needs in order to go on."""
 
     @abstractmethod
     def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
 
     def number(self, name: str, tensor: Tensor) -> Any:
+        """The Python value of a tensor of one element, such as a loop's condition."""
         require(tensor.size == 1, f"{name} must be one number, not of shape {tensor.shape}")
         return self._read(tensor).item()
 
@@ -51,13 +55,14 @@ class Callee(ABC):
             require_room([len(rows), *part.shape], part.dtype.itemsize)
 
     def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        """One result of each iteration, stacked along a new `axis`."""
         alike = all((part.shape, part.dtype) == (parts[0].shape, parts[0].dtype) for part in parts)
         require(alike, "what is collected from each iteration must keep its shape and type")
         return self._stack(parts, Course(axis).place(parts[0].ndim + 1))
 
 
 class Compiled(Callee):
-    """A subgraph that runs apart. `captured` follow the arguments of every call."""
+    """An outlined subgraph, which runs on arrays. `captured` follow each call's arguments."""
 
     def __init__(
         self, run: Callable[[Sequence[Array]], list[Array]], captured: Sequence[Array]
@@ -80,13 +85,15 @@ class Compiled(Callee):
 
 @dataclass(frozen=True)
 class Procedure(ABC):
+    """A pattern of calls to a subgraph, from a control-flow operator's inputs to its results."""
+
     _kinds: ClassVar[dict[str, Callable[..., Procedure]]] = {}
 
     def __init_subclass__(cls) -> None:
         cls._kinds[cls.__name__] = cls
 
     @abstractmethod
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
     @property
     def repeats(self) -> bool:
@@ -94,17 +101,21 @@ class Procedure(ABC):
         return True
 
     def as_plain(self) -> tuple[Any, ...]:
+        """The name of its class and then its fields, as the cache stores them."""
         return type(self).__name__, *dataclasses.astuple(self)
 
     @staticmethod
     def from_plain(name: str, *fields: Any) -> Procedure:
+        """The procedure that `as_plain` described."""
         return Procedure._kinds[name](*fields)
 
 
 @dataclass(frozen=True)
 class Once(Procedure):
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return step(*inputs)
+    """A single call of the subgraph, as for a branch or a function."""
+
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return body(*inputs)
 
     @property
     def repeats(self) -> bool:
@@ -113,12 +124,12 @@ class Once(Procedure):
 
 @dataclass(frozen=True)
 class Numbered(Procedure):
-    """Another procedure, in plain form, whose every call takes its own number first."""
+    """Another procedure, in plain form, that passes each call's number as a first argument."""
 
     procedure: Sequence[Any]
 
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return self.inner(_Numbering(step), inputs)
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self.inner(_Numbering(body), inputs)
 
     @property
     def inner(self) -> Procedure:
@@ -130,6 +141,8 @@ class Numbered(Procedure):
 
 
 class _Numbering(Callee):
+    """A callee that passes each call's number to `body`, before the other arguments."""
+
     def __init__(self, body: Callee) -> None:
         self._body, self._numbers = body, itertools.count()
 
@@ -148,53 +161,60 @@ class _Numbering(Callee):
 
 @dataclass(frozen=True)
 class WhileProcedure(Procedure):
-    """The first input, and the body's first result, say whether to go on."""
+    """TFLite's WHILE. The first input, and the body's first result, say whether to go on."""
 
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         proceed, *carried = inputs
-        while step.number("cond", proceed):
-            proceed, *carried = step(*carried)
+        while body.number("cond", proceed):
+            proceed, *carried = body(*carried)
         return carried
 
 
 @dataclass(frozen=True)
 class LoopProcedure(Procedure):
-    """It gives what is carried, and then what was collected, unless there was no iteration."""
+    """ONNX's Loop, whose inputs are a trip count, a condition and the carried values.
+
+    It returns the carried values and then, if there was an iteration, the stacked ones.
+    """
 
     heeds_condition: bool
 
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         most, proceed, *carried = inputs
-        trips, count = step.number("M", most), len(carried)
+        trips, count = body.number("M", most), len(carried)
         if not self.heeds_condition:
-            step.expect(trips)
+            body.expect(trips)
         rows: list[Sequence[Tensor]] = []
-        while len(rows) < trips and (not self.heeds_condition or step.number("cond", proceed)):
-            proceed, *results = step(np.array(len(rows), np.int64), proceed, *carried)
+        while len(rows) < trips and (not self.heeds_condition or body.number("cond", proceed)):
+            proceed, *results = body(np.array(len(rows), np.int64), proceed, *carried)
             carried = results[:count]
             rows.append(results[count:])
-            step.check_room(rows)
-        return [*carried, *(step.stack(column) for column in zip(*rows, strict=True))]
+            body.check_room(rows)
+        return [*carried, *(body.stack(column) for column in zip(*rows, strict=True))]
 
 
 class Course(NamedTuple):
-    """How a scan moves through one tensor."""
+    """The axis and the direction in which a scan reads or writes one tensor."""
 
     axis: int
     is_backwards: int = False
 
     def place(self, rank: int) -> int:
+        """The axis, counted from the front of a tensor of `rank`."""
         return counted_from_front([self.axis], rank)[0]
 
     def element(self, x: Tensor, number: int) -> Tensor:
+        """The slice of `x` that iteration `number` reads."""
         index = -1 - number if self.is_backwards else number
         return x[(*[slice(None)] * self.place(x.ndim), index, ...)]
 
-    def stacked(self, step: Callee, parts: Sequence[Tensor]) -> Tensor:
-        return step.stack(parts[::-1] if self.is_backwards else parts, self.axis)
+    def stacked(self, body: Callee, parts: Sequence[Tensor]) -> Tensor:
+        """The iterations' results, stacked along the axis in this direction."""
+        return body.stack(parts[::-1] if self.is_backwards else parts, self.axis)
 
 
 def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
+    """The number of iterations of a scan: the length that its scanned inputs share."""
     lengths: list[int] = [
         x.shape[c.place(len(x.shape))] for x, c in zip(scanned, read, strict=True)
     ]
@@ -205,35 +225,38 @@ def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
 
 @dataclass(frozen=True)
 class Scan(Procedure):
-    """`read` and `written` have the fields of a `Course` for each tensor that is not carried."""
+    """ONNX's Scan, which calls the body on each slice of its last inputs and stacks the results.
+
+    `read` and `written` have the fields of a `Course` for each tensor that is not carried.
+    """
 
     read: Sequence[Sequence[int]]
     written: Sequence[Sequence[int]]
 
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         read, written = ([Course(*each) for each in side] for side in (self.read, self.written))
         count = len(inputs) - len(read)
         carried, scanned, rows = inputs[:count], inputs[count:], []
         length = scanned_length(scanned, read)
-        step.expect(length)
+        body.expect(length)
         for number in range(length):
-            elements = [course.element(x, number) for x, course in zip(scanned, read, strict=True)]
-            results = step(*carried, *elements)
+            elements = [along.element(x, number) for x, along in zip(scanned, read, strict=True)]
+            results = body(*carried, *elements)
             carried = results[:count]
             rows.append(results[count:])
-            step.check_room(rows)
+            body.check_room(rows)
         columns = zip(written, zip(*rows, strict=True), strict=True)
-        return [*carried, *(course.stacked(step, column) for course, column in columns)]
+        return [*carried, *(along.stacked(body, column) for along, column in columns)]
 
 
 @dataclass(frozen=True)
 class ScanOfBatches(Scan):
     """A `Scan` for each element of the inputs' first axis."""
 
-    def __call__(self, step: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         scan, batches = super().__call__, Course(0)
         rows = [
-            scan(step, [batches.element(x, number) for x in inputs])
+            scan(body, [batches.element(x, number) for x in inputs])
             for number in range(inputs[0].shape[0])
         ]
-        return [step.stack(column) for column in zip(*rows, strict=True)]
+        return [body.stack(column) for column in zip(*rows, strict=True)]

@@ -11,7 +11,7 @@ from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 
 WEIGHT_NAMES = frozenset({"weights", "bias", "gamma", "beta", "mean", "variance"})
-"""A network's operator calls its layer's learned tensors by these names."""
+"""The names that a network's operators give to the parameters that hold learned tensors."""
 
 
 class Role(Enum):
@@ -49,7 +49,7 @@ Extent: TypeAlias = Annotated[Expr | int, Role.EXTENT]
 
 
 class Parameter(NamedTuple):
-    """What an annotation says of an argument."""
+    """The role that an annotation gives to one parameter of an operator."""
 
     role: Role
     is_sequence: bool = False
@@ -57,7 +57,7 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """Each parameter, by name. This evaluates the annotations, so call it only when needed."""
+    """The `Parameter` for each name. It evaluates the annotations, so call it only when needed."""
     given = inspect.signature(function, eval_str=True).parameters
     return {
         name: next(_marked(each.annotation), Parameter(Role.ATTRIBUTE))

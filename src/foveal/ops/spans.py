@@ -42,7 +42,7 @@ class Span(NamedTuple):
 
     @staticmethod
     def at(index: int, extent: int) -> Span:
-        """One index, which may count from the end."""
+        """The span of one index, which may count from the end."""
         index = _as_size(index)
         require(-extent <= index < extent, f"index {index} is out of range for an axis of {extent}")
         return Span(index + extent if index < 0 else index, 1)
@@ -53,6 +53,7 @@ class Span(NamedTuple):
 
     @property
     def indices(self) -> range:
+        """The span as a `range`, which fixes any symbolic size in it."""
         return range(self.start, self.start + self.count * self.step, self.step)
 
     def lies_within(self, extent: int) -> bool:
@@ -92,6 +93,6 @@ def _clamped(start: int, stop: int, extent: int) -> tuple[int, int]:
 
 
 def _clamped_by_formula(start: int, stop: int, extent: int) -> tuple[int, int]:
-    """As `_clamped`, without guards. Where the length is 0, the start may be beyond the axis."""
+    """The result of `_clamped`, without guards. An empty part may start beyond the axis."""
     length = smaller(smaller(stop - start, extent - start), smaller(stop, extent))
     return larger(start, 0), larger(length, 0)

@@ -75,12 +75,12 @@ def network(name: str) -> Network:
 
 
 def opened(name: str, options: Options) -> Opened:
-    """What a `Model` is made from."""
+    """The named network and its cache, from which a `Model` is made."""
     # The Hub's cache names a file by its contents, so these are the same if they are read later.
     file = _weights_file(name).resolve()
     identity = f"{name} {Weights.digest(file)}".encode()
-    store = ProgramCache.open(identity, options)
-    return open_network(lambda: _network(name, Weights.read(file)), store, digest_of(identity))
+    cache = ProgramCache.open(identity, options)
+    return open_network(lambda: _network(name, Weights.read(file)), cache, digest_of(identity))
 
 
 def _weights_file(name: str) -> Path:

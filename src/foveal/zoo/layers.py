@@ -8,7 +8,7 @@ from foveal.zoo.weights import Weights
 
 
 def conv(x: Traced, module: Weights, stride: int = 1) -> Traced:
-    """Padded by half the filter, so that only the stride shrinks the image."""
+    """A `Conv2d`, padded by half the filter, so that only the stride shrinks the image."""
     filters = module["weight"].transpose(0, 2, 3, 1)
     return nn.conv2d(x, filters, stride=stride, padding=filters.shape[1] // 2)
 
@@ -19,7 +19,7 @@ def depthwise_conv(x: Traced, module: Weights, stride: int = 1) -> Traced:
 
 
 def batch_norm(x: Traced, module: Weights) -> Traced:
-    """Free after a convolution: the compiler folds it into the filters."""
+    """A `BatchNorm2d`. After a convolution it is free: the compiler folds it into the filters."""
     mean, variance = module["running_mean"], module["running_var"]
     return nn.batch_norm(x, mean, variance, gamma=module["weight"], beta=module["bias"])
 

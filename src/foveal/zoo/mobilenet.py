@@ -27,7 +27,7 @@ def separable_block(x: Traced, block: Weights) -> Traced:
 
 
 def inverted_residual(x: Traced, block: Weights, stride: int) -> Traced:
-    """Widens, filters each channel alone, and narrows again."""
+    """A block that widens, filters each channel alone, and narrows again."""
     y = relu6(batch_norm(conv(x, block / "conv_pw"), block / "bn1"))
     y = relu6(batch_norm(depthwise_conv(y, block / "conv_dw", stride), block / "bn2"))
     y = batch_norm(conv(y, block / "conv_pwl"), block / "bn3")

@@ -45,7 +45,7 @@ def basic_branch(x: Traced, block: Weights, stride: int) -> Traced:
 
 
 def bottleneck_branch(x: Traced, block: Weights, stride: int) -> Traced:
-    """The 3x3 filter takes the stride, as in "ResNet v1.5"."""
+    """The 1x1, 3x3 and 1x1 branch. The 3x3 filter takes the stride, as in "ResNet v1.5"."""
     y = nn.relu(batch_norm(conv(x, block / "conv1"), block / "bn1"))
     y = nn.relu(batch_norm(conv(y, block / "conv2", stride), block / "bn2"))
     return batch_norm(conv(y, block / "conv3"), block / "bn3")

@@ -13,7 +13,10 @@ from foveal.core.errors import ModelError
 
 @dataclass(frozen=True)
 class Weights:
-    """`(weights / "layer1" / 0)["bias"]` is the checkpoint's `layer1.0.bias`."""
+    """The arrays of a checkpoint under one module's name.
+
+    `(weights / "layer1" / 0)["bias"]` is the checkpoint's `layer1.0.bias`.
+    """
 
     arrays: Mapping[str, Array]
     prefix: str = ""

@@ -1,4 +1,4 @@
-"""Arithmetic, thresholds and tables on images, sample by sample."""
+"""Arithmetic, thresholds, lookup tables and normalisation of images, sample by sample."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ Binary: TypeAlias = Callable[[Expr, Expr], Expr]
 
 
 def _numbers(name: str, given: Tensor | float, image: Image) -> Callable[..., Expr]:
-    """Reads one number, or one for each of the image's channels, at a channel if there is one."""
+    """A function from a channel, if any, to its number. `given` is one number, or one each."""
     if not isinstance(given, Tensor):
         return lambda *_: const(given, FLOAT32)
     require_plain(name, given)
@@ -57,7 +57,7 @@ def _is_number(operand: Tensor) -> bool:
 
 
 def _common_type(a: Image, b: Image, dtypes: Collection[DType] = ARITHMETIC_TYPES) -> DType:
-    """Checks two operands, of which the second may be numbers. Those leave the type to `a`."""
+    """The type of a result of two operands, which it checks. Numbers in `b` leave it to `a`."""
     require_image("a", a, dtypes)
     if _is_number(b):
         return a.dtype
@@ -67,6 +67,7 @@ def _common_type(a: Image, b: Image, dtypes: Collection[DType] = ARITHMETIC_TYPE
 
 
 def _paired(a: Image, b: Image, element: Binary) -> Image:
+    """The image of `element` of each sample of `a` and the matching sample or number of `b`."""
     if not _is_number(b):
         return stage(a.shape, lambda *position: element(a[position], b[position]))
     number = _numbers("b", b, a)
@@ -74,6 +75,7 @@ def _paired(a: Image, b: Image, element: Binary) -> Image:
 
 
 def _unrounded(function: Binary, a: Expr, b: Expr) -> Expr:
+    """`function` of two samples: in float32 if either is a float, else without overflow."""
     if a.dtype.is_float or b.dtype.is_float:
         return function(cast(a, FLOAT32), cast(b, FLOAT32))
     return exactly(function, a, b)
@@ -91,7 +93,10 @@ def _rounded(value: Expr, dtype: DType, overflow: Overflow, rounding: Rounding) 
 def _additive(
     function: Binary, a: Image, b: Image, dtype: DTypeLike | None, overflow: Overflow
 ) -> Image:
-    """Between integers a number is rounded first, so that no pixel passes through floats."""
+    """The image of a sum or difference, converted to the result's type.
+
+    Between integers a number is rounded first, so that no pixel passes through floats.
+    """
     result = result_type(dtype, _common_type(a, b), ARITHMETIC_TYPES)
 
     def element(left: Expr, right: Expr) -> Expr:
@@ -245,7 +250,7 @@ def bitwise_xor(a: Image, b: Image) -> Image:
 
 @operator
 def bitwise_not(x: Image) -> Image:
-    """`~x`."""
+    """`~x`, for an image of integers."""
     require_image("x", x, _INTEGER_TYPES)
     return stage(x.shape, lambda *position: ~x[position])
 
@@ -311,7 +316,7 @@ def threshold(
 
 
 def _closed_range(low: Expr, high: Expr, dtype: DType) -> tuple[Expr, Expr]:
-    """Limits of `dtype` that admit the same samples."""
+    """The limits in `dtype` that admit the same samples as `low` and `high`."""
     if dtype.is_float:
         return cast(low, dtype), cast(high, dtype)
     least, most = dtype.limits

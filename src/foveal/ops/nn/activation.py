@@ -23,7 +23,10 @@ Unary = Callable[[Expr], Expr]
 def _activate(
     function: Unary, x: Tensor, scale: float | None, zero_point: int | None, *, exact: bool = False
 ) -> Tensor:
-    """With `exact`, plain integers keep their type; otherwise they give float32."""
+    """`function` of each element of `x`, through a lookup table if `x` is quantized.
+
+    With `exact`, plain integers keep their type; otherwise they give float32.
+    """
     if x.quantization:
         result = codes.result_quantization(scale, zero_point, x.dtype)
         return codes.through_table(x, function, result)
@@ -33,7 +36,7 @@ def _activate(
 
 
 def elementwise_function(*, exact: bool = False) -> Callable[[Unary], Operator[..., Tensor]]:
-    """Makes an operator of a function of one element that has no attributes."""
+    """A decorator that makes an operator of a function of one element, without attributes."""
 
     def decorate(function: Unary) -> Operator[..., Tensor]:
         def definition(
@@ -57,7 +60,7 @@ def clip(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Tensor:
-    """Limits `x` to [low, high]. The limits are real values, also for quantized `x`."""
+    """`x` limited to [low, high]. The limits are real values, also for quantized `x`."""
     least = -math.inf if low is None else exact_number("low", low)
     most = math.inf if high is None else exact_number("high", high)
     require(not math.isnan(least) and not math.isnan(most), "low and high must not be NaN")
@@ -96,6 +99,7 @@ def _small_exp_minus_one(x: Expr) -> Expr:
 
 
 def exp_minus_one(x: Expr) -> Expr:
+    """`exp(x) - 1`, without cancellation near zero."""
     return select(x < 1, _small_exp_minus_one(x), intrinsics.exp(x) - 1)
 
 
@@ -138,9 +142,10 @@ def _logistic(x: Expr) -> Expr:
 
 
 def _double_error_function(x: Expr) -> Expr:
-    """Taylor's series up to 1, and then by way of the complement, which is lost from 6 on.
+    """The error function in float64: Taylor's series up to 1, and then by its complement.
 
-    The complement is Chiarella and Reichel's trapezoid rule, whose error in steps of 1/2 is 7e-18.
+    The complement, which is lost from 6 on, is Chiarella and Reichel's trapezoid rule, whose error
+    in steps of 1/2 is 7e-18.
     """
     taylor = [(-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(19)]
     near = x * intrinsics.polynomial(x * x, taylor) * (2 / math.sqrt(math.pi))
@@ -148,14 +153,14 @@ def _double_error_function(x: Expr) -> Expr:
     square = far * far
     terms = (2 * math.exp(-k * k / 4) / (square + k * k / 4) for k in range(12, 0, -1))
     total = functools.reduce(Expr.__add__, terms) + 1 / square
-    tail = far / math.tau * intrinsics.exp(-square) * total + 2 / (
+    complement = far / math.tau * intrinsics.exp(-square) * total + 2 / (
         1 - intrinsics.exp(2 * math.tau * far)
     )
-    return select(builtins.abs(x) < 1, near, select(x < 0, tail - 1, 1 - tail))
+    return select(builtins.abs(x) < 1, near, select(x < 0, complement - 1, 1 - complement))
 
 
 def error_function(x: Expr) -> Expr:
-    """In float32 it is a minimax fit, with a relative error of 2e-8 before rounding."""
+    """The error function. In float32 it is a minimax fit, within 2e-8 relative before rounding."""
     if x.dtype is FLOAT64:
         return _double_error_function(x)
     numerator = (1.1283791, 0.18876953, 0.05257175, 0.0037055365, 2.8534135e-4, 2.0872208e-6)

@@ -25,6 +25,7 @@ from foveal.ops.nn.windows import (
 
 
 def _rearranged(x: Tensor, shape: Sequence[int], source: Callable[..., Sequence[Extent]]) -> Tensor:
+    """The tensor of `shape` whose element at each position is `x[source(*position)]`."""
     if x.quantization:
         codes.uniform("x", x)
     is_empty = 0 in shape
@@ -42,7 +43,7 @@ def _in_blocks(extents: Sequence[int], block: Sequence[int]) -> list[int]:
 
 
 def _split(position: Sequence[Expr], block: Sequence[int]) -> tuple[list[Expr], Expr]:
-    """Which block a position lies in, and its row-major index within that block."""
+    """The block that a position lies in, and its row-major index within that block."""
     along = list(zip(position, block, strict=False))
     return [index // k for index, k in along], ravel([index % k for index, k in along], block)
 
@@ -54,7 +55,7 @@ def _merged(which: Sequence[Expr], within: Expr, block: Sequence[int]) -> list[E
 
 @operator
 def depth_to_space(x: Tensor, block: Pair, *, channel_major: bool = False) -> Tensor:
-    """Spreads each pixel's channels over a block. With `channel_major` it is a pixel shuffle."""
+    """`x` with each pixel's channels spread over a block; with `channel_major`, a pixel shuffle."""
     extents, channel_major = spatial_extents(x), flag("channel_major", channel_major)
     sizes = per_axis("block", block, len(extents))
     area = math.prod(sizes)
@@ -71,7 +72,7 @@ def depth_to_space(x: Tensor, block: Pair, *, channel_major: bool = False) -> Te
 
 @operator
 def space_to_depth(x: Tensor, block: Pair, *, channel_major: bool = False) -> Tensor:
-    """The inverse of `depth_to_space`."""
+    """`x` with each block's pixels gathered into channels: the inverse of `depth_to_space`."""
     extents, channel_major = spatial_extents(x), flag("channel_major", channel_major)
     sizes = per_axis("block", block, len(extents))
     area, channels = math.prod(sizes), x.known_extent(-1)
@@ -87,7 +88,7 @@ def space_to_depth(x: Tensor, block: Pair, *, channel_major: bool = False) -> Te
 
 @operator
 def space_to_batch(x: Tensor, block: Pair, *, padding: Padding = 0) -> Tensor:
-    """Pads with zeros, then makes a batch of each position within a block."""
+    """`x`, padded with zeros, with a batch for each position within a block."""
     count, batch = len(spatial_extents(x)), x.sizes[0]
     sizes = per_axis("block", block, count)
     require(not isinstance(padding, str), "padding must be given in numbers")
@@ -102,43 +103,43 @@ def space_to_batch(x: Tensor, block: Pair, *, padding: Padding = 0) -> Tensor:
 
 @operator
 def batch_to_space(x: Tensor, block: Pair, *, padding: Padding = 0) -> Tensor:
-    """The inverse of `space_to_batch`, so `padding` is removed."""
+    """`x` with its batches interleaved and `padding` removed: the inverse of `space_to_batch`."""
     extents = spatial_extents(x)
     sizes = per_axis("block", block, len(extents))
     require(not isinstance(padding, str), "padding must be given in numbers")
     ends = padding_widths(padding, [0] * len(extents))
     batch, left_over = x.sizes[0] // math.prod(sizes), x.sizes[0] % math.prod(sizes)
     require(not left_over, f"a batch of {x.shape[0]} does not fill blocks of {sizes}")
-    kept = [n * k - sum(cut) for n, k, cut in zip(extents, sizes, ends, strict=True)]
-    require(all(n >= 0 for n in kept), f"padding {padding} is more than there is")
+    cropped = [n * k - sum(cut) for n, k, cut in zip(extents, sizes, ends, strict=True)]
+    require(all(n >= 0 for n in cropped), f"padding {padding} is more than there is")
 
     def source(n: Expr, *position: Expr) -> list[Expr]:
         uncropped = [i + before for i, (before, _) in zip(position[:-1], ends, strict=True)]
         which, within = _split(uncropped, sizes)
         return [within * batch + n, *which, position[-1]]
 
-    return _rearranged(x, (batch, *kept, x.known_extent(-1)), source)
+    return _rearranged(x, (batch, *cropped, x.known_extent(-1)), source)
 
 
 @operator
 def im2col(
     x: Tensor, size: Pair, *, stride: Pair = 1, padding: Padding = "valid", dilation: Pair = 1
 ) -> Tensor:
-    """Batch x windows x elements, each row in the order of a filter of `conv2d`."""
+    """The windows of `x` as batch x windows x elements, in the order of a filter of `conv2d`."""
     window = window_over(x, size, stride, dilation, padding)
-    patch = (*window.size, x.known_extent(-1))
+    window_shape = (*window.size, x.known_extent(-1))
 
     def source(n: Expr, row: Expr, column: Expr) -> list[Expr]:
-        step = unravel(column, patch)
+        step = unravel(column, window_shape)
         return window.tap((n, *unravel(row, window.counts)), step, step[-1])
 
-    shape = (x.sizes[0], math.prod(window.counts), math.prod(patch))
+    shape = (x.sizes[0], math.prod(window.counts), math.prod(window_shape))
     return _rearranged(window.pad(x, codes.zero_code("x", x)), shape, source)
 
 
 @operator
 def col2im(x: Tensor, size: Pair) -> Tensor:
-    """Makes an image of `size`, whose pixels are the rows of `x`. Nothing is summed."""
+    """The image of `size` whose pixels are the rows of `x`. Nothing is summed."""
     require_rank("x", x, "batch x positions x channels")
     (batch, positions, channels), (height, width) = x.sizes, sizes_per_axis("size", size, 2)
     require(positions == height * width, f"{positions} rows do not make {height} x {width} pixels")
@@ -147,7 +148,7 @@ def col2im(x: Tensor, size: Pair) -> Tensor:
 
 @operator
 def pack_columns(x: Tensor, n: int) -> Tensor:
-    """Panels x rows x `n`: each holds `n` columns of a matrix, the last filled with zeros."""
+    """A matrix as panels x rows x `n`: `n` columns in each panel, the last filled with zeros."""
     require_rank("x", x, "rows x columns")
     (rows, columns), n = x.sizes, positive("n", n)
     whole = _zero_padded(x, [(0, 0), (0, -columns % n)])
@@ -157,6 +158,6 @@ def pack_columns(x: Tensor, n: int) -> Tensor:
 
 @operator
 def pack_rows(x: Tensor, n: int) -> Tensor:
-    """Panels x columns x `n`: each holds `n` rows of a matrix, the last filled with zeros."""
+    """A matrix as panels x columns x `n`: `n` rows in each panel, the last filled with zeros."""
     require_rank("x", x, "rows x columns")
     return pack_columns(transpose(x), n)

@@ -17,10 +17,11 @@ from foveal.ops.definition import operator
 
 @operator
 def suppress_boxes(boxes: Tensor, scores: Tensor, overlap: Tensor, limit: int) -> Tensor:
-    """Non-maximum suppression: up to `limit` int32 indices for each image and class, then -1s.
+    """The int32 indices of the boxes that survive non-maximum suppression.
 
-    A box is (top, left, bottom, right). It is dropped if its score is NaN, or if its intersection
-    over union with a better box that was kept exceeds `overlap`.
+    There are up to `limit` for each image and class, and then -1s. A box is (top, left, bottom,
+    right). It is dropped if its score is NaN, or if its intersection over union with a better box
+    that was kept exceeds `overlap`.
     """
     require_rank("scores", scores, "images x classes x boxes")
     expected = (scores.shape[0], scores.shape[2], 4)

@@ -32,7 +32,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 @pointwise_operator
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Converts as NumPy does: floats are truncated and integers wrap. NaN becomes zero.
+    """`x` converted as NumPy does it: floats are truncated and integers wrap. NaN becomes zero.
 
     Of a quantized tensor it converts the codes.
     """
@@ -43,7 +43,7 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def _truncate(value: Expr, target: DType) -> Expr:
-    """Processors disagree on floats that no integer holds, so those are clamped first."""
+    """A float as an integer. It is clamped first, as processors disagree on what none holds."""
     value = cast(value, working_float(value.dtype))
     via = INT32 if INT32.holds(*target.limits) else INT64 if target.bits < 64 else target
     float_type = value.dtype.numpy.type
@@ -53,7 +53,7 @@ def _truncate(value: Expr, target: DType) -> Expr:
 
 @pointwise_operator
 def saturate(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Truncates floats to integers, the nearest that `dtype` has. NaN becomes the greatest."""
+    """Floats truncated to the nearest integers that `dtype` has. NaN becomes the greatest."""
     target = as_dtype(dtype)
     lowest, highest = target.limits
 
@@ -84,6 +84,7 @@ def reinterpret(x: Tensor, quantization: Quantization | None) -> Tensor:
 
 
 def reinterpreted_type(x: Tensor, quantization: Quantization | None) -> Tensor:
+    """The type rule of `reinterpret`."""
     return Tensor(x.shape, x.dtype, quantization and quantization.fitted(x.dtype, x.shape))
 
 
@@ -104,16 +105,16 @@ def quantize(
     like = quantized_type(x, scale, zero_point, dtype, axis=axis)
     target, result = like.dtype, like.quantization
     assert result is not None
-    same_steps = x.quantization and (x.quantization.scales, x.quantization.axis) == (
+    same_scales = x.quantization and (x.quantization.scales, x.quantization.axis) == (
         result.scales,
         result.axis,
     )
 
     def element(*position: Expr) -> Expr:
-        step, offset = codes.scale_at(result, position), codes.zero_point_at(result, position)
-        if same_steps and x.dtype.bits <= 16:
+        quantum, offset = codes.scale_at(result, position), codes.zero_point_at(result, position)
+        if same_scales and x.dtype.bits <= 16:
             return cast(clamp(codes.centred(x, position) + offset, *target.limits), target)
-        return codes.encode(cast(codes.real_at(x, position), FLOAT32), step, offset, target)
+        return codes.encode(cast(codes.real_at(x, position), FLOAT32), quantum, offset, target)
 
     return stage(x.shape, element, result)
 
@@ -121,6 +122,7 @@ def quantize(
 def quantized_type(
     x: Tensor, scale: npt.ArrayLike, zero_point: npt.ArrayLike, dtype: DTypeLike, *, axis: int
 ) -> Tensor:
+    """The type rule of `quantize`."""
     target = as_dtype(dtype)
     codes.require_code_type(target)
     return Tensor(x.shape, target, Quantization.of(scale, zero_point, axis).fitted(target, x.shape))
@@ -134,6 +136,7 @@ def dequantize(x: Tensor) -> Tensor:
 
 
 def dequantized_type(x: Tensor) -> Tensor:
+    """The type rule of `dequantize`."""
     require(x.quantization, "x must be quantized")
     return Tensor(x.shape, FLOAT32)
 
@@ -153,15 +156,15 @@ def round_to_codes(steps: Tensor, zero_point: Tensor) -> Tensor:
 
 @pointwise_operator
 def requantize(sums: Tensor, factor: Tensor, zero_point: Tensor) -> Tensor:
-    """`round(sums * factor) + zero_point` for integer `sums`, rounded and saturated likewise."""
+    """`round(sums * factor) + zero_point` for integer `sums`, half to even and saturated."""
     require(sums.dtype.is_integer, f"sums must hold integers, not {sums.dtype}")
 
     def element(total: Expr, gain: Expr, offset: Expr) -> Expr:
         # A finite factor cannot make a NaN, and there are far fewer factors than sums to test.
         gain = cast(gain, FLOAT32)
         finite = clamp(select(is_nan(gain), 0, gain), -_LARGEST_FLOAT32, _LARGEST_FLOAT32)
-        steps = cast(total, FLOAT32) * finite
-        return codes.round_to_code(steps, cast(offset, INT32), zero_point.dtype)
+        quanta = cast(total, FLOAT32) * finite
+        return codes.round_to_code(quanta, cast(offset, INT32), zero_point.dtype)
 
     return pointwise(element, sums, factor, zero_point)
 
@@ -174,7 +177,7 @@ def look_up(x: Tensor, entries: Sequence[int], dtype: DType, result: Quantizatio
 
 @operator
 def spread_blocks(x: Tensor, axis: int, block_size: int, extent: int) -> Tensor:
-    """Repeats each element `block_size` times along `axis`, up to `extent` elements."""
+    """`x` with each element repeated `block_size` times along `axis`, up to `extent` elements."""
     axis, size = axis_of(x, axis), integer("block_size", block_size, least=1)
     require(
         x.shape[axis] == -(-extent // size),

@@ -10,12 +10,12 @@ from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import Pair, integer, require, require_rank
 from foveal.ops.codes import zero_code
 from foveal.ops.definition import operator
-from foveal.ops.nn.products import Product
+from foveal.ops.nn.products import SumOfProducts
 from foveal.ops.nn.windows import Padding, window_over
 
 
 def first_channels(x: Tensor, weights: Tensor, groups: int) -> Callable[[Expr], Expr]:
-    """For each output channel, the first input channel of its group."""
+    """A function from an output channel to the first input channel of its group."""
     outputs, *_, inputs = weights.known_shape
     groups = integer("groups", groups, least=1)
     require(
@@ -50,7 +50,7 @@ def conv(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Tensor:
-    """`conv2d` over any number of axes, such as those of a signal or a volume."""
+    """The convolution of `conv2d` over any number of axes, as of a signal or a volume."""
     require_filters_for(x, weights)
     outputs, *size, inputs = weights.known_shape
     window = window_over(x, size, stride, dilation, padding)
@@ -61,7 +61,7 @@ def conv(
         o = position[-1]
         return window.tap(position, step, first_channel(o) + step[-1]), [o, *step]
 
-    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 0, scale, zero_point)
+    product = SumOfProducts(window.pad(x, zero_code("x", x)), weights, bias, 0, scale, zero_point)
     return product.summed(window.result_shape(x, outputs), (*size, inputs), at)
 
 
@@ -78,7 +78,7 @@ def conv2d(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Tensor:
-    """Convolves an NHWC image with weights of outputs x height x width x inputs per group."""
+    """An NHWC image convolved with weights of outputs x height x width x inputs per group."""
     require_images(x, weights)
     return conv(
         x,
@@ -105,7 +105,7 @@ def depthwise_conv2d(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Tensor:
-    """Convolves each channel of an NHWC image alone, with weights of height x width x outputs.
+    """An NHWC image with each channel convolved alone, by weights of height x width x outputs.
 
     With m times as many outputs as channels, output `o` reads channel `o // m`.
     """
@@ -122,7 +122,7 @@ def depthwise_conv2d(
     def at(n: Expr, y: Expr, u: Expr, o: Expr, *step: Expr) -> tuple[list[Expr], list[Expr]]:
         return window.tap((n, y, u), step, o // (outputs // channels)), [*step, o]
 
-    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
+    product = SumOfProducts(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
     return product.summed(window.result_shape(x, outputs), (height, width), at)
 
 
@@ -151,5 +151,5 @@ def locally_connected(
     def at(n: Expr, y: Expr, u: Expr, o: Expr, *step: Expr) -> tuple[list[Expr], list[Expr]]:
         return window.tap((n, y, u), step, step[-1]), [y, u, o, *step]
 
-    product = Product(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
+    product = SumOfProducts(window.pad(x, zero_code("x", x)), weights, bias, 2, scale, zero_point)
     return product.summed(window.result_shape(x, outputs), (height, width, inputs), at)

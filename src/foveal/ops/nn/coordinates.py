@@ -33,12 +33,12 @@ Ratio: TypeAlias = tuple[int, int]
 
 _FLOAT32_DIGITS = 24
 _LONGEST_SCALED = 2**22
-"""Up to here, float32 holds the halves between whole numbers."""
+"""The greatest whole ratio that is exact. Up to here, float32 holds every half."""
 
 _LARGEST_SIMPLE_NUMERATOR = 2**8
 _FARTHEST = 2**30
 _WIDEST_REGION = 2.0**60
-"""Times any two extents, it is finite in float32."""
+"""The farthest end of a region. Times any two extents, it is finite in float32."""
 
 
 class Position(NamedTuple):
@@ -76,7 +76,7 @@ class Sampling(NamedTuple):
     ONNX Runtime, and are not multiplied by the step."""
 
     def position(self, index: Expr, extent: int, dtype: DType) -> Position:
-        """That of result `index`, in the float type `dtype`."""
+        """The position of result `index` along an axis of `extent`, in the float type `dtype`."""
         if self.in_float32 or self.scale is not None:
             origin, anchor = (cast(each, FLOAT32) * 0.5 for each in (self.origin, self.anchor))
             return Position.of(cast(self._scaled(cast(index, FLOAT32) - origin) + anchor, dtype))
@@ -104,7 +104,7 @@ class Sampling(NamedTuple):
 
 
 def ratio(numerator: int, denominator: int) -> Ratio:
-    """In its lowest terms, as far as that holds for all values of the symbolic dimensions."""
+    """The fraction in its lowest terms, as far as that holds for all symbolic dimensions."""
     top, bottom = simplified(numerator), simplified(denominator)
     if not is_symbolic((top, bottom)):
         common = math.gcd(top, bottom)
@@ -126,7 +126,7 @@ def sampling(
     *,
     is_nearest: bool = False,
 ) -> Sampling:
-    """By ONNX's rules, for an axis of `extent` that is made `step` times smaller.
+    """ONNX's positions of `count` results on an axis of `extent` made `step` times smaller.
 
     In place of the step it takes its reciprocal, the scale, if that is symbolic and there is no
     `antialias`. Where the nearest element is taken, rounding decides the ties, so positions are
@@ -151,7 +151,7 @@ def sampling(
 
 
 def _scale_of(step: Ratio) -> int:
-    """The bits of its reciprocal in float32."""
+    """The bits of the step's reciprocal in float32."""
     if not is_symbolic(step):
         return bits_of(step[1] / step[0])
     extent, count = (float_operation("to_float", each) for each in step)
@@ -159,6 +159,7 @@ def _scale_of(step: Ratio) -> int:
 
 
 def region_sampling(count: int, start: float, end: float, stretch: Ratio) -> Sampling:
+    """`count` positions between two fractions of the way along an axis."""
     require(math.isfinite(start) and math.isfinite(end), "the positions must be finite")
     start, end = (min(max(each, -_WIDEST_REGION), _WIDEST_REGION) for each in (start, end))
     return Sampling(count, (1, 1), stretch=stretch, region=(start, end))
@@ -167,7 +168,10 @@ def region_sampling(count: int, start: float, end: float, stretch: Ratio) -> Sam
 def _in_region(
     ends: tuple[float, float], index: Expr, count: int, extent: int, dtype: DType
 ) -> Expr:
-    """In ONNX Runtime's order, but never rounded past an end. A lone result is in the middle."""
+    """The position of result `index` between `ends`. A lone result is in the middle.
+
+    It is computed in ONNX Runtime's order, but never rounded past an end.
+    """
     (start, end), last = (const(each, dtype) for each in ends), cast(extent - 1, dtype)
     travelled = cast(index, dtype) * (end - start) * last / cast(larger(count - 1, 1), dtype)
     place = clamp(start * last + travelled, min(ends) * last, max(ends) * last)
@@ -175,7 +179,7 @@ def _in_region(
 
 
 def scaled_extent(extent: int, scale: Float32) -> int:
-    """The whole part of their product in float32, whose rounding may reach the next number."""
+    """The whole part of `extent * scale` in float32, whose rounding may reach the next number."""
     if not is_symbolic([scale.bits]):
         # A polynomial can be proved equal to other sizes.
         numerator, denominator = float(scale).as_integer_ratio()

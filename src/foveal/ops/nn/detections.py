@@ -43,19 +43,19 @@ def select_boxes(
     limit = integer("limit", limit, least=1)
     corners = _as_float32(boxes)
 
-    def kept(contenders: Tensor, most: int) -> Tensor:
+    def unsuppressed(contenders: Tensor, most: int) -> Tensor:
         passing = pointwise(lambda x: select(x >= threshold[()], x, math.nan), contenders)
         return suppress_boxes(corners, passing, overlap, most)
 
     indices: Tensor
     if limit_per_class is None:
-        survivors = kept(_best_of_each_box(scores), limit)
+        survivors = unsuppressed(_best_of_each_box(scores), limit)
         indices = stage((scores.shape[0], limit), lambda image, n: survivors[image, 0, n])
         classes = reduction.arg_max(gather(scores, indices, 1, batch_dims=1), nan="loses")
     else:
         by_class = _by_class(_as_float32(scores))
         most = min(integer("limit_per_class", limit_per_class, least=1), limit)
-        indices, classes = _ranked(kept(by_class, most), by_class, limit)
+        indices, classes = _ranked(unsuppressed(by_class, most), by_class, limit)
     return _listed(corners, _as_float32(scores), indices, classes)
 
 
@@ -71,7 +71,7 @@ def _by_class(scores: Tensor) -> Tensor:
 
 
 def _best_of_each_box(scores: Tensor) -> Tensor:
-    """Images x 1 x boxes. Codes are compared as they are, and only the winners made real."""
+    """Each box's best score, as images x 1 x boxes. Only the winning codes are dequantized."""
     if scores.dtype.is_float:
         scores = pointwise(lambda x: select(is_nan(x), -math.inf, x), _as_float32(scores))
     return _by_class(_as_float32(reduction.max(scores, 2, keepdims=True)))
@@ -102,7 +102,7 @@ def _ranked(survivors: Tensor, by_class: Tensor, limit: int) -> tuple[Tensor, Te
 
 
 def _listed(boxes: Tensor, scores: Tensor, indices: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
-    """Zeros follow the last object."""
+    """The results of `select_boxes` for these indices and classes. Zeros follow the last object."""
     images, limit = indices.shape
     _, box_count, class_count = scores.sizes
 

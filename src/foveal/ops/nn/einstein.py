@@ -24,6 +24,8 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 @dataclass(frozen=True)
 class _Labelled:
+    """An operand, with the label of each of its axes."""
+
     tensor: Tensor
     labels: Sequence[Label]
 
@@ -63,29 +65,30 @@ def _result_labels(term: str | None, used: Sequence[Label]) -> list[Label]:
     return labels
 
 
-def _contracted(operands: Sequence[_Labelled], kept: Sequence[Label], dtype: DType) -> _Labelled:
+def _contracted(operands: Sequence[_Labelled], free: Sequence[Label], dtype: DType) -> _Labelled:
+    """The product of the operands, summed over every label that is not `free`."""
     extents: dict[Label, Extent] = {}
     for operand in operands:
         for label, extent in zip(operand.labels, operand.tensor.shape, strict=True):
             (extents[label],) = broadcast_shape([extents.get(label, 1)], [extent])
-    summed = [label for label in extents if label not in kept]
-    # A contraction's first factor is the one that does not change along the result's last axis.
-    factors = sorted(operands, key=lambda each: bool(kept) and kept[-1] in each.labels)
+    summed = [label for label in extents if label not in free]
+    # The GEMM template wants first the factor that does not change along the result's last axis.
+    factors = sorted(operands, key=lambda each: bool(free) and free[-1] in each.labels)
 
     def element(*position: Expr) -> Expr:
         def term(*step: Expr) -> Expr:
-            indices = dict(zip([*kept, *summed], [*position, *step], strict=True))
+            indices = dict(zip([*free, *summed], [*position, *step], strict=True))
             values = (cast(each.at(indices), computing_type(dtype)) for each in factors)
             return functools.reduce(Expr.__mul__, values)
 
         return cast(reduce("add", [extents[label] for label in summed], term), dtype)
 
-    return _Labelled(stage([extents[label] for label in kept], element), kept)
+    return _Labelled(stage([extents[label] for label in free], element), free)
 
 
 @operator
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
-    """As `numpy.einsum`. Operands are multiplied in pairs, from left to right."""
+    """The sum of products that `numpy.einsum` gives. Operands are paired from left to right."""
     require(isinstance(equation, str), f"equation must be text, not {equation!r:.60}")
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     terms = given.split(",")
@@ -99,6 +102,6 @@ def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     while len(pending) > 2:
         first, second, *rest = pending
         needed = {*result, *(label for each in rest for label in each.labels)}
-        kept = [a for a in dict.fromkeys([*first.labels, *second.labels]) if a in needed]
-        pending = [_contracted([first, second], kept, computing_type(dtype)), *rest]
+        free = [a for a in dict.fromkeys([*first.labels, *second.labels]) if a in needed]
+        pending = [_contracted([first, second], free, computing_type(dtype)), *rest]
     return _contracted(pending, result, dtype).tensor

@@ -19,6 +19,7 @@ Binary = Callable[[Expr, Expr], Expr]
 
 
 def _plain(function: Binary, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+    """`function` of two plain tensors, in `dtype` or else their common type."""
     require_plain("a", a)
     require_plain("b", b)
     result = dtype or promote(a.dtype, b.dtype)
@@ -34,16 +35,16 @@ def _arithmetic(
     zero_point: int | None,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Plain arithmetic, or the float32 rule for quantized operands."""
+    """`function` of two tensors. Codes are dequantized to float32, and the result quantized."""
     if not a.quantization and not b.quantization:
         codes.require_no_scale(scale, zero_point)
         return _plain(function, a, b, dtype)
     code_type = (a if a.quantization else b).dtype
     result = codes.result_quantization(scale, zero_point, code_type)
-    step, offset = result.scales[0], result.zero_points[0]
+    quantum, offset = result.scales[0], result.zero_points[0]
 
     def element(x: Expr, y: Expr) -> Expr:
-        code = function(cast(x, FLOAT32), cast(y, FLOAT32)) / step + offset
+        code = function(cast(x, FLOAT32), cast(y, FLOAT32)) / quantum + offset
         return codes.round_to_code(select(is_nan(code), offset, code), 0, code_type)
 
     return pointwise(element, codes.real(a), codes.real(b), quantization=result)
@@ -117,13 +118,13 @@ def prelu(
 
 
 def _number_type(a: Tensor, b: Tensor) -> DType:
-    """NumPy divides, shifts and raises booleans as int8."""
+    """The operands' common type, but int8 for booleans, as NumPy's divisions and shifts have it."""
     common = promote(a.dtype, b.dtype)
     return INT8 if common is BOOL else common
 
 
 def _would_trap(divisor: Expr) -> Expr:
-    """Zero, and -1 under the least integer, stop a processor; NumPy gives them values."""
+    """Whether the divisor is 0 or -1, which can stop a processor. NumPy gives those values."""
     is_zero = arithmetic.equal(divisor, 0)
     return is_zero | arithmetic.equal(divisor, -1) if divisor.dtype.is_signed else is_zero
 
@@ -256,7 +257,7 @@ def bitwise_not(x: Tensor) -> Tensor:
 
 
 def _shift(name: str, value: Expr, count: Expr) -> Expr:
-    """A count outside the type's width shifts every bit out."""
+    """`value` shifted by `count`. A count outside the type's width shifts every bit out."""
     widest = value.dtype.bits - 1
     emptied = value >> widest if name == "shr" and value.dtype.is_signed else const(0, value.dtype)
     return select((count >= 0) & (count <= widest), op(name, value, count & widest), emptied)

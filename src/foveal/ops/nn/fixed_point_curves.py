@@ -1,8 +1,8 @@
 """The 16-bit logistic and tanh of TFLite's integer LSTM, tabulated on the host.
 
 They follow the method of gemmlowp, rounding for rounding, rather than the true curves. A recurrence
-feeds each error back, so a few units in the last place would grow into many steps of the output.
-Numbers here count steps of 2**-15, unless `bits` says how many bits follow their binary point.
+feeds each error back, so a few units in the last place would grow into many quanta of the output.
+Numbers here count quanta of 2**-15, unless `bits` says how many bits follow their binary point.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _VANISHING_EXPONENT = -32
 
 @functools.cache
 def logistic(bits: int) -> Array:
-    """The answer for each int16, from the lowest."""
+    """The table of the logistic of each int16, from the lowest."""
     above_half = _saturated(_two_over_one_plus(_exp(-abs(_CODES), bits)) * 2)
     answers = np.select([_CODES > 0, _CODES < 0], [above_half, ONE - above_half], 2**14)
     return answers.astype(np.int16)
@@ -31,7 +31,7 @@ def logistic(bits: int) -> Array:
 
 @functools.cache
 def tanh(bits: int) -> Array:
-    """The answer for each int16, from the lowest."""
+    """The table of the tanh of each int16, from the lowest."""
     ratio = _two_over_one_plus(_exp(-abs(_CODES), bits - 1))
     return np.asarray(np.sign(_CODES) * _saturated((ratio - 2**_NEWTON_BITS) * 4), np.int16)
 
@@ -53,7 +53,7 @@ def _halved(x: Array, times: int) -> Array:
 
 
 def _exp(x: Array, bits: int) -> Array:
-    """For x <= 0: a series around -1/8, times a factor for each bit of the whole quarters."""
+    """`exp(x)` for x <= 0: a series around -1/8, times a factor for each bit of whole quarters."""
     quarter = 1 << bits - 2
     fraction = x % quarter - quarter
     t = (fraction << 15 - bits) + _fixed(1 / 8)
@@ -69,7 +69,7 @@ def _exp(x: Array, bits: int) -> Array:
 
 
 def _two_over_one_plus(x: Array) -> Array:
-    """By Newton's method, with `_NEWTON_BITS` after the point."""
+    """`2 / (1 + x)` by Newton's method, with `_NEWTON_BITS` after the point."""
     half = (x + ONE + 1) >> 1
     guess = _fixed(48 / 17, _NEWTON_BITS) + _times(half, _fixed(-32 / 17, _NEWTON_BITS))
     for _ in range(_NEWTON_STEPS):

@@ -23,17 +23,17 @@ from foveal.ops.indexing import bounded_index, padded, with_index
 from foveal.ops.nn.windows import positive
 
 _LARGEST_COMPOSITE_RADIX = 16
-"""A larger radix costs more arithmetic, and a smaller one more kernels."""
+"""The largest radix that is not prime. More costs arithmetic, and less costs kernels."""
 
 
 def _radix(length: int) -> int:
-    """The largest small factor, or else the least one."""
+    """The largest small factor of `length`, or else its least one."""
     candidates = range(_LARGEST_COMPOSITE_RADIX, 1, -1), range(2, math.isqrt(length) + 1)
     return next((n for each in candidates for n in each if length % n == 0), length)
 
 
 def _merged(spectra: Tensor, sign: int) -> Tensor:
-    """From parts x bins x sequences x lines to fewer sequences, each with more bins.
+    """One round of the transform: parts x bins x sequences x lines, with fewer, longer sequences.
 
     Sequence `j` of `n` is every `n`th sample from the `j`th on.
     """
@@ -60,10 +60,10 @@ def _merged(spectra: Tensor, sign: int) -> Tensor:
 def fourier_transform(
     x: Tensor, axis: int, length: int, *, inverse: bool = False, one_sided: bool = False
 ) -> Tensor:
-    """Along `axis`, of `x` cut or filled up with zeros to `length`. The inverse divides by that.
+    """The transform along `axis` of `x`, cut or filled up with zeros to `length`.
 
-    `x` is real if its last axis is of one. With `one_sided` the signal is real, and its spectrum
-    has only the bins up to the middle one.
+    The inverse divides by that length. `x` is real if its last axis is of one. With `one_sided` the
+    signal is real, and its spectrum has only the bins up to the middle one.
     """
     axis, length = axis_of(x, axis), positive("length", length)
     inverse, one_sided = flag("inverse", inverse), flag("one_sided", one_sided)
@@ -91,5 +91,5 @@ def fourier_transform(
         value = spectra[position[-1], position[axis], 0, line]
         return cast(value / length if inverse else value, x.dtype)
 
-    kept = length // 2 + 1 if one_sided and not inverse else length
-    return stage((*with_index(extents, axis, kept), 2 - is_mirrored), element)
+    bins = length // 2 + 1 if one_sided and not inverse else length
+    return stage((*with_index(extents, axis, bins), 2 - is_mirrored), element)

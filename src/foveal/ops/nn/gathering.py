@@ -10,7 +10,7 @@ from foveal.ir.arithmetic import select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops.arguments import axis_of, integer, require
-from foveal.ops.codes import kept_quantization
+from foveal.ops.codes import preserved_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import as_position, bounded_index, require_indices, with_index
 
@@ -27,7 +27,10 @@ def _shared_axes(x: Tensor, indices: Tensor, batch_dims: int, most: int) -> int:
 
 @operator
 def gather(x: Tensor, indices: Tensor, axis: int = 0, *, batch_dims: int = 0) -> Tensor:
-    """NumPy's `take`. `x` and `indices` share their first `batch_dims` axes."""
+    """The slices of `x` at `indices` along `axis`, as NumPy's `take`.
+
+    `x` and `indices` share their first `batch_dims` axes.
+    """
     axis = axis_of(x, axis)
     shared = _shared_axes(x, indices, batch_dims, min(axis, indices.rank))
     end = axis + indices.rank - shared
@@ -37,10 +40,11 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, *, batch_dims: int = 0) ->
         return x[(*position[:axis], as_position(index, x.sizes[axis]), *position[end:])]
 
     shape = (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
-    return stage(shape, element, kept_quantization(x))
+    return stage(shape, element, preserved_quantization(x))
 
 
 def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
+    """Raises unless `indices` has the rank of `x`, and fits in it outside `axis`."""
     require_indices("indices", indices)
     pairs = zip(with_index(indices.shape, axis, 0), x.sizes, strict=False)
     require(
@@ -51,19 +55,25 @@ def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
 
 @operator
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    """NumPy's `take_along_axis`, without broadcasting: the result has the shape of `indices`."""
+    """The elements of `x` at `indices` along `axis`, in the shape of `indices`.
+
+    It is NumPy's `take_along_axis`, without broadcasting.
+    """
     axis = axis_of(x, axis)
     require_elementwise_indices(x, indices, axis)
 
     def element(*position: Expr) -> Expr:
         return x[with_index(position, axis, as_position(indices[position], x.sizes[axis]))]
 
-    return stage(indices.shape, element, kept_quantization(x))
+    return stage(indices.shape, element, preserved_quantization(x))
 
 
 @operator
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    """Each row of `indices` is a position along the leading axes of `x`, after any shared ones."""
+    """The slices of `x` at the positions in the rows of `indices`.
+
+    A position is along the leading axes of `x`, after the `batch_dims` that the two share.
+    """
     require(indices.rank > 0, "indices must have an axis of coordinates")
     listed = indices.rank - 1
     shared = _shared_axes(x, indices, batch_dims, listed)
@@ -77,12 +87,14 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
         ]
         return x[(*position[:shared], *chosen, *position[listed:])]
 
-    return stage((*indices.shape[:-1], *x.shape[shared + depth :]), element, kept_quantization(x))
+    return stage(
+        (*indices.shape[:-1], *x.shape[shared + depth :]), element, preserved_quantization(x)
+    )
 
 
 @operator
 def reverse_sequences(x: Tensor, lengths: Tensor, axis: int = 1, batch_axis: int = 0) -> Tensor:
-    """Reverses the first `lengths[b]` elements along `axis` of each entry `b` of a batch."""
+    """`x` with the first `lengths[b]` elements along `axis` reversed, in each batch entry `b`."""
     axis, batch_axis = axis_of(x, axis), axis_of(x, batch_axis, "batch_axis")
     require_indices("lengths", lengths)
     require(axis != batch_axis, "axis and batch_axis must differ")
@@ -94,4 +106,4 @@ def reverse_sequences(x: Tensor, lengths: Tensor, axis: int = 1, batch_axis: int
         source = select(position[axis] < length, mirrored, position[axis])
         return x[with_index(position, axis, source)]
 
-    return stage(x.shape, element, kept_quantization(x))
+    return stage(x.shape, element, preserved_quantization(x))

@@ -43,7 +43,7 @@ class IndexRange(NamedTuple):
         return IndexRange(tuple(lows), tuple(highs))
 
     def holds(self, least: float, most: float) -> bool:
-        """Whether all from `least` to `most` is certainly in range."""
+        """Whether every index from `least` to `most` is certainly in range."""
         if not (math.isfinite(least) and math.isfinite(most)):
             return False
         pairs = [*((low, int(least)) for low in self.lows), *((int(most), n) for n in self.highs)]
@@ -61,7 +61,7 @@ class IndexRange(NamedTuple):
 
 
 def _positions(extents: Sequence[int]) -> IndexRange:
-    """Along axes of these extents, counted from either end."""
+    """The range of indices along axes of these extents, counted from either end."""
     return IndexRange(tuple(-n for n in extents), tuple(n - 1 for n in extents))
 
 
@@ -115,7 +115,7 @@ def _along_leading_axes(x: Any, indices: Any, batch_dims: int = 0, **_: Any) -> 
 
 
 def _of_regions(x: Any, **_: Any) -> IndexRange:
-    """Only the first column is an index. The corners that follow may lie anywhere."""
+    """The range of `roi_pool`'s rows: an image's index, and then corners that may lie anywhere."""
     return IndexRange((0, *[-FARTHEST_INDEX] * 4), (x.shape[0] - 1, *[FARTHEST_INDEX] * 4))
 
 

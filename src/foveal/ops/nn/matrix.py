@@ -10,7 +10,7 @@ from foveal.ops.arguments import flag, number, require, require_plain, require_r
 from foveal.ops.definition import operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, pointwise
 from foveal.ops.nn.movement import reshape, transpose
-from foveal.ops.nn.products import Product
+from foveal.ops.nn.products import SumOfProducts
 
 
 @operator
@@ -31,7 +31,7 @@ def dense(
         *rows, o, k = indices
         return [*rows, k], [o, k]
 
-    product = Product(x, weights, bias, 0, scale, zero_point)
+    product = SumOfProducts(x, weights, bias, 0, scale, zero_point)
     return product.summed((*x.shape[:-1], outputs), (inputs,), at)
 
 
@@ -53,12 +53,12 @@ def matmul(
         )
 
     stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    product = Product(left, right, None, right.rank - 1, scale, zero_point)
+    product = SumOfProducts(left, right, None, right.rank - 1, scale, zero_point)
     result = product.summed((*stack, left.shape[-2], right.shape[-1]), left.shape[-1:], at)
     if a.rank > 1 and b.rank > 1:
         return result
-    *kept, rows, columns = result.sizes
-    return reshape(result, (*kept, *[rows][: a.rank - 1], *[columns][: b.rank - 1]))
+    *leading, rows, columns = result.sizes
+    return reshape(result, (*leading, *[rows][: a.rank - 1], *[columns][: b.rank - 1]))
 
 
 @operator

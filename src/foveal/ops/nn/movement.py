@@ -22,7 +22,7 @@ from foveal.ops.arguments import (
     require,
     sizes,
 )
-from foveal.ops.codes import kept_quantization
+from foveal.ops.codes import preserved_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import broadcast_position, broadcast_shape, joined, padded, with_index
 from foveal.ops.spans import Span
@@ -45,11 +45,14 @@ def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     def element(*position: Expr) -> Expr:
         return x[[0] * x.rank if x.is_empty else unravel(ravel(position, result), x.shape)]
 
-    return stage(result, element, kept_quantization(x))
+    return stage(result, element, preserved_quantization(x))
 
 
 def _hold_as_many(shape: Sequence[int], other: Sequence[int]) -> bool:
-    """Symbolic extents that both have are left out, so that a guard relates only the others."""
+    """Whether two shapes have as many elements.
+
+    Symbolic extents that both have are left out, so that a guard relates only the others.
+    """
     remaining = list(other)
     own = []
     for extent in shape:
@@ -63,7 +66,7 @@ def _hold_as_many(shape: Sequence[int], other: Sequence[int]) -> bool:
 
 @operator
 def transpose(x: Tensor, axes: Axes = None) -> Tensor:
-    """Axis `i` of the result is axis `axes[i]` of `x`. By default the axes are reversed."""
+    """`x` with its axis `axes[i]` as axis `i`. By default the axes are reversed."""
     order, like = _transposed_order(x, axes), transposed_type(x, axes)
     return stage(
         like.shape,
@@ -79,6 +82,7 @@ def _transposed_order(x: Tensor, axes: Axes) -> tuple[int, ...]:
 
 
 def transposed_type(x: Tensor, axes: Axes) -> Tensor:
+    """The type rule of `transpose`."""
     order, quantization = _transposed_order(x, axes), x.quantization
     if quantization and quantization.axis is not None:
         quantization = quantization.along(order.index(quantization.axis))
@@ -89,7 +93,7 @@ def transposed_type(x: Tensor, axes: Axes) -> Tensor:
 def pad(
     x: Tensor, widths: Sequence[Sequence[int]], value: float = 0, *, mode: str = "constant"
 ) -> Tensor:
-    """Adds (before, after) elements along each axis. `value` is real, also for quantized `x`.
+    """`x` with (before, after) more elements along each axis. `value` is real, also for codes.
 
     `mode` is "constant", "edge", "reflect", "symmetric" or "wrap", as in NumPy.
     """
@@ -106,7 +110,7 @@ def pad(
 
 @operator
 def pad_or_crop(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
-    """As `pad` with a constant, but a negative width crops, by no more than there is.
+    """`x` padded with a constant, or cropped where a width is negative, by no more than there is.
 
     No guard is needed on the sign of a symbolic width.
     """
@@ -130,6 +134,7 @@ def _margin(width: int | Sequence[int]) -> tuple[int, int]:
 
 
 def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Tensor:
+    """`x` with margins that continue it by the IR's `border` rule."""
     axes = list(zip(x.sizes, margins, strict=True))
     widened = [(n, margin) for n, margin in axes if not certainly_same_shape(margin, (0, 0))]
     require(all(n or not any(margin) for n, margin in widened), "an empty axis cannot be continued")
@@ -138,16 +143,18 @@ def _continued(x: Tensor, margins: Sequence[tuple[int, int]], border: str) -> Te
         steps = zip(position, axes, strict=True)
         return x[[within(border, i - before, larger(n, 1)) for i, (n, (before, _)) in steps]]
 
-    return stage([n + sum(margin) for n, margin in axes], element, kept_quantization(x))
+    return stage([n + sum(margin) for n, margin in axes], element, preserved_quantization(x))
 
 
 @operator
 def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
-    """Stretches `x` to `shape` by NumPy's rules."""
+    """`x` stretched to `shape` by NumPy's rules."""
     wanted = sizes("shape", shape, least=0)
     require(broadcast_shape(x.shape, wanted) == wanted, f"{x.shape} does not stretch to {wanted}")
     return stage(
-        wanted, lambda *position: x[broadcast_position(x.shape, position)], kept_quantization(x)
+        wanted,
+        lambda *position: x[broadcast_position(x.shape, position)],
+        preserved_quantization(x),
     )
 
 
@@ -163,7 +170,7 @@ def tile(x: Tensor, repeats: int | Sequence[int]) -> Tensor:
     return stage(
         [extent * count for extent, count in zip(x.sizes, counts, strict=True)],
         lambda *position: x[list(map(source, position, x.sizes, counts))],
-        kept_quantization(x),
+        preserved_quantization(x),
     )
 
 
@@ -177,13 +184,13 @@ def strided_slice(x: Tensor, spans: Sequence[Sequence[int]]) -> Tensor:
     return stage(
         [span.count for span in taken],
         lambda *position: x[[i * s.step + s.start for s, i in zip(taken, position, strict=True)]],
-        kept_quantization(x),
+        preserved_quantization(x),
     )
 
 
 @operator
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Joins tensors of one type and quantization along an axis."""
+    """The tensors, of one type and quantization, joined along `axis`."""
     require(tensors, "tensors must not be empty")
     first = tensors[0]
     axis = axis_of(first, axis)
@@ -197,7 +204,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
             (other.dtype, other.quantization) == (first.dtype, first.quantization),
             "tensors must share one type and quantization",
         )
-    return joined(tensors, axis, kept_quantization(first))
+    return joined(tensors, axis, preserved_quantization(first))
 
 
 @operator

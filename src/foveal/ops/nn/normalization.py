@@ -1,4 +1,4 @@
-"""Batch normalisation and softmax."""
+"""Softmax and its logarithm, of floats and of codes."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from foveal.ops.nn import reduction
 from foveal.ops.nn.activation import log_one_plus
 
 _LOGARITHM_BITS = 12
-"""Enough to come within a five-hundredth of the usual step of a quantized `log_softmax`."""
+"""The mantissa bits that index `_tabulated_log`: right to 1/500 of `log_softmax`'s quantum."""
 
 
 def _peak(x: Tensor, axis: int) -> Tensor:
-    """Unlike `max`, this accepts an empty axis, along which nothing will read it."""
+    """The maximum along `axis`.
+
+    Unlike `max`, it accepts an empty axis, where nothing will read it.
+    """
     return reduction.reduced(x, [axis], True, "max", x.__getitem__)
 
 
@@ -50,8 +53,8 @@ def softmax(
     """
     axis, sharpness = axis_of(x, axis), number("beta", beta)
     if x.quantization:
-        usual = Quantization.of(1 / 2**x.dtype.bits, x.dtype.limits[0])
-        result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
+        default = Quantization.of(1 / 2**x.dtype.bits, x.dtype.limits[0])
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=default)
         return _softmax_of_codes(x, axis, sharpness, result)
     codes.require_no_scale(scale, zero_point)
     powers = pointwise(intrinsics.exp, _below_peak(x, axis, sharpness))
@@ -76,8 +79,8 @@ def _softmax_of_codes(x: Tensor, axis: int, beta: float, result: Quantization) -
     powers = _powers_of_codes(x, axis, beta)
 
     def element(power: Expr, total: Expr) -> Expr:
-        steps = cast(power, FLOAT32) / cast(total, FLOAT32) / result.scales[0]
-        return codes.round_to_code(steps, result.zero_points[0], x.dtype)
+        quanta = cast(power, FLOAT32) / cast(total, FLOAT32) / result.scales[0]
+        return codes.round_to_code(quanta, result.zero_points[0], x.dtype)
 
     totals = reduction.sum(powers, axis, keepdims=True)
     return pointwise(element, powers, totals, quantization=result)
@@ -93,8 +96,8 @@ def log_softmax(
     """
     axis = axis_of(x, axis)
     if x.quantization:
-        usual = Quantization.of(16 / 2**x.dtype.bits, x.dtype.limits[1])
-        result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
+        default = Quantization.of(16 / 2**x.dtype.bits, x.dtype.limits[1])
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=default)
         return _log_softmax_of_codes(x, axis, result)
     codes.require_no_scale(scale, zero_point)
     shifted = _below_peak(x, axis, 1.0)
@@ -112,14 +115,14 @@ def _log_softmax_of_codes(x: Tensor, axis: int, result: Quantization) -> Tensor:
 
     def element(code: Expr, peak: Expr, logarithm: Expr) -> Expr:
         below = cast(cast(code, INT32) - cast(peak, INT32), FLOAT32) * codes.uniform("x", x)[0]
-        steps = (below - logarithm) / result.scales[0]
-        return codes.round_to_code(steps, result.zero_points[0], x.dtype)
+        quanta = (below - logarithm) / result.scales[0]
+        return codes.round_to_code(quanta, result.zero_points[0], x.dtype)
 
     return pointwise(element, x, _peak(x, axis), logarithms, quantization=result)
 
 
 def _tabulated_log(value: Expr) -> Expr:
-    """Of a positive float32. Unlike `log`, it has the same bits on every back end."""
+    """The logarithm of a positive float32. Unlike `log`, it has the same bits on every back end."""
     count, bits = 1 << _LOGARITHM_BITS, bitcast(value, INT32)
     of_mantissa = const_tensor(np.log1p((np.arange(count) + 0.5) / count).astype(np.float32))
     leading = (bits >> (23 - _LOGARITHM_BITS)) & (count - 1)

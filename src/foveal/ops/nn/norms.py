@@ -1,4 +1,4 @@
-"""Normalisation by statistics of the input itself. They are summed in float32 or better."""
+"""Batch, layer, group and other normalisations. Statistics are summed in float32 or better."""
 
 from __future__ import annotations
 
@@ -21,10 +21,12 @@ from foveal.ops.nn.windows import positive
 
 
 def magnitude_power(value: Expr, p: int) -> Expr:
+    """`|value| ** p`."""
     return abs(value) if p == 1 else value * value if p == 2 else op("pow", abs(value), p)
 
 
 def root(value: Expr, p: int) -> Expr:
+    """The `p`th root of `value`."""
     return value if p == 1 else op("sqrt", value) if p == 2 else op("pow", value, 1 / p)
 
 
@@ -46,10 +48,10 @@ def _inverse_root_mean_square(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
 def _scaled_and_shifted(
     x: Tensor, normal: Tensor, gamma: Tensor | None, beta: Tensor | None
 ) -> Tensor:
-    for name, step, operand in (("gamma", "mul", gamma), ("beta", "add", beta)):
+    for name, operation, operand in (("gamma", "mul", gamma), ("beta", "add", beta)):
         if operand is not None:
             values = pointwise(functools.partial(cast, dtype=normal.dtype), codes.real(operand))
-            normal = pointwise(functools.partial(op, step), normal, values)
+            normal = pointwise(functools.partial(op, operation), normal, values)
             require(normal.shape == x.shape, f"{name} does not broadcast to {x.shape}")
     return pointwise(lambda value: cast(value, float_result(x)), normal)
 
@@ -157,7 +159,7 @@ def group_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """`layer_norm` of each group of channels of each item. By default a channel is a group."""
+    """The `layer_norm` of each group of channels of each item. By default a channel is a group."""
     axis, shape = axis_of(x, axis), x.sizes
     require(axis, "the channels cannot be the first axis, which is the batch")
     channels = x.sizes[axis]
@@ -221,8 +223,8 @@ def l2_normalize(
     """
     chosen, floor = axes_of(x, axes), number("epsilon", epsilon)
     if x.quantization:
-        usual = Quantization.of(2.0 ** (1 - x.dtype.bits), (sum(x.dtype.limits) + 1) // 2)
-        result = codes.result_quantization(scale, zero_point, x.dtype, default=usual)
+        default = Quantization.of(2.0 ** (1 - x.dtype.bits), (sum(x.dtype.limits) + 1) // 2)
+        result = codes.result_quantization(scale, zero_point, x.dtype, default=default)
         return _l2_normalize_codes(x, chosen, floor, result)
     codes.require_no_scale(scale, zero_point)
     values = _floats(x)
@@ -236,16 +238,16 @@ def _l2_normalize_codes(
 ) -> Tensor:
     # Only a sum of zero is below one, and then any divisor gives zeros.
     floor = max(epsilon / codes.uniform("x", x)[0] ** 2, 1)
-    steps = stage(x.shape, lambda *position: codes.centred(x, position))
-    wide = pointwise(lambda step: cast(step, INT64), steps)
+    quanta = stage(x.shape, lambda *position: codes.centred(x, position))
+    wide = pointwise(lambda each: cast(each, INT64), quanta)
     totals = reduction.sum(_squares(wide), axes, keepdims=True)
     norms = pointwise(lambda total: op("sqrt", maximum(cast(total, FLOAT32), floor)), totals)
 
-    def element(step: Expr, norm: Expr) -> Expr:
-        quotient = cast(step, FLOAT32) / norm / result.scales[0]
+    def element(value: Expr, norm: Expr) -> Expr:
+        quotient = cast(value, FLOAT32) / norm / result.scales[0]
         return codes.round_to_code(quotient, result.zero_points[0], x.dtype)
 
-    return pointwise(element, steps, norms, quantization=result)
+    return pointwise(element, quanta, norms, quantization=result)
 
 
 @operator

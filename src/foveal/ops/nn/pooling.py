@@ -22,7 +22,7 @@ from foveal.ops.nn.reduction import Averaging
 from foveal.ops.nn.windows import (
     Padding,
     Slide,
-    Window,
+    WindowGeometry,
     per_axis,
     positive,
     spatial_extents,
@@ -32,7 +32,7 @@ from foveal.ops.nn.windows import (
 
 def _window(
     x: Tensor, size: Pair, stride: Pair | None, dilation: Pair, padding: Padding, ceil_mode: bool
-) -> Window:
+) -> WindowGeometry:
     return window_over(x, size, size if stride is None else stride, dilation, padding, ceil_mode)
 
 
@@ -185,7 +185,7 @@ def argmax_pool(
     ceil_mode: bool = False,
     within: str = "window",
 ) -> Tensor:
-    """Where `max_pool` first finds each result: a row-major index `within` the window or image."""
+    """The place of each window's first maximum: a row-major index `within` the window or image."""
     in_image = one_of("within", within, ("window", "image")) == "image"
     whole = _window(x, size, stride, dilation, padding, ceil_mode)
     window = whole.trimmed()
@@ -212,7 +212,7 @@ def argmax_pool(
 
 @operator
 def max_unpool(x: Tensor, indices: Tensor, size: Pair) -> Tensor:
-    """Each element becomes a window of zeros, in which it stands at its index."""
+    """`x` with each element at its index within a window of zeros."""
     extents = spatial_extents(x)
     sizes = per_axis("size", size, len(extents))
     require(

@@ -19,14 +19,15 @@ from foveal.ops import codes
 from foveal.ops.arguments import require
 
 Positions: TypeAlias = Callable[..., tuple[Sequence[Extent], Sequence[Extent]]]
+"""A function from a result's position and a step of its sum to positions in `x` and `weights`."""
 
 
 _BIAS_SCALE_TOLERANCE = 1e-3
-"""Converters round the product of the two scales in various ways."""
+"""The relative error allowed in a bias's scale, which converters round in various ways."""
 
 
 def sum_scales(x: Tensor | TensorType, weights: Tensor | TensorType) -> Array:
-    """What a step is worth in a sum of the products of their codes."""
+    """The quantum of a sum of products of the codes of `x` and `weights`, for each channel."""
     assert x.quantization is not None and weights.quantization is not None
     with np.errstate(over="ignore"):
         scales: Array = x.quantization.scale_vector * weights.quantization.scale_vector
@@ -34,7 +35,7 @@ def sum_scales(x: Tensor | TensorType, weights: Tensor | TensorType) -> Array:
 
 
 def is_in_steps_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
-    """Whether its codes can join a sum with these scales as they are."""
+    """Whether a bias's codes can be added, as they are, to a sum with these scales."""
     is_near = abs(bias.scale_vector - scales) <= tolerance * bias.scale_vector
     return bias.zero_point_bounds == (0, 0) and bool(is_near.all())
 
@@ -44,12 +45,12 @@ def _value_type(tensor: Tensor) -> DType:
 
 
 def _farthest_code(tensor: Tensor) -> float:
-    """From its zero point."""
+    """The greatest distance of a code from the tensor's zero point."""
     return max(map(abs, codes.centred_bounds(tensor)))
 
 
 @dataclass(frozen=True)
-class Product:
+class SumOfProducts:
     """The operands of a sum of products, and the quantization asked of its result."""
 
     x: Tensor
@@ -61,7 +62,10 @@ class Product:
     zero_point: int | None
 
     def summed(self, shape: Sequence[Extent], depth: Sequence[Extent], at: Positions) -> Tensor:
-        """`at(*position, *step)` says which elements of `x` and `weights` are multiplied."""
+        """The stage of `shape` whose elements each sum products over the extents `depth`.
+
+        `at(*position, *step)` says which elements of `x` and `weights` are multiplied.
+        """
         if self.bias is not None:
             require(
                 self.bias.shape == (shape[-1],),
@@ -100,7 +104,7 @@ class Product:
             "the weights' codes must have no more bits than those of x",
         )
         scales = sum_scales(self.x, self.weights)
-        self._require_bias_in_steps_of(scales)
+        self._require_bias_in_quanta_of(scales)
 
         if self.scale is None and self.zero_point is None:
             return stage(shape, lambda *position: self._total(position, depth, at))
@@ -111,8 +115,10 @@ class Product:
 
         def element(*position: Expr) -> Expr:
             total = cast(self._total(position, depth, at), FLOAT32)
-            steps = total * codes.per_channel(factors.tolist(), FLOAT32, position[-1])
-            return codes.round_to_code(steps, result.zero_points[0], dtype, is_moderate=is_moderate)
+            quanta = total * codes.per_channel(factors.tolist(), FLOAT32, position[-1])
+            return codes.round_to_code(
+                quanta, result.zero_points[0], dtype, is_moderate=is_moderate
+            )
 
         return stage(shape, element, result)
 
@@ -130,7 +136,7 @@ class Product:
     def _bias_at(self, position: Sequence[Expr], dtype: DType) -> Expr:
         return cast(0 if self.bias is None else self.bias[position[-1]], dtype)
 
-    def _require_bias_in_steps_of(self, scales: Array) -> None:
+    def _require_bias_in_quanta_of(self, scales: Array) -> None:
         if self.bias is None:
             return
         require(

@@ -25,7 +25,7 @@ _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _BRANCHING_KEY = 0x243F6A8885A308D3
-"""Any key but a likely seed, so that positions have nothing in common with the numbers drawn."""
+"""The key of `branch`. It is an improbable seed, so positions are unlike the numbers drawn."""
 
 
 def _halves(word: Expr) -> tuple[Expr, Expr]:
@@ -56,14 +56,14 @@ def branch(stream: Tensor, number: Tensor) -> Tensor:
 
 @operator
 def reseed(stream: Tensor, seed: Tensor) -> Tensor:
-    """The same position among the numbers of another seed."""
+    """The stream at the same position among the numbers of another seed."""
     return stage((2,), lambda i: select(equal(i, 0), seed[()], stream[1]))
 
 
 def _drawn(
     stream: Tensor, shape: Sequence[int], dtype: DType, sample: Callable[..., Expr]
 ) -> Tensor:
-    """`sample` makes an element from its own four random words."""
+    """A tensor of `shape`, each element of which `sample` makes from its own four random words."""
     require(dtype.is_float, f"random numbers must be floats, not {dtype}")
     extents = sizes("shape", shape, least=0)
 

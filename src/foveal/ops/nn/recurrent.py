@@ -43,13 +43,15 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 class Activation(NamedTuple):
+    """A gate's function by name, with its parameters and a limit on its input's magnitude."""
+
     name: str
     parameters: tuple[float | None, ...] = ()
     input_limit: float | None = None
 
 
 def _applier(functions: Sequence[Activation]) -> Callable[[Tensor], Tensor]:
-    """Applies each direction's function."""
+    """A function that applies each direction's activation to its part of a tensor."""
 
     def apply(x: Tensor) -> Tensor:
         results = {
@@ -63,7 +65,7 @@ def _applier(functions: Sequence[Activation]) -> Callable[[Tensor], Tensor]:
 
 
 def _appliers(functions: Sequence[Sequence[Activation]]) -> list[Callable[[Tensor], Tensor]]:
-    """From the functions of each direction, to one for each purpose."""
+    """An `_applier` for each purpose in a cell, from the activations of each direction."""
     return [_applier([Activation(*f) for f in each]) for each in zip(*functions, strict=True)]
 
 
@@ -75,6 +77,7 @@ def _of_direction(direction: Expr, choices: Sequence[Expr]) -> Expr:
 
 
 def limited(x: Tensor, limit: float | None) -> Tensor:
+    """`x` clamped to within `limit` of zero, if there is a limit."""
     return x if limit is None else pointwise(lambda value: clamp(value, -limit, limit), x)
 
 
@@ -84,12 +87,12 @@ def part_of(gates: Tensor, number: int, width: int) -> Tensor:
 
 
 def at_every_step(vectors: Tensor) -> Tensor:
-    """Direction x units, with the axes that let it broadcast against the tensors of a cell."""
+    """Vectors of direction x units, with the axes that broadcast them against a cell's tensors."""
     directions, width = vectors.shape
     return stage((directions, 1, 1, width), lambda d, _, __, j: vectors[d, j])
 
 
-def product(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weights.T + bias` for each direction, in the type of `x`."""
     directions, *_, depth = x.shape
     fits = weights.rank == 3 and weights.shape[::2] == (directions, depth)
@@ -105,7 +108,7 @@ def product(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def row_sums(x: Tensor) -> Tensor:
-    """A column, which broadcasts against `x`."""
+    """The sums along the last axis, as a column that broadcasts against `x`."""
     *rows, width = x.shape
     return stage((*rows, 1), lambda *p: reduce("add", [width], lambda k: x[*p[:-1], k]))
 
@@ -115,7 +118,7 @@ def _sum(a: Tensor, b: Tensor) -> Tensor:
 
 
 class TimeLoop:
-    """The frame around a cell, whose tensors are direction x step x batch x units.
+    """The recurrence around a cell, whose tensors are direction x step x batch x units.
 
     The cell computes the next states from `shares` and `states`, and hands them to `results`.
     """
@@ -206,11 +209,11 @@ def rnn(
     backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """Elman's layer."""
+    """The hidden state of Elman's layer at every time, and its last."""
     (function,) = _appliers(functions)
     loop = TimeLoop(shares, [weights.known_extent(2)], shares.dtype, backwards, lengths)
     (old,) = loop.states
-    return loop.results([hidden], [function(_sum(product(old, weights), loop.shares))])
+    return loop.results([hidden], [function(_sum(linear(old, weights), loop.shares))])
 
 
 @operator
@@ -225,7 +228,11 @@ def gru(
     backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """The gates are update, reset and candidate. The reset scales the state, or its product."""
+    """The hidden state of a GRU at every time, and its last.
+
+    The gates are update, reset and candidate. The reset scales the state, or with `resets_product`
+    its product with the weights.
+    """
     gate, squash = _appliers(functions)
     directions, _, width = weights.known_shape
     loop = TimeLoop(shares, [width], shares.dtype, backwards, lengths)
@@ -235,7 +242,7 @@ def gru(
         shape = directions, count * width, width
         return stage(shape, lambda d, j, k: weights[d, first * width + j, k])
 
-    sums = product(old, weights if resets_product else of_gates(0, 2))
+    sums = linear(old, weights if resets_product else of_gates(0, 2))
     update, reset = (
         gate(_sum(part_of(loop.shares, n, width), part_of(sums, n, width))) for n in (0, 1)
     )
@@ -243,8 +250,8 @@ def gru(
         biased = _sum(part_of(sums, 2, width), at_every_step(candidate_bias))
         recalled: Tensor = pointwise(lambda r, s: r * s, reset, biased)
     else:
-        kept = pointwise(lambda r, h: r * h, reset, old)
-        recalled = product(kept, of_gates(2, 1), candidate_bias)
+        reset_state = pointwise(lambda r, h: r * h, reset, old)
+        recalled = linear(reset_state, of_gates(2, 1), candidate_bias)
     candidate = squash(_sum(part_of(loop.shares, 2, width), recalled))
     new = pointwise(lambda z, c, h: (1 - z) * c + z * h, update, candidate, old)
     return loop.results([hidden], [new])
@@ -269,16 +276,17 @@ def lstm(
     backwards: Sequence[bool] = (False,),
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """A direction's `functions` serve the gates, the candidate and the output.
+    """The hidden state of an LSTM at every time, and its last hidden state and cell.
 
-    `gates` spells the order of input, forget, candidate and output, in the weights and in each
-    vector. Without "i" or "f", that gate is one minus the other.
+    A direction's `functions` serve the gates, the candidate and the output. `gates` spells the
+    order of input, forget, candidate and output, in the weights and in each vector. Without "i" or
+    "f", that gate is one minus the other.
     """
     of_gates, of_candidate, of_cell = _appliers(functions)
     width = weights.known_extent(1) // len(gates)
     loop = TimeLoop(shares, [weights.known_extent(2), width], shares.dtype, backwards, lengths)
     old, old_cell = loop.states
-    sums = _sum(product(old, weights), loop.shares)
+    sums = _sum(linear(old, weights), loop.shares)
 
     def gate(letter: str, seen: Tensor) -> Tensor:
         if letter not in gates:
@@ -301,7 +309,7 @@ def lstm(
     new_cell = limited(pointwise(lambda i, f, g, c: f * c + i * g, *opened, old_cell), cell_limit)
     new: Tensor = pointwise(lambda o, c: o * c, gate("o", new_cell), of_cell(new_cell))
     if projection:
-        new = limited(product(new, projection, projection_bias), projection_limit)
+        new = limited(linear(new, projection, projection_bias), projection_limit)
     return loop.results([hidden, cell], [new, new_cell])
 
 

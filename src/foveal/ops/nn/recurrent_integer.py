@@ -1,8 +1,8 @@
 """TFLite's integer LSTM: 8-bit weights and states, 16-bit gates and cell.
 
-The sums of a gate count steps of 2**-12, and an opened gate steps of 2**-15. Unlike other quantized
-operators, it rescales in fixed point as TFLite does, because a recurrence would magnify a rounding
-that differed.
+The sums of a gate count quanta of 2**-12, and an opened gate quanta of 2**-15. Unlike other
+quantized operators, it rescales in fixed point as TFLite does, because a recurrence would magnify
+a rounding that differed.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ from foveal.ops.nn.recurrent import (
     at_every_step,
     basic_gates,
     limited,
+    linear,
     part_of,
-    product,
     row_sums,
 )
 
 SUM_BITS, GATE_BITS = 12, 15
-"""The bits after the binary point."""
+"""The bits after the binary point in a gate's sums, and in an opened gate."""
 
 _NORM_BITS = 10
 _MANTISSA_BITS = 31
@@ -36,8 +36,8 @@ _FAR_BEYOND_INT16 = 2**20
 
 
 def _through(curve: Array, x: Tensor) -> Tensor:
-    answers = const_tensor(curve)
-    return pointwise(lambda v: cast(answers[cast(_saturated(v), INDEX) - curves.LOWEST], INT32), x)
+    table = const_tensor(curve)
+    return pointwise(lambda v: cast(table[cast(_saturated(v), INDEX) - curves.LOWEST], INT32), x)
 
 
 def _saturated(value: Expr, dtype: DType = INT16) -> Expr:
@@ -45,12 +45,12 @@ def _saturated(value: Expr, dtype: DType = INT16) -> Expr:
 
 
 def _shifted(value: Expr, bits: int) -> Expr:
-    """Divides by a power of two, and rounds half away from zero."""
+    """`value` over `2 ** bits`, rounded half away from zero."""
     return (value + (1 << bits - 1) - cast(value < 0, value.dtype)) >> bits if bits else value
 
 
 def _scaled(value: Expr, factor: float) -> Expr:
-    """Rounds twice: after the factor's mantissa, and after its exponent."""
+    """`value * factor`, rounded twice: after the factor's mantissa, and after its exponent."""
     mantissa, exponent = math.frexp(factor)
     require(math.isfinite(factor) and exponent < _MANTISSA_BITS, "the scales are too far apart")
     point = _MANTISSA_BITS - max(exponent, 0)
@@ -92,11 +92,14 @@ def integer_lstm(
     cell_limit: int | None = None,
     projection_limit: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """As `lstm`, forwards, on plain codes. A factor turns a product into steps of its result."""
+    """The results of a forward `lstm` on plain codes.
+
+    Each factor turns a product into quanta of its result.
+    """
     width = cell.known_extent(-1)
     loop = TimeLoop(shares, [hidden.known_extent(-1), width], INT16)
     old_cell = _centred(loop.states[1])
-    recalled = product(_centred(loop.states[0], state_zero_point), weights)
+    recalled = linear(_centred(loop.states[0], state_zero_point), weights)
 
     def gate(letter: str, seen: Tensor) -> Tensor:
         if letter not in gates:
@@ -131,14 +134,17 @@ def integer_lstm(
     shown = pointwise(lambda o, c: o * c, gate("o", new_cell), squashed)
     new = _coded(shown, hidden_factor, hidden_zero_point)
     if projection:
-        totals = product(_centred(new, hidden_zero_point), projection, projection_bias)
+        totals = linear(_centred(new, hidden_zero_point), projection, projection_bias)
         new = limited(_coded(totals, projection_factor, state_zero_point), projection_limit)
     *shown_codes, last_cell = loop.results([hidden, cell], [new, new_cell])
     return *(pointwise(lambda code: cast(code, INT8), each) for each in shown_codes), last_cell
 
 
 def _normalised(x: Tensor, gain: Tensor, bias: Tensor, scale: float) -> Tensor:
-    """The mean and variance are truncated, and a tiny variance replaced, as TFLite defines them."""
+    """The layer normalisation of a gate's sums.
+
+    The mean and variance are truncated, and a tiny variance replaced, as TFLite defines them.
+    """
     count, one = x.known_extent(-1), 1 << _NORM_BITS
     wide = pointwise(lambda value: cast(value, INT64), x)
     mean = pointwise(lambda total: op("div", total * one, count), row_sums(wide))
@@ -159,7 +165,7 @@ def _normalised(x: Tensor, gain: Tensor, bias: Tensor, scale: float) -> Tensor:
 
 
 def _times_gate(value: Expr, gate: Expr) -> Expr:
-    """Rounds half up."""
+    """`value` times an opened gate, rounded half up."""
     return (value * gate + (1 << GATE_BITS - 1)) >> GATE_BITS
 
 
@@ -167,7 +173,7 @@ def _times_gate(value: Expr, gate: Expr) -> Expr:
 def integer_basic_lstm_cell(
     totals: Tensor, cell: Tensor, factor: float, cell_bits: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """As `basic_lstm_cell`, on plain codes. The hidden state is uint8, with 128 for zero."""
+    """The results of `basic_lstm_cell` on plain codes. The hidden state is uint8, 128 for zero."""
     sums = pointwise(lambda total: cast(_saturated(_scaled(total, factor)), INT16), totals)
     admit, candidate, forget, show = (
         _through((curves.tanh if letter == "c" else curves.logistic)(SUM_BITS), gate)

@@ -36,18 +36,20 @@ def reduced(
     finish: Callable[[Expr], Expr] = lambda total: total,
     quantization: Quantization | None = None,
 ) -> Tensor:
-    """Combines `term(position)` along `axes` of `x`, and applies `finish` to each total."""
+    """The stage that combines `term(position)` along `axes` of `x`, and applies `finish`."""
     removed, keepdims = sorted(axes), flag("keepdims", keepdims)
-    kept = [axis for axis in range(x.rank) if keepdims or axis not in removed]
+    remaining = [axis for axis in range(x.rank) if keepdims or axis not in removed]
 
     def element(*position: Expr) -> Expr:
         def at(*step: Expr) -> Expr:
-            indices = dict(zip([*kept, *removed], [*position, *step], strict=True))
+            indices = dict(zip([*remaining, *removed], [*position, *step], strict=True))
             return term([indices[axis] for axis in range(x.rank)])
 
         return finish(reduce(kind, [x.shape[axis] for axis in removed], at))
 
-    return stage([1 if axis in removed else x.shape[axis] for axis in kept], element, quantization)
+    return stage(
+        [1 if axis in removed else x.shape[axis] for axis in remaining], element, quantization
+    )
 
 
 class Averaging:
@@ -74,17 +76,19 @@ class Averaging:
             )
 
     def term(self, position: Sequence[Extent]) -> Expr:
+        """The element at `position`, in the type of the sum."""
         value = codes.centred(self._x, position) if self.quantization else self._x[position]
         return cast(value, self._accumulator)
 
     def finish(self, total: Expr, count: Operand) -> Expr:
+        """The result for a `total` of `count` terms, as a float or a code."""
         x, result = self._x, self.quantization
         total = cast(total, working_float(x.dtype))
         if result is None:
             return cast(total / cast(count, total.dtype), x.dtype if x.dtype.is_float else FLOAT32)
         factor = float(codes.rescaling(codes.uniform("x", x)[0], result.scales[0]))
-        steps = total * factor / cast(count, FLOAT32)
-        return codes.round_to_code(steps, result.zero_points[0], x.dtype)
+        quanta = total * factor / cast(count, FLOAT32)
+        return codes.round_to_code(quanta, result.zero_points[0], x.dtype)
 
 
 @operator
@@ -195,7 +199,7 @@ def min(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 def _arg_extreme(kind: str, x: Tensor, axis: int, keepdims: bool, last: bool, nan: str) -> Tensor:
-    """Two reductions: one finds the extreme, and one the first or last place that holds it."""
+    """The index of the extreme along `axis`. One reduction finds it, and another its place."""
     axis, last = axis_of(x, axis), flag("last", last)
     nan_loses = one_of("nan", nan, ("wins", "loses")) == "loses"
     require(x.shape[axis] != 0, "x has no elements along the axis")

@@ -27,10 +27,10 @@ _ROUNDINGS = {
     "floor": (False, 0),
     "ceil": (True, 0),
 }
-"""Whether each rounds up, and by how many halves it first moves a position the other way."""
+"""Whether each rule rounds up, and by how many halves it first moves a position the other way."""
 
 _TIE_TOLERANCE = 1e-6
-"""ONNX Runtime takes a position this close to the middle of two elements for a tie."""
+"""The distance from the middle of two elements within which ONNX Runtime sees a tie."""
 
 _MOST_TAPS_TO_UNROLL = 4
 
@@ -63,15 +63,17 @@ def resample(
         result = _picked(x, moved, rounding)
     else:
         result = _as_floats(x)
-        kernel = _Filter(mode == "cubic", slope, exclude, in_order=not x.dtype.is_float)
+        interpolator = _Interpolator(mode == "cubic", slope, exclude, in_order=not x.dtype.is_float)
         # Axes that a wide filter shrinks go first, which leaves less for the others to do.
         for axis in sorted(moved, key=lambda a: certainly_at_most(*moved[a].stretch)):
-            result = kernel.applied(result, axis, moved[axis])
+            result = interpolator.applied(result, axis, moved[axis])
         result = _as_type_of(x, result)
     return result if fill is None else _filled(x, result, moved, number("fill", fill))
 
 
 def _picked(x: Tensor, moved: Mapping[int, Sampling], rounding: str) -> Tensor:
+    """The nearest-neighbour resize of `x` along the axes in `moved`."""
+
     def element(*position: Expr) -> Expr:
         source = list(position)
         for axis, each in moved.items():
@@ -84,7 +86,7 @@ def _picked(x: Tensor, moved: Mapping[int, Sampling], rounding: str) -> Tensor:
 
 
 def _nearest_by_ratio(along: Sampling, extent: int, rounding: str, index: Expr) -> Expr:
-    """Plain index arithmetic, so that the resize only moves data and fuses into its reader."""
+    """The source of result `index` by index arithmetic, which lets the resize fuse."""
     (step, repeats), (rounds_up, halves) = along.step, _ROUNDINGS[rounding]
     bias = (2 - halves) * repeats - 1 if rounds_up else halves * repeats
     start = (along.anchor * repeats - along.origin * step + bias) // 2
@@ -95,6 +97,7 @@ def _nearest_by_ratio(along: Sampling, extent: int, rounding: str, index: Expr) 
 
 
 def _nearest_in_table(along: Sampling, extent: int, rounding: str, index: Expr) -> Expr:
+    """The source of result `index`, from a lookup table."""
     rounds_up, halves = _ROUNDINGS[rounding]
     slack = 0 if along.scale is None else halves * _TIE_TOLERANCE
 
@@ -108,14 +111,14 @@ def _nearest_in_table(along: Sampling, extent: int, rounding: str, index: Expr) 
 
 
 @dataclass(frozen=True)
-class _Filter:
-    """A linear or cubic interpolation."""
+class _Interpolator:
+    """A linear or cubic interpolation along one axis at a time."""
 
     is_cubic: bool
     slope: float
     exclude_outside: bool
     in_order: bool
-    """A back end may reorder a reduction, so sums that must have the same bits are written out."""
+    """Whether sums are unrolled, for the same bits everywhere: a reduction may be reordered."""
 
     def applied(self, x: Tensor, axis: int, along: Sampling) -> Tensor:
         places, weights = self._taps(along, x.sizes[axis], x.dtype)
@@ -152,13 +155,13 @@ class _Filter:
                 return own
             return select(((place := neighbour(tap, index)) >= 0) & (place < extent), own, 0)
 
-        def share(tap: Expr, index: Expr) -> Expr:
+        def normalised_weight(tap: Expr, index: Expr) -> Expr:
             total = self._sum(2 * radius, lambda other: weight(other, index))
             return weight(tap, index) / select(equal(total, 0), 1, total)
 
         shape = 2 * radius, along.count
         places = lookup(shape, lambda tap, index: clamp(neighbour(tap, index), 0, extent - 1))
-        return _without_idle_taps(places, lookup(shape, share))
+        return _without_idle_taps(places, lookup(shape, normalised_weight))
 
     def _keys(self, distance: Expr) -> Expr:
         """Keys' cubic kernel, with its slope at a distance of one."""
@@ -168,7 +171,7 @@ class _Filter:
 
 
 def _without_idle_taps(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Leaves out the taps that are known to have no weight for any result."""
+    """The tables without the taps that are known to have no weight for any result."""
     if not (isinstance(places, ConstTensor) and isinstance(weights, ConstTensor)):
         return places, weights
     used = [k for k, row in enumerate(weights.data) if row.any() or k == len(weights.data) // 2 - 1]
@@ -176,7 +179,10 @@ def _without_idle_taps(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]
 
 
 def _as_floats(x: Tensor) -> Tensor:
-    """Codes are interpolated as they are: the weights sum to one, so the zero point stays."""
+    """`x` as floats.
+
+    Codes are taken as they are: the weights sum to one, so the zero point stays.
+    """
     require(x.dtype.is_float or x.dtype.bits <= 32, f"{x.dtype} cannot be interpolated")
     working = FLOAT64 if x.dtype.is_integer and x.dtype.bits > 16 else working_float(x.dtype)
     return x if x.dtype is working else pointwise(lambda value: cast(value, working), x)
@@ -193,6 +199,7 @@ def _as_type_of(x: Tensor, floats: Tensor) -> Tensor:
 
 
 def _filled(x: Tensor, result: Tensor, moved: Mapping[int, Sampling], fill: float) -> Tensor:
+    """`result` with `fill` wherever its position lies outside `x`."""
     fits = x.dtype.is_float or x.quantization or x.dtype.holds(fill, fill)
     require(fits, f"fill {fill} does not fit in {x.dtype}")
     filler = codes.nearest_code("x", x, fill) if x.quantization else const(fill, x.dtype)
@@ -221,7 +228,7 @@ def resize(
     rounding: str = "round_prefer_floor",
     antialias: bool = False,
 ) -> Tensor:
-    """Gives the axes between the batch and the channels a new `size`, by ONNX's rules."""
+    """`x` with a new `size` for the axes between the batch and the channels, by ONNX's rules."""
     extents = spatial_extents(x)
     require(all(extents), f"x of shape {x.shape} has no elements to resize")
     counts, antialias = sizes_per_axis("size", size, len(extents)), flag("antialias", antialias)

@@ -72,7 +72,7 @@ def _index(position: Expr, extent: int) -> Expr:
 def _reduce_box(
     kind: str, rows: Expr, columns: Expr, term: Callable[[Expr, Expr], Expr], initial: Expr
 ) -> Expr:
-    """`reduce` over a box whose size comes from the data."""
+    """A reduction of `term` over a box whose size comes from the data."""
 
     def step(_: Expr, row: Expr, column: Expr) -> tuple[list[Expr], Expr]:
         is_row_done = column + 1 >= columns
@@ -101,14 +101,14 @@ def roi_pool(x: Tensor, rois: Tensor, size: Pair, *, spatial_scale: float = 1.0)
     bins, factor = pair("size", size), number("spatial_scale", spatial_scale)
 
     def corner(region: Expr, column: int) -> Expr:
-        """Rounded half away from zero."""
+        """A region's scaled coordinate, rounded half away from zero."""
         value = codes.real_at(rois, (region, column)) * factor
         below = op("floor", abs(value))
         magnitude = _whole(select(abs(value) - below < 0.5, below, below + 1))
         return select(value < 0, -magnitude, magnitude)
 
     def edges(column: int, count: int, extent: int) -> Tensor:
-        """Regions x bins x (first, end)."""
+        """The bins' edges along one axis, as regions x bins x (first, end)."""
 
         def edge(region: Expr, place: Expr, is_end: Expr) -> Expr:
             start = corner(region, column)
@@ -140,7 +140,7 @@ def _linear_taps(at: Expr) -> list[Tap]:
 
 
 def _cubic_taps(at: Expr) -> list[Tap]:
-    """Keys' kernel with a slope of -3/4."""
+    """The four taps of Keys' kernel with a slope of -3/4."""
     (first, rest), (second, t) = _linear_taps(at)
     return [
         (first - 1, t * rest * rest * -0.75),
@@ -160,7 +160,7 @@ def _weighted(taps: Sequence[Sequence[Tap]], read: Callable[..., Expr]) -> list[
 
 
 @dataclass(frozen=True)
-class _Samples:
+class _BinSamples:
     """`count` evenly spaced points along a bin, of which `visited` follow the `skipped` ones."""
 
     start: Expr
@@ -174,19 +174,19 @@ class _Samples:
         return self.start + place * self.length / self.count
 
 
-def _bin_samples(start: Expr, length: Expr, count: int, extent: int) -> _Samples:
-    """Without a `count`, there is about one for each pixel, however large the bin.
+def _bin_samples(start: Expr, length: Expr, count: int, extent: int) -> _BinSamples:
+    """The sample points along one bin: `count` of them, or for zero about one for each pixel.
 
     Those beyond the image are all zero, so it is enough to visit a few on either side of it.
     """
     if count:
         fixed, none = const(count, start.dtype), const(0, start.dtype)
-        return _Samples(start, length, fixed, none, const(count, INT32))
+        return _BinSamples(start, length, fixed, none, const(count, INT32))
     fitting = -op("floor", -length)
     skipped = maximum(minimum(op("floor", (-3 - start) * fitting / length), fitting - 1), 0)
     # They are over half a pixel apart.
     visited = minimum(_whole(fitting - skipped), 2 * (extent + 6))
-    return _Samples(start, length, fitting, skipped, visited)
+    return _BinSamples(start, length, fitting, skipped, visited)
 
 
 @operator
@@ -201,7 +201,7 @@ def roi_align(
     mode: str = "average",
     aligned: bool = True,
 ) -> Tensor:
-    """Pools bilinear samples in each of `size` bins of each box (x1, y1, x2, y2), as ONNX does.
+    """The pooled bilinear samples in each of `size` bins of each box (x1, y1, x2, y2), as in ONNX.
 
     `images` says which image each box is in. A bin has `samples` along each axis, or for zero,
     about one per pixel.
@@ -220,7 +220,7 @@ def roi_align(
     kind = {"average": "add", "max": "max"}[one_of("mode", mode, ("average", "max"))]
     working = working_float(x.dtype)
 
-    def along(region: Expr, column: int, place: Expr, count: int, extent: int) -> _Samples:
+    def along(region: Expr, column: int, place: Expr, count: int, extent: int) -> _BinSamples:
         start, end = (
             cast(codes.real_at(boxes, (region, each)), working) * factor - 0.5 * aligned
             for each in (column, column + 2)
@@ -252,7 +252,7 @@ def roi_align(
 
 
 def _reflected(position: Expr, extent: int, align_corners: bool) -> Expr:
-    """Mirrored about the centres of the outermost pixels, or else about their outer edges."""
+    """A position mirrored about the centres of the outermost pixels, or else their outer edges."""
     period = larger(2 * (extent - align_corners), 1)
     folded = position % period
     return minimum(folded, period - (not align_corners) - folded)

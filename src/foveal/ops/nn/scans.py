@@ -15,15 +15,18 @@ from foveal.ops.nn.sorting import along_last, bisect
 
 _BLOCK = 32
 
-_USUAL_DEPTH = 2
+_SYMBOLIC_DEPTH = 2
 """The levels of blocks for a symbolic length. They serve up to 33 million elements."""
 
 
 def _running(kind: str, x: Tensor, axis: int, exclusive: bool, depth: int = 0) -> Tensor:
-    """Each element combines those before it in its block with the running total of whole blocks."""
+    """The running totals along `axis`, in blocks of `_BLOCK`.
+
+    Each element combines those before it in its block with the running total of whole blocks.
+    """
     length, nothing = x.sizes[axis], neutral(kind, x.dtype)
     is_one_block = certainly_at_most(length, _BLOCK) or (
-        is_symbolic([length]) and depth >= _USUAL_DEPTH and length <= _BLOCK ** (depth + 1)
+        is_symbolic([length]) and depth >= _SYMBOLIC_DEPTH and length <= _BLOCK ** (depth + 1)
     )
     size = length if is_one_block else _BLOCK
     blocks = 1 if is_one_block else length // size + 1

@@ -16,7 +16,7 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import ravel, unravel, volume
 from foveal.ir.tensor import Tensor, reduce_while, stage
 from foveal.ops.arguments import axis_of, one_of, require
-from foveal.ops.codes import kept_quantization
+from foveal.ops.codes import preserved_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, read_or, require_indices, with_index
 from foveal.ops.nn.gathering import require_elementwise_indices
@@ -26,6 +26,7 @@ _NOWHERE = -1
 
 
 def _slot(index: Expr, extent: int) -> Expr:
+    """The place along an axis of an index that may count from the end, or `_NOWHERE`."""
     bounded = cast(bounded_index(index, -extent - 1, extent), INT32)
     inside = (bounded >= -extent) & (bounded < extent)
     return select(inside, select(bounded < 0, bounded + extent, bounded), _NOWHERE)
@@ -38,8 +39,11 @@ def _require_alike(x: Tensor, updates: Tensor) -> None:
     )
 
 
-class _Deliveries:
-    """Which updates reach each of `slot_count` slots, from the slot of each along the last axis."""
+class _SortedUpdates:
+    """The updates that reach each of `slot_count` slots.
+
+    `slots` has the slot of each update along its last axis.
+    """
 
     def __init__(self, x: Tensor, slots: Tensor, slot_count: int, combine: str) -> None:
         self._combine = one_of("combine", combine, ("replace", "add", "mul", "min", "max"))
@@ -87,7 +91,7 @@ def scatter_elements(
     _require_alike(x, updates)
     require(updates.shape == indices.shape, f"updates must have shape {indices.shape}")
     extent = x.sizes[axis]
-    deliveries = _Deliveries(
+    sorted_updates = _SortedUpdates(
         x, lines_along(indices, axis, lambda i: _slot(i, extent)), extent, combine
     )
     covered = [*indices.sizes[:axis], extent, *indices.sizes[axis + 1 :]]
@@ -98,12 +102,12 @@ def scatter_elements(
         for index, limit in zip(position, covered, strict=True):
             is_covered &= index < limit
         *line, slot = moved_last(near, axis)
-        changed = deliveries.applied(
+        changed = sorted_updates.applied(
             x[position], line, slot, lambda number: updates[with_index(near, axis, number)]
         )
         return select(is_covered, changed, x[position])
 
-    return stage(x.shape, element, kept_quantization(x))
+    return stage(x.shape, element, preserved_quantization(x))
 
 
 @operator
@@ -129,15 +133,15 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, combine: str = "r
         return flat
 
     slots = stage((volume(listed),), flat_slot)
-    deliveries = _Deliveries(x, slots, math.prod(indexed), combine)
+    sorted_updates = _SortedUpdates(x, slots, math.prod(indexed), combine)
 
     def element(*position: Expr) -> Expr:
         def update(number: Expr) -> Expr:
             return updates[(*unravel(number, listed), *position[depth:])]
 
-        return deliveries.applied(x[position], (), ravel(position[:depth], indexed), update)
+        return sorted_updates.applied(x[position], (), ravel(position[:depth], indexed), update)
 
-    return stage(x.shape, element, kept_quantization(x))
+    return stage(x.shape, element, preserved_quantization(x))
 
 
 @operator
@@ -155,4 +159,4 @@ def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
         source = [i - bounded_index(starts[a], 0, room[a]) for a, i in enumerate(position)]
         return read_or(update, source, x[position])
 
-    return stage(x.shape, element, kept_quantization(x))
+    return stage(x.shape, element, preserved_quantization(x))

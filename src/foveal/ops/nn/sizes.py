@@ -14,7 +14,7 @@ from foveal.ops.definition import operator
 
 @operator
 def from_sizes(sizes: Sequence[int], shape: Sequence[int], dtype: DType = INT64) -> Tensor:
-    """These integers, in row-major order."""
+    """The tensor of `shape` that holds `sizes`, in row-major order."""
 
     def element(*position: Expr) -> Expr:
         place, value = ravel(position, shape), cast(sizes[0], dtype)
@@ -27,5 +27,5 @@ def from_sizes(sizes: Sequence[int], shape: Sequence[int], dtype: DType = INT64)
 
 @operator
 def arange(count: int, dtype: DType) -> Tensor:
-    """0, 1, ... up to `count` - 1."""
+    """The vector 0, 1, ... up to `count` - 1."""
     return stage([count], lambda place: cast(place, dtype))

@@ -18,16 +18,19 @@ from foveal.ir.shapes import is_symbolic
 from foveal.ir.tensor import Tensor, reduce, stage, while_loop
 from foveal.ops import arguments
 from foveal.ops.arguments import axis_of, flag, require, require_rank
-from foveal.ops.codes import kept_quantization
+from foveal.ops.codes import preserved_quantization
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, with_index
 from foveal.ops.nn.gathering import gather_elements
 
 Key: TypeAlias = Callable[[Sequence[Expr], Expr], Expr]
-"""What an index within a line is sorted by."""
+"""A function from a line and an index within it to the value that it is sorted by."""
 
 _COUNTED_RUN = 128
-"""Counting is quadratic but reads whole vectors, and saves a kernel for each doubling."""
+"""The length of the runs that are sorted by counting.
+
+Counting is quadratic but reads whole vectors, and saves a kernel for each doubling.
+"""
 
 
 def bisect(start: Operand, stop: Operand, is_before: Callable[[Expr], Expr]) -> Expr:
@@ -60,7 +63,7 @@ def ascending_order(keys: Tensor, count: int) -> Tensor:
         return stage((*lines, 0), lambda *_: cast(0, INT32))
 
     def key(line: Sequence[Expr], index: Expr) -> Expr:
-        """The last run is filled up with indices beyond the end, which sort after all others."""
+        """An index's key. Indices beyond the end fill the last run, and sort after all others."""
         return select(index < length, along_last(keys, line, index), keys.dtype.limits[1])
 
     runs = _counted_runs(key, lines, length, count)
@@ -70,6 +73,7 @@ def ascending_order(keys: Tensor, count: int) -> Tensor:
 
 
 def _counted_runs(key: Key, lines: Sequence[int], length: int, count: int) -> Tensor:
+    """The sorted indices of each short run, from a count of the keys before each."""
     size = min(length, _COUNTED_RUN)
     outer = (*lines, -(-length // size))
 
@@ -97,6 +101,7 @@ def _counted_runs(key: Key, lines: Sequence[int], length: int, count: int) -> Te
 
 
 def _merged_runs(key: Key, runs: Tensor, length: int, count: int) -> Tensor:
+    """The runs merged in pairs, and each cut to `count`."""
     *lines, run_count, size = runs.sizes
 
     def holder(*position: Expr) -> Expr:
@@ -141,7 +146,7 @@ def top_k(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[T
     """
     axis, k, largest = axis_of(x, axis), arguments.size("k", k, least=0), flag("largest", largest)
     require(k <= x.sizes[axis], f"k={k} exceeds axis {axis} of shape {x.shape}")
-    kept_quantization(x)
+    preserved_quantization(x)
 
     keys = lines_along(x, axis, lambda value: ~_ordinal(value) if largest else _ordinal(value))
     order = ascending_order(keys, k)
@@ -183,6 +188,7 @@ def rank_rows(x: Tensor) -> Tensor:
 
 
 def moved_last(entries: Sequence[Extent], axis: int) -> tuple[Extent, ...]:
+    """A position or shape with its entry for `axis` moved to the end."""
     return (*entries[:axis], *entries[axis + 1 :], entries[axis])
 
 

@@ -27,8 +27,10 @@ _SQUARE_SWAMPS_ONE = 2.0**28
 _SINE_TERMS = {FLOAT32: 11, FLOAT64: 19}
 _ARCTANGENT_TERMS = {FLOAT32: 9, FLOAT64: 22}
 _DIGIT_BITS, _DIGITS = 27, 7
-"""A float64 is reduced in digits whose products fit an int64. It may lie within 2^-61 of a quarter
-turn, and this many digits still leave all the bits of the rest."""
+"""The width and the number of the digits in which a float64 is reduced. Products fit an int64.
+
+A float64 may lie within 2^-61 of a quarter turn, and this many still leave all the rest's bits.
+"""
 
 
 def _signed_like(magnitude: Expr, x: Expr) -> Expr:

@@ -14,10 +14,13 @@ from foveal.ops.arguments import Pair, flag, integer, is_listed, one_of, require
 from foveal.ops.indexing import padded
 
 Padding: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
-""""valid", "same", "same_lower", a number, or for each axis a number or (before, after)."""
+"""A padding: "valid", "same", "same_lower", a number, or per axis a number or (before, after)."""
 
-_WIDEST_KEPT_MARGINS = 32
-"""Ordinary windows are never trimmed, so that their definitions are alike for all extents."""
+_WIDEST_UNTRIMMED_MARGINS = 32
+"""The most padding with which a window is never trimmed.
+
+Ordinary windows then have definitions that are alike for all extents.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Slide:
 
     @property
     def reach(self) -> int:
+        """The length of input that the dilated window covers."""
         return (self.size - 1) * self.dilation + 1
 
     @property
@@ -57,7 +61,7 @@ class Slide:
     @property
     def idle_taps(self) -> tuple[int, int]:
         """How many taps at each end of the window never reach the input, if margins are wide."""
-        if sum(self.margins) <= _WIDEST_KEPT_MARGINS:
+        if sum(self.margins) <= _WIDEST_UNTRIMMED_MARGINS:
             return 0, 0
         travel = (self.count - 1) * self.stride
         # For a symbolic extent, these guard that it is long enough to have no idle taps.
@@ -77,12 +81,14 @@ class Slide:
         return replace(inner, after=end - inner.before - self.extent, ceil_mode=False)
 
     def tap(self, position: Expr, offset: Expr) -> Expr:
-        """An index into the padded input."""
+        """The index into the padded input of a window's tap `offset` at a result's `position`."""
         return position * self.stride + offset * self.dilation
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowGeometry:
+    """The travel of a convolution's or a pool's window along each spatial axis."""
+
     slides: tuple[Slide, ...]
 
     @property
@@ -91,24 +97,28 @@ class Window:
 
     @property
     def counts(self) -> tuple[int, ...]:
+        """The number of positions along each axis, which are the result's extents."""
         return tuple(slide.count for slide in self.slides)
 
-    def trimmed(self) -> Window:
-        return Window(tuple(slide.trimmed() for slide in self.slides))
+    def trimmed(self) -> WindowGeometry:
+        """The same positions, of a window without the taps that never reach the input."""
+        return WindowGeometry(tuple(slide.trimmed() for slide in self.slides))
 
     def result_shape(self, x: Tensor, channels: Extent) -> tuple[Extent, ...]:
         return (x.shape[0], *(slide.count for slide in self.slides), channels)
 
     def pad(self, x: Tensor, fill: Operand) -> Tensor:
+        """`x` with the margins of `fill` that `tap` indexes into."""
         return padded(x, [(0, 0), *(slide.margins for slide in self.slides), (0, 0)], fill)
 
     def tap(self, position: Sequence[Expr], step: Sequence[Expr], channel: Expr) -> list[Expr]:
-        """Where the padded input is read, at `step` of the window for a result's `position`."""
+        """The position in the padded input of a `step` of the window at a result's `position`."""
         along = zip(self.slides, position[1:], step, strict=False)
         return [position[0], *(slide.tap(at, offset) for slide, at, offset in along), channel]
 
 
 def spatial_extents(x: Tensor) -> tuple[int, ...]:
+    """The extents of `x` between its batch and its channels."""
     require(
         x.rank >= 3,
         f"x must be batch x height x width x channels, or the like, but its shape is {x.shape}",
@@ -125,17 +135,19 @@ def sizes_per_axis(name: str, value: Pair, count: int, least: int | None = 1) ->
 
 
 def per_axis(name: str, value: Pair, count: int, least: int = 1) -> tuple[int, ...]:
-    """As `sizes_per_axis`, for numbers that are compiled in."""
+    """A number for each of `count` axes, as from `sizes_per_axis`, but compiled in."""
     return tuple(map(int, sizes_per_axis(name, value, count, least)))
 
 
 def positive(name: str, value: int) -> int:
+    """A checked whole number that is at least 1 and fits int32."""
     return per_axis(name, integer(name, value), 1)[0]
 
 
 def window_over(
     x: Tensor, size: Pair, stride: Pair, dilation: Pair, padding: Padding, ceil_mode: bool = False
-) -> Window:
+) -> WindowGeometry:
+    """The geometry of a window over `x`, from an operator's arguments, which it checks."""
     extents = spatial_extents(x)
     count, ceil_mode = len(extents), flag("ceil_mode", ceil_mode)
     spans, strides = sizes_per_axis("size", size, count), per_axis("stride", stride, count)
@@ -144,7 +156,9 @@ def window_over(
     is_same = isinstance(padding, str) and padding != "valid"
     overhangs = [overhang(n, (k - 1) * d + 1, s) if is_same else 0 for n, k, s, d in along]
     ends = padding_widths(padding, overhangs)
-    window = Window(tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along)))
+    window = WindowGeometry(
+        tuple(Slide(*each, *ends[axis], ceil_mode) for axis, each in enumerate(along))
+    )
     fits = all(slide.count > 0 for slide in window.slides)
     require(fits, f"a {spans} window does not fit in an input of {x.shape}")
     return window
@@ -158,7 +172,7 @@ def overhang(extent: int, reach: int, stride: int) -> int:
 def padding_widths(
     padding: Padding, totals: Sequence[int], least: int | None = 0
 ) -> list[tuple[int, int]]:
-    """(before, after) for each axis. `totals` are what "same" shares between the two ends."""
+    """The padding (before, after) for each axis. "same" shares `totals` between the two ends."""
     if isinstance(padding, str):
         mode = one_of("padding", padding, ("valid", "same", "same_lower"))
         halves = [(0, 0) if mode == "valid" else (n // 2, n - n // 2) for n in totals]

@@ -1,1 +1,4 @@
-"""Conversions between colour formats and models."""
+"""Colour conversion. Start with the operators in `conversion`.
+
+`formats` says where samples lie in memory, and `models` has the arithmetic of gray, RGB and YUV.
+"""

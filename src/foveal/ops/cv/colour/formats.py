@@ -1,4 +1,4 @@
-"""Where each colour format keeps its samples."""
+"""The colour formats: where each holds its samples, and how to unpack and pack them."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from foveal.ops.cv.support.pixels import SAMPLE_TYPES, channel_count, pick, requ
 from foveal.ops.roles import Image
 
 Plane: TypeAlias = Callable[[Expr, Expr], Expr]
-"""Gives one channel's sample at a row and column of its own, perhaps coarser, grid."""
+"""A function from a row and column of one channel's own, perhaps coarser, grid to its sample."""
 
 
 @dataclass(frozen=True)
-class Frame:
-    """A picture, whatever its layout in memory."""
+class Picture:
+    """An image as a `Plane` for each channel's letter, whatever its layout in memory."""
 
     height: Extent
     width: Extent
@@ -34,11 +34,13 @@ def _plane_of(image: Image, channel: int = 0) -> Plane:
 
 
 @dataclass(frozen=True)
-class Format(ABC):
+class ColourFormat(ABC):
+    """A layout of a picture's channels in one packed array, or in several planes."""
+
     name: str
     channels: str
-    """A letter for each, in the order in which planes are given."""
-    chroma_steps: ClassVar[tuple[int, int]] = (1, 1)
+    """A letter for each channel, in the order in which planes are given."""
+    chroma_subsampling: ClassVar[tuple[int, int]] = (1, 1)
     """How many rows and columns of pixels share one sample of "u" and one of "v"."""
 
     @property
@@ -50,15 +52,16 @@ class Format(ABC):
         """The channels in each plane, when this format is split into planes."""
         return self.channels
 
-    def steps(self, channel: str) -> tuple[int, int]:
-        return self.chroma_steps if channel in "uv" else (1, 1)
+    def subsampling(self, channel: str) -> tuple[int, int]:
+        """How many rows and columns of pixels share one sample of `channel`."""
+        return self.chroma_subsampling if channel in "uv" else (1, 1)
 
     def plane_size(self, channel: str, height: Extent, width: Extent) -> tuple[Extent, Extent]:
-        rows, columns = self.steps(channel)
+        rows, columns = self.subsampling(channel)
         return (height + rows - 1) // rows, (width + columns - 1) // columns
 
-    def read(self, name: str, arrays: Sequence[Image], dtypes: Sequence[DType]) -> Frame:
-        """The frame in one packed array, or in several planes."""
+    def read(self, name: str, arrays: Sequence[Image], dtypes: Sequence[DType]) -> Picture:
+        """The picture in one packed array, or in several planes."""
         if len(arrays) == 1:
             return self._unpack(name, arrays[0], dtypes)
         forms = {len(form): form for form in (self.plane_contents, self.channels)}
@@ -80,35 +83,39 @@ class Format(ABC):
                 f"{shapes[0]}, not {array.shape}",
             )
             planes |= _side_by_side(array, held)
-        return Frame(height, width, planes)
+        return Picture(height, width, planes)
 
-    def plane(self, frame: Frame, held: str) -> Image:
-        """One or more channels of the frame, at their own size."""
-        size = self.plane_size(held[0], frame.height, frame.width)
+    def plane(self, picture: Picture, held: str) -> Image:
+        """One or more channels of the picture, at their own size."""
+        size = self.plane_size(held[0], picture.height, picture.width)
         if len(held) == 1:
-            return stage(size, frame.planes[held])
-        samples = [frame.planes[channel] for channel in held]
+            return stage(size, picture.planes[held])
+        samples = [picture.planes[channel] for channel in held]
         return stage((*size, len(held)), lambda y, x, c: pick(c, [at(y, x) for at in samples]))
 
-    def pack(self, frame: Frame) -> Image:
-        for what, extent, step in zip(
-            ("height", "width"), (frame.height, frame.width), self.chroma_steps, strict=True
+    def pack(self, picture: Picture) -> Image:
+        """The picture as one array of this format."""
+        for what, extent, factor in zip(
+            ("height", "width"),
+            (picture.height, picture.width),
+            self.chroma_subsampling,
+            strict=True,
         ):
             require(
-                extent % step == 0,
+                extent % factor == 0,
                 f"the {what} must be even to pack {self.name} in one array, not {extent}",
             )
-        return self._pack(frame)
+        return self._pack(picture)
 
     @abstractmethod
-    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame: ...
+    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Picture: ...
 
     @abstractmethod
-    def _pack(self, frame: Frame) -> Image: ...
+    def _pack(self, picture: Picture) -> Image: ...
 
 
 def _side_by_side(array: Image, held: str, top: Extent = 0) -> dict[str, Plane]:
-    """The channels that take turns along the rows of `array`, from row `top` on."""
+    """The planes of the channels that alternate along the rows of `array`, from row `top` on."""
 
     def sample(place: int, y: Expr, x: Expr) -> Expr:
         if channel_count(array) == len(held):
@@ -118,31 +125,31 @@ def _side_by_side(array: Image, held: str, top: Extent = 0) -> dict[str, Plane]:
     return {channel: functools.partial(sample, place) for place, channel in enumerate(held)}
 
 
-def _in_turn(frame: Frame, held: str, y: Expr, x: Expr) -> Expr:
-    """Column `x` of a row in which two channels take turns."""
-    return pick(x % 2, [frame.planes[channel](y, x // 2) for channel in held])
+def _alternating(picture: Picture, held: str, y: Expr, x: Expr) -> Expr:
+    """The sample in column `x` of a row in which the two channels `held` alternate."""
+    return pick(x % 2, [picture.planes[channel](y, x // 2) for channel in held])
 
 
 @dataclass(frozen=True)
-class _Interleaved(Format):
-    """Height x width x channels."""
+class _Interleaved(ColourFormat):
+    """A format of height x width x channels, without subsampling."""
 
-    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
+    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Picture:
         require_image(name, array, dtypes, [len(self.channels)])
-        return Frame(array.shape[0], array.shape[1], _side_by_side(array, self.channels))
+        return Picture(array.shape[0], array.shape[1], _side_by_side(array, self.channels))
 
-    def _pack(self, frame: Frame) -> Image:
-        return self.plane(frame, self.channels)
+    def _pack(self, picture: Picture) -> Image:
+        return self.plane(picture, self.channels)
 
 
 @dataclass(frozen=True)
-class _Packed422(Format):
-    """Height x width x 2: each pixel has its luma, and u or v in turn."""
+class _Packed422(ColourFormat):
+    """A format of height x width x 2, in which each pixel has its luma, and u or v in turn."""
 
     luma_place: int
-    chroma_steps = (1, 2)
+    chroma_subsampling = (1, 2)
 
-    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
+    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Picture:
         require_image(name, array, dtypes, [2])
         height, width = array.shape[:2]
         require(width % 2 == 0, f"{name} must have an even width for {self.name}, not {width}")
@@ -152,23 +159,23 @@ class _Packed422(Format):
             "u": lambda y, x: chroma(y, 2 * x),
             "v": lambda y, x: chroma(y, 2 * x + 1),
         }
-        return Frame(height, width, planes)
+        return Picture(height, width, planes)
 
-    def _pack(self, frame: Frame) -> Image:
+    def _pack(self, picture: Picture) -> Image:
         def element(y: Expr, x: Expr, c: Expr) -> Expr:
             is_luma = equal(c, self.luma_place)
-            return select(is_luma, frame.planes["y"](y, x), _in_turn(frame, "uv", y, x))
+            return select(is_luma, picture.planes["y"](y, x), _alternating(picture, "uv", y, x))
 
-        return stage((frame.height, frame.width, 2), element)
+        return stage((picture.height, picture.width, 2), element)
 
 
 @dataclass(frozen=True)
-class _Packed420(Format):
-    """The rows of luma, and then half as many that hold the chroma."""
+class _Packed420(ColourFormat):
+    """A format with the rows of luma, and then half as many that hold the chroma."""
 
-    chroma_steps = (2, 2)
+    chroma_subsampling = (2, 2)
 
-    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Frame:
+    def _unpack(self, name: str, array: Image, dtypes: Sequence[DType]) -> Picture:
         require_image(name, array, dtypes, [1])
         rows, width = array.shape[:2]
         require(
@@ -177,7 +184,7 @@ class _Packed420(Format):
             f"width, but its shape is {array.shape}",
         )
         height = rows // 3 * 2
-        return Frame(height, width, {"y": _plane_of(array), **self._chroma(array, height)})
+        return Picture(height, width, {"y": _plane_of(array), **self._chroma(array, height)})
 
     @abstractmethod
     def _chroma(self, array: Image, height: Extent) -> dict[str, Plane]: ...
@@ -185,6 +192,8 @@ class _Packed420(Format):
 
 @dataclass(frozen=True)
 class _SemiPlanar(_Packed420):
+    """A 4:2:0 format, such as NV12, in which u and v alternate along each row of chroma."""
+
     chroma_order: str
 
     @property
@@ -194,20 +203,20 @@ class _SemiPlanar(_Packed420):
     def _chroma(self, array: Image, height: Extent) -> dict[str, Plane]:
         return _side_by_side(array, self.chroma_order, top=height)
 
-    def _pack(self, frame: Frame) -> Image:
-        height = frame.height
+    def _pack(self, picture: Picture) -> Image:
+        height = picture.height
 
         def element(y: Expr, x: Expr) -> Expr:
-            luma = frame.planes["y"](minimum(y, height - 1), x)
-            chroma = _in_turn(frame, self.chroma_order, maximum(y - height, 0), x)
+            luma = picture.planes["y"](minimum(y, height - 1), x)
+            chroma = _alternating(picture, self.chroma_order, maximum(y - height, 0), x)
             return select(y < height, luma, chroma)
 
-        return stage((height + height // 2, frame.width), element)
+        return stage((height + height // 2, picture.width), element)
 
 
 @dataclass(frozen=True)
 class _Planar(_Packed420):
-    """All of u and then all of v, two of their rows to each row of the array."""
+    """A 4:2:0 format with all of u and then all of v, two of their rows to each of the array's."""
 
     def _chroma(self, array: Image, height: Extent) -> dict[str, Plane]:
         def sample(rows_before: Extent, y: Expr, x: Expr) -> Expr:
@@ -216,15 +225,15 @@ class _Planar(_Packed420):
 
         return {"u": functools.partial(sample, 0), "v": functools.partial(sample, height // 2)}
 
-    def _pack(self, frame: Frame) -> Image:
-        """In rows of half the width, since each of those lies within one row of one plane."""
-        height, half_height, half_width = frame.height, frame.height // 2, frame.width // 2
+    def _pack(self, picture: Picture) -> Image:
+        """The picture in rows of half the width, each of which lies in one row of one plane."""
+        height, half_height, half_width = picture.height, picture.height // 2, picture.width // 2
 
         def element(row: Expr, x: Expr) -> Expr:
-            luma = frame.planes["y"](minimum(row // 2, height - 1), row % 2 * half_width + x)
+            luma = picture.planes["y"](minimum(row // 2, height - 1), row % 2 * half_width + x)
             below = maximum(row - 2 * height, 0)
-            u = frame.planes["u"](minimum(below, half_height - 1), x)
-            v = frame.planes["v"](maximum(below - half_height, 0), x)
+            u = picture.planes["u"](minimum(below, half_height - 1), x)
+            v = picture.planes["v"](maximum(below - half_height, 0), x)
             return select(row < 2 * height, luma, select(below < half_height, u, v))
 
         return stage((3 * height, half_width), element)
@@ -245,5 +254,5 @@ _FORMATS = {
 }
 
 
-def format_named(argument: str, name: Any) -> Format:
+def format_named(argument: str, name: Any) -> ColourFormat:
     return _FORMATS[one_of(argument, name, _FORMATS)]

@@ -1,4 +1,4 @@
-"""Turns a user's function of samples into an operator."""
+"""The tracing of a user's function of samples into an operator's definition."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from foveal.ops.roles import Image
 
 
 @dataclass(frozen=True)
-class Slot:
-    """Stands for one of the operator's images, or one of its run-time numbers."""
+class RunTimeArgument:
+    """The placeholder for an argument that is one of the operator's images or numbers."""
 
     name: str
     is_image: bool
@@ -36,8 +36,8 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Call:
-    """The user's arguments, with a `Slot` for each run-time value."""
+class UserCall:
+    """The user's arguments, with a `RunTimeArgument` for each run-time value."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -45,12 +45,15 @@ class Call:
     """A digest of what the function computes, which changes with the state that it reads."""
 
     @property
-    def slots(self) -> list[Slot]:
-        return [each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Slot)]
+    def run_time_arguments(self) -> list[RunTimeArgument]:
+        given = (*self.args, *self.kwargs.values())
+        return [each for each in given if isinstance(each, RunTimeArgument)]
 
-    def made_to(self, function: Callable[..., Any], values: dict[Slot, Any]) -> Any:
+    def applied(self, function: Callable[..., Any], values: dict[RunTimeArgument, Any]) -> Any:
+        """The result of `function` on these arguments, with `values` for the run-time ones."""
+
         def filled(argument: Any) -> Any:
-            return values[argument] if isinstance(argument, Slot) else argument
+            return values[argument] if isinstance(argument, RunTimeArgument) else argument
 
         keywords = {name: filled(argument) for name, argument in self.kwargs.items()}
         return function(*map(filled, self.args), **keywords)
@@ -59,26 +62,30 @@ class Call:
 def custom_operator(
     function: Callable[..., Any], name: str, size: tuple[int, int] | None
 ) -> AnyOperator:
-    """`function` sees each image as a `Window` of this size, or without one as a `Sample`."""
+    """The operator that computes `function` at each pixel.
+
+    `function` sees each image as a `Window` of this size, or without one as a `Sample`.
+    """
 
     def definition(
         images: Sequence[Image],
         numbers: Sequence[Tensor],
-        call: Call,
+        call: UserCall,
         dtype: DTypeLike | None,
         overflow: Overflow,
         border: Border = "replicate",
         border_value: BorderValue = 0,
     ) -> tuple[Image, ...]:
-        _check_images({slot.name: images[slot.place] for slot in call.slots if slot.is_image})
-        reader = _Reader(images[0], size, border, border_value)
+        given = call.run_time_arguments
+        _check_images({each.name: images[each.place] for each in given if each.is_image})
+        reader = _PixelReader(images[0], size, border, border_value)
         values = {
-            slot: reader.image(images[slot.place])
-            if slot.is_image
-            else _numbers(slot.name, numbers[slot.place])
-            for slot in call.slots
+            each: reader.image(images[each.place])
+            if each.is_image
+            else _numbers(each.name, numbers[each.place])
+            for each in given
         }
-        returned = call.made_to(function, values)
+        returned = call.applied(function, values)
         results = returned if isinstance(returned, tuple) else (returned,)
         require(results and returned is not None, "the function must return a value")
         dtypes = dtype if isinstance(dtype, tuple) else (dtype,) * len(results)
@@ -118,16 +125,16 @@ def _numbers(name: str, given: Tensor) -> Sample:
 def _finished(
     result: Sample, dtype: DTypeLike | None, image_type: DType, overflow: Overflow
 ) -> Sample:
-    """A condition becomes a mask of 255 and 0."""
-    value, usual = result.value, UINT8 if BOOL in (image_type, result.value.dtype) else image_type
+    """A result of the function in its output type. A condition becomes a mask of 255 and 0."""
+    value, default = result.value, UINT8 if BOOL in (image_type, result.value.dtype) else image_type
     if value.dtype is BOOL:
         value = select(value, const(255, UINT8), 0)
-    target = result_type(dtype, usual, ARITHMETIC_TYPES)
+    target = result_type(dtype, default, ARITHMETIC_TYPES)
     return Sample(convert(value, target, overflow), result.channels)
 
 
-class _Reader:
-    """Reads images around one pixel of the result, which stands for all of them."""
+class _PixelReader:
+    """A reader of images around one symbolic pixel, which stands for all of the result's."""
 
     def __init__(
         self, first: Image, size: tuple[int, int] | None, border: Border, value: BorderValue
@@ -146,6 +153,7 @@ class _Reader:
         return self._sample(substitute(moved.body, here), image)
 
     def image(self, image: Image) -> Sample | Window:
+        """The argument that the user's function gets for `image`."""
         if self._size is None:
             return self._sample(image[(*self._pixel, CHANNEL)[: image.rank]], image)
         # Each image has run-time extents of its own; with the first's, all share one border test.
@@ -158,6 +166,8 @@ class _Reader:
         return Sample(value, image.known_extent(2) if image.rank == 3 else None)
 
     def everywhere(self, result: Sample) -> Image:
+        """The image that has `result` at each pixel."""
+
         def element(*position: Expr) -> Expr:
             variables = (*self._pixel, CHANNEL)
             return substitute(result.value, dict(zip(variables, position, strict=False)))

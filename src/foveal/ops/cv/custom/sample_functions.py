@@ -20,7 +20,7 @@ from foveal.ir.expr import Const, Expr
 from foveal.ops.arguments import require
 from foveal.ops.cv.support.integers import exactly, type_holding
 
-Function: TypeAlias = Callable[..., Expr]
+ExprFunction: TypeAlias = Callable[..., Expr]
 
 _LARGEST_UNROLLED_POWER = 64
 
@@ -30,15 +30,16 @@ def _are_integers(*values: Expr) -> bool:
 
 
 def in_one_type(*values: Expr) -> list[Expr]:
+    """The values in one type: float32 if any is a float, else an integer that holds them all."""
     dtype = type_holding(*(value.bounds for value in values)) if _are_integers(*values) else FLOAT32
     return [cast(value, dtype) for value in values]
 
 
-def _in_common_type(function: Function) -> Function:
+def _in_common_type(function: ExprFunction) -> ExprFunction:
     return lambda *values: function(*in_one_type(*values))
 
 
-def _widening(function: Function) -> Function:
+def _widening(function: ExprFunction) -> ExprFunction:
     def widened(*values: Expr) -> Expr:
         return (
             exactly(function, *values)
@@ -49,15 +50,15 @@ def _widening(function: Function) -> Function:
     return widened
 
 
-def _real(name: str) -> Function:
+def _real(name: str) -> ExprFunction:
     return lambda *values: op(name, *(cast(value, FLOAT32) for value in values))
 
 
-def _logical(function: Function) -> Function:
+def _logical(function: ExprFunction) -> ExprFunction:
     return lambda *values: function(*(cast(value, BOOL) for value in values))
 
 
-def _to_whole(function: Function) -> Function:
+def _to_whole(function: ExprFunction) -> ExprFunction:
     return lambda value: function(value) if value.dtype.is_float else value
 
 
@@ -65,7 +66,7 @@ def _require_integers(symbol: str, *values: Expr) -> None:
     require(_are_integers(*values), f'{symbol} takes integers; convert a float by .astype("int32")')
 
 
-def _bitwise(symbol: str, function: Function) -> Function:
+def _bitwise(symbol: str, function: ExprFunction) -> ExprFunction:
     def apply(left: Expr, right: Expr) -> Expr:
         _require_integers(symbol, left, right)
         if left.dtype is right.dtype is BOOL:
@@ -93,7 +94,7 @@ def _right_shift(value: Expr, count: Expr) -> Expr:
 
 
 def _divided(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`divmod`. For an integer over zero, both parts are zero, as in NumPy."""
+    """The quotient and remainder, as `divmod`'s. An integer over zero gives zeros, as in NumPy."""
     if not _are_integers(dividend, divisor):
         dividend, divisor = in_one_type(dividend, divisor)
         left_over = dividend % divisor
@@ -112,22 +113,25 @@ def _divided(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 
 def _at_most(value: Expr, magnitude: float) -> Expr:
-    """Changes no value, but tells the compiler a range that keeps later steps narrow."""
+    """`value`, with its range known to be within `magnitude`, so that later types stay narrow."""
     return clamp(value, -magnitude, magnitude) if value.dtype.holds(0, magnitude) else value
 
 
 def _divided_by_constant(dividend: Expr, divisor: int) -> tuple[Expr, Expr]:
-    """A multiple of the divisor first lifts the dividend above zero, where division is cheapest."""
+    """The quotient and remainder of an integer by a positive constant.
+
+    A multiple of the divisor first lifts the dividend above zero, where division is cheapest.
+    """
     low, high = map(int, dividend.bounds)
     if divisor & (divisor - 1) == 0:
         value = cast(dividend, type_holding((low, high), (0, divisor)))
         return value >> divisor.bit_length() - 1, value & divisor - 1
-    turns = -(min(low, 0) // divisor)
-    dtype = type_holding((low, high + turns * divisor), (0, divisor))
-    if not dtype.holds(0, high + turns * divisor):
-        turns = 0
-    lifted = cast(dividend, dtype) + turns * divisor
-    return lifted // divisor - turns, lifted % divisor
+    multiples = -(min(low, 0) // divisor)
+    dtype = type_holding((low, high + multiples * divisor), (0, divisor))
+    if not dtype.holds(0, high + multiples * divisor):
+        multiples = 0
+    lifted = cast(dividend, dtype) + multiples * divisor
+    return lifted // divisor - multiples, lifted % divisor
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -147,7 +151,7 @@ def _choose(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
     return select(cast(condition, BOOL), *sides)
 
 
-def _extreme(function: Function, of_conditions: Function) -> Function:
+def _extreme(function: ExprFunction, of_conditions: ExprFunction) -> ExprFunction:
     def apply(left: Expr, right: Expr) -> Expr:
         if left.dtype is right.dtype is BOOL:
             return of_conditions(left, right)
@@ -161,7 +165,7 @@ def _hypot(*sides: Expr) -> Expr:
     return op("sqrt", x * x + y * y)
 
 
-FUNCTIONS: dict[Any, Function] = {
+FUNCTIONS: dict[Any, ExprFunction] = {
     np.add: _widening(python.add),
     np.subtract: _widening(python.sub),
     np.multiply: _widening(python.mul),
@@ -203,3 +207,4 @@ FUNCTIONS: dict[Any, Function] = {
     np.logical_or: _logical(python.or_),
     np.logical_not: _logical(python.invert),
 }
+"""The expression for each NumPy function that takes samples."""

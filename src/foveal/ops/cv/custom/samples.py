@@ -21,7 +21,7 @@ from foveal.ops.cv.support.integers import type_holding
 from foveal.ops.cv.support.pixels import ARITHMETIC_TYPES, convert, pick, result_type
 
 CHANNEL = Var("channel", INDEX, (0, INT32.limits[1]))
-"""Stands for the channel within a sample's expression, until one is chosen."""
+"""The variable for the channel within a sample's expression, until one is chosen."""
 
 _ARITIES = {np.where: 3, np.clip: 3, np.round: 1}
 
@@ -34,8 +34,8 @@ def _binary(function: Any) -> tuple[Callable[..., Sample], Callable[..., Sample]
     return _method(function), _method(function, swapped=True)
 
 
-class _Operand:
-    """Sends Python's operators and NumPy's functions to `FUNCTIONS`."""
+class _NumpyOperand:
+    """A base that sends Python's operators and NumPy's functions to `FUNCTIONS`."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Sample:
         require(method == "__call__", f"np.{ufunc.__name__}.{method} does not take samples")
@@ -88,7 +88,7 @@ class _Operand:
     __invert__, __floor__, __ceil__ = _method(np.invert), _method(np.floor), _method(np.ceil)
 
 
-class Sample(_Operand):
+class Sample(_NumpyOperand):
     """A value at the current pixel: one number, or one for each of its `channels`.
 
     Arithmetic treats every channel alike. Indexing and iteration take them apart.
@@ -123,7 +123,7 @@ class Sample(_Operand):
         return Sample(substitute(self.value, {CHANNEL: chosen}))
 
     def astype(self, dtype: DTypeLike) -> Sample:
-        """Rounded half to even, and saturated."""
+        """The sample in another type, rounded half to even and saturated."""
         target = result_type(dtype, FLOAT32, ARITHMETIC_TYPES)
         return Sample(convert(FUNCTIONS[np.positive](self.value), target), self.channels)
 
@@ -131,7 +131,7 @@ class Sample(_Operand):
         return f"Sample({self.value})"
 
 
-class Window(_Operand):
+class Window(_NumpyOperand):
     """The samples around the current pixel. Iteration takes them row by row."""
 
     def __init__(self, size: tuple[int, int], tap: Callable[[int, int], Sample]) -> None:
@@ -145,7 +145,7 @@ class Window(_Operand):
         return (self._tap(down, right) for down in self._rows for right in self._columns)
 
     def __getitem__(self, key: Any) -> Sample:
-        """`[down, right]` from the centre, or `[down, right, channel]`."""
+        """The sample at `[down, right]` from the centre, or at `[down, right, channel]`."""
         require(
             isinstance(key, tuple)
             and len(key) in (2, 3)
@@ -162,7 +162,7 @@ class Window(_Operand):
 
 
 def as_sample(given: Any) -> Sample:
-    """Numbers are constants, and a list holds the channels of one pixel."""
+    """A value of the user's as a `Sample`. Numbers are constants, and a list holds channels."""
     if isinstance(given, Sample):
         return given
     require(not isinstance(given, Window), "a window is not a number; its centre is [0, 0]")

@@ -23,7 +23,7 @@ _RADIUS = 3
 _HALF_CIRCLE = ((-3, 0), (-3, 1), (-2, 2), (-1, 3), (0, 3), (1, 3), (2, 2), (3, 1))
 _CIRCLE = (*_HALF_CIRCLE, *((-down, -right) for down, right in _HALF_CIRCLE))
 
-Pick = Callable[[Expr, Expr], Expr]
+_Choice = Callable[[Expr, Expr], Expr]
 
 
 def _is_inside(image: Image, y: Expr, x: Expr, margin: int) -> Expr:
@@ -31,8 +31,8 @@ def _is_inside(image: Image, y: Expr, x: Expr, margin: int) -> Expr:
     return (y >= margin) & (y < height - margin) & (x >= margin) & (x < width - margin)
 
 
-def _best_arc(circle: Sequence[Expr], worse: Pick, better: Pick) -> Expr:
-    """Of all arcs of nine samples, the best one's worst sample.
+def _best_arc(circle: Sequence[Expr], worse: _Choice, better: _Choice) -> Expr:
+    """The worst sample of the best arc of nine samples on the circle.
 
     Each arc is a run of eight that starts at an even place, and the sample before it or after.
     """
@@ -45,7 +45,11 @@ def _best_arc(circle: Sequence[Expr], worse: Pick, better: Pick) -> Expr:
 
 @operator
 def fast_corners(x: Image, threshold: Scalar, suppress: bool = True) -> Image:
-    """By how much, at least, nine pixels in a row on the circle are all brighter or all darker."""
+    """The FAST-9 contrast of each corner, and zero elsewhere.
+
+    The contrast is the least by which nine pixels in a row on the circle are all brighter or all
+    darker.
+    """
     require_image("x", x, [UINT8], channels=[1])
     source = Extended(only_plane(x), "replicate")
     level = cast(clamp(select(is_nan(threshold[()]), 255, threshold[()]), 0, 255), UINT8)
@@ -56,21 +60,21 @@ def fast_corners(x: Image, threshold: Scalar, suppress: bool = True) -> Image:
         darker = centre - minimum(_best_arc(circle, maximum, minimum), centre)
         return select(_is_inside(x, y, u, _RADIUS), maximum(brighter, darker), 0)
 
-    def kept(at: Taps) -> Expr:
+    def corner_strength(at: Taps) -> Expr:
         around = (at(*step) for step in itertools.product((-1, 0, 1), repeat=2) if any(step))
         # A contrast of one is a score of zero, which beats no neighbour.
         bar = functools.reduce(maximum, around, maximum(level, 1)) if suppresses else level
         return select(at(0, 0) > bar, at(0, 0), 0)
 
     suppresses = flag("suppress", suppress)
-    return stencil(stage(x.shape[:2], contrast), (3, 3), "replicate", 0, kept)
+    return stencil(stage(x.shape[:2], contrast), (3, 3), "replicate", 0, corner_strength)
 
 
 @operator
 def harris_corners(
     x: Image, threshold: Scalar, block: int, size: int, k: Scalar, relative: bool
 ) -> Tensor:
-    """The response at its local maxima, if it is positive and above the threshold there."""
+    """The Harris response at its positive local maxima above the threshold, and zero elsewhere."""
     require_image("x", x, channels=[1])
     response = harris_response(only_plane(x), block, size, k)
     peaks, bar = non_max_suppression(response), threshold[()]
@@ -78,7 +82,7 @@ def harris_corners(
         (strongest,) = extremes(response, "max")
         bar *= stage((), strongest)[()]
 
-    def kept(y: Expr, u: Expr) -> Expr:
+    def corner_strength(y: Expr, u: Expr) -> Expr:
         return select(_is_inside(x, y, u, 1) & (peaks[y, u] > maximum(bar, 0)), peaks[y, u], 0)
 
-    return stage(response.shape, kept)
+    return stage(response.shape, corner_strength)

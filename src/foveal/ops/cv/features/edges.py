@@ -22,13 +22,14 @@ _SECTORS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _SECTOR_BITS = 2
 _SECTOR_MASK = len(_SECTORS) - 1
 _TAN_22_5 = 27146
-"""In 65,536ths, and as OpenCV rounds it."""
+"""The tangent of 22.5 degrees in 65,536ths, as OpenCV rounds it."""
 
 _SHIFT_AT_SIZE_7 = 4
-"""Brings those gradients, and with them the thresholds, within 16 bits."""
+"""The right shift that brings a 7x7 Sobel's gradients, and the thresholds, within 16 bits."""
 
 
 def _sector(gx: Expr, gy: Expr) -> Expr:
+    """The index in `_SECTORS` of the direction that is nearest to a gradient's."""
     run, rise = abs(gx), abs(gy)
     shallowest = run * _TAN_22_5 >> 16
     diagonal = select((gx < 0) ^ (gy < 0), const(3, INT32), 2)
@@ -80,7 +81,7 @@ def canny(
     border: Border = "replicate",
     border_value: BorderValue = 0,
 ) -> Image:
-    """255 on the gradient's ridges above `low` that connect to a pixel above `high`, else 0."""
+    """An edge map: 255 on the gradient's ridges above `low` that reach one above `high`, else 0."""
     require_image("x", x, [UINT8])
     one_of("border", border, EXTENDING_BORDERS)
     shift = _SHIFT_AT_SIZE_7 if one_of("size", size, (3, 5, 7)) == 7 else 0

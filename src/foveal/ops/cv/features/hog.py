@@ -1,8 +1,8 @@
 """Histograms of oriented gradients, and the scores that linear models give their windows.
 
-Nothing is scattered. A pixel's vote is a vector over the bins, and its share in a cell is a product
-of one factor for its row and one for its column. So the histograms are a separable, strided filter
-of the votes.
+Nothing is scattered. A pixel's vote is a vector over the bins, and its weight in a cell is a
+product of one factor for its row and one for its column. So the histograms are a separable, strided
+filter of the votes.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from foveal.ir.arithmetic import cast, equal, minimum, multiply_add, op, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Stage, Tensor, const_tensor, reduce, stage
 from foveal.ops.arguments import require
-from foveal.ops.cv.features.hog_settings import HogSettings, Span
+from foveal.ops.cv.features.hog_settings import HogAxis, HogSettings
 from foveal.ops.cv.support.angles import direction
 from foveal.ops.cv.support.borders import Extended
 from foveal.ops.cv.support.pixels import channel_count, pick, require_image
@@ -27,10 +27,10 @@ from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
 
 BINS_AT_A_TIME = 8
-"""Histograms are filtered with empty bins up to a multiple of this, which fills whole vectors."""
+"""The multiple to which histograms are filled with empty bins, so that vectors are whole."""
 
 FAINT_VOTE = 0.1
-"""For each bin of a block, this is added to its norm, so that noise is not blown up."""
+"""The amount added to a block's norm for each of its bins, so that noise is not blown up."""
 
 HYSTERESIS_EPSILON = 1e-3
 
@@ -50,8 +50,8 @@ def hog(x: Image, settings: HogSettings) -> Image:
     )
     votes = _Votes(x, settings)
     rows_of_cells = [
-        _summed_across(_summed_down(votes, shares, settings.down), settings)
-        for shares in settings.down.shares(settings.sigma).tolist()
+        _summed_across(_summed_down(votes, weights, settings.down), settings)
+        for weights in settings.down.cell_weights(settings.sigma).tolist()
     ]
     return _normalised(_interleaved(rows_of_cells, settings), settings)
 
@@ -72,7 +72,10 @@ def hog_descriptors(blocks: Image, settings: HogSettings) -> Image:
 def hog_window_scores(
     blocks: Image, weights: Tensor, biases: Tensor, settings: HogSettings
 ) -> Image:
-    """`weights` is rows x columns of blocks x block length, after an axis of models if several."""
+    """Each window's score under one linear model, or under each of several.
+
+    `weights` is rows x columns of blocks x block length, after an axis of models if several.
+    """
 
     def score(y: Expr, x: Expr, *model: Expr) -> Expr:
         def product(row: Expr, column: Expr, place: Expr) -> Expr:
@@ -84,23 +87,27 @@ def hog_window_scores(
     return stage((*_window_counts(blocks, settings), *biases.shape), score)
 
 
-def _on_grid(span: Span, window: Expr, block: Expr) -> Expr:
-    return window * (span.window_stride // span.spacing) + block * (span.stride // span.spacing)
+def _on_grid(axis: HogAxis, window: Expr, block: Expr) -> Expr:
+    """The index on the grid of blocks of a window's block, along one axis."""
+    return window * (axis.window_stride // axis.spacing) + block * (axis.stride // axis.spacing)
 
 
 def _window_counts(blocks: Image, settings: HogSettings) -> list[Extent]:
     return [
-        ((count - 1) * span.spacing + span.block - span.window) // span.window_stride + 1
-        for span, count in zip((settings.down, settings.across), blocks.shape, strict=False)
+        ((count - 1) * axis.spacing + axis.block - axis.window) // axis.window_stride + 1
+        for axis, count in zip((settings.down, settings.across), blocks.shape, strict=False)
     ]
 
 
-def _block_count(span: Span, pixels: Extent) -> Extent:
-    return (pixels - span.block) // span.spacing + 1
+def _block_count(axis: HogAxis, pixels: Extent) -> Extent:
+    return (pixels - axis.block) // axis.spacing + 1
 
 
 def _gradient(image: Image, settings: HogSettings) -> Callable[[Expr, Expr], Sequence[Expr]]:
-    """Gives gx, gy and their squared length at a pixel of the padded image's steepest channel."""
+    """A function from a pixel of the padded image to gx, gy and their squared length.
+
+    They are those of the steepest channel.
+    """
 
     def brightness(sample: Expr) -> Expr:
         return op("sqrt", cast(sample, FLOAT32)) if settings.gamma else cast(sample, FLOAT32)
@@ -124,7 +131,10 @@ def _gradient(image: Image, settings: HogSettings) -> Callable[[Expr, Expr], Seq
 
 
 class _Votes:
-    """Rows x columns x bins. A pixel splits its gradient's length between the two nearest bins."""
+    """Each pixel's vote for each bin, indexed as rows x columns x bins.
+
+    A pixel splits its gradient's length between the two nearest bins.
+    """
 
     def __init__(self, image: Image, settings: HogSettings) -> None:
         self._settings, self._gradient = settings, _gradient(image, settings)
@@ -132,7 +142,7 @@ class _Votes:
         width = image.shape[1] + 2 * settings.across.padding
         self.shape = height, width, _padded_bins(settings)
         self._lower_bin, self._lower_vote, self._upper_vote = (
-            stage((height, width), partial(self._ballot, part)) for part in range(3)
+            stage((height, width), partial(self._vote_field, part)) for part in range(3)
         )
         numbers = np.arange(self.shape[2], dtype=np.float32)
         self._bin, self._bin_below = (
@@ -140,7 +150,8 @@ class _Votes:
             const_tensor((numbers - 1) % settings.bins),
         )
 
-    def _ballot(self, part: int, y: Expr, x: Expr) -> Expr:
+    def _vote_field(self, part: int, y: Expr, x: Expr) -> Expr:
+        """Field `part` of a pixel's vote: its lower bin, and what that and the next get."""
         gx, gy, squared = self._gradient(y, x)
         bins, signed, length = self._settings.bins, self._settings.signed, op("sqrt", squared)
         position = direction(gx, gy, bins / 2 if signed else bins, signed=signed) - 0.5
@@ -168,25 +179,25 @@ def _sum_of_products(pairs: Iterable[tuple[Expr, Operand]]) -> Expr:
     return total
 
 
-def _summed_down(votes: _Votes, shares: Sequence[float], down: Span) -> Stage:
-    """For one row of cells in each row of blocks, the histogram of every column of pixels."""
-    taps = [(row, share) for row, share in enumerate(shares) if share] or [(0, 0.0)]
+def _summed_down(votes: _Votes, weights: Sequence[float], down: HogAxis) -> Stage:
+    """The histogram of every column of pixels, for one row of cells in each row of blocks."""
+    taps = [(row, weight) for row, weight in enumerate(weights) if weight] or [(0, 0.0)]
 
     def element(y: Expr, x: Expr, number: Expr) -> Expr:
         top = y * down.spacing
-        return _sum_of_products((votes[top + row, x, number], share) for row, share in taps)
+        return _sum_of_products((votes[top + row, x, number], weight) for row, weight in taps)
 
     return stage((_block_count(down, votes.shape[0]), *votes.shape[1:]), element)
 
 
 def _summed_across(columns: Stage, settings: HogSettings) -> Stage:
-    """For one row of cells in each block, the histograms of its cells end to end."""
+    """The histograms, end to end, of one row of cells in each block."""
     across, bins = settings.across, _padded_bins(settings)
-    shares = const_tensor(across.shares(settings.sigma).T.repeat(bins, axis=1))
+    weights = const_tensor(across.cell_weights(settings.sigma).T.repeat(bins, axis=1))
 
     def element(y: Expr, x: Expr, place: Expr) -> Expr:
         return _sum_of_products(
-            (columns[y, x * across.spacing + column, place % bins], shares[column, place])
+            (columns[y, x * across.spacing + column, place % bins], weights[column, place])
             for column in range(across.block)
         )
 

@@ -1,6 +1,7 @@
-"""Merging the many overlapping hits of a sliding window into one box for each object.
+"""The host's half of the HOG detector: the scales to search, and boxes from the windows' scores.
 
-This runs on the host. Boxes are structured arrays of type `DETECTION`.
+The many overlapping hits on one object are merged as OpenCV merges them. Boxes are structured
+arrays of type `DETECTION`.
 """
 
 from __future__ import annotations
@@ -22,13 +23,16 @@ DETECTION = np.dtype(
 )
 
 FIRM_GROUP = 3
-"""A group of fewer hits gives way to any group around it; others only to a larger one."""
+"""The fewest hits with which a group gives way only to a larger group around it, not to any."""
 
 
 def search_scales(
     height: int, width: int, settings: HogSettings, step: float, levels: int
 ) -> tuple[float, ...]:
-    """As in OpenCV, padding does not count towards holding a window, except at full size."""
+    """The factors by which the image is shrunk, from 1 up, for as long as it holds a window.
+
+    As in OpenCV, padding does not count towards holding a window, except at full size.
+    """
     require(1 < number("scale", step) < math.inf, f"scale must be above 1 and finite, not {step}")
     scales = [1.0] if settings.fits(height, width) else []
     while 0 < len(scales) < levels:
@@ -42,7 +46,7 @@ def search_scales(
 
 @dataclass(frozen=True)
 class HogSearch:
-    """What the host needs to turn the score maps of all levels into boxes."""
+    """The settings with which the host turns the score maps of all levels into boxes."""
 
     settings: HogSettings
     height: int
@@ -53,6 +57,7 @@ class HogSearch:
     limit: int | None
 
     def finish(self, threshold: Array, *maps: Array) -> Array:
+        """The detections, strongest first, from the score map of each scale."""
         levels = zip(maps, self.scales, strict=True)
         found = _joined(self._hits(scores, threshold, shrink) for scores, shrink in levels)
         if self.min_neighbors:
@@ -67,12 +72,12 @@ class HogSearch:
         rows, columns, models = at = np.nonzero(scores >= threshold)
         hits = np.empty(len(rows), DETECTION)
         hits["score"], hits["model"] = scores[at], models
-        for corner, side, span, places in (
+        for corner, side, axis, places in (
             ("y", "height", self.settings.down, rows),
             ("x", "width", self.settings.across, columns),
         ):
-            hits[corner] = np.rint((places * span.window_stride - span.padding) * shrink)
-            hits[side] = round(span.window * shrink)
+            hits[corner] = np.rint((places * axis.window_stride - axis.padding) * shrink)
+            hits[side] = round(axis.window * shrink)
         return hits
 
 
@@ -125,6 +130,7 @@ def _connected(hits: Array, tolerance: float) -> Array:
 
 
 def _without_nested(boxes: Array, counts: Array, tolerance: float) -> Array:
+    """The boxes that do not give way to a group around them; see `FIRM_GROUP`."""
     edges = _edges(boxes)
     margins = np.rint(tolerance * (edges[:, 2:] - edges[:, :2]))
     low, high = edges[:, :2] - margins, edges[:, 2:] + margins
@@ -147,7 +153,7 @@ def _clipped(boxes: Array, height: int, width: int) -> Array:
 
 
 def _strongest_first(boxes: Array) -> Array:
-    """Ties go by model, then from the top left."""
+    """The boxes by falling score. Ties go by model, then from the top left."""
     keys = (boxes[name] for name in ("height", "width", "x", "y", "model"))
     ordered: Array = boxes[np.lexsort((*keys, -boxes["score"]))]
     return ordered

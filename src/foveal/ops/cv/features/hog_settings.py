@@ -12,13 +12,15 @@ from foveal.core.dtypes import Array
 from foveal.ops.arguments import Pair, flag, integer, number, one_of, pair, require
 
 LARGEST_BLOCK = 64
-"""In pixels each way. A block's taps are spelled out in its kernel."""
+"""The longest side of a block, in pixels. A block's taps are unrolled in its kernel."""
 
 MOST_BINS = 360
 WIDEST_PADDING = 4096
 
 
 class HogOptions(TypedDict, total=False):
+    """The keywords that `hog`, `hog_scores` and `hog_detect` share."""
+
     cell: Pair
     block: Pair
     stride: Pair
@@ -33,8 +35,8 @@ class HogOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Span:
-    """The geometry along one axis, in pixels."""
+class HogAxis:
+    """The sizes and strides of cells, blocks and windows along one axis, in pixels."""
 
     cell: int
     block: int
@@ -63,39 +65,41 @@ class Span:
 
     @property
     def cells(self) -> int:
-        """How many lie side by side in a block."""
+        """The number of cells along a block."""
         return self.block // self.cell
 
     @property
     def blocks(self) -> int:
-        """How many lie side by side in a window."""
+        """The number of blocks along a window."""
         return (self.window - self.block) // self.stride + 1
 
     @property
     def spacing(self) -> int:
-        """Of the coarsest grid that has every block of every window on it."""
+        """The pitch of the coarsest grid that has every block of every window on it."""
         return math.gcd(self.stride, self.window_stride)
 
     @property
     def is_whole_grid(self) -> bool:
-        """Whether the windows are simply the blocks of that grid."""
+        """Whether the windows are simply the blocks of the grid of `spacing`."""
         return self.blocks == 1 and self.window_stride == self.spacing
 
-    def shares(self, sigma: float) -> Array:
-        """Cells x pixels: how much of the vote of each pixel in a block each cell receives."""
+    def cell_weights(self, sigma: float) -> Array:
+        """The part of each pixel's vote that each cell of its block gets, as cells x pixels."""
         pixels, cells = np.arange(self.block), np.arange(self.cells)[:, None]
         nearness = np.maximum(1 - np.abs((pixels + 0.5) / self.cell - (cells + 0.5)), 0)
         # OpenCV's Gaussian is centred half a pixel past the middle, and its weights expect that.
         with np.errstate(over="ignore"):
             gaussian = np.exp(-0.5 * ((pixels - self.block / 2) / sigma) ** 2)
-        shares: Array = (nearness * gaussian).astype(np.float32)
-        return shares
+        weights: Array = (nearness * gaussian).astype(np.float32)
+        return weights
 
 
 @dataclass(frozen=True)
 class HogSettings:
-    down: Span
-    across: Span
+    """The checked options of a HOG descriptor, which are an attribute of its operators."""
+
+    down: HogAxis
+    across: HogAxis
     bins: int
     signed: bool
     gamma: bool
@@ -105,14 +109,17 @@ class HogSettings:
 
     @classmethod
     def of(cls, window: Pair | None, **given: Unpack[HogOptions]) -> Self:
-        """The defaults are those of OpenCV's people detector. No `window` means one block."""
+        """The settings for these options, by default those of OpenCV's people detector.
+
+        No `window` means one block.
+        """
         for name in given:
             one_of("an option", name, HogOptions.__annotations__)
         block = pair("block", given.get("block", 16))
         stride = pair("stride", given.get("stride", 8))
         window_stride, sigma = given.get("window_stride"), given.get("sigma")
         down, across = map(
-            Span,
+            HogAxis,
             pair("cell", given.get("cell", 8)),
             block,
             stride,
@@ -135,17 +142,18 @@ class HogSettings:
 
     @property
     def block_length(self) -> int:
+        """The number of values in a block's descriptor."""
         return self.across.cells * self.down.cells * self.bins
 
     @property
     def length(self) -> int:
-        """Of a window's descriptor."""
+        """The number of values in a window's descriptor."""
         return self.across.blocks * self.down.blocks * self.block_length
 
     def fits(self, height: int, width: int) -> bool:
         """Whether an image of this size, once padded, holds a window."""
         sides = (self.down, height), (self.across, width)
-        return all(extent + 2 * span.padding >= span.window for span, extent in sides)
+        return all(extent + 2 * axis.padding >= axis.window for axis, extent in sides)
 
 
 def _positive(name: str, value: float) -> float:

@@ -1,4 +1,7 @@
-"""Lists of pixels, whose length depends on the data."""
+"""Lists of pixels, whose length depends on the data.
+
+A kernel lists them; the host sorts and thins.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +21,16 @@ def list_nonzero(x: Image, capacity: Extent) -> Tensor:
 
 
 def strongest_first(rows: Array) -> Array:
-    """The order of the rows, with equals left in theirs. Positive floats sort as their bits do."""
+    """The order of (x, y, strength) rows by falling strength, with equals left in theirs.
+
+    A float's strength is its bits, and positive floats sort as those do.
+    """
     keys = -rows[:, 2].astype(np.int64) << 32 | np.arange(len(rows))
     return np.sort(keys) & 2**32 - 1
 
 
 def thinned(points: Array, distance: float, limit: int | None) -> Array:
-    """The numbers of the (x, y) points that remain, if each in turn removes all that are nearer."""
+    """The indices of the (x, y) points left once each in turn clears a `distance` around it."""
     if distance <= 1 or not len(points):
         return np.arange(len(points))[:limit]
     xs, ys = (points - points.min(axis=0)).T.astype(np.intp)

@@ -18,7 +18,7 @@ from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor, reduce_over, stage, while_loop
 from foveal.ops.arguments import Pair, pair, require, require_plain, size
 from foveal.ops.cv.filters.pyramids import pyramid_down
-from foveal.ops.cv.support.borders import with_ring
+from foveal.ops.cv.support.borders import with_border
 from foveal.ops.cv.support.interpolation import index_and_fraction
 from foveal.ops.cv.support.pixels import require_image, require_same_shape, widen
 from foveal.ops.definition import operator
@@ -32,22 +32,24 @@ _COLUMNS_PER_VECTOR = 8
 _SCHARR_GAIN = 32
 
 _OPENCV_UNIT = 1024
-"""OpenCV's thresholds are for sums of squared gradients in this unit."""
+"""The unit of the sums of squared gradients to which OpenCV's thresholds apply."""
 
 _SMALLEST_DETERMINANT = float(np.finfo(np.float32).eps) * _OPENCV_UNIT**2
 
 _UNDOING_STEP = 0.01
-"""Two steps that cancel to within this many pixels straddle the answer."""
+"""The distance in pixels within which two steps cancel, and so straddle the answer."""
 
 _Point: TypeAlias = Sequence[Expr]
-"""x and y."""
+"""A point's x and y."""
 
 _Read: TypeAlias = Callable[[Expr, Expr], Expr]
-"""Gives a value for a row and a column."""
+"""A function from a row and a column to a value."""
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _TrackerSettings:
+    """The window's size, and the rules that stop a search or reject a point."""
+
     rows: int
     columns: int
     iterations: Extent
@@ -55,7 +57,7 @@ class _Rules:
     min_eigenvalue: Expr
 
     @property
-    def patch(self) -> tuple[int, int]:
+    def padded_window(self) -> tuple[int, int]:
         """The window, widened to whole vectors by columns that have no gradient."""
         return self.rows, self.columns + -self.columns % _COLUMNS_PER_VECTOR
 
@@ -73,11 +75,11 @@ def track_points(
     epsilon: Scalar = 0.01,  # type: ignore[assignment]
     min_eigenvalue: Scalar = 1e-4,  # type: ignore[assignment]
 ) -> tuple[Tensor, Tensor]:
-    """Where the (x, y) `points` of `previous` lie in `current`, and whether each was found."""
+    """The places in `current` of the (x, y) `points` of `previous`, and whether each was found."""
     _check(previous, current, points, guesses, levels, iterations)
     sides = pair("window", window, least=3)
     require(max(sides) <= LARGEST_WINDOW, f"window must be at most {LARGEST_WINDOW}, not {window}")
-    rules = _Rules(*sides, iterations, epsilon[()], min_eigenvalue[()])
+    settings = _TrackerSettings(*sides, iterations, epsilon[()], min_eigenvalue[()])
 
     pyramid = [(_plane(previous), _plane(current))]
     while len(pyramid) < levels:
@@ -85,7 +87,7 @@ def track_points(
     count, points = points.shape[0], _plane(points, axis=1)
     tracks = points if guesses is None else _plane(guesses, axis=1)
     for number, frames in reversed(list(enumerate(pyramid))):
-        tracks = _Level(*frames, number, rules).refine(points, tracks)
+        tracks = _Level(*frames, number, settings).refine(points, tracks)
     return stage((count, 2), lambda n, k: tracks[n, k]), stage((count,), lambda n: tracks[n, 2] > 0)
 
 
@@ -126,7 +128,7 @@ def _pick(k: Expr, first: Expr, second: Expr, third: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class _Placement:
+class _PlacedWindow:
     """A window laid on an image, with its top left corner between pixels."""
 
     top: Expr
@@ -134,9 +136,10 @@ class _Placement:
     down: Expr
     across: Expr
     touches_image: Expr
-    """If not, the corner has been moved to where it does, so that reading is still safe."""
+    """Whether it overlaps the image. If not, its corner was moved there, so reads are safe."""
 
     def interpolate(self, read: _Read, row: Expr, column: Expr) -> Expr:
+        """The bilinear blend of what `read` gives around a row and column of the window."""
         total: Expr = const(0, FLOAT32)
         for y, row_weight in enumerate((1 - self.down, self.down)):
             for x, column_weight in enumerate((1 - self.across, self.across)):
@@ -148,18 +151,21 @@ class _Placement:
 class _Level:
     """Both frames at one level of their pyramids."""
 
-    def __init__(self, previous: Image, current: Image, number: int, rules: _Rules) -> None:
-        self._rules, self._scale = rules, 2.0**number
+    def __init__(
+        self, previous: Image, current: Image, number: int, settings: _TrackerSettings
+    ) -> None:
+        self._settings, self._scale = settings, 2.0**number
         self._height, self._width = map(as_index, previous.shape)
         # A level that the window would cover is skipped at run time, so no size changes a kernel.
-        is_roomy = (self._height > rules.rows) & (self._width > rules.columns)
+        is_roomy = (self._height > settings.rows) & (self._width > settings.columns)
         self._is_used = is_roomy if number else const(True, BOOL)
 
-        # With a ring, a window's rows are plain runs of memory. One kernel fills both frames'.
-        rows, columns = rules.patch
+        # With the border written out, a window's rows are plain runs of memory.
+        # Both frames' rows alternate in one stage, so that one kernel fills them.
+        rows, columns = settings.padded_window
         self._margins = rows + 1, columns + 1
-        ring = (rows + 1, columns + 1) * 2
-        before, after = (with_ring(each, ring, "reflect101", 0) for each in (previous, current))
+        widths = (rows + 1, columns + 1) * 2
+        before, after = (with_border(each, widths, "reflect101", 0) for each in (previous, current))
         self._alternating_rows = stage(
             (2 * before.shape[0], before.shape[1]),
             lambda y, x: select(equal(y % 2, 0), before[y // 2, x], after[y // 2, x]),
@@ -175,7 +181,7 @@ class _Level:
         return self._sample(1, y, x)
 
     def _gradient(self, down: int, right: int) -> _Read:
-        """Scharr's, of the previous frame along one axis. Beyond the image it is zero."""
+        """A reader of the previous frame's Scharr gradient along one axis, zero outside it."""
 
         def read(y: Expr, x: Expr) -> Expr:
             def slope(aside: int) -> Expr:
@@ -188,34 +194,34 @@ class _Level:
 
         return read
 
-    def _place(self, centre: _Point) -> _Placement:
-        rows, columns = self._rules.rows, self._rules.columns
+    def _place(self, centre: _Point) -> _PlacedWindow:
+        rows, columns = self._settings.rows, self._settings.columns
         x, across = index_and_fraction(centre[0] - (columns - 1) / 2)
         y, down = index_and_fraction(centre[1] - (rows - 1) / 2)
         top, left = clamp(y, -rows, self._height - 1), clamp(x, -columns, self._width - 1)
-        return _Placement(top, left, down, across, equal(top, y) & equal(left, x))
+        return _PlacedWindow(top, left, down, across, equal(top, y) & equal(left, x))
 
     def _on_level(self, points: Tensor, n: Expr) -> _Point:
         return [points[n, k] * (1 / self._scale) for k in range(2)]
 
-    def _patch(self, points: Tensor, read: _Read, gain: int = 1) -> Tensor:
-        """Points x rows x columns: what `read` gives in each point's window, over `gain`."""
+    def _windows(self, points: Tensor, read: _Read, gain: int = 1) -> Tensor:
+        """The values of `read` in each point's window over `gain`, as points x rows x columns."""
 
         def element(n: Expr, row: Expr, column: Expr) -> Expr:
             value = self._place(self._on_level(points, n)).interpolate(read, row, column)
-            return select(column < self._rules.columns, value * (1 / gain), 0)
+            return select(column < self._settings.columns, value * (1 / gain), 0)
 
-        return stage((points.shape[0], *self._rules.patch), element)
+        return stage((points.shape[0], *self._settings.padded_window), element)
 
     def _sums(self, terms: Callable[[Expr, Expr], Sequence[Expr]]) -> list[Expr]:
-        """Each of `terms(row, column)`, summed in one loop over the window."""
-        axes = [Axis(extent, "k") for extent in self._rules.patch]
+        """The sum of each of `terms(row, column)`, all in one loop over the window."""
+        axes = [Axis(extent, "k") for extent in self._settings.padded_window]
         return [reduce_over("add", axes, term) for term in terms(*axes)]
 
     def refine(self, points: Tensor, guesses: Tensor) -> Tensor:
-        """For each point: a better x and y, in pixels of the whole frame, and 1 if it was found."""
-        template = self._patch(points, self._previous)
-        gx, gy = (self._patch(points, self._gradient(*d), _SCHARR_GAIN) for d in ((0, 1), (1, 0)))
+        """A row for each point: a better x and y, in pixels of the frame, and 1 if it was found."""
+        reference = self._windows(points, self._previous)
+        gx, gy = (self._windows(points, self._gradient(*d), _SCHARR_GAIN) for d in ((0, 1), (1, 0)))
 
         def moment(n: Expr, k: Expr) -> Expr:
             factors = ((gx, gx), (gx, gy), (gy, gy))
@@ -226,9 +232,9 @@ class _Level:
         def track(n: Expr, k: Expr) -> Expr:
             xx, xy, yy = (moments[n, each] for each in range(3))
 
-            def step(window: _Placement) -> _Point:
+            def step(window: _PlacedWindow) -> _Point:
                 def mismatch(*at: Expr) -> list[Expr]:
-                    error = template[n, *at] - window.interpolate(self._current, *at)
+                    error = reference[n, *at] - window.interpolate(self._current, *at)
                     return [error * gx[n, *at], error * gy[n, *at]]
 
                 along_x, along_y = self._sums(mismatch)
@@ -245,28 +251,33 @@ class _Level:
 
     def _is_textured(self, xx: Expr, xy: Expr, yy: Expr) -> Expr:
         """Whether the gradients fix both coordinates, which a flat patch or an edge does not."""
-        rules = self._rules
+        settings = self._settings
         weaker = (xx + yy - op("sqrt", (xx - yy) * (xx - yy) + 4 * xy * xy)) * 0.5
-        least = rules.min_eigenvalue * (_OPENCV_UNIT * rules.rows * rules.columns)
+        least = settings.min_eigenvalue * (_OPENCV_UNIT * settings.rows * settings.columns)
         return (weaker >= least) & (xx * yy - xy * xy >= _SMALLEST_DETERMINANT)
 
     def _search(
-        self, start: _Point, is_trackable: Expr, step: Callable[[_Placement], _Point]
+        self, start: _Point, is_trackable: Expr, step: Callable[[_PlacedWindow], _Point]
     ) -> _Point:
-        """Steps until the point settles, swings to and fro, leaves the image or has no turns."""
-        rules = self._rules
+        """The point after Newton's steps from `start`.
 
-        def turn(_: Expr, done: Expr, x: Expr, y: Expr, last_x: Expr, last_y: Expr) -> list[Expr]:
+        They end when it settles, swings to and fro, leaves the image or runs out of iterations.
+        """
+        settings = self._settings
+
+        def iterate(
+            _: Expr, done: Expr, x: Expr, y: Expr, last_x: Expr, last_y: Expr
+        ) -> list[Expr]:
             dx, dy = step(self._place((x, y)))
-            settles = dx * dx + dy * dy <= rules.epsilon * rules.epsilon
+            settles = dx * dx + dy * dy <= settings.epsilon * settings.epsilon
             undoes = (abs(dx + last_x) < _UNDOING_STEP) & (abs(dy + last_y) < _UNDOING_STEP)
             swings = undoes & (done > 0) & ~settles
-            share = select(swings, const(0.5, FLOAT32), 1)
-            x, y = x + dx * share, y + dy * share
-            has_turns = done + 1 < cast(rules.iterations, INT32)
-            goes_on = has_turns & ~settles & ~swings & self._place((x, y)).touches_image
+            damping = select(swings, const(0.5, FLOAT32), 1)
+            x, y = x + dx * damping, y + dy * damping
+            has_iterations = done + 1 < cast(settings.iterations, INT32)
+            goes_on = has_iterations & ~settles & ~swings & self._place((x, y)).touches_image
             return [goes_on, done + 1, x, y, dx, dy]
 
         zero = const(0, FLOAT32)
         begins = is_trackable & self._place(start).touches_image
-        return while_loop([begins, const(0, INT32), *start, zero, zero], turn)[2:4]
+        return while_loop([begins, const(0, INT32), *start, zero, zero], iterate)[2:4]

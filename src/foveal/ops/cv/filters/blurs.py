@@ -25,11 +25,11 @@ _WEIGHTS_AT_SIGMA_ZERO = {
     7: [2, 7, 14, 18, 14, 7, 2],
     9: [4, 13, 30, 51, 60, 51, 30, 13, 4],
 }
-"""Those of `cv2.getGaussianKernel`."""
+"""The unnormalised weights of `cv2.getGaussianKernel` at sigma 0, by size."""
 
 _WEIGHT_BITS, _FRACTION_BITS = 16, 7
 _LONGEST_IN_FIXED_POINT = 63
-"""Up to here, the errors of both passes stay below half a level."""
+"""The longest window for which the errors of both passes stay below half a level."""
 
 
 def _mean(sums: Tensor, weight: int, dtype: DType, rounding: Rounding) -> Tensor:
@@ -106,7 +106,7 @@ def _size_for(sigma: float, dtype: DType) -> int:
 
 
 def _bell(size: int, sigma: float) -> list[float]:
-    """Weights that add up to 1."""
+    """The weights of a Gaussian window, which add up to 1."""
     if not sigma and size in _WEIGHTS_AT_SIGMA_ZERO:
         heights = np.array(_WEIGHTS_AT_SIGMA_ZERO[size], float)
     else:
@@ -119,6 +119,7 @@ def _bell(size: int, sigma: float) -> list[float]:
 def _in_floats(
     source: Bordered, column: Sequence[float], row: Sequence[float], truncating: bool
 ) -> Tensor:
+    """The separable blur with these weights, summed in float32."""
     dtype = source.image.dtype
 
     def element(mean: Expr) -> Expr:
@@ -133,7 +134,10 @@ def _in_floats(
 def _in_fixed_point(
     source: Bordered, column: Sequence[float], row: Sequence[float], truncating: bool
 ) -> Tensor:
-    """Every value fits 16 bits, and each product keeps its upper half: one instruction on x86."""
+    """The separable blur of a uint8 image with these weights, in 16-bit fixed point.
+
+    Each product keeps its upper half, which is one instruction on x86.
+    """
     column_weights, row_weights = _whole_weights(column), _whole_weights(row)
 
     def weighted(samples: Sequence[Expr], weights: Sequence[int], shift: int) -> Expr:
@@ -151,6 +155,9 @@ def _in_fixed_point(
 
 
 def _whole_weights(weights: Sequence[float]) -> list[int]:
-    """Those up to the centre, which takes up the others' rounding so that flat areas stay flat."""
+    """The fixed-point weights up to the centre of a symmetric window.
+
+    The centre takes up the others' rounding, so that flat areas stay flat.
+    """
     sides = [round(weight * 2**_WEIGHT_BITS) for weight in weights[: len(weights) // 2]]
     return [*sides, 2**_WEIGHT_BITS - 2 * sum(sides)]

@@ -49,6 +49,7 @@ def _gradients(
     dtype: DTypeLike | None,
     overflow: Overflow,
 ) -> tuple[Tensor, Tensor]:
+    """The gradients (gx, gy) of a filter: `difference` along an axis, `smoothing` across it."""
     x, size = source.image, len(smoothing)
     require_image("x", x)
     source.require_room((size, size))
@@ -76,7 +77,7 @@ def derivative(
     dtype: DTypeLike | None = None,
     overflow: Overflow = "saturate",
 ) -> tuple[Tensor, Tensor]:
-    """The next sample less the previous one: (gx, gy)."""
+    """The central differences (gx, gy): the next sample less the previous one."""
     return _gradients(Bordered(x, border, border_value), (0, 1, 0), (-1, 0, 1), dtype, overflow)
 
 
@@ -126,7 +127,7 @@ def _manhattan_length(x: Expr, y: Expr) -> Expr:
 
 
 def _euclidean_length(x: Expr, y: Expr, result: DType) -> Expr:
-    """A float, or the nearest integer where rounding that float to `result` could miss it."""
+    """The length of (x, y): a float, or the nearest integer if rounding that could miss it."""
     real_x, real_y = cast(x, FLOAT32), cast(y, FLOAT32)
     squares = real_x * real_x + real_y * real_y
     if sum(max(map(abs, each.bounds)) ** 2 for each in (x, y)) <= LARGEST_EXACT_FLOAT32:
@@ -181,7 +182,10 @@ def harris_response(
     border: Border = "reflect101",
     border_value: BorderValue = 0,
 ) -> Tensor:
-    """det(M) - k trace(M)^2, where M sums the products of Sobel's gradients over each block."""
+    """The corner response `det(M) - k trace(M)^2` at each pixel.
+
+    M sums the products of Sobel's gradients over the `block` x `block` window.
+    """
     block = integer("block", block, least=1)
     require(block <= LONGEST_SIDE, f"block must be at most {LONGEST_SIDE}, not {block}")
     Bordered(x, border).require_room([integer("size", size) + block - 1] * 2)

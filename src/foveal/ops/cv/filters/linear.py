@@ -32,12 +32,12 @@ from foveal.ops.indexing import pointwise
 from foveal.ops.roles import Image
 
 _GAIN_BITS = 45
-"""Whole weights add up to no more, so that int64 holds any sum of 16-bit samples."""
+"""The most bits in the sum of integer weights, so that int64 holds any sum of 16-bit samples."""
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    """How a sum becomes a sample of the result."""
+class _SumConversion:
+    """The rules by which a sum becomes a sample of the result."""
 
     dtype: DType
     overflow: Overflow
@@ -67,9 +67,9 @@ def filter2d(
     rounding: Rounding = "nearest",
 ) -> Tensor:
     """The correlation with `kernel`, divided by `scale`."""
-    outcome = _outcome(x, dtype, overflow, rounding)
+    conversion = _conversion(x, dtype, overflow, rounding)
     weights = weights_of("kernel", kernel, rank=2)
-    return _filtered(Bordered(x, border, border_value), weights, _scale(scale), outcome)
+    return _filtered(Bordered(x, border, border_value), weights, _scale(scale), conversion)
 
 
 @operator
@@ -85,14 +85,16 @@ def separable_filter(
     rounding: Rounding = "nearest",
 ) -> Tensor:
     """The correlation with `row` across and `column` down, divided by `scale`."""
-    outcome = _outcome(x, dtype, overflow, rounding)
+    conversion = _conversion(x, dtype, overflow, rounding)
     weights = np.outer(weights_of("column", column, rank=1), weights_of("row", row, rank=1))
-    return _filtered(Bordered(x, border, border_value), weights, _scale(scale), outcome)
+    return _filtered(Bordered(x, border, border_value), weights, _scale(scale), conversion)
 
 
-def _outcome(x: Image, dtype: DTypeLike | None, overflow: Overflow, rounding: Rounding) -> _Outcome:
+def _conversion(
+    x: Image, dtype: DTypeLike | None, overflow: Overflow, rounding: Rounding
+) -> _SumConversion:
     require_image("x", x)
-    return _Outcome(
+    return _SumConversion(
         result_type(dtype, x.dtype, ARITHMETIC_TYPES),
         one_of("overflow", overflow, ("saturate", "wrap")),
         truncates(rounding),
@@ -105,7 +107,8 @@ def _scale(given: float) -> float:
     return scale
 
 
-def _filtered(source: Bordered, kernel: Array, scale: float, outcome: _Outcome) -> Tensor:
+def _filtered(source: Bordered, kernel: Array, scale: float, conversion: _SumConversion) -> Tensor:
+    """The correlation with `kernel` over `scale`: exact where integers allow, else in float32."""
     source.require_room(kernel.shape)
     dtype = source.image.dtype
     with np.errstate(over="ignore"):
@@ -116,13 +119,13 @@ def _filtered(source: Bordered, kernel: Array, scale: float, outcome: _Outcome) 
         weights, divisor = ratio
         wide = accumulator(dtype, max(np.abs(weights).sum(), divisor / peak(dtype)))
         sums = _correlated(source, weights, wide)
-        return pointwise(lambda total: outcome.of_exact(total, divisor), sums)
+        return pointwise(lambda total: conversion.of_exact(total, divisor), sums)
     sums = _correlated(source, real, FLOAT32)
-    return pointwise(lambda total: outcome.of_real(total, may_be_nan=dtype.is_float), sums)
+    return pointwise(lambda total: conversion.of_real(total, may_be_nan=dtype.is_float), sums)
 
 
 def _exact_ratio(kernel: Array, scale: float) -> tuple[Array, int] | None:
-    """Whole weights and their divisor."""
+    """`kernel / scale` as integer weights and their divisor, or `None` if it has no such form."""
     fractions = as_fractions(kernel)
     if not fractions or not scale.is_integer() or abs(scale) > 2**31:
         return None
@@ -133,6 +136,7 @@ def _exact_ratio(kernel: Array, scale: float) -> tuple[Array, int] | None:
 
 
 def _correlated(source: Bordered, kernel: Array, dtype: DType) -> Tensor:
+    """The correlation with `kernel`, in two passes if it is separable."""
     if factors := factors_of(kernel):
         column, row = factors
         # Only a float or an int32 can stand for a constant border in the second pass.

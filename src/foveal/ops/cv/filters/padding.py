@@ -1,4 +1,4 @@
-"""Writing out the ring that a border rule implies."""
+"""Operators that write out the ring of pixels that a border rule implies."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from foveal.ir.arithmetic import equal, select, within
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor
 from foveal.ops.arguments import integers, require
-from foveal.ops.cv.support.borders import Border, BorderValue, Extended, with_ring
+from foveal.ops.cv.support.borders import Border, BorderValue, Extended, with_border
 from foveal.ops.cv.support.pixels import require_image, resized_like
 from foveal.ops.definition import operator
 from foveal.ops.roles import Extent, Image
 
 
 def _ring(size: Any) -> tuple[int, ...]:
+    """The widths of a ring as (top, right, bottom, left)."""
     widths = integers("size", size, least=0)
     require(
         len(widths) in (1, 4), f"size must be one number or (top, right, bottom, left), not {size}"
@@ -34,7 +35,7 @@ def fill_border(
 ) -> Tensor:
     """The image within a ring, whose `size` is one number or (top, right, bottom, left)."""
     require_image("x", x)
-    return with_ring(x, _ring(size), border, border_value)
+    return with_border(x, _ring(size), border, border_value)
 
 
 @operator

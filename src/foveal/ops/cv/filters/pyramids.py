@@ -1,4 +1,4 @@
-"""The steps between the levels of Gaussian and Laplacian pyramids."""
+"""The operators that lead from one level of a Gaussian or Laplacian pyramid to the next."""
 
 from __future__ import annotations
 
@@ -66,6 +66,7 @@ def pyramid_sample(
 
 
 def nearest_centres(source: int, target: int) -> list[Array]:
+    """The one table of an axis for `pyramid_sample`: the sample under each result's centre."""
     return [((2 * np.arange(target) + 1) * source // (2 * target)).astype(np.int32)]
 
 
@@ -78,7 +79,10 @@ def _interpolated(sample: Callable[[Expr], Expr], position: Expr, extent: Extent
 
 
 def _doubled(coarse: Image, like: Image) -> Tensor:
-    """Rows are widened first, while there are only half as many."""
+    """`coarse` enlarged to the size of `like`.
+
+    Rows are widened first, while there are only half as many.
+    """
     (rows, columns), (height, width) = coarse.shape[:2], like.shape[:2]
 
     def across(y: Expr, x: Expr, *channel: Expr) -> Expr:
@@ -94,14 +98,14 @@ def _doubled(coarse: Image, like: Image) -> Tensor:
 
 @operator
 def pyramid_detail(fine: Image, coarse: Image) -> Tensor:
-    """What `coarse` lacks of `fine`, in a type that holds any such difference."""
+    """`fine` less the enlarged `coarse`, in a type that holds any such difference."""
     dtype = {UINT8: INT16, FLOAT32: FLOAT32}.get(fine.dtype, INT32)
     return pointwise(lambda a, b: cast(widen(a) - b, dtype), fine, _doubled(coarse, fine))
 
 
 @operator
 def pyramid_restore(detail: Image, coarse: Image) -> Tensor:
-    """Undoes `pyramid_detail`. The result has the type of `coarse`, and saturates."""
+    """`detail` plus the enlarged `coarse`, saturated in its type: `pyramid_detail` undone."""
     require_image("each level of pyramid", detail, ARITHMETIC_TYPES)
     height, width, *channels = detail.sizes
     halved = ((height + 1) // 2, (width + 1) // 2, *channels)

@@ -18,7 +18,7 @@ from foveal.ops.arguments import Pair, is_listed, one_of, require
 from foveal.ops.cv.filters.separable import (
     ACROSS,
     DOWN,
-    LONGEST_SIDE_SPELLED_OUT,
+    LONGEST_UNROLLED_SIDE,
     Bordered,
     Combine,
     odd_size,
@@ -33,19 +33,19 @@ from foveal.ops.roles import Image
 Footprint: TypeAlias = int | Sequence[int] | str | Sequence[Sequence[float]]
 """A size, the name of a shape, or a mask whose elements count unless they are zero."""
 
-_USUAL_SIZES = {"box": 3, "cross": 3, "disk": 5}
+_DEFAULT_SIZES = {"box": 3, "cross": 3, "disk": 5}
 
 _MOST_TAPS_IN_REGISTERS = 9
-"""Sorting so few again for each window is quicker than storing the sorted columns."""
+"""The most taps for which sorting each window anew beats storing sorted columns."""
 
 _MOST_TAPS_IN_A_NETWORK = 121
-_MOST_TAPS_SPELLED_OUT = 1024
+_MOST_UNROLLED_TAPS = 1024
 
 
 def _mask(footprint: Footprint, size: Pair | None) -> Array:
     if isinstance(footprint, str):
-        shape = one_of("footprint", footprint, _USUAL_SIZES)
-        return _shape(shape, *odd_size("size", _USUAL_SIZES[shape] if size is None else size))
+        shape = one_of("footprint", footprint, _DEFAULT_SIZES)
+        return _shape(shape, *odd_size("size", _DEFAULT_SIZES[shape] if size is None else size))
     require(size is None, 'size goes only with the footprints "box", "cross" and "disk"')
     if not isinstance(footprint, Sequence) or not any(map(is_listed, footprint)):
         return _shape("box", *odd_size("footprint", footprint))
@@ -76,6 +76,7 @@ def _rank_among(count: int, rank: int | str) -> int:
 
 
 def _of_rank(source: Bordered, mask: Array, rank: int | str) -> Tensor:
+    """The sample of `rank` under `mask` at each pixel, by the cheapest method for that mask."""
     require_image("x", source.image)
     source.require_room(mask.shape)
     count = int(mask.sum())
@@ -104,7 +105,7 @@ def _extreme(source: Bordered, mask: Array, kind: str) -> Tensor:
         return source.sliding(DOWN, rows, combine).sliding(ACROSS, columns, combine).image
     patterns = {_rows_of(column) for column in mask.T}
     starts = {pattern[:n] for pattern in patterns for n in range(len(pattern))}
-    if len(starts) > _MOST_TAPS_SPELLED_OUT or max(mask.shape) > LONGEST_SIDE_SPELLED_OUT:
+    if len(starts) > _MOST_UNROLLED_TAPS or max(mask.shape) > LONGEST_UNROLLED_SIDE:
         return source.window(mask.shape, lambda at: _over_mask(kind, at, mask, lambda s: s))
     return _by_columns(
         source, mask, lambda s: [combine(s)], lambda runs: combine([only for (only,) in runs])
@@ -112,7 +113,7 @@ def _extreme(source: Bordered, mask: Array, kind: str) -> Tensor:
 
 
 def _rows_of(column: Array) -> tuple[int, ...]:
-    """From the centre outwards, so that the nested columns of a round shape share their work."""
+    """The rows of a mask's column, from the centre out, so that nested columns share work."""
     return tuple(sorted(np.flatnonzero(column).tolist(), key=lambda y: abs(y - len(column) // 2)))
 
 
@@ -122,7 +123,10 @@ def _by_columns(
     summarise: Callable[[Sequence[Expr]], Sequence[Expr]],
     finish: Callable[[Sequence[Sequence[Expr]]], Expr],
 ) -> Tensor:
-    """Summarises each kind of column once, for all the windows that it is part of."""
+    """The image of `finish` of the summaries of each window's columns.
+
+    Each kind of column is summarised once, for all the windows that it is part of.
+    """
     height, width = mask.shape
 
     @functools.cache
@@ -144,6 +148,7 @@ def _by_columns(
 
 
 def _over_mask(kind: str, at: Taps, mask: Array, term: Callable[[Expr], Expr]) -> Expr:
+    """The reduction of `term` of each sample under `mask`, as a loop."""
     rows, columns = mask.shape
     counts = const_tensor(mask.astype(UINT8.numpy))
 
@@ -157,12 +162,12 @@ def _over_mask(kind: str, at: Taps, mask: Array, term: Callable[[Expr], Expr]) -
 
 
 def _ordered_bits(bits: Expr) -> Expr:
-    """Maps the bits of floats to integers in the same order, and back."""
+    """The bits of a float as an integer that sorts as the float does. It is its own inverse."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _search(at: Taps, mask: Array, rank: int) -> Expr:
-    """Finds, bit by bit, the greatest value that has at most `rank` samples below it."""
+    """The greatest value that has at most `rank` samples below it, found bit by bit."""
     dtype = at(0, 0).dtype
     lowest = (INT32 if dtype.is_float else dtype).limits[0]
 
@@ -232,7 +237,10 @@ def rank_filter(
 def non_max_suppression(
     x: Image, border: Border = "reflect101", border_value: BorderValue = 0
 ) -> Tensor:
-    """Zeroes all but the 3x3 local maxima. Of equal neighbours, the last in raster order stays."""
+    """The image with all but its 3x3 local maxima set to zero.
+
+    Of equal neighbours, the last in raster order stays.
+    """
     require_image("x", x, ARITHMETIC_TYPES)
 
     def element(at: Taps) -> Expr:

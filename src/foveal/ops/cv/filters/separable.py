@@ -17,16 +17,16 @@ from foveal.ops.cv.support.borders import (
     Taps,
     offsets,
     stencil,
-    with_ring,
+    with_border,
 )
 from foveal.ops.cv.support.pixels import channel_count, resized_like
 from foveal.ops.roles import Image
 
 LONGEST_SIDE = 1023
-"""Of any window."""
+"""The longest side of any window."""
 
-LONGEST_SIDE_SPELLED_OUT = 101
-"""Beyond it, a term for each row or column takes many seconds to compile."""
+LONGEST_UNROLLED_SIDE = 101
+"""The longest side that is unrolled. A longer one would take many seconds to compile."""
 
 DOWN, ACROSS = 0, 1
 
@@ -47,14 +47,17 @@ def odd_size(name: str, size: Any) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Bordered:
-    """An image and its border rule. A pass over it also acts on what a constant border holds."""
+    """An image and its border rule, from which one-axis passes lead to others.
+
+    A pass also acts on what a constant border holds.
+    """
 
     image: Image
     border: Border
     value: BorderValue = 0
 
     def require_room(self, size: Sequence[int]) -> None:
-        """Checks a whole window, so that an error does not speak of just one of its passes."""
+        """Raises if a "valid" window does not fit. It names the whole window, not one pass."""
         rule = one_of("border", self.border, (*EXTENDING_BORDERS, "valid"))
         if rule == "valid":
             require(
@@ -69,17 +72,18 @@ class Bordered:
         return Extended(self.image, self.border, self.value)[position]
 
     def window(self, size: Sequence[int], element: Callable[[Taps], Expr]) -> Stage:
+        """The `stencil` of `element` over this image."""
         return stencil(self.image, (size[0], size[1]), self.border, self.value, element)
 
     def along(self, axis: int, length: int, combine: Combine) -> Bordered:
-        """Each sample becomes `combine` of the `length` samples around it."""
+        """The pass in which each sample becomes `combine` of the `length` samples around it."""
         size = (length, 1) if axis == DOWN else (1, length)
         steps = [(d, 0) if axis == DOWN else (0, d) for d in offsets(length)]
         image = self.window(size, lambda at: combine([at(*step) for step in steps]))
         return self.followed_by(image, lambda fill: combine([fill] * length))
 
     def sliding(self, axis: int, length: int, combine: Combine) -> Bordered:
-        """`along` for a sum, minimum or maximum, where neighbours can share whole blocks.
+        """The result of `along` for a sum, minimum or maximum, whose neighbours share blocks.
 
         That takes about 2 sqrt(length) operations. `combine` also merges its own results.
         """
@@ -89,8 +93,8 @@ class Bordered:
         line = self.image
         if self.border != "valid":
             before, after = length // 2, (length - 1) // 2
-            ring = (before, 0, after, 0) if axis == DOWN else (0, after, 0, before)
-            line = with_ring(line, ring, self.border, self.value)
+            widths = (before, 0, after, 0) if axis == DOWN else (0, after, 0, before)
+            line = with_border(line, widths, self.border, self.value)
         blocks = Bordered(line, "valid").along(axis, block, combine).image
         covered = length - length % block
         parts = [(blocks, start) for start in range(0, covered, block)]
@@ -105,7 +109,7 @@ class Bordered:
         return self.followed_by(image, lambda fill: combine([fill] * length))
 
     def followed_by(self, image: Tensor, of_flat: Callable[[Expr], Expr]) -> Bordered:
-        """The result of a pass, which turns an area of equal samples into `of_flat(sample)`."""
+        """A pass's `image` with its border, where a flat area became `of_flat(sample)`."""
         if self.border != "constant":
             return Bordered(image, self.border)
         outside = Extended(self.image, self.border, self.value)

@@ -35,6 +35,7 @@ def _merged(left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
 
 
 def ascending(values: Sequence[Expr]) -> list[Expr]:
+    """The values in ascending order, by a merge network."""
     if len(values) <= 1:
         return list(values)
     half = len(values) // 2

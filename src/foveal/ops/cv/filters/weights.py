@@ -16,7 +16,7 @@ _FLOAT32_PRECISION = 2.0**-22
 
 
 def weights_of(name: str, given: Any, rank: int) -> Array:
-    """A float64 array. A line may also come as one row or one column."""
+    """A kernel or mask as a checked float64 array. A line may come as one row or one column."""
     form = "a list of numbers" if rank == 1 else "a rectangle of numbers, rows x columns"
     try:
         weights = np.array(given)

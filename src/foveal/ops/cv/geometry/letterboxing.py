@@ -18,7 +18,10 @@ from foveal.ops.roles import Extent, Image, Rows
 
 
 class LetterboxFit(NamedTuple):
-    """The whole pixels of the canvas that a frame takes up. Both directions go by these."""
+    """The rectangle of a canvas, in whole pixels, that a letterboxed frame takes up.
+
+    Letterboxing and its inverse both go by it.
+    """
 
     top: int
     left: int
@@ -27,6 +30,7 @@ class LetterboxFit(NamedTuple):
 
     @staticmethod
     def of(frame: Sequence[int], canvas: Sequence[int], centered: bool) -> LetterboxFit:
+        """The largest rectangle on `canvas` with the proportions of `frame`."""
         (rows, columns), (height, width) = frame[:2], canvas[:2]
         inner_height = smaller(height, larger(1, _rounded(rows * width, columns)))
         inner_width = smaller(width, larger(1, _rounded(columns * height, rows)))
@@ -52,7 +56,7 @@ def letterbox(
 
 @operator
 def unletterbox_boxes(points: Rows, steps: Tensor) -> Tensor:
-    """Each row of `points` holds (y, x) pairs.
+    """Rows of (y, x) pairs on a canvas, in the pixels of its image and clipped to that.
 
     `steps` has a column for y and one for x. Its rows are: the canvas's pixels in a unit of
     `points`, the margin, the image's pixels in one of the canvas's, and the image's extent.

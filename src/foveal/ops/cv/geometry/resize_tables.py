@@ -19,18 +19,20 @@ from foveal.ops.cv.support.interpolation import cubic_weights
 PILLOW_CUBIC_SLOPE = -0.5
 
 
-class Windows(NamedTuple):
+class ResizeTaps(NamedTuple):
+    """The first tap and the weights of each result along one axis."""
+
     first: Array
     """Each result's first tap. Taps beyond either end read the last sample there."""
     weights: Array
-    """Taps x results."""
+    """The weights, as taps x results."""
 
     @property
     def taps(self) -> int:
         return len(self.weights)
 
 
-AxisFilter: TypeAlias = Callable[[int, int], Windows]
+AxisFilter: TypeAlias = Callable[[int, int], ResizeTaps]
 """A function from the extents of the source and the result along one axis to their taps."""
 
 
@@ -49,7 +51,7 @@ def filter_for(
 
 def encoded(
     axis_filter: AxisFilter, taps: int | None, dtype: DType, source: int, target: int
-) -> Windows:
+) -> ResizeTaps:
     """One axis's tables as the kernel reads them, in fixed point if `dtype` is an integer.
 
     Zero weights fill them up to `taps`, or else to a multiple of `TAPS_PER_STEP`.
@@ -61,7 +63,7 @@ def encoded(
     if dtype.is_integer:
         magnitudes = np.floor(np.abs(weights) * 2 ** FRACTION_BITS[dtype] + 0.5)
         weights = np.clip(np.copysign(magnitudes, weights), *dtype.limits)
-    return Windows(own.first.astype(np.int32), weights.astype(dtype.numpy))
+    return ResizeTaps(own.first.astype(np.int32), weights.astype(dtype.numpy))
 
 
 def nearest(align_corners: bool, source: int, target: int) -> list[Array]:
@@ -76,7 +78,7 @@ def nearest(align_corners: bool, source: int, target: int) -> list[Array]:
     return [picks.astype(np.int32)]
 
 
-def interpolating(source: int, target: int, is_cubic: bool, align_corners: bool) -> Windows:
+def interpolating(source: int, target: int, is_cubic: bool, align_corners: bool) -> ResizeTaps:
     """The two or four samples around each result's centre, however much the image shrinks."""
     results = np.arange(target)
     if align_corners:
@@ -85,29 +87,32 @@ def interpolating(source: int, target: int, is_cubic: bool, align_corners: bool)
         centres = (results + 0.5) * source / target - 0.5
     before = np.floor(centres)
     if is_cubic:
-        return Windows(before - 1, np.stack(cubic_weights(centres - before)))
+        return ResizeTaps(before - 1, np.stack(cubic_weights(centres - before)))
     return _linear(before, centres - before)
 
 
-def covering(source: int, target: int) -> Windows:
-    """Weighs each sample by how much of the result it covers."""
+def covering(source: int, target: int) -> ResizeTaps:
+    """The taps of "area", which weigh each sample by how much of the result it covers."""
     # In units of 1 / target of a sample, every edge is a whole number.
     starts = np.arange(target) * source
     first, last = starts // target, (starts + source - 1) // target
     edges = (first + np.arange((last - first).max() + 2)[:, None]) * target
-    return Windows(first, np.diff(np.clip(edges, starts, starts + source), axis=0) / source)
+    return ResizeTaps(first, np.diff(np.clip(edges, starts, starts + source), axis=0) / source)
 
 
-def covering_two(source: int, target: int) -> Windows:
-    """OpenCV's "area" when either axis grows. Along one that does, it equals `covering`."""
+def covering_two(source: int, target: int) -> ResizeTaps:
+    """The two taps of OpenCV's "area" when either axis grows.
+
+    Along an axis that grows, they equal `covering`.
+    """
     results = np.arange(target)
     first = np.floor(results * _opencv_step(source, target))
     beyond = results + 1 - (first + 1) * (target / source)
     return _linear(first, np.maximum(beyond, 0).astype(np.float32) % 1)
 
 
-def antialiasing(source: int, target: int, is_cubic: bool) -> Windows:
-    """Pillow's: the filter widens as the image shrinks, and is cut off at the image's ends."""
+def antialiasing(source: int, target: int, is_cubic: bool) -> ResizeTaps:
+    """Pillow's taps: the filter widens as the image shrinks, and is cut off at the image's ends."""
     step = source / target
     stretch = max(step, 1)
     reach = stretch * (2 if is_cubic else 1)
@@ -122,13 +127,16 @@ def antialiasing(source: int, target: int, is_cubic: bool) -> Windows:
     else:
         weights = np.maximum(1 - distances, 0)
     weights = np.where(places < stop, weights, 0)
-    return Windows(first, weights / weights.sum(axis=0))
+    return ResizeTaps(first, weights / weights.sum(axis=0))
 
 
-def _linear(first: Array, fraction: Array) -> Windows:
-    return Windows(first, np.stack([1 - fraction, fraction]))
+def _linear(first: Array, fraction: Array) -> ResizeTaps:
+    return ResizeTaps(first, np.stack([1 - fraction, fraction]))
 
 
 def _opencv_step(source: int, target: int) -> float:
-    """Rounded twice, which decides the side that a result on the edge of a sample falls on."""
+    """`source / target`, rounded twice as in OpenCV.
+
+    That decides the side on which a result on the edge of a sample falls.
+    """
     return 1 / (target / source)

@@ -25,7 +25,7 @@ _UNROLLED_TAP_COUNTS = (2, 4)
 """The taps of "linear" and of "cubic"."""
 
 TAPS_PER_STEP = 4
-"""A window of run-time length is taken this many taps at a time, since neighbours share loads."""
+"""The taps in each step of a loop of run-time length. Neighbouring taps share loads."""
 
 FRACTION_BITS = {INT16: 15, INT32: 22, INT64: 30}
 """The fixed point of integer weights, by their type. The int32 form is Pillow's."""
@@ -34,10 +34,10 @@ _SHIFT_INTO_INT16 = 7
 _BITS_AFTER_BOTH_PASSES = _SHIFT_INTO_INT16 + 2 * (FRACTION_BITS[INT16] - INT16.bits)
 
 _Term: TypeAlias = Callable[[Expr, Expr], Expr]
-"""Multiplies a sample by its weight."""
+"""A function that multiplies a sample by its weight."""
 
-_Window: TypeAlias = Callable[[_Term], Expr]
-"""Sums a term over the taps of one result."""
+_TapSum: TypeAlias = Callable[[_Term], Expr]
+"""A function that sums a term over the taps of one result."""
 
 
 def unrolled_taps(widest: int) -> int | None:
@@ -46,7 +46,7 @@ def unrolled_taps(widest: int) -> int | None:
 
 
 def weight_type(samples: DType, taps: int | None) -> DType:
-    """The cheapest weights that keep a result within 1, with the same bits on every back end."""
+    """The cheapest type of weights that keeps a result within 1, with the same bits everywhere."""
     if samples.is_float:
         return FLOAT32
     if taps is None:
@@ -63,10 +63,11 @@ def resize(
     column_weights: Image | None = None,
     taps: int | None = None,
 ) -> Image:
-    """Each row and column of the result weighs consecutive ones of `x`, from its first on.
+    """An image whose rows and columns are weighted sums of consecutive ones of `x`.
 
-    Weights are taps x results, of `weight_type`. There are `taps` of them, or else any multiple of
-    `TAPS_PER_STEP`. Without weights, the first row or column is simply copied.
+    Each sum starts at its entry of `first_rows` or `first_columns`. Weights are taps x results, of
+    `weight_type`. There are `taps` of them, or else any multiple of `TAPS_PER_STEP`. Without
+    weights, the first row or column is simply copied.
     """
     height, width = first_rows.shape[0], first_columns.shape[0]
     source = Extended(x, "replicate")
@@ -78,14 +79,14 @@ def resize(
         return resized_like(x, height, width, nearest)
 
     def along_row(y: Expr, u: Expr, *channel: Expr) -> Expr:
-        window = _window(first_columns, column_weights, u, taps, lambda i: source[y, i, *channel])
-        return _first_pass(window, column_weights.dtype, x.dtype)
+        tap_sum = _tap_sum(first_columns, column_weights, u, taps, lambda i: source[y, i, *channel])
+        return _first_pass(tap_sum, column_weights.dtype, x.dtype)
 
     rows = Extended(resized_like(x, x.shape[0], width, along_row), "replicate")
 
     def along_column(y: Expr, u: Expr, *channel: Expr) -> Expr:
-        window = _window(first_rows, row_weights, y, taps, lambda i: rows[i, u, *channel])
-        return _second_pass(window, row_weights.dtype, x.dtype, taps)
+        tap_sum = _tap_sum(first_rows, row_weights, y, taps, lambda i: rows[i, u, *channel])
+        return _second_pass(tap_sum, row_weights.dtype, x.dtype, taps)
 
     return resized_like(x, height, width, along_column)
 
@@ -103,9 +104,9 @@ def halve(x: Image) -> Image:
     return resized_like(x, x.shape[0] // 2, x.shape[1] // 2, mean)
 
 
-def _window(
+def _tap_sum(
     first: Rows, weights: Image, result: Expr, taps: int | None, read: Callable[[Expr], Expr]
-) -> _Window:
+) -> _TapSum:
     start = cast(first[result], INDEX)
 
     def summed(term: _Term) -> Expr:
@@ -123,20 +124,22 @@ def _window(
     return summed
 
 
-def _first_pass(window: _Window, weights: DType, samples: DType) -> Expr:
+def _first_pass(tap_sum: _TapSum, weights: DType, samples: DType) -> Expr:
     if weights is INT16:
-        return window(lambda sample, weight: _high_half(widen(sample) << _SHIFT_INTO_INT16, weight))
-    return window(_real_product) if weights.is_float else _rounded_sum(window, weights, samples)
+        return tap_sum(
+            lambda sample, weight: _high_half(widen(sample) << _SHIFT_INTO_INT16, weight)
+        )
+    return tap_sum(_real_product) if weights.is_float else _rounded_sum(tap_sum, weights, samples)
 
 
-def _second_pass(window: _Window, weights: DType, samples: DType, taps: int | None) -> Expr:
+def _second_pass(tap_sum: _TapSum, weights: DType, samples: DType, taps: int | None) -> Expr:
     if weights is INT16:
         # Each product was rounded down, by half a unit on average.
         half = (1 << _BITS_AFTER_BOTH_PASSES - 1) + (taps or 0) // 2
-        return convert((window(_high_half) + half) >> _BITS_AFTER_BOTH_PASSES, samples)
+        return convert((tap_sum(_high_half) + half) >> _BITS_AFTER_BOTH_PASSES, samples)
     if weights.is_float:
-        return convert(window(_real_product), samples, may_be_nan=False)
-    return _rounded_sum(window, weights, samples)
+        return convert(tap_sum(_real_product), samples, may_be_nan=False)
+    return _rounded_sum(tap_sum, weights, samples)
 
 
 def _high_half(sample: Expr, weight: Expr) -> Expr:
@@ -150,7 +153,7 @@ def _real_product(sample: Expr, weight: Expr) -> Expr:
     return select(equal(weight, 0), 0, product) if sample.dtype.is_float else product
 
 
-def _rounded_sum(window: _Window, weights: DType, samples: DType) -> Expr:
+def _rounded_sum(tap_sum: _TapSum, weights: DType, samples: DType) -> Expr:
     """An exact sum, rounded to a sample after either pass, as Pillow's is."""
-    exact = window(lambda sample, weight: cast(sample, weights) * weight)
+    exact = tap_sum(lambda sample, weight: cast(sample, weights) * weight)
     return convert(divide_rounded(exact, 1 << FRACTION_BITS[weights]), samples)

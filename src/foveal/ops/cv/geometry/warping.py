@@ -47,7 +47,10 @@ def warp_affine(
     border_value: BorderValue = 0,
     inverse: bool = False,
 ) -> Image:
-    """Moves the pixel at (x, y) to `matrix @ (x, y, 1)`; with `inverse`, fetches it from there."""
+    """The image with the pixel at (x, y) moved to `matrix @ (x, y, 1)`.
+
+    With `inverse`, each pixel is fetched from there instead.
+    """
     sample = _sampler(x, interpolation, border, border_value)
     given = _entries(matrix, rows=2)
     to_source = given if flag("inverse", inverse) else _invert_affine(given)
@@ -70,7 +73,7 @@ def warp_perspective(
     border_value: BorderValue = 0,
     inverse: bool = False,
 ) -> Image:
-    """As `warp_affine`, for a 3 x 3 matrix whose last row divides the other two."""
+    """The image warped as by `warp_affine`, with a 3 x 3 matrix whose last row divides."""
     sample = _sampler(x, interpolation, border, border_value)
     given = _entries(matrix, rows=3)
     to_source = given if flag("inverse", inverse) else _invert_perspective(given)
@@ -93,7 +96,7 @@ def remap(
     border: Border = "constant",
     border_value: BorderValue = 0,
 ) -> Image:
-    """Fetches each pixel from the column in `map_x` and the row in `map_y`."""
+    """The image whose pixels come from the columns in `map_x` and the rows in `map_y`."""
     sample = _sampler(x, interpolation, border, border_value)
     for name, coordinates in (("map_x", map_x), ("map_y", map_y)):
         require(coordinates.rank == 2, f"{name} must be height x width, not {coordinates.shape}")
@@ -134,14 +137,14 @@ def crop_and_resize(
 
 @operator
 def transpose(x: Image) -> Image:
-    """Swaps rows and columns. Channels stay last."""
+    """The image with its rows and columns swapped. Channels stay last."""
     require_image("x", x, ARITHMETIC_TYPES)
     return resized_like(x, x.shape[1], x.shape[0], lambda y, u, *channel: x[u, y, *channel])
 
 
 @operator
 def to_planes(x: Image) -> Tensor:
-    """Channels x height x width."""
+    """The image as channels x height x width. A pass uses it for a transpose that ends a chain."""
     height, width, channels = x.shape
     moved = stage((channels, height, width), lambda c, y, u: x[y, u, c])
     return Planes(moved.shape, moved.dtype, axes=moved.axes, body=moved.body)
@@ -163,7 +166,7 @@ def _entries(matrix: Tensor, rows: int) -> _Matrix:
 
 
 def _reciprocal(determinant: Expr) -> Expr:
-    """Zero for a singular matrix, whose inverse is then all zeros, as in OpenCV."""
+    """`1 / determinant`, or zero for a singular matrix, whose inverse is zeros as in OpenCV."""
     return select(equal(determinant, 0), 0, 1 / determinant)
 
 
@@ -212,7 +215,7 @@ _BLENDS = {"linear": (range(2), _blend_linear), "cubic": (range(-1, 3), _blend_c
 def _sampler(
     x: Image, interpolation: str, border: Border, border_value: BorderValue
 ) -> Callable[..., Expr]:
-    """Gives the sample at any real column and row, and in a channel if `x` has those."""
+    """A function from a real column and row, and any channel, to the sample of `x` there."""
     require_image("x", x)
     source = Extended(x, border, border_value)
 

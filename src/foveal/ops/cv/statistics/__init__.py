@@ -1,1 +1,1 @@
-"""Reductions of whole images."""
+"""Reductions of whole images: `histograms`, and in `moments` the sums and extremes."""

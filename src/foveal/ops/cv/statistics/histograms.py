@@ -26,7 +26,7 @@ def _count_levels(x: Image) -> Tensor:
 
 @operator
 def histogram(x: Image, edges: Tensor | None = None, bins_per_unit: Scalar | None = None) -> Tensor:
-    """How many samples lie from each edge up to the next, or without edges at each uint8 level.
+    """The count of samples from each edge up to the next, or without edges at each uint8 level.
 
     The edges are evenly spaced, but for rounding.
     """
@@ -36,7 +36,7 @@ def histogram(x: Image, edges: Tensor | None = None, bins_per_unit: Scalar | Non
     bins = edges.known_extent(0) - 1
 
     def bin_of(sample: Expr) -> Expr:
-        """Arithmetic finds the nearest edge, and comparing with it settles the side exactly."""
+        """A sample's bin. Arithmetic finds the nearest edge, and a comparison the side."""
         value = cast(sample, FLOAT32)
         estimate = (value - edges[0]) * bins_per_unit[()]
         # NaN fails every comparison, and so ends up before the first bin.
@@ -51,11 +51,11 @@ def histogram(x: Image, edges: Tensor | None = None, bins_per_unit: Scalar | Non
     counts, bins_of_levels = _count_levels(x), stage((LEVELS,), bin_of)
 
     def count(index: Expr, *channel: Expr) -> Expr:
-        def share(level: Expr) -> Expr:
+        def count_if_inside(level: Expr) -> Expr:
             is_inside = equal(cast(bins_of_levels[level], INT32), cast(index, INT32))
             return select(is_inside, counts[level, *channel], 0)
 
-        return reduce("add", [LEVELS], share)
+        return reduce("add", [LEVELS], count_if_inside)
 
     return stage((bins, *x.shape[2:]), count)
 
@@ -74,17 +74,19 @@ def bin_edges(bins: int, low: float, high: float) -> Array:
 
 
 def _ordinal(value: np.float32) -> int:
+    """The place of a float32 among all of them in order of value, counted from zero."""
     return int(math.copysign(int(abs(value).view(np.int32)), value))
 
 
 def _float_at(ordinals: Array) -> Array:
+    """The float32 at each `_ordinal`."""
     magnitudes = np.abs(ordinals).astype(np.int32).view(np.float32)
     return np.where(ordinals < 0, -magnitudes, magnitudes)
 
 
 @operator
 def equalize_histogram(x: Image) -> Image:
-    """Spreads each channel's levels over 0 to 255, in proportion to how many pixels lie below."""
+    """The image with each channel's levels spread over 0 to 255 by their cumulative counts."""
     counts = _count_levels(x)
     pixels = cast(x.shape[0] * x.shape[1], INT32)
 

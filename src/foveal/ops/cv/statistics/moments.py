@@ -20,12 +20,12 @@ IS_MINIMUM, IS_MAXIMUM = 1, 2
 """The bits with which `min_max_location` marks a pixel."""
 
 Moments: TypeAlias = Callable[..., tuple[Expr, Expr]]
-"""Takes the channel, if there is a channel axis, and gives its mean and variance."""
+"""A function from the channel, if there is a channel axis, to its mean and variance."""
 
 
 @operator
 def integral(x: Image, dtype: DType) -> Image:
-    """Running sums in `dtype`, which the caller has found wide enough."""
+    """The integral image in `dtype`, which the caller has found wide enough."""
     require_image("x", x)
     return IntegralImage.of(x, dtype)
 
@@ -47,6 +47,7 @@ def min_max_location(x: Image) -> tuple[Tensor, Tensor, Image]:
 
 
 def _integer_moments(x: Image, dtype: DType) -> Moments:
+    """The moments of an image of integers, from exact sums in one pass."""
     count = cast(x.shape[0] * x.shape[1], INT64)
     total, total_of_squares = power_sums(x, lambda sample, *_: widen(sample), (1, 2))
 
@@ -65,7 +66,10 @@ def _integer_moments(x: Image, dtype: DType) -> Moments:
 
 
 def _float_moments(x: Image, dtype: DType) -> Moments:
-    """Two passes: the second measures from the first one's mean, and corrects its rounding."""
+    """The moments of an image of floats, in two passes.
+
+    The second measures from the first one's mean, and corrects its rounding.
+    """
     count = cast(x.shape[0] * x.shape[1], dtype)
     (total,) = power_sums(x, lambda sample, *_: cast(sample, dtype), (1,))
     centre = stage(x.shape[2:], lambda *channel: total(*channel) / count)

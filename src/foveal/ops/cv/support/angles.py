@@ -1,4 +1,4 @@
-"""The direction of a vector, from plain operations."""
+"""The direction of a vector, from basic operations."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def direction(
     slope = across / select(equal(along, 0), 1, along)
 
     def axis(quarters: int, if_below: int) -> Expr:
-        """So many quarter turns, or those `if_below` the x axis."""
+        """The angle of an axis: so many quarter turns, or `if_below` of them where y < 0."""
         below = const((if_below - 2 * (not signed)) * half_turn / 2, FLOAT32)
         return select(y < 0, below, quarters * half_turn / 2)
 

@@ -28,7 +28,7 @@ BorderValue: TypeAlias = float | Sequence[float]
 
 @dataclass(frozen=True)
 class Extended:
-    """An image that can be read at any row and column."""
+    """An image that can be read at any row and column, by its border rule."""
 
     image: Image
     border: Border
@@ -47,7 +47,7 @@ class Extended:
         return [number("border_value", v) for v in np.ravel(np.array(self.value, object))]
 
     def fill(self, *channel: Extent) -> Expr:
-        """The "constant" border's sample."""
+        """The sample that a "constant" border holds in a channel."""
         first, *others = (convert(const(v, FLOAT64), self.image.dtype) for v in self._values)
         for place, other in enumerate(others, 1):
             first = select(equal(channel[0], place), other, first)
@@ -65,15 +65,16 @@ class Extended:
         return select(equal(row, y) & equal(column, x), sample, self.fill(*channel))
 
 
-def with_ring(image: Image, ring: Sequence[int], border: Border, value: BorderValue) -> Stage:
-    top, right, bottom, left = ring
+def with_border(image: Image, widths: Sequence[int], border: Border, value: BorderValue) -> Stage:
+    """The image with its border written out, to `widths` of (top, right, bottom, left)."""
+    top, right, bottom, left = widths
     source = Extended(image, border, value)
     height, width = image.shape[0] + top + bottom, image.shape[1] + left + right
     return resized_like(image, height, width, lambda y, x, *c: source[y - top, x - left, *c])
 
 
 Taps: TypeAlias = Callable[[Extent, Extent], Expr]
-"""Gives the sample so many rows down and columns right of the centre, in the same channel."""
+"""A function from rows down and columns right of the centre to the sample, in the same channel."""
 
 
 def stencil(
@@ -83,7 +84,7 @@ def stencil(
     border_value: BorderValue,
     element: Callable[[Taps], Expr],
 ) -> Stage:
-    """Applies `element` to the (rows, columns) window around each sample.
+    """The image of `element` of the (rows, columns) window around each sample.
 
     The centre is at `size // 2`, so an even window reaches one further up and left.
     """

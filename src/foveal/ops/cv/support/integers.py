@@ -11,6 +11,7 @@ from foveal.ir.operations import Bounds
 
 
 def type_holding(*ranges: Bounds) -> DType:
+    """int32 if it holds all of these ranges, else int64."""
     return INT32 if all(INT32.holds(*each) for each in ranges) else INT64
 
 

@@ -11,7 +11,7 @@ from foveal.ir.shapes import Dim
 from foveal.ops.arguments import integer, require
 
 LONGEST_SIDE = 2**24
-"""Up to here, float32 tells every pixel from its neighbours."""
+"""The longest side of a result. Up to here, float32 tells every pixel from its neighbours."""
 
 OPENCV_CUBIC_SLOPE = -0.75
 
@@ -19,7 +19,7 @@ Real = TypeVar("Real", Expr, Array)
 
 
 def side(name: str, given: Any) -> int:
-    """The width or height that a caller asks for."""
+    """A width or height that a caller asks for, checked. It may be symbolic."""
     length = given if isinstance(given, Dim) and given > 0 else integer(name, given, least=1)
     require(length <= LONGEST_SIDE, f"{name} must be at most {LONGEST_SIDE}, not {length}")
     return length
@@ -38,6 +38,7 @@ def cubic_weights(fraction: Real, slope: float = OPENCV_CUBIC_SLOPE) -> list[Rea
 
 
 def nearest_index(coordinate: Expr) -> Expr:
+    """The index that is nearest to any coordinate, NaN included."""
     return _as_index(round_half_even(_bounded(coordinate)))
 
 
@@ -49,7 +50,7 @@ def index_and_fraction(coordinate: Expr) -> tuple[Expr, Expr]:
 
 
 def _bounded(coordinate: Expr) -> Expr:
-    """Small enough to become an index. NaN fails the first test, and lands far before the image."""
+    """The coordinate, made small enough to become an index. NaN lands far before the image."""
     coordinate = select(coordinate > -LONGEST_SIDE, coordinate, -LONGEST_SIDE)
     return select(coordinate < LONGEST_SIDE, coordinate, LONGEST_SIDE)
 

@@ -36,13 +36,13 @@ from foveal.ops.roles import Image
 
 SAMPLE_TYPES = (UINT8, INT16, UINT16, FLOAT32)
 ARITHMETIC_TYPES = (*SAMPLE_TYPES, INT32)
-"""With int32, which large filters give."""
+"""The sample types and int32, which large filters give."""
 
 Overflow: TypeAlias = str
-""""saturate" or "wrap"."""
+"""What becomes of a value that its type cannot hold: "saturate" or "wrap"."""
 
 Rounding: TypeAlias = str
-""""nearest" or "down"."""
+"""How a result becomes an integer: "nearest" or "down"."""
 
 
 def _listed(choices: Collection[object]) -> str:
@@ -56,7 +56,10 @@ def require_image(
     dtypes: Collection[DType] = SAMPLE_TYPES,
     channels: Collection[int] | None = None,
 ) -> None:
-    """An image without a channel axis counts as having one channel."""
+    """Raises unless `image` is a plain, non-empty image of these types and channel counts.
+
+    An image without a channel axis counts as having one channel.
+    """
     require(
         image.rank in (2, 3) and 0 not in image.shape,
         f"{name} must be an image of height x width, or height x width x channels, "
@@ -92,7 +95,7 @@ def only_plane(x: Image) -> Image:
 def result_type(
     dtype: DTypeLike | None, default: DType, choices: Collection[DType] = SAMPLE_TYPES
 ) -> DType:
-    """What a `dtype=` argument asks for."""
+    """The type that a `dtype=` argument asks for, or `default` if it is `None`."""
     if dtype is None:
         return default
     try:
@@ -144,6 +147,7 @@ def convert(
 
 
 def truncates(rounding: Rounding) -> bool:
+    """Whether a `rounding=` argument, which this checks, is "down"."""
     return one_of("rounding", rounding, ("nearest", "down")) == "down"
 
 

@@ -15,18 +15,19 @@ from foveal.ops.cv.support.pixels import pick
 from foveal.ops.roles import Image
 
 SHORTEST_NARROW_RUN = 2**12
-"""Integers are summed in 32 bits if at least so many of them are certain to fit."""
+"""The fewest integers that must be certain to fit 32 bits for a sum to use that type."""
 
 Total: TypeAlias = Callable[..., Expr]
-"""Takes the channel, if the image has a channel axis, and gives the reduction of that channel."""
+"""A function from the channel, if the image has a channel axis, to that channel's reduction."""
 
 
 def _over_image(
     x: Image, kinds: Sequence[str], of_row: Callable[..., Sequence[Expr]]
 ) -> list[Total]:
-    """`of_row(column, y, *channel)` reduces along the axis `column`, once for each kind.
+    """A reduction of the image for each of `kinds`.
 
-    A row's results lie side by side in one stage, so that one pass over the image finds them all.
+    `of_row(column, y, *channel)` reduces along the axis `column`, once for each kind. A row's
+    results lie side by side in one stage, so that one pass over the image finds them all.
     """
 
     def element(y: Expr, *rest: Expr) -> Expr:
@@ -73,7 +74,7 @@ def _square(value: Expr) -> Expr:
 
 
 def _exact_sums(column: Axis, terms: Sequence[Expr]) -> list[Expr]:
-    """Sums in runs that are too short to overflow 32 bits, however long the row is."""
+    """The int64 sum of each term along a row, in runs too short to overflow 32 bits."""
     largest = max(abs(bound) for term in terms for bound in term.bounds)
     longest = 2**31 >> int(largest).bit_length()
     if longest < SHORTEST_NARROW_RUN:

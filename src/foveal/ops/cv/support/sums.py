@@ -13,6 +13,7 @@ from foveal.ops.cv.support.pixels import widen
 
 
 def binomial(length: int) -> list[int]:
+    """The row of Pascal's triangle that has `length` entries."""
     return [math.comb(length - 1, n) for n in range(length)]
 
 
@@ -33,7 +34,10 @@ def total(terms: Sequence[Expr]) -> Expr:
 
 
 def weighted_sum(samples: Sequence[Expr], weights: Sequence[float], dtype: DType) -> Expr:
-    """Samples whose weights differ only in sign share one multiplication. Zeros are not read."""
+    """The sum of the samples times their weights, in `dtype`.
+
+    Samples whose weights differ only in sign share one multiplication. Zeros are not read.
+    """
     added: dict[float, list[Expr]] = {}
     subtracted: dict[float, list[Expr]] = {}
     for sample, weight in zip(samples, weights, strict=True):
@@ -52,6 +56,7 @@ def weighted_sum(samples: Sequence[Expr], weights: Sequence[float], dtype: DType
 
 
 def floor_quotient(dividend: Expr, divisor: int) -> Expr:
+    """`dividend // divisor`, without a correction for the sign where the range allows."""
     if divisor.bit_count() == 1:
         return dividend >> divisor.bit_length() - 1
     # Dividing a natural number needs no correction for its sign.
@@ -62,7 +67,7 @@ def floor_quotient(dividend: Expr, divisor: int) -> Expr:
 
 
 def quotient(dividend: Expr, divisor: int, rule: str) -> Expr:
-    """A division of integers by one of the rules "half up", "half even" and "towards zero"."""
+    """An integer quotient, rounded by the `rule` "half up", "half even" or "towards zero"."""
     if rule == "towards zero":
         return floor_quotient(select(dividend < 0, dividend + (divisor - 1), dividend), divisor)
     if rule == "half even" and divisor % 2 == 0:
