@@ -4,7 +4,8 @@ PYTHON ?= python3
 SUITE ?= networks
 X86_TARGETS ?= avx2 sse2
 BIN := .venv/bin
-KERNEL_TESTS := tests/nn tests/cv/test_vision_operators.py tests/backends/test_primitive_templates.py
+KERNEL_TESTS := tests/ops/nn tests/ops/cv/test_vision_operators.py \
+    tests/backends/test_primitive_templates.py
 
 # ONNX Runtime, an oracle in the tests, reports its use unless told not to.
 export ORT_DISABLE_TELEMETRY := 1

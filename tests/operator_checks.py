@@ -9,11 +9,11 @@ from onnx import helper
 import foveal as fv
 
 TOLERANCES = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-12}
-"""Relative to the largest finite element expected."""
+"""The error allowed in each float type, relative to the largest finite element expected."""
 
 
 def on_backends(cases, opencl=(), reference_only=()):
-    """Runs a test for each named `case` on each `backend`.
+    """A mark that runs a test for each named `case` on each `backend`.
 
     An OpenCL kernel takes long to build, so only the cases named in `opencl` run there.
     """
@@ -29,7 +29,7 @@ def on_backends(cases, opencl=(), reference_only=()):
 
 
 def on(*backends):
-    """Runs a test on these back ends alone."""
+    """A mark that runs a test on these back ends alone."""
     return pytest.mark.parametrize("backend", backends, indirect=True)
 
 
@@ -51,7 +51,7 @@ def saturate(values, dtype):
 
 
 def with_constants(operator, x, *constants, **attributes):
-    """Calls `operator` as a model does, with every tensor but `x` known when compiling."""
+    """The result of `operator` as a model calls it, with every tensor but `x` a constant."""
     return fv.jit(lambda traced: operator(traced, *constants, **attributes))(x)
 
 
@@ -60,7 +60,7 @@ def assert_same(actual, expected):
 
 
 def assert_close(actual, expected, dtype=None):
-    """The same type, shape, NaNs and infinities; floats within `TOLERANCES`, the rest equal."""
+    """Asserts the same type, shape, NaNs and infinities, and floats within `TOLERANCES`."""
     expected = np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, dtype or expected.dtype)
     if actual.dtype.kind != "f":

@@ -46,7 +46,10 @@ def picture(height, width, channels=None, dtype=np.uint8, seed=0):
 
 @dataclass(frozen=True)
 class Case:
-    """`call` and `oracle` both take what `inputs(height, width)` returns in a tuple."""
+    """A row of a table of cases: a call, and the oracle that its results must match.
+
+    `call` and `oracle` both take what `inputs(height, width)` returns in a tuple.
+    """
 
     name: str
     call: Callable
@@ -56,7 +59,7 @@ class Case:
     """The greatest absolute difference from the oracle."""
     sizes: tuple = tuple(SIZES)
     on_opencl: bool = True
-    """Each OpenCL kernel takes long to build, so variants of one kernel may opt out."""
+    """Whether it also runs on OpenCL. A kernel takes long to build there, so variants opt out."""
 
 
 def images(count=1, channels=None, dtype=np.uint8):

@@ -5,7 +5,7 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from filter_oracles import bell, correlated, of_rank, ringed
+from ops.cv.filters.filter_oracles import bell, correlated, of_rank, ringed
 from skimage import data
 from vision_checks import picture
 

@@ -10,11 +10,17 @@ from vision_checks import as_tuple
 
 import foveal as fv
 
-FAMILIES = sorted(path.stem for path in Path(__file__).parent.glob("cases_*.py"))
+FOLDER = Path(__file__).parent
+FAMILIES = {
+    path.stem.removeprefix("cases_"): ".".join(path.relative_to(FOLDER).with_suffix("").parts)
+    for path in sorted(FOLDER.rglob("cases_*.py"))
+}
+"""The module of each table: any `cases_*.py` in this folder or below it."""
+
 ROWS = [
-    pytest.param(case, backend, id=f"{family.removeprefix('cases_')}-{case.name}-{backend}")
-    for family in FAMILIES
-    for case in importlib.import_module(family).CASES
+    pytest.param(case, backend, id=f"{family}-{case.name}-{backend}")
+    for family, module in FAMILIES.items()
+    for case in importlib.import_module(f"ops.cv.{module}").CASES
     for backend in BACKENDS
     if case.on_opencl or backend != "opencl"
 ]

@@ -84,9 +84,9 @@ def test_quantized_dense_with_scales_far_apart(backend, case):
     weights = fv.Quantized(sample(case[1], "int8", seed=1), scales)
     bias = fv.Quantized(sample((outputs,), "int16").astype("int32"), scales * 0.5)
     sums = (x.codes.astype(int) + 3) @ weights.codes.T + bias.codes
-    steps = sums.astype("f4") * (np.float32(0.5) * scales / np.float32(11))
+    quanta = sums.astype("f4") * (np.float32(0.5) * scales / np.float32(11))
     result = with_constants(nn.dense, x, weights, bias, scale=11, zero_point=5)
-    assert_same(result.codes, saturate(np.rint(steps) + 5, "int8"))
+    assert_same(result.codes, saturate(np.rint(quanta) + 5, "int8"))
 
 
 @on_backends(MATMUL, opencl=["matrices"])
@@ -102,8 +102,8 @@ def test_quantized_matmul_with_a_scale_per_column(backend):
     scales = np.geomspace(1e-3, 1e-1, 17).astype("f4")
     a = fv.Quantized(sample((5, 7), "int8"), 1)
     b = fv.Quantized(sample((7, 17), "int8"), scales, axis=-1)
-    steps = (a.codes.astype(int) @ b.codes).astype("f4") * (scales / np.float32(8))
-    assert_same(with_constants(nn.matmul, a, b, scale=8).codes, saturate(np.rint(steps), "int8"))
+    quanta = (a.codes.astype(int) @ b.codes).astype("f4") * (scales / np.float32(8))
+    assert_same(with_constants(nn.matmul, a, b, scale=8).codes, saturate(np.rint(quanta), "int8"))
 
 
 @on("reference")

@@ -1,3 +1,5 @@
+"""The example `edges.py`, run as a user would."""
+
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +9,7 @@ import numpy as np
 from PIL import Image
 from skimage import data
 
-SCRIPT = Path(__file__).resolve().parents[2] / "examples" / "edges.py"
+SCRIPT = Path(__file__).resolve().parents[4] / "examples" / "edges.py"
 
 
 def test_it_prints_the_plans_and_draws_the_edges_beside_the_photo(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from hog_oracles import PEOPLE, descriptor
+from ops.cv.features.hog_oracles import PEOPLE, descriptor
 from vision_checks import picture
 
 import foveal as fv
@@ -186,16 +186,16 @@ TOO_SMALL = [({"x": IMAGE[:15]}, "x must hold a window")]
     ],
 )
 def test_bad_arguments_are_named(call, arguments, message):
-    usual = {"x": IMAGE} if call is hog else {"x": IMAGE, "weights": PEOPLE}
+    valid = {"x": IMAGE} if call is hog else {"x": IMAGE, "weights": PEOPLE}
     with pytest.raises(fv.InputError, match=message):
-        call(**(usual | arguments))
+        call(**(valid | arguments))
 
 
 def test_the_example_draws_boxes(couple, tmp_path, monkeypatch, capsys):
     given, drawn = tmp_path / "couple.png", tmp_path / "people.png"
     cv2.imwrite(str(given), couple[..., ::-1])
     monkeypatch.setattr(sys, "argv", ["people.py", str(given), str(drawn)])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "people.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[4] / "examples" / "people.py"), run_name="__main__")
     found, changed = hog_detect(couple, PEOPLE), (fv.imread(drawn) != couple).any(axis=2)
     assert len(found) == capsys.readouterr().out.count("person") == 2
     assert changed[found["y"], found["x"]].all()

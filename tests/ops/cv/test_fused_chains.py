@@ -138,7 +138,7 @@ MEAN = np.float32([0.4, 0.5, 0.6])
 
 
 @pytest.mark.parametrize(
-    "tail",
+    "ending",
     [
         lambda x: x.transpose(2, 0, 1),
         lambda x: (x.transpose(2, 0, 1) / 255 - MEAN[:, None, None])[None],
@@ -146,11 +146,11 @@ MEAN = np.float32([0.4, 0.5, 0.6])
         lambda x: (x[None] / 255 - MEAN).transpose(0, 3, 1, 2),
     ],
 )
-def test_a_chain_writes_planes_itself_at_any_size(backend, tail):
-    function = fv.jit(lambda x: tail(cv.gaussian_blur(x, 3)))
+def test_a_chain_writes_planes_itself_at_any_size(backend, ending):
+    function = fv.jit(lambda x: ending(cv.gaussian_blur(x, 3)))
     images = picture(21, 70, 3), picture(3, 3, 3), picture(1, 9, 3)
     for image in images:
-        np.testing.assert_allclose(function(image), tail(cv.gaussian_blur(image, 3)), atol=1e-6)
+        np.testing.assert_allclose(function(image), ending(cv.gaussian_blur(image, 3)), atol=1e-6)
     plans = [function.explain(image).kernels for image in images[:2]]
     assert [len(kernels) for kernels in plans] == [1, 1]
     assert plans[0][0].source == plans[1][0].source

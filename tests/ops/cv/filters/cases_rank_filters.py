@@ -4,7 +4,7 @@ from functools import partial
 
 import cv2
 import numpy as np
-from filter_oracles import BORDERS, ROOMY_SIZES, of_rank, windows
+from ops.cv.filters.filter_oracles import BORDERS, ROOMY_SIZES, of_rank, windows
 from scipy import ndimage
 from vision_checks import Case, images, picture
 

@@ -170,7 +170,7 @@ def shifted(p: fv.cv.Sample, count: Scalar, mode: Image) -> fv.cv.Sample:
 
 
 def test_the_code_in_the_docs_runs():
-    page = (Path(__file__).parents[2] / "docs" / "vision" / "custom.md").read_text()
+    page = (Path(__file__).parents[4] / "docs" / "vision" / "custom.md").read_text()
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)

@@ -69,13 +69,13 @@ def test_float16_is_computed_in_float32(backend, name):
 def test_every_int8_code_gives_the_nearest_code(backend, case):
     operator, oracle = case
     x = fv.Quantized(every_code("int8"), 0.0625, -20)
-    steps = np.nan_to_num(oracle((x.codes + 20.0) * 0.0625) / np.float32(0.0313))
+    quanta = np.nan_to_num(oracle((x.codes + 20.0) * 0.0625) / np.float32(0.0313))
     result = operator(x, scale=0.0313, zero_point=-50)
-    assert_same(result.codes, saturate(np.rint(steps) - 50, "int8"))
+    assert_same(result.codes, saturate(np.rint(quanta) - 50, "int8"))
 
 
 @on("reference", "cpu")
-def test_every_int16_code_is_within_a_step(backend):
+def test_every_int16_code_is_within_a_quantum(backend):
     result = nn.tanh(fv.Quantized(every_code("int16"), 2**-12), scale=2**-15)
     expected = np.tanh(every_code("int16") / 2**12) * 2**15
     assert np.abs(result.codes - expected).max() <= 1

@@ -105,7 +105,7 @@ def test_wrong_arguments_are_named(changes, message):
 
 
 def test_the_example_tracks_corners_and_draws_them(tmp_path):
-    script = Path(__file__).parents[2] / "examples" / "corners_and_tracking.py"
+    script = Path(__file__).parents[4] / "examples" / "corners_and_tracking.py"
     run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     tracked, total = (int(word) for word in run.stdout.split() if word.isdigit())

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from cases_features import as_rows, opencv_fast
+from ops.cv.features.cases_features import as_rows, opencv_fast
 from skimage import data
 from vision_checks import picture
 

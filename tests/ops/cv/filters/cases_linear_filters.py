@@ -4,7 +4,14 @@ from functools import partial
 
 import cv2
 import numpy as np
-from filter_oracles import BORDERS, ROOMY_SIZES, as_samples, bell, correlated, half_up
+from ops.cv.filters.filter_oracles import (
+    BORDERS,
+    ROOMY_SIZES,
+    as_samples,
+    bell,
+    correlated,
+    half_up,
+)
 from vision_checks import Case, images
 
 from foveal import cv

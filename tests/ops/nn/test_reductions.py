@@ -134,10 +134,10 @@ def test_softmax_of_nothing(backend, shape):
 def test_softmax_of_codes(backend, case, dtype):
     shape, axis = case
     x, lowest = fv.Quantized(sample(shape, dtype), 0.09, 11), np.iinfo(dtype).min
-    steps = special.softmax(x.codes * np.float64(x.scale), axis) * 256
+    quanta = special.softmax(x.codes * np.float64(x.scale), axis) * 256
     result = nn.softmax(x, axis)
     assert (result.scale, result.zero_point) == (1 / 256, lowest)
-    assert_same(result.codes, saturate(np.rint(steps) + lowest, dtype))
+    assert_same(result.codes, saturate(np.rint(quanta) + lowest, dtype))
 
 
 def test_batch_norm(backend):

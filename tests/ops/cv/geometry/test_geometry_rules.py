@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from cases_geometry import AFFINE, BORDERS, FILTERS, PERSPECTIVE, maps
+from ops.cv.geometry.cases_geometry import AFFINE, BORDERS, FILTERS, PERSPECTIVE, maps
 from PIL import Image
 from skimage import data
 from vision_checks import picture

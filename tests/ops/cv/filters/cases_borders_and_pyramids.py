@@ -6,7 +6,14 @@ from functools import partial
 
 import cv2
 import numpy as np
-from filter_oracles import OPENCV_BORDERS, ROOMY_SIZES, as_samples, bell, correlated, ringed
+from ops.cv.filters.filter_oracles import (
+    OPENCV_BORDERS,
+    ROOMY_SIZES,
+    as_samples,
+    bell,
+    correlated,
+    ringed,
+)
 from vision_checks import Case, images
 
 from foveal import cv

@@ -4,7 +4,13 @@ from functools import partial
 
 import cv2
 import numpy as np
-from filter_oracles import BORDERS, OPENCV_BORDERS, ROOMY_SIZES, as_samples, correlated
+from ops.cv.filters.filter_oracles import (
+    BORDERS,
+    OPENCV_BORDERS,
+    ROOMY_SIZES,
+    as_samples,
+    correlated,
+)
 from vision_checks import Case, images, picture
 
 from foveal import cv

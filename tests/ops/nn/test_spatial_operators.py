@@ -33,9 +33,9 @@ def on_images(operator, x, *others, **attributes):
 
 def assert_within_a_step(result, real):
     expected = saturate(np.rint(real / result.scale) + result.zero_point, result.dtype)
-    steps = np.abs(result.codes.astype(int) - expected)
-    assert steps.max() <= 1
-    assert steps.mean() < 0.02
+    quanta = np.abs(result.codes.astype(int) - expected)
+    assert quanta.max() <= 1
+    assert quanta.mean() < 0.02
 
 
 TRANSPOSED = {

@@ -1,7 +1,9 @@
+"""HOG descriptors and window scores, against OpenCV and a plain scatter."""
+
 from functools import partial
 
 import numpy as np
-from hog_oracles import PEOPLE, opencv_hog, opencv_scores, scattered_hog
+from ops.cv.features.hog_oracles import PEOPLE, opencv_hog, opencv_scores, scattered_hog
 from vision_checks import SIZES, Case, images, picture
 
 from foveal import cv
