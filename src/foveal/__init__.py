@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from foveal.runtime.api.jit import jit
     from foveal.runtime.api.model import Model
     from foveal.runtime.api.tuning import tune
-    from foveal.runtime.compile.plan import Plan
-    from foveal.runtime.compile.profile import Profile
     from foveal.runtime.execute.devices import pinned, synchronize, to_device
     from foveal.runtime.options import options
+    from foveal.runtime.reports.plan import Plan
+    from foveal.runtime.reports.profile import Profile
     from foveal.support import Support, supports
 
 __version__ = "0.1.0"

@@ -27,9 +27,9 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
     return _load(source, current_options().updated(**options))
 
 
-def load_file(file: Source, store: ProgramCache | None, options: Options) -> Model:
+def load_file(file: Source, cache: ProgramCache | None, options: Options) -> Model:
     """For a caller that has read the file and opened its store already."""
-    return _model(functools.partial(_open_file, file, store), file.path or file.content, options)
+    return _model(functools.partial(_open_file, file, cache), file.path or file.content, options)
 
 
 def _load(source: PathOrBytes, options: Options) -> Model:
@@ -67,7 +67,7 @@ def _open(source: PathOrBytes, options: Options) -> Opened:
     return _open_file(file, ProgramCache.open(file.content, options))
 
 
-def _open_file(file: Source, store: ProgramCache | None) -> Opened:
-    digest = store.digest if store else digest_of(file.content)
+def _open_file(file: Source, cache: ProgramCache | None) -> Opened:
+    digest = cache.digest if cache else digest_of(file.content)
     read = functools.partial(file.read_unchanged, import_network, digest)
-    return open_network(read, store, digest)
+    return open_network(read, cache, digest)

@@ -16,9 +16,9 @@ from foveal.formats.source import PathOrBytes
 from foveal.loading import load
 from foveal.runtime.api.direct import Direct
 from foveal.runtime.api.jit import jit
-from foveal.runtime.capture.structure import map_leaves
-from foveal.runtime.compile.plan import Plan
+from foveal.runtime.capture.trees import map_leaves
 from foveal.runtime.options import current_options, options
+from foveal.runtime.reports.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def test_one_program_serves_empty_sequences_and_batches(backend):
         y, last = model(x[:steps, :batch])
         np.testing.assert_allclose(y, np.full((steps, 1, batch, 8), np.tanh(0.5)), 1e-6)
         np.testing.assert_allclose(last, np.full((1, batch, 8), np.tanh(0.5) * bool(steps)), 1e-6)
-    assert len(list(model._runner().artifacts())) == 1
+    assert len(list(model._host_program().artifacts())) == 1
 
 
 @pytest.mark.usefixtures("opencl")

@@ -107,7 +107,7 @@ def test_a_binary_that_the_driver_refuses_is_built_again(backend, entry_folder):
     start(backend)
     with new_start(backend):
         (model := fv.load(MODEL))(X)
-        genuine = {code.binary.code for p in model._runner().artifacts() for code in p.code}
+        genuine = {code.binary.code for p in model._host_program().artifacts() for code in p.code}
     for path in list(entry_folder.iterdir()):
         contents = bytes(Entries.open().read(path.name))
         for code in genuine:

@@ -14,7 +14,7 @@ from formats.onnx_builder import Builder
 import foveal as fv
 from foveal.backends.binaries import Binary
 from foveal.formats.cl_context import NamedBinary, read_programs, write_programs
-from foveal.runtime.persist.saved_programs import _as_program
+from foveal.runtime.saved_programs import _as_program
 
 ON_BOTH = pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 

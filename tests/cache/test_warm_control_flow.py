@@ -92,7 +92,7 @@ def test_a_restored_model_explains_counts_iterations_and_is_freed_at_once():
     gc.disable()
     try:
         model = assert_agrees(LOOP, call, limits=limits)
-        programs = [weakref.ref(a.sizes) for a in model._runner().artifacts()]
+        programs = [weakref.ref(a.sizes) for a in model._host_program().artifacts()]
         del model
         assert programs and not any(each() for each in programs)
     finally:

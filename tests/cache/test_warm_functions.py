@@ -10,7 +10,7 @@ from formats.onnx_builder import Builder
 import foveal as fv
 from foveal.graph.fingerprint import _own_name
 from foveal.ops.definition import Operator
-from foveal.runtime.capture.structure import leaves_of, map_leaves
+from foveal.runtime.capture.trees import leaves_of, map_leaves
 
 pytestmark = pytest.mark.usefixtures("entry_folder")
 

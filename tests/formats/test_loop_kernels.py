@@ -17,7 +17,7 @@ def kernels(model, *call):
 
 
 def compiled(model):
-    return len(list(model._runner().artifacts()))
+    return len(list(model._host_program().artifacts()))
 
 
 def scan(step, state="B, 12", element="B, 12", courses=""):

@@ -99,9 +99,9 @@ def test_what_a_loop_carries_may_grow():
       }>
     }""")
     model = assert_agrees(content, (X, 2), (X, 0), (X, 5))
-    compiled = len(list(model._runner().artifacts()))
+    compiled = len(list(model._host_program().artifacts()))
     np.testing.assert_array_equal(model(X, np.array(99)), np.tile(X, (100, 1)))
-    assert len(list(model._runner().artifacts())) == compiled
+    assert len(list(model._host_program().artifacts())) == compiled
 
 
 @pytest.mark.parametrize("length", [1, 4, 40])

@@ -28,7 +28,7 @@ def say(text: str = "", style: str = "") -> None:
 
 def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
     """The first `numeric` columns are aligned right."""
-    from foveal.runtime.compile.plan import as_table
+    from foveal.runtime.reports.plan import as_table
 
     for line in as_table([list(map(printable, row)) for row in rows], numeric):
         say(line)

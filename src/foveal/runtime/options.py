@@ -19,7 +19,7 @@ from foveal.core.limits import Limits
 from foveal.core.machine import usable_cores
 from foveal.core.symbols import Symbols
 from foveal.ops.arguments import flag, integer, one_of, require
-from foveal.runtime.persist.saved_programs import SavedPrograms
+from foveal.runtime.saved_programs import SavedPrograms
 
 AUTO = "auto"
 HOST = "cpu"
@@ -48,7 +48,7 @@ class Options:
     seed: int | None = dataclasses.field(default=None, repr=False)
     """Of a model's random operators. No kernel depends on it, so it is in no key."""
     names_backends: bool = False
-    home: Memory | None = None
+    device: Memory | None = None
     """Where a call's arrays are, and its results stay. `None` is the host."""
 
     @cached_property
@@ -74,10 +74,10 @@ class Options:
         if self.programs:
             self.programs.offer(self.possible_backends, self.thread_count)
 
-    def for_arrays_in(self, home: Memory | None) -> Options:
+    def for_arrays_in(self, device: Memory | None) -> Options:
         """Unless the caller has named back ends, the work goes to where its data is."""
-        backends = (home.backend,) if home and not self.names_backends else self.backends
-        return dataclasses.replace(self, backends=backends, home=home)
+        backends = (device.backend,) if device and not self.names_backends else self.backends
+        return dataclasses.replace(self, backends=backends, device=device)
 
     def updated(self, **given: Unpack[OptionArguments]) -> Options:
         for name in given:

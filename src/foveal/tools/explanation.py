@@ -16,9 +16,9 @@ from foveal.core.types import TensorSpec
 from foveal.graph.graph import Node, Value
 from foveal.runtime.api.jit import Jitted
 from foveal.runtime.api.model import Model
-from foveal.runtime.compile.plan import Plan, PlannedKernel
-from foveal.runtime.compile.profile import KernelProfile, Profile
 from foveal.runtime.compile.program import Program
+from foveal.runtime.reports.plan import Plan, PlannedKernel
+from foveal.runtime.reports.profile import KernelProfile, Profile
 
 
 @dataclass(frozen=True)

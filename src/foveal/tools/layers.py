@@ -14,9 +14,9 @@ from foveal.graph.graph import Node, Value, nodes_between
 from foveal.graph.trace.loops import loop
 from foveal.graph.trace.region import GraphBreak, Key, Layer, Region
 from foveal.ops.nn.conversion import dequantize, quantize
+from foveal.runtime.api.feeds import RandomStreams
 from foveal.runtime.api.model import Model
-from foveal.runtime.api.streams import Streams
-from foveal.runtime.execute.host_program import HostProgram, Origin
+from foveal.runtime.dispatch.host_program import HostProgram, Origin
 
 
 @dataclass(frozen=True)
@@ -41,25 +41,25 @@ class Layers:
         network, self._options = model.network, model.options
         self._inputs = [*inputs, *(each.initial.data for each in network.state.values())]
         if network.draws:
-            self._inputs.append(Streams(self._options.seed or 0).peek())
-        block, layers = network.block, network.layers
+            self._inputs.append(RandomStreams(self._options.seed or 0).peek())
+        region, layers = network.block, network.layers
         given = [Value(TensorType(each.shape, as_dtype(each.dtype))) for each in self._inputs]
         values: dict[Key, Value] = {
-            **block.constants,
-            **dict(zip(block.inputs, given, strict=True)),
+            **region.constants,
+            **dict(zip(region.inputs, given, strict=True)),
         }
         with self._options.limits.in_force():
-            reached = block.resume(values, 0)
+            reached = region.resume(values, 0)
         outputs = None if isinstance(reached, GraphBreak) else reached
         if outputs and len(layers) == 1 and len(nodes := nodes_between(outputs, given)) > 1:
-            block, values = _by_operator(given, outputs, nodes)
-            layers = block.layers
-        self._block, self._values = block, values
+            region, values = _by_operator(given, outputs, nodes)
+            layers = region.layers
+        self._region, self._values = region, values
         unreal = _within_quantized_layers(
             reached.live if isinstance(reached, GraphBreak) else reached
         )
         unreal |= {v for v in values.values() if v.producer and v.producer.operator is loop}
-        varying = _varying(block, values)
+        varying = _varying(region, values)
         self._makers = {
             key: layer
             for layer in layers
@@ -67,7 +67,7 @@ class Layers:
             if key in varying and values.get(key) not in unreal
         }
         self._positions = {
-            key: position for position, layer in enumerate(block.layers) for key in layer.outputs
+            key: position for position, layer in enumerate(region.layers) for key in layer.outputs
         }
 
     def results(self) -> list[LayerResult]:
@@ -77,8 +77,8 @@ class Layers:
     def results_so_far(self, number: int) -> list[LayerResult]:
         """Result `number`, last, and those before it that later layers read. The rest fuse."""
         *earlier, last = list(self._makers)[: number + 1]
-        wanted: set[Key] = {*self._block.outputs}
-        for position, layer in reversed(list(enumerate(self._block.layers))):
+        wanted: set[Key] = {*self._region.outputs}
+        for position, layer in reversed(list(enumerate(self._region.layers))):
             passes_on = any(key in wanted and key not in self._makers for key in layer.outputs)
             if passes_on or position > self._positions[last]:
                 wanted.update(layer.inputs)
@@ -87,9 +87,9 @@ class Layers:
     def _run(self, keys: Sequence[Key]) -> list[LayerResult]:
         if not keys:
             return []
-        layers = self._block.layers[: self._positions[keys[-1]] + 1]
-        block = dataclasses.replace(self._block, outputs=keys, layers=layers)
-        arrays = HostProgram(lambda: block, Origin(self._options, None)).run(self._inputs)
+        layers = self._region.layers[: self._positions[keys[-1]] + 1]
+        region = dataclasses.replace(self._region, outputs=keys, layers=layers)
+        arrays = HostProgram(lambda: region, Origin(self._options, None)).run(self._inputs)
         return [self._result(key, array) for key, array in zip(keys, arrays, strict=True)]
 
     def _result(self, key: Key, array: Array) -> LayerResult:
@@ -115,10 +115,10 @@ def _by_operator(
     return Region(inputs, outputs, layers, constants), values
 
 
-def _varying(block: Region, traced: Mapping[Key, Value]) -> set[Key]:
+def _varying(region: Region, traced: Mapping[Key, Value]) -> set[Key]:
     """Tracing may have stopped early, at a layer that a value decides."""
-    varying = {*block.inputs}
-    for layer in block.layers:
+    varying = {*region.inputs}
+    for layer in region.layers:
         if not varying.isdisjoint(layer.inputs):
             varying.update(k for k in layer.outputs if not (k in traced and traced[k].is_constant))
     return varying

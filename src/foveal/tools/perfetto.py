@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from foveal.core.errors import InputError
-from foveal.runtime.compile.profile import KernelProfile
+from foveal.runtime.reports.profile import KernelProfile
 from foveal.tools.explanation import Explanation
 
 _PROCESS = 1

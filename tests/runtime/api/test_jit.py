@@ -12,7 +12,7 @@ from operator_checks import assert_close, assert_same, sample
 
 import foveal as fv
 from foveal import nn
-from foveal.runtime.execute.specialisations import CAPACITY
+from foveal.runtime.dispatch.bounded_cache import CAPACITY
 
 X = sample((3, 5))
 

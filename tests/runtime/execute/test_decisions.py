@@ -11,7 +11,7 @@ from foveal.graph.graph import constant
 from foveal.graph.trace.decisions import contents
 from foveal.graph.trace.network import Layer, Network, Variable
 from foveal.graph.trace.traced import Traced
-from foveal.runtime.execute import host_program
+from foveal.runtime.dispatch import host_program
 from foveal.runtime.options import current_options
 
 X = np.array([3, -1, 2, -5, 4], np.float32)
@@ -76,7 +76,7 @@ def test_the_value_is_read_inside_jit_too():
 def test_old_specialisations_are_forgotten(monkeypatch):
     def parts():
         gc.collect()
-        return sum(isinstance(each, host_program.Part) for each in gc.get_objects())
+        return sum(isinstance(each, host_program.Partition) for each in gc.get_objects())
 
     monkeypatch.setattr(host_program, "MOST_CONTINUATIONS", 4)
     with fv.options(backends="reference"):

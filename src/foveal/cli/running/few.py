@@ -20,7 +20,7 @@ from foveal.cli.tuning import tune_first
 from foveal.core.drafts import drafting
 
 if TYPE_CHECKING:  # These bring the compiler with them.
-    from foveal.runtime.compile.profile import Profile
+    from foveal.runtime.reports.profile import Profile
     from foveal.tools.layers import LayerResult
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from foveal.cli.status import FlagError
 from foveal.cli.text_tensors import as_text
 from foveal.core.dtypes import Array
-from foveal.runtime.compile.plan import as_table
+from foveal.runtime.reports.plan import as_table
 
 if TYPE_CHECKING:
     from PIL.Image import Image

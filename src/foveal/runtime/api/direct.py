@@ -17,15 +17,15 @@ from foveal.graph.build import make_node, plain_attribute
 from foveal.graph.trace.traced import Traced
 from foveal.ops.definition import AnyOperator, Operator
 from foveal.ops.roles import Role, parameters_of
-from foveal.runtime.api.jit import Jitted, Keys
-from foveal.runtime.capture.dynamic_shapes import DynamicEntry, DynamicShapes
+from foveal.runtime.api.jit import Jitted, SpecialParameters
+from foveal.runtime.capture.dynamic_shapes import DynamicEntry, DynamicShapes, cache_for
 from foveal.runtime.capture.function_graph import FunctionGraph
-from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram, planned
-from foveal.runtime.capture.recording import Arguments, Recording
+from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram, trace_function
+from foveal.runtime.capture.recording import Recording, TracedArguments
 from foveal.runtime.capture.results import as_plain, from_plain
 from foveal.runtime.capture.signature_cache import SignatureCache
-from foveal.runtime.capture.size_tables import placed
-from foveal.runtime.execute.dispatcher import Dispatcher
+from foveal.runtime.capture.size_tables import on_device
+from foveal.runtime.dispatch.dispatcher import Dispatcher
 from foveal.runtime.guards import Observer
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import MOST_STORED, ProgramCache, open_entries, remembered
@@ -111,9 +111,9 @@ class Direct(Jitted):
         }
 
     @cached_without_lock
-    def _keys(self) -> Keys:
+    def _special_parameters(self) -> SpecialParameters:
         parameters = self._parameters.items()
-        return Keys(
+        return SpecialParameters(
             prepared={
                 key
                 for key, (name, role) in parameters
@@ -139,7 +139,7 @@ class Direct(Jitted):
     def _record(
         self,
         cache: SignatureCache,
-        arguments: Arguments,
+        arguments: TracedArguments,
         guarded: list[Any],
         dynamic: DynamicShapes,
         options: Options,
@@ -147,7 +147,9 @@ class Direct(Jitted):
         """The cache may know by the arguments what would be recorded, which saves tracing it."""
         record = functools.partial(super()._record, cache, arguments, guarded, dynamic)
         room, function = cache.room, self._function
-        if dynamic.entries or not (store := self._store_for(arguments, options, room)):
+        if dynamic.entries or not (
+            program_cache := self._program_cache_for(arguments, options, room)
+        ):
             return record(options)
         made: list[BoundProgram] = []
 
@@ -155,7 +157,7 @@ class Direct(Jitted):
             made.append(record(options))
             return _summary_of(dynamic.entries, arguments)
 
-        known = remembered(store, "recording", summary)
+        known = remembered(program_cache, "recording", summary)
         if made or not known:
             return made[0] if made else record(options)
         digest, numbers, tables, results = known
@@ -169,12 +171,12 @@ class Direct(Jitted):
             (),
             numbers,
             [None] * len(numbers),
-            lambda request: planned(recorded(), numbers, options, request),
-            lambda: ProgramCache(store.entries, digest, options),
+            lambda request: trace_function(recorded(), numbers, options, request),
+            lambda: ProgramCache(program_cache.entries, digest, options),
         )
         dynamic.unrecorded.append(recorded)
         results = from_plain(results, vars(sys.modules[self.__module__]))
-        tables, check = placed(tables, options.home), self._observer(guarded).check([])
+        tables, check = on_device(tables, options.device), self._observer(guarded).check([])
         cache.keep(entry := GuardedProgram(program, results, room, check, tables))
         return entry, tables, ()
 
@@ -197,7 +199,9 @@ class Direct(Jitted):
             for axis, extent in enumerate(shape)
         ]
 
-    def _store_for(self, arguments: Arguments, options: Options, room: int) -> ProgramCache | None:
+    def _program_cache_for(
+        self, arguments: TracedArguments, options: Options, room: int
+    ) -> ProgramCache | None:
         """Foveal's own code reads nothing but its arguments, so those and its name are the key.
 
         Where one kernel serves every size, a stream of new sizes is not worth storing.
@@ -210,7 +214,7 @@ class Direct(Jitted):
         has_room = compiles_each_shape or len(self._latest.held()) < MOST_STORED
         if not ((operator or is_own) and has_room and open_entries(options)):
             return None
-        return ProgramCache.of(arguments.fingerprint(operator, module, name, room), options)
+        return cache_for(arguments.fingerprint(operator, module, name, room), options)
 
     def _prepared(self, key: int | str, given: Any) -> Any:
         name, role = self._parameters.get(key) or (str(key), Role.ATTRIBUTE)
@@ -220,14 +224,14 @@ class Direct(Jitted):
             raise InputError(f"{self._function.__name__}: {error}") from None
 
 
-def _summary_of(entries: Sequence[DynamicEntry], arguments: Arguments) -> Any:
+def _summary_of(entries: Sequence[DynamicEntry], arguments: TracedArguments) -> Any:
     """In plain values and arrays: what leads to a recording's programs, and what they take."""
     for entry in entries:
         planner = entry.planner
         is_own = planner.recorded.given == tuple(arguments.inputs)
-        if is_own and not entry.lifted and (store := planner.store()):
+        if is_own and not entry.lifted and (program_cache := planner.cache()):
             numbers, tables = planner.recorded.numbers, entry.tables.examples
-            return store.digest, numbers, tables, as_plain(entry.results)
+            return program_cache.digest, numbers, tables, as_plain(entry.results)
     return None
 
 

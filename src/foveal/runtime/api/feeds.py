@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import os
+import threading
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+
+import numpy as np
 
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
 from foveal.core.foreign import StandIn
+from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
+from foveal.core.symbols import Symbols, symbols_for
 from foveal.core.types import TensorSpec
-from foveal.runtime.execute.executor import native_dtype
+from foveal.runtime.execute.executor import InputSignature, dimensions_of, native_dtype
 
 if TYPE_CHECKING:
     from foveal.graph.trace.traced import Traced
+
+LEAST_HINT = 16
 
 
 class Feed(NamedTuple):
@@ -65,3 +74,41 @@ def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray
         found = TensorSpec(spec.name, tensor.shape, tensor.dtype)
         raise InputError(f"input {spec.name!r} must be {spec}, not {found}")
     return tensor
+
+
+def open_extents(specs: Sequence[TensorSpec], signature: InputSignature) -> Symbols:
+    """Axes that the file gives one name share a symbol. Arrays beyond the specs are fixed."""
+    kinds: list[Hashable] = []
+    hints: list[int] = []
+    for number, ((shape, _), spec) in enumerate(itertools.zip_longest(signature, specs)):
+        for axis, extent in enumerate(shape):
+            is_open = spec and (not spec.has_rank or spec.shape[axis] is None)
+            name = spec and spec.axis_names and spec.axis_names[axis]
+            kinds.append((name or (number, axis)) if is_open else None)
+            hints.append(max(extent, LEAST_HINT if axis else 1))
+    return symbols_for(dimensions_of(signature), kinds, hints)
+
+
+class RandomStreams:
+    """A seed and a run's number for each run, as `ops/nn/randomness.py` takes them.
+
+    Without a seed, each run takes one from the system, so that forks and copies differ.
+    """
+
+    def __init__(self, seed: int | None, runs: int = 0) -> None:
+        self._seed, self._runs = seed, runs
+        self._counting = threading.Lock()
+
+    def take(self) -> Array:
+        with delaying_forks(), self._counting:
+            stream = self.peek()
+            self._runs += 1
+        return stream
+
+    def peek(self) -> Array:
+        """A stream for a trial, which does not count as a run."""
+        seed = int.from_bytes(os.urandom(8)) if self._seed is None else self._seed
+        return np.array([seed, self._runs], np.uint64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RandomStreams, (self._seed, self._runs)

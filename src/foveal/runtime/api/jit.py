@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import operator
 import os
@@ -27,25 +28,30 @@ from foveal.graph.trace.deferred import Overflow
 from foveal.graph.trace.traced import Traced, standing_for
 from foveal.ir.shapes import Dim
 from foveal.ops.arguments import require
-from foveal.runtime.api.methods import Method
 from foveal.runtime.capture.captures import TakenWeights
 from foveal.runtime.capture.dynamic_shapes import DynamicShapes, SharedPrograms
-from foveal.runtime.capture.graph_breaks import Call, ProgramWithBreaks, Unfinished, current_call
+from foveal.runtime.capture.graph_breaks import JitCall, ProgramWithBreaks, Unfinished, current_call
 from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram
-from foveal.runtime.capture.recording import TENSORS, Arguments, Extents, is_traced, is_tracing
+from foveal.runtime.capture.recording import (
+    TENSORS,
+    CallExtents,
+    TracedArguments,
+    is_traced,
+    is_tracing,
+)
 from foveal.runtime.capture.signature_cache import SignatureCache
 from foveal.runtime.capture.signatures import describe, describe_without_extents, identity_of
-from foveal.runtime.capture.structure import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
-from foveal.runtime.compile.plan import Plan
+from foveal.runtime.capture.trees import PLAIN_TYPES, leaves_of, map_leaves, tree_signature
+from foveal.runtime.dispatch.bounded_cache import BoundedCache
 from foveal.runtime.execute.devices import device_of
-from foveal.runtime.execute.specialisations import Specialisations
 from foveal.runtime.guards import Observer, Wrapper, is_immutable, never, observer_of, unobserved
 from foveal.runtime.options import OptionArguments, Options, current_options
-from foveal.runtime.persist.saved_programs import save_programs
+from foveal.runtime.reports.plan import Plan
+from foveal.runtime.saved_programs import save_programs
 
 if TYPE_CHECKING:
-    from foveal.runtime.compile.profile import Profile
     from foveal.runtime.compile.program import Program
+    from foveal.runtime.reports.profile import Profile
 
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -58,7 +64,7 @@ _INSTANCE = "the instance at"
 """Stands before an instance's address in a form. Text goes by its own, so no argument is this."""
 
 
-class Keys(NamedTuple):
+class SpecialParameters(NamedTuple):
     """The positions and names of the parameters whose arguments get some special treatment."""
 
     prepared: Container[int | str] = ()
@@ -79,39 +85,43 @@ class Jitted(Wrapper):
             raise InputError(f"jit takes a function, and options by name, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._given = function, given
-        self._latest: Specialisations[GuardedProgram] = Specialisations()
+        self._latest: BoundedCache[GuardedProgram] = BoundedCache()
         """The entry that served last, for each signature."""
-        self._caches: Specialisations[SignatureCache] = Specialisations()
+        self._caches: BoundedCache[SignatureCache] = BoundedCache()
         self._is_method = False
         self._weights = TakenWeights()
         self._dynamic_shapes = WeakValues[Hashable, DynamicShapes]()
         self._shared_programs: SharedPrograms = WeakValues()
-        self._replays: InlineCache | None = None
-        self._replay_forgetters: list[Callable[[], None]] = []
+        self._inline_cache: InlineCache | None = None
+        self._inline_cache_forgetters: list[Callable[[], None]] = []
         """For the callbacks of instances that were met before there were replays."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
         """`_prepared` for what cannot change, so that it may remember its answers."""
         Options().updated(**given)
 
     @cached_without_lock
-    def _keys(self) -> Keys:
-        return Keys()
+    def _special_parameters(self) -> SpecialParameters:
+        return SpecialParameters()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, None)
 
     def _call(
-        self, args: Sequence[Any], kwargs: dict[str, Any], out: Any, method: Method | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        out: Any,
+        method: JittedMethod | None = None,
     ) -> Any:
         """The instance of `method` goes before `args`."""
         form = NO_FORM
-        if replays := self._replays:
+        if inline_cache := self._inline_cache:
             values = (out, current_options().key, is_tracing.get(), len(args), len(kwargs), *args)
             values += (*kwargs.values(), *kwargs) if kwargs else ()
             values += (_INSTANCE, id(method.__self__)) if method else ()
-            form = replays.run(values)
+            form = inline_cache.run(values)
             if form is NO_FORM and (values := flattened(values)):
-                form = replays.run(values)
+                form = inline_cache.run(values)
             if type(form) is not bytes:
                 return form
         args = (method.__self__, *args) if method else args
@@ -119,41 +129,48 @@ class Jitted(Wrapper):
         guarded: list[Any] = []
         signature = self._signature_of(args, kwargs, arrays, guarded)
         entry, call = self._latest.find(signature), None
-        if is_tracing.get() or not (entry and (binding := entry.bind(guarded))):
+        if is_tracing.get() or not (entry and (bound := entry.bind(guarded))):
             if is_tracing.get() or _holds_traced((args, kwargs)):
                 require(out is None, "out= cannot be used inside jit; return the result instead")
                 return self._join_trace(args, kwargs)
-            binding = self._specialise(signature, args, kwargs, guarded, call := Call(arrays))
+            bound = self._specialise(signature, args, kwargs, guarded, call := JitCall(arrays))
         while True:
-            entry, further, live = binding
+            entry, further, live = bound
             try:
                 results = entry.run(arrays + further, out)
                 break
             except Overflow as overflow:
                 self._latest.forget(signature)
-                call = overflow.call if isinstance(overflow, Unfinished) else call or Call(arrays)
+                call = (
+                    overflow.call if isinstance(overflow, Unfinished) else call or JitCall(arrays)
+                )
                 room = entry.room * overflow.factor
-                binding = self._specialise(signature, args, kwargs, guarded, call, room)
-        if replays and form:
+                bound = self._specialise(signature, args, kwargs, guarded, call, room)
+        if inline_cache and form:
             guard = entry.guard_for(guarded, live, method and method.__self__)
             if guard or not (entry.check or method):
-                replays.remember(form, values, entry.native_call, arrays, results, guard, further)
-        elif not replays and entry.native_call:
+                inline_cache.remember(
+                    form, values, entry.native_call, arrays, results, guard, further
+                )
+        elif not inline_cache and entry.native_call:
             with delaying_forks():
-                replays = InlineCache()
-                self._replay_forgetters.append(replays.forget)
-                self._replays = replays
+                inline_cache = InlineCache()
+                self._inline_cache_forgetters.append(inline_cache.forget)
+                self._inline_cache = inline_cache
         return results
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The kernels that a call with these arguments would run."""
-        call = Call([], is_trial=True)
+        call = JitCall([], is_trial=True)
         return call.explained(self._entry_for(args, kwargs, call).plan)
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel of a call with these arguments."""
-        call = Call([], is_trial=True)
-        return self._entry_for(args, kwargs, call).program.traced().program.profile(call.arrays)
+        from foveal.runtime.compile.profiler import profile_program
+
+        call = JitCall([], is_trial=True)
+        program = self._entry_for(args, kwargs, call).program.traced().program
+        return profile_program(program, call.arrays)
 
     def programs(self, *args: Any) -> list[Program]:
         return [self._entry_for(args, {}).program.traced().program]
@@ -169,16 +186,16 @@ class Jitted(Wrapper):
 
     def forget_programs(self) -> None:
         """The next call traces and plans again."""
-        self._latest, self._caches, self._replays = Specialisations(), Specialisations(), None
-        self._replay_forgetters.clear()
+        self._latest, self._caches, self._inline_cache = BoundedCache(), BoundedCache(), None
+        self._inline_cache_forgetters.clear()
         self._dynamic_shapes.clear()
         self._shared_programs.clear()
 
     def _entry_for(
-        self, args: Sequence[Any], kwargs: dict[str, Any], trial: Call | None = None
+        self, args: Sequence[Any], kwargs: dict[str, Any], trial: JitCall | None = None
     ) -> GuardedProgram:
         """The program's inputs become the arrays of `trial`."""
-        trial = trial or Call([], is_trial=True)
+        trial = trial or JitCall([], is_trial=True)
         is_in_a_trace = _holds_traced((args, kwargs))
         require(not is_in_a_trace, "explain and profile take arrays, not traced tensors")
         guarded: list[Any] = []
@@ -192,7 +209,7 @@ class Jitted(Wrapper):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Lets `@jit` decorate a method."""
-        return self if instance is None else Method(self, instance)
+        return self if instance is None else JittedMethod(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles by name where it has one, since it may have taken that of its function."""
@@ -232,7 +249,9 @@ class Jitted(Wrapper):
                 prepared = self._prepared_plain(key, given)
                 given = given if type(prepared) is kind is float else prepared
                 kind = type(given)
-            elif kind is not np.ndarray or given.ndim < 2 or key in self._keys.prepared:
+            elif (
+                kind is not np.ndarray or given.ndim < 2 or key in self._special_parameters.prepared
+            ):
                 own = given if kind in _OWN_TYPES else map_leaves(given, borrowed)
                 kind = type(given := self._prepared(key, own))
             if kind is np.ndarray:
@@ -244,7 +263,7 @@ class Jitted(Wrapper):
                 arrays.append(given)
                 parts += given.memory, given.shape, given.dtype.num
             else:
-                keys = self._keys.guarded
+                keys = self._special_parameters.guarded
                 others = guarded if keys is None or key in keys else None
                 parts.append(tree_signature(given, functools.partial(describe, arrays, others)))
         return tuple(parts)
@@ -253,13 +272,13 @@ class Jitted(Wrapper):
         """Arrays become constants, so the function computes as it does when called alone."""
         args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
         named = {name: self._joined(name, given) for name, given in kwargs.items()}
-        placed = [self._joined(*item) for item in enumerate(args)]
+        positional = [self._joined(*item) for item in enumerate(args)]
         runs_users_code = self.wrapped_attributes or not all(
             isinstance(leaf, Traced | Dim) or is_immutable(leaf)
-            for leaf in leaves_of((placed, named))
+            for leaf in leaves_of((positional, named))
         )
         with contextlib.nullcontext() if runs_users_code else unobserved():
-            results = self._function(*placed, **named)
+            results = self._function(*positional, **named)
         return map_leaves(results, lambda x: x.copy() if isinstance(x, Traced) else x)
 
     def _joined(self, key: int | str, given: Any) -> Any:
@@ -278,31 +297,31 @@ class Jitted(Wrapper):
         args: Sequence[Any],
         kwargs: dict[str, Any],
         guarded: Sequence[Any],
-        call: Call,
+        call: JitCall,
         room: int = 1,
     ) -> BoundProgram:
         """Finds an entry whose guards pass, or else makes one."""
         cache = self._caches.make(signature, lambda: self._cache_for(signature, args))
         with delaying_forks(), cache.one_at_first():
             cache.grow(room)
-            binding = cache.find(guarded)
+            bound = cache.find(guarded)
             # Only the Python can go on from the middle of a call, or try one out.
             needs_python = call.finished or call.is_trial
-            if not binding or (needs_python and type(binding[0]) is ProgramWithBreaks):
-                if self._replays:
-                    self._replays.forget()  # They must not keep alive what this one pushes out.
+            if not bound or (needs_python and type(bound[0]) is ProgramWithBreaks):
+                if self._inline_cache:
+                    self._inline_cache.forget()  # It must not keep an evicted entry alive.
                 with setting(current_call, call):
-                    binding = self._new_entry(cache, args, kwargs)
-            if binding[0].check is not never:
-                self._latest.put(signature, binding[0])
-        return binding
+                    bound = self._new_entry(cache, args, kwargs)
+            if bound[0].check is not never:
+                self._latest.put(signature, bound[0])
+        return bound
 
     def _cache_for(self, signature: Hashable, args: Sequence[Any]) -> SignatureCache:
         """A new cache. That of a method is dropped with its instance."""
         if not (self._is_method and identity_of(args) and type(args[0]).__weakrefoffset__):
             return SignatureCache()
         steps = self._latest.forgetting(signature), self._caches.forgetting(signature)
-        forget = map(operator.call, itertools.chain(steps, self._replay_forgetters))
+        forget = map(operator.call, itertools.chain(steps, self._inline_cache_forgetters))
         return SignatureCache(when_freed(args[0], list, forget))
 
     def _new_entry(
@@ -314,14 +333,14 @@ class Jitted(Wrapper):
         guarded: list[Any] = []
         self._signature_of(args, kwargs, arrays, guarded)
         tree = self._tree(args, kwargs)
-        if not cache.extents and (binding := self._from_other_shape(cache, tree, arrays, guarded)):
-            return binding
+        if not cache.extents and (bound := self._from_other_shape(cache, tree, arrays, guarded)):
+            return bound
         dynamic, extents = cache.dynamic, cache.extents
         assert dynamic and extents
         sizes = iter(extents.sizes[sum(array.ndim for array in arrays) :])
         options = current_options().updated(**self._given).for_arrays_in(device_of(arrays))
         with options.limits.in_force():
-            arguments = Arguments(self._with_sizes(tree, lambda _: next(sizes)), extents)
+            arguments = TracedArguments(self._with_sizes(tree, lambda _: next(sizes)), extents)
             return self._record(cache, arguments, guarded, dynamic, options)
 
     def _from_other_shape(
@@ -333,16 +352,20 @@ class Jitted(Wrapper):
         fixed = [None if is_open else n for n, is_open in zip(dimensions, are_open, strict=True)]
         self._with_sizes(tree, dimensions.append)
         cache.dynamic = self._dynamic_shapes_of(self._with_sizes(tree, lambda _: int), fixed)
-        if binding := cache.instantiate(cache.dynamic.entries, dimensions, guarded):
-            return binding
-        cache.extents = Extents(dimensions, are_open + [True] * (len(dimensions) - len(fixed)))
+        if bound := cache.instantiate(cache.dynamic.entries, dimensions, guarded):
+            return bound
+        cache.extents = CallExtents(dimensions, are_open + [True] * (len(dimensions) - len(fixed)))
         return None
 
     def _with_sizes(self, tree: _Tree, convert: Callable[[int], Any]) -> _Tree:
         """With `convert` applied to each argument that is a size."""
 
         def converted(key: int | str, given: Any) -> Any:
-            return convert(given) if key in self._keys.sizes and type(given) is int else given
+            return (
+                convert(given)
+                if key in self._special_parameters.sizes and type(given) is int
+                else given
+            )
 
         named = {name: converted(name, given) for name, given in tree[1].items()}
         return tuple(itertools.starmap(converted, enumerate(tree[0]))), named
@@ -350,7 +373,7 @@ class Jitted(Wrapper):
     def _record(
         self,
         cache: SignatureCache,
-        arguments: Arguments,
+        arguments: TracedArguments,
         guarded: list[Any],
         dynamic: DynamicShapes,
         options: Options,
@@ -367,7 +390,7 @@ class Jitted(Wrapper):
 
     def _dynamic_shapes_of(self, tree: _Tree, fixed: Sequence[int | None]) -> DynamicShapes:
         """What the calls share whose signatures differ from this one's only in open extents."""
-        (args, kwargs), keys = tree, self._keys.guarded
+        (args, kwargs), keys = tree, self._special_parameters.guarded
         owner = self._is_method and identity_of(args)
         parts: list[Hashable] = [current_options().key, owner, *kwargs, (*fixed,)]
         keyed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
@@ -378,6 +401,33 @@ class Jitted(Wrapper):
             )
         found = self._dynamic_shapes.get(kind := tuple(parts))
         return found or self._dynamic_shapes.setdefault(kind, DynamicShapes(self._shared_programs))
+
+
+class JittedMethod(Wrapper):
+    """A jitted function that is bound to an instance."""
+
+    __slots__ = ("__func__", "__self__", "__weakref__")
+    wrapped_attributes = ("__func__", "__self__")
+
+    def __init__(self, function: Jitted, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(functools.partial(self.__func__, self.__self__))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__._call(args, kwargs, None, self)
+
+    def explain(self, *args: Any, **kwargs: Any) -> Plan:
+        return self.__func__.explain(self.__self__, *args, **kwargs)
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        return self.__func__.profile(self.__self__, *args, **kwargs)
+
+    def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        examples = (self.__self__, *args) if args or kwargs else ()
+        self.__func__.save_programs(path, *examples, **kwargs)
 
 
 def _with_new_identity(leaf: Any) -> Any:

@@ -19,26 +19,23 @@ from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedE
 from foveal.core.foreign import StandIn
 from foveal.core.forks import delaying_forks
 from foveal.core.types import TensorSpec
-from foveal.runtime.api.feeds import Feed, by_name, in_order
-from foveal.runtime.api.interface import Interface
-from foveal.runtime.api.opening import Opened
-from foveal.runtime.api.streams import Streams
-from foveal.runtime.capture.effects import note_new_state
+from foveal.runtime.api.feeds import Feed, RandomStreams, by_name, in_order, open_extents
+from foveal.runtime.api.opening import ModelInterface, Opened
+from foveal.runtime.capture import note_new_state
+from foveal.runtime.dispatch.host_program import HostProgram, Origin, Partition
 from foveal.runtime.execute.devices import device_of
-from foveal.runtime.execute.executor import Signature, signature_of
-from foveal.runtime.execute.host_program import HostProgram, Origin, Part
-from foveal.runtime.execute.open_extents import open_extents
+from foveal.runtime.execute.executor import InputSignature, signature_of
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, remembered
-from foveal.runtime.persist.saved_programs import save_programs
+from foveal.runtime.saved_programs import save_programs
 
 if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.graph.graph import Value
     from foveal.graph.trace.network import Network
     from foveal.graph.trace.traced import Traced
-    from foveal.runtime.compile.plan import Plan
-    from foveal.runtime.compile.profile import Profile
     from foveal.runtime.compile.program import Program
+    from foveal.runtime.reports.plan import Plan
+    from foveal.runtime.reports.profile import Profile
 
 OUT_OF_MEMORY = "the model needs more memory than there is"
 
@@ -54,11 +51,11 @@ class Model:
     ) -> None:
         """`reload` makes the model again from its source, and is what a pickle holds."""
         opened = source if isinstance(source, Opened) else Opened(source)
-        network, store, known, self._digest = opened
-        self._options, self._reload, self._store = options, reload, store
+        network, cache, known, self._digest = opened
+        self._options, self._reload, self._cache = options, reload, cache
         self._network = functools.cache(functools.partial(_imported, network, options))
-        interface = known or Interface.of(self._network())
-        self._runners: dict[tuple[Memory | None, tuple[str, ...]], HostProgram] = {}
+        interface = known or ModelInterface.of(self._network())
+        self._host_programs: dict[tuple[Memory | None, tuple[str, ...]], HostProgram] = {}
         self.inputs: list[TensorSpec] = list(interface.inputs)
         self.optional_inputs: list[TensorSpec] = list(interface.optional_inputs)
         """Inputs with a default in the file, which `run` may be given too."""
@@ -67,24 +64,24 @@ class Model:
         self._identity = object()
         self._joins: dict[Hashable, bool] = {}
         self._state: list[Array] = []
-        self._streams: Streams | None = None
+        self._streams: RandomStreams | None = None
         self._updating = threading.Lock()
         self.reset_state()
         options.offer_programs()
         if not known and all(spec.is_fixed for spec in self.inputs):
             self._check_fixed_shapes()
-        if store and not known:
-            interface._replace(outputs=self.outputs).write(store)
+        if cache and not known:
+            interface._replace(outputs=self.outputs).write(cache)
 
     def _check_fixed_shapes(self) -> None:
         """With every shape fixed by the file, only the file can be at fault."""
         try:
-            part = self._runner().first_part(self._fixed_signature())
-            part.program.plan()
+            partition = self._host_program().first_partition(self._fixed_signature())
+            partition.program.plan()
         except InputError as error:
             raise ModelError(str(error)) from None
-        if not part.stop:
-            types = part.program.traced().result_types
+        if not partition.break_site:
+            types = partition.program.traced().result_types
             self.outputs = [
                 dataclasses.replace(spec, shape=found.shape, dtype=found.dtype.numpy, has_rank=True)
                 for spec, found in zip(self.outputs, types, strict=False)
@@ -111,7 +108,7 @@ class Model:
 
     def explain(self, *examples: Any) -> Plan:
         """The kernels that would run. It takes example inputs, unless all shapes are fixed."""
-        from foveal.runtime.compile.plan import Plan
+        from foveal.runtime.reports.plan import Plan
 
         plans = [program.plan for program in self.programs(*examples)]
         if len(plans) == 1:
@@ -124,25 +121,26 @@ class Model:
     def shares(self, *examples: Any) -> Counter[tuple[str, str]]:
         """How many operators each back end and device runs. Of a cached model it traces nothing."""
         counts: Counter[tuple[str, str]] = Counter()
-        for part in self._parts(examples):
-            for backend, device, operators in part.program.wiring.shares:
+        for partition in self._partitions(examples):
+            for backend, device, operators in partition.program.io_binding.placements:
                 counts[backend, device] += operators
         return counts
 
     def profile(self, *examples: Any) -> Profile:
         """Times each kernel. It takes example inputs, unless all shapes are fixed."""
-        from foveal.runtime.compile.profile import Profile
+        from foveal.runtime.compile.profiler import profile_program
+        from foveal.runtime.reports.profile import Profile
 
         programs, feed = self.programs(*examples), self._examples(examples)
-        if len(programs) == 1 and feed and not self._first_part(feed).stop:
-            return programs[0].profile(feed.tensors)
-        return Profile([kernel for each in programs for kernel in each.profile().kernels])
+        if len(programs) == 1 and feed and not self._first_partition(feed).break_site:
+            return profile_program(programs[0], feed.tensors)
+        return Profile([kernel for each in programs for kernel in profile_program(each).kernels])
 
     def specialise(self, *examples: Any) -> None:
         """From now on, the shapes of the examples have kernels of their own."""
         if feed := self._examples(examples):
-            for home in {None, device_of(feed.tensors)}:
-                self._runner(feed.optional, home).specialise(signature_of(feed.tensors))
+            for device in {None, device_of(feed.tensors)}:
+                self._host_program(feed.optional, device).specialise(signature_of(feed.tensors))
 
     def compile(self, *examples: Any, any_shape: bool = False) -> None:
         """Compiles now, rather than in the first run.
@@ -153,8 +151,8 @@ class Model:
         if not any_shape:
             self.specialise(*examples)
         try:
-            for part in self._parts(examples):
-                part.program.compile()
+            for partition in self._partitions(examples):
+                partition.program.compile()
         except MemoryError:
             raise DeviceError(OUT_OF_MEMORY) from None
 
@@ -165,9 +163,12 @@ class Model:
         """
 
         def compiled() -> list[Loaded]:
-            runners = list(self._runners.values())
+            host_programs = list(self._host_programs.values())
             return [
-                code for each in runners for artifact in each.artifacts() for code in artifact.code
+                code
+                for each in host_programs
+                for artifact in each.artifacts()
+                for code in artifact.code
             ]
 
         if examples or not compiled():
@@ -183,7 +184,7 @@ class Model:
             note_new_state(self._identity)
         with self._updating:
             self._state = list(self._initial_state)
-            self._streams = Streams(self._options.seed) if self._draws else None
+            self._streams = RandomStreams(self._options.seed) if self._draws else None
 
     def _evaluate(self, feed: Feed) -> Sequence[Any]:
         kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
@@ -195,46 +196,48 @@ class Model:
         if not kinds:
             return self._run_on_host_arrays(feed, stream)
         whole = feed._replace(tensors=[*feed.tensors, *self._state, *stream])
-        part = self._first_part(whole)
-        if part.origin.options.home:
-            return part.program.compile().run(whole.tensors)
-        home, fetched = device_of(feed.tensors), list(map(np.asarray, feed.tensors))
+        partition = self._first_partition(whole)
+        if partition.origin.options.device:
+            return partition.program.compile().run(whole.tensors)
+        device, fetched = device_of(feed.tensors), list(map(np.asarray, feed.tensors))
         results = self._run_on_host_arrays(feed._replace(tensors=fetched), stream)
-        return [copy_to(home, result) for result in results]
+        return [copy_to(device, result) for result in results]
 
-    def _runner(self, optional: tuple[str, ...] = (), home: Memory | None = None) -> HostProgram:
+    def _host_program(
+        self, optional: tuple[str, ...] = (), device: Memory | None = None
+    ) -> HostProgram:
         """Each choice of optional inputs has its own, so that those left out stay constants."""
-        if not (runner := self._runners.get((home, optional))):
-            options, network = self._options.for_arrays_in(home), self._network
-            store = self._store_for(optional)
-            origin = Origin(options, store and store.under(options))
+        if not (host_program := self._host_programs.get((device, optional))):
+            options, network = self._options.for_arrays_in(device), self._network
+            cache = self._cache_for(optional)
+            origin = Origin(options, cache and cache.under(options))
             specs = [*self.inputs, *(s for s in self.optional_inputs if s.name in optional)]
-            block = functools.cache(lambda: network().taking(optional).block)
-            made = HostProgram(block, origin, functools.partial(open_extents, specs))
-            runner = self._runners.setdefault((home, optional), made)
-        return runner
+            region = functools.cache(lambda: network().taking(optional).block)
+            made = HostProgram(region, origin, functools.partial(open_extents, specs))
+            host_program = self._host_programs.setdefault((device, optional), made)
+        return host_program
 
-    def _store_for(self, optional: tuple[str, ...]) -> ProgramCache | None:
-        return self._store.including(optional) if self._store and optional else self._store
+    def _cache_for(self, optional: tuple[str, ...]) -> ProgramCache | None:
+        return self._cache.including(optional) if self._cache and optional else self._cache
 
-    def _first_part(self, feed: Feed) -> Part:
+    def _first_partition(self, feed: Feed) -> Partition:
         """Values that decide what runs next, and variables, are kept on the host."""
-        signature, home = (
+        signature, device = (
             signature_of(feed.tensors),
             None if self._state else device_of(feed.tensors),
         )
-        runner = self._runner(feed.optional, home)
-        if home and runner.has_graph_break(signature):
-            runner = self._runner(feed.optional)
-        return runner.first_part(signature)
+        host_program = self._host_program(feed.optional, device)
+        if device and host_program.has_graph_break(signature):
+            host_program = self._host_program(feed.optional)
+        return host_program.first_partition(signature)
 
     def _run_on_host_arrays(self, feed: Feed, stream: list[Array]) -> Sequence[Array]:
-        runner = self._runner(feed.optional)
+        host_program = self._host_program(feed.optional)
         try:
             if not self._state:
-                return runner.run(feed.tensors + stream)
+                return host_program.run(feed.tensors + stream)
             with delaying_forks(), self._updating:
-                results = runner.run([*feed.tensors, *self._state, *stream])
+                results = host_program.run([*feed.tensors, *self._state, *stream])
                 self._state = results[len(self.outputs) :]
         except MemoryError:
             raise DeviceError(OUT_OF_MEMORY) from None
@@ -264,7 +267,7 @@ class Model:
         from foveal.graph.trace.decisions import Undecided
         from foveal.runtime.capture.recording import model_results
 
-        network, store = self._network, self._store_for(optional)
+        network, cache = self._network, self._cache_for(optional)
 
         @functools.cache
         def results() -> Sequence[Value] | None:
@@ -272,7 +275,7 @@ class Model:
                 return model_results(
                     lambda given: network().taking(optional).block.trace_whole(given),
                     inputs,
-                    store,
+                    cache,
                     (self._identity, optional),
                 )
             except Undecided:
@@ -280,7 +283,7 @@ class Model:
 
         kind = "joins a graph", optional, *(value.is_constant for value in inputs)
         if kind not in self._joins:
-            self._joins[kind] = remembered(store, kind, lambda: results() is not None)
+            self._joins[kind] = remembered(cache, kind, lambda: results() is not None)
         joined = results() if self._joins[kind] else None
         self._joins[kind] = joined is not None
         return joined
@@ -288,7 +291,7 @@ class Model:
     def _try_out(self, feed: Feed) -> list[Array]:
         """The outputs of a run that does not count: the state stays as it is."""
         tensors = [*map(np.asarray, feed.tensors), *self._implicit_inputs()]
-        return self._runner(feed.optional).run(tensors)[: len(self.outputs)]
+        return self._host_program(feed.optional).run(tensors)[: len(self.outputs)]
 
     def _implicit_inputs(self) -> list[Array]:
         """What the next run would be given beside its inputs."""
@@ -305,28 +308,30 @@ class Model:
 
     def programs(self, *examples: Any) -> list[Program]:
         """Where values decide which programs these are, the examples are run to find out."""
-        return [part.program.traced().program for part in self._parts(examples)]
+        return [partition.program.traced().program for partition in self._partitions(examples)]
 
-    def _parts(self, examples: Sequence[Any]) -> list[Part]:
+    def _partitions(self, examples: Sequence[Any]) -> list[Partition]:
         feed = self._examples(examples)
-        part = (
-            self._first_part(feed) if feed else self._runner().first_part(self._fixed_signature())
+        partition = (
+            self._first_partition(feed)
+            if feed
+            else self._host_program().first_partition(self._fixed_signature())
         )
-        if not part.stop:
-            return [part]
+        if not (site := partition.break_site):
+            return [partition]
         if not feed and self.inputs:
-            raise InputError(f"{part.stop.label}: {part.stop.reason}, so give example inputs")
+            raise InputError(f"{site.label}: {site.reason}, so give example inputs")
         tensors, optional = feed or Feed(self._implicit_inputs())
-        parts: dict[Part, None] = {}
-        self._runner(optional).run(list(map(np.asarray, tensors)), parts.setdefault)
-        return list(parts)
+        partitions: dict[Partition, None] = {}
+        self._host_program(optional).run(list(map(np.asarray, tensors)), partitions.setdefault)
+        return list(partitions)
 
     def forget_programs(self) -> None:
         """The next run plans again."""
-        for runner in list(self._runners.values()):
-            runner.forget_programs()
+        for host_program in list(self._host_programs.values()):
+            host_program.forget_programs()
 
-    def _fixed_signature(self) -> Signature:
+    def _fixed_signature(self) -> InputSignature:
         for spec in self.inputs:
             if not spec.is_fixed:
                 raise InputError(f"input {spec.name!r} is {spec}, so give example inputs")

@@ -1,17 +1,76 @@
-"""Opens a network through the cache, so that one which the cache knows is not read."""
+"""What a model shows of itself without its layers, which the cache keeps for a warm start."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from foveal.cache.keys import name_for
-from foveal.runtime.api.interface import Interface
+from foveal.cache.trees import read_tree, write_tree
+from foveal.core.dtypes import Array
+from foveal.core.quantization import Quantization
+from foveal.core.types import TensorSpec
 from foveal.runtime.persist.program_cache import ProgramCache
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
     from foveal.graph.trace.network import Network
+
+_TOPIC = "interface"
+
+
+class ModelInterface(NamedTuple):
+    inputs: Sequence[TensorSpec]
+    optional_inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    initial_state: Sequence[Array]
+    draws: bool
+    """Whether it takes a stream of random numbers."""
+
+    @staticmethod
+    def of(network: Network) -> ModelInterface:
+        return ModelInterface(
+            list(network.inputs.values()),
+            list(network.optional_inputs.values()),
+            [spec for _, spec in network.outputs],
+            [variable.initial.data for variable in network.state.values()],
+            network.draws,
+        )
+
+    @staticmethod
+    def read(cache: ProgramCache) -> ModelInterface | None:
+        if (tree := read_tree(cache.entries, cache.key_of_facts(_TOPIC))) is None:
+            return None
+        *specs, state, draws = tree
+        inputs, optional_inputs, outputs = ([_spec(*each) for each in side] for side in specs)
+        return ModelInterface(inputs, optional_inputs, outputs, state, draws)
+
+    def write(self, cache: ProgramCache) -> None:
+        specs = [
+            list(map(_plain, side)) for side in (self.inputs, self.optional_inputs, self.outputs)
+        ]
+        write_tree(
+            cache.entries, cache.key_of_facts(_TOPIC), (*specs, self.initial_state, self.draws)
+        )
+
+
+def _plain(spec: TensorSpec) -> tuple[object, ...]:
+    quantization = spec.quantization and dataclasses.astuple(spec.quantization)
+    return spec.name, spec.shape, spec.dtype.name, quantization, spec.has_rank, spec.axis_names
+
+
+def _spec(
+    name: str,
+    shape: Sequence[int | None],
+    dtype: str,
+    held: Any,
+    has_rank: bool,
+    names: Sequence[str],
+) -> TensorSpec:
+    quantization = held and Quantization.from_fields(*held)
+    return TensorSpec(name, tuple(shape), np.dtype(dtype), quantization, has_rank, tuple(names))
 
 
 class Opened(NamedTuple):
@@ -19,23 +78,23 @@ class Opened(NamedTuple):
 
     network: Network | Callable[[], Network]
     """If the cache knows it, it is read only once something must be traced."""
-    store: ProgramCache | None = None
-    known: Interface | None = None
+    cache: ProgramCache | None = None
+    known: ModelInterface | None = None
     digest: str | None = None
     """Of all that it is read from."""
 
 
 def open_network(
-    read: Callable[[], Network], store: ProgramCache | None, digest: str | None = None
+    read: Callable[[], Network], cache: ProgramCache | None, digest: str | None = None
 ) -> Opened:
     """Without a store, `digest` is the one that a store would have."""
-    digest = store.digest if store else digest
-    if store and (known := Interface.read(store)):
-        return Opened(read, store, known, digest)
+    digest = cache.digest if cache else digest
+    if cache and (known := ModelInterface.read(cache)):
+        return Opened(read, cache, known, digest)
     network = read()
     if not network.external_digest:
-        return Opened(network, store, None, digest)
+        return Opened(network, cache, None, digest)
     # The file's own digest never finds it, so the other files are always read.
     digest = name_for(digest, network.external_digest)
-    store = store and dataclasses.replace(store, digest=digest)
-    return Opened(network, store, Interface.read(store) if store else None, digest)
+    cache = cache and dataclasses.replace(cache, digest=digest)
+    return Opened(network, cache, ModelInterface.read(cache) if cache else None, digest)

@@ -10,26 +10,41 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from foveal.backends.device_array import Memory
 from foveal.core.dtypes import Array
 from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import History
 from foveal.core.weak import WeakValues
+from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.graph import Value
 from foveal.ir.shapes.functions import guard_function
-from foveal.runtime.capture.function_graph import FunctionGraph, Sizes, still_holds
-from foveal.runtime.capture.guarded_program import Feed, GuardedProgram, Planned, planned
+from foveal.runtime.capture.function_graph import FunctionGraph, GraphSizes, still_holds
+from foveal.runtime.capture.guarded_program import (
+    GuardedProgram,
+    LiveInput,
+    TracedFunction,
+    trace_function,
+)
 from foveal.runtime.capture.recording import Recording
-from foveal.runtime.execute.dispatcher import Dispatcher, Specialised, TraceRequest
-from foveal.runtime.execute.specialisations import Specialisations
+from foveal.runtime.dispatch.bounded_cache import BoundedCache
+from foveal.runtime.dispatch.dispatcher import Dispatcher, Specialised
 from foveal.runtime.guards import Check
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, open_entries
 
+if TYPE_CHECKING:
+    from foveal.runtime.compile.program import TraceRequest
+
 _MOST_ENTRIES = 8
 """Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+
+
+def cache_for(fingerprint: Fingerprint | None, options: Options) -> ProgramCache | None:
+    """The part of the disk cache for what has this fingerprint, if there is a cache."""
+    entries = open_entries(options)
+    return ProgramCache(entries, fingerprint.digest, options) if entries and fingerprint else None
 
 
 class _Programs:
@@ -38,10 +53,8 @@ class _Programs:
     def __init__(self, recorded: FunctionGraph, options: Options) -> None:
         self.contents = [value.data for value in recorded.constants]
         self.dispatcher = Dispatcher()
-        self.store = functools.cache(
-            lambda: (
-                ProgramCache.of(recorded.fingerprint(), options) if open_entries(options) else None
-            )
+        self.cache = functools.cache(
+            lambda: cache_for(recorded.fingerprint(), options) if open_entries(options) else None
         )
 
 
@@ -57,16 +70,16 @@ class Planner:
     ) -> None:
         self.recorded, self._options = recorded, options
         self._programs, self._history = programs, history
-        self.store = programs.store
+        self.cache = programs.cache
 
-    def __call__(self, extents: Dimensions) -> Specialised[Planned]:
+    def __call__(self, extents: Dimensions) -> Specialised[TracedFunction]:
         numbers = [*extents, *self.recorded.numbers[len(extents) :]]
         symbols = self._history.symbols_for(numbers, self.recorded.axes)
         trace = functools.partial(self._trace, numbers)
-        return self._programs.dispatcher.specialise((), numbers, symbols, trace, self.store)
+        return self._programs.dispatcher.specialise((), numbers, symbols, trace, self.cache)
 
-    def _trace(self, numbers: Sequence[int], request: TraceRequest) -> Planned:
-        return planned(self.recorded, numbers, self._options, request)
+    def _trace(self, numbers: Sequence[int], request: TraceRequest) -> TracedFunction:
+        return trace_function(self.recorded, numbers, self._options, request)
 
 
 class DynamicEntry:
@@ -77,10 +90,10 @@ class DynamicEntry:
         recording: Recording,
         planner: Planner,
         check: Check | None,
-        lifted: Sequence[Feed | Array],
-        home: Memory | None,
+        lifted: Sequence[LiveInput | Array],
+        device: Memory | None,
     ) -> None:
-        self.planner, self.lifted, self._check, self._home = planner, lifted, check, home
+        self.planner, self.lifted, self._check, self._device = planner, lifted, check, device
         self.results, self.tables, self._room = recording.results, recording.tables, recording.room
         self._guards = guard_function(recording.space)
 
@@ -89,7 +102,7 @@ class DynamicEntry:
         return is_alike and (not self._check or self._check(guarded) is not None)
 
     def program_for(self, extents: Dimensions) -> GuardedProgram:
-        further = [*self.tables.made_for(extents, self._home), *self.lifted]
+        further = [*self.tables.made_for(extents, self._device), *self.lifted]
         return GuardedProgram(self.planner(extents), self.results, self._room, self._check, further)
 
 
@@ -101,9 +114,9 @@ class DynamicShapes:
         self.unrecorded: list[Callable[[], FunctionGraph]] = []
         """Calls that the cache has served. They are recorded only if one is to be compared."""
         self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
-        self._histories: Specialisations[History] = Specialisations()
-        self._first_sizes: Specialisations[Sizes] = Specialisations()
-        self._operands: Specialisations[tuple[list[Array | None], set[int]]] = Specialisations()
+        self._histories: BoundedCache[History] = BoundedCache()
+        self._first_sizes: BoundedCache[GraphSizes] = BoundedCache()
+        self._operands: BoundedCache[tuple[list[Array | None], set[int]]] = BoundedCache()
         """For each skeleton, its latest constants but weights, and the places that changed."""
 
     def keep(self, entry: DynamicEntry) -> None:

@@ -27,14 +27,14 @@ FOREIGN_TENSOR = "a traced tensor was used outside the call that it belongs to"
 
 
 @dataclass(frozen=True)
-class Slot:
+class SizeSlot:
     """Stands for an integer: one of a recording's numbers, or one of its formulas over those."""
 
     place: int
     is_formula: bool = False
 
 
-class Sizes(NamedTuple):
+class GraphSizes(NamedTuple):
     """What a recording has beside its skeleton, apart from the contents of its constants."""
 
     numbers: tuple[int, ...]
@@ -72,20 +72,22 @@ class FunctionGraph:
         """For each number, the axis that it is the extent of."""
         self.axes += [None] * (len(self.numbers) - len(self.axes))
         self._formulas: dict[Any, int] = {}
-        slots = (Slot(p) if symbol else self.numbers[p] for p, symbol in enumerate(space.symbols))
+        slots = (
+            SizeSlot(p) if symbol else self.numbers[p] for p, symbol in enumerate(space.symbols)
+        )
         self.shapes = {value: tuple([next(slots) for _ in value.shape]) for value in arguments}
         self.shapes |= {v: tuple(map(self._slot, v.shape, range(v.rank))) for v in further}
         self._input_numbers = len(self.numbers)
         self.arguments = {node: self._arguments_of(node) for node in graph.nodes}
-        """Both have a `Slot` for each integer that may change."""
+        """Both have a `SizeSlot` for each integer that may change."""
         self._evaluate = shape_function(self._formulas)
 
-    def _slot(self, size: int, axis: int | None = None) -> Slot:
+    def _slot(self, size: int, axis: int | None = None) -> SizeSlot:
         if type(size := simplified(size)) is Dim:
-            return Slot(self._formulas.setdefault(key_of(size), len(self._formulas)), True)
+            return SizeSlot(self._formulas.setdefault(key_of(size), len(self._formulas)), True)
         self.numbers.append(size)
         self.axes.append(axis)
-        return Slot(len(self.numbers) - 1)
+        return SizeSlot(len(self.numbers) - 1)
 
     def _arguments_of(self, node: Node) -> dict[str, Any]:
         def with_slots(given: Any, is_compiled_in: bool) -> Any:
@@ -122,8 +124,8 @@ class FunctionGraph:
         return tuple(map(tuple, (spelled, *others)))
 
     @property
-    def sizes(self) -> Sizes:
-        return Sizes((*self.numbers,), (*(value.shape for value in self.constants),))
+    def sizes(self) -> GraphSizes:
+        return GraphSizes((*self.numbers,), (*(value.shape for value in self.constants),))
 
     @functools.cached_property
     def structure(self) -> Hashable:
@@ -185,7 +187,7 @@ class FunctionGraph:
         further = (*self._further, *renewed(constants))
         return FunctionGraph(self.given, further, renewed(self._outputs), calls, self._space)
 
-    def numbers_on_lifting(self, constants: Sequence[Value], sizes: Sizes) -> list[int]:
+    def numbers_on_lifting(self, constants: Sequence[Value], sizes: GraphSizes) -> list[int]:
         """The numbers that `lifting` would give a recording with this skeleton and those sizes."""
         shapes = dict(zip(self.constants, sizes.constant_shapes, strict=True))
         end = self._input_numbers
@@ -201,7 +203,7 @@ class FunctionGraph:
         formulas = composed(self._evaluate, sizes)
 
         def filled(given: Any) -> Any:
-            if type(given) is Slot:
+            if type(given) is SizeSlot:
                 return (formulas if given.is_formula else sizes)[given.place]
             return tuple(map(filled, given)) if type(given) is tuple else given
 

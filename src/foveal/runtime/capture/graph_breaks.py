@@ -16,13 +16,13 @@ from foveal.core.dtypes import Array
 from foveal.graph.graph import Value
 from foveal.graph.trace.deferred import Overflow
 from foveal.runtime.capture.function_graph import FunctionGraph
-from foveal.runtime.capture.guarded_program import Feed, GuardedProgram, Planned
-from foveal.runtime.compile.plan import Plan, PlannedKernel
-from foveal.runtime.execute.dispatcher import Specialised
-from foveal.runtime.execute.executor import Signature, signature_of
+from foveal.runtime.capture.guarded_program import GuardedProgram, LiveInput, TracedFunction
+from foveal.runtime.dispatch.dispatcher import Specialised
+from foveal.runtime.execute.executor import InputSignature, signature_of
 from foveal.runtime.guards import Check
+from foveal.runtime.reports.plan import Plan, PlannedKernel
 
-Planning: TypeAlias = Callable[[FunctionGraph], tuple[Specialised[Planned], list[Value]]]
+Planning: TypeAlias = Callable[[FunctionGraph], tuple[Specialised[TracedFunction], list[Value]]]
 """Gives the program of a recording, and the constants that it takes after its inputs."""
 
 
@@ -33,48 +33,48 @@ class ModelRun(NamedTuple):
     """As `run`, but it leaves the model's state alone."""
 
 
-class Call:
+class JitCall:
     """One call of a jitted function. Each of its models runs once, however often it is recorded."""
 
     def __init__(self, arrays: list[Array], *, is_trial: bool = False) -> None:
         self.arrays, self.is_trial = arrays, is_trial
         self.finished: dict[tuple[int, Hashable], Sequence[Array]] = {}
         """The results at each break, by its number and its model."""
-        self.breaks: list[Break] = []
+        self.breaks: list[CompiledBreak] = []
         """Those of its latest recording."""
 
     def explained(self, last: Plan) -> Plan:
         """The plan of the whole call, given that of the part after its last break."""
         plans = [each.program.traced().program.plan for each in self.breaks]
-        pause = PlannedKernel("host", "graph break", ("model",), "the model's outputs", "")
-        kernels = [kernel for plan in plans for kernel in (*plan.kernels, pause)]
+        model_run = PlannedKernel("host", "graph break", ("model",), "the model's outputs", "")
+        kernels = [kernel for plan in plans for kernel in (*plan.kernels, model_run)]
         refusals = [refusal for plan in (*plans, last) for refusal in plan.refusals]
         return Plan([*kernels, *last.kernels], refusals)
 
 
-current_call: ContextVar[Call] = ContextVar("foveal call")
+current_call: ContextVar[JitCall] = ContextVar("foveal call")
 
 
 class Unfinished(Overflow):
     """A call that has run some models must be recorded again, with `factor` times the room."""
 
-    def __init__(self, call: Call, factor: int = 1) -> None:
+    def __init__(self, call: JitCall, factor: int = 1) -> None:
         self.call, self.factor = call, factor
 
 
-class Break(NamedTuple):
+class CompiledBreak(NamedTuple):
     """A model, and the program before it.
 
     That takes the first `shared` of the last program's inputs, the arrays of earlier breaks, and
     `lifted` constants. It gives the model's `inputs`, and then arrays that later parts may read.
     """
 
-    program: Specialised[Planned]
+    program: Specialised[TracedFunction]
     shared: int
     lifted: int
     inputs: int
     model: ModelRun
-    signature: Signature
+    signature: InputSignature
     """That of the model's results."""
 
 
@@ -83,8 +83,8 @@ class GraphBreaks:
 
     def __init__(self, plan: Planning) -> None:
         self._plan, self._call = plan, current_call.get()
-        self.made = self._call.breaks = list[Break]()
-        self.parts: list[FunctionGraph] = []
+        self.made = self._call.breaks = list[CompiledBreak]()
+        self.partitions: list[FunctionGraph] = []
         self.lifted: list[list[Value]] = []
         """The constants that are inputs of each part."""
         self.arrived: dict[Value, Array] = {}
@@ -102,9 +102,9 @@ class GraphBreaks:
             call.finished[key] = (model.try_out if call.is_trial else model.run)(computed[:inputs])
         results = call.finished[key]
         self.made.append(
-            Break(program, len(shared), len(lifted), inputs, model, signature_of(results))
+            CompiledBreak(program, len(shared), len(lifted), inputs, model, signature_of(results))
         )
-        self.parts.append(before)
+        self.partitions.append(before)
         self.lifted.append(lifted)
         return computed[inputs:], results
 
@@ -123,11 +123,11 @@ class ProgramWithBreaks(GuardedProgram):
 
     def __init__(
         self,
-        breaks: Sequence[Break],
+        breaks: Sequence[CompiledBreak],
         last: GuardedProgram,
         check: Check | None,
         tables: Sequence[Array],
-        lifted: Sequence[Feed | Array],
+        lifted: Sequence[LiveInput | Array],
     ) -> None:
         super().__init__(last.program, None, last.room, check, [*tables, *lifted])
         self._breaks, self._last = breaks, last
@@ -136,7 +136,7 @@ class ProgramWithBreaks(GuardedProgram):
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
         shared = arrays[: len(arrays) - self._lifted_count]
         lifted, arrived = iter(arrays[len(shared) :]), list[Array]()
-        call = Call(list(shared[: len(shared) - self._table_count]))
+        call = JitCall(list(shared[: len(shared) - self._table_count]))
         for number, each in enumerate(self._breaks):
             given = [*shared[: each.shared], *arrived, *itertools.islice(lifted, each.lifted)]
             computed = each.program.compile().run(given)

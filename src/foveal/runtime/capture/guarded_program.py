@@ -15,32 +15,32 @@ from foveal.core.foreign import borrowed
 from foveal.core.forks import delaying_forks
 from foveal.core.symbols import Symbol
 from foveal.graph.trace.deferred import Deferred
+from foveal.ir.shapes import ShapeSpace
 from foveal.runtime.capture.function_graph import FunctionGraph
-from foveal.runtime.capture.results import Returned, filled
-from foveal.runtime.capture.structure import leaves_of
-from foveal.runtime.compile.plan import Plan, PlannedKernel
-from foveal.runtime.execute.dispatcher import Specialised, TraceRequest
+from foveal.runtime.capture.results import ResultPlaceholder, filled
+from foveal.runtime.capture.trees import leaves_of
+from foveal.runtime.dispatch.dispatcher import Specialised
 from foveal.runtime.execute.executor import Executor
 from foveal.runtime.guards import Check, is_immutable
 from foveal.runtime.options import Options
+from foveal.runtime.reports.plan import Plan, PlannedKernel
 
 if TYPE_CHECKING:
     from foveal.backends.cpu.runner.native_call import NativeCall
-    from foveal.runtime.compile.program import Program
+    from foveal.runtime.compile.program import Program, TraceRequest
 
 
-class Planned(NamedTuple):
+class TracedFunction(NamedTuple):
     """What a function's trace gives to a `Dispatcher`."""
 
     program: Program
     summary: Any = None
 
 
-def planned(
+def trace_function(
     recorded: FunctionGraph, numbers: Sequence[int], options: Options, request: TraceRequest
-) -> Planned:
+) -> TracedFunction:
     """The program of a recording at these numbers. Sizes of images get symbols, asked or not."""
-    from foveal.ir.shapes import ShapeSpace
     from foveal.runtime.capture.image_sizes import image_sizes
     from foveal.runtime.compile.auto import program_for
 
@@ -49,10 +49,10 @@ def planned(
         symbols[place] = symbols[place] or Symbol(place, numbers[place])
     sizes = space.add(numbers, options.allowed(symbols))
     with options.limits.in_force():
-        return Planned(program_for(recorded.graph(sizes), options, space, request))
+        return TracedFunction(program_for(recorded.graph(sizes), options, space, request))
 
 
-class Feed(NamedTuple):
+class LiveInput(NamedTuple):
     """An input that is made for each call, from one of the live values that the check finds."""
 
     number: int
@@ -65,16 +65,16 @@ class GuardedProgram:
 
     def __init__(
         self,
-        program: Specialised[Planned],
+        program: Specialised[TracedFunction],
         results: Any,
         room: int,
         check: Check | None,
-        lifted: Sequence[Feed | Array] = (),
-        stores: Sequence[Callable[[Any], None]] = (),
+        lifted: Sequence[LiveInput | Array] = (),
+        setters: Sequence[Callable[[Any], None]] = (),
     ) -> None:
-        """`results`, `room` and `stores` are its recording's. With no `check` it always serves."""
+        """`results`, `room` and `setters` are its recording's. With no `check` it always serves."""
         self.program, self._results, self.room = program, results, room
-        self.check, self._lifted, self._stores = check, lifted, stores
+        self.check, self._lifted, self._setters = check, lifted, setters
         self._deferred = [leaf for leaf in leaves_of(results) if isinstance(leaf, Deferred)]
         self._is_one_array = _is_plain(results)
         self._is_flat = type(results) is tuple and all(map(_is_plain, results))
@@ -88,7 +88,7 @@ class GuardedProgram:
             return None
         inputs = []
         for source in self._lifted:
-            if type(source) is not Feed:
+            if type(source) is not LiveInput:
                 inputs.append(source)
             elif not source.convert:
                 inputs.append(live[source.number])
@@ -108,7 +108,7 @@ class GuardedProgram:
         check, found = self.check, live or ()
         objects = [each for each in arguments if type(each) is not float]
         # An array that was converted for the call is a copy, which would go stale.
-        converted = [f.number for f in self._lifted if type(f) is Feed and f.convert]
+        converted = [f.number for f in self._lifted if type(f) is LiveInput and f.convert]
         if not check or live is None or not all(is_immutable(found[n]) for n in converted):
             return None
         if instance is None and not objects:
@@ -125,10 +125,10 @@ class GuardedProgram:
     @property
     def plan(self) -> Plan:
         plan = self.program.traced().program.plan
-        tails = [
+        on_host = [
             PlannedKernel("host", "NumPy", (each.name,), each.task, "") for each in self._deferred
         ]
-        return Plan([*plan.kernels, *tails], plan.refusals)
+        return Plan([*plan.kernels, *on_host], plan.refusals)
 
     def _compile(self) -> Executor:
         with delaying_forks():
@@ -151,10 +151,10 @@ class GuardedProgram:
         if self._is_flat:
             return tuple(results)
         returned = filled(self._results, iter(results))
-        if self._stores:
+        if self._setters:
             returned, stored = returned
-            for store, value in zip(self._stores, stored, strict=True):
-                store(value)
+            for assign, value in zip(self._setters, stored, strict=True):
+                assign(value)
         return returned
 
 
@@ -174,4 +174,4 @@ def _targets(out: Any) -> list[Any]:
 
 
 def _is_plain(leaf: Any) -> bool:
-    return isinstance(leaf, Returned) and not leaf.quantization
+    return isinstance(leaf, ResultPlaceholder) and not leaf.quantization

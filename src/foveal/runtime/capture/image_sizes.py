@@ -9,7 +9,7 @@ from foveal.graph.graph import Node, Value
 from foveal.ir.shapes.functions import shape_function
 from foveal.ops.nn import movement
 from foveal.ops.roles import Role
-from foveal.runtime.capture.function_graph import FunctionGraph, Slot
+from foveal.runtime.capture.function_graph import FunctionGraph, SizeSlot
 
 
 def image_sizes(recorded: FunctionGraph) -> set[int]:
@@ -23,7 +23,7 @@ def image_sizes(recorded: FunctionGraph) -> set[int]:
     for slot, size in (each for node in images for each in _sizes_of(node, recorded)):
         own = _dimensions_in([size]) - seen
         # A plain number may be repeated in a slice or a reshape, and those would have to follow it.
-        if type(slot) is Slot and (own or recorded.works_only_on_images):
+        if type(slot) is SizeSlot and (own or recorded.works_only_on_images):
             places |= own if slot.is_formula else {slot.place}
     return places
 

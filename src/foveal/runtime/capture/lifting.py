@@ -19,8 +19,8 @@ from foveal.graph.build import is_frozen
 from foveal.graph.graph import Value
 from foveal.runtime.capture.captures import LARGEST_COMPARED_BYTES, Capture, Captures, TakenWeights
 from foveal.runtime.capture.function_graph import FunctionGraph, still_holds
-from foveal.runtime.capture.guarded_program import Feed, Planned
-from foveal.runtime.execute.dispatcher import Specialised
+from foveal.runtime.capture.guarded_program import LiveInput, TracedFunction
+from foveal.runtime.dispatch.dispatcher import Specialised
 from foveal.runtime.guards import Observer
 
 _MOST_VARIANTS = 16
@@ -38,7 +38,7 @@ class _Variant(NamedTuple):
     """Those of each constant, or `None` where it is lifted."""
     changes: Counter[int]
     """How often each constant had changed when it was made."""
-    program: Specialised[Planned]
+    program: Specialised[TracedFunction]
 
 
 class Variants:
@@ -47,7 +47,7 @@ class Variants:
     def __init__(self) -> None:
         self._variants: list[_Variant] = []
 
-    def programs(self) -> list[Specialised[Planned]]:
+    def programs(self) -> list[Specialised[TracedFunction]]:
         return [variant.program for variant in self._variants]
 
     def program_for(
@@ -55,8 +55,8 @@ class Variants:
         recorded: FunctionGraph,
         liftable: Collection[Value],
         required: Collection[Value],
-        plan: Callable[[FunctionGraph, list[Value]], Specialised[Planned]],
-    ) -> tuple[Specialised[Planned], list[Value]]:
+        plan: Callable[[FunctionGraph, list[Value]], Specialised[TracedFunction]],
+    ) -> tuple[Specialised[TracedFunction], list[Value]]:
         """A program, and the constants that it takes after the function's own inputs.
 
         `required` are those to lift even before they change.
@@ -105,12 +105,12 @@ class CapturedInputs:
         captures: Captures,
         observer: Observer,
         weights: TakenWeights,
-        parts: Sequence[FunctionGraph],
+        partitions: Sequence[FunctionGraph],
         inspected: Collection[Value],
     ) -> None:
-        """`parts` are the graphs between the recording's breaks."""
-        self._parts = parts
-        layers = set().union(*(part.weights for part in parts))
+        """`partitions` are the graphs between the recording's breaks."""
+        self._partitions = partitions
+        layers = set().union(*(partition.weights for partition in partitions))
         captures.take_weights(layers, observer.used_by_numpy())
         sources = [each for each in observer.only_passed() if not weights.has(each)]
         self._passed = _by_source(captures.made, sources, inspected)
@@ -119,20 +119,23 @@ class CapturedInputs:
         self.required = {capture.value for each in costly for capture in each}
         """Those to lift even before they change."""
 
-    def fed(
-        self, lifted: Sequence[Sequence[Value]], home: Memory | None
-    ) -> tuple[list[Any], list[Feed | Array]]:
+    def inputs_for(
+        self, lifted: Sequence[Sequence[Value]], device: Memory | None
+    ) -> tuple[list[Any], list[LiveInput | Array]]:
         """The live sources, and an input for each constant that is `lifted` in each part."""
         every = [value for own in lifted for value in own]
-        fixed = ({*part.constants} - {*own} for part, own in zip(self._parts, lifted, strict=True))
+        fixed = (
+            {*partition.constants} - {*own}
+            for partition, own in zip(self._partitions, lifted, strict=True)
+        )
         inputs = set(every).difference(*fixed)
         live = [each for each in self._passed if inputs.issuperset(c.value for c in each)]
-        feeds = {
-            capture.value: _feed(number, capture, home)
+        live_inputs = {
+            capture.value: _live_input(number, capture, device)
             for number, each in enumerate(live)
             for capture in each
         }
-        return [each[0].source for each in live], [feeds.get(v) or v.data for v in every]
+        return [each[0].source for each in live], [live_inputs.get(v) or v.data for v in every]
 
 
 def _by_source(
@@ -152,8 +155,8 @@ def _is_costly_to_guard(source: Any) -> bool:
     return isinstance(source, DeviceArray)
 
 
-def _feed(number: int, capture: Capture, home: Memory | None) -> Feed:
+def _live_input(number: int, capture: Capture, device: Memory | None) -> LiveInput:
     value, source = capture.value, capture.source
-    is_at_home = isinstance(source, DeviceArray) and source.memory is home
-    convert = None if is_at_home or type(source) is np.ndarray else capture.convert
-    return Feed(number, convert, value.dtype.numpy)
+    is_on_device = isinstance(source, DeviceArray) and source.memory is device
+    convert = None if is_on_device or type(source) is np.ndarray else capture.convert
+    return LiveInput(number, convert, value.dtype.numpy)

@@ -49,7 +49,7 @@ def tracing_once(trace: Tracer) -> Tracer:
 
 
 def result_types(
-    trace: Tracer, inputs: Sequence[Value], store: ProgramCache | None
+    trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None
 ) -> list[TensorType]:
     """Nothing if a result is a constant, which its readers must know.
 
@@ -57,13 +57,13 @@ def result_types(
     """
     general = [Value(v.type) if v.is_constant and v.dtype.is_float else v for v in inputs]
     with suppress(UnsupportedError):
-        if general != list(inputs) and (found := _types_for(trace, general, store)):
+        if general != list(inputs) and (found := _types_for(trace, general, cache)):
             return found
-    return _types_for(trace, inputs, store)
+    return _types_for(trace, inputs, cache)
 
 
 def _types_for(
-    trace: Tracer, inputs: Sequence[Value], store: ProgramCache | None
+    trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None
 ) -> list[TensorType]:
     """The model's guards become those of the inputs' dimensions."""
     sizes = [simplified(n) for value in inputs if not value.is_constant for n in value.shape]
@@ -71,14 +71,14 @@ def _types_for(
     kinds = [key_of(size) if type(size) is Dim else None for size in sizes]
     symbols = symbols_for(dimensions, kinds, dimensions)
     infer = functools.partial(_inferred, trace, inputs, dimensions, symbols)
-    fingerprint = store and Fingerprint.of(
+    fingerprint = cache and Fingerprint.of(
         Graph((), tuple(value for value in inputs if value.is_constant)),
         [(value.is_constant, value.rank, *value.type[1:]) for value in inputs],
         [[s.leader] if s else n for n, s in zip(dimensions, symbols, strict=True)],
     )
     for place in (*range(MOST_STORED), dimensions):
         topic = "result types", fingerprint and fingerprint.digest, place
-        guards, extents, types = remembered(store if fingerprint else None, topic, infer)
+        guards, extents, types = remembered(cache if fingerprint else None, topic, infer)
         if all(ShapeFunction(*guards)(dimensions)):
             break
     composed(ShapeFunction(*guards), sizes)

@@ -28,13 +28,13 @@ from foveal.graph.graph import Graph, Value
 from foveal.graph.trace.deferred import Deferred, headroom
 from foveal.graph.trace.traced import Traced, hides_dims, standing_for
 from foveal.ir.shapes import ShapeSpace, Unknown
-from foveal.runtime.capture.effects import state_watcher
+from foveal.runtime.capture import state_watcher
 from foveal.runtime.capture.function_graph import FOREIGN_TENSOR, FunctionGraph, sources_of
 from foveal.runtime.capture.graph_breaks import GraphBreaks, ModelRun
 from foveal.runtime.capture.model_calls import ModelCall, Tracer, result_types, tracing_once
-from foveal.runtime.capture.results import Returned
+from foveal.runtime.capture.results import ResultPlaceholder
 from foveal.runtime.capture.size_tables import SizeTables, Tabulator
-from foveal.runtime.capture.structure import is_same_tree, leaves_of, map_leaves
+from foveal.runtime.capture.trees import is_same_tree, leaves_of, map_leaves
 from foveal.runtime.guards import Observer, unobserved
 from foveal.runtime.persist.program_cache import ProgramCache
 
@@ -51,7 +51,7 @@ _IN_NUMPY = (
 is_tracing: ContextVar[bool] = ContextVar("foveal is tracing", default=False)
 
 
-class Extents:
+class CallExtents:
     """A call's dimensions as a recording has them: each that is open is a `Dim` of its own."""
 
     def __init__(self, dimensions: Dimensions, are_open: Sequence[bool]) -> None:
@@ -62,10 +62,10 @@ class Extents:
         """An input for each array, to be copied: checking symbolic sizes against limits is slow."""
 
 
-class Arguments:
+class TracedArguments:
     """Those of a call, with an input in place of each array. It keeps none of the arrays."""
 
-    def __init__(self, tree: Any, extents: Extents) -> None:
+    def __init__(self, tree: Any, extents: CallExtents) -> None:
         self.inputs: list[Value] = []
         self.space, self._checked = extents.space, extents.checked
         self.tree = map_leaves(tree, functools.partial(self._as_input, iter(extents.sizes)))
@@ -91,7 +91,7 @@ class Recording:
     def __init__(
         self,
         function: Callable[..., Any],
-        arguments: Arguments,
+        arguments: TracedArguments,
         room: int,
         captures: Capturer | None = None,
         observer: Observer | None = None,
@@ -109,7 +109,7 @@ class Recording:
         self._calls: list[ModelCall] = []
         self.inspected: set[Value] = set()
         """Constants whose contents may have shaped the graph."""
-        self.stores: list[Callable[[Any], None]] = []
+        self.setters: list[Callable[[Any], None]] = []
         """Each takes a value that the function left in its state, once the tensors are arrays."""
         observer = observer or Observer(())
 
@@ -148,9 +148,9 @@ class Recording:
             ]
 
         self.results = copy_context().run(record)
-        """What the function returned, with `Returned` for each tensor.
+        """What the function returned, with `ResultPlaceholder` for each tensor.
 
-        Where there are `stores`, it is a pair of that and their values.
+        Where there are `setters`, it is a pair of that and their values.
         """
         self.recorded = self._up_to(self._outputs)
 
@@ -184,14 +184,14 @@ class Recording:
         for old, new, assign in observer.assignments():
             if any(map(is_traced, leaves_of(new))) and not is_same_tree(old, new):
                 assign(old)
-                self.stores.append(assign)
+                self.setters.append(assign)
                 stored.append(new)
         return stored
 
     def _as_output(self, leaf: Any) -> Any:
         if isinstance(leaf, (Traced, *TENSORS)):
             self._outputs.append(as_value(leaf))
-            return Returned(self._outputs[-1].quantization)
+            return ResultPlaceholder(self._outputs[-1].quantization)
         if isinstance(leaf, Deferred):
             return dataclasses.replace(leaf, tensors=map_leaves(leaf.tensors, self._as_output))
         if not isinstance(leaf, _PLAIN_RESULTS):
@@ -218,7 +218,7 @@ def size_tables(operand: Value, tabulate: Tabulator, *sizes: int) -> list[Value]
 
 
 def model_results(
-    trace: Tracer, inputs: Sequence[Value], store: ProgramCache | None, identity: Hashable
+    trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None, identity: Hashable
 ) -> Sequence[Value]:
     """Stand-ins, whose types the cache may know. Without a store, `identity` tells models apart."""
     if not (recording := _recording.get()):
@@ -226,8 +226,8 @@ def model_results(
     context = _outside_the_recording()
     results = tracing_once(lambda given: context.copy().run(trace, given))
     with unobserved():
-        if stand_ins := list(map(Value, result_types(results, inputs, store))):
-            digest = store.digest if store else identity
+        if stand_ins := list(map(Value, result_types(results, inputs, cache))):
+            digest = cache.digest if cache else identity
             recording._calls.append(ModelCall(digest, tuple(inputs), stand_ins, results))
             return stand_ins
         recording.inspected |= sources_of(value for value in inputs if value.is_constant)
@@ -237,7 +237,7 @@ def model_results(
 def graph_break(model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
     """The results of a model that cannot join the graph."""
     if not (recording := _recording.get()):
-        raise InputError("a traced tensor was used outside the call that it belongs to")
+        raise InputError(FOREIGN_TENSOR)
     with unobserved():
         return _outside_the_recording().run(recording.break_at, model, inputs)
 

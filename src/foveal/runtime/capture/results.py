@@ -12,11 +12,11 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray
 from foveal.core.quantization import Quantization, Quantized
 from foveal.graph.trace.deferred import Deferred
-from foveal.runtime.capture.structure import map_leaves
+from foveal.runtime.capture.trees import map_leaves
 
 
 @dataclasses.dataclass(frozen=True)
-class Returned:
+class ResultPlaceholder:
     """Stands for the next of a program's results."""
 
     quantization: Quantization | None = None
@@ -29,7 +29,7 @@ def filled(results: Any, arrays: Iterator[Any]) -> Any:
 def _filled(arrays: Iterator[Any], leaf: Any) -> Any:
     if isinstance(leaf, Deferred):
         return leaf.finish(*map_leaves(leaf.tensors, lambda x: _on_host(_filled(arrays, x))))
-    if not isinstance(leaf, Returned):
+    if not isinstance(leaf, ResultPlaceholder):
         return leaf
     if not (held := leaf.quantization):
         return next(arrays)
@@ -43,7 +43,7 @@ def _on_host(leaf: Any) -> Any:
 def as_plain(results: Any) -> Any:
     """Those of one of Foveal's own operators. Its classes and functions go by name."""
     match results:
-        case Returned(held):
+        case ResultPlaceholder(held):
             return "tensor", held and dataclasses.astuple(held)
         case Deferred(name, task, functools.partial() as finish, tensors):
             return "deferred", name, task, finish.func.__name__, finish.args, as_plain(tensors)
@@ -56,7 +56,7 @@ def from_plain(plain: Any, module: Mapping[str, Any]) -> Any:
     """`module` has the members of the one that defines the operator."""
     kind, *fields = plain
     if kind == "tensor":
-        return Returned(Quantization.from_fields(*fields[0]) if fields[0] else None)
+        return ResultPlaceholder(Quantization.from_fields(*fields[0]) if fields[0] else None)
     if kind == "deferred":
         name, task, function, settings, tensors = fields
         finish = functools.partial(module[function], *settings)

@@ -14,11 +14,11 @@ from foveal.runtime.capture.captures import Captures, TakenWeights
 from foveal.runtime.capture.dynamic_shapes import DynamicEntry, DynamicShapes, Planner
 from foveal.runtime.capture.function_graph import FunctionGraph
 from foveal.runtime.capture.graph_breaks import GraphBreaks, ProgramWithBreaks
-from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram, Planned
+from foveal.runtime.capture.guarded_program import BoundProgram, GuardedProgram, TracedFunction
 from foveal.runtime.capture.lifting import CapturedInputs, Variants
-from foveal.runtime.capture.recording import Arguments, Extents, Recording
-from foveal.runtime.capture.size_tables import placed
-from foveal.runtime.execute.dispatcher import Specialised
+from foveal.runtime.capture.recording import CallExtents, Recording, TracedArguments
+from foveal.runtime.capture.size_tables import on_device
+from foveal.runtime.dispatch.dispatcher import Specialised
 from foveal.runtime.guards import Observer, never
 from foveal.runtime.options import Options
 
@@ -36,7 +36,7 @@ class SignatureCache:
         self._variants = Variants()
         self.dynamic: DynamicShapes | None = None
         """It is shared with the signatures of other shapes, and lasts while one holds it."""
-        self.extents: Extents | None = None
+        self.extents: CallExtents | None = None
         """Its recordings share these, so that each operator is defined only once."""
         self.room, self._has_entry = 1, False
         self._planning = threading.RLock()
@@ -62,7 +62,7 @@ class SignatureCache:
             self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
         self._has_entry = True
 
-    def programs(self) -> set[Specialised[Planned]]:
+    def programs(self) -> set[Specialised[TracedFunction]]:
         return {*self._variants.programs(), *(entry.program for entry in self.entries)}
 
     def instantiate(
@@ -73,15 +73,15 @@ class SignatureCache:
             if dynamic.serves(extents, guarded, self.room):
                 with self._planning:
                     entry = dynamic.program_for(extents)
-                if binding := entry.bind(guarded):
+                if bound := entry.bind(guarded):
                     self.keep(entry)
-                    return binding
+                    return bound
         return None
 
     def record(
         self,
         function: Callable[..., Any],
-        arguments: Arguments,
+        arguments: TracedArguments,
         observer: Observer,
         weights: TakenWeights,
         dynamic: DynamicShapes,
@@ -91,33 +91,35 @@ class SignatureCache:
         captures, room = Captures(weights, observer.note_taken), self.room
         planners: list[Planner] = []
 
-        def plan(part: FunctionGraph, lifted: list[Value]) -> Specialised[Planned]:
-            planners.append(dynamic.planner(part, lifted, options))
+        def plan(partition: FunctionGraph, lifted: list[Value]) -> Specialised[TracedFunction]:
+            planners.append(dynamic.planner(partition, lifted, options))
             return planners[-1](arguments.space.dimensions)
 
         def program_for(
-            part: FunctionGraph, liftable: Collection[Value], required: Collection[Value] = ()
-        ) -> tuple[Specialised[Planned], list[Value]]:
+            partition: FunctionGraph, liftable: Collection[Value], required: Collection[Value] = ()
+        ) -> tuple[Specialised[TracedFunction], list[Value]]:
             with self._planning:
-                required = dynamic.changing_constants(part).union(required)
-                return self._variants.program_for(part, liftable, required, plan)
+                required = dynamic.changing_constants(partition).union(required)
+                return self._variants.program_for(partition, liftable, required, plan)
 
-        breaks = GraphBreaks(lambda part: program_for(part, part.constants))
+        breaks = GraphBreaks(lambda partition: program_for(partition, partition.constants))
         recording = Recording(function, arguments, room, captures, observer, breaks)
-        parts = [*breaks.parts, recording.recorded]
-        captured = CapturedInputs(captures, observer, weights, parts, recording.inspected)
+        partitions = [*breaks.partitions, recording.recorded]
+        captured = CapturedInputs(captures, observer, weights, partitions, recording.inspected)
         program, lifted = program_for(recording.recorded, captured.liftable, captured.required)
-        live, further = captured.fed([*breaks.lifted, lifted], options.home)
-        check = never if recording.stores or recording.is_for_one_call else observer.check(live)
-        tables = placed(recording.tables.examples, options.home)
+        live, further = captured.inputs_for([*breaks.lifted, lifted], options.device)
+        check = never if recording.setters or recording.is_for_one_call else observer.check(live)
+        tables = on_device(recording.tables.examples, options.device)
         if breaks.made:
-            entry = GuardedProgram(program, recording.results, room, never, stores=recording.stores)
+            entry = GuardedProgram(
+                program, recording.results, room, never, setters=recording.setters
+            )
             self.keep(ProgramWithBreaks(breaks.made, entry, check, tables, further))
         else:
             entry = GuardedProgram(
-                program, recording.results, room, check, tables + further, recording.stores
+                program, recording.results, room, check, tables + further, recording.setters
             )
             self.keep(entry)
         if planners and entry.check is not never:
-            dynamic.keep(DynamicEntry(recording, planners[0], check, further, options.home))
+            dynamic.keep(DynamicEntry(recording, planners[0], check, further, options.device))
         return entry, [*tables, *breaks.arrived.values(), *(value.data for value in lifted)], None

@@ -12,7 +12,7 @@ from foveal.graph.trace.deferred import Deferred
 from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import Dim
 from foveal.runtime.capture.recording import TENSORS
-from foveal.runtime.capture.structure import is_named_tuple
+from foveal.runtime.capture.trees import is_named_tuple
 from foveal.runtime.guards import is_immutable
 
 
@@ -29,9 +29,9 @@ def describe(arrays: list[Any], guarded: list[Any] | None, leaf: Any) -> Hashabl
         return Traced
     if not isinstance(array, TENSORS):
         return None if guarded is None else _describe_guarded(guarded, leaf)
-    home = array.memory if isinstance(array, DeviceArray) else None
-    arrays.append(array := array if home else as_array("an array", array))
-    return array.shape, array.dtype.num, quantization, home
+    device = array.memory if isinstance(array, DeviceArray) else None
+    arrays.append(array := array if device else as_array("an array", array))
+    return array.shape, array.dtype.num, quantization, device
 
 
 def describe_without_extents(guarded: list[Any] | None, leaf: Any) -> Hashable | None:

@@ -42,11 +42,11 @@ class SizeTables:
         self._entries.append(_Entry(tabulate, shape_function(sizes)))
         return inputs
 
-    def made_for(self, extents: Dimensions, home: Memory | None) -> list[Any]:
+    def made_for(self, extents: Dimensions, device: Memory | None) -> list[Any]:
         made = [table for tabulate, sizes in self._entries for table in tabulate(*sizes(extents))]
-        return placed(made, home)
+        return on_device(made, device)
 
 
-def placed(tables: Sequence[Array], home: Memory | None) -> list[Any]:
+def on_device(tables: Sequence[Array], device: Memory | None) -> list[Any]:
     """Where a call's arrays are, so that no call has to copy them there."""
-    return [copy_to(home, table) for table in tables]
+    return [copy_to(device, table) for table in tables]

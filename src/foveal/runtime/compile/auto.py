@@ -10,14 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 from foveal.backends.device_array import copy_to
-from foveal.backends.profiling.timing import duration_of, made_up, medians
 from foveal.backends.records import records_named
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, FovealError, InputError, UnsupportedError
 from foveal.graph.graph import Graph, Value
 from foveal.ir.shapes import ShapeSpace, example_of
-from foveal.runtime.compile.program import Program
-from foveal.runtime.execute.dispatcher import TraceRequest
+from foveal.runtime.compile.program import Program, TraceRequest
 from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
 
 
@@ -59,15 +57,16 @@ def preferring(candidate: str, options: Options) -> Options:
 
 def _seconds_per_call(program: Program, graph: Graph, options: Options) -> float:
     """With the data where the caller has it, so that any copies count."""
-    inputs: list[Any] = [copy_to(options.home, made_up(value.type)) for value in graph.inputs]
+    from foveal.backends.profiling.timing import duration_of, made_up, medians
 
+    inputs: list[Any] = [copy_to(options.device, made_up(value.type)) for value in graph.inputs]
     executor = program.executor()
 
     def call() -> None:
         with suppress(InputError):  # Made-up indices may be out of range, which takes as long.
             executor.run(inputs)
-        if options.home:
-            options.home.synchronize()
+        if options.device:
+            options.device.synchronize()
 
     return medians(lambda: [duration_of(call)])[0]
 
@@ -85,5 +84,5 @@ def _key(graph: Graph, options: Options, devices: Mapping[str, str]) -> str:
     nodes = [
         (node.operator.name, described(tuple(node.arguments.values()))) for node in graph.nodes
     ]
-    setting = options.backends, options.fallback, options.precision, options.home is None
+    setting = options.backends, options.fallback, options.precision, options.device is None
     return hashlib.sha256(repr((nodes, setting, devices)).encode()).hexdigest()[:32]

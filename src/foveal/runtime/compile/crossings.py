@@ -21,16 +21,16 @@ def islands(graph: Graph, members: Collection[Node]) -> Iterator[list[Node]]:
     for first in graph.nodes:
         if first not in members or first in seen:
             continue
-        island, has_shore = [first], False
+        island, has_outside_neighbour = [first], False
         seen.add(first)
         for node in island:
             for neighbour in _neighbours(graph, node):
                 if neighbour not in members:
-                    has_shore = True
+                    has_outside_neighbour = True
                 elif neighbour not in seen:
                     seen.add(neighbour)
                     island.append(neighbour)
-        if has_shore:
+        if has_outside_neighbour:
             yield island
 
 
@@ -60,10 +60,10 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
 
 
 def in_long_runs(
-    groups: Sequence[Sequence[Node]], homes: Mapping[Node, object]
+    groups: Sequence[Sequence[Node]], assigned: Mapping[Node, object]
 ) -> Sequence[Sequence[Node]]:
     """The groups in an order that can run, and that leaves a home only when it has to wait."""
-    places = [homes[group[0]] for group in groups]
+    places = [assigned[group[0]] for group in groups]
     if len(set(places)) < 2:
         return groups
     number_of = {node: number for number, group in enumerate(groups) for node in group}

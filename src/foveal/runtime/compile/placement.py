@@ -18,8 +18,8 @@ from foveal.graph.fusion.partition import FusedBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import ShapeSpace
 from foveal.runtime.compile.crossings import in_long_runs, islands, repays_its_copies
-from foveal.runtime.compile.plan import Refusal
 from foveal.runtime.options import HOST, Options
+from foveal.runtime.reports.plan import Refusal
 
 _FALLBACKS = (HOST, "reference")
 _TOO_SMALL = "it has too little work to repay the copies to the device and back"
@@ -76,17 +76,17 @@ class _Candidates:
 
 def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> Placement:
     images = image_nodes(graph)
-    homes, refusals = _choose_backends(graph, images, _Candidates(options))
+    assigned, refusals = _choose_backends(graph, images, _Candidates(options))
     if options.fallback:
-        refusals += _recall_tiny_islands(graph, images, homes, options)
+        refusals += _move_tiny_islands_to_host(graph, images, assigned, options)
     storage: dict[Value, Value] = {}
     computed = []
 
     def is_wanted(block: FusedBlock) -> bool:
-        backend = homes[block.window]
+        backend = assigned[block.window]
         return isinstance(backend, FusesBlocks) and backend.fuses(block)
 
-    for nodes in in_long_runs(fuse(graph, images, homes, is_wanted), homes):
+    for nodes in in_long_runs(fuse(graph, images, assigned, is_wanted), assigned):
         if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)
@@ -99,7 +99,7 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
 
     def schedule(group: Group) -> Iterator[PlacedGroup]:
         """One step, unless the back end takes these nodes only one at a time."""
-        nodes, backend = group.nodes, homes[group.nodes[0]]
+        nodes, backend = group.nodes, assigned[group.nodes[0]]
         answer = backend.plan(group)
         if isinstance(answer, Refused):
             assert len(nodes) > 1, f"{backend.name} went back on its word: {answer.reason}"
@@ -109,7 +109,7 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
                 yield from schedule(single)
             return
         cuts = (
-            reason_to_cut(value, reader, images, homes) or _WAITS.format(reader.operator.name)
+            reason_to_cut(value, reader, images, assigned) or _WAITS.format(reader.operator.name)
             for value, reader in (_leaving(graph, nodes) if images else ())
             if (nodes[0] in images or reader in images) and is_computed_from(reader)
         )
@@ -131,13 +131,15 @@ def _groups(
         leaving = {value for value, _ in _leaving(graph, nodes)}
         return [v for node in nodes for v in node.outputs if v in leaving or v in graph.returned]
 
-    parts = [(nodes, stored(nodes)) for nodes in members]
+    with_outputs = [(nodes, stored(nodes)) for nodes in members]
     chains = {
-        nodes[0]: compose_chain(nodes, outputs) for nodes, outputs in parts if nodes[0] in images
+        nodes[0]: compose_chain(nodes, outputs)
+        for nodes, outputs in with_outputs
+        if nodes[0] in images
     }
-    layers = compose_layers([part for part in parts if part[0][0] not in images], space)
+    layers = compose_layers([each for each in with_outputs if each[0][0] not in images], space)
     bindings, dimensions = iter(bodies.applied_to(layers)), tuple(space.dimensions)
-    for nodes, outputs in parts:
+    for nodes, outputs in with_outputs:
         binding = chain_binding(chains[nodes[0]]) if nodes[0] in images else next(bindings)
         yield Group(nodes, outputs, binding, storage, dimensions)
 
@@ -161,39 +163,39 @@ def _is_view(node: Node, images: Collection[Node]) -> bool:
 def _choose_backends(
     graph: Graph, images: Collection[Node], candidates: _Candidates
 ) -> tuple[dict[Node, AnyBackend], list[Refusal]]:
-    homes: dict[Node, AnyBackend] = {}
+    assigned: dict[Node, AnyBackend] = {}
     refusals: list[Refusal] = []
-    homeless: list[Refusal] = []
+    unplaced: list[Refusal] = []
     verdicts: dict[object, tuple[AnyBackend | None, list[Refusal]]] = {}
     for node in graph.nodes:
         # Nodes of one definition look the same to a back end, unless it reads their constants.
         question = node.definition, node in images, *[v.is_constant and v for v in node.inputs]
         if question not in verdicts:
             verdicts[question] = candidates.verdict(node, is_in_chain=node in images)
-        home, own = verdicts[question]
-        if home:
-            homes[node] = home
-        (refusals if home else homeless).extend(own)
-    if homeless:
-        listed = "; ".join(dict.fromkeys(map(str, homeless)))
+        backend, own = verdicts[question]
+        if backend:
+            assigned[node] = backend
+        (refusals if backend else unplaced).extend(own)
+    if unplaced:
+        listed = "; ".join(dict.fromkeys(map(str, unplaced)))
         raise UnsupportedError(f"with fallback=False, no back end takes these: {listed}")
-    return homes, refusals
+    return assigned, refusals
 
 
-def _recall_tiny_islands(
-    graph: Graph, images: Collection[Node], homes: dict[Node, AnyBackend], options: Options
+def _move_tiny_islands_to_host(
+    graph: Graph, images: Collection[Node], assigned: dict[Node, AnyBackend], options: Options
 ) -> list[Refusal]:
     """Moves them to the host. A graph that the device takes whole has none, however small."""
     refusals: list[Refusal] = []
-    named = {backend.name: backend for backend in homes.values()}
+    named = {backend.name: backend for backend in assigned.values()}
     devices = {name for name, backend in named.items() if isinstance(backend, HasMemory)}
-    for island in islands(graph, {node for node in homes if homes[node].name in devices}):
+    for island in islands(graph, {node for node in assigned if assigned[node].name in devices}):
         # One placement of a chain of image operators serves images of every size.
         if any(node in images for node in island) or repays_its_copies(graph, island):
             continue
         host = open_backend(HOST, options.thread_count)
         answers = (host.plan(Group.alone(node)) for node in island)
         if not any(isinstance(answer, Refused) for answer in answers):
-            refusals += [Refusal(n.operator.name, homes[n].name, _TOO_SMALL) for n in island]
-            homes.update(dict.fromkeys(island, host))
+            refusals += [Refusal(n.operator.name, assigned[n].name, _TOO_SMALL) for n in island]
+            assigned.update(dict.fromkeys(island, host))
     return refusals

@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.backends.profiling.timing import made_up
-from foveal.backends.protocol import AnyBackend, Executable, Segment, Timed, at
+from foveal.backends.protocol import AnyBackend, Executable, Segment, at
 from foveal.cache.keys import name_for
-from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.index_checks import IndexRule
 from foveal.core.limits import require_within
+from foveal.core.symbols import Symbols
+from foveal.core.types import TensorType
 from foveal.graph.fingerprint import Fingerprint
 from foveal.graph.fusion.bodies import Bodies
+from foveal.graph.fusion.group import Group
 from foveal.graph.graph import Graph, Value
 from foveal.graph.index_checks import index_checks
 from foveal.graph.memory import peak_bytes
 from foveal.graph.passes import optimise
 from foveal.ir.shapes import ShapeSpace, example_of, key_of
 from foveal.ir.shapes.functions import guard_function, shape_function
+from foveal.ir.tensor import Tensor
 from foveal.runtime.compile.placement import PlacedGroup, place
-from foveal.runtime.compile.plan import Plan, PlannedKernel, layers_of, types_of
 from foveal.runtime.execute.artifact import Artifact, CompiledSegment, Domain
-from foveal.runtime.execute.dispatcher import TraceRequest
 from foveal.runtime.execute.executor import Executor, IoBinding, ResultSlot
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, open_entries
+from foveal.runtime.reports.plan import Plan, PlannedKernel
 
-if TYPE_CHECKING:
-    from foveal.runtime.compile.profile import Profile
+
+class TraceRequest(NamedTuple):
+    """What a dispatcher asks of a trace."""
+
+    symbols: Symbols
+    bodies: Bodies
+    is_stored: bool
+    """Whether its segments belong in the cache."""
 
 
 class Program:
@@ -51,13 +58,15 @@ class Program:
         self._graph, self._options, self._dimensions = graph, options, tuple(space.dimensions)
         self._placement = place(graph, options, space, request.bodies if request else Bodies())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
-        self._parts = list(self._segments())
-        made = [value for _, segment in self._parts for value in segment.outputs]
+        self.segments = list(self._split_into_segments())
+        made = [value for _, segment in self.segments for value in segment.outputs]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
-        wiring = self._wiring(optimised.outputs, made, checks)
-        self.wiring = wiring.mapped(example_of)
+        io_binding = self._bind_io(optimised.outputs, made, checks)
+        self.io_binding = io_binding.mapped(example_of)
         sizes: dict[Any, int] = {}
-        self._general_wiring = wiring.mapped(lambda n: sizes.setdefault(key_of(n), len(sizes)))
+        self._symbolic_binding = io_binding.mapped(
+            lambda n: sizes.setdefault(key_of(n), len(sizes))
+        )
         self._sizes = shape_function(sizes)
         self.domain = Domain(list(space.symbols), guard_function(space))
         self._stored = (
@@ -67,7 +76,7 @@ class Program:
         self._compiled: list[CompiledSegment] | None = None
         self._compiling = threading.Lock()
 
-    def _wiring(
+    def _bind_io(
         self, outputs: Sequence[Value], made: list[Value], checks: Mapping[Value, IndexRule]
     ) -> IoBinding:
         unclaimed = {value: self._slots[value] for value in made}
@@ -81,13 +90,13 @@ class Program:
             for stored, output in zip(self._results, outputs, strict=False)
         ]
         types = [(value.shape, value.dtype.numpy.name) for value in made]
-        is_one_call = len(self._parts) == 1 and made == list(outputs)
-        shares = [
+        is_one_call = len(self.segments) == 1 and made == list(outputs)
+        placements = [
             (backend.name, backend.device, sum(len(group.operators) for group, _ in segment.steps))
-            for backend, segment in self._parts
+            for backend, segment in self.segments
         ]
         rules = [(self._slots[found], rule) for found, rule in checks.items()]
-        return IoBinding(types, results, is_one_call, shares, rules)
+        return IoBinding(types, results, is_one_call, placements, rules)
 
     @property
     def inputs(self) -> Sequence[Value]:
@@ -96,7 +105,7 @@ class Program:
     @property
     def outputs(self) -> Sequence[tuple[Value, Value]]:
         """Each with the value that holds its bytes, which is another for a view."""
-        asked_for = self._graph.outputs[: len(self.wiring.results)]
+        asked_for = self._graph.outputs[: len(self.io_binding.results)]
         return list(zip(asked_for, self._results, strict=False))
 
     @property
@@ -122,7 +131,7 @@ class Program:
                 )
         return Plan(kernels, self._placement.refusals)
 
-    def _segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
+    def _split_into_segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
         steps = self._placement.steps
         last_read = {v: number for number, s in enumerate(steps) for v in s.group.inputs.values()}
         last_read.update(dict.fromkeys(self._results, len(steps)))
@@ -140,21 +149,21 @@ class Program:
                 outputs = [value for value in dict.fromkeys(self._results) if value in made]
             yield backend, Segment(run, inputs, outputs)
 
-    def _compile(self) -> list[CompiledSegment]:
+    def compile(self) -> list[CompiledSegment]:
         with delaying_forks(), self._compiling:
             if self._compiled is None:
                 self._options.offer_programs()
-                self._compiled = [self._compile_segment(*part) for part in self._parts]
+                self._compiled = [self._compile_segment(*each) for each in self.segments]
             return self._compiled
 
     def artifact(self) -> Artifact:
         """It keeps no graph alive."""
         segments = [
             each._replace(executable=at(each.executable, self._dimensions))
-            for each in self._compile()
+            for each in self.compile()
         ]
         made = Artifact(
-            self.domain, self._general_wiring, self._sizes, segments, self._options.home
+            self.domain, self._symbolic_binding, self._sizes, segments, self._options.device
         )
         if self._options.programs:
             self._options.programs.check_covers(made.code)
@@ -174,34 +183,13 @@ class Program:
     ) -> tuple[Executable, str | None]:
         if not (self._stored and self.fits_the_cache):
             return backend.compile(segment), None
-        store, fingerprint = self._stored
+        cache, fingerprint = self._stored
         ends = [[fingerprint.numbers[v] for v in vs] for vs in (segment.inputs, segment.outputs)]
-        key = store.key("segment", backend.name, ends)
-        if key and (restored := store.read_segment(key, self._dimensions)):
+        key = cache.key("segment", backend.name, ends)
+        if key and (restored := cache.read_segment(key, self._dimensions)):
             return restored.executable, key
         executable = backend.compile(segment)
-        return executable, key if key and store.write_segment(key, executable) else None
-
-    def profile(self, inputs: Sequence[Array] | None = None) -> Profile:
-        """Without inputs, it makes some up."""
-        from foveal.runtime.compile.profile import (
-            SECONDS_TO_PROFILE,
-            KernelProfile,
-            Profile,
-            profile_segment,
-        )
-
-        if inputs is None:
-            inputs = [made_up(value.type) for value in self._graph.inputs]
-        arrays = [*map(np.asarray, inputs), *(np.empty(*each) for each in self.wiring.made)]
-        kernels: list[KernelProfile] = []
-        for (backend, segment), bound in zip(self._parts, self._compile(), strict=True):
-            read, made = ([arrays[slot] for slot in slots] for slots in (bound.reads, bound.writes))
-            budget = SECONDS_TO_PROFILE / len(self._parts)
-            is_restored = bound.key and not isinstance(bound.executable, Timed)
-            executable = backend.compile(segment) if is_restored else bound.executable
-            kernels += profile_segment(backend, segment, executable, read, made, budget)
-        return Profile(kernels)
+        return executable, key if key and cache.write_segment(key, executable) else None
 
 
 def _place_in_cache(
@@ -211,3 +199,13 @@ def _place_in_cache(
     if not ((entries := open_entries(options)) and (fingerprint := Fingerprint.of(graph))):
         return None
     return ProgramCache(entries, name_for(fingerprint.digest, domain), options), fingerprint
+
+
+def types_of(group: Group, tensors: Iterable[Tensor]) -> str:
+    return ", ".join(str(TensorType(group.shape_of(each), each.dtype)) for each in tensors)
+
+
+def layers_of(group: Group, operators: Collection[str]) -> tuple[str, ...]:
+    """The names of the model's layers from which these operators of the group come."""
+    nodes = (node for node in group.nodes if node.operator.name in operators)
+    return tuple(dict.fromkeys(name for node in nodes for name in node.layers))

@@ -37,19 +37,21 @@ class CompiledSegment(NamedTuple):
 
 class Artifact(NamedTuple):
     domain: Domain
-    wiring: IoBinding
+    io_binding: IoBinding
     """Each of its sizes is a place among the results of `sizes`."""
     sizes: ShapeFunction
     segments: Sequence[CompiledSegment]
-    home: Memory | None
+    device: Memory | None
 
     def executor_for(self, dimensions: Dimensions) -> Executor:
         """This evaluates the shape functions, and neither traces nor compiles."""
         bound = []
         for executable, maker, reads, writes, _ in self.segments:
             own = at(executable, dimensions)
-            bound.append(BoundSegment(own, reads, writes, taking_arrays_in(self.home, own, maker)))
-        return Executor(self.wiring, self.sizes(dimensions), self.home, bound)
+            bound.append(
+                BoundSegment(own, reads, writes, taking_arrays_in(self.device, own, maker))
+            )
+        return Executor(self.io_binding, self.sizes(dimensions), self.device, bound)
 
     @property
     def code(self) -> list[Loaded]:

@@ -60,16 +60,16 @@ def synchronize() -> None:
 
 def device_of(arrays: Iterable[Any]) -> Memory | None:
     """The device of those arrays that are on one."""
-    homes = {array.memory for array in arrays if isinstance(array, DeviceArray)}
-    if len(homes) > 1:
-        names = " and ".join(sorted(home.backend for home in homes))
+    devices = {array.memory for array in arrays if isinstance(array, DeviceArray)}
+    if len(devices) > 1:
+        names = " and ".join(sorted(device.backend for device in devices))
         raise InputError(f"the arrays of one call are on {names}; use to_device to move some")
-    return homes.pop() if homes else None
+    return devices.pop() if devices else None
 
 
-def taking_arrays_in(home: Memory | None, executable: Executable, maker: object) -> Executable:
+def taking_arrays_in(device: Memory | None, executable: Executable, maker: object) -> Executable:
     """They go through the host, unless `maker`, its back end or loader, computes in that memory."""
-    if not home or (isinstance(maker, HasMemory) and maker.memory is home):
+    if not device or (isinstance(maker, HasMemory) and maker.memory is device):
         return executable
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

@@ -26,14 +26,14 @@ from foveal.core.errors import InputError
 from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray_index
 from foveal.core.types import TensorType
 
-Signature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
+InputSignature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 
 
-def signature_of(arrays: Sequence[Array]) -> Signature:
+def signature_of(arrays: Sequence[Array]) -> InputSignature:
     return tuple([(array.shape, native_dtype(array)) for array in arrays])
 
 
-def dimensions_of(signature: Signature) -> tuple[int, ...]:
+def dimensions_of(signature: InputSignature) -> tuple[int, ...]:
     return tuple([extent for shape, _ in signature for extent in shape])
 
 
@@ -69,7 +69,7 @@ class IoBinding(NamedTuple):
     results: Sequence[ResultSlot]
     is_one_call: bool
     """Whether one segment takes the inputs and makes the results, in order."""
-    shares: Sequence[tuple[str, str, int]]
+    placements: Sequence[tuple[str, str, int]]
     """Each segment's back end and device, and how many operators it has."""
     checks: Sequence[tuple[int, IndexRule]]
     """Each array that may report an index out of range, and the rule which that would break."""
@@ -92,23 +92,25 @@ class Executor:
 
     def __init__(
         self,
-        wiring: IoBinding,
+        io_binding: IoBinding,
         sizes: Sequence[int],
-        home: Memory | None,
+        device: Memory | None,
         compiled: Sequence[BoundSegment],
     ) -> None:
-        """Each size in `wiring` is an index into `sizes`. Only those that a run needs are read."""
-        self._template, self._home, self._compiled = wiring, home, compiled
+        """Each size in `io_binding` is an index into `sizes`."""
+        self._symbolic_binding, self._device, self._compiled = io_binding, device, compiled
         self._size = size = sizes.__getitem__
-        self._empty: Callable[..., Any] = functools.partial(DeviceArray, home) if home else np.empty
-        self._made_types = [(tuple(map(size, s)), np.dtype(dtype)) for s, dtype in wiring.made]
-        self._results = [(r[0], tuple(map(size, r[1])), r[3]) for r in wiring.results]
+        self._empty: Callable[..., Any] = (
+            functools.partial(DeviceArray, device) if device else np.empty
+        )
+        self._made_types = [(tuple(map(size, s)), np.dtype(dtype)) for s, dtype in io_binding.made]
+        self._results = [(r[0], tuple(map(size, r[1])), r[3]) for r in io_binding.results]
         """The source, shape and `is_own` of each `ResultSlot`."""
-        self._is_one_call = wiring.is_one_call
+        self._is_one_call = io_binding.is_one_call
 
     @functools.cached_property
-    def wiring(self) -> IoBinding:
-        return self._template.mapped(self._size)
+    def io_binding(self) -> IoBinding:
+        return self._symbolic_binding.mapped(self._size)
 
     @functools.cached_property
     def _own_slots(self) -> list[int | None]:
@@ -117,32 +119,34 @@ class Executor:
 
     @functools.cached_property
     def _result_types(self) -> list[TensorType]:
-        return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.wiring.results]
+        return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.io_binding.results]
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
         """Takes arrays of the graph's input types. Every array returned is a new one."""
         if made is None:
             made = [*starmap(self._empty, self._made_types)]
         if not self._is_one_call:
-            return self._run_in_parts(inputs, made)
+            return self._run_segments(inputs, made)
         self._compiled[0].call(inputs, made)
-        if self._home:
+        if self._device:
             hand_on_checks(inputs, made)
         return made
 
-    def _run_in_parts(self, inputs: Sequence[Array], made: Sequence[Array]) -> list[Array]:
+    def _run_segments(self, inputs: Sequence[Array], made: Sequence[Array]) -> list[Array]:
         arrays: list[Any] = [*inputs, *made]
         for _, reads, writes, call in self._compiled:
             call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
         results: list[Any] = []
         for source, shape, is_own in self._results:
             held = arrays[source] if isinstance(source, int) else source
-            results.append((held if is_own else copy_to(self._home, held)).reshape(shape))
-        if self._home:
-            found = [(arrays[slot], rule) for slot, rule in self.wiring.checks]
+            results.append((held if is_own else copy_to(self._device, held)).reshape(shape))
+        if self._device:
+            found = [(arrays[slot], rule) for slot, rule in self.io_binding.checks]
             hand_on_checks(inputs, results, found)
-        elif any(arrays[slot].item() != NO_STRAY_INDEX for slot, _ in self._template.checks):
-            for slot, rule in self.wiring.checks:
+        elif any(
+            arrays[slot].item() != NO_STRAY_INDEX for slot, _ in self._symbolic_binding.checks
+        ):
+            for slot, rule in self.io_binding.checks:
                 require_no_stray_index(arrays[slot], rule)
         return results
 
@@ -168,8 +172,8 @@ class Executor:
 
     def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
         if isinstance(target, DeviceArray):
-            return target.memory is self._home and not any(overlap(target, x) for x in inputs)
-        if self._home or not is_dense(target):
+            return target.memory is self._device and not any(overlap(target, x) for x in inputs)
+        if self._device or not is_dense(target):
             return False
         for number, array in enumerate(inputs):
             if np.may_share_memory(array, target) and not (
@@ -190,7 +194,7 @@ class Executor:
 
     def native_call(self) -> NativeCall | None:
         only = self._only
-        return only.native_call() if isinstance(only, HasNativeCall) and not self._home else None
+        return only.native_call() if isinstance(only, HasNativeCall) and not self._device else None
 
 
 def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) -> None:

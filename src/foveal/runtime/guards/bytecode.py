@@ -15,7 +15,7 @@ from types import CodeType
 from typing import NamedTuple
 
 
-class Scope(Enum):
+class NameScope(Enum):
     GLOBAL = auto()
     CELL = auto()
     LOCAL = auto()
@@ -25,17 +25,17 @@ class Scope(Enum):
     """The path starts from something computed, such as the result of a call."""
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     key: Hashable
     is_attribute: bool = True
 
 
-class Path(NamedTuple):
-    scope: Scope
+class AccessPath(NamedTuple):
+    scope: NameScope
     name: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PathStep, ...] = ()
 
-    def then(self, step: Step) -> Path:
+    def then(self, step: PathStep) -> AccessPath:
         return self._replace(steps=(*self.steps, step))
 
 
@@ -50,8 +50,8 @@ class Use(Enum):
     """Only what it is matters, as in `is None`. Nothing within it is read."""
 
 
-class Access(NamedTuple):
-    path: Path
+class PathAccess(NamedTuple):
+    path: AccessPath
     use: Use
     site: range = range(0)
     """The offsets of the instruction to which it is passed, or which calls it."""
@@ -64,7 +64,7 @@ class _Literal(NamedTuple):
 COMPARISON = "=="
 """Stands for the attributes that a native class reads to compare its instances."""
 
-_COMPUTED = Path(Scope.UNKNOWN)
+_COMPUTED = AccessPath(NameScope.UNKNOWN)
 
 _NO_EFFECT = {"EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "RESUME"}
 _LOCAL_LOADS = {
@@ -74,12 +74,12 @@ _LOCAL_LOADS = {
     "LOAD_FAST_CHECK",
     "LOAD_FAST_LOAD_FAST",
 }
-_PROBES = (Path(Scope.GLOBAL, "getattr"), Path(Scope.GLOBAL, "hasattr"))
+_PROBES = (AccessPath(NameScope.GLOBAL, "getattr"), AccessPath(NameScope.GLOBAL, "hasattr"))
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
 @functools.lru_cache(maxsize=1024)
-def accesses_of(code: CodeType) -> tuple[Access, ...] | None:
+def accesses_of(code: CodeType) -> tuple[PathAccess, ...] | None:
     """Those of all its branches. `None` if it reads attributes that it does not name."""
     instructions = list(dis.get_instructions(code))
     if any(each.opname == "MATCH_CLASS" for each in instructions):
@@ -104,35 +104,35 @@ class _Stack:
     """The top of the interpreter's stack. Whatever lies below it has been counted as read."""
 
     def __init__(self) -> None:
-        self.accesses: list[Access] = []
-        self._entries: list[Path | _Literal] = []
+        self.accesses: list[PathAccess] = []
+        self._entries: list[AccessPath | _Literal] = []
 
     def execute(self, instruction: dis.Instruction, site: range, *, is_repeated: bool) -> None:
         once = range(0) if is_repeated else site
         name, argument, count = instruction.opname, instruction.argval, instruction.arg or 0
         if name == "CONTAINS_OP" or (name == "COMPARE_OP" and argument in ("==", "!=")):
-            self._note(_COMPUTED.then(Step(COMPARISON)), Use.READ)
+            self._note(_COMPUTED.then(PathStep(COMPARISON)), Use.READ)
         match name:
             case _ if name in _NO_EFFECT:
                 pass
             case _ if name in _LOCAL_LOADS:
-                self._entries += [Path(Scope.LOCAL, each) for each in _names(argument)]
+                self._entries += [AccessPath(NameScope.LOCAL, each) for each in _names(argument)]
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 self._entries.append(_Literal(argument))
             case "PUSH_NULL":
                 self._entries.append(_COMPUTED)
             case "LOAD_DEREF":
-                self._entries.append(Path(Scope.CELL, argument))
+                self._entries.append(AccessPath(NameScope.CELL, argument))
             case "LOAD_GLOBAL":
-                self._push(Path(Scope.GLOBAL, argument), _effect(instruction))
+                self._push(AccessPath(NameScope.GLOBAL, argument), _effect(instruction))
             case "LOAD_ATTR" | "LOAD_METHOD":
-                self._push(self._pop_path().then(Step(argument)), _effect(instruction) + 1)
+                self._push(self._pop_path().then(PathStep(argument)), _effect(instruction) + 1)
             case "STORE_ATTR":
-                self._note(self._pop_path().then(Step(argument)), Use.READ)
+                self._note(self._pop_path().then(PathStep(argument)), Use.READ)
                 self.flush()
             case "STORE_GLOBAL" | "STORE_DEREF":
-                scope = Scope.GLOBAL if name == "STORE_GLOBAL" else Scope.CELL
-                self._note(Path(scope, argument), Use.READ)
+                scope = NameScope.GLOBAL if name == "STORE_GLOBAL" else NameScope.CELL
+                self._note(AccessPath(scope, argument), Use.READ)
                 self.flush()
             case "BINARY_SUBSCR" | "BINARY_OP" if instruction.argrepr in ("", "[]"):
                 self._subscript()
@@ -147,7 +147,7 @@ class _Stack:
             case "IMPORT_NAME":
                 level = self._pop(2)[0]
                 assert isinstance(level, _Literal) and isinstance(level.value, int)
-                self._note(Path(Scope.IMPORT, "." * level.value + argument), Use.READ)
+                self._note(AccessPath(NameScope.IMPORT, "." * level.value + argument), Use.READ)
                 self.flush()
             case _ if name.startswith("POP_JUMP") and name.endswith("NONE"):
                 self._note(self._pop_path(), Use.TESTED)
@@ -164,54 +164,54 @@ class _Stack:
         """Counts each name in an instruction as read, in whichever way it might be meant."""
         opcode, paths = instruction.opcode, []
         if opcode in dis.hasname:
-            paths = [Path(Scope.GLOBAL, instruction.argval)]
-            paths.append(_COMPUTED.then(Step(instruction.argval)))
+            paths = [AccessPath(NameScope.GLOBAL, instruction.argval)]
+            paths.append(_COMPUTED.then(PathStep(instruction.argval)))
         elif "DEREF" in instruction.opname:
-            paths = [Path(Scope.CELL, instruction.argval)]
+            paths = [AccessPath(NameScope.CELL, instruction.argval)]
         elif opcode in dis.haslocal and "LOAD" in instruction.opname:
-            paths = [Path(Scope.LOCAL, each) for each in _names(instruction.argval)]
+            paths = [AccessPath(NameScope.LOCAL, each) for each in _names(instruction.argval)]
         for path in paths:
             self._note(path, Use.READ)
 
     def _subscript(self) -> None:
         match self._pop(2):
-            case [Path() as whole, _Literal(int() | str() as key)]:
-                self._entries.append(whole.then(Step(key, is_attribute=False)))
+            case [AccessPath() as whole, _Literal(int() | str() as key)]:
+                self._entries.append(whole.then(PathStep(key, is_attribute=False)))
             case operands:
                 self._consume(operands, range(0))
 
-    def _call(self, operands: list[Path | _Literal], site: range, once: range) -> None:
+    def _call(self, operands: list[AccessPath | _Literal], site: range, once: range) -> None:
         """The callee has the first two slots, in an order that depends on the version."""
         callee, spare = operands[:2] if operands[1] == _COMPUTED else (operands[1], operands[0])
         self._note(spare, Use.READ)
         match operands[2:]:
-            case [Path() as owner, _Literal(str() as name), *rest] if callee in _PROBES:
-                self._note(owner.then(Step(name)), Use.READ)
+            case [AccessPath() as owner, _Literal(str() as name), *rest] if callee in _PROBES:
+                self._note(owner.then(PathStep(name)), Use.READ)
                 self._note(callee, Use.TESTED)
                 self._consume(rest, range(0))
             case arguments:
                 self._note(callee, Use.CALLED if spare == _COMPUTED else Use.READ, site)
                 self._consume(arguments, once)
 
-    def _consume(self, operands: list[Path | _Literal], site: range) -> None:
+    def _consume(self, operands: list[AccessPath | _Literal], site: range) -> None:
         for operand in operands:
             self._note(operand, Use.PASSED if site else Use.READ, site)
         self._entries.append(_COMPUTED)
 
-    def _note(self, path: Path | _Literal, use: Use, site: range = range(0)) -> None:
-        if isinstance(path, Path) and path != _COMPUTED:
-            self.accesses.append(Access(path, use, site))
+    def _note(self, path: AccessPath | _Literal, use: Use, site: range = range(0)) -> None:
+        if isinstance(path, AccessPath) and path != _COMPUTED:
+            self.accesses.append(PathAccess(path, use, site))
 
-    def _push(self, path: Path, slots: int) -> None:
+    def _push(self, path: AccessPath, slots: int) -> None:
         """A callee takes a second slot. The path goes on top, since attributes may follow."""
         self._entries += [*[_COMPUTED] * (slots - 1), path]
 
-    def _pop(self, count: int) -> list[Path | _Literal]:
+    def _pop(self, count: int) -> list[AccessPath | _Literal]:
         return [self._entries.pop() if self._entries else _COMPUTED for _ in range(count)][::-1]
 
-    def _pop_path(self) -> Path:
+    def _pop_path(self) -> AccessPath:
         (top,) = self._pop(1)
-        return top if isinstance(top, Path) else _COMPUTED
+        return top if isinstance(top, AccessPath) else _COMPUTED
 
 
 def _effect(instruction: dis.Instruction) -> int:

@@ -12,13 +12,13 @@ import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.graph.build import is_frozen
-from foveal.runtime.guards.bytecode import Scope, accesses_of
+from foveal.runtime.guards.bytecode import NameScope, accesses_of
 from foveal.runtime.guards.checks import Check, Place, holds, never
 from foveal.runtime.guards.frames import Frames
 from foveal.runtime.guards.kinds import is_array, is_leaf
 from foveal.runtime.guards.observer import Assignment, Observer
 from foveal.runtime.guards.places import Places
-from foveal.runtime.guards.state import Read, State
+from foveal.runtime.guards.reachability import Reachability, Read
 
 
 class Observation(Observer):
@@ -41,7 +41,7 @@ class Observation(Observer):
             if is_new and not is_constant(place.value):
                 contents[place] = place.value.tobytes()
 
-        self._state = State(self._places, keep_contents)
+        self._reachable = Reachability(self._places, keep_contents)
         self._frames = Frames()
         self._roots = [
             self._places.reach(f"arguments[{number}]", value, is_pinned=False)
@@ -51,23 +51,23 @@ class Observation(Observer):
     @contextmanager
     def watching(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
         places, function = self._places, self._function
-        self._state.add_root(places.reach(places.writer.constant(function), function))
+        self._reachable.add_root(places.reach(places.writer.constant(function), function))
         parameters = _parameters_of(function, args, kwargs)
         for root in self._roots:
             if is_leaf(root.value) and (found := parameters.get(id(root.value))):
                 code, name = found
                 reads = [
-                    r for r in self._reads_of(code) if r.access.path[:2] == (Scope.LOCAL, name)
+                    r for r in self._reads_of(code) if r.access.path[:2] == (NameScope.LOCAL, name)
                 ]
-                self._state.add_reads(root, reads)
+                self._reachable.add_reads(root, reads)
             else:
-                self._state.add_root(root)
+                self._reachable.add_root(root)
         try:
-            with self._frames.followed(self._state.awaits, self._add_code):
+            with self._frames.followed(self._reachable.awaits, self._add_code):
                 yield
         finally:
-            self._state.close()
-        for site, reason in self._state.impure_calls.items():
+            self._reachable.close()
+        for site, reason in self._reachable.impure_calls.items():
             if self._frames.has_called_a_builtin(*site):
                 places.give_up(reason)
         if not self._frames.is_complete:
@@ -75,7 +75,7 @@ class Observation(Observer):
 
     def _add_code(self, code: CodeType, scope: Mapping[str, Any]) -> None:
         try:
-            self._state.add_code(code, scope, self._reads_of(code))
+            self._reachable.add_code(code, scope, self._reads_of(code))
         except Exception as error:  # It would otherwise surface in the midst of the user's code.
             self._places.give_up(f"{code.co_name} reaches something that raised {error!r}")
 
@@ -88,7 +88,7 @@ class Observation(Observer):
         self._frames.note_taken(value)
 
     def only_passed(self) -> list[Any]:
-        places, state = self._places, self._state
+        places, state = self._places, self._reachable
         if places.obstacle:
             return []
         # A float may be the same object as another, and it is then unknown which one was handed on.
@@ -109,10 +109,12 @@ class Observation(Observer):
     def used_by_numpy(self) -> list[Array]:
         def is_used(place: Place) -> bool:
             array, before = place.value, self._contents[place]
-            sites = {(read.code, read.access.site) for read in self._state.passes[place]}
+            sites = {(read.code, read.access.site) for read in self._reachable.passes[place]}
             return (
-                place in self._state.computed_on
-                or not all(self._frames.is_followed(*s) for s in sites - self._state.followed_calls)
+                place in self._reachable.computed_on
+                or not all(
+                    self._frames.is_followed(*s) for s in sites - self._reachable.followed_calls
+                )
                 or not (array.nbytes == len(before) and holds(array, before))
             )
 
@@ -138,7 +140,9 @@ class Observation(Observer):
 
     def _guard_leaf(self, place: Place, live: Collection[Place]) -> None:
         writer, value = self._places.writer, place.value
-        is_read = place not in live and (place in self._state.escaped or self._state.passes[place])
+        is_read = place not in live and (
+            place in self._reachable.escaped or self._reachable.passes[place]
+        )
         if not is_array(value):
             (writer.require_equal if is_read else writer.require_type)(place)
         elif not is_read:

@@ -11,7 +11,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,6 @@ from foveal.core.symbols import Symbol
 from foveal.runtime.execute.artifact import Artifact, CompiledSegment, Domain
 from foveal.runtime.execute.executor import IoBinding
 from foveal.runtime.options import AUTO, Options
-
-if TYPE_CHECKING:
-    from foveal.graph.fingerprint import Fingerprint
 
 MOST_STORED = 8
 """Of the symbolic programs of one source, and of all that a process adds to those for fixed shapes.
@@ -61,13 +58,6 @@ class ProgramCache:
         entries = open_entries(options)
         return ProgramCache(entries, digest_of(content), options) if entries else None
 
-    @staticmethod
-    def of(fingerprint: Fingerprint | None, options: Options) -> ProgramCache | None:
-        entries = open_entries(options)
-        return (
-            ProgramCache(entries, fingerprint.digest, options) if entries and fingerprint else None
-        )
-
     def including(self, *parts: object) -> ProgramCache:
         """That of something which also depends on these plain values."""
         return dataclasses.replace(self, digest=name_for(self.digest, parts))
@@ -95,21 +85,23 @@ class ProgramCache:
         return None
 
     def _artifact(
-        self, domain: Domain, dimensions: Dimensions, wiring: Any, sizes: Any, segments: Any
+        self, domain: Domain, dimensions: Dimensions, io_binding: Any, sizes: Any, segments: Any
     ) -> Artifact | None:
-        compiled, shares, stored = [], [], IoBinding(*wiring)
+        compiled, placements, stored = [], [], IoBinding(*io_binding)
         self.options.offer_programs()
-        for (name, reads, writes), (backend, _, count) in zip(segments, stored.shares, strict=True):
+        for (name, reads, writes), (backend, _, count) in zip(
+            segments, stored.placements, strict=True
+        ):
             if not (restored := self.read_segment(name, dimensions)):
                 return None
             compiled.append(CompiledSegment(*restored, reads, writes, name))
-            shares.append((backend, restored.loader.device, count))  # Its threads may differ.
+            placements.append((backend, restored.loader.device, count))  # Its threads may differ.
         found = Artifact(
             domain,
-            stored._replace(shares=shares),
+            stored._replace(placements=placements),
             ShapeFunction(*sizes),
             compiled,
-            self.options.home,
+            self.options.device,
         )
         if self.options.programs:
             self.options.programs.check_covers(found.code)
@@ -123,12 +115,12 @@ class ProgramCache:
         domain = json.loads(json.dumps((artifact.domain.symbols, artifact.domain.guards.plain)))
         held = ((key, read_tree(self.entries, key)) for key in keys)
         free = (key for key, tree in held if not tree or tree[0][1] == domain[1])
-        tree = domain, summary, artifact.wiring, artifact.sizes.plain, segments
+        tree = domain, summary, artifact.io_binding, artifact.sizes.plain, segments
         write_tree(self.entries, next(free, keys[-1]), tree)
 
     def _program_keys(self, fixed: Dimensions | None) -> list[str]:
         """The one for fixed dimensions, or those of the places for symbolic programs."""
-        key = self.key("program", self.options.home and self.options.home.backend)
+        key = self.key("program", self.options.device and self.options.device.backend)
         places = range(MOST_STORED) if fixed is None else [tuple(fixed)]
         return [name_for(key, place) for place in places] if key else []
 
@@ -168,7 +160,7 @@ class ProgramCache:
         given = self.options
         threads = given.thread_count if AUTO in given.backends else None  # The winner may differ.
         options = dataclasses.replace(
-            given, threads=threads, programs=None, names_backends=True, home=None
+            given, threads=threads, programs=None, names_backends=True, device=None
         )
         devices = [(loader.identity, loader.choices()) for loader in self._loaders]
         winners = records_named("backends").choices() if AUTO in given.backends else None
@@ -192,11 +184,11 @@ class ProgramCache:
         return loaders
 
 
-def remembered(store: ProgramCache | None, topic: object, find_out: Callable[[], Any]) -> Any:
+def remembered(cache: ProgramCache | None, topic: object, find_out: Callable[[], Any]) -> Any:
     """Plain values and arrays that follow from a store's content alone. Tuples may become lists."""
-    if not store:
+    if not cache:
         return find_out()
-    key = store.key_of_facts(topic)
-    if (tree := read_tree(store.entries, key)) is None:
-        write_tree(store.entries, key, tree := [find_out()])
+    key = cache.key_of_facts(topic)
+    if (tree := read_tree(cache.entries, key)) is None:
+        write_tree(cache.entries, key, tree := [find_out()])
     return tree[0]

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from foveal.backends.profiling.roofline import CountedKernel, Roof, level_name, roofs_of
-from foveal.backends.profiling.timing import duration_of, medians
-from foveal.backends.profiling.work import Work, work_of
-from foveal.backends.protocol import AnyBackend, Executable, Outline, Peaks, Segment, Timed
-from foveal.core.dtypes import Array
-from foveal.graph.fusion.group import Group
-from foveal.runtime.compile.plan import as_table, layers_of, types_of, with_layers
-
-SECONDS_TO_PROFILE = 0.25
-"""For a whole program. Its segments share them."""
+from foveal.backends.profiling.roofline import Roof, level_name
+from foveal.backends.profiling.work import Work
+from foveal.backends.protocol import Peaks
+from foveal.runtime.reports.plan import as_table, with_layers
 
 
 @dataclass(frozen=True)
@@ -110,52 +102,3 @@ class Profile:
             kernel.bound.name if kernel.bound else "-",
             *(kernel.backend, kernel.results, " + ".join(kernel.operators), kernel.inputs),
         )
-
-
-def profile_segment(
-    backend: AnyBackend,
-    segment: Segment[Any],
-    executable: Executable,
-    inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    budget: float,
-) -> Iterator[KernelProfile]:
-    """Fills the outputs too. A back end that cannot time its kernels gets one row for them all."""
-    row = functools.partial(KernelProfile, backend.name, backend.device)
-    steps = (executable.segment if isinstance(executable, Timed) else segment).steps
-    outlines = [(group, schedule.outlines) for group, schedule in steps]
-    if not isinstance(executable, Timed):
-        (seconds,) = medians(lambda: [duration_of(lambda: executable(inputs, outputs))], budget)
-        operators = tuple(name for group, _ in steps for name in group.operators)
-        layers = dict.fromkeys(name for group, _ in steps for name in layers_of(group, operators))
-        read, made = (
-            ", ".join(str(v.type) for v in vs) for vs in (segment.inputs, segment.outputs)
-        )
-        work = sum((each for pair in outlines for each in work_of(*pair)), Work())
-        yield row(operators, read, made, seconds, work, None, layers=tuple(layers))
-        return
-    times = medians(lambda: executable.time_kernels(inputs, outputs), budget)
-    kernels, peaks = list(_counted(outlines, iter(times))), executable.peaks() if times else None
-    roofs = roofs_of(kernels, peaks) if peaks else [()] * len(kernels)
-    for (group, outline, work), seconds, own in zip(kernels, times, roofs, strict=True):
-        read, made = types_of(group, work.reads), types_of(group, outline.results)
-        names = layers_of(group, outline.operators)
-        yield row(
-            outline.operators, read, made, seconds, work, peaks, own, names, bool(outline.winograd)
-        )
-
-
-def _counted(
-    steps: Sequence[tuple[Group, Sequence[Outline]]], times: Iterator[float]
-) -> Iterator[CountedKernel]:
-    """Each kernel with its work.
-
-    A version for other sizes took no time, and has none. Of several kernels that build one result,
-    such as a histogram's two, the slowest has it all.
-    """
-    for group, outlines in steps:
-        seconds = [next(times) for _ in outlines]
-        ran = sorted((n for n, taken in enumerate(seconds) if taken), key=seconds.__getitem__)
-        works = dict(zip(ran, work_of(group, [outlines[n] for n in ran]), strict=True))
-        for number, outline in enumerate(outlines):
-            yield CountedKernel(group, outline, works.get(number, Work()))

@@ -14,7 +14,7 @@ Made = TypeVar("Made")
 CAPACITY = 64
 
 
-class Specialisations(Generic[Made]):
+class BoundedCache(Generic[Made]):
     """Forgets the oldest entry when full, which keeps a hit down to one dictionary lookup."""
 
     def __init__(self) -> None:

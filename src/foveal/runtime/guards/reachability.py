@@ -25,23 +25,23 @@ import numpy as np
 
 from foveal.core.quantization import Quantized
 from foveal.runtime.guards import kinds
-from foveal.runtime.guards.bytecode import COMPARISON, Access, Scope, Step, Use
+from foveal.runtime.guards.bytecode import COMPARISON, NameScope, PathAccess, PathStep, Use
 from foveal.runtime.guards.checks import MISSING, Place
 from foveal.runtime.guards.observer import Wrapper
 from foveal.runtime.guards.places import NOWHERE, Places
 from foveal.runtime.guards.purity import impurity_of, is_immutable, is_log, is_stateless, is_trusted
 
-_LAYOUT = frozenset(map(Step, ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")))
-_MEMORY = frozenset(map(Step, ("base", "flags", "strides")))
+_LAYOUT = frozenset(map(PathStep, ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")))
+_MEMORY = frozenset(map(PathStep, ("base", "flags", "strides")))
 _FUNCTION_FIELDS = {"__closure__", "__defaults__", "__globals__", "__kwdefaults__", "__name__"}
-_VIEWS = frozenset(map(Step, ("T", "mT", "reshape", "squeeze", "swapaxes", "transpose")))
+_VIEWS = frozenset(map(PathStep, ("T", "mT", "reshape", "squeeze", "swapaxes", "transpose")))
 _NATIVE_FUNCTIONS = (types.BuiltinFunctionType, type(np.concatenate))
 
 
 class Read(NamedTuple):
     """An access, and where it is in which code."""
 
-    access: Access
+    access: PathAccess
     code: int
     number: int
 
@@ -49,11 +49,11 @@ class Read(NamedTuple):
 class _Rest(NamedTuple):
     """What is left of a read's path."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[PathStep, ...]
     read: Read
 
 
-class State:
+class Reachability:
     def __init__(self, places: Places, on_reading: Callable[[Place], None]) -> None:
         """`on_reading` is told of each leaf before code can first look into it or change it."""
         self._places, self._on_reading = places, on_reading
@@ -97,17 +97,17 @@ class State:
         for read in reads:
             kind, name, steps = read.access.path
             rest = _Rest(steps, read)
-            if kind is Scope.GLOBAL:
+            if kind is NameScope.GLOBAL:
                 self._follow(root := self._global(scope, name), rest)
                 # Code may put another object on the path for a while, though hardly in NumPy.
                 if not (type(root.value) is types.ModuleType and is_trusted(root.value.__name__)):
                     self._loosen(rest)
-            elif kind is Scope.IMPORT:
+            elif kind is NameScope.IMPORT:
                 with suppress(ImportError):  # The statement will raise it too.
                     self._import(importlib.util.resolve_name(name, scope.get("__package__")))
             else:
                 self._loosen(rest)
-            if kind is Scope.CELL:
+            if kind is NameScope.CELL:
                 self._cell_reads[name].append(rest)
                 for cell in self._cells[name]:
                     self._follow(cell, rest)
@@ -180,7 +180,7 @@ class State:
                 self._loose[key] = tail = _Rest(steps[start:], read)
                 self._pending += (functools.partial(self._follow, h, tail) for h in self._holders)
 
-    def _step(self, place: Place, step: Step) -> list[Place] | None:
+    def _step(self, place: Place, step: PathStep) -> list[Place] | None:
         """All that the step may find. `None` if code may run to find it, and see the object."""
         value, kind, key = place.value, type(place.value), step.key
         if step.is_attribute:

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from foveal.core.text import escaped, shortened
-from foveal.core.types import TensorType
-
-if TYPE_CHECKING:
-    from foveal.graph.fusion.group import Group
-    from foveal.ir.tensor import Tensor
 
 _LONGEST_NAME, _MOST_NAMES = 60, 3
 """In a cell of a printed table."""
@@ -79,16 +73,6 @@ class Plan:
                 for refusal, count in Counter(self.refusals).items()
             ]
         return lines
-
-
-def types_of(group: Group, tensors: Iterable[Tensor]) -> str:
-    return ", ".join(str(TensorType(group.shape_of(each), each.dtype)) for each in tensors)
-
-
-def layers_of(group: Group, operators: Collection[str]) -> tuple[str, ...]:
-    """The names of the model's layers from which these operators of the group come."""
-    nodes = (node for node in group.nodes if node.operator.name in operators)
-    return tuple(dict.fromkeys(name for node in nodes for name in node.layers))
 
 
 def with_layers(

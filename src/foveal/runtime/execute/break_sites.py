@@ -13,7 +13,7 @@ from foveal.core.dtypes import Array, dense
 MOST_SIZES = 32
 
 
-class Stop(NamedTuple):
+class BreakSite(NamedTuple):
     """Where a part ends before its block does."""
 
     label: str
@@ -47,8 +47,8 @@ class Decision(NamedTuple):
         return Decision(contents, tuple(digest.tolist()), are_sizes=False)
 
 
-class Route(NamedTuple):
+class PartitionSummary(NamedTuple):
     """A run's arrays are, part after part, those that arrive and those that it computes."""
 
     reads: Sequence[int]
-    stop: Stop | None
+    break_site: BreakSite | None

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 from foveal.core.forks import delaying_forks
 from foveal.core.shape_functions import Dimensions
 from foveal.core.symbols import Symbols
+from foveal.runtime.dispatch.bounded_cache import BoundedCache
 from foveal.runtime.execute.artifact import Artifact, Domain
 from foveal.runtime.execute.executor import Executor, IoBinding
-from foveal.runtime.execute.specialisations import Specialisations
 from foveal.runtime.persist.program_cache import MOST_STORED, ProgramCache
 
 if TYPE_CHECKING:
     from foveal.graph.fusion.bodies import Bodies
-    from foveal.runtime.compile.program import Program
+    from foveal.runtime.compile.program import Program, TraceRequest
 
 MOST_ARTIFACTS = 64
 """Of one source with symbolic dimensions. Each further one pushes out the oldest."""
@@ -32,15 +32,6 @@ class Tracing(Protocol):
 
 
 OwnTracing = TypeVar("OwnTracing", bound=Tracing)
-
-
-class TraceRequest(NamedTuple):
-    """What a dispatcher asks of a trace."""
-
-    symbols: Symbols
-    bodies: Bodies
-    is_stored: bool
-    """Whether its segments belong in the cache."""
 
 
 class _Entry(NamedTuple):
@@ -84,8 +75,8 @@ class Specialised(Generic[OwnTracing]):
         return self.artifact.domain if self.artifact else self.traced().program.domain
 
     @property
-    def wiring(self) -> IoBinding:
-        return self.ready.wiring if self.ready else self.traced().program.wiring
+    def io_binding(self) -> IoBinding:
+        return self.ready.io_binding if self.ready else self.traced().program.io_binding
 
     def compile(self) -> Executor:
         if not self.ready:
@@ -111,7 +102,7 @@ class Dispatcher:
 
     def __init__(self, bodies: Callable[[], Bodies] | None = None) -> None:
         """Dispatchers that are given the same `bodies` lower each layer once between them."""
-        self._entries: Specialisations[list[_Entry]] = Specialisations()
+        self._entries: BoundedCache[list[_Entry]] = BoundedCache()
         self._bodies = bodies or lazy_bodies()
         self._stored = 0
         self._tracing = threading.RLock()
@@ -125,27 +116,29 @@ class Dispatcher:
         dimensions: Dimensions,
         symbols: Symbols,
         trace: Callable[[TraceRequest], OwnTracing],
-        store: Callable[[], ProgramCache | None],
+        cache: Callable[[], ProgramCache | None],
         *,
         is_exact: bool = False,
     ) -> Specialised[OwnTracing]:
-        """`key`, and the digest of `store`, cover all else that decides what `trace` gives.
+        """`key`, and the digest of `cache`, cover all else that decides what `trace` gives.
 
         A new trace gets `symbols`. With `is_exact`, no symbolic program will do.
         """
         dimensions = tuple(dimensions)
-        found = self._find(key, dimensions, store, is_exact=is_exact or not dimensions)
+        found = self._find(key, dimensions, cache, is_exact=is_exact or not dimensions)
 
         def traced() -> OwnTracing:
+            from foveal.runtime.compile.program import TraceRequest
+
             with delaying_forks(), self._tracing:
                 own = found.artifact.domain.symbols if found else symbols
-                is_stored = not found and self._stored < MOST_STORED and bool(store())
+                is_stored = not found and self._stored < MOST_STORED and bool(cache())
                 return trace(TraceRequest(own, self._bodies(), is_stored))
 
         def keep(tracing: OwnTracing) -> Artifact:
             entry = _Entry(tracing.program.artifact(), tracing.summary)
             own = None if any(entry.artifact.domain.symbols) else dimensions
-            if tracing.program.fits_the_cache and (opened := store()):
+            if tracing.program.fits_the_cache and (opened := cache()):
                 self._stored += 1
                 with delaying_forks():
                     opened.write_program(own, *entry)
@@ -158,7 +151,7 @@ class Dispatcher:
         self,
         key: Hashable,
         dimensions: Dimensions,
-        store: Callable[[], ProgramCache | None],
+        cache: Callable[[], ProgramCache | None],
         *,
         is_exact: bool,
     ) -> _Entry | None:
@@ -170,7 +163,7 @@ class Dispatcher:
                     return entry
         for own in places:
             with delaying_forks():
-                stored = (opened := store()) and opened.read_program(own, dimensions)
+                stored = (opened := cache()) and opened.read_program(own, dimensions)
             if stored:
                 return self._remember((key, own), _Entry(*stored))
         return None
