@@ -26,7 +26,7 @@ from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Expr
 from foveal.ir.shapes import certainly_equal, is_symbolic
 from foveal.ir.tensor import Tensor, const_tensor
-from foveal.ir.traverse import postorder
+from foveal.ir.traverse import likely, postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
 from foveal.ops.roles import Role
@@ -200,6 +200,22 @@ class Node:
             if (places := self.definition.arguments[name]) is not None
             for place in (places if isinstance(places, tuple) else (places,))
         ]
+
+    def reads_elementwise(self, value: Value) -> bool:
+        """Whether each result needs only the element of this input at its own position."""
+        return self.placeholder_of(value) in self.access.elementwise
+
+    def reads_channelwise(self, value: Value) -> bool:
+        """Whether each result needs only its own channel (last axis) of this input."""
+        return self.placeholder_of(value) in self.access.channelwise
+
+    def loads_of(self, value: Value) -> int:
+        """How many elements of this input it loads in all, at the hints of any symbolic sizes."""
+        return likely(self.access.reads.get(self.placeholder_of(value), 0))
+
+    def reuse_of(self, value: Value) -> float:
+        """How often it loads each element of this input, on average."""
+        return self.loads_of(value) / max(likely(value.type.size), 1)
 
     def unchecked_indices(self) -> tuple[Value, IndexRange] | None:
         """The input whose range a run must check, if there is one. A constant is checked now."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.definition.body import Body
@@ -12,10 +11,7 @@ from foveal.ir.expr import Cast, Const, Expr, Extent, Load, Op, Reduce
 from foveal.ir.index import as_index, as_size, ravel, volume
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ir.tensor import Primitive, Stage, Tensor, offset_of
-from foveal.ir.traverse import find, inline, likely, outside_reductions, reduces, upstream, walk
-
-if TYPE_CHECKING:
-    from foveal.graph.graph import Node, Value
+from foveal.ir.traverse import find, inline, outside_reductions, reduces, upstream, walk
 
 
 @dataclass(frozen=True)
@@ -26,26 +22,12 @@ class AccessPattern:
     """Each result is an element of an input, at most in another float type, or a constant."""
     is_view: bool
     """The result has the same bytes as the input."""
-    in_step: frozenset[Tensor]
+    elementwise: frozenset[Tensor]
     """The placeholders of which each result needs only the element at its own position."""
-    in_channel: frozenset[Tensor]
+    channelwise: frozenset[Tensor]
     """Those of which each result needs only its own place along the last axis."""
     reads: Mapping[Tensor, Extent]
     """How many elements of each placeholder it loads in all."""
-
-    def reads_in_step(self, node: Node, value: Value) -> bool:
-        return node.placeholder_of(value) in self.in_step
-
-    def keeps_channels_of(self, node: Node, value: Value) -> bool:
-        return node.placeholder_of(value) in self.in_channel
-
-    def loads(self, node: Node, value: Value) -> int:
-        """For symbolic shapes, a typical number."""
-        return likely(self.reads.get(node.placeholder_of(value), 0))
-
-    def reuse(self, node: Node, value: Value) -> float:
-        """How often it loads each element, on average."""
-        return self.loads(node, value) / max(likely(value.type.size), 1)
 
 
 def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
@@ -54,9 +36,9 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
     stages = [each for each in dict.fromkeys([*reducing, *results]) if isinstance(each, Stage)]
     bodies = {each: inline(each.body, lambda load: load.tensor not in reducing) for each in stages}
     reads: dict[Tensor, Extent] = {}
-    collectives = [each for each in whole.tensors if isinstance(each, Primitive)]
-    out_of_step = set(upstream(*collectives))
-    mixed = set(out_of_step)
+    primitives = [each for each in whole.tensors if isinstance(each, Primitive)]
+    not_elementwise = set(upstream(*primitives))
+    not_channelwise = set(not_elementwise)
     for each, body in bodies.items():
         for part in outside_reductions(body):
             repeats = volume(axis.extent for axis in part.axes) if isinstance(part, Reduce) else 1
@@ -68,15 +50,15 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
                     load.tensor.shape, each.shape
                 )
                 if not aligned or isinstance(part, Reduce) or each not in results:
-                    out_of_step.add(load.tensor)
+                    not_elementwise.add(load.tensor)
                 if load.args[-1:] != each.position[-1:]:
-                    mixed.add(load.tensor)
+                    not_channelwise.add(load.tensor)
     return AccessPattern(
-        reduces=bool(reducing or collectives),
-        only_moves=not (reducing or collectives) and all(map(_only_moves, bodies.values())),
+        reduces=bool(reducing or primitives),
+        only_moves=not (reducing or primitives) and all(map(_only_moves, bodies.values())),
         is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], placeholders),
-        in_step=frozenset(placeholders) - out_of_step,
-        in_channel=frozenset(placeholders) - mixed,
+        elementwise=frozenset(placeholders) - not_elementwise,
+        channelwise=frozenset(placeholders) - not_channelwise,
         reads=reads,
     )
 

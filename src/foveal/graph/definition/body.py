@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from foveal.graph.fusion.weights import WeightBinding
-from foveal.ir.expr import Extent, Var
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import is_computed, upstream
-
-if TYPE_CHECKING:
-    from foveal.graph.graph import Value
 
 Remembered = TypeVar("Remembered")
 
@@ -59,14 +54,3 @@ class Body:
             self._remembered[key] = make()
         found: Remembered = self._remembered[key]
         return found
-
-
-class Binding(NamedTuple):
-    """A body, as it applies to some nodes of a graph."""
-
-    body: Body
-    inputs: Mapping[Tensor, Value]
-    """Where each tensor that the body reads comes from. Tables need no entry."""
-    extents: Mapping[Var, Extent]
-    """The formula of each run-time extent, and of each pitch when its rows lie end to end."""
-    weights: WeightBinding = WeightBinding({})

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from foveal.graph.definition.body import Binding, Body
+from foveal.graph.definition.body import Body
 from foveal.graph.fusion.compositions import Composition, GroupInput
+from foveal.graph.fusion.group import Binding
 from foveal.graph.fusion.weights import (
     WeightBinding,
     have_same_contents,

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from foveal.core.shape_functions import Dimensions
-from foveal.graph.definition.body import Binding
+from foveal.graph.definition.body import Body
+from foveal.graph.fusion.weights import WeightBinding
 from foveal.graph.graph import Node, Value
-from foveal.ir.expr import Extent
+from foveal.ir.expr import Extent, Var
 from foveal.ir.index import as_extent, as_index, as_size
 from foveal.ir.shapes import ShapeSpace
 from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import substitute
+
+
+class Binding(NamedTuple):
+    """A body, and what its inputs, variables and weights stand for in one place in a graph."""
+
+    body: Body
+    inputs: Mapping[Tensor, Value]
+    """The value behind each tensor that the body reads. Its own constant tensors need no entry."""
+    extents: Mapping[Var, Extent]
+    """The formula of each run-time extent, and of each pitch when its rows lie end to end."""
+    weights: WeightBinding = WeightBinding({})
 
 
 class Group:

@@ -49,12 +49,12 @@ class FusedBlock(NamedTuple):
 
 
 def _keeps_channels(layer: Node) -> bool:
-    return layer.access.keeps_channels_of(layer, layer.inputs[0])
+    return layer.reads_channelwise(layer.inputs[0])
 
 
 def taps_of(layer: Node) -> int:
     """How many elements of its input each result draws on."""
-    return layer.access.loads(layer, layer.inputs[0]) // likely(layer.output.type.size)
+    return layer.loads_of(layer.inputs[0]) // likely(layer.output.type.size)
 
 
 def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
@@ -155,7 +155,7 @@ class _Fuser:
     def is_followed_by_tail(self, producer: _Cluster, consumer: _Cluster) -> bool:
         """All that lies between the producer and the consumer's result is elementwise."""
         return not (producer.reduces and consumer.reduces) and all(
-            reader.access.reads_in_step(reader, value)
+            reader.reads_elementwise(value)
             for reader, value in self._paths(producer.root, consumer.root)
         )
 
@@ -172,7 +172,7 @@ class _Fuser:
         return (
             join.access.only_moves
             and 1 < len(join.inputs) == len(join.uses) <= MOST_PARTS
-            and all(reader.access.reads_in_step(reader, value) for reader, value in later)
+            and all(reader.reads_elementwise(value) for reader, value in later)
         )
 
     def _paths(self, node: Node, root: Node) -> list[tuple[Node, Value]]:
@@ -194,5 +194,5 @@ class _Fuser:
             return True
         reuse = 1.0
         for reader, value in self._paths(producer.root, consumer.root):
-            reuse *= max(reader.access.reuse(reader, value), 1.0)
+            reuse *= max(reader.reuse_of(value), 1.0)
         return reuse <= TOLERATED_REUSE and len(self._uses[producer.root]) == 1
