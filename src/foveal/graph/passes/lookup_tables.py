@@ -10,8 +10,8 @@ from foveal.ir.arithmetic import const
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Axis, Expr, Load
 from foveal.ir.shapes import certainly_same_shape
-from foveal.ir.tensor import Stage, const_tensor, stage_over
-from foveal.ir.traverse import find, inline, postorder, replace
+from foveal.ir.tensor import ConstTensor, Stage, const_tensor, stage_over
+from foveal.ir.traverse import inline, postorder, rewrite
 from foveal.ops.codes import every_code
 from foveal.ops.nn.conversion import look_up
 
@@ -37,7 +37,9 @@ def _holds_byte_codes(value: Value) -> bool:
 
 def _is_lookup(node: Node) -> bool:
     maps_codes = len(node.inputs) == 1 and all(map(_holds_byte_codes, node.inputs + node.outputs))
-    return maps_codes and node.operator.is_pointwise and bool(node.stages.tables)
+    if not (maps_codes and node.operator.is_pointwise):
+        return False
+    return any(isinstance(each, ConstTensor) for each in node.definition.body.tensors)
 
 
 def _as_one_lookup(node: Node, read_once: Container[Value]) -> Value | None:
@@ -89,4 +91,4 @@ def _element(value: Value, elements: Mapping[Value, Expr]) -> Expr:
         for source, placeholder in node.placeholders.items()
     }
     body = inline(definition.body, lambda _: True)
-    return replace(body, {a: operands[a.tensor] for a in find(Load, body) if a.tensor in operands})
+    return rewrite(body, lambda part: operands.get(part.tensor) if isinstance(part, Load) else None)
