@@ -10,14 +10,33 @@ import numpy as np
 
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
-from foveal.graph.trace.decisions import depends_on_data
-from foveal.ir.shapes import certainly_at_most
+from foveal.ir.expr import Expr
+from foveal.ir.shapes import Dim, Unknown, certainly_at_most
 from foveal.ops.nn.movement import append_sentinel
+
+_DATA_DEPENDENT = "decided by data"
+
+
+def mark_data_dependent(size: int) -> None:
+    """Notes that a size was read from computed data, at a graph break."""
+    if isinstance(size, Dim):
+        size.space.memo[_DATA_DEPENDENT, size.written] = True
+
+
+def _depends_on_data(formula: Expr) -> bool:
+    """Whether it is computed from a marked size, and not just from the shapes of the inputs."""
+    return any(
+        (_DATA_DEPENDENT, each) in each.space.memo
+        or (isinstance(each.origin, tuple) and any(map(_depends_on_data, each.origin[1:])))
+        for each in formula.free
+        if isinstance(each, Unknown)
+    )
 
 
 def may_be_zero(extent: int) -> bool:
     """Whether it is a count that data decides, and that may be zero in some call."""
-    return depends_on_data(extent) and not certainly_at_most(1, extent)
+    is_from_data = isinstance(extent, Dim) and _depends_on_data(extent.formula)
+    return is_from_data and not certainly_at_most(1, extent)
 
 
 def with_sentinel(x: Value, axis: int, number: float) -> Value:

@@ -15,12 +15,9 @@ from foveal.core.errors import UnsupportedError
 from foveal.core.interrupts import setting
 from foveal.graph.graph import Value
 from foveal.graph.shapes.arithmetic import fixed_contents, sizes_in
-from foveal.ir.expr import Expr
-from foveal.ir.shapes import Dim, Unknown
+from foveal.graph.shapes.sentinels import mark_data_dependent
 
 Built = TypeVar("Built")
-
-_DECIDED = "decided by data"
 
 
 class Undecided(UnsupportedError):  # noqa: N818
@@ -87,8 +84,7 @@ def _decided(name: str, value: Value) -> Value:
     if replay is None or (answer := replay.answer(value)) is None:
         raise Undecided(f"{name} depends on the values of the model's inputs", value)
     for size in sizes_in(answer) or ():
-        if isinstance(size, Dim):
-            size.space.memo[_DECIDED, size.written] = True
+        mark_data_dependent(size)
     return answer
 
 
@@ -102,17 +98,3 @@ def sizes(name: str, value: Value) -> list[int]:
     """The elements of a tensor of integers, which are symbolic where they can be."""
     known = _decided(name, value)
     return sizes_in(known) or [int(each) for each in contents(name, known).flat]
-
-
-def depends_on_data(size: int) -> bool:
-    """Whether it is computed from an answer, and not just from the shapes of the inputs."""
-
-    def is_decided(formula: Expr) -> bool:
-        return any(
-            (_DECIDED, each) in each.space.memo
-            or (isinstance(each.origin, tuple) and any(map(is_decided, each.origin[1:])))
-            for each in formula.free
-            if isinstance(each, Unknown)
-        )
-
-    return isinstance(size, Dim) and is_decided(size.formula)
