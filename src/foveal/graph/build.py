@@ -29,7 +29,7 @@ capturer: ContextVar[Capturer | None] = ContextVar("foveal capturer", default=No
 
 
 class HasValue(StandIn):
-    """A stand-in for a value, such as a traced tensor."""
+    """An object that can be passed where a graph's `Value` is wanted, such as a traced tensor."""
 
     @property
     def value(self) -> Value:
@@ -37,12 +37,12 @@ class HasValue(StandIn):
 
 
 def apply(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Value:
-    """The result of an operator that has just one."""
+    """The result of a new node, for an operator that has just one."""
     return make_node(operator, *args, **kwargs).output
 
 
 def make_node(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Node:
-    """Arrays, lists and numbers that are given for tensors become constants."""
+    """A new node. Arrays, lists and numbers that are given for tensors become constants."""
     arguments = named_arguments(operator, *args, **kwargs)
     unready = [
         name
@@ -58,7 +58,11 @@ def make_node(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> Node:
 
 
 def with_quantization(x: Value, quantization: Quantization | None) -> Value:
-    """The same integers. Each ONNX layer takes its result's off, and the next puts it back."""
+    """The same integers under another quantization, or as plain codes under `None`.
+
+    Each ONNX layer takes its result's quantization off and the next puts it back, so such a pair
+    cancels here.
+    """
     if x.quantization != quantization and x.producer and x.producer.operator is reinterpret:
         (x,) = x.producer.inputs
     return x if x.quantization == quantization else apply(reinterpret, x, quantization)
@@ -77,6 +81,7 @@ def named_arguments(operator: AnyOperator, /, *args: Any, **kwargs: Any) -> dict
 def _input(
     operator: AnyOperator, name: str, argument: Any, peer: DType | None
 ) -> Value | tuple[Value, ...] | None:
+    """The value or values for one tensor parameter, or `None` if it is optional and absent."""
     if argument is None and operator.signature.parameters[name].default is None:
         return None
     if operator.roles[name] is Role.SCALAR:
@@ -89,7 +94,7 @@ def _input(
 
 
 def _scalar(name: str, argument: Any) -> Value:
-    """Always float32, so that a whole number and a fraction share their kernel."""
+    """A run-time number as float32, so that a whole number and a fraction share their kernel."""
     value = as_value(argument, FLOAT32, name)
     if value.shape:
         raise InputError(f"{name} must be a single number, not an array of shape {value.shape}")
@@ -97,7 +102,10 @@ def _scalar(name: str, argument: Any) -> Value:
 
 
 def plain_attribute(name: str, argument: Any) -> Any:
-    """A copy: the definition is traced again later, by when the owner may have changed a list."""
+    """An attribute as immutable Python values, with tuples for lists and arrays.
+
+    The definition is traced again later, by when the caller may have changed a list.
+    """
     if type(argument) in _PLAIN:
         return argument
     if isinstance(argument, HasValue):
@@ -110,7 +118,7 @@ def plain_attribute(name: str, argument: Any) -> Any:
 
 
 def _peer_types(operator: AnyOperator, arguments: dict[str, Any]) -> Iterator[DType]:
-    """The types that a plain number could adopt. A condition lends none."""
+    """The types of the tensor arguments, which a plain number may adopt. Conditions are skipped."""
     for name in operator.tensor_parameters:
         argument = arguments[name]
         if operator.roles[name] is Role.CONDITION:
@@ -125,7 +133,10 @@ def _peer_types(operator: AnyOperator, arguments: dict[str, Any]) -> Iterator[DT
 
 
 def as_value(argument: Any, peer: DType | None = None, name: str = "a tensor") -> Value:
-    """A number takes the type of its `peer` where NumPy would let it."""
+    """The graph value for an array, a number, a `Dim` or a traced tensor.
+
+    A number takes the type of its `peer` where NumPy would let it.
+    """
     if isinstance(argument, Value):
         return argument
     if isinstance(argument, HasValue):
@@ -164,23 +175,23 @@ def captured(
 
 
 def snapshot(array: Array) -> Array:
-    """A constant must not change when its owner later writes to it, or to what it is a view of."""
+    """A read-only array whose contents no later write to `array`, or to its base, can change."""
     if is_frozen(array):
-        return array.view()  # A new object, to which no findings about earlier contents belong.
+        return array.view()  # A new object, so identity memos of earlier contents miss.
     copy = array.copy()
     copy.flags.writeable = False
     return copy
 
 
 def owner_of(array: Array) -> Array:
-    """The array that it is a view of, or else itself."""
+    """The array that owns the memory of `array`, which is itself unless it is a view."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
 
 
 def is_frozen(array: Array) -> bool:
-    """Whether it is read-only, and so is the memory beneath it."""
+    """Whether an array is read-only, and so is the memory beneath it."""
     if array.flags.writeable or (owner := owner_of(array)).flags.writeable:
         return False
     base: Any = owner.base

@@ -1,4 +1,4 @@
-"""A name for what a graph computes, which is the same in every process."""
+"""A digest of what a graph computes, which is the same in every process and keys the cache."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from foveal.ir.shapes.functions import shape_function
 from foveal.ops.definition import Operator
 
 _SPELLED_OUT = (type(None), bool, int, float, str, bytes, DType, Quantization, range, type(...))
-"""Types whose `repr` tells all."""
+"""Types that their `repr` describes in full."""
 
 _constants: IdentityMemo[object] = IdentityMemo()
-"""A model may be traced several times, and all its graphs read the same weights."""
+"""Each constant's description, since a model's graphs all read the same weights."""
 
 
 class _ForeignError(Exception):
@@ -31,11 +31,13 @@ class _ForeignError(Exception):
 
 
 class Fingerprint:
+    """A `digest` of a graph's operators, attributes, types, constants and symbolic sizes."""
+
     def __init__(self, graph: Graph, *about: object) -> None:
-        """`about` is whatever else it is to cover."""
+        """`about` is any further plain data that the digest must cover."""
         self._formulas: dict[Expr, int] = {}
         self.numbers = {value: number for number, value in enumerate(graph.inputs)}
-        """Tells the graph's values apart, by the order in which they are met."""
+        """A number for each of the graph's values, in the order in which they are met."""
         self._values: list[object] = [self._described(value.type) for value in graph.inputs]
         nodes = [
             self._described((node.operator, dict(node.arguments), node.outputs))
@@ -47,7 +49,7 @@ class Fingerprint:
 
     @staticmethod
     def of(graph: Graph, *about: object) -> Fingerprint | None:
-        """`None` unless Foveal's own code and plain data decide it all."""
+        """The fingerprint, or `None` if the graph holds more than Foveal's code and plain data."""
         try:
             return Fingerprint(graph, *about)
         except _ForeignError:
@@ -64,6 +66,7 @@ class Fingerprint:
         return _constants.about(data) or _constants.note(self._described(data), data)
 
     def _described(self, given: object) -> object:
+        """`given` as nested tuples of plain values, whose `repr` is the same in every process."""
         kind = type(given)
         if kind in _SPELLED_OUT:
             return given
@@ -95,13 +98,14 @@ class Fingerprint:
 
 
 def _own_name(member: object, module: str, name: str) -> str:
+    """The qualified name of one of Foveal's own operators or classes. Any other is foreign."""
     if not module.startswith("foveal.") or getattr(sys.modules[module], name, None) is not member:
         raise _ForeignError
     return f"{module}:{name}"
 
 
 def _contents(array: Array) -> tuple[list[int], str]:
-    """The order of its axes in memory, and a digest in that order, which seldom needs a copy."""
+    """An array's order of axes in memory, and a digest in that order, which seldom needs a copy."""
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     digest = digest_of(dense(array.transpose(order)).reshape(-1).view(np.uint8).data)
     release_pages(array)

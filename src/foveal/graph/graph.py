@@ -32,7 +32,7 @@ from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
 from foveal.ops.roles import Role
 
 _Origin: TypeAlias = bytes
-"""A digest of a small constant, a large one's serial number, or a digest of how it is computed."""
+"""A constant's identity: a digest of its contents or computation, or if large, a serial number."""
 
 _LARGEST_COMPARED_BYTES = 16384
 _serials = itertools.count()
@@ -68,9 +68,9 @@ class Value:
         self.is_constant: bool = producer is not None and producer.is_constant
         """Whether the contents depend on no input, though they may not be computed yet."""
         self.is_static: bool = producer is not None and producer.is_static
-        """Whether they depend on no more than the shapes of the inputs."""
+        """Whether the contents depend on no more than the shapes of the inputs."""
         self.elements: list[Expr] | None = None
-        """Of a small static value, once shape arithmetic has worked them out."""
+        """The elements of a small static value, once shape arithmetic has worked them out."""
         self._data: Array | None = None
         self._origin: _Origin = b""
 
@@ -109,6 +109,7 @@ class Value:
         return self.producer.inputs if self.producer and not self._origin else ()
 
     def _awaited(self) -> Sequence[Value]:
+        """The inputs that must be computed first. There are none if it was folded before."""
         if self._data is None and (found := _folded.get(self._origin)) is not None:
             self._data = found
         return self.producer.inputs if self._data is None and self.producer else ()
@@ -118,6 +119,7 @@ class Value:
 
 
 def constant(data: Array, quantization: Quantization | None = None) -> Value:
+    """A value that holds `data`, which is not copied and must not change."""
     dtype = as_dtype(data.dtype)
     value = Value(
         TensorType(data.shape, dtype, quantization and quantization.fitted(dtype, data.shape))
@@ -170,10 +172,12 @@ class Node:
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """Every argument by name, with a `Value` for each tensor."""
         return with_inputs(self.operator, self.definition.arguments, self.inputs.__getitem__)
 
     @property
     def placeholders(self) -> dict[Value, Tensor]:
+        """For each input, the tensor that stands for it in the definition's stages."""
         return dict(zip(self.inputs, self.definition.placeholders, strict=True))
 
     def placeholder_of(self, value: Value) -> Tensor:
@@ -258,6 +262,7 @@ class Node:
 
     @property
     def output(self) -> Value:
+        """The result of a node that has just one."""
         (only,) = self.outputs
         return only
 
@@ -266,27 +271,33 @@ class Node:
 
 
 def _producers(values: Iterable[Value]) -> list[Node]:
+    """The nodes that compute these values. Inputs and plain constants have none."""
     return [value.producer for value in values if value.producer]
 
 
 def _awaited_by(node: Node) -> Iterable[Node]:
+    """The nodes that compute this node's inputs."""
     return filter(None, map(_producer, node.inputs))
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """All that `outputs` are computed from; whatever they do not need is simply not in it."""
+    """The nodes that compute `outputs` from `inputs`.
+
+    Nodes are found by walking back from the outputs, so there is never dead code to remove.
+    """
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Producers before their readers."""
+        """Every node, with producers before their readers."""
         return tuple(postorder(_producers(self.outputs), _awaited_by))
 
     @cached_property
     def readers(self) -> Mapping[Value, Sequence[Node]]:
+        """The nodes that read each value, in order. A value that none reads has no entry."""
         readers: dict[Value, list[Node]] = {}
         for node in self.nodes:
             for value in node.inputs:
@@ -302,16 +313,19 @@ class Graph:
 
     @cached_property
     def returned(self) -> Counter[Value]:
-        """How many of the outputs each value is."""
+        """How many times each value occurs among the outputs."""
         return Counter(self.outputs)
 
     def has_one_use(self, value: Value) -> bool:
+        """Whether the value is read by one node or is returned once, and no more."""
         return len(self.readers.get(value, ())) + self.returned[value] == 1
 
     def rewritten(self, rule: Callable[[Node, Node], Sequence[Value] | Value | None]) -> Graph:
         """A graph in which `rule(node, original)` may replace the outputs of each node.
 
-        `node` already reads the replacements made upstream; `original` is its place in this graph.
+        The rule sees producers first, and returns values of the same types, or `None` to keep the
+        node. `node` already reads the replacements made upstream. `original` is the same node in
+        this graph, so it is the one to use for `readers` and `has_one_use`.
         """
         replaced: dict[Value, Value] = {}
         with setting(current_layers, ()):
@@ -345,7 +359,7 @@ def substituted(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -
 
 
 def substitute_further(outputs: Sequence[Value], replaced: dict[Value, Value]) -> list[Value]:
-    """Adds each value on the way to `replaced`, so that a later call copies no node again."""
+    """As `substituted`, but it adds each copy to `replaced`, so a later call copies none again."""
     for node in nodes_between(outputs, replaced):
         for old, new in zip(node.outputs, node.reading(replaced).outputs, strict=True):
             replaced.setdefault(old, new)

@@ -11,7 +11,7 @@ from foveal.ops.nn.movement import append_sentinel, reshape
 
 
 def index_checks(graph: Graph) -> dict[Value, IndexRule]:
-    """Each `stray_index` to compute, with its rule."""
+    """For each tensor of run-time indices, a value that finds one out of range, with its rule."""
     demands: dict[tuple[Value, int], tuple[str, IndexRange]] = {}
     for node in graph.nodes if graph.operators & INDEX_RANGES.keys() else ():
         if not (demand := node.unchecked_indices()):
@@ -29,6 +29,7 @@ def index_checks(graph: Graph) -> dict[Value, IndexRule]:
 
 
 def _stray_index(indices: Value, wanted: IndexRange) -> Value:
+    """A scalar that holds an index outside `wanted`, if there is one."""
     if not may_be_zero(count := indices.type.size):
         return apply(stray_index, indices, *wanted)
     return apply(

@@ -17,17 +17,19 @@ from foveal.ir.index import as_extent, as_index
 from foveal.ir.shapes import example_of
 from foveal.ir.traverse import likely
 
-Block = TypeVar("Block", bound=Hashable)
+Buffer = TypeVar("Buffer", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Arena(Generic[Block]):
+class Arena(Generic[Buffer]):
+    """One allocation that holds many buffers: its size, and where each starts, in bytes."""
+
     size: Extent
-    offsets: Mapping[Block, Extent]
+    offsets: Mapping[Buffer, Extent]
 
 
 def peak_bytes(graph: Graph) -> int:
-    """The most that running the nodes one by one would hold. Constants are never let go.
+    """The most bytes that running the nodes one by one would hold. Constants are never freed.
 
     For symbolic shapes, it is what they hold at the point where the example peaks.
     """
@@ -44,43 +46,43 @@ def peak_bytes(graph: Graph) -> int:
 
 
 def plan_arena(
-    sizes: Mapping[Block, Extent], steps: Sequence[Iterable[Block]], alignment: int
-) -> Arena[Block]:
-    """Places the largest block first. Each lives from the first step that names it to the last.
+    sizes: Mapping[Buffer, Extent], steps: Sequence[Iterable[Buffer]], alignment: int
+) -> Arena[Buffer]:
+    """An arena for buffers that each live from the first of the `steps` that names it to the last.
 
-    Symbolic sizes are placed by their hints. Each block then starts where the highest of those
-    below it ends, which keeps them apart at any size.
+    The largest is placed first, in the lowest gap. Symbolic sizes are placed by their hints. Each
+    buffer then starts where the highest of those below it ends, which keeps them apart at any size.
     """
-    first: dict[Block, int] = {}
-    last: dict[Block, int] = {}
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
     for number, step in enumerate(steps):
-        for block in step:
-            first.setdefault(block, number)
-            last[block] = number
-    occupancy = _Occupancy(len(steps), {(first[block], last[block]) for block in sizes})
+        for buffer in step:
+            first.setdefault(buffer, number)
+            last[buffer] = number
+    occupancy = _Occupancy(len(steps), {(first[buffer], last[buffer]) for buffer in sizes})
     rounded = {
-        block: (size + alignment - 1) // alignment * alignment for block, size in sizes.items()
+        buffer: (size + alignment - 1) // alignment * alignment for buffer, size in sizes.items()
     }
-    hints = {block: likely(size) for block, size in sizes.items()}
-    offsets: dict[Block, int] = {}
-    for block in sorted(sizes, key=hints.__getitem__, reverse=True):
-        size = -(-hints[block] // alignment) * alignment
-        offsets[block] = occupancy.take(size, first[block], last[block]) if size else 0
+    hints = {buffer: likely(size) for buffer, size in sizes.items()}
+    offsets: dict[Buffer, int] = {}
+    for buffer in sorted(sizes, key=hints.__getitem__, reverse=True):
+        size = -(-hints[buffer] // alignment) * alignment
+        offsets[buffer] = occupancy.take(size, first[buffer], last[buffer]) if size else 0
     if all(isinstance(size, int) for size in sizes.values()):
         return Arena(max((offsets[b] + rounded[b] for b in sizes), default=0), offsets)
-    below: dict[Block, list[Block]] = {block: [] for block in sizes}
-    alive: list[Block] = []
-    for block in sorted(filter(hints.get, sizes), key=first.__getitem__):
-        alive = [other for other in alive if last[other] >= first[block]]
+    below: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in sizes}
+    alive: list[Buffer] = []
+    for buffer in sorted(filter(hints.get, sizes), key=first.__getitem__):
+        alive = [other for other in alive if last[other] >= first[buffer]]
         for other in alive:
-            lower, upper = sorted((block, other), key=offsets.__getitem__)
+            lower, upper = sorted((buffer, other), key=offsets.__getitem__)
             below[upper].append(lower)
-        alive.append(block)
-    starts: dict[Block, Extent] = {}
-    ends: dict[Block, Extent] = {}
-    for block in sorted(sizes, key=offsets.__getitem__):
-        starts[block] = _highest(ends[other] for other in below[block])
-        ends[block] = starts[block] + rounded[block]
+        alive.append(buffer)
+    starts: dict[Buffer, Extent] = {}
+    ends: dict[Buffer, Extent] = {}
+    for buffer in sorted(sizes, key=offsets.__getitem__):
+        starts[buffer] = _highest(ends[other] for other in below[buffer])
+        ends[buffer] = starts[buffer] + rounded[buffer]
     return Arena(_highest(ends.values()), starts)
 
 
@@ -90,7 +92,7 @@ def _highest(ends: Iterable[Extent]) -> Extent:
 
 
 class _Occupancy:
-    """Which bytes are taken when. It is a binary tree over the steps, so a long life costs little.
+    """The bytes that are taken at each step, as a segment tree, so that a long life costs little.
 
     Node `n` has children `2n` and `2n + 1`. Its bytes are listed as start, end, start, end...
     """
@@ -106,7 +108,7 @@ class _Occupancy:
         self._at_times: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, size: int, first: int, last: int) -> int:
-        """The lowest gap that is free from step `first` to step `last`."""
+        """Reserves the lowest gap that is free from step `first` to `last`. Returns its start."""
         within, around = self._covers[first, last]
         taken = [
             *map(self._at_times.__getitem__, within),
@@ -139,6 +141,6 @@ class _Occupancy:
 
 
 def _add_span(edges: list[int], start: int, end: int) -> None:
-    """Spans that touch become one, which keeps the lists short."""
+    """Adds a span to a sorted list of edges. Spans that touch merge, which keeps the list short."""
     low, high = bisect.bisect_left(edges, start), bisect.bisect_right(edges, end)
     edges[low:high] = (start, end)[low % 2 : 2 - high % 2]

@@ -1,4 +1,4 @@
-"""How a node reads its inputs, found from its definition. Fusion and layout decide by this."""
+"""How an operator reads its inputs, found from its stages. Fusion decides by this alone."""
 
 from __future__ import annotations
 
@@ -16,21 +16,24 @@ from foveal.ir.traverse import find, inline, outside_reductions, reduces, upstre
 
 @dataclass(frozen=True)
 class AccessPattern:
+    """A summary of the loads in one definition. `Node` has the same questions by input."""
+
     reduces: bool
-    """It sums or searches, so computing an element twice is never worth it."""
+    """Whether it has a reduction or a primitive, and so is too costly to compute twice."""
     only_moves: bool
-    """Each result is an element of an input, at most in another float type, or a constant."""
+    """Whether each result is a constant, or an input's element, at most in another float type."""
     is_view: bool
-    """The result has the same bytes as the input."""
+    """Whether the result has the same bytes as the input."""
     elementwise: frozenset[Tensor]
     """The placeholders of which each result needs only the element at its own position."""
     channelwise: frozenset[Tensor]
-    """Those of which each result needs only its own place along the last axis."""
+    """The placeholders of which each result needs only its own place along the last axis."""
     reads: Mapping[Tensor, Extent]
     """How many elements of each placeholder it loads in all."""
 
 
 def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
+    """The access pattern of a body whose inputs are `placeholders`."""
     results = whole.outputs
     reducing = [each for each in whole.tensors if reduces(each)]
     stages = [each for each in dict.fromkeys([*reducing, *results]) if isinstance(each, Stage)]
@@ -64,6 +67,8 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
 
 
 def _only_moves(body: Expr) -> bool:
+    """Whether an expression only picks among loads and constants, by position and not by value."""
+
     def is_plumbing(part: Expr) -> bool:
         if isinstance(part, Op) and part.name == "select":
             return not find(Load, part.args[0])
@@ -77,6 +82,7 @@ def _only_moves(body: Expr) -> bool:
 
 
 def _is_view(result: Stage, body: Expr, placeholders: Sequence[Tensor]) -> bool:
+    """Whether `result` reads its one input at its own flat offset, as a reshape does."""
     return (
         isinstance(body, Load)
         and list(placeholders) == [body.tensor]

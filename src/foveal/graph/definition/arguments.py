@@ -31,7 +31,10 @@ def with_inputs(
 
 
 def spelling(argument: Any) -> tuple[object, ...]:
-    """Tells 1 from 1.0 and True, and 0.0 from -0.0. Raises for what might change later."""
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0.
+
+    It raises `TypeError` for an argument that might change later.
+    """
     if isinstance(argument, tuple):
         return type(argument), *[x if type(x) in _UNAMBIGUOUS else spelling(x) for x in argument]
     if isinstance(argument, Dim):

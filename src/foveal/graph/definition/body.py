@@ -13,9 +13,10 @@ Remembered = TypeVar("Remembered")
 
 
 class Body:
-    """`calls` are the name and the results of each operator, in order.
+    """The stages of one or more operators, which a back end lowers together.
 
-    A chain is lowered as stencil pipelines. Each of its heights, widths and pitches is a variable.
+    `calls` are the name and the results of each operator, in order. A body that `is_chain` is
+    lowered as stencil pipelines, and each of its heights, widths and pitches is a variable.
     """
 
     def __init__(
@@ -31,15 +32,17 @@ class Body:
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        """Producers first."""
+        """Every tensor that the outputs are computed from, and the outputs, producers first."""
         return list(upstream(*self.outputs))
 
     @cached_property
     def inputs(self) -> list[Tensor]:
+        """The tensors that it reads and does not compute: placeholders and constants."""
         return [tensor for tensor in self.tensors if not is_computed(tensor)]
 
     @cached_property
     def _makers(self) -> dict[Tensor, int]:
+        """For each tensor, the number of the first call that needs it."""
         latest_first = reversed(list(enumerate(self._calls)))
         return {t: number for number, (_, results) in latest_first for t in upstream(*results)}
 
@@ -49,7 +52,7 @@ class Body:
         return tuple(self.operators[call] for call in sorted(calls))
 
     def remembered(self, key: Hashable, make: Callable[[], Remembered]) -> Remembered:
-        """Keeps what a back end derives from this body, for every group that shares it."""
+        """`make()`, memoised by `key`, so that the groups with this body share the work."""
         if key not in self._remembered:
             self._remembered[key] = make()
         found: Remembered = self._remembered[key]

@@ -55,7 +55,7 @@ class Definition:
         self._checked_under: Limits | None = None
         self.types: tuple[TensorType, ...]
         self._computed_types: tuple[TensorType, ...]
-        """Those of the results, and of the tensors on the way to them."""
+        """The types of the results, and of the tensors on the way to them."""
         if key and not space and (rule := TYPE_RULES.get(operator)):
             with operator.named_in_errors():
                 result = rule(**with_inputs(operator, arguments, lambda n: Tensor(*input_types[n])))
@@ -70,10 +70,12 @@ class Definition:
 
     @cached_without_lock
     def placeholders(self) -> tuple[Tensor, ...]:
+        """A tensor without contents for each input."""
         return tuple([Tensor(*each) for each in self._input_types])
 
     @cached_without_lock
     def results(self) -> tuple[Tensor, ...]:
+        """The operator's result stages, which read the `placeholders`."""
         if self.operator.takes_any_size:
             return self.instance().results_of(self.placeholders)
         given = with_inputs(self.operator, self.arguments, self.placeholders.__getitem__)
@@ -84,7 +86,7 @@ class Definition:
         return Body([(self.operator.name, self.results)], self.results)
 
     def instance(self, ranges: Sequence[Bounds] = ()) -> Instance:
-        """Its form for images of every size. `ranges` may narrow what each input can hold."""
+        """The definition for images of every size. `ranges` may narrow what each input can hold."""
         ranges = tuple(ranges or (each.dtype.limits for each in self._input_types))
         if ranges not in self._instances:
             made = Instance(self.operator, self.arguments, self._input_types, ranges)
@@ -109,7 +111,11 @@ class Definition:
 
     @property
     def access(self) -> AccessPattern:
-        """The analysis relies on guards, so it is forgotten when a checkpoint rolls those back."""
+        """How it reads its inputs.
+
+        For symbolic shapes the analysis relies on guards, so it is forgotten when a checkpoint
+        rolls those back.
+        """
         if not self._space:
             return self._fixed_access
         if self.body not in (memo := self._space.memo):
@@ -127,7 +133,7 @@ class Definition:
 
     @cached_without_lock
     def digest(self) -> bytes:
-        """The same when it is defined again, so folded weights are found without keeping it."""
+        """A digest of `key`. It outlasts the definition, so folded weights are found by it."""
         spelled = repr(self.key).encode() if self.key else os.urandom(DIGEST_BYTES)
         return hashlib.blake2b(spelled, digest_size=DIGEST_BYTES).digest()
 
@@ -143,19 +149,23 @@ def _simplified(given: TensorType) -> TensorType:
 
 
 def _key_of(given: TensorType) -> Hashable:
+    """A hashable form of a type. Hashing a `Dim` itself would fix its value."""
     return (*map(key_of, given.shape), *given[1:]) if is_symbolic(given.shape) else given
 
 
 _in_use: InternTable[int, Definition] = InternTable()
-"""Those without symbols, while something holds them. The others last as long as their trace."""
+"""The definitions without symbols that something holds. Symbolic ones live in their shape space."""
 _recent: deque[Definition] = deque(maxlen=RECENT_DEFINITIONS)
-"""Holds the last that were used. To keep all that passes replace would burden the collector."""
+"""Keeps the latest alive. To keep all that passes replace would burden the garbage collector."""
 
 
 def define(
     operator: AnyOperator, arguments: Mapping[str, Any], types: tuple[TensorType, ...]
 ) -> Definition:
-    """Repeated layers, rewritten nodes and the treatment of weights are all defined only once."""
+    """The interned definition of an operator, for these arguments and input types.
+
+    So repeated layers, rewritten nodes and the treatment of weights are each defined only once.
+    """
     if space := _space_of(arguments, types):
         types = tuple(map(_simplified, types))
         arguments = {name: map_dims(simplified, given) for name, given in arguments.items()}
@@ -182,7 +192,7 @@ def define(
 
 
 def _space_of(arguments: Mapping[str, Any], types: Sequence[TensorType]) -> ShapeSpace | None:
-    """The space of any `Dim` among them."""
+    """The shape space of any `Dim` in the arguments or the types."""
     pending = [*arguments.values(), *[each.shape for each in types]]
     for each in pending:
         if type(each) is Dim:

@@ -51,8 +51,8 @@ _ON_SIZES = {**OPERATIONS, "min": smaller, "max": larger}
 _ON_INDICES = {"floordiv": floor_divide, "mod": modulo, "min": minimum, "max": maximum}
 
 
-class _Open(NamedTuple):
-    """Stands for one of a definition's size parameters, in a shape or in an argument."""
+class _SizeParameter(NamedTuple):
+    """A reference to one of a definition's size parameters, in a shape or in an argument."""
 
     place: int
 
@@ -82,7 +82,7 @@ class Polymorphic:
         sizes = space.add(examples, [Symbol(*each) for each in enumerate(examples)])
 
         def filled(given: Any) -> Any:
-            if type(given) is _Open:
+            if type(given) is _SizeParameter:
                 return sizes[given.place]
             return tuple(map(filled, given)) if type(given) is tuple else given
 
@@ -128,15 +128,16 @@ class Substitution:
         return value
 
     def shape_of(self, tensor: Tensor) -> tuple[Any, ...]:
+        """The shape of one of the definition's tensors, at these values."""
         return tuple(map(self.__getitem__, tensor.shape))
 
 
 _traced: dict[Hashable, Polymorphic] = {}
-"""The newest, by their operators, arguments and inputs."""
+"""The latest polymorphic definitions, by their operators, arguments and inputs."""
 
 
 class Instance:
-    """A polymorphic definition, as it applies to some arguments. This guards their sizes.
+    """A polymorphic definition, applied to some arguments. Making one adds guards on their sizes.
 
     In `arguments`, each input is a place in `types`. `ranges` bound the elements of the inputs.
     """
@@ -151,16 +152,20 @@ class Instance:
         self._parameters: list[int] = []
         image_axes = _image_axes(operator, arguments, types)
         shapes = [
-            tuple([self._opened(n) if axis in axes else int(n) for axis, n in enumerate(shape)])
+            tuple(
+                [self._as_parameter(n) if axis in axes else int(n) for axis, n in enumerate(shape)]
+            )
             for (shape, *_), axes in zip(types, image_axes, strict=True)
         ]
-        self.open_axes = [[a for a, n in enumerate(each) if type(n) is _Open] for each in shapes]
-        """Of each input. Their extents are the first of the size parameters."""
+        self.open_axes = [
+            [a for a, n in enumerate(each) if type(n) is _SizeParameter] for each in shapes
+        ]
+        """The axes of each input that may have any extent. Those are the first size parameters."""
         extents = len(self._parameters)
         own = {**arguments, **self._size_arguments(operator, arguments, shapes)}
         own = {name: map_dims(int, given) for name, given in own.items()}
         self.size_arguments = self._parameters[extents:]
-        """The other size parameters."""
+        """The values of the other size parameters, which come from attributes."""
         self.sizes = Substitution(self._parameters)
         opened: list[Any] = [t._replace(shape=s) for t, s in zip(types, shapes, strict=True)]
         self.polymorphic = self._definition(operator, own, [*zip(opened, ranges, strict=True)])
@@ -176,32 +181,34 @@ class Instance:
         values = [as_index(self.sizes[each]) for each in stages.unknowns]
         return stages.copied(inputs, stages.tables, values)
 
-    def _opened(self, size: Any) -> Any:
-        """Makes a parameter of it, unless it is no size. The definition will then object."""
+    def _as_parameter(self, size: Any) -> Any:
+        """A new parameter for a size. What is no size is left for the definition to reject."""
         if type(size) not in (int, Dim) or not 0 <= size <= LARGEST_EXTENT:
             return size
         self._parameters.append(size)
-        return _Open(len(self._parameters) - 1)
+        return _SizeParameter(len(self._parameters) - 1)
 
     def _size_arguments(
         self, operator: AnyOperator, arguments: Mapping[str, Any], shapes: Sequence[Sequence[Any]]
     ) -> dict[str, Any]:
-        """The arguments that hold sizes, with an `_Open` for each."""
+        """The arguments that hold sizes, with a `_SizeParameter` for each."""
         if operator is movement.reshape:
             return {"shape": (*shapes[0][:2], -1)[: len(arguments["shape"])]}
         if operator is movement.strided_slice:
             spans = arguments["spans"]
-            return {"spans": (*map(self._opened_span, spans[:2], shapes[0]), *spans[2:])}
+            return {"spans": (*map(self._span_with_parameters, spans[:2], shapes[0]), *spans[2:])}
         names = (name for name in operator.attributes if operator.roles[name] is Role.EXTENT)
-        return {name: self._opened(arguments[name]) for name in names}
+        return {name: self._as_parameter(arguments[name]) for name in names}
 
-    def _opened_span(self, given: Sequence[int], extent: _Open) -> tuple[Any, ...]:
-        """A slice of a whole axis takes that axis's parameter as its count."""
+    def _span_with_parameters(
+        self, given: Sequence[int], extent: _SizeParameter
+    ) -> tuple[Any, ...]:
+        """A slice with parameters for its start and count. A whole axis uses its `extent`."""
         span = Span(*map(simplified, given))
         is_near_corner = type(span.start) is int and span.start <= LARGEST_COMPILED_SHIFT
         is_whole = span.is_all_of(self._parameters[extent.place])
-        start = span.start if is_near_corner and span.step > 0 else self._opened(span.start)
-        return start, extent if is_whole else self._opened(span.count), span.step
+        start = span.start if is_near_corner and span.step > 0 else self._as_parameter(span.start)
+        return start, extent if is_whole else self._as_parameter(span.count), span.step
 
     def _definition(
         self,
@@ -225,6 +232,7 @@ class Instance:
         return made
 
     def _passes(self, definition: Polymorphic) -> bool:
+        """Whether these sizes pass the guards of a definition."""
         return all(OPERATIONS[name](0, self.sizes[formula]) for name, formula in definition.guards)
 
 

@@ -19,10 +19,10 @@ _Fields: TypeAlias = tuple[Any, ...]
 
 
 class Stages:
-    """The results of a definition, in terms of its placeholders.
+    """The results of a definition, in a form that can be compared and copied.
 
-    Two with equal `structure` differ only in the contents of their `tables` and in the meaning of
-    their `unknowns`.
+    `tables` are its constant tensors, and `unknowns` its symbolic sizes. Two with equal `structure`
+    differ only in the contents of the first and in the meaning of the second.
     """
 
     def __init__(self, placeholders: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -46,11 +46,11 @@ class Stages:
         self.structure = sys.intern("\n".join([*lines, str(_named(roots, names))]))
 
     def copied(
-        self, inputs: Sequence[Tensor], tables: Sequence[Tensor], values: Sequence[Expr]
+        self, inputs: Sequence[Tensor], constants: Sequence[Tensor], values: Sequence[Expr]
     ) -> tuple[Tensor, ...]:
-        """Copies the results, with these in place of the placeholders, tables and unknowns."""
+        """A copy of the results, with these for its placeholders, constant tensors and unknowns."""
         olds: list[_Part] = [*self._placeholders, *self.tables, *self.unknowns]
-        copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *tables, *values], strict=True))
+        copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *constants, *values], strict=True))
         for part in self._parts:
             if part not in copies:
                 copies[part] = _remade(part, _copied(_fields(part), copies))
@@ -64,7 +64,7 @@ def _extents_of(part: _Part) -> tuple[Extent, ...]:
 
 
 def _own_fields(tensor: Tensor) -> list[str]:
-    """The names of the fields that its subclass adds, apart from a table's contents."""
+    """The names of the fields that a tensor's subclass adds, apart from a constant's contents."""
     return [f.name for f in dataclasses.fields(tensor) if f.kw_only and f.name != "data"]
 
 
@@ -91,6 +91,7 @@ def _fields(part: _Part) -> _Fields:
 
 
 def _parts_in(fields: _Fields) -> list[_Part]:
+    """The expressions and tensors among nested fields. Literal numbers do not count."""
     found: list[_Part] = []
     for field in fields:
         if isinstance(field, tuple):
@@ -151,5 +152,5 @@ def _as_extent(extent: Extent) -> Extent:
 
 
 def _as_operands(args: Sequence[Expr]) -> tuple[Expr, ...]:
-    """An axis that has one position at most is read as 0, since it may get no loop."""
+    """The operands, with 0 for an axis of one position at most, since it may get no loop."""
     return tuple([as_index(arg) if type(arg) is Axis else arg for arg in args])

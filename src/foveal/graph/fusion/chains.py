@@ -11,7 +11,7 @@ from foveal.ops.cv.geometry.warping import to_planes
 from foveal.ops.roles import Role
 
 LONGEST_CHAIN = 96
-"""In nodes. It keeps a kernel quick to compile."""
+"""The most nodes in a chain, which keeps its kernels quick to compile."""
 
 
 def reason_to_cut(
@@ -36,10 +36,10 @@ def reason_to_cut(
     return None
 
 
-def _postpone_first_steps(
+def _postpone_first_nodes(
     graph: Graph, level: dict[Node, int], may_fuse: Callable[[Value, Node], bool]
 ) -> None:
-    """A step that reads only stored images waits for its readers, and so is never stored itself."""
+    """Moves a node that reads only stored images to its readers' level, so it is not stored."""
     for node in graph.nodes:
         reads = [(v, reader) for v in node.outputs for reader in graph.readers.get(v, ())]
         is_first = not any(value.producer and may_fuse(value, node) for value in node.inputs)
@@ -54,7 +54,7 @@ def chains(graph: Graph, nodes: Collection[Node], place: Mapping[Node, object]) 
     so none can wait for another that waits for it.
     """
     level: dict[Node, int] = {}
-    crowd: dict[int, int] = {}
+    population: dict[int, int] = {}
     for node in graph.nodes:
         level[node] = max(
             (
@@ -64,14 +64,14 @@ def chains(graph: Graph, nodes: Collection[Node], place: Mapping[Node, object]) 
             ),
             default=0,
         )
-        while node in nodes and crowd.get(level[node], 0) == LONGEST_CHAIN:
+        while node in nodes and population.get(level[node], 0) == LONGEST_CHAIN:
             level[node] += 1
-        crowd[level[node]] = crowd.get(level[node], 0) + (node in nodes)
+        population[level[node]] = population.get(level[node], 0) + (node in nodes)
 
-    _postpone_first_steps(graph, level, lambda v, node: not reason_to_cut(v, node, nodes, place))
+    _postpone_first_nodes(graph, level, lambda v, node: not reason_to_cut(v, node, nodes, place))
 
     def linked(node: Node) -> list[Node]:
-        """Siblings too: two filters of one image are best done in one pass over it."""
+        """The node's neighbours on its level. Siblings count, so that filters share their reads."""
         shared = [value for value in (*node.inputs, *node.outputs) if not value.is_constant]
         near = [n for value in shared for n in (value.producer, *graph.readers.get(value, ()))]
         return [

@@ -1,4 +1,4 @@
-"""What a group's body is made from: its nodes' traced stages, their wiring, and its variables.
+"""What a group's body is made from: its nodes' stages, how they connect, and its variables.
 
 The variables of a network's layer are the graph's own symbols. A chain has one for each height,
 width and pitch that reaches it from outside, so that its kernels serve images of every size.
@@ -32,7 +32,7 @@ Members: TypeAlias = tuple[Sequence[Node], Sequence[Value]]
 
 
 class KernelArgument(NamedTuple):
-    """A kernel's argument: a symbol less `shift`, so that no extent has a negative offset."""
+    """A kernel's run-time extent: a symbol less `shift`, so that no offset from it is negative."""
 
     bounds: tuple[int, int]
     hint: int | None
@@ -47,9 +47,10 @@ class GroupInput:
 
     value: Value
     shape: tuple[Extent, ...]
-    table: ConstTensor | None = None
-    """Its contents, if they are compiled in."""
+    contents: ConstTensor | None = None
+    """Its elements, if it is a constant that the body holds."""
     pitch: Expr | None = None
+    """The number of elements from one row of an image to the next."""
 
 
 class Application(NamedTuple):
@@ -63,7 +64,10 @@ class Application(NamedTuple):
 
 @dataclass(eq=False)
 class Composition:
-    """A group's stages, wired together. Its extents are formulas of its `variables`."""
+    """A group's stages, connected to each other and to its sources.
+
+    Its extents are formulas of its `variables`.
+    """
 
     variables: Mapping[Var, KernelArgument]
     sources: Sequence[GroupInput]
@@ -72,11 +76,11 @@ class Composition:
     is_chain: bool
 
     def __post_init__(self) -> None:
-        self.tables = [source.table for source in self.sources if source.table]
-        self.tables += [each for call in self.calls for each in call.stages.tables]
+        self.constants = [source.contents for source in self.sources if source.contents]
+        self.constants += [each for call in self.calls for each in call.stages.tables]
 
     def key(self) -> Hashable:
-        """Equal for groups that one body can serve, whichever trace they are from."""
+        """A key that is equal for groups that one body can serve, whichever trace they are from."""
         made = (value for call in self.calls for value in call.node.outputs)
         places = {each: place for place, each in enumerate([*self.sources, *made])}
         numbers: dict[Expr, int] = {each: number for number, each in enumerate(self.variables)}
@@ -95,7 +99,7 @@ class Composition:
             self.is_chain,
             *[(each.bounds, each.hint, each.shift) for each in self.variables.values()],
             *[
-                (s.value.dtype, bool(s.table), *map(spelled, (s.pitch, *s.shape)))
+                (s.value.dtype, bool(s.contents), *map(spelled, (s.pitch, *s.shape)))
                 for s in self.sources
             ],
             *[
@@ -103,21 +107,21 @@ class Composition:
                 for node, stages, inputs, sizes in self.calls
             ],
             *map(places.get, self.outputs),
-            *map(kind_of, self.tables),
+            *map(kind_of, self.constants),
         )
 
 
-def compose_layers(parts: Sequence[Members], space: ShapeSpace) -> list[Composition]:
+def compose_layers(groups: Sequence[Members], space: ShapeSpace) -> list[Composition]:
     """A composition for each group of a network. All add their guards before any is composed."""
-    layers = [_Layer(*part, space) for part in parts]
+    layers = [_LayerComposer(*group, space) for group in groups]
     return [layer.composition() for layer in layers]
 
 
-class _Layer:
-    """A group of a network's nodes.
+class _LayerComposer:
+    """Composes a group of a network's nodes.
 
-    Kernels take their extents to be positive, and are skipped if their results are empty. Making
-    a layer guards whatever other extents that leaves in doubt.
+    Kernels take their extents to be positive, and are skipped if their results are empty. The
+    constructor guards whatever other extents that leaves in doubt.
     """
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Value], space: ShapeSpace) -> None:
@@ -129,7 +133,10 @@ class _Layer:
             space.require_positive(extents, given=self._positive)
 
     def _counts_that_vanish_with_the_outputs(self, extents: Sequence[Expr]) -> list[Expr]:
-        """Guards that these are zero only if the outputs are empty, as in a gather from no rows."""
+        """The counts from data that are zero only if the outputs are empty, which this guards.
+
+        One is the number of rows that a gather reads from.
+        """
         dim = self._space.dim
         counts = {each for each in extents if may_be_zero(dim(each))} - {*self._positive}
         has_work = smaller(math.prod(map(dim, self._positive)), 1) if counts else 0
@@ -146,7 +153,9 @@ class _Layer:
         made = {value for node in self.nodes for value in node.outputs}
         read = dict.fromkeys(value for node in self.nodes for value in node.inputs)
         sources = {
-            v: GroupInput(v, tuple(map(formula, v.shape)), _as_table(v) if v.is_constant else None)
+            v: GroupInput(
+                v, tuple(map(formula, v.shape)), _as_const_tensor(v) if v.is_constant else None
+            )
             for v in read
             if v not in made
         }
@@ -162,7 +171,7 @@ class _Layer:
         return Composition(self._variables(), [*sources.values()], calls, self.outputs, False)
 
     def _variables(self) -> dict[Var, KernelArgument]:
-        """For the unknowns that guards have left, oldest first."""
+        """A kernel argument for each unknown that guards have not fixed, oldest first."""
         space = self._space
         extents = [space.normalised(e) for node in self.nodes for e in node.stages.extents]
         used = {
@@ -182,19 +191,19 @@ class _Layer:
         return variables
 
 
-def _as_table(value: Value) -> ConstTensor:
-    """Unlike `const_tensor`, it copies nothing."""
+def _as_const_tensor(value: Value) -> ConstTensor:
+    """A constant value as a tensor. Unlike `const_tensor`, it copies nothing."""
     return ConstTensor(value.shape, as_dtype(value.data.dtype), value.quantization, data=value.data)
 
 
 def compose_chain(nodes: Sequence[Node], outputs: Sequence[Value]) -> Composition:
     """The composition of a chain of image operators, from their polymorphic definitions."""
-    chain = _Chain()
+    chain = _ChainComposer()
     calls = list(map(chain.call, nodes))
     return Composition(chain.variables, [*chain.sources.values()], calls, outputs, True)
 
 
-class _Chain:
+class _ChainComposer:
     """Follows the extents and the ranges of images from a chain's sources to its results."""
 
     def __init__(self) -> None:
@@ -204,13 +213,14 @@ class _Chain:
         self._ranges: dict[Value, Bounds] = {}
 
     def call(self, node: Node) -> Application:
-        tables = [_compiled_in(value, node) for value in node.inputs]
+        """Adds the chain's next node."""
+        constants = [_compiled_in(value, node) for value in node.inputs]
         ranges = [
             each.bounds if each else self._ranges.get(value, value.dtype.limits)
-            for value, each in zip(node.inputs, tables, strict=True)
+            for value, each in zip(node.inputs, constants, strict=True)
         ]
         instance = node.definition.instance(ranges)
-        inputs = list(map(self._input, node.inputs, instance.open_axes, tables))
+        inputs = list(map(self._input, node.inputs, instance.open_axes, constants))
         opened = zip(inputs, instance.open_axes, strict=True)
         extents = [self._shapes[each][axis] for each, axes in opened for axis in axes]
         sizes = Substitution(
@@ -224,7 +234,10 @@ class _Chain:
     def _input(
         self, value: Value, axes: Sequence[int], contents: ConstTensor | None
     ) -> GroupInput | Value:
-        """One value is two sources if its readers leave different extents of it open."""
+        """An earlier node's result, or else a source with a variable for each of `axes`.
+
+        One value is two sources if its readers leave different extents of it open.
+        """
         if value in self._shapes:
             return value
         axes = () if contents else tuple([axis for axis in axes if value.shape[axis]])
@@ -245,7 +258,7 @@ class _Chain:
 
 
 def _compiled_in(value: Value, reader: Node) -> ConstTensor | None:
-    """A copy of a small constant, since a chain's body outlives the graph."""
+    """A small constant operand as a tensor. It is copied, as a chain's body outlives the graph."""
     is_operand = reader.operator.is_pointwise and value.is_constant and value.rank < 2
     if is_operand and value.type.size <= LARGEST_COMPILED_CONSTANT:
         return const_tensor(value.data.copy(), value.quantization)

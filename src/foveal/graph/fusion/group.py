@@ -43,7 +43,7 @@ class Group:
         dimensions: Dimensions = (),
     ) -> None:
         self.nodes, self.dimensions = tuple(nodes), dimensions
-        """The dimensions are those of the call that was traced."""
+        """`dimensions` are the values of the symbols in the call that was traced."""
         self.body, inputs, self._formulas, self.weights = binding
         self.extents = {v: ShapeSpace.example_of(each) for v, each in self._formulas.items()}
         """The value of each of the body's variables in that call."""
@@ -55,7 +55,7 @@ class Group:
 
     @staticmethod
     def alone(node: Node) -> Group:
-        """One layer of a network, to ask a back end about."""
+        """A group of one node of a network, to ask a back end whether it can run it."""
         inputs = {tensor: value for value, tensor in node.placeholders.items()}
         return Group([node], node.outputs, Binding(node.definition.body, inputs, {}), {})
 
@@ -73,14 +73,15 @@ class Group:
         )
 
     def resolve(self, extent: Extent) -> int:
-        """Its value in the call that was traced."""
+        """The value of one of the body's extents, in the call that was traced."""
         return ShapeSpace.example_of(self.formula(extent))
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
+        """The shape of one of the body's tensors, in the call that was traced."""
         return tuple(map(self.resolve, tensor.shape))
 
     def exceeds(self, elements: int, nbytes: int) -> bool:
-        """Whether any tensor of the body, stored or not, has more. This is guarded."""
+        """Whether any tensor of the body, stored or not, is over either limit. It is guarded."""
         return any(
             as_size(self.formula(tensor.size)) > min(elements, nbytes // tensor.dtype.size)
             for tensor in self.body.tensors
@@ -88,4 +89,5 @@ class Group:
 
     @property
     def largest_bytes(self) -> int:
+        """The size of the body's largest tensor, stored or not, in the call that was traced."""
         return max(self.resolve(each.size) * each.dtype.size for each in self.body.tensors)

@@ -14,6 +14,7 @@ from foveal.ops.roles import Role
 
 
 def could_be_image(value: Value) -> bool:
+    """Whether a value has the type of an image: two or three axes, not empty, not quantized."""
     return value.rank in (2, 3) and 0 not in value.shape and not value.quantization
 
 
@@ -32,6 +33,7 @@ def _keeps_pixels_apart(node: Node) -> bool:
 
 
 def _images_of(node: Node) -> list[Value]:
+    """The inputs and outputs that a node treats as images."""
     if node.operator.takes_any_size:
         given = [value for value, role in node.uses if role is Role.IMAGE]
     elif node.operator.is_pointwise:
@@ -50,6 +52,7 @@ def is_unstretched(value: Value, node: Node) -> bool:
 
 
 def image_nodes(graph: Graph) -> set[Node]:
+    """The vision operators, and the plain operators that are connected to them by images."""
     vision = [node for node in graph.nodes if node.operator.takes_any_size]
 
     def neighbours(node: Node) -> list[Node]:

@@ -13,17 +13,19 @@ from foveal.ir.tensor import Joined
 from foveal.ir.traverse import likely, postorder
 
 MOST_NODES = 48
-"""Keeps a kernel quick to compile, and its arguments within what small GPUs accept."""
+"""The most in a group. It keeps a kernel quick to compile, and its arguments few for small GPUs."""
 
 MOST_PARTS = 8
-"""Of a concatenation whose producers write into it."""
+"""The most inputs of a concatenation whose producers write straight into it."""
 
 TOLERATED_REUSE = 1.5
-"""Arithmetic moves into its reader only if that repeats little of it, as at a padded edge."""
+"""How often, on average, arithmetic may be repeated in order to move it into its reader."""
 
 
 @dataclass(eq=False)
 class _Cluster:
+    """A group in the making. Only the results of `root` are read outside it."""
+
     root: Node
     members: list[Node]
     reduces: bool
@@ -37,11 +39,11 @@ class FusedBlock(NamedTuple):
     """Layers that can be computed together, a few pixels at a time, as in an inverted residual."""
 
     expansion: Node | None
-    """Mixes channels."""
+    """The layer that mixes channels before the window, if there is one."""
     window: Node
-    """Filters each channel alone, or all together as in a ResNet's bottleneck."""
+    """The spatial filter: depthwise, or dense as in a ResNet's bottleneck."""
     projection: Node
-    """Mixes the channels of each pixel alone."""
+    """The pointwise layer after the window."""
 
     @property
     def is_depthwise(self) -> bool:
@@ -53,11 +55,12 @@ def _keeps_channels(layer: Node) -> bool:
 
 
 def taps_of(layer: Node) -> int:
-    """How many elements of its input each result draws on."""
+    """How many elements of a layer's first input each of its results draws on."""
     return layer.loads_of(layer.inputs[0]) // likely(layer.output.type.size)
 
 
 def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
+    """Two or three consecutive layers as a fused block, if they have its form."""
     values = [(layer.inputs[0], *layer.outputs) for layer in layers]
     has_channels = not any(is_symbolic(v.shape[-1:]) for pair in values for v in pair)
     if not has_channels or not all(
@@ -90,7 +93,8 @@ def fuse(
 ) -> list[list[Node]]:
     """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`.
 
-    A group holds one layer at most, unless its layers are a block that `is_wanted`.
+    A group holds at most one layer, which is a node that reduces, unless its layers are a fused
+    block that `is_wanted` or write into one concatenation. The nodes in `images` form chains.
     """
     order = {node: position for position, node in enumerate(graph.nodes)}
 
@@ -104,8 +108,8 @@ def fuse(
         return block is not None and is_wanted(block)
 
     fuser = _Fuser(graph, [node for node in graph.nodes if node not in images], place)
-    # Tails go first: arithmetic is cheapest while its operand is still in a register.
-    fuser.merge_where(fuser.is_followed_by_tail)
+    # Epilogues go first: arithmetic is cheapest while its operand is still in a register.
+    fuser.merge_where(fuser.is_followed_by_epilogue)
     fuser.merge_where(fuser.is_cheap_prologue)
     fuser.merge_where(is_wanted_block)
     fuser.merge_where(fuser.is_followed_by_concatenation)
@@ -121,7 +125,7 @@ def fuse(
 
 
 class _Fuser:
-    """Fuses the nodes of networks."""
+    """Merges the nodes of a network into clusters, under one rule at a time."""
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], place: Mapping[Node, object]) -> None:
         self._place = place
@@ -152,20 +156,20 @@ class _Fuser:
                 consumer.reduces |= producer.reduces
                 self.cluster.update(dict.fromkeys(producer.members, consumer))
 
-    def is_followed_by_tail(self, producer: _Cluster, consumer: _Cluster) -> bool:
-        """All that lies between the producer and the consumer's result is elementwise."""
+    def is_followed_by_epilogue(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """Whether all that lies between the producer and the consumer's result is elementwise."""
         return not (producer.reduces and consumer.reduces) and all(
             reader.reads_elementwise(value)
             for reader, value in self._paths(producer.root, consumer.root)
         )
 
     def leads_to_a_layer(self, producer: _Cluster, consumer: _Cluster) -> bool:
-        """Otherwise it only meets the consumer's layer in their tail."""
+        """Whether the consumer's layer reads the producer, rather than only its epilogue."""
         reads = self._paths(producer.root, consumer.root)
         return any(reader.access.reduces for reader, _ in reads)
 
     def is_followed_by_concatenation(self, producer: _Cluster, consumer: _Cluster) -> bool:
-        """A layer can then write its part of the result, through any elementwise tail."""
+        """Whether a layer can write its slice of a concatenation, through any epilogue after it."""
         if not producer.reduces:
             return False
         (join, _), *later = self._paths(producer.root, consumer.root)
@@ -187,7 +191,7 @@ class _Fuser:
         return reads
 
     def is_cheap_prologue(self, producer: _Cluster, consumer: _Cluster) -> bool:
-        """The consumer can compute the producer's elements where it would have loaded them."""
+        """Whether the consumer can cheaply compute the producer's elements in place of loads."""
         if producer.reduces or consumer.is_view:
             return False
         if all(n.access.only_moves and len(n.inputs) == 1 for n in producer.members):

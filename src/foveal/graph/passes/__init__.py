@@ -1,4 +1,8 @@
-"""Rewrites that help every back end. Each takes a graph and returns another."""
+"""Rewrites that help every back end. Each pass takes a graph and returns another.
+
+`_PASSES` lists them in the order in which they run, once each. Most are a rule for
+`Graph.rewritten`; `softmax.py` is a short example. `reshapes.py` is an analysis that two share.
+"""
 
 from foveal.graph.graph import Graph
 from foveal.graph.passes.batch_norm import fold_batch_norm
@@ -23,6 +27,7 @@ _PASSES = (
 
 
 def optimise(graph: Graph, precision: str = "float32") -> Graph:
+    """The graph after every pass."""
     for rewrite in _PASSES:
         graph = rewrite(graph)
     return store_in_half(graph) if precision == "float16" else graph

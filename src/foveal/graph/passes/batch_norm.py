@@ -27,6 +27,8 @@ _finite: IdentityMemo[bool] = IdentityMemo()
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
+    """Folds each batch norm that is the only reader of a float32 layer with constant weights."""
+
     def fold(norm: Node, original: Node) -> Value | None:
         if norm.operator is not batch_norm or not graph.has_one_use(original.arguments["x"]):
             return None
@@ -57,5 +59,5 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
 
 def _is_finite(weights: Array) -> bool:
-    """Each input shape asks this of the same array."""
+    """Whether all weights are finite. It is memoised, as each input shape asks again."""
     return _finite.about(weights) or _finite.note(bool(np.isfinite(weights).all()), weights)

@@ -11,7 +11,7 @@ def fold_constants(graph: Graph) -> Graph:
     def fold(node: Node, original: Node) -> list[Value] | None:
         if not node.is_constant:
             return None
-        # Steps on the way are computed only if the end result is not known from an earlier shape.
+        # Intermediates are computed only if the end result is not known from an earlier shape.
         is_returned = any(value in graph.returned for value in original.outputs)
         if not is_returned and all(reader.is_constant for reader in graph.successors(original)):
             return None

@@ -16,6 +16,7 @@ _PLACED_SAMPLERS = (warping.crop_and_resize, warping.warp_affine, warping.warp_p
 
 
 def join_chains(graph: Graph) -> Graph:
+    """Moves reshapes and transposes out of the way of image chains, or into them."""
     if not any(operator.takes_any_size for operator in graph.operators):
         return graph
     graph = graph.rewritten(
@@ -31,7 +32,7 @@ def join_chains(graph: Graph) -> Graph:
 
 
 def _reshaped_back(node: Node) -> Value | None:
-    """A batch of crops is one tall image to the operators on either side of it."""
+    """The source of two reshapes that cancel, as around a batch of crops that is one tall image."""
     earlier = node.inputs[0].producer if node.operator is movement.reshape else None
     if earlier and earlier.operator is movement.reshape:
         (source,) = earlier.inputs
@@ -40,7 +41,7 @@ def _reshaped_back(node: Node) -> Value | None:
 
 
 def _converting_anew(node: Node) -> Value | None:
-    """Gives a crop at a computed place, such as a detected box, a colour conversion of its own.
+    """A crop at a computed place, such as a detected box, with a colour conversion of its own.
 
     Sharing one with the detector would mean storing the whole frame until the place is known.
     """
@@ -63,6 +64,7 @@ class _Wrapped(NamedTuple):
 
 
 def _wrapped(value: Value) -> _Wrapped | None:
+    """The earliest image that reshapes have turned into `value` by adding axes of length one."""
     reshaped = [value]
     while (node := reshaped[-1].producer) and node.operator is movement.reshape:
         reshaped += node.inputs
@@ -70,6 +72,7 @@ def _wrapped(value: Value) -> _Wrapped | None:
 
 
 def _within(image: Value, value: Value) -> _Wrapped | None:
+    """Where the axes of `image` lie among those of `value`, if they all do."""
     remaining = iter(enumerate(value.shape))
     axes = [
         next((axis for axis, n in remaining if certainly_equal(n, extent)), -1)
@@ -112,6 +115,7 @@ def _reshaped(value: Value, shape: list[int]) -> Value:
 
 
 def _as_planes(transpose: Node) -> Value | None:
+    """A transpose of an image from HWC to CHW as `to_planes`, which can end a chain."""
     (x,) = transpose.inputs
     source, order = _wrapped(x), transpose.arguments["axes"]
     if source is None or source.image.rank != 3 or order is None:

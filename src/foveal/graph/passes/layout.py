@@ -23,6 +23,8 @@ Restated: TypeAlias = tuple[dict[str, Any], Order]
 
 
 def sink_transposes(graph: Graph) -> Graph:
+    """Moves each transpose past the nodes that read it, and merges those that meet."""
+
     def rule(node: Node, original: Node) -> Value | Sequence[Value] | None:
         is_left = node.is_constant or _extends_an_input(original, graph)
         return None if is_left else _sink_through(node)
@@ -31,7 +33,10 @@ def sink_transposes(graph: Graph) -> Graph:
 
 
 def _extends_an_input(node: Node, graph: Graph) -> bool:
-    """As a cache of keys is extended. In another order, it would be transposed there and back."""
+    """Whether a node appends to an input and is returned, as with a cache of keys.
+
+    In another order of axes, the cache would be transposed there and back.
+    """
     if node.operator is not movement.concatenate or node.output not in graph.returned:
         return False
     return any(not (value.producer or value.is_constant) for value in node.inputs)
@@ -49,7 +54,7 @@ def _transposed(value: Value) -> tuple[Value, Order] | None:
 
 
 def _transpose(value: Value, order: Sequence[int]) -> Value:
-    """Merges with a transpose that `value` already is."""
+    """`value` transposed, in one node at most even if it is a transpose itself."""
     if earlier := _transposed(value):
         value, order = earlier[0], [earlier[1][axis] for axis in order]
     return value if list(order) == sorted(order) else apply(movement.transpose, value, tuple(order))
@@ -60,6 +65,7 @@ def _inverse(order: Order) -> Order:
 
 
 def _sink_through(node: Node) -> Value | Sequence[Value] | None:
+    """The node's results with the transpose of its inputs moved after it, if that can be done."""
     if node.operator is conversion.range_parameters:  # The order of its elements is nothing to it.
         transposed = _transposed(node.inputs[0])
         return transposed and node.changed(x=transposed[0]).outputs
@@ -93,9 +99,10 @@ def _sink_through(node: Node) -> Value | Sequence[Value] | None:
 
 
 def _sink_through_reshape(node: Node) -> Value | None:
-    """Axes that are split, or merged with their neighbours in memory, can be so where they lie.
+    """A reshape of a transpose as a transpose of a reshape, if the axes that merge are adjacent.
 
-    A channel shuffle does both, and so leaves only a transpose within the channels.
+    A channel shuffle splits an axis and merges it again, and so leaves only a transpose within the
+    channels.
     """
     (x,), shape = node.inputs, node.output.shape
     if not (transposed := _transposed(x)):
@@ -122,6 +129,7 @@ def _restate_axis(node: Node, order: Order) -> Restated:
 
 
 def _restate_per_axis(name: str) -> Callable[[Node, Order], Restated]:
+    """The restatement of an operator whose attribute `name` has an entry for each axis."""
     return lambda node, order: ({name: [node.arguments[name][i] for i in _inverse(order)]}, order)
 
 
@@ -144,3 +152,4 @@ _RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
     reduction.min: _restate_reduction,
     reduction.sum: _restate_reduction,
 }
+"""The operators that a transpose can pass once their attributes are restated."""

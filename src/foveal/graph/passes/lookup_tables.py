@@ -17,7 +17,7 @@ from foveal.ops.nn.conversion import look_up
 
 
 def merge_lookup_tables(graph: Graph) -> Graph:
-    """A function of 8-bit codes and of their lookup is one lookup, with the same bits."""
+    """Replaces each function of 8-bit codes and of their lookup by one lookup, bit for bit."""
     if not any(map(_is_lookup, graph.nodes)):
         return graph
     read_once: set[Value] = set()
@@ -36,6 +36,7 @@ def _holds_byte_codes(value: Value) -> bool:
 
 
 def _is_lookup(node: Node) -> bool:
+    """Whether a node maps 8-bit codes to others through a table."""
     maps_codes = len(node.inputs) == 1 and all(map(_holds_byte_codes, node.inputs + node.outputs))
     if not (maps_codes and node.operator.is_pointwise):
         return False
@@ -43,12 +44,13 @@ def _is_lookup(node: Node) -> bool:
 
 
 def _as_one_lookup(node: Node, read_once: Container[Value]) -> Value | None:
+    """The node's result as one lookup, if it is computed from one tensor of codes through some."""
     result, *others = node.outputs
     if others or not (node.operator.is_pointwise and _holds_byte_codes(result)):
         return None
 
     def operands(value: Value) -> list[Value]:
-        """Those of the arithmetic and the lookups that nothing else reads."""
+        """The inputs of the lookup or arithmetic that makes `value`, if that can be merged."""
         maker = value.producer
         if maker is not node and value not in read_once:
             return []

@@ -48,6 +48,7 @@ def store_in_half(graph: Graph) -> Graph:
 
 
 def _halved_operands(node: Node) -> tuple[str, ...]:
+    """The names of the arguments that a node is to read as float16."""
     names = _OPERANDS.get(node.operator, ())
     return names if all(_fits_in_half(node.arguments[name]) for name in names) else ()
 

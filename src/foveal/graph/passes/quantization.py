@@ -46,7 +46,7 @@ _SELECTING: set[AnyOperator] = {
     reduction.max,
     reduction.min,
 }
-"""Quantizing keeps numbers in order, so it gives the same before one of these as after it."""
+"""Operators that only select elements. Quantizing is monotonic, so it commutes with them."""
 _SUMMING: set[AnyOperator] = {normalization.softmax, pooling.average_pool, reduction.mean}
 _FACTORS: dict[AnyOperator, tuple[str, str]] = {
     convolution.conv: ("x", "weights"),
@@ -60,6 +60,7 @@ _SAME_SCALE = 1e-6
 
 
 def compute_on_codes(graph: Graph) -> Graph:
+    """Moves dequantizations later and quantizations earlier, so that what is between uses codes."""
     if dequantize not in graph.operators:
         return graph
     graph = _quantize_early(graph.rewritten(lambda node, _: _dequantize_late(node)))
@@ -74,7 +75,7 @@ def compute_on_codes(graph: Graph) -> Graph:
 
 
 def merge_reinterpretations(graph: Graph) -> Graph:
-    """Those that meet once the transposes between them have gone."""
+    """Merges the pairs of `reinterpret` that meet once the transposes between them have gone."""
 
     def merge(node: Node, _original: Node) -> Value | None:
         earlier = node.inputs[0].producer if node.operator is reinterpret else None
@@ -86,12 +87,13 @@ def merge_reinterpretations(graph: Graph) -> Graph:
 
 
 def _codes_of(value: Value) -> Value | None:
+    """The codes that `value` was dequantized from, if it was."""
     node = value.producer
     return node.inputs[0] if node and node.operator is dequantize else None
 
 
 def _accepted(node: Node, arguments: dict[str, Any]) -> Value | None:
-    """The result for other arguments. An operator's own checks say which codes it can take."""
+    """The node's result for other arguments, or `None` if its operator's checks refuse them."""
     try:
         return node.changed(**arguments).output
     except InputError:
@@ -99,7 +101,7 @@ def _accepted(node: Node, arguments: dict[str, Any]) -> Value | None:
 
 
 def _dequantize_late(node: Node) -> Value | None:
-    """Moves codes about, rather than floats."""
+    """A node that only moves dequantized elements, as one that moves their codes."""
     adds_zeros = node.operator is movement.pad and node.arguments["value"] == 0
     if not (node.operator in _REARRANGING or adds_zeros) or not all(map(_codes_of, node.inputs)):
         return None
@@ -112,7 +114,7 @@ def _dequantize_late(node: Node) -> Value | None:
 
 
 def _reshaped_codes(codes: Value, shape: tuple[int, ...]) -> Value | None:
-    """Scales per channel survive if their axis does."""
+    """The codes in another shape, or `None` if that loses the axis of their per-channel scales."""
     quantization = codes.quantization
     assert quantization is not None
     if quantization.axis is None:
@@ -127,6 +129,7 @@ def _reshaped_codes(codes: Value, shape: tuple[int, ...]) -> Value | None:
 
 
 def _quantize_early(graph: Graph) -> Graph:
+    """Replaces each `quantize` by operators on codes, where its input can be had from codes."""
     if quantize not in graph.operators:
         return graph
     read_once: set[Value] = set()
@@ -144,7 +147,10 @@ def _quantize_early(graph: Graph) -> Graph:
 
 
 def _looked_up(value: Value, like: Value) -> Value | None:
-    """An activation of codes, as a table. It may make NaN, so nothing is moved on past it."""
+    """An activation of dequantized codes as a lookup table, quantized as `like` is.
+
+    It may make NaN, so nothing is moved on past it.
+    """
     node = value.producer
     if node is None or not node.operator.is_pointwise or len(node.uses) != 1:
         return None
@@ -158,7 +164,11 @@ def _encoded(value: Value, like: Value, read_once: Collection[Value]) -> Value |
     """`value` in the type and quantization of `like`, if it can be had from codes alone."""
     if codes := _codes_of(value):
         is_ready = (codes.dtype, codes.quantization) == (like.dtype, like.quantization)
-        return codes if is_ready else apply(quantize, codes, dtype=like.dtype, **_steps_of(like))
+        return (
+            codes
+            if is_ready
+            else apply(quantize, codes, dtype=like.dtype, **_quantization_of(like))
+        )
     node = value.producer
     if node is None or value not in read_once or value.dtype is not FLOAT32:
         return None
@@ -169,17 +179,20 @@ def _encoded(value: Value, like: Value, read_once: Collection[Value]) -> Value |
     return _from_codes(node, operands, like)
 
 
-def _steps_of(codes: Value) -> dict[str, Any]:
+def _quantization_of(codes: Value) -> dict[str, Any]:
+    """The arguments with which an operator's result is quantized as `codes` are."""
     assert codes.quantization is not None
     return {"scale": codes.quantization.scale, "zero_point": codes.quantization.zero_point}
 
 
 def _from_codes(node: Node, operands: dict[str, Value] | None, like: Value) -> Value | None:
-    result = _accepted(node, {**operands, **_steps_of(like)}) if operands else None
+    """The node's result from quantized `operands`, if it can be quantized as `like` is."""
+    result = _accepted(node, {**operands, **_quantization_of(like)}) if operands else None
     return result if result and result.dtype is like.dtype else None
 
 
 def _input_as_codes(node: Node) -> dict[str, Value] | None:
+    """The node's first argument as 8-bit codes, if it was dequantized from such."""
     codes = _codes_of(node.inputs[0])
     return {node.operator.tensor_parameters[0]: codes} if codes and codes.dtype.bits == 8 else None
 
@@ -192,10 +205,10 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
     codes, scales = _codes_of(bias), sum_scales(*(each.type for each in factors.values()))
     if not codes or not codes.is_constant or not (stated := codes.quantization):
         return None
-    is_in_steps = scales.size in (1, codes.type.size) and is_in_steps_of(
+    has_sum_scale = scales.size in (1, codes.type.size) and is_in_steps_of(
         stated, scales, _SAME_SCALE
     )
-    fits = is_in_steps and _leaves_room(node, *factors.values(), bias=codes.data.astype(np.int64))
+    fits = has_sum_scale and _leaves_room(node, *factors.values(), bias=codes.data.astype(np.int64))
     return {**factors, "bias": codes} if fits else None
 
 
@@ -222,11 +235,12 @@ def _factors_as_codes(node: Node) -> dict[str, Value] | None:
     factors = {name: codes for name in names if (codes := _codes_of(node.arguments[name]))}
     if len(factors) != 2 or not node.output.rank or certainly_equal(node.output.type.size, 0):
         return None
-    steps = next(iter(factors.values())).quantization
-    return factors if steps and steps.axis is None and INT32.holds(0, _largest_sum(node)) else None
+    held = next(iter(factors.values())).quantization
+    return factors if held and held.axis is None and INT32.holds(0, _largest_sum(node)) else None
 
 
 def _largest_sum(node: Node) -> int:
+    """A bound on the magnitude of a node's sum of products of 8-bit codes."""
     x, weights = (node.arguments[name] for name in _FACTORS[node.operator])
     is_matmul = node.operator is matrix.matmul
     depth: int = x.shape[-1] if is_matmul else weights.type.size // node.output.shape[-1]
@@ -234,7 +248,7 @@ def _largest_sum(node: Node) -> int:
 
 
 def _sum_in_integers(node: Node) -> Value | None:
-    """A sum of products whose result is not quantized at once is scaled afterwards."""
+    """A sum of products of codes, taken in int32 and then scaled, for a result that stays float."""
     factors = _factors_as_codes(node)
     bias = node.arguments.get("bias")
     if not factors or (bias and (bias.dtype is not FLOAT32 or bias.quantization)):
@@ -248,7 +262,10 @@ def _sum_in_integers(node: Node) -> Value | None:
 
 
 def _dequantize_privately(node: Node) -> tuple[Value, ...] | None:
-    """A result with several readers is stored, so arithmetic gets its own, to fuse with."""
+    """A pointwise node with a `dequantize` of its own for each input, which can fuse with it.
+
+    One that it shared with other readers would be stored.
+    """
     sources = {value: _codes_of(value) for value in node.inputs if not value.is_constant}
     own = {value: apply(dequantize, codes) for value, codes in sources.items() if codes}
     if not own or not node.operator.is_pointwise:

@@ -32,6 +32,6 @@ def matching_runs(before: Sequence[int], after: Sequence[int]) -> list[tuple[ran
 
 
 def _generic(size: int) -> int:
-    """The size where no symbolic extent is 1, so that a product exceeds each of its factors."""
+    """A size with every unknown large, so that a product exceeds each of its factors."""
     formula = as_index(size)
     return resolve(formula, dict.fromkeys(formula.free, _LARGE))

@@ -10,13 +10,14 @@ from foveal.ops.nn import activation, elementwise, normalization, reduction
 
 
 def join_log_softmax(graph: Graph) -> Graph:
+    """Replaces each spelled-out log-softmax by the operator."""
     if activation.log not in graph.operators:
         return graph
     return graph.rewritten(lambda node, _: _as_log_softmax(node))
 
 
 def _as_log_softmax(node: Node) -> Value | None:
-    """For `shifted - log(sum(exp(shifted)))`, where `shifted` is `x - max(x)`."""
+    """The operator for `shifted - log(sum(exp(shifted)))`, where `shifted` is `x - max(x)`."""
     if node.operator is not elementwise.subtract or len(node.inputs) != 2:
         return None
     shifted, logarithm = node.inputs
@@ -34,16 +35,18 @@ def _as_log_softmax(node: Node) -> Value | None:
 
 
 def _maker(value: Value | None, operator: AnyOperator) -> Node | None:
+    """The node that computes `value`, if it applies `operator`."""
     node = value.producer if value else None
     return node if node and node.operator is operator else None
 
 
 def _operand(value: Value, function: AnyOperator) -> Value | None:
+    """The `x` for which `value` is `function(x)`, if there is one."""
     node = _maker(value, function)
     return node.inputs[0] if node else None
 
 
 def _kept_axis(reducing: Node) -> int | None:
-    """The one axis that it reduces, if it leaves that in the result."""
+    """The axis of a reduction, if it has just one and keeps that in its result."""
     axes = axes_of(reducing.placeholder_of(reducing.inputs[0]), reducing.arguments["axes"])
     return axes[0] if len(axes) == 1 and reducing.arguments["keepdims"] else None

@@ -27,7 +27,7 @@ from foveal.ir.traverse import postorder, rebuild, substitute
 from foveal.ops.nn.sizes import from_sizes
 
 MOST_ELEMENTS = 64
-"""Of a tensor whose elements are worked out one by one."""
+"""The size of the largest tensor whose elements are worked out one by one."""
 
 
 class _OpaqueError(Exception):
@@ -78,6 +78,7 @@ def _worked_out(node: Node, output: Value, result: Tensor) -> list[Expr]:
 
 
 def _element(tensor: Tensor, position: Sequence[Any], sources: Mapping[Tensor, Value]) -> Expr:
+    """The expression for one element of a stage. `sources` are the values of its placeholders."""
     if not isinstance(tensor, Stage):
         raise _OpaqueError
     return _evaluated(
@@ -100,6 +101,7 @@ def _evaluated(root: Expr, sources: Mapping[Tensor, Value]) -> Expr:
 
 
 def _reduced(node: Reduce, sources: Mapping[Tensor, Value]) -> Expr:
+    """A short reduction, unrolled."""
     extents: list[Any] = [axis.extent for axis in node.axes]
     if any(isinstance(each, Expr) for each in extents) or math.prod(extents) > MOST_ELEMENTS:
         raise _OpaqueError
@@ -111,6 +113,7 @@ def _reduced(node: Reduce, sources: Mapping[Tensor, Value]) -> Expr:
 
 
 def _loaded(access: Load, sources: Mapping[Tensor, Value]) -> Expr:
+    """The element that a load reads, from a stage, a constant or an input that was worked out."""
     if not (value := sources.get(access.tensor)):
         return _element(access.tensor, position_of(access), sources)
     if isinstance(place := offset_of(access), Const):

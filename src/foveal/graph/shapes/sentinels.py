@@ -34,7 +34,7 @@ def _depends_on_data(formula: Expr) -> bool:
 
 
 def may_be_zero(extent: int) -> bool:
-    """Whether it is a count that data decides, and that may be zero in some call."""
+    """Whether an extent is a count that data decides, and that may be zero in some call."""
     is_from_data = isinstance(extent, Dim) and _depends_on_data(extent.formula)
     return is_from_data and not certainly_at_most(1, extent)
 

@@ -24,11 +24,13 @@ _UNKNOWN_SHARING = (
 )
 
 
-class Storage(Protocol):
+class Backing(Protocol):
+    """Where a traced tensor's elements are: the graph value that it has now, which may change."""
+
     def read(self) -> Value: ...
 
     def write(self, value: Value | None) -> None:
-        """`None` says that the elements may or may not have changed, so they cannot be read."""
+        """Gives it a new value. After `None` the elements are in doubt, and cannot be read."""
 
 
 class Owned:
@@ -47,7 +49,7 @@ class Owned:
 
 
 class Borrowed:
-    """The elements of the caller's array."""
+    """The elements of the caller's array, which may not be written to."""
 
     def __init__(self, value: Value) -> None:
         self._value = value
@@ -62,11 +64,14 @@ class Borrowed:
         )
 
 
-class View:
-    """`take` gives its value from the base's. `put` takes both, and gives the base's new value."""
+class ViewOf:
+    """A view of another storage, through which both reads and writes pass.
+
+    `take` gives its value from the base's. `put` takes both, and gives the base's new value.
+    """
 
     def __init__(
-        self, base: Storage, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
+        self, base: Backing, take: Callable[[Value], Value], put: Callable[[Value, Value], Value]
     ) -> None:
         self._base, self._take, self._put = base, take, put
         self._source = base.read()
@@ -83,10 +88,10 @@ class View:
             self._source, self._value = self._base.read(), value
 
 
-class Sliced(View):
-    """`spans` has the indices along each axis. `shape` may add or drop axes of length one."""
+class Sliced(ViewOf):
+    """A view of a slice, with `spans` along each axis. `shape` may add or drop unit axes."""
 
-    def __init__(self, base: Storage, spans: Sequence[Span], shape: tuple[int, ...]) -> None:
+    def __init__(self, base: Backing, spans: Sequence[Span], shape: tuple[int, ...]) -> None:
         self._place, extents = (base, spans, shape), tuple(span.count for span in spans)
         super().__init__(
             base,
@@ -94,18 +99,19 @@ class Sliced(View):
             lambda whole, part: _with_slice(whole, spans, _with_shape(part, extents)),
         )
 
-    def is_same_as(self, other: Storage) -> bool:
+    def is_same_as(self, other: Backing) -> bool:
+        """Whether `other` is the same slice of the same storage."""
         return isinstance(other, Sliced) and other._place == self._place
 
 
 class Reshaped:
-    """A view or a copy, which NumPy decides by a layout that a trace does not have.
+    """A reshape, which in NumPy is a view or a copy, by a layout that a trace does not have.
 
     Either side may be written to, and the other is then refused, unless only axes of length one
     have changed. That is asked only after a write, since it guards symbolic extents.
     """
 
-    def __init__(self, base: Storage, shape: int | Sequence[int]) -> None:
+    def __init__(self, base: Backing, shape: int | Sequence[int]) -> None:
         before = base.read()
         after = apply(movement.reshape, before, shape)
         self._base, self._own, self._shapes = base, Owned(after), (before.shape, after.shape)
@@ -130,12 +136,14 @@ class Reshaped:
         self._source = self._source and self._base.read()
 
 
-def transposed(base: Storage, axes: Sequence[int] | None) -> Storage:
+def transposed(base: Backing, axes: Sequence[int] | None) -> Backing:
+    """A view of `base` with its axes in another order."""
+
     def put(whole: Value, part: Value) -> Value:
         back = None if axes is None else np.argsort(np.mod(axes, whole.rank))
         return apply(movement.transpose, part, back)
 
-    return View(base, lambda whole: apply(movement.transpose, whole, axes), put)
+    return ViewOf(base, lambda whole: apply(movement.transpose, whole, axes), put)
 
 
 def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
@@ -145,7 +153,7 @@ def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
 
 
 def _slice(whole: Value, spans: Sequence[Span]) -> Value:
-    """Axes beyond `spans` are taken in full."""
+    """A slice of `whole`. Axes beyond `spans` are taken in full."""
     taken = [*spans, *(Span(0, extent) for extent in whole.shape[len(spans) :])]
     is_everything = all(map(Span.is_all_of, taken, whole.shape))
     return whole if is_everything else apply(movement.strided_slice, whole, taken)

@@ -1,7 +1,7 @@
 """Values that decide shapes or branches, and are known only once part of a model has run.
 
-A layer that asks for one is abandoned. When the value is there, the layer is built again, and its
-questions are answered in the order in which it asked them.
+A layer that asks for one is abandoned, and the graph breaks there. When the value is known the
+layer is retraced, and its questions are answered in the order in which it asked them.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Built = TypeVar("Built")
 
 
 class Undecided(UnsupportedError):  # noqa: N818
-    """Tracing cannot go on without the contents of `values`."""
+    """Raised when tracing cannot go on without the contents of `values`."""
 
     def __init__(self, message: str, *values: Value) -> None:
         super().__init__(message)
@@ -29,6 +29,8 @@ class Undecided(UnsupportedError):  # noqa: N818
 
 
 class Answer(NamedTuple):
+    """A value that a layer asked for at a graph break, and what it turned out to hold."""
+
     value: Value
     known: Value
     """The same elements, as a constant or as symbolic sizes."""
@@ -45,13 +47,16 @@ class Retrace:
         """For each value that this attempt made anew, the one that was already computed."""
 
     def build(self, layer: Callable[..., Built], inputs: Sequence[Value | None]) -> Built:
-        with setting(_replay, self):
+        """Calls a layer's `build`, with this attempt answering its questions."""
+        with setting(_retrace, self):
             return layer(*inputs)
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """The value that an earlier layer shared under `key`, or else `make()`, which is shared."""
         return self._earlier.get(key) or self.shared.setdefault(key, make())
 
     def answer(self, asked: Value) -> Value | None:
+        """The next answer, if any is left. It maps the copies behind `asked` to their originals."""
         answer = next(self._answers, None)
         if answer is None:
             return None
@@ -67,21 +72,21 @@ class Retrace:
         return answer.known
 
 
-_replay: ContextVar[Retrace | None] = ContextVar("the layer being built", default=None)
+_retrace: ContextVar[Retrace | None] = ContextVar("the layer being built", default=None)
 
 
 def once(key: Hashable, make: Callable[[], Value]) -> Value:
-    """`make()`, unless an earlier layer made it, so that one question stops a run only once."""
-    replay = _replay.get()
-    return replay.once(key, make) if replay else make()
+    """`make()`, unless an earlier layer made it, so that one question breaks the graph only once."""
+    retrace = _retrace.get()
+    return retrace.once(key, make) if retrace else make()
 
 
 def _decided(name: str, value: Value) -> Value:
-    """The same elements in a static value, which may take a part of the model to be run first."""
+    """The same elements in a static value. Raises `Undecided` if that takes a graph break."""
     if value.is_static:
         return value
-    replay = _replay.get()
-    if replay is None or (answer := replay.answer(value)) is None:
+    retrace = _retrace.get()
+    if retrace is None or (answer := retrace.answer(value)) is None:
         raise Undecided(f"{name} depends on the values of the model's inputs", value)
     for size in sizes_in(answer) or ():
         mark_data_dependent(size)

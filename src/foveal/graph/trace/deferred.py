@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 from foveal.core.errors import InputError
 
 headroom: ContextVar[int] = ContextVar("foveal headroom", default=1)
-"""By how much to multiply the usual capacity of each list, in the trace that is under way."""
+"""By how much to multiply the default capacity of each list, in the trace that is under way."""
 
 
 class Overflow(Exception):  # noqa: N818
-    """A list did not fit. The function is traced again with more room, and run again."""
+    """Raised when a list did not fit. The function is then traced and run with more room."""
 
     def __init__(self, count: int, capacity: int) -> None:
         self.factor = 2 * -(-count // capacity)

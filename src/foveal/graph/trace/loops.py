@@ -32,10 +32,10 @@ MOST_STEP_NODES = 128
 MOST_STEP_ACCESSES = 2**18
 """Loads and stores. A larger step gains more from tuned kernels and threads than a call costs."""
 
-Step: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
-"""From a step's number and its state, to the next state and then the rows to collect."""
+StepFunction: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
+"""A loop's body: from a step's number and state, to the next state and the rows to collect."""
 
-_Call: TypeAlias = tuple[AnyOperator, Sequence[tuple[str, Any]]]
+_StepCall: TypeAlias = tuple[AnyOperator, Sequence[tuple[str, Any]]]
 """An operator and its arguments, in which each input is a place among the tensors so far."""
 
 
@@ -44,7 +44,7 @@ def loop(
     initials: Sequence[Tensor],
     invariants: Sequence[Tensor],
     *,
-    calls: Sequence[_Call],
+    calls: Sequence[_StepCall],
     results: Sequence[int],
     steps: int,
     condition: int | None,
@@ -114,7 +114,9 @@ def scanned_element(x: Tensor, number: Tensor, axis: int, is_backwards: bool) ->
 class TracedStep:
     """One step of a loop, traced on placeholders for those parts of the state that it changes."""
 
-    def __init__(self, step: Step, initials: Sequence[Value], outer: Collection[Value]) -> None:
+    def __init__(
+        self, step: StepFunction, initials: Sequence[Value], outer: Collection[Value]
+    ) -> None:
         """`outer` are the other values that the step reads."""
         self.counter, self.state = Value(TensorType((), INT32)), list(initials)
         while True:
@@ -127,12 +129,12 @@ class TracedStep:
                 break
             self.state = [Value(v.type) if n in found else v for n, v in enumerate(self.state)]
         self.rows, self._outer = results[len(initials) :], {*initials, *outer}
-        count = _Part(constant(np.array(0, np.int32)), apply(elementwise.add, self.counter, 1))
+        count = _Carried(constant(np.array(0, np.int32)), apply(elementwise.add, self.counter, 1))
         self.parts = {self.counter: count}
-        """By their placeholders."""
+        """The parts of the state that change, by their placeholders."""
         for old, first, new in zip(self.state, initials, results, strict=False):
             if old is not first:
-                self.parts[old] = _Part(first, new)
+                self.parts[old] = _Carried(first, new)
         self.strays: dict[Value, IndexRange] = {}
         """The parts that keep an index which is out of range, to be reported after the loop."""
         for node in nodes_between(self._results, self._outer):
@@ -140,8 +142,10 @@ class TracedStep:
                 self._watch(*demand)
 
     @staticmethod
-    def of(step: Step, initials: Sequence[Value], outer: Collection[Value]) -> TracedStep | None:
-        """`None` unless the state keeps its shapes, and the step suits one small kernel."""
+    def of(
+        step: StepFunction, initials: Sequence[Value], outer: Collection[Value]
+    ) -> TracedStep | None:
+        """The traced step, if the state keeps its shapes and the step suits one small kernel."""
         try:
             traced = TracedStep(step, initials, outer)
         except (InputError, UnsupportedError):
@@ -149,9 +153,10 @@ class TracedStep:
         return traced if traced._suits_one_kernel() else None
 
     def _watch(self, indices: Value, wanted: IndexRange) -> None:
+        """Adds a part of the state that keeps any of `indices` that is outside `wanted`."""
         stray = Value(TensorType((), INT64))
         greatest = apply(elementwise.maximum, stray, apply(stray_index, indices, *wanted))
-        self.parts[stray] = _Part(constant(np.array(NO_STRAY_INDEX, np.int64)), greatest)
+        self.parts[stray] = _Carried(constant(np.array(NO_STRAY_INDEX, np.int64)), greatest)
         self.strays[stray] = wanted
 
     @property
@@ -160,7 +165,7 @@ class TracedStep:
 
     @cached_property
     def _nodes(self) -> list[Node]:
-        """Those that depend on the state, or may fail. The others run once, before the loop."""
+        """The nodes that depend on the state, or may fail. The others run once, before the loop."""
         inside, nodes = set(self.parts), []
         for node in nodes_between(self._results, self._outer):
             if not inside.isdisjoint(node.inputs) or node.unchecked_indices():
@@ -183,7 +188,7 @@ class TracedStep:
         )
 
     def repeated(self, steps: int, condition: Value | None = None) -> LoopRecord:
-        """At most so many steps. They end when the part whose placeholder is `condition` fails."""
+        """A loop of at most `steps` steps. It ends once the state's part `condition` is false."""
         made = dict.fromkeys(value for node in self._nodes for value in node.outputs)
         read = dict.fromkeys([*(v for node in self._nodes for v in node.inputs), *self._results])
         invariants = [value for value in read if value not in made and value not in self.parts]
@@ -200,13 +205,15 @@ class TracedStep:
         return LoopRecord(self, record, steps)
 
 
-class _Part(NamedTuple):
+class _Carried(NamedTuple):
+    """A loop-carried value: what it is before the first step, and after each."""
+
     initial: Value
     update: Value
 
 
 class LoopRecord:
-    """Reads the results of a loop from its record, `value`."""
+    """The results of a loop, which lie end to end in the one tensor `value`."""
 
     def __init__(self, step: TracedStep, value: Value, steps: int) -> None:
         self._step, self.value = step, value
@@ -217,6 +224,7 @@ class LoopRecord:
         self._checked = [self._check(*each) for each in step.strays.items()]
 
     def _check(self, stray: Value, wanted: IndexRange) -> Value:
+        """A value whose index check raises if the loop met an index outside `wanted`."""
         found = apply(loop_result, self.value, [], self._part_starts[stray], (), INT64)
         is_clean = apply(elementwise.equal, found, NO_STRAY_INDEX)
         index = apply(
@@ -241,6 +249,7 @@ class LoopRecord:
 
 
 def _are_same(old: Value, new: Value) -> bool:
+    """Whether a step leaves a part of the state as it was."""
     if old.is_constant and new.is_constant and old is not new:
         return old.data.tobytes() == new.data.tobytes()
     return old is new

@@ -36,7 +36,10 @@ class Variable:
 
 @dataclass(frozen=True)
 class Network:
-    """`layers` are in an order that defines each tensor before it is read."""
+    """An imported model: its interface, its weights, its state and its layers.
+
+    `layers` are in an order that defines each tensor before it is read.
+    """
 
     inputs: Mapping[Key, TensorSpec]
     outputs: Sequence[tuple[Key, TensorSpec]]
@@ -44,12 +47,13 @@ class Network:
     constants: Mapping[Key, Value] = field(default_factory=dict)
     state: Mapping[Key, Variable] = field(default_factory=dict)
     external_digest: str | None = None
-    """Of what it has read from files other than the model's own."""
+    """A digest of what was read from files other than the model's own."""
     optional_inputs: Mapping[Key, TensorSpec] = field(default_factory=dict)
-    """Those of `constants` that a caller may replace."""
+    """The constants that a caller may replace."""
 
     @cached_property
     def draws(self) -> bool:
+        """Whether any layer draws random numbers."""
         return any(STREAM in layer.inputs for layer in self.layers)
 
     def taking(self, names: Collection[str]) -> Network:
@@ -62,15 +66,18 @@ class Network:
 
     @cached_property
     def block(self) -> Region:
-        """From the inputs, the state and any stream, to the outputs and the next state.
+        """The whole network as one region, ready to trace.
 
-        On both sides, quantized tensors are plain codes.
+        It takes the inputs, the state and any random stream, and gives the outputs and the next
+        state. On both sides, quantized tensors are plain codes.
         """
         taken = {key: spec.quantization for key, spec in self.inputs.items()}
         taken.update({key: each.initial.quantization for key, each in self.state.items()})
         given = [key for key, _ in self.outputs] + [each.updated for each in self.state.values()]
-        entries = [_meaning("an input", _Outer(key), key, steps) for key, steps in taken.items()]
-        exits = [_meaning("an output", key, _Outer(key), None) for key in given]
+        entries = [
+            _reinterpreting("an input", _Outer(key), key, held) for key, held in taken.items()
+        ]
+        exits = [_reinterpreting("an output", key, _Outer(key), None) for key in given]
         inputs, outputs = ([_Outer(key) for key in keys] for keys in (taken, given))
         layers = [*entries, *self.layers, *exits]
         types = [as_dtype(spec.dtype) for _, spec in self.outputs]
@@ -86,5 +93,8 @@ class _Outer:
     key: Key
 
 
-def _meaning(label: str, codes: Key, result: Key, quantization: Quantization | None) -> Layer:
+def _reinterpreting(
+    label: str, codes: Key, result: Key, quantization: Quantization | None
+) -> Layer:
+    """A layer that gives the same codes under another key and quantization."""
     return Layer(label, (codes,), (result,), partial(with_quantization, quantization=quantization))

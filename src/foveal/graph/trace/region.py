@@ -1,4 +1,4 @@
-"""Layers without shapes, and how they are traced: as far as they can be without running."""
+"""Regions of a model's layers, and their tracing up to the end or to a graph break."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from foveal.ops.nn.conversion import astype
 from foveal.ops.procedures import Procedure
 
 Key: TypeAlias = Hashable
-"""Identifies a tensor within its block: a name in ONNX, an index in TFLite."""
+"""Identifies a tensor within its region: a name in ONNX, an index in TFLite."""
 
 Completion: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 """Gives a layer's results from those of its procedure, which may leave out constant ones."""
@@ -31,11 +31,11 @@ within_a_loop: ContextVar[bool] = ContextVar("the layer being built is repeated"
 
 @dataclass(frozen=True)
 class Layer:
-    """One step of a model, in its format's own terms.
+    """One operator of a model, in its format's own terms.
 
-    `build` takes a value for each input, or `None` for an absent one, and adds the step's nodes.
+    `build` takes a value for each input, or `None` for an absent one, and adds the layer's nodes.
     It sees shapes and constants, so shape arithmetic folds away in it; and it may hold further
-    blocks, as the body of a loop or branch, and trace those.
+    regions, as the body of a loop or branch, and trace those. `label` names it in errors.
     """
 
     label: str
@@ -47,22 +47,22 @@ class Layer:
 
 
 class OutlinedRun(Undecided):
-    """A layer's block cannot join the graph around it, and is compiled by itself.
+    """Raised when a layer's region cannot join the graph around it, and is compiled by itself.
 
-    `procedure` takes `arguments`, and each call that it makes of `block` also takes `captured`.
+    `procedure` takes `arguments`, and each call that it makes of `region` also takes `captured`.
     """
 
     def __init__(
         self,
         message: str,
-        block: Region,
+        region: Region,
         procedure: Procedure,
         arguments: Sequence[Value],
         captured: Sequence[Value],
         completed: Completion,
     ) -> None:
         super().__init__(message, *arguments, *captured)
-        self.block, self.procedure, self.completed = block, procedure, completed
+        self.block, self.procedure, self.completed = region, procedure, completed
         self.argument_count = len(arguments)
 
 
@@ -84,11 +84,11 @@ class Region:
     """Whether it lies within a loop, with whose iterations those of its own loops are counted."""
 
     def start(self, inputs: Sequence[Value]) -> list[Value] | GraphBreak:
-        """The outputs, or the place at which tracing needs something to run first."""
+        """The outputs for these inputs, or the first graph break."""
         return self.resume({**self.constants, **dict(zip(self.inputs, inputs, strict=True))}, 0)
 
     def trace(self, inputs: Sequence[Value]) -> list[Value]:
-        """The outputs, all in one graph, or else `Undecided`."""
+        """The outputs, all in one graph. Raises `Undecided` at a graph break."""
         reached = self.start(inputs)
         if isinstance(reached, GraphBreak):
             raise Undecided(f"{reached.layer.label}: {reached.need}")
@@ -103,7 +103,7 @@ class Region:
         return self.trace(inputs)
 
     def given(self, constants: Mapping[Key, Value]) -> Region:
-        """This block, with some of its inputs fixed."""
+        """This region, with some of its inputs fixed."""
         inputs = [key for key in self.inputs if key not in constants]
         return replace(self, inputs=inputs, constants={**self.constants, **constants})
 
@@ -112,7 +112,10 @@ class Region:
     def resume(
         self, values: dict[Key, Value], first: int, answers: Sequence[Answer] = ()
     ) -> list[Value] | GraphBreak:
-        """Adds to `values`, from layer `first` on. `answers` are for that layer."""
+        """The outputs or the next graph break, after tracing the layers from `first` on.
+
+        It adds their results to `values`. `answers` are for layer `first`.
+        """
         refused: list[str] = []
         around = current_layers.get()
         with setting(within_a_loop, self.is_repeated), setting(current_layers, around):
@@ -144,7 +147,7 @@ class Region:
 class GraphBreak:
     """A trace that waits at one layer. It can be continued many times, in different ways."""
 
-    block: Region
+    region: Region
     values: Mapping[Key, Value]
     position: int
     answers: Sequence[Answer]
@@ -152,13 +155,13 @@ class GraphBreak:
 
     @property
     def layer(self) -> Layer:
-        return self.block.layers[self.position]
+        return self.region.layers[self.position]
 
     @property
     def live(self) -> list[Value]:
-        """The values that this layer and the rest of the block read."""
-        read = [key for layer in self.block.layers[self.position :] for key in layer.inputs]
-        return [self.values[key] for key in (*read, *self.block.outputs) if key in self.values]
+        """The values that this layer and the rest of the region read."""
+        read = [key for layer in self.region.layers[self.position :] for key in layer.inputs]
+        return [self.values[key] for key in (*read, *self.region.outputs) if key in self.values]
 
     def with_contents(self, contents: Array | list[int]) -> list[Value] | GraphBreak:
         """Continues with the elements of the value that was asked for, which may be sizes."""
@@ -168,17 +171,18 @@ class GraphBreak:
         else:
             known = constant(contents.reshape(asked.shape))
         answers = (*self.answers, Answer(asked, with_quantization(known, asked.quantization)))
-        return self.block.resume(dict(self.values), self.position, answers)
+        return self.region.resume(dict(self.values), self.position, answers)
 
     def with_results(self, results: Sequence[Value]) -> list[Value] | GraphBreak:
-        """Continues after a layer that ran apart."""
+        """Continues after an outlined layer, with the results of its procedure."""
         assert isinstance(self.need, OutlinedRun)
         results = self.need.completed(results)
         values = {**self.values, **dict(zip(self.layer.outputs, results, strict=False))}
-        return self.block.resume(values, self.position + 1)
+        return self.region.resume(values, self.position + 1)
 
 
 def _read(values: dict[Key, Value], key: Key) -> Value:
+    """A tensor as layers see it, with float16 widened to float32."""
     if (value := values[key]).dtype is FLOAT16:
         value = values[key] = apply(astype, value, FLOAT32)
     return value
@@ -189,17 +193,19 @@ def _rounded_to_half(value: Value) -> Value:
 
 
 def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answer]) -> None:
+    """Builds one layer, and adds its outputs to `values`."""
     NODES.spend(operators_worth(len(layer.inputs) + len(layer.outputs)))
     inputs = [None if key is None else _read(values, key) for key in layer.inputs]
-    replay = Retrace(answers, values)
+    retrace = Retrace(answers, values)
 
     def without_repeats(made: Sequence[Value]) -> Sequence[Value]:
-        if not replay.originals:
+        """`made`, reading the values that have already run in place of this retrace's copies."""
+        if not retrace.originals:
             return made
-        return substituted(made, {**{each: each for each in inputs if each}, **replay.originals})
+        return substituted(made, {**{each: each for each in inputs if each}, **retrace.originals})
 
     try:
-        built = replay.build(layer.build, inputs)
+        built = retrace.build(layer.build, inputs)
     except Undecided as need:
         need.values = tuple(without_repeats(need.values))
         raise
@@ -207,7 +213,7 @@ def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answe
     if len(results) < len(layer.outputs):
         raise UnsupportedError(f"only the first {len(results)} of its outputs can be computed")
     values.update(zip(layer.outputs, map(folded, results), strict=False))
-    values.update(zip(replay.shared, without_repeats([*replay.shared.values()]), strict=True))
+    values.update(zip(retrace.shared, without_repeats([*retrace.shared.values()]), strict=True))
     for asked, known in answers:
         # Later layers need not ask again, and their shape arithmetic folds.
         keys = [key for key, value in values.items() if value is asked]

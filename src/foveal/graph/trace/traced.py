@@ -14,7 +14,15 @@ from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
 from foveal.graph.build import HasValue, apply, as_value, plain_attribute
 from foveal.graph.graph import Value
-from foveal.graph.trace.aliasing import Borrowed, Owned, Reshaped, Sliced, Storage, View, transposed
+from foveal.graph.trace.aliasing import (
+    Backing,
+    Borrowed,
+    Owned,
+    Reshaped,
+    Sliced,
+    ViewOf,
+    transposed,
+)
 from foveal.ops.arguments import require
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn import activation, conversion, elementwise, matrix, movement
@@ -27,13 +35,15 @@ _TAKE_ANY_INTEGER = (
     elementwise.equal,
     elementwise.not_equal,
 )
-"""In these, NumPy accepts a Python integer that the tensor's own type cannot hold."""
+"""The operators for which NumPy accepts a Python integer that the tensor's own type cannot hold."""
 
 hides_dims: ContextVar[bool] = ContextVar("foveal hides dims", default=False)
-"""Set while a user's code runs. It gets plain integers for sizes, which fixes them."""
+"""Whether a user's code is running. That gets plain integers for sizes, which fixes them."""
 
 
 def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced, Any], Traced]:
+    """A method for one of Python's binary operators, or with `swapped`, its reflected form."""
+
     def method(self: Traced, other: Any) -> Traced:
         dtype = self.value.dtype
         overflows = type(other) is int and dtype.is_integer and not dtype.holds(other, other)
@@ -45,6 +55,7 @@ def _binary(operator: AnyOperator, *, swapped: bool = False) -> Callable[[Traced
 
 
 def _in_place(operator: AnyOperator) -> Callable[[Traced, Any], Traced]:
+    """A method for an augmented assignment, such as `+=`."""
     compute = _binary(operator)
 
     def method(self: Traced, other: Any) -> Traced:
@@ -73,7 +84,7 @@ def _computed(operator: AnyOperator, *operands: Any) -> Traced:
 
 
 def _assigned(given: Any, dtype: DType) -> Value:
-    """Python's numbers go straight to the target's type, so that they are rounded only once."""
+    """The right side of an assignment. Python's numbers go straight to `dtype`, to round once."""
     if isinstance(given, int | float | list | tuple):
         try:
             given = np.array(given, dtype.numpy)
@@ -82,8 +93,8 @@ def _assigned(given: Any, dtype: DType) -> Value:
     return as_value(given, name="the assigned value")
 
 
-def _assign(storage: Storage, value: Value) -> None:
-    """Converts and broadcasts `value`, as NumPy's assignment does."""
+def _assign(storage: Backing, value: Value) -> None:
+    """Writes `value` to `storage`, converted and broadcast as by NumPy's assignment."""
     old = storage.read()
     require(
         not (old.quantization or value.quantization),
@@ -103,7 +114,7 @@ class Traced(HasValue):
 
     __array_ufunc__ = None  # Makes `array + traced` come here.
 
-    def __init__(self, source: Value | Storage, *, is_scalar: bool = False) -> None:
+    def __init__(self, source: Value | Backing, *, is_scalar: bool = False) -> None:
         """`is_scalar` says that NumPy would have a scalar here, which is never changed in place."""
         self.storage = Owned(source) if isinstance(source, Value) else source
         self.is_scalar = is_scalar
@@ -137,7 +148,7 @@ class Traced(HasValue):
         """The plain integers of a quantized tensor."""
         held = self._quantization()
         return Traced(
-            View(
+            ViewOf(
                 self.storage,
                 lambda whole: apply(conversion.reinterpret, whole, None),
                 lambda _, codes: apply(conversion.reinterpret, codes, held),
@@ -175,7 +186,7 @@ class Traced(HasValue):
         order = axes[0] if len(axes) == 1 else axes or None
         return self._view(transposed, plain_attribute("axes", order))
 
-    def _view(self, make: Callable[..., Storage], *how: Any) -> Traced:
+    def _view(self, make: Callable[..., Backing], *how: Any) -> Traced:
         view = make(Owned(self.value) if self.is_scalar else self.storage, *how)
         return Traced(view, is_scalar=self.is_scalar and not view.read().shape)
 
