@@ -18,7 +18,7 @@ from foveal.backends.llvm.compiler import compiler_for
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.registry import open_backend
 from foveal.cache import trees
-from foveal.formats.assembly import Assembly
+from foveal.formats.network_builder import NetworkBuilder
 from foveal.graph.fusion import bodies
 from foveal.graph.graph import Node
 from foveal.graph.trace.region import Region
@@ -71,7 +71,7 @@ def new_start(backend="cpu"):
         patch.setattr(Region, "start", noting("trace", Region.start))
         patch.setattr(Node, "__init__", noting("trace", Node.__init__))
         patch.setattr(Program, "__init__", noting("plan", Program.__init__))
-        patch.setattr(Assembly, "network", noting("read", Assembly.network))
+        patch.setattr(NetworkBuilder, "network", noting("read", NetworkBuilder.network))
         patch.setattr(KernelSchedule, "lower", noting("lower", KernelSchedule.lower))
         yield done
     if origins["compiled"] > before:

@@ -19,11 +19,14 @@ _WORD, _FIRST_FIELD = 4, 4
 
 
 class NamedBinary(NamedTuple):
+    """One entry of the file: a program's name and its compiled form."""
+
     name: bytes
     binary: bytes
 
 
 def write_programs(programs: Sequence[NamedBinary]) -> bytes:
+    """The bytes of a file that holds these programs."""
     import flatbuffers
 
     builder, tables = flatbuffers.Builder(), []
@@ -44,7 +47,7 @@ def write_programs(programs: Sequence[NamedBinary]) -> bytes:
 
 
 def read_programs(content: bytes) -> list[NamedBinary]:
-    """An absent field is empty. The `flatbuffers` package checks no offset, so it is not used."""
+    """The programs in a file. An absent field is read as empty."""
     reader = _Reader(content)
     return [
         NamedBinary(reader.bytes_of(table, 0), reader.bytes_of(table, 1))
@@ -53,20 +56,23 @@ def read_programs(content: bytes) -> list[NamedBinary]:
 
 
 class _Reader:
+    """A FlatBuffer reader that checks every offset, which the `flatbuffers` package does not."""
+
     def __init__(self, content: bytes) -> None:
         self._content = content
         self._unread = len(content)
-        """Vectors that overlap could make a small file hold any amount."""
+        """The bytes left to read. Overlapping vectors could make a small file hold any amount."""
 
     def _number(self, form: str, place: int) -> int:
         _require(0 <= place <= len(self._content) - struct.calcsize(form))
         return int(struct.unpack_from(form, self._content, place)[0])
 
     def target(self, place: int) -> int:
+        """The place that the offset stored at `place` points to."""
         return place + self._number("<I", place)
 
     def _vector(self, table: int, field: int, element_size: int) -> range:
-        """Where each element starts."""
+        """The place of each element of a vector, which is a field of a table."""
         layout, slot = table - self._number("<i", table), _FIRST_FIELD + 2 * field
         offset = self._number("<H", layout + slot) if slot < self._number("<H", layout) else 0
         if not offset:

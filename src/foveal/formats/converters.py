@@ -3,6 +3,9 @@
 A converter's signature says all that it implements: a positional parameter for each input, a named
 one for each attribute, and a `Literal` where only some values will do. Whatever else a file asks
 for is refused when it is loaded, so nothing can be ignored by oversight.
+
+It may also name `output_count`, the number of outputs that the file wants, and `stream`, a stream
+of random numbers. For TFLite there are `out`, the first output as declared, and `intermediates`.
 """
 
 from __future__ import annotations
@@ -32,6 +35,8 @@ _ACCEPTED_FOR: dict[Any, Any] = {
 
 
 class Converter:
+    """A function that converts one operator, with the checks that its signature implies."""
+
     def __init__(self, function: Build) -> None:
         self._function = function
         self._check_call = functools.lru_cache(_CALLS_KEPT)(self._require_arguments)
@@ -48,7 +53,7 @@ class Converter:
     def bind(
         self, inputs: Sequence[Key | None], attributes: Mapping[str, Any], offers: Mapping[str, Any]
     ) -> Build:
-        """A function of the inputs alone.
+        """The converter as a function of its inputs alone, once its signature admits this use.
 
         The converter must take every one of `attributes`, and takes those `offers` that it names.
         """
@@ -88,12 +93,16 @@ class Converter:
 
 
 def _admits(parameter: inspect.Parameter, value: Any) -> bool:
+    """Whether `value` is one of a `Literal` parameter's choices. Any other admits all."""
     annotation = parameter.annotation
     return get_origin(annotation) is not Literal or value in get_args(annotation)
 
 
 def _is_of_type(value: Any, annotation: Any) -> bool:
-    """No schema describes the attributes of extensions. Other types come only from the reader."""
+    """Whether an attribute's value fits its annotation, as no schema checks those of extensions.
+
+    Only numbers and lists are checked, since values of other types come from the reader itself.
+    """
     origin, members = get_origin(annotation), get_args(annotation)
     if origin is UnionType:
         return any(_is_of_type(value, member) for member in members)
@@ -123,6 +132,7 @@ class Converters:
         return register
 
     def add(self, functions: Mapping[str, Build]) -> None:
+        """Registers converters by name, for every version."""
         for name, function in functions.items():
             self(name)(function)
 
@@ -131,7 +141,10 @@ class Converters:
         return sorted(self._versions)
 
     def find(self, name: str, version: int = 0) -> Converter:
-        """Of those that apply, the one that begins last, and then the one that ends first."""
+        """The converter for a version of an operator. Raises `UnsupportedError` without one.
+
+        Of several that apply, it is the one that begins last, and then the one that ends first.
+        """
         versions = self._versions.get(name, {})
         spans = [(since, until) for since, until in versions if since <= version < until]
         if not spans:

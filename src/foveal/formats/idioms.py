@@ -1,4 +1,8 @@
-"""What both formats have and Foveal spells with several operators, or at once on constants."""
+"""Helpers for the converters of both formats: reading parameters, and compound operators.
+
+Those that read a tensor as numbers take its `name`, for errors. If its contents depend on the
+model's inputs they cause a graph break, and return once the layer is retraced.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +48,7 @@ _MOST_JOINED = 12
 
 
 def integer_list(name: str, given: Integers) -> list[int]:
+    """The elements as plain integers. The program is specialised on them."""
     if not isinstance(given, Value):
         return list(given)
     require(given.dtype.is_integer, f"{name} must hold integers, not {given.dtype}")
@@ -70,6 +75,7 @@ def _require_one_number(name: str, given: Value) -> None:
 
 
 def scalar(name: str, given: Value | float) -> Any:
+    """The one element of a tensor as a Python number. The program is specialised on it."""
     if not isinstance(given, Value):
         return given
     _require_one_number(name, given)
@@ -77,26 +83,29 @@ def scalar(name: str, given: Value | float) -> Any:
 
 
 def integer(name: str, given: Value | int) -> int:
+    """As `scalar`, for a number that must be an integer."""
     return arguments.integer(name, scalar(name, given))
 
 
 def as_type(x: Value, dtype: DType) -> Value:
+    """`x` converted to `dtype`, with no node if it has that type."""
     return x if x.dtype is dtype else apply(conversion.astype, x, dtype)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
+    """`x` in another shape, with no node if it has that shape."""
     return x if certainly_same_shape(x.shape, shape) else apply(movement.reshape, x, tuple(shape))
 
 
 def squeeze(x: Value, axes: Sequence[int]) -> Value:
-    """Removes `axes`, or without any, every axis of one element."""
+    """`x` without `axes`, or if there are none, without every axis of one element."""
     removed = counted_from_front(axes, x.rank) or [a for a, n in enumerate(x.shape) if n == 1]
     require(all(x.shape[axis] == 1 for axis in removed), f"axes {axes} of {x.shape} must be 1")
     return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in removed])
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
-    """`axes` are where the new axes lie in the result."""
+    """`x` with new axes of one element, which lie at `axes` in the result."""
     added = counted_from_front(axes, x.rank + len(axes))
     require(len(set(added)) == len(added), f"axes {axes} name an axis twice")
     shape = list(x.shape)
@@ -111,15 +120,18 @@ def subscript(x: Value, key: Sequence[Any]) -> Value:
 
 
 def _along(x: Value, axis: int, item: int | slice) -> Value:
+    """`x` indexed or sliced along one axis."""
     (place,) = counted_from_front([axis], x.rank)
     return subscript(x, [*[slice(None)] * place, item])
 
 
 def extent_of(x: Value, axis: int) -> int:
+    """The extent of an axis, which is checked and may count from the end."""
     return x.shape[counted_from_front([axis], x.rank)[0]]
 
 
 def split(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
+    """Consecutive slices of `x` along `axis`, with these lengths."""
     extent = extent_of(x, axis)
     require(
         sum(lengths) == extent and all(length >= 0 for length in lengths),
@@ -130,7 +142,7 @@ def split(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
 
 
 def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
-    """A single index that is known when tracing is a slice, which costs no kernel."""
+    """A gather, or for one index that is known when tracing, a slice, which costs no kernel."""
     if indices.is_static and certainly_equal(indices.type.size, 1) and not batch_dims:
         picked = _along(x, axis, size("indices", indices))
         return unsqueeze(picked, range(axis % x.rank, axis % x.rank + indices.rank))
@@ -138,10 +150,12 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
 
 
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
+    """`x` broadcast to `shape`, with no node if it has that shape."""
     return x if certainly_same_shape(x.shape, shape) else apply(movement.broadcast_to, x, shape)
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    """Any number of parts, joined along `axis`."""
     while len(parts) > _MOST_JOINED:
         starts = range(0, len(parts), _MOST_JOINED)
         parts = [concatenate(parts[at : at + _MOST_JOINED], axis) for at in starts]
@@ -149,12 +163,12 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
 
 
 def filled(shape: Sequence[int], number: float, dtype: DType) -> Value:
-    """Takes no memory until its contents are needed."""
+    """A tensor full of `number`, which takes no memory until its contents are needed."""
     return broadcast_to(constant(np.array(number, dtype.numpy)), shape)
 
 
 def counting(count: int, dtype: DType) -> Value:
-    """0, 1, ... up to `count` - 1."""
+    """The vector 0, 1, ... up to `count` - 1."""
     require(INT32.holds(0, count), f"{count} elements are too many")
     if is_symbolic([count]):
         return apply(arange, count, dtype)
@@ -184,7 +198,10 @@ def progression(start: Value, limit: Value, delta: Value, *, counted_in: DType) 
 
 
 def _rounded_up_count(steps: Value) -> int:
-    """A run stops for this integer, so that all floats that round alike share a program."""
+    """A float number of steps, rounded up. The graph breaks at the integer and not at the float.
+
+    So all floats that round alike share a program.
+    """
     if steps.is_constant or not steps.is_static:
         is_finite = apply(elementwise.less, apply(activation.abs, steps), math.inf)
         steps = apply(elementwise.where, is_finite, apply(elementwise.maximum, steps, 0), math.inf)
@@ -194,7 +211,7 @@ def _rounded_up_count(steps: Value) -> int:
 
 
 def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
-    """Pads with a value that arrives at run time."""
+    """`x` padded with a value that arrives at run time."""
     inside = apply(movement.pad, broadcast_to(constant(np.array(True)), x.shape), widths)
     return apply(elementwise.where, inside, apply(movement.pad, x, widths), reshape(fill, ()))
 
@@ -228,7 +245,7 @@ def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Val
 
 
 def ordered_corners(boxes: Value) -> Value:
-    """From any two opposite corners of each box, to its least and its greatest."""
+    """Each box as its least and its greatest corner, from any two opposite ones."""
     corners = split(boxes, -1, [2, 2])
     ends = [apply(end, *corners) for end in (elementwise.minimum, elementwise.maximum)]
     return apply(movement.concatenate, ends, -1)
@@ -240,14 +257,14 @@ def swap_last_axes(x: Value) -> Value:
 
 
 def matmul(a: Value, b: Value, **result: Any) -> Value:
-    """A product with a constant matrix is a dense layer, into which a batch norm can fold."""
+    """A matrix product. With a constant `b` it is a dense layer, into which a batch norm folds."""
     if b.is_constant and b.rank == 2:
         return apply(matrix.dense, a, swap_last_axes(b), **result)
     return apply(matrix.matmul, a, b, **result)
 
 
 def divide(a: Value, b: Value) -> Value:
-    """As in C: a quotient of integers is rounded towards zero."""
+    """The quotient as in C, where that of integers is rounded towards zero."""
     if a.dtype.is_float:
         return apply(elementwise.divide, a, b)
     x, y = Traced(a), Traced(b)
@@ -256,7 +273,7 @@ def divide(a: Value, b: Value) -> Value:
 
 
 def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    """Of the same type as `x`, so a mean of integers is rounded towards zero."""
+    """The mean in the type of `x`, so that of integers is rounded towards zero."""
     if x.dtype.is_float:
         return apply(reduction.mean, x, axes, keepdims=keepdims)
     total = apply(reduction.sum, x, axes, keepdims=keepdims)
@@ -267,7 +284,11 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 def extreme(
     operator: AnyOperator, x: Value, axes: Sequence[int], keepdims: bool, *, finite: bool = False
 ) -> Value:
-    """By `reduction.max` or `reduction.min`. That of nothing is the far end of the type's range."""
+    """The result of `reduction.max` or `reduction.min`, also where `axes` are empty.
+
+    The extreme of no elements is the far end of the type's range, or with `finite`, the last float
+    short of it.
+    """
     lowest, highest = x.dtype.limits
     far_end = lowest if operator is reduction.max else highest
     if not (finite and x.dtype.is_float):
@@ -288,6 +309,7 @@ def never_empty(x: Value, axes: Sequence[int], neutral: float) -> Value:
 
 
 def scatter_elements(x: Value, indices: Value, updates: Value, axis: int, combine: str) -> Value:
+    """The operator of that name, for a number of updates that data may make zero."""
     if indices.rank == updates.rank == x.rank and indices.dtype.is_signed:
         indices, updates = _with_dropped_update(
             indices, updates, *counted_from_front([axis], x.rank)
@@ -296,13 +318,14 @@ def scatter_elements(x: Value, indices: Value, updates: Value, axis: int, combin
 
 
 def scatter_nd(x: Value, indices: Value, updates: Value, combine: str) -> Value:
+    """The operator of that name, for a number of updates that data may make zero."""
     if indices.rank > 1 and updates.rank and indices.dtype.is_signed:
         indices, updates = _with_dropped_update(indices, updates, 0)
     return apply(scattering.scatter_nd, x, indices, updates, combine=combine)
 
 
 def _with_dropped_update(indices: Value, updates: Value, axis: int) -> tuple[Value, Value]:
-    """If data may leave no updates, one more, whose index is out of every range."""
+    """The indices and updates, with a sentinel that is out of range if data may leave none."""
     count = indices.shape[axis]
     if not (may_be_zero(count) and indices.dtype.bits >= 32 and updates.shape[axis] == count):
         return indices, updates

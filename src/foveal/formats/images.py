@@ -55,6 +55,7 @@ def imread(source: PathOrBytes) -> Array:
 
 
 def _as_rgb(image: Image, name: str) -> Array:
+    """The pixels as uint8 RGB, whatever the image's mode and depth."""
     if not image.mode.startswith(("I", "F")):
         # Pillow warns when a palette loses its transparency in one step.
         return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
@@ -78,7 +79,7 @@ def _as_rgb(image: Image, name: str) -> Array:
 
 
 def _orientation(image: Image) -> object:
-    """Of an image that is loaded. The pixels are whole even where the EXIF block is not."""
+    """The EXIF orientation of a loaded image, or `None` if its EXIF block is damaged."""
     try:
         return image.getexif().get(_ORIENTATION)
     except (SyntaxError, ValueError, struct.error):
@@ -86,7 +87,10 @@ def _orientation(image: Image) -> object:
 
 
 def _upright(rgb: Array, orientation: object) -> Array:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on any that is mistyped."""
+    """The pixels, turned as an EXIF orientation says.
+
+    `ImageOps.exif_transpose` also rewrites the other tags, and fails on any that is mistyped.
+    """
     if orientation in (5, 6, 7, 8):
         rgb = rgb.swapaxes(0, 1)
     rows = -1 if orientation in (3, 4, 7, 8) else 1

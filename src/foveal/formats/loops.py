@@ -1,4 +1,4 @@
-"""The procedures of loops, each as one kernel that takes all the steps."""
+"""Makes one node, and so one kernel, of a loop whose body is small."""
 
 from __future__ import annotations
 
@@ -29,22 +29,22 @@ from foveal.ops.procedures import (
 )
 
 MOST_RESERVED_ELEMENTS = 2**22
-"""For what is collected by a loop that may end early, and so may need few of them."""
+"""The most elements to reserve for the rows of a loop that may end early and need few of them."""
 
 _Body: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]
 """Traces a subgraph, given the number of the call and its arguments."""
 
 
 def in_one_kernel(
-    procedure: Procedure, block: Region, inputs: Sequence[Value], captured: Sequence[Value]
+    procedure: Procedure, region: Region, inputs: Sequence[Value], captured: Sequence[Value]
 ) -> list[Value] | None:
-    """The results of a procedure whose calls of `block` also take `captured`, if they fit one."""
+    """The results of a procedure whose calls of `region` also take `captured`, if they fit one."""
     is_numbered, outer = isinstance(procedure, Numbered), [*inputs, *captured]
-    if len(block.layers) > MOST_STEP_NODES:
+    if len(region.layers) > MOST_STEP_NODES:
         return None
 
     def body(number: Value, arguments: Sequence[Value]) -> list[Value]:
-        results = block.trace([*[number] * is_numbered, *arguments, *captured])
+        results = region.trace([*[number] * is_numbered, *arguments, *captured])
         return [idioms.as_type(v, FLOAT32) if v.dtype is FLOAT16 else v for v in results]
 
     procedure = procedure.inner if isinstance(procedure, Numbered) else procedure
@@ -65,13 +65,14 @@ def in_one_kernel(
 def _scan(
     scan: Scan, body: _Body, inputs: Sequence[Value], outer: Sequence[Value]
 ) -> list[Value] | None:
+    """The results of a scan as one kernel, or `None` if it does not suit one."""
     read, written = ([Course(*each) for each in side] for side in (scan.read, scan.written))
     initials, scanned = inputs[: -len(read)], inputs[-len(read) :]
 
     def step(number: Value, state: Sequence[Value]) -> list[Value]:
         elements = [
-            apply(scanned_element, x, number, course.place(x.rank), bool(course.is_backwards))
-            for x, course in zip(scanned, read, strict=True)
+            apply(scanned_element, x, number, scan_axis.place(x.rank), bool(scan_axis.is_backwards))
+            for x, scan_axis in zip(scanned, read, strict=True)
         ]
         return body(number, [*state, *elements])
 
@@ -85,16 +86,19 @@ def _scan(
     return [*results[: len(initials)], *map(_along, written, results[len(initials) :])]
 
 
-def _along(course: Course, rows: Value) -> Value:
-    """The rows, in the order and along the axis of the course."""
-    rows = idioms.subscript(rows, [slice(None, None, -1)]) if course.is_backwards else rows
-    axis = course.place(rows.rank)
+def _along(scan_axis: Course, rows: Value) -> Value:
+    """Collected rows, in the direction and along the axis that a scan writes them."""
+    rows = idioms.subscript(rows, [slice(None, None, -1)]) if scan_axis.is_backwards else rows
+    axis = scan_axis.place(rows.rank)
     order = (*range(1, axis + 1), 0, *range(axis + 1, rows.rank))
     return apply(movement.transpose, rows, order) if axis else rows
 
 
 def _repeat(step: TracedStep, most: Value, heeds_condition: bool) -> list[Value] | None:
-    """The first part of the step's state says whether to go on, and is not among the results."""
+    """The results of up to `most` steps as one kernel, or `None` if they do not suit one.
+
+    The first part of the step's state says whether to go on, and is not among the results.
+    """
     flag = step.state[0]
     if flag.dtype is not BOOL or flag.type.size != 1 or most.type.size != 1:
         return None
@@ -111,7 +115,10 @@ def _repeat(step: TracedStep, most: Value, heeds_condition: bool) -> list[Value]
 
 
 def _while_it_holds(step: TracedStep, most: int) -> list[Value] | None:
-    """The kernel may go one step beyond the limit. Its count then decides what comes next."""
+    """The results of a loop that its condition ends. The graph breaks at its count of steps.
+
+    The kernel may go one step beyond the limit on iterations, so that the count shows the excess.
+    """
     most = smaller(most, min(limits_in_force().loop_iterations + 1, LARGEST_EXTENT))
     if most * sum(row.type.size for row in step.rows) > MOST_RESERVED_ELEMENTS:
         return None

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class TensorMetadata:
+    """The meaning of one input or output: its normalisation, score threshold and labels."""
+
     name: str = ""
-    """Unlike the tensor's own name, this is meant for people."""
+    """A name that is meant for people, unlike the tensor's own."""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     least_score: float | None = None
@@ -18,7 +20,7 @@ class TensorMetadata:
 
 @dataclass(frozen=True)
 class Metadata:
-    """In the order of the model's inputs and outputs, or empty."""
+    """An entry for each of a model's inputs and outputs, in order, or else none at all."""
 
     inputs: tuple[TensorMetadata, ...] = ()
     outputs: tuple[TensorMetadata, ...] = ()

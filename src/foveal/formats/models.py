@@ -20,7 +20,10 @@ _ONNX_FIRST_TAG = b"\x08"
 
 
 def import_network(file: Source) -> Network:
-    """Each importer is imported on first use, since its schema is slow to import."""
+    """The network in a TFLite or ONNX file.
+
+    Each importer is imported on first use, since its schema is slow to import.
+    """
     try:
         if _is_tflite(file.content):
             from foveal.formats.tflite import import_tflite
@@ -36,7 +39,7 @@ def import_network(file: Source) -> Network:
 
 
 def _lasting(content: bytes | memoryview) -> bytes | memoryview:
-    """A TFLite network's weights are views of its file, so a mapped one is copied."""
+    """The content, copied if it is a mapped file, since a TFLite network's weights view it."""
     if isinstance(content, bytes):
         return content
     copies = mapped_copies([pieces_of(content)])
@@ -44,7 +47,7 @@ def _lasting(content: bytes | memoryview) -> bytes | memoryview:
 
 
 def read_metadata(content: bytes) -> Metadata:
-    """Only TFLite has a standard for it."""
+    """A model's metadata. It is empty for ONNX, which has no standard for it."""
     if not _is_tflite(content):
         return Metadata()
     from foveal.formats.tflite import metadata
@@ -53,6 +56,7 @@ def read_metadata(content: bytes) -> Metadata:
 
 
 def detector_class_count(content: bytes) -> int | None:
+    """The number of classes of a TFLite model that ends in the SSD post-processing operator."""
     if not _is_tflite(content):
         return None
     from foveal.formats.tflite import metadata
@@ -61,7 +65,7 @@ def detector_class_count(content: bytes) -> int | None:
 
 
 def external_files(path: Path) -> set[str]:
-    """Where the model keeps its weights, from its own folder."""
+    """The files that hold an ONNX model's weights, relative to its own folder."""
     if not os.access(path, os.R_OK):
         return set()
     with path.open("rb") as file:

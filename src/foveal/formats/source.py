@@ -32,8 +32,10 @@ _FAILED_DOWNLOADS = {
 
 @dataclass(frozen=True)
 class Source:
+    """The content of a file, or bytes that were given in place of one."""
+
     content: bytes | memoryview
-    """A view is of a mapped file."""
+    """The bytes, or a view of them if the file is mapped."""
     name: str
     """What messages call it."""
     path: Path | None
@@ -57,8 +59,9 @@ class Source:
 
 
 def read_source(given: PathOrBytes, failure: type[FovealError], *, mapped: bool = False) -> Source:
-    """Raises `failure` for what cannot be the file that the caller had in mind.
+    """The content of a path, or the given bytes.
 
+    It raises `failure` for a file that is missing or empty, or is what a failed download leaves.
     With `mapped`, a large file is not read into memory, and its content changes if the file does.
     """
     if isinstance(given, bytes | bytearray | memoryview):
@@ -91,6 +94,7 @@ def _read_file(path: Path, failure: type[FovealError], *, mapped: bool) -> Sourc
 
 
 def _mapping_of(path: Path) -> memoryview | None:
+    """A large file mapped into memory, or `None` if it is small or cannot be mapped."""
     if path.stat().st_size < FEWEST_BYTES:
         return None
     with suppress(OSError), path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Calls of a branch, a loop's body or a function: traced in line, as one kernel, or apart."""
+"""Calls of a branch, a loop's body or a function: inlined, made one kernel, or outlined."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from foveal.core.dtypes import Array
 from foveal.core.limits import NODES
-from foveal.formats import draws, idioms
+from foveal.formats import idioms, random_streams
 from foveal.formats.loops import in_one_kernel
 from foveal.graph.build import as_value
 from foveal.graph.graph import Value, nodes_between
@@ -25,48 +25,58 @@ MOST_UNROLLED_NODES = 2048
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A block, with the tensors that it reads from around it. Those are its last inputs."""
+    """A region, with the tensors that it reads from around it. Those are its last inputs."""
 
-    block: Region
+    region: Region
     captured: Mapping[Key, Value]
 
     def call(self, *arguments: Value) -> list[Value]:
+        """The results of one call."""
         return self.driven_by(Once(), arguments)
 
     def driven_by(
         self, procedure: Procedure, inputs: Sequence[Value], completed: Completion = list
     ) -> list[Value]:
-        """The results of `procedure`, which may call this subgraph any number of times."""
+        """The results of `procedure`, which may call this subgraph any number of times.
+
+        The calls are unrolled if they are few and known, and else become one kernel if the body is
+        small. Failing both, this raises `OutlinedRun`, and the host runs the procedure.
+        """
         if STREAM in self.captured:
             numbered = Numbered(procedure.as_plain())
             return self._branching_each_call().driven_by(numbered, inputs, completed)
         is_repeated = within_a_loop.get() or procedure.repeats
-        body = replace(self, block=replace(self.block, is_repeated=is_repeated))
+        body = replace(self, region=replace(self.region, is_repeated=is_repeated))
         try:
-            results = procedure(_InLine(body), list(map(Traced, inputs)))
+            results = procedure(_Unroller(body), list(map(Traced, inputs)))
             return completed(list(map(as_value, results)))
         except Undecided as need:
             reason = str(need)
-        looped = in_one_kernel(procedure, body.block, inputs, [*self.captured.values()])
+        looped = in_one_kernel(procedure, body.region, inputs, [*self.captured.values()])
         if looped is not None:
             return completed(looped)
         fixed = {key: value for key, value in self.captured.items() if value.is_constant}
         varying = [value for value in self.captured.values() if not value.is_constant]
-        raise OutlinedRun(reason, body.block.given(fixed), procedure, inputs, varying, completed)
+        raise OutlinedRun(reason, body.region.given(fixed), procedure, inputs, varying, completed)
 
     def _branching_each_call(self) -> Subgraph:
         """This subgraph, with a first input that numbers its call, and so its random numbers."""
         number, shared = object(), object()
-        inputs = [number, *(shared if key is STREAM else key for key in self.block.inputs)]
-        layers = [Layer("a call", (shared, number), (STREAM,), draws.branch), *self.block.layers]
+        inputs = [number, *(shared if key is STREAM else key for key in self.region.inputs)]
+        layers = [
+            Layer("a call", (shared, number), (STREAM,), random_streams.branch),
+            *self.region.layers,
+        ]
         captured = {shared if key is STREAM else key: v for key, v in self.captured.items()}
-        return Subgraph(replace(self.block, inputs=inputs, layers=layers), captured)
+        return Subgraph(replace(self.region, inputs=inputs, layers=layers), captured)
 
     def trace(self, arguments: Sequence[Value]) -> list[Value]:
-        return self.block.trace([*arguments, *self.captured.values()])
+        """The results of one call, inlined. Raises `Undecided` if it holds a graph break."""
+        return self.region.trace([*arguments, *self.captured.values()])
 
     def require_form(self, inputs: int, outputs: int) -> None:
-        form = (len(self.block.inputs) - len(self.captured), len(self.block.outputs))
+        """Raises unless it has so many outputs, and so many inputs besides those it captures."""
+        form = (len(self.region.inputs) - len(self.captured), len(self.region.outputs))
         require(
             form == (inputs, outputs),
             f"its subgraph must have {inputs} inputs and {outputs} outputs, "
@@ -74,7 +84,9 @@ class Subgraph:
         )
 
 
-class _InLine(Callee):
+class _Unroller(Callee):
+    """Runs a procedure at trace time, inlining each call. Raises `Undecided` where it cannot."""
+
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph, self._calls, self._nodes = subgraph, 0, 0
 

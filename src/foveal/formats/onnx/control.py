@@ -40,17 +40,18 @@ def if_(
 def loop(
     limit: Value | None = None, condition: Value | None = None, *initial: Value, body: Subgraph
 ) -> list[Value]:
-    """Without `condition`, what the body says about going on is ignored."""
+    """A counted or conditional loop. Without `condition`, the body's own is ignored."""
     require(bool(limit or condition), "without a trip count or a condition, it would never end")
     count = len(initial)
-    body.require_form(2 + count, max(len(body.block.outputs), 1 + count))
+    body.require_form(2 + count, max(len(body.region.outputs), 1 + count))
     start = condition or constant(np.array(True))
 
     def completed(results: Sequence[Value]) -> list[Value]:
+        """The results, with empty collections if the body never ran."""
         if len(results) > count:
             return list(results)
         types = [TensorType((), INT64), TensorType(start.shape, BOOL), *(v.type for v in initial)]
-        written = _courses((), (), len(body.block.outputs) - 1 - count)
+        written = _scan_axes((), (), len(body.region.outputs) - 1 - count)
         return [*results, *_without_rows(body, types, 1 + count, written)]
 
     endless = constant(np.array(ENDLESS))
@@ -59,7 +60,8 @@ def loop(
     )
 
 
-def _courses(axes: Sequence[int], directions: Sequence[int], count: int) -> list[Course]:
+def _scan_axes(axes: Sequence[int], directions: Sequence[int], count: int) -> list[Course]:
+    """The axis and direction of each of `count` tensors. Both default to 0."""
     axes, directions = axes or [0] * count, directions or [0] * count
     require(len(axes) == len(directions) == count, f"it needs {count} axes and directions")
     return list(map(Course, axes, directions))
@@ -76,13 +78,13 @@ def scan(
     scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:
     count = _carried_count(body, inputs, num_scan_inputs)
-    read = _courses(scan_input_axes, scan_input_directions, num_scan_inputs)
-    written = _courses(scan_output_axes, scan_output_directions, len(body.block.outputs) - count)
+    read = _scan_axes(scan_input_axes, scan_input_directions, num_scan_inputs)
+    written = _scan_axes(scan_output_axes, scan_output_directions, len(body.region.outputs) - count)
     if scanned_length(inputs[count:], read):
         return body.driven_by(Scan(read, written), inputs)
     types = [each.type for each in inputs[:count]]
-    for x, course in zip(inputs[count:], read, strict=True):
-        axis = course.place(x.rank)
+    for x, scan_axis in zip(inputs[count:], read, strict=True):
+        axis = scan_axis.place(x.rank)
         types.append(x.type._replace(shape=(*x.shape[:axis], *x.shape[axis + 1 :])))
     return [*inputs[:count], *_without_rows(body, types, count, written)]
 
@@ -95,9 +97,10 @@ def scan_in_batches(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Value]:
+    """Opset 8's scan, whose tensors all have a first axis of batches."""
     count, batches = _carried_count(body, inputs, num_scan_inputs), Course(0)
-    read = _courses((), directions, num_scan_inputs)
-    written = _courses((), (), len(body.block.outputs) - count)
+    read = _scan_axes((), directions, num_scan_inputs)
+    written = _scan_axes((), (), len(body.region.outputs) - count)
     size = scanned_length(inputs, [batches] * len(inputs))
     if sequence_lens or not size or not idioms.extent_of(inputs[-1], 1):
         raise UnsupportedError("in opset 8, sequence_lens and empty inputs are not implemented")
@@ -105,9 +108,10 @@ def scan_in_batches(
 
 
 def _carried_count(body: Subgraph, inputs: Sequence[Value], scanned: int) -> int:
+    """The number of a scan's inputs that are loop-carried state. It checks the body's form."""
     require(0 < scanned <= len(inputs), f"it cannot scan {scanned} of its {len(inputs)} inputs")
     count = len(inputs) - scanned
-    body.require_form(len(inputs), max(len(body.block.outputs), count))
+    body.require_form(len(inputs), max(len(body.region.outputs), count))
     return count
 
 
@@ -121,7 +125,7 @@ def _without_rows(
         rows = body.trace([Value(each) for each in arguments])[first:]
     except Undecided as need:
         raise UnsupportedError(f"without any iteration, its shapes are unknown: {need}") from None
-    axes = [course.place(row.rank + 1) for row, course in zip(rows, written, strict=True)]
+    axes = [scan_axis.place(row.rank + 1) for row, scan_axis in zip(rows, written, strict=True)]
     return [
         idioms.filled((*row.shape[:axis], 0, *row.shape[axis:]), 0, row.dtype)
         for row, axis in zip(rows, axes, strict=True)

@@ -17,7 +17,7 @@ from foveal.ops.nn import conversion, elementwise
 converts = Converters()
 
 _quantizations: IdentityMemo[Quantization] = IdentityMemo()
-"""Each input shape is traced from the same scales and zero points."""
+"""The quantization of each scale and zero point, which every input shape is traced from."""
 
 # `saturate` and `round_mode` act only on 8-bit floats, which the reader refuses.
 
@@ -61,10 +61,10 @@ def quantize_linear(
     if division is FLOAT32 and not block_size and (fixed := _fixed(scale, zero_point, axis)):
         codes = apply(conversion.quantize, x, fixed.scale, fixed.zero_point, dtype, axis=axis)
         return idioms.with_quantization(codes, None)
-    step = idioms.as_type(_spread_over(x, scale, axis, block_size), division)
+    quantum = idioms.as_type(_spread_over(x, scale, axis, block_size), division)
     offset = _spread_over(x, zero_point or zero(dtype), axis, block_size)
-    steps = apply(elementwise.divide, idioms.as_type(x, division), step)
-    return apply(conversion.round_to_codes, steps, offset)
+    quanta = apply(elementwise.divide, idioms.as_type(x, division), quantum)
+    return apply(conversion.round_to_codes, quanta, offset)
 
 
 @converts("com.microsoft.DequantizeLinear")
@@ -82,10 +82,10 @@ def dequantize_linear(
     if not block_size and (fixed := _fixed(scale, zero_point, axis)):
         real = apply(conversion.dequantize, idioms.with_quantization(x, fixed))
     else:
-        step = idioms.as_type(_spread_over(x, scale, axis, block_size), FLOAT32)
+        quantum = idioms.as_type(_spread_over(x, scale, axis, block_size), FLOAT32)
         offset = _spread_over(x, zero_point or zero(x.dtype), axis, block_size)
         centred = apply(elementwise.subtract, idioms.as_type(x, INT32), offset)
-        real = apply(elementwise.multiply, idioms.as_type(centred, FLOAT32), step)
+        real = apply(elementwise.multiply, idioms.as_type(centred, FLOAT32), quantum)
     return idioms.as_type(real, output_dtype or scale.dtype)
 
 
@@ -96,17 +96,18 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 
 
 def zero(dtype: DType) -> Value:
-    """What an absent zero point stands for."""
+    """The zero point that an absent one stands for."""
     return constant(np.zeros((), dtype.numpy))
 
 
 def single(name: str, parameter: Value) -> Value:
+    """A parameter that must have one element, as a scalar."""
     require(parameter.type.size == 1, f"{name} must be one number, not {parameter.type}")
     return idioms.reshape(parameter, ())
 
 
 def _fixed(scale: Value, zero_point: Value | None, axis: int) -> Quantization | None:
-    """The parameters as part of a type, which lets a pass find the integer operators."""
+    """Constant parameters as a `Quantization`, which lets a pass find the integer operators."""
     if not scale.is_constant or (zero_point and not zero_point.is_constant):
         return None
     arrays = [each.data for each in (scale, zero_point) if each]

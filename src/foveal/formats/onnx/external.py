@@ -60,11 +60,15 @@ def _tensors_in(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def _leads_out(relative: Path) -> bool:
+    """Whether a path is absolute or climbs out of its folder."""
     return bool(relative.anchor) or ".." in relative.parts
 
 
 def _file_beside(model: Path, location: str) -> Path:
-    """A link may lead only to where the model itself is, or to a download of its repository."""
+    """The real file at `location`, which must be in the model's folder.
+
+    A link may lead only to where the model itself is, or to a download of its repository.
+    """
     relative = Path(location)
     file = (link := model.parent / relative).resolve()
     folders = (model.parent.resolve(), model.resolve().parent)

@@ -1,4 +1,4 @@
-"""Every converter of the format."""
+"""The table of every ONNX converter, gathered from the file of each family."""
 
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import (

@@ -35,6 +35,7 @@ def instantiated(function: FunctionProto, call: NodeProto) -> GraphProto:
 
 
 def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and those of their subgraphs at any depth."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -42,7 +43,7 @@ def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def _resolve_references(node: NodeProto, given: Mapping[str, AttributeProto]) -> None:
-    """An attribute that refers to one that the call lacks is left out."""
+    """Replaces each attribute that refers to one of the call's, or drops it if that is absent."""
     for attribute in [each for each in node.attribute if each.ref_attr_name]:
         if (actual := given.get(attribute.ref_attr_name)) is None:
             node.attribute.remove(attribute)

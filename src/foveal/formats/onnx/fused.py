@@ -1,4 +1,4 @@
-"""What ONNX Runtime's optimiser joins into one operator. Foveal parts them, to fuse them itself."""
+"""The operators that ONNX Runtime's optimiser fuses. Foveal splits them, to fuse them itself."""
 
 from __future__ import annotations
 
@@ -34,10 +34,11 @@ _Activation: TypeAlias = Literal[
     "ThresholdedRelu",
 ]
 _OPSET_OF_ACTIVATIONS = 10
-"""The last in which the limits of `Clip` are attributes."""
+"""The last opset in which the limits of `Clip` are attributes."""
 
 
 def _activated(x: Value, name: _Activation, attributes: Mapping[str, float | None]) -> Value:
+    """`x` through the converter of the named activation, if there is a name."""
     if not name:
         return x
     given = {key: value for key, value in attributes.items() if value is not None}
@@ -47,6 +48,7 @@ def _activated(x: Value, name: _Activation, attributes: Mapping[str, float | Non
 
 
 def _sum(*terms: Value | None) -> Value:
+    """The sum of the terms that are present."""
     return functools.reduce(functools.partial(apply, elementwise.add), filter(None, terms))
 
 
@@ -130,6 +132,7 @@ def fused_matmul(
 
 
 def _operand(x: Value, is_transposed: int, has_rows_first: int) -> Value:
+    """One side of a fused product, transposed as its attributes say."""
     if has_rows_first and x.rank > 2:
         x = apply(movement.transpose, x, (*range(1, x.rank - 1), 0, x.rank - 1))
     return idioms.swap_last_axes(x) if is_transposed and x.rank > 1 else x
@@ -146,7 +149,7 @@ def skip_layer_normalization(
     epsilon: float = 1e-12,
     output_count: int,
 ) -> list[Value]:
-    """After the result come the statistics, and the sum that was normalised."""
+    """The layer norm of a residual sum. Further outputs are the statistics, and that sum."""
     total = _sum(x, skip, bias)
     results = normalization.layer_normalization(
         total, gamma, beta, epsilon=epsilon, output_count=output_count
@@ -164,7 +167,7 @@ def skip_simplified_layer_normalization(
     epsilon: float = 1e-12,
     output_count: int,
 ) -> list[Value]:
-    """Its outputs are those of `SkipLayerNormalization`, with zero for the mean."""
+    """As `skip_layer_normalization`, with an RMS norm, and so with zero for the mean."""
     total = _sum(x, skip, bias)
     result, gain = normalization.rms_normalization(total, gamma, epsilon=epsilon, output_count=2)
     return [result, idioms.filled(gain.shape, 0, gain.dtype), gain, total][:output_count]

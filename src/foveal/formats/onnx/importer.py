@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, NODES, operators_worth, require_within
 from foveal.core.types import TensorType
-from foveal.formats.assembly import Assembly, without_absent_tail
-from foveal.formats.calls import require_modest_calls
+from foveal.formats.call_limits import require_modest_calls
 from foveal.formats.converters import Converter
+from foveal.formats.network_builder import NetworkBuilder, without_trailing_absent
 from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
 from foveal.formats.onnx.liveness import needed_names
@@ -37,44 +37,45 @@ if TYPE_CHECKING:
 
 _BODIES_KEPT = 16
 _FIRST_IR_WITH_DEFAULTS = 4
-"""Before it, every initializer had to be listed among the inputs, and none could be replaced."""
+"""Before this IR version, every initializer was listed as an input, and none could be replaced."""
 
 
 @NODES.counting()
 @CONSTANT_BYTES.counting()
 def import_onnx(content: bytes | memoryview, path: Path | None = None) -> Network:
-    """`path` is where `content` came from, which a model with external data needs."""
-    reader, assembly = Reader(content, path), Assembly()
+    """The network in an ONNX file. `path` is where that lies, which external data needs."""
+    reader, builder = Reader(content, path), NetworkBuilder()
     graph = reader.graph
     require_modest_calls(graph, functools.partial(_contents, reader))
-    _add_interface(reader, assembly)
-    _Scope(reader, assembly).add(graph)
-    return replace(assembly.network(), external_digest="".join(reader.external_digests) or None)
+    _add_interface(reader, builder)
+    _GraphImporter(reader, builder).add(graph)
+    return replace(builder.network(), external_digest="".join(reader.external_digests) or None)
 
 
-def _add_interface(reader: Reader, assembly: Assembly) -> None:
+def _add_interface(reader: Reader, builder: NetworkBuilder) -> None:
+    """Adds the model's inputs, optional inputs and outputs."""
     graph = reader.graph
     for declared in _true_inputs(graph):
-        with assembly.part("an input", f"input {declared.name!r}"):
-            assembly.inputs.append((declared.name, reader.spec(declared)))
+        with builder.importing("an input", f"input {declared.name!r}"):
+            builder.inputs.append((declared.name, reader.spec(declared)))
     defaults = (
         _initializer_types(graph) if reader.model.ir_version >= _FIRST_IR_WITH_DEFAULTS else {}
     )
     for declared in (each for each in graph.input if each.name in defaults):
         # If its type is refused, so is its default, wherever that is read.
-        with assembly.part("an input", f"input {declared.name!r}"), suppress(UnsupportedError):
+        with builder.importing("an input", f"input {declared.name!r}"), suppress(UnsupportedError):
             spec = reader.spec(declared, defaults[declared.name])
-            assembly.optional_inputs.append((declared.name, spec))
+            builder.optional_inputs.append((declared.name, spec))
     are_typed = all(each.type.tensor_type.elem_type for each in graph.output)
     inferred = {} if are_typed else reader.inferred_types
     for declared in graph.output:
-        with assembly.part("an output", f"output {declared.name!r}"):
+        with builder.importing("an output", f"output {declared.name!r}"):
             spec = reader.spec(declared, inferred.get(declared.name) or ElementType.FLOAT)
-            assembly.outputs.append((declared.name, spec))
+            builder.outputs.append((declared.name, spec))
 
 
 def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:
-    """Of a graph or a function."""
+    """The number of operators in a graph or a function, and the graphs and functions it calls."""
     called = [reader.function_for(node) for node in graph.node]
     held = [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
     return _operators_in(graph), [*filter(None, called), *held]
@@ -85,7 +86,7 @@ def _operators_in(graph: Any) -> int:
 
 
 def _true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Those that have no initializer."""
+    """The graph's inputs that have no initializer."""
     weights = _initializer_types(graph)
     return [declared for declared in graph.input if declared.name not in weights]
 
@@ -96,15 +97,16 @@ def _initializer_types(graph: GraphProto) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _GraphImporter:
     """Imports one graph: the model's, a subgraph, or the body of a function."""
 
     reader: Reader
-    assembly: Assembly
+    builder: NetworkBuilder
     depth: int = 0
     """How many graphs it lies within."""
 
     def add(self, graph: GraphProto) -> None:
+        """Adds the constants and the layers that the graph's outputs need."""
         needed = needed_names(graph)
         literals = {name for n in graph.node if n.op_type == "Constant" for name in n.output}
         self._add_initializers(graph, needed - literals)
@@ -113,8 +115,8 @@ class _Scope:
             if not needed.isdisjoint(node.output):
                 kind = repr(operator_name(node))
                 label = f"{kind} node {node.name or number!r}"
-                with self.assembly.part(kind, label):
-                    self.assembly.add(replace(self._layer(node, label), name=self._name_of(node)))
+                with self.builder.importing(kind, label):
+                    self.builder.add(replace(self._layer(node, label), name=self._name_of(node)))
 
     def _name_of(self, node: NodeProto) -> str:
         """The node's name. In the model's own graph, a node without one takes its output's."""
@@ -123,7 +125,7 @@ class _Scope:
         return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
     def _add_initializers(self, graph: GraphProto, names: Collection[str]) -> None:
-        """Where several have one name the last counts, as in ONNX Runtime."""
+        """Adds the named constants. Of several with one name the last wins, as in ONNX Runtime."""
         reader = self.reader
         readers = {
             tensor.name: functools.partial(reader.array, tensor, stored)
@@ -132,37 +134,43 @@ class _Scope:
         for sparse in graph.sparse_initializer:
             readers[sparse.values.name] = functools.partial(reader.densified, sparse)
         for name in (each for each in readers if each in names):
-            with self.assembly.part("a constant", f"tensor {name!r}"):
-                self.assembly.constants.append((name, constant(readers[name]())))
+            with self.builder.importing("a constant", f"tensor {name!r}"):
+                self.builder.constants.append((name, constant(readers[name]())))
 
-    def _block(self, graph: GraphProto) -> tuple[Region, Sequence[Key]]:
+    def _region(self, graph: GraphProto) -> tuple[Region, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""
         # A graph that is handed to a function is counted once beforehand, but may be used often.
         require_within("nesting", self.depth + 1, "the depth of its subgraphs")
-        inner = replace(self, assembly=self.assembly.nested(), depth=self.depth + 1)
+        inner = replace(self, builder=self.builder.nested(), depth=self.depth + 1)
         for declared in (*graph.input, *graph.output):
-            with inner.assembly.part("a subgraph", f"tensor {declared.name!r}"):
+            with inner.builder.importing("a subgraph", f"tensor {declared.name!r}"):
                 require_tensor(declared)
         inner.add(graph)
         inputs = [declared.name for declared in _true_inputs(graph)]
-        block = inner.assembly.block(inputs, [declared.name for declared in graph.output])
-        return block, block.inputs[len(inputs) :]
+        region = inner.builder.region(inputs, [declared.name for declared in graph.output])
+        return region, region.inputs[len(inputs) :]
 
     def _casts_like_halves(self, node: NodeProto) -> bool:
-        """A layer reads halves as float32, so only the file can tell that they were halves."""
+        """Whether the node is a `CastLike` to float16.
+
+        A layer reads halves as float32, so only the file can tell that they were halves.
+        """
         if self.depth or operator_name(node) != "CastLike" or len(node.input) != 2:
             return False
         return self.reader.inferred_types.get(node.input[1]) == ElementType.FLOAT16
 
     def _layer(self, node: NodeProto, label: str) -> Layer:
+        """The layer for a node, from the model's function, a converter or the standard's body."""
         if function := self.reader.function_for(node):
-            return _call(node, label, self._function_block(function, node))
+            return _call(node, label, self._function_region(function, node))
         if self._casts_like_halves(node):
             to = {"name": "to", "type": AttributeType.INT, "i": ElementType.FLOAT16}
             node = NodeProto(
                 op_type="Cast", input=node.input[:1], output=node.output, attribute=[to]
             )
-        graphs = {a.name: self._block(a.g) for a in node.attribute if a.type == AttributeType.GRAPH}
+        graphs = {
+            a.name: self._region(a.g) for a in node.attribute if a.type == AttributeType.GRAPH
+        }
         try:
             converter = CONVERTERS.find(operator_name(node), self.reader.opset)
         except UnsupportedError:
@@ -178,8 +186,9 @@ class _Scope:
         converter: Converter,
         graphs: Mapping[str, tuple[Region, Sequence[Key]]],
     ) -> Layer:
-        inputs = without_absent_tail([name or None for name in node.input])
-        named = without_absent_tail([name or None for name in node.output])
+        """The layer for a node that has a converter. `graphs` are its subgraphs, by attribute."""
+        inputs = without_trailing_absent([name or None for name in node.input])
+        named = without_trailing_absent([name or None for name in node.output])
         outputs = tuple(name or object() for name in named)
         build = converter.bind(inputs, self.reader.attributes(node), {"output_count": len(outputs)})
         self.reader.check_against_schema(node)
@@ -192,26 +201,28 @@ class _Scope:
         def with_subgraphs(*values: Value) -> Value | Sequence[Value]:
             around = dict(zip(outer, values[len(inputs) :], strict=True))
             subgraphs = {
-                name: Subgraph(block, {key: around[key] for key in keys})
-                for name, (block, keys) in graphs.items()
+                name: Subgraph(region, {key: around[key] for key in keys})
+                for name, (region, keys) in graphs.items()
             }
             return build(*values[: len(inputs)], **subgraphs)
 
         return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
 
-    def _function_block(self, function: FunctionProto, call: NodeProto) -> Region:
+    def _function_region(self, function: FunctionProto, call: NodeProto) -> Region:
+        """The body of a function, for one call of it."""
         callee = replace(self, reader=self.reader.within(function))
         try:
             body = functions.instantiated(function, call)
         except UnicodeDecodeError:  # Protobuf reads such a name, but will not write it.
             raise ModelError("its function has a name that is not UTF-8") from None
-        block, outer = callee._block(body)
+        region, outer = callee._region(body)
         undefined = [key for key in outer if key is not STREAM]
-        if undefined and not self.assembly.refusals:
+        if undefined and not self.builder.refusals:
             raise ModelError(f"tensor {undefined[0]!r}, which its function reads, is never defined")
-        return block
+        return region
 
     def _standard_call(self, node: NodeProto, label: str) -> Layer:
+        """The layer for an operator that the standard defines by a function."""
         from foveal.formats.onnx.standard_functions import schema_with_body, standard_function
 
         opset = self.reader.opset
@@ -219,12 +230,12 @@ class _Scope:
         self.reader.check_against_schema(node)
 
         def body(types: Sequence[TensorType | None] = ()) -> Region:
-            scope = replace(self, assembly=Assembly())
+            importer = replace(self, builder=NetworkBuilder())
             function = standard_function(schema, node, opset, types)
-            block = scope._function_block(function, node)
-            if missing := ", ".join(scope.assembly.refusals):
+            region = importer._function_region(function, node)
+            if missing := ", ".join(importer.builder.refusals):
                 raise UnsupportedError(f"a definition that needs {missing}")
-            return block
+            return region
 
         if not schema.has_context_dependent_function:
             return _call(node, label, body())
@@ -241,17 +252,17 @@ class _Scope:
 
 
 def _open_type(value: Value) -> TensorType:
-    """With `None` for each symbolic extent, so that one body serves all its values."""
+    """A value's type with `None` for each symbolic extent, so that one body serves all sizes."""
     shape: Any = map_dims(lambda _: None, value.shape)
     return value.type._replace(shape=shape)
 
 
 def _call(node: NodeProto, label: str, body: Region | Callable[..., Region]) -> Layer:
-    """`body` is that of a function, or makes it for the types of the inputs."""
+    """A layer that calls a function. `body` is its region, or makes that for the input types."""
 
     def build(*values: Value) -> list[Value]:
-        block = body if isinstance(body, Region) else body(*map(_open_type, values))
-        return Subgraph(block, dict(zip(block.inputs, values, strict=True))).call()
+        region = body if isinstance(body, Region) else body(*map(_open_type, values))
+        return Subgraph(region, dict(zip(region.inputs, values, strict=True))).call()
 
     draws = isinstance(body, Region) and STREAM in body.inputs
     inputs = (*filter(None, node.input), *[STREAM] * draws)

@@ -65,6 +65,7 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
 def _scattered(
     scatter: Callable[..., Value], x: Value, indices: Value, updates: Value, reduction: Reduction
 ) -> Value:
+    """A scatter with one of ONNX's reductions. A mean counts the original element too."""
     if reduction != "mean":
         combine = "replace" if reduction == "none" else reduction
         return scatter(x, indices, updates, combine=combine)
@@ -103,7 +104,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
-    """Each entry of a batch writes a run along `axis`, from its own start."""
+    """`cache`, with each entry of the batch updated along `axis` from its own start."""
     (place,) = counted_from_front([axis], cache.rank)
     batch, room = cache.shape[0], cache.shape[place]
     ages = Traced(idioms.counting(room, INT64))
@@ -127,7 +128,7 @@ def tensor_scatter(
 def top_k(
     x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    """Without `sorted` any order will do, the sorted one included."""
+    """The top values and their indices. They are always sorted, which `sorted=0` allows too."""
     node = make_node(sorting.top_k, x, idioms.size("k", k), axis, largest=bool(largest))
     values, indices = node.outputs
     return [values, idioms.as_type(indices, INT64)]
@@ -135,7 +136,10 @@ def top_k(
 
 @converts("Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: int) -> list[Value]:
-    """Each distinct slice is named by its rank, or if unsorted, by where it first occurs."""
+    """The distinct slices, where each first occurs, the inverse indices, and the counts.
+
+    While they are found, each is named by its rank, or if unsorted, by where it first occurs.
+    """
     if axis is None:
         x, axis = idioms.reshape(x, (x.type.size,)), 0
     (place,), count = counted_from_front([axis], x.rank), idioms.extent_of(x, axis)
@@ -159,6 +163,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1, output_count: 
 
 @converts("OneHot")
 def one_hot_from_zero(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    """The form before opset 11, in which no index counts from the end."""
     off, on = idioms.split(idioms.reshape(values, (2,)), 0, [1, 1])
     count = idioms.size("depth", idioms.as_type(depth, INT64))
     return idioms.one_hot(idioms.as_type(indices, INT64), count, on, off, axis)
@@ -179,7 +184,7 @@ def non_zero(x: Value) -> Value:
 
 @converts("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    """Elements beyond the end of `condition` are left out."""
+    """The slices at which `condition` holds. Any beyond its end are left out."""
     require(condition.rank == 1, f"condition must be a vector, not {condition.shape}")
     if axis is None:
         x, axis = idioms.reshape(x, (x.type.size,)), 0

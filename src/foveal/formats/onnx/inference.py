@@ -18,7 +18,10 @@ _LARGEST_SHOWN_BYTES = 1024
 
 
 def inferred_types(model: ModelProto) -> dict[str, int]:
-    """Those that ONNX can work out. It is shown no weights, and no shapes that could mislead it."""
+    """The element type of each tensor, as far as ONNX can work it out.
+
+    It is shown no weights, and no shapes that could mislead it.
+    """
     graph = model.graph
     sources = {each.name: each.type.tensor_type.elem_type for each in graph.input}
     sources.update((each.name, each.data_type) for each in graph.initializer)

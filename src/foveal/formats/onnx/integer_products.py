@@ -31,7 +31,7 @@ class _Factor:
 
     codes: Value
     zero_point: Value | None
-    """Shaped to broadcast over the sums."""
+    """The zero point, shaped to broadcast over the sums."""
     least_shape: tuple[int, ...]
     """The smallest shape that could take the place of the codes."""
 
@@ -44,10 +44,12 @@ class _Factor:
         return not np.count_nonzero(offsets.data != offsets.data.flat[0])
 
     def centred(self) -> Value:
+        """The codes with their fixed zero point and a scale of 1, for an integer operator."""
         offset = self.zero_point.data.flat[0] if self.zero_point else 0
         return idioms.with_quantization(self.codes, Quantization((1.0,), (int(offset),)))
 
     def ones(self) -> _Factor:
+        """A factor of ones, with which a product gives the sums of the other side."""
         return _Factor(idioms.filled(self.least_shape, 1, INT8), None, self.least_shape)
 
 
@@ -55,7 +57,11 @@ _Product: TypeAlias = Callable[..., Value]
 
 
 def _sums(product: _Product, a: _Factor, b: _Factor, *bias: Value) -> Value:
-    """Other zero points are taken out of the sum: sum((a - z) * b) = sum(a * b) - z * sum(b)."""
+    """The int32 sums of products of two factors, each less its zero point.
+
+    A zero point that is not fixed is taken out of the sum: sum((a - z) * b) = sum(a * b) - z *
+    sum(b).
+    """
     if not a.is_fixed:
         whole = _sums(product, replace(a, zero_point=None), b, *bias)
         offsets, totals = a.zero_point, _sums(product, a.ones(), b)
@@ -75,7 +81,7 @@ def _combined(operator: AnyOperator, x: Value, *others: Value) -> Value:
 
 
 def _shaped(parameter: Value, trailing_axes: int = 0) -> Value:
-    """A number, or a vector that is followed by some axes of the result."""
+    """A parameter shaped to broadcast over the result. A vector gets `trailing_axes` unit axes."""
     if parameter.type.size == 1:
         return idioms.reshape(parameter, ())
     if parameter.rank == 1:
@@ -92,7 +98,7 @@ def _factor(codes: Value, zero_point: Value | None, least_shape: Sequence[int]) 
 
 
 def _matrix_sums(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    """Vectors of zero points run along the rows of `a` and the columns of `b`."""
+    """An int32 matrix product. Vectors of zero points follow the rows of `a` and columns of `b`."""
     depth = a.shape[-1:]
     left = _factor(a, a_zero and _shaped(a_zero, 1), (1, *depth) if a.rank > 1 else depth)
     right = _factor(b, b_zero and _shaped(b_zero), (*depth, 1) if b.rank > 1 else depth)
@@ -107,6 +113,7 @@ def _convolution_sums(
     w_zero: Value | None,
     *bias: Value,
 ) -> Value:
+    """An int32 convolution. A vector of the weights' zero points follows the output channels."""
     left = _factor(x, x_zero and single("x_zero_point", x_zero), (1, *x.shape[1:]))
     right = _factor(w, w_zero and _shaped(w_zero, w.rank - 2), w.shape)
     if left.is_fixed:
@@ -115,18 +122,18 @@ def _convolution_sums(
 
 
 def _padded(conv: windows.Convolution, x: _Factor, w: Value) -> _Factor:
-    """With its zero point, which then adds the same to every window's sum as to the first's."""
+    """`x` padded with its run-time zero point, which then adds the same to every window's sum."""
     assert x.zero_point
-    rank, layout = x.codes.rank, windows.Layout(x.codes.rank)
+    rank, spatial = x.codes.rank, windows.SpatialAxes(x.codes.rank)
     require(w.rank == rank, f"weights of shape {w.shape} do not fit x of {x.codes.shape}")
-    image = layout.channels_last(x.codes)
-    travel = conv.travel(layout)
-    size = layout.per_axis("kernel_shape", w.shape[2:])
-    slides = window_over(Tensor(image.shape, image.dtype), size, **travel).slides
+    image = spatial.channels_last(x.codes)
+    sliding = conv.window_arguments(spatial)
+    size = spatial.per_axis("kernel_shape", w.shape[2:])
+    slides = window_over(Tensor(image.shape, image.dtype), size, **sliding).slides
     widths = [(0, 0), *(slide.margins for slide in slides), (0, 0)]
     # The differences wrap around, and so does the sum that restores the codes.
     differences = apply(movement.pad, apply(elementwise.subtract, image, x.zero_point), widths)
-    codes = layout.channels_first(apply(elementwise.add, differences, x.zero_point))
+    codes = spatial.channels_first(apply(elementwise.add, differences, x.zero_point))
     one_window = (1, codes.shape[1], *(slide.reach for slide in slides[2 - rank :]))
     return _Factor(codes, x.zero_point, one_window)
 
@@ -136,6 +143,7 @@ def _times(a: Value, b: Value) -> Value:
 
 
 def _requantized(sums: Value, scales: Value, y_scale: Value, y_zero: Value) -> Value:
+    """The codes of the result, from int32 sums whose scales are `scales`."""
     factor = apply(elementwise.divide, scales, single("y_scale", y_scale))
     return _combined(conversion.requantize, sums, factor, single("y_zero_point", y_zero))
 
@@ -205,7 +213,7 @@ def qgemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
-    """Without `y_scale`, the result is float32."""
+    """A quantized `Gemm`, whose result is float32 unless it has `y_scale`."""
     require(a.rank == b.rank == 2, f"a and b must be matrices, not {a.shape} and {b.shape}")
     require(c is None or c.dtype is INT32, "c must be int32")
     left = idioms.swap_last_axes(a) if transA else a

@@ -30,6 +30,8 @@ def _from_axis(operand: Value, axis: int, x: Value) -> Value:
 
 
 def _broadcasting_at_an_axis(name: str) -> Build:
+    """The early form of a binary operator, in which `axis` says where `b` lines up with `a`."""
+
     def convert(a: Value, b: Value, *, broadcast: int = 0, axis: int | None = None) -> Value:
         aligned = _from_axis(b, axis, a) if broadcast and axis is not None else b
         result = elementwise_converters.find(name).bind(["a", "b"], {}, {})(a, aligned)
@@ -45,7 +47,7 @@ for _name in ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow
 
 @converts("PRelu", until=_NUMPY_BROADCASTING)
 def prelu(x: Value, slope: Value) -> Value:
-    """A vector of slopes runs along the channels."""
+    """The early form, in which a vector of slopes runs along the channels."""
     along_channels = _from_axis(slope, 1, x) if slope.rank == 1 and x.rank > 1 else slope
     return apply(elementwise.prelu, x, along_channels)
 
@@ -79,7 +81,7 @@ def batch_normalization(
     spatial: int = 1,
     output_count: Literal[1],
 ) -> Value:
-    """With one output it is in test mode, whatever `is_test` says."""
+    """The early form. With one output it is in test mode, whatever `is_test` says."""
     return normalization.batch_normalization(
         x, gamma, beta, mean, variance, epsilon=epsilon, spatial=spatial, output_count=1
     )
@@ -94,7 +96,7 @@ def dropout(x: Value, *, is_test: int = 0, ratio: float = 0.5, output_count: int
 def mean_variance_normalization(
     x: Value, *, across_channels: int = 0, normalize_variance: int = 1
 ) -> Value:
-    """The statistics are those of the whole batch."""
+    """Normalisation by the statistics of the whole batch."""
     axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
     if normalize_variance:
         return apply(norms.layer_norm, x, axes=axes, epsilon=0)
@@ -129,7 +131,7 @@ def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
 
 @converts("Crop")
 def crop(x: Value, *, border: Sequence[int], scale: Sequence[int] = ()) -> Value:
-    """`scale` is the result's height and width, in place of the bottom and right borders."""
+    """An image less its borders. `scale` is a height and width, in place of the far borders."""
     is_formed = x.rank == len(border) == 4 and len(scale) in (0, 2)
     require(is_formed, "it takes an image, four borders, and at most a height and a width")
     (left, top, right, bottom), (_, _, height, width) = border, x.shape

@@ -25,6 +25,7 @@ def needed_names(graph: GraphProto) -> set[str]:
 
 
 def _read_by(node: NodeProto) -> Iterator[str]:
+    """The names that a node reads, also from within its subgraphs."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         if attribute.HasField("g"):

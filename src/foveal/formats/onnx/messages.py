@@ -17,6 +17,8 @@ from foveal.core.errors import ModelError
 
 
 class ElementType(IntEnum):
+    """ONNX's codes for element types, `TensorProto.DataType`."""
+
     UNDEFINED = 0
     FLOAT = 1
     UINT8 = 2
@@ -49,6 +51,8 @@ class ElementType(IntEnum):
 
 
 class AttributeType(IntEnum):
+    """ONNX's codes for the types of attributes, `AttributeProto.AttributeType`."""
+
     UNDEFINED = 0
     FLOAT = 1
     INT = 2
@@ -127,6 +131,7 @@ _FIELDS = {
 
 
 def _descriptor_pool() -> descriptor_pool.DescriptorPool:
+    """A pool that describes the messages of `_FIELDS`."""
     file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
     for message_name, fields in _FIELDS.items():
         message = file.message_type.add(name=message_name)
@@ -166,6 +171,7 @@ else:
 
 
 def parse_model(content: bytes) -> ModelProto:
+    """The model message in `content`. Raises `ModelError` if it is not one."""
     try:
         model: ModelProto = ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):

@@ -81,7 +81,7 @@ def dropout(
     seed: int = 0,
     output_count: int,
 ) -> list[Value]:
-    """Outside training nothing is dropped, whatever `ratio` and `seed` are."""
+    """The identity, as at inference, with a mask of ones if a second output is wanted."""
     if training_mode and idioms.scalar("training_mode", training_mode):
         raise UnsupportedError("training is not implemented")
     return [x] if output_count == 1 else [x, idioms.filled(x.shape, True, BOOL)]
@@ -89,6 +89,7 @@ def dropout(
 
 @converts("Dropout")
 def dropout_with_float_mask(x: Value, *, ratio: float = 0.5, output_count: int) -> list[Value]:
+    """The form before opset 10, whose mask has the type of `x`."""
     return [idioms.as_type(each, x.dtype) for each in dropout(x, output_count=output_count)]
 
 
@@ -118,7 +119,7 @@ def pad(
     *,
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Value:
-    """Negative pads crop."""
+    """`x` padded, or cropped where an amount is negative."""
     amounts, chosen = size_list("pads", pads), _chosen_axes(x, axes, x.rank)
     require(len(amounts) == 2 * len(chosen), f"pads {amounts} must cover {len(chosen)} axes")
     pairs = dict(zip(chosen, zip(amounts, amounts[len(chosen) :], strict=False), strict=True))
@@ -164,6 +165,7 @@ def slice_(
 
 
 def _chosen_axes(x: Value, axes: Integers | None, default_count: int) -> list[int]:
+    """Distinct axes counted from the front, or without any given, the first `default_count`."""
     given = list(range(default_count)) if axes is None else integer_list("axes", axes)
     chosen = counted_from_front(given, x.rank)
     require(len(set(chosen)) == len(chosen), f"axes {given} name an axis twice")
@@ -179,7 +181,7 @@ def split(
     num_outputs: int | None = None,
     output_count: int,
 ) -> list[Value]:
-    """Without sizes the parts are equal, except that the last may be smaller."""
+    """The parts of `x`. Without sizes they are equal, except that the last may be smaller."""
     require(output_count > 0, "it has no outputs")
     sizes = size_list("split", split)
     if not sizes:
@@ -201,7 +203,7 @@ def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
 
 @converts("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    """The broadcast goes both ways: a 1 in `shape` keeps the extent of `x`."""
+    """`x` broadcast with `shape` both ways, so that a 1 in `shape` keeps the extent of `x`."""
     return idioms.broadcast_to(x, broadcast_shape(x.shape, size_list("shape", shape)))
 
 

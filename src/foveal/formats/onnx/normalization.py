@@ -12,7 +12,7 @@ from foveal.core.dtypes import FLOAT32, FLOAT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.onnx.messages import ElementType
-from foveal.formats.onnx.windows import Layout
+from foveal.formats.onnx.windows import SpatialAxes
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
@@ -23,14 +23,17 @@ converts = Converters()
 
 
 def _from(axis: int, x: Value) -> list[int]:
+    """`axis` and all the axes after it."""
     return list(range(counted_from_front([axis], x.rank)[0], x.rank))
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
+    """`x` in the type that its statistics are to be computed in."""
     return idioms.as_type(x, FLOAT64) if stash_type == ElementType.DOUBLE else x
 
 
 def _statistic(value: Value, stash_type: int) -> Value:
+    """A value in the type that statistics are returned in."""
     return idioms.as_type(value, FLOAT64 if stash_type == ElementType.DOUBLE else FLOAT32)
 
 
@@ -48,7 +51,7 @@ def batch_normalization(
     training_mode: Literal[0] = 0,
     output_count: Literal[1],
 ) -> Value:
-    """`momentum` acts only in training, which further outputs also ask for.
+    """Batch norm at inference. `momentum` acts only in training, as do further outputs.
 
     Without `spatial`, each element of an item has statistics of its own. A vector has one channel.
     """
@@ -91,7 +94,7 @@ def rms_normalization(
     stash_type: int = 1,
     output_count: int,
 ) -> list[Value]:
-    """ONNX Runtime's own form can also give what it has multiplied `x` by."""
+    """The RMS norm. ONNX Runtime's own form can also give what it has multiplied `x` by."""
     axes, wide = _from(axis, x), _stashed(x, stash_type)
     normal = apply(norms.rms_norm, wide, gamma, axes=axes, epsilon=epsilon)
     result = idioms.as_type(normal, gamma.dtype)
@@ -103,12 +106,12 @@ def rms_normalization(
 
 
 def _group_norm(x: Value, gamma: Value, beta: Value, groups: int | None, epsilon: float) -> Value:
-    """Images go channels last, as they do for the convolutions around."""
+    """A group norm. Images go channels last for it, as they do for the convolutions around."""
     if x.rank < 4:
         return apply(norms.group_norm, x, gamma, beta, groups=groups, axis=1, epsilon=epsilon)
-    layout = Layout(x.rank)
-    image = layout.channels_last(x)
-    return layout.channels_first(
+    axes = SpatialAxes(x.rank)
+    image = axes.channels_last(x)
+    return axes.channels_first(
         apply(norms.group_norm, image, gamma, beta, groups=groups, epsilon=epsilon)
     )
 
@@ -136,7 +139,7 @@ def group_normalization(
 def group_normalization_by_group(
     x: Value, gamma: Value, beta: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
-    """`gamma` and `beta` have an entry for each group, not for each channel."""
+    """The form before opset 21, whose `gamma` and `beta` have an entry for each group."""
     channels = idioms.extent_of(x, 1)
     require(num_groups > 0, f"num_groups must be positive, not {num_groups}")
     gains, shifts = (
@@ -150,9 +153,9 @@ def group_normalization_by_group(
 def lrn(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    layout = Layout(x.rank)
-    image = layout.channels_last(x)
-    return layout.channels_first(
+    axes = SpatialAxes(x.rank)
+    image = axes.channels_last(x)
+    return axes.channels_first(
         apply(norms.local_response_norm, image, size, alpha=alpha, beta=beta, bias=bias)
     )
 

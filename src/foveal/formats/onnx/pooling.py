@@ -11,7 +11,7 @@ from typing import Any, Literal
 from foveal.core.dtypes import INT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.onnx.windows import AutoPad, Layout
+from foveal.formats.onnx.windows import AutoPad, SpatialAxes
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
@@ -36,26 +36,30 @@ class _Pool:
     """Whether a window that is larger than the padded input is padded further, or cut."""
 
     def __call__(self, operator: AnyOperator, x: Value, **attributes: Any) -> Value:
-        layout, is_explicit = Layout(x.rank), self.auto_pad == "NOTSET"
-        image, size = layout.channels_last(x), [*layout.per_axis("kernel_shape", self.kernel_shape)]
+        """The result of a pooling operator on `x`, both with channels first."""
+        spatial, is_explicit = SpatialAxes(x.rank), self.auto_pad == "NOTSET"
+        image, size = (
+            spatial.channels_last(x),
+            [*spatial.per_axis("kernel_shape", self.kernel_shape)],
+        )
         pads = self.pads if is_explicit else ()
-        travel = layout.travel(self.auto_pad, pads, self.strides, self.dilations)
-        kept = [] if self.auto_pad.startswith("SAME") else self._fit(image, size, travel)
+        sliding = spatial.window_arguments(self.auto_pad, pads, self.strides, self.dilations)
+        kept = [] if self.auto_pad.startswith("SAME") else self._fit(image, size, sliding)
         # With `auto_pad`, the specification's sizes are the same in both modes.
         rounds_up = bool(self.ceil_mode) and is_explicit
-        result = apply(operator, image, size, ceil_mode=rounds_up, **travel, **attributes)
-        return layout.channels_first(idioms.subscript(result, [slice(None), *kept]))
+        result = apply(operator, image, size, ceil_mode=rounds_up, **sliding, **attributes)
+        return spatial.channels_first(idioms.subscript(result, [slice(None), *kept]))
 
-    def _fit(self, image: Value, size: list[int], travel: dict[str, Any]) -> list[slice]:
+    def _fit(self, image: Value, size: list[int], sliding: dict[str, Any]) -> list[slice]:
         """Changes a window that is too large into one that fits, and gives the results to keep.
 
         ONNX Runtime rounds the number of strides towards zero, so such a window has one position
         or none.
         """
-        is_valid = travel["padding"] == "valid"
-        ends = [(0, 0)] * len(size) if is_valid else [*travel["padding"]]
+        is_valid = sliding["padding"] == "valid"
+        ends = [(0, 0)] * len(size) if is_valid else [*sliding["padding"]]
         kept = [slice(None)] * len(size)
-        along = zip(image.shape[1:-1], travel["stride"], travel["dilation"], strict=True)
+        along = zip(image.shape[1:-1], sliding["stride"], sliding["dilation"], strict=True)
         for axis, (extent, stride, dilation) in enumerate(along):
             (before, after), reach = ends[axis], (size[axis] - 1) * dilation + 1
             padded = before + extent + after
@@ -63,7 +67,7 @@ class _Pool:
                 kept[axis] = slice(1 if reach - padded < stride else 0)
                 if self.overhang_is_padding:
                     ends[axis] = before, after + reach - padded
-                    travel["padding"] = ends
+                    sliding["padding"] = ends
                 else:
                     size[axis] = (padded - 1) // dilation + 1
         return kept
@@ -91,7 +95,7 @@ def max_pool(
 
 
 def _flat_indices(places: Value, shape: Sequence[int], column_major: bool) -> Value:
-    """From indices into each plane to indices into the whole tensor."""
+    """Indices into the whole tensor, from `places` within each plane."""
     batch, channels, *extents = shape
     index = Traced(idioms.as_type(places, INT64))
     if column_major:
@@ -113,14 +117,14 @@ def max_unpool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    """`indices` are into the flattened result."""
+    """Zeros, with `x` scattered at `indices` into the flattened result."""
     require(indices.shape == x.shape, f"indices must have shape {x.shape}, not {indices.shape}")
     if output_shape is None:
-        layout, count = Layout(x.rank), x.rank - 2
-        travel = layout.travel("NOTSET", pads, strides, ())
-        size = layout.per_axis("kernel_shape", kernel_shape)[-count:]
-        full = transposed.full_extents(x.shape[2:], size, travel["stride"][-count:], [1] * count)
-        along = zip(full, travel["padding"][-count:], strict=True)
+        spatial, count = SpatialAxes(x.rank), x.rank - 2
+        sliding = spatial.window_arguments("NOTSET", pads, strides, ())
+        size = spatial.per_axis("kernel_shape", kernel_shape)[-count:]
+        full = transposed.full_extents(x.shape[2:], size, sliding["stride"][-count:], [1] * count)
+        along = zip(full, sliding["padding"][-count:], strict=True)
         shape = [*x.shape[:2], *(n - sum(ends) for n, ends in along)]
     else:
         shape = idioms.size_list("output_shape", output_shape)

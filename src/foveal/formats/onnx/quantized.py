@@ -23,11 +23,13 @@ converts = Converters([integer_products.converts])
 
 
 def _real(x: Value, scale: Value, zero_point: Value | None) -> Value:
+    """Codes dequantized, with one scale and zero point."""
     offset = zero_point and single("a zero point", zero_point)
     return dequantize_linear(x, single("a scale", scale), offset)
 
 
 def _codes_like(like: Value, real: Value, scale: Value, zero_point: Value | None) -> Value:
+    """`real` quantized. Without a zero point, the codes have the type of `like`."""
     offset = single("y_zero_point", zero_point or zero(like.dtype))
     return quantize_linear(real, single("y_scale", scale), offset)
 
@@ -51,7 +53,7 @@ def _binary(operator: AnyOperator) -> Build:
 
 
 def _given(name: str, value: Value | None) -> Value:
-    """For an input that is needed, though it follows one that is not."""
+    """An input that is required, though it follows an optional one and so has a default."""
     require(value, f"its input {name!r} is absent")
     assert value is not None
     return value
@@ -65,6 +67,7 @@ def _unary(
     y_scale: Value | None,
     y_zero: Value | None,
 ) -> Value:
+    """`function` of dequantized `x`, quantized again."""
     return _codes_like(x, function(_real(x, x_scale, x_zero)), _given("y_scale", y_scale), y_zero)
 
 
@@ -112,7 +115,7 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Value:
-    """`opset` says which Softmax is meant: before 13, `axis` and all after it count as one."""
+    """The softmax of that `opset`. Before 13, `axis` and all after it count as one."""
     (first,) = counted_from_front([axis], x.rank)
     shape = x.shape if opset >= 13 else (*x.shape[:first], math.prod(x.shape[first:]))
 
@@ -193,13 +196,16 @@ def qlinear_where(
 
 
 def _real_gates(codes: Value, scale: Value | None, zero_point: Value | None) -> Value:
-    """From directions x inputs x gates, with parameters for each direction or each gate of it."""
+    """An LSTM's weights, dequantized and transposed from directions x inputs x gates.
+
+    There are parameters for each direction, or for each gate of it.
+    """
     weights = idioms.swap_last_axes(codes)
-    step, offset = (
+    quantum, offset = (
         Traced(idioms.as_type(idioms.reshape(each, (codes.shape[0], -1, 1)), FLOAT32))
         for each in (_given("a scale", scale), _given("a zero point", zero_point))
     )
-    return ((Traced(idioms.as_type(weights, FLOAT32)) - offset) * step).value
+    return ((Traced(idioms.as_type(weights, FLOAT32)) - offset) * quantum).value
 
 
 @converts("com.microsoft.DynamicQuantizeLSTM")
@@ -222,7 +228,7 @@ def dynamic_quantize_lstm(
     hidden_size: int | None = None,
     input_forget: Literal[0, 1] = 0,
 ) -> list[Value]:
-    """The weights are widened. ONNX Runtime also rounds the activations; Foveal does not."""
+    """A float LSTM on dequantized weights. ONNX Runtime also rounds the activations."""
     return recurrent.lstm(
         x,
         _real_gates(w, w_scale, w_zero),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, INT32, DType, working_float
-from foveal.formats import draws, idioms
+from foveal.formats import idioms, random_streams
 from foveal.formats.converters import Converters
 from foveal.formats.onnx.reader import element_type
 from foveal.graph.build import apply
@@ -18,8 +18,10 @@ converts = Converters()
 
 
 def _seeded(stream: Value, seed: float | None) -> Value:
-    """ONNX's seeds are floats, and each is taken as its bits."""
-    return draws.seeded(stream, None if seed is None else int(np.float64(seed).view(np.uint64)))
+    """An operator's stream. ONNX's seeds are floats, and each is taken as its bits."""
+    return random_streams.seeded(
+        stream, None if seed is None else int(np.float64(seed).view(np.uint64))
+    )
 
 
 def _type_or(default: DType, code: int) -> DType:
@@ -84,7 +86,7 @@ def random_uniform_like(
 
 @converts("Bernoulli")
 def bernoulli(x: Value, *, stream: Value, dtype: int = 0, seed: float | None = None) -> Value:
-    """`x` is the probability of a 1."""
+    """A 1 with probability `x`, and otherwise 0."""
     chances = apply(randomness.uniform, _seeded(stream, seed), x.shape, working_float(x.dtype))
     return idioms.as_type(apply(elementwise.less, chances, x), _type_or(x.dtype, dtype))
 
@@ -93,4 +95,4 @@ def bernoulli(x: Value, *, stream: Value, dtype: int = 0, seed: float | None = N
 def multinomial(
     x: Value, *, stream: Value, dtype: int = 0, sample_size: int = 1, seed: float | None = None
 ) -> Value:
-    return draws.categorical(_seeded(stream, seed), x, sample_size, _type_or(INT32, dtype))
+    return random_streams.categorical(_seeded(stream, seed), x, sample_size, _type_or(INT32, dtype))

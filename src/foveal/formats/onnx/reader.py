@@ -71,8 +71,13 @@ _LISTS = {
 
 
 class Reader:
+    """A parsed ONNX file, which reads its tensors and attributes as NumPy and Python values.
+
+    Large weights are kept out of the parsed messages, in mapped copies.
+    """
+
     def __init__(self, content: bytes | memoryview, path: Path | None) -> None:
-        outline, self._cold = _with_cold_weights(content)
+        outline, self._mapped = _with_mapped_weights(content)
         self.model = parse_model(outline)
         if not self.model.HasField("graph") or not self.model.opset_import:
             raise ModelError("the ONNX model is truncated or damaged: it lacks its graph or opset")
@@ -80,11 +85,11 @@ class Reader:
         self._path = path
         self.external_digests: list[str] = []
         self.graph = self.model.graph
-        self._cold_external = self._copy_external_weights()
+        self._mapped_external = self._copy_external_weights()
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
 
     def _copy_external_weights(self) -> list[memoryview]:
-        """A cold copy of each initializer's external data, if there is much of it.
+        """A mapped copy of each initializer's external data, if there is much of it.
 
         There are none if anything is wrong. `array` reports that, if the tensor is needed.
         """
@@ -104,8 +109,8 @@ class Reader:
         return read_external(self._path, entries, size)
 
     def initializers(self, graph: GraphProto) -> Iterable[tuple[TensorProto, memoryview | None]]:
-        """Each with its bytes, if they were taken out."""
-        copies = (self._cold, self._cold_external) if graph is self.graph else ((), ())
+        """Each of a graph's initializers, with its bytes if they are kept out of the message."""
+        copies = (self._mapped, self._mapped_external) if graph is self.graph else ((), ())
         for tensor, inner, outer in itertools.zip_longest(graph.initializer, *copies):
             yield tensor, outer if _is_external(tensor) else inner
 
@@ -121,12 +126,13 @@ class Reader:
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def within(self, function: FunctionProto) -> Reader:
-        """A function states its own opset."""
+        """A reader for the body of a function, which states its own opset."""
         reader = copy.copy(self)
         reader.opset = _standard_opset(function.opset_import, self.opset)
         return reader
 
     def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
+        """The elements of a tensor. `stored` are its bytes, if `initializers` gave them."""
         dtype = element_type(tensor.data_type)
         shape = _counted_shape(tensor.dims, dtype.size)
         if tensor.HasField("segment"):
@@ -144,7 +150,7 @@ class Reader:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
 
     def densified(self, sparse: SparseTensorProto) -> Array:
-        """Its indices are either into the flattened tensor, or a row of them for each value."""
+        """A sparse tensor as an array. Its indices are flat, or are a row for each value."""
         values, indices = self.array(sparse.values), self.array(sparse.indices)
         shape = _counted_shape(sparse.dims, values.itemsize)
         dense = np.zeros(shape, values.dtype)
@@ -156,7 +162,7 @@ class Reader:
         return dense
 
     def spec(self, declared: ValueInfoProto, implied: int = 0) -> TensorSpec:
-        """`implied` is the element type, if it states none."""
+        """The declaration of an input or output. `implied` is its element type if it has none."""
         require_tensor(declared)
         tensor = declared.type.tensor_type
         shape = tuple(
@@ -168,6 +174,7 @@ class Reader:
         return TensorSpec(str(declared.name), shape, dtype, None, tensor.HasField("shape"), names)
 
     def attributes(self, node: NodeProto) -> dict[str, Any]:
+        """A node's attributes as plain values, by name."""
         return {
             each.name: self._attribute(each) for each in node.attribute if not _says_nothing(each)
         }
@@ -190,7 +197,7 @@ class Reader:
         return list(value) if isinstance(value, MutableSequence) else value
 
     def check_against_schema(self, node: NodeProto) -> None:
-        """After this, a converter can rely on the type of each attribute that ONNX specifies.
+        """Raises unless the node fits its schema, so a converter can trust each attribute's type.
 
         ONNX Runtime has operators in the standard domain that the opset has not yet, or no longer.
         Those are checked as extensions are. It also takes every form of constant in every opset.
@@ -217,12 +224,12 @@ def _nbytes_of(tensor: TensorProto) -> int:
     return math.prod(_checked_shape(tensor.dims, size)) * size
 
 
-def _with_cold_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:
+def _with_mapped_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:
     """What is left to parse, and the raw data of each initializer if that was taken out of it."""
-    parted = part_weights(content) if len(content) >= FEWEST_BYTES else None
+    split = part_weights(content) if len(content) >= FEWEST_BYTES else None
     # They are copied since they lie at any offset, and NumPy and kernels need them aligned.
-    if parted and (copies := mapped_copies(map(pieces_of, parted.weights))) is not None:
-        return parted.outline, copies
+    if split and (copies := mapped_copies(map(pieces_of, split.weights))) is not None:
+        return split.outline, copies
     return bytes(content), []
 
 
@@ -250,6 +257,7 @@ def _says_nothing(attribute: AttributeProto) -> bool:
 
 
 def element_type(code: int) -> DType:
+    """The type with one of ONNX's codes. Raises `UnsupportedError` for one that Foveal lacks."""
     if code in _ELEMENT_TYPES:
         return _ELEMENT_TYPES[code]
     if code == ElementType.UNDEFINED:
@@ -258,6 +266,7 @@ def element_type(code: int) -> DType:
 
 
 def require_tensor(declared: ValueInfoProto) -> None:
+    """Raises for a sequence, a map or an optional, and for an element type that Foveal lacks."""
     kind = declared.type.WhichOneof("value")
     if kind not in ("tensor_type", None):
         raise UnsupportedError(f"type {kind.removesuffix('_type')}")
@@ -266,16 +275,17 @@ def require_tensor(declared: ValueInfoProto) -> None:
 
 
 def is_standard(node: NodeProto) -> bool:
+    """Whether the node's operator is in ONNX's own domain."""
     return node.domain in _STANDARD_DOMAINS
 
 
 def operator_name(node: NodeProto) -> str:
-    """Outside the standard domain, a name begins with its domain."""
+    """The name of a node's converter. Outside the standard domain it begins with the domain."""
     return node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
 
 
 def _standard_opset(imports: Iterable[OperatorSetIdProto], default: int) -> int:
-    """Where it is stated twice the last counts, as in ONNX Runtime."""
+    """The opset of the standard domain. If stated twice the last counts, as in ONNX Runtime."""
     stated = [each.version for each in imports if each.domain in _STANDARD_DOMAINS]
     opset: int = stated[-1] if stated else default
     if not 1 <= opset <= NEWEST_OPSET:

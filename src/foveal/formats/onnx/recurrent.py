@@ -42,7 +42,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
 def _activations(
     names: Sequence[bytes], alphas: Sequence[float], betas: Sequence[float], clip: float | None
 ) -> Iterator[Activation]:
-    """Each function uses up only the parameters that it takes."""
+    """The named activations. Each uses up only those `alphas` and `betas` that it takes."""
     supplies = iter(alphas), iter(betas)
     for name in (each.decode(errors="replace") for each in names):
         if name.lower() not in _ACTIVATIONS:
@@ -52,7 +52,7 @@ def _activations(
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _RecurrentLayer:
     """What the three operators share. Weights and states have a first axis of directions."""
 
     x: Value
@@ -79,18 +79,22 @@ class _Layer:
         return idioms.as_type(given, working_float(self.x.dtype))
 
     def biases(self, gates: int) -> list[Value]:
-        """That of the inputs, and that of the state."""
+        """The bias of the inputs, and that of the state."""
         size = gates * self.width
         both = self.bias or idioms.filled((self.directions, 2 * size), 0, self.x.dtype)
         return idioms.split(self.checked("B", both, 2 * size), 1, [size, size])
 
     def whole_bias(self, gates: int) -> Value:
+        """The sum of both biases."""
         return apply(elementwise.add, *self.biases(gates))
 
     def run(
         self, layer: AnyOperator, bias: Value, initial: Sequence[Value | None], **settings: Any
     ) -> list[Value]:
-        """One product gives the inputs' share of every gate, for all steps and directions."""
+        """The outputs and last states of the recurrent operator `layer`.
+
+        One product gives the inputs' share of every gate, for all steps and directions.
+        """
         require(self.x.rank == 3 and self.x.dtype.is_float, f"X cannot be {self.x.type}")
         x = idioms.as_type(self._time_first(self.x), working_float(self.x.dtype))
         (_, batch, depth), size = x.shape, bias.shape[1]
@@ -117,14 +121,15 @@ class _Layer:
         return [y, *map(self._time_first, states)]
 
     def _time_first(self, x: Value) -> Value:
+        """`x` with its first two axes swapped, if the layout is batch first."""
         return apply(movement.transpose, x, (1, 0, *range(2, x.rank))) if self.layout else x
 
     def functions(
-        self, names: Sequence[bytes] | None, usual: Sequence[bytes], *parameters: Any
+        self, names: Sequence[bytes] | None, defaults: Sequence[bytes], *parameters: Any
     ) -> list[tuple[Activation, ...]]:
-        """Those of each direction."""
-        count = len(usual)
-        found = tuple(_activations(names or [*usual] * self.directions, *parameters))
+        """The activations of each direction."""
+        count = len(defaults)
+        found = tuple(_activations(names or [*defaults] * self.directions, *parameters))
         require(len(found) >= count * self.directions, f"a direction takes {count} activations")
         return [found[side * count :][:count] for side in range(self.directions)]
 
@@ -146,7 +151,7 @@ def rnn(
     hidden_size: int | None = None,
     layout: Literal[0, 1] = 0,
 ) -> list[Value]:
-    layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
+    layer = _RecurrentLayer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
     functions = layer.functions(activations, [b"Tanh"], activation_alpha, activation_beta, clip)
     return layer.run(recurrent.rnn, layer.whole_bias(1), [initial_h], functions=functions)
 
@@ -169,9 +174,9 @@ def gru(
     layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
-    layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
-    usual = [b"Sigmoid", b"Tanh"]
-    functions = layer.functions(activations, usual, activation_alpha, activation_beta, clip)
+    layer = _RecurrentLayer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
+    defaults = [b"Sigmoid", b"Tanh"]
+    functions = layer.functions(activations, defaults, activation_alpha, activation_beta, clip)
     of_inputs, of_state = layer.biases(3)
     of_gates, of_candidate = idioms.split(of_state, 1, [2 * layer.width, layer.width])
     return layer.run(
@@ -206,9 +211,9 @@ def lstm(
     input_forget: Literal[0, 1] = 0,
     layout: Literal[0, 1] = 0,
 ) -> list[Value]:
-    layer = _Layer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
-    usual = [b"Sigmoid", b"Tanh", b"Tanh"]
-    functions = layer.functions(activations, usual, activation_alpha, activation_beta, clip)
+    layer = _RecurrentLayer(x, w, r, bias, sequence_lens, direction, layout, hidden_size)
+    defaults = [b"Sigmoid", b"Tanh", b"Tanh"]
+    functions = layer.functions(activations, defaults, activation_alpha, activation_beta, clip)
     return layer.run(
         recurrent.lstm,
         layer.whole_bias(4),

@@ -23,13 +23,14 @@ Reducer: TypeAlias = Callable[[Value, Sequence[int], bool], Value]
 
 
 def _total(operator: AnyOperator, neutral: int = 0) -> Reducer:
+    """A reducer that keeps the type of its input, and gives `neutral` for no elements."""
     return lambda x, axes, keepdims: idioms.as_type(
         apply(operator, idioms.never_empty(x, axes, neutral), axes, keepdims=keepdims), x.dtype
     )
 
 
 def _function_of_total(function: AnyOperator, total: AnyOperator) -> Reducer:
-    """The total is kept in a working float: it may be beyond the range of the result's type."""
+    """A reducer for `function(total(x))`. The total is a float, as it may overflow `x`'s type."""
 
     def reducer(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
         wide = idioms.as_type(x, working_float(x.dtype))
@@ -43,7 +44,7 @@ def _sum_of_magnitudes(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    """The largest element is taken out first, unless it is infinite, so that nothing overflows."""
+    """`log(sum(exp(x)))`, with any finite maximum taken out first so that nothing overflows."""
     wide = idioms.as_type(x, working_float(x.dtype))
     peak = idioms.extreme(reduction.max, wide, axes, True)
     is_finite = apply(elementwise.less, apply(activation.abs, peak), math.inf)
@@ -55,6 +56,8 @@ def _log_sum_exp(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 
 def _reduction(reducer: Reducer) -> Build:
+    """The converter of a `Reduce` operator, from its reducer."""
+
     def convert(
         x: Value, axes: Integers = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
@@ -82,7 +85,7 @@ def _along_axis(operator: AnyOperator) -> Build:
 
 
 def _over_trailing_axes(operator: AnyOperator) -> Build:
-    """Before opset 13, `axis` and all that follow it count as one."""
+    """The converter for opsets before 13, in which `axis` and all that follow it count as one."""
 
     def convert(x: Value, *, axis: int = 1) -> Value:
         (first,) = counted_from_front([axis], x.rank)

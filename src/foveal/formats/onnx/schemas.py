@@ -52,13 +52,13 @@ def _faults_in_tensors(role: str, names: Sequence[str], marks: str) -> Iterator[
 
 
 def _holds(attribute: AttributeProto, expected: AttributeType) -> bool:
-    """Whether it states that type, and has no value of another."""
+    """Whether an attribute states the expected type, and has no value of another."""
     filled = _VALUE_FIELDS.intersection(field.name for field, _ in attribute.ListFields())
     return int(attribute.type) == expected and filled <= {VALUE_FIELDS[expected]}
 
 
 def find_schema(operator: str, opset: int) -> Schema | None:
-    """`None` if the opset does not have the operator yet, or has deprecated it."""
+    """An operator's schema, or `None` if the opset has not got it yet or has deprecated it."""
     rows = SCHEMAS.get(operator, {})
     row = rows.get(max((since for since in rows if since <= opset), default=0))
     return _parsed(row) if row else None

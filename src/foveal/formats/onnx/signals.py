@@ -23,8 +23,8 @@ def dft(
     onesided: int = 0,
 ) -> Value:
     extent = idioms.extent_of(x, axis)
-    usual = 2 * (extent - 1) if inverse and onesided else extent
-    length = idioms.integer("dft_length", dft_length or usual)
+    default = 2 * (extent - 1) if inverse and onesided else extent
+    length = idioms.integer("dft_length", dft_length or default)
     return apply(
         fourier_transform, x, axis, length, inverse=bool(inverse), one_sided=bool(onesided)
     )
@@ -39,6 +39,7 @@ def dft_along_an_input(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
+    """The form from opset 20, in which the axis is an input."""
     along = idioms.integer("axis", axis or -2)
     return dft(x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
@@ -52,7 +53,10 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    """PyTorch exports a real signal without its last axis, and ONNX Runtime takes that."""
+    """The spectra of a signal's frames.
+
+    PyTorch exports a real signal without its last axis, and ONNX Runtime takes that.
+    """
     signal = idioms.unsqueeze(signal, [2]) if signal.rank == 2 else signal
     require(signal.rank == 3, f"signal must be batch x samples x parts, not {signal.shape}")
     batch, samples, parts = signal.shape

@@ -10,7 +10,7 @@ import numpy as np
 
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.onnx.windows import Layout, channels_to_end, channels_to_front
+from foveal.formats.onnx.windows import SpatialAxes, channels_to_end, channels_to_front
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.shapes.arithmetic import floats_in
@@ -41,6 +41,7 @@ def _numbers(name: str, given: Value | Sequence[float] | None) -> list[float]:
 
 
 def _scales(given: Value | Sequence[float] | None, *, may_be_symbolic: bool) -> list[Float32]:
+    """The scales as positive float32 numbers, which may be computed from symbolic sizes."""
     if may_be_symbolic and isinstance(given, Value) and (scales := floats_in(given)):
         require(all(each.bits > 0 for each in scales), "scales must be positive")
         return scales
@@ -50,6 +51,7 @@ def _scales(given: Value | Sequence[float] | None, *, may_be_symbolic: bool) -> 
 
 
 def _by_scales(extents: Sequence[int], scales: Sequence[Float32]) -> list[Target]:
+    """The target of each axis, from its scale."""
     require(len(scales) == len(extents), f"{len(scales)} scales must cover {len(extents)} axes")
     return [
         (
@@ -61,10 +63,12 @@ def _by_scales(extents: Sequence[int], scales: Sequence[Float32]) -> list[Target
 
 
 def _step_for(scale: Float32) -> Ratio:
+    """The reciprocal of a scale, as an exact ratio."""
     return float(scale).as_integer_ratio()[::-1]
 
 
 def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> list[Target]:
+    """The target of each axis, from its size and the policy on aspect ratios."""
     require(len(sizes) == len(extents), f"sizes {sizes} must cover {len(extents)} axes")
     require(all(0 <= size < 2**31 for size in sizes), f"sizes {sizes} are out of range")
     along = zip(extents, sizes, strict=True)
@@ -77,14 +81,17 @@ def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: Policy) -> l
 
 
 def _is_unchanged(extent: int, target: Target, *, is_guarded: bool) -> bool:
-    """Unless it `is_guarded`, this overlooks an axis that keeps its size in only some calls."""
+    """Whether an axis keeps its size, with a step of 1.
+
+    Unless it `is_guarded`, this overlooks an axis that keeps its size in only some calls.
+    """
     count, step = target
     pairs = (step.bits, _ONE.bits) if isinstance(step, Float32) else step, (extent, count)
     return all(a == b if is_guarded else certainly_equal(a, b) for a, b in pairs)
 
 
 def _resampled(x: Value, samplings: Mapping[int, Sampling], **how: Any) -> Value:
-    """Where the channels are kept they go last, as they do for the convolutions around."""
+    """`x` resampled along some axes. Untouched channels go last, as for the convolutions around."""
     order = list(range(x.rank))
     if x.rank > 3 and 1 not in samplings:
         order.append(order.pop(1))
@@ -155,7 +162,10 @@ def resize(
 def upsample(
     x: Value, scales: Value | Sequence[float], *, mode: Interpolation = "nearest"
 ) -> Value:
-    """The nearest element is the one before when an axis grows, and the one after otherwise."""
+    """The resize before opset 11.
+
+    The nearest element is the one before when an axis grows, and the one after otherwise.
+    """
     factors, is_nearest = _scales(scales, may_be_symbolic=True), mode == "nearest"
     by_rounding: dict[Rounding, dict[int, Sampling]] = {"ceil": {}, "floor": {}}
     for axis, target in enumerate(_by_scales(x.shape, factors)):
@@ -170,9 +180,10 @@ def upsample(
 
 
 def _on_channels_last(operator: AnyOperator, x: Value, *args: Any, **kwargs: Any) -> Value:
+    """An operator on images with channels last, applied to `x` with channels first."""
     require(x.rank >= 4, f"x must have a batch, channels, rows and columns, not {x.shape}")
-    layout = Layout(x.rank)
-    return layout.channels_first(apply(operator, layout.channels_last(x), *args, **kwargs))
+    spatial = SpatialAxes(x.rank)
+    return spatial.channels_first(apply(operator, spatial.channels_last(x), *args, **kwargs))
 
 
 @converts("DepthToSpace")

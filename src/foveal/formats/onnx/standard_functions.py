@@ -12,14 +12,14 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorType
 from foveal.formats.onnx.messages import AttributeType, FunctionProto, NodeProto
 
-Schema: TypeAlias = Any
+OpSchema: TypeAlias = Any
 """An `OpSchema`, whose type stubs leave out all that concerns functions."""
 
 
-def schema_with_body(node: NodeProto, opset: int) -> Schema:
-    """Raises for an operator that the standard does not define by a function."""
+def schema_with_body(node: NodeProto, opset: int) -> OpSchema:
+    """The schema of an operator that the standard defines by a function. Raises for any other."""
     try:
-        schema: Schema = defs.get_schema(node.op_type, opset, "")
+        schema: OpSchema = defs.get_schema(node.op_type, opset, "")
     except (defs.SchemaError, TypeError):
         raise UnsupportedError from None
     if not (schema.has_function or schema.has_context_dependent_function):
@@ -30,7 +30,7 @@ def schema_with_body(node: NodeProto, opset: int) -> Schema:
 
 
 def standard_function(
-    schema: Schema, node: NodeProto, opset: int, types: Sequence[TensorType | None] = ()
+    schema: OpSchema, node: NodeProto, opset: int, types: Sequence[TensorType | None] = ()
 ) -> FunctionProto:
     """The body for `node`. Only a context-dependent one needs the `types` of the inputs."""
     if schema.has_context_dependent_function:
@@ -54,7 +54,7 @@ def standard_function(
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:
-    """Every version of a body means the same; some are written in a later opset than the model."""
+    """The version of a body to use. All mean the same, so a later one will do if need be."""
     return max((each for each in versions if each <= opset), default=min(versions))
 
 

@@ -30,8 +30,11 @@ def channels_to_front(x: Value) -> Value:
     return apply(movement.transpose, x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 
-class Layout:
-    """Between ONNX's tensors and those with channels last. A signal is an image of one row."""
+class SpatialAxes:
+    """The spatial axes of an ONNX tensor, and the way to and from Foveal's channels-last form.
+
+    A signal, which has one spatial axis, becomes an image of one row.
+    """
 
     def __init__(self, rank: int) -> None:
         require(rank >= 3, f"x must have a batch, channels and positions, not {rank} axes")
@@ -46,16 +49,18 @@ class Layout:
         return apply(movement.transpose, x, (0, 1 + self._count, *range(1, 1 + self._count)))
 
     def per_axis(self, name: str, values: Sequence[int], default: int = 1) -> tuple[int, ...]:
+        """An attribute with an entry for each spatial axis of the channels-last form."""
         require(len(values) in (0, self._count), f"{name} {values} must cover {self._count} axes")
         return (default,) * (max(self._count, 2) - len(values)) + tuple(values)
 
-    def travel(
+    def window_arguments(
         self,
         auto_pad: AutoPad,
         pads: Sequence[int],
         strides: Sequence[int],
         dilations: Sequence[int],
     ) -> dict[str, Any]:
+        """The `padding`, `stride` and `dilation` of an operator, from ONNX's attributes."""
         require(auto_pad == "NOTSET" or not any(pads), f"pads cannot go with auto_pad={auto_pad}")
         require(len(pads) in (0, 2 * self._count), f"pads {pads} must cover {self._count} axes")
         before = self.per_axis("pads", pads[: self._count], default=0)
@@ -78,22 +83,23 @@ class Convolution:
     pads: Sequence[int]
     strides: Sequence[int]
 
-    def travel(self, layout: Layout) -> dict[str, Any]:
-        return layout.travel(self.auto_pad, self.pads, self.strides, self.dilations)
+    def window_arguments(self, spatial: SpatialAxes) -> dict[str, Any]:
+        return spatial.window_arguments(self.auto_pad, self.pads, self.strides, self.dilations)
 
     def __call__(self, x: Value, weights: Value, bias: Value | None = None) -> Value:
+        """The convolution of `x`, with channels first on both sides."""
         _require_kernel_shape(self.kernel_shape, weights)
-        layout, group = Layout(x.rank), self.group
-        image, filters = layout.channels_last(x), layout.channels_last(weights)
-        travel = self.travel(layout)
+        spatial, group = SpatialAxes(x.rank), self.group
+        image, filters = spatial.channels_last(x), spatial.channels_last(weights)
+        sliding = self.window_arguments(spatial)
         if image.rank > 4:
-            result = apply(convolution.conv, image, filters, bias, groups=group, **travel)
+            result = apply(convolution.conv, image, filters, bias, groups=group, **sliding)
         elif group == x.shape[1] > 1 and weights.shape[1] == 1:
             filters = apply(movement.transpose, idioms.squeeze(filters, [3]), (1, 2, 0))
-            result = apply(convolution.depthwise_conv2d, image, filters, bias, **travel)
+            result = apply(convolution.depthwise_conv2d, image, filters, bias, **sliding)
         else:
-            result = apply(convolution.conv2d, image, filters, bias, groups=group, **travel)
-        return layout.channels_first(result)
+            result = apply(convolution.conv2d, image, filters, bias, groups=group, **sliding)
+        return spatial.channels_first(result)
 
 
 @converts("Conv")
@@ -127,20 +133,20 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    """Once the windows are sampled, what is left is a convolution of single pixels."""
+    """A deformable convolution: its windows are sampled, and then convolved as single pixels."""
     _require_kernel_shape(kernel_shape, weights)
     if x.rank == 3:
         raise UnsupportedError("it is not implemented for signals")
-    layout = Layout(x.rank)
+    spatial = SpatialAxes(x.rank)
     windows = apply(
         sampling.deformed_windows,
-        *(each and layout.channels_last(each) for each in (x, offsets, mask)),
-        size=layout.per_axis("kernel_shape", weights.shape[2:]),
+        *(each and spatial.channels_last(each) for each in (x, offsets, mask)),
+        size=spatial.per_axis("kernel_shape", weights.shape[2:]),
         groups=offset_group,
-        **layout.travel("NOTSET", pads, strides, dilations),
+        **spatial.window_arguments("NOTSET", pads, strides, dilations),
     )
     filters = idioms.reshape(weights, (weights.shape[0], *[1] * (x.rank - 2), -1))
-    return layout.channels_first(apply(convolution.conv, windows, filters, bias, groups=group))
+    return spatial.channels_first(apply(convolution.conv, windows, filters, bias, groups=group))
 
 
 def _require_kernel_shape(kernel_shape: Sequence[int], weights: Value) -> None:
@@ -166,19 +172,19 @@ def conv_transpose(
     strides: Sequence[int] = (),
 ) -> Value:
     _require_kernel_shape(kernel_shape, weights)
-    layout = Layout(x.rank)
-    image, filters = layout.channels_last(x), layout.channels_last(_outputs_first(weights, group))
-    travel = layout.travel(auto_pad, pads, strides, dilations)
-    extra = layout.per_axis("output_padding", output_padding, default=0)
+    spatial = SpatialAxes(x.rank)
+    image, filters = spatial.channels_last(x), spatial.channels_last(_outputs_first(weights, group))
+    sliding = spatial.window_arguments(auto_pad, pads, strides, dilations)
+    extra = spatial.per_axis("output_padding", output_padding, default=0)
     if output_shape:
-        wanted = layout.per_axis("output_shape", output_shape[2 - x.rank :])
+        wanted = spatial.per_axis("output_shape", output_shape[2 - x.rank :])
         full = transposed.full_extents(
-            image.shape[1:-1], filters.shape[1:-1], travel["stride"], travel["dilation"]
+            image.shape[1:-1], filters.shape[1:-1], sliding["stride"], sliding["dilation"]
         )
         totals = [n + more - kept for n, more, kept in zip(full, extra, wanted, strict=True)]
         halves = padding_widths("same" if auto_pad == "SAME_UPPER" else "same_lower", totals)
         # A result that is larger than the full one grows at its end.
-        travel["padding"] = [
+        sliding["padding"] = [
             ends if total >= 0 else (0, total) for ends, total in zip(halves, totals, strict=True)
         ]
     result = apply(
@@ -188,13 +194,13 @@ def conv_transpose(
         bias,
         output_padding=extra,
         groups=group,
-        **travel,
+        **sliding,
     )
-    return layout.channels_first(result)
+    return spatial.channels_first(result)
 
 
 def _outputs_first(weights: Value, groups: int) -> Value:
-    """From inputs x outputs per group, to outputs x inputs per group."""
+    """Weights as outputs x inputs per group, from inputs x outputs per group."""
     require(
         weights.rank >= 3 and groups > 0 and weights.shape[0] % groups == 0,
         f"weights of shape {weights.shape} do not make {groups} groups",
@@ -215,10 +221,10 @@ def col2im(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    """`x` is batch x (channels x taps) x windows."""
+    """The image that sums the windows in `x`, which is batch x (channels x taps) x windows."""
     extents = idioms.size_list("image_shape", image_shape)
-    layout = Layout(len(extents) + 2)
-    size = layout.per_axis("block_shape", idioms.integer_list("block_shape", block_shape))
+    spatial = SpatialAxes(len(extents) + 2)
+    size = spatial.per_axis("block_shape", idioms.integer_list("block_shape", block_shape))
     require(x.rank == 3, f"x must have three axes, not {x.shape}")
     batch, _, count = x.shape
     by_tap = apply(
@@ -228,7 +234,7 @@ def col2im(
         transposed.sum_windows,
         idioms.reshape(by_tap, (batch, count, -1)),
         size,
-        extents=layout.per_axis("image_shape", extents),
-        **layout.travel("NOTSET", pads, strides, dilations),
+        extents=spatial.per_axis("image_shape", extents),
+        **spatial.window_arguments("NOTSET", pads, strides, dilations),
     )
-    return layout.channels_first(image)
+    return spatial.channels_first(image)

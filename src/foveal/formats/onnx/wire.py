@@ -1,4 +1,4 @@
-"""Parts an ONNX file from its weights before it is parsed, since parsing would copy them all."""
+"""Splits the weights from an ONNX file before it is parsed, since parsing would copy them all."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _LONGEST_VARINT = 10
 
 
-class Parted(NamedTuple):
+class SplitModel(NamedTuple):
+    """An ONNX file, with its weights taken out."""
+
     outline: bytes
     """The model, less the raw data of its main graph's initializers."""
     weights: list[memoryview]
@@ -23,14 +25,16 @@ class Parted(NamedTuple):
 
 
 class _Field(NamedTuple):
+    """One field of a message, as it lies in the file."""
+
     number: int
     whole: memoryview
     payload: memoryview | None
     """What follows the length, if it has one."""
 
 
-def part_weights(content: bytes | memoryview) -> Parted | None:
-    """`None` unless it is plain Protocol Buffers. The real parser then says what is wrong."""
+def part_weights(content: bytes | memoryview) -> SplitModel | None:
+    """The file split from its weights, or `None` if it is malformed, for the parser to report."""
     weights: list[memoryview] = []
 
     def without_data(tensor: memoryview) -> bytes:
@@ -50,7 +54,7 @@ def part_weights(content: bytes | memoryview) -> Parted | None:
     except (IndexError, ValueError):
         return None
     release_pages(content)
-    return Parted(outline, weights)
+    return SplitModel(outline, weights)
 
 
 def _edited(message: memoryview, number: int, edit: Callable[[memoryview], bytes]) -> bytes:
@@ -85,7 +89,7 @@ def _fields(message: memoryview) -> Iterator[_Field]:
 
 
 def _read_varint(message: memoryview, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """The value of the varint at `start`, and where it ends."""
     value = 0
     for place in range(_LONGEST_VARINT):
         byte = message[start + place]

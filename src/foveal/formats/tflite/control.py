@@ -7,8 +7,8 @@ from typing import Any
 
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
-from foveal.formats.assembly import Assembly
 from foveal.formats.converters import Converters
+from foveal.formats.network_builder import NetworkBuilder
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.graph import Value
 from foveal.graph.trace.decisions import Undecided
@@ -42,7 +42,7 @@ def composite(
     composite_attributes: Any = None,
     composite_attributes_format: int = 0,
 ) -> list[Value]:
-    """The subgraph says it all. The other options are for engines that know it by its name."""
+    """A call of the decomposition. The other options are for engines that know it by its name."""
     decomposition_subgraph_index.require_form(len(inputs), output_count)
     return decomposition_subgraph_index.call(*inputs)
 
@@ -51,24 +51,27 @@ def composite(
 def while_(
     *initial: Value, cond_subgraph_index: Subgraph, body_subgraph_index: Subgraph
 ) -> list[Value]:
+    """A loop whose iteration is the body and then the condition, after one test beforehand."""
     test, body, count = cond_subgraph_index, body_subgraph_index, len(initial)
     test.require_form(count, 1)
     body.require_form(count, count)
     before, after = (tuple((when, n) for n in range(count)) for when in ("before", "after"))
-    turn = Assembly()
-    turn.add(_call("body", body, before, after))
-    turn.add(_call("cond", test, after, ("go on",)))
+    iteration = NetworkBuilder()
+    iteration.add(_call("body", body, before, after))
+    iteration.add(_call("cond", test, after, ("go on",)))
     try:
         first = test.trace(initial)
     except Undecided as need:
         raise UnsupportedError(f"its condition cannot be traced whole: {need}") from None
-    both = Subgraph(turn.block(before, ("go on", *after)), {**body.captured, **test.captured})
+    both = Subgraph(iteration.region(before, ("go on", *after)), {**body.captured, **test.captured})
     return both.driven_by(WhileProcedure(), [*first, *initial])
 
 
 def _call(label: str, callee: Subgraph, inputs: Sequence[Key], outputs: tuple[Key, ...]) -> Layer:
+    """A layer that calls a subgraph."""
+
     def build(*values: Value) -> list[Value]:
         captured = dict(zip(callee.captured, values[len(inputs) :], strict=True))
-        return Subgraph(callee.block, captured).call(*values[: len(inputs)])
+        return Subgraph(callee.region, captured).call(*values[: len(inputs)])
 
     return Layer(label, (*inputs, *callee.captured), outputs, build)

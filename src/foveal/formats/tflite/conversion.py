@@ -6,8 +6,8 @@ from foveal.core.dtypes import FLOAT32
 from foveal.core.errors import InputError, UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.tflite.common import real, scaled
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import real, scaled
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.nn import conversion
@@ -17,7 +17,7 @@ converts = Converters()
 
 @converts("CAST")
 def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
-    """The options repeat the tensors' own types, when they are filled in at all."""
+    """`x` in the type of `out`. The options only repeat the tensors' types, if they are set."""
     if x.dtype.is_float and out.dtype.is_integer:
         return apply(conversion.saturate, x, out.dtype)
     return idioms.as_type(x, out.dtype)
@@ -41,11 +41,11 @@ def quantize(x: Value, *, out: Tensor) -> Value:
 
 @converts("DEQUANTIZE")
 def dequantize(x: Value) -> Value:
-    """This is also how float16 weights are widened."""
+    """Codes as float32, or float16 weights widened."""
     return idioms.as_type(x, FLOAT32) if x.dtype.is_float else real(scaled(x))
 
 
 @converts("DENSIFY")
 def densify(x: Value) -> Value:
-    """The reader has already expanded every sparse tensor."""
+    """The identity, since the reader has already expanded every sparse tensor."""
     return x

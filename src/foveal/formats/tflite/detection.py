@@ -11,7 +11,7 @@ from foveal.core.dtypes import FLOAT32, INT32
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.tflite.results import real
+from foveal.formats.tflite.common import real
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
@@ -27,7 +27,7 @@ class _Detections(NamedTuple):
     """A row for each detection, the best first, and a column for each class that it is given."""
 
     anchors: Value
-    """One column. It is negative in the rows after the last detection."""
+    """A column of anchor indices, which are negative in the rows after the last detection."""
     classes: Value
     scores: Value
 
@@ -70,7 +70,10 @@ def detection_post_process(
     _output_types: Any = None,
     _support_output_type_float_in_quantized_op: Any = None,
 ) -> list[Value]:
-    """The options with a leading underscore were hints to the converter that wrote the file."""
+    """The end of an SSD: its boxes decoded, suppressed and ranked.
+
+    The options with a leading underscore were hints to the converter that wrote the file.
+    """
     limit = integer("max_detections", max_detections, least=1)
     classes_each = integer("max_classes_per_detection", max_classes_per_detection, least=1)
     class_count = integer("num_classes", num_classes, least=1)

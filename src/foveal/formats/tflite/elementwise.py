@@ -7,16 +7,16 @@ from typing import Any
 
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import (
+from foveal.formats.tflite.common import (
     LIMITS,
-    Activation,
+    FusedActivation,
     activated,
     coded_as,
     plain,
+    quantization_of,
     real,
-    steps_of,
 )
+from foveal.formats.tflite.reader import Tensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -26,29 +26,34 @@ converts = Converters()
 
 
 def _activation(operator: AnyOperator, *attributes: Any) -> Build:
-    return lambda x, *, out: apply(operator, x, *attributes, **steps_of(out))
+    """The converter of a function of one tensor, whose result is quantized as `out` is."""
+    return lambda x, *, out: apply(operator, x, *attributes, **quantization_of(out))
 
 
 def _arithmetic(operator: AnyOperator) -> Build:
+    """The converter of a binary operator that takes codes, and may have a fused activation."""
+
     def convert(
         a: Value,
         b: Value,
         *,
         out: Tensor,
-        fused_activation_function: Activation = "NONE",
+        fused_activation_function: FusedActivation = "NONE",
         pot_scale_int16: bool = True,
     ) -> Value:
-        """`pot_scale_int16` only picks a faster kernel of LiteRT's, for scales that allow it."""
-        return activated(apply(operator, a, b, **steps_of(out)), fused_activation_function)
+        # `pot_scale_int16` only picks a faster kernel of LiteRT's, for scales that allow it.
+        return activated(apply(operator, a, b, **quantization_of(out)), fused_activation_function)
 
     return convert
 
 
 def _unquantized(operator: AnyOperator) -> Build:
+    """The converter of a binary operator that refuses quantized operands."""
     return lambda a, b: apply(operator, plain(a), plain(b))
 
 
 def _on_reals(operator: AnyOperator) -> Build:
+    """The converter of a binary operator that works on dequantized operands."""
     return lambda a, b, *, out: coded_as(out, apply(operator, real(a), real(b)))
 
 
@@ -104,37 +109,39 @@ converts.add(
 
 @converts("DIV")
 def div(
-    a: Value, b: Value, *, out: Tensor, fused_activation_function: Activation = "NONE"
+    a: Value, b: Value, *, out: Tensor, fused_activation_function: FusedActivation = "NONE"
 ) -> Value:
     if a.quantization:
         return activated(
-            apply(elementwise.divide, a, b, **steps_of(out)), fused_activation_function
+            apply(elementwise.divide, a, b, **quantization_of(out)), fused_activation_function
         )
     return activated(idioms.divide(a, b), fused_activation_function)
 
 
 @converts("GELU")
 def gelu(x: Value, *, out: Tensor, approximate: bool = False) -> Value:
-    return apply(activation.gelu, x, approximate=approximate, **steps_of(out))
+    return apply(activation.gelu, x, approximate=approximate, **quantization_of(out))
 
 
 @converts("LEAKY_RELU")
 def leaky_relu(x: Value, *, out: Tensor, alpha: float = 0.0) -> Value:
-    return apply(activation.leaky_relu, x, alpha, **steps_of(out))
+    return apply(activation.leaky_relu, x, alpha, **quantization_of(out))
 
 
 @converts("SELECT_V2")
 def select_v2(condition: Value, a: Value, b: Value) -> Value:
-    """Codes are copied as they are, whatever their scales."""
+    """`a` or `b` by a condition that broadcasts. Codes are copied, whatever their scales."""
     return apply(elementwise.where, condition, a, idioms.with_quantization(b, a.quantization))
 
 
 @converts("SELECT")
 def select(condition: Value, a: Value, b: Value) -> Value:
-    """A vector of conditions chooses along the first axis, not the last."""
+    """As `select_v2`, but a vector of conditions chooses along the first axis, not the last."""
     return select_v2(idioms.unsqueeze(condition, range(condition.rank, a.rank)), a, b)
 
 
 @converts("PRELU")
 def prelu(x: Value, slope: Value, *, out: Tensor) -> Value:
-    return apply(elementwise.prelu, x, slope if x.quantization else real(slope), **steps_of(out))
+    return apply(
+        elementwise.prelu, x, slope if x.quantization else real(slope), **quantization_of(out)
+    )

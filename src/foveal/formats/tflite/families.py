@@ -1,4 +1,4 @@
-"""Every converter of the format."""
+"""The table of every TFLite converter, gathered from the file of each family."""
 
 from foveal.formats.converters import Converters
 from foveal.formats.tflite import (

@@ -10,10 +10,16 @@ from foveal.core.errors import ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, operators_worth
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms, subgraphs
-from foveal.formats.assembly import Assembly, without_absent_tail
-from foveal.formats.calls import require_modest_calls
+from foveal.formats.call_limits import require_modest_calls
+from foveal.formats.network_builder import NetworkBuilder, without_trailing_absent
 from foveal.formats.tflite.families import CONVERTERS
-from foveal.formats.tflite.reader import BASIC_LSTM, Operator, Subgraph, Tensor, read_main_subgraph
+from foveal.formats.tflite.reader import (
+    BASIC_LSTM,
+    Subgraph,
+    Tensor,
+    TfliteOperator,
+    read_main_subgraph,
+)
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.network import STREAM, Key, Layer, Network, Variable
@@ -21,26 +27,29 @@ from foveal.graph.trace.region import Region
 
 
 def import_tflite(content: bytes | memoryview) -> Network:
+    """The network of a file's first signature, or without any, of its first subgraph."""
     return import_subgraph(read_main_subgraph(content))
 
 
 @CONSTANT_BYTES.counting()
 def import_subgraph(graph: Subgraph) -> Network:
+    """The network of one subgraph, with all those that it calls."""
     require_modest_calls(graph, _contents)
-    assembly = Assembly()
-    with assembly.part("an input", "the inputs"):
-        assembly.inputs += _specs(graph, graph.inputs)
+    builder = NetworkBuilder()
+    with builder.importing("an input", "the inputs"):
+        builder.inputs += _specs(graph, graph.inputs)
     outputs = []
-    with assembly.part("an output", "the outputs"):
+    with builder.importing("an output", "the outputs"):
         outputs += _specs(graph, graph.outputs)
-    latest = _add_operators(graph, assembly)
-    assembly.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
-    with assembly.part("a variable", "the variables"):
-        assembly.state += [(i, Variable(_zeros(graph.tensors[i]), k)) for i, k in latest.items()]
-    return assembly.network()
+    latest = _add_operators(graph, builder)
+    builder.outputs += [(latest.get(index, index), spec) for index, spec in outputs]
+    with builder.importing("a variable", "the variables"):
+        builder.state += [(i, Variable(_zeros(graph.tensors[i]), k)) for i, k in latest.items()]
+    return builder.network()
 
 
-def _called_by(graph: Subgraph, operator: Operator) -> dict[str, Subgraph]:
+def _called_by(graph: Subgraph, operator: TfliteOperator) -> dict[str, Subgraph]:
+    """The subgraphs that an operator calls, by the names of the options that number them."""
     options = operator.options.defaulted | operator.options.stated
     return {
         name: graph.sibling(index)
@@ -50,17 +59,18 @@ def _called_by(graph: Subgraph, operator: Operator) -> dict[str, Subgraph]:
 
 
 def _contents(graph: Subgraph) -> tuple[int, list[Subgraph]]:
+    """The number of operators in a subgraph, and the subgraph behind each call in it."""
     callees = [each for op in graph.operators for each in _called_by(graph, op).values()]
     own = sum(operators_worth(len(op.inputs) + len(op.outputs)) for op in graph.operators)
     return own, callees
 
 
-def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:
-    """Returns the key of each variable's last contents."""
+def _add_operators(graph: Subgraph, builder: NetworkBuilder) -> dict[int, Key]:
+    """Adds a subgraph's constants and layers. Returns the key of each variable's last contents."""
     written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
     for index, tensor in enumerate(graph.tensors):
         if tensor.contents and index not in written and not tensor.is_variable:
-            assembly.constants.append((index, tensor.contents))
+            builder.constants.append((index, tensor.contents))
     latest: dict[int, Key] = {
         index: index
         for index, tensor in enumerate(graph.tensors)
@@ -68,33 +78,35 @@ def _add_operators(graph: Subgraph, assembly: Assembly) -> dict[int, Key]:
     }
     for number, operator in enumerate(graph.operators):
         label = f"{operator.name!r} operator {number}"
-        with assembly.part(repr(operator.name), label):
+        with builder.importing(repr(operator.name), label):
             callees = {
-                name: _callee(each, assembly) for name, each in _called_by(graph, operator).items()
+                name: _callee(each, builder) for name, each in _called_by(graph, operator).items()
             }
-            assembly.add(_layer(graph, operator, label, latest, callees))
+            builder.add(_layer(graph, operator, label, latest, callees))
     return latest
 
 
-def _callee(graph: Subgraph, outer: Assembly) -> Region:
-    assembly = outer.nested()
-    if _add_operators(graph, assembly):
+def _callee(graph: Subgraph, outer: NetworkBuilder) -> Region:
+    """A subgraph that is called, as a region."""
+    builder = outer.nested()
+    if _add_operators(graph, builder):
         raise UnsupportedError("variables in a subgraph")
-    block = assembly.block(graph.inputs, graph.outputs)
-    undefined = [key for key in block.inputs[len(graph.inputs) :] if key is not STREAM]
-    if undefined and not assembly.refusals:
+    region = builder.region(graph.inputs, graph.outputs)
+    undefined = [key for key in region.inputs[len(graph.inputs) :] if key is not STREAM]
+    if undefined and not builder.refusals:
         raise ModelError(f"tensor {undefined[0]} of its subgraph is never defined")
-    return block
+    return region
 
 
 def _zeros(variable: Tensor) -> Value:
-    """LiteRT starts only int8 variables at their zero point, and others at code 0."""
+    """A variable's first contents. As in LiteRT, that is code 0, or for int8 the zero point."""
     held = variable.quantization
     zero = held.zero_points[0] if held and variable.dtype is INT8 else 0
     return constant(idioms.filled(variable.default_shape, zero, variable.dtype).data, held)
 
 
 def _usable(graph: Subgraph, index: int) -> Tensor:
+    """The tensor with this index. Raises if Foveal cannot hold it."""
     tensor = graph.tensors[index]
     if tensor.refusal:
         raise UnsupportedError(tensor.refusal)
@@ -102,7 +114,7 @@ def _usable(graph: Subgraph, index: int) -> Tensor:
 
 
 def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpec]]:
-    """Callers go by name, so names that repeat are told apart by the tensor's index."""
+    """The declarations of some tensors. Callers go by name, so a repeated one gets its index."""
     uses = Counter(graph.tensors[index].name for index in set(indices))
     specs: list[tuple[int, TensorSpec]] = []
     for index in indices:
@@ -116,13 +128,14 @@ def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpe
 
 def _layer(
     graph: Subgraph,
-    operator: Operator,
+    operator: TfliteOperator,
     label: str,
     latest: dict[int, Key],
     callees: Mapping[str, Region],
 ) -> Layer:
-    """`latest` has the key of each variable's present contents. Updating one gives it a new key.
+    """The layer for one operator.
 
+    `latest` has the key of each variable's present contents, and updating one gives it a new key.
     `callees` replace the options that number them.
     """
     converter = CONVERTERS.find(operator.name)
@@ -132,7 +145,9 @@ def _layer(
     declared = [_usable(graph, index) for index in operator.outputs]
     if not declared:
         raise ModelError("it has no outputs")
-    inputs = without_absent_tail([None if i is None else latest.get(i, i) for i in operator.inputs])
+    inputs = without_trailing_absent(
+        [None if i is None else latest.get(i, i) for i in operator.inputs]
+    )
     offers = {
         **operator.options.defaulted,
         "out": declared[0],
@@ -148,13 +163,13 @@ def _layer(
         declared.append(graph.tensors[index])
         if index in latest:
             latest[index] = outputs[-1]
-    draws = converter.draws or any(STREAM in block.inputs for block in callees.values())
+    draws = converter.draws or any(STREAM in region.inputs for region in callees.values())
 
     def build(*values: Value | None) -> list[Value]:
         around = {STREAM: values[-1]} if draws and values[-1] else {}
         named: dict[str, object] = {
-            name: subgraphs.Subgraph(block, around if STREAM in block.inputs else {})
-            for name, block in callees.items()
+            name: subgraphs.Subgraph(region, around if STREAM in region.inputs else {})
+            for name, region in callees.items()
         }
         if converter.draws:
             named["stream"] = around[STREAM]
@@ -166,7 +181,7 @@ def _layer(
 
 
 def _as_declared(result: Value, declared: Tensor) -> Value:
-    """Codes mean what their tensor's declaration says, also where they were only copied."""
+    """A result with the quantization that its tensor declares, even if its codes were copied."""
     if result.dtype is not declared.dtype and (result.dtype, declared.dtype) != (FLOAT32, FLOAT16):
         raise UnsupportedError(f"these inputs give {result.dtype}, not {declared.dtype}")
     return idioms.with_quantization(result, declared.quantization)

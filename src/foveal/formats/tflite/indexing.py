@@ -8,8 +8,8 @@ import numpy as np
 
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
+from foveal.formats.tflite.common import plain, real_weights
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import plain, real_weights
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
@@ -20,18 +20,19 @@ converts = Converters()
 
 
 def _from_the_start(indices: Value, extents: Sequence[int]) -> Value:
-    """TFLite has no indices that count from the end."""
+    """The indices, checked to lie within `extents`, since none counts from the end in TFLite."""
     return apply(checked_indices, indices, [0] * len(extents), [n - 1 for n in extents])
 
 
 def _coordinates(indices: Value, shape: Sequence[int]) -> Value:
+    """Rows of coordinates, checked to lie within `shape`. The operator rejects malformed ones."""
     fits = indices.rank and 0 < indices.shape[-1] <= len(shape)
     return _from_the_start(indices, shape[: indices.shape[-1]]) if fits else indices
 
 
 def _arg_extreme(operator: AnyOperator) -> Build:
     def convert(x: Value, axis: Value, *, out: Tensor, output_type: int = 0) -> Value:
-        """`output_type` repeats the type of the output."""
+        # `output_type` repeats the type of the output.
         found = apply(operator, x, idioms.integer("axis", axis), nan="loses")
         return idioms.as_type(found, out.dtype)
 
@@ -68,11 +69,11 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: i
 
 @converts("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
-    """Updates are added to zeros, and codes are added as plain integers."""
+    """Zeros, with the updates added at `indices`. Codes are added as plain integers."""
     zero = constant(np.zeros((), updates.dtype.numpy))
-    blank = idioms.broadcast_to(zero, idioms.size_list("shape", shape))
+    zeros = idioms.broadcast_to(zero, idioms.size_list("shape", shape))
     terms = idioms.with_quantization(updates, None)
-    return idioms.scatter_nd(blank, _coordinates(indices, blank.shape), terms, "add")
+    return idioms.scatter_nd(zeros, _coordinates(indices, zeros.shape), terms, "add")
 
 
 @converts("DYNAMIC_UPDATE_SLICE")

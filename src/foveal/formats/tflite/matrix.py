@@ -10,8 +10,14 @@ from typing import Literal
 
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.tflite.common import (
+    BiasType,
+    FusedActivation,
+    activated,
+    quantization_of,
+    weights_for,
+)
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import Activation, BiasType, activated, steps_of, weights_for
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.nn import matrix
@@ -26,7 +32,7 @@ def fully_connected(
     bias: Value | None = None,
     *,
     out: Tensor,
-    fused_activation_function: Activation = "NONE",
+    fused_activation_function: FusedActivation = "NONE",
     keep_num_dims: bool = False,
     weights_format: Literal["DEFAULT"] = "DEFAULT",
     quantized_bias_type: BiasType = "FLOAT32",
@@ -35,7 +41,7 @@ def fully_connected(
     depth = idioms.extent_of(weights, -1)
     is_rows = keep_num_dims or x.shape[1:] == (depth,)
     rows = x if is_rows else idioms.reshape(x, (-1, depth))
-    result = apply(matrix.dense, rows, weights_for(x, weights), bias, **steps_of(out))
+    result = apply(matrix.dense, rows, weights_for(x, weights), bias, **quantization_of(out))
     return activated(result, fused_activation_function)
 
 
@@ -51,4 +57,4 @@ def batch_matmul(
 ) -> Value:
     left = idioms.swap_last_axes(a) if adj_x else a
     right = idioms.swap_last_axes(b) if adj_y else b
-    return idioms.matmul(left, weights_for(a, right), **steps_of(out))
+    return idioms.matmul(left, weights_for(a, right), **quantization_of(out))

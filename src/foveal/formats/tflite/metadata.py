@@ -19,12 +19,12 @@ from flatbuffers.table import Table
 
 from foveal.core.errors import ModelError
 from foveal.formats.metadata import Metadata, TensorMetadata
-from foveal.formats.tflite.allowance import allowance_for, allowed, entries
+from foveal.formats.tflite.read_budget import budget_for, charged, entries
 from foveal.formats.tflite.reader import STRAY_READS, contents_of_buffer, read_main_subgraph
 
 _ENTRY_NAME, _IDENTIFIER = b"TFLITE_METADATA", b"M001"
 _LABEL_FILE_TYPES = (2, 3)
-"""Names for the places along an axis, and names for the values."""
+"""The kinds of label file: for the places along an axis, and for the values."""
 _NORMALIZATION, _THRESHOLDING = 1, 3
 """Kinds of process unit."""
 _MOST_LABEL_BYTES = 2**24
@@ -50,15 +50,16 @@ class _Field(IntEnum):
 
 
 def read_metadata(content: bytes) -> Metadata:
+    """The metadata of a TFLite file, which is empty if it has none."""
     try:
-        with allowance_for(content):
+        with budget_for(content):
             return _metadata(content)
     except (*STRAY_READS, *_ZIP_FAULTS):
         raise ModelError("the metadata is truncated or damaged") from None
 
 
 def detector_class_count(content: bytes) -> int | None:
-    """An SSD's outputs do not show how many classes it has, but its last operator states it."""
+    """An SSD's number of classes. Its outputs do not show it, but its last operator states it."""
     operators = read_main_subgraph(content).operators
     counts = (each.options.stated.get("num_classes") for each in operators)
     return next((count for count in counts if isinstance(count, int)), None)
@@ -103,6 +104,7 @@ def _tensor(table: _Table, packed: Callable[[str], bytes]) -> TensorMetadata:
 
 
 def _packed_file(content: bytes, name: str) -> bytes:
+    """A file from the zip archive that follows the model."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(name) as file:
         packed = file.read(_MOST_LABEL_BYTES + 1)
     if len(packed) > _MOST_LABEL_BYTES:
@@ -126,13 +128,13 @@ class _Table:
     def text(self, field: _Field) -> str:
         offset = self._offset(field)
         stored = self._table.String(self._table.Pos + offset) if offset else b""
-        allowed(len(stored))
+        charged(len(stored))
         return stored.decode(errors="replace")
 
     def floats(self, field: _Field) -> tuple[float, ...]:
         if not (offset := self._offset(field)):
             return ()
-        allowed(self._table.VectorLen(offset))
+        charged(self._table.VectorLen(offset))
         return tuple(self._table.GetVectorAsNumpy(Float32Flags, offset).tolist())
 
     def table(self, field: _Field) -> _Table | None:
@@ -143,4 +145,4 @@ class _Table:
         if not (offset := self._offset(field)):
             return []
         start, count = self._table.Vector(offset), self._table.VectorLen(offset)
-        return [_Table(self._table.Bytes, start + 4 * place) for place in range(allowed(count))]
+        return [_Table(self._table.Bytes, start + 4 * place) for place in range(charged(count))]

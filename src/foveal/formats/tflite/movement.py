@@ -11,9 +11,9 @@ from foveal.core.dtypes import FLOAT32
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.idioms import integer_list, size_list
+from foveal.formats.tflite.common import FusedActivation, activated, real
 from foveal.formats.tflite.conversion import quantize
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import Activation, activated, real
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.shapes.arithmetic import tensor_of
@@ -41,13 +41,16 @@ converts.add(
 
 @converts("SHAPE")
 def shape_of(x: Value, *, out: Tensor, out_type: int = 0) -> Value:
-    """`out_type` repeats the type of the output."""
+    # `out_type` repeats the type of the output.
     return idioms.as_type(tensor_of(x.shape, [x.rank]), out.dtype)
 
 
 @converts("RESHAPE")
 def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
-    """A vector as the second input wins over the option, where old files write [0] for a scalar."""
+    """`x` in the shape of its second input if that is a vector, or else of the option.
+
+    Old files write the option as [0] for a scalar.
+    """
     if shape and shape.rank == 1:
         return idioms.reshape(x, size_list("shape", shape))
     return idioms.reshape(x, () if list(new_shape) == [0] else new_shape)
@@ -70,7 +73,7 @@ def pad(x: Value, paddings: Value, value: Value | None = None) -> Value:
 
 @converts("CONCATENATION")
 def concatenation(
-    *parts: Value, out: Tensor, axis: int = 0, fused_activation_function: Activation = "NONE"
+    *parts: Value, out: Tensor, axis: int = 0, fused_activation_function: FusedActivation = "NONE"
 ) -> Value:
     alike = [x if x.quantization == out.quantization else quantize(x, out=out) for x in parts]
     return activated(idioms.concatenate(alike, axis), fused_activation_function)
@@ -99,7 +102,7 @@ def split(axis: Value, x: Value, *, num_splits: int, output_count: int) -> list[
 def split_v(
     x: Value, sizes: Value, axis: Value, *, num_splits: int, output_count: int
 ) -> list[Value]:
-    """A size of -1 takes what the others leave."""
+    """The parts of `x`, of which one with a size of -1 takes what the others leave."""
     stated = size_list("sizes", sizes)
     require(len(stated) == num_splits == output_count, f"sizes {stated} do not match its outputs")
     along = idioms.integer("axis", axis)
@@ -131,7 +134,7 @@ def zeros_like(x: Value) -> Value:
 
 @converts("SLICE")
 def slice_(x: Value, begin: Value, size: Value) -> Value:
-    """A size of -1 reaches to the end."""
+    """A box of `x`, in which a size of -1 reaches to the end."""
     starts, sizes = size_list("begin", begin), size_list("size", size)
     require(len(starts) == len(sizes) == x.rank, f"begin and size must cover {x.rank} axes")
     require(all(count >= -1 for count in sizes), f"size {sizes} must not be below -1")
@@ -163,7 +166,7 @@ def strided_slice(
     require(all(steps), f"strides {steps} must not be zero")
 
     def extent_at(place: int) -> int:
-        """The items after an ellipsis count their axes from the end."""
+        """The extent of the axis that an item indexes. After an ellipsis, count from the end."""
         takes_axis = [not new_axis_mask >> each & 1 for each in range(len(starts))]
         is_from_end = ellipsis_mask % (1 << place)
         axis = -sum(takes_axis[place:]) if is_from_end else sum(takes_axis[:place])

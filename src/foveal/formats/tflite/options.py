@@ -13,7 +13,7 @@ import flatbuffers
 import tflite
 from flatbuffers import flexbuffers
 
-from foveal.formats.tflite.allowance import allowed, entries
+from foveal.formats.tflite.read_budget import charged, entries
 
 _ENUMERATIONS = {
     "fused_activation_function": tflite.ActivationFunctionType,
@@ -37,14 +37,19 @@ _C_PADDINGS = {1: "SAME", 2: "VALID"}
 
 
 @dataclass(frozen=True)
-class Options:
-    """A flatbuffer has every field, so those that differ from the schema's default count as set."""
+class TfliteOptions:
+    """An operator's options by name.
+
+    A flatbuffer has a value for every field, so only those that differ from the schema's default
+    count as `stated`. A converter must take all of those, and may take the `defaulted`.
+    """
 
     stated: dict[str, Any] = field(default_factory=dict)
     defaulted: dict[str, Any] = field(default_factory=dict)
 
 
 def name_in(enumeration: type, number: int) -> str:
+    """The name of a number in one of the schema's enumerations."""
     return _names(enumeration).get(number, f"number {number}")
 
 
@@ -53,48 +58,51 @@ def _names(enumeration: type) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if name[0] != "_"}
 
 
-def read_options(operator: Any) -> Options:
-    """The schema has two unions of tables, as the first ran out of numbers."""
+def read_options(operator: Any) -> TfliteOptions:
+    """The options of a built-in operator, from either of the schema's two unions of tables."""
     kind = name_in(tflite.BuiltinOptions, operator.BuiltinOptionsType())
     table = operator.BuiltinOptions()
     if kind == "NONE":
         kind = name_in(tflite.BuiltinOptions2, operator.BuiltinOptions2Type())
         table = operator.BuiltinOptions2()
     if kind == "NONE" or table is None:
-        return Options()
+        return TfliteOptions()
     if not hasattr(tflite, kind):
-        return Options({f"options {kind}": None})
+        return TfliteOptions({f"options {kind}": None})
     defaults, slot_count = _schema(kind)
     fields = _fields(kind, table.Bytes, table.Pos)
     stated = {name: value for name, value in fields.items() if value != defaults[name]}
     # A file from a newer converter may set fields that the installed schema has no name for.
     newer = {f"field {slot}": None for slot in _slots_in_use(table) if slot >= slot_count}
-    return Options(stated | newer, {name: defaults[name] for name in fields.keys() - stated})
+    return TfliteOptions(stated | newer, {name: defaults[name] for name in fields.keys() - stated})
 
 
-def read_custom_options(operator: str, stored: bytes) -> Options:
-    """Options in an unknown form count as one that is set, so that no converter ignores them."""
+def read_custom_options(operator: str, stored: bytes) -> TfliteOptions:
+    """The options of a custom operator, from a FlexBuffer map or one of MediaPipe's structures.
+
+    Options in an unknown form count as one that is set, so that no converter ignores them.
+    """
     if not stored:
-        return Options()
+        return TfliteOptions()
     try:
         if operator in _C_STRUCTS:
-            return Options(_struct_fields(_C_STRUCTS[operator], stored))
+            return TfliteOptions(_struct_fields(_C_STRUCTS[operator], stored))
         named = flexbuffers.GetRoot(stored).AsMap
         keys, values = map(_flexible, named.Keys), map(_flexible, named.Values)
-        return Options(dict(zip(keys, values, strict=True)))
+        return TfliteOptions(dict(zip(keys, values, strict=True)))
     except (struct.error, LookupError, TypeError, ValueError):
-        return Options({"options in an unknown form": None})
+        return TfliteOptions({"options in an unknown form": None})
 
 
 def _flexible(stored: Any, *, is_item: bool = False) -> Any:
-    """A number, a text or a list of them. Nothing deeper is needed, and it could be endless."""
+    """A FlexBuffer's number, text or list of them. Anything deeper might not end, so it raises."""
     if stored.IsMap or (stored.IsVector and is_item):
         raise TypeError
-    allowed(1)
+    charged(1)
     if stored.IsVector:
         return [_flexible(item, is_item=True) for item in stored.AsVector]
     value = stored.Value
-    allowed(len(value) if isinstance(value, Sized) else 0)
+    charged(len(value) if isinstance(value, Sized) else 0)
     return value
 
 
@@ -120,6 +128,7 @@ def _schema(kind: str) -> tuple[dict[str, Any], int]:
 
 
 def _fields(kind: str, content: bytes | memoryview, position: int) -> dict[str, Any]:
+    """The fields of a table of options, by their names in snake case."""
     table = getattr(tflite, kind)()
     table.Init(content, position)
     fields = {}
@@ -133,8 +142,9 @@ def _fields(kind: str, content: bytes | memoryview, position: int) -> dict[str, 
 
 
 def _slots_in_use(table: Any) -> list[int]:
+    """The numbers of the fields that a flatbuffer table stores."""
     vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
     size = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable)
     places = range(_VTABLE_HEADER, size, _VTABLE_ENTRY)
-    allowed(len(places))
+    charged(len(places))
     return [slot for slot, entry in enumerate(places) if table.Offset(entry)]

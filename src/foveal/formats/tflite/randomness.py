@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from foveal.formats import draws, idioms
+from foveal.formats import idioms, random_streams
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.reader import Tensor
 from foveal.graph.build import apply
@@ -14,8 +14,12 @@ converts = Converters()
 
 
 def _seeded(stream: Value, seed: int, seed2: int) -> Value:
-    """Two zeros stand for no seed."""
-    return draws.branch(draws.seeded(stream, seed), seed2) if seed or seed2 else stream
+    """An operator's stream, which is the model's own if both seeds are zero."""
+    return (
+        random_streams.branch(random_streams.seeded(stream, seed), seed2)
+        if seed or seed2
+        else stream
+    )
 
 
 def _distribution(operator: AnyOperator) -> Build:
@@ -41,4 +45,4 @@ def multinomial(
     logits: Value, num_samples: Value, *, stream: Value, out: Tensor, seed: int = 0, seed2: int = 0
 ) -> Value:
     count = idioms.size("num_samples", num_samples)
-    return draws.categorical(_seeded(stream, seed, seed2), logits, count, out.dtype)
+    return random_streams.categorical(_seeded(stream, seed, seed2), logits, count, out.dtype)

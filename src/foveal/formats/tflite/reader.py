@@ -14,13 +14,13 @@ from foveal.core.dtypes import UINT8, DType, as_dtype
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
-from foveal.formats.tflite.allowance import allowance_for, allowed, entries
-from foveal.formats.tflite.options import Options, name_in, read_custom_options, read_options
+from foveal.formats.tflite.options import TfliteOptions, name_in, read_custom_options, read_options
+from foveal.formats.tflite.read_budget import budget_for, charged, entries
 from foveal.formats.tflite.sparsity import densified
 from foveal.graph.graph import Value, constant
 
 BASIC_LSTM = "LSTM(BASIC)"
-"""It shares its code with the full LSTM, but none of its inputs."""
+"""Our name for an LSTM with the basic kernel, which has the full one's opcode but other inputs."""
 
 _SCHEMA_VERSION = 3
 _ABSENT = -1
@@ -48,6 +48,8 @@ class Scales(NamedTuple):
 
 @dataclass(frozen=True)
 class Tensor:
+    """A tensor as the file declares it, with `contents` if it is a constant."""
+
     name: str
     shape: tuple[int | None, ...] = ()
     dtype: DType = UINT8
@@ -63,32 +65,34 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Operator:
+class TfliteOperator:
+    """An operator as the file states it. Its tensors are indices, or `None` where absent."""
+
     name: str
     inputs: tuple[int | None, ...]
     outputs: tuple[int, ...]
-    options: Options
+    options: TfliteOptions
     intermediates: tuple[int, ...] = ()
     """Tensors without elements, which give the scales of values inside the operator."""
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """Every index in it is that of one of `tensors`."""
+    """One of the file's graphs. Every index in it is that of one of `tensors`."""
 
     tensors: list[Tensor]
-    operators: list[Operator]
+    operators: list[TfliteOperator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     siblings: list[Subgraph] = field(repr=False, compare=False)
-    """All those of the file, which its operators may call."""
+    """All the subgraphs of the file, which its operators may call."""
 
     def sibling(self, number: int) -> Subgraph:
         return self.siblings[_checked_index(number, len(self.siblings), "subgraph")]
 
 
 @dataclass(frozen=True)
-class Signature:
+class TfliteSignature:
     """A way into a model: a subgraph, and names for some of its tensors."""
 
     subgraph: int
@@ -98,13 +102,16 @@ class Signature:
 
 @dataclass(frozen=True)
 class File:
+    """The subgraphs of a TFLite file, and its signatures by name."""
+
     subgraphs: list[Subgraph]
-    signatures: dict[str, Signature]
+    signatures: dict[str, TfliteSignature]
 
 
 def read_file(content: bytes | memoryview) -> File:
+    """The whole file as plain values. Raises `ModelError` if it is damaged."""
     try:
-        with allowance_for(content), CONSTANT_BYTES.counting():
+        with budget_for(content), CONSTANT_BYTES.counting():
             return _file(content)
     except STRAY_READS:
         raise ModelError("the TFLite model is truncated or damaged") from None
@@ -130,13 +137,13 @@ def _file(content: bytes | memoryview) -> File:
 
 
 def read_main_subgraph(content: bytes | memoryview) -> Subgraph:
-    """That of the first signature, or without any, the first."""
+    """The subgraph of the file's first signature, or without any, its first subgraph."""
     file = read_file(content)
     return file.subgraphs[next((each.subgraph for each in file.signatures.values()), 0)]
 
 
 def _text(stored: bytes | None) -> str:
-    allowed(len(stored or b""))
+    charged(len(stored or b""))
     return (stored or b"").decode(errors="replace")
 
 
@@ -147,7 +154,7 @@ def _checked_index(index: int, count: int, kind: str) -> int:
 
 
 def contents_of_buffer(buffer: Any, content: bytes | memoryview) -> memoryview:
-    """Large models keep their weights after the flatbuffer, where an offset above 1 points."""
+    """A buffer's bytes. In a large model they follow the flatbuffer, at an offset above 1."""
     if buffer.Offset() > 1:
         return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()).data
     return memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
@@ -158,7 +165,7 @@ def _operator_name(code: Any) -> str:
     return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
 
 
-def _signature(signature: Any, graphs: list[Subgraph]) -> Signature:
+def _signature(signature: Any, graphs: list[Subgraph]) -> TfliteSignature:
     number = _checked_index(signature.SubgraphIndex(), len(graphs), "subgraph")
     count = len(graphs[number].tensors)
     inputs, outputs = (
@@ -168,14 +175,14 @@ def _signature(signature: Any, graphs: list[Subgraph]) -> Signature:
         }
         for end in ("Inputs", "Outputs")
     )
-    return Signature(number, inputs, outputs)
+    return TfliteSignature(number, inputs, outputs)
 
 
-def _options(operator: Any, name: str, content: bytes | memoryview) -> Options:
+def _options(operator: Any, name: str, content: bytes | memoryview) -> TfliteOptions:
     if not name.startswith("custom "):
         return read_options(operator)
     if (offset := operator.LargeCustomOptionsOffset()) > 1:
-        stored = bytes(content[offset : offset + allowed(operator.LargeCustomOptionsSize())])
+        stored = bytes(content[offset : offset + charged(operator.LargeCustomOptionsSize())])
     else:
         stored = bytes(entries(operator, "CustomOptions"))
     return read_custom_options(name, stored)
@@ -193,10 +200,10 @@ def _subgraph(
     def checked(index: int) -> int:
         return _checked_index(index, len(tensors), "tensor")
 
-    def operator(stored: Any) -> Operator:
+    def operator(stored: Any) -> TfliteOperator:
         name = names[_checked_index(stored.OpcodeIndex(), len(names), "operator code")]
         options = _options(stored, name, content)
-        return Operator(
+        return TfliteOperator(
             BASIC_LSTM if (name, options.stated.get("kernel_type")) == ("LSTM", "BASIC") else name,
             tuple(None if i == _ABSENT else checked(i) for i in entries(stored, "Inputs")),
             tuple(map(checked, entries(stored, "Outputs"))),
@@ -248,8 +255,8 @@ def _element_type(tensor: Any) -> DType:
 def _stated_scales(stored: Any) -> Scales:
     if not stored:
         return Scales()
-    scales = stored.ScaleAsNumpy().tolist() if allowed(stored.ScaleLength()) else ()
-    zero_points = stored.ZeroPointAsNumpy().tolist() if allowed(stored.ZeroPointLength()) else ()
+    scales = stored.ScaleAsNumpy().tolist() if charged(stored.ScaleLength()) else ()
+    zero_points = stored.ZeroPointAsNumpy().tolist() if charged(stored.ZeroPointLength()) else ()
     return Scales(tuple(scales), tuple(zero_points), stored.QuantizedDimension())
 
 
@@ -264,9 +271,10 @@ def _open_shape(tensor: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
 def _quantization(
     stored: Any, dtype: DType, shape: tuple[int, ...], *, is_stored: bool
 ) -> Quantization | None:
-    """Wider integers are plain: the scale of a bias follows from those of its layer.
+    """The quantization of an 8-bit or 16-bit tensor, if it has one.
 
-    A scale of zero stands for none, except in a channel of weights, all of which are then zero.
+    Wider integers are plain, since the scale of a bias follows from those of its layer. A scale of
+    zero stands for none, except in a channel of weights, all of which are then zero.
     """
     if not stored or not dtype.is_integer or dtype.bits > 16:
         return None
@@ -286,6 +294,7 @@ def _contents(
     shape: tuple[int, ...],
     quantization: Quantization | None,
 ) -> Value | None:
+    """The constant that a buffer holds, or `None` if the tensor has no data."""
     size = math.prod(shape) * dtype.size
     if size and not stored:
         return None

@@ -18,8 +18,8 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.tflite.common import LIMITS, real_weights, scaled
 from foveal.formats.tflite.reader import BASIC_LSTM, Tensor
-from foveal.formats.tflite.results import LIMITS, real_weights, scaled
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
@@ -52,7 +52,7 @@ _BASIC_CELL_BITS = 11
 
 @dataclass(frozen=True)
 class _Lstm:
-    """The inputs that follow `x`, and the options. Gates go by their first letters."""
+    """An LSTM's options and its inputs after `x`. Gates go by their first letters."""
 
     input_weights: ByGate
     state_weights: ByGate
@@ -97,7 +97,7 @@ class _Lstm:
         return self.state_weights["f"].shape[1]
 
     def stacked(self, parts: ByGate, convert: Callable[[Value], Value]) -> Value:
-        """Gate after gate. The candidate has no peephole, so another fills its place."""
+        """A tensor of each gate, end to end. The candidate has no peephole, so another fills in."""
         return apply(movement.concatenate, [convert(parts.get(g, parts["f"])) for g in self.gates])
 
     def tensors(self, convert: Callable[[Value], Value]) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class _Lstm:
         return {"gates": self.gates, **one_direction}
 
     def run(self, x: Value, intermediates: Sequence[Tensor]) -> list[Value]:
-        """`x` is time x batch x inputs."""
+        """The output and the two next states, for an `x` of time x batch x inputs."""
         state = [
             idioms.reshape(_codes(self.hidden), (x.shape[1], self.output_width)),
             idioms.reshape(_codes(self.cell), (x.shape[1], self.width)),
@@ -202,14 +202,14 @@ def _scale(x: Value) -> float:
 
 
 def _factor(left: float, right: float, result: float) -> float:
-    """From steps of a product to those of a result, rounded to float32 at each operation."""
+    """The factor from quanta of a product to those of a result, in float32 at each operation."""
     return float(rescaling(left * right, result))
 
 
 def _limit(clip: float, scale: float, dtype: DType) -> int | None:
-    """In whole steps. A clip of less than one is no clip."""
-    steps = min(float(np.float32(clip) / np.float32(scale)), dtype.limits[1])
-    return int(steps) if steps >= 1 else None
+    """A clip in whole quanta, or `None` if it is less than one."""
+    quanta = min(float(np.float32(clip) / np.float32(scale)), dtype.limits[1])
+    return int(quanta) if quanta >= 1 else None
 
 
 def _by_gate(**given: Value | None) -> ByGate:
@@ -253,7 +253,7 @@ def lstm(
     asymmetric_quantize_inputs: bool = False,
     diagonal_recurrent_tensors: Literal[False] = False,
 ) -> list[Value]:
-    """An `x` of two axes is a single step."""
+    """A full LSTM over a sequence, or over a single step if `x` has two axes."""
     if hidden is None or cell is None:
         raise InputError("it needs variables for its output and its cell")
     layer = _Lstm(
@@ -292,7 +292,7 @@ def basic_lstm(
     proj_clip: Literal[0] = 0,
     output_count: Literal[4],
 ) -> list[Value]:
-    """Its last two outputs are its own operands: the joined inputs, and the sums of the gates."""
+    """One step of the basic kernel. Its last two outputs are the joined inputs and gate sums."""
     joined = apply(movement.concatenate, [x, hidden], -1)
     sums = apply(matrix.dense, joined, weights, bias)
     if x.dtype is sums.dtype is cell.dtype is FLOAT32:

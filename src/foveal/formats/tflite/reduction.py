@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
+from foveal.formats.tflite.common import coded_as, quantization_of, real
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import counted_from_front
@@ -16,7 +16,7 @@ converts = Converters()
 
 
 def _distinct(x: Value, axes: Value) -> list[int]:
-    """TFLite lets an axis be named twice, and a scalar be reduced along any."""
+    """The axes to reduce. TFLite lets one be named twice, and a scalar be reduced along any."""
     named = idioms.integer_list("axes", axes)
     return sorted(set(counted_from_front(named, x.rank))) if x.rank else []
 
@@ -30,7 +30,9 @@ def _extreme(operator: AnyOperator) -> Build:
 
 converts.add(
     {
-        "LOG_SOFTMAX": lambda x, *, out: apply(normalization.log_softmax, x, **steps_of(out)),
+        "LOG_SOFTMAX": lambda x, *, out: apply(
+            normalization.log_softmax, x, **quantization_of(out)
+        ),
         "REDUCE_ALL": _extreme(reduction.min),
         "REDUCE_ANY": _extreme(reduction.max),
         "REDUCE_MAX": _extreme(reduction.max),
@@ -42,13 +44,15 @@ converts.add(
 @converts("MEAN")
 def mean(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
     if x.quantization:
-        return apply(reduction.mean, x, _distinct(x, axes), keepdims=keep_dims, **steps_of(out))
+        return apply(
+            reduction.mean, x, _distinct(x, axes), keepdims=keep_dims, **quantization_of(out)
+        )
     return idioms.mean(x, _distinct(x, axes), keep_dims)
 
 
 @converts("SUM")
 def sum_(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
-    total = apply(reduction.sum, x, _distinct(x, axes), keepdims=keep_dims, **steps_of(out))
+    total = apply(reduction.sum, x, _distinct(x, axes), keepdims=keep_dims, **quantization_of(out))
     return idioms.as_type(total, x.dtype)
 
 
@@ -60,7 +64,7 @@ def prod(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Valu
 
 @converts("SOFTMAX")
 def softmax(x: Value, *, out: Tensor, beta: float) -> Value:
-    return apply(normalization.softmax, x, beta=beta, **steps_of(out))
+    return apply(normalization.softmax, x, beta=beta, **quantization_of(out))
 
 
 @converts("CUMSUM")

@@ -11,7 +11,7 @@ import tflite
 from foveal.core.dtypes import Array, DType
 from foveal.core.errors import ModelError
 from foveal.core.limits import CONSTANT_BYTES, MOST_AXES
-from foveal.formats.tflite.allowance import allowed, entries
+from foveal.formats.tflite.read_budget import charged, entries
 
 _INDEX_VECTORS = {
     tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,
@@ -23,7 +23,10 @@ _INDEX_VECTORS = {
 def densified(
     sparsity: Any, stored: bytes | memoryview, dtype: DType, shape: tuple[int, ...]
 ) -> Array:
-    """An axis may be cut into blocks, which adds an axis for the place within a block."""
+    """A sparse tensor as an array.
+
+    An axis may be cut into blocks, which adds an axis for the place within a block.
+    """
     order, blocked, levels = (
         list(entries(sparsity, vector)) for vector in ("TraversalOrder", "BlockMap", "DimMetadata")
     )
@@ -56,7 +59,7 @@ def _coordinates(levels: list[Any], most: int) -> list[Array]:
         if len(children) != count or children.sum() > most or len(columns) > MOST_AXES * 2:
             raise ModelError("its sparse layout does not fit its shape")
         # Whatever a level has is stored: as elements, or as segments of a later level.
-        allowed(int(np.abs(children).sum()))
+        charged(int(np.abs(children).sum()))
         if is_dense:
             indices = np.arange(children.sum()) % max(level.DenseSize(), 1)
         else:
@@ -71,4 +74,4 @@ def _vector(kind: int, table: Any) -> Array:
         raise ModelError("its sparse layout lacks the indices of an axis")
     vector = _INDEX_VECTORS[kind]()
     vector.Init(table.Bytes, table.Pos)
-    return np.array(vector.ValuesAsNumpy() if allowed(vector.ValuesLength()) else (), np.int64)
+    return np.array(vector.ValuesAsNumpy() if charged(vector.ValuesLength()) else (), np.int64)

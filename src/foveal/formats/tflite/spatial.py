@@ -6,8 +6,8 @@ from typing import Literal
 
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
+from foveal.formats.tflite.common import coded_as, quantization_of, real
 from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import coded_as, real, steps_of
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ir.shapes import smaller
@@ -22,7 +22,11 @@ converts = Converters()
 def _samplings(
     x: Value, size: Value, align_corners: bool, origin: int, anchor: int
 ) -> list[Sampling | None]:
-    """In float32 and in LiteRT's order, on which its choice of the nearest pixel depends."""
+    """Where a resize samples each axis.
+
+    The arithmetic is in float32 and in LiteRT's order, on which its choice of the nearest pixel
+    depends.
+    """
     counts = idioms.size_list("size", size)
     require(x.rank == 4 and len(counts) == 2, f"{x.shape} cannot be resized to {counts}")
     require(all(count > 0 for count in counts), f"size {counts} must be positive")
@@ -57,6 +61,8 @@ def resize_nearest_neighbor(
 
 
 def _with_batch(operator: AnyOperator) -> Build:
+    """The converter of an operator that moves blocks between space and the batch."""
+
     def convert(x: Value, block_shape: Value, widths: Value) -> Value:
         block = idioms.integer_list("block_shape", block_shape)
         ends = idioms.size_list("the padding", widths)
@@ -83,14 +89,14 @@ converts.add(
 def l2_normalization(
     x: Value, *, out: Tensor, fused_activation_function: Literal["NONE"] = "NONE"
 ) -> Value:
-    return apply(norms.l2_normalize, x, **steps_of(out))
+    return apply(norms.l2_normalize, x, **quantization_of(out))
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(
     x: Value, *, out: Tensor, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
-    """`alpha` multiplies the sum of squares, not their mean."""
+    """The LRN, whose `alpha` here multiplies the sum of squares and not their mean."""
     size = 2 * radius + 1
     settings = {"alpha": alpha * size, "beta": beta, "bias": bias}
     return coded_as(out, apply(norms.local_response_norm, real(x), size, **settings))

@@ -9,15 +9,15 @@ from foveal.core.dtypes import FLOAT32, INT32
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
-from foveal.formats.tflite.reader import Tensor
-from foveal.formats.tflite.results import (
-    Activation,
+from foveal.formats.tflite.common import (
     BiasType,
+    FusedActivation,
     activated,
     plain,
-    steps_of,
+    quantization_of,
     weights_for,
 )
+from foveal.formats.tflite.reader import Tensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import integers, require
@@ -42,10 +42,10 @@ def conv_2d(
     stride_w: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
-    fused_activation_function: Activation,
+    fused_activation_function: FusedActivation,
     quantized_bias_type: BiasType,
 ) -> Value:
-    """Weights with fewer channels than the input make a grouped convolution."""
+    """A convolution, which is grouped if the weights have fewer channels than the input."""
     require(
         x.rank == weights.rank == 4 and weights.shape[3],
         f"weights of shape {weights.shape} do not fit an input of {x.shape}",
@@ -59,7 +59,7 @@ def conv_2d(
         padding=padding.lower(),
         dilation=(dilation_h_factor, dilation_w_factor),
         groups=max(x.shape[3] // weights.shape[3], 1),
-        **steps_of(out),
+        **quantization_of(out),
     )
     return activated(result, fused_activation_function)
 
@@ -76,10 +76,10 @@ def depthwise_conv_2d(
     stride_w: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
-    fused_activation_function: Activation,
+    fused_activation_function: FusedActivation,
     depth_multiplier: int,
 ) -> Value:
-    """The schema calls `depth_multiplier` redundant: the shapes decide it."""
+    """A depthwise convolution. The shapes decide `depth_multiplier`, so the option is unused."""
     result = apply(
         convolution.depthwise_conv2d,
         x,
@@ -88,12 +88,13 @@ def depthwise_conv_2d(
         stride=(stride_h, stride_w),
         padding=padding.lower(),
         dilation=(dilation_h_factor, dilation_w_factor),
-        **steps_of(out),
+        **quantization_of(out),
     )
     return activated(result, fused_activation_function)
 
 
 def _without_first_axis(weights: Value) -> Value:
+    """Depthwise weights less their leading axis of one, with their scales' axis moved to suit."""
     held = weights.quantization
     codes = idioms.squeeze(idioms.with_quantization(weights, None), [0])
     return idioms.with_quantization(
@@ -115,7 +116,7 @@ def conv_3d(
     dilation_d_factor: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
-    fused_activation_function: Activation,
+    fused_activation_function: FusedActivation,
 ) -> Value:
     result = apply(
         convolution.conv,
@@ -125,12 +126,13 @@ def conv_3d(
         stride=(stride_d, stride_h, stride_w),
         padding=padding.lower(),
         dilation=(dilation_d_factor, dilation_h_factor, dilation_w_factor),
-        **steps_of(out),
+        **quantization_of(out),
     )
     return activated(result, fused_activation_function)
 
 
 def _same_totals(x_shape: Sequence[int], weights: Value, strides: Sequence[int]) -> list[int]:
+    """The total of SAME padding along the rows and the columns."""
     require(len(x_shape) == weights.rank == 4, "the images and the weights must have four axes")
     return list(map(overhang, x_shape[1:3], weights.shape[1:3], integers("strides", strides, 1)))
 
@@ -146,10 +148,10 @@ def transpose_conv(
     padding: Padding,
     stride_h: int,
     stride_w: int,
-    fused_activation_function: Activation,
+    fused_activation_function: FusedActivation,
     quantized_bias_type: BiasType,
 ) -> Value:
-    """The padding is that of a convolution of the result."""
+    """A transposed convolution, whose padding is that of a convolution of the result."""
     shape, strides = idioms.size_list("output_shape", output_shape), (stride_h, stride_w)
     require(x.rank == 4, f"x must have four axes, not {x.shape}")
     ends = padding_widths(padding.lower(), _same_totals(shape, weights, strides))
@@ -162,7 +164,7 @@ def transpose_conv(
         bias,
         stride=strides,
         padding=[(before, n - before - kept) for (before, _), n, kept in along],
-        **steps_of(out),
+        **quantization_of(out),
     )
     require(result.shape == tuple(shape), f"output_shape {shape} does not fit the inputs")
     return activated(result, fused_activation_function)
@@ -172,7 +174,7 @@ def transpose_conv(
 def convolution_2d_transpose_bias(
     x: Value, weights: Value, bias: Value, *, padding: Padding, stride_h: int, stride_w: int
 ) -> Value:
-    """In MediaPipe, the padding is that of a convolution of the input."""
+    """MediaPipe's transposed convolution, whose padding is that of a convolution of the input."""
     strides = stride_h, stride_w
     ends = padding_widths(padding.lower(), _same_totals(x.shape, weights, strides))
     return apply(transposed.conv2d_transpose, plain(x), weights, bias, stride=strides, padding=ends)
@@ -187,7 +189,7 @@ def _pool(operator: AnyOperator) -> Build:
         stride_w: int,
         filter_height: int,
         filter_width: int,
-        fused_activation_function: Activation,
+        fused_activation_function: FusedActivation,
     ) -> Value:
         size, stride = (filter_height, filter_width), (stride_h, stride_w)
         result = apply(operator, x, size, stride=stride, padding=padding.lower())
@@ -197,7 +199,7 @@ def _pool(operator: AnyOperator) -> Build:
 
 
 def _pool_3d(operator: AnyOperator) -> Build:
-    """These are custom operators, with TensorFlow's attributes."""
+    """The converter of a 3D pool, which is a custom operator with TensorFlow's attributes."""
 
     def convert(
         x: Value,
@@ -236,13 +238,13 @@ def max_pooling_with_argmax_2d(
     stride_w: int,
     filter_height: int,
     filter_width: int,
-    fused_activation_function: Activation,
+    fused_activation_function: FusedActivation,
 ) -> list[Value]:
-    """MediaPipe holds indices as floats, a tenth too large so that truncation is safe."""
+    """MediaPipe's max pool. Its indices are floats, a tenth too large so that they truncate."""
     size = filter_height, filter_width
-    travel = {"stride": (stride_h, stride_w), "padding": padding.lower()}
-    indices = idioms.as_type(apply(pooling.argmax_pool, x, size, **travel), FLOAT32)
-    peaks = activated(apply(pooling.max_pool, x, size, **travel), fused_activation_function)
+    sliding = {"stride": (stride_h, stride_w), "padding": padding.lower()}
+    indices = idioms.as_type(apply(pooling.argmax_pool, x, size, **sliding), FLOAT32)
+    peaks = activated(apply(pooling.max_pool, x, size, **sliding), fused_activation_function)
     return [peaks, apply(elementwise.add, indices, 0.1)]
 
 
@@ -258,7 +260,7 @@ def max_unpooling_2d(
     filter_width: int,
     fused_activation_function: Literal["NONE"],
 ) -> Value:
-    """Windows that tile the result have no padding in either mode."""
+    """MediaPipe's unpooling, for windows that tile the result and so have no padding."""
     if (stride_h, stride_w) != (filter_height, filter_width):
         raise UnsupportedError("a stride that differs from the window's size")
     return apply(pooling.max_unpool, x, idioms.as_type(indices, INT32), (stride_h, stride_w))

@@ -76,7 +76,7 @@ _retrace: ContextVar[Retrace | None] = ContextVar("the layer being built", defau
 
 
 def once(key: Hashable, make: Callable[[], Value]) -> Value:
-    """`make()`, unless an earlier layer made it, so that one question breaks the graph only once."""
+    """`make()`, unless an earlier layer made it, so that a question breaks the graph only once."""
     retrace = _retrace.get()
     return retrace.once(key, make) if retrace else make()
 

@@ -13,24 +13,26 @@ from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Value
 from foveal.ops.nn import activation, conversion
 
-Activation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+FusedActivation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 BiasType: TypeAlias = Literal["FLOAT32", "INT32", "INT64"]
 """The type of a quantized layer's bias. FLOAT32 is the schema's way to leave it unsaid."""
 
 LIMITS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-def steps_of(out: Tensor) -> dict[str, Any]:
+def quantization_of(out: Tensor) -> dict[str, Any]:
     """The arguments with which an operator gives the quantization of `out`."""
     held = out.quantization
     return {"scale": held.scale, "zero_point": held.zero_point} if held else {}
 
 
-def activated(x: Value, function: Activation) -> Value:
+def activated(x: Value, function: FusedActivation) -> Value:
+    """`x` through an operator's fused activation."""
     return x if function == "NONE" else apply(activation.clip, x, *LIMITS[function])
 
 
 def real(x: Value) -> Value:
+    """`x` dequantized, if it is quantized."""
     return apply(conversion.dequantize, x) if x.quantization else x
 
 
@@ -38,18 +40,18 @@ def coded_as(out: Tensor, x: Value) -> Value:
     """A result that was computed from `real` operands, quantized again if `out` is."""
     if not out.quantization:
         return x
-    return apply(conversion.quantize, x, dtype=out.dtype, **steps_of(out))
+    return apply(conversion.quantize, x, dtype=out.dtype, **quantization_of(out))
 
 
 def scaled(codes: Value) -> Value:
-    """Where an operator reads integers as codes, LiteRT takes an absent scale to be zero."""
+    """Integers as codes. Where they have no scale it is zero, as in LiteRT."""
     if codes.quantization or not codes.dtype.is_integer:
         return codes
     return with_quantization(codes, Quantization.of(0, is_stored=True))
 
 
 def real_weights(weights: Value) -> Value:
-    """Weights for float activations. Quantizing those is only a way to make the file smaller.
+    """Weights as floats, for float activations. They were quantized only to shrink the file.
 
     Early converters marked them uint8, but their bytes are signed and symmetric all the same.
     """
@@ -61,12 +63,14 @@ def real_weights(weights: Value) -> Value:
 
 
 def weights_for(x: Value, weights: Value) -> Value:
+    """The weights in the form that suits `x`: codes if it is quantized, and otherwise not."""
     if x.dtype.is_float:
         return real_weights(weights)
     return scaled(weights) if x.quantization else real(weights)
 
 
 def plain(x: Value) -> Value:
+    """`x`, which is refused if it is quantized."""
     if x.quantization:
         raise UnsupportedError("its quantized form is not implemented")
     return x

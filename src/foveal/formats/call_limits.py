@@ -1,4 +1,4 @@
-"""Measures a model as if every call of a subgraph were written out, without doing so."""
+"""Checks a model against the limits as if every call were inlined, without inlining any."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class _Size(NamedTuple):
 def require_modest_calls(
     main: Graph, contents: Callable[[Graph], tuple[int, Sequence[Graph]]]
 ) -> None:
-    """`contents` gives a graph's own number of operators, and the graph behind each call in it."""
+    """Raises if a model's subgraphs recurse, nest too deeply or expand to too many operators.
+
+    `contents` gives a graph's own number of operators, and the graph behind each call in it.
+    """
     # Each entry holds its graph, so that no other can take the same `id`.
     known: dict[int, tuple[Graph, _Size | None]] = {}
 

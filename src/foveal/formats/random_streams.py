@@ -1,4 +1,4 @@
-"""What the random operators of both formats share."""
+"""The streams of random numbers, and the sampling, that both formats' random operators share."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from foveal.ops.nn import elementwise, randomness, reduction
 
 
 def branch(stream: Value, number: Value | int) -> Value:
+    """An independent stream for each `number`, derived from `stream`."""
     given = number if isinstance(number, Value) else constant(np.array(number, np.int64))
     return apply(randomness.branch, stream, given)
 
