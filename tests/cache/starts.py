@@ -50,7 +50,7 @@ def forget_kernels(backend="cpu"):
     if backend == "opencl":
         open_backend(backend, 1)._session._programs.clear()
     else:
-        compiler_for(host_target())._loaded.clear()
+        compiler_for(host_target().machine)._loaded.clear()
     bodies._chains._known.clear()
     trees._packs.clear()
     for operator in (*vars(fv.cv).values(), *vars(fv.nn).values()):

@@ -99,7 +99,7 @@ def test_every_opencl_string_is_part_of_the_identity(path, opencl):
 def test_every_feature_is_part_of_a_processors_identity():
     target = host_target()
     fewer = dataclasses.replace(target, features=target.features - {max(target.features)})
-    assert Compiler(fewer).identity != Compiler(target).identity
+    assert Compiler(fewer.machine).identity != Compiler(target.machine).identity
 
 
 @ON_BOTH

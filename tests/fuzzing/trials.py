@@ -9,7 +9,7 @@ from fuzzing import mutations, seeds
 from kernel_checks import accesses, assert_within_tensor, without_fast_paths
 
 import foveal as fv
-from foveal.backends.cpu.vectorize.gathers import WORD_BYTES
+from foveal.backends.cpu.isel.gathers import WORD_BYTES
 from foveal.ir.tensor import Primitive
 from foveal.ir.traverse import hint_of, upstream
 

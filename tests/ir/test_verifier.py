@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from foveal.backends.cpu import codegen
 from foveal.backends.cpu.target import host_target
-from foveal.backends.llvm import codegen
 from foveal.core.dtypes import BOOL, FLOAT32, INDEX, INT8, INT32, UINT8
 from foveal.ir.arithmetic import cast, const, splat
 from foveal.ir.builder import Builder

@@ -50,7 +50,8 @@ def assembly_for(monkeypatch):
         monkeypatch.setattr(backend, "host_target", lambda _: chosen)
         open_backend.cache_clear()
         kernels = fv.jit(function, backends=["cpu"]).explain(x).kernels
-        return "\n".join(compiler_for(chosen).assembly(kernel.source) for kernel in kernels)
+        compiler = compiler_for(chosen.machine)
+        return "\n".join(compiler.assembly(kernel.source) for kernel in kernels)
 
     yield assembly
     open_backend.cache_clear()

@@ -46,7 +46,7 @@ def wait_until(condition):
 def test_it_makes_the_same_object_code_as_this_process():
     [program] = fv.jit(new_function()[0], backends="cpu").programs(X)
     launches = [launch for step in program.steps for launch in step.schedule.launches]
-    compiler = compiler_for(launches[0].target)
+    compiler = compiler_for(launches[0].target.machine)
     process = CompilerProcess(compiler.machine)
     with process.stopping():
         process.start()

@@ -12,8 +12,8 @@ from fences import fenced
 from kernel_checks import accesses, assert_within_tensor
 
 import foveal as fv
+from foveal.backends.cpu import codegen
 from foveal.backends.cpu.target import host_target
-from foveal.backends.llvm import codegen
 from foveal.core.dtypes import FLOAT32
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Ramp, Var

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.thread_counts import ThreadCounts, common_to
-from foveal.backends.llvm.codegen import THREADS, scalar_arguments
 from foveal.backends.llvm.compiler import Compiler, NativeFunction
 from foveal.backends.lowering.schedule import KernelSchedule, Scheduled
 from foveal.cache.entries import Entries

@@ -36,7 +36,7 @@ def compile_bodies(
 
     `meanwhile` is given the bodies once they are lowered, while LLVM may still be at work.
     """
-    compiler, unlowered = compiler_for(target), dict[KernelSchedule[CpuLaunch], BodyEntry]()
+    compiler, unlowered = compiler_for(target.machine), dict[KernelSchedule[CpuLaunch], BodyEntry]()
     for schedule in dict.fromkeys(schedules):
         if _compiled.get(schedule) is None:
             if found := (entry := BodyEntry(schedule.body, compiler)).read(threads):

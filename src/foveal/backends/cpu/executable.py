@@ -27,7 +27,7 @@ class CpuExecutable(Steps):
     ) -> None:
         self.segment, self._target = segment, target
         layout, objects, held = lower(segment, target, pool.threads, pool.load_routines)
-        functions = map_off_main_thread(compiler_for(target).link, objects)
+        functions = map_off_main_thread(compiler_for(target.machine).link, objects)
         linked = LinkedSteps(layout, functions, [each.contents for each in held], pool, held)
         super().__init__(linked, segment.dimensions)
 

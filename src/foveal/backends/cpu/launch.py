@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from foveal.backends.cpu.codegen import generate
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.thread_counts import ANY_THREAD_COUNT, ThreadCounts
-from foveal.backends.llvm.codegen import generate
 from foveal.backends.protocol import WinogradWork
 from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel

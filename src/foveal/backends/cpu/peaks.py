@@ -15,9 +15,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from foveal.backends.cpu import codegen
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, WORKER
+from foveal.backends.cpu.isel.instructions import dot_products_of
 from foveal.backends.cpu.target import Target
-from foveal.backends.llvm import codegen
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK, WORKER
 from foveal.backends.llvm.compiler import compiler_for
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.backends.profiling import peaks
@@ -48,7 +49,7 @@ _BYTE_ARITHMETIC = peaks.MultiplyAdd(UINT8, 1, lambda left, right, addend: (left
 @functools.cache
 def measure_peaks(target: Target, threads: int) -> Peaks:
     meter = _Meter(target, min(threads, usable_cores()))
-    steps = peaks.multiply_adds(target.instructions.dot_products, _BYTE_ARITHMETIC)
+    steps = peaks.multiply_adds(dot_products_of(target), _BYTE_ARITHMETIC)
     arithmetic = {kind: meter.operations(step) for kind, step in steps.items()}
     halvings = (_LARGEST_BYTES >> times for times in itertools.count())
     sizes = itertools.takewhile(lambda size: meter.blocks_in(size) >= 4, halvings)
@@ -114,7 +115,7 @@ class _Meter:
         A kernel's median time is little moved by other work on the machine. Nor is this, since
         attempts are short, and no thread's clock runs while it waits for another.
         """
-        code = compiler_for(self._target).load(codegen.generate(kernel, self._target))
+        code = compiler_for(self._target.machine).load(codegen.generate(kernel, self._target))
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(codegen.PARAMETERS))
         sizes = (each.nbytes + -each.nbytes % _BLOCK_BYTES for each in kernel.tensors[:-1])
         starts = itertools.accumulate(sizes, initial=address_of(self._memory))

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from foveal.backends.binaries import Binary
+from foveal.backends.cpu.codegen import THREADS
 from foveal.backends.cpu.compiled_bodies import CompiledBody, KernelInterface
 from foveal.backends.cpu.compiling import compile_bodies
+from foveal.backends.cpu.isel.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner.abi import ABSOLUTE, ARENA, FIRST_ARRAY
 from foveal.backends.cpu.runner.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
 from foveal.backends.cpu.runner.steps import Layout, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE, Target
 from foveal.backends.cpu.thread_counts import common_to
-from foveal.backends.cpu.vectorize.gathers import WORD_BYTES
-from foveal.backends.llvm.codegen import THREADS
 from foveal.backends.lowering.memory.buffers import Buffer, BufferPlan, plan_buffers
 from foveal.backends.lowering.memory.constants import ConstantPool, PackedConstant
 from foveal.backends.lowering.schedule import KernelSchedule

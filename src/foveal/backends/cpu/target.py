@@ -6,16 +6,15 @@ import functools
 import importlib
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from foveal.backends.llvm.compiler import host_triple
+from foveal.backends.llvm.object_code import Machine
 from foveal.core.dtypes import FLOAT32, DType
 from foveal.core.errors import DeviceError, InputError
 from foveal.core.interrupts import off_main_thread
-
-if TYPE_CHECKING:
-    from foveal.ir.intrinsics import DotProduct
 
 TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
 
@@ -33,19 +32,13 @@ class InstructionSet:
     """The LLVM features that a processor must have."""
     vector_bytes: int
     registers: int
-    dot_product_names: tuple[str, ...]
+    dot_products: tuple[str, ...]
+    """Those that it has instructions for, best first. Their names spare a warm start the IR."""
     extensions: tuple[frozenset[str], ...] = ()
     """Groups of further features, each of which is used where the system grants all of it.
 
     A feature turns on those that it implies, so they are in its group or in `features`.
     """
-
-    @property
-    def dot_products(self) -> tuple[DotProduct, ...]:
-        """Best first. They are held by name, so that a warm start need not import the IR."""
-        from foveal.ir.intrinsics import DOT_PRODUCTS
-
-        return tuple(DOT_PRODUCTS[name] for name in self.dot_product_names)
 
 
 _U8_S8, _S8_S8, _S16_S16 = "dot_uint8_int8", "dot_int8_int8", "dot_int16_int16"
@@ -95,20 +88,17 @@ class Target:
     processor: str
     """LLVM's name for the core. It steers scheduling, and allows no instruction."""
     features: frozenset[str]
-    """All that generated code may use beyond the architecture's `baseline`."""
+    """All that generated code may use beyond the architecture's baseline."""
 
     @property
-    def baseline(self) -> str:
-        """LLVM's name for a core that has only what the architecture guarantees."""
-        return "x86-64" if self.is_x86 else "generic"
+    def machine(self) -> Machine:
+        """The same processor, as LLVM is told of it."""
+        features = ",".join(f"+{feature}" for feature in sorted(self.features))
+        return Machine(self.triple, self.instructions.name, features, self.processor)
 
     @property
     def is_x86(self) -> bool:
         return self.instructions.architecture == "x86_64"
-
-    @property
-    def converts_float16(self) -> bool:
-        return not self.is_x86 or "f16c" in self.features
 
     @property
     def has_mask_registers(self) -> bool:
@@ -126,12 +116,6 @@ class Target:
     @property
     def has_permutes(self) -> bool:
         return self.permutes_bytes or self.permutes_halves
-
-    @property
-    def byte_product(self) -> DotProduct | None:
-        """The dot product of four bytes, where that is one instruction."""
-        best = self.instructions.dot_products[0]
-        return best if best.width == 4 and (self.is_x86 or "dotprod" in self.features) else None
 
     @property
     def cache_bytes(self) -> int:
@@ -168,7 +152,7 @@ class _Host(NamedTuple):
 @off_main_thread
 def _host() -> _Host:
     """This machine, as LLVM finds it."""
-    triple = llvm.get_process_triple()
+    triple = host_triple()
     features = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     return _Host(triple, llvm.get_host_cpu_name(), frozenset(filter(features.get, features)))
 

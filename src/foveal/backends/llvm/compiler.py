@@ -14,8 +14,13 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 
 from foveal.backends.binaries import Binary, origins, restored, stored
-from foveal.backends.cpu.target import Target
-from foveal.backends.llvm.object_code import ENTRY, HAS_JITLINK, CodeGenerator, Machine
+from foveal.backends.llvm.object_code import (
+    ENTRY,
+    HAS_JITLINK,
+    CodeGenerator,
+    Machine,
+    initialize_llvm,
+)
 from foveal.cache.keys import name_for
 from foveal.core.errors import DeviceError
 from foveal.core.interrupts import off_main_thread
@@ -48,6 +53,7 @@ class NativeFunction:
 
 @off_main_thread
 def _checked(binary: Binary) -> NativeFunction:
+    """The unlinked function of a binary from the cache, if LLVM finds code in it."""
     parsed = llvm.ObjectFileRef.from_data(binary.code)
     if not (parsed and any(section.is_text() for section in parsed.sections())):
         raise DeviceError("a kernel's object file holds no code")
@@ -55,23 +61,25 @@ def _checked(binary: Binary) -> NativeFunction:
 
 
 class Compiler:
-    """Compiles equal kernels once."""
+    """The compiler and linker for one machine. It compiles equal kernels once."""
 
-    @off_main_thread
-    def __init__(self, target: Target) -> None:
-        features = ",".join(f"+{feature}" for feature in sorted(target.features))
-        self.machine = Machine(target.triple, target.baseline, features, target.processor)
-        self._generator = generator = CodeGenerator(self.machine)
-        _keeper.keep(generator, owner=self)
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.identity = name_for(
-            generator.triple,
-            generator.tuning,
-            features,
-            target.instructions.name,
+            machine.triple,
+            machine.tuning,
+            machine.features,
+            machine.instruction_set,
             llvm.llvm_version_info,
         )
         self._loaded: WeakValues[str, NativeFunction] = WeakValues()
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def _generator(self) -> CodeGenerator:
+        """LLVM's back end, which a start that finds everything in the cache never makes."""
+        _keeper.keep(generator := CodeGenerator(self.machine), owner=self)
+        return generator
 
     @off_main_thread
     def object_code(self, source: str) -> bytes:
@@ -94,20 +102,20 @@ class Compiler:
         return self._loaded.setdefault(name, stored(function, counts))
 
     def load(self, source: str) -> NativeFunction:
+        """The linked code of a kernel's source, which is compiled unless it can be found."""
         name = name_for(source)
         return self._linked(self.find(name) or self.add(name, self.object_code(source)))
 
     def load_named(self, name: str, source: Callable[[], str]) -> NativeFunction:
-        """For a source that `name` and Foveal's own code decide, and that is slow to write.
+        """The linked code of a routine, whose `source` is written only if `name` cannot be found.
 
-        It is no kernel, and so is not counted among their `origins`.
+        The name and Foveal's own code must decide that source. It is not counted in `origins`.
         """
         found = self.find(name, Counter())
         return self._linked(found or self.add(name, self.object_code(source()), Counter()))
 
     def link(self, binary: Binary) -> NativeFunction:
-        """The target must be one that this process can run."""
-
+        """The linked code of a binary, which must be for a machine that this process can run."""
         if (function := self._loaded.get(name := binary.kernels[0])) is None:
             # One that the linker refuses must not be remembered.
             function = self._loaded.setdefault(name, self._linked(NativeFunction(binary)))
@@ -125,9 +133,18 @@ _numbers = itertools.count()
 
 @functools.lru_cache(1)
 def _linker(generation: int) -> llvm.LLJIT:
+    initialize_llvm()
     return llvm.create_lljit_compiler(use_jit_link=HAS_JITLINK)
 
 
 @functools.cache
-def compiler_for(target: Target) -> Compiler:
-    return Compiler(target)
+def compiler_for(machine: Machine) -> Compiler:
+    """The process's one compiler for that machine."""
+    return Compiler(machine)
+
+
+@functools.cache
+@off_main_thread
+def host_triple() -> str:
+    """LLVM's name for this process's architecture and system."""
+    return str(llvm.get_process_triple())

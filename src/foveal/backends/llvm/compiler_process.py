@@ -1,4 +1,4 @@
-"""A child process that runs LLVM while this one writes further kernels.
+"""Runs LLVM in a child process, while this one writes further kernels.
 
 A thread would not do: after each of llvmlite's many calls, it would wait for the interpreter.
 """
@@ -27,7 +27,7 @@ _START = (
 
 
 class CompilerProcess:
-    """Compiles sources in the order in which they are submitted.
+    """A child process that compiles sources in the order in which they are submitted.
 
     Nothing waits for its answers, so if it is slow, fails or cannot start, that costs only speed.
     """
@@ -42,7 +42,7 @@ class CompilerProcess:
         self._supervisor = Task(self._supervise)
 
     def stopping(self) -> Bracket:
-        """Ends the process when the `with` does, whatever it is working on."""
+        """A context at whose end the process is killed, whatever it is working on."""
         return Bracket([], [partial(each.put, None) for each in (self._stops, self._waiting)])
 
     def submit(self, name: str, source: str) -> None:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 ENTRY = "kernel"
+"""The name of the one function in each module."""
 
 _ATTRIBUTES = "attributes #0 = {"
-"""Opens a kernel's attributes, which are the only place where LLVM takes a core to tune for."""
+"""The opening of a kernel's attributes, which are the only place to name a core to tune for."""
 
 HAS_JITLINK = sys.platform != "win32"
 _ADDRESSING = (
@@ -27,30 +28,46 @@ code has 64-bit addresses; with `jitdefault`, llvmlite also makes ELF objects on
 
 
 class Machine(NamedTuple):
-    """A target, in LLVM's names."""
+    """A processor to compile for, in LLVM's names. The defaults give the barest of its kind."""
 
     triple: str
-    baseline: str
-    """Given as the `cpu`, a core's name would allow all that it has, even what the system hides."""
-    features: str
-    tuned_for: str
+    instruction_set: str = ""
+    """A name for the features, which LLVM does not see."""
+    features: str = ""
+    tuned_for: str = "generic"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def tuning(self) -> str:
+        """The attribute that has a function scheduled for the core."""
+        return f'"tune-cpu"="{self.tuned_for}"'
+
+
+def initialize_llvm() -> None:
+    """Registers every architecture, as compiling and linking both need. It may be repeated."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
 
 
 class CodeGenerator:
     """LLVM's back end for one machine. It serves one thread at a time."""
 
     def __init__(self, machine: Machine) -> None:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
+        initialize_llvm()
+        # Given as the `cpu`, a core's name would allow all that it has, even what the system hides.
+        baseline = "x86-64" if machine.is_x86 else "generic"
         self._machine = llvm.Target.from_triple(machine.triple).create_target_machine(
-            cpu=machine.baseline, features=machine.features, opt=2, **_ADDRESSING
+            cpu=baseline, features=machine.features, opt=2, **_ADDRESSING
         )
-        self.triple, layout = self._machine.triple, self._machine.target_data
-        self._preamble = f'target triple = "{self.triple}"\ntarget datalayout = "{layout}"\n'
-        self.tuning = f'"tune-cpu"="{machine.tuned_for}"'
+        triple, layout = self._machine.triple, self._machine.target_data
+        self._preamble = f'target triple = "{triple}"\ntarget datalayout = "{layout}"\n'
+        self._tuning = machine.tuning
 
     def _module(self, source: str) -> llvm.ModuleRef:
-        tuned = source.replace(_ATTRIBUTES, f"{_ATTRIBUTES} {self.tuning}")
+        tuned = source.replace(_ATTRIBUTES, f"{_ATTRIBUTES} {self._tuning}")
         module = llvm.parse_assembly(self._preamble + tuned, llvm.create_context())
         module.verify()
         # The emitter has already shared and hoisted; only variables still need to become registers.

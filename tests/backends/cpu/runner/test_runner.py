@@ -34,8 +34,9 @@ from foveal.backends.cpu.runner.step_tables import assemble, rows_of
 from foveal.backends.cpu.runner.workspaces import Workspace
 from foveal.backends.cpu.target import INSTRUCTION_SETS, generic_target, host_target
 from foveal.backends.llvm import compiler
-from foveal.backends.llvm.codegen import generate
 from foveal.backends.llvm.compiler import compiler_for
+from foveal.backends.llvm.object_code import Machine
+from foveal.backends.llvm.routine_builder import generate
 from foveal.backends.llvm.routines import routine_address
 from foveal.core.shape_functions import OPERATIONS, ShapeFunction
 from foveal.runtime.compile import placement
@@ -130,7 +131,7 @@ def raw(contents):
 @pytest.mark.skipif(sys.platform != "linux", reason="its pool is made of POSIX semaphores")
 def test_one_lowered_segment_runs_on_raw_buffers_at_any_shape_and_thread_count(monkeypatch):
     layout, objects, held = segments.lower(perceptrons_segment(monkeypatch), host_target(), 1)
-    functions = [compiler_for(host_target()).link(each) for each in objects]
+    functions = [compiler_for(host_target().machine).link(each) for each in objects]
     constants = [raw(each.contents.tobytes()) for each in held]
     addresses = [each.address for each in functions], list(map(ctypes.addressof, constants))
     words = layout.table.linked(*addresses).tolist()
@@ -165,11 +166,13 @@ def test_a_segment_is_lowered_for_any_processor_without_linking(name, elf_machin
     assert sum(each.contents.nbytes for each in constants) >= FIRST.nbytes + SECOND.nbytes
 
 
-@pytest.mark.parametrize("name", ["avx2", "neon"])
+@pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
 @pytest.mark.parametrize("writer", [runner, follower])
-def test_the_runner_refers_to_no_symbol(writer, name):
-    source = generate(writer(), generic_target(INSTRUCTION_SETS[name]))
+def test_the_runner_refers_to_no_symbol(writer, architecture):
+    machine = Machine(f"{architecture}-unknown-linux-gnu")
+    source = generate(writer(), machine)
     assert {each for each in re.findall(r"@([\w.]+)", source) if "llvm." not in each} == {"kernel"}
+    assert not re.findall(r"(?m)^\s+(?:callq|bl)\s+\w.*", compiler_for(machine).assembly(source))
 
 
 def test_the_runner_knows_no_layout_of_pythons():

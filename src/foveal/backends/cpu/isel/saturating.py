@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from foveal.backends.llvm.instructions import SATURATING
+from foveal.backends.cpu.isel.instructions import CpuInstructions
+from foveal.backends.llvm.instructions import suffix_of, type_of, typed
 from foveal.core.dtypes import INT16, INT32, DType
 from foveal.ir.arithmetic import cast, const, minimum, round_half_even, select
 from foveal.ir.expr import Cast, Expr, Op
+from foveal.ir.operations import INTEGER, Operation, declare
 from foveal.ir.traverse import is_op, rewrite
 
 FEWEST_LANES_TO_PACK = 4
+
+SATURATING = {
+    name: declare(Operation(f"{name}.sat", (INTEGER, INTEGER), INTEGER)) for name in ("add", "sub")
+}
+"""The sum and the difference, clamped to their type, by the names of those that wrap."""
+
+
+@CpuInstructions.renders(*SATURATING.values())
+def _saturating(out: CpuInstructions, node: Op, operands: list[str]) -> str:
+    dtype, lanes = node.dtype, node.lanes
+    name = f"{'s' if dtype.is_signed else 'u'}{node.name}.{suffix_of(dtype, lanes)}"
+    return out.intrinsic(name, type_of(dtype, lanes), typed(node, operands))
 
 
 def without_clamp(value: Expr, dtype: DType) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.isel.instructions import dot_products_of
 from foveal.backends.cpu.target import Target
 from foveal.core.dtypes import INT16, INT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const, splat
@@ -28,7 +29,7 @@ def with_paired_products(root: Expr, target: Target) -> Expr:
         left, right = (_words(a, b, node.lanes, target) for a, b in zip(first, second, strict=True))
         return splat(DOT_S16_S16(left, right, rest), node.lanes)
 
-    return rewrite(root, paired) if DOT_S16_S16 in target.instructions.dot_products else root
+    return rewrite(root, paired) if DOT_S16_S16 in dot_products_of(target) else root
 
 
 def with_widening_shuffles(root: Expr) -> Expr:

@@ -17,7 +17,7 @@ from foveal.backends.cpu.runner.inline_cache import (
     CachedCall,
     CallPlan,
 )
-from foveal.backends.llvm import codegen
+from foveal.backends.llvm.routine_builder import PARAMETERS
 from foveal.core.abi import (
     BYTES_CONTENTS,
     HEADER_BYTES,
@@ -83,7 +83,7 @@ class _Python(ObjectBuilder):
 
 def replayer() -> Kernel:
     """`Replays.run`, as a function of the C interface that takes one argument."""
-    state, values = codegen.PARAMETERS[:2]
+    state, values = PARAMETERS[:2]
     code = _Python(state)
     size = code.length(values) * _WORDS_OF_A_VALUE * WORD
     with code.owning(code.make("PyBytes_FromStringAndSize", 0, size)) as form:

@@ -9,7 +9,7 @@ slow or gone never holds a step up.
 from __future__ import annotations
 
 from foveal.backends.cpu.runner.abi import LINE, WORD, Seat, Shared, StepField
-from foveal.backends.llvm.routine_builder import RoutineBuilder
+from foveal.backends.llvm.routine_builder import PARAMETERS, RoutineBuilder
 from foveal.ir.arithmetic import equal, not_equal, op
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import as_index
@@ -113,7 +113,7 @@ class PoolBuilder(RoutineBuilder):
 def follower() -> Kernel:
     """`follow(seat)`: spins for work, sleeps when none comes, and returns when told to stop."""
     code = PoolBuilder()
-    (seat,) = code.parameters(1)
+    seat = PARAMETERS[0]
     code.join(pool := code.read(seat, Seat.POOL))
     me = code.let(op("div", seat - code.seat(as_index(0)), LINE * WORD))
     spins, stopping = code.variable(as_index(0)), code.variable(as_index(0))

@@ -15,6 +15,7 @@ from foveal.backends.cpu.runner.abi import (
     Shared,
     StepField,
 )
+from foveal.backends.llvm.routine_builder import PARAMETERS
 from foveal.core import float_bits
 from foveal.core.dtypes import FLOAT32, INDEX, INT32
 from foveal.ir.arithmetic import (
@@ -44,7 +45,7 @@ MOST_CHUNKS_PER_THREAD = 8
 def runner() -> Kernel:
     """`run(steps, buffers, dims, pool)`."""
     code = PoolBuilder()
-    steps, buffers, dims, pool = code.parameters(4)
+    steps, buffers, dims, pool = PARAMETERS
     code.join(pool)
     with code.if_(not_equal(dims, 0) | not_equal(code.read(steps, Header.THREADS), code.threads)):
         code.write(steps, Header.THREADS, code.threads)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from foveal.backends.cpu.runner.abi import FIRST_ARRAY
 from foveal.backends.cpu.runner.pool import NO_ARRAYS, JobField
-from foveal.backends.llvm.routine_builder import RoutineBuilder
+from foveal.backends.llvm.routine_builder import PARAMETERS, RoutineBuilder
 from foveal.core.abi import (
     BYTE_ORDER,
     HEADER_BYTES,
@@ -52,7 +52,7 @@ def shim() -> Kernel:
     all that than a kernel does over a small image.
     """
     code = ObjectBuilder()
-    job, buffers, arrays = code.parameters(3)
+    job, buffers, arrays = PARAMETERS[:3]
     with code.if_(not_equal(arrays, NO_ARRAYS)), code.loop(0, code.length(arrays)) as number:
         array = code.item(arrays, number)
         with code.if_(~code.is_dense(array)):

@@ -167,7 +167,7 @@ def aligned_copy(array: Array) -> Array:
 class CpuLoader:
     def __init__(self, instruction_set: str, threads: int) -> None:
         target = host_target(instruction_set)
-        self._compiler, self._threads = compiler_for(target), threads
+        self._compiler, self._threads = compiler_for(target.machine), threads
         self.identity, self.device = self._compiler.identity, target.device_name(threads)
 
     def choices(self) -> object:

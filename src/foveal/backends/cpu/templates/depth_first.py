@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import TileNest
 from foveal.backends.cpu.templates.line_buffers import Roller, rows_read
 from foveal.backends.cpu.vectorize.vector_loops import Sweep
 from foveal.backends.cpu.vectorize.widths import operations
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.gemm.contraction import match, match_write
 from foveal.backends.lowering.loops.axes import fused
 from foveal.backends.lowering.loops.writes import Writes

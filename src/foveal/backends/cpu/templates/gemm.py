@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
+from foveal.backends.cpu.isel.instructions import dot_products_of
+from foveal.backends.cpu.isel.prefetching import with_prefetching
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
-from foveal.backends.cpu.templates.prefetching import with_prefetching
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.gemm.contraction import Contraction, Tile, Tiled
 from foveal.backends.lowering.loops.axes import ceil_divide, fused, power_of_two_below, run_together
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
@@ -103,7 +104,7 @@ def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> C
         return plain
 
     def by_dot_product(way: Contraction) -> Contraction | None:
-        return next(filter(None, map(way.with_dot_product, target.instructions.dot_products)), None)
+        return next(filter(None, map(way.with_dot_product, dot_products_of(target))), None)
 
     # Dot products need consecutive codes, which a transposed input has only once it is stored.
     return by_dot_product(plain) or by_dot_product(contraction.with_left_stored()) or plain

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from foveal.backends.cpu.codegen import THREADS, WORKER
 from foveal.backends.cpu.target import CACHE_LINE
-from foveal.backends.llvm.codegen import THREADS, WORKER
 from foveal.backends.lowering.loops.axes import moving
 from foveal.backends.lowering.loops.writes import Write, Writes, placed, points, write_of
 from foveal.backends.lowering.partition.footprints import spread

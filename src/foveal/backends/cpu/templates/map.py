@@ -5,12 +5,13 @@ It also serves windows, such as depthwise convolution and pooling, and any other
 
 from __future__ import annotations
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
+from foveal.backends.cpu.isel.instructions import byte_product_of
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.depthwise_dot import sum_by_columns
 from foveal.backends.cpu.vectorize.vector_loops import Sweep
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
 from foveal.backends.lowering.loops.axes import (
@@ -33,7 +34,7 @@ ELEMENTS_PER_TASK = 4096
 
 def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
     body = inline_cheap(body)
-    if dot := target.byte_product:
+    if dot := byte_product_of(target):
         body = sum_by_columns(body, stage.axes, dot)
     writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]
     axes, values = fuse_runs(stage.axes, expressions_of(writes))

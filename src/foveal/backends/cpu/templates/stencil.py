@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.line_buffers import Roller
 from foveal.backends.cpu.templates.transpose import lower_transposed, transposed_writes
 from foveal.backends.cpu.vectorize.vector_loops import Sweep
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.loops.axes import is_narrow
 from foveal.backends.lowering.loops.writes import Write, Writes
 from foveal.backends.lowering.partition.footprints import spread

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorize.vector_step import emit_step
 from foveal.backends.cpu.vectorize.widths import operations
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.llvm.instructions import OPAQUE
 from foveal.backends.lowering.loops.axes import Blocks, is_narrow, strides_along
 from foveal.backends.lowering.loops.vectors import varying_part

@@ -15,11 +15,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
+from foveal.backends.cpu.isel.prefetching import with_prefetching
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import best_tile, emit_tile
-from foveal.backends.cpu.templates.prefetching import with_prefetching
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK, THREADS, WORKER
 from foveal.backends.lowering.gemm.contraction import Contraction
 from foveal.backends.lowering.gemm.winograd import FILTERS, TAPS, MinimalFilter, along_both_axes
 from foveal.backends.lowering.loops.axes import (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from foveal.backends.cpu.vectorize.gathers import in_order, listed_offsets
+from foveal.backends.cpu.isel.gathers import in_order, listed_offsets
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.backends.lowering.loops.vectors import is_gather, varying_part
 from foveal.backends.lowering.loops.writes import Write, Writes, expressions_of, transformed

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from foveal.backends.cpu.isel.gathers import with_every_other_column, with_word_gathers
 from foveal.backends.cpu.isel.peepholes import in_best_instructions
+from foveal.backends.cpu.isel.prefetching import with_next_rows_fetched
 from foveal.backends.cpu.isel.x86 import permutes
 from foveal.backends.cpu.target import Target
-from foveal.backends.cpu.templates.prefetching import with_next_rows_fetched
-from foveal.backends.cpu.vectorize.gathers import with_every_other_column, with_word_gathers
 from foveal.backends.cpu.vectorize.lockstep import emit_in_lockstep
 from foveal.backends.cpu.vectorize.lookahead import STEPS_AHEAD, Lookahead, computes_offsets
 from foveal.backends.lowering.loops.axes import Blocks

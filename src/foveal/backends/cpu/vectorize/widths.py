@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from foveal.backends.cpu.isel.instructions import dot_products_of
 from foveal.backends.cpu.isel.x86.permutes import is_table_lookup
 from foveal.backends.cpu.target import Target
 from foveal.backends.lowering.gemm.products import sum_by_words
@@ -73,7 +74,7 @@ def with_vectors_along_reductions(
         last, lanes = node.axes[-1], target.lanes(node.dtype)
         if likely(last.extent) < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
             return None
-        for dot in target.instructions.dot_products:
+        for dot in dot_products_of(target):
             if parts := sum_by_words(node, dot, shared_axes):
                 words, rest = parts
                 return across_lanes(words, lanes, shared_axes) + rest

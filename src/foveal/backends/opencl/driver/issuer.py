@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from foveal.backends.llvm import codegen
-from foveal.backends.llvm.routine_builder import RoutineBuilder
+from foveal.backends.llvm.routine_builder import PARAMETERS, RoutineBuilder
 from foveal.backends.opencl.driver.commands import ROW
 from foveal.core.abi import WORD
 from foveal.core.dtypes import INDEX, INT32
@@ -15,7 +14,7 @@ from foveal.ir.stmt import Kernel
 
 def issuer() -> Kernel:
     """`issue(table, count, outcome)` stops at the first call that fails, and leaves its status."""
-    table, count, outcome = codegen.PARAMETERS[:3]
+    table, count, outcome = PARAMETERS[:3]
     code = RoutineBuilder()
     status = code.variable(as_index(0))
     with code.loop(0, count) as number, code.if_(equal(status, 0)):

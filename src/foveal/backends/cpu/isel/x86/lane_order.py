@@ -10,17 +10,44 @@ import functools
 
 import numpy as np
 
+from foveal.backends.cpu.isel.instructions import a_register_at_a_time
 from foveal.backends.cpu.isel.saturating import without_clamp
 from foveal.backends.cpu.isel.x86.in_lane_shuffles import HALF_BYTES, REGISTER_BYTES
-from foveal.backends.llvm.instructions import PACK_HALVES
+from foveal.backends.cpu.isel.x86.instructions import X86Instructions
+from foveal.backends.llvm.instructions import type_of
 from foveal.backends.lowering.loops.vectors import is_gather
 from foveal.core.dtypes import BOOL, INDEX, INT8, INT16, INT32, Array, DType
 from foveal.ir.arithmetic import cast, clamp, const, select, splat
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Shuffle
-from foveal.ir.operations import COMPARISONS
+from foveal.ir.operations import COMPARISONS, INTEGER, OTHER, Operation, declare
 from foveal.ir.traverse import is_op, postorder, rebuild, walk
 
 _SIGNED = {1: INT8, 2: INT16, 4: INT32}
+
+PACK_HALVES = declare(
+    Operation(
+        "pack_halves", (INTEGER,), OTHER, constraint=lambda old, new: old.size == 2 * new.size
+    )
+)
+"""Narrows signed lanes to half their size, saturating. It takes two registers at a time, and gives
+the first halves of both, and then their second halves."""
+
+
+@X86Instructions.legalizes(PACK_HALVES)
+def _legal_pack(out: X86Instructions, pack: Op) -> Expr | None:
+    if pack.lanes == 1:  # Its operand has turned out to be the same in every lane.
+        return cast(clamp(pack.args[0], *pack.dtype.limits), pack.dtype)
+    return a_register_at_a_time(pack, REGISTER_BYTES // pack.dtype.size)
+
+
+@X86Instructions.renders(PACK_HALVES)
+def _vpack(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    wide, lanes = node.args[0].dtype, node.lanes
+    parts = range(lanes // 2), range(lanes // 2, lanes)
+    picked = (out.pick(type_of(wide), lanes, operands[0], "poison", part) for part in parts)
+    registers = [f"{type_of(wide, lanes // 2)} {each}" for each in picked]
+    name = f"pack{'ss' if node.dtype.is_signed else 'us'}{'dw' if wide.size == 4 else 'wb'}"
+    return out.intrinsic(f"x86.avx2.{name}", type_of(node.dtype, lanes), registers)
 
 
 def with_packs_by_halves(root: Expr) -> Expr:

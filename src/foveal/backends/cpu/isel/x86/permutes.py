@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.isel.gathers import span_of
 from foveal.backends.cpu.isel.x86.in_lane_shuffles import HALF_BYTES, REGISTER_BYTES
+from foveal.backends.cpu.isel.x86.instructions import X86Instructions
 from foveal.backends.cpu.target import Target
-from foveal.backends.cpu.vectorize.gathers import span_of
-from foveal.backends.llvm.instructions import PERMUTE_BYTES, PERMUTE_HALVES
+from foveal.backends.llvm.instructions import type_of, typed
 from foveal.backends.lowering.loops.borders import is_below
 from foveal.backends.lowering.loops.vectors import consecutive_from, varying_part
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
@@ -15,11 +16,30 @@ from foveal.core.dtypes import UINT8, as_dtype
 from foveal.ir.arithmetic import cast, equal, select, shuffle
 from foveal.ir.expr import Cast, Expr, Load, Op, Packed, Ramp, Reduce
 from foveal.ir.index import as_index, split
+from foveal.ir.operations import INTEGER, Operation, declare
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace, rewrite
 
 LANES = 64
 WINDOW = 4 * LANES
+
+PERMUTE_BYTES = declare(Operation("permute_bytes", (INTEGER, INTEGER, UINT8), INTEGER))
+"""Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
+
+PERMUTE_HALVES = declare(Operation("permute_halves", (INTEGER, UINT8), INTEGER))
+"""Picks within each half of a vector of 32 bytes, by a second. A set top bit gives zero."""
+
+
+@X86Instructions.renders(PERMUTE_BYTES)
+def _vpermi2b(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    first, second, picks = typed(node, operands)
+    result = type_of(node.dtype, node.lanes)
+    return out.intrinsic("x86.avx512.vpermi2var.qi.512", result, [first, picks, second])
+
+
+@X86Instructions.renders(PERMUTE_HALVES)
+def _vpshufb(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    return out.intrinsic("x86.avx2.pshuf.b", type_of(node.dtype, node.lanes), typed(node, operands))
 
 
 def _is_byte_gather(access: Load) -> bool:

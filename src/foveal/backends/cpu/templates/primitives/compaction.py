@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.primitives.loops import (
@@ -13,7 +14,6 @@ from foveal.backends.cpu.templates.primitives.loops import (
     in_vectors,
     in_words,
 )
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import clamp, equal, minimum, not_equal
 from foveal.ir.builder import Builder

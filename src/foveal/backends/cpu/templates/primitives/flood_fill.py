@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.primitives.loops import WORD_BITS, in_vectors, in_words
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.core.dtypes import INDEX, INT64, UINT8, UINT16, UINT64
 from foveal.ir.arithmetic import cast, const, equal, not_equal, select

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.primitives.loops import Strips, in_vectors
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.core.dtypes import INT32
 from foveal.ir.arithmetic import cast, const, maximum, select, shuffle, splat
 from foveal.ir.builder import Builder

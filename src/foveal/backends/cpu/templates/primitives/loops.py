@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from foveal.backends.llvm.codegen import THREADS
+from foveal.backends.cpu.codegen import THREADS
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.core.dtypes import INDEX, INT64
 from foveal.ir.arithmetic import cast, clamp, const, minimum, not_equal

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import TileNest
 from foveal.backends.cpu.vectorize.vector_loops import Sweep
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK, THREADS
 from foveal.backends.lowering.gemm.contraction import Contraction, match_write
 from foveal.backends.lowering.gemm.products import split_constant
 from foveal.backends.lowering.loops.axes import Blocks, fuse_runs

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
-from foveal.backends.llvm.codegen import END_TASK, FIRST_TASK
 from foveal.backends.lowering.primitives.sort import sort_line
 from foveal.ir.builder import Builder
 from foveal.ir.primitives import ArgSort

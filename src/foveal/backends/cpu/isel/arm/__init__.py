@@ -1,0 +1,1 @@
+"""Instruction selection for AArch64's NEON."""

@@ -1,0 +1,55 @@
+"""x86's instructions for the IR's own operations. Those that a peephole makes are beside it."""
+
+from __future__ import annotations
+
+from foveal.backends.cpu.isel.instructions import ROUND_TO_INTEGER, CpuInstructions
+from foveal.backends.llvm.instructions import expanded, suffix_of, type_of, typed
+from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
+from foveal.core.dtypes import INT16, INT32
+from foveal.ir.expr import Expr, Op
+from foveal.ir.intrinsics import DOT_S16_S16, DOT_U8_S8, expand_extreme
+
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+"""The intrinsic's name, by the lanes of its result."""
+
+
+class X86Instructions(CpuInstructions):
+    """The writer of instructions for x86-64."""
+
+    renderers = CpuInstructions.renderers.new_child()
+    legalizers = CpuInstructions.legalizers.new_child()
+
+    def rounded_to_integer(self, value: Expr) -> Expr:
+        return Op(ROUND_TO_INTEGER, (value,), INT32)
+
+
+@X86Instructions.legalizes("min", "max")
+def _legal_extreme(out: X86Instructions, node: Op) -> Expr | None:
+    """No x86 instruction passes on a NaN from either operand."""
+    return expand_extreme(node) if node.dtype.is_float else None
+
+
+@X86Instructions.legalizes(FROM_HALF, TO_HALF)
+def _legal_half_conversion(out: X86Instructions, node: Op) -> Expr | None:
+    return None if "f16c" in out.target.features else expanded(node)
+
+
+@X86Instructions.renders(ROUND_TO_INTEGER)
+def _cvtps2dq(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    name = f"lrint.{suffix_of(INT32, node.lanes)}.{suffix_of(node.args[0].dtype, node.lanes)}"
+    return out.intrinsic(name, type_of(INT32, node.lanes), typed(node, operands))
+
+
+@X86Instructions.renders(DOT_U8_S8.name)
+def _vpdpbusd(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    left, right, addend = typed(node, operands)
+    name = f"x86.avx512.vpdpbusd.{32 * node.lanes}"
+    return out.intrinsic(name, type_of(INT32, node.lanes), [addend, left, right])
+
+
+@X86Instructions.renders(DOT_S16_S16.name)
+def _pmaddwd(out: X86Instructions, node: Op, operands: list[str]) -> str:
+    *words, addend = typed(node, operands)
+    pair = out.reinterpreted(words, type_of(INT16, 2 * node.lanes))
+    products = out.intrinsic(f"x86.{_PMADDWD[node.lanes]}", type_of(INT32, node.lanes), pair)
+    return out.define(f"add {addend}, {products}")
