@@ -42,7 +42,7 @@ def test_it_takes_as_many_kernels_as_its_float32_twin(name):
 
 @pytest.mark.parametrize("trips", [2, 50])
 def test_what_a_loop_carries(trips):
-    """The longer loop runs apart. Each body ends in a cast, and starts from float32."""
+    """The longer loop is outlined. Each body ends in a cast, and starts from float32."""
     content = model_of(f"""n = Constant<value_int = {trips}>()  p = Mul(x, x)
     q, r = Loop(n, , p, x) <body = step (int64 i, bool go, float16[4, 64] a, float16[4, 64] b)
         => (bool on, float16[4, 64] c, float16[4, 64] d) {{

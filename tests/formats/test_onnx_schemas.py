@@ -13,7 +13,7 @@ from formats.onnx_models import node_model
 from onnx import AttributeProto, TensorProto, checker, defs, helper, numpy_helper
 
 from foveal.formats.onnx import messages, schema_table
-from foveal.formats.onnx.reader import Reader
+from foveal.formats.onnx.reader import OnnxReader
 from foveal.formats.onnx.schemas import find_schema
 
 JUDGED_BY_CONVERTERS = ("BatchNormalization", "LayerNormalization")
@@ -83,7 +83,7 @@ def test_tensors_are_read_as_onnx_reads_them(dtype, raw):
     model = node_model("Relu", np.ones(1, np.float32))
     values = array.tobytes() if raw else array
     model.graph.initializer.append(helper.make_tensor("t", code, array.shape, values, raw))
-    reader = Reader(model.SerializeToString(), None)
+    reader = OnnxReader(model.SerializeToString(), None)
     np.testing.assert_array_equal(reader.array(reader.graph.initializer[0]), array, strict=True)
 
 

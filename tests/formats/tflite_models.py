@@ -129,7 +129,7 @@ def outputs_of(interpreter):
 
 
 def assert_agrees_with_litert(sketch, x, tolerance=1e-5):
-    """Codes may be one step apart; other integers must be equal."""
+    """Codes may be one quantum apart; other integers must be equal."""
     content, x = sketch.content(), array_of(x)
     model = fv.load(content, backends="reference")
     results = model.run({"t0": x}).values()

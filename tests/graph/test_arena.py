@@ -13,21 +13,21 @@ from foveal.ir.shapes.functions import shape_function
 
 
 @pytest.mark.parametrize("seed", range(50))
-def test_blocks_that_are_alive_together_never_overlap(seed):
+def test_buffers_that_are_alive_together_never_overlap(seed):
     choose = random.Random(seed)
     alignment = choose.choice([1, 64, 128])
-    sizes = {block: choose.choice([0, 1, 64, choose.randint(1, 5000)]) for block in range(25)}
-    steps = [[block, *choose.sample(range(block), min(block, seed % 3))] for block in sizes]
+    sizes = {buffer: choose.choice([0, 1, 64, choose.randint(1, 5000)]) for buffer in range(25)}
+    steps = [[buffer, *choose.sample(range(buffer), min(buffer, seed % 3))] for buffer in sizes]
     assert_apart(sizes, steps, plan_arena(sizes, steps, alignment), alignment)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_symbolic_blocks_stay_apart_at_sizes_unlike_their_hints(seed):
+def test_symbolic_buffers_stay_apart_at_sizes_unlike_their_hints(seed):
     choose = random.Random(seed)
     n, m = ShapeSpace().add([3, 0], [Symbol(0, 3), Symbol(1, seed % 2 * 40)])
     formulas = [0, 100, 4 * n, 70 * m, n * m, n * n + m, 9 * larger(n - 5, 0), 64 * (m // 7)]
-    sizes = {block: as_extent(as_index(choose.choice(formulas))) for block in range(25)}
-    steps = [[block, *choose.sample(range(block), min(block, 2))] for block in sizes]
+    sizes = {buffer: as_extent(as_index(choose.choice(formulas))) for buffer in range(25)}
+    steps = [[buffer, *choose.sample(range(buffer), min(buffer, 2))] for buffer in sizes]
     arena = plan_arena(sizes, steps, 64)
     function = shape_function([arena.size, *sizes.values(), *map(arena.offsets.get, sizes)])
     for dimensions in itertools.product([0, 1, 6, 500], repeat=2):
@@ -37,11 +37,11 @@ def test_symbolic_blocks_stay_apart_at_sizes_unlike_their_hints(seed):
 
 
 def assert_apart(sizes, steps, arena, alignment):
-    def life(block):
-        return range(block, 1 + max(n for n, step in enumerate(steps) if block in step))
+    def life(buffer):
+        return range(buffer, 1 + max(n for n, step in enumerate(steps) if buffer in step))
 
-    def place(block):
-        return range(arena.offsets[block], arena.offsets[block] + sizes[block])
+    def place(buffer):
+        return range(arena.offsets[buffer], arena.offsets[buffer] + sizes[buffer])
 
     def overlap(a, b):
         return max(a.start, b.start) < min(a.stop, b.stop)
@@ -51,15 +51,15 @@ def assert_apart(sizes, steps, arena, alignment):
         assert not (overlap(life(a), life(b)) and overlap(place(a), place(b)))
 
 
-def test_a_chain_needs_room_for_two_blocks():
+def test_a_chain_needs_room_for_two_buffers():
     steps = list(itertools.pairwise(range(20)))
     assert plan_arena(dict.fromkeys(range(20), 100), steps, 64).size == 256
 
 
-def test_no_blocks_need_no_room():
+def test_no_buffers_need_no_room():
     assert plan_arena({}, [["an input"]], 64).size == 0
 
 
 def test_many_long_lives_are_packed_without_gaps():
-    steps = [[block] for block in (*range(3000), *reversed(range(3000)))]
+    steps = [[buffer] for buffer in (*range(3000), *reversed(range(3000)))]
     assert plan_arena(dict.fromkeys(range(3000), 64), steps, 64).size == 3000 * 64

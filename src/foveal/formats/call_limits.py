@@ -12,6 +12,8 @@ Graph = TypeVar("Graph")
 
 
 class _Size(NamedTuple):
+    """A graph's number of operators and its depth of nesting, with all its calls inlined."""
+
     operators: int
     depth: int
 

@@ -48,14 +48,14 @@ def write_programs(programs: Sequence[NamedBinary]) -> bytes:
 
 def read_programs(content: bytes) -> list[NamedBinary]:
     """The programs in a file. An absent field is read as empty."""
-    reader = _Reader(content)
+    reader = _CheckedFlatBuffer(content)
     return [
         NamedBinary(reader.bytes_of(table, 0), reader.bytes_of(table, 1))
         for table in reader.tables_of(reader.target(0), 0)
     ]
 
 
-class _Reader:
+class _CheckedFlatBuffer:
     """A FlatBuffer reader that checks every offset, which the `flatbuffers` package does not."""
 
     def __init__(self, content: bytes) -> None:

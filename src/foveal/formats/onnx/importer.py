@@ -25,7 +25,7 @@ from foveal.formats.onnx.messages import (
     GraphProto,
     NodeProto,
 )
-from foveal.formats.onnx.reader import Reader, is_standard, operator_name, require_tensor
+from foveal.formats.onnx.reader import OnnxReader, is_standard, operator_name, require_tensor
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.network import STREAM, Network
@@ -44,7 +44,7 @@ _FIRST_IR_WITH_DEFAULTS = 4
 @CONSTANT_BYTES.counting()
 def import_onnx(content: bytes | memoryview, path: Path | None = None) -> Network:
     """The network in an ONNX file. `path` is where that lies, which external data needs."""
-    reader, builder = Reader(content, path), NetworkBuilder()
+    reader, builder = OnnxReader(content, path), NetworkBuilder()
     graph = reader.graph
     require_modest_calls(graph, functools.partial(_contents, reader))
     _add_interface(reader, builder)
@@ -52,7 +52,7 @@ def import_onnx(content: bytes | memoryview, path: Path | None = None) -> Networ
     return replace(builder.network(), external_digest="".join(reader.external_digests) or None)
 
 
-def _add_interface(reader: Reader, builder: NetworkBuilder) -> None:
+def _add_interface(reader: OnnxReader, builder: NetworkBuilder) -> None:
     """Adds the model's inputs, optional inputs and outputs."""
     graph = reader.graph
     for declared in _true_inputs(graph):
@@ -74,7 +74,7 @@ def _add_interface(reader: Reader, builder: NetworkBuilder) -> None:
             builder.outputs.append((declared.name, spec))
 
 
-def _contents(reader: Reader, graph: Any) -> tuple[int, list[Any]]:
+def _contents(reader: OnnxReader, graph: Any) -> tuple[int, list[Any]]:
     """The number of operators in a graph or a function, and the graphs and functions it calls."""
     called = [reader.function_for(node) for node in graph.node]
     held = [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
@@ -100,7 +100,7 @@ def _initializer_types(graph: GraphProto) -> dict[str, int]:
 class _GraphImporter:
     """Imports one graph: the model's, a subgraph, or the body of a function."""
 
-    reader: Reader
+    reader: OnnxReader
     builder: NetworkBuilder
     depth: int = 0
     """How many graphs it lies within."""

@@ -23,7 +23,7 @@ converts = Converters()
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _PoolAttributes:
     """The attributes that all pools share."""
 
     kernel_shape: Sequence[int]
@@ -86,7 +86,7 @@ def max_pool(
     strides: Sequence[int] = (),
     output_count: Literal[1, 2],
 ) -> list[Value]:
-    pool = _Pool(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    pool = _PoolAttributes(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     peaks = pool(pooling.max_pool, x)
     if output_count == 1:
         return [peaks]
@@ -149,7 +149,7 @@ def average_pool(
     strides: Sequence[int] = (),
     counts_overhang: bool = False,
 ) -> Value:
-    pool = _Pool(
+    pool = _PoolAttributes(
         kernel_shape,
         auto_pad,
         ceil_mode,
@@ -177,7 +177,7 @@ def lp_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    return _Pool(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)(
+    return _PoolAttributes(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)(
         pooling.lp_pool, x, p=p
     )
 

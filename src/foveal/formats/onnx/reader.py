@@ -70,7 +70,7 @@ _LISTS = {
 }
 
 
-class Reader:
+class OnnxReader:
     """A parsed ONNX file, which reads its tensors and attributes as NumPy and Python values.
 
     Large weights are kept out of the parsed messages, in mapped copies.
@@ -125,7 +125,7 @@ class Reader:
         """The model's own definition of the operator, if it has one."""
         return self._functions.get((node.domain, node.op_type, node.overload))
 
-    def within(self, function: FunctionProto) -> Reader:
+    def within(self, function: FunctionProto) -> OnnxReader:
         """A reader for the body of a function, which states its own opset."""
         reader = copy.copy(self)
         reader.opset = _standard_opset(function.opset_import, self.opset)

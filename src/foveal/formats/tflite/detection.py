@@ -23,7 +23,7 @@ from foveal.ops.nn.detections import select_boxes
 converts = Converters()
 
 
-class _Detections(NamedTuple):
+class _RankedBoxes(NamedTuple):
     """A row for each detection, the best first, and a column for each class that it is given."""
 
     anchors: Value
@@ -32,7 +32,7 @@ class _Detections(NamedTuple):
     scores: Value
 
 
-def _outputs(found: _Detections, boxes: Value, rows: int, columns: int) -> list[Value]:
+def _outputs(found: _RankedBoxes, boxes: Value, rows: int, columns: int) -> list[Value]:
     """Boxes, classes, scores and the count. Entries that hold no detection are zero."""
     is_used = (Traced(found.anchors) >= 0).value
     corners = apply(gathering.gather, idioms.squeeze(boxes, [0]), found.anchors)
@@ -90,12 +90,12 @@ def detection_post_process(
     foreground = Traced(scores)[:, :, -class_count:]
     selection = make_node(select_boxes, boxes, foreground, least_score, overlap, limit, per_class)
     _, classes, ranked, _, chosen = selection.outputs
-    found = _Detections(*(idioms.reshape(each, (limit, 1)) for each in (chosen, classes, ranked)))
+    found = _RankedBoxes(*(idioms.reshape(each, (limit, 1)) for each in (chosen, classes, ranked)))
     if use_regular_nms or classes_each == 1:
         return _outputs(found, boxes, limit * classes_each, 1)
     rows = real(apply(gathering.gather, foreground[0], Traced(chosen)[0]))
     ranked, classes = make_node(sorting.top_k, rows, min(classes_each, class_count)).outputs
-    return _outputs(_Detections(found.anchors, classes, ranked), boxes, limit, classes_each)
+    return _outputs(_RankedBoxes(found.anchors, classes, ranked), boxes, limit, classes_each)
 
 
 @converts("NON_MAX_SUPPRESSION_V4")

@@ -31,7 +31,7 @@ _MOST_LABEL_BYTES = 2**24
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError)
 
 
-class _Field(IntEnum):
+class _FieldId(IntEnum):
     """The places of the fields in their tables of metadata_schema.fbs."""
 
     MODEL_SUBGRAPHS = 3
@@ -73,32 +73,32 @@ def _metadata(content: bytes) -> Metadata:
     stored = bytes(contents_of_buffer(model.Buffers(entry.Buffer()), content))
     if stored[4:8] != _IDENTIFIER:
         raise ModelError("the metadata is in an unknown format")
-    if not (graphs := _Table(stored, 0).tables(_Field.MODEL_SUBGRAPHS)):
+    if not (graphs := _FlatBufferTable(stored, 0).tables(_FieldId.MODEL_SUBGRAPHS)):
         return Metadata()
     packed = functools.cache(functools.partial(_packed_file, content))
     inputs, outputs = (
         tuple(_tensor(each, packed) for each in graphs[0].tables(end))
-        for end in (_Field.SUBGRAPH_INPUTS, _Field.SUBGRAPH_OUTPUTS)
+        for end in (_FieldId.SUBGRAPH_INPUTS, _FieldId.SUBGRAPH_OUTPUTS)
     )
     return Metadata(inputs, outputs)
 
 
-def _tensor(table: _Table, packed: Callable[[str], bytes]) -> TensorMetadata:
+def _tensor(table: _FlatBufferTable, packed: Callable[[str], bytes]) -> TensorMetadata:
     options = {
-        unit.number(_Field.UNIT_KIND, Uint8Flags): unit.table(_Field.UNIT_OPTIONS)
-        for unit in table.tables(_Field.TENSOR_UNITS)
+        unit.number(_FieldId.UNIT_KIND, Uint8Flags): unit.table(_FieldId.UNIT_OPTIONS)
+        for unit in table.tables(_FieldId.TENSOR_UNITS)
     }
     normalization, threshold = options.get(_NORMALIZATION), options.get(_THRESHOLDING)
     label_files = [
-        file.text(_Field.FILE_NAME)
-        for file in table.tables(_Field.TENSOR_FILES)
-        if file.number(_Field.FILE_TYPE, Int8Flags) in _LABEL_FILE_TYPES
+        file.text(_FieldId.FILE_NAME)
+        for file in table.tables(_FieldId.TENSOR_FILES)
+        if file.number(_FieldId.FILE_TYPE, Int8Flags) in _LABEL_FILE_TYPES
     ]
     return TensorMetadata(
-        table.text(_Field.TENSOR_NAME),
-        normalization.floats(_Field.NORMALIZATION_MEAN) if normalization else (),
-        normalization.floats(_Field.NORMALIZATION_STD) if normalization else (),
-        threshold.number(_Field.THRESHOLDING_SCORE, Float32Flags) if threshold else None,
+        table.text(_FieldId.TENSOR_NAME),
+        normalization.floats(_FieldId.NORMALIZATION_MEAN) if normalization else (),
+        normalization.floats(_FieldId.NORMALIZATION_STD) if normalization else (),
+        threshold.number(_FieldId.THRESHOLDING_SCORE, Float32Flags) if threshold else None,
         packed(label_files[0]) if label_files else None,
     )
 
@@ -112,37 +112,40 @@ def _packed_file(content: bytes, name: str) -> bytes:
     return packed
 
 
-class _Table:
+class _FlatBufferTable:
     """A flatbuffer table, read by field number, as the `tflite` package lacks this schema."""
 
     def __init__(self, stored: bytes, pointer: int) -> None:
         self._table = Table(stored, Table(stored, 0).Indirect(pointer))
 
-    def _offset(self, field: _Field) -> int:
+    def _offset(self, field: _FieldId) -> int:
         return int(self._table.Offset(4 + 2 * field))
 
-    def number(self, field: _Field, kind: Any) -> Any:
+    def number(self, field: _FieldId, kind: Any) -> Any:
         offset = self._offset(field)
         return self._table.Get(kind, self._table.Pos + offset) if offset else 0
 
-    def text(self, field: _Field) -> str:
+    def text(self, field: _FieldId) -> str:
         offset = self._offset(field)
         stored = self._table.String(self._table.Pos + offset) if offset else b""
         charged(len(stored))
         return stored.decode(errors="replace")
 
-    def floats(self, field: _Field) -> tuple[float, ...]:
+    def floats(self, field: _FieldId) -> tuple[float, ...]:
         if not (offset := self._offset(field)):
             return ()
         charged(self._table.VectorLen(offset))
         return tuple(self._table.GetVectorAsNumpy(Float32Flags, offset).tolist())
 
-    def table(self, field: _Field) -> _Table | None:
+    def table(self, field: _FieldId) -> _FlatBufferTable | None:
         offset = self._offset(field)
-        return _Table(self._table.Bytes, self._table.Pos + offset) if offset else None
+        return _FlatBufferTable(self._table.Bytes, self._table.Pos + offset) if offset else None
 
-    def tables(self, field: _Field) -> list[_Table]:
+    def tables(self, field: _FieldId) -> list[_FlatBufferTable]:
         if not (offset := self._offset(field)):
             return []
         start, count = self._table.Vector(offset), self._table.VectorLen(offset)
-        return [_Table(self._table.Bytes, start + 4 * place) for place in range(charged(count))]
+        return [
+            _FlatBufferTable(self._table.Bytes, start + 4 * place)
+            for place in range(charged(count))
+        ]

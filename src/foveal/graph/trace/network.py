@@ -18,6 +18,8 @@ __all__ = ["STREAM", "Key", "Layer", "Network", "Variable"]
 
 
 class _Implicit(Enum):
+    """The keys of tensors that no file names."""
+
     STREAM = "the stream of random numbers"
 
 
