@@ -14,8 +14,8 @@ from vision_checks import as_tuple, picture
 import foveal as fv
 from foveal import cv, nn
 from foveal.backends.opencl.driver import session
-from foveal.backends.opencl.driver.probes import capabilities_of
 from foveal.backends.opencl.executable import OpenClExecutable
+from foveal.backends.opencl.probes import probe_device
 from foveal.backends.registry import open_backend
 from foveal.runtime.options import current_options
 
@@ -104,8 +104,10 @@ def impose(profile, monkeypatch):
     monkeypatch.setattr(session, "build", strict_build)
     monkeypatch.setattr(OpenClExecutable, "__init__", strict_start)
     monkeypatch.setattr(opened, "largest_group", lambda kernel: profile.kernel_group_size)
-    monkeypatch.setattr(backend, "capabilities", capabilities_of(profile, opened.trial))
-    return backend.capabilities
+    capabilities, dialect = probe_device(profile, opened.trial)
+    monkeypatch.setattr(backend, "capabilities", capabilities)
+    monkeypatch.setattr(backend, "dialect", dialect)
+    return capabilities
 
 
 def _edges(x):

@@ -17,7 +17,7 @@ from backends.template_cases import assert_matches_reference
 
 import foveal as fv
 from foveal.backends.gpu import watchdog
-from foveal.backends.opencl.dialect import codegen
+from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.driver import commands
 from foveal.ir.intrinsics import DOT_S8_S8
 
@@ -92,7 +92,7 @@ def test_more_memory_than_the_device_has():
 
 def test_a_failed_build_comes_with_the_compilers_log(monkeypatch):
     fv.to_device(X)
-    monkeypatch.setattr(codegen, "prelude", lambda capabilities: "#error out of cheese")
+    monkeypatch.setattr(OpenClDialect, "prelude", lambda *_: "#error out of cheese")
     with pytest.raises(fv.DeviceError, match=r"(?s)could not build.*out of cheese"):
         fv.jit(lambda x: x * 0.8127, backends="opencl")(X[0])
 

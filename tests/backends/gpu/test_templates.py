@@ -20,8 +20,9 @@ from foveal import cv, nn
 from foveal.backends.gpu.gemm import template
 from foveal.backends.gpu.gemm.costs import Tiling
 from foveal.backends.gpu.gemm.operand_loads import Feed
+from foveal.backends.opencl import peaks, probes
+from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS, MATRIX_PRODUCTS
-from foveal.backends.opencl.driver import peaks, probes
 from foveal.backends.registry import open_backend
 from foveal.runtime.options import current_options
 
@@ -31,12 +32,16 @@ def gpu(opencl, monkeypatch):
     """Imposes a large GPU, which takes the first candidate whose label has `wanted` in it."""
     backend = open_backend(opencl, current_options().thread_count)
 
-    def impose(wanted="", **changes):
-        def choose(candidates):
-            return next(make for label, make in candidates.items() if wanted in label)()
+    def impose(wanted="", instructions=None, **changes):
+        def choose(candidates, dialect):
+            make = next(make for label, make in candidates.items() if wanted in label)
+            return make().launch_in(dialect)
 
-        if MATRICES[next(iter(MATRICES))] in changes.get("instructions", ()):
-            give_kernels_seats(monkeypatch)
+        if instructions is not None:
+            changes["instructions"] = tuple(each.descriptor for each in instructions)
+            monkeypatch.setattr(backend, "dialect", OpenClDialect(instructions))
+            if set(instructions) & set(MATRICES.values()):
+                give_kernels_seats(monkeypatch)
         changed = dataclasses.replace(backend.capabilities, **(LARGE_GPU | changes))
         monkeypatch.setattr(backend, "capabilities", changed)
         monkeypatch.setattr(backend, "_choices", choose)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx.parser
@@ -12,7 +13,7 @@ import pytest
 import foveal as fv
 from foveal.backends import records
 from foveal.backends.gpu import templates
-from foveal.backends.gpu.launch import first
+from foveal.backends.gpu.launch import default_of
 from foveal.backends.opencl.executable import OpenClExecutable
 from foveal.backends.registry import open_backend
 from foveal.cli import main
@@ -83,17 +84,24 @@ def test_a_budget_stops_it_and_the_next_call_goes_on(default_is_slow):
     assert [len(fv.tune(product(), X, level="rapid").trials) for _ in range(2)] == [2, 0]
 
 
+@dataclasses.dataclass(frozen=True)
+class NotC:
+    dialect: object
+
+    def render(self, kernel):
+        return dataclasses.replace(self.dialect.render(kernel), name="x", text="not C")
+
+
 def test_a_candidate_that_is_wrong_or_does_not_build_cannot_win(default_is_slow, monkeypatch):
     offered = templates.contraction_candidates
 
     def sabotaged(*arguments):
-        right = first(offered(*arguments))
+        right = default_of(offered(*arguments))
         result = right.kernel.written[0]
         last = max(n for n, each in enumerate(right.kernel.body) if isinstance(each, Store))
         assert right.kernel.body[last].tensor is result
         forgetful = dataclasses.replace(right, kernel=Kernel(right.kernel.body[:last]))
-        broken = dataclasses.replace(right)
-        vars(broken)["function"] = dataclasses.replace(right.function, name="x", source="not C")
+        broken = SimpleNamespace(launch_in=lambda dialect: right.launch_in(NotC(dialect)))
         return {"right": lambda: right, "forgetful": lambda: forgetful, "broken": lambda: broken}
 
     monkeypatch.setattr(templates, "contraction_candidates", sabotaged)

@@ -74,7 +74,11 @@ def test_products_of_any_extents(watched):
 @pytest.mark.parametrize("name", ["stem", "uint8 padded", "depthwise", "mean"])
 def test_candidates_that_the_tuner_may_pick(name, rank, watched, monkeypatch):
     backend = open_backend("opencl", current_options().thread_count)
-    monkeypatch.setattr(backend, "_choices", lambda c: list(c.values())[rank % len(c)]())
+
+    def choose(candidates, dialect):
+        return list(candidates.values())[rank % len(candidates)]().launch_in(dialect)
+
+    monkeypatch.setattr(backend, "_choices", choose)
     assert_matches_reference(name, backends="opencl")
 
 

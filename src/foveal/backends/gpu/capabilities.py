@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from foveal.backends.opencl.dialect.instructions import Instruction
+from foveal.backends.gpu.instructions import InstructionDescriptor
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Capabilities:
     largest_buffer: int
     most_tensors: int
     """How many one kernel can take as arguments."""
-    instructions: tuple[Instruction, ...] = ()
+    instructions: tuple[InstructionDescriptor, ...] = ()
     """Those that have given a known answer on this device."""
     miscompiles_conditionals: bool = False
     """Whether scalars must be chosen by `select()`, as its compiler gets `?:` wrong in loops."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from foveal.backends.gpu.launch import Candidates, OpenClLaunch, first
+from foveal.backends.gpu.launch import Candidates, Dialect, GpuLaunch, default_of
 from foveal.backends.records import Records
 
 
@@ -20,14 +20,14 @@ class Choices:
         self.offers: dict[str, list[str]] = {}
         """The labels that each site has offered, with the default first."""
 
-    def __call__(self, candidates: Candidates) -> OpenClLaunch:
-        default, labels = first(candidates), list(candidates)
+    def __call__(self, candidates: Candidates, dialect: Dialect) -> GpuLaunch:
+        default, labels = default_of(candidates).launch_in(dialect), list(candidates)
         if len(labels) == 1:
             return default
         groups = default.groups if isinstance(default.groups, int) else "any"
-        self.offers[site := f"{default.function.name}/{groups}"] = labels
+        self.offers[site := f"{default.rendered.name}/{groups}"] = labels
         label = self.labels.get(site)
-        return candidates[label]() if label in labels[1:] else default
+        return candidates[label]().launch_in(dialect) if label in labels[1:] else default
 
 
 def choices_in(records: Records) -> Choices:

@@ -1,164 +1,98 @@
-"""An OpenCL kernel in which each work-item does one tile of writes, or a share of one."""
+"""What a GPU template makes, and how a dialect turns that into source that a driver can launch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.lowering.loops.axes import (
-    ceil_divide,
-    fused,
-    lane_numbers,
-    power_of_two_below,
-    strides_along,
-)
-from foveal.backends.lowering.loops.writes import (
-    Writes,
-    emit,
-    outermost_reductions,
-    placed,
-    run_reductions,
-    transformed,
-)
-from foveal.backends.opencl.dialect.codegen import Function, generate
 from foveal.backends.protocol import WinogradWork
-from foveal.ir.arithmetic import equal, minimum, select, splat
-from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
-from foveal.ir.index import as_index, known, ravel, unravel, volume
+from foveal.core.errors import DeviceError
+from foveal.graph.fusion.group import Group
+from foveal.ir.expr import Extent
 from foveal.ir.stmt import Kernel
-from foveal.ir.tensor import Tensor, neutral, reduce_over
-from foveal.ir.traverse import likely, replace, substitute
-
-FEWEST_STEPS_PER_SHARE = 8
-SHARES_THAT_FILL_A_LINE = 32
-"""A reduction along memory is shared however many tiles there are, so that its loads coalesce."""
+from foveal.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class OpenClLaunch:
+class GpuKernel:
+    """A kernel's IR, with the one-dimensional grid of work-groups that runs it."""
+
     kernel: Kernel
     capabilities: Capabilities
+    """The device's capabilities, but with this kernel's own `group_size`."""
     groups: Extent
+    """The number of work-groups."""
     cooperates: bool
     """Whether it needs work-groups of exactly the size that it was made for."""
+
+    def launch_in(self, dialect: Dialect) -> GpuLaunch:
+        return GpuLaunch(self.kernel, self.capabilities, self.groups, self.cooperates, dialect)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A kernel as a function in some dialect."""
+
+    name: str
+    """A digest of the text, so that equal kernels are one function. Tuning keys are made of it."""
+    text: str
+    arguments: tuple[Tensor, ...]
+    """The tensors that it takes, in order. One bundle may stand for several constants."""
+
+
+class Dialect(Protocol):
+    """A language in which a driver takes kernels, such as OpenCL C. It must be hashable."""
+
+    def render(self, kernel: GpuKernel) -> KernelSource:
+        """The kernel's source, which may use any of the instructions in its capabilities."""
+
+
+@dataclass(frozen=True)
+class GpuLaunch(GpuKernel):
+    """A GPU kernel with the dialect that renders it, which is what a schedule holds."""
+
+    dialect: Dialect
     winograd: WinogradWork | None = None
 
     @cached_property
-    def function(self) -> Function:
-        return generate(self.kernel, self.capabilities, cooperates=self.cooperates)
+    def rendered(self) -> KernelSource:
+        return self.dialect.render(self)
 
     @property
     def source(self) -> str:
-        return self.function.source
+        return self.rendered.text
 
     @property
     def arguments(self) -> Sequence[Tensor]:
-        return self.function.arguments
+        return self.rendered.arguments
 
 
-Candidates: TypeAlias = Mapping[str, Callable[[], OpenClLaunch]]
-"""Ways to lower one kernel, by label. The first is the default, and the likelier come earlier."""
+Candidates: TypeAlias = Mapping[str, Callable[[], GpuKernel]]
+"""The ways to lower one kernel, by label, the most promising first. The first is the default.
 
-Chooser: TypeAlias = Callable[[Candidates], OpenClLaunch]
+Tuning files hold the labels, so a label that changes loses its results.
+"""
 
 
-def first(candidates: Candidates) -> OpenClLaunch:
+def default_of(candidates: Candidates) -> GpuKernel:
     return next(iter(candidates.values()))()
 
 
-def seat_in_group(builder: Builder, size: int) -> Expr:
-    """The work-item's number within a work-group of so many."""
-    return builder.query(Var("seat", bounds=(0, size - 1)), "local_id", 0)
+class GroupsTooLargeError(DeviceError):
+    """Kernels whose work-items cooperate were built, but cannot have as many as they need."""
 
+    def __init__(self, limits: Mapping[Group, int]) -> None:
+        super().__init__(f"a work-group can have only {min(limits.values())} work-items")
+        self.limits = limits
 
-@contextmanager
-def taking_turns(builder: Builder, seat: Expr, shape: Sequence[Extent]) -> Iterator[Sequence[Expr]]:
-    """Deals the positions in a box to a work-group, and yields those of the one at `seat`."""
-    size, whole = int(seat.bounds[1]) + 1, Axis(volume(shape))
-    with builder.loop(0, ceil_divide(known(whole.extent), size)) as turn:
-        number = turn * size + seat
-        with builder.if_(number < whole.extent):
-            yield list(map(builder.let, unravel(builder.let(number, within=whole), shape)))
-
-
-def reads_along_memory(reduction: Reduce) -> bool:
-    return strides_along(reduction.axes[-1], reduction.term) == {1}
-
-
-def shares_per_tile(writes: Writes, tiles: int, capabilities: Capabilities) -> int:
-    """Between how many work-items to split each tile's reductions."""
-    reductions = outermost_reductions([write.value for write in writes])
-    if not reductions or not capabilities.has_local_memory:
-        return 1
-    steps = min(likely(each.axes[-1].extent) for each in reductions)
-    wanted = min(capabilities.busy_items // max(tiles, 1), steps // FEWEST_STEPS_PER_SHARE)
-    if all(each.lanes == 1 and reads_along_memory(each) for each in reductions):
-        wanted = max(wanted, min(steps // FEWEST_STEPS_PER_SHARE, SHARES_THAT_FILL_A_LINE))
-    return power_of_two_below(min(wanted, capabilities.group_size))
-
-
-def launch_tiles(
-    writes: Writes, axes: Sequence[Axis], shares: int, capabilities: Capabilities
-) -> OpenClLaunch:
-    """A tile for each position along `axes`, the last of which runs across a work-group."""
-    builder, (tile, position) = Builder(), fused(axes)
-    tiles, per_group = tile.extent, capabilities.group_size // shares
-    groups = (tiles + per_group - 1) // per_group
-    last_group = min(as_index(groups).bounds[1], 2**31 // per_group) - 1
-    writes = placed(writes, position)
-    if shares == 1:
-        item = builder.query(
-            Var("item", bounds=(0, (last_group + 1) * per_group - 1)), "global_id", 0
-        )
-        with builder.if_(item < tiles):
-            emit(builder, placed(writes, {tile: builder.let(item, within=tile)}))
-    else:
-        group = builder.query(Var("group", bounds=(0, last_group)), "group_id", 0)
-        seat = seat_in_group(builder, capabilities.group_size)
-        reductions = outermost_reductions([write.value for write in writes])
-        if all(map(reads_along_memory, reductions)):
-            place, share = unravel(seat, (per_group, shares))
-        else:
-            share, place = unravel(seat, (shares, per_group))
-        # Spare work-items repeat the last tile: all must reach the barrier.
-        wanted = group * per_group + place
-        writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1), within=tile)})
-        writes = _with_shared_reductions(builder, writes, (share, place), (shares, per_group))
-        with builder.if_(equal(share, 0) & (wanted < tiles)):
-            emit(builder, writes)
-    return OpenClLaunch(builder.finish(), capabilities, groups, cooperates=shares > 1)
-
-
-def _with_shared_reductions(
-    builder: Builder, writes: Writes, seat: tuple[Expr, Expr], seats: tuple[int, int]
-) -> Writes:
-    """Each work-item reduces its share into local memory, and the writes then combine those."""
-    (own, place), (shares, _) = seat, seats
-    reductions = outermost_reductions([write.value for write in writes])
-    strides = {
-        each.axes[-1]: Axis((each.axes[-1].extent + shares - 1) // shares, "k")
-        for each in reductions
-    }
-    parts = [_share_of(each, strides[each.axes[-1]], own, shares) for each in reductions]
-    share, totals = Axis(shares, "k"), {}
-    for each, part in zip(reductions, run_reductions(builder, parts), strict=True):
-        lanes, shape = lane_numbers(each.lanes), (*seats, each.lanes)
-        scratch = builder.allocate(known(volume(shape)), each.dtype, shared=True)
-        builder.store(scratch, ravel((own, place, lanes), shape), splat(part, each.lanes))
-        term = scratch[ravel((share, place, lanes), shape)]
-        totals[each] = reduce_over(each.kind, [share], term, each.initial)
-    builder.call("barrier")
-    return transformed(writes, lambda expr: replace(expr, totals))
-
-
-def _share_of(reduction: Reduce, stride: Axis, share: Expr, shares: int) -> Expr:
-    *outer, last = reduction.axes
-    step, extent = stride * shares + share, last.extent
-    term = substitute(reduction.term, {last: minimum(step, extent - 1)})
-    term = select(step < extent, term, neutral(reduction.kind, reduction.dtype))
-    return reduce_over(reduction.kind, [*outer, stride], term)
+    def fitted(self, group: Group, capabilities: Capabilities) -> Capabilities:
+        """What to lower a group with next, having used `capabilities` for it."""
+        limit = self.limits[group]
+        if limit >= capabilities.largest_group:
+            raise DeviceError(f"{' + '.join(group.operators)} cannot run: {self}")
+        size = min(capabilities.group_size, limit)
+        return dataclasses.replace(capabilities, group_size=size, largest_group=limit)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import Candidates, OpenClLaunch, launch_tiles, shares_per_tile
+from foveal.backends.gpu.launch import Candidates, GpuKernel
+from foveal.backends.gpu.work_items import launch_tiles, shares_per_tile
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
 from foveal.backends.lowering.loops.axes import (
@@ -52,7 +53,7 @@ def map_candidates(stage: Stage, body: Expr, capabilities: Capabilities) -> Cand
     write = write_of(stage, sum_in_float(inline_cheap(body), stage.axes))
     whole = Map(write, stage.axes, capabilities)
 
-    def launch(tile: Tile) -> OpenClLaunch:
+    def launch(tile: Tile) -> GpuKernel:
         writes, axes = whole.cut(tile)
         tiles = likely(volume(axis.extent for axis in axes))
         return launch_tiles(

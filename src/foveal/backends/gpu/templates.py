@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.gemm.fused_block import fitting_patches, patch_candidates
 from foveal.backends.gpu.gemm.template import contraction_candidates
-from foveal.backends.gpu.launch import Candidates, Chooser, OpenClLaunch, first
+from foveal.backends.gpu.launch import Candidates, Dialect, GpuLaunch
 from foveal.backends.gpu.map import map_candidates
 from foveal.backends.gpu.primitives import lower_primitive
-from foveal.backends.gpu.stencil import template, tile_shapes
+from foveal.backends.gpu.stencil import tile_shapes
+from foveal.backends.gpu.stencil.template import pipeline_candidates
 from foveal.backends.lowering.gemm import contraction
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
 from foveal.backends.lowering.partition.stages import absorb
@@ -20,16 +21,18 @@ from foveal.ir.tensor import Primitive, Stage
 
 
 @dataclass(frozen=True)
-class OpenClTemplates:
+class GpuTemplates:
     capabilities: Capabilities
-    choose: Chooser = first
+    dialect: Dialect
+    choose: Callable[[Candidates, Dialect], GpuLaunch]
+    """Picks one of a template's candidates, as `Choices` does."""
 
     @property
     def cost_of_keeping(self) -> int:
         return tile_shapes.cost_of_a_tile(self.capabilities)
 
-    def stage(self, stage: Stage) -> Sequence[Version[OpenClLaunch]]:
-        return [Version(self.choose(self._candidates(stage)))]
+    def stage(self, stage: Stage) -> Sequence[Version[GpuLaunch]]:
+        return [Version(self.choose(self._candidates(stage), self.dialect))]
 
     def _candidates(self, stage: Stage) -> Candidates:
         if patches := fitting_patches(stage, self.capabilities):
@@ -42,8 +45,9 @@ class OpenClTemplates:
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         return tile_shapes.why_not_tiled(stage, reads, pipeline, self.capabilities)
 
-    def pipeline(self, pipeline: Pipeline) -> OpenClLaunch:
-        return self.choose(template.pipeline_candidates(pipeline, self.capabilities))
+    def pipeline(self, pipeline: Pipeline) -> GpuLaunch:
+        return self.choose(pipeline_candidates(pipeline, self.capabilities), self.dialect)
 
-    def collective(self, collective: Primitive) -> Sequence[OpenClLaunch]:
-        return lower_primitive(collective, self.capabilities)
+    def collective(self, primitive: Primitive) -> Sequence[GpuLaunch]:
+        kernels = lower_primitive(primitive, self.capabilities)
+        return [kernel.launch_in(self.dialect) for kernel in kernels]

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Protocol
 
 import numpy as np
 
-from foveal.backends.device_array import AnyArray, copy_to
+from foveal.backends.device_array import AnyArray, Memory, copy_to
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.choices import Choices, choices_in
-from foveal.backends.gpu.launch import OpenClLaunch
-from foveal.backends.gpu.templates import OpenClTemplates
+from foveal.backends.gpu.launch import Dialect, GpuLaunch, GroupsTooLargeError, KernelSource
+from foveal.backends.gpu.templates import GpuTemplates
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used
-from foveal.backends.opencl.driver.session import Session
-from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
 from foveal.backends.profiling.timing import example_type, made_up, medians
 from foveal.backends.protocol import Segment, TuningTrial
 from foveal.backends.records import Records
@@ -36,14 +35,43 @@ _EXAMPLES = 2
 """Scratch memory may still hold the right values for one example, but not for both."""
 
 
+class GpuExecutable(Protocol):
+    """A built segment, as the tuner runs and times it on device arrays."""
+
+    def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None: ...
+
+    def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
+        """Runs once, and returns the seconds of each kernel."""
+
+
+class GpuBackend(Protocol):
+    """What the tuner asks of a back end that uses these templates."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+    @property
+    def dialect(self) -> Dialect: ...
+    @property
+    def memory(self) -> Memory: ...
+
+    def build(self, segment: Segment[KernelSchedule[GpuLaunch]]) -> GpuExecutable:
+        """The executable for exactly these schedules.
+
+        Raises `GroupsTooLargeError` if a kernel cannot have its work-groups, and `DeviceError` if
+        it cannot be built.
+        """
+
+    def prebuild(self, sources: Iterable[KernelSource]) -> None:
+        """Builds many kernels at once, so that later calls of `build` find them ready."""
+
+
 def _noise(types: Sequence[TensorType], seed: int) -> list[Array]:
     return [made_up(each, seed * len(types) + number) for number, each in enumerate(types)]
 
 
 @dataclass(frozen=True)
 class Tuner:
-    session: Session
-    capabilities: Capabilities
+    backend: GpuBackend
     records: Records
 
     @cached_property
@@ -71,8 +99,7 @@ class Tuner:
             if sites := bench.untried():
                 equal.setdefault(frozenset(sites), []).append(bench)
         # One program for them all builds much faster than one each.
-        functions = (x.function for same in equal.values() for x in same[0].launches)
-        self.session.kernels(functions, self.capabilities)
+        self.backend.prebuild(x.rendered for same in equal.values() for x in same[0].launches)
         ranked = sorted(equal.values(), key=lambda same: len(same) * same[0].seconds)
         return [same[0] for same in ranked]
 
@@ -86,7 +113,7 @@ class _Bench:
         self._outputs = list(group.outputs.values())
         is_half = FLOAT16 in dtypes_used(group.body)
         self._tolerance = _FLOAT16_TOLERANCE if is_half else _FLOAT32_TOLERANCE
-        self._start(tuner.capabilities)
+        self._start(tuner.backend.capabilities)
 
     def _start(self, capabilities: Capabilities) -> None:
         self._capabilities, self._best = capabilities, choices_in(self._tuner.records)
@@ -139,19 +166,19 @@ class _Bench:
             self._start(error.fitted(self._group, self._capabilities))
             return self.seconds
 
-    def _lowered(self, choices: Choices) -> KernelSchedule[OpenClLaunch]:
-        templates = OpenClTemplates(self._capabilities, choices)
+    def _lowered(self, choices: Choices) -> KernelSchedule[GpuLaunch]:
+        templates = GpuTemplates(self._capabilities, self._tuner.backend.dialect, choices)
         return KernelSchedule(self._group.body, templates)
 
-    def _built(self, schedule: KernelSchedule[OpenClLaunch]) -> OpenClExecutable:
+    def _built(self, schedule: KernelSchedule[GpuLaunch]) -> GpuExecutable:
         segment = Segment([(self._group, schedule)], self._inputs, self._outputs)
-        return OpenClExecutable(segment, self._tuner.session, self._tuner.capabilities)
+        return self._tuner.backend.build(segment)
 
     @cached_property
     def _expected(self) -> list[Array]:
         return self._results(self._built(self._lowered(Choices({}))))
 
-    def _results(self, executable: OpenClExecutable) -> list[Array]:
+    def _results(self, executable: GpuExecutable) -> list[Array]:
         """The outputs start as noise, so an element that is never written shows."""
         results: list[Array] = []
         for seed in range(_EXAMPLES):
@@ -162,7 +189,7 @@ class _Bench:
 
     def _examples(self, seed: int) -> tuple[Sequence[AnyArray], Sequence[AnyArray]]:
         types = tuple(example_type(value.type) for value in (*self._inputs, *self._outputs))
-        arrays = [copy_to(self._tuner.session.memory, x) for x in self._tuner.noise(types, seed)]
+        arrays = [copy_to(self._tuner.backend.memory, x) for x in self._tuner.noise(types, seed)]
         return arrays[: len(self._inputs)], arrays[len(self._inputs) :]
 
     def _agree(self, found: Array, expected: Array) -> bool:
@@ -175,12 +202,12 @@ class _Bench:
         return np.allclose(found[differs], wide[differs], rtol=0, atol=most, equal_nan=True)
 
     def _seconds(
-        self, *executables: OpenClExecutable, over: float = _SECONDS_PER_TIMING
+        self, *executables: GpuExecutable, over: float = _SECONDS_PER_TIMING
     ) -> list[float]:
         """They take turns, so that a change in the device's clock falls on all alike."""
         examples = self._examples(0)
 
-        def seconds(executable: OpenClExecutable) -> float:
+        def seconds(executable: GpuExecutable) -> float:
             return sum(t + _SECONDS_BETWEEN_LAUNCHES for t in executable.time_kernels(*examples))
 
         return medians(lambda: list(map(seconds, executables)), over)

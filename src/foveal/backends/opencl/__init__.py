@@ -1,12 +1,1 @@
 """The `opencl` back end: generated OpenCL C 1.2, run through PyOpenCL."""
-
-from foveal.core.errors import DeviceError
-
-# Some platforms have no wheel of it. On Windows, it may also find no OpenCL library.
-try:
-    import pyopencl  # noqa: F401
-except ImportError as error:
-    raise DeviceError(
-        f"OpenCL needs PyOpenCL, which cannot be imported ({error}); "
-        "install your GPU's driver and run `pip install pyopencl`, or use the cpu back end"
-    ) from error

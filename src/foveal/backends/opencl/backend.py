@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.choices import choices_in
 from foveal.backends.gpu.gemm.fused_block import is_worth_patches
-from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.launch import GpuLaunch, GroupsTooLargeError, KernelSource
 from foveal.backends.gpu.primitives import lower_primitive
-from foveal.backends.gpu.templates import OpenClTemplates
+from foveal.backends.gpu.templates import GpuTemplates
 from foveal.backends.gpu.tuner import Tuner
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
+from foveal.backends.opencl.compiler import OpenClCompiler
 from foveal.backends.opencl.driver.devices import choose_device
-from foveal.backends.opencl.driver.probes import capabilities_of
 from foveal.backends.opencl.driver.session import session_on
-from foveal.backends.opencl.executable import GroupsTooLargeError, OpenClExecutable
+from foveal.backends.opencl.executable import OpenClExecutable
+from foveal.backends.opencl.probes import probe_device
 from foveal.backends.protocol import Refused, Segment, TuningTrial
 from foveal.backends.records import tuning_records
 from foveal.core.dtypes import FLOAT64
@@ -35,16 +36,16 @@ class OpenClBackend:
         device = choose_device(wanted)
         self.device = device.name.strip()
         self._session = session_on(device)
-        self.capabilities = capabilities_of(device, self._session.trial)
+        self.capabilities, self.dialect = probe_device(device, self._session.trial)
         self.memory = self._session.memory
         self._choices = choices_in(tuning_records(self.device))
 
-    def plan(self, group: Group) -> KernelSchedule[OpenClLaunch] | Refused:
+    def plan(self, group: Group) -> KernelSchedule[GpuLaunch] | Refused:
         reason = self._obstacle(group)
         return Refused(reason) if reason else self._schedule(group, self.capabilities)
 
-    def _schedule(self, group: Group, capabilities: Capabilities) -> KernelSchedule[OpenClLaunch]:
-        body, templates = group.body, OpenClTemplates(capabilities, self._choices)
+    def _schedule(self, group: Group, capabilities: Capabilities) -> KernelSchedule[GpuLaunch]:
+        body, templates = group.body, GpuTemplates(capabilities, self.dialect, self._choices)
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
     def fuses(self, block: FusedBlock) -> bool:
@@ -62,12 +63,12 @@ class OpenClBackend:
             return f"it needs {stored} buffers, and a kernel takes {capabilities.most_tensors}"
         return without_template(group.body, lower_primitive.registry)
 
-    def compile(self, segment: Segment[KernelSchedule[OpenClLaunch]]) -> OpenClExecutable:
+    def compile(self, segment: Segment[KernelSchedule[GpuLaunch]]) -> OpenClExecutable:
         """Only a built kernel tells how many work-items it can have, so this may take turns."""
         fitted: dict[Group, Capabilities] = {}
         while True:
             try:
-                return OpenClExecutable(segment, self._session, self.capabilities)
+                return self.build(segment)
             except GroupsTooLargeError as error:
                 for group in error.limits:
                     fitted[group] = error.fitted(group, fitted.get(group, self.capabilities))
@@ -77,14 +78,22 @@ class OpenClBackend:
             ]
             segment = dataclasses.replace(segment, steps=steps)
 
+    def build(self, segment: Segment[KernelSchedule[GpuLaunch]]) -> OpenClExecutable:
+        return OpenClExecutable(segment, self._compiler)
+
+    def prebuild(self, sources: Iterable[KernelSource]) -> None:
+        self._compiler.build(sources)
+
+    @property
+    def _compiler(self) -> OpenClCompiler:
+        return OpenClCompiler(self._session, self.capabilities, self.dialect)
+
     @property
     def tuning_file(self) -> Path:
         return tuning_records(self.device).path
 
     def tune(self, groups: Sequence[Group], most_candidates: int) -> Iterator[TuningTrial]:
         records = tuning_records(self.device)
-        for trial in Tuner(self._session, self.capabilities, records).trials(
-            groups, most_candidates
-        ):
+        for trial in Tuner(self, records).trials(groups, most_candidates):
             self._choices = choices_in(records)
             yield trial

@@ -18,8 +18,9 @@ from foveal.backends.gpu.gemm.mma_atoms import multiplier_for
 from foveal.backends.gpu.gemm.operand_loads import BANK_BYTES
 from foveal.backends.gpu.gemm.template import Tiler
 from foveal.backends.gpu.gemm.tilings import problem_of, tiling_within_a_group
-from foveal.backends.gpu.launch import Candidates, OpenClLaunch, seat_in_group, taking_turns
+from foveal.backends.gpu.launch import Candidates, GpuKernel
 from foveal.backends.gpu.map import MOST_UNROLLED_STEPS, Map
+from foveal.backends.gpu.work_items import seat_in_group, taking_turns
 from foveal.backends.lowering.gemm.contraction import match
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops.axes import Blocks
@@ -162,7 +163,7 @@ class Patch:
     def __str__(self) -> str:
         return "{1}x{2} patch".format(*self.regions[0].shape)
 
-    def launch(self, capabilities: Capabilities) -> OpenClLaunch:
+    def launch(self, capabilities: Capabilities) -> GpuKernel:
         builder, size = Builder(), capabilities.group_size
         group = builder.query(Var("group", bounds=Axis(self.groups).bounds), "group_id", 0)
         seat = seat_in_group(builder, size)
@@ -193,7 +194,7 @@ class Patch:
                 )
             if target is not stage:
                 builder.call("barrier")
-        return OpenClLaunch(builder.finish(), capabilities, self.groups, cooperates=True)
+        return GpuKernel(builder.finish(), capabilities, self.groups, cooperates=True)
 
 
 def _element(region: _Region, kept: tuple[_Region, Tensor] | None) -> Expr:

@@ -13,11 +13,11 @@ from typing import ClassVar
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.gemm.words import as_words
+from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, SUBGROUP_COLUMNS, SUBGROUP_ROWS
 from foveal.backends.lowering.gemm.contraction import Contraction, shift_into
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.partition.stages import flatten, tabulated
-from foveal.backends.opencl.dialect.instructions import MATRIX_PRODUCTS, TEAM_COLUMNS, TEAM_ROWS
 from foveal.core.dtypes import FLOAT16, INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, const, multiply_add, shuffle, splat
 from foveal.ir.builder import Builder
@@ -131,7 +131,7 @@ class DotMultiplier(_WordMultiplier):
 class MatrixMultiplier(_WordMultiplier):
     """Each accumulator holds two lanes of two rows."""
 
-    team_rows, team_columns, fewest_words = TEAM_ROWS, TEAM_COLUMNS, 2
+    team_rows, team_columns, fewest_words = SUBGROUP_ROWS, SUBGROUP_COLUMNS, 2
 
     def packed(self, wanted: Packing) -> tuple[Expr, Axis]:
         (row, column), pairs = wanted.seat, wanted.lanes // 2
@@ -150,7 +150,7 @@ class MatrixMultiplier(_WordMultiplier):
     def accumulate(
         self, builder: Builder, sums: Sequence[Var], lefts: Sequence[Expr], rights: Sequence[Expr]
     ) -> None:
-        effect, words = MATRIX_PRODUCTS[self.left.dtype].name, lefts[0].lanes
+        effect, words = MATRIX_INSTRUCTIONS[self.left.dtype].name, lefts[0].lanes
         # `a` interleaves two loads. Given a mere shuffle, NVIDIA's assembler copies it anew for
         # every product; given arithmetic, with a zero that it cannot foresee, it does so once.
         zero = cast(builder.query(Var("zero"), "global_id", 1), INT32)
@@ -180,8 +180,8 @@ def multiplier_for(product: Contraction, capabilities: Capabilities) -> Multipli
     left, right, initial = product.left, product.right, product.initial
 
     def has_matrices(dtype: DType) -> bool:
-        holds_a_team = capabilities.group_size >= TEAM_ROWS * TEAM_COLUMNS
-        return holds_a_team and capabilities.has(MATRIX_PRODUCTS[dtype].name)
+        holds_a_team = capabilities.group_size >= SUBGROUP_ROWS * SUBGROUP_COLUMNS
+        return holds_a_team and capabilities.has(MATRIX_INSTRUCTIONS[dtype].name)
 
     if left.dtype.is_float:
         left, right = _unwidened(left), _unwidened(right)

@@ -18,7 +18,8 @@ from foveal.backends.gpu.gemm.costs import Tiling
 from foveal.backends.gpu.gemm.mma_atoms import Multiplier, Packing, multiplier_for
 from foveal.backends.gpu.gemm.operand_loads import Loop, Operand, Position, Vectors
 from foveal.backends.gpu.gemm.tilings import problem_of, ranked_tilings
-from foveal.backends.gpu.launch import Candidates, OpenClLaunch, seat_in_group
+from foveal.backends.gpu.launch import Candidates, GpuKernel
+from foveal.backends.gpu.work_items import seat_in_group
 from foveal.backends.lowering.gemm.contraction import Contraction
 from foveal.backends.lowering.loops.axes import Blocks, ceil_divide, fused, lane_numbers
 from foveal.backends.lowering.loops.summation import Carries, most_steps
@@ -37,7 +38,7 @@ def contraction_candidates(product: Contraction, capabilities: Capabilities) -> 
     product = _with_windows_inside(product.with_left_inlined())
     multiplier = multiplier_for(product, capabilities)
 
-    def launch(tiling: Tiling) -> OpenClLaunch:
+    def launch(tiling: Tiling) -> GpuKernel:
         return Tiler(product, multiplier, tiling, capabilities).launch()
 
     tilings = ranked_tilings(problem_of(product, multiplier), capabilities)
@@ -92,7 +93,7 @@ class Tiler:
     def _seating(self) -> list[Axis]:
         return [self._share, self._down, self._across, *self._seat]
 
-    def launch(self) -> OpenClLaunch:
+    def launch(self) -> GpuKernel:
         builder, blocks = Builder(), (Axis(self.row_blocks), Axis(self.column_blocks))
         whole, position = fused([*self._product.batch, *blocks])
         group = builder.query(Var("group", bounds=whole.bounds), "group_id", 0)
@@ -100,7 +101,7 @@ class Tiler:
         at = {axis: substitute(value, {whole: group}) for axis, value in position.items()}
         self.emit(builder, seat, at[blocks[0]], at[blocks[1]], at)
         sized = dataclasses.replace(self._capabilities, group_size=self.group_size)
-        return OpenClLaunch(builder.finish(), sized, whole.extent, cooperates=True)
+        return GpuKernel(builder.finish(), sized, whole.extent, cooperates=True)
 
     def emit(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.gpu.primitives.compaction import lower_compaction
 from foveal.backends.gpu.primitives.flood_fill import lower_flood_fill
 from foveal.backends.gpu.primitives.histogram import lower_histogram
@@ -18,7 +18,7 @@ from foveal.ir.tensor import Primitive
 
 
 @singledispatch
-def lower_primitive(collective: Primitive, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_primitive(collective: Primitive, capabilities: Capabilities) -> Sequence[GpuKernel]:
     raise TypeError(f"no template computes a {type(collective).__name__}")
 
 

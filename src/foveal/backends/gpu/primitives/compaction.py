@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.gpu.primitives.work_groups import Team, launch_teams
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, const, equal, not_equal
@@ -15,7 +15,7 @@ from foveal.ir.primitives import Compaction
 from foveal.ir.tensor import Tensor
 
 
-def lower_compaction(compaction: Compaction, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_compaction(compaction: Compaction, capabilities: Capabilities) -> Sequence[GpuKernel]:
     height, width = compaction.height, compaction.width
     counts, starts = Tensor((height,), INT32), Tensor((height,), INT32)
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
-from foveal.backends.gpu.primitives.work_groups import launch_items
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.work_items import launch_items
 from foveal.core.dtypes import INDEX, INT32, UINT8
 from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, minimum, not_equal, select
 from foveal.ir.builder import Builder
@@ -25,7 +25,7 @@ EARLIER_NEIGHBOURS = 4
 """The three above a pixel, and the one to its left. Each of the others links from its own side."""
 
 
-def lower_flood_fill(flood: FloodFill, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_flood_fill(flood: FloodFill, capabilities: Capabilities) -> Sequence[GpuKernel]:
     width, parents = flood.width, Tensor((flood.size,), INT32)
 
     def label(pixel: Expr) -> Expr:

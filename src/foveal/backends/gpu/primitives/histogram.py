@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch, seat_in_group
-from foveal.backends.gpu.primitives.work_groups import launch_items, work_item
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.work_items import launch_items, seat_in_group, work_item
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, clamp, minimum
 from foveal.ir.builder import Builder
@@ -24,7 +24,7 @@ SAMPLES_AT_ONCE = 8
 """They are all loaded before the first is counted, so that the waits for them overlap."""
 
 
-def lower_histogram(tally: Histogram, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_histogram(tally: Histogram, capabilities: Capabilities) -> Sequence[GpuKernel]:
     builder, counters, size = Builder(), known(tally.size), capabilities.group_size
     worthwhile = tally.image.size // (FEWEST_SAMPLES_PER_ITEM * size)
     groups = clamp(worthwhile, 1, max(capabilities.busy_items // size, 1))
@@ -43,7 +43,7 @@ def lower_histogram(tally: Histogram, capabilities: Capabilities) -> Sequence[Op
         _count(builder, tally, tally, groups * size)
     return [
         launch_items(counters, lambda clearer, place: clearer.store(tally, place, 0), capabilities),
-        OpenClLaunch(builder.finish(), capabilities, groups, cooperates=counts_locally),
+        GpuKernel(builder.finish(), capabilities, groups, cooperates=counts_locally),
     ]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
-from foveal.backends.gpu.primitives.work_groups import Team, launch_items, launch_teams
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.primitives.work_groups import Team, launch_teams
+from foveal.backends.gpu.work_items import launch_items
 from foveal.ir.arithmetic import cast, const, minimum
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Var
@@ -18,7 +19,7 @@ BANDS = 32
 """Columns alone are too few to fill a GPU, so each is cut into this many."""
 
 
-def lower_integral_image(area: IntegralImage, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_integral_image(area: IntegralImage, capabilities: Capabilities) -> Sequence[GpuKernel]:
     zero, channels = const(0, area.dtype), area.channels
 
     band_height = (as_index(area.height) + BANDS - 1) // BANDS

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch, seat_in_group
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.work_items import seat_in_group
 from foveal.backends.lowering.loops.axes import Blocks, lane_numbers
 from foveal.backends.lowering.loops.writes import emit, placed, transformed, unrolled
 from foveal.backends.lowering.partition.stages import flatten, tabulated
@@ -35,7 +36,7 @@ MOST_VECTORS = 4
 LOCAL_ALIGNMENT = 128
 
 
-def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequence[GpuKernel]:
     sequences, builder = Sequences(recurrence), Builder()
     layers, _, batch = recurrence.frame
     line = builder.query(Var("line", bounds=(0, 2**31 - 1)), "group_id", 0)
@@ -63,7 +64,7 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
         run(reserve_local, seat, "barrier")
     else:
         run(sequences.reserve_scratch, seat, "global_barrier")
-    return [OpenClLaunch(builder.finish(), capabilities, layers * batch, cooperates=True)]
+    return [GpuKernel(builder.finish(), capabilities, layers * batch, cooperates=True)]
 
 
 def _fits_local_memory(recurrence: Recurrence, capabilities: Capabilities) -> bool:

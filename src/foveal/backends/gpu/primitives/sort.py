@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
-from foveal.backends.gpu.primitives.work_groups import launch_items
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.work_items import launch_items
 from foveal.backends.lowering.primitives.sort import sort_line
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr
 from foveal.ir.primitives import ArgSort
 
 
-def lower_sort(ordering: ArgSort, capabilities: Capabilities) -> Sequence[OpenClLaunch]:
+def lower_sort(ordering: ArgSort, capabilities: Capabilities) -> Sequence[GpuKernel]:
     def work(builder: Builder, line: Expr) -> None:
         sort_line(builder, ordering, line)
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch
+from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.gpu.primitives.work_groups import Team, launch_teams
 from foveal.backends.lowering.primitives.suppression import suppress
 from foveal.ir.primitives import Suppression
 
 
-def lower_suppression(
-    suppression: Suppression, capabilities: Capabilities
-) -> Sequence[OpenClLaunch]:
+def lower_suppression(suppression: Suppression, capabilities: Capabilities) -> Sequence[GpuKernel]:
     def work(team: Team) -> None:
         suppress(team.builder, suppression, team.line, team)
 

@@ -6,32 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import OpenClLaunch, seat_in_group
+from foveal.backends.gpu.launch import GpuKernel
+from foveal.backends.gpu.work_items import ID_BOUNDS, launch_items, seat_in_group
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Extent, Var
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor
-
-_ID_BOUNDS = (0, 2**31 - 1)
-
-
-def work_item(builder: Builder) -> Expr:
-    return builder.query(Var("item", bounds=_ID_BOUNDS), "global_id", 0)
-
-
-def launch_items(
-    count: Extent, work: Callable[[Builder, Expr], None], capabilities: Capabilities
-) -> OpenClLaunch:
-    """Does `work(builder, item)` for each of so many items, in any order."""
-    builder, size = Builder(), capabilities.group_size
-    item = work_item(builder)
-    with builder.if_(item < count):
-        work(builder, item)
-    return OpenClLaunch(
-        builder.finish(), capabilities, (count + size - 1) // size, cooperates=False
-    )
 
 
 class Team:
@@ -97,14 +79,14 @@ class Team:
 
 def launch_teams(
     lines: Extent, work: Callable[[Team], None], capabilities: Capabilities
-) -> OpenClLaunch:
+) -> GpuKernel:
     """A team is a work-group where that shares fast memory, and elsewhere a single work-item."""
     if not capabilities.has_local_memory:
         return launch_items(
             lines, lambda builder, line: work(Team(builder, line, as_index(0), 1)), capabilities
         )
     builder = Builder()
-    line = builder.query(Var("line", bounds=_ID_BOUNDS), "group_id", 0)
+    line = builder.query(Var("line", bounds=ID_BOUNDS), "group_id", 0)
     size = capabilities.group_size
     work(Team(builder, line, seat_in_group(builder, size), size))
-    return OpenClLaunch(builder.finish(), capabilities, lines, cooperates=True)
+    return GpuKernel(builder.finish(), capabilities, lines, cooperates=True)

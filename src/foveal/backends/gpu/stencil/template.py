@@ -13,13 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import (
-    Candidates,
-    OpenClLaunch,
-    launch_tiles,
-    seat_in_group,
-    taking_turns,
-)
+from foveal.backends.gpu.launch import Candidates, GpuKernel
 from foveal.backends.gpu.stencil.halos import Halo, Span, unwrapped
 from foveal.backends.gpu.stencil.interior import Interior, Run
 from foveal.backends.gpu.stencil.tile_shapes import (
@@ -29,6 +23,7 @@ from foveal.backends.gpu.stencil.tile_shapes import (
     by_kept_stage,
     tile_shape,
 )
+from foveal.backends.gpu.work_items import launch_tiles, seat_in_group, taking_turns
 from foveal.backends.lowering.loops.axes import fused, is_narrow, moving
 from foveal.backends.lowering.loops.summation import most_steps
 from foveal.backends.lowering.loops.writes import (
@@ -59,7 +54,7 @@ LONG_REDUCTION = 1024
 
 
 def pipeline_candidates(pipeline: Pipeline, capabilities: Capabilities) -> Candidates:
-    def tiled(shape: Shape) -> OpenClLaunch:
+    def tiled(shape: Shape) -> GpuKernel:
         return _Tiler(pipeline, shape, capabilities).launch()
 
     candidates = {str(s): functools.partial(tiled, s) for s in block_shapes(pipeline, capabilities)}
@@ -83,7 +78,7 @@ def _with_channels_unrolled(writes: Writes, axes: Sequence[Axis]) -> tuple[Write
     return writes, kept
 
 
-def _one_item_each(root: LoopNest, capabilities: Capabilities) -> OpenClLaunch:
+def _one_item_each(root: LoopNest, capabilities: Capabilities) -> GpuKernel:
     writes, axes = _with_channels_unrolled(_root_writes(root, [*root.elements.values()]), root.axes)
     values = [write.value for write in writes]
     steps = [most_steps(each.axes) for each in outermost_reductions(values)]
@@ -137,14 +132,14 @@ class _Tiler:
         in_order = unravel if shape.has_rims else _edges_first
         self._place = list(map(builder.let, in_order(group, self._counts)))
 
-    def launch(self) -> OpenClLaunch:
+    def launch(self) -> GpuKernel:
         for source in reversed(self._pipeline.kept):
             self._fill(source, self._shape.blocks)
             self._builder.call("barrier")
         for root in self._pipeline.roots:
             self._fill(root, self._shape.blocks)
         kernel = self._builder.finish()
-        return OpenClLaunch(kernel, self._capabilities, volume(self._counts), cooperates=True)
+        return GpuKernel(kernel, self._capabilities, volume(self._counts), cooperates=True)
 
     def _corner(self, halo: Halo) -> list[Expr]:
         return list(map(Span.start, halo, self._place, self._shape.tile))

@@ -10,6 +10,7 @@ import hashlib
 from dataclasses import dataclass
 
 from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.launch import GpuKernel, KernelSource
 from foveal.backends.lowering.emitter import IN_MEMORY, Emitter, address_of
 from foveal.backends.lowering.loops.vectors import first_offset
 from foveal.backends.lowering.memory.bundles import bundle_of
@@ -17,6 +18,7 @@ from foveal.backends.lowering.partition.stages import is_constant
 from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
 from foveal.backends.opencl.dialect import expressions
 from foveal.backends.opencl.dialect.expressions import component, type_of
+from foveal.backends.opencl.dialect.instructions import Instruction
 from foveal.core.dtypes import INT32
 from foveal.ir.expr import Const, Expr, Load, Op, Var
 from foveal.ir.index import is_multiple, known
@@ -34,26 +36,24 @@ _EFFECTS = {
 
 
 @dataclass(frozen=True)
-class Function:
-    name: str
-    """Made from the text, so that equal kernels are one function."""
-    source: str
-    arguments: tuple[Tensor, ...]
+class OpenClDialect:
+    """OpenCL C 1.2, with the definitions of optional instructions that work on one device."""
 
+    instructions: tuple[Instruction, ...]
 
-def generate(kernel: Kernel, capabilities: Capabilities, *, cooperates: bool = False) -> Function:
-    """A compiler that knows the size of the work-groups leaves enough registers for them."""
-    size = f"__attribute__((reqd_work_group_size({capabilities.group_size}, 1, 1)))"
-    return _OpenClEmitter(kernel, capabilities).function(
-        f"kernel {size}" if cooperates else "kernel"
-    )
+    def render(self, kernel: GpuKernel) -> KernelSource:
+        capabilities, qualifiers = kernel.capabilities, "kernel"
+        if kernel.cooperates:
+            # A compiler that knows the size of the work-groups leaves enough registers for them.
+            qualifiers += f" __attribute__((reqd_work_group_size({capabilities.group_size}, 1, 1)))"
+        return _OpenClEmitter(kernel.kernel, capabilities).function(qualifiers)
 
-
-def prelude(capabilities: Capabilities) -> str:
-    """Exact results need every multiply and add rounded, unless the kernel itself says `fma`."""
-    float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * capabilities.has_float64
-    functions = "\n".join(each.definition for each in capabilities.instructions)
-    return f"#pragma OPENCL FP_CONTRACT OFF\n{float64}{functions}"
+    def prelude(self, capabilities: Capabilities) -> str:
+        """The text before a program's kernels: pragmas, and the instructions' definitions."""
+        float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * capabilities.has_float64
+        functions = "\n".join(each.definition for each in self.instructions)
+        # Exact results need every multiply and add rounded, unless the kernel itself says `fma`.
+        return f"#pragma OPENCL FP_CONTRACT OFF\n{float64}{functions}"
 
 
 def _element_type(tensor: Tensor) -> str:
@@ -71,7 +71,7 @@ class _OpenClEmitter(Emitter):
         self._spaces = dict.fromkeys(kernel.tensors, "global")
         self._shared_arrays: list[str] = []
 
-    def function(self, qualifiers: str) -> Function:
+    def function(self, qualifiers: str) -> KernelSource:
         kernel, parameters = self.kernel, []
         bundle = bundle_of(t for t in kernel.tensors if t not in kernel.written and is_constant(t))
         bundled = dict(zip(bundle.sources, bundle.offsets, strict=True)) if bundle else {}
@@ -91,7 +91,7 @@ class _OpenClEmitter(Emitter):
             [f"({', '.join(parameters)}) {{", *_indented(self._shared_arrays + body), "}"]
         )
         name = f"k_{hashlib.sha256((qualifiers + text).encode()).hexdigest()[:16]}"
-        return Function(name, f"{qualifiers} void {name}{text}", tuple(arguments))
+        return KernelSource(name, f"{qualifiers} void {name}{text}", tuple(arguments))
 
     def _pointer_to(self, tensor: Tensor) -> str:
         access = "global" if tensor in self.kernel.written else "global const"

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
-from foveal.ir.effects import Effect, declare_effect
+from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, InstructionDescriptor
+from foveal.core.dtypes import FLOAT16, INT8, DType
 from foveal.ir.intrinsics import DOT_S8_S8
+
+_DESCRIPTORS: dict[str, InstructionDescriptor] = {
+    DOT_S8_S8.name: DOT_S8_S8,
+    **{each.name: each for each in MATRIX_INSTRUCTIONS.values()},
+}
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,11 @@ class Instruction:
     """Only a device that lists this is asked to prove the instruction."""
     definition: str
     is_inline_ptx: bool = False
+
+    @property
+    def descriptor(self) -> InstructionDescriptor:
+        """The instruction as templates know it."""
+        return _DESCRIPTORS[self.name]
 
 
 _NVIDIA = "cl_nv_device_attribute_query"
@@ -39,17 +49,10 @@ DOT_PRODUCTS = (
 )
 """In order of preference."""
 
-TEAM_ROWS, TEAM_COLUMNS = 8, 4
-"""A matrix product is a joint effort of 32 consecutive work-items, seated in rows of four.
-
-Seat (g, t) gives as `a` word t of rows g and g + 8, and then word t + 4 of both. It gives as `b`
-words t and t + 4 of column g. It gets columns 2t and 2t + 1 of row g, and then of row g + 8.
-"""
-
 
 def _matrix_product(operands: DType, shape: str, types: str, total: str, kind: str) -> Instruction:
-    sums = FLOAT32 if operands.is_float else INT32
-    name = declare_effect(Effect(f"matrix_product_{operands}", (INT32, INT32, sums), sums))
+    """`mma.sync` in inline PTX. `total` is the sums' C type, and `kind` their register class."""
+    name = MATRIX_INSTRUCTIONS[operands].name
     totals = ", ".join(f'"+{kind}"(c{n})' for n in range(4))
     definition = f"""{total}4 {name}(int4 a, int2 b, {total}4 c) {{
   {total} c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w;

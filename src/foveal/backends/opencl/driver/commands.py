@@ -36,7 +36,7 @@ class Commands:
     def __init__(self, *tables: Array) -> None:
         self._table = np.concatenate(tables)
         self._status = ctypes.c_int64()
-        issue = routine("foveal.backends.opencl.driver.issuer:issuer", 3)
+        issue = routine("foveal.backends.opencl.issuer:issuer", 3)
         self._issue = functools.partial(
             issue, self._table.ctypes.data, len(self._table), ctypes.addressof(self._status)
         )

@@ -203,6 +203,27 @@ class Launches:
             self._commands.issue()
         transfers.download()
 
+    def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
+        """By the device's own clock, so without transfers and the gaps between launches."""
+        transfers = Transfers(self._memory, inputs, outputs)
+        queue, linked = self._linked.session.timing_queue, self._linked
+        launches, extents = (each.tolist() for each in self._ranges)
+        self._memory.synchronize()
+        with linked.running, reporting_failures("timing kernels"):
+            linked.bind(self._numbers)
+            linked.point_at(transfers)
+            Commands(linked.bindings).issue()
+            events = [
+                cl.enqueue_nd_range_kernel(queue, linked.kernels[n], (items,), (group,), (start,))
+                for n, (start, items, group) in zip(launches, extents, strict=True)
+            ]
+            queue.finish()
+            seconds = [0.0] * len(linked.kernels)
+            for number, event in zip(launches, events, strict=True):
+                seconds[number] += (event.profile.end - event.profile.start) / 1e9
+        transfers.download()
+        return seconds
+
     def snapshot(self) -> Snapshot:
         return self._linked.snapshot()
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -22,11 +22,6 @@ from foveal.backends.opencl.driver.failures import reporting_failures
 from foveal.backends.opencl.driver.memory import OpenClMemory
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
-
-if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
-    from foveal.backends.gpu.capabilities import Capabilities
-    from foveal.backends.lowering.memory.constants import ConstantPool
-    from foveal.backends.opencl.dialect.codegen import Function
 
 MOST_KERNELS = 2048
 
@@ -67,12 +62,6 @@ class Session:
         self._building = threading.Lock()
 
     @functools.cached_property
-    def constants(self) -> ConstantPool[cl.Buffer]:
-        from foveal.backends.lowering.memory.constants import ConstantPool
-
-        return ConstantPool(self.upload)
-
-    @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:
         """Taking times slows every launch, so runs do not use this one."""
         properties = cl.command_queue_properties.PROFILING_ENABLE
@@ -105,23 +94,19 @@ class Session:
             cl.enqueue_copy(self.queue, contents := np.empty(buffer.size, np.uint8), buffer)
         return contents
 
-    def kernels(self, functions: Iterable[Function], capabilities: Capabilities) -> list[cl.Kernel]:
-        """A new kernel for each function."""
-        listed = list(functions)
-        programs = self.programs(listed, capabilities)
-        return [each.kernel(function.name) for each, function in zip(programs, listed, strict=True)]
+    def programs(
+        self, named: Sequence[tuple[str, str]], prelude: str, options: Sequence[str]
+    ) -> list[Built]:
+        """The program that holds each kernel, given as a cache name and a source.
 
-    def programs(self, functions: Sequence[Function], capabilities: Capabilities) -> list[Built]:
-        """The one that holds each function. Those not met before are built as one."""
-        # Boards that differ only in their memory run the same binaries.
-        setting = name_for(dataclasses.replace(capabilities, largest_buffer=0))[:16]
-        named = [(f"{function.name}.{setting}", function.source) for function in functions]
+        Kernels that this session has not met are built as one program, or restored from the cache.
+        """
         with self._building:
             if len(self._programs) > MOST_KERNELS:
                 self._programs.clear()
             if new := {name: source for name, source in named if name not in self._programs}:
                 found = restored(self.identity, tuple(new), self._from_binary)
-                built = found or stored(self._build(new, capabilities))
+                built = found or stored(self._build(new, prelude, options))
                 self._programs.update(dict.fromkeys(new, built))
             return [self._programs[name] for name, _ in named]
 
@@ -138,11 +123,8 @@ class Session:
             program = cl.Program(self._context, [self.queue.device], [binary.code])
             return Built(program.build(), self.identity, binary.kernels, binary.code)
 
-    def _build(self, sources: Mapping[str, str], capabilities: Capabilities) -> Built:
-        from foveal.backends.opencl.dialect.codegen import prelude
-
-        options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * capabilities.divides_exactly
-        text = "\n\n".join([prelude(capabilities), *sources.values()])
+    def _build(self, sources: Mapping[str, str], prelude: str, options: Sequence[str]) -> Built:
+        text = "\n\n".join([prelude, *sources.values()])
         with reporting_failures("building kernels"):
             return Built(build(self._context, text, *options), self.identity, tuple(sources))
 

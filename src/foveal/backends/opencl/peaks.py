@@ -10,12 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
-from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, MatrixInstruction
+from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.lowering.loops.axes import lane_numbers, power_of_two_below
-from foveal.backends.opencl.dialect.codegen import generate
-from foveal.backends.opencl.dialect.instructions import MATRIX_PRODUCTS, TEAM_COLUMNS
+from foveal.backends.opencl.compiler import OpenClCompiler
 from foveal.backends.opencl.driver.failures import reporting_failures
-from foveal.backends.opencl.driver.session import Session
 from foveal.backends.profiling import peaks
 from foveal.backends.protocol import Arithmetic, Peaks
 from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
@@ -44,7 +43,8 @@ _PLAIN_INTEGER = peaks.MultiplyAdd(INT32, 1, lambda left, right, addend: left * 
 
 
 @functools.cache
-def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
+def measure_peaks(compiler: OpenClCompiler) -> Peaks:
+    capabilities = compiler.capabilities
     lanes = capabilities.lanes
 
     def place_among(builder: Builder, items: int) -> Expr:
@@ -55,11 +55,11 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         builder, items = Builder(), _WAVES * capabilities.busy_items
         result, place = Tensor((items * lanes,), step.dtype), place_among(builder, items)
         builder.store(result, place, peaks.sums_in_registers(builder, step, lanes, _ROUNDS))
-        (seconds,) = _least_seconds(builder.finish(), [items], session, capabilities)
+        (seconds,) = _least_seconds(builder.finish(), [items], compiler)
         return items * step.operations(lanes, _ROUNDS) / seconds
 
-    def matrices(dtype: DType) -> float:
-        effect, total = MATRIX_PRODUCTS[dtype].name, FLOAT32 if dtype.is_float else INT32
+    def matrices(instruction: MatrixInstruction) -> float:
+        effect, total = instruction.name, instruction.sums
         builder, items = Builder(), capabilities.busy_items
         words, result = Tensor((items * lanes,), INT32), Tensor((items * lanes,), total)
         a = builder.let(words[place := place_among(builder, items)])
@@ -69,9 +69,8 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
                 product = Var("product", total, lanes=lanes)
                 builder.assign(each, builder.query(product, effect, a, shuffle((a,), (0, 1)), each))
         builder.store(result, place, functools.reduce(operator.add, sums))
-        depth = 2 * TEAM_COLUMNS * INT32.size // dtype.size
-        operations = items * 2 * depth * lanes * peaks.CHAINS * _ROUNDS
-        (seconds,) = _least_seconds(builder.finish(), [items], session, capabilities)
+        operations = items * 2 * instruction.depth * lanes * peaks.CHAINS * _ROUNDS
+        (seconds,) = _least_seconds(builder.finish(), [items], compiler)
         return operations / seconds
 
     def bandwidths() -> dict[int, float]:
@@ -82,26 +81,25 @@ def measure_peaks(session: Session, capabilities: Capabilities) -> Peaks:
         place = place_among(builder, most)
         builder.store(copy, place, source[place])
         counts = [most >> times for times in range(_SIZES)]
-        times = _least_seconds(builder.finish(), counts, session, capabilities)
+        times = _least_seconds(builder.finish(), counts, compiler)
         sizes = [2 * count * item_bytes for count in counts]
         return {size: size / seconds for size, seconds in zip(sizes, times, strict=True)}
 
     dots = [DOT_S8_S8] * capabilities.has(DOT_S8_S8.name)
     rates = {k: arithmetic(step) for k, step in peaks.multiply_adds(dots, _PLAIN_INTEGER).items()}
     for kind, dtype in _MATRICES.items():
-        if capabilities.has(MATRIX_PRODUCTS[dtype].name):
-            rates[kind] = matrices(dtype)
+        if capabilities.has(MATRIX_INSTRUCTIONS[dtype].name):
+            rates[kind] = matrices(MATRIX_INSTRUCTIONS[dtype])
     return Peaks(rates, peaks.memory_levels(bandwidths()))
 
 
-def _least_seconds(
-    kernel: Kernel, counts: Sequence[int], session: Session, capabilities: Capabilities
-) -> list[float]:
+def _least_seconds(kernel: Kernel, counts: Sequence[int], compiler: OpenClCompiler) -> list[float]:
     """The kernel's best time for each count of work-items."""
-    (built,), queue = (
-        session.kernels([generate(kernel, capabilities)], capabilities),
-        session.timing_queue,
-    )
+    session, capabilities = compiler.session, compiler.capabilities
+    # The source of a kernel that does not cooperate is the same for any grid.
+    source = compiler.dialect.render(GpuKernel(kernel, capabilities, groups=1, cooperates=False))
+    (program,), queue = compiler.build([source]), session.timing_queue
+    built = program.kernel(source.name)
     buffers = [session.memory.buffer(tensor.nbytes) for tensor in kernel.tensors]
     with reporting_failures("measuring the device"):
         for number, buffer in enumerate(buffers):

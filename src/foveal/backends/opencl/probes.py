@@ -11,15 +11,11 @@ import numpy as np
 import pyopencl as cl
 
 from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, SUBGROUP_COLUMNS, SUBGROUP_ROWS
+from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.dialect.expressions import type_of
-from foveal.backends.opencl.dialect.instructions import (
-    DOT_PRODUCTS,
-    MATRIX_PRODUCTS,
-    TEAM_COLUMNS,
-    TEAM_ROWS,
-    Instruction,
-)
-from foveal.core.dtypes import FLOAT32, INT32, Array, DType
+from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS, MATRIX_PRODUCTS, Instruction
+from foveal.core.dtypes import INT32, Array, DType
 
 _BYTES_PER_TENSOR_ARGUMENT = 16
 _MOST_LOCAL_BYTES = 48 * 1024
@@ -36,7 +32,15 @@ class Trial(Protocol):
         """Whether the kernel builds and runs, as one work-group. It changes the arrays in place."""
 
 
-def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
+def probe_device(device: cl.Device, trial: Trial) -> tuple[Capabilities, OpenClDialect]:
+    """What templates may use on a device, and the dialect that defines its instructions."""
+    instructions = tuple(proved_instructions(device.extensions.split(), trial))
+    return capabilities_of(device, trial, instructions), OpenClDialect(instructions)
+
+
+def capabilities_of(
+    device: cl.Device, trial: Trial, instructions: Sequence[Instruction]
+) -> Capabilities:
     is_gpu = bool(device.type & cl.device_type.GPU)
     largest_group = min(_LARGEST_GROUP, device.max_work_group_size, device.max_work_item_sizes[0])
     return Capabilities(
@@ -54,7 +58,7 @@ def capabilities_of(device: cl.Device, trial: Trial) -> Capabilities:
         ),
         largest_buffer=device.max_mem_alloc_size,
         most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
-        instructions=tuple(proved_instructions(device.extensions.split(), trial)),
+        instructions=tuple(each.descriptor for each in instructions),
         miscompiles_conditionals=not is_gpu and not keeps_conditions_apart(trial),
     )
 
@@ -119,14 +123,16 @@ def gives_dot_products(instruction: Instruction, trial: Trial) -> bool:
 
 
 def gives_matrix_products(instruction: Instruction, dtype: DType, trial: Trial) -> bool:
-    total, width = FLOAT32 if dtype.is_float else INT32, INT32.size // dtype.size
-    operands = _operand(3 * TEAM_ROWS, 2 * TEAM_COLUMNS * width).astype(dtype.numpy)
-    a, b = np.split(operands, [2 * TEAM_ROWS])
-    c = _operand(2 * TEAM_ROWS, TEAM_ROWS).astype(total.numpy)
+    total, width = MATRIX_INSTRUCTIONS[dtype].sums, INT32.size // dtype.size
+    operands = _operand(3 * SUBGROUP_ROWS, 2 * SUBGROUP_COLUMNS * width).astype(dtype.numpy)
+    a, b = np.split(operands, [2 * SUBGROUP_ROWS])
+    c = _operand(2 * SUBGROUP_ROWS, SUBGROUP_ROWS).astype(total.numpy)
 
     def by_seat(matrix: Array, run: int) -> Array:
-        parts = matrix.reshape(len(matrix) // TEAM_ROWS, TEAM_ROWS, -1, TEAM_COLUMNS, run)
-        return parts.transpose(1, 3, 2, 0, 4).reshape(TEAM_ROWS * TEAM_COLUMNS, -1)
+        parts = matrix.reshape(
+            len(matrix) // SUBGROUP_ROWS, SUBGROUP_ROWS, -1, SUBGROUP_COLUMNS, run
+        )
+        return parts.transpose(1, 3, 2, 0, 4).reshape(SUBGROUP_ROWS * SUBGROUP_COLUMNS, -1)
 
     types = ["int4", "int2", type_of(total, 4)]
     found = _answer(instruction, trial, types, by_seat(a, width), by_seat(b, width), by_seat(c, 2))
