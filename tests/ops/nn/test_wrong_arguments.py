@@ -116,11 +116,14 @@ def valid_arguments(name, quantized):
             "space_to_depth": {"block": 5},
         }.get(name, {})
     )
-    return {
-        parameter.name: known[parameter.name]
+    needed = [
+        parameter.name
         for parameter in inspect.signature(getattr(nn, name)).parameters.values()
         if parameter.default is parameter.empty or (quantized and parameter.name == "scale")
-    }
+    ]
+    missing = [each for each in needed if each not in known]
+    assert not missing, f"add a valid value for {missing} of nn.{name} to `valid_arguments`"
+    return {each: known[each] for each in needed}
 
 
 def escapes(function, arguments):
