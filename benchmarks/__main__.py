@@ -3,11 +3,42 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
-from benchmarks import loops, memory, networks, pipelines, recurrent, scaling, shapes, startup
-from benchmarks.report import print_report
+import cv2
+
+from benchmarks import (
+    loops,
+    memory,
+    networks,
+    pipelines,
+    recurrent,
+    scaling,
+    shapes,
+    startup,
+    untuned,
+)
+from benchmarks.publishing import pages
+from benchmarks.records import Record, declare_record, device_of, portable_command
+from benchmarks.report import Table, has_failures, print_tables
 from benchmarks.streams import suite as streams
 from benchmarks.vision import suite as vision
+from foveal.tools.rivals import RIVALS
+
+SUITES = {
+    "networks": networks,
+    "untuned": untuned,
+    "recurrent": recurrent,
+    "loops": loops,
+    "memory": memory,
+    "startup": startup,
+    "scaling": scaling,
+    "shapes": shapes,
+    "streams": streams,
+    "vision": vision,
+    "pipelines": pipelines,
+}
+"""Modules whose `declare` adds their arguments, and whose `run` gives tables by their titles."""
 
 
 def positive(text: str) -> int:
@@ -16,7 +47,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument(
         "--threads", type=positive, action="append", help="may be repeated (default: 1 and 2)"
@@ -27,30 +58,41 @@ def main() -> None:
     common.add_argument(
         "--rounds", type=positive, default=7, help="turns for each engine (default: %(default)s)"
     )
+    declare_record(common)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    suites = parser.add_subparsers(required=True, metavar="SUITE")
-    by_name = {
-        "networks": networks,
-        "recurrent": recurrent,
-        "loops": loops,
-        "memory": memory,
-        "startup": startup,
-        "scaling": scaling,
-        "shapes": shapes,
-        "streams": streams,
-        "vision": vision,
-        "pipelines": pipelines,
-    }
-    for name, suite in by_name.items():
-        suite.declare(suites.add_parser(name, parents=[common], help=suite.__doc__))
+    commands = parser.add_subparsers(required=True, metavar="SUITE", dest="suite")
+    for name, suite in SUITES.items():
+        own = commands.add_parser(name, parents=[common], help=suite.__doc__, allow_abbrev=False)
+        suite.declare(own)
+    commands.add_parser("publish", help=pages.__doc__)
+    return parser
 
-    arguments = parser.parse_args()
+
+def _versions(tables: dict[str, Table]) -> dict[str, str]:
+    """The versions of the rivals that the tables name."""
+    installed = {rival.name: rival.version for rival in RIVALS} | {"OpenCV": cv2.__version__}
+    names = " ".join(
+        name
+        for table in tables.values()
+        for name in (table[0].rivals if isinstance(table, list) else (r[0] for r in table.cells))
+    )
+    return {name: version for name, version in installed.items() if version and name in names}
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    if arguments.suite == "publish":
+        pages.publish()
+        return
     arguments.threads = arguments.threads or [1, 2]
-    tables = arguments.suite(arguments)
-    for title, rows in tables.items():
-        print(f"\n## {title}\n")
-        print_report(rows)
-    if any(row.has_failed for rows in tables.values() for row in rows):
+    command = portable_command("benchmarks", sys.argv[1:])
+    tables = SUITES[arguments.suite].run(arguments)
+    print_tables(tables)
+    print("\nTimes are medians. A ratio is the fastest rival's time over Foveal's.")
+    if arguments.record:
+        machine = " and ".join(map(device_of, dict.fromkeys(arguments.backend)))
+        Record(command, machine, _versions(tables), tables).write(arguments.record)
+    if has_failures(tables):
         raise SystemExit("Foveal refused a case or gave a wrong result; see above.")
 
 

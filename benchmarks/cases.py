@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import onnx
 from onnx import numpy_helper
@@ -16,6 +18,8 @@ SUITE, OTHERS, BATCHES = "Networks", "Other networks", "Batches, in time per ima
 
 
 class Origin(Enum):
+    """Where a model's file is: among the exports or the test data, on the Hub, or at a path."""
+
     EXPORT = auto()
     SHARED = auto()
     HUB = auto()
@@ -24,29 +28,39 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class Case:
+    """A network to time, and how to feed it."""
+
     file: str
     origin: Origin
     table: str = SUITE
     photo: str = "chelsea"
-    """One of scikit-image's, with something in it for the network to find."""
+    """The name of a photo of scikit-image's, with something in it for the network to find."""
     batch: int = 1
     tokens: int = 1
     """The extent of any other axis that the file leaves open."""
     title: str = ""
     in_float16: bool = False
-    """The file is converted first, as ONNX Runtime's tools do it."""
+    """Whether the file is converted first, as ONNX Runtime's tools do it."""
     finds_keypoints: bool = False
-    """Its output is rows of y, x and a score."""
+    """Whether its output is rows of y, x and a score."""
 
     @property
     def name(self) -> str:
         return (self.title or Path(self.file).stem) + f", batch {self.batch}" * (self.batch > 1)
 
 
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_AnyCase = TypeVar("_AnyCase", bound=_Named)
+
+MOBILENET_V2 = Case("mobilenetv2_100.onnx", Origin.EXPORT)
 RESNET_50 = Case("resnet50.onnx", Origin.EXPORT)
 
 CASES = (
-    Case("mobilenetv2_100.onnx", Origin.EXPORT),
+    MOBILENET_V2,
     Case("resnet18.onnx", Origin.EXPORT),
     RESNET_50,
     Case("tf2_mobilenet_v2_1.0_224_ptq.tflite", Origin.SHARED),
@@ -105,29 +119,34 @@ def declare_folders(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def chosen_by(word: str) -> list[Case]:
-    """A file, or else the cases with this in their name."""
-    if Path(word).is_file():
-        return [Case(word, Origin.CALLER)]
-    if matching := [case for case in CASES if word.lower() in case.name.lower()]:
-        return matching
-    names = "; ".join(case.name for case in CASES)
-    raise SystemExit(f"{word} is not a file, nor part of one of these names: {names}")
+def matching(cases: Sequence[_AnyCase], words: Sequence[str]) -> list[_AnyCase]:
+    """The cases with any of the words in their name, or all of them if there are no words."""
+    words = [word.lower() for word in words] or [""]
+    if chosen := [case for case in cases if any(word in case.name.lower() for word in words)]:
+        return chosen
+    names = "; ".join(case.name for case in cases)
+    raise SystemExit(f"{' or '.join(words)} is part of none of these names: {names}")
+
+
+def chosen_by(word: str, cases: Sequence[Case] = CASES) -> list[Case]:
+    """The case for a file at this path, or else the cases with this in their name."""
+    return [Case(word, Origin.CALLER)] if Path(word).is_file() else matching(cases, [word])
 
 
 def locate(case: Case, folders: argparse.Namespace) -> Path:
+    """The path of a case's file. If it is missing, this exits and says how to get it."""
     if case.origin is Origin.HUB:
         return fetch(*case.file.split(":"))
-    homes = {Origin.EXPORT: folders.exports, Origin.SHARED: folders.shared / "models"}
-    path: Path = homes.get(case.origin, Path()) / case.file
+    places = {Origin.EXPORT: folders.exports, Origin.SHARED: folders.shared / "models"}
+    path: Path = places.get(case.origin, Path()) / case.file
     if path.is_file():
         return path
     if case.origin is Origin.SHARED:
         raise SystemExit(f"{path} is missing. Give --shared, or the paths of other models.")
     raise SystemExit(
         f"{folders.exports} must hold {case.file}. Give its folder with --exports, or make it "
-        "where torch, torchvision, timm, onnx and onnxscript are installed:\n"
-        f"    python {folders.shared / 'tools' / 'export_timm.py'} {folders.exports}"
+        "where torch, torchvision, timm, transformers, onnx and onnxscript are installed:\n"
+        f"    python -m benchmarks.export {folders.exports} {case.file}"
     )
 
 

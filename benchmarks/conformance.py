@@ -26,16 +26,18 @@ _OVERLY_PRECISE = (
     # Where the exact answer is zero, the case expects the rounding error of NumPy's own FFT.
     "test_dft_inverse",
 )
-"""If one of these does not pass, it must come within two epsilons of its type."""
+"""The cases that need only come within two epsilons of their type."""
 
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-"""Unlike earlier releases, it counts a window's overhang as padding. ONNX Runtime is the oracle."""
+"""A case that counts a window's overhang as padding. ONNX Runtime is the oracle for it."""
 
 _DRAWN = "test_bernoulli"
-"""These expect the very numbers that NumPy's generator once drew."""
+"""The prefix of the cases that expect the very numbers that NumPy's generator once drew."""
 
 
 class Outcome(enum.Enum):
+    """How a node test ended."""
+
     COMPILED = "passed on compiled kernels"
     NO_KERNEL = "passed with no kernel, as views or constants"
     REFERENCE = "passed with work on reference"
@@ -47,6 +49,8 @@ class Outcome(enum.Enum):
 
 
 class Verdict(NamedTuple):
+    """An outcome, and the reason for it."""
+
     outcome: Outcome
     detail: str = ""
 
@@ -58,7 +62,7 @@ def node_cases() -> list[TestCase]:
 
 
 def is_plain_numeric(case: TestCase) -> bool:
-    """Every input and output is a tensor of booleans, or of numbers that NumPy has a type for."""
+    """Whether all inputs and outputs are tensors of booleans, or of numbers of a NumPy type."""
     assert case.model
     declared = [each.type for each in (*case.model.graph.input, *case.model.graph.output)]
     return all(each.HasField("tensor_type") for each in declared) and all(

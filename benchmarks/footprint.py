@@ -37,7 +37,7 @@ def _foveal(path: Path, inputs: Tensors, threads: int) -> Inference:
 
 
 def _peak_bytes() -> int:
-    """`getrusage` would include the peak of the parent."""
+    """This process's peak resident size. `getrusage` would include the peak of its parent."""
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(kibibytes)
 

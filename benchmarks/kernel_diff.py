@@ -56,7 +56,7 @@ def _cases(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[], An
 
 
 def _write_kernels(arguments: argparse.Namespace) -> None:
-    """Uses the public interface alone, so that it works with any commit's package."""
+    """Writes each case's kernels, through the public interface alone so that any commit works."""
     for backend in arguments.backend or ["cpu"]:
         for name, explain in _cases(arguments):
             if not any(word in name for word in arguments.only or [""]):
@@ -71,7 +71,7 @@ def _write_kernels(arguments: argparse.Namespace) -> None:
 
 
 def _start_writing(commit: str | None, folder: Path) -> subprocess.Popen[bytes]:
-    """In a process that imports the package of a commit, or else that of the working tree."""
+    """Starts `_write_kernels` in a process that imports a commit's package, or the tree's."""
     folder.mkdir()
     tree = folder.with_suffix(".tree") if commit else _ROOT
     if commit:

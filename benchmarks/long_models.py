@@ -15,7 +15,7 @@ INPUT = np.linspace(-1, 1, 4 * 6 * 6, dtype=np.float32).reshape(1, 4, 6, 6)
 
 
 class _Graph:
-    """Calling it adds a node. An operand is the name of a tensor, or else a constant."""
+    """A graph to which each call adds a node. An operand is a tensor's name, or a constant."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -66,7 +66,7 @@ def _constants(graph: _Graph, x: str, count: int) -> list[str]:
 
 
 def _skips(graph: _Graph, x: str, count: int) -> list[str]:
-    """As in a U-Net, every tensor of the first half lives until the second."""
+    """A graph in which, as in a U-Net, every tensor of the first half lives until the second."""
     kept = [x := graph("Softmax", x) for _ in range(count // 2)]
     return _chain(lambda graph, x, _: graph("MatMul", x, kept.pop()))(graph, x, len(kept))
 

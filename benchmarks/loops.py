@@ -31,7 +31,6 @@ LOOPS = {
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run, avx2=False)
     declare_folders(parser)
 
 

@@ -11,18 +11,17 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.cases import RESNET_50, chosen_by, declare_folders, locate
-from benchmarks.report import Row, as_markdown
+from benchmarks.report import Listing
 from benchmarks.workload import Workload
 from foveal.tools.rivals import RIVALS
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("model", nargs="?", help="a file, or part of a name, in its place")
     declare_folders(parser)
 
 
-def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
+def run(arguments: argparse.Namespace) -> dict[str, Listing]:
     case = chosen_by(arguments.model)[0] if arguments.model else RESNET_50
     table = [["Engine", "Threads", "Before loading", "Peak", "For the model"]]
     with tempfile.TemporaryDirectory() as folder:
@@ -44,6 +43,5 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
                     raise SystemExit(f"{name} and {next(iter(files))} give different results.")
                 sizes = (f"{size / 2**20:.0f} MiB" for size in (fixed, peak, peak - fixed))
                 table.append([name, str(threads), *sizes])
-    print(f"\n## Peak resident memory, {case.name}\n", *as_markdown(table), sep="\n")
-    print("\nBefore loading, an engine's libraries are imported, and Foveal has started LLVM.")
-    return {}
+    note = "Before loading, an engine's libraries are imported, and Foveal has started LLVM."
+    return {f"Peak resident memory, {case.name}": Listing(table, note)}

@@ -15,8 +15,8 @@ import numpy as np
 from skimage import data
 
 import foveal as fv
-from benchmarks.cases import Case, Origin, declare_folders, locate
-from benchmarks.report import Row
+from benchmarks.cases import Case, Origin, declare_folders, locate, matching
+from benchmarks.report import Row, own_contenders
 from benchmarks.vision.race import as_nv12
 from foveal import cv
 from foveal.core.dtypes import Array
@@ -30,7 +30,7 @@ _LITERT = next(rival for rival in RIVALS if rival.name == "LiteRT")
 
 Results: TypeAlias = Sequence[Array]
 Shrink: TypeAlias = Callable[[Array, Array], Callable[[], object]]
-"""Takes a frame and an RGB image, and gives the call that fills the image from the frame."""
+"""A function of a frame and an RGB image, which gives the call that fills the image from it."""
 
 
 def _converting_first(frame: Array, small: Array) -> Callable[[], object]:
@@ -39,7 +39,7 @@ def _converting_first(frame: Array, small: Array) -> Callable[[], object]:
 
 
 def _resizing_planes_first(frame: Array, small: Array) -> Callable[[], object]:
-    """Far less work for a rougher picture, in which four pixels share each chroma sample."""
+    """A far quicker shrink to a rougher picture, in which four pixels share each chroma sample."""
     height, width = (extent + extent % 2 for extent in small.shape[:2])
     planes = frame[:HEIGHT], frame[HEIGHT:].reshape(HEIGHT // 2, WIDTH // 2, 2)
     luma, chroma = (np.empty(s, np.uint8) for s in [(height, width), (height // 2, width // 2, 2)])
@@ -61,7 +61,7 @@ _TABLES: dict[str, Shrink] = {
 
 
 class _Glued:
-    """The rival. Its buffers are allocated once, and the bars are drawn once."""
+    """OpenCV followed by LiteRT. Its buffers are allocated once, and the bars are drawn once."""
 
     def __init__(self, path: Path, frame: Array, shrink: Shrink, threads: int) -> None:
         (spec,) = fv.load(path).inputs
@@ -87,7 +87,7 @@ def _rivals_faces(rival: _Glued) -> Results:
 
 
 def _faces_agree(found: Results, expected: Results) -> bool:
-    """The inputs may be a level apart. Offsets, in pixels of the input, matter only at a face."""
+    """Whether the scores agree, and the offsets at faces. The inputs may be a level apart."""
     ours, theirs = (0.5 + 0.5 * np.tanh(logits / 2) for _, logits in (found, expected))
     at_faces = np.abs(found[0] - expected[0])[theirs[..., 0] > 0.5]
     return bool(at_faces.size and at_faces.max() < 0.5 and np.abs(ours - theirs).max() < 0.02)
@@ -109,13 +109,15 @@ def _rivals_objects(rival: _Glued) -> Results:
 
 
 def _objects_agree(found: Results, expected: Results) -> bool:
-    """Quantized layers drift apart by some steps, so the best object is compared."""
+    """Whether the best object agrees. Quantized layers drift too far apart to compare the rest."""
     box, kind, score = (np.abs(a[0] - b[0]).max() for a, b in zip(found, expected, strict=True))
     return bool(expected[2][0] > 0.5 and box < 0.02 * WIDTH and kind == 0 and score < 0.05)
 
 
 @dataclass(frozen=True)
 class _Pipeline:
+    """A model's file, both ways from a frame to its results, and the check that they agree."""
+
     name: str
     file: str
     foveal: Callable[[fv.Model, Any], Any]
@@ -142,16 +144,12 @@ PIPELINES = (
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("names", nargs="*", help="time only the cases whose name has one of these")
     declare_folders(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    words = [name.lower() for name in arguments.names] or [""]
-    chosen = [each for each in PIPELINES if any(word in each.name.lower() for word in words)]
-    if not chosen:
-        raise SystemExit(f"The cases are: {'; '.join(each.name for each in PIPELINES)}")
+    chosen = matching(PIPELINES, arguments.names)
     portrait = data.astronaut()[: 512 * HEIGHT // WIDTH]  # type: ignore[no-untyped-call]
     frame = as_nv12(cv2.resize(portrait, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC))
     tables: dict[str, list[Row]] = {title: [] for title in _TABLES}
@@ -174,8 +172,8 @@ def _measure(
         for title, shrink in _TABLES.items()
     }
     expected = next(iter(contenders.values()))()
-    notes = [f"OpenCV is {cv2.__version__}, and LiteRT {_LITERT.version}"]
-    own = {f"Foveal {backend}": backend for backend in arguments.backend}
+    notes = []
+    own = own_contenders(arguments.backend)
     function = functools.partial(pipeline.foveal, fv.load(path))
     for name, backend in own.items():
         program = fv.jit(function, backends=backend, threads=threads, fallback=False)

@@ -17,7 +17,6 @@ BATCHES = (1, 8, 32)
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run, avx2=False)
     declare_folders(parser)
 
 
@@ -27,7 +26,7 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
 
 
 def bilstm(batch: int, steps: int | str = STEPS) -> onnx.ModelProto:
-    """Laid out as PyTorch exports it, with weights in the range that PyTorch starts from."""
+    """The model, laid out as PyTorch exports it, with weights in the range that it starts from."""
     random, gates = np.random.default_rng(0), 4 * UNITS
     nodes, constants = [], {"joined": np.array([0, 0, -1])}
     for n in range(LAYERS):

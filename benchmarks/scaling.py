@@ -15,18 +15,17 @@ import onnxruntime
 
 import foveal as fv
 from benchmarks.long_models import INPUT, SHAPES, long_model
-from benchmarks.report import Row, as_markdown
+from benchmarks.report import Listing
 
 FACTOR = 10
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("shape", nargs="?", default="", help="part of the name of a graph's shape")
     parser.add_argument("--nodes", type=int, default=200, help="the usual number (%(default)s)")
 
 
-def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
+def run(arguments: argparse.Namespace) -> dict[str, Listing]:
     counts = arguments.nodes, arguments.nodes * FACTOR
     stages = [f"{stage}, {count} nodes" for count in counts for stage in ("Import", "Compile")]
     table = [["Graph", "Back end", *stages, "Growth"]]
@@ -38,9 +37,8 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
                 usual, long = (processes.submit(_time, shape, n, backend).result() for n in counts)
                 times = (f"{seconds:.2f} s" for seconds in (*usual, *long))
                 table.append([shape, backend, *times, f"{sum(long) / sum(usual):.1f}x"])
-    print("\n## Time to import and compile\n", *as_markdown(table), sep="\n")
-    print(f"\nLinear growth is {FACTOR}x. Importing includes tracing, the passes and placement.")
-    return {}
+    note = f"Linear growth is {FACTOR}x. Importing includes tracing, the passes and placement."
+    return {"Time to import and compile": Listing(table, note)}
 
 
 def _time(shape: str, nodes: int, backend: str) -> tuple[float, float]:

@@ -18,7 +18,7 @@ import onnx
 
 import foveal as fv
 from benchmarks.cases import Case, Origin, declare_folders, locate
-from benchmarks.report import Row, as_markdown
+from benchmarks.report import Listing
 from foveal.backends.binaries import origins
 from foveal.backends.profiling.timing import duration_of
 from foveal.core.dtypes import Array
@@ -43,9 +43,11 @@ def _batches(number: int) -> Sequence[int]:
 
 
 class Varied(NamedTuple):
+    """A network, and the shapes that it is given in turn."""
+
     case: Case
     shape: Callable[[int], Sequence[int]]
-    """Of every input, in the call of that number."""
+    """The shape of every input, given the number of the call."""
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2:onnx"
@@ -60,11 +62,10 @@ CASES = (
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     declare_folders(parser)
 
 
-def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
+def run(arguments: argparse.Namespace) -> dict[str, Listing]:
     later = ["A new shape, median", "Most", "Kernels compiled"]
     table = [["Model", "Compiling", *later, "Over fixed, first shape", "Another shape"]]
     context = multiprocessing.get_context("spawn")
@@ -72,9 +73,8 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
         paths = [locate(case, arguments) for case, _ in CASES]
         rows = processes.map(_measure, paths, [shape for _, shape in CASES])
         table += [[case.name, *row] for (case, _), row in zip(CASES, rows, strict=True)]
-    print("\n## Changing shapes\n", *as_markdown(table), sep="\n")
-    print("\nOn one thread. The last two are a run's time over that of kernels for that one shape.")
-    return {}
+    note = "On one thread. The last two are a run's time over that of kernels for that one shape."
+    return {"What a shape costs": Listing(table, note)}
 
 
 def _measure(path: Path, shape: Callable[[int], Sequence[int]]) -> list[str]:
@@ -83,7 +83,7 @@ def _measure(path: Path, shape: Callable[[int], Sequence[int]]) -> list[str]:
         model = fv.load(content, threads=1)
 
         def preparing(number: int) -> float:
-            """All that a run does for a shape before its kernels."""
+            """The seconds of all that a run does for a shape before its kernels."""
             zeros = [np.zeros(shape(number), x.dtype) for x in model.inputs]
             return duration_of(functools.partial(model.compile, *zeros, any_shape=True))
 

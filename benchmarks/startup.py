@@ -16,11 +16,19 @@ from pathlib import Path
 import numpy as np
 
 import foveal as fv
-from benchmarks.cases import CASES, chosen_by, declare_folders, locate
-from benchmarks.report import Row, as_markdown
+from benchmarks.cases import CASES, MOBILENET_V2, Case, Origin, chosen_by, declare_folders, locate
+from benchmarks.report import Row, own_contenders
 from benchmarks.workload import Workload
 
 RIVAL = "ONNX Runtime"
+
+_DETECTOR = Case(
+    "../more-models/yolo26_256_qdq_int8_od_coco-person-st.onnx",
+    Origin.SHARED,
+    photo="astronaut",
+    title="YOLO26, quantized",
+)
+_STATES = ("Cold start", "Warm start")
 
 # Each is the script that a user would write. They import nothing of the benchmark.
 _SCRIPT = """
@@ -47,54 +55,58 @@ outputs = session.run(None, inputs)
 """
 
 _CACHES = ("FOVEAL_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
-"""A cold start finds the drivers' own caches empty too."""
+"""The variables that name caches: a cold start finds the drivers' own empty too."""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("model", nargs="?", help="an ONNX file, or part of a name, in its place")
     declare_folders(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    case = chosen_by(arguments.model)[0] if arguments.model else CASES[0]
-    if not case.file.lower().endswith(".onnx"):
-        raise SystemExit(f"{RIVAL} cannot read {case.file}.")
+    named = arguments.model and chosen_by(arguments.model, (*CASES, _DETECTOR))[:1]
+    cases = named or [MOBILENET_V2, _DETECTOR]
     compileall.compile_dir(fv.__path__[0], quiet=2)  # As installing it would have.
-    table = [["Engine", "Threads", "To the first result", f"Over {RIVAL}"]]
-    with tempfile.TemporaryDirectory() as folder:
-        starts = _Starts(Workload(case, locate(case, arguments), Path(folder)), Path(folder))
-        for threads in arguments.threads:
-            seconds = starts.medians(threads, arguments.backend, arguments.rounds)
-            table += [
-                [name, str(threads), f"{each * 1000:.0f} ms", f"{each / seconds[RIVAL]:.2f}x"]
-                for name, each in seconds.items()
-            ]
-    print(f"\n## Start-up, {case.name}\n", *as_markdown(table), sep="\n")
-    print("\nTimes are medians, and include starting Python and importing NumPy.")
-    return {}
+    tables: dict[str, list[Row]] = {state: [] for state in _STATES}
+    for case, path in {case: locate(case, arguments) for case in cases}.items():
+        if path.suffix.lower() != ".onnx":
+            raise SystemExit(f"{RIVAL} cannot read {case.file}.")
+        with tempfile.TemporaryDirectory() as folder:
+            starts = _Starts(Workload(case, path, Path(folder)), Path(folder))
+            for threads in arguments.threads:
+                for state, row in starts.rows(threads, arguments.backend, arguments.rounds).items():
+                    tables[state].append(row)
+    return tables
 
 
 class _Starts:
+    """Starts processes that each load one model, and run it once."""
+
     def __init__(self, workload: Workload, folder: Path) -> None:
         self._workload, self._folder, self._feeds = workload, folder, folder / "inputs.npz"
         np.savez(self._feeds, allow_pickle=False, **workload.inputs)
         self._expected = workload.reference_outputs()
 
-    def medians(self, threads: int, backends: list[str], rounds: int) -> dict[str, float]:
-        """Each round starts the rival, then Foveal in an empty folder, then again in that one."""
-        samples: dict[str, list[float]] = {}
+    def rows(self, threads: int, backends: list[str], rounds: int) -> dict[str, Row]:
+        """The cold row and the warm one.
+
+        Each round starts the rival, then Foveal with an empty cache, then Foveal with that cache.
+        """
+        own, rival = own_contenders(backends), list[float]()
+        samples: dict[str, dict[str, list[float]]] = {state: {RIVAL: rival} for state in _STATES}
         self._seconds(_ONNX_RUNTIME, threads, "", self._folder)  # Reads its files into memory.
         for _ in range(rounds):
-            times = {RIVAL: self._seconds(_ONNX_RUNTIME, threads, "", self._folder)}
-            for backend in dict.fromkeys(backends):
+            rival.append(self._seconds(_ONNX_RUNTIME, threads, "", self._folder))
+            for name, backend in own.items():
                 with tempfile.TemporaryDirectory(dir=self._folder) as cache:
-                    for state in ("cold", "warm"):
+                    for state in _STATES:
                         seconds = self._seconds(_FOVEAL, threads, backend, Path(cache))
-                        times[f"Foveal on {backend}, {state}"] = seconds
-            for name, seconds in times.items():
-                samples.setdefault(name, []).append(seconds)
-        return {name: statistics.median(each) for name, each in samples.items()}
+                        samples[state].setdefault(name, []).append(seconds)
+        rows = {}
+        for state, times in samples.items():
+            medians = {name: statistics.median(each) for name, each in times.items()}
+            rows[state] = Row(self._workload.case.name, threads, list(own), [RIVAL], medians)
+        return rows
 
     def _seconds(self, engine: str, threads: int, backend: str, cache: Path) -> float:
         given = self._workload.path, self._feeds, threads, backend

@@ -18,7 +18,7 @@ _ACTIVATIONS: dict[tuple[float, float], str] = {(0, np.inf): "RELU", (0, 6): "RE
 
 
 def as_tflite(path: Path, batch: int = 1) -> bytes:
-    """As TensorFlow's converter would: channels last, with the activations fused.
+    """The model as TensorFlow's converter would write it: channels last, activations fused.
 
     It raises `NotImplementedError` for any layer that is not in a ResNet or a MobileNet.
     """
@@ -37,7 +37,7 @@ def _rule(node: onnx.NodeProto) -> str:
 
 
 class _Writer:
-    """Each `write_` method takes an ONNX node's inputs and attributes, and returns a tensor."""
+    """A TFLite model in the making. Each `write_` method adds a node, and returns its result."""
 
     def __init__(self, source: onnx.GraphProto, batch: int) -> None:
         self._graph = schema.SubGraphT(tensors=[], operators=[])
@@ -119,7 +119,7 @@ class _Writer:
     def write_maxpool(
         self, x: str, *, kernel_shape: list[int], strides: list[int], pads: list[int], **_: Any
     ) -> int:
-        """Padding with zeros is right after a ReLU."""
+        # Padding with zeros is right after a ReLU.
         source, shape, options = self._windows(x, kernel_shape, strides, pads)
         options |= {"filterHeight": kernel_shape[0], "filterWidth": kernel_shape[1]}
         shape.append(self._shape(source)[-1])
@@ -147,7 +147,7 @@ class _Writer:
         return self._layer("MEAN", inputs, [batch, channels], "Reducer")
 
     def write_reshape(self, x: str, shape: str, **_: Any) -> int:
-        """The mean has already dropped its axes."""
+        # The mean has already dropped its axes.
         return self.tensors[x]
 
     def write_gemm(self, x: str, w: str, b: str, **_: Any) -> int:

@@ -26,7 +26,7 @@ scores, or on where a hidden joint is."""
 
 
 class Workload:
-    """`folder` takes the files that are made from the model's own."""
+    """A case that is ready to run. Files that are made from the model's own go into `folder`."""
 
     def __init__(self, case: Case, path: Path, folder: Path) -> None:
         self.case, self._folder = case, folder

@@ -13,6 +13,9 @@ from benchmarks.gpu.contest import Contest, is_wanted
 from foveal import cv
 from foveal.backends.opencl.driver.devices import choose_device
 
+RIVAL = "A device-to-device copy"
+VERSIONS: dict[str, str] = {}
+
 SHAPE = (12288, 16384)
 SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)
 
@@ -26,7 +29,7 @@ OPERATORS: dict[str, tuple[Callable[..., Any], int]] = {
     "filter2d 3x3": (lambda x: cv.filter2d(x, SHARPEN), 1),
     "median_blur 3x3": (cv.median_blur, 1),
 }
-"""Each with the number of images that it takes."""
+"""Each operator, and the number of images that it takes."""
 
 
 def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
@@ -37,7 +40,7 @@ def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
         for dtype in ("uint8", "float32")
         if is_wanted(f"{name}, {dtype}", names)
     )
-    return {f"Against a device-to-device copy on {queue.device.name}": contests}
+    return {"Bandwidth": contests}
 
 
 def _contest(
@@ -62,5 +65,5 @@ def _contest(
         queue.finish,
         error,
         1e-3,
-        f"{moved / 1e6:.0f} MB read and written",
+        {"Read and written": f"{moved / 1e6:.0f} MB"},
     )

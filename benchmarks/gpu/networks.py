@@ -16,6 +16,9 @@ import foveal as fv
 from benchmarks.gpu.contest import Contest, is_wanted
 from foveal.core.dtypes import Array
 
+RIVAL = "torch.compile"
+VERSIONS = {"PyTorch": str(torch.__version__)}
+
 NETWORKS = {"MobileNetV2": "mobilenetv2_100", "ResNet-50": "resnet50"}
 BATCHES = (1, 32)
 PRECISIONS = ("float16", "float32")
@@ -32,11 +35,11 @@ def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     cases = itertools.product(PRECISIONS, NETWORKS, BATCHES)
     named = {"{1}, batch {2}, {0}".format(*case): case for case in cases}
     contests = (_contest(name, *case) for name, case in named.items() if is_wanted(name, names))
-    return {f"Networks on {torch.cuda.get_device_name()}, torch {torch.__version__}": contests}
+    return {"Networks": contests}
 
 
 def _network(name: str) -> Any:
-    """Random weights, with normalisation fitted to them so that no layer's values die away."""
+    """A network with random weights, and norms fitted so that no layer's values die away."""
     torch.manual_seed(0)
     network = timm.create_model(NETWORKS[name]).cuda()
     for module in network.modules():
@@ -83,5 +86,5 @@ def _contest(name: str, precision: str, network_name: str, batch: int) -> Contes
         torch.cuda.synchronize,
         error(np.asarray(model(given))),
         max(_FLOAT32_TOLERANCE, _ERRORS_OF_THE_RIVAL * rival_error),
-        f"{len(model.explain().kernels)} launches; the rival's error is {rival_error:.2g}",
+        {"Rival's error": f"{rival_error:.2g}", "Launches": str(len(model.explain().kernels))},
     )

@@ -10,6 +10,9 @@ import numpy as np
 import foveal as fv
 from benchmarks.gpu.contest import Contest
 
+RIVAL = "Foveal cpu"
+VERSIONS: dict[str, str] = {}
+
 
 def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     return {"Quantized models": (_contest(Path(name)) for name in names)}
@@ -29,5 +32,5 @@ def _contest(path: Path) -> Contest:
         lambda: None,
         float(np.abs(np.asarray(model(given)).astype(np.float64) - on_cpu(x)).max()),
         0,
-        f"{len(kernels)} launches on {kernels[0].device}",
+        {"Launches": str(len(kernels))},
     )

@@ -16,7 +16,10 @@ from foveal import cv
 from foveal.core.dtypes import Array
 
 cv2: Any = opencv
-"""Its type stubs lack most of the forms that take a `UMat`."""
+"""OpenCV without its type stubs, which lack most of the forms that take a `UMat`."""
+
+RIVAL = "OpenCV on OpenCL"
+VERSIONS = {"OpenCV": cv2.__version__}
 
 _BINOMIALS = {size: cv2.getGaussianKernel(size, 0, cv2.CV_32F) for size in (3, 5)}
 _WARP_TOLERANCE = 1 if int(cv2.__version__[0]) >= 5 else 8
@@ -41,12 +44,14 @@ class Into:
         return self._outputs[self._step]
 
 
-class Case(NamedTuple):
+class VisionCase(NamedTuple):
+    """One computation, as Foveal and as OpenCV do it."""
+
     name: str
     inputs: Sequence[Array]
     foveal: Callable[..., Any]
     opencv: Callable[..., Any]
-    """Takes the inputs, and then an `Into`."""
+    """A function of the inputs and then an `Into`."""
     tolerance: float = 0
 
 
@@ -55,16 +60,16 @@ def tables(names: Sequence[str]) -> dict[str, Iterable[Contest]]:
     device = cv2.ocl.Device.getDefault()
     if not cv2.ocl.useOpenCL() or not device.type() & cv2.ocl.Device_TYPE_GPU:
         raise SystemExit("OpenCV has no OpenCL GPU, and would run on the CPU without saying so.")
-    frames, where = Frames(2160, 3840), f"on {device.name()}, OpenCV {cv2.__version__}"
+    frames = Frames(2160, 3840)
     singles = [*_pointwise(frames), *_stencils(frames), *_geometry(frames), *_whole_image(frames)]
     return {
-        f"{title} {where}": (_contest(case) for case in cases if is_wanted(case.name, names))
+        title: (_contest(case) for case in cases if is_wanted(case.name, names))
         for title, cases in {"Single operators": singles, "Chains": [*_chains(frames)]}.items()
     }
 
 
-def _contest(case: Case) -> Contest:
-    """Results are checked against OpenCV on the CPU, whose rounding Foveal follows."""
+def _contest(case: VisionCase) -> Contest:
+    """The case on the device, checked against OpenCV on the CPU, whose rounding Foveal follows."""
     function = fv.jit(case.foveal, backends="opencl", fallback=False)
     own = [fv.to_device(each, "opencl") for each in case.inputs]
     theirs, into = list(map(cv2.UMat, case.inputs)), Into()
@@ -85,19 +90,21 @@ def _contest(case: Case) -> Contest:
     )
 
 
-def _pointwise(frames: Frames) -> Iterator[Case]:
+def _pointwise(frames: Frames) -> Iterator[VisionCase]:
     pair, gray = (frames.gray, frames.other_gray), [frames.gray]
     gamma = np.rint(255 * np.linspace(0, 1, 256) ** 0.45).astype(np.uint8)
-    yield Case("add", pair, cv.add, lambda a, b, into: into(cv2.add, a, b))
-    yield Case("absdiff", pair, cv.absdiff, lambda a, b, into: into(cv2.absdiff, a, b))
-    yield Case(
+    yield VisionCase("add", pair, cv.add, lambda a, b, into: into(cv2.add, a, b))
+    yield VisionCase("absdiff", pair, cv.absdiff, lambda a, b, into: into(cv2.absdiff, a, b))
+    yield VisionCase(
         "threshold",
         gray,
         lambda x: cv.threshold(x, 128),
         lambda x, into: into(cv2.threshold, x, 128, 255, cv2.THRESH_BINARY),
     )
-    yield Case("lookup", [*gray, gamma], cv.lookup, lambda x, table, into: into(cv2.LUT, x, table))
-    yield Case(
+    yield VisionCase(
+        "lookup", [*gray, gamma], cv.lookup, lambda x, table, into: into(cv2.LUT, x, table)
+    )
+    yield VisionCase(
         "magnitude",
         [each.astype(np.float32) for each in pair],
         cv.magnitude,
@@ -105,8 +112,10 @@ def _pointwise(frames: Frames) -> Iterator[Case]:
         1e-3,
     )
 
-    def conversion(frame: Array, source: str, target: str, code: int, tolerance: int = 0) -> Case:
-        return Case(
+    def conversion(
+        frame: Array, source: str, target: str, code: int, tolerance: int = 0
+    ) -> VisionCase:
+        return VisionCase(
             f"{source} to {target}",
             [frame],
             lambda x: cv.convert_color(x, source, target),
@@ -120,7 +129,7 @@ def _pointwise(frames: Frames) -> Iterator[Case]:
 
 
 def _blurred(x: Any, size: int, into: Into) -> Any:
-    """`GaussianBlur` defines the result, but on a `UMat` of bytes it is the slower by far."""
+    """OpenCV's Gaussian blur. On a `UMat` of bytes, `sepFilter2D` does it far faster."""
     if isinstance(x, np.ndarray):
         return into(cv2.GaussianBlur, x, (size, size), 0)
     return into(cv2.sepFilter2D, x, -1, _BINOMIALS[size], _BINOMIALS[size])
@@ -130,45 +139,49 @@ def _gradients(x: Any, depth: int, into: Into) -> tuple[Any, Any]:
     return into(cv2.Sobel, x, depth, 1, 0), into(cv2.Sobel, x, depth, 0, 1)
 
 
-def _stencils(frames: Frames) -> Iterator[Case]:
+def _stencils(frames: Frames) -> Iterator[VisionCase]:
     gray, sharpen = [frames.gray], np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)
-    yield Case("box_blur 3x3", gray, cv.box_blur, lambda x, into: into(cv2.blur, x, (3, 3)))
-    yield Case(
+    yield VisionCase("box_blur 3x3", gray, cv.box_blur, lambda x, into: into(cv2.blur, x, (3, 3)))
+    yield VisionCase(
         "box_blur 15x15",
         gray,
         lambda x: cv.box_blur(x, 15),
         lambda x, into: into(cv2.blur, x, (15, 15)),
         1,
     )
-    yield Case(
+    yield VisionCase(
         "gaussian_blur 3x3",
         gray,
         lambda x: cv.gaussian_blur(x, 3),
         lambda x, into: _blurred(x, 3, into),
     )
-    yield Case(
+    yield VisionCase(
         "gaussian_blur 5x5, colour",
         [frames.rgb],
         lambda x: cv.gaussian_blur(x, 5),
         lambda x, into: _blurred(x, 5, into),
     )
-    yield Case(
+    yield VisionCase(
         "filter2d 3x3",
         gray,
         lambda x: cv.filter2d(x, sharpen),
         lambda x, into: into(cv2.filter2D, x, -1, sharpen),
     )
-    yield Case("median_blur 3x3", gray, cv.median_blur, lambda x, into: into(cv2.medianBlur, x, 3))
-    yield Case("dilate 3x3", gray, cv.dilate, lambda x, into: into(cv2.dilate, x, chains.SQUARE))
-    yield Case("sobel 3x3", gray, cv.sobel, lambda x, into: _gradients(x, cv2.CV_16S, into))
-    yield Case(
+    yield VisionCase(
+        "median_blur 3x3", gray, cv.median_blur, lambda x, into: into(cv2.medianBlur, x, 3)
+    )
+    yield VisionCase(
+        "dilate 3x3", gray, cv.dilate, lambda x, into: into(cv2.dilate, x, chains.SQUARE)
+    )
+    yield VisionCase("sobel 3x3", gray, cv.sobel, lambda x, into: _gradients(x, cv2.CV_16S, into))
+    yield VisionCase(
         "harris_response",
         gray,
         cv.harris_response,
         lambda x, into: into(cv2.cornerHarris, x, 3, 3, 0.04),
         1e-6,
     )
-    yield Case(
+    yield VisionCase(
         "pyramid step",
         gray,
         lambda x: cv.gaussian_pyramid(x, 2)[1],
@@ -176,39 +189,41 @@ def _stencils(frames: Frames) -> Iterator[Case]:
     )
 
 
-def _geometry(frames: Frames) -> Iterator[Case]:
+def _geometry(frames: Frames) -> Iterator[VisionCase]:
     gray, size = [frames.gray], (frames.width, frames.height)
     turn = cv2.getRotationMatrix2D((frames.width / 2, frames.height / 2), 10, 1.1)
-    yield Case(
+    yield VisionCase(
         "resize linear, colour",
         [frames.rgb],
         lambda x: cv.resize(x, width=2560, height=1440),
         lambda x, into: into(cv2.resize, x, (2560, 1440)),
         1,
     )
-    yield Case(
+    yield VisionCase(
         "warp_affine",
         gray,
         lambda x: cv.warp_affine(x, turn),
         lambda x, into: into(cv2.warpAffine, x, turn, size),
         _WARP_TOLERANCE,
     )
-    yield Case("transpose", gray, cv.transpose, lambda x, into: into(cv2.transpose, x))
+    yield VisionCase("transpose", gray, cv.transpose, lambda x, into: into(cv2.transpose, x))
 
 
-def _whole_image(frames: Frames) -> Iterator[Case]:
+def _whole_image(frames: Frames) -> Iterator[VisionCase]:
     gray = [frames.gray]
-    yield Case(
+    yield VisionCase(
         "histogram",
         gray,
         cv.histogram,
         lambda x, into: into(cv2.calcHist, [x], [0], None, [256], [0, 256]),
     )
-    yield Case(
+    yield VisionCase(
         "equalize_histogram", gray, cv.equalize_histogram, lambda x, into: into(cv2.equalizeHist, x)
     )
-    yield Case("integral", gray, cv.integral, lambda x, into: _without_zeros(into(cv2.integral, x)))
-    yield Case(
+    yield VisionCase(
+        "integral", gray, cv.integral, lambda x, into: _without_zeros(into(cv2.integral, x))
+    )
+    yield VisionCase(
         "canny", gray, lambda x: cv.canny(x, 50, 150), lambda x, into: into(cv2.Canny, x, 50, 150)
     )
 
@@ -247,19 +262,19 @@ def _motion_mask(gray: Any, previous: Any, into: Into) -> Any:
     return into(cv2.morphologyEx, moved, cv2.MORPH_OPEN, chains.SQUARE)
 
 
-def _chains(frames: Frames) -> Iterator[Case]:
+def _chains(frames: Frames) -> Iterator[VisionCase]:
     rgb, pair = [frames.rgb], (frames.gray, frames.other_gray)
-    yield Case("gray, blur, Sobel, magnitude, threshold", rgb, chains.edges, _edges)
-    yield Case("unsharp mask", rgb, chains.unsharp_mask, _unsharp_mask)
-    yield Case(
+    yield VisionCase("gray, blur, Sobel, magnitude, threshold", rgb, chains.edges, _edges)
+    yield VisionCase("unsharp mask", rgb, chains.unsharp_mask, _unsharp_mask)
+    yield VisionCase(
         "morphological gradient", pair[:1], chains.morphological_gradient, _morphological_gradient
     )
-    yield Case("Harris from colour", rgb, chains.harris_from_colour, _harris, 1e-6)
-    yield Case(
+    yield VisionCase("Harris from colour", rgb, chains.harris_from_colour, _harris, 1e-6)
+    yield VisionCase(
         "NV12 to a normalised 224x224 tensor",
         [frames.nv12],
         chains.network_input,
         _network_input,
         2.01 / min(chains.DEVIATION),
     )
-    yield Case("motion mask", pair, chains.motion_mask, _motion_mask)
+    yield VisionCase("motion mask", pair, chains.motion_mask, _motion_mask)

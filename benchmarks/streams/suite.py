@@ -19,9 +19,9 @@ import numpy as np
 import onnx
 
 import foveal as fv
-from benchmarks.cases import declare_folders
+from benchmarks.cases import Case, Origin, declare_folders, locate, matching
 from benchmarks.recurrent import bilstm
-from benchmarks.report import Row
+from benchmarks.report import Row, own_contenders
 from benchmarks.streams import client
 from foveal.core.dtypes import Array
 from foveal.zoo.hub import fetch
@@ -32,19 +32,16 @@ _MINILM = "Xenova/all-MiniLM-L6-v2:onnx"
 _VOICE = "rhasspy/piper-voices:en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _BILSTM = "bilstm.onnx"
 
-_WHERE_FROM = """\
-PP-OCR's models come with the package rapidocr. distilgpt2.onnx and smollm2.onnx are what
-{shared}/tools/export_decoder.py makes of distilbert/distilgpt2 and
-HuggingFaceTB/SmolLM2-135M-Instruct."""
-
 
 class Stream(NamedTuple):
+    """A model, and the function of `client` that feeds it."""
+
     name: str
     file: str
     """`REPOSITORY:PATH` on Hugging Face, or a name among the exports."""
     feed: Callable[..., object]
     tolerance: float = 1e-3
-    """Of the root mean square error of the whole stream, relative to its own."""
+    """The most root mean square error over the whole stream, relative to that of its results."""
 
 
 STREAMS = (
@@ -62,15 +59,12 @@ STREAMS = (
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("words", nargs="*", help="parts of the names of the streams to time")
     declare_folders(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    words = [word.lower() for word in arguments.words] or [""]
-    if not (chosen := [s for s in STREAMS if any(word in s.name.lower() for word in words)]):
-        raise SystemExit(f"The streams are: {'; '.join(stream.name for stream in STREAMS)}")
+    chosen = matching(STREAMS, arguments.words)
     compileall.compile_dir(fv.__path__[0], quiet=2)  # As installing it would have.
     rows = []
     for stream in chosen:
@@ -88,13 +82,16 @@ def _locate(file: str, folders: argparse.Namespace, scratch: Path) -> Path:
     if file == _BILSTM:
         onnx.save(bilstm(batch=1, steps="steps"), scratch / file)
         return scratch / file
-    if not (path := Path(folders.exports, file)).is_file():
-        advice = _WHERE_FROM.format(shared=folders.shared)
-        raise SystemExit(f"{path} is missing; give its folder with --exports.\n{advice}")
-    return path
+    if file.startswith("PP-OCR") and not Path(folders.exports, file).is_file():
+        raise SystemExit(
+            f"{folders.exports} must hold {file}, which comes with the package rapidocr."
+        )
+    return locate(Case(file, Origin.EXPORT), folders)
 
 
 class _Processes:
+    """Runs one stream in processes that share a cache."""
+
     def __init__(self, stream: Stream, path: Path, threads: int, cache: Path) -> None:
         self._stream, self._path, self._threads = stream, path, threads
         self._environment = os.environ | {
@@ -104,8 +101,8 @@ class _Processes:
         }
 
     def in_turns(self, backends: Sequence[str], rounds: int) -> Row:
-        """The stream of seed 0 fills the cache. Each round then has a seed of its own."""
-        own = {f"Foveal on {backend}": backend for backend in backends}
+        """The stream's row. Seed 0 fills the cache, and each round then has a seed of its own."""
+        own = own_contenders(backends)
         for backend in own.values():
             self._run(0, backend)
         seconds: dict[str, list[float]] = {name: [] for name in (*own, RIVAL)}

@@ -11,7 +11,7 @@ from foveal.core.dtypes import Array
 
 
 def _difference_in_one_step(image: Array) -> float:
-    """The totals that are timed grow with every call, and the two sides make different numbers."""
+    """The difference after one call on fresh totals, as the timed ones grow with every call."""
     ours, theirs = np.ones((2, *image.shape), np.float32)
     cv.accumulate_squared(ours, image, out=ours)
     return float(np.abs(ours - cv2.accumulateSquare(image, theirs)).max())

@@ -105,7 +105,7 @@ def _gradients(frames: Frames) -> list[Race]:
         return cv2.Sobel(gray, depth, 1, 0, ksize=size), cv2.Sobel(gray, depth, 0, 1, ksize=size)
 
     def differences() -> tuple[Array, Array]:
-        """Several times faster than `cv2.Sobel` at size 1."""
+        """OpenCV's derivative, in a form that is several times faster than `cv2.Sobel`."""
         ringed = cv2.copyMakeBorder(gray, 1, 1, 1, 1, cv2.BORDER_REFLECT_101)
         return (
             cv2.subtract(ringed[1:-1, 2:], ringed[1:-1, :-2], dtype=cv2.CV_16S),

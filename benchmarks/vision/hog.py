@@ -17,7 +17,7 @@ def _greatest_difference(ours: Array, theirs: Array) -> float:
 
 
 def _difference_in_count(ours: Array, theirs: Any) -> float:
-    """Resized pixels differ by 1 here and there, which can tip a weak group over the threshold."""
+    """The difference in the number of boxes. A resized pixel's last bit can tip a weak group."""
     return abs(len(ours) - len(theirs))
 
 

@@ -23,13 +23,15 @@ class Race:
     opencv: Callable[[], Any]
     tolerance: float = 0
     difference: Callable[[Any, Any], float] | None = None
-    """Takes both results, where they are not simply arrays of one shape."""
+    """A function of both results, for those that are not simply arrays of one shape."""
     reads: tuple[Array, ...] = ()
     """Its inputs, if it is simple enough that moving the bytes may be all that takes time."""
 
 
 @dataclass(frozen=True)
 class Frames:
+    """One picture of a given size, in each format that the races read."""
+
     height: int = 1080
     width: int = 1920
 

@@ -13,7 +13,7 @@ from foveal.core.dtypes import Array
 
 
 def _flat_difference(found: Any, expected: Any) -> float:
-    """OpenCV gives numbers and lists as columns."""
+    """The largest difference whatever the shapes, as OpenCV gives numbers and lists as columns."""
     ours, theirs = (np.concatenate([np.ravel(e) for e in each]) for each in (found, expected))
     return float(np.abs(ours - theirs).max()) if ours.shape == theirs.shape else np.inf
 

@@ -17,19 +17,19 @@ import numpy as np
 
 import foveal as fv
 from benchmarks import vision
-from benchmarks.report import Row
+from benchmarks.report import Row, own_contenders
 from benchmarks.vision.race import Frames, Race
 from foveal.tools.turns import take_turns
 
 _BURST_SECONDS = 0.04
 _NEAR_A_COPY = 1.5
+"""An operator is memory-bound if OpenCV takes less than this many times a plain copy's time."""
 
 _OPERATORS = "Single operators"
-_MEMORY_BOUND = f"Single operators that OpenCV does within {_NEAR_A_COPY}x of a plain copy"
+_MEMORY_BOUND = "Memory-bound operators"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(suite=run)
     parser.add_argument("names", nargs="*", help="time only the cases whose name has one of these")
     parser.add_argument("--height", type=int, default=Frames.height)
     parser.add_argument("--width", type=int, default=Frames.width)
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
 
 
 def races(frames: Frames) -> Iterator[tuple[str, Race]]:
-    """Those of every module here, with the title of the table that each belongs in."""
+    """The races of every module here, with the title of the table that each belongs in."""
     for module in pkgutil.iter_modules(vision.__path__):
         family = importlib.import_module(f"{vision.__name__}.{module.name}")
         if hasattr(family, "races") and family.__name__ != __name__:
@@ -71,6 +71,7 @@ def _arrays(results: Any) -> list[Any]:
 
 
 def difference(race: Race) -> float:
+    """The largest difference between Foveal's result and OpenCV's."""
     found, expected = race.foveal(), race.opencv()
     if race.difference:
         return race.difference(found, expected)
@@ -81,7 +82,7 @@ def difference(race: Race) -> float:
 
 
 def _is_near_a_copy(race: Race) -> bool:
-    """The copy reads and writes as many bytes in all as the operator must."""
+    """Whether OpenCV is nearly as fast as a copy of the bytes that the operator must move."""
     if not race.reads:
         return False
     moved = sum(array.nbytes for array in (*race.reads, *_arrays(race.foveal())))
@@ -93,8 +94,8 @@ def _is_near_a_copy(race: Race) -> bool:
 
 
 def _measure(race: Race, threads: int, arguments: argparse.Namespace) -> Row:
-    own = {f"Foveal {backend}": backend for backend in arguments.backend}
-    row = Row(race.name, threads, list(own), ["OpenCV"], notes=[f"OpenCV is {cv2.__version__}"])
+    own = own_contenders(arguments.backend)
+    row = Row(race.name, threads, list(own), ["OpenCV"])
     cv2.setNumThreads(threads)
     contenders: dict[str, Callable[[], object]] = {"OpenCV": race.opencv}
     for name, backend in own.items():

@@ -14,7 +14,7 @@ POINTS = 1000
 
 
 def _distance(ours: Any, theirs: Any) -> float:
-    """In pixels, over the points that OpenCV found."""
+    """The difference in pixels, over the points that OpenCV found."""
     return float(np.abs(ours[0] - theirs[0])[theirs[1][:, 0] == 1].max())
 
 
