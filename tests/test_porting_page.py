@@ -1,4 +1,4 @@
-"""Runs every row of docs/kernels.md. Each operator's own tests compare it with an oracle."""
+"""Runs every row of docs/porting-from-acl.md. Each operator's own tests have an oracle."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ from operator_checks import on
 
 import foveal as fv
 
-PAGE = (Path(__file__).parents[1] / "docs" / "kernels.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs" / "porting-from-acl.md").read_text()
 ROWS = {
     kernel: re.findall(r"`(.+?)`", calls)
     for kernel, calls in re.findall(r"^\| (\w+) \| (`.+`) \|$", PAGE, re.MULTILINE)
