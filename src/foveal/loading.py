@@ -28,11 +28,12 @@ def load(source: PathOrBytes, **options: Unpack[OptionArguments]) -> Model:
 
 
 def load_file(file: Source, cache: ProgramCache | None, options: Options) -> Model:
-    """For a caller that has read the file and opened its store already."""
+    """The model in a file that the caller has read, and opened the cache for, already."""
     return _model(functools.partial(_open_file, file, cache), file.path or file.content, options)
 
 
 def _load(source: PathOrBytes, options: Options) -> Model:
+    """`load` with checked options. Pickled models name this function."""
     return _model(functools.partial(_open, source, options), source, options)
 
 
@@ -46,7 +47,7 @@ def _model(open_source: Callable[[], Opened], source: PathOrBytes, options: Opti
 
 
 def _lasting(source: PathOrBytes) -> PathOrBytes:
-    """The same source later on, and in any working folder."""
+    """The source in a form that means the same later on, and in any working folder."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     path = Path(os.fsdecode(source))

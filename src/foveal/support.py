@@ -23,7 +23,7 @@ from foveal.runtime.reports.plan import Plan
 
 @dataclass(frozen=True)
 class Support:
-    """True if the back end can do all of the work. Otherwise `reasons` says why not."""
+    """The answer of `supports`: true if the back end can do all the work, else with `reasons`."""
 
     reasons: tuple[str, ...] = ()
 
@@ -84,12 +84,12 @@ def _plan(
 
 
 def _stand_in(leaf: Any) -> Any:
-    """For a spec, zeros that take no memory."""
+    """Zeros that take no memory in place of a `TensorSpec`. Any other leaf stays as it is."""
     if not isinstance(leaf, TensorSpec):
         return leaf
     shape = [extent for extent in leaf.shape if extent is not None]
     if len(shape) != len(leaf.shape):
         raise InputError(f"{leaf.name!r} is {leaf}, but a query needs every extent")
     zeros = np.broadcast_to(np.zeros((), leaf.dtype), shape)
-    steps = leaf.quantization
-    return Quantized(zeros, steps.scale, steps.zero_point, steps.axis or 0) if steps else zeros
+    held = leaf.quantization
+    return Quantized(zeros, held.scale, held.zero_point, held.axis or 0) if held else zeros

@@ -22,12 +22,15 @@ from foveal.ops.arguments import flag, integer, one_of, require
 from foveal.runtime.saved_programs import SavedPrograms
 
 AUTO = "auto"
+"""The name that stands for the fastest of `CANDIDATES`."""
 HOST = "cpu"
 CANDIDATES = (HOST, "opencl")
 """What `auto` chooses between."""
 
 
 class OptionArguments(TypedDict, total=False):
+    """The keywords that `load`, `jit` and `options` take."""
+
     backends: str | Sequence[str]
     fallback: bool
     threads: int | None
@@ -39,6 +42,8 @@ class OptionArguments(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Options:
+    """The checked value of every option. Pickled models name this class."""
+
     backends: tuple[str, ...] = ("cpu",)
     fallback: bool = True
     threads: int | None = None
@@ -46,14 +51,15 @@ class Options:
     limits: Limits = dataclasses.field(default_factory=Limits)
     programs: SavedPrograms | None = None
     seed: int | None = dataclasses.field(default=None, repr=False)
-    """Of a model's random operators. No kernel depends on it, so it is in no key."""
+    """The seed of a model's random operators. No kernel depends on it, so it is in no key."""
     names_backends: bool = False
+    """Whether the user chose `backends`, so that the place of the data does not."""
     device: Memory | None = None
-    """Where a call's arrays are, and its results stay. `None` is the host."""
+    """The memory that a call's arrays are in, and its results stay in. `None` is the host's."""
 
     @cached_property
     def key(self) -> str:
-        """The same object for equal options."""
+        """A string for these options. Equal options give the same object, to compare by address."""
         return sys.intern(repr(self))
 
     @property
@@ -62,24 +68,29 @@ class Options:
 
     @property
     def possible_backends(self) -> tuple[str, ...]:
-        """All that might compile something."""
+        """The names of all back ends that might compile something, fallback included."""
         named = (each for n in self.backends for each in (CANDIDATES if n == AUTO else [n]))
         return tuple(dict.fromkeys([*named, *[HOST] * self.fallback]))
 
     def allowed(self, symbols: Symbols) -> Symbols:
-        """None at all if another package's back end may be asked, which takes fixed shapes."""
+        """These symbols, or all fixed if a plug-in may be asked: those take only fixed shapes."""
         return symbols if all(map(is_built_in, self.possible_backends)) else [None] * len(symbols)
 
     def offer_programs(self) -> None:
+        """Loads the kernels of the `programs` file, so that they are not compiled again."""
         if self.programs:
             self.programs.offer(self.possible_backends, self.thread_count)
 
     def for_arrays_in(self, device: Memory | None) -> Options:
-        """Unless the caller has named back ends, the work goes to where its data is."""
+        """The options for a call whose arrays are on `device`.
+
+        Unless the caller has named back ends, the work goes to where its data is.
+        """
         backends = (device.backend,) if device and not self.names_backends else self.backends
         return dataclasses.replace(self, backends=backends, device=device)
 
     def updated(self, **given: Unpack[OptionArguments]) -> Options:
+        """A copy with these arguments, which it checks."""
         for name in given:
             one_of("an option", name, OptionArguments.__annotations__)
         changes: dict[str, Any] = {}

@@ -25,7 +25,7 @@ FORMAT = "foveal/1"
 
 
 def save_programs(path: str | os.PathLike[str], code: Iterable[Loaded]) -> None:
-    """Whoever reads the file meanwhile sees the old one or the new."""
+    """Writes these binaries to a file, atomically."""
     given = _as_path("save_programs", path)
     programs = dict.fromkeys(_as_program(each.binary) for each in dict.fromkeys(code))
     with drafting(given) as draft:
@@ -33,7 +33,7 @@ def save_programs(path: str | os.PathLike[str], code: Iterable[Loaded]) -> None:
 
 
 class SavedPrograms:
-    """The `programs` option. It warns once, of the first thing that keeps it from serving."""
+    """The file of the `programs` option. It warns once if its kernels cannot be used."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = _as_path("programs", path).absolute()
@@ -62,7 +62,7 @@ class SavedPrograms:
             self._warn(f"{len(faults)} of its {len(programs)} programs are {causes}")
 
     def _load(self, program: NamedBinary, backends: Iterable[str], threads: int) -> str | None:
-        """Returns why it could not."""
+        """Loads one binary on the back end that it fits. Returns `None`, or else why it cannot."""
         if not program.name.startswith(f"{FORMAT} ".encode()):
             return "not Foveal's, or from a later release"
         words = program.name.decode("ascii", "ignore").split(" ")
@@ -82,6 +82,7 @@ class SavedPrograms:
         return "for another device, driver or release"
 
     def check_covers(self, code: Iterable[Loaded]) -> None:
+        """Warns if any of this code did not come from the file."""
         held = {name for binary in self._loaded for name in binary.kernels}
         if any(held.isdisjoint(each.kernels) for each in code):
             self._warn("it is for another model, shape, option or release")

@@ -1,4 +1,4 @@
-"""The public face of an operator: it traces inside `jit`, and runs at once outside."""
+"""The public face of an operator: it adds a node inside `jit`, and runs at once outside."""
 
 from __future__ import annotations
 
@@ -64,22 +64,25 @@ Converter: TypeAlias = Callable[[str, Any], Any]
 
 
 def as_scalar(name: str, given: Any) -> Any:
-    """A new number then needs no new trace."""
+    """A Python number as a run-time float32, so that a new value needs no new trace."""
     is_number = type(given) in (int, float) and abs(given) < 1e38
     return np.array(given, np.float32) if is_number else given
 
 
 def as_input(name: str, given: Any) -> Any:
+    """Nested lists of numbers as an array. Anything else stays as it is."""
     return as_array(name, given) if _holds_only_numbers(given) else given
 
 
 def _as_given(name: str, given: Any) -> Any:
-    """A network's operator lets Python numbers take the type of the tensor beside them."""
+    """Converts nothing, so that a Python number takes the type of the tensor beside it."""
     return given
 
 
 class Direct(Jitted):
-    """Wraps an operator, or a function of operators. Annotations say what is a run-time value.
+    """An operator, or a function of operators, as users call it.
+
+    Its annotations say which parameters are run-time values.
 
     `inputs` converts the arguments of inputs that are not yet arrays, and `special` has the last
     word on the parameters that it names. Every call takes `out=`: an array, or a tuple of them, to
@@ -124,6 +127,7 @@ class Direct(Jitted):
         )
 
     def _converter(self, name: str, role: Role) -> Converter:
+        """The converter for the arguments of one parameter."""
         if name in self._special:
             return self._special[name]
         if not role.is_input:
@@ -144,7 +148,7 @@ class Direct(Jitted):
         dynamic: DynamicShapes,
         options: Options,
     ) -> BoundProgram:
-        """The cache may know by the arguments what would be recorded, which saves tracing it."""
+        """Records the call, unless the disk cache knows from the arguments what that would give."""
         record = functools.partial(super()._record, cache, arguments, guarded, dynamic)
         room, function = cache.room, self._function
         if dynamic.entries or not (
@@ -184,9 +188,9 @@ class Direct(Jitted):
         return Observer(guarded, are_passed=bool(self._operator_called))
 
     def _open_axes(self, shapes: Sequence[Sequence[int]]) -> list[bool]:
-        """Calls with other weights or channels are other layers, which deserve their own kernels.
+        """Opens the outer axes of a layer's first input, and those of other inputs that match.
 
-        So only the outer axes of a layer's first input are open, and those of others that match.
+        Calls with other weights or channels are other layers, which deserve their own kernels.
         """
         operator = self._operator_called
         if not (operator and shapes) or operator.takes_any_size or operator.is_pointwise:
@@ -202,7 +206,9 @@ class Direct(Jitted):
     def _program_cache_for(
         self, arguments: TracedArguments, options: Options, room: int
     ) -> ProgramCache | None:
-        """Foveal's own code reads nothing but its arguments, so those and its name are the key.
+        """The part of the disk cache for this call, or `None` if it is not to be stored.
+
+        Foveal's own code reads nothing but its arguments, so those and its name are the key.
 
         Where one kernel serves every size, a stream of new sizes is not worth storing.
         """
@@ -225,7 +231,10 @@ class Direct(Jitted):
 
 
 def _summary_of(entries: Sequence[DynamicEntry], arguments: TracedArguments) -> Any:
-    """In plain values and arrays: what leads to a recording's programs, and what they take."""
+    """What a later process needs in place of this recording, in plain values and arrays.
+
+    That is its programs' digest, its numbers, its size tables and the structure of its results.
+    """
     for entry in entries:
         planner = entry.planner
         is_own = planner.recorded.given == tuple(arguments.inputs)
@@ -241,7 +250,7 @@ def direct_with(**special: Converter) -> Callable[[Callable[..., Any]], Direct]:
 
 
 def _holds_only_numbers(given: Any) -> bool:
-    """A matrix written as lists is one array; a list of planes is several."""
+    """Whether it is nested lists of numbers, as a matrix is and a list of planes is not."""
     return isinstance(given, list | tuple) and all(
         isinstance(item, int | float) or _holds_only_numbers(item) for item in given
     )

@@ -1,4 +1,4 @@
-"""The inputs of one call of a model, checked against what its file declares."""
+"""What a run of a model is given: checked inputs, symbols for their extents, and random seeds."""
 
 from __future__ import annotations
 
@@ -24,10 +24,14 @@ if TYPE_CHECKING:
     from foveal.graph.trace.traced import Traced
 
 LEAST_HINT = 16
+"""The smallest size hint of any axis but the first.
+
+In the first call an axis may be unusually short, as that of an empty key-value cache is.
+"""
 
 
 class Feed(NamedTuple):
-    """The tensors of one call, in the order in which the network's block takes them."""
+    """The tensors of one call, in the order in which the network's region takes them."""
 
     tensors: list[Any]
     optional: tuple[str, ...] = ()
@@ -35,6 +39,7 @@ class Feed(NamedTuple):
 
 
 def in_order(specs: Sequence[TensorSpec], inputs: Sequence[Any]) -> Feed:
+    """The feed for inputs that are given by position."""
     if len(inputs) != len(specs):
         names = [spec.name for spec in specs]
         raise InputError(f"the model takes {len(names)} inputs, {names}, not {len(inputs)}")
@@ -44,6 +49,7 @@ def in_order(specs: Sequence[TensorSpec], inputs: Sequence[Any]) -> Feed:
 def by_name(
     required: Sequence[TensorSpec], optional: Sequence[TensorSpec], inputs: Mapping[str, Any]
 ) -> Feed:
+    """The feed for inputs that are given by name, among which may be optional ones."""
     names = [spec.name for spec in required]
     if not isinstance(inputs, Mapping):
         raise InputError(f"run takes a dict with the keys {names}")
@@ -59,7 +65,10 @@ def _is_traced(given: object) -> TypeGuard[Traced]:
 
 
 def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray:
-    """Nothing is converted: codes and real values of the wrong type would run, and be wrong."""
+    """An input's tensor, if it has the type, shape and quantization that the file declares.
+
+    Nothing is converted: codes and real values of the wrong type would run, and be wrong.
+    """
     holder = given.value if _is_traced(given) else given if isinstance(given, Quantized) else None
     stated = holder.quantization if holder else None
     if stated not in (None, spec.quantization):
@@ -77,7 +86,10 @@ def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray
 
 
 def open_extents(specs: Sequence[TensorSpec], signature: InputSignature) -> Symbols:
-    """Axes that the file gives one name share a symbol. Arrays beyond the specs are fixed."""
+    """A symbol for each extent that the file leaves open, and `None` for each other.
+
+    Axes that the file gives one name share a symbol. Arrays beyond the specs are fixed.
+    """
     kinds: list[Hashable] = []
     hints: list[int] = []
     for number, ((shape, _), spec) in enumerate(itertools.zip_longest(signature, specs)):
@@ -90,9 +102,10 @@ def open_extents(specs: Sequence[TensorSpec], signature: InputSignature) -> Symb
 
 
 class RandomStreams:
-    """A seed and a run's number for each run, as `ops/nn/randomness.py` takes them.
+    """The source of each run's random stream: a seed and the run's number.
 
-    Without a seed, each run takes one from the system, so that forks and copies differ.
+    `ops/nn/randomness.py` takes the two as one array. Without a seed, each run takes one from the
+    system, so that forks and copies differ.
     """
 
     def __init__(self, seed: int | None, runs: int = 0) -> None:
@@ -100,13 +113,14 @@ class RandomStreams:
         self._counting = threading.Lock()
 
     def take(self) -> Array:
+        """The stream of the next run, which it counts."""
         with delaying_forks(), self._counting:
             stream = self.peek()
             self._runs += 1
         return stream
 
     def peek(self) -> Array:
-        """A stream for a trial, which does not count as a run."""
+        """The stream of the next run, without counting it."""
         seed = int.from_bytes(os.urandom(8)) if self._seed is None else self._seed
         return np.array([seed, self._runs], np.uint64)
 

@@ -56,27 +56,34 @@ if TYPE_CHECKING:
 _Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 _OWN_TYPES = {float, np.ndarray, DeviceArray}
-"""These hold no tensor of another library."""
+"""Types that hold no tensor of another library, and so need no borrowing."""
 
 _OPERATOR_MODULES = ("foveal.cv", "foveal.nn")
 
 _INSTANCE = "the instance at"
-"""Stands before an instance's address in a form. Text goes by its own, so no argument is this."""
+"""Marks a method's instance in a key of the inline cache.
+
+Strings are compared by address there, so no argument is mistaken for it.
+"""
 
 
 class SpecialParameters(NamedTuple):
-    """The positions and names of the parameters whose arguments get some special treatment."""
+    """The positions and names of the parameters whose arguments get special treatment."""
 
     prepared: Container[int | str] = ()
-    """Those at which an array of two or more axes still needs `Jitted._prepared`."""
+    """Parameters at which even an array of two or more axes needs `Jitted._prepared`."""
     guarded: Container[int | str] | None = None
-    """Those whose floats and objects are left to the guards, unless all are."""
+    """Parameters whose floats and objects are guarded rather than keyed. `None` means all."""
     sizes: Container[int | str] = ()
-    """Those whose integers are dimensions of the call, such as the width of a result."""
+    """Parameters whose integers are dimensions of the call, such as the width of a result."""
 
 
 class Jitted(Wrapper):
-    """A function that runs as fused kernels. Inside another one, it joins the outer trace."""
+    """A function that runs as fused kernels. Inside another one, it joins the outer trace.
+
+    A call tries, in turn: the native inline cache, the entry that last served its signature, the
+    signature's other entries, a recording that was made for another shape, and a new recording.
+    """
 
     wrapped_attributes: tuple[str, ...] = ("_function",)
 
@@ -88,15 +95,16 @@ class Jitted(Wrapper):
         self._latest: BoundedCache[GuardedProgram] = BoundedCache()
         """The entry that served last, for each signature."""
         self._caches: BoundedCache[SignatureCache] = BoundedCache()
+        """All the entries of each signature."""
         self._is_method = False
         self._weights = TakenWeights()
         self._dynamic_shapes = WeakValues[Hashable, DynamicShapes]()
         self._shared_programs: SharedPrograms = WeakValues()
         self._inline_cache: InlineCache | None = None
         self._inline_cache_forgetters: list[Callable[[], None]] = []
-        """For the callbacks of instances that were met before there were replays."""
+        """What a method's instance calls when it is freed, to empty the inline cache."""
         self._prepared_plain: Callable[[int | str, Any], Any] = lambda key, given: given
-        """`_prepared` for what cannot change, so that it may remember its answers."""
+        """`_prepared` for immutable arguments, whose answers a subclass may memoise."""
         Options().updated(**given)
 
     @cached_without_lock
@@ -113,7 +121,7 @@ class Jitted(Wrapper):
         out: Any,
         method: JittedMethod | None = None,
     ) -> Any:
-        """The instance of `method` goes before `args`."""
+        """Runs one call. With `method`, its instance is the first argument, before `args`."""
         form = NO_FORM
         if inline_cache := self._inline_cache:
             values = (out, current_options().key, is_tracing.get(), len(args), len(kwargs), *args)
@@ -173,6 +181,7 @@ class Jitted(Wrapper):
         return profile_program(program, call.arrays)
 
     def programs(self, *args: Any) -> list[Program]:
+        """The program that a call with these arguments would run, after any graph breaks."""
         return [self._entry_for(args, {}).program.traced().program]
 
     def save_programs(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
@@ -185,7 +194,7 @@ class Jitted(Wrapper):
         save_programs(path, (code for program in compiled for code in program.code))
 
     def forget_programs(self) -> None:
-        """The next call traces and plans again."""
+        """Drops all that was compiled, so that the next call traces and plans again."""
         self._latest, self._caches, self._inline_cache = BoundedCache(), BoundedCache(), None
         self._inline_cache_forgetters.clear()
         self._dynamic_shapes.clear()
@@ -194,7 +203,7 @@ class Jitted(Wrapper):
     def _entry_for(
         self, args: Sequence[Any], kwargs: dict[str, Any], trial: JitCall | None = None
     ) -> GuardedProgram:
-        """The program's inputs become the arrays of `trial`."""
+        """The entry that would serve these arguments. Its inputs are added to `trial.arrays`."""
         trial = trial or JitCall([], is_trial=True)
         is_in_a_trace = _holds_traced((args, kwargs))
         require(not is_in_a_trace, "explain and profile take arrays, not traced tensors")
@@ -228,6 +237,7 @@ class Jitted(Wrapper):
         return given
 
     def _tree(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Tree:
+        """The positional and the named arguments, as the function is to see them."""
         args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
         named = {name: self._prepared(name, given) for name, given in kwargs.items()}
         return tuple(self._prepared(*item) for item in enumerate(args)), named
@@ -235,13 +245,14 @@ class Jitted(Wrapper):
     def _signature_of(
         self, args: Sequence[Any], kwargs: dict[str, Any], arrays: list[Array], guarded: list[Any]
     ) -> Hashable:
-        """Equal for calls that may trace alike.
+        """A call's signature: a key that is equal for calls which may trace alike.
 
-        Their run-time values are appended to `arrays`, and what is left to the guards to `guarded`.
+        The call's run-time values are appended to `arrays`, and what is left to the guards to
+        `guarded`.
         """
         owner = self._is_method and identity_of(args)
         parts: list[Hashable] = [current_options().key, owner, *kwargs]
-        # The usual cases are spelled out, since a call on a small image takes microseconds.
+        # The common cases are spelled out, since a call on a small image takes microseconds.
         keyed: Iterable[tuple[int | str, Any]] = enumerate(args)
         for key, given in (*keyed, *kwargs.items()) if kwargs else keyed:
             kind: Any = type(given)
@@ -269,7 +280,10 @@ class Jitted(Wrapper):
         return tuple(parts)
 
     def _join_trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Arrays become constants, so the function computes as it does when called alone."""
+        """Calls the function within an outer trace.
+
+        Arrays become constants, so that it computes as it does when called alone.
+        """
         args, kwargs = map_leaves((tuple(args), kwargs), borrowed)
         named = {name: self._joined(name, given) for name, given in kwargs.items()}
         positional = [self._joined(*item) for item in enumerate(args)]
@@ -282,6 +296,7 @@ class Jitted(Wrapper):
         return map_leaves(results, lambda x: x.copy() if isinstance(x, Traced) else x)
 
     def _joined(self, key: int | str, given: Any) -> Any:
+        """An argument as the function sees it within an outer trace, with its arrays traced."""
         prepared = self._prepared(key, given)
         if isinstance(given, float | np.floating) and type(prepared) is np.ndarray:
             return standing_for(prepared, captured(given, functools.partial(self._prepared, key)))
@@ -317,7 +332,7 @@ class Jitted(Wrapper):
         return bound
 
     def _cache_for(self, signature: Hashable, args: Sequence[Any]) -> SignatureCache:
-        """A new cache. That of a method is dropped with its instance."""
+        """A new cache for a signature. That of a method is dropped with its instance."""
         if not (self._is_method and identity_of(args) and type(args[0]).__weakrefoffset__):
             return SignatureCache()
         steps = self._latest.forgetting(signature), self._caches.forgetting(signature)
@@ -327,6 +342,7 @@ class Jitted(Wrapper):
     def _new_entry(
         self, cache: SignatureCache, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> BoundProgram:
+        """An entry for this call: from a recording for another shape, or else from a new one."""
         # A float of its own for each argument, so that it can be followed by its identity.
         args, kwargs = map_leaves((tuple(args), kwargs), _with_new_identity)
         arrays: list[Array] = []
@@ -358,7 +374,7 @@ class Jitted(Wrapper):
         return None
 
     def _with_sizes(self, tree: _Tree, convert: Callable[[int], Any]) -> _Tree:
-        """With `convert` applied to each argument that is a size."""
+        """The arguments, with `convert` applied to each that is a size."""
 
         def converted(key: int | str, given: Any) -> Any:
             return (
@@ -378,6 +394,7 @@ class Jitted(Wrapper):
         dynamic: DynamicShapes,
         options: Options,
     ) -> BoundProgram:
+        """Runs the function's Python on traced arguments, and makes an entry of that."""
         observer, weights = self._observer(guarded), self._weights
         return cache.record(self._function, arguments, observer, weights, dynamic, options)
 
@@ -389,7 +406,7 @@ class Jitted(Wrapper):
         return [True for shape in shapes for _ in shape]
 
     def _dynamic_shapes_of(self, tree: _Tree, fixed: Sequence[int | None]) -> DynamicShapes:
-        """What the calls share whose signatures differ from this one's only in open extents."""
+        """The `DynamicShapes` of the calls that differ from this one only in open extents."""
         (args, kwargs), keys = tree, self._special_parameters.guarded
         owner = self._is_method and identity_of(args)
         parts: list[Hashable] = [current_options().key, owner, *kwargs, (*fixed,)]

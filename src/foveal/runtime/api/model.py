@@ -1,4 +1,4 @@
-"""A loaded network: its inputs, outputs and state, and the runners that hold its programs."""
+"""`Model`: a loaded network with its state, and the host programs that run it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Model:
         options: Options,
         reload: Callable[[Options], Model] | None = None,
     ) -> None:
-        """`reload` makes the model again from its source, and is what a pickle holds."""
+        """Takes a network, and `reload`, which makes the model again when it is unpickled."""
         opened = source if isinstance(source, Opened) else Opened(source)
         network, cache, known, self._digest = opened
         self._options, self._reload, self._cache = options, reload, cache
@@ -63,6 +63,7 @@ class Model:
         self._initial_state, self._draws = interface.initial_state, interface.draws
         self._identity = object()
         self._joins: dict[Hashable, bool] = {}
+        """Whether it can join a jitted function's graph, for each choice of constant inputs."""
         self._state: list[Array] = []
         self._streams: RandomStreams | None = None
         self._updating = threading.Lock()
@@ -74,7 +75,10 @@ class Model:
             interface._replace(outputs=self.outputs).write(cache)
 
     def _check_fixed_shapes(self) -> None:
-        """With every shape fixed by the file, only the file can be at fault."""
+        """Plans a model whose shapes are all fixed, and learns the shapes of its outputs.
+
+        No caller's input is involved, so any error is the file's.
+        """
         try:
             partition = self._host_program().first_partition(self._fixed_signature())
             partition.program.plan()
@@ -89,7 +93,7 @@ class Model:
 
     @property
     def network(self) -> Network:
-        """As its importer gave it."""
+        """The network as its importer gave it. For a cached model, this reads the file."""
         return self._network()
 
     @property
@@ -137,7 +141,7 @@ class Model:
         return Profile([kernel for each in programs for kernel in profile_program(each).kernels])
 
     def specialise(self, *examples: Any) -> None:
-        """From now on, the shapes of the examples have kernels of their own."""
+        """Gives the shapes of the examples kernels of their own, from now on."""
         if feed := self._examples(examples):
             for device in {None, device_of(feed.tensors)}:
                 self._host_program(feed.optional, device).specialise(signature_of(feed.tensors))
@@ -187,6 +191,7 @@ class Model:
             self._streams = RandomStreams(self._options.seed) if self._draws else None
 
     def _evaluate(self, feed: Feed) -> Sequence[Any]:
+        """The outputs for a feed of host arrays, of device arrays or of traced tensors."""
         kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
         if kinds - {DeviceArray}:
             return self._trace(feed)
@@ -206,7 +211,10 @@ class Model:
     def _host_program(
         self, optional: tuple[str, ...] = (), device: Memory | None = None
     ) -> HostProgram:
-        """Each choice of optional inputs has its own, so that those left out stay constants."""
+        """The host program for these optional inputs, and for arrays on this device.
+
+        Each choice of optional inputs has its own, so that those left out stay constants.
+        """
         if not (host_program := self._host_programs.get((device, optional))):
             options, network = self._options.for_arrays_in(device), self._network
             cache = self._cache_for(optional)
@@ -221,7 +229,10 @@ class Model:
         return self._cache.including(optional) if self._cache and optional else self._cache
 
     def _first_partition(self, feed: Feed) -> Partition:
-        """Values that decide what runs next, and variables, are kept on the host."""
+        """The partition that a run of this feed starts with.
+
+        A model with state or a graph break takes host arrays, wherever the feed's are.
+        """
         signature, device = (
             signature_of(feed.tensors),
             None if self._state else device_of(feed.tensors),
@@ -244,7 +255,7 @@ class Model:
         return results[: len(self.outputs)]
 
     def _trace(self, feed: Feed) -> list[Traced]:
-        """It joins the graph of a jitted function if it can, and is else a graph break there."""
+        """The outputs inside `jit`: it joins the function's graph, or else breaks that."""
         from foveal.graph.build import as_value
         from foveal.graph.trace.traced import Traced
         from foveal.runtime.capture.graph_breaks import ModelRun
@@ -263,7 +274,10 @@ class Model:
         return list(map(Traced, results))
 
     def _joined(self, inputs: Sequence[Value], optional: tuple[str, ...]) -> Sequence[Value] | None:
-        """`None` unless it is one graph. A failure is remembered for each choice of constants."""
+        """The outputs as values of the function's graph, or `None` if it has a graph break.
+
+        The answer is remembered for each choice of constant inputs.
+        """
         from foveal.graph.trace.decisions import Undecided
         from foveal.runtime.capture.recording import model_results
 
@@ -294,10 +308,11 @@ class Model:
         return self._host_program(feed.optional).run(tensors)[: len(self.outputs)]
 
     def _implicit_inputs(self) -> list[Array]:
-        """What the next run would be given beside its inputs."""
+        """The state and the random stream that the next run would be given after its inputs."""
         return [*self._state, self._streams.peek()] if self._streams else self._state
 
     def _examples(self, examples: Sequence[Any]) -> Feed | None:
+        """The whole feed for examples that are in order or in one dict. `None` if none is given."""
         if not examples:
             return None
         if len(examples) == 1 and isinstance(examples[0], Mapping):
@@ -307,7 +322,10 @@ class Model:
         return feed._replace(tensors=feed.tensors + self._implicit_inputs())
 
     def programs(self, *examples: Any) -> list[Program]:
-        """Where values decide which programs these are, the examples are run to find out."""
+        """The traced programs that a run goes through.
+
+        Where graph breaks decide which these are, the examples are run to find out.
+        """
         return [partition.program.traced().program for partition in self._partitions(examples)]
 
     def _partitions(self, examples: Sequence[Any]) -> list[Partition]:
@@ -327,7 +345,7 @@ class Model:
         return list(partitions)
 
     def forget_programs(self) -> None:
-        """The next run plans again."""
+        """Drops all that was compiled, so that the next run plans again."""
         for host_program in list(self._host_programs.values()):
             host_program.forget_programs()
 
@@ -373,6 +391,7 @@ class _Lost(Model):
 def _reloaded(
     reload: Callable[[Options], Model], options: Options, digest: str, progress: dict[str, Any]
 ) -> Model:
+    """Unpickles a model: loads it again, checks its digest and restores its state."""
     try:
         model = reload(options)
     except (ModelError, UnsupportedError) as error:

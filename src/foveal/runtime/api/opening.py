@@ -1,4 +1,4 @@
-"""What a model shows of itself without its layers, which the cache keeps for a warm start."""
+"""Opens a network through the disk cache, so that a warm start does not parse its file."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _TOPIC = "interface"
 
 
 class ModelInterface(NamedTuple):
+    """What a model shows of itself without its layers. The disk cache keeps it."""
+
     inputs: Sequence[TensorSpec]
     optional_inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
@@ -41,6 +43,7 @@ class ModelInterface(NamedTuple):
 
     @staticmethod
     def read(cache: ProgramCache) -> ModelInterface | None:
+        """The interface that an earlier process wrote, if there is one."""
         if (tree := read_tree(cache.entries, cache.key_of_facts(_TOPIC))) is None:
             return None
         *specs, state, draws = tree
@@ -77,24 +80,28 @@ class Opened(NamedTuple):
     """A network, and what the cache has of it."""
 
     network: Network | Callable[[], Network]
-    """If the cache knows it, it is read only once something must be traced."""
+    """The network, or a function that reads it once something must be traced."""
     cache: ProgramCache | None = None
     known: ModelInterface | None = None
+    """Its interface, if the cache has that."""
     digest: str | None = None
-    """Of all that it is read from."""
+    """The digest of all the files that it is read from."""
 
 
 def open_network(
     read: Callable[[], Network], cache: ProgramCache | None, digest: str | None = None
 ) -> Opened:
-    """Without a store, `digest` is the one that a store would have."""
+    """Looks a network up in the cache, and calls `read` only if its interface is not there.
+
+    Without a cache, `digest` is the one that a cache would have.
+    """
     digest = cache.digest if cache else digest
     if cache and (known := ModelInterface.read(cache)):
         return Opened(read, cache, known, digest)
     network = read()
     if not network.external_digest:
         return Opened(network, cache, None, digest)
-    # The file's own digest never finds it, so the other files are always read.
+    # Nothing is stored under the main file's digest alone, so external weights are always read.
     digest = name_for(digest, network.external_digest)
     cache = cache and dataclasses.replace(cache, digest=digest)
     return Opened(network, cache, ModelInterface.read(cache) if cache else None, digest)

@@ -25,7 +25,7 @@ LEVELS = {"rapid": 4, "normal": 12, "exhaustive": 2**31}
 
 @dataclass
 class Tuning:
-    """How far a call of `tune` has come."""
+    """The progress and the results of a call of `tune`."""
 
     files: list[Path]
     """Where the results are kept, a file for each device."""
@@ -33,7 +33,7 @@ class Tuning:
 
     @property
     def remaining(self) -> int:
-        """The candidates of this level that are still untried."""
+        """How many candidates of this level are still untried."""
         return self.trials[-1].remaining if self.trials else 0
 
     @property

@@ -21,6 +21,8 @@ LARGEST_COMPARED_BYTES = 16384
 
 
 class Capture(NamedTuple):
+    """A constant of a recording, and the array or number that it was made from."""
+
     source: Any
     """The array or number, as the function had it."""
     convert: Callable[[Any], Any]
@@ -42,21 +44,26 @@ class TakenWeights:
         self._owners: dict[int, tuple[weakref.ref[Array], dict[object, Array]]] = _Owners()
 
     def find(self, array: Array) -> Array | None:
+        """The copy of an array, if it has been taken as weights."""
         return self._views_of(array).get(_key_of(array))
 
     def has(self, source: Any) -> bool:
         return isinstance(source, np.ndarray) and self.find(source) is not None
 
     def add(self, array: Array, contents: Array) -> None:
+        """Keeps `contents` as the copy of an array, for as long as the array's memory lives."""
         if not (views := self._views_of(array)):
-            # By a proxy, since a cycle would keep the weights until the next collection.
+            # The callback holds a proxy, since a cycle would keep the weights alive longer.
             number = id(owner := owner_of(array))
             forget = operator.methodcaller("pop", number, None)
             self._owners[number] = when_freed(owner, forget, weakref.proxy(self._owners)), views
         views.setdefault(_key_of(array), contents)
 
     def is_constant(self, array: Array) -> bool:
-        """Whether it is read-only and too large to compare, or all of it is taken as weights."""
+        """Whether an array's contents need no guard.
+
+        That is so if it is read-only and too large to compare, or if all of it is taken as weights.
+        """
         if array.nbytes > LARGEST_COMPARED_BYTES and is_frozen(array):
             return True
         if not (views := self._views_of(array)):
@@ -92,7 +99,10 @@ class Captures:
         return value
 
     def take_weights(self, weights: Collection[Value], in_use: Sequence[Array]) -> None:
-        """Later traces get the same, unless the array has other uses or overlaps one `in_use`."""
+        """Adds the sources of these constants to the taken weights, which later traces reuse.
+
+        An array is left out if it has other uses, or overlaps one `in_use`.
+        """
         arrays = [each for each in self.made if isinstance(each.source, np.ndarray)]
         others = {id(each.source) for each in arrays if each.value not in weights}
         for source, _, value in arrays:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from foveal.runtime.compile.program import TraceRequest
 
 _MOST_ENTRIES = 8
-"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+"""How many recordings a call tries in turn. To lose one costs a run of the Python, no more."""
 
 
 def cache_for(fingerprint: Fingerprint | None, options: Options) -> ProgramCache | None:
@@ -48,7 +48,7 @@ def cache_for(fingerprint: Fingerprint | None, options: Options) -> ProgramCache
 
 
 class _Programs:
-    """Those of the recordings with one skeleton and the same constants."""
+    """The dispatcher and the disk cache of the recordings with one skeleton and equal constants."""
 
     def __init__(self, recorded: FunctionGraph, options: Options) -> None:
         self.contents = [value.data for value in recorded.constants]
@@ -59,7 +59,10 @@ class _Programs:
 
 
 SharedPrograms: TypeAlias = WeakValues[Hashable, _Programs]
-"""A function's programs for images. They serve other size arguments too, as of `resize`."""
+"""A function's programs for images, by skeleton.
+
+Calls with other size arguments, such as those of `resize`, share them.
+"""
 
 
 class Planner:
@@ -83,7 +86,7 @@ class Planner:
 
 
 class DynamicEntry:
-    """A recording, as it serves any extents that pass its guards without a run of the Python."""
+    """A recording that serves any extents which pass its guards, with no run of the Python."""
 
     def __init__(
         self,
@@ -98,21 +101,23 @@ class DynamicEntry:
         self._guards = guard_function(recording.space)
 
     def serves(self, extents: Dimensions, guarded: Sequence[Any], room: int) -> bool:
+        """Whether a call passes its guards, both on shapes and on Python state."""
         is_alike = room == self._room and all(self._guards(extents))
         return is_alike and (not self._check or self._check(guarded) is not None)
 
     def program_for(self, extents: Dimensions) -> GuardedProgram:
+        """The guarded program for these extents, with size tables made for them."""
         further = [*self.tables.made_for(extents, self._device), *self.lifted]
         return GuardedProgram(self.planner(extents), self.results, self._room, self._check, further)
 
 
 class DynamicShapes:
-    """What a function has made for calls with the same arguments, apart from their extents."""
+    """A function's recordings and programs for the calls that differ only in their extents."""
 
     def __init__(self, shared: SharedPrograms) -> None:
         self.entries: list[DynamicEntry] = []
         self.unrecorded: list[Callable[[], FunctionGraph]] = []
-        """Calls that the cache has served. They are recorded only if one is to be compared."""
+        """Recorders of the calls that the disk cache served, to run if one must be compared."""
         self._shared, self._own = shared, WeakValues[Hashable, _Programs]()
         self._histories: BoundedCache[History] = BoundedCache()
         self._first_sizes: BoundedCache[GraphSizes] = BoundedCache()
@@ -123,7 +128,10 @@ class DynamicShapes:
         self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
 
     def changing_constants(self, recorded: FunctionGraph) -> set[Value]:
-        """Those that are better as inputs, such as a mask that is made for each size."""
+        """The constants of a recording that have differed between those of its skeleton.
+
+        They are better as inputs. An example is a mask that is made for each size.
+        """
         earlier, self.unrecorded = self.unrecorded, []
         for each in (record() for record in earlier):
             self._history_of(each).symbols_for(each.numbers, each.axes)
@@ -143,7 +151,10 @@ class DynamicShapes:
     def planner(
         self, original: FunctionGraph, lifted: Sequence[Value], options: Options
     ) -> Planner:
-        """Recordings with one skeleton and equal constants share their programs."""
+        """The planner of a recording, with the `lifted` constants as inputs.
+
+        Recordings with one skeleton and equal constants share their programs.
+        """
         history = self._history_of(recorded := original.lifting(lifted))
         # Lifting gives another skeleton, whose history would lack the calls before the change.
         if lifted and (first := self._first_sizes.find(original.skeleton)):

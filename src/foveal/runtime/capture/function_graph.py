@@ -28,21 +28,24 @@ FOREIGN_TENSOR = "a traced tensor was used outside the call that it belongs to"
 
 @dataclass(frozen=True)
 class SizeSlot:
-    """Stands for an integer: one of a recording's numbers, or one of its formulas over those."""
+    """Stands for an integer of a recording: one of its numbers, or a formula over those."""
 
     place: int
     is_formula: bool = False
 
 
 class GraphSizes(NamedTuple):
-    """What a recording has beside its skeleton, apart from the contents of its constants."""
+    """The integers of a recording, which its skeleton leaves out."""
 
     numbers: tuple[int, ...]
     constant_shapes: tuple[tuple[int, ...], ...]
 
 
 class FunctionGraph:
-    """A graph with its integers taken out, so that it can be built again with symbols for any."""
+    """A recorded graph with its integers taken out, to be built again with symbols for any.
+
+    What is left is its *skeleton*, and the integers are its *numbers*.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,10 @@ class FunctionGraph:
         calls: Sequence[ModelCall],
         space: ShapeSpace,
     ) -> None:
-        """The dimensions of `space` begin with the extents of `arguments`, its first inputs."""
+        """Takes a graph whose inputs are `arguments` and then `further`.
+
+        The dimensions of `space` begin with the extents of `arguments`.
+        """
         self.given, self._further, self._outputs = tuple(arguments), further, tuple(outputs)
         self.inputs = inputs = (*arguments, *further)
         self.calls = calls
@@ -61,13 +67,14 @@ class FunctionGraph:
             (*inputs, *(value for call in calls for value in call.stand_ins)),
             (*outputs, *(value for call in calls for value in call.inputs)),
         )
+        """The graph without its models, whose results are inputs and whose inputs are outputs."""
         leaves = [v for v in dict.fromkeys((*graph.readers, *graph.outputs)) if not v.producer]
         self.constants = [value for value in leaves if value.is_constant]
-        """In an order that depends only on its `skeleton`."""
+        """Its constant leaves, in an order that depends only on its `skeleton`."""
         if not set(leaves) <= {*self.constants, *graph.inputs}:
             raise InputError(FOREIGN_TENSOR)
         self.numbers = list(space.dimensions)
-        """Those of the call, and then each other integer that is no formula of those."""
+        """The call's dimensions, and then each other integer that is no formula of those."""
         self.axes: list[int | None] = [axis for value in arguments for axis in range(value.rank)]
         """For each number, the axis that it is the extent of."""
         self.axes += [None] * (len(self.numbers) - len(self.axes))
@@ -76,13 +83,15 @@ class FunctionGraph:
             SizeSlot(p) if symbol else self.numbers[p] for p, symbol in enumerate(space.symbols)
         )
         self.shapes = {value: tuple([next(slots) for _ in value.shape]) for value in arguments}
+        """The shape of each input, with a `SizeSlot` for each extent that may change."""
         self.shapes |= {v: tuple(map(self._slot, v.shape, range(v.rank))) for v in further}
         self._input_numbers = len(self.numbers)
         self.arguments = {node: self._arguments_of(node) for node in graph.nodes}
-        """Both have a `SizeSlot` for each integer that may change."""
+        """The arguments of each node, with a `SizeSlot` for each integer that may change."""
         self._evaluate = shape_function(self._formulas)
 
     def _slot(self, size: int, axis: int | None = None) -> SizeSlot:
+        """The slot of a size: a formula if it is symbolic, and otherwise a new number."""
         if type(size := simplified(size)) is Dim:
             return SizeSlot(self._formulas.setdefault(key_of(size), len(self._formulas)), True)
         self.numbers.append(size)
@@ -103,7 +112,7 @@ class FunctionGraph:
         return arguments
 
     def _outline(self) -> tuple[list[Any], ...]:
-        """Its nodes, and all else but its numbers and its constants' arrays."""
+        """A description of its nodes, and of all else but its numbers and constants' arrays."""
         graph = self.around_models
         made = (value for node in graph.nodes for value in node.outputs)
         number = {v: n for n, v in enumerate((*graph.inputs, *self.constants, *made))}.__getitem__
@@ -118,7 +127,7 @@ class FunctionGraph:
 
     @functools.cached_property
     def skeleton(self) -> Hashable:
-        """Equal for graphs that differ at most in their `numbers` and their constants' arrays."""
+        """A key that is equal for graphs which differ only in `numbers` and constants' arrays."""
         nodes, *others = self._outline()
         spelled = [(operator, repr(arguments), *reads) for operator, arguments, *reads in nodes]
         return tuple(map(tuple, (spelled, *others)))
@@ -129,7 +138,7 @@ class FunctionGraph:
 
     @functools.cached_property
     def structure(self) -> Hashable:
-        """Equal for graphs that differ at most in the contents of their constants."""
+        """A key that is equal for graphs which differ only in the contents of their constants."""
         return self.skeleton, self.sizes
 
     @functools.cached_property
@@ -161,7 +170,7 @@ class FunctionGraph:
         return found
 
     def liftable(self, constants: Sequence[Value]) -> list[Value]:
-        """All of them, except those that a model may need in order to know a shape or a branch."""
+        """These constants, but for those that a model may need to know a shape or a branch."""
         kept = set(constants)
         for old, new in zip(self.calls, self.lifting(constants).calls, strict=True):
             fixed = [value for value in old.inputs if value.is_constant]
@@ -173,7 +182,7 @@ class FunctionGraph:
         return [value for value in constants if value in kept]
 
     def lifting(self, constants: Sequence[Value]) -> FunctionGraph:
-        """With further inputs in place of these."""
+        """The same graph, with further inputs in place of these constants."""
         if not constants:
             return self
         replaced = {value: Value(value.type) for value in constants}
@@ -195,11 +204,11 @@ class FunctionGraph:
         return [*sizes.numbers[:end], *extents, *sizes.numbers[end:]]
 
     def fingerprint(self) -> Fingerprint | None:
-        """Of all but its `numbers`."""
+        """Its identity in the disk cache, which covers all but its `numbers`."""
         return Fingerprint.of(Graph((), tuple(self.constants)), self._outline())
 
     def graph(self, sizes: Sequence[int]) -> Graph:
-        """With the layers of its models, and these sizes in place of its `numbers`."""
+        """The whole graph, with the layers of its models, and `sizes` in place of its `numbers`."""
         formulas = composed(self._evaluate, sizes)
 
         def filled(given: Any) -> Any:
@@ -232,6 +241,6 @@ def still_holds(known: Array, value: Value) -> bool:
 
 
 def sources_of(constants: Iterable[Value]) -> set[Value]:
-    """These, and all that they are computed from."""
+    """These constants, and all the values that they are computed from."""
     graph = Graph((), tuple(constants))
     return {*graph.outputs, *graph.readers}

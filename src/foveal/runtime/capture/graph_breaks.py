@@ -1,4 +1,4 @@
-"""Models that cannot join a jitted function's graph, as they keep state or values decide in them.
+"""Graph breaks in a jitted function, at models that keep state or have breaks of their own.
 
 The graph is cut at such a model. What has been recorded so far is compiled and run, the model runs
 as it does outside `jit`, and its results are further inputs of the rest. Later calls repeat that
@@ -27,7 +27,10 @@ Planning: TypeAlias = Callable[[FunctionGraph], tuple[Specialised[TracedFunction
 
 
 class ModelRun(NamedTuple):
+    """The means to run a model at a graph break."""
+
     identity: Hashable
+    """An object that stands for the model."""
     run: Callable[[Sequence[Array]], Sequence[Array]]
     try_out: Callable[[Sequence[Array]], Sequence[Array]]
     """As `run`, but it leaves the model's state alone."""
@@ -37,14 +40,15 @@ class JitCall:
     """One call of a jitted function. Each of its models runs once, however often it is recorded."""
 
     def __init__(self, arrays: list[Array], *, is_trial: bool = False) -> None:
+        """Takes the call's arrays. A trial, as for `explain`, changes no model's state."""
         self.arrays, self.is_trial = arrays, is_trial
         self.finished: dict[tuple[int, Hashable], Sequence[Array]] = {}
         """The results at each break, by its number and its model."""
         self.breaks: list[CompiledBreak] = []
-        """Those of its latest recording."""
+        """The graph breaks of its latest recording."""
 
     def explained(self, last: Plan) -> Plan:
-        """The plan of the whole call, given that of the part after its last break."""
+        """The plan of the whole call, given that of the partition after its last break."""
         plans = [each.program.traced().program.plan for each in self.breaks]
         model_run = PlannedKernel("host", "graph break", ("model",), "the model's outputs", "")
         kernels = [kernel for plan in plans for kernel in (*plan.kernels, model_run)]
@@ -56,17 +60,21 @@ current_call: ContextVar[JitCall] = ContextVar("foveal call")
 
 
 class Unfinished(Overflow):
-    """A call that has run some models must be recorded again, with `factor` times the room."""
+    """Raised when a call that has already run some models must be recorded again.
+
+    The new recording gets `factor` times the room.
+    """
 
     def __init__(self, call: JitCall, factor: int = 1) -> None:
         self.call, self.factor = call, factor
 
 
 class CompiledBreak(NamedTuple):
-    """A model, and the program before it.
+    """A graph break as later calls repeat it: a model, and the program before it.
 
-    That takes the first `shared` of the last program's inputs, the arrays of earlier breaks, and
-    `lifted` constants. It gives the model's `inputs`, and then arrays that later parts may read.
+    The program takes the first `shared` of the last program's inputs, the arrays of earlier breaks,
+    and `lifted` constants. It gives the model's `inputs`, and then arrays that later partitions may
+    read.
     """
 
     program: Specialised[TracedFunction]
@@ -75,25 +83,28 @@ class CompiledBreak(NamedTuple):
     inputs: int
     model: ModelRun
     signature: InputSignature
-    """That of the model's results."""
+    """The shapes and types of the model's results when it was recorded."""
 
 
 class GraphBreaks:
-    """Those of one recording."""
+    """The graph breaks of one recording, each of which it runs as the recording reaches it."""
 
     def __init__(self, plan: Planning) -> None:
         self._plan, self._call = plan, current_call.get()
         self.made = self._call.breaks = list[CompiledBreak]()
         self.partitions: list[FunctionGraph] = []
         self.lifted: list[list[Value]] = []
-        """The constants that are inputs of each part."""
+        """The constants that are inputs of each partition."""
         self.arrived: dict[Value, Array] = {}
-        """The inputs that they have added for later parts, with their arrays in this call."""
+        """The inputs that the breaks have added for later partitions, with this call's arrays."""
 
     def cross(
         self, before: FunctionGraph, tables: Sequence[Array], inputs: int, model: ModelRun
     ) -> tuple[Sequence[Array], Sequence[Array]]:
-        """Runs `before`, and the model on its first results. Gives its others, and the model's."""
+        """Runs `before`, and then the model on the first `inputs` of its results.
+
+        Returns the rest of those results, and the model's.
+        """
         call, key = self._call, (len(self.made), model.identity)
         (program, lifted), shared = self._plan(before), [*call.arrays, *tables]
         given = [*shared, *self.arrived.values(), *(value.data for value in lifted)]
@@ -109,14 +120,14 @@ class GraphBreaks:
         return computed[inputs:], results
 
     def forget_later_runs(self, identity: Hashable) -> None:
-        """The function has changed that model's state, so what an earlier recording ran is void."""
+        """Drops a model's results at the breaks to come, as the function has changed its state."""
         finished = self._call.finished
         for key in [k for k in finished if k[0] >= len(self.made) and k[1] is identity]:
             del finished[key]
 
 
 class ProgramWithBreaks(GuardedProgram):
-    """A program before each graph break, and then `last`.
+    """A guarded program with graph breaks: a program and a model for each, and then `last`.
 
     Its further inputs are `tables`, then each break's constants, and then those of `last`.
     """

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class TracedFunction(NamedTuple):
-    """What a function's trace gives to a `Dispatcher`."""
+    """The program of a recording, as a `Dispatcher` takes it. It needs no summary."""
 
     program: Program
     summary: Any = None
@@ -53,7 +53,7 @@ def trace_function(
 
 
 class LiveInput(NamedTuple):
-    """An input that is made for each call, from one of the live values that the check finds."""
+    """An input that each call makes afresh, from one of the live values that the check returns."""
 
     number: int
     convert: Callable[[Any], Array] | None
@@ -72,7 +72,10 @@ class GuardedProgram:
         lifted: Sequence[LiveInput | Array] = (),
         setters: Sequence[Callable[[Any], None]] = (),
     ) -> None:
-        """`results`, `room` and `setters` are its recording's. With no `check` it always serves."""
+        """Takes its recording's `results`, `room` and `setters`. With no `check` it always serves.
+
+        `lifted` gives the inputs that follow a call's arrays.
+        """
         self.program, self._results, self.room = program, results, room
         self.check, self._lifted, self._setters = check, lifted, setters
         self._deferred = [leaf for leaf in leaves_of(results) if isinstance(leaf, Deferred)]
@@ -80,10 +83,13 @@ class GuardedProgram:
         self._is_flat = type(results) is tuple and all(map(_is_plain, results))
         self._executor: Executor | None = None
         self.native_call: NativeCall | None = None
-        """Once it has run, it may have one if its results are the program's arrays as they are."""
+        """Its entry for the inline cache, once it has run and if its results are plain arrays."""
 
     def bind(self, arguments: Sequence[Any]) -> BoundProgram | None:
-        """`None` unless it serves a call with these floats and objects, in the present state."""
+        """Checks the guards against a call's floats and objects, and makes the further inputs.
+
+        Returns `None` if a guard fails.
+        """
         if (live := self.check(arguments) if self.check else ()) is None:
             return None
         inputs = []
@@ -101,9 +107,10 @@ class GuardedProgram:
     def guard_for(
         self, arguments: Sequence[Any], live: tuple[Any, ...] | None, instance: object
     ) -> Callable[[], bool] | None:
-        """Says whether a binding may serve again as it is. `None` if that cannot be told.
+        """A test, for the inline cache, that a bound program may serve again with the same inputs.
 
-        `instance` is that of a method, or `None`. It must be the only object among the arguments.
+        It is `None` if no test can tell. `instance` is that of a method, or `None`, and must be the
+        only object among the arguments.
         """
         check, found = self.check, live or ()
         objects = [each for each in arguments if type(each) is not float]
@@ -124,6 +131,7 @@ class GuardedProgram:
 
     @property
     def plan(self) -> Plan:
+        """Its kernels, and then the steps that the host finishes its results with."""
         plan = self.program.traced().program.plan
         on_host = [
             PlannedKernel("host", "NumPy", (each.name,), each.task, "") for each in self._deferred
@@ -139,6 +147,7 @@ class GuardedProgram:
         return executor
 
     def run(self, arrays: Sequence[Array], out: Any) -> Any:
+        """The function's results for these inputs, in the structure that its Python returned."""
         program = self._executor or self._compile()
         if out is None:
             results = program.run(arrays)

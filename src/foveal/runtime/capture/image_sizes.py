@@ -13,7 +13,10 @@ from foveal.runtime.capture.function_graph import FunctionGraph, SizeSlot
 
 
 def image_sizes(recorded: FunctionGraph) -> set[int]:
-    """Their places. A size that a network's layer sees stays fixed until it changes."""
+    """The places of the image sizes among a recording's numbers.
+
+    A size that a network's layer sees is left out, and stays fixed until it changes.
+    """
     graph = recorded.around_models
     images = image_nodes(graph)
     layers = [node for node in graph.nodes if node not in images and _is_layer(node)]
@@ -39,6 +42,7 @@ def _sizes_of(node: Node, recorded: FunctionGraph) -> Iterator[tuple[object, int
 
 
 def _image_axes(node: Node) -> Iterator[tuple[Value, int]]:
+    """Each input and axis whose extent the node takes at run time."""
     for value, role in node.uses:
         is_image = not node.operator.takes_any_size and value.rank == node.output.rank
         count = (Role.IMAGE if is_image else role).run_time_axes
@@ -52,6 +56,6 @@ def _is_layer(node: Node) -> bool:
 
 
 def _dimensions_in(sizes: Iterable[int]) -> set[int]:
-    """The positions of those that the sizes depend on."""
+    """The positions of the call's dimensions that these sizes depend on."""
     _, positions, _, _ = shape_function(sizes).plain
     return set(positions)

@@ -24,10 +24,10 @@ from foveal.runtime.dispatch.dispatcher import Specialised
 from foveal.runtime.guards import Observer
 
 _MOST_VARIANTS = 16
-"""Each may hold a model that has since been replaced."""
+"""How many programs a signature keeps. Each may hold a model that has since been replaced."""
 
 _CHANGES_TO_LIFT_WEIGHTS = 3
-"""Weights run faster as constants, so they are packed again the first few times."""
+"""How often weights change before they become inputs. They run faster as packed constants."""
 
 
 class _Variant(NamedTuple):
@@ -35,7 +35,7 @@ class _Variant(NamedTuple):
 
     structure: Hashable
     contents: list[Array | None]
-    """Those of each constant, or `None` where it is lifted."""
+    """The contents of each constant, or `None` where it is lifted."""
     changes: Counter[int]
     """How often each constant had changed when it was made."""
     program: Specialised[TracedFunction]
@@ -57,9 +57,10 @@ class Variants:
         required: Collection[Value],
         plan: Callable[[FunctionGraph, list[Value]], Specialised[TracedFunction]],
     ) -> tuple[Specialised[TracedFunction], list[Value]]:
-        """A program, and the constants that it takes after the function's own inputs.
+        """A program for a recording, and the constants that it takes after the recording's inputs.
 
-        `required` are those to lift even before they change.
+        Only `liftable` constants become inputs, and the `required` ones do so even before they
+        change.
         """
         constants = recorded.constants
         alike = [each for each in self._variants if each.structure == recorded.structure]
@@ -108,7 +109,7 @@ class CapturedInputs:
         partitions: Sequence[FunctionGraph],
         inspected: Collection[Value],
     ) -> None:
-        """`partitions` are the graphs between the recording's breaks."""
+        """Sorts the captures of a recording, whose graphs between breaks are `partitions`."""
         self._partitions = partitions
         layers = set().union(*(partition.weights for partition in partitions))
         captures.take_weights(layers, observer.used_by_numpy())
@@ -117,12 +118,12 @@ class CapturedInputs:
         self.liftable = {capture.value for capture in captures.made}
         costly = (each for each in self._passed if _is_costly_to_guard(each[0].source))
         self.required = {capture.value for each in costly for capture in each}
-        """Those to lift even before they change."""
+        """The constants to lift even before they change, since a guard on them would be slow."""
 
     def inputs_for(
         self, lifted: Sequence[Sequence[Value]], device: Memory | None
     ) -> tuple[list[Any], list[LiveInput | Array]]:
-        """The live sources, and an input for each constant that is `lifted` in each part."""
+        """The live sources, and an input for each constant that is `lifted` in each partition."""
         every = [value for own in lifted for value in own]
         fixed = (
             {*partition.constants} - {*own}

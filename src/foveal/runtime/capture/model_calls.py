@@ -24,16 +24,18 @@ Tracer: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
 
 
 class ModelCall(NamedTuple):
+    """A call of a model in a recording. The model's layers are traced only if it is planned."""
+
     digest: Hashable
-    """Of the model. Where that has none, an object that stands for it in this process."""
+    """The model's digest or, where it has none, an object that stands for it in this process."""
     inputs: tuple[Value, ...]
     stand_ins: Sequence[Value]
-    """What the function has been given for the results."""
+    """The values that the function was given in place of the results."""
     trace: Tracer
 
 
 def tracing_once(trace: Tracer) -> Tracer:
-    """For inputs of fixed shapes that it has met before, it copies the graph that it has."""
+    """A tracer that copies its earlier graph when it meets the same fixed input types again."""
 
     @functools.cache
     def traced(*types: TensorType) -> tuple[list[Value], Sequence[Value]]:
@@ -51,7 +53,7 @@ def tracing_once(trace: Tracer) -> Tracer:
 def result_types(
     trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None
 ) -> list[TensorType]:
-    """Nothing if a result is a constant, which its readers must know.
+    """The types of a model's results, or none at all if one is a constant that must be traced.
 
     Constant floats may differ from call to call and seldom decide a shape, so it tries without.
     """
@@ -65,7 +67,10 @@ def result_types(
 def _types_for(
     trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None
 ) -> list[TensorType]:
-    """The model's guards become those of the inputs' dimensions."""
+    """The result types, from the disk cache if it has them.
+
+    The model's guards become guards on the inputs' dimensions.
+    """
     sizes = [simplified(n) for value in inputs if not value.is_constant for n in value.shape]
     dimensions = list(map(example_of, sizes))
     kinds = [key_of(size) if type(size) is Dim else None for size in sizes]
@@ -92,7 +97,7 @@ def _types_for(
 def _inferred(
     trace: Tracer, inputs: Sequence[Value], dimensions: Sequence[int], symbols: Symbols
 ) -> Any:
-    """In plain values: the guards, a function for the results' extents, and their types."""
+    """Traces a model for its guards and its results' extents and types, as plain values."""
     space = ShapeSpace()
     remaining = iter(space.add(dimensions, symbols))
 

@@ -41,7 +41,7 @@ from foveal.runtime.persist.program_cache import ProgramCache
 TENSORS = (np.ndarray, np.generic, Quantized, DeviceArray)
 
 _PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, Enum, np.dtype)
-"""These hide no tensor and cannot change, so every call may return the same object."""
+"""Types that hide no tensor and cannot change, so that every call may return the same object."""
 
 _IN_NUMPY = (
     "NumPy cannot compute with a traced tensor, nor store one in an array; use Foveal's operators, "
@@ -59,11 +59,11 @@ class CallExtents:
         self.space = ShapeSpace()
         self.sizes = self.space.add(dimensions, symbols_for(dimensions, kinds, dimensions))
         self.checked: dict[int, Value] = {}
-        """An input for each array, to be copied: checking symbolic sizes against limits is slow."""
+        """An input for each array, which recordings copy: checking symbolic sizes is slow."""
 
 
 class TracedArguments:
-    """Those of a call, with an input in place of each array. It keeps none of the arrays."""
+    """The arguments of a call, with a graph input in place of each array. It keeps no array."""
 
     def __init__(self, tree: Any, extents: CallExtents) -> None:
         self.inputs: list[Value] = []
@@ -83,11 +83,14 @@ class TracedArguments:
         return standing_for(leaf, self.inputs[-1])
 
     def fingerprint(self, *about: object) -> Fingerprint | None:
+        """Their identity in the disk cache, together with that of `about`."""
         tree = map_leaves(self.tree, lambda leaf: leaf.value if isinstance(leaf, Traced) else leaf)
         return Fingerprint.of(Graph(tuple(self.inputs), ()), about, tree, self.space.dimensions)
 
 
 class Recording:
+    """Runs a function on traced arguments, and holds the graph and the results that this gave."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -97,9 +100,9 @@ class Recording:
         observer: Observer | None = None,
         breaks: GraphBreaks | None = None,
     ) -> None:
-        """`room` multiplies the capacity of every list whose length depends on the data.
+        """Runs the function. `captures` makes its constants, and `observer` watches it.
 
-        `captures` makes its constants, and `observer` watches it.
+        `room` multiplies the capacity of every list whose length depends on the data.
         """
         self.space, self.room, self.tables = arguments.space, room, SizeTables()
         self._inputs, self._breaks = arguments.inputs, breaks
@@ -110,7 +113,10 @@ class Recording:
         self.inspected: set[Value] = set()
         """Constants whose contents may have shaped the graph."""
         self.setters: list[Callable[[Any], None]] = []
-        """Each takes a value that the function left in its state, once the tensors are arrays."""
+        """A function for each place in outside state that was assigned traced tensors.
+
+        After a run, it is called with the same value, holding arrays.
+        """
         observer = observer or Observer(())
 
         def record() -> Any:
@@ -129,7 +135,7 @@ class Recording:
                     raise InputError(_IN_NUMPY) from error
                 raise
             except KeyError as error:
-                if any(isinstance(key, Unknown) for key in error.args):  # It is another space's.
+                if any(isinstance(key, Unknown) for key in error.args):  # From another trace.
                     raise InputError(FOREIGN_TENSOR) from error
                 raise
             finally:
@@ -148,7 +154,7 @@ class Recording:
             ]
 
         self.results = copy_context().run(record)
-        """What the function returned, with `ResultPlaceholder` for each tensor.
+        """What the function returned, with a `ResultPlaceholder` for each tensor.
 
         Where there are `setters`, it is a pair of that and their values.
         """
@@ -159,7 +165,10 @@ class Recording:
         return FunctionGraph(self._inputs, further, outputs, [*self._calls], self.space)
 
     def break_at(self, model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
-        """The results of a model that runs now. Those of the models before it are kept too."""
+        """Breaks the graph: runs what has been recorded, then the model, and gives its results.
+
+        The results of the models that joined the graph before it become inputs of the rest too.
+        """
         assert self._breaks
         earlier = [value for call in self._calls for value in call.stand_ins]
         before = self._up_to([*inputs, *earlier])
@@ -189,6 +198,7 @@ class Recording:
         return stored
 
     def _as_output(self, leaf: Any) -> Any:
+        """Makes a tensor an output of the graph, and gives its placeholder."""
         if isinstance(leaf, (Traced, *TENSORS)):
             self._outputs.append(as_value(leaf))
             return ResultPlaceholder(self._outputs[-1].quantization)
@@ -203,7 +213,7 @@ class Recording:
 
 
 def is_traced(leaf: Any) -> bool:
-    """Whether it has a meaning only within a trace."""
+    """Whether a leaf has a meaning only within a trace."""
     return isinstance(leaf.codes if isinstance(leaf, Quantized) else leaf, Traced | Deferred)
 
 
@@ -211,7 +221,10 @@ _recording: ContextVar[Recording | None] = ContextVar("foveal recording", defaul
 
 
 def size_tables(operand: Value, tabulate: Tabulator, *sizes: int) -> list[Value]:
-    """Tables for an operator to apply to `operand`. For a constant, they are constants too."""
+    """The lookup tables that `tabulate` makes from sizes, for an operator on `operand`.
+
+    They are inputs of the recording, or constants if the operand is one.
+    """
     if (recording := _recording.get()) and not operand.is_constant:
         return recording.tables.add(tabulate, sizes)
     return list(map(as_value, tabulate(*map(int, sizes))))
@@ -220,7 +233,10 @@ def size_tables(operand: Value, tabulate: Tabulator, *sizes: int) -> list[Value]
 def model_results(
     trace: Tracer, inputs: Sequence[Value], cache: ProgramCache | None, identity: Hashable
 ) -> Sequence[Value]:
-    """Stand-ins, whose types the cache may know. Without a store, `identity` tells models apart."""
+    """A model's results in the current recording: stand-ins, whose types the cache may know.
+
+    Without a cache, `identity` tells models apart.
+    """
     if not (recording := _recording.get()):
         return trace(inputs)
     context = _outside_the_recording()
@@ -243,7 +259,10 @@ def graph_break(model: ModelRun, inputs: Sequence[Value]) -> list[Value]:
 
 
 def _outside_the_recording() -> Context:
-    """A model's constants are its own, and a program must not keep the function's alive."""
+    """A context in which no recording is under way, for tracing or running a model.
+
+    A model's constants are its own, and a program must not keep the function's alive.
+    """
     context = copy_context()
     context.run(capturer.set, None)
     context.run(_recording.set, None)

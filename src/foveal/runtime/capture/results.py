@@ -23,6 +23,7 @@ class ResultPlaceholder:
 
 
 def filled(results: Any, arrays: Iterator[Any]) -> Any:
+    """The results with the next array in place of each placeholder, and deferred work done."""
     return map_leaves(results, functools.partial(_filled, arrays))
 
 
@@ -41,7 +42,7 @@ def _on_host(leaf: Any) -> Any:
 
 
 def as_plain(results: Any) -> Any:
-    """Those of one of Foveal's own operators. Its classes and functions go by name."""
+    """The results of one of Foveal's operators, for the disk cache. Code goes by its name."""
     match results:
         case ResultPlaceholder(held):
             return "tensor", held and dataclasses.astuple(held)
@@ -53,7 +54,7 @@ def as_plain(results: Any) -> Any:
 
 
 def from_plain(plain: Any, module: Mapping[str, Any]) -> Any:
-    """`module` has the members of the one that defines the operator."""
+    """The inverse of `as_plain`. Names are looked up in `module`, the operator's namespace."""
     kind, *fields = plain
     if kind == "tensor":
         return ResultPlaceholder(Quantization.from_fields(*fields[0]) if fields[0] else None)

@@ -23,21 +23,21 @@ from foveal.runtime.guards import Observer, never
 from foveal.runtime.options import Options
 
 _MOST_ENTRIES = 8
-"""Each is tried in turn. To lose one costs a run of the Python, and no compiling."""
+"""How many entries a call tries in turn. To lose one costs a run of the Python, no more."""
 
 
 class SignatureCache:
     """The entries for one call signature. They differ in their guards, and may share programs."""
 
     def __init__(self, instance: weakref.ref[Any] | None = None) -> None:
-        """It holds `instance` so that the reference's callback lasts as long as it does."""
+        """Holds a weak reference to a method's `instance`, so that its callback lasts as long."""
         self._instance = instance
         self.entries: list[GuardedProgram] = []
         self._variants = Variants()
         self.dynamic: DynamicShapes | None = None
-        """It is shared with the signatures of other shapes, and lasts while one holds it."""
+        """What it shares with the signatures of other shapes, which lasts while one holds it."""
         self.extents: CallExtents | None = None
-        """Its recordings share these, so that each operator is defined only once."""
+        """The symbolic extents that its recordings share, so that each operator is defined once."""
         self.room, self._has_entry = 1, False
         self._planning = threading.RLock()
 
@@ -55,14 +55,17 @@ class SignatureCache:
                 self.entries, self.room = [], max(room, self.room)
 
     def find(self, arguments: Sequence[Any]) -> BoundProgram | None:
+        """The first entry whose guards pass for these floats and objects, with its inputs."""
         return next(filter(None, (entry.bind(arguments) for entry in self.entries)), None)
 
     def keep(self, entry: GuardedProgram) -> None:
+        """Adds an entry, unless it can serve no later call."""
         if entry.check is not never and entry.room == self.room:
             self.entries = [entry, *self.entries[: _MOST_ENTRIES - 1]]
         self._has_entry = True
 
     def programs(self) -> set[Specialised[TracedFunction]]:
+        """All the programs that it holds."""
         return {*self._variants.programs(), *(entry.program for entry in self.entries)}
 
     def instantiate(

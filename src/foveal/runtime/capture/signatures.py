@@ -41,7 +41,7 @@ def describe_without_extents(guarded: list[Any] | None, leaf: Any) -> Hashable |
 
 
 def identity_of(args: Sequence[Any]) -> int | None:
-    """That of a method's instance, which has programs of its own unless it hashes by value."""
+    """The `id` of a method's instance, or `None` if it hashes by value and so shares programs."""
     if not args or isinstance(args[0], TENSORS) or type(args[0]) in (tuple, list, dict):
         return None
     try:
@@ -51,6 +51,7 @@ def identity_of(args: Sequence[Any]) -> int | None:
 
 
 def _describe_guarded(guarded: list[Any], leaf: Any) -> Hashable | None:
+    """A signature's entry for what is no tensor. What the guards check goes into `guarded`."""
     kind: Any = type(leaf)
     if kind is float:
         guarded.append(leaf)

@@ -1,4 +1,4 @@
-"""Small arrays that the host works out from sizes alone, such as the taps of a resize.
+"""Lookup tables that the host works out from sizes alone, such as the taps of a resize.
 
 They are inputs of the program, so that one program serves every size.
 """
@@ -17,7 +17,7 @@ from foveal.ir.shapes import example_of
 from foveal.ir.shapes.functions import shape_function
 
 Tabulator: TypeAlias = Callable[..., Sequence[Array]]
-"""Takes some sizes. The last is each table's last extent, and its other extents are fixed."""
+"""Makes tables from some sizes. The last size is each table's last extent; others are fixed."""
 
 
 class _Entry(NamedTuple):
@@ -26,7 +26,7 @@ class _Entry(NamedTuple):
 
 
 class SizeTables:
-    """Those of one recording."""
+    """The size tables of one recording, and the means to make them for other extents."""
 
     def __init__(self) -> None:
         self.inputs: list[Value] = []
@@ -35,6 +35,7 @@ class SizeTables:
         self._entries: list[_Entry] = []
 
     def add(self, tabulate: Tabulator, sizes: Sequence[int]) -> list[Value]:
+        """Makes tables for the recorded call, and gives the graph inputs that stand for them."""
         tables = tabulate(*map(example_of, sizes))
         inputs = [Value(TensorType((*t.shape[:-1], sizes[-1]), as_dtype(t.dtype))) for t in tables]
         self.inputs += inputs
@@ -43,10 +44,11 @@ class SizeTables:
         return inputs
 
     def made_for(self, extents: Dimensions, device: Memory | None) -> list[Any]:
+        """All the tables for a call with these extents, on its device."""
         made = [table for tabulate, sizes in self._entries for table in tabulate(*sizes(extents))]
         return on_device(made, device)
 
 
 def on_device(tables: Sequence[Array], device: Memory | None) -> list[Any]:
-    """Where a call's arrays are, so that no call has to copy them there."""
+    """The tables in the memory of a call's arrays, so that no call has to copy them there."""
     return [copy_to(device, table) for table in tables]

@@ -1,4 +1,4 @@
-"""Separates the tensors in nested arguments or results from the structure around them."""
+"""Trees: the nested tuples, lists and dicts that a function's arguments and results come in."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from foveal.core.errors import InputError
 
 PLAIN_TYPES = frozenset({int, bool, str, type(None)})
-"""Values that are their own signature, given their type."""
+"""The types whose values are their own signature."""
 
 
 def is_named_tuple(tree: Any) -> bool:
@@ -33,7 +33,7 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def is_same_tree(one: Any, other: Any) -> bool:
-    """Whether they have the same structure, and the very same leaves."""
+    """Whether two trees have the same structure, and the very same leaves."""
     if type(one) is not type(other):
         return False
     if type(one) is dict:
@@ -44,7 +44,10 @@ def is_same_tree(one: Any, other: Any) -> bool:
 
 
 def tree_signature(tree: Any, describe: Callable[[Any], Hashable | None]) -> Hashable:
-    """Equal for trees that trace alike. `describe` answers for tensors, in `map_leaves`'s order."""
+    """A key that is equal for trees which trace alike.
+
+    `describe` answers for tensors, and meets them in the order of `map_leaves`.
+    """
     described = describe(tree)
     if described is not None:
         return described

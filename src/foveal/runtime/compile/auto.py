@@ -22,6 +22,7 @@ from foveal.runtime.options import AUTO, CANDIDATES, HOST, Options
 def program_for(
     graph: Graph, options: Options, space: ShapeSpace, request: TraceRequest | None
 ) -> Program:
+    """The program of a graph, with `auto` among its back ends replaced by the fastest."""
     if AUTO not in options.backends:
         return Program(graph, options, space, request)
     devices = {}
@@ -51,12 +52,13 @@ def program_for(
 
 
 def preferring(candidate: str, options: Options) -> Options:
+    """The options with `candidate` in place of `auto`."""
     names = (candidate if name == AUTO else name for name in options.backends)
     return dataclasses.replace(options, backends=tuple(dict.fromkeys(names)))
 
 
 def _seconds_per_call(program: Program, graph: Graph, options: Options) -> float:
-    """With the data where the caller has it, so that any copies count."""
+    """The median time of a run, with the data where the caller has it so that copies count."""
     from foveal.backends.profiling.timing import duration_of, made_up, medians
 
     inputs: list[Any] = [copy_to(options.device, made_up(value.type)) for value in graph.inputs]
@@ -72,7 +74,10 @@ def _seconds_per_call(program: Program, graph: Graph, options: Options) -> float
 
 
 def _key(graph: Graph, options: Options, devices: Mapping[str, str]) -> str:
-    """Tensors within a factor of two in size count as equal, or each photo would be timed anew."""
+    """The key of a graph's winner.
+
+    Tensors within a factor of two in size count as equal, or each photo would be timed anew.
+    """
 
     def described(given: object) -> object:
         if isinstance(given, Value):

@@ -1,4 +1,4 @@
-"""Keeps down the copies between back ends, when a graph is split between several."""
+"""Reduces the copies between back ends, when a graph is split between several."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from foveal.graph.graph import Graph, Node
 from foveal.ir.traverse import likely
 
 _LOADS_PER_WAIT = 2**16
-"""Roughly what the host could load while a kernel is launched and awaited."""
+"""Roughly how many elements the host could load while a kernel is launched and awaited."""
 
 _LOADS_PER_COPY = 2
 """A copy reads each element and writes it."""
 
 
 def islands(graph: Graph, members: Collection[Node]) -> Iterator[list[Node]]:
-    """The connected parts of `members` that exchange values with some other node."""
+    """The connected components of `members` that exchange values with some other node."""
     seen: set[Node] = set()
     for first in graph.nodes:
         if first not in members or first in seen:
@@ -62,7 +62,7 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
 def in_long_runs(
     groups: Sequence[Sequence[Node]], assigned: Mapping[Node, object]
 ) -> Sequence[Sequence[Node]]:
-    """The groups in an order that can run, and that leaves a home only when it has to wait."""
+    """The groups in an order that can run, and changes back end only when it has to wait."""
     places = [assigned[group[0]] for group in groups]
     if len(set(places)) < 2:
         return groups
@@ -78,7 +78,10 @@ def in_long_runs(
 def _runs_from(
     place: object, places: Sequence[object], awaited: Sequence[Collection[int]]
 ) -> list[list[int]]:
-    """Within a run the given order is kept, since it frees memory early."""
+    """The groups' numbers in runs on one back end each, starting on `place`.
+
+    Within a run the given order is kept, since it frees memory early.
+    """
     waits = list(map(len, awaited))
     readers: list[list[int]] = [[] for _ in places]
     ready: dict[object, list[int]] = {each: [] for each in places}

@@ -1,4 +1,4 @@
-"""Traces a block in parts, each of which ends where a value decides what comes next."""
+"""Traces a region in partitions, each of which ends at a graph break or at the region's end."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ from foveal.runtime.options import Options
 
 
 class TracedPartition:
-    """`arrivals` come from outside: a block's inputs, or the results of a layer that ran apart.
+    """The graph of one partition, and the means to go on tracing after its graph break.
 
-    `earlier` are the values whose arrays the parts before this one left.
+    `reached` is the region's results, or the break. `arrivals` come from outside: the region's
+    inputs, or the results of an outlined subgraph. `earlier` are the values whose arrays the
+    partitions before this one left.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class TracedPartition:
         self._graph_break = reached if isinstance(reached, GraphBreak) else None
         results = _worth_keeping(reached, known) if isinstance(reached, GraphBreak) else reached
         self.result_types = [value.type for value in results]
-        # The last part lets go of the graph as traced, and with it of the weights' earlier forms.
+        # The last partition drops the graph as traced, which frees the weights' earlier forms.
         self._known = [*known, *(results if self._graph_break else [])]
         reads = _read_by(results, known) if earlier else list(arrivals)
         inputs = {old: Value(old.type) if old.producer else old for old in reads}
@@ -51,6 +53,7 @@ class TracedPartition:
 
     @property
     def program(self) -> Program:
+        """Its graph, planned at the first use."""
         if isinstance(graph := self._work, Graph):
             with self._resumed(), self._options.limits.in_force():
                 self._work = program_for(graph, self._options, self._space, self._request)
@@ -59,7 +62,7 @@ class TracedPartition:
 
     @property
     def subgraph(self) -> Region:
-        """That of the layer which it stops at, and which runs apart."""
+        """The outlined subgraph of the layer at which it breaks."""
         assert self._graph_break
         assert isinstance(self._graph_break.need, OutlinedRun)
         return self._graph_break.need.block
@@ -67,7 +70,11 @@ class TracedPartition:
     def continued(
         self, outcome: Decision | InputSignature, request: TraceRequest
     ) -> TracedPartition:
-        """It goes on from what tracing alone had found, so that it does so alike every time."""
+        """The next partition, given the deciding value or the subgraph's result types.
+
+        It resumes from the guards that tracing alone had found, not those of planning, so that it
+        goes on alike every time.
+        """
         assert self._graph_break
         space, arrivals = self._space, []
         with self._resumed(), self._options.limits.in_force():
@@ -85,7 +92,10 @@ class TracedPartition:
 def first_partition(
     region: Region, signature: InputSignature, options: Options, request: TraceRequest
 ) -> TracedPartition:
-    """Where guards fix or equate symbols it traces again, so that more can be folded and shared."""
+    """Traces a region up to its first graph break.
+
+    Where guards fix or equate symbols it traces again, so that more can be folded and shared.
+    """
     symbols = request.symbols
     with options.limits.in_force():
         while True:
@@ -117,14 +127,15 @@ def _break_site_of(graph_break: GraphBreak, slots: Mapping[Value, int]) -> Break
 
 
 def _worth_keeping(graph_break: GraphBreak, known: Mapping[Value, Hashable]) -> list[Value]:
-    """The values that are needed now, and those on the way to them that may be read later.
+    """The results of a partition that ends at this graph break.
 
-    All else waits for a later part, where it can still fuse with its readers.
+    They are the values that the break needs, and those on the way to them that may be read later.
+    All else waits for a later partition, where it can still fuse with its readers.
     """
     needed, live = graph_break.need.values, graph_break.live
     computed = [v for node in nodes_between(needed, known) for v in node.outputs if v not in known]
     waiting = nodes_between(live, {*known, *computed})
-    # Which of its own intermediates the unfinished layer will read, nobody knows yet.
+    # The unfinished layer may go on to read any of its own intermediates.
     unfinished = nodes_between(needed, {*known, *live})
     wanted = {*needed, *live}
     wanted.update(value for node in waiting for value in node.inputs)
@@ -133,5 +144,6 @@ def _worth_keeping(graph_break: GraphBreak, known: Mapping[Value, Hashable]) -> 
 
 
 def _read_by(results: Sequence[Value], known: Mapping[Value, Hashable]) -> list[Value]:
+    """The known values that the results are computed from."""
     read = {*results, *(value for node in nodes_between(results, known) for value in node.inputs)}
     return [value for value in known if value in read]

@@ -28,6 +28,8 @@ _WAITS = "{} belongs to a later pass"
 
 @dataclass(frozen=True)
 class PlacedGroup:
+    """A fused group, with the back end that takes it and the schedule that this chose."""
+
     backend: AnyBackend
     group: Group
     schedule: Schedule
@@ -37,6 +39,8 @@ class PlacedGroup:
 
 @dataclass(frozen=True)
 class Placement:
+    """A graph's groups in the order in which they run, and what the back ends refused."""
+
     steps: Sequence[PlacedGroup]
     refusals: Sequence[Refusal]
     storage: Mapping[Value, Value]
@@ -61,7 +65,7 @@ class _Candidates:
             warnings.warn(f"the {name} back end is passed over: {absence}", stacklevel=2)
 
     def verdict(self, node: Node, *, is_in_chain: bool) -> tuple[AnyBackend | None, list[Refusal]]:
-        """The first that takes the node, and why those before it did not."""
+        """The first back end that takes the node, and why those before it did not."""
         group, refusals = _alone_in_a_chain(node) if is_in_chain else Group.alone(node), []
         for name in self._names:
             if name in self._absent:
@@ -75,6 +79,7 @@ class _Candidates:
 
 
 def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> Placement:
+    """Assigns a back end to each node, fuses the nodes into groups, and schedules each."""
     images = image_nodes(graph)
     assigned, refusals = _choose_backends(graph, images, _Candidates(options))
     if options.fallback:
@@ -94,11 +99,11 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
             computed.append(nodes)
 
     def is_computed_from(node: Node) -> bool:
-        """A view that only leads to results costs no kernel, so it cuts nothing."""
+        """Whether a kernel follows from it. A view that only leads to results has none."""
         return not _is_view(node, images) or any(map(is_computed_from, graph.successors(node)))
 
     def schedule(group: Group) -> Iterator[PlacedGroup]:
-        """One step, unless the back end takes these nodes only one at a time."""
+        """The group with its schedule, or each node alone if the back end refuses the whole."""
         nodes, backend = group.nodes, assigned[group.nodes[0]]
         answer = backend.plan(group)
         if isinstance(answer, Refused):
@@ -127,6 +132,8 @@ def _groups(
     space: ShapeSpace,
     bodies: Bodies,
 ) -> Iterator[Group]:
+    """A `Group` for each list of nodes, with its body and the results that it must store."""
+
     def stored(nodes: Sequence[Node]) -> list[Value]:
         leaving = {value for value, _ in _leaving(graph, nodes)}
         return [v for node in nodes for v in node.outputs if v in leaving or v in graph.returned]
@@ -163,6 +170,7 @@ def _is_view(node: Node, images: Collection[Node]) -> bool:
 def _choose_backends(
     graph: Graph, images: Collection[Node], candidates: _Candidates
 ) -> tuple[dict[Node, AnyBackend], list[Refusal]]:
+    """The back end of each node, and the refusals on the way. It raises if one has none."""
     assigned: dict[Node, AnyBackend] = {}
     refusals: list[Refusal] = []
     unplaced: list[Refusal] = []
@@ -185,7 +193,10 @@ def _choose_backends(
 def _move_tiny_islands_to_host(
     graph: Graph, images: Collection[Node], assigned: dict[Node, AnyBackend], options: Options
 ) -> list[Refusal]:
-    """Moves them to the host. A graph that the device takes whole has none, however small."""
+    """Reassigns the islands on a device that have too little work to repay their copies.
+
+    A graph that the device takes whole has no island, however small it is.
+    """
     refusals: list[Refusal] = []
     named = {backend.name: backend for backend in assigned.values()}
     devices = {name for name, backend in named.items() if isinstance(backend, HasMemory)}

@@ -18,7 +18,7 @@ from foveal.runtime.compile.program import Program, layers_of, types_of
 from foveal.runtime.reports.profile import KernelProfile, Profile
 
 SECONDS_TO_PROFILE = 0.25
-"""For a whole program. Its segments share them."""
+"""The time to spend on a whole program, which its segments share."""
 
 
 def profile_program(program: Program, inputs: Sequence[Array] | None = None) -> Profile:
@@ -44,7 +44,10 @@ def _profile_segment(
     outputs: Sequence[Array],
     budget: float,
 ) -> Iterator[KernelProfile]:
-    """Fills the outputs too. A back end that cannot time its kernels gets one row for them all."""
+    """The profile of each kernel of a segment, whose outputs it fills.
+
+    A back end that cannot time its kernels gets one row for them all.
+    """
     row = functools.partial(KernelProfile, backend.name, backend.device)
     steps = (executable.segment if isinstance(executable, Timed) else segment).steps
     outlines = [(group, schedule.outlines) for group, schedule in steps]

@@ -1,4 +1,4 @@
-"""A traced graph, placed on back ends and ready to run."""
+"""`Program`: a traced graph, optimised and placed on back ends, which compiles to an artifact."""
 
 from __future__ import annotations
 
@@ -36,21 +36,26 @@ from foveal.runtime.reports.plan import Plan, PlannedKernel
 
 
 class TraceRequest(NamedTuple):
-    """What a dispatcher asks of a trace."""
+    """What a dispatcher asks of a new trace."""
 
     symbols: Symbols
+    """The symbol of each of the call's dimensions, or `None` for one that is fixed."""
     bodies: Bodies
+    """The bodies of earlier programs from the same source, which it may share."""
     is_stored: bool
-    """Whether its segments belong in the cache."""
+    """Whether its segments belong in the disk cache."""
 
 
 class Program:
-    """Placement happens at once, so refusals and guards do too. Compiling waits for `artifact`."""
+    """A graph that is optimised, placed on back ends and split into segments.
+
+    All that happens at once, so refusals and guards are known. Compiling waits for `artifact`.
+    """
 
     def __init__(
         self, graph: Graph, options: Options, space: ShapeSpace, request: TraceRequest | None
     ) -> None:
-        """Without a request it is one of a kind, and only its kernels are cached."""
+        """Plans the graph. Without a request, only its kernels are cached, and not its segments."""
         require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
         optimised = optimise(graph, options.precision)
         checks = index_checks(optimised)
@@ -62,6 +67,7 @@ class Program:
         made = [value for _, segment in self.segments for value in segment.outputs]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         io_binding = self._bind_io(optimised.outputs, made, checks)
+        """The I/O binding with the sizes of the call that was traced."""
         self.io_binding = io_binding.mapped(example_of)
         sizes: dict[Any, int] = {}
         self._symbolic_binding = io_binding.mapped(
@@ -104,7 +110,7 @@ class Program:
 
     @property
     def outputs(self) -> Sequence[tuple[Value, Value]]:
-        """Each with the value that holds its bytes, which is another for a view."""
+        """Each output, with the value that holds its bytes, which is another for a view."""
         asked_for = self._graph.outputs[: len(self.io_binding.results)]
         return list(zip(asked_for, self._results, strict=False))
 
@@ -114,11 +120,16 @@ class Program:
 
     @property
     def fits_the_cache(self) -> bool:
-        """Not if tuning has gone on since it was planned: its kernels would pass for tuned ones."""
+        """Whether it may be stored.
+
+        It may not if tuning has gone on since it was planned: its kernels would pass for tuned
+        ones.
+        """
         return bool(self._stored and self._stored[0].key() == self._planned_under)
 
     @cached_property
     def plan(self) -> Plan:
+        """Its kernels and refusals, as `explain` shows them."""
         kernels = []
         for step in self._placement.steps:
             where, outlines = (step.backend.name, step.backend.device), step.schedule.outlines
@@ -132,6 +143,7 @@ class Program:
         return Plan(kernels, self._placement.refusals)
 
     def _split_into_segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
+        """Each run of consecutive groups on one back end, with its inputs and outputs."""
         steps = self._placement.steps
         last_read = {v: number for number, s in enumerate(steps) for v in s.group.inputs.values()}
         last_read.update(dict.fromkeys(self._results, len(steps)))
@@ -150,6 +162,7 @@ class Program:
             yield backend, Segment(run, inputs, outputs)
 
     def compile(self) -> list[CompiledSegment]:
+        """Its segments, which the first call restores from the disk cache or compiles."""
         with delaying_forks(), self._compiling:
             if self._compiled is None:
                 self._options.offer_programs()
@@ -157,7 +170,7 @@ class Program:
             return self._compiled
 
     def artifact(self) -> Artifact:
-        """It keeps no graph alive."""
+        """Compiles it. The artifact keeps no graph alive."""
         segments = [
             each._replace(executable=at(each.executable, self._dimensions))
             for each in self.compile()
@@ -170,7 +183,7 @@ class Program:
         return made
 
     def executor(self) -> Executor:
-        """For the call that was traced."""
+        """Compiles it, and gives the executor for the call that was traced."""
         return self.artifact().executor_for(self._dimensions)
 
     def _compile_segment(self, backend: AnyBackend, segment: Segment[Any]) -> CompiledSegment:
@@ -181,6 +194,7 @@ class Program:
     def _restored_or_compiled(
         self, backend: AnyBackend, segment: Segment[Any]
     ) -> tuple[Executable, str | None]:
+        """A segment's executable, and its key if it is in the disk cache."""
         if not (self._stored and self.fits_the_cache):
             return backend.compile(segment), None
         cache, fingerprint = self._stored
@@ -195,13 +209,17 @@ class Program:
 def _place_in_cache(
     graph: Graph, options: Options, domain: Domain
 ) -> tuple[ProgramCache, Fingerprint] | None:
-    """The guards count too, since its kernels rely on them."""
+    """The cache for a graph's segments, and the fingerprint that numbers its values.
+
+    The digest covers the guards too, since the kernels rely on them.
+    """
     if not ((entries := open_entries(options)) and (fingerprint := Fingerprint.of(graph))):
         return None
     return ProgramCache(entries, name_for(fingerprint.digest, domain), options), fingerprint
 
 
 def types_of(group: Group, tensors: Iterable[Tensor]) -> str:
+    """The types and shapes of these tensors of a group's body, as text."""
     return ", ".join(str(TensorType(group.shape_of(each), each.dtype)) for each in tensors)
 
 

@@ -1,4 +1,4 @@
-"""A bounded cache of what was made for each call signature."""
+"""A small thread-safe table of what was made for each call signature."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ CAPACITY = 64
 
 
 class BoundedCache(Generic[Made]):
-    """Forgets the oldest entry when full, which keeps a hit down to one dictionary lookup."""
+    """A table of at most `CAPACITY` entries.
+
+    It forgets the oldest when full, not the least used, so that `find` is one dictionary lookup.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, Made] = {}
@@ -23,6 +26,7 @@ class BoundedCache(Generic[Made]):
         self.find = self._entries.get
 
     def held(self) -> list[Made]:
+        """All its entries, oldest first."""
         return list(self._entries.values())
 
     def forget(self, signature: Hashable) -> None:
@@ -39,6 +43,7 @@ class BoundedCache(Generic[Made]):
         return made
 
     def make(self, signature: Hashable, maker: Callable[[], Made]) -> Made:
+        """The entry for a signature, which `maker` makes under a lock if there is none."""
         with delaying_forks(), self._making:
             found = self.find(signature)
             return self.put(signature, maker()) if found is None else found

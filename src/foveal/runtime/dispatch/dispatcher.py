@@ -1,4 +1,4 @@
-"""Finds the program for a call: in memory, in the cache, or else by tracing."""
+"""`Dispatcher`: finds a call's program in memory or in the disk cache, or else traces it."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from foveal.runtime.compile.program import Program, TraceRequest
 
 MOST_ARTIFACTS = 64
-"""Of one source with symbolic dimensions. Each further one pushes out the oldest."""
+"""The most symbolic artifacts of one source in memory. Each further one evicts the oldest."""
 
 
 class Tracing(Protocol):
+    """The result of a trace, as a dispatcher sees it."""
+
     @property
     def program(self) -> Program: ...
     @property
@@ -53,7 +55,10 @@ class _Once(Generic[OwnTracing]):
 
 
 class Specialised(Generic[OwnTracing]):
-    """A program at one call's dimensions. It is traced only if it must be, or for its graph."""
+    """A program at one call's dimensions.
+
+    It is traced only if no artifact serves them, or when `traced` is called for its graph.
+    """
 
     def __init__(
         self,
@@ -65,13 +70,13 @@ class Specialised(Generic[OwnTracing]):
         self._dimensions, self._keep = dimensions, keep
         self.traced = _Once(trace)
         self.summary = found.summary if found else self.traced().summary
-        """From the cache, its tuples are lists."""
+        """The summary of its trace. If that comes from the disk cache, its tuples are lists."""
         self.artifact = found.artifact if found else None
         self.ready = self.artifact and self.artifact.executor_for(dimensions)
-        """Both are absent until it is compiled."""
+        """Its executor. This and `artifact` are `None` until it is compiled."""
 
     def plan(self) -> Domain:
-        """The calls that it serves. This raises for what is refused, and compiles nothing."""
+        """Plans it, and gives the calls that it serves. This may raise, but compiles nothing."""
         return self.artifact.domain if self.artifact else self.traced().program.domain
 
     @property
@@ -79,6 +84,7 @@ class Specialised(Generic[OwnTracing]):
         return self.ready.io_binding if self.ready else self.traced().program.io_binding
 
     def compile(self) -> Executor:
+        """Its executor. The first call compiles it, unless an artifact was found."""
         if not self.ready:
             self.artifact = self._keep(self.traced())
             self.ready = self.artifact.executor_for(self._dimensions)
@@ -98,7 +104,7 @@ def lazy_bodies() -> Callable[[], Bodies]:
 
 
 class Dispatcher:
-    """The programs that were traced from one source. Any whose guards pass serves a call."""
+    """The artifacts that were traced from one source. Any whose guards pass serves a call."""
 
     def __init__(self, bodies: Callable[[], Bodies] | None = None) -> None:
         """Dispatchers that are given the same `bodies` lower each layer once between them."""
@@ -108,6 +114,7 @@ class Dispatcher:
         self._tracing = threading.RLock()
 
     def artifacts(self) -> Iterator[Artifact]:
+        """All that it has compiled or restored."""
         return (entry.artifact for entries in self._entries.held() for entry in entries)
 
     def specialise(
@@ -120,9 +127,10 @@ class Dispatcher:
         *,
         is_exact: bool = False,
     ) -> Specialised[OwnTracing]:
-        """`key`, and the digest of `cache`, cover all else that decides what `trace` gives.
+        """The program for these dimensions: one that is known, or else what `trace` gives.
 
-        A new trace gets `symbols`. With `is_exact`, no symbolic program will do.
+        `key` and the digest of `cache` must cover all else that the trace depends on. A new trace
+        gets `symbols`. With `is_exact`, no symbolic program will do.
         """
         dimensions = tuple(dimensions)
         found = self._find(key, dimensions, cache, is_exact=is_exact or not dimensions)
@@ -155,7 +163,10 @@ class Dispatcher:
         *,
         is_exact: bool,
     ) -> _Entry | None:
-        """A program for these very dimensions comes before a symbolic one."""
+        """An artifact from memory, or else from disk.
+
+        In each, an exact one beats a symbolic one.
+        """
         places = (dimensions,) if is_exact else (dimensions, None)
         for own in places:
             for entry in self._entries.find((key, own)) or ():

@@ -1,6 +1,8 @@
-"""Runs a block as a chain of programs, cut wherever a value decides what comes next.
+"""Runs a model as a chain of programs, one for each partition between its graph breaks.
 
-It needs only each part's program and route, so all of them can come from the cache.
+The graph breaks where a computed value decides a shape or a branch, and where the host runs a loop
+over an outlined subgraph. A run needs only each partition's artifact and summary, so all of them
+can come from the disk cache.
 """
 
 from __future__ import annotations
@@ -34,48 +36,56 @@ if TYPE_CHECKING:
     from foveal.runtime.compile.program import TraceRequest
 
 MOST_CONTINUATIONS = 256
+"""How many partitions after graph breaks a host program keeps at hand."""
 
 PartitionVisitor: TypeAlias = Callable[["Partition"], object]
 Generaliser: TypeAlias = Callable[[InputSignature], Symbols]
-"""Says which extents of some arrays are symbolic."""
+"""Gives a symbol for each extent of some arrays that is to be symbolic."""
 
 
 class _EntryPoint:
-    """One place in a model at which parts start, and what has arrived there."""
+    """A position in a model at which partitions start: their dispatcher, and the shapes seen."""
 
     def __init__(self, bodies: Callable[[], Bodies]) -> None:
         self.dispatcher, self._history = Dispatcher(bodies), History()
 
     def changing_extents(self, signature: InputSignature) -> Symbols:
+        """A symbol for each extent that has varied here, in this call or an earlier one."""
         axes = [axis for shape, _ in signature for axis in range(len(shape))]
         return self._history.symbols_for(dimensions_of(signature), axes)
 
 
 class Origin:
-    """Where in a model a part is, and by what way a run came there. No shape changes it."""
+    """Where a partition starts, and the path of the run up to there.
+
+    Together they identify what is traced there, whatever the shapes. The origins of one model share
+    its options, cache and entry points.
+    """
 
     def __init__(self, options: Options, cache: ProgramCache | None) -> None:
         self.options, self.cache = options, cache
         self.entry_points: dict[Hashable, _EntryPoint] = {}
         self.position: tuple[Hashable, ...] = ()
+        """The latest graph break in each of the nested regions, or `None` at a region's start."""
         self.path = ""
-        """A digest of the programs that came before, and of the ranks and types that arrived."""
+        """A digest of the earlier partitions' guards, and of the ranks and types that arrived."""
         self._bodies = lazy_bodies()
         self._successors: BoundedCache[Origin] = BoundedCache()
 
     def moved(self, position: tuple[Hashable, ...], path: str) -> Origin:
+        """A copy with another position and path."""
         other = copy.copy(self)
         other.position, other.path, other._successors = position, path, BoundedCache()
         return other
 
     def then(self, event: Hashable, position: tuple[Hashable, ...]) -> Origin:
-        """The origin that follows an event, whose `repr` is the same in every process."""
+        """The origin that follows an event, whose `repr` must be the same in every process."""
         return self._successors.find((event, position)) or self._successors.put(
             (event, position), self.moved(position, name_for(self.path, event))
         )
 
     def own_cache(self) -> ProgramCache | None:
-        """The part of the cache for the programs that start here."""
+        """The part of the disk cache for the programs that start here."""
         return self.cache and self.cache.including(self.path)
 
     @property
@@ -87,7 +97,7 @@ class Origin:
 
 
 class Partition:
-    """What can be computed before the next decision, or up to the end, at one call's dimensions."""
+    """A region's work up to its next graph break, or its end, at one call's dimensions."""
 
     def __init__(
         self,
@@ -111,7 +121,7 @@ class Partition:
 
     @property
     def onward(self) -> Origin:
-        """That of what follows it, which is traced from the same values as its own program."""
+        """The origin of what follows the break. It covers this program's symbols and guards."""
         assert self.break_site
         symbols, guards = self.program.plan()
         position = (*self.origin.position[:-1], (self.break_site.position, self.break_site.answers))
@@ -119,7 +129,10 @@ class Partition:
 
 
 class HostProgram:
-    """A warm run traces nothing: each part is looked up by the dimensions that led to it."""
+    """Runs a region, partition by partition.
+
+    Each partition is looked up by the dimensions that led to it, so a warm run traces nothing.
+    """
 
     def __init__(
         self, region: Callable[[], Region], origin: Origin, generalise: Generaliser | None = None
@@ -132,18 +145,19 @@ class HostProgram:
         self._fixed: set[InputSignature] = set()
         self._always_breaks: bool | None = None
         self._subgraphs: BoundedCache[tuple[Procedure, HostProgram]] = BoundedCache()
-        # The least recently used goes first, so a stream of new counts spares the parts above it.
+        # Evicts the least recently used, so a stream of new counts spares the earlier partitions.
         self._next_partition = functools.lru_cache(MOST_CONTINUATIONS)(_continuation)
 
     def first_partition(self, signature: InputSignature) -> Partition:
+        """The partition that a run starts with, for inputs of these shapes and types."""
         return self._first_partitions.find(signature) or self._first_partitions.make(
             signature, lambda: self._start(signature)
         )
 
     def has_graph_break(self, signature: InputSignature) -> bool:
-        """Whether a run stops for a value, with these shapes or with the first that were met.
+        """Whether the region has a graph break, with these shapes or the first that were met.
 
-        The cache remembers the latter, since a part that is never run is never stored.
+        The cache remembers the latter, since a partition that is never run is never stored.
         """
 
         def breaks() -> bool:
@@ -154,13 +168,13 @@ class HostProgram:
         return self._always_breaks or breaks()
 
     def forget_programs(self) -> None:
-        """The shapes that it was specialised on stay so."""
+        """Drops all that was compiled. The shapes that it was specialised on stay so."""
         self._origin.entry_points.clear()
         self._first_partitions, self._subgraphs = BoundedCache(), BoundedCache()
         self._next_partition.cache_clear()
 
     def specialise(self, signature: InputSignature) -> None:
-        """From now on, these shapes have a program of their own."""
+        """Gives these shapes a program of their own, from now on."""
         if signature not in self._fixed and any(self._generalise(signature)):
             self._fixed.add(signature)
             self._first_partitions.forget(signature)
@@ -179,7 +193,7 @@ class HostProgram:
         return Partition(origin, dimensions, symbols, trace, is_exact=is_exact)
 
     def artifacts(self) -> Iterator[Artifact]:
-        """All that it has compiled or loaded, for its subgraphs too."""
+        """All that it has compiled or restored, for its subgraphs too."""
         entry_points = list(self._origin.entry_points.values())
         return (
             artifact
@@ -188,7 +202,7 @@ class HostProgram:
         )
 
     def run(self, inputs: Sequence[Array], observe: PartitionVisitor | None = None) -> list[Array]:
-        """`observe` is shown each part that runs."""
+        """The region's results. `observe` is called with each partition before it runs."""
         partition = self.first_partition(signature_of(inputs))
         if not (partition.break_site or observe):
             return (partition.program.ready or partition.program.compile()).run(inputs)
@@ -209,6 +223,7 @@ class HostProgram:
                 partition = self._next_partition(partition, Decision.of(np.asarray(needed[0])))
 
     def _subgraph_of(self, partition: Partition) -> tuple[Procedure, HostProgram]:
+        """The procedure at a partition's break, and the host program of its subgraph."""
         onward = partition.onward
 
         def make() -> tuple[Procedure, HostProgram]:
@@ -218,7 +233,7 @@ class HostProgram:
             assert partition.break_site.procedure
             traced = partition.program.traced
             host_program = HostProgram(
-                lambda: traced().subgraph, onward.then("apart", onward.position)
+                lambda: traced().subgraph, onward.then("outlined", onward.position)
             )
             return Procedure.from_plain(*partition.break_site.procedure), host_program
 
@@ -232,6 +247,7 @@ class HostProgram:
         needed: Sequence[Array],
         observe: PartitionVisitor | None,
     ) -> list[Array]:
+        """Runs a loop or a call on the host, with `host_program` as its body."""
         from foveal.ops.procedures import Compiled
 
         arguments, captured = (
@@ -247,11 +263,16 @@ class HostProgram:
 
 
 def _kinds_of(signature: InputSignature) -> tuple[tuple[int, str], ...]:
+    """The rank and the element type of each array."""
     return tuple([(len(shape), dtype.str) for shape, dtype in signature])
 
 
 def _continuation(partition: Partition, outcome: Decision | InputSignature) -> Partition:
-    """`outcome` is the deciding value, or describes the results of the layer that ran apart."""
+    """The partition after a graph break.
+
+    `outcome` is the deciding value, or the signature of the outlined subgraph's results. Its
+    numbers are added to the call's dimensions.
+    """
     origin, traced = partition.onward, partition.program.traced
     if isinstance(outcome, Decision):
         numbers = outcome.numbers

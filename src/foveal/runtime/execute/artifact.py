@@ -1,4 +1,4 @@
-"""A compiled program for all dimensions that pass its guards. It needs nothing of the compiler."""
+"""`Artifact`: a compiled program, for all the dimensions that pass its guards."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from foveal.runtime.execute.executor import BoundSegment, Executor, IoBinding
 
 
 class Domain(NamedTuple):
-    """Which calls a program serves."""
+    """The calls that a program serves: its symbol for each dimension, and guards on them."""
 
     symbols: Symbols
     guards: ShapeFunction
@@ -25,26 +25,32 @@ class Domain(NamedTuple):
 
 
 class CompiledSegment(NamedTuple):
+    """The executable of a run of consecutive groups on one back end."""
+
     executable: Executable
-    """For some dimensions that pass the guards."""
+    """The executable at some dimensions that pass the guards. `at` binds it to others."""
     maker: object
-    """Its back end or loader."""
+    """The back end that compiled it, or the loader that restored it."""
     reads: Sequence[int]
+    """The slots of its inputs among a run's arrays, as `writes` has those of its outputs."""
     writes: Sequence[int]
     key: str | None
-    """Its name in the cache."""
+    """Its key in the disk cache, if it is stored."""
 
 
 class Artifact(NamedTuple):
+    """A compiled program. It holds no graph, so it can be restored from the disk cache."""
+
     domain: Domain
     io_binding: IoBinding
-    """Each of its sizes is a place among the results of `sizes`."""
+    """Its I/O binding, each size in which is an index into the results of `sizes`."""
     sizes: ShapeFunction
     segments: Sequence[CompiledSegment]
     device: Memory | None
+    """The memory that its inputs and results are in. `None` is the host's."""
 
     def executor_for(self, dimensions: Dimensions) -> Executor:
-        """This evaluates the shape functions, and neither traces nor compiles."""
+        """The executor for a call. This evaluates shape functions, and compiles nothing."""
         bound = []
         for executable, maker, reads, writes, _ in self.segments:
             own = at(executable, dimensions)
@@ -55,6 +61,7 @@ class Artifact(NamedTuple):
 
     @property
     def code(self) -> list[Loaded]:
+        """The loaded binaries of all its segments."""
         executables: list[object] = [each.executable for each in self.segments]
         storable = [each for each in executables if isinstance(each, Storable)]
         return [code for each in storable for code in each.snapshot().code]

@@ -1,4 +1,7 @@
-"""How a part of a model fits into a run, in values that the cache can hold."""
+"""What a host program must know of a graph break, in plain values that the cache can hold.
+
+`compile/partitions.py` makes these, and `dispatch/host_program.py` follows them.
+"""
 
 from __future__ import annotations
 
@@ -11,26 +14,29 @@ import numpy as np
 from foveal.core.dtypes import Array, dense
 
 MOST_SIZES = 32
+"""The most integers that a deciding value may hold for them to become dimensions."""
 
 
 class BreakSite(NamedTuple):
-    """Where a part ends before its block does."""
+    """The graph break that ends a partition: at a deciding value, or at an outlined subgraph."""
 
     label: str
+    """Names the layer that breaks the graph, for messages."""
     reason: str
     position: int
+    """The place of that layer in its region."""
     answers: int
-    """How many values the layer at that position has been given before."""
+    """How many deciding values that layer has been given at earlier breaks."""
     needed: Sequence[int | Array]
-    """Each is one of the run's arrays, or a constant."""
+    """The arrays that it needs: each is the slot of one of the run's arrays, or a constant."""
     procedure: Sequence[Any] | None = None
-    """If the layer runs apart. Otherwise the one needed value decides what comes next."""
+    """The loop or call that runs an outlined subgraph. Without it, the one needed value decides."""
     argument_count: int = 0
-    """The procedure takes the first so many of `needed`, and its subgraph the rest."""
+    """How many of `needed` the procedure takes. The subgraph has captured the rest."""
 
 
 class Decision(NamedTuple):
-    """The contents of the value that a part has stopped for."""
+    """The contents of the deciding value at a graph break."""
 
     contents: bytes
     numbers: tuple[int, ...]
@@ -48,7 +54,12 @@ class Decision(NamedTuple):
 
 
 class PartitionSummary(NamedTuple):
-    """A run's arrays are, part after part, those that arrive and those that it computes."""
+    """What a host program needs beside a partition's program.
+
+    A run's arrays have numbered slots. Each partition adds those that arrive, and those that it
+    computes.
+    """
 
     reads: Sequence[int]
+    """The slots of the program's inputs."""
     break_site: BreakSite | None

@@ -1,4 +1,4 @@
-"""Keeping arrays on a device between calls."""
+"""Arrays on devices: `to_device`, `pinned` and `synchronize`, and copies through the host."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from foveal.core.quantization import Quantized
 from foveal.runtime.options import current_options
 
 _memories: dict[str, Memory | None] = {}
-"""Of each back end that has been given an array, by the name that it was given under."""
+"""The memory of each back end that has been given an array, by the name that was used."""
 
 
 def to_device(array: Any, backend: str = "opencl") -> Any:
@@ -59,7 +59,7 @@ def synchronize() -> None:
 
 
 def device_of(arrays: Iterable[Any]) -> Memory | None:
-    """The device of those arrays that are on one."""
+    """The memory that the device arrays among these are in, or `None` if there are none."""
     devices = {array.memory for array in arrays if isinstance(array, DeviceArray)}
     if len(devices) > 1:
         names = " and ".join(sorted(device.backend for device in devices))
@@ -68,7 +68,11 @@ def device_of(arrays: Iterable[Any]) -> Memory | None:
 
 
 def taking_arrays_in(device: Memory | None, executable: Executable, maker: object) -> Executable:
-    """They go through the host, unless `maker`, its back end or loader, computes in that memory."""
+    """The executable, made to take arrays on `device`.
+
+    They are copied through the host, unless `maker`, its back end or loader, computes in that
+    memory.
+    """
     if not device or (isinstance(maker, HasMemory) and maker.memory is device):
         return executable
 

@@ -1,4 +1,4 @@
-"""Runs compiled segments in turn. It needs no graph, so it can come from the cache."""
+"""`Executor`: allocates the arrays of a run, and calls a program's segments in turn."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray
 from foveal.core.types import TensorType
 
 InputSignature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
+"""The shape and the element type of each of some arrays."""
 
 
 def signature_of(arrays: Sequence[Array]) -> InputSignature:
@@ -34,48 +35,58 @@ def signature_of(arrays: Sequence[Array]) -> InputSignature:
 
 
 def dimensions_of(signature: InputSignature) -> tuple[int, ...]:
+    """A call's dimensions: the extents of all its arrays, end to end."""
     return tuple([extent for shape, _ in signature for extent in shape])
 
 
 def native_dtype(array: Any) -> np.dtype[np.generic]:
+    """An array's element type, in this machine's byte order."""
     dtype: np.dtype[np.generic] = array.dtype
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 class BoundSegment(NamedTuple):
-    """A compiled segment, and which of a run's arrays it reads and writes."""
+    """A segment at one call's dimensions, and the slots of the arrays that it reads and writes."""
 
     executable: Executable
     reads: Sequence[int]
     writes: Sequence[int]
     call: Executable
-    """The executable, made to take the arrays of the program's home."""
+    """The executable, made to take arrays on the program's device."""
 
 
 class ResultSlot(NamedTuple):
+    """Where one result of a program comes from, with its shape and type."""
+
     source: int | Array
-    """One of the run's arrays, or a constant."""
+    """The slot of one of the run's arrays, or a constant."""
     shape: Sequence[int]
     dtype: str
     is_own: bool
-    """Whether that array can be returned as it is."""
+    """Whether that array can be returned without a copy."""
 
 
 class IoBinding(NamedTuple):
-    """A run's arrays are its inputs, and then all that the segments hand on or back."""
+    """How a program's inputs, segments and results are connected.
+
+    A run's arrays have numbered *slots*: first its inputs, and then the outputs of each segment.
+    """
 
     made: Sequence[tuple[Sequence[int], str]]
-    """The shape and type of each of the latter."""
+    """The shape and the type of each output of a segment."""
     results: Sequence[ResultSlot]
     is_one_call: bool
     """Whether one segment takes the inputs and makes the results, in order."""
     placements: Sequence[tuple[str, str, int]]
     """Each segment's back end and device, and how many operators it has."""
     checks: Sequence[tuple[int, IndexRule]]
-    """Each array that may report an index out of range, and the rule which that would break."""
+    """The slot of each array that may report an index out of range, and the rule for that."""
 
     def mapped(self, convert: Callable[[int], int]) -> IoBinding:
-        """With `convert` applied to each size. The fields may be lists, as from the cache."""
+        """A copy with `convert` applied to each size.
+
+        It also takes the lists that the cache gives.
+        """
 
         def each(sizes: Sequence[int]) -> tuple[int, ...]:
             return tuple(map(convert, sizes))
@@ -88,7 +99,7 @@ class IoBinding(NamedTuple):
 
 
 class Executor:
-    """A program at one call's dimensions."""
+    """A compiled program at one call's dimensions, ready to run."""
 
     def __init__(
         self,
@@ -110,6 +121,7 @@ class Executor:
 
     @functools.cached_property
     def io_binding(self) -> IoBinding:
+        """The I/O binding with this call's sizes."""
         return self._symbolic_binding.mapped(self._size)
 
     @functools.cached_property
@@ -122,7 +134,10 @@ class Executor:
         return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.io_binding.results]
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
-        """Takes arrays of the graph's input types. Every array returned is a new one."""
+        """The results for arrays of the program's input types. None is an input or a constant.
+
+        The segments write into `made`, or else into new arrays.
+        """
         if made is None:
             made = [*starmap(self._empty, self._made_types)]
         if not self._is_one_call:
@@ -151,7 +166,10 @@ class Executor:
         return results
 
     def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
-        """Kernels write straight into an array of `out` if it is dense and that harms no input."""
+        """As `run`, with the results in `out`.
+
+        Kernels write straight into an array of `out` if it is dense and that harms no input.
+        """
         _check_destinations(out, self._result_types)
         if self._is_one_call and all(map(self._can_write, out, repeat(inputs))):
             return self.run(inputs, list(out))
@@ -171,6 +189,7 @@ class Executor:
         return list(out)
 
     def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
+        """Whether kernels may write straight into `target` while they read these inputs."""
         if isinstance(target, DeviceArray):
             return target.memory is self._device and not any(overlap(target, x) for x in inputs)
         if self._device or not is_dense(target):
@@ -184,7 +203,7 @@ class Executor:
 
     @property
     def _only(self) -> object:
-        """The executable that does it all, if there is one."""
+        """The one executable that takes the inputs and makes the results, if there is one."""
         return self._compiled[0].executable if self._is_one_call else None
 
     @functools.cached_property
@@ -193,6 +212,7 @@ class Executor:
         return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
 
     def native_call(self) -> NativeCall | None:
+        """The whole run as one native call, for the inline cache, if it is one."""
         only = self._only
         return only.native_call() if isinstance(only, HasNativeCall) and not self._device else None
 

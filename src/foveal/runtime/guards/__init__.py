@@ -2,6 +2,9 @@
 
 An `Observer` watches a function run, and finds what it could have read. It then writes a `Check`,
 which passes for a later call only if the function would record the same again.
+
+Start at `observation.py`. `frames.py` finds the code that runs, `bytecode.py` the paths that this
+can read, `reachability.py` the objects on those paths, and `checks.py` writes the check.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +22,7 @@ __all__ = ["Check", "Observer", "Wrapper", "is_immutable", "never", "observer_of
 def observer_of(
     function: Callable[..., Any], arguments: Sequence[Any], is_constant: Callable[[Array], bool]
 ) -> Observer:
-    """That of a user's function, for a call with these floats and objects.
+    """The observer of a user's function, for a call with these floats and objects.
 
     `is_constant` tells of arrays whose contents are to have no guard.
     """

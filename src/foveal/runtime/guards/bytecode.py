@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 
 class NameScope(Enum):
+    """Where the name that a path starts from is looked up."""
+
     GLOBAL = auto()
     CELL = auto()
     LOCAL = auto()
@@ -26,11 +28,15 @@ class NameScope(Enum):
 
 
 class PathStep(NamedTuple):
+    """One attribute or item that a path takes."""
+
     key: Hashable
     is_attribute: bool = True
 
 
 class AccessPath(NamedTuple):
+    """A name, and the attributes and items that code takes from it in turn."""
+
     scope: NameScope
     name: str = ""
     steps: tuple[PathStep, ...] = ()
@@ -40,6 +46,8 @@ class AccessPath(NamedTuple):
 
 
 class Use(Enum):
+    """What code does with the value at the end of a path."""
+
     READ = auto()
     """Anything may be done with the value, or it is replaced."""
     PASSED = auto()
@@ -51,6 +59,8 @@ class Use(Enum):
 
 
 class PathAccess(NamedTuple):
+    """One use of a path by a code object."""
+
     path: AccessPath
     use: Use
     site: range = range(0)
@@ -80,7 +90,10 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 @functools.lru_cache(maxsize=1024)
 def accesses_of(code: CodeType) -> tuple[PathAccess, ...] | None:
-    """Those of all its branches. `None` if it reads attributes that it does not name."""
+    """The accesses of a code object, on all its branches.
+
+    It is `None` if the code reads attributes that it does not name, as a class pattern does.
+    """
     instructions = list(dis.get_instructions(code))
     if any(each.opname == "MATCH_CLASS" for each in instructions):
         return None
@@ -108,6 +121,7 @@ class _Stack:
         self._entries: list[AccessPath | _Literal] = []
 
     def execute(self, instruction: dis.Instruction, site: range, *, is_repeated: bool) -> None:
+        """Applies one instruction, which spans `site` and may be inside a loop."""
         once = range(0) if is_repeated else site
         name, argument, count = instruction.opname, instruction.argval, instruction.arg or 0
         if name == "CONTAINS_OP" or (name == "COMPARE_OP" and argument in ("==", "!=")):
@@ -157,6 +171,7 @@ class _Stack:
                 self._note_names(instruction)
 
     def flush(self) -> None:
+        """Empties the stack, and counts every path on it as read."""
         while self._entries:
             self._note(self._pop_path(), Use.READ)
 
@@ -181,7 +196,7 @@ class _Stack:
                 self._consume(operands, range(0))
 
     def _call(self, operands: list[AccessPath | _Literal], site: range, once: range) -> None:
-        """The callee has the first two slots, in an order that depends on the version."""
+        """Notes a call. The callee has the first two slots, in an order that varies by version."""
         callee, spare = operands[:2] if operands[1] == _COMPUTED else (operands[1], operands[0])
         self._note(spare, Use.READ)
         match operands[2:]:
@@ -194,6 +209,7 @@ class _Stack:
                 self._consume(arguments, once)
 
     def _consume(self, operands: list[AccessPath | _Literal], site: range) -> None:
+        """Replaces operands with a computed value. They are passed at `site`, or else read."""
         for operand in operands:
             self._note(operand, Use.PASSED if site else Use.READ, site)
         self._entries.append(_COMPUTED)
@@ -203,7 +219,7 @@ class _Stack:
             self.accesses.append(PathAccess(path, use, site))
 
     def _push(self, path: AccessPath, slots: int) -> None:
-        """A callee takes a second slot. The path goes on top, since attributes may follow."""
+        """Pushes a path that takes so many slots. It goes on top, since attributes may follow."""
         self._entries += [*[_COMPUTED] * (slots - 1), path]
 
     def _pop(self, count: int) -> list[AccessPath | _Literal]:

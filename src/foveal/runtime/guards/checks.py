@@ -14,7 +14,10 @@ import numpy as np
 from foveal.core.dtypes import Array
 
 Check: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...] | None]
-"""Takes a call's floats and objects. Gives the live values, or `None` if a guard fails."""
+"""Takes a call's floats and objects, and gives the live values, or `None` if a guard fails.
+
+A *live* value is a float or an array that is an input of the program, read afresh for each call.
+"""
 
 MISSING = object()
 """The value of a place that holds nothing, such as an empty cell."""
@@ -25,7 +28,10 @@ def never(arguments: Sequence[Any]) -> None:
 
 
 class Place:
-    """Where a value was found, as an expression of the places before it."""
+    """A variable of the check: where a value was found, and the conditions on it.
+
+    Its expression reads the places before it.
+    """
 
     def __init__(self, number: int, expression: str, value: Any) -> None:
         self.number, self.expression, self.value = number, expression, value
@@ -48,10 +54,12 @@ class CheckWriter:
         self._constants: dict[str, Any] = {}
 
     def constant(self, value: Any) -> str:
+        """The name under which the check can refer to this value."""
         self._constants[name := f"c{len(self._constants)}"] = value
         return name
 
     def place(self, expression: str, value: Any) -> Place:
+        """Adds a variable, whose expression gave `value` when the function was observed."""
         self.places.append(place := Place(len(self.places), expression, value))
         return place
 
@@ -59,12 +67,12 @@ class CheckWriter:
         place.conditions.append(f"type({place}) is {self.constant(type(place.value))}")
 
     def require_equal(self, place: Place) -> None:
-        """For an immutable value."""
+        """Guards that a place holds the same immutable value."""
         known = self.constant(place.value)
         place.conditions.append(f"({place} is {known} or same({place}, {known}))")
 
     def require_identity(self, place: Place) -> None:
-        """It keeps the object alive only if that is allowed no weak references."""
+        """Guards that a place holds the same object, by a weak reference if it allows one."""
         if type(place.value).__weakrefoffset__:
             reference = self.constant(weakref.ref(place.value))
             place.conditions.append(f"{place} is {reference}() is not None")
@@ -72,6 +80,7 @@ class CheckWriter:
             place.conditions.append(f"{place} is {self.constant(place.value)}")
 
     def require_layout(self, place: Place) -> None:
+        """Guards the class, the shape and the element type of an array."""
         self.require_type(place)
         for name in ("shape", "dtype"):
             known = self.constant(getattr(place.value, name))
@@ -81,7 +90,7 @@ class CheckWriter:
         place.conditions.append(f"holds({place}, {self.constant(contents)})")
 
     def finish(self, live: Sequence[Place]) -> Callable[..., Any]:
-        """A `Check`. Given `inspecting=True`, it gives the value of each variable instead."""
+        """Compiles the `Check`. Given `inspecting=True`, that returns all its variables instead."""
         lines = []
         for place in self.places:
             lines.append(f"{place} = {place.expression}")
@@ -133,7 +142,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def holds(array: Array, contents: bytes) -> bool:
-    """Whether these are its bytes, given that they are as many. A dense array is not copied."""
+    """Whether an array has these bytes, given that it has as many. A dense one is not copied."""
     if array.flags.c_contiguous and array.dtype.kind in "biuf":
         return contents.startswith(array)  # type: ignore[arg-type]
     return array.tobytes() == contents

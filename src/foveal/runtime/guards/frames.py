@@ -25,7 +25,9 @@ class _Calls(NamedTuple):
 
 
 class Frames:
-    """A frame is *followed* if a followed one calls it, or if its code is known to be the user's.
+    """The frames that are followed during one run of a function, and the calls that they make.
+
+    A frame is *followed* if a followed one calls it, or if its code is known to be the user's.
 
     So the standard library is followed where the user calls it, and not where Foveal does. Code
     goes by its identity here, since equal code may have other globals.
@@ -46,7 +48,10 @@ class Frames:
         is_users: Callable[[CodeType], bool],
         on_new_code: Callable[[CodeType, Mapping[str, Any]], None],
     ) -> Iterator[None]:
-        """`on_new_code` is given each code and its globals, before that first runs."""
+        """A context in which the profile hook follows frames.
+
+        `on_new_code` is given each code and its globals, before that first runs.
+        """
         stack, known = self._stack, self._known
 
         def hook(frame: FrameType, event: str, argument: object) -> None:
@@ -100,19 +105,22 @@ class Frames:
             on_new_code(code, scope)
 
     def note_taken(self, value: Any) -> None:
-        """Credits the instruction that the innermost followed frame is at."""
+        """Notes that a value became a tensor at the innermost followed frame's instruction."""
         if self._stack:
             frame, _ = self._stack[-1]
             self._taken[id(frame.f_code), id(value)][frame.f_lasti] += 1
 
     def times_taken(self, code: int, site: range, value: Any) -> int:
-        """How often it became a tensor there. Never, unless every frame called Foveal there."""
+        """How often a value became a tensor at a site.
+
+        Zero, unless every frame called Foveal there.
+        """
         if any(calls.to_foveal.isdisjoint(site) for calls in self._calls[code]):
             return 0
         return sum(n for offset, n in self._taken[code, id(value)].items() if offset in site)
 
     def is_followed(self, code: int, site: range) -> bool:
-        """Whether some frame called Foveal there, or code that is followed."""
+        """Whether some frame's call at a site went to Foveal, or to code that is followed."""
         return any(not (c.to_foveal | c.to_followed).isdisjoint(site) for c in self._calls[code])
 
     def has_called_a_builtin(self, code: int, site: range) -> bool:
@@ -125,7 +133,7 @@ def _probe() -> None:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For long work of Foveal's own, which the hook would only slow down."""
+    """A context without the profile hook, for long work of Foveal's own that it would slow down."""
     hook = sys.getprofile()
     is_ours = getattr(hook, "__module__", None) == __name__
     if is_ours:

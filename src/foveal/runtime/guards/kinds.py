@@ -34,7 +34,7 @@ _IMMUTABLE_BASES = {int, float, str, bytes}
 
 
 def is_array(value: Any) -> bool:
-    """Not one with a mask or with objects, which are state beyond its bytes."""
+    """Whether it is an array whose bytes are all its state: no mask, and no objects."""
     kind = type(value)
     return kind is DeviceArray or (kind in (np.ndarray, np.memmap) and not value.dtype.hasobject)
 

@@ -22,7 +22,10 @@ from foveal.runtime.guards.reachability import Reachability, Read
 
 
 class Observation(Observer):
-    """That of a user's function. It keeps alive all that this can reach; its check does not."""
+    """The observer of a user's function.
+
+    It keeps alive all that the function can reach. Its check does not.
+    """
 
     def __init__(
         self,
@@ -34,7 +37,7 @@ class Observation(Observer):
         self._function, self._places = function, Places()
         self._is_constant = is_constant
         self._contents = contents = dict[Place, bytes]()
-        """Those of arrays, from before the function could change them."""
+        """The bytes of each array, from before the function could change them."""
 
         def keep_contents(place: Place) -> None:
             is_new = isinstance(place.value, np.ndarray) and place not in contents
@@ -139,6 +142,7 @@ class Observation(Observer):
         return never
 
     def _guard_leaf(self, place: Place, live: Collection[Place]) -> None:
+        """Guards a float or an array: its value if that was read, and otherwise its type."""
         writer, value = self._places.writer, place.value
         is_read = place not in live and (
             place in self._reachable.escaped or self._reachable.passes[place]
@@ -158,7 +162,10 @@ class Observation(Observer):
             self._places.give_up("it reads an array whose contents cannot be compared")
 
     def _tell_arguments_apart(self) -> None:
-        """An argument is not guarded by its identity, but code may have compared it with `is`."""
+        """Guards that no argument is one of the other objects that were reached.
+
+        An argument is not guarded by its identity, but code may have compared it with `is`.
+        """
         for root in (each for each in self._roots if not is_leaf(each.value)):
             for place in self._places.by_identity.values():
                 if place.number > root.number and type(place.value) is type(root.value):
@@ -166,6 +173,7 @@ class Observation(Observer):
 
 
 def _report(function: object, reason: str) -> None:
+    """Logs why a function gets no guards."""
     import logging  # A warm start has no other use for it.
 
     log = logging.getLogger("foveal.jit")

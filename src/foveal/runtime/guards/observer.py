@@ -1,4 +1,4 @@
-"""What a recording asks of whatever watches it."""
+"""`Observer`: what a recording asks of whatever watches it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from foveal.runtime.guards.checks import Check, CheckWriter, never
 
 
 class Wrapper:
-    """One of Foveal's callables, around a user's."""
+    """The base of Foveal's callables that wrap a user's, such as a jitted function."""
 
     __slots__ = ()
 
     wrapped_attributes: tuple[str, ...] = ()
-    """Those that hold what is the user's."""
+    """The names of the attributes that hold what is the user's."""
 
 
 class Assignment(NamedTuple):
-    """Something that code has put in a variable, an attribute or a collection."""
+    """A change that code made to a variable, an attribute or a collection, and how to set it."""
 
     old: Any
     new: Any
@@ -28,7 +28,9 @@ class Assignment(NamedTuple):
 
 
 class Observer:
-    """That of one of Foveal's operators, which reads nothing but its arguments.
+    """Watches one run of a function, and writes its guards.
+
+    This base class serves Foveal's own operators, which read nothing but their arguments.
 
     `arguments` are the call's floats and objects. `are_passed` says that each becomes a tensor.
     """
@@ -39,7 +41,7 @@ class Observer:
     def watching(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> AbstractContextManager[None]:
-        """Surrounds the call, which is given these."""
+        """A context to surround the call, which is given these arguments."""
         return nullcontext()
 
     def note_taken(self, value: Any) -> None:
@@ -54,10 +56,15 @@ class Observer:
         return []
 
     def assignments(self) -> Iterable[Assignment]:
+        """The changes that the code has made to the state outside it."""
         return ()
 
     def check(self, live: Sequence[Any]) -> Check | None:
-        """`live` are values that were only passed. It guards just their types, and returns them."""
+        """The check for later calls, or `None` if there is nothing to guard.
+
+        `live` are values that were only passed. The check guards just their types, and returns
+        them.
+        """
         if not self._arguments:
             return None
         if not all(isinstance(each, float | type) for each in self._arguments):

@@ -17,32 +17,37 @@ from foveal.runtime.guards.observer import Assignment
 from foveal.runtime.guards.purity import is_immutable
 
 _MOST_PLACES = 10_000
-"""Beyond this, checking costs as much as running the Python."""
+"""The number of places beyond which checking costs as much as running the Python."""
 
 _FORMATS_AN_ATTRIBUTE = re.compile(r"\{[\w\[\]]*\.[^\W\d]")
 
 
 class Places:
+    """The places that a function can reach, with the shallow guard on each."""
+
     def __init__(self) -> None:
         self.writer = CheckWriter()
         self.leaves: list[Place] = []
         """Floats and arrays, whose guards depend on what becomes of them, and so come later."""
         self.fixed_floats: set[int] = set()
-        """The identities of those within immutable values."""
+        """The identities of the floats within immutable values."""
         self.by_identity: dict[int, Place] = {}
+        """The first place at which each mutable object was found."""
         self.obstacle: str | None = None
-        """Why no guards can do, if that is so."""
+        """Why the function cannot be guarded, if it cannot."""
         self._logs: dict[Place, int] = {}
         """Lists that are appended to, with their lengths before that."""
         self._routes: dict[tuple[object, ...], Place] = {}
         self._variables: list[tuple[Any, Callable[[], Any], Callable[[Any], None]]] = []
-        """What each held at first, and how to read and to write it."""
+        """For each watched variable: what it held at first, and how to read and to write it."""
 
     def give_up(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
 
     def reach(self, expression: str, value: Any, *, is_pinned: bool = True) -> Place:
-        """An object has one place, whatever its path.
+        """The place of a value that an expression gives, with a guard on what it holds.
+
+        An object has one place, whatever its path.
 
         Unless `is_pinned`, any object of the same class with the same attributes will do.
         """
@@ -76,6 +81,7 @@ class Places:
         return place
 
     def note_constant(self, value: Any) -> None:
+        """Notes the floats in an immutable value. A format that reads attributes is an obstacle."""
         if isinstance(value, float | np.floating):
             self.fixed_floats.add(id(value))
         elif type(value) is str and _FORMATS_AN_ATTRIBUTE.search(value):
@@ -85,7 +91,7 @@ class Places:
                 self.note_constant(item)
 
     def note_log(self, log: Place) -> None:
-        """Nothing in it is guarded, unless it is also read."""
+        """Notes a list that is appended to. Nothing in it is guarded, unless it is also read."""
         if type(log.value) is list:
             self._logs.setdefault(log, len(log.value))
 
@@ -94,14 +100,14 @@ class Places:
             self.give_up("it reads a list that it appends to")
 
     def namespace(self, members: Mapping[str, Any], owner: object = None) -> Place:
-        """That of a module, or of a class, which is then the `owner`."""
+        """The place of the members of a module, or of a class, which is then the `owner`."""
         route = "namespace", id(members if owner is None else owner)
         if route not in self._routes:
             self._routes[route] = self.writer.place(self.writer.constant(members), members)
         return self._routes[route]
 
     def fix_class(self, kind: type) -> None:
-        """Guards its bases, and that it gains no member, such as a special method."""
+        """Guards a class's bases, and that it gains no member, such as a special method."""
         members = self.namespace(vars(kind), kind)
         if not members.conditions:
             known, bases = self.writer.constant(kind), self.writer.constant(kind.__mro__)
@@ -111,7 +117,7 @@ class Places:
             )
 
     def entry(self, mapping: Place, key: Any) -> list[Place]:
-        """That of a namespace or a dict. If there is none, it guards that there stays none."""
+        """The place of a key in a namespace or a dict. An absent key has a guard, and no place."""
         is_known = (mapping, key) in self._routes
         if mapping is NOWHERE or key in mapping.absent:
             return []
@@ -123,6 +129,7 @@ class Places:
         return []
 
     def item(self, whole: Place, key: Any) -> Place:
+        """The place of an item that a sequence or a mapping is known to have."""
         if (route := (whole, key)) not in self._routes:
             self._note_reading(whole)
             if type(whole.value) is list and key < 0:
@@ -132,17 +139,19 @@ class Places:
         return self._routes[route]
 
     def derived(self, owner: Place, suffix: str, value: Any) -> Place:
-        """`suffix` follows the owner in its expression."""
+        """The place whose expression is the owner's followed by `suffix`, such as `.__dict__`."""
         if (route := (owner, None, suffix)) not in self._routes:
             self._routes[route] = self.reach(f"{owner}{suffix}", value)
         return self._routes[route]
 
     def slot(self, owner: Place, slot: types.MemberDescriptorType) -> Place:
+        """The place of one of the owner's `__slots__`."""
         if (route := (owner, slot)) not in self._routes:
             self._routes[route] = self._in_slot(slot, str(owner), owner.value)
         return self._routes[route]
 
     def cell(self, function: Place, number: int) -> Place:
+        """The place of one of a function's free variables."""
         slot, holder = vars(types.CellType)["cell_contents"], f"{function}.__closure__[{number}]"
         return self._in_slot(slot, holder, function.value.__closure__[number])
 
@@ -167,7 +176,7 @@ class Places:
         return [self.item(listed, number) for number in range(len(items))]
 
     def watch_contents(self, place: Place) -> None:
-        """So that `assignments` tells of changes to them."""
+        """Makes `assignments` report the contents of a list, a deque or a dict."""
         collection = place.value
         if (kind := type(collection)) not in (list, deque, dict):
             return
@@ -184,13 +193,17 @@ class Places:
         self._variables.append((read(), read, write))
 
     def assignments(self) -> Iterator[Assignment]:
-        """Each is read only when it is asked for. Collections are listed even if unchanged."""
+        """The watched variables that have changed, and all the watched collections.
+
+        Each is read only when it is asked for.
+        """
         for old, read, write in self._variables:
             if (new := read()) is not old:
                 yield Assignment(old, new, write)
 
 
 NOWHERE = Place(-1, "", MISSING)
+"""Stands for a place that was not made."""
 
 
 def _entry_writer(mapping: dict[Any, Any], key: Any) -> Callable[[Any], None]:

@@ -21,7 +21,7 @@ _IMMUTABLE_TYPES = frozenset(
 _TRUSTED_PACKAGES = frozenset(
     {"foveal", "numpy", "logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
 )
-"""Their Python is not followed: it reads only its arguments, or bears on no result."""
+"""Packages whose Python is not followed: it reads only its arguments, or bears on no result."""
 
 _PURE_PACKAGES = _TRUSTED_PACKAGES | frozenset(
     {"builtins", "math", "cmath", "itertools", "operator", "_operator", "functools", "_functools"}
@@ -43,7 +43,7 @@ _IMPURE_NAMES = {
     "operator": {"attrgetter", "methodcaller"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64"},
 }
-"""These read files, the clock, or state that the calling code does not name."""
+"""Functions that read files, the clock, or state that the calling code does not name."""
 
 _STATELESS_TYPES = (
     "builtins.classmethod_descriptor",
@@ -75,7 +75,7 @@ _IS_HEAP_TYPE = 1 << 9
 
 
 def full_name(kind: type) -> str:
-    """Classes go by this where a warm start would otherwise have to import them."""
+    """A class's dotted name, by which it is recognised without being imported."""
     return f"{kind.__module__}.{kind.__name__}"
 
 
@@ -95,7 +95,7 @@ def is_trusted(module: object) -> bool:
 
 
 def impurity_of(module: object, name: str) -> str | None:
-    """`None` if a native or trusted function, or class, depends only on its arguments."""
+    """Why a native or trusted function or class is impure, or `None` if it is pure."""
     package = str(module).partition(".")[0]
     is_pure = (
         package in _PURE_PACKAGES

@@ -54,8 +54,10 @@ class _Rest(NamedTuple):
 
 
 class Reachability:
+    """Follows the paths of the code that runs through the heap, and makes a place for each step."""
+
     def __init__(self, places: Places, on_reading: Callable[[Place], None]) -> None:
-        """`on_reading` is told of each leaf before code can first look into it or change it."""
+        """Takes `on_reading`, to call with each leaf before code can look into it or change it."""
         self._places, self._on_reading = places, on_reading
         self.escaped: set[Place] = set()
         self.passes: defaultdict[Place, set[Read]] = defaultdict(set)
@@ -65,7 +67,7 @@ class Reachability:
         self.followed_calls: set[tuple[int, range]] = set()
         """The code and the site of each call that would go to Foveal or to the user's code."""
         self.impure_calls: dict[tuple[int, range], str] = {}
-        """Those of calls to such as the clock, which matter only if they are made, and why."""
+        """The reason against each impure call, such as to the clock. It counts only if made."""
         self._holders: list[Place] = []
         """Escaped objects that have attributes."""
         self._loose: dict[tuple[int, int, int], _Rest] = {}
@@ -77,7 +79,7 @@ class Reachability:
         self._pending: deque[Callable[[], None]] = deque()
 
     def add_root(self, place: Place) -> None:
-        """Code may do anything with it."""
+        """Adds a place that code may do anything with."""
         self._escape(place)
         self._settle()
 
@@ -114,7 +116,7 @@ class Reachability:
         self._settle()
 
     def awaits(self, code: types.CodeType) -> bool:
-        """Whether it is that of a function which has been reached, and has yet to run."""
+        """Whether the code is that of a function which has been reached, and has yet to run."""
         return id(code) in self._dormant
 
     def close(self) -> None:
@@ -123,11 +125,12 @@ class Reachability:
         self._pending.clear()
 
     def _settle(self) -> None:
-        """Work is queued, since a linked list would overflow the stack."""
+        """Does the queued work. Recursion would overflow the stack on a linked list."""
         while self._pending:
             self._pending.popleft()()
 
     def _follow(self, place: Place, rest: _Rest) -> None:
+        """Takes the rest of a path from a place, and applies its use to what that finds."""
         value, (steps, read) = place.value, rest
         if kinds.is_leaf(value):
             self._use_leaf(place, rest)
@@ -158,6 +161,7 @@ class Reachability:
             self.followed_calls.add(site)
 
     def _use_leaf(self, place: Place, rest: _Rest) -> None:
+        """Notes what a path does with a float or an array."""
         steps, read = rest
         if steps[0] in _LAYOUT if steps else read.access.use is Use.TESTED:
             return
@@ -172,7 +176,7 @@ class Reachability:
             self.computed_on.add(place)
 
     def _loosen(self, rest: _Rest) -> None:
-        """Any part of a loose path may start from an escaped object, too."""
+        """Follows each suffix of a path from every escaped object, now and later."""
         steps, read = rest
         for start, step in enumerate(steps):
             key = read.code, read.number, len(steps) - start
@@ -181,7 +185,7 @@ class Reachability:
                 self._pending += (functools.partial(self._follow, h, tail) for h in self._holders)
 
     def _step(self, place: Place, step: PathStep) -> list[Place] | None:
-        """All that the step may find. `None` if code may run to find it, and see the object."""
+        """The places that a step may find, or `None` if code may run for it and see the object."""
         value, kind, key = place.value, type(place.value), step.key
         if step.is_attribute:
             return self._attribute(place, str(key))
@@ -239,7 +243,7 @@ class Reachability:
         return None
 
     def _members(self, kind: type, name: str) -> Iterator[Place]:
-        """Those of its bases too, since `super` finds them."""
+        """The places of a name in a class and in its bases, since `super` finds those too."""
         for base in kind.__mro__:
             if not kinds.is_foreign(base):
                 self._places.fix_class(base)
@@ -259,6 +263,7 @@ class Reachability:
                 self._escape(module)
 
     def _escape(self, place: Place) -> None:
+        """Notes that a place's value may turn up in any variable."""
         if place not in self.escaped:
             self.escaped.add(place)
             self._pending.append(functools.partial(self._open, place))
@@ -332,7 +337,7 @@ class Reachability:
             self._escape(hook)
 
     def _open_class(self, kind: type) -> None:
-        """Python calls special methods without their names appearing in any code."""
+        """Guards a class's special methods, which Python calls though no code names them."""
 
         def escape_members(name: str) -> None:
             for member in self._members(kind, name):
@@ -371,6 +376,7 @@ class Reachability:
                     self._escape(item)
 
     def _once_run(self, code: types.CodeType, action: Callable[[], None]) -> None:
+        """Queues an action for when some code first runs, or for now if it has."""
         (self._pending if id(code) in self._has_run else self._dormant[id(code)]).append(action)
 
     def _require_pure(self, module: object, name: str) -> None:

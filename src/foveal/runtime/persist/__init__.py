@@ -1,1 +1,1 @@
-"""Artifacts in the cache, and kernels in files of saved programs."""
+"""Artifacts in the disk cache: how they are keyed, written and restored."""

@@ -1,7 +1,7 @@
-"""Compiled segments in the cache, with their packed weights, and what leads a model to them.
+"""Programs and their compiled segments in the disk cache, with their packed weights.
 
-A segment is found by its graph. A model's file also leads to its interface, and to the wiring and
-the segments of each of its programs, so that no graph is needed.
+A segment is keyed by its graph. A program is keyed by what it was traced from, and names its
+segments, so that restoring it needs no graph.
 """
 
 from __future__ import annotations
@@ -31,47 +31,58 @@ from foveal.runtime.execute.executor import IoBinding
 from foveal.runtime.options import AUTO, Options
 
 MOST_STORED = 8
-"""Of the symbolic programs of one source, and of all that a process adds to those for fixed shapes.
+"""The most symbolic programs that one source has on disk, and that a dispatcher adds there.
 
 A stream of shapes that each need a program must not fill the disk.
 """
 
 
 def open_entries(options: Options) -> Entries | None:
+    """The disk cache, or `None` if it is off or the reference back end comes first."""
     return None if options.backends[0] == "reference" else Entries.open()
 
 
 class Restored(NamedTuple):
+    """A segment from the disk cache, and the loader that restored it."""
+
     executable: Executable
     loader: Loader
 
 
 @dataclasses.dataclass(frozen=True)
 class ProgramCache:
+    """The part of the disk cache for one source, under one set of options."""
+
     entries: Entries
     digest: str
-    """Of all that a network was read from, or of a graph."""
+    """Identifies the source: the files of a network, or a graph."""
     options: Options
 
     @staticmethod
     def open(content: bytes | memoryview, options: Options) -> ProgramCache | None:
+        """The cache for a model with these bytes, or `None` if there is no disk cache."""
         entries = open_entries(options)
         return ProgramCache(entries, digest_of(content), options) if entries else None
 
     def including(self, *parts: object) -> ProgramCache:
-        """That of something which also depends on these plain values."""
+        """The cache for a source that also depends on these plain values."""
         return dataclasses.replace(self, digest=name_for(self.digest, parts))
 
     def under(self, options: Options) -> ProgramCache:
+        """The cache for the same source under other options."""
         return dataclasses.replace(self, options=options)
 
     def key_of_facts(self, topic: object) -> str:
+        """The key of a fact about the source that no back end or device bears on."""
         return key_for(topic, self.digest, self.options.limits)
 
     def read_program(
         self, fixed: Dimensions | None, dimensions: Dimensions
     ) -> tuple[Artifact, Any] | None:
-        """One that serves `dimensions`, and its summary. Without `fixed`, a symbolic one."""
+        """A stored artifact that serves `dimensions`, and its summary.
+
+        It is the one for the `fixed` dimensions, or without those a symbolic one.
+        """
         for key in self._program_keys(fixed):
             if tree := read_tree(self.entries, key):
                 (symbols, guards), summary, *program = tree
@@ -87,6 +98,7 @@ class ProgramCache:
     def _artifact(
         self, domain: Domain, dimensions: Dimensions, io_binding: Any, sizes: Any, segments: Any
     ) -> Artifact | None:
+        """Restores a program's segments. `None` if any is gone, or its loader refuses it."""
         compiled, placements, stored = [], [], IoBinding(*io_binding)
         self.options.offer_programs()
         for (name, reads, writes), (backend, _, count) in zip(
@@ -108,7 +120,10 @@ class ProgramCache:
         return found
 
     def write_program(self, fixed: Dimensions | None, artifact: Artifact, summary: object) -> None:
-        """Unless a segment has no place in the cache, as those of `reference` have not."""
+        """Stores an artifact and its summary, if all of its segments are stored.
+
+        A symbolic one takes the first slot that is free or has the same guards, or else the last.
+        """
         segments = [(each.key, each.reads, each.writes) for each in artifact.segments]
         if not (all(name for name, *_ in segments) and (keys := self._program_keys(fixed))):
             return
@@ -119,12 +134,13 @@ class ProgramCache:
         write_tree(self.entries, next(free, keys[-1]), tree)
 
     def _program_keys(self, fixed: Dimensions | None) -> list[str]:
-        """The one for fixed dimensions, or those of the places for symbolic programs."""
+        """The one key for fixed dimensions, or the keys of the slots for symbolic programs."""
         key = self.key("program", self.options.device and self.options.device.backend)
         places = range(MOST_STORED) if fixed is None else [tuple(fixed)]
         return [name_for(key, place) for place in places] if key else []
 
     def read_segment(self, key: str, dimensions: Dimensions) -> Restored | None:
+        """The stored segment of this key, restored for these dimensions, if it can be."""
         trees = (read_tree(self.entries, each) for each in (self._for_own_threads(key), key))
         if not (tree := next(filter(None, trees), None)):
             return None
@@ -137,6 +153,7 @@ class ProgramCache:
         return None
 
     def write_segment(self, key: str, executable: Executable) -> bool:
+        """Stores a segment's binaries, layout and constants. Returns whether it could."""
         if not isinstance(executable, Storable):
             return False
         layout, code, constants = executable.snapshot()
@@ -150,11 +167,15 @@ class ProgramCache:
         return False
 
     def _for_own_threads(self, key: str) -> str:
-        """Where a segment goes if its loader refuses the one that other thread counts share."""
+        """A segment's key if its loader refuses the one that other thread counts share."""
         return name_for(key, self.options.thread_count)
 
     def key(self, *parts: object) -> str | None:
-        """Also covers the options, the devices and what was measured on them."""
+        """The key of compiled code, or `None` if some back end cannot restore any.
+
+        Beside the source and `parts`, it covers the options, the devices and what was tuned on
+        them.
+        """
         if not self._loaders:
             return None
         given = self.options
@@ -185,7 +206,11 @@ class ProgramCache:
 
 
 def remembered(cache: ProgramCache | None, topic: object, find_out: Callable[[], Any]) -> Any:
-    """Plain values and arrays that follow from a store's content alone. Tuples may become lists."""
+    """The result of `find_out`, from the disk cache if it is there.
+
+    It must be plain values and arrays that follow from the cache's source and `topic` alone. Tuples
+    may come back as lists.
+    """
     if not cache:
         return find_out()
     key = cache.key_of_facts(topic)

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from foveal.core.text import escaped, shortened
 
 _LONGEST_NAME, _MOST_NAMES = 60, 3
-"""In a cell of a printed table."""
+"""The limits on the layer names in a cell of a printed table."""
 
 
 @dataclass(frozen=True)
 class PlannedKernel:
+    """One row of a plan: a kernel, where it runs and what it computes."""
+
     backend: str
     device: str
     operators: tuple[str, ...]
@@ -29,6 +31,8 @@ class PlannedKernel:
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why a back end did not take an operator."""
+
     operator: str
     backend: str
     reason: str
@@ -39,6 +43,8 @@ class Refusal:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """The kernels that a call would run. It prints as a table."""
+
     kernels: Sequence[PlannedKernel]
     """In launch order."""
     refusals: Sequence[Refusal]
@@ -92,7 +98,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def as_table(rows: Sequence[Sequence[str]], numeric: int = 0) -> list[str]:
-    """The first `numeric` columns are aligned right."""
+    """The lines of a table. The first `numeric` columns are aligned right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     forms = [f"{'>' if n < numeric else '<'}{width}" for n, width in enumerate(widths)]
     return ["  ".join(map(format, row, forms)).rstrip() for row in rows]

@@ -14,6 +14,8 @@ from foveal.runtime.reports.plan import as_table, with_layers
 
 @dataclass(frozen=True)
 class KernelProfile:
+    """One row of a profile: a kernel's time, its work and its device's limits."""
+
     backend: str
     device: str
     operators: tuple[str, ...]
@@ -23,13 +25,13 @@ class KernelProfile:
     seconds: float
     work: Work
     peaks: Peaks | None
-    """None on a back end that does not measure its device."""
+    """Its device's peak rates, or `None` on a back end that does not measure them."""
     roofs: tuple[Roof, ...] = ()
     """The limits of the device that apply to it."""
     layers: tuple[str, ...] = ()
     """The model's names for what it computes."""
     uses_winograd: bool = False
-    """If so, its roofs count fewer operations than `flops`, and more bytes than `bytes`."""
+    """Whether its roofs count fewer operations than `flops`, and more bytes than `bytes`."""
 
     @property
     def flops(self) -> int:
@@ -62,6 +64,8 @@ class KernelProfile:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
+    """The measured time of each kernel of a call. It prints as a table."""
+
     kernels: Sequence[KernelProfile]
     """In launch order."""
 
