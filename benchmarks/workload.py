@@ -9,7 +9,7 @@ import skimage.data
 
 import foveal as fv
 from benchmarks.cases import Case, Origin, converted_to_float16, with_open_batch
-from foveal.cli.image_input import ImageInput
+from foveal.cli.inputs.image_input import ImageInput
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.rivals import Rival, Tensors

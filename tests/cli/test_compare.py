@@ -15,7 +15,7 @@ from foveal.graph.trace.network import Layer, Network
 from foveal.graph.trace.traced import Traced
 from foveal.runtime.options import current_options
 from foveal.tools.differences import difference
-from foveal.tools.layers import Layers
+from foveal.tools.layers import LayerProbe
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_layers_are_those_that_litert_keeps(shared):
     content = (shared / "models/trained_lstm.tflite").read_bytes()
     x = np.random.default_rng(0).random((1, 28, 28), np.float32)
     kept = litert(content, x, keep_tensors=True).get_tensor
-    results = Layers(fv.load(content, backends="reference"), [x]).results()
+    results = LayerProbe(fv.load(content, backends="reference"), [x]).results()
     named = [result for result in results if result.tensor]
     assert len(named) == 4
     for result in named:
@@ -102,7 +102,7 @@ def test_a_quantized_layer_is_kept_whole():
     weights = build("DequantizeLinear", np.ones((8, 8), np.int8), np.float32(0.1))
     codes = build("QuantizeLinear", build("Relu", build("MatMul", real, weights)), *steps)
     content, (expected,) = build.finish(last := build("DequantizeLinear", codes, *steps))
-    results = Layers(fv.load(content, backends="reference"), [x]).results()
+    results = LayerProbe(fv.load(content, backends="reference"), [x]).results()
     assert [result.tensor for result in results] == [first, codes, last]
     np.testing.assert_allclose(results[-1].array, expected, atol=0.021)
 
@@ -110,7 +110,7 @@ def test_a_quantized_layer_is_kept_whole():
 def test_layers_after_a_deciding_value_are_reached(tmp_path):
     nodes = [make_node("NonZero", ["x"], ["places"]), make_node("Cast", ["places"], ["y"], to=1)]
     model, x = fv.load(save(tmp_path / "cut.onnx", nodes), backends="reference"), np.eye(4, 16)
-    for result in (results := Layers(model, [x.astype(np.float32)]).results()):
+    for result in (results := LayerProbe(model, [x.astype(np.float32)]).results()):
         np.testing.assert_array_equal(result.array, np.nonzero(x))
     assert len(results) == 2
 
@@ -131,7 +131,7 @@ def test_a_network_of_one_function_is_taken_apart_into_operators():
     whole = Layer("whole", ("x",), ("y",), lambda x: abs(Traced(x) * 2).value)
     options = current_options().updated(backends="reference")
     model = fv.Model(Network({"x": spec}, [("y", spec)], [whole]), options)
-    results = Layers(model, [np.float32([1, -2, 3])]).results()
+    results = LayerProbe(model, [np.float32([1, -2, 3])]).results()
     assert [(each.layer, each.array.tolist()) for each in results] == [
         ("'multiply' operator 0", [2, -4, 6]),
         ("'abs' operator 1", [2, 4, 6]),

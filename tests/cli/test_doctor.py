@@ -14,7 +14,7 @@ from foveal.tools import checkup
 from foveal.tools.checkup import installation
 from foveal.tools.checkup.gpus import unreached_gpus
 from foveal.tools.checkup.isolation import in_own_process
-from foveal.tools.checkup.opencl import Device
+from foveal.tools.checkup.opencl import DeviceSummary
 from foveal.tools.checkup.trial import run_trial
 
 
@@ -56,7 +56,7 @@ def test_a_device_that_fails_is_named_and_the_rest_are_tried(foveal, monkeypatch
             raise fv.DeviceError("it ended its process: Aborted")
         return "Sound"
 
-    devices = [Device(name, True, {}) for name in ("Shaky", "Sound")]
+    devices = [DeviceSummary(name, True, {}) for name in ("Shaky", "Sound")]
     monkeypatch.setattr(checkup, "in_own_process", lambda check: check())
     monkeypatch.setattr(checkup, "survey", lambda: (devices, []))
     monkeypatch.setattr(checkup, "run_trial", trial)
@@ -114,5 +114,5 @@ def test_each_gpu_gets_its_own_advice(tmp_path):
     (tmp_path / "dev/dri").mkdir(parents=True)
     for name in ("dri/renderD128", "mali0"):
         (tmp_path / "dev" / name).touch()
-    mesa, hidden, vendor = (finding.remedy for finding in unreached_gpus(tmp_path))
+    mesa, hidden, vendor = (diagnosis.remedy for diagnosis in unreached_gpus(tmp_path))
     assert "RUSTICL_ENABLE=panfrost" in mesa and "--device" in hidden and "libmali" in vendor

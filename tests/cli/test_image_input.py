@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from foveal.cli.image_input import ImageInput
-from foveal.cli.inputs import inputs_for
-from foveal.cli.normalisation import Normalisation
+from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.inputs.normalisation import Normalisation
+from foveal.cli.inputs.reading import inputs_for
 from foveal.zoo import MEAN, STD
 
 ORANGE = np.full((30, 50, 3), (255, 128, 0), np.uint8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from foveal.cli.inputs import Picture, generated, read_inputs
-from foveal.cli.text_tensors import as_text
+from foveal.cli.inputs.reading import Picture, generated, read_inputs
+from foveal.cli.inputs.text_tensors import as_text
 
 STEPS = fv.Quantization.of(0.5, 10)
 

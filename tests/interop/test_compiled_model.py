@@ -95,7 +95,7 @@ def test_host_memory_is_shared():
 def test_the_gpu_is_the_opencl_back_end(opencl):
     model = ours.CompiledModel.from_buffer(two_signatures(), ours.HardwareAccelerator.GPU)
     assert model.is_fully_accelerated()
-    assert model._functions[0].tensors.model.options.backends == (opencl,)
+    assert model._signatures[0].tensors.model.options.backends == (opencl,)
 
 
 def test_what_cannot_be_honoured_is_refused():

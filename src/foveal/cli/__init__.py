@@ -1,4 +1,8 @@
-"""The `foveal` command."""
+"""The `foveal` command.
+
+Start at `app.py`, which registers the modules of `commands/`. `inputs/` reads a model's inputs from
+files, `running/` does the work of `run` and `demo`, and `video/` reads and writes videos.
+"""
 
 from __future__ import annotations
 

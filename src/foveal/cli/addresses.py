@@ -24,7 +24,7 @@ def locate(address: str) -> Path | str:
 
 
 def files_of(address: str) -> list[Path]:
-    """All that the model is read from."""
+    """The files that a model is read from, external weights included."""
     if not isinstance(model := locate(address), Path):
         return []
     return [model, *(model.parent / location for location in external_files(model))]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import inspect
+import typing
 import warnings
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +22,6 @@ from foveal.cli.commands.exec import exec
 from foveal.cli.commands.explain import explain
 from foveal.cli.commands.run import run
 from foveal.cli.commands.tune import tune
-from foveal.cli.flag_groups import with_flag_groups
 from foveal.cli.status import Status
 from foveal.cli.terminal import complain, say
 
@@ -41,8 +44,40 @@ COMMANDS = (
     cache,
 )
 
+
+def _with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it: each dataclass of flags becomes a parameter per field."""
+    own = _parameters(command)
+    groups = {
+        name: _parameters(parameter.annotation)
+        for name, parameter in own.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        filled = {
+            name: own[name].annotation(**{field: given.pop(field) for field in fields})
+            for name, fields in groups.items()
+        }
+        command(**filled, **given)
+
+    flat = [each for name in own for each in groups.get(name, {name: own[name]}).values()]
+    call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    return call
+
+
+def _parameters(subject: Any) -> dict[str, inspect.Parameter]:
+    types = typing.get_type_hints(subject, include_extras=True)
+    return {
+        name: parameter.replace(annotation=types[name], kind=parameter.KEYWORD_ONLY)
+        for name, parameter in inspect.signature(subject).parameters.items()
+    }
+
+
 for command in COMMANDS:
-    app.command()(with_flag_groups(command))
+    app.command()(_with_flag_groups(command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""Writing files, without harm to what is already there."""
+"""Keeps a command from writing over its own inputs."""
 
 from __future__ import annotations
 

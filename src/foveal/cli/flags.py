@@ -63,7 +63,7 @@ def listed(values: Iterable[str] | None, separator: str = ",") -> list[str]:
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadFlags:
     """The flags that say how a model is loaded."""
 
     backends: Backends = None

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from foveal.cli.inputs.text_tensors import read_text
 from foveal.cli.status import FlagError
-from foveal.cli.text_tensors import read_text
 from foveal.core.errors import InputError
 
 _NUMBERED = re.compile(r'"?([0-9]{1,9})(?:(?:\.0)?"? ?([:,;]) ?|[.)]? )(.+)')
@@ -28,7 +28,10 @@ _BACKGROUND = re.compile(r"background|dummy|unused|\?\?\?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class LabelFile:
-    """A name on each line that is not blank. All may be numbered, from 0 or 1, in any order."""
+    """The text of a label file: a name on each line that is not blank.
+
+    All may be numbered, from 0 or 1, in any order.
+    """
 
     text: str
     title: str
@@ -47,7 +50,7 @@ class LabelFile:
             return dict(enumerate(names if classes is None else _fitted(names, classes)))
 
     def for_objects(self, classes: int | None) -> dict[int, str]:
-        """A detector's classes leave out the background, and some of them may be unused."""
+        """The names of a detector's classes, which leave out the background and may have gaps."""
         with _faults_of(self.title):
             names = self._names(classes, may_skip=True)
             count = max(names, default=-1) + 1
@@ -131,11 +134,13 @@ def _is_placeholder(name: str) -> bool:
 
 
 def _bare(name: str) -> str:
+    """A name without a spreadsheet's quotes and empty cells."""
     cell = _CELL.fullmatch(name)
     return (cell[2] or cell[1].replace('""', '"')) if cell else name
 
 
 def _fitted(names: list[str], classes: int) -> list[str]:
+    """The names for so many classes. ImageNet's may gain or lose a background class to fit."""
     if len(names) == classes:
         return names
     if min(len(names), classes) == _IMAGENET_CLASSES:

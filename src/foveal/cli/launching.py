@@ -12,7 +12,7 @@ from foveal.interop.redirection import pass_to_children
 
 
 def names_an_app(arguments: Sequence[str]) -> bool:
-    """Whether they start with a script, a command, or Python's `-m` or `-c`."""
+    """Whether the arguments start with a script, a command, or Python's `-m` or `-c`."""
     return bool(arguments) and (not arguments[0].startswith("-") or arguments[0] in ("-m", "-c"))
 
 
@@ -26,7 +26,7 @@ def launch(arguments: Sequence[str]) -> NoReturn:
 
 
 def _command_for(arguments: Sequence[str]) -> list[str]:
-    """A bare name that is no script may be an installed command, such as `piper`."""
+    """The app's command line. A bare name that is no script may be an installed command."""
     first, *rest = arguments
     if not _is_for_python(first) and (program := _find_program(first)):
         return [program, *rest]
@@ -38,7 +38,7 @@ def _is_for_python(first: str) -> bool:
 
 
 def _find_program(name: str) -> str | None:
-    """Only in Foveal's own environment. One from elsewhere would run on its own engine."""
+    """The path of a command in Foveal's own environment. Any other would use its own engine."""
     import shutil
     import sysconfig
 
@@ -49,7 +49,10 @@ def _find_program(name: str) -> str | None:
 
 
 def _run_as_child(command: Sequence[str]) -> NoReturn:
-    """Windows cannot replace a process. Its console sends Ctrl-C to the child too."""
+    """Runs the app and exits, on Windows, where a process cannot be replaced.
+
+    The console sends Ctrl-C to the child too.
+    """
     import signal
     import subprocess
 

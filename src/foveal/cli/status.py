@@ -8,7 +8,7 @@ from foveal.core.errors import FovealError
 
 
 class Status(IntEnum):
-    """A command ends with one by `raise typer.Exit(status)`."""
+    """An exit status. A command ends with one by `raise typer.Exit(status)`."""
 
     SUCCESS = 0
     ERROR = 1

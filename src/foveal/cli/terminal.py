@@ -23,11 +23,12 @@ def printable(text: object) -> str:
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Prints one line of plain text, in a style of Rich's."""
     print(_styled(printable(text), style, sys.stdout), flush=True)
 
 
 def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
-    """The first `numeric` columns are aligned right."""
+    """Prints a table. The first `numeric` columns are aligned right."""
     from foveal.runtime.reports.plan import as_table
 
     for line in as_table([list(map(printable, row)) for row in rows], numeric):
@@ -35,12 +36,16 @@ def say_table(rows: Iterable[Sequence[str]], numeric: int = 0) -> None:
 
 
 def complain(severity: str, message: object) -> None:
+    """Prints an error or a warning on standard error."""
     style = "bold red" if severity == "error" else "bold yellow"
     print(_styled(f"foveal: {severity}: ", style, sys.stderr) + printable(message), file=sys.stderr)
 
 
 def _styled(line: str, style: str, stream: TextIO) -> str:
-    """As text, since a console that printed it would write past a progress bar."""
+    """The line with its style's escape codes.
+
+    A console's own printing would garble a progress bar.
+    """
     if not style:
         return line
     with (console := Console(file=stream)).capture() as captured:
@@ -49,7 +54,7 @@ def _styled(line: str, style: str, stream: TextIO) -> str:
 
 
 def say_json(record: Mapping[str, Any]) -> None:
-    """One line of strict JSON. Arrays and paths are converted, and NaN and infinity become null."""
+    """Prints one line of strict JSON. Arrays and paths are converted; NaN and infinity are null."""
     print(json.dumps(_plain(record)), flush=True)
 
 

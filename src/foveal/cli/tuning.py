@@ -36,7 +36,7 @@ def tuned(
 
 @contextmanager
 def tuning_results_in(path: Path | None, *, adding: bool) -> Iterator[None]:
-    """Inside, they are in this file, and not in the cache."""
+    """A context in which tuning results are kept in this file, and not in the cache."""
     if not path:
         yield
         return
@@ -53,6 +53,7 @@ def tuning_results_in(path: Path | None, *, adding: bool) -> Iterator[None]:
 
 
 def tune_first(model: fv.Model, inputs: Sequence[Array], level: int) -> None:
+    """Tunes before a run, at ExecuteNetwork's `--tuning-level` of 1 to 3."""
     if any(kernel.backend == "opencl" for kernel in model.explain(*inputs).kernels):
         tuned(model, inputs, list(LEVELS)[level - 1])
     else:

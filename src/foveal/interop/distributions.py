@@ -25,7 +25,7 @@ class StatedDistribution(Distribution):
         }
 
     def answers_to(self, name: str | None) -> bool:
-        """Whether a search for this name finds it. One without a name finds all."""
+        """Whether a search for this name finds it. A search with no name finds all."""
         return name is None or re.sub(r"[-_.]+", "_", name).lower() == self._package
 
     def read_text(self, filename: str) -> str | None:

@@ -20,7 +20,7 @@ class BadCallError(InputError, RuntimeError):
     """An `InputError` where the engine raises `RuntimeError`."""
 
 
-class Translation:
+class ErrorTranslation:
     """A context that raises each of Foveal's plain errors again as the subclass given for it."""
 
     def __init__(self, subclasses: Mapping[type[FovealError], type[FovealError]]) -> None:

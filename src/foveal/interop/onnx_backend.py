@@ -20,6 +20,8 @@ __all__ = ["PreparedModel", "prepare", "run_model", "run_node", "supports_device
 
 
 class PreparedModel(BackendRep):
+    """A `foveal.Model` behind the interface of ONNX's `BackendRep`."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._outputs = namedtupledict("Outputs", [spec.name for spec in model.outputs])
@@ -36,7 +38,7 @@ class PreparedModel(BackendRep):
 
 
 def supports_device(device: str) -> bool:
-    """ONNX names only CPU and CUDA. An OpenCL device is chosen with `backends`."""
+    """Whether it is the CPU. ONNX has no name for an OpenCL device: `backends` chooses one."""
     return device.partition(":")[0] == "CPU"
 
 
@@ -62,7 +64,7 @@ def run_node(
     opset_version: int | None = None,
     **options: Unpack[OptionArguments],
 ) -> tuple[Any, ...]:
-    """`inputs` has an array for each input that the node names.
+    """Runs one node as a model of its own. `inputs` has an array for each input that it names.
 
     `outputs_info` has the type and shape of each output, which ONNX can infer for its own nodes.
     """

@@ -50,6 +50,7 @@ def pass_to_children() -> None:
 
 
 def _forget_engines() -> None:
+    """Removes the real engines from `sys.modules`, and warns of any that was imported."""
     for package, (drop_in, _) in _DROP_INS.items():
         if (imported := sys.modules.get(package)) and imported.__name__ != drop_in:
             message = f"{package} is imported already, and the code that imported it will keep it"
@@ -79,7 +80,10 @@ class _Finder:
     def find_distributions(
         context: DistributionFinder.Context | None = None,
     ) -> Iterator[Distribution]:
-        """Only a search of `sys.path` finds them, so that pip sees what is really in a folder."""
+        """The drop-ins' distributions that answer to a search.
+
+        Only a search of `sys.path` finds them, so that pip sees what is really in a folder.
+        """
         from foveal.interop.distributions import StatedDistribution
 
         if context is None or context.path == sys.path:
@@ -96,7 +100,7 @@ class _Alias:
         self._name = name
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """The usual empty module serves until `exec_module` replaces it."""
+        """Asks for the default empty module, which serves until `exec_module` replaces it."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
         alias = placeholder.__name__

@@ -24,14 +24,14 @@ class RefusedClass(type):
 
 
 @dataclass(frozen=True)
-class Lack:
-    """A missing feature, which makes the functions and classes that stand for it."""
+class MissingFeature:
+    """A feature that Foveal lacks. It makes the functions and classes that stand for it."""
 
     error: type[UnsupportedError]
     reason: str
 
     def function(self, name: str) -> Callable[..., NoReturn]:
-        """It also serves as a method."""
+        """A function, or a method, that raises the error when it is called."""
 
         def refuse(*args: Any, **named: Any) -> NoReturn:
             raise self.error(f"{name} is not implemented: {self.reason}")
@@ -39,4 +39,5 @@ class Lack:
         return refuse
 
     def class_(self, name: str) -> RefusedClass:
+        """A class that raises the error when it is used."""
         return RefusedClass(name, (), {"_refuse": self.function(name)})

@@ -1,1 +1,7 @@
-"""What looks into a model or a machine: the work behind bench, compare, doctor and explain."""
+"""The work behind the commands that look into a model or a machine.
+
+- `foveal bench`: `benchmark.py`, with `rivals.py` and `turns.py`.
+- `foveal compare`: `comparison.py`, with `layers.py` and `differences.py`.
+- `foveal explain`: `explanation.py`, rendered by `page/` and `perfetto.py`.
+- `foveal doctor`: `checkup/`.
+"""

@@ -37,11 +37,11 @@ class Timing:
     engine: str
     load: float
     compile: float | None
-    """A rival compiles as it loads."""
+    """`None` for a rival, which compiles as it loads."""
     first_run: float
     infer: Inference
     difference: float | None = None
-    """Of its first outputs from Foveal's, relative to their largest magnitude."""
+    """How far its first outputs are from Foveal's, relative to their largest magnitude."""
     runs: list[float] = field(default_factory=list)
 
     def percentile(self, rank: float) -> float:
@@ -49,12 +49,15 @@ class Timing:
 
 
 def turn_off_caches() -> None:
-    """Foveal's and the OpenCL drivers' own, for the rest of the process. It must come first."""
+    """Turns off Foveal's cache and the OpenCL drivers'. Call it before either is used."""
     os.environ.update(_WITHOUT_CACHES)
 
 
 class Benchmark:
-    """Starts Foveal's model at once. The inputs are made between the timed steps."""
+    """The times of one model, on Foveal and on the rivals that are entered.
+
+    Making it loads, compiles and runs the model once. The inputs are made between the timed steps.
+    """
 
     def __init__(
         self, load: Callable[[], Model], inputs_for: Callable[[Model], Sequence[Array]]
@@ -73,12 +76,13 @@ class Benchmark:
 
     @property
     def cache(self) -> str:
+        """How much of Foveal's start the cache served, in a word or two."""
         if self.origins["compiled"]:
             return "partly warm" if self.origins["found"] else "cold"
         return "unused" if self.model.options.backends[0] == "reference" else "warm"
 
     def enter(self, rival: Rival, path: Path | None) -> None:
-        """The import of its library is not timed."""
+        """Starts a rival on the file, or notes why it cannot. Its library's import is not timed."""
         if obstacle := rival.obstacle(path):
             self.left_out[rival.name] = obstacle
             return
@@ -104,7 +108,7 @@ class Benchmark:
         return max(gaps, default=None)
 
     def run(self, seconds: float, progress: Callable[[int, int], object]) -> None:
-        """Each engine runs for about this long in all."""
+        """Times the steady state: the engines take turns, each for about `seconds` in all."""
         timings = {timing.engine: timing for timing in self.timings}
         calls = {engine: timing.infer for engine, timing in timings.items()}
         # A turn has a few calls at least, so a slow model gets fewer turns.

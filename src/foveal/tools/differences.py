@@ -11,10 +11,12 @@ from foveal.core.dtypes import Array
 from foveal.core.quantization import Quantization
 
 TOLERANCES = {"float32": 1e-3, "float16": 1e-1}
-"""For floats, by the lower precision. In half, the sound layers of MobileNetV2 drift by 0.03."""
+"""The difference allowed in floats, by precision. In half, MobileNetV2's layers drift by 0.03."""
 
 
 class Difference(NamedTuple):
+    """The largest difference between two arrays, and where it is."""
+
     relative: float
     """The largest difference, over the largest finite magnitude on either side."""
     where: tuple[int, ...] | None = None
@@ -23,7 +25,10 @@ class Difference(NamedTuple):
 
 
 def difference(first: Array, second: Array, quantization: Quantization | None = None) -> Difference:
-    """Codes count from their zero point. A NaN or an infinity agrees only with the same."""
+    """Compares two arrays. Codes count from their zero point.
+
+    A NaN or an infinity agrees only with the same.
+    """
     if first.shape != second.shape:
         return Difference(math.inf)
     differs = (first != second) & ((first == first) | (second == second))

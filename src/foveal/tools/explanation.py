@@ -27,17 +27,19 @@ class Vertex:
 
     kind: Literal["input", "group", "output"]
     name: str
-    """Empty for a group, and for what passes between the parts of a model that a value cuts."""
+    """The tensor's name. It is empty for a group, and for what crosses a graph break."""
     types: str
     reads: Sequence[int] = ()
-    """The positions of earlier vertices."""
+    """The positions of the earlier vertices that it reads."""
     nodes: Sequence[Node] = ()
     kernels: Sequence[int] = ()
-    """Positions in the plan."""
+    """The positions of its kernels in the plan."""
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """A plan, with the graph of its groups and, if it was timed, its profile."""
+
     title: str
     plan: Plan
     profile: Profile | None
@@ -45,7 +47,7 @@ class Explanation:
 
     @property
     def times(self) -> list[KernelProfile | None]:
-        """For each kernel of the plan. A back end that times only whole segments has none."""
+        """Each planned kernel's profile, or `None` where a back end times only segments."""
         timed = iter(_by_place(self.profile.kernels if self.profile else ()))
         times: list[KernelProfile | None] = []
         for planned in _by_place(self.plan.kernels):
@@ -54,7 +56,7 @@ class Explanation:
         return times
 
     def as_record(self) -> dict[str, Any]:
-        """Plain values, without the sources. Kernels count from 1, as in the printed plan."""
+        """All but the sources, as plain values. Kernels count from 1, as in the printed plan."""
         kernels = zip(itertools.count(1), self.plan.kernels, self.times)
         measured = self.profile.kernels if self.profile else ()
         return {
@@ -73,7 +75,10 @@ class Explanation:
 def explain(
     subject: Model | Jitted, *examples: Any, title: str = "Plan", timed: bool = True
 ) -> Explanation:
-    """Takes example inputs as `subject.explain` does. Unless `timed`, it compiles nothing."""
+    """The explanation of a model or a jitted function, for inputs as `subject.explain` takes.
+
+    Unless `timed`, it compiles nothing.
+    """
     programs = subject.programs(*examples)
     inputs = _names("input", subject.inputs if isinstance(subject, Model) else None)
     outputs = _names("output", subject.outputs if isinstance(subject, Model) else None)
@@ -87,7 +92,7 @@ def explain(
 
 
 def _names(kind: str, specs: Sequence[TensorSpec] | None) -> Iterator[str]:
-    """A model's variables follow its own inputs and outputs. A function's have only numbers."""
+    """Names for inputs or outputs: a model's own and then its state's, or else numbers."""
     yield from (spec.name for spec in specs or ())
     yield from (f"{kind if specs is None else 'state'} {n}" for n in itertools.count())
 
@@ -120,6 +125,7 @@ def _types(values: Iterable[Value]) -> str:
 
 
 def _by_place(kernels: Iterable[Any]) -> list[list[Any]]:
+    """The kernels in runs, each on one back end and device."""
     return [list(run) for _, run in itertools.groupby(kernels, lambda k: (k.backend, k.device))]
 
 

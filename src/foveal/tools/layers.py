@@ -21,16 +21,18 @@ from foveal.runtime.dispatch.host_program import HostProgram, Origin
 
 @dataclass(frozen=True)
 class LayerResult:
+    """One result of one layer, in a run."""
+
     layer: str
     """Names the layer as its file does."""
     tensor: str
-    """A name in ONNX, an index in TFLite."""
+    """The tensor's name in ONNX, or its index in TFLite."""
     array: Array
     quantization: Quantization | None
 
 
-class Layers:
-    """A model on one set of inputs, from its initial state.
+class LayerProbe:
+    """Computes the results of a model's layers for one set of inputs, from its initial state.
 
     Constants are left out. So are the floats within a quantized layer that is spelled as
     dequantize, operator and quantize: no run computes them, and asking would change its rounding.
@@ -71,7 +73,7 @@ class Layers:
         }
 
     def results(self) -> list[LayerResult]:
-        """All of them, in order. Since each is stored, no layer is fused with another."""
+        """The result of every layer, in order. Since each is stored, no two layers are fused."""
         return self._run(list(self._makers))
 
     def results_so_far(self, number: int) -> list[LayerResult]:
@@ -101,7 +103,7 @@ class Layers:
 def _by_operator(
     inputs: Sequence[Value], outputs: Sequence[Value], nodes: Sequence[Node]
 ) -> tuple[Region, dict[Key, Value]]:
-    """A network that is written as one function has no layers but its operators."""
+    """A region with a layer for each operator, for a network that is written as one function."""
 
     def build(node: Node, *read: Value) -> Sequence[Value]:
         return node.reading(dict(zip(node.inputs, read, strict=True))).outputs
@@ -116,7 +118,7 @@ def _by_operator(
 
 
 def _varying(region: Region, traced: Mapping[Key, Value]) -> set[Key]:
-    """Tracing may have stopped early, at a layer that a value decides."""
+    """The tensors that depend on the inputs. `traced` lacks those after a graph break."""
     varying = {*region.inputs}
     for layer in region.layers:
         if not varying.isdisjoint(layer.inputs):
@@ -125,7 +127,7 @@ def _varying(region: Region, traced: Mapping[Key, Value]) -> set[Key]:
 
 
 def _within_quantized_layers(outputs: Collection[Value]) -> set[Value]:
-    """What comes from codes alone, and goes only into codes."""
+    """The values that come from codes alone, and go only into codes."""
     nodes = nodes_between(outputs, ())
     decoded: set[Value] = set()
     for node in nodes:

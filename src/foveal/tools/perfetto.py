@@ -14,7 +14,7 @@ _PROCESS = 1
 
 
 def as_trace(explanation: Explanation) -> str:
-    """Each kernel's median time, laid end to end on a track for its device."""
+    """The trace as JSON: each kernel's median time, laid end to end on its device's track."""
     if not explanation.profile:
         raise InputError("a trace needs an explanation that was timed")
     events = [_event("M", "process_name", args={"name": explanation.title})]
@@ -33,7 +33,10 @@ def as_trace(explanation: Explanation) -> str:
 
 
 def _slice(kernel: KernelProfile, track: int, start: float, end: float) -> Iterator[dict[str, Any]]:
-    """Two events, since a start and a duration can round to a slice that overlaps the next."""
+    """A kernel's events.
+
+    A start and a duration could round to overlap the next, so it has an end.
+    """
     name = " + ".join(kernel.operators)
     shown = ("inputs", "results", "flops", "bytes", "arithmetic_share", "memory_share")
     details = {key: value for key in shown if (value := getattr(kernel, key)) is not None}

@@ -25,16 +25,18 @@ Inference: TypeAlias = Callable[[], Tensors]
 
 @dataclass(frozen=True)
 class Rival:
+    """Another engine, and how to run a model file on it."""
+
     name: str
     package: str
     suffixes: tuple[str, ...]
     load_library: Callable[[], Any]
     prepare: Callable[[Path, Tensors, int], Inference]
-    """Takes the model, its inputs and the thread count."""
+    """Loads a model, given its path, its inputs and the thread count."""
 
     @property
     def version(self) -> str | None:
-        """None if it is not installed."""
+        """Its installed version, or `None`."""
         return next((each.version for each in metadata.distributions(name=self.package)), None)
 
     def obstacle(self, path: Path | None) -> str | None:
@@ -47,6 +49,7 @@ class Rival:
 
     @contextmanager
     def reporting_failures(self) -> Iterator[None]:
+        """A context that raises any error of the engine's as an `UnsupportedError`."""
         try:
             yield
         except Exception as error:  # Each engine has its own types of error.

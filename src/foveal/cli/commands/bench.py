@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from foveal.cli.addresses import locate
-from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
-from foveal.cli.inputs import inputs_for
+from foveal.cli.flags import SWITCH, InputFiles, Json, LoadFlags, ModelAddress, Shapes
+from foveal.cli.inputs.reading import inputs_for
 from foveal.cli.terminal import say, say_json, say_table
 from foveal.core.progress import progress_bar
 from foveal.core.types import TensorSpec
@@ -29,7 +29,7 @@ _TIMES = {
 
 def bench(
     address: ModelAddress,
-    loading: Loading,
+    loading: LoadFlags,
     files: InputFiles = None,
     shapes: Shapes = None,
     rivals: Annotated[

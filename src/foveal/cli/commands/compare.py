@@ -12,13 +12,13 @@ from foveal.cli.flags import (
     SWITCH,
     InputFiles,
     Json,
-    Loading,
+    LoadFlags,
     ModelAddress,
     Shapes,
     Threads,
     listed,
 )
-from foveal.cli.inputs import inputs_for
+from foveal.cli.inputs.reading import inputs_for
 from foveal.cli.status import Status
 from foveal.cli.terminal import complain, say, say_json, say_table
 from foveal.core.dtypes import Array
@@ -26,7 +26,7 @@ from foveal.core.progress import progress_bar
 from foveal.tools.differences import TOLERANCES
 
 if TYPE_CHECKING:
-    from foveal.tools.comparison import Check, Comparison
+    from foveal.tools.comparison import Comparison, TensorComparison
 
 _SHOWN_BEFORE = 3
 
@@ -85,36 +85,36 @@ def compare(
         _show(found, sides, shows_all)
     if sides[0]["kernels"] and all(sides[0][k] == sides[1][k] for k in ("kernels", "precision")):
         complain("warning", "both sides ran on the same devices, at the same precision")
-    raise typer.Exit(Status.CHECK_FAILED if found.parts else Status.SUCCESS)
+    raise typer.Exit(Status.CHECK_FAILED if found.diverges else Status.SUCCESS)
 
 
-def _sides(backends: list[str], precisions: list[str], threads: int | None) -> list[Loading]:
+def _sides(backends: list[str], precisions: list[str], threads: int | None) -> list[LoadFlags]:
     for flag, values in (("-c", backends), ("--precision", precisions)):
         if len(values) > 2:
             raise typer.BadParameter(f"it takes one or two, not {len(values)}", param_hint=flag)
     if len(backends) == len(precisions) == 1:
         backends = [*backends, "reference"]
     return [
-        Loading(backends=[backends[end]], threads=threads, precision=precisions[end])
+        LoadFlags(backends=[backends[end]], threads=threads, precision=precisions[end])
         for end in (0, -1)
     ]
 
 
 def _side_record(model: fv.Model, inputs: Sequence[Array]) -> dict[str, Any]:
-    """What a back end refuses runs elsewhere, so this says where the kernels really were."""
+    """One side's options, and where its kernels really ran, as what is refused runs elsewhere."""
     options, kernels = model.options, model.explain(*inputs).places
     return {"backend": options.backends[0], "precision": options.precision, "kernels": kernels}
 
 
 def _record(found: Comparison) -> dict[str, Any]:
-    def entry(check: Check) -> dict[str, Any]:
+    def entry(check: TensorComparison) -> dict[str, Any]:
         relative, where, values = check.difference
         names = {"layer": check.layer, "tensor": check.tensor, "types": check.types}
-        verdict = {"difference": relative, "tolerance": check.tolerance, "parts": check.parts}
+        verdict = {"difference": relative, "tolerance": check.tolerance, "parts": check.diverges}
         return {**names, **verdict, "index": where, "values": values}
 
     return {
-        "parts": found.parts,
+        "parts": found.diverges,
         "first": found.first and entry(found.first),
         "only_when_fused": found.only_when_fused,
         "outputs": list(map(entry, found.outputs)),
@@ -129,25 +129,25 @@ def _show(found: Comparison, sides: Sequence[dict[str, Any]], shows_all: bool) -
     say()
     rows = [("difference", "", "layer", "tensor", "type")]
     for check in (*(found.layers if shows_all else _of_interest(found)), *found.outputs):
-        verdict = f"{check.difference.relative:.2g}", "parts" if check.parts else ""
+        verdict = f"{check.difference.relative:.2g}", "parts" if check.diverges else ""
         rows.append((*verdict, check.layer, check.tensor, " or ".join(dict.fromkeys(check.types))))
     say_table(rows, numeric=1)
     say()
     if found.first:
-        _show_parting(found.first, found)
+        _show_divergence(found.first, found)
     else:
         say(f"They agree on all {len(found.layers)} results of layers, and on the outputs.", "bold")
 
 
-def _of_interest(found: Comparison) -> Sequence[Check]:
-    """The layers up to the first that parts, or else the one that came nearest."""
+def _of_interest(found: Comparison) -> Sequence[TensorComparison]:
+    """The layers up to the first that diverges, or else the one that came nearest."""
     for number, check in enumerate(found.layers):
-        if check.parts:
+        if check.diverges:
             return found.layers[max(0, number - _SHOWN_BEFORE) : number + 1]
     return sorted(found.layers, key=lambda check: check.difference.relative)[-1:]
 
 
-def _show_parting(first: Check, found: Comparison) -> None:
+def _show_divergence(first: TensorComparison, found: Comparison) -> None:
     tensor = f", in tensor {first.tensor!r}" if first.tensor else ""
     say(f"They part at {first.layer}{tensor}.", "bold")
     relative, where, values = first.difference
@@ -160,5 +160,5 @@ def _show_parting(first: Check, found: Comparison) -> None:
         say(f"One has {first.types[0]}, and the other {first.types[1]}.")
     if found.only_when_fused:
         say("It shows only when the layer is fused with those before it.")
-    if not any(check.parts for check in found.outputs):
+    if not any(check.diverges for check in found.outputs):
         say("The model's outputs still agree.")

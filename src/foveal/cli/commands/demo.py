@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import foveal as fv
-from foveal.cli.flags import Json, Loading
-from foveal.cli.inputs import Picture
+from foveal.cli.flags import Json, LoadFlags
+from foveal.cli.inputs.reading import Picture
 from foveal.cli.running.report import setup_record, show_finding, show_setup
-from foveal.cli.running.session import Request, Session
+from foveal.cli.running.session import ModelSession, SessionRequest
 from foveal.cli.terminal import say, say_json
 from foveal.core.dtypes import Array
 
 
-def demo(loading: Loading, as_json: Json = False) -> None:
+def demo(loading: LoadFlags, as_json: Json = False) -> None:
     """Name the animal in a photo with MobileNetV2. The first use downloads 14 MB of weights."""
-    photo, session = _sample_photo(), Session(Request("mobilenet_v2", loading))
+    photo, session = _sample_photo(), ModelSession(SessionRequest("mobilenet_v2", loading))
     run = session.run({session.inputs[0].name: Picture(photo)})
     record = run.finding.record()
     if as_json:

@@ -13,7 +13,7 @@ from foveal.cli.terminal import say, say_json
 from foveal.core.progress import progress_bar
 
 if TYPE_CHECKING:
-    from foveal.tools.checkup.findings import Finding
+    from foveal.tools.checkup.diagnosis import Diagnosis
 
 _STYLES = {"ok": "", "missing": "yellow", "fault": "bold red"}
 
@@ -36,27 +36,27 @@ def doctor(
     """
     from foveal.tools import checkup
 
-    findings = []
+    diagnoses = []
     with progress_bar("Checking") as update:
-        for finding in checkup.findings(listed(backends)):
-            findings.append(finding)
-            update(len(findings), None)
-    faults = sum(finding.is_fault for finding in findings)
+        for diagnosis in checkup.diagnoses(listed(backends)):
+            diagnoses.append(diagnosis)
+            update(len(diagnoses), None)
+    faults = sum(diagnosis.is_fault for diagnosis in diagnoses)
     if as_json:
-        say_json({"faults": faults, "findings": list(map(dataclasses.asdict, findings))})
+        say_json({"faults": faults, "findings": list(map(dataclasses.asdict, diagnoses))})
     else:
-        width = max(len(finding.subject) for finding in findings)
-        for finding in findings:
-            _show(finding, width)
+        width = max(len(diagnosis.subject) for diagnosis in diagnoses)
+        for diagnosis in diagnoses:
+            _show(diagnosis, width)
         say()
         say(f"{faults or 'No'} fault{'s' * (faults != 1)}.", "bold")
     raise typer.Exit(Status.CHECK_FAILED if faults else Status.SUCCESS)
 
 
-def _show(finding: Finding, width: int) -> None:
-    heading = f"{finding.state:<8} {finding.subject:<{width}}  "
-    say(heading + finding.summary, _STYLES[finding.state])
-    for name, detail in finding.details.items():
+def _show(diagnosis: Diagnosis, width: int) -> None:
+    heading = f"{diagnosis.state:<8} {diagnosis.subject:<{width}}  "
+    say(heading + diagnosis.summary, _STYLES[diagnosis.state])
+    for name, detail in diagnosis.details.items():
         say(f"{'':{len(heading)}}{name}: {detail}")
-    if finding.remedy:
-        say(f"{'':{len(heading)}}To mend it: {finding.remedy}", "bold")
+    if diagnosis.remedy:
+        say(f"{'':{len(heading)}}To mend it: {diagnosis.remedy}", "bold")

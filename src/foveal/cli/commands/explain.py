@@ -10,15 +10,15 @@ import typer
 import foveal as fv
 from foveal.cli.addresses import files_of
 from foveal.cli.destinations import protect
-from foveal.cli.flags import SWITCH, InputFiles, Json, Loading, ModelAddress, Shapes
-from foveal.cli.inputs import inputs_for
+from foveal.cli.flags import SWITCH, InputFiles, Json, LoadFlags, ModelAddress, Shapes
+from foveal.cli.inputs.reading import inputs_for
 from foveal.cli.terminal import say, say_json
 from foveal.core.drafts import drafting
 
 
 def explain(
     address: ModelAddress,
-    loading: Loading,
+    loading: LoadFlags,
     files: InputFiles = None,
     shapes: Shapes = None,
     profile: Annotated[

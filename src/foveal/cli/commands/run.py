@@ -10,13 +10,20 @@ import typer
 
 from foveal.cli.addresses import files_of
 from foveal.cli.destinations import protect
-from foveal.cli.flags import MODEL_HELP, Json, Loading, Shapes
+from foveal.cli.flags import MODEL_HELP, Json, LoadFlags, Shapes
 from foveal.cli.running.cluster import outcomes_on
 from foveal.cli.running.few import run_few
-from foveal.cli.running.flags import Aliases, Feeding, Trial, View, Viewing, Writing
+from foveal.cli.running.flags import (
+    AliasFlags,
+    InputFlags,
+    OutputView,
+    SingleRunFlags,
+    ViewFlags,
+    WriteFlags,
+)
 from foveal.cli.running.jobs import Job, are_many, is_lone, jobs_for
 from foveal.cli.running.many import outcomes_of, report_on
-from foveal.cli.running.session import Request, Session
+from foveal.cli.running.session import ModelSession, SessionRequest
 from foveal.cli.status import Status
 from foveal.cli.tuning import tuning_results_in
 
@@ -32,17 +39,17 @@ def run(
         ),
     ] = None,
     *,
-    loading: Loading,
+    loading: LoadFlags,
     shapes: Shapes = None,
     as_json: Json = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")
     ] = None,
-    feeding: Feeding,
-    viewing: Viewing,
-    writing: Writing,
-    aliases: Aliases,
-    trial: Trial,
+    feeding: InputFlags,
+    viewing: ViewFlags,
+    writing: WriteFlags,
+    aliases: AliasFlags,
+    single_run: SingleRunFlags,
 ) -> None:
     """Run a model, and show the classes, objects or segments that it finds, or else its outputs.
 
@@ -59,28 +66,34 @@ def run(
         address, paths = aliases.model_path, [Path(address), *paths] if address else []
     if not address:
         raise typer.BadParameter("name one, first or with -m", param_hint="MODEL")
-    if paths and trial.data:
+    if paths and single_run.data:
         raise typer.BadParameter("give the inputs as INPUT or with -d, not both")
     if not (viewing.view or paths or writing.draw):
         # Generated data shows nothing, and ExecuteNetwork's users expect every value.
-        usual = View.VALUES if aliases.model_path else None if trial.data else View.SUMMARY
+        usual = (
+            OutputView.VALUES
+            if aliases.model_path
+            else None
+            if single_run.data
+            else OutputView.SUMMARY
+        )
         viewing = dataclasses.replace(viewing, view=usual)
     loading, saved_programs = aliases.applied_to(loading)
-    request = Request(address, loading, shapes, feeding, viewing)
+    request = SessionRequest(address, loading, shapes, feeding, viewing)
     read = [*files_of(address), viewing.labels, loading.programs]
     written = [aliases.tuning_path, saved_programs]
     if scheduler and any(written):
         raise typer.BadParameter(
             "--scheduler takes neither --tuning-path nor --save-cached-network"
         )
-    with tuning_results_in(aliases.tuning_path, adding=trial.tuning_level > 0):
-        session = None if scheduler else Session(request)
+    with tuning_results_in(aliases.tuning_path, adding=single_run.tuning_level > 0):
+        session = None if scheduler else ModelSession(request)
         if session and not are_many(paths, len(session.inputs)):
-            files = paths or trial.data_files
-            protect([*read, *files], [*written, *writing.paths, *trial.output_files])
-            status = run_few(session, files, trial, writing, as_json)
+            files = paths or single_run.data_files
+            protect([*read, *files], [*written, *writing.paths, *single_run.output_files])
+            status = run_few(session, files, single_run, writing, as_json)
         else:
-            jobs = _jobs(paths, writing, trial)
+            jobs = _jobs(paths, writing, single_run)
             written += [path for job in jobs for path in job.writing.paths]
             protect([*read, *(job.path for job in jobs)], written)
             outcomes = (
@@ -95,8 +108,8 @@ def run(
     raise typer.Exit(status.value)
 
 
-def _jobs(paths: list[Path], writing: Writing, trial: Trial) -> list[Job]:
-    if trial != Trial() or not paths:
+def _jobs(paths: list[Path], writing: WriteFlags, single_run: SingleRunFlags) -> list[Job]:
+    if single_run != SingleRunFlags() or not paths:
         raise typer.BadParameter(
             "many files, videos and --scheduler need an INPUT, "
             "and take none of -d, -w, -I, -r, -p, -e and --tuning-level"

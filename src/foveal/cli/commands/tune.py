@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import foveal as fv
-from foveal.cli.flags import Json, Loading, ModelAddress, Shapes
-from foveal.cli.inputs import generated, with_shapes
+from foveal.cli.flags import Json, LoadFlags, ModelAddress, Shapes
+from foveal.cli.inputs.reading import generated, with_shapes
 from foveal.cli.terminal import say, say_json
 from foveal.cli.tuning import tuned
 from foveal.runtime.api.tuning import LEVELS
@@ -17,7 +17,7 @@ from foveal.runtime.api.tuning import LEVELS
 
 def tune(
     address: ModelAddress,
-    loading: Loading,
+    loading: LoadFlags,
     level: Annotated[
         str, typer.Option(metavar="|".join(LEVELS), help="How many candidates to try.")
     ] = "normal",

@@ -1,1 +1,5 @@
-"""How `run` and `demo` get from files to results."""
+"""How `run` and `demo` get from files to results.
+
+Start at `session.py`, which runs one sample. `few.py` reports on a sample in full, and `many.py`
+gives a line to each of the files that `jobs.py` lists, here or on a cluster (`cluster.py`).
+"""

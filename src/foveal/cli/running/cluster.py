@@ -14,21 +14,21 @@ from pathlib import Path
 from typing import Any
 
 from foveal.cli.running.jobs import Job
-from foveal.cli.running.many import Failure, Result, outcomes_of
-from foveal.cli.running.session import Request, Session
+from foveal.cli.running.many import Failure, Success, outcomes_of
+from foveal.cli.running.session import ModelSession, SessionRequest
 from foveal.core.errors import FovealError
 
 _CONNECTING_SECONDS = 10
 _MOST_IN_FLIGHT = 2000
-"""Enough to keep any cluster busy, and few enough not to swamp its scheduler."""
+"""Enough jobs to keep any cluster busy, and few enough not to swamp its scheduler."""
 
 _of_this_thread = threading.local()
 
 
 def outcomes_on(
-    scheduler: str, request: Request, jobs: Sequence[Job]
-) -> Iterator[list[Result | Failure]]:
-    """In the order of the jobs."""
+    scheduler: str, request: SessionRequest, jobs: Sequence[Job]
+) -> Iterator[list[Success | Failure]]:
+    """The outcomes of each job, run on the cluster, in the order of the jobs."""
     request, token = _absolute(_for_workers(request)), uuid.uuid4().hex
     with _connected(scheduler) as client:
         pending: deque[Any] = deque()
@@ -58,11 +58,11 @@ def _connected(scheduler: str) -> Iterator[Any]:
         yield client
 
 
-def _outcomes(future: Any) -> list[Result | Failure]:
+def _outcomes(future: Any) -> list[Success | Failure]:
     from distributed import KilledWorker
 
     try:
-        outcomes: list[Result | Failure] = future.result()
+        outcomes: list[Success | Failure] = future.result()
     except KilledWorker:
         return [Failure("each worker that took it died")]
     except Exception as error:  # Whatever went wrong there is raised again here.
@@ -71,10 +71,10 @@ def _outcomes(future: Any) -> list[Result | Failure]:
     return outcomes
 
 
-def _work(job: Job, request: Request, token: str) -> list[Result | Failure]:
-    """Each of a worker's threads keeps a session, as a model may have state."""
+def _work(job: Job, request: SessionRequest, token: str) -> list[Success | Failure]:
+    """Runs one job on a worker. Each of its threads keeps a session, as a model may have state."""
     if getattr(_of_this_thread, "token", None) != token:
-        _of_this_thread.session = Session(request)
+        _of_this_thread.session = ModelSession(request)
         _of_this_thread.token = token
     return [
         Failure(each.cause.replace(repr(str(job.path)), repr(job.name)))
@@ -84,8 +84,8 @@ def _work(job: Job, request: Request, token: str) -> list[Result | Failure]:
     ]
 
 
-def _for_workers(request: Request) -> Request:
-    """Dask has a thread for each core already."""
+def _for_workers(request: SessionRequest) -> SessionRequest:
+    """The request with one thread by default, as Dask has one for each core, and a full path."""
     loading = dataclasses.replace(request.loading, threads=request.loading.threads or 1)
     address = request.address
     if os.path.isfile(address):  # noqa: PTH113 (Path's own would raise for a long name.)
@@ -94,7 +94,7 @@ def _for_workers(request: Request) -> Request:
 
 
 def _absolute(given: Any) -> Any:
-    """With every path in it made absolute, as workers have working folders of their own."""
+    """A dataclass with its paths made absolute, as workers have working folders of their own."""
     if isinstance(given, Path):
         return given.absolute()
     if not dataclasses.is_dataclass(given):

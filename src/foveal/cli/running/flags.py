@@ -10,10 +10,12 @@ from typing import Annotated, Any
 
 import typer
 
-from foveal.cli.flags import SWITCH, Loading, listed
+from foveal.cli.flags import SWITCH, LoadFlags, listed
 
 
-class View(StrEnum):
+class OutputView(StrEnum):
+    """A way of showing outputs, which `--show` chooses."""
+
     CLASSES = "classes"
     OBJECTS = "objects"
     SEGMENTS = "segments"
@@ -28,8 +30,8 @@ def _flag(panel: str, names: str, metavar: str, meaning: str, **more: Any) -> An
 
 
 @dataclass(frozen=True)
-class Feeding:
-    """How files become the model's inputs."""
+class InputFlags:
+    """The flags that say how files become the model's inputs."""
 
     mean: Annotated[
         str | None,
@@ -50,12 +52,14 @@ class Feeding:
 
 
 @dataclass(frozen=True)
-class Viewing:
-    """What is made of the model's outputs."""
+class ViewFlags:
+    """The flags that say what is made of the model's outputs."""
 
     view: Annotated[
-        View | None,
-        _flag("Results", "--show", "KIND", f"One of {', '.join(View)}. By default, recognised."),
+        OutputView | None,
+        _flag(
+            "Results", "--show", "KIND", f"One of {', '.join(OutputView)}. By default, recognised."
+        ),
     ] = None
     labels: Annotated[
         Path | None, _flag("Results", "--labels", "FILE", "The names of the classes, one per line.")
@@ -81,8 +85,8 @@ class Viewing:
 
 
 @dataclass(frozen=True)
-class Writing:
-    """Where results are kept."""
+class WriteFlags:
+    """The flags that say where results are kept."""
 
     draw: Annotated[
         Path | None,
@@ -102,8 +106,8 @@ _ARM_NN = "From Arm NN's ExecuteNetwork"
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What applies only to runs on inputs that are given one by one."""
+class SingleRunFlags:
+    """The flags that apply only to inputs that are given one by one."""
 
     data: Annotated[
         list[str] | None,
@@ -143,7 +147,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Aliases:
+class AliasFlags:
     """ExecuteNetwork's names for how a model is loaded."""
 
     model_path: Annotated[
@@ -167,8 +171,8 @@ class Aliases:
         bool, _flag(_ARM_NN, "--save-cached-network", SWITCH, "Write that file, and not read it.")
     ] = False
 
-    def applied_to(self, loading: Loading) -> tuple[Loading, Path | None]:
-        """Also gives the file that the programs are to be saved in."""
+    def applied_to(self, loading: LoadFlags) -> tuple[LoadFlags, Path | None]:
+        """The load flags with these applied, and the file to save the programs in, if any."""
         programs = self.programs_path or loading.programs
         if self.saves_programs and not programs:
             raise typer.BadParameter("--save-cached-network needs --cached-network-filepath")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from os.path import isdir, realpath
 from pathlib import Path
 
-from foveal.cli.file_kinds import Kind, kind_of
-from foveal.cli.running.flags import Writing
+from foveal.cli.inputs.file_kinds import FileKind, kind_of
+from foveal.cli.running.flags import WriteFlags
 from foveal.cli.running.writing import check_suffixes
 from foveal.cli.status import FlagError
 from foveal.core.errors import InputError
@@ -23,30 +23,32 @@ class Job:
     name: str
     """Its path as the user would write it."""
     path: Path
-    writing: Writing
+    writing: WriteFlags
 
 
 def are_many(paths: Sequence[Path], inputs: int) -> bool:
     """Whether these are more than the files of a run or two, for a model of so many inputs."""
     kinds = {kind_of(path) for path in paths}
-    if any(map(isdir, paths)) or (Kind.VIDEO in kinds and inputs == 1):
+    if any(map(isdir, paths)) or (FileKind.VIDEO in kinds and inputs == 1):
         return True
-    return len(paths) > 1 and (inputs == 1 or kinds == {Kind.ARCHIVE})
+    return len(paths) > 1 and (inputs == 1 or kinds == {FileKind.ARCHIVE})
 
 
 def is_lone(paths: Sequence[Path]) -> bool:
+    """Whether the paths are a single file."""
     return len(paths) == 1 and not any(map(isdir, paths))
 
 
-def jobs_for(paths: Sequence[Path], writing: Writing) -> list[Job]:
+def jobs_for(paths: Sequence[Path], writing: WriteFlags) -> list[Job]:
+    """A job for each file among the paths, and within the folders among them."""
     if not is_lone(paths):
         return _jobs_into(writing, paths)
-    check_suffixes(writing, is_video=kind_of(paths[0]) is Kind.VIDEO)
+    check_suffixes(writing, is_video=kind_of(paths[0]) is FileKind.VIDEO)
     return [Job(str(paths[0]), paths[0], writing)]
 
 
-def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
-    """Results go to the same places within `folders`, with a suffix added to each name."""
+def _jobs_into(folders: WriteFlags, paths: Sequence[Path]) -> list[Job]:
+    """Jobs whose results go to the same places within `folders`, with a suffix added."""
     for folder in folders.paths:
         if os.path.lexists(folder) and not folder.is_dir():
             raise FlagError(f"many files need a folder for their results, not {str(folder)!r}")
@@ -59,8 +61,8 @@ def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
             within = path.relative_to(given) if is_folder else Path(path.name)
             if is_folder and len(paths) > 1:
                 within = given.resolve().name / within
-            picture = ".mp4" if kind_of(path) is Kind.VIDEO else ".jpg"
-            writing = Writing(
+            picture = ".mp4" if kind_of(path) is FileKind.VIDEO else ".jpg"
+            writing = WriteFlags(
                 folders.draw and folders.draw / f"{within}{picture}",
                 folders.save and folders.save / f"{within}.npz",
             )
@@ -69,10 +71,10 @@ def _jobs_into(folders: Writing, paths: Sequence[Path]) -> list[Job]:
 
 
 def _files_in(folder: Path, outputs: Sequence[Path]) -> list[Path]:
-    """Text files count only where there is nothing else, since they are often notes or labels."""
+    """The input files in a folder. Text files, often notes or labels, count only if alone."""
     files = sorted(_walk(folder, {realpath(each) for each in outputs}))
     kinds = {kind for path in files if (kind := kind_of(path))}
-    kinds = kinds - {Kind.TEXT} or kinds
+    kinds = kinds - {FileKind.TEXT} or kinds
     if not kinds:
         raise InputError(f"{str(folder)!r} holds no images, videos or tensor files")
     if others := [path for path in files if kind_of(path) not in kinds]:
@@ -84,7 +86,7 @@ def _files_in(folder: Path, outputs: Sequence[Path]) -> list[Path]:
 
 
 def _walk(folder: Path, left_out: set[str]) -> Iterator[Path]:
-    """Hidden files are left out. Links to folders are listed, not followed."""
+    """The files below a folder, but for hidden ones. Links to folders are listed, not followed."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename!r} cannot be listed: {error.strerror}")

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from foveal.cli.file_kinds import Kind, kind_of
-from foveal.cli.inputs import Picture
+from foveal.cli.inputs.file_kinds import FileKind, kind_of
+from foveal.cli.inputs.reading import Picture
 from foveal.cli.running.jobs import Job
 from foveal.cli.running.report import show_setup
-from foveal.cli.running.session import Run, Session, Setup
+from foveal.cli.running.session import ModelSession, RunResult, Setup
 from foveal.cli.running.writing import drawn, write_results, writing_archive
 from foveal.cli.terminal import complain, say, say_json
-from foveal.cli.video.frames import Frame
+from foveal.cli.video.frames import TimedFrame
 from foveal.cli.video.reading import read_frames
 from foveal.cli.video.writing import writing_frames
 from foveal.core.drafts import drafting
@@ -23,7 +23,7 @@ from foveal.core.progress import progress_bar
 
 
 @dataclass(frozen=True)
-class Result:
+class Success:
     """All that is printed of a file or a frame, which is little enough to send anywhere."""
 
     brief: str
@@ -36,16 +36,18 @@ class Result:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a file has no result."""
+
     cause: str
 
 
-def outcomes_of(job: Job, session: Session) -> Iterator[Result | Failure]:
-    """One for a file, or one for each frame of a video. A model's state lasts for one file."""
+def outcomes_of(job: Job, session: ModelSession) -> Iterator[Success | Failure]:
+    """The outcome of a file, or of each frame of a video. A model's state lasts for one file."""
     session.model.reset_state()
     try:
         if job.path.is_fifo():
             raise InputError(f"{job.name!r} is a pipe, not a file")
-        if kind_of(job.path) is Kind.VIDEO and len(session.inputs) == 1:
+        if kind_of(job.path) is FileKind.VIDEO and len(session.inputs) == 1:
             yield from _results_of_video(job, session)
         else:
             run = session.run(sample := session.read([job.path]))
@@ -59,7 +61,7 @@ def outcomes_of(job: Job, session: Session) -> Iterator[Result | Failure]:
         yield Failure("it needs more memory than there is")
 
 
-def _results_of_video(job: Job, session: Session) -> Iterator[Result]:
+def _results_of_video(job: Job, session: ModelSession) -> Iterator[Success]:
     draw, save = job.writing.draw, job.writing.save
     with ExitStack() as files:
         add_frame = draw and files.enter_context(
@@ -75,18 +77,18 @@ def _results_of_video(job: Job, session: Session) -> Iterator[Result]:
             yield _result(run, session, frame)
 
 
-def _result(run: Run, session: Session, frame: Frame | None = None) -> Result:
+def _result(run: RunResult, session: ModelSession, frame: TimedFrame | None = None) -> Success:
     is_quiet = session.request.viewing.is_quiet
     brief, record = ("", {}) if is_quiet else (run.finding.brief(), run.finding.record())
     if not frame:
-        return Result(brief, record, run.seconds, run.setup)
+        return Success(brief, record, run.seconds, run.setup)
     record = {"frame": frame.number, "time": frame.seconds, **record}
     brief = brief and f"frame {frame.number}, {frame.seconds:.2f} s: {brief}"
-    return Result(brief, record, run.seconds, run.setup, (frame.number, frame.total))
+    return Success(brief, record, run.seconds, run.setup, (frame.number, frame.total))
 
 
 def report_on(
-    jobs: list[Job], outcomes: Iterable[Iterable[Result | Failure]], as_json: bool
+    jobs: list[Job], outcomes: Iterable[Iterable[Success | Failure]], as_json: bool
 ) -> int:
     """Prints the outcomes of each job as they come, and tells how many jobs failed."""
     failures, seconds, setup = 0, [], None
@@ -110,13 +112,13 @@ def report_on(
     return failures
 
 
-def _show(job: Job, outcome: Result | Failure, as_json: bool) -> None:
+def _show(job: Job, outcome: Success | Failure, as_json: bool) -> None:
     match outcome:
         case Failure(cause) if as_json:
             say_json({"file": job.name, "error": cause})
         case Failure(cause):
             complain("error", cause if repr(job.name) in cause else f"{job.name}: {cause}")
-        case Result() if as_json:
+        case Success() if as_json:
             say_json({"file": job.name, **outcome.record, "seconds": outcome.seconds})
-        case Result(brief) if brief:
+        case Success(brief) if brief:
             say(f"{job.name}: {brief}")

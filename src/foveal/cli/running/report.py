@@ -6,15 +6,15 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from foveal.cli.running.finding import Finding
+from foveal.cli.running.findings.evidence import Finding
+from foveal.cli.running.findings.tensors import RawOutputs
 from foveal.cli.running.session import Setup
-from foveal.cli.running.tensors import Tensors
 from foveal.cli.terminal import duration, say
 
 
 def show_finding(finding: Finding) -> None:
     for place, line in enumerate(finding.lines()):
-        say(line, "" if place or isinstance(finding, Tensors) else "bold")
+        say(line, "" if place or isinstance(finding, RawOutputs) else "bold")
     say()
 
 

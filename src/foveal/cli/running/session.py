@@ -12,20 +12,20 @@ from typing import TypeAlias
 import numpy as np
 
 from foveal.cli.addresses import locate
-from foveal.cli.codes import real_values
-from foveal.cli.file_kinds import Kind
-from foveal.cli.flags import Loading, listed
-from foveal.cli.hints import Hints
-from foveal.cli.image_input import ImageInput
-from foveal.cli.inputs import Picture, read_inputs, with_shapes
+from foveal.cli.flags import LoadFlags, listed
+from foveal.cli.inputs.codes import real_values
+from foveal.cli.inputs.file_kinds import FileKind
+from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.inputs.normalisation import Normalisation
+from foveal.cli.inputs.reading import Picture, read_inputs, with_shapes
 from foveal.cli.labels import LabelFile
-from foveal.cli.normalisation import Normalisation
-from foveal.cli.running.classes import Classes
-from foveal.cli.running.finding import Evidence, Finding
-from foveal.cli.running.flags import Feeding, View, Viewing
-from foveal.cli.running.objects import Objects
-from foveal.cli.running.segments import Segments
-from foveal.cli.running.tensors import Tensors, type_of
+from foveal.cli.model_info import ModelInfo
+from foveal.cli.running.findings.classes import Classes
+from foveal.cli.running.findings.evidence import Evidence, Finding
+from foveal.cli.running.findings.objects import Objects
+from foveal.cli.running.findings.segments import Segmentation
+from foveal.cli.running.findings.tensors import RawOutputs, type_of
+from foveal.cli.running.flags import InputFlags, OutputView, ViewFlags
 from foveal.cli.status import FlagError
 from foveal.core.dtypes import Array
 from foveal.core.types import TensorSpec
@@ -34,22 +34,22 @@ from foveal.tools.turns import timed
 Sample: TypeAlias = Mapping[str, Array | Picture]
 """What one run takes, by the names of the inputs."""
 
-_RECOGNISERS: dict[View, Callable[[Evidence], Finding | None]] = {
-    View.CLASSES: Classes.of,
-    View.OBJECTS: Objects.of,
-    View.SEGMENTS: Segments.of,
+_RECOGNISERS: dict[OutputView, Callable[[Evidence], Finding | None]] = {
+    OutputView.CLASSES: Classes.of,
+    OutputView.OBJECTS: Objects.of,
+    OutputView.SEGMENTS: Segmentation.of,
 }
 
 
 @dataclass(frozen=True)
-class Request:
+class SessionRequest:
     """All that a session is made from, here or on another machine."""
 
     address: str
-    loading: Loading
+    loading: LoadFlags
     shapes: Sequence[str] | None = None
-    feeding: Feeding = field(default_factory=Feeding)
-    viewing: Viewing = field(default_factory=Viewing)
+    feeding: InputFlags = field(default_factory=InputFlags)
+    viewing: ViewFlags = field(default_factory=ViewFlags)
 
 
 @dataclass(frozen=True)
@@ -61,48 +61,52 @@ class Setup:
     """How many run on each back end and device."""
     compile_seconds: float
     first_run_seconds: float
-    """Apart from later runs, as some OpenCL drivers finish compiling at the first launch."""
+    """The time of the first run, in which some OpenCL drivers finish compiling."""
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
+    """The outputs of one run, what they say, and its time."""
+
     finding: Finding
     outputs: dict[str, Array]
-    """Those asked for, in the order and the form asked for."""
+    """The outputs that were asked for, in the order and the form asked for."""
     seconds: float
     setup: Setup
 
 
-class Session:
-    def __init__(self, request: Request) -> None:
+class ModelSession:
+    """A loaded model, with the flags that say how its inputs are read and its outputs shown."""
+
+    def __init__(self, request: SessionRequest) -> None:
         feeding, viewing = request.feeding, request.viewing
         normalisation = Normalisation.from_flags(feeding.mean, feeding.scale)
         labels = LabelFile.read(viewing.labels) if viewing.labels else None
         self.request, self.model = request, request.loading.load(request.address)
         self.inputs = with_shapes(_inputs_in_order(self.model.inputs, feeding), request.shapes)
         self.outputs = _chosen("output", self.model.outputs, viewing.output_names)
-        self._hints = Hints(locate(request.address), self.model, normalisation, labels)
+        self._info = ModelInfo(locate(request.address), self.model, normalisation, labels)
         self._setup: Setup | None = None
         self._crops = True
         self._compiled_for: list[tuple[int, ...]] = []
 
-    def read(self, files: Sequence[Path], usual_kind: Kind = Kind.IMAGE) -> Sample:
+    def read(self, files: Sequence[Path], usual_kind: FileKind = FileKind.IMAGE) -> Sample:
         quantize = self.request.feeding.quantize
         given = read_inputs(files, self.inputs, quantize=quantize, usual_kind=usual_kind)
         return {spec.name: each for spec, each in zip(self.inputs, given, strict=True)}
 
     def tensors_for(self, sample: Sample) -> list[Array]:
-        """In the model's order."""
+        """The tensors of a sample, in the model's order."""
         return [self._tensor(spec.name, sample[spec.name]) for spec in self.model.inputs]
 
-    def run(self, sample: Sample) -> Run:
-        """The time is that of a warm run. A model's state carries on from the last."""
+    def run(self, sample: Sample) -> RunResult:
+        """Runs and times a sample, after a warm-up. The model's state carries on from the last."""
         self._setup = self._setup or self._warm_up(sample)
         tensors = self.tensors_for(sample)
         self._compile(tensors)
         results, seconds = timed(lambda: self._evaluate(tensors))
         shown = self._shown(results)
-        return Run(self._finding(sample, results), shown, seconds, self._setup)
+        return RunResult(self._finding(sample, results), shown, seconds, self._setup)
 
     def _warm_up(self, sample: Sample) -> Setup:
         tensors = self.tensors_for(sample)
@@ -137,13 +141,13 @@ class Session:
         if not isinstance(given, Picture):
             return given
         image = ImageInput(self._spec(name))
-        return image.tensor_for(given.rgb, self._hints.normalisation(name, image), crop=self._crops)
+        return image.tensor_for(given.rgb, self._info.normalisation(name, image), crop=self._crops)
 
     def _description(self, name: str, given: Array | Picture) -> str:
         if not isinstance(given, Picture):
             return f"{name}, {type_of(given)}"
         image = ImageInput(self._spec(name))
-        return f"{image}, as {self._hints.normalisation(name, image)}"
+        return f"{image}, as {self._info.normalisation(name, image)}"
 
     def _shown(self, results: Mapping[str, Array]) -> dict[str, Array]:
         if self.request.viewing.dequantize:
@@ -159,10 +163,10 @@ class Session:
         if view in _RECOGNISERS:
             types = ", ".join(f"{name!r} is {type_of(result)}" for name, result in results.items())
             raise FlagError(f"the outputs are not the {view} of one input: {types}")
-        return Tensors(self._shown(results), in_full=view is View.VALUES)
+        return RawOutputs(self._shown(results), in_full=view is OutputView.VALUES)
 
     def _evidence(self, sample: Sample, results: Mapping[str, Array]) -> Evidence | None:
-        """None for a batch of different items."""
+        """What findings are recognised from, or `None` for a batch of different items."""
         specs = {spec.name: spec for spec in self.outputs}
         outputs = {name: real_values(result, specs[name]) for name, result in results.items()}
         image, size = None, (1, 1)
@@ -176,16 +180,16 @@ class Session:
                 return None
             if image := ImageInput.of(dataclasses.replace(self.inputs[0], shape=shape)):
                 size = image.width, image.height
-        return Evidence(outputs, image, size, self._hints, self.request.viewing)
+        return Evidence(outputs, image, size, self._info, self.request.viewing)
 
 
 def picture_in(sample: Sample) -> Picture | None:
-    """The one that findings refer to, which is that of the first input."""
+    """The picture that findings refer to, which is that of the first input, if it has one."""
     first = next(iter(sample.values()), None)
     return first if isinstance(first, Picture) else None
 
 
-def _inputs_in_order(specs: list[TensorSpec], feeding: Feeding) -> list[TensorSpec]:
+def _inputs_in_order(specs: list[TensorSpec], feeding: InputFlags) -> list[TensorSpec]:
     ordered = _chosen("input", specs, feeding.input_names)
     if len(ordered) != len(specs):
         raise FlagError(f"-i must name all the inputs: {[spec.name for spec in specs]}")

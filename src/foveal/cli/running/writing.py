@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.cli.file_kinds import Kind, kind_of
-from foveal.cli.running.finding import Finding
-from foveal.cli.running.flags import Writing
-from foveal.cli.running.session import Run, Sample, picture_in
+from foveal.cli.inputs.file_kinds import FileKind, kind_of
+from foveal.cli.running.findings.evidence import Finding
+from foveal.cli.running.flags import WriteFlags
+from foveal.cli.running.session import RunResult, Sample, picture_in
 from foveal.cli.status import FlagError
 from foveal.core.drafts import drafting
 from foveal.core.dtypes import Array
@@ -20,12 +20,14 @@ from foveal.core.dtypes import Array
 _JPEG_QUALITY = 90
 
 
-def check_suffixes(writing: Writing, *, is_video: bool) -> None:
-    """Before any work is done."""
-    if writing.draw and kind_of(writing.draw) is not (Kind.VIDEO if is_video else Kind.IMAGE):
+def check_suffixes(writing: WriteFlags, *, is_video: bool) -> None:
+    """Raises if the files of `--draw` and `--save` are of the wrong kind, before any work."""
+    if writing.draw and kind_of(writing.draw) is not (
+        FileKind.VIDEO if is_video else FileKind.IMAGE
+    ):
         wanted = "a video, such as .mp4" if is_video else "an image, such as .png or .jpg"
         raise FlagError(f"--draw must name {wanted}, not {str(writing.draw)!r}")
-    kinds = [Kind.ARCHIVE] if is_video else [Kind.ARCHIVE, Kind.ARRAY]
+    kinds = [FileKind.ARCHIVE] if is_video else [FileKind.ARCHIVE, FileKind.ARRAY]
     if writing.save and kind_of(writing.save) not in kinds:
         wanted = " or ".join(kind.value[0] for kind in kinds)
         raise FlagError(f"--save must name an {wanted} file, not {str(writing.save)!r}")
@@ -63,7 +65,7 @@ def writing_archive(path: Path) -> Iterator[Callable[[Mapping[str, Array]], None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    if kind_of(path) is Kind.ARCHIVE:
+    if kind_of(path) is FileKind.ARCHIVE:
         with writing_archive(path) as add:
             add(arrays)
     elif len(arrays) == 1:
@@ -73,7 +75,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         raise FlagError(f"an .npy file holds one output of {list(arrays)}; use .npz, or -o")
 
 
-def write_results(writing: Writing, sample: Sample, run: Run) -> None:
+def write_results(writing: WriteFlags, sample: Sample, run: RunResult) -> None:
     if writing.save:
         write_arrays(writing.save, run.outputs)
     if writing.draw and (picture := picture_in(sample)):

@@ -60,7 +60,10 @@ class _Display:
         return _form_of(picture) == self._form and not is_combed
 
     def show(self, picture: Any) -> Iterator[Array]:
-        """Deinterlacing holds a picture back, until the next or `None` comes."""
+        """The arrays that are ready.
+
+        Deinterlacing holds one back until the next picture, or `None`.
+        """
         for result in self._filters.filtered(picture):
             yield _oriented(result.to_ndarray(), *self._matrix)
 
@@ -97,7 +100,7 @@ def _display_matrix(picture: Any) -> tuple[int, int, int, int]:
 
 
 def _oriented(rgb: Array, a: int, b: int, c: int, d: int) -> Array:
-    """Mirrored as the matrix says, and turned by the nearest quarter turn."""
+    """The picture, mirrored as the display matrix says and turned by the nearest quarter turn."""
     if abs(b) > abs(a):
         rgb, a, d = rgb.swapaxes(0, 1), c, b
     return rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -14,11 +14,13 @@ BT709, BT601 = 1, 6
 """Colour matrices, as ITU-T H.273 numbers them."""
 
 
-class Frame(NamedTuple):
+class TimedFrame(NamedTuple):
+    """One frame of a video, with its place in time."""
+
     rgb: Array
     number: int
     seconds: float
-    """Since the first frame."""
+    """The time since the first frame."""
     duration: float
     total: int | None
     """The number of frames, where the file states that."""
@@ -52,6 +54,7 @@ class FilterChain:
 
 
 def pyav() -> Any:
+    """The `av` module, or an error that says how to install it."""
     try:
         import av
     except ModuleNotFoundError:

@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from foveal.cli.video.display import displayed
-from foveal.cli.video.frames import Frame, pyav
+from foveal.cli.video.frames import TimedFrame, pyav
 from foveal.core.errors import InputError
 from foveal.core.limits import require_within
 
 _ONLY_THIS_FILE = {"protocol_whitelist": "none"}
-"""A playlist under a video's name would otherwise have FFmpeg fetch whatever it lists."""
+"""Options that forbid FFmpeg to fetch what a playlist under a video's name lists."""
 _USUAL_RATE = Fraction(25)
 _STATE_THEIR_LENGTH = ("avi", "matroska", "mov")
-"""For other containers, FFmpeg may guess it from the bit rate."""
+"""The containers whose stated length can be trusted. For others FFmpeg may guess it."""
 _SLACK_SECONDS = 0.5
 """How much earlier than its stated length a whole video may end."""
 _LONGEST_GAP_SECONDS = 10
-"""Where recordings may be joined end to end, a longer one is taken for a joint."""
+"""The gap beyond which two recordings are taken to have been joined end to end."""
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
+def read_frames(path: Path) -> Iterator[TimedFrame]:
     """Each frame as a player shows it. Packets that cannot be decoded are passed over."""
     av, name = pyav(), repr(str(path))
     try:
@@ -42,14 +42,14 @@ def read_frames(path: Path) -> Iterator[Frame]:
         raise InputError(f"{name} cannot be read as a video: {error.strerror}") from None
 
 
-def _frames_in(container: Any, name: str) -> Iterator[Frame]:
+def _frames_in(container: Any, name: str) -> Iterator[TimedFrame]:
     stream = container.streams.best("video")
     if stream is None or stream.codec_context is None:
         raise InputError(f"{name} holds no video in a known format")
     require_within("image_pixels", stream.width * stream.height, f"the size of {name}")
     decoder, clock = _Decoder(stream), _Clock(stream)
     for number, rgb in enumerate(displayed(map(clock.note, decoder), stream, name)):
-        yield Frame(rgb, number, *clock.times.popleft(), stream.frames or None, clock.rate)
+        yield TimedFrame(rgb, number, *clock.times.popleft(), stream.frames or None, clock.rate)
     if clock.origin is None:
         raise InputError(f"{name} has no frames" + " that can be decoded" * bool(decoder.damaged))
     end, length = clock.origin + clock.length, _stated_seconds(container, stream)

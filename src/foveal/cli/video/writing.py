@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from foveal.cli.video.frames import BT709, FilterChain, Frame, pyav, usual_matrix
+from foveal.cli.video.frames import BT709, FilterChain, TimedFrame, pyav, usual_matrix
 
 _FINE_TICK = Fraction(1, 60_000)
-"""The usual rates' periods are multiples of it, and MPEG-4 allows little finer."""
+"""A time base that divides the usual rates' periods. MPEG-4 allows little finer."""
 _LIMITED_RANGE = 1
 _LEAST_BIT_RATE = 200_000
 
 
 @contextmanager
-def writing_frames(path: Path) -> Iterator[Callable[[Frame], None]]:
+def writing_frames(path: Path) -> Iterator[Callable[[TimedFrame], None]]:
     """Gives a function that adds a frame. The codec is the usual one for the file's suffix."""
     av = pyav()
     encoder: _Encoder | None = None
 
-    def write(frame: Frame) -> None:
+    def write(frame: TimedFrame) -> None:
         nonlocal encoder
         # Subsampled colour needs even sides.
         rgb = np.pad(frame.rgb, [(0, n % 2) for n in frame.rgb.shape[:2]] + [(0, 0)], "edge")

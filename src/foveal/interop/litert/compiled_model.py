@@ -11,15 +11,15 @@ from foveal.interop.errors import BadValueError
 from foveal.interop.litert.cpu_options import CpuKernelMode, CpuOptions
 from foveal.interop.litert.environment import Environment, EnvironmentOptions
 from foveal.interop.litert.errors import BadModelError, NotFoundError, as_litert_errors
-from foveal.interop.litert.files import ModelFile, Signature
-from foveal.interop.litert.functions import Function
+from foveal.interop.litert.files import ModelFile, SignatureSummary
 from foveal.interop.litert.gpu_options import GpuOptions
 from foveal.interop.litert.hardware_accelerator import HardwareAccelerator
 from foveal.interop.litert.intel_openvino_options import IntelOpenVinoOptions
 from foveal.interop.litert.options import Options
 from foveal.interop.litert.qualcomm_options import QualcommOptions
+from foveal.interop.litert.signatures import CompiledSignature
 from foveal.interop.litert.tensor_buffer import TensorBuffer
-from foveal.interop.litert.tensors import Tensors
+from foveal.interop.litert.tensors import SubgraphTensors
 from foveal.runtime.options import current_options
 
 __all__ = [
@@ -37,13 +37,16 @@ __all__ = [
 ]
 
 _PLACEHOLDER_KEY = "<placeholder signature>"
-"""LiteRT gives a file without signatures this one, with its tensors' own names."""
+"""The key of the signature that LiteRT gives a file which has none."""
 
 Item = TypeVar("Item")
 
 
 class CompiledModel:
-    """Without accelerators, the back ends are those of the enclosing `foveal.options`."""
+    """A TFLite model, whose signatures run from buffers to buffers.
+
+    Without accelerators, the back ends are those of the enclosing `foveal.options`.
+    """
 
     def __init__(
         self,
@@ -61,13 +64,13 @@ class CompiledModel:
         with as_litert_errors:
             chosen = current_options().updated(**(options.for_load() if options else {}))
             file = ModelFile(read_source(source, BadModelError), chosen)
-        self._functions = [
-            Function.of(key, signature, Tensors(file, signature.subgraph))
+        self._signatures = [
+            CompiledSignature.of(key, signature, SubgraphTensors(file, signature.subgraph))
             for key, signature in (file.signatures or _placeholder_signature(file)).items()
         ]
-        for function in self._functions:
-            if function.has_fixed_shapes:
-                function.tensors.allocate()
+        for compiled in self._signatures:
+            if compiled.has_fixed_shapes:
+                compiled.tensors.allocate()
 
     @classmethod
     def from_file(
@@ -90,7 +93,7 @@ class CompiledModel:
         return cls(model_data, hardware_accel, environment, options)
 
     def close(self) -> None:
-        self._functions = []
+        self._signatures = []
 
     def __enter__(self) -> Self:
         return self
@@ -99,12 +102,12 @@ class CompiledModel:
         self.close()
 
     def get_num_signatures(self) -> int:
-        return len(self._functions)
+        return len(self._signatures)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
             each.key: {"inputs": list(each.inputs), "outputs": list(each.outputs)}
-            for each in self._functions
+            for each in self._signatures
         }
 
     def get_signature_by_index(self, index: int) -> dict[str, Any]:
@@ -112,62 +115,62 @@ class CompiledModel:
         return {"key": key, **self.get_signature_list()[key]}
 
     def get_signature_index(self, key: str) -> int:
-        """-1 if there is no such signature."""
-        return next((i for i, each in enumerate(self._functions) if each.key == key), -1)
+        """The index of the signature with this key, or -1 if there is none."""
+        return next((i for i, each in enumerate(self._signatures) if each.key == key), -1)
 
     def get_input_tensor_details(self, signature_key: str) -> dict[str, Any]:
-        function = self._named(signature_key)
-        return {name: function.details(index) for name, index in function.inputs.items()}
+        compiled = self._named(signature_key)
+        return {name: compiled.details(index) for name, index in compiled.inputs.items()}
 
     def get_output_tensor_details(self, signature_key: str) -> dict[str, Any]:
-        function = self._named(signature_key)
-        return {name: function.details(index) for name, index in function.outputs.items()}
+        compiled = self._named(signature_key)
+        return {name: compiled.details(index) for name, index in compiled.outputs.items()}
 
     def get_input_buffer_requirements(
         self, input_index: int, signature_index: int = 0
     ) -> dict[str, Any]:
-        function = self._numbered(signature_index)
-        return function.requirements(_at("input", [*function.inputs.values()], input_index))
+        compiled = self._numbered(signature_index)
+        return compiled.requirements(_at("input", [*compiled.inputs.values()], input_index))
 
     def get_output_buffer_requirements(
         self, output_index: int, signature_index: int = 0
     ) -> dict[str, Any]:
-        function = self._numbered(signature_index)
-        return function.requirements(_at("output", [*function.outputs.values()], output_index))
+        compiled = self._numbered(signature_index)
+        return compiled.requirements(_at("output", [*compiled.outputs.values()], output_index))
 
     def is_fully_accelerated(self) -> bool:
         """Whether the first back end that was asked for runs every operator."""
-        return all(each.tensors.runs_on_first_backend() for each in self._functions)
+        return all(each.tensors.runs_on_first_backend() for each in self._signatures)
 
     def create_input_buffer_by_name(self, signature_key: str, input_name: str) -> TensorBuffer:
-        function = self._named(signature_key)
-        return function.new_buffer(_by_name("input", function.inputs, input_name))
+        compiled = self._named(signature_key)
+        return compiled.new_buffer(_by_name("input", compiled.inputs, input_name))
 
     def create_output_buffer_by_name(self, signature_key: str, output_name: str) -> TensorBuffer:
-        function = self._named(signature_key)
-        return function.new_buffer(_by_name("output", function.outputs, output_name))
+        compiled = self._named(signature_key)
+        return compiled.new_buffer(_by_name("output", compiled.outputs, output_name))
 
     def create_input_buffers(self, signature_index: int) -> list[TensorBuffer]:
-        function = self._numbered(signature_index)
-        return list(map(function.new_buffer, function.inputs.values()))
+        compiled = self._numbered(signature_index)
+        return list(map(compiled.new_buffer, compiled.inputs.values()))
 
     def create_output_buffers(self, signature_index: int) -> list[TensorBuffer]:
-        function = self._numbered(signature_index)
-        return list(map(function.new_buffer, function.outputs.values()))
+        compiled = self._numbered(signature_index)
+        return list(map(compiled.new_buffer, compiled.outputs.values()))
 
     def resize_input_tensor(
         self, input_index: int, dims: Sequence[int], signature_index: int = 0, strict: bool = True
     ) -> None:
-        """With `strict`, only the extents that the file leaves open may change."""
-        function = self._numbered(signature_index)
-        index = _at("input", [*function.inputs.values()], input_index)
-        function.tensors.resize(index, dims, strict=strict)
+        """Sets an input's shape. With `strict`, only the file's open extents may change."""
+        compiled = self._numbered(signature_index)
+        index = _at("input", [*compiled.inputs.values()], input_index)
+        compiled.tensors.resize(index, dims, strict=strict)
 
     def resize_input_tensor_by_name(
         self, signature_key: str, input_name: str, dims: Sequence[int], strict: bool = True
     ) -> None:
-        function = self._named(signature_key)
-        function.tensors.resize(_by_name("input", function.inputs, input_name), dims, strict=strict)
+        compiled = self._named(signature_key)
+        compiled.tensors.resize(_by_name("input", compiled.inputs, input_name), dims, strict=strict)
 
     def run_by_name(
         self,
@@ -175,10 +178,10 @@ class CompiledModel:
         input_map: Mapping[str, TensorBuffer],
         output_map: Mapping[str, TensorBuffer],
     ) -> None:
-        function = self._named(signature_key)
-        inputs = [_by_name("input buffer", input_map, name) for name in function.inputs]
-        outputs = [_by_name("output buffer", output_map, name) for name in function.outputs]
-        function.run(inputs, outputs)
+        compiled = self._named(signature_key)
+        inputs = [_by_name("input buffer", input_map, name) for name in compiled.inputs]
+        outputs = [_by_name("output buffer", output_map, name) for name in compiled.outputs]
+        compiled.run(inputs, outputs)
 
     def run_by_index(
         self,
@@ -188,19 +191,20 @@ class CompiledModel:
     ) -> None:
         self._numbered(signature_index).run(input_buffers, output_buffers)
 
-    def _numbered(self, index: int) -> Function:
-        return _at("signature", self._functions, index)
+    def _numbered(self, index: int) -> CompiledSignature:
+        return _at("signature", self._signatures, index)
 
-    def _named(self, key: str) -> Function:
-        return _by_name("signature", {each.key: each for each in self._functions}, key)
+    def _named(self, key: str) -> CompiledSignature:
+        return _by_name("signature", {each.key: each for each in self._signatures}, key)
 
 
-def _placeholder_signature(file: ModelFile) -> dict[str, Signature]:
-    graph = file.outlines[0]
+def _placeholder_signature(file: ModelFile) -> dict[str, SignatureSummary]:
+    """A signature for the main subgraph, with its tensors' own names."""
+    graph = file.subgraphs[0]
     inputs, outputs = (
         {graph.tensors[index].name: index for index in end} for end in (graph.inputs, graph.outputs)
     )
-    return {_PLACEHOLDER_KEY: Signature(0, inputs, outputs)}
+    return {_PLACEHOLDER_KEY: SignatureSummary(0, inputs, outputs)}
 
 
 def _at(kind: str, items: Sequence[Item], index: int) -> Item:

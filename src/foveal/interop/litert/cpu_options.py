@@ -9,6 +9,8 @@ __all__ = ["CpuKernelMode", "CpuOptions"]
 
 @dataclass
 class CpuOptions:
+    """The settings of a `CompiledModel` on the CPU. Only `num_threads` has an effect."""
+
     num_threads: int = 0
 
     # These steer LiteRT's own kernels.

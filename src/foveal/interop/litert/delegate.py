@@ -12,7 +12,7 @@ from foveal.backends.records import TUNING_VARIABLE
 from foveal.backends.registry import open_backend
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
-from foveal.interop.errors import BadValueError, Translation
+from foveal.interop.errors import BadValueError, ErrorTranslation
 from foveal.interop.litert.errors import UnknownDelegateError
 from foveal.runtime.api.model import Model
 from foveal.runtime.api.tuning import LEVELS, tune
@@ -26,7 +26,7 @@ _WITHOUT_EFFECT = (
     "logging-severity",
     "memory-import",
 )
-"""They steer Arm NN's own machinery. Foveal takes no liberty that it does not always take."""
+"""Options that steer Arm NN's own machinery, and are accepted with any value."""
 
 _ONLY_OFF = (
     "debug-data",
@@ -36,6 +36,7 @@ _ONLY_OFF = (
     "gpu-kernel-profiling-enabled",
     "reduce-fp32-to-bf16",
 )
+"""Options that Foveal lacks, and accepts only when they are switched off."""
 
 _TUNING_LEVELS = {str(number): name for number, name in enumerate([None, *LEVELS])}
 _SWITCHES = {"1": True, "true": True, "0": False, "false": False}
@@ -59,11 +60,12 @@ class Delegate:
         for name, value in (options or {}).items():
             self._take(name, str(value))
         self._find_cached_network()
-        with Translation({InputError: BadValueError}):
+        with ErrorTranslation({InputError: BadValueError}):
             current_options().updated(**self.options)
         self._use_tuning_file()
 
     def _take(self, name: str, value: str) -> None:
+        """Translates one of Arm NN's options."""
         match name, _SWITCHES.get(value.lower()):
             case "backends", _:
                 self.options["backends"] = value
@@ -99,7 +101,7 @@ class Delegate:
             )
 
     def _use_tuning_file(self) -> None:
-        """As in Arm NN, the file serves the whole process."""
+        """Makes the tuning file that of the whole process, as Arm NN does."""
         if not (path := self._tuning_file):
             return
         if not (self._tuning_level or path.is_file()):

@@ -11,6 +11,8 @@ from foveal.interop.litert.errors import CAPSULES
 
 @dataclass(frozen=True)
 class EnvironmentOptions:
+    """The paths of LiteRT's libraries, which have no effect."""
+
     runtime_path: str | None = None
     compiler_plugin_path: str = ""
     dispatch_library_path: str = ""
@@ -19,6 +21,8 @@ class EnvironmentOptions:
 
 @dataclass(frozen=True)
 class Environment:
+    """What LiteRT's models share. Here it only holds its options."""
+
     options: EnvironmentOptions
 
     @classmethod
@@ -31,7 +35,10 @@ class Environment:
         dispatch_library_path: str = "",
         compiler_cache_dir: str = "",
     ) -> Environment:
-        """A string in place of the options is the runtime's path."""
+        """An environment, from options or from paths.
+
+        A string for `options` is the runtime's path.
+        """
         if isinstance(options, str):
             options, runtime_path = None, options
         paths = (runtime_path, compiler_plugin_path, dispatch_library_path, compiler_cache_dir)

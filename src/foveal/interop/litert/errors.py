@@ -1,12 +1,12 @@
 """Foveal's errors, as the built-in exceptions that LiteRT raises."""
 
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
-from foveal.interop.errors import BadCallError, BadValueError, Translation
-from foveal.interop.refusals import Lack
+from foveal.interop.errors import BadCallError, BadValueError, ErrorTranslation
+from foveal.interop.refusals import MissingFeature
 
 
 class BadModelError(ModelError, ValueError, RuntimeError):
-    """LiteRT's interpreter raises `ValueError` as it reads a file, and `RuntimeError` later."""
+    """A damaged model. LiteRT raises `ValueError` as it reads a file, and `RuntimeError` later."""
 
 
 class UnsupportedFeatureError(UnsupportedError, ValueError, RuntimeError):
@@ -22,10 +22,10 @@ class NotFoundError(BadCallError, BadValueError):
 
 
 class UnknownDelegateError(BadValueError, OSError):
-    """LiteRT raises `OSError` if a delegate's library is absent, and `ValueError` if it fails."""
+    """A delegate other than Arm NN's. LiteRT raises `OSError` or `ValueError` for a bad one."""
 
 
-as_litert_errors = Translation(
+as_litert_errors = ErrorTranslation(
     {
         ModelError: BadModelError,
         UnsupportedError: UnsupportedFeatureError,
@@ -34,5 +34,5 @@ as_litert_errors = Translation(
     }
 )
 
-NPUS = Lack(UnsupportedFeatureError, "Foveal drives no NPU")
-CAPSULES = Lack(UnsupportedFeatureError, "there is no object of LiteRT's behind it")
+NPUS = MissingFeature(UnsupportedFeatureError, "Foveal drives no NPU")
+CAPSULES = MissingFeature(UnsupportedFeatureError, "there is no object of LiteRT's behind it")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from foveal.formats.tflite.reader import File, Subgraph, Tensor
 
 
-class Declared(NamedTuple):
+class TensorSummary(NamedTuple):
     """A tensor without its contents. The fields mean what they do in the reader's `Tensor`."""
 
     name: str
@@ -37,7 +37,7 @@ class Declared(NamedTuple):
 class SubgraphSummary(NamedTuple):
     """A subgraph without its operators."""
 
-    tensors: Sequence[Declared]
+    tensors: Sequence[TensorSummary]
     inputs: Sequence[int]
     outputs: Sequence[int]
     made: Sequence[int]
@@ -45,28 +45,33 @@ class SubgraphSummary(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Signature:
+class SignatureSummary:
+    """A signature of a file: its subgraph, and the indices of its tensors by name."""
+
     subgraph: int
     inputs: dict[str, int]
     outputs: dict[str, int]
 
 
 class ModelFile:
+    """A TFLite file's subgraphs and signatures, without their operators or weights."""
+
     def __init__(self, source: Source, options: Options) -> None:
         self._source, self.options = source, options
-        self.store = ProgramCache.open(source.content, options)
-        outlines, signatures = remembered(self.store, "LiteRT's view", self._described)
-        self.outlines = [
-            SubgraphSummary([Declared(*each) for each in tensors], *rest)
-            for tensors, *rest in outlines
+        self.cache = ProgramCache.open(source.content, options)
+        subgraphs, signatures = remembered(self.cache, "LiteRT's view", self._described)
+        self.subgraphs = [
+            SubgraphSummary([TensorSummary(*each) for each in tensors], *rest)
+            for tensors, *rest in subgraphs
         ]
         self.signatures = {
-            key: Signature(subgraph, dict(inputs), dict(outputs))
+            key: SignatureSummary(subgraph, dict(inputs), dict(outputs))
             for key, subgraph, inputs, outputs in signatures
         }
 
     @cached_property
     def parsed(self) -> File:
+        """The whole file, which is parsed only when the cache does not suffice."""
         from foveal.formats.tflite.reader import read_file
 
         try:
@@ -80,17 +85,17 @@ class ModelFile:
             (key, each.subgraph, [*each.inputs.items()], [*each.outputs.items()])
             for key, each in self.parsed.signatures.items()
         ]
-        return list(map(_outline_of, self.parsed.subgraphs)), signatures
+        return list(map(_summary_of, self.parsed.subgraphs)), signatures
 
 
-def _outline_of(graph: Subgraph) -> SubgraphSummary:
+def _summary_of(graph: Subgraph) -> SubgraphSummary:
     made = [index for operator in graph.operators for index in operator.outputs]
     return SubgraphSummary(list(map(_declared, graph.tensors)), graph.inputs, graph.outputs, made)
 
 
-def _declared(tensor: Tensor) -> Declared:
+def _declared(tensor: Tensor) -> TensorSummary:
     scales, zero_points, axis = tensor.stated_scales
-    return Declared(
+    return TensorSummary(
         tensor.name,
         tensor.shape,
         tensor.default_shape,

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass
 class GpuOptions:
-    """Only `infinite_float_capping` would change a result, and it is refused."""
+    """The settings of a `CompiledModel` on a GPU. None has an effect.
+
+    Only `infinite_float_capping` would change a result, and it is refused.
+    """
 
     enforce_f32: bool = False
     constant_tensor_sharing: bool = False

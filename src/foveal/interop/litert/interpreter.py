@@ -12,11 +12,11 @@ import numpy as np
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.formats.source import read_source
-from foveal.interop.errors import BadCallError, BadValueError, Translation
+from foveal.interop.errors import BadCallError, BadValueError, ErrorTranslation
 from foveal.interop.litert.delegate import Delegate, load_delegate
 from foveal.interop.litert.errors import BadModelError, UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import ModelFile
-from foveal.interop.litert.tensors import Tensors
+from foveal.interop.litert.tensors import SubgraphTensors
 from foveal.runtime.api.model import Model
 from foveal.runtime.options import current_options
 
@@ -40,7 +40,10 @@ class OpResolverType(enum.Enum):
 
 
 class Interpreter:
-    """Without a delegate, the back ends are those of the enclosing `foveal.options`."""
+    """A TFLite model, with tensors that are set and read by their indices.
+
+    Without a delegate, the back ends are those of the enclosing `foveal.options`.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class Interpreter:
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
-        """The last five steer LiteRT's own machinery, and have no effect."""
+        """Reads the model. The last five arguments steer LiteRT's own machinery, and do nothing."""
         self._compresses_zero_points = experimental_compress_quantization_zero_points
         given = [each for each in (model_path, model_content) if each is not None]
         if len(given) != 1:
@@ -64,7 +67,7 @@ class Interpreter:
         delegates = list(experimental_delegates or ())
         if not all(isinstance(each, Delegate) for each in delegates):
             raise BadValueError(f"a delegate must come from {__package__}.load_delegate")
-        with as_litert_errors, Translation({InputError: BadValueError}):
+        with as_litert_errors, ErrorTranslation({InputError: BadValueError}):
             options = current_options()
             if num_threads is not None:
                 options = options.updated(threads=num_threads)
@@ -73,8 +76,8 @@ class Interpreter:
             file = ModelFile(read_source(given[0], BadModelError), options)
         self._signatures = file.signatures
         self._subgraphs = [
-            Tensors(file, number, delegates, keeps_all=experimental_preserve_all_tensors)
-            for number in range(len(file.outlines))
+            SubgraphTensors(file, number, delegates, keeps_all=experimental_preserve_all_tensors)
+            for number in range(len(file.subgraphs))
         ]
         self._main = self._subgraphs[0]
 
@@ -99,14 +102,14 @@ class Interpreter:
         return [self._main.details(index) for index in self._main.graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
-        """Leaves out the tensors of types that Foveal lacks."""
+        """The details of each tensor of a subgraph, but for those of types that Foveal lacks."""
         tensors = self._subgraph(subgraph_index)
         return [tensors.details(i) for i, t in enumerate(tensors.graph.tensors) if not t.refusal]
 
     def resize_tensor_input(
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
     ) -> None:
-        """With `strict`, only the extents that the file leaves open may change."""
+        """Sets an input's shape. With `strict`, only the file's open extents may change."""
         self._main.resize(input_index, tensor_size, strict=strict)
 
     def allocate_tensors(self) -> None:
@@ -138,13 +141,13 @@ class Interpreter:
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
-        """A model's only signature needs no key."""
+        """The runner of the signature with this key. A model's only signature needs none."""
         keys = list(self._signatures)
         return SignatureRunner(
             self, keys[0] if signature_key is None and len(keys) == 1 else signature_key
         )
 
-    def _subgraph(self, number: int) -> Tensors:
+    def _subgraph(self, number: int) -> SubgraphTensors:
         if number not in range(len(self._subgraphs)):
             raise BadValueError(f"there is no subgraph {number!r}")
         return self._subgraphs[number]
@@ -162,6 +165,8 @@ class InterpreterWithCustomOps(Interpreter):
 
 
 class SignatureRunner:
+    """One signature of an interpreter, as a function of arrays by name."""
+
     def __init__(self, interpreter: Interpreter, signature_key: str | None) -> None:
         signatures = interpreter._signatures
         if signature_key is None or signature_key not in signatures:
@@ -172,7 +177,7 @@ class SignatureRunner:
         self._tensors = interpreter._subgraphs[self._signature.subgraph]
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
-        """Resizes the inputs to the arrays that it is given."""
+        """Resizes the inputs to these arrays, runs, and gives the outputs by name."""
         indices, tensors = self._signature.inputs, self._tensors
         if inputs.keys() != indices.keys():
             raise BadValueError(f"the signature's inputs are {list(indices)}, not {list(inputs)}")

@@ -17,6 +17,8 @@ _BACKENDS = {HardwareAccelerator.GPU: "opencl", HardwareAccelerator.CPU: "cpu"}
 
 
 class Options:
+    """LiteRT's options for a `CompiledModel`: its accelerators, and their settings."""
+
     def __init__(
         self,
         hardware_accelerators: HardwareAccelerator = HardwareAccelerator.CPU,
@@ -37,7 +39,10 @@ class Options:
     intel_openvino_options = property(NPUS.function("intel_openvino_options"))
 
     def for_load(self) -> OptionArguments:
-        """Without the CPU among the accelerators, what the GPU cannot take is an error."""
+        """The options of `foveal.load` that these mean.
+
+        Without the CPU among the accelerators, what the GPU cannot take is an error.
+        """
         wanted = HardwareAccelerator(self.hardware_accelerators)
         backends = [name for accelerator, name in _BACKENDS.items() if accelerator in wanted]
         if not backends:

@@ -12,7 +12,10 @@ from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.litert.errors import CAPSULES
 
 _TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")
-"""Not float64, which NumPy makes unasked, and whose bytes would pass for twice as many floats."""
+"""The types that a buffer takes and gives.
+
+float64 is left out: NumPy makes it unasked, and its bytes would pass for twice as many floats.
+"""
 
 
 class TensorBuffer:

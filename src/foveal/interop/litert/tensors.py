@@ -14,7 +14,7 @@ from foveal.core.types import TensorSpec, TensorType
 from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.litert.delegate import Delegate
 from foveal.interop.litert.errors import UnsupportedFeatureError, as_litert_errors
-from foveal.interop.litert.files import Declared, ModelFile
+from foveal.interop.litert.files import ModelFile, TensorSummary
 from foveal.runtime.api.model import Model
 from foveal.runtime.api.opening import open_network
 from foveal.runtime.persist.program_cache import MOST_STORED, remembered
@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from foveal.graph.trace.network import Network
 
 
-class Tensors:
+class SubgraphTensors:
+    """The shapes and arrays of one subgraph's tensors, and the model that computes them.
+
+    With `keeps_all`, the result of every operator is an output of that model.
+    """
+
     def __init__(
         self,
         file: ModelFile,
@@ -33,19 +38,23 @@ class Tensors:
         keeps_all: bool = False,
     ) -> None:
         self._delegates, self._is_prepared = delegates, False
-        self.graph = graph = file.outlines[number]
+        self.graph = graph = file.subgraphs[number]
         self._kept = list(dict.fromkeys([*graph.outputs, *(graph.made if keeps_all else ())]))
-        self._layers = _Layers(file, number, self._kept)
-        self._store = file.store and file.store.including("LiteRT", number, self._kept)
+        self._imported = _ImportedSubgraph(file, number, self._kept)
+        self._cache = file.cache and file.cache.including("LiteRT", number, self._kept)
         self._options, self._allocations = file.options, 0
         self._shapes = {i: tuple(each.default_shape) for i, each in enumerate(graph.tensors)}
         self._arrays: dict[int, Array] = {}
         self._models: dict[tuple[int, ...], Model] = {}
-        """By the ranks of the inputs. Each serves all the shapes of those ranks."""
+        """A model for each combination of the inputs' ranks. Each serves all shapes of those."""
         self.model: Model | None = None
-        """Absent until tensors are allocated, and again after a resize."""
+        """The model in use. It is `None` until tensors are allocated, and after a resize."""
 
-    def declared(self, index: int) -> Declared:
+    def declared(self, index: int) -> TensorSummary:
+        """A tensor as the file declares it.
+
+        This raises if there is none, or Foveal lacks its type.
+        """
         if index not in self._shapes:
             raise BadValueError(f"there is no tensor {index!r}; the model has {len(self._shapes)}")
         tensor = self.graph.tensors[index]
@@ -54,7 +63,7 @@ class Tensors:
         return tensor
 
     def spec(self, index: int) -> TensorSpec:
-        """With the shape that the file declares, where an open extent is `None`."""
+        """A tensor's type, with the shape that the file declares: an open extent is `None`."""
         tensor = self.declared(index)
         return TensorSpec(tensor.name, tuple(tensor.shape), np.dtype(tensor.dtype))
 
@@ -62,6 +71,7 @@ class Tensors:
         return self._shapes[index]
 
     def details(self, index: int) -> dict[str, Any]:
+        """A tensor's description, as `get_tensor_details` gives it."""
         tensor = self.declared(index)
         scales, zero_points, axis = tensor.scales, tensor.zero_points, tensor.axis
         shape = self._shapes[index]
@@ -96,7 +106,7 @@ class Tensors:
             self._shapes[index], self.model = shape, None
 
     def allocate(self) -> None:
-        """As in LiteRT, allocating afresh resets the variables."""
+        """Makes the arrays and compiles, if need be. As in LiteRT, that resets the variables."""
         if not self.model:
             with as_litert_errors:
                 self.model = self._allocated()
@@ -104,8 +114,8 @@ class Tensors:
     def _allocated(self) -> Model:
         ranks = tuple(len(self._shapes[index]) for index in self.graph.inputs)
         if ranks not in self._models:
-            store = self._store and self._store.including(ranks)
-            opened = open_network(partial(self._layers.opened, ranks), store)
+            cache = self._cache and self._cache.including(ranks)
+            opened = open_network(partial(self._imported.opened, ranks), cache)
             self._models[ranks] = Model(opened, self._options)
         model, is_shaped = self._models[ranks], self._infer_shapes()
         self._arrays = {
@@ -124,7 +134,7 @@ class Tensors:
         return model
 
     def _prepare(self, model: Model) -> None:
-        """Where shapes depend on values, this waits for the first real inputs."""
+        """Lets the delegates tune and save. If shapes depend on values, the first run calls it."""
         for delegate in self._delegates:
             delegate.prepare(model, self._inputs)
         self._is_prepared = True
@@ -133,7 +143,7 @@ class Tensors:
         """The tensor's own memory."""
         tensor = self.declared(index)
         if tensor.has_contents and index not in (*self.graph.inputs, *self.graph.made):
-            view = self._layers.contents(index).view()
+            view = self._imported.contents(index).view()
             view.flags.writeable = False
             return view
         if not self.model:
@@ -176,24 +186,24 @@ class Tensors:
     def _inputs(self) -> list[Array]:
         return [self._arrays[index] for index in self.graph.inputs]
 
-    def _input(self, index: int) -> Declared:
+    def _input(self, index: int) -> TensorSummary:
         tensor = self.declared(index)
         if index not in self.graph.inputs:
             raise BadValueError(f"tensor {tensor.name!r} is not an input")
         return tensor
 
     def _infer_shapes(self) -> bool:
-        """Whether it could: shapes that depend on values are known only after a run."""
+        """Works out each result's shape. Returns whether it could: some depend on values."""
         given = [self._shapes[index] for index in self.graph.inputs]
-        store = self._store if self._allocations < MOST_STORED else None
+        cache = self._cache if self._allocations < MOST_STORED else None
         self._allocations += 1
-        shapes = remembered(store, ("shapes", given), partial(self._layers.shapes_for, given))
+        shapes = remembered(cache, ("shapes", given), partial(self._imported.shapes_for, given))
         self._shapes.update(zip(self.graph.made, map(tuple, shapes or ()), strict=False))
         return shapes is not None
 
 
-class _Layers:
-    """All that needs the subgraph's operators or weights, and so the compiler."""
+class _ImportedSubgraph:
+    """A subgraph's operators and weights. Only their use imports the compiler."""
 
     def __init__(self, file: ModelFile, number: int, kept: Sequence[int]) -> None:
         self._file, self._number, self._kept = file, number, kept
@@ -212,7 +222,7 @@ class _Layers:
             return import_subgraph(dataclasses.replace(graph, outputs=tuple(self._kept)))
 
     def opened(self, ranks: Sequence[int]) -> Network:
-        """LiteRT lets any extent be resized, whatever the file declares."""
+        """The network with every extent open, since LiteRT lets any be resized."""
         inputs = {
             key: dataclasses.replace(spec, shape=(None,) * rank)
             for (key, spec), rank in zip(self._network.inputs.items(), ranks, strict=True)
@@ -220,11 +230,11 @@ class _Layers:
         return dataclasses.replace(self._network, inputs=inputs)
 
     def shapes_for(self, inputs: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
-        """Of the results of all the operators."""
+        """The shape of each operator's results, or `None` if one depends on values."""
         from foveal.graph.graph import Value
         from foveal.graph.trace.decisions import Undecided
 
-        network, (tensors, indices, _, made) = self._network, self._file.outlines[self._number]
+        network, (tensors, indices, _, made) = self._network, self._file.subgraphs[self._number]
         every = [(i, TensorSpec("", (), np.dtype(tensors[i].dtype))) for i in made]
         dtypes = [as_dtype(tensors[index].dtype) for index in indices]
         types = list(map(TensorType, inputs, dtypes))

@@ -11,8 +11,8 @@ import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError, BadValueError
-from foveal.interop.onnxruntime.lacking import NATIVE_VALUES
 from foveal.interop.onnxruntime.memory import require_host
+from foveal.interop.onnxruntime.unsupported import NATIVE_VALUES
 from foveal.interop.onnxruntime.values import ElementType, OrtValue, dtype_of
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ class IOBinding:
 
 
 def _value_at(address: int, element_type: ElementType, shape: Sequence[int]) -> OrtValue:
+    """A value over the caller's memory at this address."""
     dtype, count = dtype_of(element_type), math.prod(shape)
     if min(shape, default=0) < 0 or (count and not address):
         raise BadCallError(f"no tensor of shape {list(shape)} can be at address {address}")

@@ -24,6 +24,8 @@ _NO_TYPE = "tensor(undefined)"
 
 @dataclass(frozen=True)
 class NodeArg:
+    """The name, the type and the shape of an input or an output."""
+
     name: str
     type: str
     shape: list[int | str | None]
@@ -32,6 +34,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """The descriptive fields of an ONNX file."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -42,17 +46,21 @@ class ModelMetadata:
 
 
 class Declarations(NamedTuple):
+    """What a file declares of its inputs, its outputs and itself."""
+
     inputs: list[NodeArg]
-    """With the initializers that are listed among them."""
+    """Its inputs, with the initializers that are listed among them."""
     outputs: list[NodeArg]
     metadata: ModelMetadata
 
 
-def declarations_of(source: Source, store: ProgramCache | None) -> Declarations:
-    def described() -> object:
-        return source.read_unchanged(_described, store.digest) if store else _described(source)
+def declarations_of(source: Source, cache: ProgramCache | None) -> Declarations:
+    """What a file declares: from the cache, or else by parsing it."""
 
-    inputs, outputs, metadata, custom = remembered(store, "ONNX Runtime's view", described)
+    def described() -> object:
+        return source.read_unchanged(_described, cache.digest) if cache else _described(source)
+
+    inputs, outputs, metadata, custom = remembered(cache, "ONNX Runtime's view", described)
     return Declarations(
         [NodeArg(*each) for each in inputs],
         [NodeArg(*each) for each in outputs],
@@ -73,7 +81,7 @@ def _completed(declared: NodeArg, spec: TensorSpec) -> NodeArg:
 
 
 def with_inferred_shapes(
-    declared: Declarations, specs: Sequence[TensorSpec], source: Source, store: ProgramCache | None
+    declared: Declarations, specs: Sequence[TensorSpec], source: Source, cache: ProgramCache | None
 ) -> list[NodeArg]:
     """The outputs, with ONNX's inference for each that lacks its rank, or the name of an axis."""
     outputs = completed(declared.outputs, specs)
@@ -86,9 +94,9 @@ def with_inferred_shapes(
         return outputs
 
     def inferred() -> object:
-        return source.read_unchanged(_inferred, store.digest) if store else _inferred(source)
+        return source.read_unchanged(_inferred, cache.digest) if cache else _inferred(source)
 
-    shapes = {name: shape for name, _, shape in remembered(store, "inferred outputs", inferred)}
+    shapes = {name: shape for name, _, shape in remembered(cache, "inferred outputs", inferred)}
     # Inference makes up a name for each extent that it cannot tell.
     names = {extent for each in (*declared.inputs, *declared.outputs) for extent in each.shape}
     return [

@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Edits:
+class ModelEdits:
+    """The extents and the initializers that a session's options override."""
+
     extents_by_name: dict[str, int] = field(default_factory=dict)
     extents_by_denotation: dict[str, int] = field(default_factory=dict)
     shared_initializers: dict[str, OrtValue] = field(default_factory=dict)
-    """Sessions of several models may share these, so a model need not have them all."""
+    """Initializers that sessions of several models may share, so a model need not have them."""
     external_initializers: dict[str, OrtValue] = field(default_factory=dict)
 
     def applied_to(self, source: Source) -> Source:
+        """The source with these edits, for which it is parsed and serialised again."""
         if not any(vars(self).values()):
             return source
         model = _parsed(source)

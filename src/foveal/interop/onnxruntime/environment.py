@@ -32,7 +32,7 @@ class _Settings:
 
 
 settings = _Settings()
-"""A session takes these when it is made."""
+"""The process-wide settings, which a session reads when it is made."""
 
 
 def set_seed(seed: int, /) -> None:

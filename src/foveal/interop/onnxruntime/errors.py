@@ -3,7 +3,7 @@
 # ruff: noqa: N818 (The names are ONNX Runtime's.)
 
 from foveal.core.errors import DeviceError, FovealError, InputError, ModelError, UnsupportedError
-from foveal.interop.errors import Translation
+from foveal.interop.errors import ErrorTranslation
 
 __all__ = [
     "DeviceReset",
@@ -109,7 +109,7 @@ class UnsupportedValueError(NotImplemented, RuntimeError):
     """A value is on a device, or of a kind, that Foveal lacks."""
 
 
-as_onnx_runtime_errors = Translation(
+as_onnx_runtime_errors = ErrorTranslation(
     {
         ModelError: BadGraphError,
         UnsupportedError: UnsupportedGraphError,

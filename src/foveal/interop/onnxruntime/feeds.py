@@ -13,15 +13,15 @@ from foveal.interop.onnxruntime.errors import InvalidArgument
 from foveal.interop.onnxruntime.values import OrtValue
 
 
-class Feeds:
-    """The inputs that a run must be given, and the initializers that it may be given."""
+class FeedConverter:
+    """Checks the names in a feed, and converts its values to the arrays that a model takes."""
 
     def __init__(self, required: Sequence[TensorSpec], optional: Sequence[TensorSpec]) -> None:
         self._required = {spec.name: spec for spec in required}
         self._specs = self._required | {spec.name: spec for spec in optional}
 
     def arrays_of(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """What the model takes for a feed. The model itself checks the types and shapes."""
+        """The arrays of a feed, by name. The model itself checks their types and shapes."""
         names = self._required.keys()
         if not names <= feed.keys() <= self._specs.keys():
             error = InvalidArgument if names <= feed.keys() else BadValueError
@@ -30,7 +30,7 @@ class Feeds:
 
 
 def _array_for(spec: TensorSpec, given: Any) -> Any:
-    """A list is converted to the input's type, and a lone element of any rank is a scalar."""
+    """A value as an array. A list takes the input's type, and a lone element may be a scalar."""
     if isinstance(given, OrtValue):
         given = given.numpy()
     elif isinstance(given, list):

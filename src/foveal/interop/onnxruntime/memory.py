@@ -29,7 +29,7 @@ def require_host(device: str) -> None:
 
 
 class OrtDevice:
-    """The host."""
+    """A device that a value may be on. The only one is the host."""
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
@@ -51,6 +51,8 @@ class OrtDevice:
 
 @dataclass(frozen=True)
 class OrtMemoryInfo:
+    """A description of the memory that a value is in, which must be the host's."""
+
     name: str
     allocator_type: OrtAllocatorType
     device_id: int

@@ -10,17 +10,17 @@ from pathlib import Path
 from foveal.formats.source import Source
 from foveal.interop.errors import BadCallError
 from foveal.interop.onnxruntime import environment, errors
-from foveal.interop.onnxruntime.edits import Edits
+from foveal.interop.onnxruntime.edits import ModelEdits
 from foveal.interop.onnxruntime.enums import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     OrtExecutionProviderDevicePolicy,
 )
-from foveal.interop.onnxruntime.lacking import ADAPTERS, CONTEXTS, LIBRARIES
 from foveal.interop.onnxruntime.providers import CPU, OrtEpDevice, Provider, get_available_providers
+from foveal.interop.onnxruntime.unsupported import ADAPTERS, CONTEXTS, LIBRARIES
 from foveal.interop.onnxruntime.values import OrtValue
-from foveal.interop.refusals import Lack
+from foveal.interop.refusals import MissingFeature
 from foveal.runtime.options import OptionArguments
 
 __all__ = ["RunOptions", "SessionOptions"]
@@ -37,6 +37,8 @@ _GPU_POLICIES = (
 
 @dataclass(slots=True)
 class SessionOptions:
+    """The settings that a session is made with."""
+
     intra_op_num_threads: int = 0
     use_per_session_threads: bool = True
 
@@ -59,7 +61,7 @@ class SessionOptions:
     profile_file_prefix: str = "onnxruntime_profile_"
 
     _entries: dict[str, str] = field(default_factory=dict, init=False)
-    _edits: Edits = field(default_factory=Edits, init=False)
+    _edits: ModelEdits = field(default_factory=ModelEdits, init=False)
     _providers: list[Provider] = field(default_factory=list, init=False)
     _is_cancelled: bool = field(default=False, init=False)
 
@@ -100,13 +102,13 @@ class SessionOptions:
         return bool(self._providers)
 
     def set_load_cancellation_flag(self, is_cancelled: bool, /) -> None:
-        """While it is set, no session is made. One that is being made is not interrupted."""
+        """Sets a flag under which no session is made. One that is being made is not interrupted."""
         self._is_cancelled = is_cancelled
 
-    add_external_initializers_from_files_in_memory = Lack(
+    add_external_initializers_from_files_in_memory = MissingFeature(
         errors.NotImplemented, "give the tensors to add_external_initializers"
     ).function("add_external_initializers_from_files_in_memory")
-    set_provider_selection_policy_delegate = Lack(
+    set_provider_selection_policy_delegate = MissingFeature(
         errors.NotImplemented, "choose from get_ep_devices, and call add_provider_for_devices"
     ).function("set_provider_selection_policy_delegate")
     register_custom_ops_library = LIBRARIES.function("register_custom_ops_library")
@@ -114,6 +116,7 @@ class SessionOptions:
     clear_ep_context_data_read_func = CONTEXTS.function("clear_ep_context_data_read_func")
 
     def _for_load(self) -> OptionArguments:
+        """The options of `foveal.load` that these mean. It raises for any that is refused."""
         if self._is_cancelled:
             raise errors.ModelLoadCanceled("the load cancellation flag is set")
         for name in ("enable_profiling", "optimized_model_filepath"):
@@ -140,8 +143,10 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
+    """The settings of one run."""
+
     terminate: bool = False
-    """While it is set, no run starts. One that has started is not interrupted."""
+    """A flag under which no run starts. One that has started is not interrupted."""
 
     # These change no result.
     log_severity_level: int = -1

@@ -11,8 +11,8 @@ from foveal.backends.registry import open_loader
 from foveal.core.errors import DeviceError
 from foveal.interop.errors import BadValueError
 from foveal.interop.onnxruntime.enums import OrtDeviceMemoryType, OrtHardwareDeviceType
-from foveal.interop.onnxruntime.lacking import STREAMS
 from foveal.interop.onnxruntime.memory import HOST_MEMORY, OrtMemoryInfo
+from foveal.interop.onnxruntime.unsupported import STREAMS
 from foveal.runtime.options import current_options
 
 __all__ = [
@@ -32,6 +32,8 @@ Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class OrtHardwareDevice:
+    """A processor or a GPU, as ONNX Runtime describes one."""
+
     type: OrtHardwareDeviceType
     vendor: str = ""
     vendor_id: int = 0
@@ -59,7 +61,7 @@ HOST = OrtEpDevice(CPU, OrtHardwareDevice(OrtHardwareDeviceType.CPU))
 
 
 def get_ep_devices() -> list[OrtEpDevice]:
-    """The best first. An OpenCL driver that runs on the CPU is slower than the CPU's provider."""
+    """The available providers' devices, best first. OpenCL on a CPU ranks below the CPU's own."""
     if not _is_available(OPENCL):
         return [HOST]
     import pyopencl as cl
@@ -83,14 +85,17 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    """Clients take "GPU" to mean CUDA, so an OpenCL device does not count."""
+    """Always "CPU". Clients take "GPU" to mean CUDA, so an OpenCL device does not count."""
     return "CPU"
 
 
 def backends_for(
     providers: Sequence[Provider], settings: Sequence[Mapping[str, Any]] | None
 ) -> tuple[str, ...]:
-    """As in ONNX Runtime, a provider that is not available is passed over with a warning."""
+    """The back ends for these providers, each with its `settings`.
+
+    As in ONNX Runtime, a provider that is not available is passed over with a warning.
+    """
     if isinstance(providers, str) or not isinstance(providers, Sequence):
         raise BadValueError(f"providers must be a list, not {providers!r}")
     if settings is not None and len(settings) != len(providers):
@@ -120,7 +125,7 @@ def providers_of(backends: Sequence[str]) -> dict[str, dict[str, str]]:
 
 
 def _backend_for(provider: str, options: Mapping[str, Any]) -> str:
-    """The options of the CPU's provider only tune ONNX Runtime's allocator."""
+    """The back end for one provider. The CPU's options only tune ONNX Runtime's allocator."""
     if provider == CPU or not options:
         return _BACKENDS[provider]
     if set(options) != {"device_id"}:

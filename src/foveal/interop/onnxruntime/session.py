@@ -22,8 +22,7 @@ from foveal.interop.onnxruntime.declarations import (
     with_inferred_shapes,
 )
 from foveal.interop.onnxruntime.errors import as_onnx_runtime_errors
-from foveal.interop.onnxruntime.feeds import Feeds
-from foveal.interop.onnxruntime.lacking import ASSIGNMENT, NATIVE_VALUES
+from foveal.interop.onnxruntime.feeds import FeedConverter
 from foveal.interop.onnxruntime.memory import HOST_MEMORY, OrtMemoryInfo
 from foveal.interop.onnxruntime.options import RunOptions, SessionOptions
 from foveal.interop.onnxruntime.providers import (
@@ -34,8 +33,9 @@ from foveal.interop.onnxruntime.providers import (
     backends_for,
     providers_of,
 )
+from foveal.interop.onnxruntime.unsupported import ASSIGNMENT, NATIVE_VALUES
 from foveal.interop.onnxruntime.values import ElementType, OrtValue
-from foveal.interop.refusals import Lack
+from foveal.interop.refusals import MissingFeature
 from foveal.loading import load_file
 from foveal.runtime.options import Options, current_options
 from foveal.runtime.persist.program_cache import ProgramCache
@@ -44,7 +44,9 @@ __all__ = ["InferenceSession"]
 
 
 class InferenceSession:
-    """Without `providers`, the back ends are those of the enclosing `foveal.options`.
+    """An ONNX model, loaded and ready to run.
+
+    Without `providers`, the back ends are those of the enclosing `foveal.options`.
 
     Private attributes have ONNX Runtime's names, since clients read them.
     """
@@ -57,7 +59,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Of other keywords it reads `enable_fallback`. Clients pass their own along, too."""
+        """Loads the model. Clients pass keywords of their own; only `enable_fallback` is read."""
         self._model_path: str | None = None
         self._model_bytes: bytes | None = None
         if isinstance(path_or_bytes, str | os.PathLike):
@@ -69,7 +71,7 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = bool(int(kwargs.get("enable_fallback", True)))
         with as_onnx_runtime_errors:
-            self._usual_options = current_options().updated(**self._sess_options._for_load())
+            self._base_options = current_options().updated(**self._sess_options._for_load())
             self._load(self._options_for(providers, provider_options))
 
     def _options_for(
@@ -77,20 +79,20 @@ class InferenceSession:
     ) -> Options:
         if not providers:
             providers, settings = self._sess_options._providers, None
-        usual = self._usual_options
-        backends = backends_for(providers, settings) if providers else usual.backends
-        return usual.updated(backends=backends)
+        base = self._base_options
+        backends = backends_for(providers, settings) if providers else base.backends
+        return base.updated(backends=backends)
 
     def _load(self, options: Options) -> None:
         source = self._sess_options._applied_to(self._read())
-        store = ProgramCache.open(source.content, options)
-        declared = declarations_of(source, store)
-        self.model = model = load_file(source, store, options)
+        cache = ProgramCache.open(source.content, options)
+        declared = declarations_of(source, cache)
+        self.model = model = load_file(source, cache, options)
         """The `foveal.Model` that does the work, for `explain`."""
-        self._feeds = Feeds(model.inputs, model.optional_inputs)
+        self._feeds = FeedConverter(model.inputs, model.optional_inputs)
         self._inputs_meta = completed(declared.inputs, model.inputs)
         self._overridable_initializers = completed(declared.inputs, model.optional_inputs)
-        self._outputs_meta = with_inferred_shapes(declared, model.outputs, source, store)
+        self._outputs_meta = with_inferred_shapes(declared, model.outputs, source, cache)
         self._model_meta = declared.metadata
         self._provider_options = providers_of(options.backends)
         self._providers = list(self._provider_options)
@@ -122,6 +124,7 @@ class InferenceSession:
         return [results[name] for name in output_names or known]
 
     def _results_for(self, arrays: Mapping[str, Any]) -> dict[str, Array]:
+        """Runs the model. If a device fails, it may move to the CPU and run again."""
         try:
             return self.model.run(arrays)
         except DeviceError as error:
@@ -232,14 +235,14 @@ class InferenceSession:
         self._enable_fallback = False
 
     def end_profiling(self) -> str:
-        """No file's name, since a session that would write a profile is refused."""
+        """An empty file name, since a session that would write a profile is refused."""
         return ""
 
     def get_profiling_start_time_ns(self) -> int:
         return 0
 
     def get_tuning_results(self) -> list[dict[str, Any]]:
-        """None of ONNX Runtime's kind. Foveal keeps its own in its cache."""
+        """An empty list. Foveal keeps tuning results of its own kind, in its cache."""
         return []
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
@@ -248,7 +251,7 @@ class InferenceSession:
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """Does nothing, since no run captures a graph."""
 
-    set_tuning_results = Lack(errors.NotImplemented, "use foveal.tune").function(
+    set_tuning_results = MissingFeature(errors.NotImplemented, "use foveal.tune").function(
         "set_tuning_results"
     )
     get_provider_graph_assignment_info = ASSIGNMENT.function("get_provider_graph_assignment_info")

@@ -10,8 +10,8 @@ import numpy.typing as npt
 
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError, BadTypeError
-from foveal.interop.onnxruntime.lacking import SPARSE
 from foveal.interop.onnxruntime.memory import OrtMemoryInfo, require_host
+from foveal.interop.onnxruntime.unsupported import SPARSE
 
 __all__ = ["OrtValue", "copy_tensors"]
 
@@ -34,6 +34,7 @@ def element_type_of(dtype: np.dtype[Any]) -> int:
 
 
 def tensor_type_name(element_type: int) -> str:
+    """ONNX Runtime's name for a tensor of an ONNX element type, such as `tensor(float)`."""
     from foveal.formats.onnx.messages import ELEMENT_TYPE_NAMES
 
     return f"tensor({ELEMENT_TYPE_NAMES.get(element_type, 'undefined')})"
@@ -54,7 +55,7 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
-        """The same bits, as another type of the same size."""
+        """A value with the array's bits, as an ONNX type of the same size."""
         dtype = dtype_of(onnx_element_type)
         if dtype.itemsize != data.itemsize:
             raise BadCallError(f"{data.dtype} cannot hold the bits of {dtype}")
@@ -74,7 +75,7 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
-        """`data` is a tensor of another library, or a capsule that one has exported."""
+        """A value that shares another library's tensor, or a capsule that one has exported."""
         return cls(np.from_dlpack(data if hasattr(data, "__dlpack__") else _Exported(data)))
 
     ort_value_from_sparse_tensor = SPARSE.function("ort_value_from_sparse_tensor")
@@ -123,7 +124,7 @@ class OrtValue:
         return False
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        """Takes as many elements as it has, of its own type, in any shape."""
+        """Copies `data` in. It must have as many elements, of the same type, in any shape."""
         if not isinstance(data, np.ndarray | OrtValue):
             raise BadTypeError(f"data must be an array or an OrtValue, not {type(data).__name__}")
         held, given = self._array, np.asarray(data)

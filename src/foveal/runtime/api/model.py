@@ -391,7 +391,7 @@ class _Lost(Model):
 def _reloaded(
     reload: Callable[[Options], Model], options: Options, digest: str, progress: dict[str, Any]
 ) -> Model:
-    """Unpickles a model: loads it again, checks its digest and restores its state."""
+    """Loads a pickled model again, checks its digest and restores its state. Pickles name it."""
     try:
         model = reload(options)
     except (ModelError, UnsupportedError) as error:

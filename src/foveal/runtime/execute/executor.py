@@ -134,9 +134,9 @@ class Executor:
         return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.io_binding.results]
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
-        """The results for arrays of the program's input types. None is an input or a constant.
+        """The results, as new arrays, for arrays of the program's input types.
 
-        The segments write into `made`, or else into new arrays.
+        The segments write into `made`, if that is given.
         """
         if made is None:
             made = [*starmap(self._empty, self._made_types)]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from foveal.tools.checkup.findings import Finding, State
+from foveal.tools.checkup.diagnosis import Diagnosis, Health
 
 _INTEL = "Install intel-opencl-icd."
 _MESA = "Install a recent mesa-opencl-icd, and set RUSTICL_ENABLE={}."
@@ -33,15 +33,15 @@ _BY_DEVICE_FILE = {
 }
 
 
-def unreached_gpus(root: Path = Path("/")) -> Iterator[Finding]:
-    """For a machine on which OpenCL lists no GPU."""
+def unreached_gpus(root: Path = Path("/")) -> Iterator[Diagnosis]:
+    """Each GPU that Linux knows of, with a remedy, for a machine where OpenCL lists none."""
     for path, (kind, remedy) in _device_files(root):
         if not path.exists():
             remedy = f"Give this container the device, as with --device {path}."
         elif not os.access(path, os.R_OK | os.W_OK):
             remedy = f"Join the group that owns {path}, often render or video, and log in again."
         summary = f"OpenCL does not reach the {kind} GPU at {path}"
-        yield Finding("opencl", State.MISSING, summary, remedy=remedy)
+        yield Diagnosis("opencl", Health.MISSING, summary, remedy=remedy)
 
 
 def _device_files(root: Path) -> Iterator[tuple[Path, tuple[str, str]]]:

@@ -11,7 +11,7 @@ from importlib import metadata
 from foveal.cache import folder
 from foveal.core.abi import layouts_match
 from foveal.core.errors import InputError
-from foveal.tools.checkup.findings import Finding, State
+from foveal.tools.checkup.diagnosis import Diagnosis, Health
 
 _LIBRARIES = ("numpy", "llvmlite", "pyopencl", "onnx")
 _EXTRAS = {
@@ -21,7 +21,8 @@ _EXTRAS = {
 }
 
 
-def software() -> Finding:
+def software() -> Diagnosis:
+    """The versions of Foveal, Python and the libraries, and Foveal's variables."""
     from foveal import __version__
 
     summary = f"{__version__}, on Python {platform.python_version()}, {platform.platform()}"
@@ -32,37 +33,41 @@ def software() -> Finding:
         details["calls"] = "through Python, as this Python's or NumPy's objects have another layout"
     if settings := [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("FOVEAL_")]:
         details["settings"] = " ".join(settings)
-    return Finding("foveal", State.OK, summary, details)
+    return Diagnosis("foveal", Health.OK, summary, details)
 
 
-def cache() -> Finding:
+def cache() -> Diagnosis:
+    """Whether the cache is on, can be trusted and can be written to."""
     where, elsewhere = folder.cache_folder(), f"set {folder.FOLDER_VARIABLE} to another folder"
     try:
         limit = folder.size_limit()
     except InputError as error:
-        return Finding("cache", State.FAULT, str(error), remedy="Correct it, or unset it.")
+        return Diagnosis("cache", Health.FAULT, str(error), remedy="Correct it, or unset it.")
     if not limit:
         remedy = f"Unset {folder.LIMIT_VARIABLE}."
-        return Finding("cache", State.MISSING, "it is turned off", remedy=remedy)
+        return Diagnosis("cache", Health.MISSING, "it is turned off", remedy=remedy)
     with warnings.catch_warnings(action="ignore"):
         entries = folder.trusted_folder()
     if not entries and os.path.isdir(where) and os.access(where, os.W_OK):  # noqa: PTH112
         remedy = f"Own it and run `chmod -R go-w` on it, or {elsewhere}."
-        return Finding("cache", State.FAULT, f"others can write to {where}", remedy=remedy)
+        return Diagnosis("cache", Health.FAULT, f"others can write to {where}", remedy=remedy)
     if not (entries and os.access(entries, os.W_OK)):
         remedy = f"Make it a folder that you can write to, or {elsewhere}."
-        return Finding("cache", State.FAULT, f"{where} cannot be written to", remedy=remedy)
+        return Diagnosis("cache", Health.FAULT, f"{where} cannot be written to", remedy=remedy)
     used = sum(status.st_size for _, status in folder.listing(entries))
-    return Finding("cache", State.OK, f"{where}, with {used / 2**20:.0f} of {limit >> 20} MiB used")
+    return Diagnosis(
+        "cache", Health.OK, f"{where}, with {used / 2**20:.0f} of {limit >> 20} MiB used"
+    )
 
 
-def extras() -> Iterator[Finding]:
+def extras() -> Iterator[Diagnosis]:
+    """Whether the package of each optional feature is installed."""
     for extra, (package, purpose) in _EXTRAS.items():
         if version := _version(package):
-            yield Finding(extra, State.OK, f"{package} {version}, for {purpose}")
+            yield Diagnosis(extra, Health.OK, f"{package} {version}, for {purpose}")
         else:
             summary, remedy = f"{package}, for {purpose}", f"pip install {package}"
-            yield Finding(extra, State.MISSING, summary, remedy=remedy)
+            yield Diagnosis(extra, Health.MISSING, summary, remedy=remedy)
 
 
 def _version(package: str) -> str | None:

@@ -1,4 +1,4 @@
-"""A broken driver can crash or hang whatever touches it, so each check has its own process."""
+"""Runs a check in a process of its own, since a broken driver can crash or hang its caller."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 def in_own_process(check: Callable[[], _Result], seconds: float = PATIENCE_SECONDS) -> _Result:
-    """Whatever goes wrong there is a `DeviceError` here."""
+    """The result of `check` in a new process. Any error, crash or hang is a `DeviceError`."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_answer, args=(check, sender))

@@ -10,31 +10,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from foveal.core.errors import DeviceError
-from foveal.tools.checkup.findings import Finding, State
+from foveal.tools.checkup.diagnosis import Diagnosis, Health
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 
-class Device(NamedTuple):
+class DeviceSummary(NamedTuple):
+    """An OpenCL device, in plain values that can leave the process that surveyed it."""
+
     name: str
     is_gpu: bool
     details: Mapping[str, str]
 
 
-def survey() -> tuple[list[Device], list[Finding]]:
+def survey() -> tuple[list[DeviceSummary], list[Diagnosis]]:
     """The devices in the order of their indices, and the drivers that gave none."""
     try:
         from foveal.backends.opencl.driver.devices import all_devices
     except DeviceError as error:
-        return [], [Finding("opencl", State.MISSING, str(error))]
+        return [], [Diagnosis("opencl", Health.MISSING, str(error))]
     import pyopencl as cl
 
     devices, platforms = all_devices(), []
     with suppress(cl.Error):
         platforms = cl.get_platforms()
     idle = [
-        Finding("opencl", State.MISSING, f"the platform {platform.name!r} has no device")
+        Diagnosis("opencl", Health.MISSING, f"the platform {platform.name!r} has no device")
         for platform in platforms
         if not any(device.platform == platform for device in devices)
     ]
@@ -45,7 +47,7 @@ def vendors_folder() -> Path:
     return Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
 
 
-def _described(device: cl.Device) -> Device:
+def _described(device: cl.Device) -> DeviceSummary:
     import pyopencl as cl
 
     from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS
@@ -59,15 +61,15 @@ def _described(device: cl.Device) -> Device:
         f"of which {device.max_mem_alloc_size // 2**20} MiB in one buffer",
         "extensions": " ".join(each for each in useful if each in listed) or "none of use",
     }
-    return Device(device.name.strip(), is_gpu, details)
+    return DeviceSummary(device.name.strip(), is_gpu, details)
 
 
-def _unloadable() -> Iterator[Finding]:
-    """The OpenCL loader passes over these without a word."""
+def _unloadable() -> Iterator[Diagnosis]:
+    """The drivers whose libraries cannot be loaded, which the OpenCL loader skips in silence."""
     for path in sorted(vendors_folder().glob("*.icd")):
         try:
             ctypes.CDLL(os.fsdecode(path.read_bytes()).strip())
         except OSError as error:
             summary = f"the driver that {path} names cannot be loaded: {error}"
             remedy = "Reinstall that driver, or remove the file if it is no longer wanted."
-            yield Finding("opencl", State.FAULT, summary, remedy=remedy)
+            yield Diagnosis("opencl", Health.FAULT, summary, remedy=remedy)

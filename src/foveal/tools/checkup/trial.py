@@ -13,7 +13,10 @@ from foveal.core.quantization import Quantized
 
 
 def run_trial(backend: str) -> str:
-    """Gives the device's name. Matrix products use the most that a device claims to have."""
+    """Checks a float32 and an int8 matrix product on a back end, and gives its device's name.
+
+    Those use the most of the features that a device claims to have.
+    """
     from foveal import nn
     from foveal.runtime.api.jit import jit
 

@@ -18,7 +18,10 @@ _LONGEST_NAME = 300
 
 
 def as_page(explanation: Explanation) -> str:
-    """Text from the model goes in only as JSON, which the scripts never treat as markup."""
+    """The HTML of the page.
+
+    Text from the model goes in only as JSON, which the scripts never treat as markup.
+    """
     record = explanation.as_record()
     sources: dict[str, int] = {}
     for entry, kernel in zip(record["kernels"], explanation.plan.kernels, strict=True):
@@ -38,7 +41,7 @@ def as_page(explanation: Explanation) -> str:
 
 
 def lanes_of(graph: Sequence[Vertex]) -> list[int]:
-    """Each vertex has a row, and keeps a column of the drawing until its last reader's row."""
+    """The column of each vertex in the drawing. It holds that until its last reader's row."""
     last_read = {source: row for row, vertex in enumerate(graph) for source in vertex.reads}
     taken_until: dict[int, int] = {}
     lanes = []

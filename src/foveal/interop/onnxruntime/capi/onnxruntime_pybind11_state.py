@@ -6,9 +6,9 @@ from foveal.interop.onnxruntime.declarations import *
 from foveal.interop.onnxruntime.enums import *
 from foveal.interop.onnxruntime.environment import *
 from foveal.interop.onnxruntime.errors import *
-from foveal.interop.onnxruntime.lacking import *
 from foveal.interop.onnxruntime.memory import *
 from foveal.interop.onnxruntime.options import *
 from foveal.interop.onnxruntime.providers import *
 from foveal.interop.onnxruntime.session import *
+from foveal.interop.onnxruntime.unsupported import *
 from foveal.interop.onnxruntime.values import *

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foveal.cli.running.drawing import draw_legend
-from foveal.cli.running.finding import Category, Evidence, are_probabilities
+from foveal.cli.running.findings.drawing import draw_legend
+from foveal.cli.running.findings.evidence import Category, Evidence, are_probabilities
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 
@@ -20,19 +20,22 @@ _DRAWN = 3
 
 @dataclass(frozen=True)
 class Classes:
+    """The likeliest classes with their probabilities, and how many classes there are."""
+
     likeliest: list[tuple[Category, float]]
     count: int
 
     @staticmethod
     def of(evidence: Evidence) -> Classes | None:
+        """The finding, or `None` if the outputs are not a classifier's."""
         if len(evidence.outputs) != 1:
             return None
         [(name, scores)] = evidence.outputs.items()
         is_row = scores.dtype.kind == "f" and scores.size and scores.squeeze().ndim <= 1
-        is_meant = evidence.image or evidence.viewing.view or evidence.hints.has_labels(name)
+        is_meant = evidence.image or evidence.viewing.view or evidence.info.has_labels(name)
         if not (is_row and is_meant):
             return None
-        names = evidence.hints.score_names(name, scores.size)
+        names = evidence.info.score_names(name, scores.size)
         probabilities = _probabilities(scores.ravel().astype(np.float64))
         ranking = np.argsort(-probabilities, kind="stable")[: evidence.viewing.top]
         return Classes([(Category.of(n, names), probabilities[n]) for n in ranking], scores.size)
@@ -53,7 +56,7 @@ class Classes:
 
 
 def _probabilities(scores: Array) -> Array:
-    """Scores within 0 to 1 are probabilities already. Others are logits."""
+    """The scores as probabilities. Those within 0 to 1 are so already, and others are logits."""
     if not np.all(np.isfinite(scores)):
         raise InputError("the model's scores are not finite; check the input, --mean and --scale")
     if are_probabilities(scores):

@@ -1,16 +1,22 @@
-"""The parts of ONNX Runtime that Foveal has nothing for."""
+"""The names of ONNX Runtime that Foveal has nothing for. Each raises when it is used."""
 
 from foveal.interop.onnxruntime import errors
-from foveal.interop.refusals import Lack
+from foveal.interop.refusals import MissingFeature
 
-ADAPTERS = Lack(errors.NotImplemented, "Foveal applies no LoRA adapters")
-ASSIGNMENT = Lack(errors.NotImplemented, "session.model.explain() tells where each node runs")
-CONTEXTS = Lack(errors.NotImplemented, "Foveal caches compiled models itself, or saves programs")
-LIBRARIES = Lack(errors.NotImplemented, "Foveal loads no libraries built for ONNX Runtime")
-NATIVE_VALUES = Lack(errors.NotImplemented, "use run, run_with_ort_values or io_binding")
-PACKAGES = Lack(errors.NotImplemented, "Foveal opens ONNX files, not packages of them")
-SPARSE = Lack(errors.NotImplemented, "Foveal takes and gives only dense tensors")
-STREAMS = Lack(errors.NotImplemented, "every value is in the host's memory")
+ADAPTERS = MissingFeature(errors.NotImplemented, "Foveal applies no LoRA adapters")
+ASSIGNMENT = MissingFeature(
+    errors.NotImplemented, "session.model.explain() tells where each node runs"
+)
+CONTEXTS = MissingFeature(
+    errors.NotImplemented, "Foveal caches compiled models itself, or saves programs"
+)
+LIBRARIES = MissingFeature(
+    errors.NotImplemented, "Foveal loads no libraries built for ONNX Runtime"
+)
+NATIVE_VALUES = MissingFeature(errors.NotImplemented, "use run, run_with_ort_values or io_binding")
+PACKAGES = MissingFeature(errors.NotImplemented, "Foveal opens ONNX files, not packages of them")
+SPARSE = MissingFeature(errors.NotImplemented, "Foveal takes and gives only dense tensors")
+STREAMS = MissingFeature(errors.NotImplemented, "every value is in the host's memory")
 
 AdapterFormat = ADAPTERS.class_("AdapterFormat")
 LoraAdapter = ADAPTERS.class_("LoraAdapter")

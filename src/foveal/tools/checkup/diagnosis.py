@@ -7,22 +7,26 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class State(StrEnum):
+class Health(StrEnum):
+    """The verdict of a check."""
+
     OK = "ok"
     MISSING = "missing"
-    """Foveal works without it."""
+    """It is absent, and Foveal works without it."""
     FAULT = "fault"
     """It is there, or was asked for, and does not work."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
+    """The result of one check, with the remedy if it has failed."""
+
     subject: str
-    state: State
+    state: Health
     summary: str
     details: Mapping[str, str] = field(default_factory=dict)
     remedy: str | None = None
 
     @property
     def is_fault(self) -> bool:
-        return self.state is State.FAULT
+        return self.state is Health.FAULT

@@ -13,9 +13,9 @@ import numpy as np
 
 import foveal as fv
 from foveal import zoo
-from foveal.cli.image_input import ImageInput
+from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.inputs.normalisation import IMAGENET, Normalisation
 from foveal.cli.labels import LabelFile
-from foveal.cli.normalisation import IMAGENET, Normalisation
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
@@ -24,7 +24,9 @@ from foveal.runtime.persist.program_cache import ProgramCache, remembered
 Names: TypeAlias = Mapping[int, str]
 
 
-class Hints:
+class ModelInfo:
+    """A model's normalisation and class names, from the best source that has them."""
+
     def __init__(
         self,
         source: Path | str,
@@ -32,7 +34,7 @@ class Hints:
         normalisation: Normalisation | None = None,
         labels: LabelFile | None = None,
     ) -> None:
-        """`source` is what `locate` gives."""
+        """Takes `source` as `locate` gives it, and what the flags say, which comes first."""
         self._file = source if isinstance(source, Path) else None
         self._is_in_zoo = source in zoo.NAMES
         self._model, self._normalisation, self._labels = model, normalisation, labels
@@ -56,11 +58,11 @@ class Hints:
         return bool(self._labels or self.about_output(output).labels)
 
     def score_names(self, output: str, classes: int | None) -> Names:
-        """For an output with a score for each class."""
+        """The names of the classes, for an output with a score for each."""
         return self._fitted(output, classes, lambda labels: labels.for_scores(classes))
 
     def object_names(self, output: str, classes: int | None = None) -> Names:
-        """For a detector. By default, it has as many classes as its file states."""
+        """The names of a detector's classes. By default, it has as many as its file states."""
         return self._fitted(
             output, classes, lambda labels: labels.for_objects(classes or self._detector_classes)
         )
@@ -71,7 +73,10 @@ class Hints:
         return self._names[key]
 
     def _own_names(self, output: str, fit: Callable[[LabelFile], Names]) -> Names:
-        """The user cannot mend these, so a fault in them does not stop the run."""
+        """The names from the zoo or the metadata.
+
+        Users cannot mend those, so a fault only warns.
+        """
         if self._is_in_zoo:
             return dict(enumerate(zoo.labels()))
         if packed := self.about_output(output).labels:
@@ -97,15 +102,15 @@ class Hints:
         return count
 
     def _from_the_file(self, read: Callable[[bytes], object]) -> Any:
-        """By way of the cache, since the file's reader brings the compiler with it."""
+        """What `read` finds in the file. It is cached, as reading imports the compiler."""
         if not self._opened:
             return None
-        content, store = self._opened
-        return remembered(store, read.__name__, lambda: read(content))
+        content, cache = self._opened
+        return remembered(cache, read.__name__, lambda: read(content))
 
     @cached_property
     def _opened(self) -> tuple[bytes, ProgramCache | None] | None:
-        """Not the model's own store, since the file may have been replaced after it was loaded."""
+        """The file's bytes and their cache. The model's own may be of a file since replaced."""
         content = self._file.read_bytes() if self._file else None
         return (content, ProgramCache.open(content, self._model.options)) if content else None
 

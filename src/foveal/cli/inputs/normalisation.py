@@ -22,7 +22,7 @@ class Normalisation:
 
     @staticmethod
     def from_flags(mean: str | None, scale: str | None) -> Normalisation | None:
-        """None without either flag. With one, the other step is left out."""
+        """The normalisation of `--mean` and `--scale`, or `None` if neither is given."""
         if mean is None and scale is None:
             return None
         given = Normalisation(
@@ -41,7 +41,7 @@ class Normalisation:
         return given
 
     def apply(self, pixels: Array) -> Array:
-        """For an image with its channels last."""
+        """The real values of an image whose channels are last."""
         if max(len(self.mean), len(self.scale)) > pixels.shape[-1]:
             raise InputError("the model takes grey images, so --mean and --scale take one number")
         values: Array = (pixels - np.array(self.mean, float)) / np.array(self.scale, float)

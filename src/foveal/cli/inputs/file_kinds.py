@@ -6,7 +6,9 @@ from enum import Enum
 from pathlib import Path
 
 
-class Kind(Enum):
+class FileKind(Enum):
+    """A kind of input file, whose value lists its suffixes."""
+
     ARRAY = (".npy",)
     ARCHIVE = (".npz",)
     TEXT = (".txt", ".csv", ".tsv", ".dat")
@@ -22,5 +24,5 @@ class Kind(Enum):
     )
 
 
-def kind_of(path: Path) -> Kind | None:
-    return next((kind for kind in Kind if path.suffix.lower() in kind.value), None)
+def kind_of(path: Path) -> FileKind | None:
+    return next((kind for kind in FileKind if path.suffix.lower() in kind.value), None)

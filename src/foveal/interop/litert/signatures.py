@@ -11,31 +11,31 @@ import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError
-from foveal.interop.litert.files import Signature
+from foveal.interop.litert.files import SignatureSummary
 from foveal.interop.litert.tensor_buffer import TensorBuffer
-from foveal.interop.litert.tensors import Tensors
+from foveal.interop.litert.tensors import SubgraphTensors
 
 _HOST_MEMORY = 1
 """LiteRT's number for the one type of buffer that there is here."""
 
 
 @dataclass(frozen=True)
-class Function:
-    """A signature with its subgraph. Tensors' indices are by name, in the subgraph's order."""
+class CompiledSignature:
+    """A signature with its subgraph. Its tensors' indices are by name, in the subgraph's order."""
 
     key: str
-    tensors: Tensors
+    tensors: SubgraphTensors
     inputs: dict[str, int]
     outputs: dict[str, int]
 
     @staticmethod
-    def of(key: str, signature: Signature, tensors: Tensors) -> Function:
+    def of(key: str, signature: SignatureSummary, tensors: SubgraphTensors) -> CompiledSignature:
         def in_order(named: Mapping[str, int], order: Sequence[int]) -> dict[str, int]:
             return {name: i for index in order for name, i in named.items() if i == index}
 
         graph = tensors.graph
         inputs = in_order(signature.inputs, graph.inputs)
-        return Function(key, tensors, inputs, in_order(signature.outputs, graph.outputs))
+        return CompiledSignature(key, tensors, inputs, in_order(signature.outputs, graph.outputs))
 
     @property
     def has_fixed_shapes(self) -> bool:
@@ -57,6 +57,7 @@ class Function:
         return TensorBuffer(np.zeros(details["shape"], details["dtype"]))
 
     def run(self, inputs: Sequence[TensorBuffer], outputs: Sequence[TensorBuffer]) -> None:
+        """Copies the inputs in, resizing open axes to fit, runs, and copies the outputs out."""
         if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
             raise BadCallError(
                 f"{self.key!r} takes buffers for {list(self.inputs)} and {list(self.outputs)}, "

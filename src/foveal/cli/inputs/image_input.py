@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from foveal.cli.codes import codes_for
-from foveal.cli.normalisation import IMAGENET, MINUS_ONE_TO_ONE, ZERO_TO_ONE, Normalisation
+from foveal.cli.inputs.codes import codes_for
+from foveal.cli.inputs.normalisation import IMAGENET, MINUS_ONE_TO_ONE, ZERO_TO_ONE, Normalisation
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.types import TensorSpec
@@ -40,6 +40,7 @@ class ImageInput:
 
     @staticmethod
     def of(spec: TensorSpec) -> ImageInput | None:
+        """The input as an `ImageInput`, or `None` if it takes no image."""
         try:
             return ImageInput(spec)
         except InputError:
@@ -47,7 +48,7 @@ class ImageInput:
 
     @property
     def usual_normalisation(self) -> Normalisation:
-        """Files do not record it, but the input's type and layout betray a model's origin."""
+        """The normalisation that a model with this input's type and layout most likely wants."""
         dtype = self._spec.dtype
         if dtype.kind in "iu" and dtype.itemsize == 1:
             # Calibration spreads the pixels' range over all 256 codes, whatever they stand for.
@@ -61,7 +62,10 @@ class ImageInput:
         return IMAGENET if self.layout == "NCHW" else MINUS_ONE_TO_ONE
 
     def normalisation_for(self, stated: Normalisation) -> Normalisation:
-        """For 8-bit inputs, files often state numbers that are rounded, or meant for floats."""
+        """The normalisation to use where a file states one: that, if it can be believed.
+
+        For 8-bit inputs, files often state numbers that are rounded, or meant for floats.
+        """
         usual = self.usual_normalisation
         if self._spec.dtype.itemsize > 1:
             return stated
@@ -70,7 +74,7 @@ class ImageInput:
         return stated if self._spec.quantization and _ROUNDED < drift < _MISTAKEN else usual
 
     def tensor_for(self, rgb: Array, normalisation: Normalisation, *, crop: bool = True) -> Array:
-        """The picture, in every place of the batch.
+        """The input's tensor, with the picture in every place of the batch.
 
         That is its largest central crop of the input's proportions, or else all of it, stretched.
         """

@@ -37,7 +37,7 @@ def draw_mask(picture: Image, mask: Array, number: int) -> None:
 
 
 def draw_legend(picture: Image, entries: Sequence[tuple[str, int | None]]) -> None:
-    """Each caption is in the colour of its number, or else white."""
+    """Draws captions at the top left, each in the colour of its number, or else white."""
     for row, (caption, number) in enumerate(entries):
         _draw_caption(picture, caption, 0, row * _line_height(picture), number)
 
@@ -63,5 +63,5 @@ def _line_height(picture: Image) -> int:
 
 
 def _colour(number: int) -> tuple[int, ...]:
-    """Light enough for black text."""
+    """The colour of a class, light enough for black text."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN % 1, 0.65, 1))

@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from foveal.cli.codes import codes_for
+from foveal.cli.inputs.codes import codes_for
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.limits import require_within
@@ -53,7 +53,7 @@ def _array_in(file: IO[bytes]) -> Array:
 
 
 def conformed(array: Array, spec: TensorSpec, *, quantize: bool) -> Array:
-    """As the input takes it. A missing batch axis is added, but no value changes its meaning."""
+    """The array as an input takes it. A missing batch axis is added, but no value changes."""
     shape = array.shape if spec.admits(array.shape) else (1, *array.shape)
     if array.dtype.kind not in "biuf" or not spec.admits(shape):
         found = dataclasses.replace(spec, shape=array.shape, dtype=array.dtype)
@@ -67,7 +67,7 @@ def conformed(array: Array, spec: TensorSpec, *, quantize: bool) -> Array:
 
 
 def converted(values: Array, spec: TensorSpec, *, quantize: bool) -> Array:
-    """In the input's type, which must hold them."""
+    """The values in the input's type, which must hold them. With `quantize`, as its codes."""
     if quantize and spec.quantization:
         if np.isnan(values).any():
             raise InputError("holds NaN, which cannot be quantized")

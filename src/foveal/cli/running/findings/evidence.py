@@ -1,4 +1,4 @@
-"""What a model's outputs say, once they are understood."""
+"""`Finding`, and the `Evidence` that one is recognised from."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from foveal.cli.hints import Hints, Names
-from foveal.cli.image_input import ImageInput
-from foveal.cli.running.flags import Viewing
+from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.model_info import ModelInfo, Names
+from foveal.cli.running.flags import ViewFlags
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ _USUAL_LEAST_SCORE = 0.5
 
 
 class Finding(Protocol):
+    """What the outputs of one run say, in each form that it is shown in."""
+
     def lines(self) -> list[str]:
         """The report on a lone input."""
 
@@ -41,11 +43,12 @@ class Evidence:
     image: ImageInput | None
     size: tuple[int, int]
     """The width and height of the picture, else of the image input, else ones."""
-    hints: Hints
-    viewing: Viewing
+    info: ModelInfo
+    viewing: ViewFlags
 
     def least_score(self, output: str) -> float:
-        choices = self.viewing.least_score, self.hints.about_output(output).least_score
+        """The least score of a result: from the flag, the metadata, or the default."""
+        choices = self.viewing.least_score, self.info.about_output(output).least_score
         return next((score for score in choices if score is not None), _USUAL_LEAST_SCORE)
 
 
@@ -55,6 +58,8 @@ def are_probabilities(scores: Array) -> bool:
 
 @dataclass(frozen=True)
 class Category:
+    """A class of a model, with its label if that is known."""
+
     number: int
     label: str | None
 
@@ -66,7 +71,7 @@ class Category:
         return f"{share:6.1%}  class {self.number:<{digits}}  {self.label or ''}".rstrip()
 
     def caption(self, share: float) -> str:
-        """ImageNet's labels list synonyms, of which the first will do."""
+        """The class and its share in short. Of ImageNet's synonyms, the first will do."""
         name = self.label.partition(",")[0] if self.label else f"class {self.number}"
         return f"{name} {share:.0%}"
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from foveal.cli.inputs.text_tensors import as_text
 from foveal.cli.status import FlagError
-from foveal.cli.text_tensors import as_text
 from foveal.core.dtypes import Array
 from foveal.runtime.reports.plan import as_table
 
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FEW = 8
-"""So many values are their own summary."""
+"""The most values that are listed rather than summarised."""
 
 
 @dataclass(frozen=True)
-class Tensors:
+class RawOutputs:
+    """The outputs that are not recognised, or are asked for as they are."""
+
     arrays: Mapping[str, Array]
     in_full: bool
 
@@ -50,7 +52,7 @@ def record_of(name: str, array: Array, in_full: bool) -> dict[str, Any]:
 
 
 def _statistics(array: Array) -> dict[str, Any]:
-    """Of the finite values."""
+    """The least, the greatest and the mean of the finite values, and how many are not finite."""
     finite = array[np.isfinite(array)]
     if not finite.size:
         return {"not_finite": array.size}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.cli.array_files import converted
+from foveal.cli.inputs.array_files import converted
 from foveal.core.dtypes import Array, as_dtype
 from foveal.core.errors import InputError
 from foveal.core.types import TensorSpec
@@ -30,13 +30,13 @@ _NOT_A_LIST = re.compile(r"-0,|\d,0\d")
 
 
 def as_text(name: str, values: Array) -> str:
-    """One line. Each float has the fewest digits that read back as itself."""
+    """A tensor as one line. Each float has the fewest digits that read back as itself."""
     flat = (values.view(np.uint8) if values.dtype.kind == "b" else values).ravel()
     return f"{name}: {' '.join(map(str, flat))}"
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with or without a byte-order mark, and with any line ends."""
+    """The text of a UTF-8 file, with or without a byte-order mark, and with any line ends."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -46,7 +46,7 @@ def read_text(path: Path) -> str:
 
 
 def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
-    """The numbers in row-major order. An open extent follows from how many there are."""
+    """The tensor that a text lists in row-major order. An open extent follows from the count."""
     if text.count(": ") == 1 and "\n" not in text.strip():
         text = text.partition(": ")[2]  # The name that `as_text` puts first.
     text = text.replace("\N{MINUS SIGN}", "-")
@@ -65,7 +65,7 @@ def tensor_in(text: str, spec: TensorSpec, *, quantize: bool) -> Array:
 
 
 def _fit_integers(numbers: list[float], spec: TensorSpec) -> bool:
-    """They then need not pass through float64, which would round long ones."""
+    """Whether the input's integer type holds them all, so that float64 need not round them."""
     if spec.dtype.kind not in "iu":
         return False
     least, most = as_dtype(spec.dtype).limits
@@ -106,7 +106,7 @@ def _numbers(line_number: int, line: str) -> list[float]:
 
 
 def _refuse_empty_last_cells(lines: dict[int, str]) -> None:
-    """A separator may end any line, unless the lines form a table whose last column is in use."""
+    """Raises if some rows of a table lack their last cell. Otherwise a separator may end a line."""
     rows = {n: _SEPARATOR.split(line) for n, line in lines.items()}
     gaps = [n for n, cells in rows.items() if not _WORD.search(cells[-1])]
     if 0 < len(gaps) < len(rows) and len(set(map(len, rows.values()))) == 1:
@@ -114,7 +114,7 @@ def _refuse_empty_last_cells(lines: dict[int, str]) -> None:
 
 
 def _refuse_column_with_commas(lines: dict[int, str], spec: TensorSpec, *, is_real: bool) -> None:
-    """Lines such as `1,5` are rows of a table only where nothing speaks for one number each."""
+    """Raises if lines such as `1,5` may be one number each, rather than rows of a table."""
     listed = {n: line.strip() for n, line in lines.items() if "," in line}
     if not (listed and all(map(_LONE_NUMBER.fullmatch, lines.values()))):
         return
@@ -144,7 +144,7 @@ def _counts_rows(table: list[list[float]]) -> bool:
 
 
 def _is_index(table: list[list[float]], spec: TensorSpec) -> bool:
-    """Such a column may also be data, so it is an index only if there is no room for it."""
+    """Whether a first column that counts rows is an index: only if the input has no room for it."""
     count = sum(map(len, table))
     if not _holds(spec, count - len(table)):
         return False
@@ -156,6 +156,7 @@ def _is_index(table: list[list[float]], spec: TensorSpec) -> bool:
 
 
 def _holds(spec: TensorSpec, count: int) -> bool:
+    """Whether the input can have so many elements."""
     fixed = math.prod(extent for extent in spec.shape if extent is not None)
     return count > 0 and fixed > 0 and count % fixed == 0 if None in spec.shape else count == fixed
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import foveal as fv
-from foveal.cli.hints import Names
-from foveal.cli.running.drawing import draw_box
-from foveal.cli.running.finding import Category, Evidence, are_probabilities
+from foveal.cli.model_info import Names
+from foveal.cli.running.findings.drawing import draw_box
+from foveal.cli.running.findings.evidence import Category, Evidence, are_probabilities
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:
@@ -37,11 +37,14 @@ class _Object(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
+    """The objects that a detector has found."""
+
     found: list[_Object]
     """The likeliest first."""
 
     @staticmethod
     def of(evidence: Evidence) -> Objects | None:
+        """The finding, or `None` if the outputs are not a detector's."""
         if not (candidates := _from_detections(evidence) or _from_anchors(evidence)):
             return None
         boxes, classes, scores, names = candidates
@@ -88,7 +91,7 @@ def _from_detections(evidence: Evidence) -> _Candidates | None:
     is_kept = (np.arange(rows) < outputs[count[0]]) & (scores >= evidence.least_score(score_name))
     if not np.all(np.isfinite(classes[is_kept])):
         return None
-    names = evidence.hints.object_names(class_name)
+    names = evidence.info.object_names(class_name)
     if class_name.startswith("detection_classes"):
         # The Object Detection API's own output, which counts from 1.
         names = _from_one(names)
@@ -97,9 +100,12 @@ def _from_detections(evidence: Evidence) -> _Candidates | None:
 
 
 def _classes_first(columns: list[str], evidence: Evidence) -> list[str]:
-    """Without telling names, TensorFlow 1 opens with the boxes and TensorFlow 2 with the scores."""
+    """The names of the classes and of the scores, in that order.
+
+    Without telling names, TensorFlow 1 opens with the boxes and TensorFlow 2 with the scores.
+    """
     is_score = [
-        "score" in (name + evidence.hints.about_output(name).name).lower() for name in columns
+        "score" in (name + evidence.info.about_output(name).name).lower() for name in columns
     ]
     opens_with_column = next(iter(evidence.outputs)) == columns[0]
     return columns[::-1] if (is_score[0] if sum(is_score) == 1 else opens_with_column) else columns
@@ -123,7 +129,7 @@ def _from_anchors(evidence: Evidence) -> _Candidates | None:
         limit_per_class=_MOST_OBJECTS,
     )
     kept = 0, slice(int(found.count[0]))
-    names = _from_one(evidence.hints.object_names("scores", scores.shape[2] - 1))
+    names = _from_one(evidence.info.object_names("scores", scores.shape[2] - 1))
     return _Candidates(found.boxes[kept], found.classes[kept] + 1, found.scores[kept], names)
 
 

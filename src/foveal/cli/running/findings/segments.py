@@ -7,32 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foveal.cli.hints import Names
-from foveal.cli.image_input import ImageInput
+from foveal.cli.inputs.image_input import ImageInput
 from foveal.cli.labels import is_background
-from foveal.cli.running.drawing import draw_legend, draw_mask
-from foveal.cli.running.finding import Category, Evidence, are_probabilities
+from foveal.cli.model_info import Names
+from foveal.cli.running.findings.drawing import draw_legend, draw_mask
+from foveal.cli.running.findings.evidence import Category, Evidence, are_probabilities
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _COARSEST = 8
-"""A map that is smaller than the input by more than this holds features."""
+"""The most by which a map may be smaller than the input. A coarser one holds features."""
 _MOST_CLASSES = 256
 _MENTIONED = 0.005
 """The least share of the picture that earns a place in a legend."""
 
 
 @dataclass(frozen=True)
-class Segments:
+class Segmentation:
+    """The class of each pixel, and the share of the picture that each class has."""
+
     classes: Array
     """The class of each pixel, at the model's size."""
     shares: list[tuple[Category, float]]
     """The largest first."""
 
     @staticmethod
-    def of(evidence: Evidence) -> Segments | None:
+    def of(evidence: Evidence) -> Segmentation | None:
+        """The finding, or `None` if the outputs are not a segmenter's."""
         if len(evidence.outputs) != 1 or not evidence.image:
             return None
         [(name, output)] = evidence.outputs.items()
@@ -40,7 +43,7 @@ class Segments:
             return None
         is_planar = output.ndim == 4 and evidence.image.layout == "NCHW"
         pixels = np.atleast_3d(np.moveaxis(output[0], 0, -1) if is_planar else output[0])
-        is_meant = evidence.viewing.view or evidence.hints.has_labels(name)
+        is_meant = evidence.viewing.view or evidence.info.has_labels(name)
         if not (evidence.viewing.view or _covers_input(pixels, evidence.image)):
             return None
         if not (is_meant or _is_unlike_a_picture(pixels, evidence.image)):
@@ -48,7 +51,7 @@ class Segments:
         classes, names = _classes(pixels, name, evidence)
         numbers, counts = np.unique(classes, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        return Segments(
+        return Segmentation(
             classes, [(Category.of(numbers[n], names), counts[n] / classes.size) for n in order]
         )
 
@@ -63,7 +66,7 @@ class Segments:
         return {"segments": [{**each.record(), "share": share} for each, share in self.shares]}
 
     def draw(self, picture: Image) -> None:
-        """Class 0 is left as it is, unless it has a name other than the background's."""
+        """Tints each class, but for class 0 if it has no name or that of the background."""
         tinted = [c for c, _ in self.shares if c.number or not is_background(c.label or "???")]
         for category in tinted:
             draw_mask(picture, self.classes == category.number, category.number)
@@ -86,7 +89,7 @@ def _covers_input(pixels: Array, image: ImageInput) -> bool:
 
 
 def _is_unlike_a_picture(pixels: Array, image: ImageInput) -> bool:
-    """Filters and depth estimators also give a value or three for each pixel."""
+    """Whether it is not a filter's or a depth estimator's output, which also covers the input."""
     channels = pixels.shape[2]
     if pixels.dtype.kind != "f":
         return channels == 1 and pixels.dtype.itemsize > 1
@@ -96,13 +99,13 @@ def _is_unlike_a_picture(pixels: Array, image: ImageInput) -> bool:
 
 
 def _classes(pixels: Array, output: str, evidence: Evidence) -> tuple[Array, Names]:
-    hints, channels = evidence.hints, pixels.shape[2]
+    info, channels = evidence.info, pixels.shape[2]
     if channels > 1:
-        return pixels.argmax(2), hints.score_names(output, channels)
+        return pixels.argmax(2), info.score_names(output, channels)
     if pixels.dtype.kind != "f":
-        return pixels[..., 0].astype(np.int64), hints.score_names(output, None)
+        return pixels[..., 0].astype(np.int64), info.score_names(output, None)
     # One plane gives the chance, or the log-odds, that a pixel is not background.
     chances = pixels if are_probabilities(pixels) else (1 + np.tanh(pixels / 2)) / 2
-    foreground = hints.object_names(output, 1).get(0, "foreground")
+    foreground = info.object_names(output, 1).get(0, "foreground")
     is_foreground = chances[..., 0] >= evidence.least_score(output)
     return is_foreground.astype(np.int64), {0: "background", 1: foreground}

@@ -1,4 +1,4 @@
-"""Between real values and the elements of a model's input or output."""
+"""Converts between real values and the elements of a model's input or output."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from foveal.core.types import TensorSpec
 
 
 def codes_for(values: Array, spec: TensorSpec) -> Array:
-    """Integers are rounded, and saturate."""
+    """Real values as the elements of an input. Integers are rounded, and saturate."""
     if spec.dtype.kind != "f":
         (scale, zero_point), limits = _parameters(spec, values.ndim), np.iinfo(spec.dtype)
         values = np.clip(np.rint(values / scale) + zero_point, limits.min, limits.max)
@@ -17,6 +17,7 @@ def codes_for(values: Array, spec: TensorSpec) -> Array:
 
 
 def real_values(codes: Array, spec: TensorSpec) -> Array:
+    """The real values that the elements of an output stand for."""
     if not spec.quantization:
         return codes
     scale, zero_point = _parameters(spec, codes.ndim)

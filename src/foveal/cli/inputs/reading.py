@@ -12,12 +12,12 @@ import numpy as np
 
 import foveal as fv
 from foveal.cli.addresses import locate
-from foveal.cli.array_files import conformed, read_archive, read_array
-from foveal.cli.file_kinds import Kind, kind_of
 from foveal.cli.flags import listed
-from foveal.cli.hints import Hints
-from foveal.cli.image_input import FREE_SIDE, ImageInput
-from foveal.cli.text_tensors import read_text, tensor_in
+from foveal.cli.inputs.array_files import conformed, read_archive, read_array
+from foveal.cli.inputs.file_kinds import FileKind, kind_of
+from foveal.cli.inputs.image_input import FREE_SIDE, ImageInput
+from foveal.cli.inputs.text_tensors import read_text, tensor_in
+from foveal.cli.model_info import ModelInfo
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.limits import require_room
@@ -35,12 +35,12 @@ def inputs_for(
     model: fv.Model, address: str, files: Sequence[Path] | None, shapes: Sequence[str] | None
 ) -> list[Array]:
     """An array for each input, in order. All but the model are as the command line has them."""
-    specs, hints = with_shapes(model.inputs, shapes), Hints(locate(address), model)
+    specs, info = with_shapes(model.inputs, shapes), ModelInfo(locate(address), model)
     tensors = []
     for spec, given in zip(specs, read_inputs(files or (), specs), strict=True):
         if isinstance(given, Picture):
             image = ImageInput(spec)
-            given = image.tensor_for(given.rgb, hints.normalisation(spec.name, image))
+            given = image.tensor_for(given.rgb, info.normalisation(spec.name, image))
         tensors.append(given)
     return tensors
 
@@ -50,15 +50,15 @@ def read_inputs(
     specs: Sequence[TensorSpec],
     *,
     quantize: bool = False,
-    usual_kind: Kind = Kind.IMAGE,
+    usual_kind: FileKind = FileKind.IMAGE,
 ) -> list[Array | Picture]:
-    """From a file for each input, from one .npz file, or from none.
+    """Each input's array or picture: from a file for each, from one .npz file, or generated.
 
     `usual_kind` is that of a file whose suffix does not tell.
     """
     if not files:
         return [generated(spec) for spec in specs]
-    if len(files) == 1 and kind_of(files[0]) is Kind.ARCHIVE:
+    if len(files) == 1 and kind_of(files[0]) is FileKind.ARCHIVE:
         arrays = read_archive(files[0], [spec.name for spec in specs])
         with _faults_of(files[0]):
             return [_from_array(a, spec, quantize) for a, spec in zip(arrays, specs, strict=True)]
@@ -74,7 +74,7 @@ def read_inputs(
 
 
 def with_shapes(specs: Sequence[TensorSpec], shapes: Sequence[str] | None) -> list[TensorSpec]:
-    """The first few inputs take the shapes of `--shape`."""
+    """The inputs' specs, the first few with the shapes of `--shape`."""
     given = [_parsed(shape) for shape in listed(shapes, ":")]
     if len(given) > len(specs):
         raise InputError(f"{len(given)} shapes are given for {len(specs)} input(s)")
@@ -88,7 +88,10 @@ def with_shapes(specs: Sequence[TensorSpec], shapes: Sequence[str] | None) -> li
 
 
 def generated(spec: TensorSpec) -> Array:
-    """The same on every run. Wide integers are ones, which are valid as indices and as masks."""
+    """A made-up input, the same on every run.
+
+    Wide integers are ones, valid as indices and masks.
+    """
     shape = [(FREE_SIDE if axis else 1) if n is None else n for axis, n in enumerate(spec.shape)]
     if None in spec.shape[1:]:
         warnings.warn(
@@ -112,21 +115,21 @@ def _parsed(shape: str) -> tuple[int, ...]:
     return tuple(map(int, extents))
 
 
-def _read(path: Path, kind: Kind, spec: TensorSpec, quantize: bool) -> Array | Picture:
-    if kind is Kind.IMAGE:
+def _read(path: Path, kind: FileKind, spec: TensorSpec, quantize: bool) -> Array | Picture:
+    if kind is FileKind.IMAGE:
         return Picture(fv.imread(path))
-    if kind in (Kind.ARRAY, Kind.ARCHIVE):
-        array = read_array(path) if kind is Kind.ARRAY else read_archive(path, [spec.name])[0]
+    if kind in (FileKind.ARRAY, FileKind.ARCHIVE):
+        array = read_array(path) if kind is FileKind.ARRAY else read_archive(path, [spec.name])[0]
         with _faults_of(path):
             return _from_array(array, spec, quantize)
     with _faults_of(path):
-        if kind is Kind.VIDEO:
+        if kind is FileKind.VIDEO:
             raise InputError("is a video, which only `foveal run` takes, for a model of one input")
         return tensor_in(read_text(path), spec, quantize=quantize)
 
 
 def _from_array(array: Array, spec: TensorSpec, quantize: bool) -> Array | Picture:
-    """Bytes of height x width x 3 are a picture, unless they are what the input takes."""
+    """An array as a picture, if it is RGB bytes that the input does not take, or else a tensor."""
     is_rgb = array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] == 3 and array.size
     is_taken = spec.dtype == np.uint8 and spec.admits((1, *array.shape))
     if is_rgb and not is_taken and ImageInput.of(spec):
@@ -136,6 +139,7 @@ def _from_array(array: Array, spec: TensorSpec, quantize: bool) -> Array | Pictu
 
 @contextmanager
 def _faults_of(path: Path) -> Iterator[None]:
+    """A context that puts the file's name before the message of an `InputError`."""
     try:
         yield
     except InputError as error:
