@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from foveal.core.errors import ModelError
 from foveal.core.mapped_weights import mapped_copies, pieces_of
-from foveal.formats.metadata import Metadata
 from foveal.formats.source import Source
 
 if TYPE_CHECKING:
+    from foveal.formats.metadata import Metadata
     from foveal.graph.trace.network import Network
 
 _TFLITE_IDENTIFIER = b"TFL3"
@@ -48,6 +48,8 @@ def _lasting(content: bytes | memoryview) -> bytes | memoryview:
 
 def read_metadata(content: bytes) -> Metadata:
     """A model's metadata. It is empty for ONNX, which has no standard for it."""
+    from foveal.formats.metadata import Metadata
+
     if not _is_tflite(content):
         return Metadata()
     from foveal.formats.tflite import metadata
