@@ -93,7 +93,7 @@ def impose(profile, monkeypatch):
     def strict_start(executable, *arguments):
         start(executable, *arguments)
         (linked := executable._linked).bind(executable._numbers)
-        for number, (_, items, group) in zip(*executable._ranges, strict=True):
+        for number, (_, items, group) in zip(*executable._slices, strict=True):
             kernel = linked.kernels[number]
             local = cl.kernel_work_group_info.LOCAL_MEM_SIZE
             assert kernel.get_work_group_info(local, opened.queue.device) <= profile.local_mem_size
@@ -104,7 +104,7 @@ def impose(profile, monkeypatch):
     monkeypatch.setattr(session, "build", strict_build)
     monkeypatch.setattr(OpenClExecutable, "__init__", strict_start)
     monkeypatch.setattr(opened, "largest_group", lambda kernel: profile.kernel_group_size)
-    capabilities, dialect = probe_device(profile, opened.trial)
+    capabilities, dialect = probe_device(profile, opened.run_probe)
     monkeypatch.setattr(backend, "capabilities", capabilities)
     monkeypatch.setattr(backend, "dialect", dialect)
     return capabilities
@@ -128,9 +128,9 @@ def _detections(x):
 CHAINS = {
     "stencils": _edges,
     "resampling": lambda x: cv.median_blur(cv.resize(x, width=29, height=17), 3),
-    "flood": lambda x: cv.canny(_gray(x), 40, 120),
-    "tally": lambda x: cv.equalize_histogram(_gray(x)),
-    "summed area": lambda x: cv.integral(_gray(x)),
+    "flood fill": lambda x: cv.canny(_gray(x), 40, 120),
+    "histogram": lambda x: cv.equalize_histogram(_gray(x)),
+    "integral image": lambda x: cv.integral(_gray(x)),
     "compaction": lambda x: cv.fast_corners(_gray(x), 20),
     "suppression": _detections,
 }
@@ -147,7 +147,7 @@ def assert_chain_matches_reference(name):
         np.testing.assert_array_equal(result, wanted)
 
 
-def assert_rims_match_reference(border, size=3):
+def assert_bordered_blocks_match_reference(border, size=3):
     """Blocks fill the image, or part of its last tile; or they are cut, narrow, or do not fit."""
     blur = functools.partial(cv.box_blur, size=size, border=border)
     on_device = fv.jit(blur, backends="opencl", fallback=False)

@@ -29,13 +29,13 @@ def _matrix_product(dtype, total, sum_of_words):
     name = MATRIX_PRODUCTS[dtype].name
     definition = f"""
     {total} {name}_words(int a, int b, {total} c) {{ {sum_of_words} }}
-    {total}4 {name}_shared(int4 a, int2 b, {total}4 c, local int8* seats) {{
-      int seat = get_local_id(0), first = seat / 32 * 32, g = seat % 32 / 4, t = seat % 4;
-      seats[seat] = (int8)(a, b, 0, 0);
+    {total}4 {name}_shared(int4 a, int2 b, {total}4 c, local int8* exchange) {{
+      int id = get_local_id(0), first = id / 32 * 32, g = id % 32 / 4, t = id % 4;
+      exchange[id] = (int8)(a, b, 0, 0);
       barrier(CLK_LOCAL_MEM_FENCE);
       for (int k = 0; k < 4; ++k) {{
-        int8 r = seats[first + 4 * g + k];
-        int8 even = seats[first + 8 * t + k], odd = seats[first + 8 * t + 4 + k];
+        int8 r = exchange[first + 4 * g + k];
+        int8 even = exchange[first + 8 * t + k], odd = exchange[first + 8 * t + 4 + k];
         c.x = {name}_words(r.s0, even.s4, {name}_words(r.s2, even.s5, c.x));
         c.y = {name}_words(r.s0, odd.s4, {name}_words(r.s2, odd.s5, c.y));
         c.z = {name}_words(r.s1, even.s4, {name}_words(r.s3, even.s5, c.z));
@@ -44,7 +44,7 @@ def _matrix_product(dtype, total, sum_of_words):
       barrier(CLK_LOCAL_MEM_FENCE);
       return c;
     }}
-    #define {name}(a, b, c) {name}_shared(a, b, c, seats)
+    #define {name}(a, b, c) {name}_shared(a, b, c, exchange)
     """
     return Instruction(name, "", definition)
 
@@ -53,10 +53,10 @@ MATRICES = {
     FLOAT16: _matrix_product(FLOAT16, "float", _SUM_OF_HALVES),
     INT8: _matrix_product(INT8, "int", _SUM_OF_BYTES),
 }
-SEATS = "local int8 seats[256];"
+EXCHANGE = "local int8 exchange[256];"
 
 
-def give_kernels_seats(monkeypatch):
-    """Only a kernel can declare the memory through which a team exchanges its operands."""
+def give_kernels_an_exchange(monkeypatch):
+    """Only a kernel can declare the memory through which a subgroup exchanges its operands."""
     body_lines = _OpenClEmitter.body_lines
-    monkeypatch.setattr(_OpenClEmitter, "body_lines", lambda self: [SEATS, *body_lines(self)])
+    monkeypatch.setattr(_OpenClEmitter, "body_lines", lambda self: [EXCHANGE, *body_lines(self)])

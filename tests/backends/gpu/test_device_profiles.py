@@ -8,6 +8,7 @@ import pyopencl as cl
 import pytest
 from backends.gpu.device_profiles import (
     ADRENO,
+    MALI_G610,
     PROFILES,
     assert_block_matches_reference,
     assert_chain_matches_reference,
@@ -19,7 +20,9 @@ import foveal as fv
 from foveal.backends.gpu import watchdog
 from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.driver import commands
+from foveal.backends.registry import open_backend
 from foveal.ir.intrinsics import DOT_S8_S8
+from foveal.runtime.options import current_options
 
 pytestmark = pytest.mark.usefixtures("opencl")
 
@@ -40,7 +43,7 @@ def test_fused_layers_in_float16(capabilities):
     assert_block_matches_reference("float16")
 
 
-@pytest.mark.parametrize("name", ["stencils", "tally"])
+@pytest.mark.parametrize("name", ["stencils", "histogram"])
 def test_images(name, capabilities):
     assert_chain_matches_reference(name)
 
@@ -49,6 +52,13 @@ def test_a_dot_product_is_used_only_where_it_gives_the_right_answer(monkeypatch)
     for name, profile in PROFILES.items():
         with monkeypatch.context() as patch:
             assert impose(profile, patch).has(DOT_S8_S8.name) == (name == "Mali-G610")
+
+
+def test_saved_programs_keep_their_names(monkeypatch):
+    """Released files hold this digest of the capabilities and of `arm_dot`'s definition."""
+    impose(MALI_G610, monkeypatch)
+    backend = open_backend("opencl", current_options().thread_count)
+    assert backend._compiler._setting() == "740ae09715d7b9ab"
 
 
 def test_fusion_stops_at_the_room_for_arguments(monkeypatch):
@@ -80,7 +90,7 @@ def test_a_long_launch_is_cut_into_slices(monkeypatch):
     function = fv.jit(lambda x: x @ X.T, backends="opencl")
     np.testing.assert_allclose(function(x), x @ X.T, atol=1e-4)
     [bound] = function.programs(x)[0].artifact().segments
-    assert len(bound.executable._ranges.launches) > len(function.explain(x).kernels)
+    assert len(bound.executable._slices.launches) > len(function.explain(x).kernels)
     assert_chain_matches_reference("stencils")
 
 

@@ -5,8 +5,8 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
-from backends.gpu.device_profiles import assert_rims_match_reference
-from backends.gpu.simulated_gpu import DOT, LARGE_GPU, MATRICES, SEATS, give_kernels_seats
+from backends.gpu.device_profiles import assert_bordered_blocks_match_reference
+from backends.gpu.simulated_gpu import DOT, EXCHANGE, LARGE_GPU, MATRICES, give_kernels_an_exchange
 from backends.template_cases import (
     BLOCKS,
     assert_matches_reference,
@@ -18,8 +18,8 @@ from vision_checks import picture
 import foveal as fv
 from foveal import cv, nn
 from foveal.backends.gpu.gemm import template
-from foveal.backends.gpu.gemm.costs import Tiling
-from foveal.backends.gpu.gemm.operand_loads import Feed
+from foveal.backends.gpu.gemm.costs import GemmTiling
+from foveal.backends.gpu.gemm.operand_loads import OperandLoad
 from foveal.backends.opencl import peaks, probes
 from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS, MATRIX_PRODUCTS
@@ -41,7 +41,7 @@ def gpu(opencl, monkeypatch):
             changes["instructions"] = tuple(each.descriptor for each in instructions)
             monkeypatch.setattr(backend, "dialect", OpenClDialect(instructions))
             if set(instructions) & set(MATRICES.values()):
-                give_kernels_seats(monkeypatch)
+                give_kernels_an_exchange(monkeypatch)
         changed = dataclasses.replace(backend.capabilities, **(LARGE_GPU | changes))
         monkeypatch.setattr(backend, "capabilities", changed)
         monkeypatch.setattr(backend, "_choices", choose)
@@ -50,7 +50,7 @@ def gpu(opencl, monkeypatch):
         yield impose
 
 
-MULTIPLIERS = {"plain": (), "dot": (DOT,), "matrix": tuple(MATRICES.values())}
+ATOMS = {"plain": (), "dot": (DOT,), "matrix": tuple(MATRICES.values())}
 
 
 def source_of(function, x):
@@ -58,33 +58,33 @@ def source_of(function, x):
     return kernel.source
 
 
-@pytest.mark.parametrize("multiplier", ["plain", "matrix"])
+@pytest.mark.parametrize("atom", ["plain", "matrix"])
 @pytest.mark.parametrize("has_local_memory", [False, True])
-def test_a_product_of_halves(multiplier, has_local_memory, gpu):
-    gpu(instructions=MULTIPLIERS[multiplier], has_local_memory=has_local_memory)
+def test_a_product_of_halves(atom, has_local_memory, gpu):
+    gpu(instructions=ATOMS[atom], has_local_memory=has_local_memory)
     rng = np.random.default_rng(0)
     x, weights = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((19, 328), (328, 22)))
     function = fv.jit(lambda x: x @ weights)
     np.testing.assert_array_equal(function(x), x.astype(int) @ weights.astype(int))
     source = source_of(function, x)
     assert ("matrix_product" in source, "barrier" in source) == (
-        multiplier == "matrix",
+        atom == "matrix",
         has_local_memory,
     )
 
 
-@pytest.mark.parametrize(("multiplier", "dtype"), [("plain", "f4"), ("matrix", "f2")])
+@pytest.mark.parametrize(("atom", "dtype"), [("plain", "f4"), ("matrix", "f2")])
 @pytest.mark.parametrize("has_local_memory", [False, True])
-def test_columns_and_depth_may_be_counted_at_run_time(multiplier, dtype, has_local_memory, gpu):
-    gpu(instructions=MULTIPLIERS[multiplier], has_local_memory=has_local_memory)
+def test_columns_and_depth_may_be_counted_at_run_time(atom, dtype, has_local_memory, gpu):
+    gpu(instructions=ATOMS[atom], has_local_memory=has_local_memory)
     source = assert_products_of_any_extents_are_exact(dtype)
-    assert ("matrix_product" in source) == (multiplier == "matrix")
+    assert ("matrix_product" in source) == (atom == "matrix")
 
 
-@pytest.mark.parametrize("multiplier", MULTIPLIERS)
+@pytest.mark.parametrize("atom", ATOMS)
 @pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 113)])
-def test_a_product_of_codes_is_exact(multiplier, dtype, zero, gpu):
-    gpu(instructions=MULTIPLIERS[multiplier])
+def test_a_product_of_codes_is_exact(atom, dtype, zero, gpu):
+    gpu(instructions=ATOMS[atom])
     rng = np.random.default_rng(0)
     x, weights = (rng.integers(0, 256, shape).astype(dtype) for shape in ((11, 72), (13, 72)))
     function = fv.jit(lambda x: nn.dense(x, fv.Quantized(weights, 1.0, zero)))
@@ -92,7 +92,7 @@ def test_a_product_of_codes_is_exact(multiplier, dtype, zero, gpu):
     np.testing.assert_array_equal(
         function(codes), (x.astype(int) - 7) @ (weights.astype(int) - zero).T
     )
-    calls = [each.name in source_of(function, codes) for each in MULTIPLIERS[multiplier]]
+    calls = [each.name in source_of(function, codes) for each in ATOMS[atom]]
     assert any(calls) == bool(calls)
 
 
@@ -103,14 +103,14 @@ def test_large_tiles_and_prefetching(name, wanted, gpu):
     assert_matches_reference(name)
 
 
-@pytest.mark.parametrize(("multiplier", "shares"), [("plain", 1), ("plain", 2), ("dot", 2)])
-def test_a_staged_convolution_is_exact(multiplier, shares, gpu, monkeypatch):
+@pytest.mark.parametrize(("atom", "splits"), [("plain", 1), ("plain", 2), ("dot", 2)])
+def test_a_staged_convolution_is_exact(atom, splits, gpu, monkeypatch):
     def staged(problem, capabilities):
         run = 2 * problem.width
-        return [Tiling(2, 1, 4, 2, 2, shares, run, 2, Feed.STAGED)]
+        return [GemmTiling(2, 1, 4, 2, 2, splits, run, 2, OperandLoad.STAGED)]
 
     monkeypatch.setattr(template, "ranked_tilings", staged)
-    gpu(instructions=MULTIPLIERS[multiplier])
+    gpu(instructions=ATOMS[atom])
     rng = np.random.default_rng(0)
     x, weights = (rng.integers(0, 256, s, np.uint8) for s in ((1, 5, 7, 128), (36, 3, 3, 128)))
     function = fv.jit(lambda x: nn.conv2d(x, fv.Quantized(weights, 1.0, 113), padding=1))
@@ -120,9 +120,9 @@ def test_a_staged_convolution_is_exact(multiplier, shares, gpu, monkeypatch):
     np.testing.assert_array_equal(function(fv.Quantized(x, 1.0, 7)), expected)
 
 
-@pytest.mark.parametrize("feed", [Feed.PREFETCHED, Feed.STAGED])
-def test_gathered_and_padded_pixels_are_loaded_ahead(feed, gpu, monkeypatch):
-    tiling = Tiling(2, 1, 4, 8, 2, 1, 4, 1, feed)
+@pytest.mark.parametrize("operand_load", [OperandLoad.PREFETCHED, OperandLoad.STAGED])
+def test_gathered_and_padded_pixels_are_loaded_ahead(operand_load, gpu, monkeypatch):
+    tiling = GemmTiling(2, 1, 4, 8, 2, 1, 4, 1, operand_load)
     monkeypatch.setattr(template, "ranked_tilings", lambda *_: [tiling])
     gpu()
     rng = np.random.default_rng(0)
@@ -145,7 +145,7 @@ def test_small_integers_are_divided_exactly(gpu):
     np.testing.assert_array_equal(function(x), expected)
 
 
-def test_large_images_leave_the_expansion_out_of_their_patches(gpu):
+def test_large_images_leave_the_expansion_out_of_a_fused_block(gpu):
     gpu(busy_items=1)
     function, x = make("inverted residual")
     assert len(fv.jit(function).explain(x).kernels) == 2
@@ -189,20 +189,20 @@ def test_a_fused_block_takes_new_shapes(gpu):
 
 @pytest.mark.parametrize("dtype", MATRIX_PRODUCTS)
 def test_the_probe_of_a_matrix_product_tells_right_from_wrong(dtype, opencl):
-    def trial(source, *arrays, items):
-        seated = source.replace("int i = get", f"{SEATS} int i = get")
-        return open_backend(opencl, 1)._session.trial(seated, *arrays, items=items)
+    def run_probe(source, *arrays, items):
+        with_exchange = source.replace("int i = get", f"{EXCHANGE} int i = get")
+        return open_backend(opencl, 1)._session.run_probe(with_exchange, *arrays, items=items)
 
     right = MATRICES[dtype]
     wrong = dataclasses.replace(right, definition=right.definition.replace("r.s3", "r.s2"))
-    assert probes.gives_matrix_products(right, dtype, trial)
-    assert not probes.gives_matrix_products(wrong, dtype, trial)
+    assert probes.gives_matrix_products(right, dtype, run_probe)
+    assert not probes.gives_matrix_products(wrong, dtype, run_probe)
 
 
 def test_halves_are_measured_against_the_matrix_instructions_peak(gpu, monkeypatch):
     monkeypatch.setattr(peaks, "_ROUNDS", 2)
     monkeypatch.setattr(peaks, "_COPIED_BYTES", 2**16)
-    gpu(instructions=MULTIPLIERS["matrix"], busy_items=128)
+    gpu(instructions=ATOMS["matrix"], busy_items=128)
     x, weights = np.ones((16, 8, 8, 8), np.float32), np.ones((8, 3, 3, 8), np.float32)
     profile = fv.jit(lambda x: nn.conv2d(x, weights, padding=1), precision="float16").profile(x)
     (kernel,) = profile.kernels
@@ -272,9 +272,9 @@ def test_images_in_blocks_and_on_their_edges(name, gpu):
     ("border", "size", "block"),
     [("wrap", 3, "8x8"), ("constant", 3, "4x8"), ("replicate", 3, "4x16"), ("reflect", 5, "4x8")],
 )
-def test_blocks_with_rims_serve_the_edges(border, size, block, gpu):
+def test_blocks_that_handle_borders_serve_the_edges(border, size, block, gpu):
     gpu(f"{block} blocks, rims")
-    assert_rims_match_reference(border, size)
+    assert_bordered_blocks_match_reference(border, size)
 
 
 def test_a_run_time_bias_may_be_a_row_of_a_matrix():

@@ -93,7 +93,7 @@ class NotC:
 
 
 def test_a_candidate_that_is_wrong_or_does_not_build_cannot_win(default_is_slow, monkeypatch):
-    offered = templates.contraction_candidates
+    offered = templates.gemm_candidates
 
     def sabotaged(*arguments):
         right = default_of(offered(*arguments))
@@ -104,7 +104,7 @@ def test_a_candidate_that_is_wrong_or_does_not_build_cannot_win(default_is_slow,
         broken = SimpleNamespace(launch_in=lambda dialect: right.launch_in(NotC(dialect)))
         return {"right": lambda: right, "forgetful": lambda: forgetful, "broken": lambda: broken}
 
-    monkeypatch.setattr(templates, "contraction_candidates", sabotaged)
+    monkeypatch.setattr(templates, "gemm_candidates", sabotaged)
     function = product()
     wrong, unbuilt = (trial.fault for trial in fv.tune(function, X).trials)
     assert "wrong" in wrong and "could not build" in unbuilt

@@ -11,8 +11,8 @@ from backends.gpu.device_profiles import (
     CHAINS,
     MALI_G610,
     assert_block_matches_reference,
+    assert_bordered_blocks_match_reference,
     assert_chain_matches_reference,
-    assert_rims_match_reference,
     impose,
 )
 from backends.recurrent_cases import assert_follows_onnx_runtime
@@ -23,8 +23,8 @@ from backends.template_cases import (
 )
 
 from foveal.backends.gpu.gemm import template
-from foveal.backends.gpu.gemm.costs import Tiling
-from foveal.backends.gpu.gemm.operand_loads import Feed
+from foveal.backends.gpu.gemm.costs import GemmTiling
+from foveal.backends.gpu.gemm.operand_loads import OperandLoad
 from foveal.backends.gpu.primitives import recurrence
 from foveal.backends.opencl.driver import launch_table, memory
 from foveal.backends.registry import open_backend
@@ -32,7 +32,7 @@ from foveal.runtime.options import current_options
 
 PROFILES = {
     "without local memory": MALI_G610,
-    # With so many units to fill, sums are shared out.
+    # With so many units to fill, sums are split.
     "with local memory": dataclasses.replace(ADRENO, max_compute_units=100, kernel_group_size=256),
 }
 
@@ -55,8 +55,8 @@ def watched(request, log, monkeypatch):
 
 
 def test_oclgrind_is_watching(log):
-    trial, cell = open_backend("opencl", 1)._session.trial, np.zeros(1, np.int32)
-    trial("kernel void k(global int* x) { x[0] = get_local_id(0); x[1] = 0; }", cell, items=2)
+    run_probe, cell = open_backend("opencl", 1)._session.run_probe, np.zeros(1, np.int32)
+    run_probe("kernel void k(global int* x) { x[0] = get_local_id(0); x[1] = 0; }", cell, items=2)
     reports = log.read()
     assert "data race" in reports and "Invalid write" in reports
 
@@ -82,11 +82,11 @@ def test_candidates_that_the_tuner_may_pick(name, rank, watched, monkeypatch):
     assert_matches_reference(name, backends="opencl")
 
 
-@pytest.mark.parametrize("shares", [1, 2])
+@pytest.mark.parametrize("splits", [1, 2])
 @pytest.mark.parametrize("name", ["stem", "uint8 padded"])
-def test_staged_operands(name, shares, watched, monkeypatch):
+def test_staged_operands(name, splits, watched, monkeypatch):
     def staged(problem, capabilities):
-        return [Tiling(2, 1, 4, 4, 2, shares, 4, 1, Feed.STAGED)]
+        return [GemmTiling(2, 1, 4, 4, 2, splits, 4, 1, OperandLoad.STAGED)]
 
     monkeypatch.setattr(template, "ranked_tilings", staged)
     assert_matches_reference(name, backends="opencl")
@@ -114,5 +114,5 @@ def test_a_recurrence_in_global_memory(watched, monkeypatch):
     assert_follows_onnx_runtime("GRU", 19, [(3, 2)], options={"backends": "opencl"})
 
 
-def test_blocks_with_rims(watched):
-    assert_rims_match_reference("reflect101")
+def test_blocks_that_handle_borders(watched):
+    assert_bordered_blocks_match_reference("reflect101")

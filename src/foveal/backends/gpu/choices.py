@@ -9,10 +9,11 @@ from foveal.backends.records import Records
 
 
 class Choices:
-    """`labels` names a candidate for each site, which is a kernel as it is when untuned.
+    """The tuned candidate for each site, as a chooser for `GpuTemplates`.
 
-    A site's key comes from that kernel's text. So a result applies to the same layer in any model,
-    and lapses when a release changes the template.
+    A site is one kernel to be tuned, and `labels` names its winner. Its key comes from the text of
+    the default candidate. So a result applies to the same layer in any model, and lapses when a
+    release changes the template.
     """
 
     def __init__(self, labels: Mapping[str, str]) -> None:
@@ -31,4 +32,5 @@ class Choices:
 
 
 def choices_in(records: Records) -> Choices:
+    """The choices that a tuning file holds."""
     return Choices(records.choices())

@@ -83,14 +83,17 @@ def default_of(candidates: Candidates) -> GpuKernel:
 
 
 class GroupsTooLargeError(DeviceError):
-    """Kernels whose work-items cooperate were built, but cannot have as many as they need."""
+    """Raised when built kernels cannot have as many cooperating work-items as they need.
+
+    `limits` has the largest work-group allowed for each fusion group concerned.
+    """
 
     def __init__(self, limits: Mapping[Group, int]) -> None:
         super().__init__(f"a work-group can have only {min(limits.values())} work-items")
         self.limits = limits
 
     def fitted(self, group: Group, capabilities: Capabilities) -> Capabilities:
-        """What to lower a group with next, having used `capabilities` for it."""
+        """The capabilities to lower a group with next, after `capabilities` proved too large."""
         limit = self.limits[group]
         if limit >= capabilities.largest_group:
             raise DeviceError(f"{' + '.join(group.operators)} cannot run: {self}")

@@ -1,4 +1,8 @@
-"""Any stage of a network that is not a contraction: depthwise, pooling, reductions, arithmetic."""
+"""The map template, for any stage of a network but a contraction: depthwise, pooling, arithmetic.
+
+A work-item computes one vector, or a few neighbouring vectors where their windows overlap. A long
+reduction is split between the work-items of a work-group.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from typing import TypeAlias
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import Candidates, GpuKernel
-from foveal.backends.gpu.work_items import launch_tiles, shares_per_tile
+from foveal.backends.gpu.work_items import kernel_over_tiles, splits_per_tile
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
 from foveal.backends.lowering.loops.axes import (
@@ -38,8 +42,9 @@ from foveal.ir.tensor import Stage
 from foveal.ir.traverse import find, likely, rewrite
 
 MOST_UNROLLED_STEPS = 25
+"""The longest reduction that is unrolled: a 5x5 window."""
 MOST_LANES = 8
-"""Of narrow elements, each of which takes a whole register once it is widened."""
+"""The widest vector of narrow elements, each of which takes a whole register once widened."""
 
 NEIGHBOURS = ((2, 2), (1, 4), (1, 2), (1, 1))
 """Rows and columns of windows for one work-item, from the most shared loads to the fewest."""
@@ -50,34 +55,35 @@ Tile: TypeAlias = tuple[int, ...]
 
 
 def map_candidates(stage: Stage, body: Expr, capabilities: Capabilities) -> Candidates:
+    """A candidate for each tile. `body` is the stage's, with its reduction inlined."""
     write = write_of(stage, sum_in_float(inline_cheap(body), stage.axes))
-    whole = Map(write, stage.axes, capabilities)
+    whole = MapTiler(write, stage.axes, capabilities)
 
-    def launch(tile: Tile) -> GpuKernel:
+    def lower(tile: Tile) -> GpuKernel:
         writes, axes = whole.cut(tile)
         tiles = likely(volume(axis.extent for axis in axes))
-        return launch_tiles(
-            writes, axes, shares_per_tile(writes, tiles, capabilities), capabilities
+        return kernel_over_tiles(
+            writes, axes, splits_per_tile(writes, tiles, capabilities), capabilities
         )
 
     return {
-        f"{'x'.join(map(str, tile))} tile": functools.partial(launch, tile)
+        f"{'x'.join(map(str, tile))} tile": functools.partial(lower, tile)
         for tile in whole.tiles(capabilities.busy_items)
     }
 
 
-class Map:
-    """A vector for each work-item, or a few neighbouring vectors where their windows overlap."""
+class MapTiler:
+    """Cuts a stage's write into tiles, one for each work-item."""
 
     def __init__(self, write: Write, axes: Sequence[Axis], capabilities: Capabilities) -> None:
         self._axes, values = fuse_runs(axes, expressions_of([write]))
         self._writes = transformed(placed([write], values), _with_simple_loops)
         self._capabilities = capabilities
-        is_spelled_out = not outermost_reductions(expressions_of(self._writes))
-        self._has_windows = is_spelled_out and bool(find(Reduce, write.value))
+        is_unrolled = not outermost_reductions(expressions_of(self._writes))
+        self._has_windows = is_unrolled and bool(find(Reduce, write.value))
 
     def tiles(self, busy_items: int) -> list[Tile]:
-        """The largest that still gives so many work-items work comes first."""
+        """The tiles to try. The first is the largest that gives `busy_items` work-items work."""
         axes, capabilities = self._axes, self._capabilities
         lanes = _lanes(axes[-1], self._writes, capabilities) if axes else 1
         tiles: list[Tile] = [(lanes,)]
@@ -109,6 +115,7 @@ class Map:
 
 
 def _with_simple_loops(expr: Expr) -> Expr:
+    """The expression with short reductions unrolled, and the others' axes fused."""
     expr = unroll_reductions(expr, MOST_UNROLLED_STEPS)
     return rewrite(
         expr, lambda node: with_fused_axes(node, {}) if isinstance(node, Reduce) else None
@@ -116,6 +123,7 @@ def _with_simple_loops(expr: Expr) -> Expr:
 
 
 def _lanes(axis: Axis, writes: Writes, capabilities: Capabilities) -> int:
+    """The vector width along an axis: 1 unless accesses are contiguous and test no position."""
     exprs = expressions_of(writes)
     if not strides_along(axis, *exprs) <= {1} or peeling.tests_position(axis, writes):
         return 1

@@ -1,4 +1,4 @@
-"""Which template lowers what, and the candidates that each offers to a tuner."""
+"""Picks the GPU template for each stage, pipeline and primitive."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.gemm.fused_block import fitting_patches, patch_candidates
-from foveal.backends.gpu.gemm.template import contraction_candidates
+from foveal.backends.gpu.gemm.fused_block import block_candidates, fitting_block_tiles
+from foveal.backends.gpu.gemm.template import gemm_candidates
 from foveal.backends.gpu.launch import Candidates, Dialect, GpuLaunch
 from foveal.backends.gpu.map import map_candidates
 from foveal.backends.gpu.primitives import lower_primitive
@@ -22,6 +22,8 @@ from foveal.ir.tensor import Primitive, Stage
 
 @dataclass(frozen=True)
 class GpuTemplates:
+    """The GPU's answers to `lowering.schedule.Templates`, for one device."""
+
     capabilities: Capabilities
     dialect: Dialect
     choose: Callable[[Candidates, Dialect], GpuLaunch]
@@ -35,11 +37,12 @@ class GpuTemplates:
         return [Version(self.choose(self._candidates(stage), self.dialect))]
 
     def _candidates(self, stage: Stage) -> Candidates:
-        if patches := fitting_patches(stage, self.capabilities):
-            return patch_candidates(patches, self.capabilities)
+        """The candidates of the first template that matches: fused block, GEMM or map."""
+        if tiles := fitting_block_tiles(stage, self.capabilities):
+            return block_candidates(tiles, self.capabilities)
         body = absorb(stage)
         if matched := contraction.match(stage, body):
-            return contraction_candidates(matched, self.capabilities)
+            return gemm_candidates(matched, self.capabilities)
         return map_candidates(stage, body, self.capabilities)
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:

@@ -24,15 +24,15 @@ from foveal.core.types import TensorType
 from foveal.graph.fusion.group import Group
 
 LEAST_GAIN = 1.03
-"""Less than this is noise, and the default is the candidate that has had the most testing."""
+"""The speed-up that a candidate needs to win. Less is noise, and the default is better tested."""
 
 _SECONDS_PER_TIMING = 0.01
 _SECONDS_BETWEEN_LAUNCHES = 2e-6
 _FLOAT32_TOLERANCE, _FLOAT16_TOLERANCE = 1e-4, 4e-3
-"""As shares of a result's largest magnitude. Candidates differ in their order of summation."""
+"""Fractions of a result's largest magnitude by which orders of summation may differ."""
 
 _EXAMPLES = 2
-"""Scratch memory may still hold the right values for one example, but not for both."""
+"""How many inputs check a candidate. Stale memory may be right for one, but not for two."""
 
 
 class GpuExecutable(Protocol):
@@ -71,16 +71,21 @@ def _noise(types: Sequence[TensorType], seed: int) -> list[Array]:
 
 @dataclass(frozen=True)
 class Tuner:
+    """Times candidates on a back end's device, and writes the winners to `records`."""
+
     backend: GpuBackend
     records: Records
 
     @cached_property
     def noise(self) -> Callable[[tuple[TensorType, ...], int], list[Array]]:
-        """Drawing it takes longer than a trial, so that of the latest group is kept."""
+        """A source of random arrays. It keeps the latest, as drawing takes longer than a trial."""
         return lru_cache(_EXAMPLES)(_noise)
 
     def trials(self, groups: Sequence[Group], most_candidates: int) -> Iterator[TuningTrial]:
-        """The slowest groups come first, and each result is recorded before it is yielded."""
+        """Tries up to `most_candidates` at each site, from the slowest group to the fastest.
+
+        Each trial is recorded before it is yielded, so the caller may stop at any point.
+        """
         waiting = self._benches(groups, most_candidates)
         while waiting:
             bench = waiting[-1]
@@ -93,7 +98,10 @@ class Tuner:
             yield TuningTrial(site, *outcome, sum(left.values()))
 
     def _benches(self, groups: Sequence[Group], most_candidates: int) -> list[_Bench]:
-        """Equal layers have the same sites, so one stands for all, with the time of all."""
+        """A bench for each distinct group with candidates left, the costliest last.
+
+        Equal layers have the same sites, so one stands for all, with the time of all.
+        """
         equal: dict[frozenset[str], list[_Bench]] = {}
         for bench in (_Bench(self, group, most_candidates) for group in groups):
             if sites := bench.untried():
@@ -118,11 +126,13 @@ class _Bench:
     def _start(self, capabilities: Capabilities) -> None:
         self._capabilities, self._best = capabilities, choices_in(self._tuner.records)
         self.schedule = self._lowered(self._best)
-        self.launches = self.schedule.launches
-        """Lowering is what makes the sites known."""
+        self.launches = self.schedule.launches  # Lowering is what makes the sites known.
 
     def untried(self) -> dict[str, list[str]]:
-        """A choice at one site can bring up others, such as a second pass over a split sum."""
+        """The labels that are left to try at each site.
+
+        A choice at one site can bring up other sites, so this is asked again after each trial.
+        """
         entries = self._tuner.records.entries
 
         def remaining(site: str, labels: list[str]) -> list[str]:
@@ -135,7 +145,10 @@ class _Bench:
         return {site: labels for site, labels in found.items() if labels}
 
     def contest(self, site: str, label: str) -> tuple[float, float, str | None]:
-        """The group's seconds before and after, and why the candidate is unfit, if it is."""
+        """Times a candidate against the best so far, and records the outcome.
+
+        Returns the group's seconds before and after, and why the candidate is unfit, if it is.
+        """
         entry = self._tuner.records.entries.get(site, {})
         holder, choices = self._built(self.schedule), Choices({**self._best.labels, site: label})
         winner = entry.get("choice", self._best.offers[site][0])
@@ -159,7 +172,7 @@ class _Bench:
 
     @property
     def seconds(self) -> float:
-        """It first settles on the work-groups that a run would settle on."""
+        """The group's time, with work-groups as small as a real run would make them."""
         try:
             return self._seconds(self._built(self.schedule))[0]
         except GroupsTooLargeError as error:
@@ -179,7 +192,7 @@ class _Bench:
         return self._results(self._built(self._lowered(Choices({}))))
 
     def _results(self, executable: GpuExecutable) -> list[Array]:
-        """The outputs start as noise, so an element that is never written shows."""
+        """The outputs for all examples. They start as noise, so an unwritten element shows."""
         results: list[Array] = []
         for seed in range(_EXAMPLES):
             inputs, outputs = self._examples(seed)
@@ -204,7 +217,7 @@ class _Bench:
     def _seconds(
         self, *executables: GpuExecutable, over: float = _SECONDS_PER_TIMING
     ) -> list[float]:
-        """They take turns, so that a change in the device's clock falls on all alike."""
+        """The median time of each. They alternate, so that a change of clock falls on all alike."""
         examples = self._examples(0)
 
         def seconds(executable: GpuExecutable) -> float:

@@ -13,7 +13,7 @@ FEWEST_OPERATIONS = 2**31
 """What one slice may do: about a fifth of a second on a GPU of 10 GFLOP/s."""
 
 
-class Ranges(NamedTuple):
+class LaunchSlices(NamedTuple):
     """The slices of a list of launches, in order."""
 
     launches: Array
@@ -23,15 +23,19 @@ class Ranges(NamedTuple):
 
 
 def most_operations(busy_items: int) -> int:
-    """Of one slice, on a device that so many work-items keep busy."""
+    """The operations allowed in one slice, on a device that so many work-items keep busy."""
     return max(FEWEST_OPERATIONS, OPERATIONS_PER_BUSY_ITEM * busy_items)
 
 
-def ranges_of(items: Array, groups: Array, slices: Array) -> Ranges:
-    """Each launch in about so many slices of whole work-groups. One without work-items has none."""
+def slices_of_launches(items: Array, groups: Array, slices: Array) -> LaunchSlices:
+    """Cuts each launch into about `slices` pieces of whole work-groups, or none if it is empty.
+
+    The arguments hold an entry for each launch: its work-items, and those of one of its
+    work-groups.
+    """
     steps = np.maximum(-(-items // (np.maximum(slices, 1) * groups)), 1) * groups
     counts = -(-items // steps)
     own = np.repeat(np.arange(len(items)), counts)
     starts = (np.arange(len(own)) - (np.cumsum(counts) - counts)[own]) * steps[own]
     extents = np.column_stack([starts, np.minimum(steps[own], items[own] - starts), groups[own]])
-    return Ranges(own, extents.astype(np.uintp))
+    return LaunchSlices(own, extents.astype(np.uintp))

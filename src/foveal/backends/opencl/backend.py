@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.choices import choices_in
-from foveal.backends.gpu.gemm.fused_block import is_worth_patches
+from foveal.backends.gpu.gemm.fused_block import is_worth_fusing
 from foveal.backends.gpu.launch import GpuLaunch, GroupsTooLargeError, KernelSource
 from foveal.backends.gpu.primitives import lower_primitive
 from foveal.backends.gpu.templates import GpuTemplates
@@ -26,17 +26,22 @@ from foveal.graph.fusion.group import Group
 from foveal.graph.fusion.partition import FusedBlock
 
 MOST_ELEMENTS = 2**31 - 2**16
-"""Kernels index with 32 bits, and need a little room beyond the last element."""
+"""The largest tensor. Kernels index with 32 bits, and need a little room beyond its end."""
 
 
 class OpenClBackend:
+    """The back end for one OpenCL device, which `wanted` names as `choose_device` takes it.
+
+    It is also the `GpuBackend` that its tuner works against.
+    """
+
     name = "opencl"
 
     def __init__(self, wanted: str, threads: int) -> None:
         device = choose_device(wanted)
         self.device = device.name.strip()
         self._session = session_on(device)
-        self.capabilities, self.dialect = probe_device(device, self._session.trial)
+        self.capabilities, self.dialect = probe_device(device, self._session.run_probe)
         self.memory = self._session.memory
         self._choices = choices_in(tuning_records(self.device))
 
@@ -49,9 +54,10 @@ class OpenClBackend:
         return body.remembered(templates, lambda: KernelSchedule(body, templates))
 
     def fuses(self, block: FusedBlock) -> bool:
-        return is_worth_patches(block, self.capabilities)
+        return is_worth_fusing(block, self.capabilities)
 
     def _obstacle(self, group: Group) -> str | None:
+        """Why the device cannot compute a group, or `None` if it can."""
         capabilities, dtypes = self.capabilities, dtypes_used(group.body)
         if FLOAT64 in dtypes and not capabilities.has_float64:
             return f"{self.device} has no float64"
@@ -64,7 +70,10 @@ class OpenClBackend:
         return without_template(group.body, lower_primitive.registry)
 
     def compile(self, segment: Segment[KernelSchedule[GpuLaunch]]) -> OpenClExecutable:
-        """Only a built kernel tells how many work-items it can have, so this may take turns."""
+        """The segment's executable, with smaller work-groups wherever the driver demands them.
+
+        Only a built kernel tells how many work-items it can have, so this may take several builds.
+        """
         fitted: dict[Group, Capabilities] = {}
         while True:
             try:
@@ -79,6 +88,7 @@ class OpenClBackend:
             segment = dataclasses.replace(segment, steps=steps)
 
     def build(self, segment: Segment[KernelSchedule[GpuLaunch]]) -> OpenClExecutable:
+        """The executable for exactly these schedules, or else `GroupsTooLargeError`."""
         return OpenClExecutable(segment, self._compiler)
 
     def prebuild(self, sources: Iterable[KernelSource]) -> None:

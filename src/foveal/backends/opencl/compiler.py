@@ -9,7 +9,7 @@ from typing import Any
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import KernelSource
 from foveal.backends.opencl.dialect.codegen import OpenClDialect
-from foveal.backends.opencl.driver.session import Built, Session
+from foveal.backends.opencl.driver.session import BuiltProgram, Session
 from foveal.cache.keys import name_for
 
 
@@ -21,7 +21,7 @@ class OpenClCompiler:
     capabilities: Capabilities
     dialect: OpenClDialect
 
-    def build(self, sources: Iterable[KernelSource]) -> list[Built]:
+    def build(self, sources: Iterable[KernelSource]) -> list[BuiltProgram]:
         """The program that holds each kernel."""
         setting, capabilities = self._setting(), self.capabilities
         named = [(f"{source.name}.{setting}", source.text) for source in sources]

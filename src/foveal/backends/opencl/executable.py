@@ -16,8 +16,13 @@ from foveal.backends.lowering.memory.constants import ConstantPool
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.opencl.compiler import OpenClCompiler
 from foveal.backends.opencl.driver.failures import reporting_failures
-from foveal.backends.opencl.driver.launch_table import Call, Launches, Layout, LinkedLaunches
-from foveal.backends.opencl.driver.session import Built, Session
+from foveal.backends.opencl.driver.launch_table import (
+    KernelCall,
+    LaunchLayout,
+    LaunchTable,
+    LinkedLayout,
+)
+from foveal.backends.opencl.driver.session import BuiltProgram, Session
 from foveal.backends.opencl.peaks import measure_peaks
 from foveal.backends.profiling.work import operations_of
 from foveal.backends.protocol import Peaks, Segment
@@ -32,7 +37,9 @@ def _constants_on(session: Session) -> ConstantPool[Any]:
     return ConstantPool(session.upload)
 
 
-class OpenClExecutable(Launches):
+class OpenClExecutable(LaunchTable):
+    """A newly compiled segment: a launch table that also has its schedules, for profiles."""
+
     def __init__(
         self, segment: Segment[KernelSchedule[GpuLaunch]], compiler: OpenClCompiler
     ) -> None:
@@ -43,40 +50,47 @@ class OpenClExecutable(Launches):
                 operations += operations_of(group, schedule.outlines)
                 advance()
             kernels = [schedule.kernels for _, schedule in segment.steps]
-            storage = plan_buffers(segment, kernels, ALIGNMENT, {})
-            built = compiler.build(bound.launch.rendered for bound in storage.launches)
-        sizes = self._group_sizes(storage.launches, built)
+            plan = plan_buffers(segment, kernels, ALIGNMENT, {})
+            built = compiler.build(bound.launch.rendered for bound in plan.launches)
+        sizes = self._group_sizes(plan.launches, built)
         with reporting_failures("allocating memory"):
-            owners = [_constants_on(session).of(tensor) for tensor in storage.constants.values()]
+            owners = [_constants_on(session).of(tensor) for tensor in plan.constants.values()]
 
-        outside = [*segment.inputs, *segment.outputs]
-        homes = {home: n for n, home in enumerate([*outside, *storage.constants, *storage.sizes])}
+        external = [*segment.inputs, *segment.outputs]
+        numbering = {
+            buffer: n for n, buffer in enumerate([*external, *plan.constants, *plan.sizes])
+        }
         programs, calls = list(dict.fromkeys(built)), []
         items, slices, values = list[Extent](), list[Extent](), list[Extent]()
         for bound, program, size, count in zip(
-            storage.launches, built, sizes, operations, strict=True
+            plan.launches, built, sizes, operations, strict=True
         ):
             launch, scalars = bound.launch, bound.launch.kernel.scalars
             pairs = zip(launch.arguments, bound.homes, strict=True)
-            tensors = [(homes[home], tensor.dtype.size) for tensor, home in pairs]
+            tensors = [(numbering[buffer], tensor.dtype.size) for tensor, buffer in pairs]
             calls.append(
-                Call(programs.index(program), launch.rendered.name, tensors, len(scalars), size)
+                KernelCall(
+                    programs.index(program), launch.rendered.name, tensors, len(scalars), size
+                )
             )
             most = most_operations(launch.capabilities.busy_items)
             items.append(bound.unless_empty(launch.groups) * launch.capabilities.group_size)
             slices.append(Blocks(count, most).count)
             values += map(bound.formula, scalars)
-        blocks = *storage.sizes.values(), *map(storage.arena.offsets.__getitem__, storage.sizes)
-        numbers = storage.arena.size, *blocks, *items, *slices, *values
+        blocks = *plan.sizes.values(), *map(plan.arena.offsets.__getitem__, plan.sizes)
+        numbers = plan.arena.size, *blocks, *items, *slices, *values
         plain, largest = shape_function(numbers).plain, compiler.capabilities.largest_buffer
-        layout = Layout(calls, len(outside), len(storage.sizes), plain, largest)
-        linked = LinkedLaunches(layout, programs, [c.contents for c in owners], session, owners)
+        layout = LaunchLayout(calls, len(external), len(plan.sizes), plain, largest)
+        linked = LinkedLayout(layout, programs, [c.contents for c in owners], session, owners)
         super().__init__(linked, segment.dimensions)
 
     def _group_sizes(
-        self, launches: Sequence[BoundLaunch[GpuLaunch]], built: Sequence[Built]
+        self, launches: Sequence[BoundLaunch[GpuLaunch]], built: Sequence[BuiltProgram]
     ) -> list[int]:
-        """Each divides the size of work-group that its launch was made for."""
+        """The work-group size of each launch: the one that it was made for, or a divisor of it.
+
+        Raises `GroupsTooLargeError` if a kernel whose work-items cooperate needs a smaller one.
+        """
         sizes, limits = [], {}
         for bound, program in zip(launches, built, strict=True):
             kernel = program.kernel(bound.launch.rendered.name)

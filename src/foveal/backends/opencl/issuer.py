@@ -1,4 +1,4 @@
-"""The native loop that issues a table of OpenCL calls."""
+"""The IR of the native loop with which `driver/commands.py` issues a table of OpenCL calls."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from foveal.ir.stmt import Kernel
 
 
 def issuer() -> Kernel:
-    """`issue(table, count, outcome)` stops at the first call that fails, and leaves its status."""
+    """The routine `issue(table, count, outcome)`. It stops at a failure, and leaves its status."""
     table, count, outcome = PARAMETERS[:3]
     code = RoutineBuilder()
     status = code.variable(as_index(0))

@@ -30,13 +30,13 @@ _WAVES = 16
 """How many times over to fill the device, so that its start and finish count for little."""
 
 _COPIED_BYTES = 2**28
-"""More than the last cache holds."""
+"""The largest copy, which is more than the last cache holds."""
 
 _SIZES = 12
 """How many sizes are copied, each half the one before."""
 
 _COARSEST_TICK = 1000
-"""Nanoseconds."""
+"""The resolution of the coarsest device clock, in nanoseconds."""
 
 _MATRICES: dict[Arithmetic, DType] = {"float16 matrix": FLOAT16, "int8 matrix": INT8}
 _PLAIN_INTEGER = peaks.MultiplyAdd(INT32, 1, lambda left, right, addend: left * right + addend)
@@ -44,6 +44,7 @@ _PLAIN_INTEGER = peaks.MultiplyAdd(INT32, 1, lambda left, right, addend: left * 
 
 @functools.cache
 def measure_peaks(compiler: OpenClCompiler) -> Peaks:
+    """The device's rate for each kind of arithmetic, and the bandwidth of each level of memory."""
     capabilities = compiler.capabilities
     lanes = capabilities.lanes
 
@@ -116,5 +117,5 @@ def _least_seconds(kernel: Kernel, counts: Sequence[int], compiler: OpenClCompil
 
 
 def _seconds(event: cl.Event) -> float:
-    """At least one tick of the device's clock, which may be too coarse for a small copy."""
+    """A launch's time, but at least one tick of a clock that may be too coarse for a small copy."""
     return max(event.profile.end - event.profile.start, _COARSEST_TICK) / 1e9

@@ -1,4 +1,4 @@
-"""Finds out what a device can do."""
+"""Finds out what a device can do, from what it reports and from kernels with known answers."""
 
 from __future__ import annotations
 
@@ -19,28 +19,31 @@ from foveal.core.dtypes import INT32, Array, DType
 
 _BYTES_PER_TENSOR_ARGUMENT = 16
 _MOST_LOCAL_BYTES = 48 * 1024
-"""A work-group that takes more leaves too few others running beside it."""
+"""The local memory beyond which a work-group leaves too few others running beside it."""
 
 _GPU_GROUP_SIZE, _CPU_GROUP_SIZE = 128, 64
-"""With smaller work-groups than these, starting them is what takes a light kernel's time."""
+"""The default work-groups. With smaller ones, starting them takes a light kernel's time."""
 
 _LARGEST_GROUP = 256
 
 
-class Trial(Protocol):
+class ProbeRunner(Protocol):
+    """A way to run a probe's kernel on the device, such as a session's `run_probe`."""
+
     def __call__(self, source: str, *arrays: Array, items: int = 1) -> bool:
         """Whether the kernel builds and runs, as one work-group. It changes the arrays in place."""
 
 
-def probe_device(device: cl.Device, trial: Trial) -> tuple[Capabilities, OpenClDialect]:
+def probe_device(device: cl.Device, run_probe: ProbeRunner) -> tuple[Capabilities, OpenClDialect]:
     """What templates may use on a device, and the dialect that defines its instructions."""
-    instructions = tuple(proved_instructions(device.extensions.split(), trial))
-    return capabilities_of(device, trial, instructions), OpenClDialect(instructions)
+    instructions = tuple(proved_instructions(device.extensions.split(), run_probe))
+    return capabilities_of(device, run_probe, instructions), OpenClDialect(instructions)
 
 
 def capabilities_of(
-    device: cl.Device, trial: Trial, instructions: Sequence[Instruction]
+    device: cl.Device, run_probe: ProbeRunner, instructions: Sequence[Instruction]
 ) -> Capabilities:
+    """The capabilities of a device on which these instructions have been proved."""
     is_gpu = bool(device.type & cl.device_type.GPU)
     largest_group = min(_LARGEST_GROUP, device.max_work_group_size, device.max_work_item_sizes[0])
     return Capabilities(
@@ -59,11 +62,11 @@ def capabilities_of(
         largest_buffer=device.max_mem_alloc_size,
         most_tensors=device.max_parameter_size // _BYTES_PER_TENSOR_ARGUMENT,
         instructions=tuple(each.descriptor for each in instructions),
-        miscompiles_conditionals=not is_gpu and not keeps_conditions_apart(trial),
+        miscompiles_conditionals=not is_gpu and not keeps_conditions_apart(run_probe),
     )
 
 
-def keeps_conditions_apart(trial: Trial) -> bool:
+def keeps_conditions_apart(run_probe: ProbeRunner) -> bool:
     """Whether each work-item gets its own choice between two values that they all share.
 
     A CPU's driver runs work-items in the lanes of a vector. Within a loop, Intel's then makes the
@@ -79,62 +82,77 @@ def keeps_conditions_apart(trial: Trial) -> bool:
           sums[i] = sum;
         }"""
     terms, sums = np.ones(300, np.float32), np.zeros(_CPU_GROUP_SIZE, np.float32)
-    has_run = trial(source, terms, sums, items=len(sums))
+    has_run = run_probe(source, terms, sums, items=len(sums))
     return has_run and bool((sums.reshape(-1, 2) == (300, -300)).all())
 
 
-def proved_instructions(extensions: Collection[str], trial: Trial) -> Iterator[Instruction]:
-    """Drivers list extensions that they lack, or get wrong, so each must give a known answer."""
+def proved_instructions(
+    extensions: Collection[str], run_probe: ProbeRunner
+) -> Iterator[Instruction]:
+    """The definitions that the extensions promise and that give a known answer, one per name.
+
+    Drivers list extensions that they lack, or get wrong.
+    """
     allows_ptx = os.environ.get("FOVEAL_INLINE_PTX") != "0"
 
     def is_listed(instruction: Instruction) -> bool:
         return instruction.extension in extensions and (allows_ptx or not instruction.is_inline_ptx)
 
-    dots = (each for each in DOT_PRODUCTS if is_listed(each) and gives_dot_products(each, trial))
+    dots = (
+        each for each in DOT_PRODUCTS if is_listed(each) and gives_dot_products(each, run_probe)
+    )
     yield from itertools.islice(dots, 1)
     for dtype, each in MATRIX_PRODUCTS.items():
-        if is_listed(each) and gives_matrix_products(each, dtype, trial):
+        if is_listed(each) and gives_matrix_products(each, dtype, run_probe):
             yield each
 
 
 def _operand(rows: int, columns: int) -> Array:
-    """Bytes of both signs and every size, in no order."""
+    """A matrix of bytes of both signs and every size, in no order."""
     return (np.arange(rows * columns) ** 2 * 37 % 257 - 128).astype(np.int8).reshape(rows, columns)
 
 
 def _answer(
-    instruction: Instruction, trial: Trial, types: Sequence[str], *operands: Array
+    instruction: Instruction, run_probe: ProbeRunner, types: Sequence[str], *operands: Array
 ) -> Array | None:
-    """Each work-item applies the instruction to one row of the three operands."""
+    """The result when each work-item applies the instruction to its row, or `None` on failure."""
     a, b, c = (operand.copy() for operand in operands)
     source = f"""{instruction.definition}
         kernel void probe(global {types[0]}* a, global {types[1]}* b, global {types[2]}* c) {{
           int i = get_global_id(0);
           c[i] = {instruction.name}(a[i], b[i], c[i]);
         }}"""
-    return c if trial(source, a, b, c, items=len(c)) else None
+    return c if run_probe(source, a, b, c, items=len(c)) else None
 
 
-def gives_dot_products(instruction: Instruction, trial: Trial) -> bool:
+def gives_dot_products(instruction: Instruction, run_probe: ProbeRunner) -> bool:
     a, b = np.split(_operand(32, 4), 2)
     c = np.arange(len(a), dtype=np.int32) << 24
-    found = _answer(instruction, trial, ["int"] * 3, a, b, c)
+    found = _answer(instruction, run_probe, ["int"] * 3, a, b, c)
     return found is not None and np.array_equal(found, c + (a.astype(np.int32) * b).sum(axis=1))
 
 
-def gives_matrix_products(instruction: Instruction, dtype: DType, trial: Trial) -> bool:
+def gives_matrix_products(instruction: Instruction, dtype: DType, run_probe: ProbeRunner) -> bool:
     total, width = MATRIX_INSTRUCTIONS[dtype].sums, INT32.size // dtype.size
     operands = _operand(3 * SUBGROUP_ROWS, 2 * SUBGROUP_COLUMNS * width).astype(dtype.numpy)
     a, b = np.split(operands, [2 * SUBGROUP_ROWS])
     c = _operand(2 * SUBGROUP_ROWS, SUBGROUP_ROWS).astype(total.numpy)
 
-    def by_seat(matrix: Array, run: int) -> Array:
+    def by_work_item(matrix: Array, run: int) -> Array:
+        """The matrix as fragments, with a row for what each work-item of the subgroup holds."""
         parts = matrix.reshape(
             len(matrix) // SUBGROUP_ROWS, SUBGROUP_ROWS, -1, SUBGROUP_COLUMNS, run
         )
         return parts.transpose(1, 3, 2, 0, 4).reshape(SUBGROUP_ROWS * SUBGROUP_COLUMNS, -1)
 
     types = ["int4", "int2", type_of(total, 4)]
-    found = _answer(instruction, trial, types, by_seat(a, width), by_seat(b, width), by_seat(c, 2))
+    found = _answer(
+        instruction,
+        run_probe,
+        types,
+        by_work_item(a, width),
+        by_work_item(b, width),
+        by_work_item(c, 2),
+    )
     expected = c + a.astype(total.numpy) @ b.T.astype(total.numpy)
-    return found is not None and np.array_equal(found, by_seat(expected, 2))
+    return found is not None and np.array_equal(found, by_work_item(expected, 2))

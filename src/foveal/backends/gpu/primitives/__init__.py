@@ -1,4 +1,8 @@
-"""The OpenCL templates for tensors whose elements are not independent."""
+"""The GPU templates for primitives: tensors whose elements are not independent.
+
+There is a file for each kind, registered here. `work_groups.py` has the scans and votes that
+several share.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,9 @@ from foveal.ir.tensor import Primitive
 
 
 @singledispatch
-def lower_primitive(collective: Primitive, capabilities: Capabilities) -> Sequence[GpuKernel]:
-    raise TypeError(f"no template computes a {type(collective).__name__}")
+def lower_primitive(primitive: Primitive, capabilities: Capabilities) -> Sequence[GpuKernel]:
+    """The kernels that compute a primitive, in launch order."""
+    raise TypeError(f"no template computes a {type(primitive).__name__}")
 
 
 lower_primitive.register(lower_compaction)

@@ -1,4 +1,4 @@
-"""A flood as a union-find forest, which takes three launches however long the chains are.
+"""A flood fill as a union-find forest, which takes three launches however long the chains are.
 
 Each pixel has a parent with a lower number, or is its own. All seeds hang from one root below every
 pixel, so a pixel has been reached exactly if that is its root. A parent only ever falls, by an
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
-from foveal.backends.gpu.work_items import launch_items
+from foveal.backends.gpu.work_items import kernel_over_items
 from foveal.core.dtypes import INDEX, INT32, UINT8
 from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, minimum, not_equal, select
 from foveal.ir.builder import Builder
@@ -20,9 +20,10 @@ from foveal.ir.primitives import FloodFill
 from foveal.ir.tensor import Tensor
 
 SEEDED = -1
+"""The root from which all seeds hang."""
 
 EARLIER_NEIGHBOURS = 4
-"""The three above a pixel, and the one to its left. Each of the others links from its own side."""
+"""The neighbours that a pixel links to: three above, and one to its left. The rest link to it."""
 
 
 def lower_flood_fill(flood: FloodFill, capabilities: Capabilities) -> Sequence[GpuKernel]:
@@ -51,16 +52,16 @@ def lower_flood_fill(flood: FloodFill, capabilities: Capabilities) -> Sequence[G
             builder.assign(marked, select(is_seeded, FloodFill.REACHED, 0))
         builder.store(flood, pixel, marked)
 
-    return [launch_items(flood.size, step, capabilities) for step in (plant, link, mark)]
+    return [kernel_over_items(flood.size, step, capabilities) for step in (plant, link, mark)]
 
 
 def _lower_parent(builder: Builder, parents: Tensor, node: Expr, parent: Expr) -> Expr:
-    """Returns the parent that `node` had before."""
+    """Atomically lowers a node's parent to at most `parent`, and returns the one that it had."""
     return cast(builder.atomic("min", parents, node, parent), INDEX)
 
 
 def _root(builder: Builder, parents: Tensor, start: Expr) -> Expr:
-    """Hangs each node on the way from its grandparent, which halves the way for later searches."""
+    """The root of a node's tree. The search halves the path, for the sake of later ones."""
     child, node = builder.variable(start, "child"), builder.variable(start, "node")
     is_climbing = builder.variable(not_equal(start, SEEDED), "is_climbing")
     with builder.while_(is_climbing):
@@ -75,6 +76,7 @@ def _root(builder: Builder, parents: Tensor, start: Expr) -> Expr:
 
 
 def _unite(builder: Builder, parents: Tensor, first: Expr, second: Expr) -> None:
+    """Joins the trees of two nodes."""
     one, other = builder.variable(first, "one"), builder.variable(second, "other")
     with builder.while_(not_equal(one, other)):
         roots = _root(builder, parents, one), _root(builder, parents, other)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
-from foveal.backends.gpu.work_items import seat_in_group
+from foveal.backends.gpu.work_items import query_local_id
 from foveal.backends.lowering.loops.axes import Blocks, lane_numbers
 from foveal.backends.lowering.loops.writes import emit, placed, transformed, unrolled
 from foveal.backends.lowering.partition.stages import flatten, tabulated
@@ -31,7 +31,7 @@ from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import find, likely, replace, substitute
 
 MOST_VECTORS = 4
-"""Sums that a work-item runs side by side, so that no step waits for the one before it."""
+"""How many sums a work-item runs side by side, so that no step waits for the one before."""
 
 LOCAL_ALIGNMENT = 128
 
@@ -44,26 +44,26 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
         (sequences.layer, sequences.entry), unravel(line, (layers, batch)), strict=True
     ):
         builder.define(axis, index)
-    seat = seat_in_group(builder, capabilities.group_size)
+    local_id = query_local_id(builder, capabilities.group_size)
 
     def reserve_local(size: Extent, dtype: DType) -> tuple[Tensor, Expr]:
         return builder.allocate(known(size), dtype, shared=True), as_index(0)
 
-    def run(reserve: Reserve, seat: Expr, barrier: str | None) -> None:
+    def run(reserve: Reserve, local_id: Expr, barrier: str | None) -> None:
         def together(phase: Phase) -> None:
-            _share(builder, phase, sequences.layer, seat, capabilities)
+            _emit_phase(builder, phase, sequences.layer, local_id, capabilities)
             if barrier:
                 builder.call(barrier)
 
         Phases(sequences, reserve).emit(builder, together)
 
     if not (capabilities.loads_vectors or capabilities.has_local_memory):
-        with builder.if_(equal(seat, 0)):
+        with builder.if_(equal(local_id, 0)):
             run(sequences.reserve_scratch, as_index(0), None)
     elif _fits_local_memory(recurrence, capabilities):
-        run(reserve_local, seat, "barrier")
+        run(reserve_local, local_id, "barrier")
     else:
-        run(sequences.reserve_scratch, seat, "global_barrier")
+        run(sequences.reserve_scratch, local_id, "global_barrier")
     return [GpuKernel(builder.finish(), capabilities, layers * batch, cooperates=True)]
 
 
@@ -73,34 +73,37 @@ def _fits_local_memory(recurrence: Recurrence, capabilities: Capabilities) -> bo
     return needed[0] == needed[1] <= capabilities.local_bytes
 
 
-def _share(
-    builder: Builder, phase: Phase, layer: Axis, seat: Expr, capabilities: Capabilities
+def _emit_phase(
+    builder: Builder, phase: Phase, layer: Axis, local_id: Expr, capabilities: Capabilities
 ) -> None:
-    """Deals tiles of units to the seats. Weights are packed in the order in which they are read."""
+    """Deals a phase's tiles out to the work-items, with weights packed in their reading order."""
     shape = [unit.extent for unit in phase.units]
-    seats, width = int(seat.bounds[1]) + 1, as_index(volume(shape))
-    lanes = _largest_even_part(width, capabilities.lanes, seats)
+    items, width = int(local_id.bounds[1]) + 1, as_index(volume(shape))
+    lanes = _largest_even_part(width, capabilities.lanes, items)
     vectors = _largest_even_part(
-        width // lanes, 1 if phase.weights is None else MOST_VECTORS, seats
+        width // lanes, 1 if phase.weights is None else MOST_VECTORS, items
     )
     tiles = width // (vectors * lanes)
-    turn, place = Axis(Blocks(tiles, seats).count), Axis(min(seats, int(tiles.bounds[1])))
+    iteration, place = Axis(Blocks(tiles, items).count), Axis(min(items, int(tiles.bounds[1])))
     vector, lane = Axis(vectors), Axis(lanes)
-    tile = turn * seats + place
+    tile = iteration * items + place
     offset = (minimum(tile, tiles - 1) * vectors + vector) * lanes + lane
     position = dict(zip(phase.units, unravel(offset, shape), strict=False))
     writes = placed(phase.writes, position)
     if phase.weights is not None:
         (total,), weights = find(Reduce, writes[0].value), substitute(phase.weights, position)
-        packed = flatten(tabulated(weights, [layer, turn, *total.axes, vector, place, lane]))
+        packed = flatten(tabulated(weights, [layer, iteration, *total.axes, vector, place, lane]))
         writes = transformed(writes, lambda expr: replace(expr, {weights: packed}))
     writes = unrolled(placed(writes, {lane: lane_numbers(lanes)}), vector)
-    with builder.loop(0, turn.extent, turn), builder.if_(turn * seats + seat < tiles):
-        builder.define(place, seat)
+    with (
+        builder.loop(0, iteration.extent, iteration),
+        builder.if_(iteration * items + local_id < tiles),
+    ):
+        builder.define(place, local_id)
         emit(builder, writes)
 
 
-def _largest_even_part(count: Expr, most: int, seats: int) -> int:
-    """A power of two up to `most` that divides `count`, and leaves a part for every seat."""
+def _largest_even_part(count: Expr, most: int, items: int) -> int:
+    """A power of two up to `most` that divides `count`, and leaves a part for every work-item."""
     sizes = (most >> halvings for halvings in range(most.bit_length()))
-    return next((n for n in sizes if is_multiple(count, n) and likely(count) >= n * seats), 1)
+    return next((n for n in sizes if is_multiple(count, n) and likely(count) >= n * items), 1)

@@ -1,4 +1,4 @@
-"""Greedy suppression, a team for each image and class."""
+"""Greedy suppression, with a group of work-items for each image and class."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
-from foveal.backends.gpu.primitives.work_groups import Team, launch_teams
+from foveal.backends.gpu.primitives.work_groups import LineGroup, kernel_over_lines
 from foveal.backends.lowering.primitives.suppression import suppress
 from foveal.ir.primitives import Suppression
 
 
 def lower_suppression(suppression: Suppression, capabilities: Capabilities) -> Sequence[GpuKernel]:
-    def work(team: Team) -> None:
-        suppress(team.builder, suppression, team.line, team)
+    def work(group: LineGroup) -> None:
+        suppress(group.builder, suppression, group.line, group)
 
     images, classes, _ = suppression.shape
-    return [launch_teams(images * classes, work, capabilities)]
+    return [kernel_over_lines(images * classes, work, capabilities)]

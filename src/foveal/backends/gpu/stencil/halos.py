@@ -1,4 +1,4 @@
-"""Which part of each kept stage a work-group needs for its tile of a chain's results."""
+"""Which part of each local stage a work-group needs for its tile of a pipeline's results."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from foveal.ir.index import as_index
 from foveal.ir.tensor import Tensor
 
 LEAST_SCALE = Fraction(1, 8)
-"""Every tile's sides are multiples of its reciprocal."""
+"""The smallest ratio of a local stage's tile to the results'. It must give whole cells."""
 
 
-class Span(NamedTuple):
-    """Along one axis: the results' tile, scaled as in a pyramid, and so many cells around it."""
+class HaloSpan(NamedTuple):
+    """A local stage's tile along one axis: the results' tile, scaled, and the halo on each side.
+
+    The scale is other than 1 between the levels of a pyramid.
+    """
 
     scale: Fraction = Fraction(1)
     before: int = 0
@@ -30,24 +33,27 @@ class Span(NamedTuple):
         return self.before + int(tile * self.scale) + self.after
 
     def start(self, number: Expr, tile: int) -> Expr:
+        """The first cell of the span, for the results' tile with this number and size."""
         return number * int(tile * self.scale) - self.before
 
-    def in_blocks_of(self, block: int, tile: int, *, is_aligned: bool) -> Span:
+    def in_blocks_of(self, block: int, tile: int, *, is_aligned: bool) -> HaloSpan:
+        """The span grown to whole blocks, which line up with the results' if `is_aligned`."""
         grown = self._replace(before=self.before + -self.before % block * is_aligned)
         return grown._replace(after=grown.after + -grown.size(tile) % block)
 
 
-Halo: TypeAlias = tuple[Span, Span]
+Halo: TypeAlias = tuple[HaloSpan, HaloSpan]
+"""The spans of a tile's rows and columns."""
 
 
 def unwrapped(index: Expr, extent: Extent) -> Expr:
-    """The cell that holds this index along an axis."""
+    """The cell that holds an index along an axis: the index before any wrapping border rule."""
     wraps = isinstance(index, Op) and index.name == "wrap" and index.args[1] is as_index(extent)
     return index.args[0] if wraps else index
 
 
 def halo_for(stage: Tensor, reads: Reads, halos: Mapping[LoopNest, Halo]) -> Halo | None:
-    """`None` unless every read stays a bounded distance from the place of the reader's pixel."""
+    """The halo that a stage's readers need, or `None` if a read may be far from its pixel."""
     if any(len(reader.axes) < 2 for reader in reads):
         return None
     found = []
@@ -59,11 +65,14 @@ def halo_for(stage: Tensor, reads: Reads, halos: Mapping[LoopNest, Halo]) -> Hal
         known = [span for span in spans if span]
         if len(known) < len(spans) or len({span.scale for span in known}) > 1:
             return None
-        found.append(Span(*map(max, zip(*known, strict=True))))
+        found.append(HaloSpan(*map(max, zip(*known, strict=True))))
     return found[0], found[1]
 
 
-def _span_read(indices: Collection[Expr], own: Axis, extent: Extent, reader: Span) -> Span | None:
+def _span_read(
+    indices: Collection[Expr], own: Axis, extent: Extent, reader: HaloSpan
+) -> HaloSpan | None:
+    """The span that one reader needs along its axis `own`, or `None` if there is no bound."""
     if reader.wraps:
         return None  # Its cells come from both ends of the image.
     plain, at = {unwrapped(index, extent) for index in indices}, as_index(own)
@@ -78,15 +87,15 @@ def _span_read(indices: Collection[Expr], own: Axis, extent: Extent, reader: Spa
         if reach and reader.scale * ratio >= LEAST_SCALE:
             before = max(math.ceil(reader.before * ratio) - reach[0], 0)
             after = max(math.ceil(reader.after * ratio) + reach[1], 0)
-            return Span(reader.scale * ratio, before, after, wraps=plain != set(indices))
+            return HaloSpan(reader.scale * ratio, before, after, wraps=plain != set(indices))
     return None
 
 
 def halos_of(
     pipeline: Pipeline, tile: tuple[int, int], block: tuple[int, int]
 ) -> dict[LoopNest, Halo]:
-    """Each is made of whole blocks, whose columns line up with those of the results."""
-    halos = dict.fromkeys(pipeline.roots, (Span(), Span()))
+    """The halo of each loop nest, in whole blocks whose columns line up with the results'."""
+    halos = dict.fromkeys(pipeline.roots, (HaloSpan(), HaloSpan()))
     for source in pipeline.kept:
         found = {r: [a for a in r.loads() if a.tensor in source.elements] for r in halos}
         reads = {reader: loads for reader, loads in found.items() if loads}

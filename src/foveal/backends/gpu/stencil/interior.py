@@ -1,7 +1,7 @@
-"""The inside of an image, where no border rule applies and rows start on aligned addresses.
+"""The stencil template's fast path, for tiles that need no border rule and have aligned rows.
 
 There a work-item computes a block of pixels, whose stencils share their loads, and moves whole
-vectors. Sizes are known only at run time, so what this takes for granted is gathered as a test.
+vectors. Sizes are known only at run time, so what this assumes is gathered as a test.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, is_border, loop_variables, replace, rewrite, substitute
 
 MOST_SPREAD = 1024
-"""Elements further apart than this are not neighbours in a row."""
+"""The greatest distance between elements that count as neighbours in a row."""
 
 
 def _is_uniform(expr: Expr) -> bool:
@@ -28,7 +28,7 @@ def _is_uniform(expr: Expr) -> bool:
     return not loop_variables(expr) and not find(Load, expr)
 
 
-class Run(NamedTuple):
+class PixelRange(NamedTuple):
     """A block's pixels along one axis of an image."""
 
     start: Expr
@@ -37,13 +37,16 @@ class Run(NamedTuple):
 
 
 class Interior:
-    """`axes` cover a work-group's tile, and `across` is the one that counts blocks along a row."""
+    """Simplifies a block's writes under assumptions, and collects the test for those.
+
+    `axes` cover a work-group's tile, and `across` is the one that counts blocks along a row.
+    """
 
     def __init__(self, axes: Collection[Axis], across: Axis, load_bytes: int) -> None:
         self._axes, self._across, self._load_bytes = set(axes), across, load_bytes
         self._reaches: dict[tuple[Expr, Expr], list[float]] = {}
         self._alignments: dict[Expr, int] = {}
-        self._whole: list[Run] = []
+        self._whole: list[PixelRange] = []
 
     @property
     def holds(self) -> Expr:
@@ -57,7 +60,7 @@ class Interior:
         return functools.reduce(Expr.__and__, tests)
 
     def assume_inside(self, index: Expr, extent: Extent) -> bool:
-        """Returns whether that is something that can be tested."""
+        """Assumes that an index is within an extent, if that can be tested. Returns whether so."""
         terms, _ = split(index)
         base = weighted_sum((term, w) for term, w in terms.items() if _is_uniform(term))
         moving = index - base
@@ -66,13 +69,17 @@ class Interior:
             self._reaches.setdefault((base, as_index(extent)), []).extend(moving.bounds)
         return is_testable
 
-    def assume_whole(self, block: Run) -> Expr:
-        """That no edge of the image cuts a block. Returns whether this one lies inside it."""
+    def assume_whole(self, block: PixelRange) -> Expr:
+        """Assumes that no edge of the image cuts a block. Returns whether this one is inside."""
         self._whole.append(block)
         return block.start < block.extent
 
     def without_borders(self, writes: Writes) -> Writes:
-        """What a whole block reads beyond itself, its rim, keeps its border rules."""
+        """The writes without the border rules that can be assumed away.
+
+        A block that is assumed whole keeps those for its halo, which is what it reads beyond
+        itself.
+        """
 
         @functools.cache
         def plain(node: Expr) -> Expr | None:
@@ -87,10 +94,12 @@ class Interior:
         return transformed(writes, lambda expr: rewrite(expr, plain))
 
     def in_vectors(self, writes: Writes) -> Writes:
-        """Joins the loads of neighbouring elements, and the stores."""
+        """The writes with loads of neighbouring elements joined into vectors, and stores too."""
         loads = find(Load, *expressions_of(writes))
         lanes: dict[Load, Expr] = {}
-        for start, members in self._runs([(a.tensor, a.args[0]) for a in loads], has_gaps=True):
+        for start, members in self._aligned_vectors(
+            [(a.tensor, a.args[0]) for a in loads], has_gaps=True
+        ):
             vector = load(loads[next(iter(members.values()))].tensor, (start,))
             lanes.update((loads[n], shuffle((vector,), (lane,))) for lane, n in members.items())
         # Single elements then share the arithmetic of their rows' addresses with the vectors.
@@ -99,13 +108,15 @@ class Interior:
             lanes[single] = replace(single, pitches)
         rest = dict(enumerate(transformed(writes, lambda expr: replace(expr, lanes))))
         joined = []
-        for start, members in self._runs([(w.tensor, w.offset) for w in writes], has_gaps=False):
+        for start, members in self._aligned_vectors(
+            [(w.tensor, w.offset) for w in writes], has_gaps=False
+        ):
             parts = [rest.pop(n) for n in members.values()]
             values = tuple(cast(part.value, part.tensor.dtype) for part in parts)
             joined.append(Write(parts[0].tensor, start, shuffle(values, tuple(members))))
         return [*joined, *rest.values()]
 
-    def _runs(
+    def _aligned_vectors(
         self, places: Sequence[tuple[Tensor, Expr]], *, has_gaps: bool
     ) -> Iterator[tuple[Expr, dict[int, int]]]:
         """The offsets of each aligned vector, and which of the places is in each of its lanes.
@@ -127,7 +138,7 @@ class Interior:
                 first += count
 
     def _aligned(self, tensor: Tensor, base: Expr) -> tuple[Expr, int]:
-        """The same offset, written as a multiple of as many elements as may be assumed."""
+        """The offset as a multiple of as many elements as may be assumed, and that number."""
         terms, _ = split(base)
         if self._across not in terms or tensor.dtype is INDEX:
             return base, 1

@@ -1,7 +1,8 @@
 """Kernels as OpenCL C: statements, memory and the signature.
 
 Each tensor is a buffer and the element at which it starts there. Sub-buffers would say the same,
-but NVIDIA's driver crashes on releasing those of a reused arena.
+but NVIDIA's driver crashes on releasing those of a reused arena. A kernel's constants are bundled
+in one buffer, as a driver takes time over each argument.
 """
 
 from __future__ import annotations
@@ -65,6 +66,8 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 class _OpenClEmitter(Emitter):
+    """Writes one kernel as an OpenCL C function."""
+
     def __init__(self, kernel: Kernel, capabilities: Capabilities) -> None:
         super().__init__(kernel)
         self._capabilities = capabilities
@@ -98,6 +101,7 @@ class _OpenClEmitter(Emitter):
         return f"{access} {_element_type(tensor)}*"
 
     def _define(self, node: Expr, text: str, stem: str = "v") -> str:
+        """Declares a new variable of the node's type with this value, and returns its name."""
         name = self.fresh(stem)
         self.line(f"{type_of(node.dtype, node.lanes)} {name} = {text};")
         return name
@@ -115,10 +119,10 @@ class _OpenClEmitter(Emitter):
                 return self._define(node, self._load(node, operands[0]))
             case Op() if node.name in (FROM_HALF, TO_HALF):
                 return self._convert_half(node, operands[0])
-        return self._define(node, expressions.spell(node, operands))
+        return self._define(node, expressions.render(node, operands))
 
     def _convert_half(self, node: Op, operand: str) -> str:
-        """Every device can load and store halves, even one that cannot compute with them."""
+        """Converts by `vload_half` or `vstore_half`, which even a device without float16 has."""
         lanes = node.lanes if node.lanes > 1 else ""
         if node.name == FROM_HALF:
             bits = self._define(node.args[0], operand)
@@ -128,7 +132,7 @@ class _OpenClEmitter(Emitter):
         return bits
 
     def _place(self, tensor: Tensor, first: Expr, address: str, access: Expr) -> str | None:
-        """The consecutive elements from `first` on as one thing to read or assign, if aligned."""
+        """The consecutive elements from `first` on as one lvalue, or `None` if not aligned."""
         name, size = self.tensor_names[tensor], access.dtype.size * access.lanes
         if size == tensor.dtype.size:
             return f"{name}[{address}]"
@@ -139,7 +143,7 @@ class _OpenClEmitter(Emitter):
         return f"*({self._spaces[tensor]} {kind}*)({name} + {address})"
 
     def _words_in(self, access: Expr) -> int:
-        """How many words to move narrow elements as. Compilers split other vectors into fours."""
+        """How many words to move narrow elements as, or 0. Compilers split them into fours."""
         is_split = access.dtype.size < INT32.size and self._capabilities.loads_vectors
         return (
             access.dtype.size * access.lanes // INT32.size if is_split and access.lanes > 4 else 0
@@ -173,7 +177,7 @@ class _OpenClEmitter(Emitter):
         elif not (place := self._place(tensor, first, address, value)):
             self.line(f"vstore{offset.lanes}({stored}, 0, {name} + {address});")
         elif words := self._words_in(value):
-            self.line(f"{place} = {expressions.joined(stored, value, words)};")
+            self.line(f"{place} = {expressions.packed_words(stored, value, words)};")
         else:
             self.line(f"{place} = {stored};")
 

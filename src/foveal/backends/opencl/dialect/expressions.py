@@ -1,6 +1,7 @@
-"""Spells in OpenCL C each expression that does not touch memory.
+"""Renders in OpenCL C each expression that does not touch memory.
 
-A bool is an `int`: 0 or 1 alone and 0 or -1 in a vector, which is what comparisons give.
+A bool is an `int`: 0 or 1 alone and 0 or -1 in a vector, which is what comparisons give. Where a
+device's division or square root is inexact, the kernel corrects it.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _ROUGH_ROOT = declare(Operation("rough_root", (FLOAT32,), FLOAT32))
 """The device's own square root, which may be as far out."""
 
 _SELECT_BY_CALL = declare(Operation("select_by_call", (BOOL, ANY, ANY), ANY))
-"""A `select` that is spelled as a call, for compilers that get `?:` wrong."""
+"""A `select` that is rendered as a call, for compilers that get `?:` wrong."""
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 _FLOAT_FUNCTIONS = {
@@ -34,6 +35,7 @@ _INTEGER_FUNCTIONS = {name: name for name in ("abs", "min", "max", *intrinsics.D
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
+    """The OpenCL C type of a value in registers, where a float16 is a `float`."""
     if dtype in (BOOL, INDEX):
         element = "int"
     elif dtype.is_float:
@@ -47,8 +49,11 @@ def component(vector: str, lane: int) -> str:
     return f"{vector}.s{lane:x}"
 
 
-def joined(text: str, vector: Expr, words: int) -> str:
-    """The vector as words, by shifts: a compiler would see through `as_int`, and split it again."""
+def packed_words(text: str, vector: Expr, words: int) -> str:
+    """A vector of narrow integers as so many words.
+
+    It uses shifts, as a compiler would see through `as_int` and split the vector again.
+    """
     bits, width = vector.dtype.bits, vector.lanes // words
     parts = [
         f"(uint)(u{_INTEGER_NAMES[bits]}){component(text, lane)} << {lane % width * bits}"
@@ -59,6 +64,7 @@ def joined(text: str, vector: Expr, words: int) -> str:
 
 
 def lowered(node: Expr, capabilities: Capabilities) -> Expr | None:
+    """An equal expression that OpenCL C can render, or do better, or `None` to keep the node."""
     if isinstance(node, Cast) and node.args[0].dtype is BOOL:
         return select(node.args[0], const(1, node.dtype), 0)
     if isinstance(node, Packed) and node.args[0].dtype is FLOAT16:
@@ -96,7 +102,10 @@ def _functions_for(node: Op) -> dict[str, str]:
 
 
 def _without_division(node: Op) -> Expr | None:
-    """A compiler that does not know how small the dividend is needs a wide multiply for this."""
+    """A quotient or remainder by a constant as a 32-bit multiply and shift, if that is exact.
+
+    A compiler that does not know how small the dividend is needs a wide multiply for this.
+    """
     (dividend, divisor), dtype = node.args, node.dtype
     if dtype not in (INDEX, INT32) or not isinstance(divisor, Const) or divisor.value < 1:
         return None
@@ -119,6 +128,7 @@ def _half_bits(halves: Expr) -> Expr:
 
 
 def _corrected_root(square: Expr) -> Expr:
+    """The device's square root, refined by one Newton step."""
     rough = Op(_ROUGH_ROOT, (square,), FLOAT32)
     residual = multiply_add(-rough, rough, square)
     corrected = rough + Op(_ROUGH_DIVIDE, (residual, 2 * rough), FLOAT32)
@@ -126,7 +136,7 @@ def _corrected_root(square: Expr) -> Expr:
 
 
 def _corrected_quotient(dividend: Expr, divisor: Expr) -> Expr:
-    """The residual is exact, so one more step takes a few units of error down to the rounding."""
+    """The device's quotient, refined by one step from its exact residual."""
     rough = Op(_ROUGH_DIVIDE, (dividend, divisor), FLOAT32)
     residual = multiply_add(-rough, divisor, dividend)
     corrected = rough + Op(_ROUGH_DIVIDE, (residual, divisor), FLOAT32)
@@ -150,7 +160,8 @@ def literal(constant: Const) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-def spell(node: Expr, operands: list[str]) -> str:
+def render(node: Expr, operands: list[str]) -> str:
+    """The text of a node, given that of its operands."""
     kind = type_of(node.dtype, node.lanes)
     match node:
         case Ramp():
@@ -214,12 +225,12 @@ def _operation(node: Op, operands: list[str]) -> str:
 
 
 def _as_integers(kind: str, lanes: int, integers: str) -> str:
-    """`convert_` is assembly to NVIDIA's compiler, which then does not even see a constant."""
+    """A conversion between integer types that NVIDIA's compiler can fold, unlike `convert_`."""
     return f"({kind})({integers})" if lanes == 1 else f"as_{kind}({integers})"
 
 
 def _needs_unsigned(node: Op) -> bool:
-    """Signed overflow is undefined in C, and unsigned division is the cheaper."""
+    """Whether to compute it unsigned: signed overflow is undefined, and signed division slower."""
     if node.name in ("div", "rem") and node.dtype in (INDEX, INT32):
         return all(arg.bounds[0] >= 0 for arg in node.args)
     may_wrap = node.dtype.is_integer and node.bounds == node.dtype.limits

@@ -1,4 +1,7 @@
-"""Instructions beyond OpenCL C 1.2. Each is a function that a program defines for its kernels."""
+"""Definitions of the instructions of `gpu/instructions.py`, which go beyond OpenCL C 1.2.
+
+Each is a function in a program's prelude. `probes.py` finds out which of them work on a device.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,15 @@ _DESCRIPTORS: dict[str, InstructionDescriptor] = {
 
 @dataclass(frozen=True)
 class Instruction:
+    """One vendor's way to define an optional instruction as an OpenCL C function.
+
+    Its `repr` goes into the names of saved programs.
+    """
+
     name: str
     """The function that kernels call. Several instructions may be ways to define the same one."""
     extension: str
-    """Only a device that lists this is asked to prove the instruction."""
+    """The extension that a device must list before it is asked to prove the instruction."""
     definition: str
     is_inline_ptx: bool = False
 
@@ -47,7 +55,7 @@ DOT_PRODUCTS = (
     ),
     _dot(_NVIDIA, 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c;'),
 )
-"""In order of preference."""
+"""The definitions of the dot product of signed bytes, in order of preference."""
 
 
 def _matrix_product(operands: DType, shape: str, types: str, total: str, kind: str) -> Instruction:
@@ -69,4 +77,4 @@ MATRIX_PRODUCTS = {
     FLOAT16: _matrix_product(FLOAT16, "m16n8k16", "f32.f16.f16.f32", "float", "f"),
     INT8: _matrix_product(INT8, "m16n8k32", "s32.s8.s8.s32", "int", "r"),
 }
-"""By the type of the elements in the operands' words."""
+"""The definitions of the matrix instructions, by the type of their operands."""

@@ -1,4 +1,8 @@
-"""Devices, buffers and launches, through PyOpenCL."""
+"""Devices, buffers and launches, through PyOpenCL. It imports nothing of the compiler.
+
+Start at `launch_table.py`, which runs a segment. `session.py` holds an open device and its
+programs, `memory.py` its buffers, and `commands.py` makes the native calls.
+"""
 
 from foveal.core.errors import DeviceError
 

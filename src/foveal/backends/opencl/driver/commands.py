@@ -19,19 +19,23 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError
 
 ROW = 10
-"""A function and nine arguments. C's calling conventions let a function ignore the spare ones."""
+"""The words in a row: a function and nine arguments, of which C lets it ignore the spare ones."""
 
 Command = tuple[str | int, ...]
 """The name of an OpenCL function, and its arguments as numbers."""
 
 
 def table_of(commands: Sequence[Command]) -> Array:
+    """The commands as rows of words, with each function's address in place of its name."""
     rows = [(_address_of(name), *rest, *[0] * (ROW - 1 - len(rest))) for name, *rest in commands]
     return np.array(rows, np.uint64).reshape(-1, ROW)
 
 
 class Commands:
-    """Whatever their arguments point to must outlive them. One thread issues them at a time."""
+    """Tables of OpenCL calls that one native call issues in order.
+
+    Whatever their arguments point to must outlive them. One thread issues them at a time.
+    """
 
     def __init__(self, *tables: Array) -> None:
         self._table = np.concatenate(tables)
@@ -50,7 +54,7 @@ class Commands:
 
 @functools.cache
 def _address_of(name: str) -> int:
-    """The very function that PyOpenCL calls, as another loader may refuse its handles."""
+    """The address of the very function that PyOpenCL calls, as another may refuse its handles."""
     for library in _libraries():
         with suppress(AttributeError, OSError, TypeError):
             return ctypes.cast(getattr(ctypes.CDLL(library), name), ctypes.c_void_p).value or 0
@@ -58,7 +62,7 @@ def _address_of(name: str) -> int:
 
 
 def _libraries() -> Iterator[str | None]:
-    """What is preloaded, what PyOpenCL links, and then the system's loader."""
+    """The places to look in: what is preloaded, what PyOpenCL links, and the system's loader."""
     yield None
     yield cl._cl.__file__
     # Windows does not search a library's dependencies, so the wheel's own loader is named.

@@ -1,4 +1,4 @@
-"""Finds OpenCL devices."""
+"""Finds and identifies OpenCL devices, and builds source for them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _INSTALL_ADVICE = (
 
 
 def all_devices() -> list[cl.Device]:
-    """GPUs first. A platform that cannot list its devices is passed over."""
+    """Every device, GPUs first. A platform that cannot list its devices is passed over."""
     claim_driver()
     found: list[cl.Device] = []
     with suppress(cl.Error):
@@ -32,7 +32,10 @@ def _is_gpu(device: cl.Device) -> bool:
 
 
 def choose_device(wanted: str) -> cl.Device:
-    """`wanted` is an index, a part of a device's or platform's name, or empty for the best."""
+    """The device that `wanted` names: an index, a part of its or its platform's name, or "".
+
+    Among several matches, it is the first that can build a kernel.
+    """
     devices = all_devices()
     if not devices:
         raise DeviceError(_INSTALL_ADVICE)
@@ -54,7 +57,10 @@ def _can_build(device: cl.Device) -> bool:
 
 
 def identity_of(device: cl.Device) -> list[str]:
-    """Every string counts: Mali, for one, tells its driver's build only in the device's version."""
+    """The strings that tell one device and driver from another, for the keys of binaries.
+
+    Every one counts: Mali, for one, tells its driver's build only in the device's version.
+    """
     platform = device.platform
     return [
         *(platform.name, platform.vendor, platform.version, platform.profile),
@@ -65,12 +71,12 @@ def identity_of(device: cl.Device) -> list[str]:
 
 
 def without_compiler_warnings() -> warnings.catch_warnings[None]:
-    """Some drivers fill the log even when all is well, and PyOpenCL warns of that."""
+    """A context that hides PyOpenCL's warning of a build log, which some drivers always fill."""
     return warnings.catch_warnings(category=cl.CompilerWarning, action="ignore")
 
 
 def build(context: cl.Context, source: str, *options: str) -> cl.Program:
-    """PyOpenCL's own cache of binaries is not used: it has no checksums, and it unpickles."""
+    """A program built from source. It avoids PyOpenCL's cache, which unpickles unchecked files."""
     program = cl.Program(context, source)
     with without_compiler_warnings():
         program.build(["-cl-std=CL1.2", "-w", *options], cache_dir=False)  # type: ignore[arg-type]

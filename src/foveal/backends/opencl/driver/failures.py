@@ -32,6 +32,7 @@ _CAUSES: dict[int, str] = {
 
 
 def failure(doing: str, status: int, detail: str = "") -> DeviceError:
+    """The error for a status code. `doing` completes "OpenCL failed while"."""
     cause = _CAUSES.get(status, "the driver reported an error")
     detail = detail or _status.to_string(status, "status %d")
     return DeviceError(f"OpenCL failed while {doing}: {cause} ({detail})")
@@ -39,6 +40,7 @@ def failure(doing: str, status: int, detail: str = "") -> DeviceError:
 
 @contextmanager
 def reporting_failures(doing: str) -> Iterator[None]:
+    """Brackets a use of the driver, and turns PyOpenCL's errors into `DeviceError`."""
     claim_driver()
     try:
         yield

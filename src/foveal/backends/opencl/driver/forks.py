@@ -1,4 +1,4 @@
-"""A driver's threads do not survive a fork, so a child that used it would wait for ever."""
+"""Refuses OpenCL in a forked child, where it would wait for ever on threads that are gone."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import os
 from foveal.core.errors import DeviceError
 
 
-class _Driver:
+class _ForkGuard:
+    """Tracks whether the driver was started in this process or inherited from its parent."""
+
     def __init__(self) -> None:
         self._is_started = self._is_inherited = False
         if hasattr(os, "register_at_fork"):
@@ -17,7 +19,7 @@ class _Driver:
         self._is_inherited = self._is_started
 
     def claim(self) -> None:
-        """Comes before any use of the driver."""
+        """Notes a use of the driver, or raises `DeviceError` if it was inherited."""
         if self._is_inherited:
             raise DeviceError(
                 "OpenCL cannot be used in a process that was forked after it was started; "
@@ -26,4 +28,4 @@ class _Driver:
         self._is_started = True
 
 
-claim_driver = _Driver().claim
+claim_driver = _ForkGuard().claim

@@ -1,4 +1,8 @@
-"""Launches a list of kernels, with their arguments bound once. It can come from the cache."""
+"""Runs a segment's kernels, from a layout that was just compiled or comes from the cache.
+
+A run is one native call over a table of OpenCL calls. It sets only the arguments that are the
+caller's arrays, as the rest are bound once for a shape. Nothing waits until a result is read.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,12 @@ import pyopencl as cl
 
 from foveal.backends.binaries import Binary
 from foveal.backends.device_array import AnyArray
-from foveal.backends.gpu.watchdog import ranges_of
+from foveal.backends.gpu.watchdog import slices_of_launches
 from foveal.backends.opencl.driver.commands import Command, Commands, table_of
 from foveal.backends.opencl.driver.devices import choose_device
 from foveal.backends.opencl.driver.failures import reporting_failures
 from foveal.backends.opencl.driver.memory import size_class
-from foveal.backends.opencl.driver.session import Built, Session, session_on
+from foveal.backends.opencl.driver.session import BuiltProgram, Session, session_on
 from foveal.backends.opencl.driver.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
@@ -28,35 +32,43 @@ from foveal.core.shape_functions import Dimensions, ShapeFunction
 
 _ENQUEUE = "clEnqueueNDRangeKernel"
 _EXTENTS = slice(4, 7)
-"""Where a row of that command has the addresses of a slice's extents."""
+"""The columns of that command's row that hold the addresses of a slice's extents."""
 
 
-class Call(NamedTuple):
-    """One kernel of a segment."""
+class KernelCall(NamedTuple):
+    """One kernel of a segment, with its arguments."""
 
     program: int
+    """The number of the program that holds it."""
     function: str
     tensors: Sequence[tuple[int, int]]
-    """Each is the number of its home, and the size of its elements."""
+    """For each tensor argument, the number of its buffer and the size of its elements."""
     scalar_count: int
     group: int
     """The work-items of a work-group."""
 
 
-class Layout(NamedTuple):
-    """Homes are numbered through the inputs and outputs, the constants, and the arena's blocks."""
+class LaunchLayout(NamedTuple):
+    """A segment's launches and memory as plain data, which the cache can hold.
 
-    calls: Sequence[Call]
-    outside_count: int
+    Buffers are numbered through the external ones (inputs and outputs), the constants, and the
+    arena's blocks.
+    """
+
+    calls: Sequence[KernelCall]
+    external_count: int
     block_count: int
     numbers: Sequence[Any]
-    """The fields of a `ShapeFunction`. It gives the size of the arena, each block's size, each
-    block's offset, each call's work-items, each call's number of slices, and then the scalars."""
+    """The fields of a `ShapeFunction`, whose results are those of `_LayoutNumbers` in order."""
     largest_buffer: int
 
 
-class _Numbers(NamedTuple):
-    """Those of a layout, for one call's dimensions."""
+class _LayoutNumbers(NamedTuple):
+    """A layout's shape function, evaluated for one call's dimensions.
+
+    It has the arena's bytes, each block's size and offset, each kernel's work-items and number of
+    slices, and all the scalar arguments.
+    """
 
     arena: Array
     sizes: Array
@@ -66,78 +78,71 @@ class _Numbers(NamedTuple):
     scalars: Array
 
 
-class LinkedLaunches:
+class LinkedLayout:
     """A layout, with its kernels, constants and arena on a device. All its shapes share one.
 
-    A tensor is two arguments: a buffer, and the element of it at which the tensor begins.
+    A tensor is two arguments: a buffer, and the element of it at which the tensor begins. `owners`
+    are only kept alive.
     """
 
     def __init__(
         self,
-        layout: Layout,
-        programs: Sequence[Built],
+        layout: LaunchLayout,
+        programs: Sequence[BuiltProgram],
         constants: Sequence[cl.Buffer],
         session: Session,
         owners: object = None,
     ) -> None:
-        """`owners` are kept alive with it."""
         self.layout, self.session, self._owners = layout, session, owners
         self._programs, self._constants = programs, constants
         self._numbers = ShapeFunction(*layout.numbers)
         blocks, calls = layout.block_count, len(layout.calls)
         starts = itertools.accumulate([0, 1, blocks, blocks, calls, calls])
         self._fields = list(itertools.starmap(slice, itertools.pairwise([*starts, None])))
-        """Where each field of `_Numbers` lies among the shape function's results."""
+        """Where each field of `_LayoutNumbers` lies among the shape function's results."""
         self.kernels = [programs[call.program].kernel(call.function) for call in layout.calls]
         self.groups = np.array([call.group for call in layout.calls], np.int64)
         self.running = threading.Lock()
         self.scratch: list[cl.Buffer] = []
-        self._bound: _Numbers | None = None
+        self._bound: _LayoutNumbers | None = None
         tensors = [tensor for call in layout.calls for tensor in call.tensors]
-        self._homes, self._element_sizes = np.array(tensors, np.int64).reshape(-1, 2).T
-        homes = layout.outside_count + len(constants) + layout.block_count
-        self._buffers = np.zeros(homes, np.uintp)
-        self._outside_starts = np.zeros(layout.outside_count, np.uint64)
+        self._buffer_numbers, self._element_sizes = np.array(tensors, np.int64).reshape(-1, 2).T
+        buffer_count = layout.external_count + len(constants) + layout.block_count
+        self._buffers = np.zeros(buffer_count, np.uintp)
+        self._external_starts = np.zeros(layout.external_count, np.uint64)
         # ctypes takes a short list in half the time that NumPy does.
-        outside = self._buffers[: layout.outside_count], self._outside_starts
-        self._first_elements: Any
-        self._frame: list[Any] = list(map(np.ctypeslib.as_ctypes, outside))
+        external = self._buffers[: layout.external_count], self._external_starts
+        self._externals: list[Any] = list(map(np.ctypeslib.as_ctypes, external))
         self._starts = np.zeros(len(tensors), np.uint64)
         self._scalars = np.zeros(sum(call.scalar_count for call in layout.calls), np.int32)
-        for_a_call, for_a_shape = self._settings()
+        for_a_call, for_a_shape = self._argument_commands()
         self.bindings, self._shape_bindings = table_of(for_a_call), Commands(table_of(for_a_shape))
         queue = session.queue.int_ptr
         self.enqueues = table_of([(_ENQUEUE, queue, kernel.int_ptr, 1) for kernel in self.kernels])
         self.flush = table_of([("clFlush", queue)])
 
-    def _settings(self) -> tuple[list[Command], list[Command]]:
+    def _argument_commands(self) -> tuple[list[Command], list[Command]]:
         """The commands that set the arguments which change with each call, and with its shape."""
         for_a_call, for_a_shape = list[Command](), list[Command]()
-        buffers, outside_starts = _entries(self._buffers), _entries(self._outside_starts)
+        buffers, external_starts = _entries(self._buffers), _entries(self._external_starts)
         starts, scalars = iter(_entries(self._starts)), iter(_entries(self._scalars))
         for kernel, call in zip(self.kernels, self.layout.calls, strict=True):
             setting = "clSetKernelArg", kernel.int_ptr
-            for number, (home, _) in enumerate(call.tensors):
-                start, is_outside = next(starts), home < len(outside_starts)
-                (for_a_call if is_outside else for_a_shape).extend(
-                    [
-                        (*setting, 2 * number, *buffers[home]),
-                        (
-                            *setting,
-                            2 * number + 1,
-                            *(outside_starts[home] if is_outside else start),
-                        ),
-                    ]
-                )
+            for number, (buffer, _) in enumerate(call.tensors):
+                start, is_external = next(starts), buffer < len(external_starts)
+                start = external_starts[buffer] if is_external else start
+                commands = for_a_call if is_external else for_a_shape
+                commands.append((*setting, 2 * number, *buffers[buffer]))
+                commands.append((*setting, 2 * number + 1, *start))
             first = 2 * len(call.tensors)
             for_a_shape += [(*setting, first + n, *next(scalars)) for n in range(call.scalar_count)]
         return for_a_call, for_a_shape
 
-    def numbers_at(self, dimensions: Dimensions) -> _Numbers:
+    def numbers_at(self, dimensions: Dimensions) -> _LayoutNumbers:
         numbers = np.array(self._numbers(dimensions), np.int64)
-        return _Numbers._make(map(numbers.__getitem__, self._fields))
+        return _LayoutNumbers._make(map(numbers.__getitem__, self._fields))
 
-    def bind(self, numbers: _Numbers) -> None:
+    def bind(self, numbers: _LayoutNumbers) -> None:
         """Sets the arguments for a shape. The queue runs in order, so shapes can share an arena."""
         if self._bound is numbers:
             return
@@ -153,16 +158,16 @@ class LinkedLaunches:
             blocks = self.scratch * len(numbers.sizes)
         offsets = np.zeros(len(self._buffers), np.int64)
         offsets[len(offsets) - len(blocks) :] = numbers.offsets * (len(self.scratch) == 1)
-        inside = *self._constants, *blocks
-        self._buffers[self.layout.outside_count :] = [buffer.int_ptr for buffer in inside]
-        self._starts[:] = offsets[self._homes] // self._element_sizes
+        internal = *self._constants, *blocks
+        self._buffers[self.layout.external_count :] = [buffer.int_ptr for buffer in internal]
+        self._starts[:] = offsets[self._buffer_numbers] // self._element_sizes
         self._scalars[:] = numbers.scalars
         self._shape_bindings.issue()
         self._bound = numbers
 
     def point_at(self, transfers: Transfers) -> None:
-        """For `bindings` to read."""
-        handles, starts = self._frame
+        """Puts a call's buffers where the commands in `bindings` read them."""
+        handles, starts = self._externals
         handles[:] = [block.handle for block in transfers.blocks]
         starts[:] = transfers.starts
 
@@ -172,18 +177,18 @@ class LinkedLaunches:
 
 
 def _entries(table: Array) -> list[tuple[int, int]]:
-    """The size and the address of each."""
+    """The size and the address of each element, as `clSetKernelArg` takes them."""
     return [(table.itemsize, address_of(table) + n * table.itemsize) for n in range(len(table))]
 
 
-class Launches:
+class LaunchTable:
     """A segment at one call's dimensions. Given device arrays, a call only queues the kernels."""
 
-    def __init__(self, linked: LinkedLaunches, dimensions: Dimensions) -> None:
+    def __init__(self, linked: LinkedLayout, dimensions: Dimensions) -> None:
         self._linked, self._memory = linked, linked.session.memory
         self._numbers = numbers = linked.numbers_at(dimensions)
-        self._ranges = ranges_of(numbers.items, linked.groups, numbers.slices)
-        launches, extents = self._ranges
+        self._slices = slices_of_launches(numbers.items, linked.groups, numbers.slices)
+        launches, extents = self._slices
         enqueues, is_further = linked.enqueues[launches], extents[:, 0] > 0
         enqueues[:, _EXTENTS] = address_of(extents) + WORD * np.arange(extents.size).reshape(-1, 3)
         enqueues[~is_further, _EXTENTS.start] = 0
@@ -192,8 +197,9 @@ class Launches:
             enqueues = np.insert(enqueues, np.flatnonzero(is_further), linked.flush, axis=0)
         self._commands = Commands(linked.bindings, enqueues, linked.flush)
 
-    def at(self, dimensions: Dimensions) -> Launches:
-        return Launches(self._linked, dimensions)
+    def at(self, dimensions: Dimensions) -> LaunchTable:
+        """The same segment at other dimensions."""
+        return LaunchTable(self._linked, dimensions)
 
     def __call__(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
         transfers, linked = Transfers(self._memory, inputs, outputs), self._linked
@@ -204,10 +210,10 @@ class Launches:
         transfers.download()
 
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
-        """By the device's own clock, so without transfers and the gaps between launches."""
+        """Runs once, and returns each kernel's seconds by the device's clock, without transfers."""
         transfers = Transfers(self._memory, inputs, outputs)
         queue, linked = self._linked.session.timing_queue, self._linked
-        launches, extents = (each.tolist() for each in self._ranges)
+        launches, extents = (each.tolist() for each in self._slices)
         self._memory.synchronize()
         with linked.running, reporting_failures("timing kernels"):
             linked.bind(self._numbers)
@@ -229,6 +235,8 @@ class Launches:
 
 
 class OpenClLoader:
+    """The `Loader` that restores a device's executables from the cache."""
+
     def __init__(self, wanted: str, threads: int) -> None:
         device = choose_device(wanted)
         self._session, self.device = session_on(device), device.name.strip()
@@ -238,14 +246,14 @@ class OpenClLoader:
     def choices(self) -> object:
         return self._sizes, tuning_records(self.device).choices()
 
-    def load(self, binary: Binary) -> Built:
+    def load(self, binary: Binary) -> BuiltProgram:
         return self._session.load(binary)
 
     def restore(
         self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array], dimensions: Dimensions
-    ) -> Launches:
+    ) -> LaunchTable:
         calls, *rest = layout
         with reporting_failures("allocating memory"):
             buffers = list(map(self._session.upload, constants))
-        whole = Layout([Call(*call) for call in calls], *rest)
-        return Launches(LinkedLaunches(whole, loaded, buffers, self._session), dimensions)
+        whole = LaunchLayout([KernelCall(*call) for call in calls], *rest)
+        return LaunchTable(LinkedLayout(whole, loaded, buffers, self._session), dimensions)

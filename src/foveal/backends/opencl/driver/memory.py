@@ -15,13 +15,13 @@ from foveal.core.dtypes import Array, dense
 from foveal.core.weak import when_freed
 
 SMALL_BYTES = 2**16
-"""Up to here, a second copy on the host costs less than waiting for the queue would."""
+"""The size up to which a second copy on the host costs less than waiting for the queue."""
 
 _MOST_UPLOADS_UNDER_WAY = 16
 _LARGEST_REMEMBERED_BYTES = 1024
 
 _IDLE_SHARE = 16
-"""Buffers that wait to be used again may hold one part in this many of the device's memory."""
+"""The inverse of the fraction of the device's memory that idle buffers may hold."""
 
 _LARGEST_DOUBLED_BYTES = 2**20
 
@@ -36,8 +36,11 @@ def size_class(size: int) -> int:
     return size + -size % step
 
 
-class Block:
-    """A buffer on loan. The queue runs in order, so its next user needs no wait for the last."""
+class PooledBuffer:
+    """A buffer on loan, which returns to the idle list when this object is freed.
+
+    The queue runs in order, so its next user needs no wait for the last.
+    """
 
     def __init__(self, buffer: cl.Buffer, idle: list[cl.Buffer]) -> None:
         self.buffer, self.handle = buffer, buffer.int_ptr
@@ -45,9 +48,10 @@ class Block:
 
 
 class OpenClMemory:
-    """Large arrays are mapped if the device shares the host's memory. The driver copies the rest.
+    """A device's `Memory`: a pool of buffers, and copies to and from them.
 
-    It does that by DMA if they are pinned, and otherwise stages them faster than Python could.
+    Large arrays are mapped if the device shares the host's memory. The driver copies the rest: by
+    DMA if they are pinned, and otherwise through staging that is faster than Python's could be.
     """
 
     def __init__(self, queue: cl.CommandQueue, backend: str, *, is_shared: bool) -> None:
@@ -57,13 +61,13 @@ class OpenClMemory:
         self._idle: dict[int, list[cl.Buffer]] = {}
         self._remembered = lru_cache(lambda data: self._copy_of(np.frombuffer(data, np.uint8)))
         self._uploads: deque[cl.Event] = deque()
-        """Each event keeps its array alive, and waits for the transfer when it is dropped."""
+        """The uploads under way. Each keeps its array alive, and is awaited when dropped."""
 
-    def allocate(self, size: int) -> Block:
+    def allocate(self, size: int) -> PooledBuffer:
         size = max(size, min(size_class(size), self._largest_buffer))
         try:
             idle = self._idle[size]
-            return Block(idle.pop(), idle)
+            return PooledBuffer(idle.pop(), idle)
         except LookupError:
             pass
         waiting = sum(each * len(buffers) for each, buffers in list(self._idle.items()))
@@ -71,9 +75,10 @@ class OpenClMemory:
             self._idle = {}
         # Mali copies memory that the host allocated, so the driver allocates what is to be mapped.
         buffer = self.buffer(size, is_mappable=self._is_mapped(size))
-        return Block(buffer, self._idle.setdefault(size, []))
+        return PooledBuffer(buffer, self._idle.setdefault(size, []))
 
     def buffer(self, size: int, *, is_mappable: bool = False) -> cl.Buffer:
+        """A new buffer, outside the pool."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR * is_mappable
         with reporting_failures(doing := f"allocating {size} bytes"):
             if size > self._capacity:  # Some drivers would say so only at the first use.
@@ -94,17 +99,17 @@ class OpenClMemory:
         mapped: Array = cl.enqueue_map_buffer(self._queue, buffer, flags, 0, shape, dtype)[0]
         return mapped
 
-    def holding(self, array: Array) -> Block:
-        """A copy that kernels may only read. Small ones, such as thresholds, tend to come again."""
+    def holding(self, array: Array) -> PooledBuffer:
+        """A read-only copy of an array. Small ones, such as thresholds, are kept for next time."""
         if array.nbytes <= _LARGEST_REMEMBERED_BYTES:
             return self._remembered(dense(array).tobytes())
         return self._copy_of(array)
 
-    def _copy_of(self, array: Array) -> Block:
+    def _copy_of(self, array: Array) -> PooledBuffer:
         self.write(block := self.allocate(array.nbytes), array)
         return block
 
-    def write(self, block: Block, array: Array) -> None:
+    def write(self, block: PooledBuffer, array: Array) -> None:
         queue, dtype = self._queue, array.dtype.newbyteorder("=")
         with reporting_failures("copying to the device"):
             if self._is_mapped(array.nbytes):
@@ -119,7 +124,7 @@ class OpenClMemory:
                 if len(self._uploads) > _MOST_UPLOADS_UNDER_WAY:
                     self._uploads.popleft().wait()
 
-    def read(self, transfers: Sequence[tuple[Block, Array]]) -> None:
+    def read(self, transfers: Sequence[tuple[PooledBuffer, Array]]) -> None:
         queue, events = self._queue, []
         with reporting_failures(doing := "waiting for results"):
             for block, array in transfers:

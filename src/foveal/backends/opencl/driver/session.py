@@ -24,11 +24,12 @@ from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 
 MOST_KERNELS = 2048
+"""How many built kernels a session remembers before it forgets them all."""
 
 
 @dataclasses.dataclass(eq=False)
-class Built:
-    """A program that the driver has built."""
+class BuiltProgram:
+    """A program that the driver has built, with the cache names of its kernels."""
 
     program: cl.Program
     identity: str
@@ -37,7 +38,7 @@ class Built:
 
     @property
     def binary(self) -> Binary:
-        """Asked for only when wanted, since PoCL compiles every kernel again to give it."""
+        """Its binary, fetched only when wanted, since PoCL compiles every kernel again for it."""
         if self.code is None:
             with reporting_failures("reading a binary"):
                 (code,) = cast(list[bytes], self.program.get_info(cl.program_info.BINARIES))
@@ -45,11 +46,14 @@ class Built:
         return Binary(self.identity, self.kernels, self.code)
 
     def kernel(self, name: str) -> cl.Kernel:
+        """A new kernel object, with arguments of its own."""
         with reporting_failures("making a kernel"):
             return cl.Kernel(self.program, name)
 
 
 class Session:
+    """An open device: its context, in-order queue, memory and built programs."""
+
     def __init__(self, device: cl.Device) -> None:
         with reporting_failures(f"opening {device.name}"):
             # Intel's queues do not keep their context alive.
@@ -58,16 +62,16 @@ class Session:
             name, is_shared = f"opencl:{all_devices().index(device)}", device.host_unified_memory
             self.identity = name_for(identity_of(device))
         self.memory = OpenClMemory(self.queue, name, is_shared=bool(is_shared))
-        self._programs: dict[str, Built] = {}
+        self._programs: dict[str, BuiltProgram] = {}
         self._building = threading.Lock()
 
     @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:
-        """Taking times slows every launch, so runs do not use this one."""
+        """A second queue that records times, which would slow every launch of the first."""
         properties = cl.command_queue_properties.PROFILING_ENABLE
         return cl.CommandQueue(self._context, properties=properties)
 
-    def trial(self, source: str, *arrays: Array, items: int = 1) -> bool:
+    def run_probe(self, source: str, *arrays: Array, items: int = 1) -> bool:
         """Whether the one kernel of `source` builds and runs, as one group, on these arrays."""
         queue, flags = self.queue, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         try:
@@ -81,11 +85,12 @@ class Session:
         return True
 
     def largest_group(self, kernel: cl.Kernel) -> int:
-        """A kernel that needs many registers gets fewer work-items than its device allows."""
+        """The most work-items that a built kernel can have, which its registers may limit."""
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         return cast(int, kernel.get_work_group_info(info, self.queue.device))
 
     def upload(self, array: Array) -> cl.Buffer:
+        """A new read-only buffer that holds a constant."""
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self._context, flags, hostbuf=array if array.size else bytes(1))
 
@@ -96,7 +101,7 @@ class Session:
 
     def programs(
         self, named: Sequence[tuple[str, str]], prelude: str, options: Sequence[str]
-    ) -> list[Built]:
+    ) -> list[BuiltProgram]:
         """The program that holds each kernel, given as a cache name and a source.
 
         Kernels that this session has not met are built as one program, or restored from the cache.
@@ -110,7 +115,8 @@ class Session:
                 self._programs.update(dict.fromkeys(new, built))
             return [self._programs[name] for name, _ in named]
 
-    def load(self, binary: Binary) -> Built:
+    def load(self, binary: Binary) -> BuiltProgram:
+        """The program in a binary, or one that is already built and has all its kernels."""
         with self._building:
             known = self._programs.get(binary.kernels[0])
             if known and set(known.kernels) >= set(binary.kernels):
@@ -118,15 +124,18 @@ class Session:
             self._programs.update(dict.fromkeys(binary.kernels, built := self._from_binary(binary)))
             return built
 
-    def _from_binary(self, binary: Binary) -> Built:
+    def _from_binary(self, binary: Binary) -> BuiltProgram:
         with reporting_failures("loading a binary"), without_compiler_warnings():
             program = cl.Program(self._context, [self.queue.device], [binary.code])
-            return Built(program.build(), self.identity, binary.kernels, binary.code)
+            return BuiltProgram(program.build(), self.identity, binary.kernels, binary.code)
 
-    def _build(self, sources: Mapping[str, str], prelude: str, options: Sequence[str]) -> Built:
+    def _build(
+        self, sources: Mapping[str, str], prelude: str, options: Sequence[str]
+    ) -> BuiltProgram:
         text = "\n\n".join([prelude, *sources.values()])
         with reporting_failures("building kernels"):
-            return Built(build(self._context, text, *options), self.identity, tuple(sources))
+            return BuiltProgram(build(self._context, text, *options), self.identity, tuple(sources))
 
 
 session_on = functools.cache(Session)
+"""The one session of a device."""

@@ -7,24 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from foveal.backends.device_array import AnyArray, DeviceArray
-from foveal.backends.opencl.driver.memory import SMALL_BYTES, Block, OpenClMemory
+from foveal.backends.opencl.driver.memory import SMALL_BYTES, OpenClMemory, PooledBuffer
 from foveal.core.arrays import ALIGNMENT
 from foveal.core.dtypes import Array
 
 
 class Transfers:
-    """Small results, such as a detector's lists, lie in one block and come back in one transfer."""
+    """The device buffers for one call's arrays. Making it uploads the inputs on the host.
+
+    Small results, such as a detector's lists, lie in one buffer and come back in one transfer.
+    """
 
     def __init__(
         self, memory: OpenClMemory, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]
     ) -> None:
         self._memory = memory
         arrays = (*inputs, *outputs)
-        self.blocks: list[Block] = []
+        self.blocks: list[PooledBuffer] = []
         self.starts = [0] * len(arrays)
         """For each array, the element of its block at which it begins."""
-        self._downloads: list[tuple[Block, Array]] = []
-        self._parts: list[tuple[Array, Array]] = []
+        self._downloads: list[tuple[PooledBuffer, Array]] = []
+        self._packed_results: list[tuple[Array, Array]] = []
         shared = self._shared_block(outputs, len(inputs)) if len(outputs) > 1 else {}
         for slot, array in enumerate(arrays):
             if isinstance(array, DeviceArray):
@@ -34,12 +37,15 @@ class Transfers:
             else:
                 self.blocks.append(shared.get(slot) or self._block_for(array))
 
-    def _block_for(self, result: Array) -> Block:
+    def _block_for(self, result: Array) -> PooledBuffer:
+        """A buffer that `download` will copy into this array."""
         self._downloads.append((block := self._memory.allocate(result.nbytes), result))
         return block
 
-    def _shared_block(self, outputs: Sequence[AnyArray], first_slot: int) -> dict[int, Block]:
-        """By the slots of those that lie in it."""
+    def _shared_block(
+        self, outputs: Sequence[AnyArray], first_slot: int
+    ) -> dict[int, PooledBuffer]:
+        """The one buffer for all small results on the host, by their numbers among the arrays."""
         results = {
             slot: array
             for slot, array in enumerate(outputs, first_slot)
@@ -51,15 +57,17 @@ class Transfers:
         for array in results.values():
             offsets.append(size)
             size += array.nbytes + -array.nbytes % ALIGNMENT
-        parcel = np.empty(size, np.uint8)
+        packed = np.empty(size, np.uint8)
         for (slot, array), offset in zip(results.items(), offsets, strict=True):
             self.starts[slot] = offset // array.itemsize
-            self._parts.append((array, np.ndarray(array.shape, array.dtype, parcel, offset)))
-        return dict.fromkeys(results, self._block_for(parcel))
+            self._packed_results.append(
+                (array, np.ndarray(array.shape, array.dtype, packed, offset))
+            )
+        return dict.fromkeys(results, self._block_for(packed))
 
     def download(self) -> None:
         """Waits for the results that are wanted on the host, if there are any."""
         if self._downloads:
             self._memory.read(self._downloads)
-        for array, part in self._parts:
+        for array, part in self._packed_results:
             array[...] = part
