@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from foveal.cli.inputs.reading import Picture, generated, read_inputs
+from foveal.cli.inputs.reading import UnfittedImage, generated, read_inputs
 from foveal.cli.inputs.text_tensors import as_text
 
 STEPS = fv.Quantization.of(0.5, 10)
@@ -115,7 +115,7 @@ def test_arrays_are_narrowed_and_given_a_batch(read):
 
 
 def test_array_of_pixels_is_a_picture(read):
-    assert isinstance(read(np.zeros((8, 8, 3), np.uint8), (1, 8, 8, 3)), Picture)
+    assert isinstance(read(np.zeros((8, 8, 3), np.uint8), (1, 8, 8, 3)), UnfittedImage)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from foveal.core.types import TensorSpec
 
 
 @dataclass(frozen=True)
-class Picture:
+class UnfittedImage:
     """Upright RGB pixels, which are still to be fitted to an input."""
 
     rgb: Array
@@ -38,7 +38,7 @@ def inputs_for(
     specs, info = with_shapes(model.inputs, shapes), ModelInfo(locate(address), model)
     tensors = []
     for spec, given in zip(specs, read_inputs(files or (), specs), strict=True):
-        if isinstance(given, Picture):
+        if isinstance(given, UnfittedImage):
             image = ImageInput(spec)
             given = image.tensor_for(given.rgb, info.normalisation(spec.name, image))
         tensors.append(given)
@@ -51,7 +51,7 @@ def read_inputs(
     *,
     quantize: bool = False,
     usual_kind: FileKind = FileKind.IMAGE,
-) -> list[Array | Picture]:
+) -> list[Array | UnfittedImage]:
     """Each input's array or picture: from a file for each, from one .npz file, or generated.
 
     `usual_kind` is that of a file whose suffix does not tell.
@@ -115,9 +115,9 @@ def _parsed(shape: str) -> tuple[int, ...]:
     return tuple(map(int, extents))
 
 
-def _read(path: Path, kind: FileKind, spec: TensorSpec, quantize: bool) -> Array | Picture:
+def _read(path: Path, kind: FileKind, spec: TensorSpec, quantize: bool) -> Array | UnfittedImage:
     if kind is FileKind.IMAGE:
-        return Picture(fv.imread(path))
+        return UnfittedImage(fv.imread(path))
     if kind in (FileKind.ARRAY, FileKind.ARCHIVE):
         array = read_array(path) if kind is FileKind.ARRAY else read_archive(path, [spec.name])[0]
         with _faults_of(path):
@@ -128,12 +128,12 @@ def _read(path: Path, kind: FileKind, spec: TensorSpec, quantize: bool) -> Array
         return tensor_in(read_text(path), spec, quantize=quantize)
 
 
-def _from_array(array: Array, spec: TensorSpec, quantize: bool) -> Array | Picture:
+def _from_array(array: Array, spec: TensorSpec, quantize: bool) -> Array | UnfittedImage:
     """An array as a picture, if it is RGB bytes that the input does not take, or else a tensor."""
     is_rgb = array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] == 3 and array.size
     is_taken = spec.dtype == np.uint8 and spec.admits((1, *array.shape))
     if is_rgb and not is_taken and ImageInput.of(spec):
-        return Picture(array)
+        return UnfittedImage(array)
     return conformed(array, spec, quantize=quantize)
 
 

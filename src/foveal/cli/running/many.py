@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from foveal.cli.inputs.file_kinds import FileKind, kind_of
-from foveal.cli.inputs.reading import Picture
+from foveal.cli.inputs.reading import UnfittedImage
 from foveal.cli.running.jobs import Job
 from foveal.cli.running.report import show_setup
 from foveal.cli.running.session import ModelSession, RunResult, Setup
@@ -69,7 +69,7 @@ def _results_of_video(job: Job, session: ModelSession) -> Iterator[Success]:
         )
         add_arrays = save and files.enter_context(writing_archive(save))
         for frame in read_frames(job.path):
-            run = session.run({session.inputs[0].name: Picture(frame.rgb)})
+            run = session.run({session.inputs[0].name: UnfittedImage(frame.rgb)})
             if add_frame:
                 add_frame(frame._replace(rgb=drawn(frame.rgb, run.finding)))
             if add_arrays:

@@ -17,7 +17,7 @@ from foveal.cli.inputs.codes import real_values
 from foveal.cli.inputs.file_kinds import FileKind
 from foveal.cli.inputs.image_input import ImageInput
 from foveal.cli.inputs.normalisation import Normalisation
-from foveal.cli.inputs.reading import Picture, read_inputs, with_shapes
+from foveal.cli.inputs.reading import UnfittedImage, read_inputs, with_shapes
 from foveal.cli.labels import LabelFile
 from foveal.cli.model_info import ModelInfo
 from foveal.cli.running.findings.classes import Classes
@@ -31,7 +31,7 @@ from foveal.core.dtypes import Array
 from foveal.core.types import TensorSpec
 from foveal.tools.turns import timed
 
-Sample: TypeAlias = Mapping[str, Array | Picture]
+Sample: TypeAlias = Mapping[str, Array | UnfittedImage]
 """What one run takes, by the names of the inputs."""
 
 _RECOGNISERS: dict[OutputView, Callable[[Evidence], Finding | None]] = {
@@ -137,14 +137,14 @@ class ModelSession:
     def _spec(self, name: str) -> TensorSpec:
         return next(spec for spec in self.inputs if spec.name == name)
 
-    def _tensor(self, name: str, given: Array | Picture) -> Array:
-        if not isinstance(given, Picture):
+    def _tensor(self, name: str, given: Array | UnfittedImage) -> Array:
+        if not isinstance(given, UnfittedImage):
             return given
         image = ImageInput(self._spec(name))
         return image.tensor_for(given.rgb, self._info.normalisation(name, image), crop=self._crops)
 
-    def _description(self, name: str, given: Array | Picture) -> str:
-        if not isinstance(given, Picture):
+    def _description(self, name: str, given: Array | UnfittedImage) -> str:
+        if not isinstance(given, UnfittedImage):
             return f"{name}, {type_of(given)}"
         image = ImageInput(self._spec(name))
         return f"{image}, as {self._info.normalisation(name, image)}"
@@ -183,10 +183,10 @@ class ModelSession:
         return Evidence(outputs, image, size, self._info, self.request.viewing)
 
 
-def picture_in(sample: Sample) -> Picture | None:
+def picture_in(sample: Sample) -> UnfittedImage | None:
     """The picture that findings refer to, which is that of the first input, if it has one."""
     first = next(iter(sample.values()), None)
-    return first if isinstance(first, Picture) else None
+    return first if isinstance(first, UnfittedImage) else None
 
 
 def _inputs_in_order(specs: list[TensorSpec], feeding: InputFlags) -> list[TensorSpec]:

@@ -5,26 +5,31 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError, BadValueError
+from foveal.interop.onnxruntime.declarations import NodeArg
 from foveal.interop.onnxruntime.memory import require_host
 from foveal.interop.onnxruntime.unsupported import NATIVE_VALUES
 from foveal.interop.onnxruntime.values import ElementType, OrtValue, dtype_of
 
-if TYPE_CHECKING:
-    from foveal.interop.onnxruntime.session import InferenceSession
-
 __all__ = ["IOBinding"]
+
+
+class _HasInputs(Protocol):
+    """What a binding asks of an `InferenceSession`."""
+
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
 
 
 class IOBinding:
     """The inputs and outputs of `run_with_iobinding`, which last from one run to the next."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _HasInputs) -> None:
         fed = (*session.get_inputs(), *session.get_overridable_initializers())
         self._input_names = [each.name for each in fed]
         self.inputs: dict[str, OrtValue] = {}

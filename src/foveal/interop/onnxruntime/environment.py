@@ -27,6 +27,8 @@ __all__ = [
 
 @dataclass
 class _Settings:
+    """What `set_seed` and `set_global_thread_pool_sizes` have set."""
+
     seed: int | None = None
     threads: int = 0
 

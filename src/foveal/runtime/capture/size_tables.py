@@ -20,7 +20,9 @@ Tabulator: TypeAlias = Callable[..., Sequence[Array]]
 """Makes tables from some sizes. The last size is each table's last extent; others are fixed."""
 
 
-class _Entry(NamedTuple):
+class _TableMaker(NamedTuple):
+    """A tabulator, and the function that gives its sizes from a call's dimensions."""
+
     tabulate: Tabulator
     sizes: ShapeFunction
 
@@ -32,7 +34,7 @@ class SizeTables:
         self.inputs: list[Value] = []
         self.examples: list[Array] = []
         """Their contents in the call that was recorded."""
-        self._entries: list[_Entry] = []
+        self._makers: list[_TableMaker] = []
 
     def add(self, tabulate: Tabulator, sizes: Sequence[int]) -> list[Value]:
         """Makes tables for the recorded call, and gives the graph inputs that stand for them."""
@@ -40,12 +42,12 @@ class SizeTables:
         inputs = [Value(TensorType((*t.shape[:-1], sizes[-1]), as_dtype(t.dtype))) for t in tables]
         self.inputs += inputs
         self.examples += tables
-        self._entries.append(_Entry(tabulate, shape_function(sizes)))
+        self._makers.append(_TableMaker(tabulate, shape_function(sizes)))
         return inputs
 
     def made_for(self, extents: Dimensions, device: Memory | None) -> list[Any]:
         """All the tables for a call with these extents, on its device."""
-        made = [table for tabulate, sizes in self._entries for table in tabulate(*sizes(extents))]
+        made = [table for tabulate, sizes in self._makers for table in tabulate(*sizes(extents))]
         return on_device(made, device)
 
 

@@ -47,7 +47,7 @@ class Placement:
     """For the result of each view, the value that holds its bytes."""
 
 
-class _Candidates:
+class _BackendCandidates:
     """The back ends to ask, in order. A fallback is not even opened until something needs it."""
 
     def __init__(self, options: Options) -> None:
@@ -81,7 +81,7 @@ class _Candidates:
 def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> Placement:
     """Assigns a back end to each node, fuses the nodes into groups, and schedules each."""
     images = image_nodes(graph)
-    assigned, refusals = _choose_backends(graph, images, _Candidates(options))
+    assigned, refusals = _choose_backends(graph, images, _BackendCandidates(options))
     if options.fallback:
         refusals += _move_tiny_islands_to_host(graph, images, assigned, options)
     storage: dict[Value, Value] = {}
@@ -168,7 +168,7 @@ def _is_view(node: Node, images: Collection[Node]) -> bool:
 
 
 def _choose_backends(
-    graph: Graph, images: Collection[Node], candidates: _Candidates
+    graph: Graph, images: Collection[Node], candidates: _BackendCandidates
 ) -> tuple[dict[Node, AnyBackend], list[Refusal]]:
     """The back end of each node, and the refusals on the way. It raises if one has none."""
     assigned: dict[Node, AnyBackend] = {}

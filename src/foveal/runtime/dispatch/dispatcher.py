@@ -37,6 +37,8 @@ OwnTracing = TypeVar("OwnTracing", bound=Tracing)
 
 
 class _Entry(NamedTuple):
+    """An artifact, with the summary of the trace that it came from."""
+
     artifact: Artifact
     summary: Any
 

@@ -137,7 +137,10 @@ class HostProgram:
     def __init__(
         self, region: Callable[[], Region], origin: Origin, generalise: Generaliser | None = None
     ) -> None:
-        """Without `generalise`, an extent of an input becomes symbolic when it first changes."""
+        """Takes a function that gives the region, which is called only to trace it.
+
+        Without `generalise`, an extent of an input becomes symbolic when it first changes.
+        """
         self._region = region
         self._origin = origin.moved((*origin.position, None), origin.path)
         self._generalise = generalise or self._origin.entry_point.changing_extents

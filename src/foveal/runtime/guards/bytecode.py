@@ -68,6 +68,8 @@ class PathAccess(NamedTuple):
 
 
 class _Literal(NamedTuple):
+    """A constant on the interpreter's stack."""
+
     value: object
 
 

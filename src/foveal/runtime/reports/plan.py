@@ -46,7 +46,7 @@ class Plan:
     """The kernels that a call would run. It prints as a table."""
 
     kernels: Sequence[PlannedKernel]
-    """In launch order."""
+    """The kernels, in launch order."""
     refusals: Sequence[Refusal]
 
     def __repr__(self) -> str:

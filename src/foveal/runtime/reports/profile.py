@@ -67,7 +67,7 @@ class Profile:
     """The measured time of each kernel of a call. It prints as a table."""
 
     kernels: Sequence[KernelProfile]
-    """In launch order."""
+    """The kernels, in launch order."""
 
     @property
     def seconds(self) -> float:

@@ -20,7 +20,9 @@ _MOST_OVERLAP = 0.45
 _MOST_OBJECTS = 200
 
 
-class _Candidates(NamedTuple):
+class _Detections(NamedTuple):
+    """A detector's results, in one form whichever convention it follows."""
+
     boxes: Array
     """Left, top, right and bottom, as fractions of the picture."""
     classes: Array
@@ -29,10 +31,12 @@ class _Candidates(NamedTuple):
 
 
 class _Object(NamedTuple):
+    """One object that was found."""
+
     category: Category
     score: float
     box: list[float]
-    """In the picture's pixels."""
+    """Its left, top, right and bottom, in the picture's pixels."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class Objects:
             draw_box(picture, box, category.caption(score), category.number)
 
 
-def _from_detections(evidence: Evidence) -> _Candidates | None:
+def _from_detections(evidence: Evidence) -> _Detections | None:
     """TensorFlow's form: boxes as top, left, bottom and right; classes; scores; and a count."""
     outputs = evidence.outputs
     boxes, columns, count = ([n for n in outputs if outputs[n].ndim == rank] for rank in (3, 2, 1))
@@ -96,7 +100,7 @@ def _from_detections(evidence: Evidence) -> _Candidates | None:
         # The Object Detection API's own output, which counts from 1.
         names = _from_one(names)
     corners = outputs[boxes[0]][0, is_kept][:, [1, 0, 3, 2]]
-    return _Candidates(corners, classes[is_kept], scores[is_kept], names)
+    return _Detections(corners, classes[is_kept], scores[is_kept], names)
 
 
 def _classes_first(columns: list[str], evidence: Evidence) -> list[str]:
@@ -111,7 +115,7 @@ def _classes_first(columns: list[str], evidence: Evidence) -> list[str]:
     return columns[::-1] if (is_score[0] if sum(is_score) == 1 else opens_with_column) else columns
 
 
-def _from_anchors(evidence: Evidence) -> _Candidates | None:
+def _from_anchors(evidence: Evidence) -> _Detections | None:
     """PyTorch's form: for each anchor, a decoded box, and a softmax that opens with background."""
     if set(evidence.outputs) != {"boxes", "scores"}:
         return None
@@ -130,7 +134,7 @@ def _from_anchors(evidence: Evidence) -> _Candidates | None:
     )
     kept = 0, slice(int(found.count[0]))
     names = _from_one(evidence.info.object_names("scores", scores.shape[2] - 1))
-    return _Candidates(found.boxes[kept], found.classes[kept] + 1, found.scores[kept], names)
+    return _Detections(found.boxes[kept], found.classes[kept] + 1, found.scores[kept], names)
 
 
 def _from_one(names: Names) -> Names:
