@@ -1,7 +1,7 @@
 import pytest
 
 import foveal as fv
-from foveal.cli.labels import LabelFile
+from foveal.cli.inputs.labels import LabelFile
 
 PETS = ["cat", "guinea pig", "Löwe, lion"]
 IMAGENET = [f"kind {index}" for index in range(1000)]

@@ -1,1 +1,4 @@
-"""A model's inputs, from images, NumPy's files or text, or made up. Start at `reading.py`."""
+"""What the command reads beside a model: its inputs, labels and metadata.
+
+Start at `reading.py`, which makes inputs from images, NumPy files or text.
+"""

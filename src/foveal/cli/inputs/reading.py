@@ -16,8 +16,8 @@ from foveal.cli.flags import listed
 from foveal.cli.inputs.array_files import conformed, read_archive, read_array
 from foveal.cli.inputs.file_kinds import FileKind, kind_of
 from foveal.cli.inputs.image_input import FREE_SIDE, ImageInput
+from foveal.cli.inputs.model_info import ModelInfo
 from foveal.cli.inputs.text_tensors import read_text, tensor_in
-from foveal.cli.model_info import ModelInfo
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.limits import require_room

@@ -16,10 +16,10 @@ from foveal.cli.flags import LoadFlags, listed
 from foveal.cli.inputs.codes import real_values
 from foveal.cli.inputs.file_kinds import FileKind
 from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.inputs.labels import LabelFile
+from foveal.cli.inputs.model_info import ModelInfo
 from foveal.cli.inputs.normalisation import Normalisation
 from foveal.cli.inputs.reading import UnfittedImage, read_inputs, with_shapes
-from foveal.cli.labels import LabelFile
-from foveal.cli.model_info import ModelInfo
 from foveal.cli.running.findings.classes import Classes
 from foveal.cli.running.findings.evidence import Evidence, Finding
 from foveal.cli.running.findings.objects import Objects

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from foveal.cli.inputs.image_input import ImageInput
-from foveal.cli.model_info import ModelInfo, Names
+from foveal.cli.inputs.model_info import ModelInfo, Names
 from foveal.cli.running.flags import ViewFlags
 from foveal.core.dtypes import Array
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import foveal as fv
-from foveal.cli.model_info import Names
+from foveal.cli.inputs.model_info import Names
 from foveal.cli.running.findings.drawing import draw_box
 from foveal.cli.running.findings.evidence import Category, Evidence, are_probabilities
 from foveal.core.dtypes import Array

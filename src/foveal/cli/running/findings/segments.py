@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foveal.cli.inputs.image_input import ImageInput
-from foveal.cli.labels import is_background
-from foveal.cli.model_info import Names
+from foveal.cli.inputs.labels import is_background
+from foveal.cli.inputs.model_info import Names
 from foveal.cli.running.findings.drawing import draw_legend, draw_mask
 from foveal.cli.running.findings.evidence import Category, Evidence, are_probabilities
 from foveal.core.dtypes import Array

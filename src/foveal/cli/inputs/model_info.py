@@ -14,8 +14,8 @@ import numpy as np
 import foveal as fv
 from foveal import zoo
 from foveal.cli.inputs.image_input import ImageInput
+from foveal.cli.inputs.labels import LabelFile
 from foveal.cli.inputs.normalisation import IMAGENET, Normalisation
-from foveal.cli.labels import LabelFile
 from foveal.cli.status import FlagError
 from foveal.formats.metadata import Metadata, TensorMetadata
 from foveal.formats.models import detector_class_count, read_metadata
