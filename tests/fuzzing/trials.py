@@ -9,7 +9,7 @@ from fuzzing import mutations, seeds
 from kernel_checks import accesses, assert_within_tensor, without_fast_paths
 
 import foveal as fv
-from foveal.backends.cpu.isel.gathers import WORD_BYTES
+from foveal.backends.cpu.target import GATHERED_BYTES
 from foveal.ir.tensor import Primitive
 from foveal.ir.traverse import hint_of, upstream
 
@@ -48,7 +48,7 @@ def assert_kernels_stay_inside(steps):
                 continue
             for tensor, offset, width in accesses(without_fast_paths(launch.kernel.body)):
                 # A gather reads a whole word, so a smaller array is given a stand-in with room.
-                if tensor.is_sized and tensor.nbytes >= WORD_BYTES:
+                if tensor.is_sized and tensor.nbytes >= GATHERED_BYTES:
                     assert_within_tensor(tensor, offset, width)
 
 

@@ -9,12 +9,11 @@ from foveal.backends.binaries import Binary
 from foveal.backends.cpu.codegen import THREADS
 from foveal.backends.cpu.compiled_bodies import CompiledBody, KernelInterface
 from foveal.backends.cpu.compiling import compile_bodies
-from foveal.backends.cpu.isel.gathers import WORD_BYTES
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner.abi import ABSOLUTE, ARENA, FIRST_ARRAY
 from foveal.backends.cpu.runner.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
 from foveal.backends.cpu.runner.steps import Layout, aligned_copy
-from foveal.backends.cpu.target import CACHE_LINE, Target
+from foveal.backends.cpu.target import CACHE_LINE, GATHERED_BYTES, Target
 from foveal.backends.cpu.thread_counts import common_to
 from foveal.backends.lowering.memory.buffers import Buffer, BufferPlan, plan_buffers
 from foveal.backends.lowering.memory.constants import ConstantPool, PackedConstant
@@ -132,7 +131,7 @@ def _could_be_read_beyond(
         for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
         if home in outside and tensor.rank and tensor not in bound.launch.written
     }
-    return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), WORD_BYTES)}
+    return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), GATHERED_BYTES)}
 
 
 def _is_read_in_step(value: Value, storage: BufferPlan[KernelInterface]) -> bool:

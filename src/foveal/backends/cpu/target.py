@@ -20,6 +20,9 @@ TARGET_VARIABLE = "FOVEAL_CPU_TARGET"
 
 CACHE_LINE = 64
 
+GATHERED_BYTES = 8
+"""The most that a gather reads for one lane. An array smaller than this needs room after it."""
+
 ACCUMULATORS_IN_FLIGHT = 8
 """Fewer leave the multipliers waiting for their own results."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from foveal.backends.cpu.isel.x86.in_lane_shuffles import REGISTER_BYTES
 from foveal.backends.cpu.isel.x86.lane_order import lane_order
-from foveal.backends.cpu.target import Target
+from foveal.backends.cpu.target import GATHERED_BYTES, Target
 from foveal.backends.lowering.loops.vectors import consecutive_from, is_gather, varying_part
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
 from foveal.backends.lowering.rewrites.narrowing import ScratchTensor
@@ -19,8 +19,6 @@ from foveal.ir.expr import Cast, Expr, Load, Op, Ramp, Shuffle
 from foveal.ir.index import as_index, split, volume, weighted_sum
 from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace
-
-WORD_BYTES = UINT64.size
 
 _Assume = Callable[[Expr], bool]
 
@@ -117,7 +115,7 @@ def _shares_a_word(first: _Tap, other: _Tap) -> bool:
         or ((other.clamp.args[0] - first.clamp.args[0]).bounds[0] >= 0)
     )
     distance = (other.position - first.position) * first.access.dtype.size
-    return is_after and in_order and distance < WORD_BYTES
+    return is_after and in_order and distance < GATHERED_BYTES
 
 
 def _from_one_word(

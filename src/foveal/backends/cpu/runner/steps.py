@@ -13,7 +13,7 @@ from foveal.backends.cpu.runner.pool import NO_ARRAYS, SHIM, Pool, pool_of
 from foveal.backends.cpu.runner.step_tables import StepTable
 from foveal.backends.cpu.runner.time_slices import is_one_call, leader_of
 from foveal.backends.cpu.runner.workspaces import Idle, Workspace, idle_workspaces
-from foveal.backends.cpu.target import host_target
+from foveal.backends.cpu.target import GATHERED_BYTES, host_target
 from foveal.backends.llvm.compiler import NativeFunction, compiler_for
 from foveal.backends.llvm.routines import routine_address
 from foveal.backends.protocol import Snapshot
@@ -23,9 +23,6 @@ from foveal.core.dtypes import Array, dense, is_dense
 from foveal.core.errors import DeviceError
 from foveal.core.limits import MOST_ELEMENTS
 from foveal.core.shape_functions import Dimensions
-
-_LEAST_GATHERED_BYTES = 4
-"""A gather reads a whole word, so a smaller array has a stand-in with room."""
 
 
 class Layout(NamedTuple):
@@ -83,7 +80,7 @@ class Steps:
         self._needs_workers = bool(table[Header.SHARED_STEPS])
         self._lead = leader_of(table, self._pool)
         sizes = zip(self._layout.gathered, table[self._layout.table.first_extra :], strict=False)
-        self._tiny = {slot for slot, size in sizes if 0 < size < _LEAST_GATHERED_BYTES}
+        self._tiny = {slot for slot, size in sizes if 0 < size < GATHERED_BYTES}
         self._shim_reads_arrays = layouts_match() and not self._tiny
         self._first_gap = FIRST_ARRAY + len(self._layout.allows_gaps) + self._layout.output_count
         self._arena_size = int(table[Header.ARENA_BYTES])
