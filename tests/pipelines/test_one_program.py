@@ -13,7 +13,7 @@ from vision_checks import picture
 
 import foveal as fv
 from foveal import cv, nn
-from foveal.backends.cpu.runner.pool import Pool
+from foveal.backends.cpu.runner.pool import ThreadPool
 from foveal.backends.llvm.compiler import Compiler
 from foveal.backends.opencl.driver.commands import Commands
 from foveal.backends.opencl.driver.session import Session
@@ -106,13 +106,15 @@ def noting(calls, name, function):
 @on("cpu")
 @pytest.mark.parametrize("kind", MODELS)
 def test_on_the_cpu_it_is_one_native_call(backend, kind, monkeypatch):
-    calls, leader_of = [], Pool.leader_of
-    monkeypatch.setattr(Pool, "leader_of", lambda *job: noting(calls, "lead", leader_of(*job)))
+    calls, run_function_of = [], ThreadPool.run_function_of
+    monkeypatch.setattr(
+        ThreadPool, "run_function_of", lambda *job: noting(calls, "run", run_function_of(*job))
+    )
     pipeline = Pipeline(kind)
     pipeline.fused(FRAME)
     calls.clear()
     found = pipeline.fused(FRAME)
-    assert calls == ["lead"]
+    assert calls == ["run"]
     assert {kernel.backend for kernel in pipeline.fused.explain(FRAME).kernels} == {"cpu"}
     pipeline.check(FRAME, found)
 

@@ -1,4 +1,4 @@
-"""Blocks of layers that pass rows through rings give what they give one after another."""
+"""Layers that pass rows through line buffers give what they give one after another."""
 
 import tracemalloc
 

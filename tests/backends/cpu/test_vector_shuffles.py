@@ -1,4 +1,4 @@
-"""Rows wide enough for every shortcut of the vector code, as each instruction set runs them."""
+"""Rows wide enough for every fast path of the vector code, as each instruction set runs them."""
 
 import itertools
 

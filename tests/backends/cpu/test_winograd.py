@@ -11,9 +11,11 @@ from foveal.backends.cpu.templates import winograd
 @pytest.fixture
 def sides(monkeypatch):
     """The side of the tiles of each convolution that takes this path."""
-    used, launch = [], winograd._Tiles.launch
+    used, launch = [], winograd._WinogradNest.launch
     monkeypatch.setattr(
-        winograd._Tiles, "launch", lambda tiles: used.append(tiles._form.results) or launch(tiles)
+        winograd._WinogradNest,
+        "launch",
+        lambda tiles: used.append(tiles._form.results) or launch(tiles),
     )
     return used
 

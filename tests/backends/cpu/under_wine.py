@@ -36,7 +36,7 @@ def test_vision_chains(name, shared):
     blurred = cv2.GaussianBlur(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), (5, 5), 0)
     with fv.options(backends=name, fallback=False):
         for function in (edges, fv.jit(edges)):
-            for _ in range(3):  # Later calls are replayed.
+            for _ in range(3):  # Later calls go through the inline cache.
                 np.testing.assert_array_equal(function(photo), cv2.Canny(blurred, 50, 100))
 
 

@@ -1,4 +1,4 @@
-"""The `cpu` back end's answers to the protocol."""
+"""The `cpu` back end's side of the protocol, and its choice of a template for each stage."""
 
 from __future__ import annotations
 
@@ -30,16 +30,19 @@ from foveal.ir.tensor import Primitive, Stage
 
 @dataclass(frozen=True)
 class CpuTemplates:
+    """The CPU's loop nests, for one processor and thread count."""
+
     target: Target
     threads: int
-    cost_of_keeping: int = stencil.COST_OF_A_RING
+    cost_of_keeping: int = stencil.COST_OF_A_LINE_BUFFER
 
     def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
-        several, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
-        versions = [Version(several)] if several else self._one_layer(stage)
+        layers, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
+        versions = [Version(layers)] if layers else self._one_layer(stage)
         return [replace(v, launch=replace(v.launch, thread_counts=counts)) for v in versions]
 
     def _one_layer(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
+        """The kernels of the first template that takes the stage: Winograd, GEMM or map."""
         body = absorb(stage)
         if is_better_looked_up_apart(body, self.target):
             body = after_reductions(stage, stage.body)
@@ -50,23 +53,23 @@ class CpuTemplates:
         return gemm_versions(matched, partial(lower_map, stage, body, self.target), self.target)
 
     def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
-        return stencil.why_not_rolled(stage, reads)
+        return stencil.why_no_line_buffer(stage, reads)
 
     def pipeline(self, pipeline: Pipeline) -> CpuLaunch:
         return stencil.lower_pipeline(pipeline, self.target)
 
-    def collective(self, collective: Primitive) -> Sequence[CpuLaunch]:
-        return lower_primitive(collective, self.target)
+    def collective(self, primitive: Primitive) -> Sequence[CpuLaunch]:
+        return lower_primitive(primitive, self.target)
 
 
 class CpuBackend:
+    """The back end for this machine's processor, or for a lesser `instruction_set` of it."""
+
     name = "cpu"
 
     def __init__(self, instruction_set: str, threads: int) -> None:
-        self._templates, self._threads = (
-            CpuTemplates(host_target(instruction_set), threads),
-            threads,
-        )
+        self._templates = CpuTemplates(host_target(instruction_set), threads)
+        self._threads = threads
         self.device = self._templates.target.device_name(threads)
 
     def plan(self, group: Group) -> KernelSchedule[CpuLaunch] | Refused:

@@ -21,7 +21,7 @@ from foveal.ir.tensor import Tensor
 
 
 class KernelInterface(NamedTuple):
-    """What a step must know to call a kernel. The fields are those of `CpuLaunch` and `Kernel`."""
+    """What a step must know to call a kernel. Most fields are those of `CpuLaunch`."""
 
     name: str
     """A digest of the kernel's source."""
@@ -31,7 +31,7 @@ class KernelInterface(NamedTuple):
     tasks: Extent
     cost: Extent
     fewest_tasks_per_chunk: int
-    read_in_step: tuple[Tensor, ...]
+    read_elementwise: tuple[Tensor, ...]
     thread_counts: ThreadCounts
 
     @staticmethod
@@ -44,14 +44,14 @@ class KernelInterface(NamedTuple):
             launch.tasks,
             launch.cost,
             launch.fewest_tasks_per_chunk,
-            tuple(launch.read_in_step),
+            tuple(launch.read_elementwise),
             launch.thread_counts,
         )
 
 
 @dataclass(eq=False)
 class CompiledBody:
-    """A body's kernels. Each name has its source, or its code, or both."""
+    """A body's kernels, each of which has its source, its code or both under its name."""
 
     kernels: Sequence[Scheduled[KernelInterface]]
     sources: dict[str, str] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class CompiledBody:
 
     @staticmethod
     def lowered(schedule: KernelSchedule[CpuLaunch]) -> CompiledBody:
-        """The IR is dropped, since the garbage collector would walk it again and again."""
+        """A schedule's kernels as source, without the IR that the collector would keep walking."""
         kernels, sources = [], {}
         for each in schedule.lower():
             interface = KernelInterface.of(each.launch)
@@ -82,7 +82,7 @@ class BodyEntry:
             self._key = key_for("body", compiler.identity, json.dumps(structure))
 
     def read(self, threads: int) -> CompiledBody | None:
-        """`None` unless every kernel's code is there too, and suits so many threads."""
+        """The cached body, if every kernel's code is there too and suits so many threads."""
         if not self._entries or (stored := self._entries.read(self._key)) is None:
             return None
         kernels = [

@@ -19,9 +19,9 @@ from foveal.core.weak import WeakKeys
 Result = TypeVar("Result")
 
 CHARACTERS_WORTH_A_PROCESS = 100_000
-"""LLVM takes longer over this much source than another process takes to start."""
+"""The length of source that LLVM takes longer over than another process takes to start."""
 
-USUAL_CHARACTERS_PER_BODY = 10_000
+TYPICAL_CHARACTERS_PER_BODY = 10_000
 
 _compiled: WeakKeys[KernelSchedule[CpuLaunch], CompiledBody] = WeakKeys()
 
@@ -83,6 +83,7 @@ class _Backlog:
         return bool(self._waiting)
 
     def add(self, body: CompiledBody) -> None:
+        """Finds each kernel of the body that has no code yet, or else queues it."""
         for name in body.uncompiled:
             if name in self._waiting:
                 self._waiting[name].append(body)
@@ -94,7 +95,8 @@ class _Backlog:
                 self._characters += len(body.sources[name])
 
     def share_if_worthwhile(self, bodies_to_come: int) -> None:
-        expected = self._characters + bodies_to_come * USUAL_CHARACTERS_PER_BODY
+        """Starts the other process, once enough work is waiting or expected."""
+        expected = self._characters + bodies_to_come * TYPICAL_CHARACTERS_PER_BODY
         is_long = expected >= CHARACTERS_WORTH_A_PROCESS and len(self._waiting) + bodies_to_come > 1
         if is_long and not self._is_shared:
             self._is_shared = True

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner.abi import Header, StepField
-from foveal.backends.cpu.runner.pool import Pool
+from foveal.backends.cpu.runner.pool import ThreadPool
 from foveal.backends.cpu.runner.step_tables import rows_of
 from foveal.backends.cpu.runner.steps import LinkedSteps, Steps
-from foveal.backends.cpu.runner.time_slices import leader_of
+from foveal.backends.cpu.runner.time_slices import run_function_of
 from foveal.backends.cpu.segments import lower
 from foveal.backends.cpu.target import Target
 from foveal.backends.llvm.compiler import compiler_for
@@ -22,8 +22,10 @@ from foveal.core.interrupts import map_off_main_thread
 
 
 class CpuExecutable(Steps):
+    """The steps of a freshly compiled segment. One from the cache is a plain `Steps`."""
+
     def __init__(
-        self, segment: Segment[KernelSchedule[CpuLaunch]], target: Target, pool: Pool
+        self, segment: Segment[KernelSchedule[CpuLaunch]], target: Target, pool: ThreadPool
     ) -> None:
         self.segment, self._target = segment, target
         layout, objects, held = lower(segment, target, pool.threads, pool.load_routines)
@@ -32,23 +34,23 @@ class CpuExecutable(Steps):
         super().__init__(linked, segment.dimensions)
 
     def time_kernels(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[float]:
-        """A native call for each step, in order, so the caches hold what they would in a run."""
+        """The seconds of each step. They run in order, so caches hold what they would in a run."""
         table, rows = self._table.copy(), rows_of(self._table)
         seconds = [0.0] * len(rows)
 
-        def lead_one_by_one(buffers: int, arrays: int) -> int:
+        def run_one_by_one(buffers: int, arrays: int) -> int:
             for number in (rows[:, StepField.TASKS] > 0).nonzero()[0].tolist():
                 table[Header.FIRST_STEP], table[Header.END_STEP] = number, number + 1
                 table[Header.COST] = rows[number, StepField.COST]
-                lead = leader_of(table, self._pool)
+                run = run_function_of(table, self._pool)
                 start = time.perf_counter()
-                if refused := lead(buffers, arrays):
+                if refused := run(buffers, arrays):
                     return refused
                 seconds[number] = time.perf_counter() - start
             return 0
 
         stepping = copy.copy(self)
-        stepping._lead = lead_one_by_one
+        stepping._run = run_one_by_one
         stepping(inputs, outputs)
         return seconds
 

@@ -16,18 +16,20 @@ from foveal.ir.tensor import Tensor
 
 @dataclass(frozen=True)
 class CpuLaunch:
+    """A template's result: a kernel that does the tasks from `FIRST_TASK` up to `END_TASK`."""
+
     kernel: Kernel
     target: Target
     tasks: Extent
-    """The kernel does any range of this many independent tasks."""
+    """How many independent tasks there are."""
     cost: Extent
-    """Roughly how many instructions all of them take."""
+    """Roughly how many instructions all the tasks take."""
     fewest_tasks_per_chunk: int = 1
-    """More than one where starting on a range has a cost of its own."""
-    read_in_step: frozenset[Tensor] = frozenset()
-    """Inputs of which it reads each element just before it writes the same one of its result."""
+    """The fewest tasks worth giving a thread, where starting on a range has a cost of its own."""
+    read_elementwise: frozenset[Tensor] = frozenset()
+    """The inputs that the result may overwrite: each element is read just before it is written."""
     thread_counts: ThreadCounts = ANY_THREAD_COUNT
-    """Those for which its template would choose this very kernel."""
+    """The thread counts for which the template would choose this very kernel."""
     winograd: WinogradWork | None = None
 
     @property

@@ -32,7 +32,7 @@ from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Tensor
 
 _LARGEST_BYTES = 2**27
-"""More than the last cache holds."""
+"""The most memory that is measured, which is more than the last cache holds."""
 
 _BLOCK_BYTES = 4096
 """What one task of a memory kernel reads."""
@@ -43,11 +43,12 @@ _SECONDS_PER_ATTEMPT = 0.001
 """Less than a busy system lets a thread run at a time."""
 
 _BYTE_ARITHMETIC = peaks.MultiplyAdd(UINT8, 1, lambda left, right, addend: (left + right) ^ addend)
-"""Integers are narrowed as far as their ranges allow, so nothing plain is faster than this."""
+"""The fastest plain integer work, since integers are narrowed as far as their ranges allow."""
 
 
 @functools.cache
 def measure_peaks(target: Target, threads: int) -> Peaks:
+    """The operations a second of each kind of arithmetic, and each memory level's bandwidth."""
     meter = _Meter(target, min(threads, usable_cores()))
     steps = peaks.multiply_adds(dot_products_of(target), _BYTE_ARITHMETIC)
     arithmetic = {kind: meter.operations(step) for kind, step in steps.items()}
@@ -58,7 +59,7 @@ def measure_peaks(target: Target, threads: int) -> Peaks:
 
 
 class _Meter:
-    """Runs small kernels on several threads at once. Its methods give rates for them all."""
+    """A runner of small kernels on several threads at once. Its rates are for them all."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self._target, self._threads, self._lanes = target, threads, target.lanes(INT32)
@@ -68,7 +69,7 @@ class _Meter:
     def operations(self, step: peaks.MultiplyAdd) -> float:
         builder, lanes = Builder(), self._target.lanes(step.dtype)
         total = peaks.sums_in_registers(builder, step, lanes, END_TASK - FIRST_TASK)
-        return step.operations(lanes, 1) * self._tasks_a_second(self._keeping(builder, total))
+        return step.operations(lanes, 1) * self._tasks_a_second(self._storing(builder, total))
 
     def blocks_in(self, nbytes: int) -> int:
         """Each thread's share of so many bytes."""
@@ -77,7 +78,7 @@ class _Meter:
     def copying(self, nbytes: int) -> float:
         builder, blocks = Builder(), self.blocks_in(nbytes // 2)
         source, copy = self._array(blocks), self._array(blocks)
-        with self._sweep(builder, blocks) as places:
+        with self._cycling(builder, blocks) as places:
             for place in places:
                 builder.store(copy, place, source[place])
         return 2 * _BLOCK_BYTES * self._tasks_a_second(builder.finish(), warm_up=2 * blocks)
@@ -86,24 +87,24 @@ class _Meter:
         builder, blocks = Builder(), self.blocks_in(nbytes)
         source = self._array(blocks)
         sums = [builder.variable(source[n + lane_numbers(self._lanes)]) for n in range(_UNROLLED)]
-        with self._sweep(builder, blocks) as places:
+        with self._cycling(builder, blocks) as places:
             for total, place in zip(sums, places, strict=True):
                 builder.assign(total, total ^ source[place])
-        kernel = self._keeping(builder, functools.reduce(operator.xor, sums))
+        kernel = self._storing(builder, functools.reduce(operator.xor, sums))
         return _BLOCK_BYTES * self._tasks_a_second(kernel, warm_up=2 * blocks)
 
     def _array(self, blocks: int) -> Tensor:
         return Tensor((self._threads * blocks * _BLOCK_BYTES // INT32.size,), INT32)
 
     @contextmanager
-    def _sweep(self, builder: Builder, blocks: int) -> Iterator[list[Expr]]:
+    def _cycling(self, builder: Builder, blocks: int) -> Iterator[list[Expr]]:
         """Yields the offsets of some vectors, in loops that cycle through a thread's blocks."""
         words, run = _BLOCK_BYTES // INT32.size, _UNROLLED * self._lanes
         with builder.loop(FIRST_TASK, END_TASK) as task, builder.loop(0, words // run) as step:
             start = (WORKER * blocks + task % blocks) * words + step * run
             yield [start + n + lane_numbers(self._lanes) for n in range(0, run, self._lanes)]
 
-    def _keeping(self, builder: Builder, total: Expr) -> Kernel:
+    def _storing(self, builder: Builder, total: Expr) -> Kernel:
         """Ends the kernel by storing `total`, so that it must be computed."""
         result = Tensor((self._threads * total.lanes,), total.dtype)
         builder.store(result, WORKER * total.lanes + lane_numbers(total.lanes), total)

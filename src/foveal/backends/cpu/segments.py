@@ -11,8 +11,8 @@ from foveal.backends.cpu.compiled_bodies import CompiledBody, KernelInterface
 from foveal.backends.cpu.compiling import compile_bodies
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner.abi import ABSOLUTE, ARENA, FIRST_ARRAY
-from foveal.backends.cpu.runner.step_tables import CONSTANT, THREAD_COUNT, Step, assemble
-from foveal.backends.cpu.runner.steps import Layout, aligned_copy
+from foveal.backends.cpu.runner.step_tables import CONSTANT, THREAD_COUNT, StepCall, assemble
+from foveal.backends.cpu.runner.steps import SegmentLayout, aligned_copy
 from foveal.backends.cpu.target import CACHE_LINE, GATHERED_BYTES, Target
 from foveal.backends.cpu.thread_counts import common_to
 from foveal.backends.lowering.memory.buffers import Buffer, BufferPlan, plan_buffers
@@ -29,18 +29,18 @@ from foveal.ir.shapes.functions import shape_function
 
 Item = TypeVar("Item")
 
-_USUAL_THREADS = 4
-"""Scratch memory per thread is placed in the arena as if there were this many."""
+_THREAD_COUNT_HINT = 4
+"""The thread count by which scratch memory per thread is placed in the arena."""
 
 _THREAD_COUNT = Unknown(
-    ShapeSpace(), THREAD_COUNT, (1, int(THREADS.bounds[1])), _USUAL_THREADS, _USUAL_THREADS
+    ShapeSpace(), THREAD_COUNT, (1, int(THREADS.bounds[1])), _THREAD_COUNT_HINT, _THREAD_COUNT_HINT
 )
 
 
-class Lowered(NamedTuple):
-    """A compiled segment. The steps of `layout` refer to the other two by number."""
+class LoweredSegment(NamedTuple):
+    """A compiled segment. The steps of `layout` refer to the objects and constants by number."""
 
-    layout: Layout
+    layout: SegmentLayout
     objects: Sequence[Binary]
     constants: Sequence[PackedConstant[Array]]
 
@@ -50,100 +50,109 @@ def lower(
     target: Target,
     threads: int,
     meanwhile: Callable[[], object] = tuple,
-) -> Lowered:
-    """Compiles a segment that was planned for these. The target need not be this machine.
+) -> LoweredSegment:
+    """Compiles a segment that was planned for this target, which need not be this machine.
 
     `meanwhile` is other work, to be done while LLVM has its own.
     """
 
-    def arrange(bodies: Sequence[CompiledBody]) -> tuple[Layout, list[PackedConstant[Array]]]:
+    def arrange(
+        bodies: Sequence[CompiledBody],
+    ) -> tuple[SegmentLayout, list[PackedConstant[Array]]]:
         own: dict[Var, Any] = {THREADS: _THREAD_COUNT}
-        storage = plan_buffers(segment, [body.kernels for body in bodies], CACHE_LINE, own)
+        plan = plan_buffers(segment, [body.kernels for body in bodies], CACHE_LINE, own)
         # The largest go first, so that the room it takes to pack them is used again by the rest.
-        by_size = sorted(storage.constants.items(), key=lambda item: -item[1].nbytes)
-        held = {home: _CONSTANTS.of(tensor) for home, tensor in by_size}
+        by_size = sorted(plan.constants.items(), key=lambda item: -item[1].nbytes)
+        held = {buffer: _CONSTANTS.of(tensor) for buffer, tensor in by_size}
         # The versions of a stage read the same packed weights.
-        distinct = _numbered(held[home] for home in storage.constants)
+        distinct = _numbered(held[buffer] for buffer in plan.constants)
         meanwhile()
-        return _lay_out(segment, storage, {h: distinct[c] for h, c in held.items()}), [*distinct]
+        return _lay_out(segment, plan, {b: distinct[c] for b, c in held.items()}), [*distinct]
 
     schedules = [schedule for _, schedule in segment.steps]
     bodies, (layout, constants) = compile_bodies(schedules, target, threads, arrange)
     code = {k.launch.name: body.code[k.launch.name].binary for body in bodies for k in body.kernels}
-    return Lowered(layout, list(code.values()), constants)
+    return LoweredSegment(layout, list(code.values()), constants)
 
 
 def _numbered(items: Iterable[Item]) -> dict[Item, int]:
-    """The distinct ones, in the order in which they first come."""
+    """A number for each distinct item, in the order in which they first come."""
     return {item: number for number, item in enumerate(dict.fromkeys(items))}
 
 
 def _lay_out(
     segment: Segment[KernelSchedule[CpuLaunch]],
-    storage: BufferPlan[KernelInterface],
+    plan: BufferPlan[KernelInterface],
     constants: Mapping[Buffer, int],
-) -> Layout:
+) -> SegmentLayout:
+    """The segment's table of steps, in which each argument is a buffer's slot and an offset."""
     arrays = [*segment.inputs, *segment.outputs]
     places: dict[Buffer, tuple[int, Extent]] = {
         v: (n, 0) for n, v in enumerate(arrays, FIRST_ARRAY)
     }
-    places.update((home, (ARENA, offset)) for home, offset in storage.arena.offsets.items())
-    places.update((home, (CONSTANT, number)) for home, number in constants.items())
+    places.update((buffer, (ARENA, offset)) for buffer, offset in plan.arena.offsets.items())
+    places.update((buffer, (CONSTANT, number)) for buffer, number in constants.items())
     gap_slots = {v: slot for slot, v in enumerate(segment.inputs, FIRST_ARRAY + len(arrays))}
 
-    steps, sizes = [], [storage.arena.size]
-    functions = _numbered(bound.launch.name for bound in storage.launches)
-    for bound in storage.launches:
+    steps, sizes = [], [plan.arena.size]
+    functions = _numbered(bound.launch.name for bound in plan.launches)
+    for bound in plan.launches:
         pitches: dict[Expr | None, int] = {
             tensor.pitch: gap_slots.get(value, ABSOLUTE)
             for tensor, value in bound.group.inputs.items()
         }
         arguments = [
-            *(places[home] for home in bound.homes),
+            *(places[buffer] for buffer in bound.homes),
             *(
                 (pitches.get(scalar, ABSOLUTE), bound.formula(scalar))
                 for scalar in bound.launch.scalars
             ),
         ]
         slots = [slot for slot, _ in arguments]
-        steps.append(Step(functions[bound.launch.name], slots, bound.launch.fewest_tasks_per_chunk))
+        steps.append(
+            StepCall(functions[bound.launch.name], slots, bound.launch.fewest_tasks_per_chunk)
+        )
         sizes += bound.unless_empty(bound.launch.tasks), bound.formula(bound.launch.cost)
         sizes += [number for _, number in arguments]
-    gathered = _could_be_read_beyond(arrays, storage)
-    return Layout(
+    gathered = _could_be_read_beyond(arrays, plan)
+    return SegmentLayout(
         assemble(steps, shape_function([*sizes, *gathered.values()])),
         output_count=len(segment.outputs),
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
-        overwritable=[_is_read_in_step(value, storage) for value in segment.inputs],
+        overwritable=[_is_read_elementwise(value, plan) for value in segment.inputs],
         gathered=[places[value][0] for value in gathered],
-        thread_counts=common_to(bound.launch.thread_counts for bound in storage.launches),
+        thread_counts=common_to(bound.launch.thread_counts for bound in plan.launches),
     )
 
 
 def _could_be_read_beyond(
-    arrays: Sequence[Value], storage: BufferPlan[KernelInterface]
+    arrays: Sequence[Value], plan: BufferPlan[KernelInterface]
 ) -> dict[Buffer, Extent]:
-    """The bytes of those that could be smaller than a word, and that a kernel could gather from."""
+    """The bytes of each array that kernels read, and that could be too small to gather from."""
     outside = set(arrays)
     sizes = {
-        home: bound.bytes_of(tensor)
-        for bound in storage.launches
-        for tensor, home in zip(bound.launch.arguments, bound.homes, strict=True)
-        if home in outside and tensor.rank and tensor not in bound.launch.written
+        buffer: bound.bytes_of(tensor)
+        for bound in plan.launches
+        for tensor, buffer in zip(bound.launch.arguments, bound.homes, strict=True)
+        if buffer in outside and tensor.rank and tensor not in bound.launch.written
     }
-    return {home: n for home, n in sizes.items() if not is_multiple(as_index(n), GATHERED_BYTES)}
+    return {
+        buffer: n for buffer, n in sizes.items() if not is_multiple(as_index(n), GATHERED_BYTES)
+    }
 
 
-def _is_read_in_step(value: Value, storage: BufferPlan[KernelInterface]) -> bool:
-    """Whether there is just one kernel, which reads each element before it writes the same one."""
-    if len(storage.launches) != 1 or not (only := storage.launches[0]).launch.read_in_step:
+def _is_read_elementwise(value: Value, plan: BufferPlan[KernelInterface]) -> bool:
+    """Whether the only kernel reads each element of the input just before it writes that one."""
+    if len(plan.launches) != 1 or not (only := plan.launches[0]).launch.read_elementwise:
         return False
     pairs = zip(only.launch.arguments, only.homes, strict=True)
-    return all(tensor in only.launch.read_in_step for tensor, home in pairs if home is value)
+    return all(
+        tensor in only.launch.read_elementwise for tensor, buffer in pairs if buffer is value
+    )
 
 
 def _is_read_by_rows(value: Value, segment: Segment[KernelSchedule[CpuLaunch]]) -> bool:
-    """Whether every kernel that reads it takes its pitch as an argument."""
+    """Whether every kernel that reads the input takes its pitch as an argument."""
     return all(
         tensor.pitch is not None and tensor not in group.views
         for group, _ in segment.steps

@@ -1,4 +1,4 @@
-"""What the templates need to know about a processor."""
+"""The processors that the back end knows, and which of them this machine is."""
 
 from __future__ import annotations
 
@@ -24,11 +24,13 @@ GATHERED_BYTES = 8
 """The most that a gather reads for one lane. An array smaller than this needs room after it."""
 
 ACCUMULATORS_IN_FLIGHT = 8
-"""Fewer leave the multipliers waiting for their own results."""
+"""How many independent sums keep a core's multipliers from waiting for their own results."""
 
 
 @dataclass(frozen=True)
 class InstructionSet:
+    """A level of an architecture, such as AVX2, that a user can ask for by name."""
+
     name: str
     architecture: str
     features: frozenset[str]
@@ -81,11 +83,13 @@ INSTRUCTION_SETS = {
         InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (_S8_S8,)),
     )
 }
-"""Best first, within each architecture."""
+"""Every instruction set by name, with the best first within each architecture."""
 
 
 @dataclass(frozen=True)
 class Target:
+    """A processor to generate code for."""
+
     instructions: InstructionSet
     triple: str
     processor: str
@@ -110,10 +114,12 @@ class Target:
 
     @property
     def permutes_bytes(self) -> bool:
+        """Whether one instruction picks any bytes from two registers, as with AVX-512 VBMI."""
         return "avx512vbmi" in self.features and self.instructions.vector_bytes == 64
 
     @property
     def permutes_halves(self) -> bool:
+        """Whether registers shuffle bytes within each of two 128-bit halves, as with AVX2."""
         return self.instructions.vector_bytes == 32
 
     @property
@@ -122,7 +128,7 @@ class Target:
 
     @property
     def cache_bytes(self) -> int:
-        """What one core has to itself: about the least among processors with these instructions."""
+        """The cache that a core has to itself: about the least among such processors."""
         return 2**20 if self.instructions.vector_bytes == 64 else 2**19
 
     def masks_loads_of(self, dtype: DType) -> bool:
@@ -140,12 +146,14 @@ class Target:
 
 
 def generic_target(instructions: InstructionSet, triple: str | None = None) -> Target:
-    """Any processor with these instructions, and no others."""
+    """A target for any processor with these instructions, which uses no others."""
     triple = triple or f"{instructions.architecture}-unknown-linux-gnu"
     return Target(instructions, triple, "generic", instructions.features)
 
 
 class _Host(NamedTuple):
+    """This machine, as LLVM finds it."""
+
     triple: str
     processor: str
     x86_features: frozenset[str]
@@ -154,13 +162,13 @@ class _Host(NamedTuple):
 @functools.cache
 @off_main_thread
 def _host() -> _Host:
-    """This machine, as LLVM finds it."""
     triple = host_triple()
     features = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     return _Host(triple, llvm.get_host_cpu_name(), frozenset(filter(features.get, features)))
 
 
 def runnable_instruction_sets() -> list[InstructionSet]:
+    """The instruction sets that this machine can run, best first."""
     architecture = _host().triple.split("-")[0].replace("arm64", "aarch64")
     return [
         each

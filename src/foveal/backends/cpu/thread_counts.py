@@ -12,7 +12,7 @@ from foveal.ir.shapes import ShapeSpace
 Chosen = TypeVar("Chosen")
 
 ThreadCounts: TypeAlias = tuple[int, int]
-"""The fewest and the most."""
+"""A range of thread counts, as the fewest and the most."""
 
 ANY_THREAD_COUNT: ThreadCounts = (1, LARGEST_EXTENT)
 
@@ -30,5 +30,6 @@ def chosen_for(threads: int, choose: Callable[[int], Chosen]) -> tuple[Chosen, T
 
 
 def common_to(ranges: Iterable[ThreadCounts]) -> ThreadCounts:
+    """The intersection of these ranges."""
     fewest, most = zip(ANY_THREAD_COUNT, *ranges, strict=True)
     return max(fewest), min(most)

@@ -27,7 +27,7 @@ def learn(call):
 @contextlib.contextmanager
 def without_python():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Jitted, "_signature_of", lambda *_: pytest.fail("it was not replayed"))
+        patch.setattr(Jitted, "_signature_of", lambda *_: pytest.fail("it missed the inline cache"))
         yield
 
 
@@ -139,7 +139,7 @@ def test_no_reference_is_lost_or_kept():
     assert counts() == before and grown < 20_000
 
 
-def test_threads_replay_at_once():
+def test_threads_use_the_cache_at_once():
     images = [np.roll(picture(200, 300), n) for n in range(8)] * 50
     with ThreadPoolExecutor(4) as threads:
         for image, found in zip(images, threads.map(cv.box_blur, images), strict=True):

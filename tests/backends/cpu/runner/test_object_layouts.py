@@ -55,7 +55,7 @@ def test_another_table_of_numpys_is_noticed(monkeypatch):
 
 
 def results(**options):
-    """Each call is made three times, as later ones would be replayed."""
+    """Each call is made three times, as later ones would use the inline cache."""
     rng = np.random.default_rng(0)
     image = rng.integers(0, 256, (300, 400), np.uint8)
     weights = fv.Quantized(rng.integers(-9, 9, (8, 3, 3, 4), np.int8), 0.1)

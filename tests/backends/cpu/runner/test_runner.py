@@ -15,7 +15,7 @@ import pytest
 
 import foveal as fv
 from foveal.backends.cpu import backend, segments
-from foveal.backends.cpu.routines.pool import follower
+from foveal.backends.cpu.routines.pool import worker_loop
 from foveal.backends.cpu.routines.runner import runner
 from foveal.backends.cpu.runner import time_slices
 from foveal.backends.cpu.runner.abi import (
@@ -25,11 +25,11 @@ from foveal.backends.cpu.runner.abi import (
     LINE,
     WORD,
     Header,
-    Seat,
-    Shared,
+    PoolField,
     StepField,
+    WorkerSlot,
 )
-from foveal.backends.cpu.runner.pool import FOLLOWER, RUNNER, pool_of
+from foveal.backends.cpu.runner.pool import RUNNER, WORKER_LOOP, pool_of
 from foveal.backends.cpu.runner.step_tables import assemble, rows_of
 from foveal.backends.cpu.runner.workspaces import Workspace
 from foveal.backends.cpu.target import INSTRUCTION_SETS, generic_target, host_target
@@ -98,27 +98,27 @@ class PosixPool:
 
     def __init__(self, threads):
         self.libc, self.threads = ctypes.CDLL(None), []
-        self.words = (ctypes.c_int64 * (Shared.SEATS + threads * LINE))()
+        self.words = (ctypes.c_int64 * (PoolField.WORKER_SLOTS + threads * LINE))()
         self.semaphores = [(ctypes.c_int64 * 8)() for _ in range(threads)]
-        self.words[Shared.THREADS] = threads
-        self.words[Shared.WAIT] = ctypes.cast(self.libc.sem_wait, ctypes.c_void_p).value
-        self.words[Shared.POST] = ctypes.cast(self.libc.sem_post, ctypes.c_void_p).value
-        self.words[Shared.LEADER_SEMAPHORE] = ctypes.addressof(self.semaphores[0])
+        self.words[PoolField.THREADS] = threads
+        self.words[PoolField.WAIT] = ctypes.cast(self.libc.sem_wait, ctypes.c_void_p).value
+        self.words[PoolField.POST] = ctypes.cast(self.libc.sem_post, ctypes.c_void_p).value
+        self.words[PoolField.MAIN_SEMAPHORE] = ctypes.addressof(self.semaphores[0])
         assert not any(self.libc.sem_init(each, 0, 0) for each in self.semaphores)
 
     def __enter__(self):
-        follow = ctypes.c_void_p(routine_address(FOLLOWER))
+        worker_loop = ctypes.c_void_p(routine_address(WORKER_LOOP))
         for me, semaphore in enumerate(self.semaphores[1:], 1):
-            seat = Shared.SEATS + me * LINE
-            self.words[seat + Seat.SEMAPHORE] = ctypes.addressof(semaphore)
-            self.words[seat + Seat.POOL] = ctypes.addressof(self.words)
+            slot = PoolField.WORKER_SLOTS + me * LINE
+            self.words[slot + WorkerSlot.SEMAPHORE] = ctypes.addressof(semaphore)
+            self.words[slot + WorkerSlot.POOL] = ctypes.addressof(self.words)
             self.threads.append(thread := ctypes.c_size_t())
-            argument = ctypes.byref(self.words, seat * WORD)
-            assert self.libc.pthread_create(ctypes.byref(thread), None, follow, argument) == 0
+            argument = ctypes.byref(self.words, slot * WORD)
+            assert self.libc.pthread_create(ctypes.byref(thread), None, worker_loop, argument) == 0
         return self.words
 
     def __exit__(self, *_):
-        self.words[Shared.STOPPING] = 1
+        self.words[PoolField.STOPPING] = 1
         for thread, semaphore in zip(self.threads, self.semaphores[1:], strict=True):
             self.libc.sem_post(semaphore)
             self.libc.pthread_join(thread, None)
@@ -167,7 +167,7 @@ def test_a_segment_is_lowered_for_any_processor_without_linking(name, elf_machin
 
 
 @pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
-@pytest.mark.parametrize("writer", [runner, follower])
+@pytest.mark.parametrize("writer", [runner, worker_loop])
 def test_the_runner_refers_to_no_symbol(writer, architecture):
     machine = Machine(f"{architecture}-unknown-linux-gnu")
     source = generate(writer(), machine)

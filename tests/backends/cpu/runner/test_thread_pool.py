@@ -9,7 +9,7 @@ import pytest
 import foveal as fv
 from foveal.backends.cpu.runner.abi import FIRST_ARRAY
 from foveal.backends.cpu.runner.pool import NO_ARRAYS, pool_of
-from foveal.backends.cpu.runner.step_tables import Step, assemble
+from foveal.backends.cpu.runner.step_tables import StepCall, assemble
 from foveal.core.machine import usable_cores
 from foveal.ir.shapes.functions import shape_function
 
@@ -42,7 +42,7 @@ def test_several_callers_share_one_function():
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="there is no core for a worker")
-def test_the_leader_sleeps_until_a_slow_worker_wakes_it():
+def test_the_main_thread_sleeps_until_a_slow_worker_wakes_it():
     pool, has_begun, finished = pool_of(2), threading.Semaphore(0), []
 
     @ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 5)
@@ -51,14 +51,14 @@ def test_the_leader_sleeps_until_a_slow_worker_wakes_it():
             has_begun.acquire(timeout=1)  # Leaves the other chunk to the worker.
         else:
             has_begun.release()
-            time.sleep(0.02)  # Far longer than the leader spins.
+            time.sleep(0.02)  # Far longer than the main thread spins.
         finished.append(thread)
 
     pool.start()
-    table = assemble([Step(0, [])], shape_function([0, 2, 10_000]))  # Two tasks worth sharing.
+    table = assemble([StepCall(0, [])], shape_function([0, 2, 10_000]))  # Two tasks worth sharing.
     steps = table.linked([ctypes.cast(kernel, ctypes.c_void_p).value], [])
     buffers = np.zeros(FIRST_ARRAY, np.int64)
     for turn in range(1, 6):
-        pool.leader_of(steps)(buffers.ctypes.data, NO_ARRAYS)
+        pool.run_function_of(steps)(buffers.ctypes.data, NO_ARRAYS)
         assert len(finished) == 2 * turn
     assert 1 in finished

@@ -1,4 +1,8 @@
-"""Makes the most of each gather, which costs a load per lane however little that load fetches."""
+"""Makes the most of each gather, which costs a load per lane however little that load fetches.
+
+So neighbouring bytes, such as the channels of the two pixels that a resize blends, are gathered as
+one word and taken apart by shifts. Columns that turn out to be evenly spaced need no gather at all.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ class _Tap:
 
 
 def in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
-    """A gather takes its offsets one at a time, so shuffling them is free."""
+    """A gather's offsets before any shuffle, and the order in which to take them, which is free."""
     widths = [source.lanes for source in offsets.args]
     if isinstance(offsets, Shuffle) and widths == [offsets.lanes]:
         return offsets.args[0], offsets.picks
@@ -41,7 +45,7 @@ def in_order(offsets: Expr) -> tuple[Expr, Sequence[int]]:
 
 
 def listed_offsets(offsets: Expr) -> Load | None:
-    """Where they already lie in memory, if they do but for what is added to every lane."""
+    """The load that a gather's offsets come from, apart from what is added to every lane."""
     varying = varying_part(offsets)
     source = varying.args[0] if isinstance(varying, Cast) else varying
     if type(source) is not Load or is_gather(source):
@@ -50,9 +54,9 @@ def listed_offsets(offsets: Expr) -> Load | None:
 
 
 def with_every_other_column(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes for when a table picks every other column, as in halving, and when it does.
+    """A fast path for a table that picks every other column, as in halving, and its conditions.
 
-    Their gathers are then strided loads.
+    The path's gathers are strided loads.
     """
     casts = (node for node in find(Cast, *expressions_of(writes)) if node.dtype is INDEX)
     picked = [node for node in casts if node.lanes > 1 and isinstance(node.args[0], Load)]
@@ -95,7 +99,10 @@ def with_word_gathers(writes: Writes, target: Target, assume: _Assume = lambda _
 
 
 def _as_tap(access: Load) -> tuple[object, _Tap]:
-    """Taps with equal keys differ by constants, inside or outside the clamp of a column."""
+    """A gather's neighbourhood, as a key, and its place there.
+
+    Taps with equal keys differ by constants, inside or outside the clamp of a column.
+    """
     terms, constant = split(access.args[0])
     clamps = [t for t, w in terms.items() if isinstance(t, Op) and t.name == "replicate" and w > 0]
     if not clamps:
@@ -107,7 +114,10 @@ def _as_tap(access: Load) -> tuple[object, _Tap]:
 
 
 def _shares_a_word(first: _Tap, other: _Tap) -> bool:
-    """Clamping can bring two columns together, so the constants alone must be in order too."""
+    """Whether `other` always lies within the word that starts at `first`.
+
+    Clamping can bring two columns together, so the constants alone must be in order too.
+    """
     is_after = split(other.access.args[0])[1] >= split(first.access.args[0])[1]
     in_order = (
         other.clamp is None
@@ -121,7 +131,10 @@ def _shares_a_word(first: _Tap, other: _Tap) -> bool:
 def _from_one_word(
     taps: Sequence[_Tap], assume: _Assume, working: DType | None
 ) -> dict[Load, Expr]:
-    """With `working`, the elements are cut out by halves, to be widened to that type."""
+    """Each tap's value, cut out of one gathered word.
+
+    `working` is given for AVX2, as the type that the elements will be widened to.
+    """
     first = taps[0].access
     tensor, dtype, (start,) = first.tensor, first.dtype, first.args
     reach = (taps[-1].position - taps[0].position + 1) * dtype.size
@@ -129,7 +142,7 @@ def _from_one_word(
     per_word = word_type.size // dtype.size
     covers_word = any((tap.access.args[0] - start).bounds[0] == per_word - 1 for tap in taps)
     safe_start, last = start, span_of(tensor) - per_word
-    # A ring has room after its last row.
+    # A line buffer has room after its last row.
     if not (covers_word or isinstance(tensor, ScratchTensor) or assume(start <= last)):
         safe_start = minimum(start, maximum(last, 0))
     places = [(tap.access.args[0] - safe_start).bounds for tap in taps]
@@ -153,23 +166,23 @@ def _from_one_word(
 def _in_pieces(tensor: Tensor, start: Expr, word_type: DType, narrowest: DType) -> list[Expr]:
     """Gathers words, and halves them until they are of the `narrowest` type, the lowest first.
 
-    AVX2 narrows two registers into one by halves, which jumbles the lanes. They are gathered in the
-    order that this puts right.
+    AVX2 narrows two registers into one by halves, which permutes the lanes. They are gathered in
+    the order that this puts right.
     """
     types = [t for t in (UINT32, UINT16) if narrowest.size <= t.size < word_type.size]
-    jumbles = [lane_order(start.lanes, 2 * each.size, each.size) for each in types]
+    permutations = [lane_order(start.lanes, 2 * each.size, each.size) for each in types]
     order = np.arange(start.lanes)
-    for jumble in reversed(jumbles):
-        order = order[list(jumble)]
+    for permutation in reversed(permutations):
+        order = order[list(permutation)]
     pieces = [load(tensor, (shuffle((start,), tuple(order.tolist())),), word_type)]
-    for each, jumble in zip(types, jumbles, strict=True):
+    for each, permutation in zip(types, permutations, strict=True):
         halves = (cast(piece >> shift, each) for piece in pieces for shift in (0, each.bits))
-        pieces = [shuffle((half,), jumble) for half in halves]
+        pieces = [shuffle((half,), permutation) for half in halves]
     return pieces
 
 
 def span_of(tensor: Tensor) -> Expr:
-    """Elements from the first to just past the last."""
+    """The number of elements from a tensor's first to just past its last, gaps included."""
     if tensor.pitch is None:
         return as_index(tensor.size)
     return (tensor.shape[0] - 1) * tensor.pitch + volume(tensor.shape[1:])

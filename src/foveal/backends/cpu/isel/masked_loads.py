@@ -1,4 +1,7 @@
-"""A vector that overhangs the end of an axis, as in padded channels, by one masked load."""
+"""Reads a vector that overhangs the end of an axis, as in padded channels, by one masked load.
+
+The IR has no masks: such a read has a clamped index, which would otherwise make it a gather.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,13 @@ from foveal.ir.traverse import replace
 
 
 class MaskedLoad(Load):
-    """`args` are the first lane's offset, which lanes to read, and the values of the others."""
+    """A load of some lanes. `args` are the first offset, the mask, and the other lanes' values."""
 
     __slots__ = ()
 
 
 def as_masked_load(access: Load) -> Expr | None:
-    """For lanes that would be consecutive but for a clamp. Those beyond it repeat its limit."""
+    """The load as a masked one, if its lanes would be consecutive but for a clamp."""
     (offset,), tensor = access.args, access.tensor
     if offset.lanes == 1:
         return None

@@ -1,4 +1,27 @@
-"""Rewrites a step's writes into the forms that a processor has its best instructions for."""
+"""The list of peepholes: local rewrites of a vector loop's body into better instructions.
+
+`vectorize/vector_body.py` runs them, so they see the map and stencil templates' code, but not the
+register tiles of GEMM or Winograd, nor their epilogues. A rewrite that helps every back end belongs
+in the constructors of `ir/arithmetic.py` instead.
+
+To add one, copy the shape of `saturating.with_saturating_sums`:
+
+1. Write `with_something(root: Expr) -> Expr` in this package, or in `x86/` or `arm/`. It gives
+   `rewrite` a function that returns a node's replacement, or `None` to leave it alone.
+2. If it makes an operation that the IR lacks, `declare` that beside it, and decorate a function
+   that emits it with `CpuInstructions.renders`, or with `X86Instructions`'s or `ArmInstructions`'s.
+   Where the instruction takes only some widths, a function under `legalizes` splits the others.
+3. Call it below, under a test of the `Target`: in `_for_narrow_integers` if its pattern holds an
+   8-bit or 16-bit integer, and otherwise in `in_best_instructions`.
+4. Add a row to `CASES` in `tests/backends/cpu/test_peepholes.py`. That checks that the instruction
+   is chosen, and that the results have the reference back end's bits.
+
+A peephole may assume that integers have been narrowed to the fewest bits that their ranges allow,
+that `bounds` holds in every lane, and that a constant operand of a commutative operation is second.
+It may not assume a width: a node has one lane in a row's margins, or several registers' worth, and
+an operand with one lane stands for all of them. Its replacement has the node's type and lanes, and
+exactly its value.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +41,19 @@ from foveal.ir.traverse import walk
 
 
 def in_best_instructions(writes: Writes, target: Target) -> Writes:
+    """The writes after every peephole that suits the target."""
     writes = with_whole_loads(writes)
     nodes = walk(*expressions_of(writes))
     if any(type(node) is Op and node.name == "sqrt" for node in nodes):
         writes = transformed(writes, without_compared_roots)
     dtypes = {node.dtype for node in nodes}
-    if not any(dtype.is_integer and dtype.size < INT32.size for dtype in dtypes):
-        return writes  # The rest is about narrow integers.
+    if any(dtype.is_integer and dtype.size < INT32.size for dtype in dtypes):
+        writes = _for_narrow_integers(writes, target)
+    return writes
+
+
+def _for_narrow_integers(writes: Writes, target: Target) -> Writes:
+    """The writes after the peepholes that need an 8-bit or 16-bit integer to match."""
     writes = transformed(writes, with_saturating_sums)
     if target.is_x86 and not target.has_mask_registers:
         writes = transformed(writes, with_saturating_packs)
@@ -33,6 +62,7 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
     writes = transformed(writes, lambda expr: with_paired_products(expr, target))
     if target.has_permutes:
         writes = transformed(writes, with_widening_shuffles)
+    # From here on lanes are rearranged, which hides the arithmetic from any later pattern.
     if target.permutes_halves and not all(map(_only_moves, writes)):
         writes = transformed(writes, with_packs_by_halves)
         writes = transformed(with_whole_stores(writes), with_shuffles_by_halves)
@@ -40,6 +70,6 @@ def in_best_instructions(writes: Writes, target: Target) -> Writes:
 
 
 def _only_moves(write: Write) -> bool:
-    """LLVM makes one good shuffle of what is taken apart only to be put together again."""
+    """Whether a write only rearranges loaded elements, of which LLVM makes one good shuffle."""
     value = write.value
     return isinstance(value, Shuffle) and all(isinstance(source, Load) for source in value.args)

@@ -1,4 +1,4 @@
-"""Fetches the next panel of weights from memory while the tiles of this one are multiplied."""
+"""Prefetches what a kernel reads next: a GEMM's next panel of weights, or an image's next row."""
 
 from __future__ import annotations
 
@@ -19,14 +19,17 @@ from foveal.ir.tensor import Tensor
 from foveal.ir.traverse import find, likely, replace
 
 PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
-"""Its first operand, a load. The second says how many elements after that to ask the cache for."""
+"""A load, with a hint to fetch what lies as many elements after it as the second operand says."""
 
 FEWEST_BYTES = 2**16
-"""Smaller weights are mostly in cache from the run before."""
+"""The smallest weights worth prefetching. Smaller ones are mostly in cache from the run before."""
 
 
 def with_prefetching(tiled: Tiled) -> Tiled:
-    """For tiles that visit a panel one after the other. Each fetches its share of the next."""
+    """The micro-kernel, with each tile of a panel prefetching its share of the next panel.
+
+    The tiles of one panel must run one after the other.
+    """
     tiles = likely(tiled.row_block.extent)
     for total in find(Reduce, tiled.sums[0]):
         extents = [axis.extent for axis in total.axes]
@@ -40,26 +43,29 @@ def with_prefetching(tiled: Tiled) -> Tiled:
             fetched = (minimum(tiled.row_block, tiles - 1) * steps + done) * ceil_divide(
                 step, tiles
             )
-            hinted = Op(PREFETCHING, (weights, (steps - done) * step + fetched), weights.dtype)
+            prefetched = Op(PREFETCHING, (weights, (steps - done) * step + fetched), weights.dtype)
             first, *others = tiled.sums
-            first = replace(first, {total: replace(total, {weights: hinted})})
+            first = replace(first, {total: replace(total, {weights: prefetched})})
             return dataclasses.replace(tiled, sums=[first, *others])
     return tiled
 
 
 def with_next_rows_fetched(writes: Writes) -> Writes:
-    """Of each image that they read one row of. Other passes then run while the next row arrives."""
+    """The writes, prefetching the next row of each image of which they read just one.
+
+    The pipeline's other loop nests then run while that row arrives.
+    """
     starts: dict[Tensor, dict[Load, Expr]] = {}
     for access in find(Load, *expressions_of(writes)):
         start = first_offset(access)
         if access.lanes > 1 and start is not None:
             starts.setdefault(access.tensor, {})[access] = start
-    hinted: dict[Load, Expr] = {}
+    prefetched: dict[Load, Expr] = {}
     for image, loads in starts.items():
         constants = {access: split(start)[1] for access, start in loads.items()}
         rows = {loads[access] - constant for access, constant in constants.items()}
         if (pitch := image.pitch) is not None and len(rows) == 1:
             least = min(constants.values())
             lines = {(n - least) * image.dtype.size // CACHE_LINE: a for a, n in constants.items()}
-            hinted.update((a, Op(PREFETCHING, (a, pitch), a.dtype)) for a in lines.values())
-    return transformed(writes, lambda expr: replace(expr, hinted))
+            prefetched.update((a, Op(PREFETCHING, (a, pitch), a.dtype)) for a in lines.values())
+    return transformed(writes, lambda expr: replace(expr, prefetched))

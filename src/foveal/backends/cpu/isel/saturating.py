@@ -1,4 +1,4 @@
-"""Cheaper ways from wide numbers to narrow ones, by instructions that clamp as they go."""
+"""Peepholes that narrow wide numbers by instructions which clamp as they go."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FEWEST_LANES_TO_PACK = 4
 SATURATING = {
     name: declare(Operation(f"{name}.sat", (INTEGER, INTEGER), INTEGER)) for name in ("add", "sub")
 }
-"""The sum and the difference, clamped to their type, by the names of those that wrap."""
+"""The sum and the difference that clamp to their type, by the names of those that wrap."""
 
 
 @CpuInstructions.renders(*SATURATING.values())
@@ -26,7 +26,7 @@ def _saturating(out: CpuInstructions, node: Op, operands: list[str]) -> str:
 
 
 def without_clamp(value: Expr, dtype: DType) -> Expr:
-    """What it was before it was held to the limits of that type."""
+    """The value as it was before it was clamped to the limits of that type."""
     for name, limit in zip(("min", "max"), reversed(dtype.limits), strict=True):
         if is_op(value, name) and value.args[1].bounds == (limit, limit):
             value = value.args[0]
@@ -34,7 +34,7 @@ def without_clamp(value: Expr, dtype: DType) -> Expr:
 
 
 def with_saturating_sums(root: Expr) -> Expr:
-    """A sum or difference that is widened only to be clamped and narrowed again stays narrow."""
+    """Keeps a sum or difference narrow, where it is widened only to be clamped and narrowed."""
 
     def saturating(node: Expr) -> Expr | None:
         if not isinstance(node, Cast) or not node.dtype.is_integer or node.dtype.size > 2:
@@ -77,7 +77,7 @@ def with_saturating_packs(root: Expr) -> Expr:
 
 
 def _held_loosely(whole: Expr, dtype: DType) -> Expr | None:
-    """If a float was clamped to the type and rounded: the same, but let fall one step below.
+    """A rounded float that was clamped to the type, but now clamped one lower; else `None`.
 
     LLVM takes two instructions to clamp at zero, and one anywhere else.
     """

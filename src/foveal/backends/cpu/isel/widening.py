@@ -1,4 +1,4 @@
-"""Cheaper ways from narrow integers to wide ones."""
+"""Peepholes that widen narrow integers as part of a multiplication or a shuffle."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ def _short_factors(node: Expr) -> list[Expr] | None:
 
 
 def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
+    """Words of 32 bits that each hold a lane of `low` and of `high`, as 16-bit integers."""
     if low.lanes == high.lanes == 1:
         return DOT_S16_S16.word([cast(low, INT16), cast(high, INT16)])
     first, second = as_shuffled_bytes(low), as_shuffled_bytes(high)
@@ -74,6 +75,7 @@ def _words(low: Expr, high: Expr, lanes: int, target: Target) -> Expr:
 
 
 def as_shuffled_bytes(node: Expr) -> Shuffle | None:
+    """The node, if it is a shuffle of vectors of unsigned bytes."""
     is_bytes = node.dtype is UINT8 and node.lanes >= FEWEST_LANES
     return node if isinstance(node, Shuffle) and is_bytes and node.args[0].lanes > 1 else None
 

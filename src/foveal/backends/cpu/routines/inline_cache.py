@@ -1,4 +1,4 @@
-"""The native side of `Replays`, written in the IR."""
+"""The native side of `InlineCache`, written in the IR."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from foveal.backends.cpu.runner.inline_cache import (
     NEW_ARRAY,
     NO_FORM,
     OBJECTS,
-    ArraySlot,
     CachedCall,
     CallPlan,
+    PlannedArray,
 )
 from foveal.backends.llvm.routine_builder import PARAMETERS
 from foveal.core.abi import (
@@ -38,7 +38,7 @@ _FLAGS = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED | ArrayFlag.WRITEABLE
 
 
 class _Python(ObjectBuilder):
-    """Code that holds the interpreter's lock, and calls its C interface."""
+    """A builder of code that holds the interpreter's lock, and calls its C interface."""
 
     def __init__(self, state: Expr) -> None:
         super().__init__()
@@ -46,43 +46,48 @@ class _Python(ObjectBuilder):
         self._owned: list[Expr] = []
 
     def object(self, known: object) -> Expr:
+        """The address of one of `OBJECTS`."""
         return self.read(self._table, len(FUNCTIONS) + 1 + OBJECTS.index(known))
 
     def is_a(self, value: Expr, kind: type) -> Expr:
         return equal(self.read(value + HEADER_BYTES, ObjectField.TYPE), self.object(kind))
 
     def do(self, function: str, *arguments: Extent) -> Expr:
+        """Calls one of `FUNCTIONS`, or `NEW_ARRAY`, and returns its result."""
         address = self.read(self._table, (*FUNCTIONS, NEW_ARRAY).index(function))
         return self.query(Var("result"), "invoke", address, *arguments)
 
     def held(self, value: Expr) -> Expr:
+        """The object, with a new reference to it."""
         self.do("Py_IncRef", value)
         return value
 
     def make(self, function: str, *arguments: Extent) -> Expr:
-        """Passes on the exception, if there is no memory for it."""
+        """Calls a function that returns an object, and leaves with its exception if it fails."""
         with self.if_(equal(made := self.do(function, *arguments), 0)):
             self.leave(0)
         return made
 
     @contextmanager
     def owning(self, reference: Expr) -> Iterator[Expr]:
-        """Lets go of it at the end, or on leaving."""
+        """A context that releases the reference at its end, or at any `leave` within it."""
         self._owned.append(reference)
         yield reference
         self.do("Py_DecRef", self._owned.pop())
 
     def leave(self, result: Extent) -> None:
+        """Returns from the routine, after releasing every reference that it owns."""
         for reference in reversed(self._owned):
             self.do("Py_DecRef", reference)
         self.call("return", result)
 
     def decline(self) -> None:
+        """Returns `NO_FORM`, which leaves the call to Python."""
         self.leave(self.held(self.object(NO_FORM)))
 
 
-def replayer() -> Kernel:
-    """`Replays.run`, as a function of the C interface that takes one argument."""
+def cached_call() -> Kernel:
+    """The routine behind `InlineCache.run`: a function of the C interface, with one argument."""
     state, values = PARAMETERS[:2]
     code = _Python(state)
     size = code.length(values) * _WORDS_OF_A_VALUE * WORD
@@ -97,12 +102,12 @@ def replayer() -> Kernel:
             code.decline()
         with code.owning(code.held(record)):
             _leave_unless_guarded(code, record, form)
-            _replay(code, record, values)
+            _call_again(code, record, values)
     return code.finish()
 
 
 def _leave_unless_guarded(code: _Python, record: Expr, form: Expr) -> None:
-    """With the form, so that the call's new state is remembered in place of the old."""
+    """Returns the form if the record's guard fails, so that the new state is remembered instead."""
     guard = code.item(record, CachedCall._fields.index("guard"))
     with code.if_(not_equal(guard, code.object(None))):
         verdict = code.make("PyObject_CallNoArgs", guard)
@@ -112,7 +117,7 @@ def _leave_unless_guarded(code: _Python, record: Expr, form: Expr) -> None:
 
 
 def _describe(code: _Python, value: Expr, words: Expr) -> None:
-    """Numbers go by their type and bits. Text, truth values and `None` go by their address."""
+    """Writes a value's part of the form: a number's bits, or a string's or `None`'s address."""
     for word in range(_WORDS_OF_A_VALUE):
         code.write(words, word, 0)
     code.write(words, 0, code.read(value + HEADER_BYTES, ObjectField.TYPE))
@@ -141,7 +146,8 @@ def _describe_array(code: _Python, array: Expr, words: Expr) -> None:
         code.write(words, 2 + axis, code.read(code.field(array, ArrayField.SHAPE), axis))
 
 
-def _replay(code: _Python, record: Expr, values: Expr) -> None:
+def _call_again(code: _Python, record: Expr, values: Expr) -> None:
+    """Gathers a cached call's arrays, runs its steps, and returns its results."""
     plan = code.data_of(code.item(record, CachedCall._fields.index("plan")))
     sources = code.item(record, CachedCall._fields.index("sources"))
     with code.if_(equal(code.read(code.read(plan, CallPlan.READINESS), 0), 0)):
@@ -165,27 +171,30 @@ def _replay(code: _Python, record: Expr, values: Expr) -> None:
         code.leave(code.do("PyTuple_GetSlice", arrays, inputs, count))
 
 
-def _of_slot(code: _Python, plan: Expr, number: Expr, field: ArraySlot) -> Expr:
-    return code.read(plan, len(CallPlan) + number * len(ArraySlot) + field)
+def _of_array(code: _Python, plan: Expr, number: Expr, field: PlannedArray) -> Expr:
+    return code.read(plan, len(CallPlan) + number * len(PlannedArray) + field)
 
 
 def _add_new_arrays(code: _Python, plan: Expr, arrays: Expr, first: Expr) -> None:
     with code.loop(first, code.length(arrays)) as number:
-        fields = (ArraySlot.RANK, ArraySlot.SHAPE, ArraySlot.DTYPE)
-        rank, shape, dtype = (_of_slot(code, plan, number, field) for field in fields)
+        fields = (PlannedArray.RANK, PlannedArray.SHAPE, PlannedArray.DTYPE)
+        rank, shape, dtype = (_of_array(code, plan, number, field) for field in fields)
         code.set_item(arrays, number, code.make(NEW_ARRAY, rank, shape, code.held(dtype), 0))
 
 
 def _decline_if_harmed(code: _Python, plan: Expr, arrays: Expr, inputs: Expr) -> None:
-    """If the output overlaps an input that it may not be. The executor then uses a temporary."""
+    """Declines if the output overlaps an input that it may not. Python then uses a temporary."""
 
     def span(number: Expr) -> tuple[Expr, Expr]:
         start = code.data_of(code.item(arrays, number))
-        return start, start + _of_slot(code, plan, number, ArraySlot.BYTES)
+        return start, start + _of_array(code, plan, number, PlannedArray.BYTES)
 
     first, last = span(inputs)
     with code.loop(0, inputs) as number:
-        (start, end), may_be_out = span(number), _of_slot(code, plan, number, ArraySlot.MAY_BE_OUT)
+        (start, end), may_be_out = (
+            span(number),
+            _of_array(code, plan, number, PlannedArray.MAY_BE_OUT),
+        )
         is_out = equal(start, first) & equal(end, last) & not_equal(may_be_out, 0)
         with code.if_((start < last) & (first < end) & ~is_out):
             code.decline()

@@ -1,4 +1,4 @@
-"""The runner, written in the IR. `runner.abi` says how it is called."""
+"""The runner, written in the IR. `runner/abi.py` says how it is called."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from foveal.backends.cpu.runner.abi import (
     WORD,
     Header,
     InstructionField,
-    Shared,
+    PoolField,
     StepField,
 )
 from foveal.backends.llvm.routine_builder import PARAMETERS
@@ -36,14 +36,14 @@ from foveal.ir.index import as_index
 from foveal.ir.stmt import Kernel
 
 LEAST_COST_TO_SHARE = 8_000
-"""Below this many instructions, handing work to another core takes longer than doing it."""
+"""The fewest instructions that take longer to run than to hand to another core."""
 
 LEAST_COST_OF_A_CHUNK = 20_000
 MOST_CHUNKS_PER_THREAD = 8
 
 
 def runner() -> Kernel:
-    """`run(steps, buffers, dims, pool)`."""
+    """The routine `run(steps, buffers, dims, pool)`."""
     code = PoolBuilder()
     steps, buffers, dims, pool = PARAMETERS
     code.join(pool)
@@ -91,7 +91,7 @@ _IRREGULAR: dict[str, Callable[[Expr, Expr], Expr]] = {
     "to_float": lambda n, _: _bits_of(cast(clamp(n, 0, float_bits.LARGEST_INTEGER), FLOAT32)),
     "truncate": lambda bits, _: cast(minimum(_float_of(bits), float_bits.LARGEST_INTEGER), INT32),
 }
-"""The other operations of a shape function are the IR's own."""
+"""The operations of shape code that are not simply the IR's of the same name."""
 
 
 def _evaluate_shapes(code: PoolBuilder, steps: Expr, dims: Expr) -> None:
@@ -129,16 +129,16 @@ def _divide_work(code: PoolBuilder, steps: Expr) -> None:
 
 
 def _run_steps(code: PoolBuilder, steps: Expr, buffers: Expr) -> None:
-    """If another call has the pool, it works alone."""
-    has_pool = equal(code.update("exchange", code.pool, Shared.BUSY, 1), 0)
+    """Runs the steps in order: on the pool, or alone if another call has that."""
+    has_pool = equal(code.update("exchange", code.pool, PoolField.BUSY, 1), 0)
     first, end = code.read(steps, Header.FIRST_STEP), code.read(steps, Header.END_STEP)
     with code.loop(first, end) as number:
         step = _step(steps, number)
         tasks = code.read(step, StepField.TASKS)
         chunks_per_thread = code.read(step, StepField.CHUNKS_PER_THREAD)
         with code.if_(has_pool & (chunks_per_thread > 0)):
-            code.share(step, buffers, chunks_per_thread)
+            code.distribute(step, buffers, chunks_per_thread)
         with code.else_(), code.if_(tasks > 0):
             code.run_tasks(step, buffers, 0, tasks, 0)
     with code.if_(has_pool):
-        code.write(code.pool, Shared.BUSY, 0)
+        code.write(code.pool, PoolField.BUSY, 0)

@@ -1,4 +1,8 @@
-"""Native code that reads CPython's and NumPy's objects, as `core.abi` lays them out."""
+"""The shim before the runner, which reads arrays' addresses from NumPy's own structures.
+
+`core/abi.py` holds their layouts, and checks them at the first use. If they differ, Python fills in
+the addresses instead. The runner itself knows nothing of CPython.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +26,8 @@ _CONTIGUOUS_AND_ALIGNED = ArrayFlag.CONTIGUOUS | ArrayFlag.ALIGNED
 
 
 class ObjectBuilder(RoutineBuilder):
+    """A builder of code that reads tuples and arrays, given their addresses."""
+
     def length(self, tuple_: Expr) -> Expr:
         return self.read(tuple_ + HEADER_BYTES, ObjectField.TUPLE_LENGTH)
 
@@ -46,10 +52,10 @@ class ObjectBuilder(RoutineBuilder):
 
 
 def shim() -> Kernel:
-    """`lead(job, buffers, arrays)` puts a tuple of arrays into `buffers`, and calls the runner.
+    """The routine `shim(job, buffers, arrays)`, which fills `buffers` in and calls the runner.
 
-    It returns the runner's result, or 1 if an array is not dense. Python would take longer over
-    all that than a kernel does over a small image.
+    It returns the runner's result, or 1 if an array of the tuple is not dense. Python would take
+    longer over all that than a kernel does over a small image.
     """
     code = ObjectBuilder()
     job, buffers, arrays = PARAMETERS[:3]

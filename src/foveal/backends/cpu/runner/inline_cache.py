@@ -1,9 +1,12 @@
-"""Repeats a call in native code, if its arguments have the form of an earlier one's.
+"""The inline cache: it repeats a call in native code, if its arguments have a known form.
 
 A frame pushes the interpreter out of a core's caches, and the Python of a call then takes a tenth
 as long as adding two frames. A *form* is all that this Python looks at: each array's type, shape
 and flags, and each plain value. So what it decided once holds for every call of that form, as long
 as its guard on other state holds.
+
+One native routine looks the form up, makes the results through NumPy's C interface, checks `out=`
+for overlap and runs the steps. It decides nothing, and leaves to Python any call that differs.
 """
 
 from __future__ import annotations
@@ -11,24 +14,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from foveal.backends.cpu.runner.native_call import NativeCall
 from foveal.core.abi import NumPySlot, numpy_slot, python_function
 from foveal.core.arrays import address_of
 from foveal.core.dtypes import Array, is_dense
 
-if TYPE_CHECKING:
-    from foveal.backends.cpu.runner.native_call import NativeCall
-
 NO_FORM = b""
+"""The answer for a call that only Python can make."""
 
 _MOST_FORMS = 256
 _MOST_VALUES = 64
 
 _MARKS: dict[type, str] = {tuple: "a tuple of", list: "a list of"}
-"""Text goes by its address, so no argument is taken for one of these."""
+"""The strings that stand for containers. Strings go by address, so no argument equals one."""
 
 FUNCTIONS = (
     "Py_DecRef",
@@ -47,11 +49,11 @@ FUNCTIONS = (
 )
 NEW_ARRAY = "PyArray_Empty"
 OBJECTS = (np.ndarray, int, float, str, bool, None, NO_FORM, True)
-"""The native code finds the addresses of all these in one table, in this order."""
+"""The objects that the native code knows. Its table has `FUNCTIONS`, `NEW_ARRAY` and then these."""
 
 
 class CallPlan(IntEnum):
-    """The words that say how to run a program. Those of each of its arrays follow."""
+    """The words that say how to run a program. A `PlannedArray` follows for each of its arrays."""
 
     SHIM = 0
     JOB = 1
@@ -62,7 +64,9 @@ class CallPlan(IntEnum):
     RETURNS_TUPLE = 6
 
 
-class ArraySlot(IntEnum):
+class PlannedArray(IntEnum):
+    """The words that describe one input or output of a cached call."""
+
     BYTES = 0
     MAY_BE_OUT = 1
     """Whether the result may be written over this input."""
@@ -72,17 +76,22 @@ class ArraySlot(IntEnum):
 
 
 class CachedCall(NamedTuple):
+    """All that is needed to repeat the calls of one form."""
+
     plan: Array
     sources: tuple[int | Array, ...]
     """Each input, or where it is among the values of the call."""
     guard: Callable[[], bool] | None
-    """Says whether the state that the call depends on is still the same."""
+    """A test of whether the state that the call depends on is still the same."""
     held: object
-    """What the plan and the form have the addresses of."""
+    """The objects whose addresses are in the plan and the form, and which must stay alive."""
 
 
 class InlineCache:
-    """The values of a call are a tuple: the array to write into or `None`, and then all else."""
+    """One function's cached calls, by their forms.
+
+    The *values* of a call are a tuple: the array to write into or `None`, and then all else.
+    """
 
     def __init__(self) -> None:
         from foveal.backends.llvm.routines import builtin  # Importing it starts LLVM.
@@ -90,9 +99,9 @@ class InlineCache:
         self._records: dict[bytes, CachedCall | bytes] = {}
         self.forget = self._records.clear
         self.run: Callable[[tuple[Any, ...]], Any] = builtin(
-            "foveal.backends.cpu.routines.inline_cache:replayer", (_addresses(), self._records)
+            "foveal.backends.cpu.routines.inline_cache:cached_call", (_addresses(), self._records)
         )
-        """Gives the results; else the form, to `remember`; else `NO_FORM`."""
+        """The native call. It gives the results; else the form, to `remember`; else `NO_FORM`."""
 
     def remember(
         self,
@@ -125,7 +134,7 @@ class InlineCache:
 
 
 def flattened(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With the items of tuples and lists among the rest. Empty if there are none, or too many."""
+    """The values, with the items of tuples and lists among them; empty if none, or too many."""
     flat = list(values)
     for number, each in enumerate(flat):
         if number and (mark := _MARKS.get(type(each))):
@@ -137,7 +146,10 @@ def flattened(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _sources(values: Sequence[Any], inputs: Sequence[Array]) -> tuple[int | Array, ...] | None:
-    """`None` unless each array was dense, and was passed on once and as it is."""
+    """Each input's position among the values, or the input itself if it is none of them.
+
+    That is `None` unless each array was dense, and was passed on once and as it is.
+    """
     given = [n for n, each in enumerate(values) if type(each) is np.ndarray]
     places = {id(values[n]): n for n in given if n}
     sources = tuple(places.get(id(each), each) for each in inputs)
@@ -147,6 +159,7 @@ def _sources(values: Sequence[Any], inputs: Sequence[Array]) -> tuple[int | Arra
 
 
 def _plan(call: NativeCall, inputs: Sequence[Array], results: Any) -> tuple[Array, object]:
+    """The words of a `CallPlan`, and the objects whose addresses are in them."""
     outputs = results if (is_tuple := type(results) is tuple) else [results]
     workspaces = call.idle.pop, call.idle.append
     types = [(np.array(each.shape, np.intp), each.dtype) for each in outputs]

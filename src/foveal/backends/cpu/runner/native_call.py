@@ -1,4 +1,4 @@
-"""What an executable on the CPU hands to `replays`, which then calls it without Python."""
+"""What an executable on the CPU hands to the inline cache, which then calls it without Python."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 from foveal.core.dtypes import Array
 
 if TYPE_CHECKING:
-    from foveal.backends.cpu.runner.workspaces import Idle
+    from foveal.backends.cpu.runner.workspaces import IdleWorkspaces
 
 
 class NativeCall(NamedTuple):
@@ -18,7 +18,7 @@ class NativeCall(NamedTuple):
     job: Array
     readiness: int
     """The address of a word that is zero while the workers have yet to be started."""
-    idle: Idle
+    idle: IdleWorkspaces
     overwritable: Sequence[bool]
     owner: object
     """What keeps the table and its kernels alive."""

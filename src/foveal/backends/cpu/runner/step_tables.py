@@ -13,13 +13,15 @@ from foveal.core.dtypes import Array
 from foveal.core.shape_functions import ShapeFunction
 
 CONSTANT = -1
-"""In place of a slot, it makes the argument the address of the constant of that number."""
+"""A stand-in for a slot, which makes an argument the address of the constant of that number."""
 
 THREAD_COUNT = -1
-"""In place of the position of a dimension, it stands for the size of the pool."""
+"""A stand-in for the position of a dimension, which means the size of the pool."""
 
 
-class Step(NamedTuple):
+class StepCall(NamedTuple):
+    """One step, as `assemble` is told of it: the number of its kernel, and its arguments' slots."""
+
     function: int
     slots: Sequence[int]
     """For each argument, the slot of the buffers that its number is added to."""
@@ -27,13 +29,13 @@ class Step(NamedTuple):
 
 
 class StepTable(NamedTuple):
-    """It holds no address, and serves every shape and thread count."""
+    """A table of steps that holds no address, and serves every shape and thread count."""
 
     words: Array
-    """Each step's function is still a number, and so is each argument that is a constant."""
+    """The table itself, with a number in place of each kernel's and each constant's address."""
     shape_code: Array
     constant_words: Array
-    """Where those arguments are."""
+    """The positions in `words` of the constants' numbers."""
     first_extra: int
     """The word from which on the shape function's extra results are put."""
 
@@ -53,7 +55,7 @@ def rows_of(words: Array) -> Array:
     return words[len(Header) : len(Header) + size].reshape(-1, len(StepField))
 
 
-def assemble(steps: Sequence[Step], sizes: ShapeFunction) -> StepTable:
+def assemble(steps: Sequence[StepCall], sizes: ShapeFunction) -> StepTable:
     """The table for these steps.
 
     The results of `sizes` are the bytes of the arena; then for each step its tasks, its cost and

@@ -1,4 +1,4 @@
-"""Runs a table of steps. It needs nothing of the compiler, so it can come from the cache."""
+"""Runs a table of steps on NumPy arrays, and restores one from the cache."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from foveal.backends.binaries import Binary
-from foveal.backends.cpu.runner.abi import FIRST_ARRAY, WORD, Header, Shared
+from foveal.backends.cpu.runner.abi import FIRST_ARRAY, WORD, Header, PoolField
 from foveal.backends.cpu.runner.native_call import NativeCall
-from foveal.backends.cpu.runner.pool import NO_ARRAYS, SHIM, Pool, pool_of
+from foveal.backends.cpu.runner.pool import NO_ARRAYS, SHIM, ThreadPool, pool_of
 from foveal.backends.cpu.runner.step_tables import StepTable
-from foveal.backends.cpu.runner.time_slices import is_one_call, leader_of
-from foveal.backends.cpu.runner.workspaces import Idle, Workspace, idle_workspaces
+from foveal.backends.cpu.runner.time_slices import is_one_call, run_function_of
+from foveal.backends.cpu.runner.workspaces import IdleWorkspaces, Workspace, idle_workspaces
 from foveal.backends.cpu.target import GATHERED_BYTES, host_target
 from foveal.backends.llvm.compiler import NativeFunction, compiler_for
 from foveal.backends.llvm.routines import routine_address
@@ -25,11 +25,11 @@ from foveal.core.limits import MOST_ELEMENTS
 from foveal.core.shape_functions import Dimensions
 
 
-class Layout(NamedTuple):
+class SegmentLayout(NamedTuple):
     """A segment in plain numbers, none of which is an address."""
 
     table: StepTable
-    """Its extra results are the bytes of each `gathered` array."""
+    """The steps. The table's extra results are the bytes of each `gathered` array."""
     output_count: int
     allows_gaps: Sequence[bool]
     """For each input, whether its rows may lie apart."""
@@ -46,10 +46,10 @@ class LinkedSteps:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: SegmentLayout,
         functions: Sequence[NativeFunction],
         constants: Sequence[Array],
-        pool: Pool,
+        pool: ThreadPool,
         owners: object = None,
     ) -> None:
         """`owners` are kept alive with it."""
@@ -57,14 +57,15 @@ class LinkedSteps:
         self.snapshot = Snapshot(layout, functions, constants)
         addresses = [function.address for function in functions]
         self._words = layout.table.linked(addresses, list(map(address_of, constants)))
-        self._idle: Idle | None = None
+        self._idle: IdleWorkspaces | None = None
 
     def table_for(self, dimensions: Dimensions) -> Array:
+        """A copy of the table, with its sizes worked out for these dimensions."""
         self.pool.evaluate(table := self._words.copy(), dimensions)
         return table
 
-    def workspaces(self, arena_size: int) -> Idle:
-        """Those of its first shape serve all the others, and grow for them."""
+    def workspaces(self, arena_size: int) -> IdleWorkspaces:
+        """The segment's idle workspaces. Its first shape's serve the others, and grow for them."""
         if self._idle is None:
             inputs, outputs = len(self.layout.allows_gaps), self.layout.output_count
             self._idle = idle_workspaces(arena_size, inputs, outputs)
@@ -78,7 +79,7 @@ class Steps:
         self._linked, self._layout, self._pool = linked, linked.layout, linked.pool
         self._table = table = linked.table_for(dimensions)
         self._needs_workers = bool(table[Header.SHARED_STEPS])
-        self._lead = leader_of(table, self._pool)
+        self._run = run_function_of(table, self._pool)
         sizes = zip(self._layout.gathered, table[self._layout.table.first_extra :], strict=False)
         self._tiny = {slot for slot, size in sizes if 0 < size < GATHERED_BYTES}
         self._shim_reads_arrays = layouts_match() and not self._tiny
@@ -98,7 +99,7 @@ class Steps:
         if not self._shim_reads_arrays or not is_one_call(self._table, pool):
             return None
         job = pool.job_of(self._table)
-        word = Shared.HAS_WORKERS if self._needs_workers else Shared.THREADS
+        word = PoolField.HAS_WORKERS if self._needs_workers else PoolField.THREADS
         readiness, overwritable = pool.address + word * WORD, self._layout.overwritable
         return NativeCall(routine_address(SHIM), job, readiness, self._idle, overwritable, self)
 
@@ -115,14 +116,14 @@ class Steps:
         if workspace.size < self._arena_size:
             workspace = self._claim.new_workspace()
         arrays = (*inputs, *outputs)
-        if not self._shim_reads_arrays or self._lead(workspace.address, id(arrays)):
+        if not self._shim_reads_arrays or self._run(workspace.address, id(arrays)):
             self._run_with_stand_ins(inputs, outputs, workspace)
         self._idle.append(workspace)
 
     def _run_with_stand_ins(
         self, inputs: Sequence[Array], outputs: Sequence[Array], workspace: Workspace
     ) -> None:
-        """Fills the buffers in itself, and so gives the shim no arrays."""
+        """Runs with the buffers filled in by Python, and a copy of any unsuitable array."""
         buffers = workspace.buffers
         read = [self._readable(x, slot, buffers) for slot, x in enumerate(inputs, FIRST_ARRAY)]
         rooms = [
@@ -130,7 +131,7 @@ class Steps:
             for slot, array in enumerate(outputs, FIRST_ARRAY + len(inputs))
         ]
         buffers[FIRST_ARRAY : self._first_gap] = [address_of(each) for each in (*read, *rooms)]
-        self._lead(workspace.address, NO_ARRAYS)
+        self._run(workspace.address, NO_ARRAYS)
         for array, room in zip(outputs, rooms, strict=True):
             if room is not array:
                 array[...] = room.view(array.dtype).reshape(array.shape)
@@ -156,12 +157,15 @@ def _gap_between_rows(image: Array) -> int | None:
 
 
 def aligned_copy(array: Array) -> Array:
+    """The array's bytes, starting on a cache line."""
     contents = aligned_bytes(array.nbytes)
     contents.view(array.dtype)[:] = array.reshape(-1)
     return contents
 
 
 class CpuLoader:
+    """The part of the back end that restores segments from the cache, without the compiler."""
+
     def __init__(self, instruction_set: str, threads: int) -> None:
         target = host_target(instruction_set)
         self._compiler, self._threads = compiler_for(target.machine), threads
@@ -177,7 +181,7 @@ class CpuLoader:
         self, layout: Any, loaded: Sequence[Any], constants: Sequence[Array], dimensions: Dimensions
     ) -> Steps:
         table, *rest = layout
-        whole = Layout(StepTable(*table), *rest)
+        whole = SegmentLayout(StepTable(*table), *rest)
         fewest, most = whole.thread_counts
         if not fewest <= self._threads <= most:
             raise DeviceError(f"these kernels are meant for {fewest} to {most} threads")

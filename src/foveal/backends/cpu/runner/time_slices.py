@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from foveal.backends.cpu.runner.abi import Header, StepField
-from foveal.backends.cpu.runner.pool import Leader, Pool
+from foveal.backends.cpu.runner.pool import RunFunction, ThreadPool
 from foveal.backends.cpu.runner.step_tables import rows_of
 from foveal.core.dtypes import Array
 
 MOST_COST_OF_A_CALL = 2**30
-"""Instructions for each thread: a fraction of a second."""
+"""The most instructions for each thread in one native call: a fraction of a second."""
 
 
-def is_one_call(table: Array, pool: Pool) -> bool:
+def is_one_call(table: Array, pool: ThreadPool) -> bool:
     return int(table[Header.COST]) <= MOST_COST_OF_A_CALL * pool.threads
 
 
-def leader_of(table: Array, pool: Pool) -> Leader:
-    """The pool's own for this table of steps, or if that would take long, a stand-in for it."""
+def run_function_of(table: Array, pool: ThreadPool) -> RunFunction:
+    """The function that runs the table's steps: in one native call, or in several if long."""
     if is_one_call(table, pool):
-        return pool.leader_of(table)
+        return pool.run_function_of(table)
 
-    def lead_in_slices(buffers: int, arrays: int) -> int:
+    def run_in_slices(buffers: int, arrays: int) -> int:
         own = table.copy()  # Other threads may be running the same steps.
-        lead = pool.leader_of(own)
-        return any(lead(buffers, arrays) for _ in _slices(own, pool.threads))
+        run = pool.run_function_of(own)
+        return any(run(buffers, arrays) for _ in _slices(own, pool.threads))
 
-    return lead_in_slices
+    return run_in_slices
 
 
 def _slices(table: Array, threads: int) -> Iterator[None]:

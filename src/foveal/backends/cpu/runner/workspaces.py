@@ -12,15 +12,17 @@ from foveal.core.weak import WeakValues
 
 
 class Workspace(NamedTuple):
+    """An arena of `size` bytes, and the buffers that point to it."""
+
     address: int
-    """That of `buffers`. Native code reads it here."""
+    """The address of `buffers`. It comes first, where native code reads it."""
     buffers: ctypes.Array[ctypes.c_int64]
     arena: Array
     size: int
 
 
 class Claim:
-    """While it lives, workspaces with an arena of this size are worth keeping."""
+    """A token that keeps workspaces with an arena of this size from being freed while it lives."""
 
     def __init__(self, size: int, slots: int) -> None:
         self.size, self._slots = size, slots
@@ -31,7 +33,7 @@ class Claim:
         return Workspace(ctypes.addressof(buffers), buffers, arena, self.size)
 
 
-class Idle(list[Workspace]):
+class IdleWorkspaces(list[Workspace]):
     """Workspaces that no call is using. A call that takes too small a one returns a larger."""
 
     def __init__(self, slots: int) -> None:
@@ -39,7 +41,7 @@ class Idle(list[Workspace]):
         self._claims: WeakValues[int, Claim] = WeakValues()
 
     def claim(self, arena_size: int) -> Claim:
-        """This also frees the workspaces once they are larger than any living claim."""
+        """A claim for that size. The workspaces are freed if any is larger than every claim."""
         size = _rounded(arena_size)
         claim = self._claims.get(size) or self._claims.setdefault(size, Claim(size, self._slots))
         largest = max(each.size for each in self._claims.values())
@@ -49,14 +51,14 @@ class Idle(list[Workspace]):
 
 
 def _rounded(arena_size: int) -> int:
-    """Rounding up is free, as pages that nothing touches take no memory, and makes growth rare."""
+    """The next power of two. It makes growth rare, and untouched pages take no memory."""
     return 1 << arena_size.bit_length()
 
 
-_shared: WeakValues[tuple[int, int, int], Idle] = WeakValues()
+_shared: WeakValues[tuple[int, int, int], IdleWorkspaces] = WeakValues()
 
 
-def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> Idle:
-    """Programs that start at about one size share them."""
+def idle_workspaces(arena_size: int, inputs: int, outputs: int) -> IdleWorkspaces:
+    """The list of workspaces that programs which start at about this size share."""
     slots = FIRST_ARRAY + 2 * inputs + outputs
-    return _shared.setdefault((_rounded(arena_size), inputs, outputs), Idle(slots))
+    return _shared.setdefault((_rounded(arena_size), inputs, outputs), IdleWorkspaces(slots))

@@ -1,4 +1,7 @@
-"""Consecutive layers, a row at a time, so that the wide tensors between them stay in cache."""
+"""The fused-block template: consecutive layers, a row at a time, through line buffers.
+
+The wide tensors between the layers then stay in a core's cache.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import TileNest
-from foveal.backends.cpu.templates.line_buffers import Roller, rows_read
-from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.templates.line_buffers import SlidingWindow, rows_read
+from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.lowering.gemm.contraction import match, match_write
 from foveal.backends.lowering.loops.axes import fused
@@ -32,13 +35,14 @@ from foveal.ir.tensor import Stage, stage_over
 from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstream
 
 FEWEST_ROWS_PER_THREAD = 6
-"""For each row that both a strip and its neighbour compute, and for one more."""
+"""Twice the rows that a strip needs for each row of its halo, and for one more."""
 
 
 def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
-    """By channels alone, so that every input shape gets the same groups.
+    """Whether a fused block should be one group, judged by its channels alone.
 
-    Integer tensors are a quarter as large, and mostly fit the cache as they are.
+    So every input shape gets the same groups. Integer tensors are a quarter as large, and mostly
+    fit the cache as they are.
     """
     layers = [layer for layer in block if layer]
     weights = sum(value.type.nbytes for layer in layers for value in layer.inputs[1:])
@@ -52,14 +56,14 @@ def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
 
 
 def lower_depth_first(stage: Stage, target: Target, threads: int) -> CpuLaunch | None:
-    """`None` unless some layer before the stage is better kept in rows than stored."""
+    """A kernel for the stage and the layers before it, if any is better local than stored."""
     if stage.rank != 4 or sum(map(reduces, upstream(stage))) < 2:
         return None
     image = Var("image", bounds=stage.axes[0].bounds)
     pipeline = Pipeline(
         [LoopNest(stage.axes[1:], {stage: _element(stage, image)}, (as_index(image),))]
     )
-    while source := _kept_source(pipeline.passes[-1], image, target, threads):
+    while source := _local_source(pipeline.passes[-1], image, target, threads):
         pipeline.kept.append(source)
     return _launch(pipeline, stage.axes[0], image, target) if pipeline.kept else None
 
@@ -70,8 +74,8 @@ def _element(stage: Stage, image: Var) -> Expr:
     return substitute(body, {stage.axes[0]: as_index(image)})
 
 
-def _kept_source(reader: LoopNest, image: Var, target: Target, threads: int) -> LoopNest | None:
-    """The layer before `reader`, which is changed to read one image of it."""
+def _local_source(reader: LoopNest, image: Var, target: Target, threads: int) -> LoopNest | None:
+    """The layer before `reader` as a local stage, if that pays. `reader` is changed to read it."""
     ((result, element),) = reader.elements.items()
     reads = [a for a in reader.loads() if ends_a_layer(a.tensor) and not is_constant(a.tensor)]
     if len(reads) != 1 or len(find(Reduce, element)) != 1 or not _is_read_by_rows(reads[0], reader):
@@ -101,6 +105,7 @@ def _is_read_by_rows(read: Load, reader: LoopNest) -> bool:
 
 
 def _pays(source: Stage, halo: int, target: Target, threads: int) -> bool:
+    """Whether the stage would overflow the cache though its line buffer fits, in tall strips."""
     images, height, *row = map(likely, source.shape)
     row_bytes = row[0] * row[1] * source.dtype.size
     return (
@@ -114,20 +119,20 @@ def _launch(pipeline: Pipeline, batch: Axis, image: Var, target: Target) -> CpuL
     builder = Builder()
 
     def row(writes: Writes, axes: Sequence[Axis]) -> Extent:
-        if product := match_write(writes[0], axes):
-            nest = TileNest(product, target)
+        if contraction := match_write(writes[0], axes):
+            nest = TileNest(contraction, target)
             nest.emit_all(builder)
             return nest.cost
-        sweep = Sweep(builder, target, writes, axes)
-        sweep.run(writes, axes)
-        return volume(axis.extent for axis in axes) * operations(writes) // sweep.lanes
+        loops = VectorLoops(builder, target, writes, axes)
+        loops.run(writes, axes)
+        return volume(axis.extent for axis in axes) * operations(writes) // loops.lanes
 
-    roller, y = Roller(pipeline, builder, row), pipeline.roots[0].axes[0]
+    window, y = SlidingWindow(pipeline, builder, row), pipeline.roots[0].axes[0]
     task, position = fused([batch, y])
     with builder.loop(FIRST_TASK, END_TASK, task):
         builder.define(image, position[batch])
         with builder.if_(equal(position[y], 0)):
-            roller.empty()
-        roller.compute_row(builder.let(position[y], within=y))
-    cost = batch.extent * roller.cost
-    return CpuLaunch(builder.finish(), target, task.extent, cost, roller.fewest_rows)
+            window.empty()
+        window.compute_row(builder.let(position[y], within=y))
+    cost = batch.extent * window.cost
+    return CpuLaunch(builder.finish(), target, task.extent, cost, window.fewest_rows)

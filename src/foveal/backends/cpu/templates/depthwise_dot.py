@@ -19,10 +19,12 @@ from foveal.ir.tensor import reduce_over
 from foveal.ir.traverse import find, rewrite, substitute
 
 FEWEST_CHANNELS = 8
-"""Narrower pixels are unrolled, with vectors along the row."""
+"""The narrowest pixel that this suits. Narrower ones are unrolled, with vectors along the row."""
 
 
 def sum_by_columns(expr: Expr, axes: Sequence[Axis], dot: DotProduct) -> Expr:
+    """The expression, with each depthwise sum in it done by `dot`."""
+
     def restated(node: Expr) -> Expr | None:
         factors = factors_of(node) if node.dtype is INT32 else None
         if not factors or not isinstance(node, Reduce) or not _is_depthwise(node, factors, axes):
@@ -65,7 +67,7 @@ def _is_depthwise(node: Reduce, factors: Sequence[Expr], axes: Sequence[Axis]) -
 
 
 def _parts_that_fit(weights: Expr) -> list[Expr]:
-    """Weights less a zero point can need nine bits, and are then the sum of two."""
+    """The weights as one or two terms that fit in bytes. Less a zero point, they need nine bits."""
     if INT8.holds(*weights.bounds):
         return [weights]
     first = clamp(weights, *INT8.limits)
@@ -73,16 +75,19 @@ def _parts_that_fit(weights: Expr) -> list[Expr]:
 
 
 def _word(codes: Sequence[Expr], dot: DotProduct) -> Expr:
-    """Padding is put in after the bytes are joined, by masks that are the same for a whole row."""
+    """The codes of several rows, joined into the left operand of `dot`.
+
+    Padding is put in after the bytes are joined, by masks that are the same for a whole row.
+    """
     choices = [_as_choice(each) for each in codes]
-    kept = dot.word([select(inside, const(-1, INT8), 0) for inside, _, _ in choices])
+    mask = dot.word([select(inside, const(-1, INT8), 0) for inside, _, _ in choices])
     filled = dot.word([select(inside, 0, fill) for inside, _, fill in choices])
     flip = 0 if codes[0].dtype is dot.left else top_bits(dot.left)
-    return interleaved([value for _, value, _ in choices]) & kept ^ (filled ^ flip)
+    return interleaved([value for _, value, _ in choices]) & mask ^ (filled ^ flip)
 
 
 def _as_choice(code: Expr) -> tuple[Expr, Expr, Expr]:
-    """When it is a sample, that sample, and what it is otherwise."""
+    """The test of whether a code is a sample, that sample, and the padding otherwise."""
     if isinstance(code, Op) and code.name == "select" and isinstance(code.args[2], Const):
         inside, sample, fill = code.args
         return inside, sample, fill

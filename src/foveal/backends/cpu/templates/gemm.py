@@ -1,4 +1,8 @@
-"""Contractions on the CPU: a register tile fitted to the layer, streaming packed weights."""
+"""The GEMM template: a register tile, chosen by a cost model, over packed panels of weights.
+
+It serves every contraction, convolutions included. A task is one tile, and a panel is prefetched
+while the tiles of the one before it are multiplied.
+"""
 
 from __future__ import annotations
 
@@ -23,20 +27,18 @@ from foveal.ir.index import as_index, known, volume
 from foveal.ir.traverse import likely, substitute_all
 
 NARROWEST_DOT_PRODUCT = 4
-"""Lanes."""
+"""The fewest lanes that a dot-product instruction takes."""
 
 MOST_ROW_POINTERS = 8
-"""Rows that are not a constant distance apart each take a general register."""
+"""The most rows of a tile that are not a constant distance apart: each takes a register."""
 
 LONGEST_SIDE = 14
 
 COST_OF_FINDING_A_ROW = 24
-"""By divisions, where extents are known only at run time."""
+"""The cost of the divisions that locate a row, where extents are known only at run time."""
 
 
-def lower_contraction(
-    contraction: Contraction, target: Target, *, row_by_row: bool = False
-) -> CpuLaunch:
+def lower_gemm(contraction: Contraction, target: Target, *, row_by_row: bool = False) -> CpuLaunch:
     builder, nest = Builder(), TileNest(contraction, target, row_by_row=row_by_row)
     task, position = fused(nest.axes)
     with builder.loop(FIRST_TASK, END_TASK, task):
@@ -45,12 +47,12 @@ def lower_contraction(
 
 
 class TileNest:
-    """`axes` choose a tile, and are in the order in which to visit them."""
+    """A contraction, cut into its best register tiles. `axes` choose one, outermost first."""
 
     def __init__(
         self, contraction: Contraction, target: Target, *, row_by_row: bool = False
     ) -> None:
-        """`row_by_row` keeps the best tile's width, and so its packed weights."""
+        """With `row_by_row`, tiles have one row but the best width, and so the same weights."""
         widest = target.lanes(contraction.total.dtype)
         lanes = min(widest, power_of_two_below(contraction.column_count))
         contraction = _in_best_products(contraction, target, lanes)
@@ -73,6 +75,7 @@ class TileNest:
         emit_tile(builder, self._tiled, position, self._fills_a_vector)
 
     def emit_all(self, builder: Builder) -> None:
+        """Emits the loops over every tile."""
         with ExitStack() as loops:
             position = {
                 axis: loops.enter_context(builder.loop(0, axis.extent)) for axis in self.axes
@@ -83,7 +86,7 @@ class TileNest:
 def emit_tile(
     builder: Builder, tiled: Tiled, position: Mapping[Axis, Expr], fills_a_vector: Expr = ALWAYS
 ) -> None:
-    """The loops that fill a tile's accumulators, and then its epilogue."""
+    """Emits the micro-kernel: the loops that fill a tile's accumulators, and then its epilogue."""
     totals = run_reductions(builder, substitute_all(tiled.sums, position), LONGEST_GEMM_RUN)
 
     def store(epilogue: Write) -> None:
@@ -99,6 +102,7 @@ def emit_tile(
 
 
 def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> Contraction:
+    """The contraction by the target's best dot product, if one suits it."""
     plain = contraction.with_plain_left()
     if lanes < NARROWEST_DOT_PRODUCT or plain.total.dtype.is_float:
         return plain
@@ -111,6 +115,7 @@ def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> C
 
 
 def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:
+    """The register tile with the least cost for the whole contraction."""
     return min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
 
 
@@ -162,7 +167,7 @@ def _cost(contraction: Contraction, tile: Tile) -> int:
 
 
 def _cost_of_one(contraction: Contraction, tile: Tile) -> int:
-    """In vector instructions. Loads mostly hide behind multiplies, but never wholly."""
+    """About how many vector instructions a tile takes. Loads partly hide behind multiplies."""
     multiplies, loads = tile.rows * tile.vectors, tile.rows + 1.5 * tile.vectors
     step = max(multiplies, loads, ACCUMULATORS_IN_FLIGHT) + 0.25 * loads
     return int(contraction.steps * step) + 3 * multiplies + 10

@@ -1,8 +1,8 @@
-"""Computes a pipeline row by row, with a few rows of each kept stage in a ring.
+"""Computes a pipeline row by row, with a few rows of each local stage in a line buffer.
 
-Row `r` of a ring lives in slot `r % depth`, and a tag says which row each slot holds. Rows are
-computed on demand, so a strip needs no warm-up of its own, a border may mirror rows, and a resize
-skips the rows that it never reads.
+A line buffer is a small cache: row `r` lives in slot `r % depth`, and a tag says which row each
+slot holds. Rows are computed on demand, so no regions are inferred, a strip needs no warm-up of its
+own, a border may mirror rows, and a resize skips the rows that it never reads.
 """
 
 from __future__ import annotations
@@ -29,17 +29,17 @@ from foveal.ir.tensor import Stage, Tensor, load
 from foveal.ir.traverse import find, rewrite, substitute
 
 ROWS_PER_CHUNK_AND_SLOT = 8
-"""Each chunk fills its rings afresh, so it must be several times as tall as they are."""
+"""How many times as tall as its line buffers a chunk must be, since it fills them afresh."""
 
 _NO_ROW = -1
 
-RowTemplate: TypeAlias = Callable[[Writes, Sequence[Axis]], Extent]
-"""Emits the loops over the axes of one row, and says about how many instructions they take."""
+RowEmitter: TypeAlias = Callable[[Writes, Sequence[Axis]], Extent]
+"""A function that emits the loops over one row, and returns about how many instructions run."""
 
 
 @dataclass(frozen=True)
-class _Ring:
-    """The rows of the stages of one pass."""
+class _LineBuffer:
+    """The recent rows of the stages of one loop nest, for each thread."""
 
     depth: int
     tags: Tensor
@@ -55,7 +55,7 @@ class _Ring:
 
 
 def _scratch_for(stage: Stage, element: Expr, depth: int) -> ScratchTensor:
-    """Each row starts on a cache line, and has room after it for a word that is gathered there."""
+    """Memory for a stage's rows. Each starts a cache line, and has room for a gather at its end."""
     dtype = storage_type(element)
     per_line = CACHE_LINE // dtype.size
     length = (volume(stage.shape[1:]) // per_line + 2) * per_line
@@ -63,41 +63,50 @@ def _scratch_for(stage: Stage, element: Expr, depth: int) -> ScratchTensor:
 
 
 def rows_read(access: Load, reader: LoopNest) -> list[Expr]:
-    """A reduction, such as a window's, reads a row at each of its steps."""
+    """The rows that a load reads for one row of its reader: one for each step of a window."""
     row = access.args[0]
     steps = [axis for axis in find(Axis, row) if axis not in reader.axes]
     return [substitute(row, point) for point in points(steps)]
 
 
-class Roller:
-    def __init__(self, pipeline: Pipeline, builder: Builder, template: RowTemplate) -> None:
-        self.builder, self._pipeline, self._template = builder, pipeline, template
+class SlidingWindow:
+    """An emitter of a pipeline's rows, each after the rows of local stages that it needs."""
+
+    def __init__(self, pipeline: Pipeline, builder: Builder, emit_row: RowEmitter) -> None:
+        self.builder, self._pipeline, self._emit_row = builder, pipeline, emit_row
         self.cost: Extent = 0
-        maker = {stage: each for each in pipeline.kept for stage in each.elements}
+        producer = {stage: each for each in pipeline.kept for stage in each.elements}
         self._needs: dict[LoopNest, dict[LoopNest, list[Expr]]] = {}
-        """For each pass, the rows of others that it reads for one row of its own."""
+        """For each loop nest, the rows of others that it reads for one row of its own."""
         for reader in pipeline.passes:
             needs = self._needs[reader] = {}
             for access in reader.loads():
-                if isinstance(access.tensor, Stage) and access.tensor in maker:
-                    rows = needs.setdefault(maker[access.tensor], [])
+                if isinstance(access.tensor, Stage) and access.tensor in producer:
+                    rows = needs.setdefault(producer[access.tensor], [])
                     rows += [row for row in rows_read(access, reader) if row not in rows]
-        self.rings = {each: self._ring(each, depth) for each, depth in self._depths().items()}
-        self._ring_of: dict[Tensor, _Ring] = {s: self.rings[each] for s, each in maker.items()}
+        self.buffers = {
+            each: self._line_buffer(each, depth) for each, depth in self._depths().items()
+        }
+        self._buffer_of: dict[Tensor, _LineBuffer] = {
+            s: self.buffers[each] for s, each in producer.items()
+        }
         self.empty()
 
     @property
     def fewest_rows(self) -> int:
-        """That are worth computing in one go."""
-        return 1 + ROWS_PER_CHUNK_AND_SLOT * sum(ring.depth - 1 for ring in self.rings.values())
+        """The fewest rows that are worth computing in one go."""
+        return 1 + ROWS_PER_CHUNK_AND_SLOT * sum(
+            buffer.depth - 1 for buffer in self.buffers.values()
+        )
 
     def empty(self) -> None:
-        for ring in self.rings.values():
-            with self.builder.loop(0, ring.depth) as slot:
-                self.builder.store(ring.tags, slot, _NO_ROW)
+        """Marks every slot of every line buffer as holding no row."""
+        for buffer in self.buffers.values():
+            with self.builder.loop(0, buffer.depth) as slot:
+                self.builder.store(buffer.tags, slot, _NO_ROW)
 
     def _depths(self) -> dict[LoopNest, int]:
-        """Enough for the tallest window, and for one reader running ahead of another."""
+        """Each buffer's rows: enough for the tallest window, and for a reader that runs ahead."""
         ahead, depths = dict.fromkeys(self._pipeline.roots, 0), {}
         for source in self._pipeline.kept:
             heights = {
@@ -110,15 +119,16 @@ class Roller:
             depths[source] = ahead[source] - behind + 1
         return depths
 
-    def _ring(self, source: LoopNest, depth: int) -> _Ring:
+    def _line_buffer(self, source: LoopNest, depth: int) -> _LineBuffer:
         tags = self.builder.allocate(depth, INDEX)
         elements = source.elements.items()
         rows: dict[Tensor, ScratchTensor] = {
             s: _scratch_for(s, element, depth) for s, element in elements
         }
-        return _Ring(depth, tags, rows)
+        return _LineBuffer(depth, tags, rows)
 
     def compute_row(self, y: Expr) -> None:
+        """Emits the code for one row of the pipeline's results."""
         for root in self._pipeline.roots:
             if self._needs[root]:
                 self._supply(root, y)
@@ -132,15 +142,17 @@ class Roller:
         ]
 
     def _is_supplied(self, reader: LoopNest, row: Expr) -> Expr:
-        present = [self.rings[source].holds(needed) for source, needed in self._needed(reader, row)]
+        present = [
+            self.buffers[source].holds(needed) for source, needed in self._needed(reader, row)
+        ]
         return functools.reduce(Expr.__and__, present) if present else const(True, BOOL)
 
     def _supply(self, root: LoopNest, y: Expr) -> None:
         """Computes rows until the root has all that it needs. Usually one round is enough.
 
-        Each round asks for one missing row of each ring, from the root back, and then computes
-        those that can be, from the inputs forward. Where two readers ask, the one nearer the
-        inputs wins; so it finishes, and the other is served after it.
+        Each round asks for one missing row of each buffer, from the root back, and then computes
+        those that can be, from the inputs forward. Where two readers ask, the one nearer the inputs
+        wins; so it finishes, and the other is served after it.
         """
         builder = self.builder
         with builder.while_(~self._is_supplied(root, y)):
@@ -153,26 +165,28 @@ class Roller:
                 if reader in rows:
                     is_asked, row = rows[reader]
                     for source, needed in reversed(self._needed(reader, row)):
-                        is_missing = is_asked & ~self.rings[source].holds(needed)
+                        is_missing = is_asked & ~self.buffers[source].holds(needed)
                         wanted[source] = select(is_missing, needed, wanted.get(source, _NO_ROW))
             for source in reversed([each for each in self._pipeline.kept if each in rows]):
                 is_asked, row = rows[source]
                 with builder.if_(is_asked & self._is_supplied(source, row)):
                     self._compute(source, row)
-                    builder.store(self.rings[source].tags, row % self.rings[source].depth, row)
+                    builder.store(self.buffers[source].tags, row % self.buffers[source].depth, row)
 
     def _writes(self, computed: LoopNest) -> Writes:
-        def from_ring(node: Expr) -> Expr | None:
-            if not isinstance(node, Load) or not (ring := self._ring_of.get(node.tensor)):
-                return None
-            offset = ring.offset(node.tensor, node.args)
-            return cast(load(ring.rows[node.tensor], (offset,)), node.dtype)
+        """A loop nest's writes, with line buffers in place of the local stages."""
 
-        writes, ring = [], self.rings.get(computed)
+        def from_buffer(node: Expr) -> Expr | None:
+            if not isinstance(node, Load) or not (buffer := self._buffer_of.get(node.tensor)):
+                return None
+            offset = buffer.offset(node.tensor, node.args)
+            return cast(load(buffer.rows[node.tensor], (offset,)), node.dtype)
+
+        writes, buffer = [], self.buffers.get(computed)
         for stage, element in computed.elements.items():
-            value = flatten(rewrite(element, from_ring))
-            if ring:
-                scratch, offset = ring.rows[stage], ring.offset(stage, computed.position)
+            value = flatten(rewrite(element, from_buffer))
+            if buffer:
+                scratch, offset = buffer.rows[stage], buffer.offset(stage, computed.position)
                 writes.append(Write(scratch, offset, cast(value, scratch.dtype)))
             else:
                 writes.append(write_of(stage, value, (*computed.outer, *computed.position)))
@@ -181,4 +195,4 @@ class Roller:
     def _compute(self, computed: LoopNest, row: Expr) -> None:
         writes = placed(self._writes(computed), dict.fromkeys(computed.axes[:1], row))
         rows = volume(axis.extent for axis in computed.axes[:1])
-        self.cost += rows * self._template(writes, moving(computed.axes[1:]))
+        self.cost += rows * self._emit_row(writes, moving(computed.axes[1:]))

@@ -10,7 +10,7 @@ from foveal.backends.cpu.isel.instructions import byte_product_of
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.depthwise_dot import sum_by_columns
-from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
@@ -33,14 +33,15 @@ ELEMENTS_PER_TASK = 4096
 
 
 def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
+    """The kernel that fills a stage, each of whose elements is `body`."""
     body = inline_cheap(body)
     if dot := byte_product_of(target):
         body = sum_by_columns(body, stage.axes, dot)
     writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]
     axes, values = fuse_runs(stage.axes, expressions_of(writes))
     writes, builder = placed(writes, values), Builder()
-    sweep = Sweep(builder, target, writes, axes)
-    cost = stage.size * operations(writes) // sweep.lanes
+    loops = VectorLoops(builder, target, writes, axes)
+    cost = stage.size * operations(writes) // loops.lanes
     along_reductions = with_vectors_along_reductions(writes, axes, target)
     if along_reductions is not None:
         writes, outer, inner = along_reductions, axes, list[Axis]()
@@ -48,14 +49,14 @@ def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
         writes, outer, inner = _split_into_tasks(writes, axes)
     task, position = fused(outer) if len(outer) != 1 else (outer[0], {})
     with builder.loop(FIRST_TASK, END_TASK, task):
-        sweep.run(placed(writes, position), inner)
+        loops.run(placed(writes, position), inner)
     return CpuLaunch(builder.finish(), target, task.extent, cost)
 
 
 def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Axis], list[Axis]]:
-    """The axes that are shared out between threads, and those that each task sweeps."""
-    kept = 2 if len(axes) > 2 or (len(axes) == 2 and is_narrow(axes[-1])) else 1
-    outer, inner = axes[:-kept], axes[-kept:]
+    """The writes, the axes that are shared out between threads, and those within each task."""
+    within_task = 2 if len(axes) > 2 or (len(axes) == 2 and is_narrow(axes[-1])) else 1
+    outer, inner = axes[:-within_task], axes[-within_task:]
     if outer or not inner or peeling.tests_position(inner[0], writes):
         return writes, outer, inner
     first = inner[0]

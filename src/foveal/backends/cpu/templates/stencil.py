@@ -1,4 +1,4 @@
-"""The stencil pipeline on the CPU: strips of rows, which pass between stages through rings."""
+"""The stencil template, for a chain of images: strips of rows, passed on in line buffers."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
-from foveal.backends.cpu.templates.line_buffers import Roller
+from foveal.backends.cpu.templates.line_buffers import SlidingWindow
 from foveal.backends.cpu.templates.transpose import lower_transposed, transposed_writes
-from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
 from foveal.backends.lowering.loops.axes import is_narrow
 from foveal.backends.lowering.loops.writes import Write, Writes
@@ -23,13 +23,14 @@ from foveal.ir.index import volume
 from foveal.ir.tensor import Planes, Stage, Tensor
 from foveal.ir.traverse import find, loop_variables, replace, tensors_read
 
-COST_OF_A_RING = 3
-"""A store, and loads that straddle cache lines."""
+COST_OF_A_LINE_BUFFER = 3
+"""The operations that a local stage adds: a store, and loads that straddle cache lines."""
 
-DEEPEST_RING = 512
+DEEPEST_LINE_BUFFER = 512
 
 
-def why_not_rolled(stage: Stage, reads: Reads) -> str | None:
+def why_no_line_buffer(stage: Stage, reads: Reads) -> str | None:
+    """The reason, if any, why a stage that is read in these ways cannot be a local stage."""
     for reader, loads in reads.items():
         rows, y = {access.args[0] for access in loads}, reader.axes[0] if reader.axes else None
         if y is None or not loop_variables(*rows) <= {y}:
@@ -37,13 +38,13 @@ def why_not_rolled(stage: Stage, reads: Reads) -> str | None:
         if any(isinstance(tensor, Stage) for tensor in tensors_read(*rows)):
             return "which of its rows are read is itself computed"
         height = spread(rows, y, stage.shape[0])
-        if height is None or height >= DEEPEST_RING:
+        if height is None or height >= DEEPEST_LINE_BUFFER:
             return "the rows that are read together can lie far apart, as at a wrapping border"
     return None
 
 
-def _read_in_step(pipeline: Pipeline) -> frozenset[Tensor]:
-    """The images of an elementwise pipeline with one result, which may take their memory."""
+def _read_elementwise(pipeline: Pipeline) -> frozenset[Tensor]:
+    """The images that the result may overwrite, if it is the only one and is elementwise."""
     root = pipeline.roots[0]
     is_image = (
         root.axes[1:] and isinstance(root.shape[1], Expr) and all(map(is_narrow, root.axes[2:]))
@@ -59,9 +60,10 @@ def _read_in_step(pipeline: Pipeline) -> frozenset[Tensor]:
 
 
 def lower_pipeline(pipeline: Pipeline, target: Target) -> CpuLaunch:
+    """The kernel for a pipeline, with a task for each row of its results."""
     if (transposed := transposed_writes(pipeline)) is not None:
         return lower_transposed(transposed, pipeline.roots[0].axes, target)
-    builder, read_in_step = Builder(), _read_in_step(pipeline)
+    builder, read_elementwise = Builder(), _read_elementwise(pipeline)
 
     def row(writes: Writes, axes: Sequence[Axis]) -> Extent:
         if (kind := _kind_of_row(writes, axes)) is not None:
@@ -69,26 +71,26 @@ def lower_pipeline(pipeline: Pipeline, target: Target) -> CpuLaunch:
                 cost = row(_given(writes, kind, True), axes)
             with builder.else_():
                 return (cost + row(_given(writes, kind, False), axes)) // 2
-        sweep = Sweep(builder, target, writes, axes)
-        if read_in_step:
-            sweep.run_once_each(writes, axes[0], axes[1:])
+        loops = VectorLoops(builder, target, writes, axes)
+        if read_elementwise:
+            loops.run_once_each(writes, axes[0], axes[1:])
         elif (along_reductions := with_vectors_along_reductions(writes, axes, target)) is None:
-            sweep.run(writes, axes)
+            loops.run(writes, axes)
         else:
-            sweep.run_singly(along_reductions, axes)
-        return volume(axis.extent for axis in axes) * operations(writes) // sweep.lanes
+            loops.run_singly(along_reductions, axes)
+        return volume(axis.extent for axis in axes) * operations(writes) // loops.lanes
 
-    roller = Roller(pipeline, builder, row)
+    window = SlidingWindow(pipeline, builder, row)
     y = next(iter(pipeline.roots[0].axes), Axis(1))
     with builder.loop(FIRST_TASK, END_TASK, y):
-        roller.compute_row(y)
+        window.compute_row(y)
     return CpuLaunch(
-        builder.finish(), target, y.extent, roller.cost, roller.fewest_rows, read_in_step
+        builder.finish(), target, y.extent, window.cost, window.fewest_rows, read_elementwise
     )
 
 
 def _kind_of_row(writes: Writes, axes: Sequence[Axis]) -> Expr | None:
-    """The test, if rows are of two kinds, such as luma and chroma. Each does only its own work."""
+    """The test that tells two kinds of row apart, such as luma and chroma, if there is one."""
     choice = writes[0].value
     is_choice = isinstance(choice, Op) and choice.name == "select"
     return choice.args[0] if is_choice and choice.args[0].free.isdisjoint(axes) else None

@@ -1,4 +1,4 @@
-"""Images whose rows are read down the columns of their inputs, computed a square at a time."""
+"""The transpose template: images read down their inputs' columns, a square at a time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
-from foveal.backends.cpu.vectorize.vector_step import emit_step
+from foveal.backends.cpu.vectorize.vector_body import emit_body
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.llvm.instructions import OPAQUE
 from foveal.backends.lowering.loops.axes import Blocks, is_narrow, strides_along
@@ -24,10 +24,10 @@ from foveal.ir.tensor import Tensor, load
 from foveal.ir.traverse import find, replace, substitute
 
 ROWS_PER_TASK = 128
-"""Enough to use the whole of each pair of cache lines that is read."""
+"""Enough rows to use the whole of each pair of cache lines that is read."""
 
 _SHUFFLE_BYTES = 16
-"""Interleaving is cheapest within this many bytes."""
+"""The part of a register within which interleaving is cheapest."""
 
 
 def transposed_writes(pipeline: Pipeline) -> Writes | None:
@@ -43,6 +43,7 @@ def transposed_writes(pipeline: Pipeline) -> Writes | None:
 
 
 def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> CpuLaunch:
+    """The kernel for `transposed_writes`. An image smaller than a block goes pixel by pixel."""
     y, x, *channels = axes
     pixels, builder = [unrolled([write], *channels) for write in writes], Builder()
     sides = [_side(pixel) for pixel in pixels]
@@ -63,15 +64,15 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
             left = builder.let(columns.start(across), within=x)
             corner = {y: top, x: left}
             turned = [w for p in pixels for w in _turned(p, corner, height, width, abreast)]
-            emit_step(builder, _stepping_between_rows(turned), target, is_hot=False)
+            emit_body(builder, _with_chained_row_addresses(turned), target, is_hot=False)
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
-            emit_step(builder, writes, target, is_hot=False)
+            emit_body(builder, writes, target, is_hot=False)
     cost = y.extent * x.extent * operations(writes) // 4
     return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
 
 
-def _stepping_between_rows(writes: Writes) -> Writes:
-    """Finds each row from the one before. Otherwise every multiple of a pitch takes a register."""
+def _with_chained_row_addresses(writes: Writes) -> Writes:
+    """The writes, with each row found from the one before, which spares a register for each."""
     latest: dict[Tensor, Expr] = {}
     found: dict[tuple[Tensor, Expr], Expr] = {}
 
@@ -92,11 +93,12 @@ def _stepping_between_rows(writes: Writes) -> Writes:
 
 
 def _lanes_of(pixel: Writes) -> int:
-    """A pixel's channels move as one word, in which three take the room of four."""
+    """The lanes that a pixel takes. Its channels move as one word, so three take four."""
     return 1 << (len(pixel) - 1).bit_length()
 
 
 def _side(pixel: Writes) -> int:
+    """The side of the square of pixels that is transposed within `_SHUFFLE_BYTES`."""
     return max(_SHUFFLE_BYTES // (_lanes_of(pixel) * pixel[0].value.dtype.size), 1)
 
 
@@ -133,7 +135,7 @@ def _turned(
 
 
 def _transposed(vectors: Sequence[Expr], lanes: int) -> Sequence[Expr]:
-    """Interleaving the two halves of the list, once for each bit of its length, does that."""
+    """Transposes squares by interleaving the list's two halves, once for each bit of its length."""
     side, height = len(vectors), vectors[0].lanes // lanes
     halves = [
         [n // side * side + start + n % side // 2 + n % 2 * height for n in range(height)]

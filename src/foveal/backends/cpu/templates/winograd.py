@@ -1,7 +1,8 @@
-"""Dense 3x3 convolutions in float32, by minimal filtering of square tiles.
+"""The Winograd template: dense 3x3 convolutions in float32, by minimal filtering of tiles.
 
 A task takes a block of tiles and a panel of output channels through the products and back to
-pixels, all in one core's cache. The tasks of a block share its transformed input.
+pixels, all in one core's cache. The tasks of a block share its transformed input. A tile whose
+products dwarf any of its results has lost digits, and is summed again directly.
 """
 
 from __future__ import annotations
@@ -59,59 +60,64 @@ MOST_CANCELLATION = 16
 """How many times smaller than its tile's products, in root mean square, a result may be."""
 
 COST_OF_A_WEIGHT = 10
-"""Multiply-adds that a core could do while a vector of weights comes from memory."""
+"""The multiply-adds that a core could do while a vector of weights comes from memory."""
 
 COST_OF_A_TRANSFORM = 9
-"""For each vector that goes into the products or comes out of them."""
+"""The cost of each vector that goes into the products or comes out of them."""
 
 LEAST_GAIN = 1.3
 
 FEWEST_TILES_IN_A_BLOCK = 25
-"""Each block reads all the weights again."""
+"""The smallest block that is worth reading all the weights again for."""
 
 _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
 TILES_ACROSS_A_WIDE_PANEL = 4
-"""Register tiles, for a block that overflows the cache: each panel reads all of it again."""
+"""The register tiles across a panel, where each panel reads a block that overflows the cache."""
 
 
-def lower_winograd(product: Contraction, target: Target) -> CpuLaunch | None:
-    """`None` unless it is such a convolution, and clearly quicker this way."""
-    if not _is_dense_3x3(product):
+def lower_winograd(contraction: Contraction, target: Target) -> CpuLaunch | None:
+    """The kernel, if the contraction is such a convolution and is clearly quicker this way."""
+    if not _is_dense_3x3(contraction):
         return None
     lanes = target.lanes(FLOAT32)
-    best = min(FILTERS, key=lambda each: _cost(product, each, lanes))
-    direct = product.row_count * product.steps * ceil_divide(product.column_count, lanes)
-    if _cost(product, best, lanes) * LEAST_GAIN > direct:
+    best = min(FILTERS, key=lambda each: _cost(contraction, each, lanes))
+    direct = (
+        contraction.row_count * contraction.steps * ceil_divide(contraction.column_count, lanes)
+    )
+    if _cost(contraction, best, lanes) * LEAST_GAIN > direct:
         return None
-    return _Tiles(product, best, target).launch()
+    return _WinogradNest(contraction, best, target).launch()
 
 
-def _is_dense_3x3(product: Contraction) -> bool:
-    if product.batch or len(product.rows) < 2 or len(product.depth) != 3:
+def _is_dense_3x3(contraction: Contraction) -> bool:
+    if contraction.batch or len(contraction.rows) < 2 or len(contraction.depth) != 3:
         return False
-    *taps, channel = product.depth
-    sliding = list(zip(product.rows[-2:], taps, strict=True))
+    *taps, channel = contraction.depth
+    sliding = list(zip(contraction.rows[-2:], taps, strict=True))
     slid = {**{axis: axis + tap for axis, tap in sliding}, **dict.fromkeys(taps, as_index(0))}
-    channels = (channel.extent, product.column.extent)
+    channels = (channel.extent, contraction.column.extent)
     return (
-        product.total.dtype is FLOAT32
+        contraction.total.dtype is FLOAT32
         and all(tap.extent == TAPS for tap in taps)
         and all(isinstance(count, int) and count >= FEWEST_CHANNELS for count in channels)
-        and substitute(product.left, slid) is product.left
-        and reads_only_constants(product.right)
+        and substitute(contraction.left, slid) is contraction.left
+        and reads_only_constants(contraction.right)
     )
 
 
-def _tile_axes(product: Contraction, side: int) -> list[Axis]:
-    """Any batch, then the rows and the columns of tiles."""
-    *images, y, x = product.rows
+def _tile_axes(contraction: Contraction, side: int) -> list[Axis]:
+    """The axes that choose a tile: any batch, then the rows and the columns of tiles."""
+    *images, y, x = contraction.rows
     return [*images, *(Axis(Blocks(axis.extent, side).count) for axis in (y, x))]
 
 
-def _cost(product: Contraction, form: MinimalFilter, lanes: int) -> float:
-    tiles = likely(fused(_tile_axes(product, form.results))[0].extent)
-    inputs, vectors = known(product.depth[-1].extent), ceil_divide(product.column_count, lanes)
+def _cost(contraction: Contraction, form: MinimalFilter, lanes: int) -> float:
+    tiles = likely(fused(_tile_axes(contraction, form.results))[0].extent)
+    inputs, vectors = (
+        known(contraction.depth[-1].extent),
+        ceil_divide(contraction.column_count, lanes),
+    )
     hidden, shown = sorted((tiles, COST_OF_A_WEIGHT))
     transforms = tiles * (ceil_divide(inputs, lanes) + vectors) * COST_OF_A_TRANSFORM
     return form.size**2 * (inputs * vectors * (shown + hidden / 4) + transforms)
@@ -122,14 +128,14 @@ def _vectors_of(count: int, target: Target) -> Blocks:
 
 
 def _sample(
-    product: Contraction, corner: Position, steps: Sequence[Extent], channels: Expr
+    contraction: Contraction, corner: Position, steps: Sequence[Extent], channels: Expr
 ) -> Expr:
     """The input so far down and across a tile. One that overhangs repeats the last samples."""
-    *taps, channel = product.depth
+    *taps, channel = contraction.depth
     at = {**corner, **dict.fromkeys(taps, as_index(0)), channel: channels}
-    for axis, step in zip(product.rows[-2:], steps, strict=True):
+    for axis, step in zip(contraction.rows[-2:], steps, strict=True):
         at[axis] = minimum(corner[axis] + step, axis.extent + TAPS - 2)
-    return flatten(inline_cheap(substitute(product.left, at)))
+    return flatten(inline_cheap(substitute(contraction.left, at)))
 
 
 def _without_a_copy(node: Expr) -> Expr | None:
@@ -144,30 +150,37 @@ def _without_a_copy(node: Expr) -> Expr | None:
 
 
 class _DirectSums:
-    """Sums a tile's windows directly, in a register tile, where minimal filtering would spoil them.
+    """The fallback for a tile that minimal filtering would spoil: direct sums, in registers.
 
     That is seldom needed, so a thread packs a panel's weights only when it first is.
     """
 
     def __init__(
-        self, builder: Builder, product: Contraction, side: int, panels: Blocks, target: Target
+        self, builder: Builder, contraction: Contraction, side: int, panels: Blocks, target: Target
     ) -> None:
-        self._builder, self._product, self._side, self._target = builder, product, side, target
+        self._builder, self._contraction, self._side, self._target = (
+            builder,
+            contraction,
+            side,
+            target,
+        )
         self._panels, self._vectors = panels, _vectors_of(panels.size, target)
-        depth = [axis.extent for axis in product.depth]
+        depth = [axis.extent for axis in contraction.depth]
         self._weights = Tensor((THREADS, self._vectors.count, *depth, self._vectors.size), FLOAT32)
         self._samples = Tensor((THREADS, side + TAPS - 1, side + TAPS - 1, depth[-1]), FLOAT32)
         self._packed = builder.variable(as_index(-1), "packed")
 
     def _weight_offset(self, vector: Expr, lane: Expr) -> Expr:
-        return ravel((WORKER, vector, *self._product.depth, lane), self._weights.shape)
+        return ravel((WORKER, vector, *self._contraction.depth, lane), self._weights.shape)
 
     def _pack(self, panel: Expr) -> None:
-        builder, product, vectors = self._builder, self._product, self._vectors
+        builder, contraction, vectors = self._builder, self._contraction, self._vectors
         lanes = lane_numbers(vectors.size)
-        with builder.loop(0, vectors.count) as vector, builder.loops(product.depth):
+        with builder.loop(0, vectors.count) as vector, builder.loops(contraction.depth):
             columns = self._panels.start(panel) + vectors.start(vector) + lanes
-            weights = substitute(rewrite(product.right, _without_a_copy), {product.column: columns})
+            weights = substitute(
+                rewrite(contraction.right, _without_a_copy), {contraction.column: columns}
+            )
             builder.store(self._weights, self._weight_offset(vector, lanes), flatten(weights))
 
     def _copy_samples(self, corner: Position) -> None:
@@ -176,11 +189,13 @@ class _DirectSums:
         with builder.loops(steps), builder.loop(0, vectors.count) as vector:
             channels = vectors.start(vector) + lane_numbers(vectors.size)
             offset = ravel((WORKER, *steps, channels), self._samples.shape)
-            builder.store(self._samples, offset, _sample(self._product, corner, steps, channels))
+            builder.store(
+                self._samples, offset, _sample(self._contraction, corner, steps, channels)
+            )
 
     def emit(self, corner: Position, panel: Expr, vector: Expr, results: Tensor) -> None:
         """Stores one vector of the panel for each of the tile's pixels."""
-        builder, depth, side = self._builder, self._product.depth, self._side
+        builder, depth, side = self._builder, self._contraction.depth, self._side
         with builder.if_(not_equal(panel, self._packed)):
             builder.assign(self._packed, panel)
             self._pack(panel)
@@ -196,14 +211,16 @@ class _DirectSums:
             emit(builder, unrolled([write], down, x), LONGEST_GEMM_RUN)
 
 
-class _Tiles:
-    def __init__(self, product: Contraction, form: MinimalFilter, target: Target) -> None:
-        self._product, self._form, self._target = product, form, target
+class _WinogradNest:
+    """The loop nest of one convolution, by one minimal filter."""
+
+    def __init__(self, contraction: Contraction, form: MinimalFilter, target: Target) -> None:
+        self._contraction, self._form, self._target = contraction, form, target
         self._builder = Builder()
-        self._tile_axes = _tile_axes(product, form.results)
+        self._tile_axes = _tile_axes(contraction, form.results)
         self._tile, self._tile_position = fused(self._tile_axes)
         self._point = Axis(form.size**2)
-        inputs, outputs = known(product.depth[-1].extent), product.column_count
+        inputs, outputs = known(contraction.depth[-1].extent), contraction.column_count
         self._lanes = min(target.lanes(FLOAT32), power_of_two_below(outputs))
 
         # A spare vector keeps the rows of a register tile out of each other's cache sets.
@@ -212,7 +229,7 @@ class _Tiles:
         most = max(in_cache, FEWEST_TILES_IN_A_BLOCK)
         count = likely(self._tile.extent)
         self._cut_into_blocks(ceil_divide(count, ceil_divide(count, most)))
-        self._register_tile = best_tile(self._products_of(product.column), target, self._lanes)
+        self._register_tile = best_tile(self._products_of(contraction.column), target, self._lanes)
         if isinstance(self._tile.extent, Expr):
             rows = self._register_tile.rows
             self._cut_into_blocks(ceil_divide(self._blocks.size, rows) * rows)
@@ -229,7 +246,7 @@ class _Tiles:
         self._factors = self._scratch(self._pitch)
 
     def _members_of(self, block: Expr) -> tuple[Extent, Extent]:
-        """How many there are, and how many fill whole register tiles.
+        """How many tiles a block has, and that number rounded up to whole register tiles.
 
         Of a run-time number of tiles the last block has what is left, which may be very few.
         """
@@ -246,13 +263,13 @@ class _Tiles:
         return ravel((WORKER, point, self._member, channel), scratch.shape)
 
     def _products_of(self, column: Axis) -> Contraction:
-        """A matrix product for each point, so far without weights or a place for its results."""
-        product, channel = self._product, self._product.depth[-1]
+        """A GEMM for each point, so far without weights or a place for its results."""
+        contraction, channel = self._contraction, self._contraction.depth[-1]
         left = load(self._factors, (self._place(self._factors, self._point, channel),))
         zero = const(0, FLOAT32)
         return Contraction(
-            product.write,
-            product.total,
+            contraction.write,
+            contraction.total,
             [self._point],
             [self._member],
             column,
@@ -266,7 +283,9 @@ class _Tiles:
         builder = self._builder
         task, position = fused([self._block, self._panel])
         transformed = builder.variable(as_index(-1), "transformed")
-        direct = _DirectSums(builder, self._product, self._form.results, self._panels, self._target)
+        direct = _DirectSums(
+            builder, self._contraction, self._form.results, self._panels, self._target
+        )
         with builder.loop(FIRST_TASK, END_TASK, task):
             block, panel = (builder.let(position[a], within=a) for a in (self._block, self._panel))
             members, multiplied = self._members_of(block)
@@ -285,7 +304,7 @@ class _Tiles:
         )
 
     def _work(self) -> WinogradWork:
-        filters = known(self._product.depth[-1].extent) * self._product.column_count
+        filters = known(self._contraction.depth[-1].extent) * self._contraction.column_count
         points = self._form.size**2
         added_bytes = (points - TAPS**2) * filters * FLOAT32.size
         return WinogradWork(self._tile.extent * (points * filters), added_bytes)
@@ -298,14 +317,16 @@ class _Tiles:
             for axis in self._tile_axes
         )
         side = self._form.results
-        return dict(zip(self._product.rows, (*images, y * side, x * side), strict=True))
+        return dict(zip(self._contraction.rows, (*images, y * side, x * side), strict=True))
 
     def _transform_samples(self, corner: Position) -> None:
-        product, steps = self._product, range(self._form.size)
-        vectors = _vectors_of(known(product.depth[-1].extent), self._target)
+        contraction, steps = self._contraction, range(self._form.size)
+        vectors = _vectors_of(known(contraction.depth[-1].extent), self._target)
         with self._builder.loop(0, vectors.count) as vector:
             channels = vectors.start(vector) + lane_numbers(vectors.size)
-            square = [[_sample(product, corner, (y, x), channels) for x in steps] for y in steps]
+            square = [
+                [_sample(contraction, corner, (y, x), channels) for x in steps] for y in steps
+            ]
             factors = itertools.chain(*along_both_axes(self._form.of_samples, square))
             for point, factor in enumerate(factors):
                 self._builder.store(
@@ -313,15 +334,17 @@ class _Tiles:
                 )
 
     def _multiply(self, panel: Expr, members: Extent) -> None:
-        product, column = self._product, Axis(self._panels.size)
-        *taps, channel = product.depth
+        contraction, column = self._contraction, Axis(self._panels.size)
+        *taps, channel = contraction.depth
         of_taps = const_tensor(np.kron(self._form.of_taps, self._form.of_taps).astype(np.float32))
-        term = of_taps[self._point, ravel(taps, (TAPS, TAPS))] * product.right
-        weights = stage_over((self._point, channel, product.column), reduce_over("add", taps, term))
+        term = of_taps[self._point, ravel(taps, (TAPS, TAPS))] * contraction.right
+        weights = stage_over(
+            (self._point, channel, contraction.column), reduce_over("add", taps, term)
+        )
         place = self._place(self._products, self._point, column)
         tiled = dataclasses.replace(
             self._products_of(column),
-            write=Write(self._products, place, product.total),
+            write=Write(self._products, place, contraction.total),
             batch=[self._panel, self._point],
             right=weights[self._point, channel, self._panels.start(self._panel) + column],
         ).tiled(self._register_tile)
@@ -332,11 +355,11 @@ class _Tiles:
             emit_tile(self._builder, with_prefetching(tiled), {self._panel: panel})
 
     def _transform_products(self, corner: Position, panel: Expr, direct: _DirectSums) -> None:
-        builder, product, form = self._builder, self._product, self._form
+        builder, contraction, form = self._builder, self._contraction, self._form
         vectors = Blocks(self._panels.size, self._lanes)
         with builder.loop(0, vectors.count) as vector:
             within = vectors.start(vector) + lane_numbers(self._lanes)
-            columns = {product.column: self._panels.start(panel) + within}
+            columns = {contraction.column: self._panels.start(panel) + within}
             products = [
                 load(self._products, (self._place(self._products, point, within),))
                 for point in range(form.size**2)
@@ -358,16 +381,18 @@ class _Tiles:
 
     def _is_all_nan(self, corner: Position) -> Expr:
         """Whether the tile's four middle pixels hold NaN, one of which lies in each window."""
-        product, middle = self._product, self._form.size // 2
-        channels = lane_numbers(_vectors_of(known(product.depth[-1].extent), self._target).size)
+        contraction, middle = self._contraction, self._form.size // 2
+        channels = lane_numbers(_vectors_of(known(contraction.depth[-1].extent), self._target).size)
         places = itertools.product((middle - 1, middle), repeat=2)
-        are_clear = (all_lanes(~is_nan(_sample(product, corner, at, channels))) for at in places)
+        are_clear = (
+            all_lanes(~is_nan(_sample(contraction, corner, at, channels))) for at in places
+        )
         return ~functools.reduce(Expr.__or__, are_clear)
 
     @contextmanager
     def _each_pixel(self, corner: Position, held: Tensor) -> Iterator[tuple[Expr, Position]]:
         """Yields the sums that are `held` for each pixel within the image, and its position."""
-        builder, side, (*_, y, x) = self._builder, self._form.results, self._product.rows
+        builder, side, (*_, y, x) = self._builder, self._form.results, self._contraction.rows
         counts = [clamp(axis.extent - corner[axis], 1, side) for axis in (y, x)]
         with builder.loop(0, counts[0]) as down, builder.loop(0, counts[1]) as across:
             moved = {
@@ -378,8 +403,11 @@ class _Tiles:
             yield builder.let(load(held, (place,))), corner | moved
 
     def _finish(self, total: Expr, position: Position) -> None:
-        product = self._product
-        writes = placed([product.write], {product.total: flatten(product.initial) + total})
+        """Emits the bias, the epilogue and the store for one pixel's sums."""
+        contraction = self._contraction
+        writes = placed(
+            [contraction.write], {contraction.total: flatten(contraction.initial) + total}
+        )
         emit(self._builder, placed(writes, position))
 
 

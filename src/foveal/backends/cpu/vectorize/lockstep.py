@@ -13,6 +13,7 @@ from foveal.ir.traverse import find, outside_reductions
 
 
 def emit_in_lockstep(builder: Builder, writes: Writes) -> None:
+    """Emits the writes, with the multiply-adds of their unrolled sums interleaved."""
     values = [write.value for write in writes]
     if len(values) > 1 and not find(LoopExpr, *values):
         for partial_sum in _partial_sums(values):
@@ -21,7 +22,7 @@ def emit_in_lockstep(builder: Builder, writes: Writes) -> None:
 
 
 def _partial_sums(values: Sequence[Expr]) -> Iterable[Expr]:
-    """In an order in which a sample goes into all its sums at once, and so leaves its register."""
+    """The multiply-adds, so ordered that a sample goes into all its sums and frees its register."""
     taps: dict[Expr, int] = {}
     takers: dict[Expr, list[Expr]] = {}
     for node in outside_reductions(*values):

@@ -1,4 +1,4 @@
-"""Works out where a run of steps will gather, in a loop of its own before theirs.
+"""Works out where a run of vectors will gather, in a loop of its own before theirs.
 
 A gather takes its offsets from memory one at a time. Just after a vector has stored them, those
 loads wait, and hold up all that follows. Stored a run earlier, they cost no more than any load.
@@ -19,10 +19,11 @@ from foveal.ir.expr import Axis, Expr, Load, Op
 from foveal.ir.tensor import load
 from foveal.ir.traverse import find, replace, walk
 
-STEPS_AHEAD = 32
+VECTORS_AHEAD = 32
 
 
 def computes_offsets(writes: Writes) -> bool:
+    """Whether some gather's offsets are computed, and not simply loaded from a table."""
     return any(listed_offsets(each) is None for each in _offsets_of_gathers(writes))
 
 
@@ -32,12 +33,16 @@ def _offsets_of_gathers(writes: Writes) -> list[Expr]:
 
 
 class Lookahead:
-    """Divides a shortcut's work at its gathers. What comes before may read only `safe` loads."""
+    """A fast path, divided at its gathers between two loops over `iteration`.
+
+    The first does the `early` writes, which store what it can work out from `safe` loads. The
+    second does `writes` under `test`, which both read that back.
+    """
 
     def __init__(
         self, builder: Builder, writes: Writes, test: Expr, safe: Collection[Load]
     ) -> None:
-        self.step = Axis(STEPS_AHEAD)
+        self.iteration = Axis(VECTORS_AHEAD)
         self.early: list[Write] = []
         self._builder = builder
         nodes, late = list(walk(*expressions_of(writes))), set[Expr]()
@@ -48,26 +53,27 @@ class Lookahead:
         handed_over = self._offsets([e for e in _offsets_of_gathers(writes) if e not in late])
         for node in nodes:
             if node in late and not isinstance(node, Load):
-                costly = (arg for arg in node.args if arg not in late and _is_worth_keeping(arg))
-                handed_over.update((e, self._kept(e)) for e in costly if e not in handed_over)
+                costly = (arg for arg in node.args if arg not in late and _is_worth_storing(arg))
+                handed_over.update((e, self._stored(e)) for e in costly if e not in handed_over)
         self.writes = transformed(writes, lambda expr: replace(expr, handed_over))
-        self.test = cast(self._kept(cast(test, UINT8)), BOOL)
+        self.test = cast(self._stored(cast(test, UINT8)), BOOL)
 
     def _offsets(self, offsets: list[Expr]) -> dict[Expr, Expr]:
-        """Those that lie the same distance apart in every lane share what is kept."""
+        """A stored form of each of the offsets. Those a uniform distance apart share one."""
         firsts: dict[Expr, Expr] = {}
         shared = {each: firsts.setdefault(varying_part(each), each) for each in offsets}
-        kept = {first: cast(self._kept(cast(first, INT32)), INDEX) for first in firsts.values()}
-        return {each: kept[first] + (each - first) for each, first in shared.items()}
+        stored = {first: cast(self._stored(cast(first, INT32)), INDEX) for first in firsts.values()}
+        return {each: stored[first] + (each - first) for each, first in shared.items()}
 
-    def _kept(self, value: Expr) -> Expr:
-        room = self._builder.allocate(STEPS_AHEAD * value.lanes, value.dtype)
-        offset = self.step * value.lanes + lane_numbers(value.lanes)
+    def _stored(self, value: Expr) -> Expr:
+        """Adds an early write of the value, and returns the load that reads it back."""
+        room = self._builder.allocate(VECTORS_AHEAD * value.lanes, value.dtype)
+        offset = self.iteration * value.lanes + lane_numbers(value.lanes)
         self.early.append(Write(room, offset, value))
         return load(room, (offset,))
 
 
-def _is_worth_keeping(value: Expr) -> bool:
-    """It is worked out from what the offsets are, such as the fraction between two samples."""
+def _is_worth_storing(value: Expr) -> bool:
+    """Whether the value takes vector work in floats, as the fraction between two samples does."""
     is_data = value.lanes > 1 and value.dtype not in (BOOL, INDEX)
     return is_data and any(node.lanes > 1 and node.dtype.is_float for node in find(Op, value))

@@ -1,4 +1,9 @@
-"""Loops that sweep the pixels of a row and their channels, a vector at a time."""
+"""The loops over the pixels of a row and their channels, a vector at a time.
+
+Vectors cover the row's interior, where the tests for borders are gone, and single pixels cover its
+margins. The last vector is shifted back to end on the last element, so there is no remainder loop.
+With few channels, vectors run along the row; with many, along the channels of a few pixels at once.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
-from foveal.backends.cpu.vectorize.vector_step import emit_hot_steps, emit_step
+from foveal.backends.cpu.vectorize.vector_body import emit_body, emit_hot_loop
 from foveal.backends.cpu.vectorize.widths import lanes_for, period_along, streaming_lanes
 from foveal.backends.lowering.loops import borders, peeling
 from foveal.backends.lowering.loops.axes import (
@@ -42,11 +47,11 @@ MOST_UNROLLED_COLUMNS = 13
 MOST_UNROLLED_OPERATIONS = 100
 LANES_FOR_SMALL_IMAGES = 8
 FEWEST_PIXELS_IN_A_ROW = 5
-"""Between the margins of the smallest feature maps, which are seven wide."""
+"""The pixels between the margins of the smallest feature maps, which are seven wide."""
 
 
 @dataclass(frozen=True)
-class _Run:
+class _VectorAxis:
     """The axis that vectors run along, which may have `per_pixel` channels merged into it."""
 
     axis: Axis
@@ -55,11 +60,11 @@ class _Run:
     per_pixel: int = 1
 
     @staticmethod
-    def of(axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool) -> _Run:
+    def of(axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool) -> _VectorAxis:
         if not may_merge or not run_together(axis, unroll[0], expressions_of(writes)):
-            return _Run(axis, writes, unroll)
+            return _VectorAxis(axis, writes, unroll)
         element, values = fused([axis, unroll[0]])
-        return _Run(element, placed(writes, values), (), known(unroll[0].extent))
+        return _VectorAxis(element, placed(writes, values), (), known(unroll[0].extent))
 
 
 def _with_short_reductions_unrolled(writes: Writes) -> Writes:
@@ -67,7 +72,7 @@ def _with_short_reductions_unrolled(writes: Writes) -> Writes:
 
 
 def _with_window_rows_unrolled(node: Expr) -> Expr | None:
-    """Of a large window, spells out each row, along which neighbouring pixels share loads."""
+    """A large window's sum with each row unrolled, so that neighbouring pixels share loads."""
     if not isinstance(node, Reduce) or len(node.axes) != 2:
         return None
     rows, columns = node.axes
@@ -76,11 +81,13 @@ def _with_window_rows_unrolled(node: Expr) -> Expr | None:
     return reduce_over(node.kind, [rows], row, node.initial) if is_large else None
 
 
-def _spelled_out(writes: Writes, unroll: Sequence[Axis]) -> Writes:
+def _fully_unrolled(writes: Writes, unroll: Sequence[Axis]) -> Writes:
     return unrolled(_with_short_reductions_unrolled(writes), *unroll)
 
 
-class Sweep:
+class VectorLoops:
+    """An emitter of the loops over `axes`, with the number of `lanes` that suits these writes."""
+
     def __init__(
         self, builder: Builder, target: Target, writes: Writes, axes: Sequence[Axis]
     ) -> None:
@@ -111,16 +118,16 @@ class Sweep:
                 self.run(placed(writes, {axes[0]: position}), axes[1:])
 
     def run_once_each(self, writes: Writes, axis: Axis, channels: Sequence[Axis]) -> None:
-        """A row in which no vector overlaps another, so that it may overwrite what it reads."""
-        run, done = _Run.of(axis, writes, channels, may_merge=bool(channels)), as_index(0)
-        streaming = None if run.unrolled else streaming_lanes(writes[0].value, axis)
+        """Emits a row in which no vector overlaps another, so it may overwrite what it reads."""
+        along, done = _VectorAxis.of(axis, writes, channels, may_merge=bool(channels)), as_index(0)
+        streaming = None if along.unrolled else streaming_lanes(writes[0].value, axis)
         widest = min(self.lanes, streaming or self.lanes)
         for lanes in dict.fromkeys([widest, min(widest, LANES_FOR_SMALL_IMAGES), 1]):
-            count = self._builder.let(maximum(run.axis.extent - done, 0) // lanes)
+            count = self._builder.let(maximum(along.axis.extent - done, 0) // lanes)
             with self._builder.loop(0, count) as block:
-                first = self._builder.let(done + block * lanes, within=run.axis)
+                first = self._builder.let(done + block * lanes, within=along.axis)
                 position = first + lane_numbers(lanes)
-                self._emit(placed(run.writes, {run.axis: position}), *run.unrolled)
+                self._emit(placed(along.writes, {along.axis: position}), *along.unrolled)
             done += count * lanes
 
     def run_singly(self, writes: Writes, axes: Sequence[Axis]) -> None:
@@ -132,14 +139,14 @@ class Sweep:
             self.run_singly(placed(writes, {axes[0]: position}), axes[1:])
 
     def _wide_pixels(self, pixel: Axis, channel: Axis, piece: peeling.Piece, least: int) -> None:
-        """Vectors along the channels, for a few neighbouring pixels that share their loads.
+        """Emits vectors along the channels, for a few neighbouring pixels that share their loads.
 
-        The piece holds at `least` so many.
+        The piece holds at `least` so many pixels.
         """
         if least >= FEWEST_PIXELS_IN_A_ROW and not self._target.has_mask_registers:
-            spelled_out = _with_short_reductions_unrolled(piece.writes)
-            clear, is_clear = borders.away_from_padding(spelled_out, [pixel, channel])
-            if not (isinstance(is_clear, Const) or find(Reduce, *expressions_of(spelled_out))):
+            written_out = _with_short_reductions_unrolled(piece.writes)
+            clear, is_clear = borders.away_from_padding(written_out, [pixel, channel])
+            if not (isinstance(is_clear, Const) or find(Reduce, *expressions_of(written_out))):
                 with self._builder.if_(is_clear):
                     self._blocks(pixel, channel, dataclasses.replace(piece, writes=clear), least)
                 with self._builder.else_():
@@ -148,7 +155,7 @@ class Sweep:
         self._blocks(pixel, channel, piece, least)
 
     def _block_size(self, pixels: int) -> int:
-        """That of the fewest equal blocks that cover so many pixels."""
+        """The size of the fewest equal blocks that cover so many pixels."""
         return ceil_divide(pixels, ceil_divide(pixels, self._most_pixels))
 
     def _blocks(self, pixel: Axis, channel: Axis, piece: peeling.Piece, least: int) -> None:
@@ -162,7 +169,7 @@ class Sweep:
             self._along(channel, writes, within)
 
     def _any_number_of_wide_pixels(self, pixel: Axis, channel: Axis, writes: Writes) -> None:
-        """Several at a time through the interior, and one at a time through what is left."""
+        """Emits blocks of pixels through the interior, and single ones through what is left."""
         builder, interior = self._builder, peeling.interior(pixel, writes, [channel])
         end = as_index(pixel.extent)
         first, last = maximum(interior.start, 0), minimum(interior.stop, end)
@@ -176,13 +183,13 @@ class Sweep:
             if self._wide_margin(pixel, channel, writes, last, end, "start"):
                 stop = end
         left, right = (builder.let(select(has_room, edge, 0)) for edge in (start, stop))
-        with self._in_turn(pixel, [(as_index(0), left), (right, end)]) as at:
+        with self._both_margins(pixel, [(as_index(0), left), (right, end)]) as at:
             self._along(channel, placed(writes, {pixel: at}))
 
     def _wide_margin(
         self, pixel: Axis, channel: Axis, writes: Writes, start: Expr, stop: Expr, far: peeling.End
     ) -> bool:
-        """Emits a margin in blocks, if that is worth its code. It is clear of the `far` end."""
+        """Emits a margin that is clear of the `far` end in blocks, and says whether it did."""
         width = as_extent(stop - start)
         if isinstance(width, Expr) or min(width, self._most_pixels) < 2:
             return False
@@ -191,49 +198,51 @@ class Sweep:
         return True
 
     @contextmanager
-    def _in_turn(self, axis: Axis, margins: Sequence[tuple[Expr, Expr]]) -> Iterator[Expr]:
-        """Each position in two ranges, with one copy of the code."""
+    def _both_margins(self, axis: Axis, margins: Sequence[tuple[Expr, Expr]]) -> Iterator[Expr]:
+        """Yields each position in two ranges, with one copy of the code."""
         with self._builder.loop(0, 2) as side:
             first, end = (select(side < 1, *pair) for pair in zip(*margins, strict=True))
             with self._builder.loop(first, end) as position:
                 yield self._builder.let(position, within=axis)
 
     def _along(self, axis: Axis, writes: Writes, *unroll: Axis, may_merge: bool = False) -> None:
-        """With `may_merge`, vectors run over all of a row's elements if its channels are alike."""
+        """Emits vectors along `axis`. With `may_merge`, channels that are alike join that axis."""
         if isinstance(axis.extent, Expr):
             self._any_width(axis, writes, unroll, may_merge)
             return
         for piece in peeling.pieces(axis, writes):
-            run = _Run.of(axis, piece.writes, unroll, may_merge)
-            width = known(piece.stop - piece.start) * run.per_pixel
-            self._vectors(run, piece.start, piece.stop, min(self.lanes, power_of_two_below(width)))
+            along = _VectorAxis.of(axis, piece.writes, unroll, may_merge)
+            width = known(piece.stop - piece.start) * along.per_pixel
+            self._vectors(
+                along, piece.start, piece.stop, min(self.lanes, power_of_two_below(width))
+            )
 
     def _any_width(
         self, axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool
     ) -> None:
-        """Vectors through the interior, as wide as fit; narrower steps through the margins."""
+        """Emits a row of run-time width: the widest vectors that fit, and then the margins."""
         builder, interior = self._builder, peeling.interior(axis, writes, unroll)
         for rule in filter(is_border, outside_reductions(*expressions_of(writes))):
             if rule.free.isdisjoint([axis, *unroll]):
                 builder.let(rule)  # Once for the row, and not in each branch below.
-        run = _Run.of(axis, interior.writes, unroll, may_merge)
+        along = _VectorAxis.of(axis, interior.writes, unroll, may_merge)
         period = period_along(axis, interior.writes)
         start = builder.let((maximum(interior.start, 0) + period - 1) // period) * period
         stop = builder.let(maximum(minimum(interior.stop, axis.extent), 0) // period) * period
-        room, lanes = (stop - start) * run.per_pixel, max(self.lanes, period)
+        room, lanes = (stop - start) * along.per_pixel, max(self.lanes, period)
         few = min(max(LANES_FOR_SMALL_IMAGES, period), lanes)
         with builder.if_(room >= lanes):
-            self._vectors(run, start, stop, lanes, period)
+            self._vectors(along, start, stop, lanes, period)
         if few < lanes:
             with builder.else_(), builder.if_(room >= few):
-                self._vectors(run, start, stop, few, period)
+                self._vectors(along, start, stop, few, period)
         left, right = (builder.let(select(room >= few, edge, 0)) for edge in (start, stop))
         margins = [(as_index(0), left), (right, as_index(axis.extent))]
         if start.bounds[1] >= few > 1:
             margins = [
                 self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
             ]
-        with builder.if_(right - left < axis.extent), self._in_turn(axis, margins) as pixel:
+        with builder.if_(right - left < axis.extent), self._both_margins(axis, margins) as pixel:
             self._emit(placed(writes, {axis: pixel}), *unroll)
 
     def _mirror(
@@ -245,39 +254,43 @@ class Sweep:
         side: int,
         margin: tuple[Expr, Expr],
     ) -> tuple[Expr, Expr]:
-        """Vectors through a margin that only mirrors the row. Returns what is left of it."""
+        """Emits vectors through a margin that only mirrors the row, and returns what is left."""
         first, end = margin
         mirrored = borders.wholly_outside(axis, writes, first, end, is_after=bool(side))
         if mirrored is None:
             return margin
         fits = mirrored[1] & (end - first >= lanes)
         with self._builder.if_(fits):
-            self._vectors(_Run(axis, mirrored[0], unroll), first, end, lanes)
+            self._vectors(_VectorAxis(axis, mirrored[0], unroll), first, end, lanes)
         return select(fits, end, first), end
 
-    def _vectors(self, run: _Run, start: Extent, stop: Extent, lanes: int, period: int = 1) -> None:
-        """Each vector starts on a multiple of `period`, and visibly so."""
-        start, stop = as_index(start * run.per_pixel), as_index(stop * run.per_pixel)
+    def _vectors(
+        self, along: _VectorAxis, start: Extent, stop: Extent, lanes: int, period: int = 1
+    ) -> None:
+        """Emits the vectors from `start` to `stop`, each visibly at a multiple of `period`."""
+        start, stop = as_index(start * along.per_pixel), as_index(stop * along.per_pixel)
         start, stop, step = start // period, stop // period, lanes // period
-        builder, axis = self._builder, run.axis
+        builder, axis = self._builder, along.axis
 
         def at(first: Expr) -> Writes:
-            return placed(run.writes, {axis: first * period + lane_numbers(lanes)})
+            return placed(along.writes, {axis: first * period + lane_numbers(lanes)})
 
         if isinstance(axis.extent, Expr) and lanes >= self.lanes:
             origin = Var("v", bounds=axis.bounds)
-            self._aligned_steps(_spelled_out(at(origin), run.unrolled), origin, start, stop, step)
+            self._aligned_vectors(
+                _fully_unrolled(at(origin), along.unrolled), origin, start, stop, step
+            )
             return
         with builder.loop(0, Blocks(stop - start, step).count) as block:
             first = clamp(start + block * step, start, stop - step)
             if isinstance(axis.extent, Expr):
                 first = builder.let(first, within=axis)
-            self._emit(at(first), *run.unrolled)
+            self._emit(at(first), *along.unrolled)
 
-    def _aligned_steps(
+    def _aligned_vectors(
         self, writes: Writes, first: Var, start: Expr, stop: Expr, step: int
     ) -> None:
-        """Between the first and the last, vectors lie on cache lines, as the rows of rings do.
+        """Emits a first vector, then those that are aligned as line buffers are, then a last.
 
         Those are three runs of one loop, whose addresses then advance without a clamp.
         """
@@ -296,8 +309,8 @@ class Sweep:
             def place(block: Expr) -> None:
                 builder.define(first, origin + block * step)
 
-            emit_hot_steps(builder, writes, self._target, count, place)
+            emit_hot_loop(builder, writes, self._target, count, place)
 
     def _emit(self, writes: Writes, *unroll: Axis) -> None:
         is_hot = writes[0].offset.lanes == self.lanes > 1
-        emit_step(self._builder, _spelled_out(writes, unroll), self._target, is_hot=is_hot)
+        emit_body(self._builder, _fully_unrolled(writes, unroll), self._target, is_hot=is_hot)

@@ -1,4 +1,4 @@
-"""Choices of where a sweep's vectors run, and how wide they are."""
+"""Chooses the axis that a loop's vectors run along, and how many lanes they have."""
 
 from __future__ import annotations
 
@@ -24,24 +24,24 @@ from foveal.ir.intrinsics import INTERLEAVE
 from foveal.ir.traverse import find, likely, outside_reductions, rewrite, walk
 
 SHORTEST_VECTOR_REDUCTION = 8
-USUAL_REPEATS = 8
+TYPICAL_ITERATIONS = 8
 
 LANES_TO_JOIN_BYTES = 16
-"""With fewer, each load and shuffle would use only part of even the narrowest register."""
+"""The fewest lanes with which loads and shuffles of bytes fill the narrowest register."""
 
 MOST_OPERATIONS_ON_REGISTER_PAIRS = 64
-"""A longer element has too many values alive for each of them to take two registers."""
+"""The longest element whose live values can each take two registers."""
 
 MOST_OPERATIONS_TO_FILL_WITH_BYTES = 48
-"""AVX2 narrows into a whole register in fewer instructions than into two halves."""
+"""The longest element for which AVX2 fills a register with bytes, which narrows more cheaply."""
 
 MOST_OPERATIONS_TO_STREAM = 2
 STREAMING_BYTES = 32
-"""Where memory sets the pace, wider vectors only straddle more cache lines."""
+"""The widest vector where memory sets the pace. Wider ones only straddle more cache lines."""
 
 
 def operations(writes: Writes) -> Extent:
-    """About how many it takes to compute one element."""
+    """About how many operations it takes to compute one element."""
 
     def count(*exprs: Expr) -> Extent:
         total: Extent = 0
@@ -50,7 +50,7 @@ def operations(writes: Writes) -> Extent:
                 steps = volume(axis.extent for axis in node.axes)
                 total += steps * count(node.term) + count(node.initial)
             elif isinstance(node, LoopExpr):
-                total += USUAL_REPEATS * count(*node.args)
+                total += TYPICAL_ITERATIONS * count(*node.args)
             else:
                 total += node.dtype not in (INDEX, BOOL) and not isinstance(node, Const)
         return total
@@ -93,6 +93,7 @@ def _is_nearly_dense(axis: Axis, term: Expr) -> bool:
 
 
 def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
+    """The lanes of the vectors that compute these writes along `axes`."""
     values = [narrow(write.value) for write in writes]
     vector_bytes = target.instructions.vector_bytes
     if reductions := find(Reduce, *values):
@@ -119,7 +120,7 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
 
 
 def streaming_lanes(value: Expr, axis: Axis) -> int | None:
-    """If it takes next to no work, on elements that are all as wide as the result."""
+    """The lanes for a value that takes next to no work on elements of one size; else `None`."""
     parts = [part for part in walk(narrow(value)) if axis in part.free and part.dtype is not INDEX]
     loads = [part for part in parts if isinstance(part, Load)]
     is_short = sum(isinstance(part, Op) for part in parts) <= MOST_OPERATIONS_TO_STREAM

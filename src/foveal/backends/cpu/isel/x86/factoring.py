@@ -24,8 +24,10 @@ from foveal.ir.traverse import is_op, rewrite
 FEWEST_LANES = 8
 
 MULTIPLY_BYTE_PAIRS = declare(Operation("multiply_byte_pairs", (INT32, INT32), INT32))
-"""Multiplies the unsigned bytes of one word by the signed ones of another, and adds neighbouring
-products into the word's two halves, saturating."""
+"""The products of one word's unsigned bytes and another's signed ones, added in pairs.
+
+The two sums saturate, and are the two halves of the resulting word.
+"""
 
 
 @X86Instructions.legalizes(MULTIPLY_BYTE_PAIRS)
@@ -42,6 +44,8 @@ def _vpmaddubsw(out: X86Instructions, node: Op, operands: list[str]) -> str:
 
 
 def with_factored_weights(root: Expr) -> Expr:
+    """Does a weighted sum of three interleaved channels by `pmaddubsw` and `pmaddwd`."""
+
     def factored(node: Expr) -> Expr | None:
         if not (node.dtype is INT32 and is_op(node, "add") and is_op(node.args[0], "add")):
             return None
@@ -71,7 +75,7 @@ def _weighted_channel(term: Expr) -> tuple[Shuffle, int] | None:
 
 @functools.lru_cache
 def factors_of(first: int, middle: int, last: int) -> tuple[int, ...] | None:
-    """`a, b, c, d, p, q`, such that neither pair of products can saturate."""
+    """The `a, b, c, d, p, q` for three weights, such that neither pair of products can saturate."""
     for (a, p), (d, q) in itertools.product(_splits(first), _splits(last)):
         for b in range(-128, 128):
             c, rest = divmod(middle - b * p, q)
@@ -86,5 +90,6 @@ def _splits(weight: int) -> Iterator[tuple[int, int]]:
 
 
 def _is_exact(*pair: int) -> bool:
+    """Whether two weights fit in bytes, and their products with any bytes sum within 16 bits."""
     low, high = (UINT8.limits[1] * sum(bound(each, 0) for each in pair) for bound in (min, max))
     return INT8.holds(min(pair), max(pair)) and INT16.holds(low, high)

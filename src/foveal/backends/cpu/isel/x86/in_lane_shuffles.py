@@ -1,4 +1,4 @@
-"""Shuffles of narrow elements for AVX2, whose own shuffle stays within each half of a register.
+"""Shuffles of narrow elements for AVX2, whose own stays within each 128-bit half of a register.
 
 Each half is loaded from just where its elements lie, so that nothing has to cross between them.
 """
@@ -21,13 +21,15 @@ from foveal.ir.traverse import rewrite
 HALF_BYTES = 16
 REGISTER_BYTES = 2 * HALF_BYTES
 MOST_WINDOWS = 3
-"""For each half. Elements that lie further apart are left to LLVM."""
+"""The most loads for one half. Elements that lie further apart are left to LLVM."""
 
 _Places: TypeAlias = Sequence[int | None]
 """How far after some origin each element lies, or `None` for a zero."""
 
 
 def with_shuffles_by_halves(root: Expr) -> Expr:
+    """Restates strided loads, and interleavings of three channels, as shuffles within halves."""
+
     def by_halves(node: Expr) -> Expr | None:
         if isinstance(node, Shuffle) and (third := _third_of_pixels(node)) is not None:
             return third
@@ -37,7 +39,7 @@ def with_shuffles_by_halves(root: Expr) -> Expr:
         is_narrow = node.dtype is dtype and dtype.is_integer and dtype.size <= 2
         if origin is None or not is_narrow or first.lanes * dtype.size < HALF_BYTES:
             return None
-        return _Memory(first.tensor, origin).shuffled(node)
+        return _LoadWindows(first.tensor, origin).shuffled(node)
 
     return rewrite(root, by_halves)
 
@@ -78,16 +80,19 @@ def _third_of_pixels(node: Shuffle) -> Expr | None:
 
 
 @dataclass(frozen=True)
-class _Memory:
+class _LoadWindows:
+    """The elements of a tensor from some offset on, which shuffles can load in any windows."""
+
     tensor: Tensor
     origin: Expr
 
     @property
     def _half(self) -> int:
-        """In elements."""
+        """The elements in half a register."""
         return HALF_BYTES // self.tensor.dtype.size
 
     def shuffled(self, node: Shuffle) -> Expr | None:
+        """A shuffle of loads from here, with each half loaded on its own, if few windows serve."""
         sources, half = list(map(self._places_of, node.args)), self._half
         if node.lanes % (2 * half) or not all(sources):
             return None
@@ -104,7 +109,7 @@ class _Memory:
         return splat(const(0, self.tensor.dtype), lanes)
 
     def _places_of(self, source: Expr) -> _Places:
-        """Empty unless it is all zeros, or lies a fixed distance after the origin."""
+        """Where a source's lanes lie. It is empty unless they are zeros or follow the origin."""
         if source is self._zeros(source.lanes):
             return [None] * source.lanes
         if not isinstance(source, Load) or source.tensor is not self.tensor:
@@ -130,6 +135,7 @@ class _Memory:
         return min(choices, key=lambda windows: max(map(len, windows)))
 
     def _register(self, halves: Sequence[_Places], windows: Sequence[Sequence[int]]) -> Expr:
+        """One register: the bitwise or of what each pair of windows gives its two halves."""
         half, parts = self._half, list[Expr]()
         for number in range(max(map(len, windows))):
             starts = [each[min(number, len(each) - 1)] for each in windows]

@@ -25,7 +25,7 @@ class X86Instructions(CpuInstructions):
 
 @X86Instructions.legalizes("min", "max")
 def _legal_extreme(out: X86Instructions, node: Op) -> Expr | None:
-    """No x86 instruction passes on a NaN from either operand."""
+    """Expands those of floats, since x86's own drop a NaN in their first operand."""
     return expand_extreme(node) if node.dtype.is_float else None
 
 

@@ -1,7 +1,8 @@
 """Keeps wide lanes in the order in which AVX2 widens and narrows them.
 
-Both work within each half of a register, which jumbles the lanes. Narrowing undoes what widening
-did, so the work between the two needs no shuffle to put them right.
+Both work within each 128-bit half of a register. So 32 bytes widen into one register with bytes 0-7
+and 16-23, and another with 8-15 and 24-31. Narrowing undoes what widening did, so the lane-wise
+work between the two can stay lane-permuted, and needs no shuffle to put it right.
 """
 
 from __future__ import annotations
@@ -29,8 +30,10 @@ PACK_HALVES = declare(
         "pack_halves", (INTEGER,), OTHER, constraint=lambda old, new: old.size == 2 * new.size
     )
 )
-"""Narrows signed lanes to half their size, saturating. It takes two registers at a time, and gives
-the first halves of both, and then their second halves."""
+"""Signed lanes, narrowed to half their size with saturation.
+
+It takes two registers at a time, and gives the first halves of both, and then their second halves.
+"""
 
 
 @X86Instructions.legalizes(PACK_HALVES)
@@ -51,16 +54,17 @@ def _vpack(out: X86Instructions, node: Op, operands: list[str]) -> str:
 
 
 def with_packs_by_halves(root: Expr) -> Expr:
+    """Narrows integers by AVX2's packs, wherever their wide forms can be computed lane-permuted."""
     natural: dict[Expr, Expr] = {}
-    jumblers = {size: _Jumbler(size, natural) for size in (1, 2)}
+    permuters = {size: _LanePermuter(size, natural) for size in (1, 2)}
     for node in walk(root):
         natural[node] = rebuild(node, tuple(natural[arg] for arg in node.args))
         if (wide := _narrowed_by(node)) is None:
             continue
-        for size, jumbler in jumblers.items():
+        for size, permuter in permuters.items():
             suits = node.dtype.size <= size < _size_of(wide)
             fills_registers = node.lanes * size % REGISTER_BYTES == 0
-            if suits and fills_registers and (packed := jumbler.narrowing(node)) is not None:
+            if suits and fills_registers and (packed := permuter.narrowing(node)) is not None:
                 natural[node] = packed
                 break
     return natural[root]
@@ -76,7 +80,7 @@ def lane_order(lanes: int, wide: int, narrow: int) -> tuple[int, ...]:
 
 
 def _size_of(node: Expr) -> int:
-    """In bytes, of a lane. A mask is as wide as what was compared, and 0 stands for any other."""
+    """The bytes of a lane, or 0 for a type that is not handled. A mask has its operands' size."""
     if isinstance(node, Op) and node.name in COMPARISONS:
         node = node.args[0]
     is_plain = node.dtype not in (BOOL, INDEX) and node.dtype.size <= INT32.size
@@ -84,7 +88,7 @@ def _size_of(node: Expr) -> int:
 
 
 def _narrowed_by(node: Expr) -> Expr | None:
-    """The wider integer or mask that goes into it."""
+    """The wider integer or mask that the node narrows, if a pack can do that."""
     if not (isinstance(node, Cast) or is_op(node, "select")) or not node.dtype.is_integer:
         return None
     source = node.args[0]
@@ -96,31 +100,36 @@ def _narrowed_by(node: Expr) -> Expr | None:
     return source if fits and not is_upper_half else None
 
 
-class _Jumbler:
-    """Values in their `lane_order`. Those of up to `narrow` bytes are in their `natural` one."""
+class _LanePermuter:
+    """A rewriter of wide values into their `lane_order`.
+
+    Values of up to `narrow` bytes stay in their `natural` order.
+    """
 
     def __init__(self, narrow: int, natural: dict[Expr, Expr]) -> None:
         self._narrow, self._natural = narrow, natural
-        self._jumbled: dict[Expr, Expr | None] = {}
+        self._permuted: dict[Expr, Expr | None] = {}
 
     def narrowing(self, node: Expr) -> Expr | None:
-        """`None` if a wide value on the way comes in its natural order, as from memory."""
+        """The node by packs, or `None` if a wide value that it needs comes in natural order."""
         for each in postorder([node.args[0]], self._awaited):
-            if each not in self._jumbled:
-                is_jumbled = self._is_jumbled(each)
-                self._jumbled[each] = self._jumble(each) if is_jumbled else self._natural[each]
-        if (wide := self._jumbled[node.args[0]]) is None:
+            if each not in self._permuted:
+                is_permuted = self._is_permuted(each)
+                self._permuted[each] = self._permute(each) if is_permuted else self._natural[each]
+        if (wide := self._permuted[node.args[0]]) is None:
             return None
         return self._narrowed(node, [wide, *(self._natural[arg] for arg in node.args[1:])])
 
-    def _is_jumbled(self, node: Expr) -> bool:
+    def _is_permuted(self, node: Expr) -> bool:
         return node.lanes > 1 and not 0 < _size_of(node) <= self._narrow
 
     def _awaited(self, node: Expr) -> tuple[Expr, ...]:
-        is_new = node not in self._jumbled and self._is_jumbled(node)
+        """The operands that must be permuted before the node can be."""
+        is_new = node not in self._permuted and self._is_permuted(node)
         return node.args if is_new and isinstance(node, Op | Cast) else ()
 
-    def _jumble(self, node: Expr) -> Expr | None:
+    def _permute(self, node: Expr) -> Expr | None:
+        """The node in its `lane_order`, or `None` if that would take a further shuffle."""
         if not (size := _size_of(node)):
             return None
         if isinstance(node, Packed):
@@ -129,7 +138,7 @@ class _Jumbler:
             return self._natural[node]
         if not isinstance(node, Op | Cast):
             return None
-        args = [each for arg in node.args if (each := self._jumbled[arg]) is not None]
+        args = [each for arg in node.args if (each := self._permuted[arg]) is not None]
         sizes = {_size_of(arg) for arg in node.args if arg.lanes > 1}
         if len(args) < len(node.args):
             return None
@@ -140,7 +149,7 @@ class _Jumbler:
         return None if _narrowed_by(node) is None else self._narrowed(node, args)
 
     def _repicked(self, words: Packed) -> Expr | None:
-        """Words that a shuffle puts together, from memory or from two vectors side by side."""
+        """The words in their `lane_order`, if the shuffle that makes them can pick that freely."""
         (parts,), lanes = words.args, words.lanes
         if not isinstance(parts, Shuffle):
             return None
@@ -157,7 +166,7 @@ class _Jumbler:
         return lane_order(lanes, size, self._narrow)
 
     def _widened(self, value: Expr, dtype: DType) -> Expr:
-        """Each element goes beside zeros, or to the top of its lane and is shifted down."""
+        """The value in a wider type: beside zeros, or put atop each lane and shifted down."""
         lanes, count = value.lanes, dtype.size // value.dtype.size
         places = np.argsort(self._order(lanes, value.dtype.size))[[*self._order(lanes, dtype.size)]]
         is_natural, picks = value.bounds[0] >= 0, np.full((lanes, count), lanes)
@@ -167,6 +176,7 @@ class _Jumbler:
         return cast(words if is_natural else words >> dtype.bits - value.dtype.bits, dtype)
 
     def _narrowed(self, node: Expr, args: list[Expr]) -> Expr:
+        """A narrowing cast, or a selection by a wide mask, by packs of its permuted operands."""
         value, size = args[0], _size_of(node.args[0])
         least = max(node.dtype.size, self._narrow)
         if is_mask := value.dtype is BOOL:

@@ -1,4 +1,9 @@
-"""Gathers of bytes from within 256 of each other, by loading them all and permuting registers."""
+"""Gathers of bytes from within 256 of each other, by loading them all and permuting registers.
+
+That serves lookup tables, such as a quantized activation's, and the columns that a resize reads. A
+permute needs a register full of codes to pay, so a table after a sum is looked up in a kernel of
+its own; in a register tile each lane would be a load.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +29,10 @@ LANES = 64
 WINDOW = 4 * LANES
 
 PERMUTE_BYTES = declare(Operation("permute_bytes", (INTEGER, INTEGER, UINT8), INTEGER))
-"""Picks from two vectors of bytes, laid end to end, by the low bits of a third."""
+"""Bytes picked from two vectors, laid end to end, by the low bits of a third."""
 
 PERMUTE_HALVES = declare(Operation("permute_halves", (INTEGER, UINT8), INTEGER))
-"""Picks within each half of a vector of 32 bytes, by a second. A set top bit gives zero."""
+"""Bytes picked within each half of a vector of 32, by a second. A set top bit gives zero."""
 
 
 @X86Instructions.renders(PERMUTE_BYTES)
@@ -48,12 +53,13 @@ def _is_byte_gather(access: Load) -> bool:
 
 
 def is_table_lookup(access: Load) -> bool:
+    """Whether the load reads a table of 256 bytes at an index that comes from data."""
     is_byte_table = access.tensor.size == WINDOW and access.dtype.size == 1
     return is_byte_table and isinstance(access.args[0], Cast)
 
 
 def is_better_looked_up_apart(element: Expr, target: Target) -> bool:
-    """Whether a sum indexes a table. Permutes need a register full of codes, and a tile has few."""
+    """Whether a sum indexes a lookup table that the target could permute in a separate kernel."""
     lookups = filter(is_table_lookup, find(Load, element))
     return target.has_permutes and any(find(Reduce, each) for each in lookups)
 
@@ -76,7 +82,7 @@ def _picked(tensor: Tensor, origin: Expr, places: Sequence[Expr]) -> list[Expr]:
 
 
 def _picked_by_halves(table: Tensor, codes: Expr) -> Expr:
-    """The low four bits pick within each row of 16 entries, and the others choose a row."""
+    """A table's entries by AVX2: four bits pick within each row of 16, and the rest pick a row."""
 
     def row(start: int, picks: Expr) -> Expr:
         entries = load(table, (start + Ramp(HALF_BYTES),))
@@ -92,6 +98,8 @@ def _picked_by_halves(table: Tensor, codes: Expr) -> Expr:
 
 
 def with_tables_in_registers(root: Expr, target: Target) -> Expr:
+    """Does each lookup in a table of 256 bytes by permutes, where the target has them."""
+
     def permuted(node: Expr) -> Expr | None:
         if not (isinstance(node, Load) and _is_byte_gather(node) and is_table_lookup(node)):
             return None
@@ -105,9 +113,9 @@ def with_tables_in_registers(root: Expr, target: Target) -> Expr:
 
 
 def with_nearby_columns(writes: Writes) -> tuple[Writes, list[Expr]]:
-    """The writes for when each gather spans few bytes, and when it does.
+    """A fast path for when each gather spans few bytes, and its conditions.
 
-    That is so in most resizes, and in warps that keep rows nearly level.
+    They hold in most resizes, and in warps that keep rows nearly level.
     """
     groups: dict[tuple[Tensor, Expr, Expr], dict[Load, int]] = {}
     for access in filter(_is_byte_gather, find(Load, *expressions_of(writes))):

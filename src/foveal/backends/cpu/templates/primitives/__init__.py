@@ -1,4 +1,7 @@
-"""The CPU's templates for tensors whose elements are not independent."""
+"""The CPU's templates for primitives: tensors whose elements are not independent.
+
+Each is registered below, and is found by the annotation of its first parameter.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +21,9 @@ from foveal.ir.tensor import Primitive
 
 
 @singledispatch
-def lower_primitive(collective: Primitive, target: Target) -> Sequence[CpuLaunch]:
-    raise TypeError(f"no template computes a {type(collective).__name__}")
+def lower_primitive(primitive: Primitive, target: Target) -> Sequence[CpuLaunch]:
+    """The kernels that compute a primitive, in order."""
+    raise TypeError(f"no template computes a {type(primitive).__name__}")
 
 
 lower_primitive.register(lower_compaction)

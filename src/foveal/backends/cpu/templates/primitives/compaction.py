@@ -1,4 +1,4 @@
-"""A compaction in one pass over the image: each strip makes a list, and the lists are joined."""
+"""Compaction, with one read of the image: each strip makes a list, and the lists are joined."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""A flood over planes of bits, in which one step advances the front in 64 pixels of a row.
+"""Flood fill over planes of bits, in which one iteration advances the front in 64 pixels.
 
-Packing the labels and unpacking the result are shared between threads. The flood itself is serial,
+Packing the labels and unpacking the result are shared between threads. The fill itself is serial,
 but visits only words that have just gained a pixel, so its time is linear in the number of those.
 """
 
@@ -24,7 +24,7 @@ from foveal.ir.tensor import Tensor
 LAST_BIT = WORD_BITS - 1
 
 
-class _Planes:
+class _BitPlanes:
     """A bit for each pixel. Empty words surround the image, so every word has eight neighbours."""
 
     def __init__(self, flood: FloodFill) -> None:
@@ -46,7 +46,7 @@ class _Planes:
 
 
 def lower_flood_fill(flood: FloodFill, target: Target) -> Sequence[CpuLaunch]:
-    planes = _Planes(flood)
+    planes = _BitPlanes(flood)
     return [
         _pack(flood, planes, target),
         _spread(flood, planes, target),
@@ -54,7 +54,7 @@ def lower_flood_fill(flood: FloodFill, target: Target) -> Sequence[CpuLaunch]:
     ]
 
 
-def _pack(flood: FloodFill, planes: _Planes, target: Target) -> CpuLaunch:
+def _pack(flood: FloodFill, planes: _BitPlanes, target: Target) -> CpuLaunch:
     builder = Builder()
     with builder.loop(FIRST_TASK, END_TASK) as y:
         for word, (candidates, seeds) in in_words(
@@ -84,7 +84,7 @@ class _Queue:
         return self._start < self._end
 
     def add(self, place: Expr, is_wanted: Expr) -> None:
-        """Writes either way, since a branch here would be mispredicted half the time."""
+        """Lists a word if it `is_wanted`. It always writes, as a branch would be mispredicted."""
         self._builder.store(self.places, self._end, place)
         self._builder.assign(self._end, self._end + cast(is_wanted, INDEX))
 
@@ -96,7 +96,7 @@ class _Queue:
         return start, end
 
 
-def _spread(flood: FloodFill, planes: _Planes, target: Target) -> CpuLaunch:
+def _spread(flood: FloodFill, planes: _BitPlanes, target: Target) -> CpuLaunch:
     builder = Builder()
     for first in (as_index(0), planes.place(flood.height, -1)):
         for word in in_vectors(builder, planes.pitch + 1, target.lanes(INT64)):
@@ -114,8 +114,8 @@ def _spread(flood: FloodFill, planes: _Planes, target: Target) -> CpuLaunch:
             builder.store(planes.front, place, front | gained)
             queue.add(place, not_equal(gained, 0) & equal(front, 0))
 
-    with builder.while_(queue.has_any), builder.loop(*queue.take_round()) as turn:
-        place = builder.let(queue.places[turn])
+    with builder.while_(queue.has_any), builder.loop(*queue.take_round()) as entry:
+        place = builder.let(queue.places[entry])
         bits = builder.let(planes.front[place])
         builder.store(planes.front, place, 0)
         reach(place, bits << 1 | bits | bits >> 1)
@@ -125,7 +125,7 @@ def _spread(flood: FloodFill, planes: _Planes, target: Target) -> CpuLaunch:
     return CpuLaunch(builder.finish(), target, 1, flood.size)
 
 
-def _unpack(flood: FloodFill, planes: _Planes, target: Target) -> CpuLaunch:
+def _unpack(flood: FloodFill, planes: _BitPlanes, target: Target) -> CpuLaunch:
     builder, whole = Builder(), flood.width // WORD_BITS
     lanes = lane_numbers(UINT16.bits)
 

@@ -1,4 +1,4 @@
-"""A tally: each strip counts into tables of its own, and those are then added up."""
+"""Histograms: each strip counts into tables of its own, and those are then added up."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from foveal.ir.primitives import Histogram
 from foveal.ir.tensor import Tensor
 
 MOST_COPIES = 8
-"""Neighbouring pixels are often equal. With a table each, neither waits for the other's count."""
+"""The most tables for a strip. With one each, equal neighbours do not wait for one count."""
 
 MOST_COUNTERS_IN_COPIES = 4096
-"""As many as stay in the first cache, beside the image that streams through it."""
+"""The counters that stay in the first cache, beside the image that streams through it."""
 
 
-def lower_histogram(tally: Histogram, target: Target) -> Sequence[CpuLaunch]:
-    strips, lanes = Strips(tally), target.lanes(INT32)
-    counters = (tally.bins + 1) * tally.channels  # The extra bin takes what is out of range.
+def lower_histogram(histogram: Histogram, target: Target) -> Sequence[CpuLaunch]:
+    strips, lanes = Strips(histogram), target.lanes(INT32)
+    counters = (
+        histogram.bins + 1
+    ) * histogram.channels  # The extra bin takes what is out of range.
     copies = max(min(MOST_COUNTERS_IN_COPIES // counters, MOST_COPIES), 1)
     tables = Tensor((strips.count * copies * counters,), INT32)
 
@@ -36,28 +38,32 @@ def lower_histogram(tally: Histogram, target: Target) -> Sequence[CpuLaunch]:
             for place in in_vectors(builder, copies * counters, lanes):
                 builder.store(tables, own + place, 0)
             with strips.rows(builder, strip) as y:
-                for first, size in in_blocks(builder, tally.width, copies):
+                for first, size in in_blocks(builder, histogram.width, copies):
                     for copy in range(size):
-                        _count_pixel(builder, tally, y, first + copy, tables, own + copy * counters)
-        return CpuLaunch(builder.finish(), target, strips.count, 3 * tally.image.size)
+                        _count_pixel(
+                            builder, histogram, y, first + copy, tables, own + copy * counters
+                        )
+        return CpuLaunch(builder.finish(), target, strips.count, 3 * histogram.image.size)
 
     def add_up() -> CpuLaunch:
         builder = Builder()
-        for place in in_vectors(builder, known(tally.size), lanes):
+        for place in in_vectors(builder, known(histogram.size), lanes):
             total = builder.variable(splat(const(0, INT32), place.lanes), "total")
             with builder.loop(0, strips.count * copies) as table:
                 builder.assign(total, total + tables[table * counters + place])
-            builder.store(tally, place, total)
+            builder.store(histogram, place, total)
         return CpuLaunch(builder.finish(), target, 1, tables.size)
 
     return [count(), add_up()]
 
 
 def _count_pixel(
-    builder: Builder, tally: Histogram, y: Expr, x: Expr, tables: Tensor, table: Expr
+    builder: Builder, histogram: Histogram, y: Expr, x: Expr, tables: Tensor, table: Expr
 ) -> None:
-    for channel in range(tally.channels):
+    for channel in range(histogram.channels):
         # Read as unsigned, a negative index is too large as well.
-        index = minimum(cast(tally.sample(y, x * tally.channels + channel), UINT32), tally.bins)
-        place = table + cast(index, INDEX) * tally.channels + channel
+        index = minimum(
+            cast(histogram.sample(y, x * histogram.channels + channel), UINT32), histogram.bins
+        )
+        place = table + cast(index, INDEX) * histogram.channels + channel
         builder.store(tables, place, tables[place] + 1)

@@ -1,4 +1,4 @@
-"""A summed area, written once: each row is a scan along the running totals of the columns.
+"""Integral images, written once: each row is a scan along the running totals of the columns.
 
 A strip starts from the column totals of those above it. With one thread there are none to find.
 """
@@ -19,15 +19,15 @@ from foveal.ir.primitives import IntegralImage
 from foveal.ir.tensor import Tensor, load
 
 
-def lower_integral_image(area: IntegralImage, target: Target) -> Sequence[CpuLaunch]:
-    strips, length, channels = Strips(area), area.row_length, area.channels
+def lower_integral_image(integral: IntegralImage, target: Target) -> Sequence[CpuLaunch]:
+    strips, length, channels = Strips(integral), integral.row_length, integral.channels
     lanes = target.lanes(INT32) if channels <= target.lanes(INT32) else 1
-    strip_totals, running = (Tensor((strips.count * length,), area.dtype) for _ in range(2))
-    zero = const(0, area.dtype)
+    strip_totals, running = (Tensor((strips.count * length,), integral.dtype) for _ in range(2))
+    zero = const(0, integral.dtype)
 
     def add_sample(builder: Builder, columns: Tensor, strip: Expr, y: Expr, along: Expr) -> Expr:
         place = strip * length + along
-        total = builder.let(columns[place] + cast(area.sample(y, along), area.dtype))
+        total = builder.let(columns[place] + cast(integral.sample(y, along), integral.dtype))
         builder.store(columns, place, total)
         return total
 
@@ -39,7 +39,7 @@ def lower_integral_image(area: IntegralImage, target: Target) -> Sequence[CpuLau
             with strips.rows(builder, strip) as y:
                 for along in in_vectors(builder, length, lanes):
                     add_sample(builder, strip_totals, strip, y, along)
-        return CpuLaunch(builder.finish(), target, strips.count - 1, area.size // 4)
+        return CpuLaunch(builder.finish(), target, strips.count - 1, integral.size // 4)
 
     def scan_row(builder: Builder, strip: Expr, y: Expr) -> None:
         carried = builder.variable(splat(zero, lanes), "carried")
@@ -49,13 +49,13 @@ def lower_integral_image(area: IntegralImage, target: Target) -> Sequence[CpuLau
                 scanned = _scanned(
                     column, channels, lanes // 2 if target.permutes_halves else lanes
                 )
-                builder.store(area, place, carried + scanned)
+                builder.store(integral, place, carried + scanned)
                 # Where channels keep their lanes, the next vector waits for an addition only.
                 realigned = _spread(carried, channels) if lanes % channels else carried
                 builder.assign(carried, realigned + _spread(scanned, channels))
             else:
-                left = load(area, (y * length + maximum(along - channels, 0),))
-                builder.store(area, place, column + select(along < channels, zero, left))
+                left = load(integral, (y * length + maximum(along - channels, 0),))
+                builder.store(integral, place, column + select(along < channels, zero, left))
 
     def scan_the_strips() -> CpuLaunch:
         builder = Builder()
@@ -67,7 +67,7 @@ def lower_integral_image(area: IntegralImage, target: Target) -> Sequence[CpuLau
                 builder.store(running, strip * length + along, above)
             with strips.rows(builder, strip) as y:
                 scan_row(builder, strip, y)
-        return CpuLaunch(builder.finish(), target, strips.count, area.size)
+        return CpuLaunch(builder.finish(), target, strips.count, integral.size)
 
     return [total_the_strips(), scan_the_strips()]
 

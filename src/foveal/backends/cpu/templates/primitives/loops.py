@@ -1,4 +1,4 @@
-"""The loops that the collectives share. A `for` over one of these emits its body in each form."""
+"""The loops that the primitives share. A `for` over one of these emits its body in each form."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ FEWEST_PIXELS_PER_STRIP = 2**15
 class Strips:
     """A band of rows for each thread, for work in which each band has a result of its own."""
 
-    def __init__(self, collective: ImagePrimitive) -> None:
-        self._height = height = collective.height
-        worthwhile = height * collective.width // FEWEST_PIXELS_PER_STRIP
+    def __init__(self, primitive: ImagePrimitive) -> None:
+        self._height = height = primitive.height
+        worthwhile = height * primitive.width // FEWEST_PIXELS_PER_STRIP
         self.count = clamp(worthwhile, 1, minimum(height, THREADS))
         self.most_rows = height // self.count + 1
 

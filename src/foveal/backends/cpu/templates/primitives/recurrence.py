@@ -11,7 +11,7 @@ from foveal.backends.cpu.codegen import END_TASK, FIRST_TASK, THREADS
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import TileNest
-from foveal.backends.cpu.vectorize.vector_loops import Sweep
+from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
 from foveal.backends.lowering.gemm.contraction import Contraction, match_write
 from foveal.backends.lowering.gemm.products import split_constant
@@ -27,10 +27,10 @@ from foveal.ir.recurrence import Recurrence
 from foveal.ir.traverse import substitute
 
 MOST_ENTRIES_PER_STRIP = 32
-"""They share one pass over the weights, and their gates must stay in cache beside those."""
+"""The most entries that share one read of the weights, with their gates in cache beside those."""
 
 REGISTERS_PER_TILE_ROW = 4
-"""A taller tile would be too narrow to keep the multipliers busy when only one entry is left."""
+"""The registers that a tile's row needs, to keep the multipliers busy when it alone is left."""
 
 
 def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaunch]:
@@ -56,7 +56,7 @@ def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaun
 
 @dataclasses.dataclass(frozen=True)
 class _Strip:
-    """Emits phases for the entries from `first` up to `end`."""
+    """The entries of the batch from `first` up to `end`, for which `run` emits a phase."""
 
     builder: Builder
     target: Target
@@ -69,32 +69,37 @@ class _Strip:
         tallest = min(int(entry.bounds[1]) + 1, registers // REGISTERS_PER_TILE_ROW)
         top, count = Var("top", bounds=entry.bounds), Dimension((1, tallest), tallest)
         row = Axis(count if tallest > 1 else 1)
-        if product := self._as_product(phase, row, top):
-            self._multiply(TileNest(product, self.target), top, count)
+        if contraction := self._as_contraction(phase, row, top):
+            self._multiply(TileNest(contraction, self.target), top, count)
             return
         units, values = fuse_runs(phase.units, expressions_of(phase.writes))
         writes = placed(phase.writes, values)
-        sweep = Sweep(self.builder, self.target, writes, units)
+        loops = VectorLoops(self.builder, self.target, writes, units)
         along_reductions = with_vectors_along_reductions(writes, units, self.target)
         with self.builder.loop(self.first, self.end, entry):
             if along_reductions is None:
-                sweep.run(writes, units)
+                loops.run(writes, units)
             else:
-                sweep.run_singly(along_reductions, units)
+                loops.run_singly(along_reductions, units)
 
-    def _as_product(self, phase: Phase, row: Axis, top: Var) -> Contraction | None:
+    def _as_contraction(self, phase: Phase, row: Axis, top: Var) -> Contraction | None:
         if phase.weights is None:
             return None
         (write,) = placed(phase.writes, {self.sequences.entry: top + row})
-        product = match_write(write, [row, *phase.units])
-        if not product or product.column not in phase.units or not _is_read_in_place(product):
+        contraction = match_write(write, [row, *phase.units])
+        if (
+            not contraction
+            or contraction.column not in phase.units
+            or not _is_read_in_place(contraction)
+        ):
             return None
-        return dataclasses.replace(product, batch=[self.sequences.layer, *product.batch])
+        return dataclasses.replace(contraction, batch=[self.sequences.layer, *contraction.batch])
 
     def _multiply(self, nest: TileNest, top: Var, count: Var) -> None:
-        """Each panel of weights serves the whole strip. A tile has `count` entries from `top` on.
+        """Emits a GEMM in which each panel of weights serves the whole strip.
 
-        Every other step takes the panels backwards, and so starts on those that are still in cache.
+        A tile has `count` entries from `top` on. Every other step takes the panels backwards, and
+        so starts on those that are still in cache.
         """
         builder, tallest = self.builder, int(count.bounds[1])
         axes = [each for each in nest.axes if each is not self.sequences.layer]
@@ -102,8 +107,8 @@ class _Strip:
         is_even = equal(as_index(self.sequences.step) % 2, 0)
         with ExitStack() as loops:
             for panel in (each for each in axes if each not in rows):
-                turn = loops.enter_context(builder.loop(0, panel.extent))
-                builder.define(panel, select(is_even, turn, panel.extent - 1 - turn))
+                number = loops.enter_context(builder.loop(0, panel.extent))
+                builder.define(panel, select(is_even, number, panel.extent - 1 - number))
             groups = Blocks(self.end - self.first, tallest).count
             builder.define(top, self.first + loops.enter_context(builder.loop(0, groups)) * tallest)
             self._lowest_tile(nest, rows, count, self.end - top)
@@ -111,7 +116,7 @@ class _Strip:
     def _lowest_tile(
         self, nest: TileNest, rows: Sequence[Axis], count: Var, left: Expr, height: int = 1
     ) -> None:
-        """Has code for each power of two, and runs the least that covers the entries `left`."""
+        """Emits a tile for each power of two, of which the least that covers those `left` runs."""
         if height >= (tallest := int(count.bounds[1])):
             self._tiles(nest, rows, count, minimum(left, tallest), tallest)
             return
@@ -123,7 +128,7 @@ class _Strip:
     def _tiles(
         self, nest: TileNest, rows: Sequence[Axis], count: Var, left: Expr, height: int
     ) -> None:
-        """The rows of a tile that lie beyond `height` repeat the last, and so simplify away."""
+        """Emits tiles of up to `height` entries. Further rows repeat the last, and fold away."""
         bounded = Var("entries", bounds=(1, height))
         self.builder.define(bounded, left)
         position: dict[Any, Expr] = {count: as_index(bounded)}
@@ -134,8 +139,8 @@ class _Strip:
             nest.emit_tile(self.builder, position)
 
 
-def _is_read_in_place(product: Contraction) -> bool:
-    """A tile would have any other left operand stored or summed beforehand, outside the loop."""
-    left = split_constant(product.left)[0]
-    is_short = left.dtype is INT16 and INT16.holds(*product.right.bounds)
-    return isinstance(left, Load) and (product.total.dtype.is_float or is_short)
+def _is_read_in_place(contraction: Contraction) -> bool:
+    """Whether a tile can read the left operand as it is, with no kernel to store or sum it."""
+    left = split_constant(contraction.left)[0]
+    is_short = left.dtype is INT16 and INT16.holds(*contraction.right.bounds)
+    return isinstance(left, Load) and (contraction.total.dtype.is_float or is_short)

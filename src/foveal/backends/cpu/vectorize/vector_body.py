@@ -1,4 +1,13 @@
-"""One step of a sweep: the writes for a vector of elements, and the shortcuts tried first."""
+"""The body of a vector loop: its writes in their best instructions, and its fast paths.
+
+Integers are first narrowed to the fewest bits that their ranges allow, and then the peepholes run.
+A hot body that reads at computed places tests each vector for these fast paths, in order:
+
+1. No lane is near a border, and the columns lie at every other pixel, so loads are strided.
+2. No lane is near a border, and the columns lie close together, so bytes are permuted.
+3. No lane is near a border, so gathers need no clamps.
+4. No lane is inside the image at all, so the padding is the result.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +21,7 @@ from foveal.backends.cpu.isel.prefetching import with_next_rows_fetched
 from foveal.backends.cpu.isel.x86 import permutes
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorize.lockstep import emit_in_lockstep
-from foveal.backends.cpu.vectorize.lookahead import STEPS_AHEAD, Lookahead, computes_offsets
+from foveal.backends.cpu.vectorize.lookahead import VECTORS_AHEAD, Lookahead, computes_offsets
 from foveal.backends.lowering.loops.axes import Blocks
 from foveal.backends.lowering.loops.borders import away_from_borders, within_padding
 from foveal.backends.lowering.loops.vectors import varying_part
@@ -26,48 +35,53 @@ from foveal.ir.intrinsics import all_lanes, lane_bits
 from foveal.ir.traverse import find, is_op
 
 
-class _Shortcut(NamedTuple):
+class _FastPath(NamedTuple):
+    """Cheaper writes, and the test under which they give the same results."""
+
     writes: Writes
     test: Expr
 
 
-def emit_step(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
-    """A step that `is_hot` is worth a shortcut for when its gathers stay clear of the edges."""
-    _emit_first_that_holds(builder, *_ways(writes, target, is_hot))
+def emit_body(builder: Builder, writes: Writes, target: Target, *, is_hot: bool) -> None:
+    """Emits the writes for one vector. Only a body that `is_hot` is worth its fast paths."""
+    _emit_first_that_holds(builder, *_paths(writes, target, is_hot))
 
 
-def emit_hot_steps(
+def emit_hot_loop(
     builder: Builder, writes: Writes, target: Target, count: Expr, place: Callable[[Expr], None]
 ) -> None:
-    """A loop of them. `place` defines the variables of `writes` for the step of a number."""
-    shortcuts, otherwise = _ways(writes, target, is_hot=True)
+    """Emits a loop of `count` hot bodies, with prefetches and, if it gathers, a `Lookahead`.
+
+    `place` is given an iteration's number, and defines the variables of `writes` for it.
+    """
+    fast_paths, otherwise = _paths(writes, target, is_hot=True)
     otherwise = with_next_rows_fetched(otherwise)
-    # Where bytes can be permuted, the first shortcut usually holds, and leaves nothing to gather.
-    likely = shortcuts[:1] if target.permutes_bytes else shortcuts
-    if not (slow := next((each for each in likely if computes_offsets(each.writes)), None)):
+    # Where bytes can be permuted, the first fast path usually holds, and leaves nothing to gather.
+    expected = fast_paths[:1] if target.permutes_bytes else fast_paths
+    if not (slow := next((each for each in expected if computes_offsets(each.writes)), None)):
         with builder.loop(0, count) as number:
             place(number)
-            _emit_first_that_holds(builder, shortcuts, otherwise)
+            _emit_first_that_holds(builder, fast_paths, otherwise)
         return
     ahead = Lookahead(builder, *slow, set(find(Load, *expressions_of(otherwise))))
-    prepared = [_Shortcut(ahead.writes, ahead.test) if s is slow else s for s in shortcuts]
-    with builder.loop(0, Blocks(count, STEPS_AHEAD).count) as run:
-        length = builder.let(minimum(count - run * STEPS_AHEAD, STEPS_AHEAD))
-        with builder.loop(0, length, ahead.step):
-            place(run * STEPS_AHEAD + ahead.step)
+    prepared = [_FastPath(ahead.writes, ahead.test) if s is slow else s for s in fast_paths]
+    with builder.loop(0, Blocks(count, VECTORS_AHEAD).count) as run:
+        length = builder.let(minimum(count - run * VECTORS_AHEAD, VECTORS_AHEAD))
+        with builder.loop(0, length, ahead.iteration):
+            place(run * VECTORS_AHEAD + ahead.iteration)
             emit(builder, ahead.early)
-        with builder.loop(0, length, ahead.step):
-            place(run * STEPS_AHEAD + ahead.step)
+        with builder.loop(0, length, ahead.iteration):
+            place(run * VECTORS_AHEAD + ahead.iteration)
             _emit_first_that_holds(builder, prepared, otherwise)
 
 
-def _ways(writes: Writes, target: Target, is_hot: bool) -> tuple[list[_Shortcut], Writes]:
-    """The shortcuts in the order to try them, and the writes for when none holds."""
+def _paths(writes: Writes, target: Target, is_hot: bool) -> tuple[list[_FastPath], Writes]:
+    """The fast paths in the order to try them, and the writes for when none holds."""
     writes = in_best_instructions(general := transformed(writes, narrow), target)
-    ways: list[tuple[Writes, list[Expr]]] = []
+    paths: list[tuple[Writes, list[Expr]]] = []
     inside, is_inside = away_from_borders(writes)
     if is_hot and is_inside and not find(LoopExpr, *expressions_of(writes)):
-        # A test runs before its shortcut is known to hold, so it may load only what is safe.
+        # A test runs before its fast path is known to hold, so it may load only what is safe.
         safe = set(find(Load, *expressions_of(writes)))
 
         def can_test(condition: Expr) -> bool:
@@ -75,37 +89,38 @@ def _ways(writes: Writes, target: Target, is_hot: bool) -> tuple[list[_Shortcut]
 
         halving, is_halving = with_every_other_column(away_from_borders(general)[0])
         if is_halving and all(map(can_test, is_halving)):
-            ways.append((in_best_instructions(halving, target), is_inside + is_halving))
+            paths.append((in_best_instructions(halving, target), is_inside + is_halving))
         nearby, is_nearby = permutes.with_nearby_columns(inside)
         if is_nearby and target.permutes_bytes and all(map(can_test, is_nearby)):
-            ways.append((nearby, is_inside + is_nearby))
+            paths.append((nearby, is_inside + is_nearby))
 
         def assume(condition: Expr) -> bool:
             if is_testable := can_test(condition):
                 is_inside.append(condition)
             return is_testable
 
-        ways.append((with_word_gathers(inside, target, assume), is_inside))
+        paths.append((with_word_gathers(inside, target, assume), is_inside))
         outside, is_outside = within_padding(writes)
         if is_outside:
-            ways.append((with_word_gathers(outside, target), is_outside))
-    shortcuts = [_Shortcut(each, _hold_everywhere(tests, target)) for each, tests in ways]
-    return shortcuts, with_word_gathers(writes, target)
+            paths.append((with_word_gathers(outside, target), is_outside))
+    fast_paths = [_FastPath(each, _hold_everywhere(tests, target)) for each, tests in paths]
+    return fast_paths, with_word_gathers(writes, target)
 
 
 def _emit_first_that_holds(
-    builder: Builder, shortcuts: Sequence[_Shortcut], otherwise: Writes
+    builder: Builder, fast_paths: Sequence[_FastPath], otherwise: Writes
 ) -> None:
-    if not shortcuts:
+    if not fast_paths:
         emit_in_lockstep(builder, otherwise)
         return
-    with builder.if_(shortcuts[0].test, is_shortcut=True):
-        emit_in_lockstep(builder, shortcuts[0].writes)
+    with builder.if_(fast_paths[0].test, is_shortcut=True):
+        emit_in_lockstep(builder, fast_paths[0].writes)
     with builder.else_():
-        _emit_first_that_holds(builder, shortcuts[1:], otherwise)
+        _emit_first_that_holds(builder, fast_paths[1:], otherwise)
 
 
 def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
+    """A scalar test of whether all the conditions hold in every lane."""
     lanes, conditions = max(each.lanes for each in conditions), _with_limits_joined(conditions)
     if target.has_mask_registers or lanes == 1:
         return all_lanes(functools.reduce(Expr.__and__, conditions))
@@ -118,7 +133,7 @@ def _hold_everywhere(conditions: Sequence[Expr], target: Target) -> Expr:
 
 
 def _with_limits_joined(conditions: Sequence[Expr]) -> list[Expr]:
-    """Offsets that differ by the same in every lane, as those of two rows do, share one test."""
+    """The conditions, with one test for offsets that differ by the same in every lane."""
     limits: dict[Expr, Expr] = {}
     others = []
     for condition in conditions:
@@ -132,7 +147,10 @@ def _with_limits_joined(conditions: Sequence[Expr]) -> list[Expr]:
 
 
 def _negative_unless(condition: Expr) -> Expr:
-    """For comparisons of indices, which in a vector are int32 numbers if they are valid."""
+    """An int32 that is negative where the condition fails.
+
+    Comparisons of indices become subtractions, since a valid index in a vector is an int32.
+    """
     if isinstance(condition, Op) and condition.lanes > 1 and len(condition.args) == 2:
         kind = condition.name, condition.args[0].dtype
         if kind in {("lt", UINT32), ("le", INDEX), ("eq", INDEX)}:
