@@ -13,7 +13,7 @@ def without_fast_paths(block):
 
     def pruned(statement):
         if isinstance(statement, If):
-            body = () if statement.is_shortcut else without_fast_paths(statement.body)
+            body = () if statement.is_fast_path else without_fast_paths(statement.body)
             return replace(statement, body=body, otherwise=without_fast_paths(statement.otherwise))
         if isinstance(statement, For | While):
             return replace(statement, body=without_fast_paths(statement.body))

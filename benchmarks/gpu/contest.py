@@ -10,7 +10,7 @@ import foveal as fv
 from benchmarks.report import Row
 from foveal.runtime.api.jit import Jitted
 from foveal.runtime.api.model import Model
-from foveal.tools.turns import Call, take_turns
+from foveal.tools.turns import Contender, take_turns
 
 CALLS_PER_WAIT = 20
 """A stream of frames keeps the queue fed, so neither side pays for a wait at every call."""
@@ -25,8 +25,8 @@ class Contest:
     name: str
     foveal: Model | Jitted
     arguments: Sequence[object]
-    rival: Call
-    wait_for_rival: Call
+    rival: Contender
+    wait_for_rival: Contender
     error: float
     """How far Foveal's result is from the expected one."""
     tolerance: float
@@ -51,7 +51,7 @@ def is_wanted(case: str, names: Sequence[str]) -> bool:
     return not names or any(name in case for name in names)
 
 
-def _stream(call: Call, wait: Call) -> None:
+def _stream(call: Contender, wait: Contender) -> None:
     for _ in range(CALLS_PER_WAIT):
         call()
     wait()

@@ -64,7 +64,7 @@ class Builder:
 
 def traced_graph(content, *inputs):
     values = [Value(TensorType(x.shape, as_dtype(x.dtype))) for x in inputs]
-    return Graph(tuple(values), tuple(import_onnx(content).block.trace(values)))
+    return Graph(tuple(values), tuple(import_onnx(content).region.trace(values)))
 
 
 def random_codes(random, dtype, *shape, bits=8):

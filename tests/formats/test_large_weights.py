@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 import foveal as fv
 from foveal.backends.lowering.memory import constants
-from foveal.formats.onnx.wire import part_weights
+from foveal.formats.onnx.wire import split_weights
 
 rng = np.random.default_rng(0)
 
@@ -94,9 +94,9 @@ def test_weights_are_parted_from_a_file_as_its_parser_would_however_it_is_damage
     files = [sound, sound + sound, *(sound[:end] for end in range(len(sound)))]
     for place, byte in zip(rng.integers(len(sound), size=3000), rng.bytes(3000), strict=True):
         files.append(sound[:place] + bytes([byte]) + sound[place + 1 :])
-    assert all(map(part_weights, files[:2]))
+    assert all(map(split_weights, files[:2]))
     for content in files:
-        if parted := part_weights(content):
+        if parted := split_weights(content):
             found, expected = without_weights(parted.outline), without_weights(content)
             assert (found and (found[0], list(map(bytes, parted.weights)))) == expected
 

@@ -16,7 +16,7 @@ from foveal import cv, nn
 from foveal.backends.cpu.runner.pool import ThreadPool
 from foveal.backends.llvm.compiler import Compiler
 from foveal.backends.opencl.driver.commands import Commands
-from foveal.backends.opencl.driver.session import Session
+from foveal.backends.opencl.driver.session import OpenClSession
 
 SIDE, STRIDE, CHANNELS, STEP = 16, 4, 6, 1 / 32
 ANCHORS = nn.grid_anchors(SIDE // STRIDE, SIDE // STRIDE, [(0.4, 0.4)])
@@ -143,7 +143,7 @@ def test_on_opencl_it_is_one_upload_and_one_download(backend, kind, monkeypatch)
 def test_a_new_frame_size_compiles_nothing(backend, monkeypatch):
     pipeline = Pipeline("int8 TFLite")
     pipeline.fused(FRAME)
-    for compiler, method in ((Compiler, "load"), (Session, "_build")):
+    for compiler, method in ((Compiler, "load"), (OpenClSession, "_build")):
         monkeypatch.setattr(compiler, method, lambda *_: pytest.fail("something was compiled"))
     for size in [(150, 42), (24, 16), (9, 10)]:
         pipeline.check(picture(*size), pipeline.fused(picture(*size)))

@@ -73,7 +73,7 @@ def setting(variable: ContextVar[Value], value: Value) -> Bracket:
     return Bracket([change], [partial(next, map(variable.reset, tokens))])
 
 
-class Scope(Bracket):
+class BracketDecorator(Bracket):
     """A bracket that can also decorate a function, each call of which then gets a new one."""
 
     def __init__(self, make: Callable[[], Bracket]) -> None:

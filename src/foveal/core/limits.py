@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from foveal.core.errors import InputError, UnsupportedError
-from foveal.core.interrupts import Bracket, Scope, setting
+from foveal.core.interrupts import Bracket, BracketDecorator, setting
 from foveal.core.machine import usable_memory
 from foveal.core.symbols import SymbolicInteger
 
@@ -117,9 +117,9 @@ class Budget:
         self._limit, self._subject = limit, subject
         self._spent: ContextVar[list[int] | None] = ContextVar(subject, default=None)
 
-    def counting(self) -> Scope:
+    def counting(self) -> BracketDecorator:
         """A context in which spending adds up: from zero, unless a count began further out."""
-        return Scope(lambda: setting(self._spent, self._spent.get() or [0]))
+        return BracketDecorator(lambda: setting(self._spent, self._spent.get() or [0]))
 
     def spend(self, amount: int = 1) -> None:
         """Adds to the count, and raises `InputError` if that passes the limit."""

@@ -135,7 +135,7 @@ class _Custom(Direct):
 def _meaning_of(node: Node) -> str:
     """A digest of what the node computes, which is the same for images of every size."""
     stages = node.definition.instance().polymorphic.stages
-    return name_for(stages.structure, [table.data.tobytes() for table in stages.tables])
+    return name_for(stages.structure, [table.data.tobytes() for table in stages.constants])
 
 
 def pointwise(

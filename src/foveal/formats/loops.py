@@ -19,11 +19,11 @@ from foveal.ir.shapes import smaller
 from foveal.ops.nn import movement
 from foveal.ops.procedures import (
     ENDLESS,
-    Course,
     LoopProcedure,
     Numbered,
     Procedure,
     Scan,
+    ScanAxis,
     WhileProcedure,
     scanned_length,
 )
@@ -66,7 +66,7 @@ def _scan(
     scan: Scan, body: _Body, inputs: Sequence[Value], outer: Sequence[Value]
 ) -> list[Value] | None:
     """The results of a scan as one kernel, or `None` if it does not suit one."""
-    read, written = ([Course(*each) for each in side] for side in (scan.read, scan.written))
+    read, written = ([ScanAxis(*each) for each in side] for side in (scan.read, scan.written))
     initials, scanned = inputs[: -len(read)], inputs[-len(read) :]
 
     def step(number: Value, state: Sequence[Value]) -> list[Value]:
@@ -86,7 +86,7 @@ def _scan(
     return [*results[: len(initials)], *map(_along, written, results[len(initials) :])]
 
 
-def _along(scan_axis: Course, rows: Value) -> Value:
+def _along(scan_axis: ScanAxis, rows: Value) -> Value:
     """Collected rows, in the direction and along the axis that a scan writes them."""
     rows = idioms.subscript(rows, [slice(None, None, -1)]) if scan_axis.is_backwards else rows
     axis = scan_axis.place(rows.rank)

@@ -17,7 +17,7 @@ from foveal.graph.trace.region import Completion, Key, Layer, OutlinedRun, Regio
 from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import is_symbolic, simplified
 from foveal.ops.arguments import require
-from foveal.ops.procedures import Callee, Numbered, Once, Procedure, Tensor
+from foveal.ops.procedures import AnyTensor, Callee, Numbered, Once, Procedure
 
 MOST_UNROLLED_CALLS = 32
 MOST_UNROLLED_NODES = 2048
@@ -90,7 +90,7 @@ class _Unroller(Callee):
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph, self._calls, self._nodes = subgraph, 0, 0
 
-    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+    def __call__(self, *arguments: AnyTensor) -> Sequence[AnyTensor]:
         self.expect(1)
         NODES.spend()
         inputs = list(map(as_value, arguments))
@@ -107,11 +107,11 @@ class _Unroller(Callee):
         if self._nodes > MOST_UNROLLED_NODES:
             raise Undecided(f"unrolled, it has more than {MOST_UNROLLED_NODES} operators")
 
-    def _read(self, tensor: Tensor) -> Array:
+    def _read(self, tensor: AnyTensor) -> Array:
         if not (value := as_value(tensor)).is_constant:
             raise Undecided("how often it repeats depends on the values of the model's inputs")
         return value.data
 
-    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def _stack(self, parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
         rows = [idioms.unsqueeze(as_value(part), [axis]) for part in parts]
         return Traced(idioms.concatenate(rows, axis))

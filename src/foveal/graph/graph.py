@@ -26,7 +26,7 @@ from foveal.ir.evaluate import as_view, evaluate
 from foveal.ir.expr import Expr
 from foveal.ir.shapes import certainly_equal, is_symbolic
 from foveal.ir.tensor import Tensor, const_tensor
-from foveal.ir.traverse import likely, postorder
+from foveal.ir.traverse import hinted, postorder
 from foveal.ops.definition import AnyOperator
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
 from foveal.ops.roles import Role
@@ -215,11 +215,11 @@ class Node:
 
     def loads_of(self, value: Value) -> int:
         """How many elements of this input it loads in all, at the hints of any symbolic sizes."""
-        return likely(self.access.reads.get(self.placeholder_of(value), 0))
+        return hinted(self.access.reads.get(self.placeholder_of(value), 0))
 
     def reuse_of(self, value: Value) -> float:
         """How often it loads each element of this input, on average."""
-        return self.loads_of(value) / max(likely(value.type.size), 1)
+        return self.loads_of(value) / max(hinted(value.type.size), 1)
 
     def unchecked_indices(self) -> tuple[Value, IndexRange] | None:
         """The input whose range a run must check, if there is one. A constant is checked now."""

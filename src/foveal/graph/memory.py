@@ -15,7 +15,7 @@ from foveal.ir.arithmetic import maximum
 from foveal.ir.expr import Extent
 from foveal.ir.index import as_extent, as_index
 from foveal.ir.shapes import example_of
-from foveal.ir.traverse import likely
+from foveal.ir.traverse import hinted
 
 Buffer = TypeVar("Buffer", bound=Hashable)
 
@@ -63,7 +63,7 @@ def plan_arena(
     rounded = {
         buffer: (size + alignment - 1) // alignment * alignment for buffer, size in sizes.items()
     }
-    hints = {buffer: likely(size) for buffer, size in sizes.items()}
+    hints = {buffer: hinted(size) for buffer, size in sizes.items()}
     offsets: dict[Buffer, int] = {}
     for buffer in sorted(sizes, key=hints.__getitem__, reverse=True):
         size = -(-hints[buffer] // alignment) * alignment

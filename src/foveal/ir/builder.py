@@ -58,8 +58,8 @@ class Builder:
     def while_(self, condition: Expr) -> AbstractContextManager[None]:
         return self._nested(lambda body: While(condition, body))
 
-    def if_(self, condition: Expr, *, is_shortcut: bool = False) -> AbstractContextManager[None]:
-        return self._nested(lambda body: If(condition, body, (), is_shortcut))
+    def if_(self, condition: Expr, *, is_fast_path: bool = False) -> AbstractContextManager[None]:
+        return self._nested(lambda body: If(condition, body, (), is_fast_path))
 
     def else_(self) -> AbstractContextManager[None]:
         """Opens the other branch of the `if_` that has just ended."""

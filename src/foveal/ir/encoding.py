@@ -27,7 +27,7 @@ _EXPRESSIONS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     expr.Var: _VARIABLE,
     expr.LoopState: _VARIABLE,
     expr.Axis: attrgetter("extent", "name"),
-    expr.Dimension: attrgetter("bounds", "usual", "name"),
+    expr.Dimension: attrgetter("bounds", "hint", "name"),
     expr.Linear: attrgetter("args", "weights", "offset"),
     expr.Op: attrgetter("name", "args", "dtype"),
     expr.Cast: lambda node: (*node.args, node.dtype),

@@ -30,8 +30,8 @@ from foveal.ir.expr import (
 from foveal.ir.operations import OPERATIONS
 from foveal.ir.tensor import (
     LONGEST_PLAIN_SUM,
+    Concatenation,
     ConstTensor,
-    Joined,
     Primitive,
     Stage,
     Tensor,
@@ -75,7 +75,7 @@ def evaluate_all(
         for source in upstream(*tensors):
             if isinstance(source, ConstTensor):
                 contents[source] = dense(source.data)
-            elif isinstance(source, Joined):
+            elif isinstance(source, Concatenation):
                 contents[source] = np.concatenate([contents[p] for p in source.parts], source.along)
             elif isinstance(source, Stage):
                 contents[source] = _Grid(contents, values, ()).fill(source)

@@ -174,12 +174,12 @@ class Dimension(Var):
     are the same for every size.
     """
 
-    __slots__ = ("usual",)
-    usual: int | None
+    __slots__ = ("hint",)
+    hint: int | None
 
-    def __new__(cls, bounds: Bounds, usual: int | None, name: str = "dimension") -> Self:
+    def __new__(cls, bounds: Bounds, hint: int | None, name: str = "dimension") -> Self:
         node = super().__new__(cls, name, INDEX, bounds)
-        node.usual = usual
+        node.hint = hint
         return node
 
 

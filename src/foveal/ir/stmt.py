@@ -40,7 +40,7 @@ class If:
     condition: Expr
     body: Block
     otherwise: Block = ()
-    is_shortcut: bool = False
+    is_fast_path: bool = False
     """Whether the branches are two ways to one result, as in loop versioning.
 
     Values that are invariant in the loop around it may then be hoisted out of that loop.

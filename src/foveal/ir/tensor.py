@@ -135,14 +135,14 @@ class Stage(Tensor):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Joined(Stage):
+class Concatenation(Stage):
     """A concatenation of `parts` along an axis on which their extents are not all known."""
 
     parts: tuple[Tensor, ...]
     along: int
 
 
-class Planes(Stage):
+class PlanarImage(Stage):
     """An image whose first axis is its channels. It is still computed a pixel at a time."""
 
 

@@ -31,7 +31,7 @@ from foveal.ir.expr import (
     WhileExpr,
 )
 from foveal.ir.operations import OPERATIONS
-from foveal.ir.tensor import Joined, Primitive, Stage, Tensor, load, position_of
+from foveal.ir.tensor import Concatenation, Primitive, Stage, Tensor, load, position_of
 
 Node = TypeVar("Node")
 Kind = TypeVar("Kind", bound=Expr)
@@ -114,7 +114,7 @@ def upstream(*tensors: Tensor) -> Iterator[Tensor]:
 
 def sources_of(tensor: Tensor) -> Sequence[Tensor]:
     """The tensors that a tensor is directly computed from."""
-    if isinstance(tensor, Joined):
+    if isinstance(tensor, Concatenation):
         return tensor.parts
     if isinstance(tensor, Stage):
         return tensors_read(tensor.body)
@@ -273,10 +273,10 @@ def resolve(extent: Extent, values: Mapping[Var, int]) -> int:
 
 def hint_of(variable: Var) -> int | None:
     """The size hint of a variable, if it is a dimension that has one."""
-    return variable.usual if isinstance(variable, Dimension) else None
+    return variable.hint if isinstance(variable, Dimension) else None
 
 
-def likely(extent: Extent) -> int:
+def hinted(extent: Extent) -> int:
     """An extent's value at its dimensions' size hints, for choices that affect only speed.
 
     A variable without a hint takes its largest value.

@@ -20,7 +20,6 @@ from foveal.ops.nn import (
     gathering,
     matrix,
     movement,
-    normalization,
     norms,
     pooling,
     reduction,
@@ -28,6 +27,7 @@ from foveal.ops.nn import (
     sampling,
     scans,
     scattering,
+    softmaxes,
     sorting,
     transcendental,
     transposed,
@@ -101,8 +101,8 @@ reshape = Direct(movement.reshape)
 tile = Direct(movement.tile)
 transpose = Direct(movement.transpose)
 
-log_softmax = Direct(normalization.log_softmax)
-softmax = Direct(normalization.softmax)
+log_softmax = Direct(softmaxes.log_softmax)
+softmax = Direct(softmaxes.softmax)
 
 batch_norm = Direct(norms.batch_norm)
 group_norm = Direct(norms.group_norm)

@@ -12,7 +12,7 @@ from foveal.ir.arithmetic import cast, clamp, const, select
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.index import as_index, is_within, known
 from foveal.ir.shapes import certainly_equal, example_of, is_symbolic, larger
-from foveal.ir.tensor import Joined, Stage, Tensor, stage
+from foveal.ir.tensor import Concatenation, Stage, Tensor, stage
 from foveal.ops.arguments import require
 
 OwnExtent = TypeVar("OwnExtent", bound=Extent)
@@ -140,6 +140,6 @@ def joined(tensors: Sequence[Tensor], axis: int, quantization: Quantization | No
     if not is_symbolic(lengths):
         return whole
     shape, dtype, parts = whole.shape, whole.dtype, tuple(tensors)
-    return Joined(
+    return Concatenation(
         shape, dtype, quantization, axes=whole.axes, body=whole.body, parts=parts, along=axis
     )

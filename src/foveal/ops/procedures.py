@@ -20,7 +20,7 @@ from foveal.core.dtypes import Array
 from foveal.core.limits import ITERATIONS, require_room, require_within
 from foveal.ops.arguments import counted_from_front, require
 
-Tensor: TypeAlias = Any
+AnyTensor: TypeAlias = Any
 """An array, or a traced tensor."""
 
 ENDLESS = np.int64(2**63 - 1)
@@ -31,37 +31,37 @@ class Callee(ABC):
     """A subgraph as a procedure sees it: called on traced tensors, or else on arrays."""
 
     @abstractmethod
-    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]: ...
+    def __call__(self, *arguments: AnyTensor) -> Sequence[AnyTensor]: ...
 
     @abstractmethod
     def expect(self, calls: int) -> None:
         """Says that this many calls will follow."""
 
     @abstractmethod
-    def _read(self, tensor: Tensor) -> Array:
+    def _read(self, tensor: AnyTensor) -> Array:
         """The contents of a tensor, which the procedure needs in order to go on."""
 
     @abstractmethod
-    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
+    def _stack(self, parts: Sequence[AnyTensor], axis: int) -> AnyTensor: ...
 
-    def number(self, name: str, tensor: Tensor) -> Any:
+    def number(self, name: str, tensor: AnyTensor) -> Any:
         """The Python value of a tensor of one element, such as a loop's condition."""
         require(tensor.size == 1, f"{name} must be one number, not of shape {tensor.shape}")
         return self._read(tensor).item()
 
-    def check_room(self, rows: Sequence[Sequence[Tensor]]) -> None:
+    def check_room(self, rows: Sequence[Sequence[AnyTensor]]) -> None:
         """Refuses as soon as the results of these calls are too large to stack."""
         for part in rows[-1]:
             require_room([len(rows), *part.shape], part.dtype.itemsize)
 
-    def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    def stack(self, parts: Sequence[AnyTensor], axis: int = 0) -> AnyTensor:
         """One result of each iteration, stacked along a new `axis`."""
         alike = all((part.shape, part.dtype) == (parts[0].shape, parts[0].dtype) for part in parts)
         require(alike, "what is collected from each iteration must keep its shape and type")
-        return self._stack(parts, Course(axis).place(parts[0].ndim + 1))
+        return self._stack(parts, ScanAxis(axis).place(parts[0].ndim + 1))
 
 
-class Compiled(Callee):
+class OutlinedCallee(Callee):
     """An outlined subgraph, which runs on arrays. `captured` follow each call's arguments."""
 
     def __init__(
@@ -69,17 +69,17 @@ class Compiled(Callee):
     ) -> None:
         self._run, self._captured = run, captured
 
-    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+    def __call__(self, *arguments: AnyTensor) -> Sequence[AnyTensor]:
         ITERATIONS.spend()
         return self._run([*map(np.asarray, arguments), *self._captured])
 
     def expect(self, calls: int) -> None:
         require_within("loop_iterations", calls, "the number of iterations")
 
-    def _read(self, tensor: Tensor) -> Array:
+    def _read(self, tensor: AnyTensor) -> Array:
         return np.asarray(tensor)
 
-    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def _stack(self, parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
         return np.stack([np.asarray(part) for part in parts], axis)
 
 
@@ -93,7 +93,7 @@ class Procedure(ABC):
         cls._kinds[cls.__name__] = cls
 
     @abstractmethod
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]: ...
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]: ...
 
     @property
     def repeats(self) -> bool:
@@ -114,7 +114,7 @@ class Procedure(ABC):
 class Once(Procedure):
     """A single call of the subgraph, as for a branch or a function."""
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         return body(*inputs)
 
     @property
@@ -128,7 +128,7 @@ class Numbered(Procedure):
 
     procedure: Sequence[Any]
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         return self.inner(_Numbering(body), inputs)
 
     @property
@@ -146,16 +146,16 @@ class _Numbering(Callee):
     def __init__(self, body: Callee) -> None:
         self._body, self._numbers = body, itertools.count()
 
-    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+    def __call__(self, *arguments: AnyTensor) -> Sequence[AnyTensor]:
         return self._body(np.array(next(self._numbers), np.int64), *arguments)
 
     def expect(self, calls: int) -> None:
         self._body.expect(calls)
 
-    def _read(self, tensor: Tensor) -> Array:
+    def _read(self, tensor: AnyTensor) -> Array:
         return self._body._read(tensor)
 
-    def _stack(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def _stack(self, parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
         return self._body._stack(parts, axis)
 
 
@@ -163,7 +163,7 @@ class _Numbering(Callee):
 class WhileProcedure(Procedure):
     """TFLite's WHILE. The first input, and the body's first result, say whether to go on."""
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         proceed, *carried = inputs
         while body.number("cond", proceed):
             proceed, *carried = body(*carried)
@@ -179,12 +179,12 @@ class LoopProcedure(Procedure):
 
     heeds_condition: bool
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         most, proceed, *carried = inputs
         trips, count = body.number("M", most), len(carried)
         if not self.heeds_condition:
             body.expect(trips)
-        rows: list[Sequence[Tensor]] = []
+        rows: list[Sequence[AnyTensor]] = []
         while len(rows) < trips and (not self.heeds_condition or body.number("cond", proceed)):
             proceed, *results = body(np.array(len(rows), np.int64), proceed, *carried)
             carried = results[:count]
@@ -193,7 +193,7 @@ class LoopProcedure(Procedure):
         return [*carried, *(body.stack(column) for column in zip(*rows, strict=True))]
 
 
-class Course(NamedTuple):
+class ScanAxis(NamedTuple):
     """The axis and the direction in which a scan reads or writes one tensor."""
 
     axis: int
@@ -203,17 +203,17 @@ class Course(NamedTuple):
         """The axis, counted from the front of a tensor of `rank`."""
         return counted_from_front([self.axis], rank)[0]
 
-    def element(self, x: Tensor, number: int) -> Tensor:
+    def element(self, x: AnyTensor, number: int) -> AnyTensor:
         """The slice of `x` that iteration `number` reads."""
         index = -1 - number if self.is_backwards else number
         return x[(*[slice(None)] * self.place(x.ndim), index, ...)]
 
-    def stacked(self, body: Callee, parts: Sequence[Tensor]) -> Tensor:
+    def stacked(self, body: Callee, parts: Sequence[AnyTensor]) -> AnyTensor:
         """The iterations' results, stacked along the axis in this direction."""
         return body.stack(parts[::-1] if self.is_backwards else parts, self.axis)
 
 
-def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
+def scanned_length(scanned: Sequence[AnyTensor], read: Sequence[ScanAxis]) -> int:
     """The number of iterations of a scan: the length that its scanned inputs share."""
     lengths: list[int] = [
         x.shape[c.place(len(x.shape))] for x, c in zip(scanned, read, strict=True)
@@ -227,14 +227,14 @@ def scanned_length(scanned: Sequence[Tensor], read: Sequence[Course]) -> int:
 class Scan(Procedure):
     """ONNX's Scan, which calls the body on each slice of its last inputs and stacks the results.
 
-    `read` and `written` have the fields of a `Course` for each tensor that is not carried.
+    `read` and `written` have the fields of a `ScanAxis` for each tensor that is not carried.
     """
 
     read: Sequence[Sequence[int]]
     written: Sequence[Sequence[int]]
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        read, written = ([Course(*each) for each in side] for side in (self.read, self.written))
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
+        read, written = ([ScanAxis(*each) for each in side] for side in (self.read, self.written))
         count = len(inputs) - len(read)
         carried, scanned, rows = inputs[:count], inputs[count:], []
         length = scanned_length(scanned, read)
@@ -253,8 +253,8 @@ class Scan(Procedure):
 class ScanOfBatches(Scan):
     """A `Scan` for each element of the inputs' first axis."""
 
-    def __call__(self, body: Callee, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        scan, batches = super().__call__, Course(0)
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
+        scan, batches = super().__call__, ScanAxis(0)
         rows = [
             scan(body, [batches.element(x, number) for x in inputs])
             for number in range(inputs[0].shape[0])

@@ -14,7 +14,7 @@ from typing import Any, TypedDict, Unpack
 from foveal.backends.device_array import Memory
 from foveal.backends.registry import canonical_name, is_built_in
 from foveal.core.errors import InputError
-from foveal.core.interrupts import Bracket, Scope, setting
+from foveal.core.interrupts import Bracket, BracketDecorator, setting
 from foveal.core.limits import Limits
 from foveal.core.machine import usable_cores
 from foveal.core.symbols import Symbols
@@ -129,11 +129,11 @@ _current: ContextVar[Options] = ContextVar("foveal options", default=_DEFAULTS)
 current_options = _current.get
 
 
-def options(**given: Unpack[OptionArguments]) -> Scope:
+def options(**given: Unpack[OptionArguments]) -> BracketDecorator:
     """Sets the defaults of these options for the calls inside."""
 
     def in_force() -> Bracket:
         updated = current_options().updated(**given)
         return setting(_current, updated).around(updated.limits.in_force())
 
-    return Scope(in_force)
+    return BracketDecorator(in_force)

@@ -44,7 +44,7 @@ class LayerProbe:
         self._inputs = [*inputs, *(each.initial.data for each in network.state.values())]
         if network.draws:
             self._inputs.append(RandomStreams(self._options.seed or 0).peek())
-        region, layers = network.block, network.layers
+        region, layers = network.region, network.layers
         given = [Value(TensorType(each.shape, as_dtype(each.dtype))) for each in self._inputs]
         values: dict[Key, Value] = {
             **region.constants,

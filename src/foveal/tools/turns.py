@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias, TypeVar
 
-Call: TypeAlias = Callable[[], object]
+Contender: TypeAlias = Callable[[], object]
 
 _Result = TypeVar("_Result")
 
@@ -24,7 +24,7 @@ def timed(step: Callable[[], _Result]) -> tuple[_Result, float]:
     return step(), time.perf_counter() - start
 
 
-def take_turns(calls: Mapping[str, Call], rounds: int, burst: float = 0.2) -> dict[str, float]:
+def take_turns(calls: Mapping[str, Contender], rounds: int, burst: float = 0.2) -> dict[str, float]:
     """The median time of each call, in seconds, over one `burst` of seconds per round."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for name, times in turns(calls, rounds, burst):
@@ -33,7 +33,7 @@ def take_turns(calls: Mapping[str, Call], rounds: int, burst: float = 0.2) -> di
 
 
 def turns(
-    calls: Mapping[str, Call], rounds: int, burst: float
+    calls: Mapping[str, Contender], rounds: int, burst: float
 ) -> Iterator[tuple[str, list[float]]]:
     """After each turn, whose it was and how long each of its calls took."""
     order = deque(calls)
@@ -54,7 +54,7 @@ def _settle() -> None:
             return
 
 
-def _burst(call: Call, seconds: float) -> list[float]:
+def _burst(call: Contender, seconds: float) -> list[float]:
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:

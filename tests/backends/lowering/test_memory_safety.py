@@ -36,7 +36,7 @@ def test_the_range_of_every_offset_is_within_its_tensor(name, backend, schedules
 def test_a_load_leaves_the_shortcut_that_guards_it_only_if_it_is_safe_anyway(furthest, leaves):
     source, result = Tensor((16,), FLOAT32), Tensor((64,), FLOAT32)
     builder, start = Builder(), Var("start", bounds=(0, furthest))
-    with builder.loop(0, 8) as row, builder.if_(start + row < 9, is_shortcut=True):
+    with builder.loop(0, 8) as row, builder.if_(start + row < 9, is_fast_path=True):
         builder.store(result, row * 8 + Ramp(8), load(source, (start + Ramp(8),)))
     code = codegen.generate(builder.finish(), host_target())
     assert (code.index("load <8 x float>") < code.index("br i1")) == leaves

@@ -10,7 +10,7 @@ from vision_checks import as_tuple, picture
 import foveal as fv
 from foveal import cv
 from foveal.backends.llvm.compiler import Compiler
-from foveal.backends.opencl.driver.session import Session
+from foveal.backends.opencl.driver.session import OpenClSession
 
 IMAGE = picture(37, 150, 3, np.uint16)
 
@@ -100,7 +100,7 @@ def calls(size, number):
 @pytest.mark.parametrize("backend", ["cpu", "opencl"], indirect=True)
 def test_a_new_size_threshold_or_matrix_compiles_nothing(backend, monkeypatch):
     calls((20, 30), 5)
-    for compiler, method in ((Compiler, "load"), (Session, "_build")):
+    for compiler, method in ((Compiler, "load"), (OpenClSession, "_build")):
         monkeypatch.setattr(compiler, method, lambda *_: pytest.fail("something was compiled"))
     for size, number in [
         ((21, 300), 7),

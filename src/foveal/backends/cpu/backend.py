@@ -20,8 +20,8 @@ from foveal.backends.cpu.templates.winograd import lower_winograd
 from foveal.backends.cpu.thread_counts import chosen_for
 from foveal.backends.lowering.gemm import contraction
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
-from foveal.backends.lowering.partition.stages import absorb, after_reductions
-from foveal.backends.lowering.schedule import KernelSchedule, Version, without_template
+from foveal.backends.lowering.schedule import KernelSchedule, KernelVersion, without_template
+from foveal.backends.lowering.stages import inline_epilogue, inline_to_reduction
 from foveal.backends.protocol import Refused, Segment
 from foveal.graph.fusion.group import Group
 from foveal.graph.fusion.partition import FusedBlock
@@ -34,31 +34,31 @@ class CpuTemplates:
 
     target: Target
     threads: int
-    cost_of_keeping: int = stencil.COST_OF_A_LINE_BUFFER
+    local_stage_cost: int = stencil.COST_OF_A_LINE_BUFFER
 
-    def stage(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
+    def stage(self, stage: Stage) -> Sequence[KernelVersion[CpuLaunch]]:
         layers, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
-        versions = [Version(layers)] if layers else self._one_layer(stage)
+        versions = [KernelVersion(layers)] if layers else self._one_layer(stage)
         return [replace(v, launch=replace(v.launch, thread_counts=counts)) for v in versions]
 
-    def _one_layer(self, stage: Stage) -> Sequence[Version[CpuLaunch]]:
+    def _one_layer(self, stage: Stage) -> Sequence[KernelVersion[CpuLaunch]]:
         """The kernels of the first template that takes the stage: Winograd, GEMM or map."""
-        body = absorb(stage)
+        body = inline_to_reduction(stage)
         if is_better_looked_up_apart(body, self.target):
-            body = after_reductions(stage, stage.body)
+            body = inline_epilogue(stage, stage.body)
         if not (matched := contraction.match(stage, body)):
-            return [Version(lower_map(stage, body, self.target))]
+            return [KernelVersion(lower_map(stage, body, self.target))]
         if transformed := lower_winograd(matched, self.target):
-            return [Version(transformed)]
+            return [KernelVersion(transformed)]
         return gemm_versions(matched, partial(lower_map, stage, body, self.target), self.target)
 
-    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+    def why_not_local(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         return stencil.why_no_line_buffer(stage, reads)
 
     def pipeline(self, pipeline: Pipeline) -> CpuLaunch:
         return stencil.lower_pipeline(pipeline, self.target)
 
-    def collective(self, primitive: Primitive) -> Sequence[CpuLaunch]:
+    def primitive(self, primitive: Primitive) -> Sequence[CpuLaunch]:
         return lower_primitive(primitive, self.target)
 
 

@@ -19,7 +19,7 @@ from foveal.backends.cpu.isel.x86.instructions import X86Instructions
 from foveal.backends.cpu.target import Target
 from foveal.backends.llvm.codegen import LlvmEmitter
 from foveal.backends.llvm.instructions import suffix_of, type_of
-from foveal.backends.lowering.emitter import address_of
+from foveal.backends.lowering.emitter import access_offset
 from foveal.backends.lowering.loops.vectors import varying_part
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.expr import Cast, Expr, Load, Op, Var
@@ -102,14 +102,14 @@ class _CpuEmitter(LlvmEmitter):
     def operands(self, node: Expr) -> Sequence[Expr]:
         if type(node) is Op and node.name == PREFETCHING:
             access, distance = node.args
-            return access, address_of(access.args[0]) + distance
+            return access, access_offset(access.args[0]) + distance
         if type(node) is MaskedLoad:
             return node.args
         if type(node) is not Load or self.first_offset(node) is not None:
             return super().operands(node)
         offsets, _ = in_order(node.args[0])
         if (listed := listed_offsets(offsets)) is not None:
-            return address_of(listed.args[0]), offsets - varying_part(offsets)
+            return access_offset(listed.args[0]), offsets - varying_part(offsets)
         return (offsets,)
 
     def _prefetch(self, out: CpuInstructions, node: Op, operands: list[str]) -> str:

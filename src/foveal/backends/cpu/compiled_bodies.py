@@ -11,7 +11,7 @@ from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.thread_counts import ThreadCounts, common_to
 from foveal.backends.llvm.compiler import Compiler, NativeFunction
-from foveal.backends.lowering.schedule import KernelSchedule, Scheduled
+from foveal.backends.lowering.schedule import KernelSchedule, ScheduledKernel
 from foveal.cache.entries import Entries
 from foveal.cache.keys import key_for, name_for
 from foveal.graph.definition.body import Body
@@ -53,7 +53,7 @@ class KernelInterface(NamedTuple):
 class CompiledBody:
     """A body's kernels, each of which has its source, its code or both under its name."""
 
-    kernels: Sequence[Scheduled[KernelInterface]]
+    kernels: Sequence[ScheduledKernel[KernelInterface]]
     sources: dict[str, str] = field(default_factory=dict)
     code: dict[str, NativeFunction] = field(default_factory=dict)
 
@@ -63,7 +63,7 @@ class CompiledBody:
         kernels, sources = [], {}
         for each in schedule.lower():
             interface = KernelInterface.of(each.launch)
-            kernels.append(Scheduled(interface, each.result_shape, each.condition))
+            kernels.append(ScheduledKernel(interface, each.result_shape, each.condition))
             sources[interface.name] = each.launch.source
         return CompiledBody(kernels, sources)
 
@@ -86,7 +86,7 @@ class BodyEntry:
         if not self._entries or (stored := self._entries.read(self._key)) is None:
             return None
         kernels = [
-            Scheduled(KernelInterface(*interface), shape, condition)
+            ScheduledKernel(KernelInterface(*interface), shape, condition)
             for interface, shape, condition in self._encoding.decode(json.loads(bytes(stored)))
         ]
         fewest, most = common_to(each.launch.thread_counts for each in kernels)

@@ -102,7 +102,7 @@ def _lay_out(
             for tensor, value in bound.group.inputs.items()
         }
         arguments = [
-            *(places[buffer] for buffer in bound.homes),
+            *(places[buffer] for buffer in bound.buffers),
             *(
                 (pitches.get(scalar, ABSOLUTE), bound.formula(scalar))
                 for scalar in bound.launch.scalars
@@ -133,7 +133,7 @@ def _could_be_read_beyond(
     sizes = {
         buffer: bound.bytes_of(tensor)
         for bound in plan.launches
-        for tensor, buffer in zip(bound.launch.arguments, bound.homes, strict=True)
+        for tensor, buffer in zip(bound.launch.arguments, bound.buffers, strict=True)
         if buffer in outside and tensor.rank and tensor not in bound.launch.written
     }
     return {
@@ -145,7 +145,7 @@ def _is_read_elementwise(value: Value, plan: BufferPlan[KernelInterface]) -> boo
     """Whether the only kernel reads each element of the input just before it writes that one."""
     if len(plan.launches) != 1 or not (only := plan.launches[0]).launch.read_elementwise:
         return False
-    pairs = zip(only.launch.arguments, only.homes, strict=True)
+    pairs = zip(only.launch.arguments, only.buffers, strict=True)
     return all(
         tensor in only.launch.read_elementwise for tensor, buffer in pairs if buffer is value
     )

@@ -17,8 +17,8 @@ from foveal.backends.gpu.work_items import kernel_over_tiles, splits_per_tile
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
 from foveal.backends.lowering.loops.axes import (
-    Blocks,
-    fuse_runs,
+    StripMining,
+    fuse_contiguous,
     lane_numbers,
     power_of_two_below,
     strides_along,
@@ -29,17 +29,17 @@ from foveal.backends.lowering.loops.writes import (
     Writes,
     expressions_of,
     outermost_reductions,
-    placed,
+    substitute_writes,
     transformed,
     unroll_reductions,
     unrolled,
     write_of,
 )
-from foveal.backends.lowering.partition.stages import inline_cheap
+from foveal.backends.lowering.stages import inline_cheap
 from foveal.ir.expr import Axis, Expr, Load, Reduce
 from foveal.ir.index import as_index, is_multiple, volume
 from foveal.ir.tensor import Stage
-from foveal.ir.traverse import find, likely, rewrite
+from foveal.ir.traverse import find, hinted, rewrite
 
 MOST_UNROLLED_STEPS = 25
 """The longest reduction that is unrolled: a 5x5 window."""
@@ -61,7 +61,7 @@ def map_candidates(stage: Stage, body: Expr, capabilities: Capabilities) -> Cand
 
     def lower(tile: Tile) -> GpuKernel:
         writes, axes = whole.cut(tile)
-        tiles = likely(volume(axis.extent for axis in axes))
+        tiles = hinted(volume(axis.extent for axis in axes))
         return kernel_over_tiles(
             writes, axes, splits_per_tile(writes, tiles, capabilities), capabilities
         )
@@ -76,8 +76,8 @@ class MapTiler:
     """Cuts a stage's write into tiles, one for each work-item."""
 
     def __init__(self, write: Write, axes: Sequence[Axis], capabilities: Capabilities) -> None:
-        self._axes, values = fuse_runs(axes, expressions_of([write]))
-        self._writes = transformed(placed([write], values), _with_simple_loops)
+        self._axes, values = fuse_contiguous(axes, expressions_of([write]))
+        self._writes = transformed(substitute_writes([write], values), _with_simple_loops)
         self._capabilities = capabilities
         is_unrolled = not outermost_reductions(expressions_of(self._writes))
         self._has_windows = is_unrolled and bool(find(Reduce, write.value))
@@ -91,7 +91,7 @@ class MapTiler:
             height, width = (as_index(axis.extent).bounds[0] for axis in axes[-3:-1])
             tiles = [(y, x, lanes) for y, x in NEIGHBOURS if y <= height and x <= width]
         tiles += [(*tile[:-1], lanes // 2) for tile in tiles if lanes > capabilities.lanes]
-        size = likely(volume(axis.extent for axis in axes))
+        size = hinted(volume(axis.extent for axis in axes))
         busy = (tile for tile in tiles if size >= math.prod(tile) * busy_items)
         return [next(busy, tiles[-1]), *tiles]
 
@@ -101,7 +101,7 @@ class MapTiler:
         for back, size in enumerate(reversed(tile), 1):
             if size > 1:
                 whole, within = axes[-back], Axis(size)
-                blocks = Blocks(whole.extent, size)
+                blocks = StripMining(whole.extent, size)
                 axes[-back] = block = Axis(blocks.count)
                 inside = within if back > 1 else lane_numbers(size)
                 start = (
@@ -109,7 +109,7 @@ class MapTiler:
                     if is_multiple(as_index(whole.extent), size)
                     else blocks.start(block)
                 )
-                writes = placed(writes, {whole: start + inside})
+                writes = substitute_writes(writes, {whole: start + inside})
                 writes = unrolled(writes, within) if back > 1 else writes
         return writes, axes
 

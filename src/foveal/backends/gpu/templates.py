@@ -15,8 +15,8 @@ from foveal.backends.gpu.stencil import tile_shapes
 from foveal.backends.gpu.stencil.template import pipeline_candidates
 from foveal.backends.lowering.gemm import contraction
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
-from foveal.backends.lowering.partition.stages import absorb
-from foveal.backends.lowering.schedule import Version
+from foveal.backends.lowering.schedule import KernelVersion
+from foveal.backends.lowering.stages import inline_to_reduction
 from foveal.ir.tensor import Primitive, Stage
 
 
@@ -30,27 +30,27 @@ class GpuTemplates:
     """Picks one of a template's candidates, as `Choices` does."""
 
     @property
-    def cost_of_keeping(self) -> int:
+    def local_stage_cost(self) -> int:
         return tile_shapes.cost_of_a_tile(self.capabilities)
 
-    def stage(self, stage: Stage) -> Sequence[Version[GpuLaunch]]:
-        return [Version(self.choose(self._candidates(stage), self.dialect))]
+    def stage(self, stage: Stage) -> Sequence[KernelVersion[GpuLaunch]]:
+        return [KernelVersion(self.choose(self._candidates(stage), self.dialect))]
 
     def _candidates(self, stage: Stage) -> Candidates:
         """The candidates of the first template that matches: fused block, GEMM or map."""
         if tiles := fitting_block_tiles(stage, self.capabilities):
             return block_candidates(tiles, self.capabilities)
-        body = absorb(stage)
+        body = inline_to_reduction(stage)
         if matched := contraction.match(stage, body):
             return gemm_candidates(matched, self.capabilities)
         return map_candidates(stage, body, self.capabilities)
 
-    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+    def why_not_local(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         return tile_shapes.why_not_tiled(stage, reads, pipeline, self.capabilities)
 
     def pipeline(self, pipeline: Pipeline) -> GpuLaunch:
         return self.choose(pipeline_candidates(pipeline, self.capabilities), self.dialect)
 
-    def collective(self, primitive: Primitive) -> Sequence[GpuLaunch]:
+    def primitive(self, primitive: Primitive) -> Sequence[GpuLaunch]:
         kernels = lower_primitive(primitive, self.capabilities)
         return [kernel.launch_in(self.dialect) for kernel in kernels]

@@ -9,7 +9,7 @@ from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.lowering.loops.axes import (
     ceil_divide,
-    fused,
+    fuse_axes,
     lane_numbers,
     power_of_two_below,
     strides_along,
@@ -18,8 +18,8 @@ from foveal.backends.lowering.loops.writes import (
     Writes,
     emit,
     outermost_reductions,
-    placed,
     run_reductions,
+    substitute_writes,
     transformed,
 )
 from foveal.ir.arithmetic import equal, minimum, select, splat
@@ -27,7 +27,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, known, ravel, unravel, volume
 from foveal.ir.tensor import neutral, reduce_over
-from foveal.ir.traverse import likely, replace, substitute
+from foveal.ir.traverse import hinted, replace, substitute
 
 ID_BOUNDS = (0, 2**31 - 1)
 """The range of a global or group id when nothing narrower is known."""
@@ -80,7 +80,7 @@ def splits_per_tile(writes: Writes, tiles: int, capabilities: Capabilities) -> i
     reductions = outermost_reductions([write.value for write in writes])
     if not reductions or not capabilities.has_local_memory:
         return 1
-    steps = min(likely(each.axes[-1].extent) for each in reductions)
+    steps = min(hinted(each.axes[-1].extent) for each in reductions)
     wanted = min(capabilities.busy_items // max(tiles, 1), steps // FEWEST_STEPS_PER_SPLIT)
     if all(each.lanes == 1 and reads_along_memory(each) for each in reductions):
         wanted = max(wanted, min(steps // FEWEST_STEPS_PER_SPLIT, SPLITS_THAT_FILL_A_LINE))
@@ -94,17 +94,17 @@ def kernel_over_tiles(
 
     Neighbouring tiles of a work-group lie along the last axis.
     """
-    builder, (tile, position) = Builder(), fused(axes)
+    builder, (tile, position) = Builder(), fuse_axes(axes)
     tiles, per_group = tile.extent, capabilities.group_size // splits
     groups = (tiles + per_group - 1) // per_group
     last_group = min(as_index(groups).bounds[1], 2**31 // per_group) - 1
-    writes = placed(writes, position)
+    writes = substitute_writes(writes, position)
     if splits == 1:
         item = builder.query(
             Var("item", bounds=(0, (last_group + 1) * per_group - 1)), "global_id", 0
         )
         with builder.if_(item < tiles):
-            emit(builder, placed(writes, {tile: builder.let(item, within=tile)}))
+            emit(builder, substitute_writes(writes, {tile: builder.let(item, within=tile)}))
     else:
         group = builder.query(Var("group", bounds=(0, last_group)), "group_id", 0)
         local_id = query_local_id(builder, capabilities.group_size)
@@ -115,7 +115,9 @@ def kernel_over_tiles(
             split, place = unravel(local_id, (splits, per_group))
         # Spare work-items repeat the last tile: all must reach the barrier.
         wanted = group * per_group + place
-        writes = placed(writes, {tile: builder.let(minimum(wanted, tiles - 1), within=tile)})
+        writes = substitute_writes(
+            writes, {tile: builder.let(minimum(wanted, tiles - 1), within=tile)}
+        )
         writes = _with_split_reductions(builder, writes, (split, place), (splits, per_group))
         with builder.if_(equal(split, 0) & (wanted < tiles)):
             emit(builder, writes)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from foveal.backends.llvm.instructions import Instructions, type_of
 from foveal.backends.llvm.object_code import ENTRY
-from foveal.backends.lowering.emitter import Emitter, address_of
+from foveal.backends.lowering.emitter import Emitter, access_offset
 from foveal.core.dtypes import INDEX
 from foveal.ir.expr import Expr, Linear, Load, Op, Var
 from foveal.ir.index import known, without_constant
@@ -59,7 +59,7 @@ class LlvmEmitter(Emitter):
             return (without_constant(first),)
         return super().operands(node)
 
-    def spell(self, node: Expr, operands: list[str]) -> str:
+    def render(self, node: Expr, operands: list[str]) -> str:
         instructions = self.instructions
         if isinstance(node, Op):
             render = instructions.renderer_of.get(node.name, Instructions.arithmetic)
@@ -106,7 +106,7 @@ class LlvmEmitter(Emitter):
         return vector
 
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
-        stored, address = self._typed(value), address_of(offset)
+        stored, address = self._typed(value), access_offset(offset)
         if address.lanes == 1:
             pointer = self._element(tensor, address, self.value(without_constant(address)))
             self.line(f"store {stored}, {pointer}")
@@ -198,7 +198,7 @@ class LlvmEmitter(Emitter):
             f"{name}.end:",
         )
 
-    def repeat(self, statement: While) -> None:
+    def while_loop(self, statement: While) -> None:
         name = self.fresh("while")
         self.forget_all_that_can_change()
         self.line(f"br label %{name}", f"{name}:")

@@ -95,7 +95,7 @@ class Emitter(ABC):
         outer, depth = self._scopes[-1], len(self._scopes)
         if isinstance(owner, For) and not _is_a_branch(owner):
             self._scopes.append(_OpenBlock(outer.floor, outer.fast_path))
-        elif isinstance(owner, If) and owner.is_shortcut:
+        elif isinstance(owner, If) and owner.is_fast_path:
             self._scopes.append(_OpenBlock(outer.fast_path or outer.floor, depth))
         else:
             self._scopes.append(_OpenBlock(depth))
@@ -130,7 +130,7 @@ class Emitter(ABC):
                 case For():
                     self.loop(statement)
                 case While():
-                    self.repeat(statement)
+                    self.while_loop(statement)
                 case If():
                     self.branch(statement)
 
@@ -208,7 +208,7 @@ class Emitter(ABC):
         if watches:
             depth = len(self._scopes) - 1
         self._destination = self._scopes[depth]
-        text = self.spell(node, operands)
+        text = self.render(node, operands)
         self._destination = scope
         return _Computed(text, depth, watches)
 
@@ -238,7 +238,7 @@ class Emitter(ABC):
         """`node` in simpler terms if the language cannot render it, and otherwise `None`."""
 
     @abstractmethod
-    def spell(self, node: Expr, operands: list[str]) -> str:
+    def render(self, node: Expr, operands: list[str]) -> str:
         """Emits one node and returns its text. Operands have its lanes; a variable is mutable."""
 
     @abstractmethod
@@ -264,7 +264,7 @@ class Emitter(ABC):
     @abstractmethod
     def loop(self, statement: For) -> None: ...
     @abstractmethod
-    def repeat(self, statement: While) -> None: ...
+    def while_loop(self, statement: While) -> None: ...
     @abstractmethod
     def branch(self, statement: If) -> None: ...
 
@@ -292,7 +292,7 @@ def _as_stored(statement: Store) -> Expr:
     return splat(cast(value, UINT8) if value.dtype is BOOL else value, statement.offset.lanes)
 
 
-def address_of(offset: Expr) -> Expr:
+def access_offset(offset: Expr) -> Expr:
     """The offset that an access needs: the first lane's, or all for a gather or a scatter."""
     first = consecutive_from(offset)
     return offset if first is None else first

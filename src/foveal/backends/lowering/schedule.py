@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from foveal.backends.lowering.partition.loop_nests import Pipeline
 from foveal.backends.lowering.partition.pipelines import LocalStagePolicy, partition_chain
 from foveal.backends.lowering.partition.slices import slices_of
-from foveal.backends.lowering.partition.stages import is_constant
+from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline, WinogradWork
 from foveal.core.dtypes import BOOL, DType
 from foveal.graph.definition.body import Body
@@ -43,7 +43,7 @@ ALWAYS: Expr = const(True, BOOL)
 
 
 @dataclass(frozen=True)
-class Version(Generic[OwnLaunch]):
+class KernelVersion(Generic[OwnLaunch]):
     """One kernel that fills a stage, and the condition on run-time extents for taking it.
 
     This is multiversioning, like Halide's `specialize`: a GEMM may have one for very few rows.
@@ -56,7 +56,7 @@ class Version(Generic[OwnLaunch]):
 class Templates(LocalStagePolicy, Protocol[OwnLaunch]):
     """A back end's templates: the loop nest that it builds for each kind of work."""
 
-    def stage(self, stage: Stage) -> Sequence[Version[OwnLaunch]]:
+    def stage(self, stage: Stage) -> Sequence[KernelVersion[OwnLaunch]]:
         """The kernels for a stage of a network, of which each call runs exactly one.
 
         Any stage that such a kernel still reads is lowered too, and runs before it.
@@ -65,7 +65,7 @@ class Templates(LocalStagePolicy, Protocol[OwnLaunch]):
     def pipeline(self, pipeline: Pipeline) -> OwnLaunch:
         """The kernel for the stages of an image chain that share one."""
 
-    def collective(self, primitive: Primitive) -> Sequence[OwnLaunch]:
+    def primitive(self, primitive: Primitive) -> Sequence[OwnLaunch]:
         """The kernels for a primitive, whose sources are stored. All else they name is scratch."""
 
 
@@ -87,7 +87,7 @@ def without_template(body: Body, known: Container[type]) -> str | None:
     return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
 
 
-class Scheduled(NamedTuple, Generic[Launched]):
+class ScheduledKernel(NamedTuple, Generic[Launched]):
     """One kernel of a body, and when a call runs it."""
 
     launch: Launched
@@ -107,21 +107,23 @@ class KernelSchedule(Generic[OwnLaunch]):
         self.body, self._templates = body, templates
 
     @cached_property
-    def kernels(self) -> list[Scheduled[OwnLaunch]]:
+    def kernels(self) -> list[ScheduledKernel[OwnLaunch]]:
         return self.lower()
 
-    def lower(self) -> list[Scheduled[OwnLaunch]]:
+    def lower(self) -> list[ScheduledKernel[OwnLaunch]]:
         """The same as `kernels`, but the schedule does not keep them."""
-        known: list[Scheduled[OwnLaunch]] | None = vars(self).get("kernels")
+        known: list[ScheduledKernel[OwnLaunch]] | None = vars(self).get("kernels")
         return known or list(self._lower_chain() if self.body.is_chain else self._lower_layer())
 
-    def _lower_layer(self) -> Iterator[Scheduled[OwnLaunch]]:
-        lowered: dict[Tensor, list[tuple[Version[OwnLaunch], Tensor]]] = {}
+    def _lower_layer(self) -> Iterator[ScheduledKernel[OwnLaunch]]:
+        lowered: dict[Tensor, list[tuple[KernelVersion[OwnLaunch], Tensor]]] = {}
 
         def awaited(tensor: Tensor) -> list[Tensor]:
             templates = self._templates
             if isinstance(tensor, Primitive):
-                lowered[tensor] = [(Version(each), tensor) for each in templates.collective(tensor)]
+                lowered[tensor] = [
+                    (KernelVersion(each), tensor) for each in templates.primitive(tensor)
+                ]
             else:
                 assert isinstance(tensor, Stage)
                 lowered[tensor] = [(v, s) for s in slices_of(tensor) for v in templates.stage(s)]
@@ -140,23 +142,27 @@ class KernelSchedule(Generic[OwnLaunch]):
         for tensor in order:
             for version, result in lowered[tensor]:
                 runs = needed[tensor] & version.condition
-                yield Scheduled(version.launch, result.shape, runs, self.body.operators, [result])
+                yield ScheduledKernel(
+                    version.launch, result.shape, runs, self.body.operators, [result]
+                )
 
-    def _lower_chain(self) -> Iterator[Scheduled[OwnLaunch]]:
+    def _lower_chain(self) -> Iterator[ScheduledKernel[OwnLaunch]]:
         units = partition_chain(self.body.outputs, self._templates)
         stored = {tensor for unit in units for tensor in unit.results}
         for unit in units:
             if isinstance(unit.work, Pipeline):
                 launches: Sequence[OwnLaunch] = [self._templates.pipeline(unit.work)]
             else:
-                launches = self._templates.collective(unit.work)
+                launches = self._templates.primitive(unit.work)
             inside = postorder(
                 unit.results, lambda t: [s for s in sources_of(t) if s not in stored]
             )
             operators = self.body.operators_of(inside)
             for launch in launches:
                 cut = unit.cut if launch is launches[-1] else None
-                yield Scheduled(launch, unit.results[0].shape, ALWAYS, operators, unit.results, cut)
+                yield ScheduledKernel(
+                    launch, unit.results[0].shape, ALWAYS, operators, unit.results, cut
+                )
 
     @property
     def launches(self) -> list[OwnLaunch]:

@@ -9,7 +9,7 @@ from typing import Any
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import KernelSource
 from foveal.backends.opencl.dialect.codegen import OpenClDialect
-from foveal.backends.opencl.driver.session import BuiltProgram, Session
+from foveal.backends.opencl.driver.session import BuiltProgram, OpenClSession
 from foveal.cache.keys import name_for
 
 
@@ -17,7 +17,7 @@ from foveal.cache.keys import name_for
 class OpenClCompiler:
     """An open device, with the capabilities and the dialect that its kernels are made for."""
 
-    session: Session
+    session: OpenClSession
     capabilities: Capabilities
     dialect: OpenClDialect
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from foveal.backends.gpu.launch import GpuLaunch, GroupsTooLargeError
 from foveal.backends.gpu.watchdog import most_operations
-from foveal.backends.lowering.loops.axes import Blocks, power_of_two_below
+from foveal.backends.lowering.loops.axes import StripMining, power_of_two_below
 from foveal.backends.lowering.memory.buffers import BoundLaunch, plan_buffers
 from foveal.backends.lowering.memory.bundles import ALIGNMENT
 from foveal.backends.lowering.memory.constants import ConstantPool
@@ -22,7 +22,7 @@ from foveal.backends.opencl.driver.launch_table import (
     LaunchTable,
     LinkedLayout,
 )
-from foveal.backends.opencl.driver.session import BuiltProgram, Session
+from foveal.backends.opencl.driver.session import BuiltProgram, OpenClSession
 from foveal.backends.opencl.peaks import measure_peaks
 from foveal.backends.profiling.work import operations_of
 from foveal.backends.protocol import Peaks, Segment
@@ -32,7 +32,7 @@ from foveal.ir.shapes.functions import shape_function
 
 
 @functools.cache
-def _constants_on(session: Session) -> ConstantPool[Any]:
+def _constants_on(session: OpenClSession) -> ConstantPool[Any]:
     """The buffers of constants that all the executables on a device share."""
     return ConstantPool(session.upload)
 
@@ -66,7 +66,7 @@ class OpenClExecutable(LaunchTable):
             plan.launches, built, sizes, operations, strict=True
         ):
             launch, scalars = bound.launch, bound.launch.kernel.scalars
-            pairs = zip(launch.arguments, bound.homes, strict=True)
+            pairs = zip(launch.arguments, bound.buffers, strict=True)
             tensors = [(numbering[buffer], tensor.dtype.size) for tensor, buffer in pairs]
             calls.append(
                 KernelCall(
@@ -75,7 +75,7 @@ class OpenClExecutable(LaunchTable):
             )
             most = most_operations(launch.capabilities.busy_items)
             items.append(bound.unless_empty(launch.groups) * launch.capabilities.group_size)
-            slices.append(Blocks(count, most).count)
+            slices.append(StripMining(count, most).count)
             values += map(bound.formula, scalars)
         blocks = *plan.sizes.values(), *map(plan.arena.offsets.__getitem__, plan.sizes)
         numbers = plan.arena.size, *blocks, *items, *slices, *values

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeAlias
 
-from foveal.backends.lowering.gemm.products import factors_of
-from foveal.backends.lowering.partition.stages import is_constant
+from foveal.backends.lowering.gemm.products import multiplicands
+from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline
 from foveal.core.dtypes import BOOL, INDEX
 from foveal.graph.fusion.group import Group
@@ -143,7 +143,7 @@ class _Survey:
             elif isinstance(node, Reduce):
                 extents = tuple(axis.extent for axis in node.axes)
                 steps = Counter({box + extents: times for box, times in boxes.items()})
-                if multiplies := bool(factors_of(node)):
+                if multiplies := bool(multiplicands(node)):
                     products = self.float_products if node.dtype.is_float else self.integer_products
                     products.update(steps + steps)
                 operations.update(steps + steps if multiplies else steps)

@@ -17,9 +17,9 @@ from foveal.graph.trace.decisions import Undecided
 from foveal.ops.arguments import require
 from foveal.ops.procedures import (
     ENDLESS,
-    Course,
     LoopProcedure,
     Scan,
+    ScanAxis,
     ScanOfBatches,
     scanned_length,
 )
@@ -60,11 +60,11 @@ def loop(
     )
 
 
-def _scan_axes(axes: Sequence[int], directions: Sequence[int], count: int) -> list[Course]:
+def _scan_axes(axes: Sequence[int], directions: Sequence[int], count: int) -> list[ScanAxis]:
     """The axis and direction of each of `count` tensors. Both default to 0."""
     axes, directions = axes or [0] * count, directions or [0] * count
     require(len(axes) == len(directions) == count, f"it needs {count} axes and directions")
-    return list(map(Course, axes, directions))
+    return list(map(ScanAxis, axes, directions))
 
 
 @converts("Scan", since=9)
@@ -98,7 +98,7 @@ def scan_in_batches(
     directions: Sequence[int] = (),
 ) -> list[Value]:
     """Opset 8's scan, whose tensors all have a first axis of batches."""
-    count, batches = _carried_count(body, inputs, num_scan_inputs), Course(0)
+    count, batches = _carried_count(body, inputs, num_scan_inputs), ScanAxis(0)
     read = _scan_axes((), directions, num_scan_inputs)
     written = _scan_axes((), (), len(body.region.outputs) - count)
     size = scanned_length(inputs, [batches] * len(inputs))
@@ -116,7 +116,7 @@ def _carried_count(body: Subgraph, inputs: Sequence[Value], scanned: int) -> int
 
 
 def _without_rows(
-    body: Subgraph, arguments: Sequence[TensorType], first: int, written: Sequence[Course]
+    body: Subgraph, arguments: Sequence[TensorType], first: int, written: Sequence[ScanAxis]
 ) -> list[Value]:
     """What is collected, from output `first` on, when the body never runs."""
     if not written:

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import shape_inference
 
 from foveal.formats.onnx.messages import ModelProto
-from foveal.formats.onnx.wire import part_weights
+from foveal.formats.onnx.wire import split_weights
 
 _FAILURES = (shape_inference.InferenceError, onnx.checker.ValidationError, DecodeError, ValueError)
 
@@ -44,7 +44,7 @@ def inferred_types(model: ModelProto) -> dict[str, int]:
 
 def inferred_outputs(content: bytes | memoryview) -> list[onnx.ValueInfoProto]:
     """The model's outputs, with as much of their shapes as ONNX can work out. Empty if it fails."""
-    outline, weights = part_weights(content) or (bytes(content), [])
+    outline, weights = split_weights(content) or (bytes(content), [])
     with suppress(*_FAILURES):
         model = onnx.load_model_from_string(outline)
         for tensor, stored in zip(model.graph.initializer, weights, strict=False):

@@ -17,7 +17,7 @@ from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise, normalization, reduction
+from foveal.ops.nn import activation, elementwise, reduction, softmaxes
 
 converts = Converters([integer_products.converts])
 
@@ -120,7 +120,7 @@ def qlinear_softmax(
     shape = x.shape if opset >= 13 else (*x.shape[:first], math.prod(x.shape[first:]))
 
     def softmax(real: Value) -> Value:
-        rows = apply(normalization.softmax, idioms.reshape(real, shape), first)
+        rows = apply(softmaxes.softmax, idioms.reshape(real, shape), first)
         return idioms.reshape(rows, x.shape)
 
     return _unary(softmax, x, x_scale, x_zero, y_scale, y_zero)

@@ -33,7 +33,7 @@ from foveal.formats.onnx.messages import (
 )
 from foveal.formats.onnx.schema_table import NEWEST_OPSET
 from foveal.formats.onnx.schemas import find_schema
-from foveal.formats.onnx.wire import part_weights
+from foveal.formats.onnx.wire import split_weights
 
 if TYPE_CHECKING:
     from onnx import (
@@ -226,7 +226,7 @@ def _nbytes_of(tensor: TensorProto) -> int:
 
 def _with_mapped_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:
     """What is left to parse, and the raw data of each initializer if that was taken out of it."""
-    split = part_weights(content) if len(content) >= FEWEST_BYTES else None
+    split = split_weights(content) if len(content) >= FEWEST_BYTES else None
     # They are copied since they lie at any offset, and NumPy and kernels need them aligned.
     if split and (copies := mapped_copies(map(pieces_of, split.weights))) is not None:
         return split.outline, copies

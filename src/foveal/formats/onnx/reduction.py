@@ -15,7 +15,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import counted_from_front
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise, normalization, reduction, scans
+from foveal.ops.nn import activation, elementwise, reduction, scans, softmaxes
 
 converts = Converters()
 
@@ -102,7 +102,7 @@ converts.add(
         "GlobalAveragePool": _global_pool(reduction.mean),
         "GlobalMaxPool": _global_pool(reduction.max),
         "Hardmax": _over_trailing_axes(reduction.hardmax),
-        "LogSoftmax": _over_trailing_axes(normalization.log_softmax),
+        "LogSoftmax": _over_trailing_axes(softmaxes.log_softmax),
         "ReduceL1": _reduction(_sum_of_magnitudes),
         "ReduceL2": _reduction(_function_of_total(activation.sqrt, reduction.sum_squares)),
         "ReduceLogSum": _reduction(_function_of_total(activation.log, reduction.sum)),
@@ -113,9 +113,9 @@ converts.add(
         "ReduceProd": _reduction(_total(reduction.prod, 1)),
         "ReduceSum": _reduction(_total(reduction.sum)),
         "ReduceSumSquare": _reduction(_total(reduction.sum_squares)),
-        "Softmax": _over_trailing_axes(normalization.softmax),
+        "Softmax": _over_trailing_axes(softmaxes.softmax),
     }
 )
 converts("Hardmax", since=13)(_along_axis(reduction.hardmax))
-converts("LogSoftmax", since=13)(_along_axis(normalization.log_softmax))
-converts("Softmax", since=13)(_along_axis(normalization.softmax))
+converts("LogSoftmax", since=13)(_along_axis(softmaxes.log_softmax))
+converts("Softmax", since=13)(_along_axis(softmaxes.softmax))

@@ -33,7 +33,7 @@ class _Field(NamedTuple):
     """What follows the length, if it has one."""
 
 
-def part_weights(content: bytes | memoryview) -> SplitModel | None:
+def split_weights(content: bytes | memoryview) -> SplitModel | None:
     """The file split from its weights, or `None` if it is malformed, for the parser to report."""
     weights: list[memoryview] = []
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from foveal.core.dtypes import INT8, UINT8
 from foveal.core.errors import UnsupportedError
 from foveal.core.quantization import Quantization
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Value
 from foveal.ops.nn import activation, conversion
@@ -20,7 +20,7 @@ BiasType: TypeAlias = Literal["FLOAT32", "INT32", "INT64"]
 LIMITS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-def quantization_of(out: Tensor) -> dict[str, Any]:
+def quantization_of(out: TfliteTensor) -> dict[str, Any]:
     """The arguments with which an operator gives the quantization of `out`."""
     held = out.quantization
     return {"scale": held.scale, "zero_point": held.zero_point} if held else {}
@@ -36,7 +36,7 @@ def real(x: Value) -> Value:
     return apply(conversion.dequantize, x) if x.quantization else x
 
 
-def coded_as(out: Tensor, x: Value) -> Value:
+def coded_as(out: TfliteTensor, x: Value) -> Value:
     """A result that was computed from `real` operands, quantized again if `out` is."""
     if not out.quantization:
         return x

@@ -7,7 +7,7 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.tflite.common import real, scaled
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.nn import conversion
@@ -16,7 +16,7 @@ converts = Converters()
 
 
 @converts("CAST")
-def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
+def cast(x: Value, *, out: TfliteTensor, in_data_type: int = 0, out_data_type: int = 0) -> Value:
     """`x` in the type of `out`. The options only repeat the tensors' types, if they are set."""
     if x.dtype.is_float and out.dtype.is_integer:
         return apply(conversion.saturate, x, out.dtype)
@@ -24,14 +24,14 @@ def cast(x: Value, *, out: Tensor, in_data_type: int = 0, out_data_type: int = 0
 
 
 @converts("BITCAST")
-def bitcast(x: Value, *, out: Tensor) -> Value:
+def bitcast(x: Value, *, out: TfliteTensor) -> Value:
     if x.dtype.size != out.dtype.size:
         raise UnsupportedError("types of different sizes are not implemented")
     return apply(conversion.view, x, out.dtype)
 
 
 @converts("QUANTIZE")
-def quantize(x: Value, *, out: Tensor) -> Value:
+def quantize(x: Value, *, out: TfliteTensor) -> Value:
     if (held := out.quantization) is None:
         raise InputError("its output has no scale")
     return apply(

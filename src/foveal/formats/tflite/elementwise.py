@@ -16,7 +16,7 @@ from foveal.formats.tflite.common import (
     quantization_of,
     real,
 )
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -37,7 +37,7 @@ def _arithmetic(operator: AnyOperator) -> Build:
         a: Value,
         b: Value,
         *,
-        out: Tensor,
+        out: TfliteTensor,
         fused_activation_function: FusedActivation = "NONE",
         pot_scale_int16: bool = True,
     ) -> Value:
@@ -109,7 +109,7 @@ converts.add(
 
 @converts("DIV")
 def div(
-    a: Value, b: Value, *, out: Tensor, fused_activation_function: FusedActivation = "NONE"
+    a: Value, b: Value, *, out: TfliteTensor, fused_activation_function: FusedActivation = "NONE"
 ) -> Value:
     if a.quantization:
         return activated(
@@ -119,12 +119,12 @@ def div(
 
 
 @converts("GELU")
-def gelu(x: Value, *, out: Tensor, approximate: bool = False) -> Value:
+def gelu(x: Value, *, out: TfliteTensor, approximate: bool = False) -> Value:
     return apply(activation.gelu, x, approximate=approximate, **quantization_of(out))
 
 
 @converts("LEAKY_RELU")
-def leaky_relu(x: Value, *, out: Tensor, alpha: float = 0.0) -> Value:
+def leaky_relu(x: Value, *, out: TfliteTensor, alpha: float = 0.0) -> Value:
     return apply(activation.leaky_relu, x, alpha, **quantization_of(out))
 
 
@@ -141,7 +141,7 @@ def select(condition: Value, a: Value, b: Value) -> Value:
 
 
 @converts("PRELU")
-def prelu(x: Value, slope: Value, *, out: Tensor) -> Value:
+def prelu(x: Value, slope: Value, *, out: TfliteTensor) -> Value:
     return apply(
         elementwise.prelu, x, slope if x.quantization else real(slope), **quantization_of(out)
     )

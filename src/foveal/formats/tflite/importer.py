@@ -15,9 +15,9 @@ from foveal.formats.network_builder import NetworkBuilder, without_trailing_abse
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import (
     BASIC_LSTM,
-    Subgraph,
-    Tensor,
     TfliteOperator,
+    TfliteSubgraph,
+    TfliteTensor,
     read_main_subgraph,
 )
 from foveal.formats.tflite.recurrent import UPDATED_INPUTS
@@ -32,7 +32,7 @@ def import_tflite(content: bytes | memoryview) -> Network:
 
 
 @CONSTANT_BYTES.counting()
-def import_subgraph(graph: Subgraph) -> Network:
+def import_subgraph(graph: TfliteSubgraph) -> Network:
     """The network of one subgraph, with all those that it calls."""
     require_modest_calls(graph, _contents)
     builder = NetworkBuilder()
@@ -48,7 +48,7 @@ def import_subgraph(graph: Subgraph) -> Network:
     return builder.network()
 
 
-def _called_by(graph: Subgraph, operator: TfliteOperator) -> dict[str, Subgraph]:
+def _called_by(graph: TfliteSubgraph, operator: TfliteOperator) -> dict[str, TfliteSubgraph]:
     """The subgraphs that an operator calls, by the names of the options that number them."""
     options = operator.options.defaulted | operator.options.stated
     return {
@@ -58,14 +58,14 @@ def _called_by(graph: Subgraph, operator: TfliteOperator) -> dict[str, Subgraph]
     }
 
 
-def _contents(graph: Subgraph) -> tuple[int, list[Subgraph]]:
+def _contents(graph: TfliteSubgraph) -> tuple[int, list[TfliteSubgraph]]:
     """The number of operators in a subgraph, and the subgraph behind each call in it."""
     callees = [each for op in graph.operators for each in _called_by(graph, op).values()]
     own = sum(operators_worth(len(op.inputs) + len(op.outputs)) for op in graph.operators)
     return own, callees
 
 
-def _add_operators(graph: Subgraph, builder: NetworkBuilder) -> dict[int, Key]:
+def _add_operators(graph: TfliteSubgraph, builder: NetworkBuilder) -> dict[int, Key]:
     """Adds a subgraph's constants and layers. Returns the key of each variable's last contents."""
     written = {*graph.inputs, *(index for each in graph.operators for index in each.outputs)}
     for index, tensor in enumerate(graph.tensors):
@@ -86,7 +86,7 @@ def _add_operators(graph: Subgraph, builder: NetworkBuilder) -> dict[int, Key]:
     return latest
 
 
-def _callee(graph: Subgraph, outer: NetworkBuilder) -> Region:
+def _callee(graph: TfliteSubgraph, outer: NetworkBuilder) -> Region:
     """A subgraph that is called, as a region."""
     builder = outer.nested()
     if _add_operators(graph, builder):
@@ -98,14 +98,14 @@ def _callee(graph: Subgraph, outer: NetworkBuilder) -> Region:
     return region
 
 
-def _zeros(variable: Tensor) -> Value:
+def _zeros(variable: TfliteTensor) -> Value:
     """A variable's first contents. As in LiteRT, that is code 0, or for int8 the zero point."""
     held = variable.quantization
     zero = held.zero_points[0] if held and variable.dtype is INT8 else 0
     return constant(idioms.filled(variable.default_shape, zero, variable.dtype).data, held)
 
 
-def _usable(graph: Subgraph, index: int) -> Tensor:
+def _usable(graph: TfliteSubgraph, index: int) -> TfliteTensor:
     """The tensor with this index. Raises if Foveal cannot hold it."""
     tensor = graph.tensors[index]
     if tensor.refusal:
@@ -113,7 +113,7 @@ def _usable(graph: Subgraph, index: int) -> Tensor:
     return tensor
 
 
-def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpec]]:
+def _specs(graph: TfliteSubgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpec]]:
     """The declarations of some tensors. Callers go by name, so a repeated one gets its index."""
     uses = Counter(graph.tensors[index].name for index in set(indices))
     specs: list[tuple[int, TensorSpec]] = []
@@ -127,7 +127,7 @@ def _specs(graph: Subgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpe
 
 
 def _layer(
-    graph: Subgraph,
+    graph: TfliteSubgraph,
     operator: TfliteOperator,
     label: str,
     latest: dict[int, Key],
@@ -180,7 +180,7 @@ def _layer(
     return Layer(label, (*inputs, *[STREAM] * draws), tuple(outputs), build, declared[0].name)
 
 
-def _as_declared(result: Value, declared: Tensor) -> Value:
+def _as_declared(result: Value, declared: TfliteTensor) -> Value:
     """A result with the quantization that its tensor declares, even if its codes were copied."""
     if result.dtype is not declared.dtype and (result.dtype, declared.dtype) != (FLOAT32, FLOAT16):
         raise UnsupportedError(f"these inputs give {result.dtype}, not {declared.dtype}")

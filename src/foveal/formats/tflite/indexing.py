@@ -9,7 +9,7 @@ import numpy as np
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.common import plain, real_weights
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
 from foveal.ops.definition import AnyOperator
@@ -31,7 +31,7 @@ def _coordinates(indices: Value, shape: Sequence[int]) -> Value:
 
 
 def _arg_extreme(operator: AnyOperator) -> Build:
-    def convert(x: Value, axis: Value, *, out: Tensor, output_type: int = 0) -> Value:
+    def convert(x: Value, axis: Value, *, out: TfliteTensor, output_type: int = 0) -> Value:
         # `output_type` repeats the type of the output.
         found = apply(operator, x, idioms.integer("axis", axis), nan="loses")
         return idioms.as_type(found, out.dtype)
@@ -58,7 +58,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 
 @converts("EMBEDDING_LOOKUP")
-def embedding_lookup(indices: Value, rows: Value, *, out: Tensor) -> Value:
+def embedding_lookup(indices: Value, rows: Value, *, out: TfliteTensor) -> Value:
     return gather(real_weights(rows) if out.dtype.is_float else rows, indices)
 
 

@@ -17,7 +17,7 @@ from foveal.formats.tflite.common import (
     quantization_of,
     weights_for,
 )
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.nn import matrix
@@ -31,7 +31,7 @@ def fully_connected(
     weights: Value,
     bias: Value | None = None,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     fused_activation_function: FusedActivation = "NONE",
     keep_num_dims: bool = False,
     weights_format: Literal["DEFAULT"] = "DEFAULT",
@@ -50,7 +50,7 @@ def batch_matmul(
     a: Value,
     b: Value,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     adj_x: bool = False,
     adj_y: bool = False,
     asymmetric_quantize_inputs: bool = False,

@@ -13,7 +13,7 @@ from foveal.formats.converters import Converters
 from foveal.formats.idioms import integer_list, size_list
 from foveal.formats.tflite.common import FusedActivation, activated, real
 from foveal.formats.tflite.conversion import quantize
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value, constant
 from foveal.graph.shapes.arithmetic import tensor_of
@@ -40,7 +40,7 @@ converts.add(
 
 
 @converts("SHAPE")
-def shape_of(x: Value, *, out: Tensor, out_type: int = 0) -> Value:
+def shape_of(x: Value, *, out: TfliteTensor, out_type: int = 0) -> Value:
     # `out_type` repeats the type of the output.
     return idioms.as_type(tensor_of(x.shape, [x.rank]), out.dtype)
 
@@ -73,7 +73,10 @@ def pad(x: Value, paddings: Value, value: Value | None = None) -> Value:
 
 @converts("CONCATENATION")
 def concatenation(
-    *parts: Value, out: Tensor, axis: int = 0, fused_activation_function: FusedActivation = "NONE"
+    *parts: Value,
+    out: TfliteTensor,
+    axis: int = 0,
+    fused_activation_function: FusedActivation = "NONE",
 ) -> Value:
     alike = [x if x.quantization == out.quantization else quantize(x, out=out) for x in parts]
     return activated(idioms.concatenate(alike, axis), fused_activation_function)

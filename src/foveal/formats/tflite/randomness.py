@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from foveal.formats import idioms, random_streams
 from foveal.formats.converters import Build, Converters
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.definition import AnyOperator
@@ -24,7 +24,7 @@ def _seeded(stream: Value, seed: int, seed2: int) -> Value:
 
 def _distribution(operator: AnyOperator) -> Build:
     def convert(
-        shape: Value, *, stream: Value, out: Tensor, seed: int = 0, seed2: int = 0
+        shape: Value, *, stream: Value, out: TfliteTensor, seed: int = 0, seed2: int = 0
     ) -> Value:
         extents = idioms.size_list("shape", shape)
         return apply(operator, _seeded(stream, seed, seed2), extents, out.dtype)
@@ -42,7 +42,13 @@ converts.add(
 
 @converts("MULTINOMIAL")
 def multinomial(
-    logits: Value, num_samples: Value, *, stream: Value, out: Tensor, seed: int = 0, seed2: int = 0
+    logits: Value,
+    num_samples: Value,
+    *,
+    stream: Value,
+    out: TfliteTensor,
+    seed: int = 0,
+    seed2: int = 0,
 ) -> Value:
     count = idioms.size("num_samples", num_samples)
     return random_streams.categorical(_seeded(stream, seed, seed2), logits, count, out.dtype)

@@ -47,7 +47,7 @@ class Scales(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TfliteTensor:
     """A tensor as the file declares it, with `contents` if it is a constant."""
 
     name: str
@@ -77,17 +77,17 @@ class TfliteOperator:
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class TfliteSubgraph:
     """One of the file's graphs. Every index in it is that of one of `tensors`."""
 
-    tensors: list[Tensor]
+    tensors: list[TfliteTensor]
     operators: list[TfliteOperator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    siblings: list[Subgraph] = field(repr=False, compare=False)
+    siblings: list[TfliteSubgraph] = field(repr=False, compare=False)
     """All the subgraphs of the file, which its operators may call."""
 
-    def sibling(self, number: int) -> Subgraph:
+    def sibling(self, number: int) -> TfliteSubgraph:
         return self.siblings[_checked_index(number, len(self.siblings), "subgraph")]
 
 
@@ -101,14 +101,14 @@ class TfliteSignature:
 
 
 @dataclass(frozen=True)
-class File:
+class TfliteFile:
     """The subgraphs of a TFLite file, and its signatures by name."""
 
-    subgraphs: list[Subgraph]
+    subgraphs: list[TfliteSubgraph]
     signatures: dict[str, TfliteSignature]
 
 
-def read_file(content: bytes | memoryview) -> File:
+def read_file(content: bytes | memoryview) -> TfliteFile:
     """The whole file as plain values. Raises `ModelError` if it is damaged."""
     try:
         with budget_for(content), CONSTANT_BYTES.counting():
@@ -117,7 +117,7 @@ def read_file(content: bytes | memoryview) -> File:
         raise ModelError("the TFLite model is truncated or damaged") from None
 
 
-def _file(content: bytes | memoryview) -> File:
+def _file(content: bytes | memoryview) -> TfliteFile:
     model = tflite.Model.GetRootAs(content)
     if model.Version() != _SCHEMA_VERSION:
         raise ModelError(f"the TFLite schema is version {model.Version()}, not {_SCHEMA_VERSION}")
@@ -125,7 +125,7 @@ def _file(content: bytes | memoryview) -> File:
         raise ModelError("the TFLite model has no subgraph")
     buffers = [contents_of_buffer(each, content) for each in entries(model, "Buffers")]
     names = [_operator_name(each) for each in entries(model, "OperatorCodes")]
-    graphs: list[Subgraph] = []
+    graphs: list[TfliteSubgraph] = []
     graphs += [
         _subgraph(each, buffers, names, content, graphs) for each in entries(model, "Subgraphs")
     ]
@@ -133,10 +133,10 @@ def _file(content: bytes | memoryview) -> File:
         _text(each.SignatureKey()): _signature(each, graphs)
         for each in entries(model, "SignatureDefs")
     }
-    return File(graphs, signatures)
+    return TfliteFile(graphs, signatures)
 
 
-def read_main_subgraph(content: bytes | memoryview) -> Subgraph:
+def read_main_subgraph(content: bytes | memoryview) -> TfliteSubgraph:
     """The subgraph of the file's first signature, or without any, its first subgraph."""
     file = read_file(content)
     return file.subgraphs[next((each.subgraph for each in file.signatures.values()), 0)]
@@ -165,7 +165,7 @@ def _operator_name(code: Any) -> str:
     return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
 
 
-def _signature(signature: Any, graphs: list[Subgraph]) -> TfliteSignature:
+def _signature(signature: Any, graphs: list[TfliteSubgraph]) -> TfliteSignature:
     number = _checked_index(signature.SubgraphIndex(), len(graphs), "subgraph")
     count = len(graphs[number].tensors)
     inputs, outputs = (
@@ -193,8 +193,8 @@ def _subgraph(
     buffers: list[memoryview],
     names: list[str],
     content: bytes | memoryview,
-    siblings: list[Subgraph],
-) -> Subgraph:
+    siblings: list[TfliteSubgraph],
+) -> TfliteSubgraph:
     tensors = [_tensor(each, buffers) for each in entries(graph, "Tensors")]
 
     def checked(index: int) -> int:
@@ -213,10 +213,10 @@ def _subgraph(
 
     operators = list(map(operator, entries(graph, "Operators")))
     inputs, outputs = (tuple(map(checked, entries(graph, end))) for end in ("Inputs", "Outputs"))
-    return Subgraph(tensors, operators, inputs, outputs, siblings)
+    return TfliteSubgraph(tensors, operators, inputs, outputs, siblings)
 
 
-def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
+def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
     name = _text(tensor.Name())
     try:
         dtype, shape = _element_type(tensor), tuple(entries(tensor, "Shape"))
@@ -230,7 +230,7 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
         if sparsity := tensor.Sparsity():
             stored = densified(sparsity, stored, dtype, shape).reshape(-1).view(np.uint8).data
         quantization = _quantization(tensor.Quantization(), dtype, shape, is_stored=bool(stored))
-        return Tensor(
+        return TfliteTensor(
             name,
             _open_shape(tensor, shape),
             dtype,
@@ -241,7 +241,7 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
             stated_scales=stated_scales,
         )
     except UnsupportedError as error:
-        return Tensor(name, refusal=str(error))
+        return TfliteTensor(name, refusal=str(error))
     except (ModelError, InputError) as error:
         raise ModelError(f"tensor {name!r}: {error}") from None
 

@@ -19,7 +19,7 @@ from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.tflite.common import LIMITS, real_weights, scaled
-from foveal.formats.tflite.reader import BASIC_LSTM, Tensor
+from foveal.formats.tflite.reader import BASIC_LSTM, TfliteTensor
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
 from foveal.ops.arguments import require
@@ -115,7 +115,7 @@ class _Lstm:
         one_direction = {name: idioms.unsqueeze(each, [0]) for name, each in arguments.items()}
         return {"gates": self.gates, **one_direction}
 
-    def run(self, x: Value, intermediates: Sequence[Tensor]) -> list[Value]:
+    def run(self, x: Value, intermediates: Sequence[TfliteTensor]) -> list[Value]:
         """The output and the two next states, for an `x` of time x batch x inputs."""
         state = [
             idioms.reshape(_codes(self.hidden), (x.shape[1], self.output_width)),
@@ -148,7 +148,7 @@ class _Lstm:
             "projection_limit": self.projection_clip if self.projection_clip > 0 else None,
         }
 
-    def _integer_arguments(self, x: Value, intermediates: Sequence[Tensor]) -> dict[str, Any]:
+    def _integer_arguments(self, x: Value, intermediates: Sequence[TfliteTensor]) -> dict[str, Any]:
         cell_scale, state = _scale(self.cell), _uniform(self.hidden.quantization)
         cell_bits = round(-math.log2(cell_scale))
         if self.squash != "TANH" or cell_bits not in _CELL_BITS:
@@ -244,7 +244,7 @@ def lstm(
     norm_c: Value | None = None,
     norm_o: Value | None = None,
     *,
-    intermediates: Sequence[Tensor],
+    intermediates: Sequence[TfliteTensor],
     fused_activation_function: Squash,
     cell_clip: float = 0.0,
     proj_clip: float = 0.0,

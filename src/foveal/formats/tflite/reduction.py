@@ -5,12 +5,12 @@ from __future__ import annotations
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.common import coded_as, quantization_of, real
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import counted_from_front
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import normalization, reduction, scans
+from foveal.ops.nn import reduction, scans, softmaxes
 
 converts = Converters()
 
@@ -30,9 +30,7 @@ def _extreme(operator: AnyOperator) -> Build:
 
 converts.add(
     {
-        "LOG_SOFTMAX": lambda x, *, out: apply(
-            normalization.log_softmax, x, **quantization_of(out)
-        ),
+        "LOG_SOFTMAX": lambda x, *, out: apply(softmaxes.log_softmax, x, **quantization_of(out)),
         "REDUCE_ALL": _extreme(reduction.min),
         "REDUCE_ANY": _extreme(reduction.max),
         "REDUCE_MAX": _extreme(reduction.max),
@@ -42,7 +40,7 @@ converts.add(
 
 
 @converts("MEAN")
-def mean(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
+def mean(x: Value, axes: Value, *, out: TfliteTensor, keep_dims: bool = False) -> Value:
     if x.quantization:
         return apply(
             reduction.mean, x, _distinct(x, axes), keepdims=keep_dims, **quantization_of(out)
@@ -51,25 +49,25 @@ def mean(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Valu
 
 
 @converts("SUM")
-def sum_(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
+def sum_(x: Value, axes: Value, *, out: TfliteTensor, keep_dims: bool = False) -> Value:
     total = apply(reduction.sum, x, _distinct(x, axes), keepdims=keep_dims, **quantization_of(out))
     return idioms.as_type(total, x.dtype)
 
 
 @converts("REDUCE_PROD")
-def prod(x: Value, axes: Value, *, out: Tensor, keep_dims: bool = False) -> Value:
+def prod(x: Value, axes: Value, *, out: TfliteTensor, keep_dims: bool = False) -> Value:
     product = apply(reduction.prod, real(x), _distinct(x, axes), keepdims=keep_dims)
     return idioms.as_type(coded_as(out, product), x.dtype)
 
 
 @converts("SOFTMAX")
-def softmax(x: Value, *, out: Tensor, beta: float) -> Value:
-    return apply(normalization.softmax, x, beta=beta, **quantization_of(out))
+def softmax(x: Value, *, out: TfliteTensor, beta: float) -> Value:
+    return apply(softmaxes.softmax, x, beta=beta, **quantization_of(out))
 
 
 @converts("CUMSUM")
 def cumsum(
-    x: Value, axis: Value, *, out: Tensor, exclusive: bool = False, reverse: bool = False
+    x: Value, axis: Value, *, out: TfliteTensor, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     along = idioms.integer("axis", axis)
     return coded_as(out, apply(scans.cumsum, real(x), along, exclusive=exclusive, reverse=reverse))

@@ -7,7 +7,7 @@ from typing import Literal
 from foveal.formats import idioms
 from foveal.formats.converters import Build, Converters
 from foveal.formats.tflite.common import coded_as, quantization_of, real
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ir.shapes import smaller
@@ -87,14 +87,14 @@ converts.add(
 
 @converts("L2_NORMALIZATION")
 def l2_normalization(
-    x: Value, *, out: Tensor, fused_activation_function: Literal["NONE"] = "NONE"
+    x: Value, *, out: TfliteTensor, fused_activation_function: Literal["NONE"] = "NONE"
 ) -> Value:
     return apply(norms.l2_normalize, x, **quantization_of(out))
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(
-    x: Value, *, out: Tensor, radius: int, bias: float, alpha: float, beta: float
+    x: Value, *, out: TfliteTensor, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
     """The LRN, whose `alpha` here multiplies the sum of squares and not their mean."""
     size = 2 * radius + 1

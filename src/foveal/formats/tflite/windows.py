@@ -17,7 +17,7 @@ from foveal.formats.tflite.common import (
     quantization_of,
     weights_for,
 )
-from foveal.formats.tflite.reader import Tensor
+from foveal.formats.tflite.reader import TfliteTensor
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ops.arguments import integers, require
@@ -36,7 +36,7 @@ def conv_2d(
     weights: Value,
     bias: Value | None = None,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     padding: Padding,
     stride_h: int,
     stride_w: int,
@@ -70,7 +70,7 @@ def depthwise_conv_2d(
     weights: Value,
     bias: Value | None = None,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     padding: Padding,
     stride_h: int,
     stride_w: int,
@@ -108,7 +108,7 @@ def conv_3d(
     weights: Value,
     bias: Value | None = None,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     padding: Padding,
     stride_d: int,
     stride_h: int,
@@ -144,7 +144,7 @@ def transpose_conv(
     x: Value,
     bias: Value | None = None,
     *,
-    out: Tensor,
+    out: TfliteTensor,
     padding: Padding,
     stride_h: int,
     stride_w: int,

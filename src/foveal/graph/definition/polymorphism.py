@@ -179,7 +179,7 @@ class Instance:
         """A copy of the results that has these sizes alone, as the folding of constants needs."""
         stages = self.polymorphic.stages
         values = [as_index(self.sizes[each]) for each in stages.unknowns]
-        return stages.copied(inputs, stages.tables, values)
+        return stages.copied(inputs, stages.constants, values)
 
     def _as_parameter(self, size: Any) -> Any:
         """A new parameter for a size. What is no size is left for the definition to reject."""

@@ -21,8 +21,8 @@ _Fields: TypeAlias = tuple[Any, ...]
 class Stages:
     """The results of a definition, in a form that can be compared and copied.
 
-    `tables` are its constant tensors, and `unknowns` its symbolic sizes. Two with equal `structure`
-    differ only in the contents of the first and in the meaning of the second.
+    `constants` are its constant tensors, and `unknowns` its symbolic sizes. Two with equal
+    `structure` differ only in the contents of the first and in the meaning of the second.
     """
 
     def __init__(self, placeholders: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -30,7 +30,7 @@ class Stages:
         roots: Sequence[_Part] = [*placeholders, *results]
         fields: dict[_Part, _Fields] = {}
         self._parts = list(postorder(roots, lambda p: _parts_in(fields.setdefault(p, _fields(p)))))
-        self.tables = [part for part in self._parts if isinstance(part, ConstTensor)]
+        self.constants = [part for part in self._parts if isinstance(part, ConstTensor)]
         self.unknowns = [part for part in self._parts if isinstance(part, Unknown)]
         self.extents = {
             extent
@@ -49,7 +49,7 @@ class Stages:
         self, inputs: Sequence[Tensor], constants: Sequence[Tensor], values: Sequence[Expr]
     ) -> tuple[Tensor, ...]:
         """A copy of the results, with these for its placeholders, constant tensors and unknowns."""
-        olds: list[_Part] = [*self._placeholders, *self.tables, *self.unknowns]
+        olds: list[_Part] = [*self._placeholders, *self.constants, *self.unknowns]
         copies: dict[_Part, Any] = dict(zip(olds, [*inputs, *constants, *values], strict=True))
         for part in self._parts:
             if part not in copies:

@@ -67,7 +67,7 @@ class _SharedBody:
         for node, stages, inputs, sizes in first.calls:
             results = stages.copied(
                 [tensors[each] for each in inputs],
-                [next(constants) for _ in stages.tables],
+                [next(constants) for _ in stages.constants],
                 list(map(local, sizes)),
             )
             tensors.update(zip(node.outputs, results, strict=True))

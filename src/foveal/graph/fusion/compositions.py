@@ -22,7 +22,7 @@ from foveal.ir.expr import Dimension, Expr, Extent, Op, Var
 from foveal.ir.index import as_extent, as_index, split
 from foveal.ir.operations import Bounds
 from foveal.ir.shapes import ShapeSpace, Unknown, smaller
-from foveal.ir.tensor import ConstTensor, Joined, const_tensor
+from foveal.ir.tensor import Concatenation, ConstTensor, const_tensor
 
 LARGEST_COMPILED_CONSTANT = 16
 """In arithmetic on images, a constant of up to this many elements is compiled in."""
@@ -77,7 +77,7 @@ class Composition:
 
     def __post_init__(self) -> None:
         self.constants = [source.contents for source in self.sources if source.contents]
-        self.constants += [each for call in self.calls for each in call.stages.tables]
+        self.constants += [each for call in self.calls for each in call.stages.constants]
 
     def key(self) -> Hashable:
         """A key that is equal for groups that one body can serve, whichever trace they are from."""
@@ -127,7 +127,7 @@ class _LayerComposer:
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Value], space: ShapeSpace) -> None:
         self.nodes, self.outputs, self._space = nodes, outputs, space
         self._positive = self._extents_of_every_output()
-        if len(nodes) > 1 or not isinstance(nodes[0].results[0], Joined):
+        if len(nodes) > 1 or not isinstance(nodes[0].results[0], Concatenation):
             extents = [extent for node in nodes for extent in node.stages.extents]
             self._positive += self._counts_that_vanish_with_the_outputs(extents)
             space.require_positive(extents, given=self._positive)
@@ -184,7 +184,7 @@ class _LayerComposer:
             low, high = ranges[unknown]
             offsets = (offset for terms, offset in map(split, extents) if terms == {unknown: 1})
             shift = min(-min(0, *offsets, 0), max(low, 0))
-            hint = min(max(unknown.usual, low, 1), high)
+            hint = min(max(unknown.hint, low, 1), high)
             variables[unknown] = KernelArgument(
                 (low - shift, high - shift), hint - shift, shift, unknown - shift
             )

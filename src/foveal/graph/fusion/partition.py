@@ -9,8 +9,8 @@ from typing import NamedTuple
 from foveal.graph.fusion.chains import chains
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import certainly_at_most, certainly_equal, certainly_same_shape, is_symbolic
-from foveal.ir.tensor import Joined
-from foveal.ir.traverse import likely, postorder
+from foveal.ir.tensor import Concatenation
+from foveal.ir.traverse import hinted, postorder
 
 MOST_NODES = 48
 """The most in a group. It keeps a kernel quick to compile, and its arguments few for small GPUs."""
@@ -56,7 +56,7 @@ def _keeps_channels(layer: Node) -> bool:
 
 def taps_of(layer: Node) -> int:
     """How many elements of a layer's first input each of its results draws on."""
-    return layer.loads_of(layer.inputs[0]) // likely(layer.output.type.size)
+    return layer.loads_of(layer.inputs[0]) // hinted(layer.output.type.size)
 
 
 def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
@@ -64,7 +64,7 @@ def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
     values = [(layer.inputs[0], *layer.outputs) for layer in layers]
     has_channels = not any(is_symbolic(v.shape[-1:]) for pair in values for v in pair)
     if not has_channels or not all(
-        len(pair) == 2 and all(v.rank == 4 and likely(v.type.size) for v in pair) for pair in values
+        len(pair) == 2 and all(v.rank == 4 and hinted(v.type.size) for v in pair) for pair in values
     ):
         return None
     source, result = values[-1]
@@ -80,7 +80,7 @@ def _as_block(layers: Sequence[Node]) -> FusedBlock | None:
 def _may_join_nothing(node: Node) -> bool:
     """Whether it concatenates a part that may be empty, which a kernel of its own then skips."""
     result = node.results[0]
-    return isinstance(result, Joined) and not all(
+    return isinstance(result, Concatenation) and not all(
         certainly_at_most(1, value.shape[result.along]) for value in node.inputs
     )
 

@@ -12,7 +12,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array
 from foveal.ir.expr import Expr, Load
-from foveal.ir.tensor import ConstTensor, Joined, Primitive, Stage, Tensor, WeightPlaceholder, load
+from foveal.ir.tensor import (
+    Concatenation,
+    ConstTensor,
+    Primitive,
+    Stage,
+    Tensor,
+    WeightPlaceholder,
+    load,
+)
 from foveal.ir.traverse import rewrite, upstream
 
 MOST_ELEMENTS_COMPILED_IN = 8
@@ -77,7 +85,7 @@ class WeightBinding:
                 return load(self._filled[node.tensor], node.args, node.dtype)
             return None
 
-        if isinstance(tensor, Joined):
+        if isinstance(tensor, Concatenation):
             tensor = dataclasses.replace(tensor, parts=tuple(self._filled[p] for p in tensor.parts))
         if isinstance(tensor, Stage):
             return dataclasses.replace(tensor, body=rewrite(tensor.body, redirected))

@@ -15,7 +15,7 @@ from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.passes.reshapes import matching_runs
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import conversion, movement, normalization, norms, reduction
+from foveal.ops.nn import conversion, movement, norms, reduction, softmaxes
 
 Order: TypeAlias = tuple[int, ...]
 Restated: TypeAlias = tuple[dict[str, Any], Order]
@@ -145,8 +145,8 @@ _RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
     movement.pad: _restate_per_axis("widths"),
     movement.strided_slice: _restate_per_axis("spans"),
     norms.batch_norm: _restate_axis,
-    normalization.log_softmax: _restate_axis,
-    normalization.softmax: _restate_axis,
+    softmaxes.log_softmax: _restate_axis,
+    softmaxes.softmax: _restate_axis,
     reduction.max: _restate_reduction,
     reduction.mean: _restate_reduction,
     reduction.min: _restate_reduction,

@@ -24,12 +24,12 @@ from foveal.ops.nn import (
     elementwise,
     matrix,
     movement,
-    normalization,
     pooling,
     reduction,
+    softmaxes,
 )
 from foveal.ops.nn.conversion import astype, dequantize, quantize, reinterpret
-from foveal.ops.nn.products import is_in_steps_of, sum_scales
+from foveal.ops.nn.products import is_in_quanta_of, sum_scales
 
 _REARRANGING: set[AnyOperator] = {
     movement.concatenate,
@@ -47,7 +47,7 @@ _SELECTING: set[AnyOperator] = {
     reduction.min,
 }
 """Operators that only select elements. Quantizing is monotonic, so it commutes with them."""
-_SUMMING: set[AnyOperator] = {normalization.softmax, pooling.average_pool, reduction.mean}
+_SUMMING: set[AnyOperator] = {softmaxes.softmax, pooling.average_pool, reduction.mean}
 _FACTORS: dict[AnyOperator, tuple[str, str]] = {
     convolution.conv: ("x", "weights"),
     convolution.conv2d: ("x", "weights"),
@@ -205,7 +205,7 @@ def _operands_as_codes(node: Node) -> dict[str, Value] | None:
     codes, scales = _codes_of(bias), sum_scales(*(each.type for each in factors.values()))
     if not codes or not codes.is_constant or not (stated := codes.quantization):
         return None
-    has_sum_scale = scales.size in (1, codes.type.size) and is_in_steps_of(
+    has_sum_scale = scales.size in (1, codes.type.size) and is_in_quanta_of(
         stated, scales, _SAME_SCALE
     )
     fits = has_sum_scale and _leaves_room(node, *factors.values(), bias=codes.data.astype(np.int64))

@@ -6,7 +6,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import activation, elementwise, normalization, reduction
+from foveal.ops.nn import activation, elementwise, reduction, softmaxes
 
 
 def join_log_softmax(graph: Graph) -> Graph:
@@ -31,7 +31,7 @@ def _as_log_softmax(node: Node) -> Value | None:
     axis = _kept_axis(total)
     if axis is None or axis != _kept_axis(peak):
         return None
-    return apply(normalization.log_softmax, x, axis)
+    return apply(softmaxes.log_softmax, x, axis)
 
 
 def _maker(value: Value | None, operator: AnyOperator) -> Node | None:

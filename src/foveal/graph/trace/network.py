@@ -67,7 +67,7 @@ class Network:
         return replace(self, inputs={**self.inputs, **fed}, constants=constants, optional_inputs={})
 
     @cached_property
-    def block(self) -> Region:
+    def region(self) -> Region:
         """The whole network as one region, ready to trace.
 
         It takes the inputs, the state and any random stream, and gives the outputs and the next

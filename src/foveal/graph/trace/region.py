@@ -62,7 +62,7 @@ class OutlinedRun(Undecided):
         completed: Completion,
     ) -> None:
         super().__init__(message, *arguments, *captured)
-        self.block, self.procedure, self.completed = region, procedure, completed
+        self.region, self.procedure, self.completed = region, procedure, completed
         self.argument_count = len(arguments)
 
 

@@ -17,11 +17,11 @@ from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
 if TYPE_CHECKING:
-    from foveal.formats.tflite.reader import File, Subgraph, Tensor
+    from foveal.formats.tflite.reader import TfliteFile, TfliteSubgraph, TfliteTensor
 
 
 class TensorSummary(NamedTuple):
-    """A tensor without its contents. The fields mean what they do in the reader's `Tensor`."""
+    """A tensor without its contents. The fields mean what they do in `TfliteTensor`."""
 
     name: str
     shape: Sequence[int | None]
@@ -70,7 +70,7 @@ class ModelFile:
         }
 
     @cached_property
-    def parsed(self) -> File:
+    def parsed(self) -> TfliteFile:
         """The whole file, which is parsed only when the cache does not suffice."""
         from foveal.formats.tflite.reader import read_file
 
@@ -88,12 +88,12 @@ class ModelFile:
         return list(map(_summary_of, self.parsed.subgraphs)), signatures
 
 
-def _summary_of(graph: Subgraph) -> SubgraphSummary:
+def _summary_of(graph: TfliteSubgraph) -> SubgraphSummary:
     made = [index for operator in graph.operators for index in operator.outputs]
     return SubgraphSummary(list(map(_declared, graph.tensors)), graph.inputs, graph.outputs, made)
 
 
-def _declared(tensor: Tensor) -> TensorSummary:
+def _declared(tensor: TfliteTensor) -> TensorSummary:
     scales, zero_points, axis = tensor.stated_scales
     return TensorSummary(
         tensor.name,

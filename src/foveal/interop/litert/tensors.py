@@ -240,7 +240,7 @@ class _ImportedSubgraph:
         types = list(map(TensorType, inputs, dtypes))
         types += [each.initial.type for each in network.state.values()]
         try:
-            results = dataclasses.replace(network, outputs=every).block.trace([*map(Value, types)])
+            results = dataclasses.replace(network, outputs=every).region.trace([*map(Value, types)])
         except Undecided:
             return None
         return [each.shape for each in results[: len(made)]]

@@ -122,9 +122,9 @@ def not_a_model(source: Source) -> InvalidProtobuf:
 def _described(source: Source) -> object:
     """The fields of each input and output, those of the metadata, and its custom entries."""
     from foveal.formats.onnx.messages import parse_model
-    from foveal.formats.onnx.wire import part_weights
+    from foveal.formats.onnx.wire import split_weights
 
-    parted = part_weights(source.content)
+    parted = split_weights(source.content)
     try:
         model = parse_model(parted.outline if parted else bytes(source.content))
     except ModelError:

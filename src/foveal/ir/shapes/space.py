@@ -208,4 +208,4 @@ class ShapeSpace:
 
 
 def _hint_of(formula: Expr) -> int:
-    return resolve(formula, {each: each.usual for each in unknowns_of(formula)})
+    return resolve(formula, {each: each.hint for each in unknowns_of(formula)})

@@ -52,7 +52,7 @@ class Unknown(Dimension):
     """
 
     __slots__ = ("example", "origin", "space")
-    usual: int
+    hint: int
     space: ShapeSpace
     origin: int | Derivation
     """Its position among the dimensions, or how it is computed."""

@@ -34,7 +34,7 @@ def sum_scales(x: Tensor | TensorType, weights: Tensor | TensorType) -> Array:
     return scales
 
 
-def is_in_steps_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
+def is_in_quanta_of(bias: Quantization, scales: Array, tolerance: float) -> bool:
     """Whether a bias's codes can be added, as they are, to a sum with these scales."""
     is_near = abs(bias.scale_vector - scales) <= tolerance * bias.scale_vector
     return bias.zero_point_bounds == (0, 0) and bool(is_near.all())
@@ -145,7 +145,7 @@ class SumOfProducts:
         )
         if stated := self.bias.quantization:
             require(
-                is_in_steps_of(stated, scales, _BIAS_SCALE_TOLERANCE),
+                is_in_quanta_of(stated, scales, _BIAS_SCALE_TOLERANCE),
                 "a quantized bias must have zero point 0, and the scale of x times the weights'",
             )
 

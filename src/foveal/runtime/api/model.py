@@ -220,7 +220,7 @@ class Model:
             cache = self._cache_for(optional)
             origin = Origin(options, cache and cache.under(options))
             specs = [*self.inputs, *(s for s in self.optional_inputs if s.name in optional)]
-            region = functools.cache(lambda: network().taking(optional).block)
+            region = functools.cache(lambda: network().taking(optional).region)
             made = HostProgram(region, origin, functools.partial(open_extents, specs))
             host_program = self._host_programs.setdefault((device, optional), made)
         return host_program
@@ -287,7 +287,7 @@ class Model:
         def results() -> Sequence[Value] | None:
             try:
                 return model_results(
-                    lambda given: network().taking(optional).block.trace_whole(given),
+                    lambda given: network().taking(optional).region.trace_whole(given),
                     inputs,
                     cache,
                     (self._identity, optional),

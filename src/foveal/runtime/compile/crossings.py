@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from foveal.graph.graph import Graph, Node
-from foveal.ir.traverse import likely
+from foveal.ir.traverse import hinted
 
 _LOADS_PER_WAIT = 2**16
 """Roughly how many elements the host could load while a kernel is launched and awaited."""
@@ -53,9 +53,9 @@ def repays_its_copies(graph: Graph, island: Collection[Node]) -> bool:
         for value in node.outputs
         if value in graph.returned or not members.issuperset(graph.readers.get(value, ()))
     }
-    loads = sum(likely(n) for node in island for n in node.access.reads.values())
+    loads = sum(hinted(n) for node in island for n in node.access.reads.values())
     return loads > _LOADS_PER_WAIT + _LOADS_PER_COPY * sum(
-        likely(value.type.size) for value in crossing
+        hinted(value.type.size) for value in crossing
     )
 
 

@@ -65,7 +65,7 @@ class TracedPartition:
         """The outlined subgraph of the layer at which it breaks."""
         assert self._graph_break
         assert isinstance(self._graph_break.need, OutlinedRun)
-        return self._graph_break.need.block
+        return self._graph_break.need.region
 
     def continued(
         self, outcome: Decision | InputSignature, request: TraceRequest

@@ -251,13 +251,13 @@ class HostProgram:
         observe: PartitionVisitor | None,
     ) -> list[Array]:
         """Runs a loop or a call on the host, with `host_program` as its body."""
-        from foveal.ops.procedures import Compiled
+        from foveal.ops.procedures import OutlinedCallee
 
         arguments, captured = (
             needed[: site.argument_count],
             needed[site.argument_count :],
         )
-        body = Compiled(functools.partial(host_program.run, observe=observe), captured)
+        body = OutlinedCallee(functools.partial(host_program.run, observe=observe), captured)
         try:
             with self._origin.options.limits.in_force(), ITERATIONS.counting():
                 return list(map(np.asarray, procedure(body, arguments)))

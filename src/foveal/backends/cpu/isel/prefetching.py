@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 
 from foveal.backends.cpu.target import CACHE_LINE
-from foveal.backends.lowering.gemm.contraction import Tiled
+from foveal.backends.lowering.gemm.contraction import MicroKernel
 from foveal.backends.lowering.loops.axes import ceil_divide
 from foveal.backends.lowering.loops.vectors import first_offset
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
-from foveal.backends.lowering.partition.stages import is_constant
+from foveal.backends.lowering.stages import is_constant
 from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import minimum
 from foveal.ir.expr import Expr, Load, Op, Reduce
 from foveal.ir.index import as_index, ravel, split, stride, volume
 from foveal.ir.operations import ANY, Operation, declare
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import find, likely, replace
+from foveal.ir.traverse import find, hinted, replace
 
 PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
 """A load, with a hint to fetch what lies as many elements after it as the second operand says."""
@@ -25,12 +25,12 @@ FEWEST_BYTES = 2**16
 """The smallest weights worth prefetching. Smaller ones are mostly in cache from the run before."""
 
 
-def with_prefetching(tiled: Tiled) -> Tiled:
+def with_prefetching(tiled: MicroKernel) -> MicroKernel:
     """The micro-kernel, with each tile of a panel prefetching its share of the next panel.
 
     The tiles of one panel must run one after the other.
     """
-    tiles = likely(tiled.row_block.extent)
+    tiles = hinted(tiled.row_block.extent)
     for total in find(Reduce, tiled.sums[0]):
         extents = [axis.extent for axis in total.axes]
         for weights in find(Load, total.term):

@@ -15,14 +15,14 @@ from foveal.backends.cpu.templates.line_buffers import SlidingWindow, rows_read
 from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.lowering.gemm.contraction import match, match_write
-from foveal.backends.lowering.loops.axes import fused
+from foveal.backends.lowering.loops.axes import fuse_axes
 from foveal.backends.lowering.loops.writes import Writes
 from foveal.backends.lowering.partition.footprints import spread
 from foveal.backends.lowering.partition.loop_nests import LoopNest, Pipeline
-from foveal.backends.lowering.partition.stages import (
-    absorb,
+from foveal.backends.lowering.stages import (
     ends_a_layer,
     inline_cheap,
+    inline_to_reduction,
     is_constant,
 )
 from foveal.core.dtypes import FLOAT32
@@ -32,7 +32,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce, Var
 from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Stage, stage_over
-from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstream
+from foveal.ir.traverse import find, hinted, reduces, replace, substitute, upstream
 
 FEWEST_ROWS_PER_THREAD = 6
 """Twice the rows that a strip needs for each row of its halo, and for one more."""
@@ -50,7 +50,7 @@ def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
     return (
         block.is_depthwise
         and all(layer.output.dtype is FLOAT32 for layer in layers)
-        and likely(weights) <= target.cache_bytes // 4
+        and hinted(weights) <= target.cache_bytes // 4
         and (widens or not block.expansion)
     )
 
@@ -63,13 +63,13 @@ def lower_depth_first(stage: Stage, target: Target, threads: int) -> CpuLaunch |
     pipeline = Pipeline(
         [LoopNest(stage.axes[1:], {stage: _element(stage, image)}, (as_index(image),))]
     )
-    while source := _local_source(pipeline.passes[-1], image, target, threads):
-        pipeline.kept.append(source)
-    return _launch(pipeline, stage.axes[0], image, target) if pipeline.kept else None
+    while source := _local_source(pipeline.loop_nests[-1], image, target, threads):
+        pipeline.local_nests.append(source)
+    return _launch(pipeline, stage.axes[0], image, target) if pipeline.local_nests else None
 
 
 def _element(stage: Stage, image: Var) -> Expr:
-    body = absorb(stage)
+    body = inline_to_reduction(stage)
     body = body if match(stage, body) else inline_cheap(body)
     return substitute(body, {stage.axes[0]: as_index(image)})
 
@@ -106,7 +106,7 @@ def _is_read_by_rows(read: Load, reader: LoopNest) -> bool:
 
 def _pays(source: Stage, halo: int, target: Target, threads: int) -> bool:
     """Whether the stage would overflow the cache though its line buffer fits, in tall strips."""
-    images, height, *row = map(likely, source.shape)
+    images, height, *row = map(hinted, source.shape)
     row_bytes = row[0] * row[1] * source.dtype.size
     return (
         images * height * row_bytes > threads * target.cache_bytes // 2
@@ -128,7 +128,7 @@ def _launch(pipeline: Pipeline, batch: Axis, image: Var, target: Target) -> CpuL
         return volume(axis.extent for axis in axes) * operations(writes) // loops.lanes
 
     window, y = SlidingWindow(pipeline, builder, row), pipeline.roots[0].axes[0]
-    task, position = fused([batch, y])
+    task, position = fuse_axes([batch, y])
     with builder.loop(FIRST_TASK, END_TASK, task):
         builder.define(image, position[batch])
         with builder.if_(equal(position[y], 0)):

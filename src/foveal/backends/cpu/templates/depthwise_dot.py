@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from foveal.backends.lowering.gemm.products import factors_of, split_constant, top_bits
-from foveal.backends.lowering.loops.axes import Blocks, strides_along
-from foveal.backends.lowering.partition.stages import flatten, reads_only_constants, tabulated
+from foveal.backends.lowering.gemm.products import multiplicands, split_constant, top_bits
+from foveal.backends.lowering.loops.axes import StripMining, strides_along
+from foveal.backends.lowering.stages import flatten, materialised, reads_only_constants
 from foveal.core.dtypes import BOOL, INT8, INT32
 from foveal.ir.arithmetic import cast, clamp, const, minimum, select
 from foveal.ir.expr import Axis, Const, Expr, Load, Op, Reduce
@@ -26,7 +26,7 @@ def sum_by_columns(expr: Expr, axes: Sequence[Axis], dot: DotProduct) -> Expr:
     """The expression, with each depthwise sum in it done by `dot`."""
 
     def restated(node: Expr) -> Expr | None:
-        factors = factors_of(node) if node.dtype is INT32 else None
+        factors = multiplicands(node) if node.dtype is INT32 else None
         if not factors or not isinstance(node, Reduce) or not _is_depthwise(node, factors, axes):
             return None
         (codes, constant), weights = split_constant(factors[0]), factors[1]
@@ -35,7 +35,7 @@ def sum_by_columns(expr: Expr, axes: Sequence[Axis], dot: DotProduct) -> Expr:
         start = node.initial + constant * reduce_over("add", node.axes, weights)
 
         row, *columns = node.axes
-        word = Axis(Blocks(row.extent, dot.width).count, "k")
+        word = Axis(StripMining(row.extent, dot.width).count, "k")
         rows = [as_index(word) * dot.width + place for place in range(dot.width)]
         read = [{row: minimum(each, known(row.extent) - 1)} for each in rows]
         left = _word([substitute(codes, at) for at in read], dot)
@@ -46,9 +46,9 @@ def sum_by_columns(expr: Expr, axes: Sequence[Axis], dot: DotProduct) -> Expr:
                 for n, at in zip(rows, read, strict=True)
             ]
             right = dot.word([cast(tap, INT8) for tap in taps])
-            term = dot(left, tabulated(right, [word, *columns, *axes]), term)
+            term = dot(left, materialised(right, [word, *columns, *axes]), term)
         assert term is not None
-        return reduce_over("add", [word, *columns], term, tabulated(start, axes))
+        return reduce_over("add", [word, *columns], term, materialised(start, axes))
 
     return rewrite(expr, restated)
 

@@ -16,15 +16,20 @@ from foveal.backends.cpu.isel.instructions import dot_products_of
 from foveal.backends.cpu.isel.prefetching import with_prefetching
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
-from foveal.backends.lowering.gemm.contraction import Contraction, Tile, Tiled
-from foveal.backends.lowering.loops.axes import ceil_divide, fused, power_of_two_below, run_together
+from foveal.backends.lowering.gemm.contraction import Contraction, MicroKernel, RegisterTile
+from foveal.backends.lowering.loops.axes import (
+    are_contiguous,
+    ceil_divide,
+    fuse_axes,
+    power_of_two_below,
+)
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
-from foveal.backends.lowering.loops.writes import Write, emit, placed, run_reductions
+from foveal.backends.lowering.loops.writes import Write, emit, run_reductions, substitute_writes
 from foveal.backends.lowering.schedule import ALWAYS
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_index, known, volume
-from foveal.ir.traverse import likely, substitute_all
+from foveal.ir.traverse import hinted, substitute_all
 
 NARROWEST_DOT_PRODUCT = 4
 """The fewest lanes that a dot-product instruction takes."""
@@ -40,7 +45,7 @@ COST_OF_FINDING_A_ROW = 24
 
 def lower_gemm(contraction: Contraction, target: Target, *, row_by_row: bool = False) -> CpuLaunch:
     builder, nest = Builder(), TileNest(contraction, target, row_by_row=row_by_row)
-    task, position = fused(nest.axes)
+    task, position = fuse_axes(nest.axes)
     with builder.loop(FIRST_TASK, END_TASK, task):
         nest.emit_tile(builder, position)
     return CpuLaunch(builder.finish(), target, task.extent, nest.cost)
@@ -84,13 +89,16 @@ class TileNest:
 
 
 def emit_tile(
-    builder: Builder, tiled: Tiled, position: Mapping[Axis, Expr], fills_a_vector: Expr = ALWAYS
+    builder: Builder,
+    tiled: MicroKernel,
+    position: Mapping[Axis, Expr],
+    fills_a_vector: Expr = ALWAYS,
 ) -> None:
     """Emits the micro-kernel: the loops that fill a tile's accumulators, and then its epilogue."""
     totals = run_reductions(builder, substitute_all(tiled.sums, position), LONGEST_GEMM_RUN)
 
     def store(epilogue: Write) -> None:
-        emit(builder, tiled.stores(placed([epilogue], position)[0], totals))
+        emit(builder, tiled.stores(substitute_writes([epilogue], position)[0], totals))
 
     if tiled.narrow_epilogue is None:
         store(tiled.epilogue)
@@ -114,22 +122,22 @@ def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> C
     return by_dot_product(plain) or by_dot_product(contraction.with_left_stored()) or plain
 
 
-def best_tile(contraction: Contraction, target: Target, lanes: int) -> Tile:
+def best_tile(contraction: Contraction, target: Target, lanes: int) -> RegisterTile:
     """The register tile with the least cost for the whole contraction."""
     return min(_tiles(contraction, target, lanes), key=lambda each: _cost(contraction, each))
 
 
 def _window_overlap(contraction: Contraction) -> int:
     """About how many rows read each element of the left operand."""
-    return contraction.steps // likely(contraction.depth[-1].extent)
+    return contraction.steps // hinted(contraction.depth[-1].extent)
 
 
-def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
+def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[RegisterTile]:
     """Every tile whose accumulators fit in registers beside one step's operands."""
     rows = contraction.rows
     is_sized = all(isinstance(axis.extent, int) for axis in rows)
     evenly_spaced = is_sized and all(
-        run_together(a, b, [contraction.left]) for a, b in pairwise(rows)
+        are_contiguous(a, b, [contraction.left]) for a, b in pairwise(rows)
     )
     # LLVM loads ahead, and with too few to spare it shuffles the accumulators at every step.
     spare = max(target.instructions.registers // 8, 3 if contraction.dot else 2)
@@ -139,7 +147,7 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
     if not is_sized and (line := contraction.line) is not None:
         ways[True] = isinstance(line, int)
     return [
-        Tile(height, width, lanes, is_in_line)
+        RegisterTile(height, width, lanes, is_in_line)
         for is_in_line, is_even in ways.items()
         for width in vectors
         for height in range(1, min(_rows_to_tile(contraction, is_in_line), LONGEST_SIDE) + 1)
@@ -154,10 +162,10 @@ def _tiles(contraction: Contraction, target: Target, lanes: int) -> list[Tile]:
 
 def _rows_to_tile(contraction: Contraction, is_in_line: bool) -> int:
     line = contraction.line if is_in_line else None
-    return contraction.row_count if line is None else likely(line)
+    return contraction.row_count if line is None else hinted(line)
 
 
-def _cost(contraction: Contraction, tile: Tile) -> int:
+def _cost(contraction: Contraction, tile: RegisterTile) -> int:
     rows = _rows_to_tile(contraction, tile.is_in_line)
     count = contraction.row_count // rows * ceil_divide(rows, tile.rows) * contraction.batch_count
     count *= ceil_divide(contraction.column_count, tile.vectors * tile.lanes)
@@ -166,7 +174,7 @@ def _cost(contraction: Contraction, tile: Tile) -> int:
     return count * (_cost_of_one(contraction, tile) + found * COST_OF_FINDING_A_ROW)
 
 
-def _cost_of_one(contraction: Contraction, tile: Tile) -> int:
+def _cost_of_one(contraction: Contraction, tile: RegisterTile) -> int:
     """About how many vector instructions a tile takes. Loads partly hide behind multiplies."""
     multiplies, loads = tile.rows * tile.vectors, tile.rows + 1.5 * tile.vectors
     step = max(multiplies, loads, ACCUMULATORS_IN_FLIGHT) + 0.25 * loads

@@ -8,8 +8,8 @@ from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import lower_gemm
 from foveal.backends.lowering.gemm.contraction import FEWEST_ROWS_TO_PACK_AT_RUN_TIME, Contraction
-from foveal.backends.lowering.partition.stages import reads_only_constants
-from foveal.backends.lowering.schedule import Version
+from foveal.backends.lowering.schedule import KernelVersion
+from foveal.backends.lowering.stages import reads_only_constants
 from foveal.ir.expr import Const
 from foveal.ir.index import as_index, volume
 
@@ -21,7 +21,7 @@ MOST_TYPICAL_ROWS = 2048
 
 def gemm_versions(
     contraction: Contraction, as_a_map: Callable[[], CpuLaunch], target: Target
-) -> list[Version[CpuLaunch]]:
+) -> list[KernelVersion[CpuLaunch]]:
     """The GEMM kernel and, if a call's rows could be very few, a kernel for that case.
 
     Few rows pass one by one over the same packed weights. Any other operand is left unpacked.
@@ -32,6 +32,6 @@ def gemm_versions(
     tiled = lower_gemm(contraction, target)
     is_on_images = len(contraction.rows) > 2 or len(contraction.depth) > 2
     if isinstance(are_few, Const) or is_on_images or contraction.row_count > MOST_TYPICAL_ROWS:
-        return [Version(tiled)]
+        return [KernelVersion(tiled)]
     few = lower_gemm(contraction, target, row_by_row=True) if has_weights else as_a_map()
-    return [Version(tiled, ~are_few), Version(few, are_few)]
+    return [KernelVersion(tiled, ~are_few), KernelVersion(few, are_few)]

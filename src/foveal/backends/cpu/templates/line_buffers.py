@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 from foveal.backends.cpu.codegen import THREADS, WORKER
 from foveal.backends.cpu.target import CACHE_LINE
-from foveal.backends.lowering.loops.axes import moving
-from foveal.backends.lowering.loops.writes import Write, Writes, placed, points, write_of
+from foveal.backends.lowering.loops.axes import non_unit_axes
+from foveal.backends.lowering.loops.writes import Write, Writes, points, substitute_writes, write_of
 from foveal.backends.lowering.partition.footprints import spread
 from foveal.backends.lowering.partition.loop_nests import LoopNest, Pipeline
-from foveal.backends.lowering.partition.stages import flatten
 from foveal.backends.lowering.rewrites.narrowing import ScratchTensor, storage_type
+from foveal.backends.lowering.stages import flatten
 from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import cast, const, equal, maximum, select
 from foveal.ir.builder import Builder
@@ -75,10 +75,10 @@ class SlidingWindow:
     def __init__(self, pipeline: Pipeline, builder: Builder, emit_row: RowEmitter) -> None:
         self.builder, self._pipeline, self._emit_row = builder, pipeline, emit_row
         self.cost: Extent = 0
-        producer = {stage: each for each in pipeline.kept for stage in each.elements}
+        producer = {stage: each for each in pipeline.local_nests for stage in each.elements}
         self._needs: dict[LoopNest, dict[LoopNest, list[Expr]]] = {}
         """For each loop nest, the rows of others that it reads for one row of its own."""
-        for reader in pipeline.passes:
+        for reader in pipeline.loop_nests:
             needs = self._needs[reader] = {}
             for access in reader.loads():
                 if isinstance(access.tensor, Stage) and access.tensor in producer:
@@ -108,7 +108,7 @@ class SlidingWindow:
     def _depths(self) -> dict[LoopNest, int]:
         """Each buffer's rows: enough for the tallest window, and for a reader that runs ahead."""
         ahead, depths = dict.fromkeys(self._pipeline.roots, 0), {}
-        for source in self._pipeline.kept:
+        for source in self._pipeline.local_nests:
             heights = {
                 reader: spread(needs[source], reader.axes[0], source.axes[0].extent) or 0
                 for reader, needs in self._needs.items()
@@ -158,7 +158,7 @@ class SlidingWindow:
         with builder.while_(~self._is_supplied(root, y)):
             wanted: dict[LoopNest, Expr] = {}
             rows: dict[LoopNest, tuple[Expr, Expr]] = {root: (const(True, BOOL), y)}
-            for reader in (root, *self._pipeline.kept):
+            for reader in (root, *self._pipeline.local_nests):
                 if reader in wanted:
                     asked = builder.let(wanted[reader])
                     rows[reader] = asked >= 0, builder.let(maximum(asked, 0), within=reader.axes[0])
@@ -167,7 +167,7 @@ class SlidingWindow:
                     for source, needed in reversed(self._needed(reader, row)):
                         is_missing = is_asked & ~self.buffers[source].holds(needed)
                         wanted[source] = select(is_missing, needed, wanted.get(source, _NO_ROW))
-            for source in reversed([each for each in self._pipeline.kept if each in rows]):
+            for source in reversed([each for each in self._pipeline.local_nests if each in rows]):
                 is_asked, row = rows[source]
                 with builder.if_(is_asked & self._is_supplied(source, row)):
                     self._compute(source, row)
@@ -193,6 +193,6 @@ class SlidingWindow:
         return writes
 
     def _compute(self, computed: LoopNest, row: Expr) -> None:
-        writes = placed(self._writes(computed), dict.fromkeys(computed.axes[:1], row))
+        writes = substitute_writes(self._writes(computed), dict.fromkeys(computed.axes[:1], row))
         rows = volume(axis.extent for axis in computed.axes[:1])
-        self.cost += rows * self._emit_row(writes, moving(computed.axes[1:]))
+        self.cost += rows * self._emit_row(writes, non_unit_axes(computed.axes[1:]))

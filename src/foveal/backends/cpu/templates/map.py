@@ -15,19 +15,24 @@ from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_
 from foveal.backends.lowering.gemm.products import sum_in_float
 from foveal.backends.lowering.loops import peeling
 from foveal.backends.lowering.loops.axes import (
-    Blocks,
-    fuse_runs,
-    fused,
+    StripMining,
+    fuse_axes,
+    fuse_contiguous,
     is_narrow,
     power_of_two_below,
 )
-from foveal.backends.lowering.loops.writes import Writes, expressions_of, placed, write_of
-from foveal.backends.lowering.partition.stages import inline_cheap
+from foveal.backends.lowering.loops.writes import (
+    Writes,
+    expressions_of,
+    substitute_writes,
+    write_of,
+)
+from foveal.backends.lowering.stages import inline_cheap
 from foveal.ir.arithmetic import clamp
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Reduce
 from foveal.ir.tensor import Stage
-from foveal.ir.traverse import find, likely
+from foveal.ir.traverse import find, hinted
 
 ELEMENTS_PER_TASK = 4096
 
@@ -38,8 +43,8 @@ def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
     if dot := byte_product_of(target):
         body = sum_by_columns(body, stage.axes, dot)
     writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]
-    axes, values = fuse_runs(stage.axes, expressions_of(writes))
-    writes, builder = placed(writes, values), Builder()
+    axes, values = fuse_contiguous(stage.axes, expressions_of(writes))
+    writes, builder = substitute_writes(writes, values), Builder()
     loops = VectorLoops(builder, target, writes, axes)
     cost = stage.size * operations(writes) // loops.lanes
     along_reductions = with_vectors_along_reductions(writes, axes, target)
@@ -47,9 +52,9 @@ def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
         writes, outer, inner = along_reductions, axes, list[Axis]()
     else:
         writes, outer, inner = _split_into_tasks(writes, axes)
-    task, position = fused(outer) if len(outer) != 1 else (outer[0], {})
+    task, position = fuse_axes(outer) if len(outer) != 1 else (outer[0], {})
     with builder.loop(FIRST_TASK, END_TASK, task):
-        loops.run(placed(writes, position), inner)
+        loops.run(substitute_writes(writes, position), inner)
     return CpuLaunch(builder.finish(), target, task.extent, cost)
 
 
@@ -60,9 +65,9 @@ def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Ax
     if outer or not inner or peeling.tests_position(inner[0], writes):
         return writes, outer, inner
     first = inner[0]
-    per_element = likely(operations(writes)) if find(Reduce, writes[0].value) else 1
+    per_element = hinted(operations(writes)) if find(Reduce, writes[0].value) else 1
     size = max(power_of_two_below(ELEMENTS_PER_TASK // max(per_element, 1)), 64)
-    blocks = Blocks(first.extent, size)
+    blocks = StripMining(first.extent, size)
     block = Axis(blocks.count)
     if isinstance(first.extent, Expr):
         start, within = block * size, Axis(clamp(first.extent - block * size, 1, size))
@@ -70,4 +75,4 @@ def _split_into_tasks(writes: Writes, axes: list[Axis]) -> tuple[Writes, list[Ax
         start, within = blocks.start(block), Axis(size)
     else:
         return writes, outer, inner
-    return placed(writes, {first: start + within}), [block], [within, *inner[1:]]
+    return substitute_writes(writes, {first: start + within}), [block], [within, *inner[1:]]

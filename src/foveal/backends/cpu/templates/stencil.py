@@ -20,7 +20,7 @@ from foveal.ir.arithmetic import const
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, LoopExpr, Op
 from foveal.ir.index import volume
-from foveal.ir.tensor import Planes, Stage, Tensor
+from foveal.ir.tensor import PlanarImage, Stage, Tensor
 from foveal.ir.traverse import find, loop_variables, replace, tensors_read
 
 COST_OF_A_LINE_BUFFER = 3
@@ -49,9 +49,9 @@ def _read_elementwise(pipeline: Pipeline) -> frozenset[Tensor]:
     is_image = (
         root.axes[1:] and isinstance(root.shape[1], Expr) and all(map(is_narrow, root.axes[2:]))
     )
-    if len(pipeline.passes) > 1 or len(root.elements) > 1 or not is_image:
+    if len(pipeline.loop_nests) > 1 or len(root.elements) > 1 or not is_image:
         return frozenset()
-    if any(isinstance(stage, Planes) for stage in root.elements):
+    if any(isinstance(stage, PlanarImage) for stage in root.elements):
         return frozenset()
     images = [access for access in root.loads() if access.tensor.pitch is not None]
     is_elementwise = all(access.args == root.position for access in images)

@@ -11,7 +11,7 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorize.vector_body import emit_body
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.llvm.instructions import OPAQUE
-from foveal.backends.lowering.loops.axes import Blocks, is_narrow, strides_along
+from foveal.backends.lowering.loops.axes import StripMining, is_narrow, strides_along
 from foveal.backends.lowering.loops.vectors import varying_part
 from foveal.backends.lowering.loops.writes import Write, Writes, unrolled, write_of
 from foveal.backends.lowering.partition.loop_nests import Pipeline
@@ -33,7 +33,7 @@ _SHUFFLE_BYTES = 16
 def transposed_writes(pipeline: Pipeline) -> Writes | None:
     """The pipeline's writes, if all its loads are consecutive down its result and not across."""
     root = pipeline.roots[0]
-    if len(pipeline.passes) > 1 or len(root.axes) < 2 or not all(map(is_narrow, root.axes[2:])):
+    if len(pipeline.loop_nests) > 1 or len(root.axes) < 2 or not all(map(is_narrow, root.axes[2:])):
         return None
     writes = [write_of(stage, element, root.position) for stage, element in root.elements.items()]
     values = [write.value for write in writes]
@@ -51,7 +51,7 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
     abreast = 2 if target.permutes_halves else 1
     height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES // abreast)
     width = abreast * max(n * _lanes_of(pixel) for n, pixel in zip(sides, pixels, strict=True))
-    rows, columns = Blocks(y.extent, height), Blocks(x.extent, width)
+    rows, columns = StripMining(y.extent, height), StripMining(x.extent, width)
     writes = list(itertools.chain(*pixels))
     with builder.loop(FIRST_TASK, END_TASK) as task:
         first, end = task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, y.extent)
@@ -68,7 +68,7 @@ def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> Cp
         with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
             emit_body(builder, writes, target, is_hot=False)
     cost = y.extent * x.extent * operations(writes) // 4
-    return CpuLaunch(builder.finish(), target, Blocks(y.extent, ROWS_PER_TASK).count, cost)
+    return CpuLaunch(builder.finish(), target, StripMining(y.extent, ROWS_PER_TASK).count, cost)
 
 
 def _with_chained_row_addresses(writes: Writes) -> Writes:

@@ -24,16 +24,16 @@ from foveal.backends.cpu.templates.gemm import best_tile, emit_tile
 from foveal.backends.lowering.gemm.contraction import Contraction
 from foveal.backends.lowering.gemm.winograd import FILTERS, TAPS, MinimalFilter, along_both_axes
 from foveal.backends.lowering.loops.axes import (
-    Blocks,
+    StripMining,
     ceil_divide,
-    fused,
+    fuse_axes,
     lane_numbers,
-    moving,
+    non_unit_axes,
     power_of_two_below,
 )
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
-from foveal.backends.lowering.loops.writes import Write, emit, placed, unrolled
-from foveal.backends.lowering.partition.stages import flatten, inline_cheap, reads_only_constants
+from foveal.backends.lowering.loops.writes import Write, emit, substitute_writes, unrolled
+from foveal.backends.lowering.stages import flatten, inline_cheap, reads_only_constants
 from foveal.backends.protocol import WinogradWork
 from foveal.core.dtypes import BOOL, FLOAT32
 from foveal.ir.arithmetic import clamp, const, fold_lanes, is_nan, minimum, multiply_add, not_equal
@@ -50,7 +50,7 @@ from foveal.ir.tensor import (
     reduce_over,
     stage_over,
 )
-from foveal.ir.traverse import likely, rewrite, substitute
+from foveal.ir.traverse import hinted, rewrite, substitute
 
 Position: TypeAlias = dict[Axis, Expr]
 
@@ -109,11 +109,11 @@ def _is_dense_3x3(contraction: Contraction) -> bool:
 def _tile_axes(contraction: Contraction, side: int) -> list[Axis]:
     """The axes that choose a tile: any batch, then the rows and the columns of tiles."""
     *images, y, x = contraction.rows
-    return [*images, *(Axis(Blocks(axis.extent, side).count) for axis in (y, x))]
+    return [*images, *(Axis(StripMining(axis.extent, side).count) for axis in (y, x))]
 
 
 def _cost(contraction: Contraction, form: MinimalFilter, lanes: int) -> float:
-    tiles = likely(fused(_tile_axes(contraction, form.results))[0].extent)
+    tiles = hinted(fuse_axes(_tile_axes(contraction, form.results))[0].extent)
     inputs, vectors = (
         known(contraction.depth[-1].extent),
         ceil_divide(contraction.column_count, lanes),
@@ -123,8 +123,8 @@ def _cost(contraction: Contraction, form: MinimalFilter, lanes: int) -> float:
     return form.size**2 * (inputs * vectors * (shown + hidden / 4) + transforms)
 
 
-def _vectors_of(count: int, target: Target) -> Blocks:
-    return Blocks(count, min(target.lanes(FLOAT32), power_of_two_below(count)))
+def _vectors_of(count: int, target: Target) -> StripMining:
+    return StripMining(count, min(target.lanes(FLOAT32), power_of_two_below(count)))
 
 
 def _sample(
@@ -156,7 +156,12 @@ class _DirectSums:
     """
 
     def __init__(
-        self, builder: Builder, contraction: Contraction, side: int, panels: Blocks, target: Target
+        self,
+        builder: Builder,
+        contraction: Contraction,
+        side: int,
+        panels: StripMining,
+        target: Target,
     ) -> None:
         self._builder, self._contraction, self._side, self._target = (
             builder,
@@ -218,7 +223,7 @@ class _WinogradNest:
         self._contraction, self._form, self._target = contraction, form, target
         self._builder = Builder()
         self._tile_axes = _tile_axes(contraction, form.results)
-        self._tile, self._tile_position = fused(self._tile_axes)
+        self._tile, self._tile_position = fuse_axes(self._tile_axes)
         self._point = Axis(form.size**2)
         inputs, outputs = known(contraction.depth[-1].extent), contraction.column_count
         self._lanes = min(target.lanes(FLOAT32), power_of_two_below(outputs))
@@ -227,7 +232,7 @@ class _WinogradNest:
         self._pitch = inputs + target.lanes(FLOAT32)
         in_cache = target.cache_bytes // 2 // (form.size**2 * self._pitch * FLOAT32.size)
         most = max(in_cache, FEWEST_TILES_IN_A_BLOCK)
-        count = likely(self._tile.extent)
+        count = hinted(self._tile.extent)
         self._cut_into_blocks(ceil_divide(count, ceil_divide(count, most)))
         self._register_tile = best_tile(self._products_of(contraction.column), target, self._lanes)
         if isinstance(self._tile.extent, Expr):
@@ -236,12 +241,12 @@ class _WinogradNest:
 
         tiles_across = 1 if self._blocks.size <= in_cache else TILES_ACROSS_A_WIDE_PANEL
         width = min(tiles_across * self._register_tile.vectors * self._lanes, outputs)
-        self._panels = Blocks(outputs, width)
+        self._panels = StripMining(outputs, width)
         self._panel = Axis(self._panels.count)
         self._products = self._scratch(width)
 
     def _cut_into_blocks(self, size: int) -> None:
-        self._blocks = Blocks(self._tile.extent, size)
+        self._blocks = StripMining(self._tile.extent, size)
         self._block, self._member = Axis(self._blocks.count), Axis(size)
         self._factors = self._scratch(self._pitch)
 
@@ -254,7 +259,7 @@ class _WinogradNest:
         if not isinstance(self._tile.extent, Expr):
             return size, size
         members = self._builder.let(clamp(self._tile.extent - block * size, 1, size))
-        return members, Blocks(members, rows).count * rows
+        return members, StripMining(members, rows).count * rows
 
     def _scratch(self, width: int) -> Tensor:
         return Tensor((THREADS, self._point.extent, self._blocks.size, width), FLOAT32)
@@ -281,7 +286,7 @@ class _WinogradNest:
 
     def launch(self) -> CpuLaunch:
         builder = self._builder
-        task, position = fused([self._block, self._panel])
+        task, position = fuse_axes([self._block, self._panel])
         transformed = builder.variable(as_index(-1), "transformed")
         direct = _DirectSums(
             builder, self._contraction, self._form.results, self._panels, self._target
@@ -348,15 +353,15 @@ class _WinogradNest:
             batch=[self._panel, self._point],
             right=weights[self._point, channel, self._panels.start(self._panel) + column],
         ).tiled(self._register_tile)
-        ends = {tiled.row_block: Blocks(members, self._register_tile.rows).count}
+        ends = {tiled.row_block: StripMining(members, self._register_tile.rows).count}
         with ExitStack() as loops:
-            for axis in moving((self._point, tiled.column_block, tiled.row_block)):
+            for axis in non_unit_axes((self._point, tiled.column_block, tiled.row_block)):
                 loops.enter_context(self._builder.loop(0, ends.get(axis, axis.extent), axis))
             emit_tile(self._builder, with_prefetching(tiled), {self._panel: panel})
 
     def _transform_products(self, corner: Position, panel: Expr, direct: _DirectSums) -> None:
         builder, contraction, form = self._builder, self._contraction, self._form
-        vectors = Blocks(self._panels.size, self._lanes)
+        vectors = StripMining(self._panels.size, self._lanes)
         with builder.loop(0, vectors.count) as vector:
             within = vectors.start(vector) + lane_numbers(self._lanes)
             columns = {contraction.column: self._panels.start(panel) + within}
@@ -405,10 +410,10 @@ class _WinogradNest:
     def _finish(self, total: Expr, position: Position) -> None:
         """Emits the bias, the epilogue and the store for one pixel's sums."""
         contraction = self._contraction
-        writes = placed(
+        writes = substitute_writes(
             [contraction.write], {contraction.total: flatten(contraction.initial) + total}
         )
-        emit(self._builder, placed(writes, position))
+        emit(self._builder, substitute_writes(writes, position))
 
 
 def _least_sound_square(products: Sequence[Expr]) -> Expr:

@@ -22,7 +22,7 @@ from foveal.backends.cpu.isel.x86 import permutes
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorize.lockstep import emit_in_lockstep
 from foveal.backends.cpu.vectorize.lookahead import VECTORS_AHEAD, Lookahead, computes_offsets
-from foveal.backends.lowering.loops.axes import Blocks
+from foveal.backends.lowering.loops.axes import StripMining
 from foveal.backends.lowering.loops.borders import away_from_borders, within_padding
 from foveal.backends.lowering.loops.vectors import varying_part
 from foveal.backends.lowering.loops.writes import Writes, emit, expressions_of, transformed
@@ -65,7 +65,7 @@ def emit_hot_loop(
         return
     ahead = Lookahead(builder, *slow, set(find(Load, *expressions_of(otherwise))))
     prepared = [_FastPath(ahead.writes, ahead.test) if s is slow else s for s in fast_paths]
-    with builder.loop(0, Blocks(count, VECTORS_AHEAD).count) as run:
+    with builder.loop(0, StripMining(count, VECTORS_AHEAD).count) as run:
         length = builder.let(minimum(count - run * VECTORS_AHEAD, VECTORS_AHEAD))
         with builder.loop(0, length, ahead.iteration):
             place(run * VECTORS_AHEAD + ahead.iteration)
@@ -113,7 +113,7 @@ def _emit_first_that_holds(
     if not fast_paths:
         emit_in_lockstep(builder, otherwise)
         return
-    with builder.if_(fast_paths[0].test, is_shortcut=True):
+    with builder.if_(fast_paths[0].test, is_fast_path=True):
         emit_in_lockstep(builder, fast_paths[0].writes)
     with builder.else_():
         _emit_first_that_holds(builder, fast_paths[1:], otherwise)

@@ -17,19 +17,19 @@ from foveal.backends.cpu.vectorize.vector_body import emit_body, emit_hot_loop
 from foveal.backends.cpu.vectorize.widths import lanes_for, period_along, streaming_lanes
 from foveal.backends.lowering.loops import borders, peeling
 from foveal.backends.lowering.loops.axes import (
-    Blocks,
+    StripMining,
+    are_contiguous,
     ceil_divide,
-    fused,
+    fuse_axes,
     is_narrow,
     lane_numbers,
     power_of_two_below,
-    run_together,
 )
 from foveal.backends.lowering.loops.summation import most_steps
 from foveal.backends.lowering.loops.writes import (
     Writes,
     expressions_of,
-    placed,
+    substitute_writes,
     transformed,
     unroll_reductions,
     unrolled,
@@ -40,7 +40,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_extent, as_index, is_multiple, known
 from foveal.ir.tensor import reduce_over
-from foveal.ir.traverse import find, is_border, likely, outside_reductions, rewrite
+from foveal.ir.traverse import find, hinted, is_border, outside_reductions, rewrite
 
 MOST_UNROLLED_STEPS = 25
 MOST_UNROLLED_COLUMNS = 13
@@ -61,10 +61,10 @@ class _VectorAxis:
 
     @staticmethod
     def of(axis: Axis, writes: Writes, unroll: Sequence[Axis], may_merge: bool) -> _VectorAxis:
-        if not may_merge or not run_together(axis, unroll[0], expressions_of(writes)):
+        if not may_merge or not are_contiguous(axis, unroll[0], expressions_of(writes)):
             return _VectorAxis(axis, writes, unroll)
-        element, values = fused([axis, unroll[0]])
-        return _VectorAxis(element, placed(writes, values), (), known(unroll[0].extent))
+        element, values = fuse_axes([axis, unroll[0]])
+        return _VectorAxis(element, substitute_writes(writes, values), (), known(unroll[0].extent))
 
 
 def _with_short_reductions_unrolled(writes: Writes) -> Writes:
@@ -109,13 +109,13 @@ class VectorLoops:
         elif len(axes) == 2 and is_narrow(axes[1]):
             self._along(axes[0], writes, axes[1], may_merge=True)
         elif len(axes) == 2 and isinstance(axes[0].extent, int):
-            for piece in peeling.pieces(axes[0], writes):
+            for piece in peeling.peel(axes[0], writes):
                 self._wide_pixels(axes[0], axes[1], piece, known(piece.stop - piece.start))
         elif len(axes) == 2 and (self._most_pixels > 1 or peeling.tests_position(axes[0], writes)):
             self._any_number_of_wide_pixels(axes[0], axes[1], writes)
         else:
             with self._builder.loop(0, axes[0].extent) as position:
-                self.run(placed(writes, {axes[0]: position}), axes[1:])
+                self.run(substitute_writes(writes, {axes[0]: position}), axes[1:])
 
     def run_once_each(self, writes: Writes, axis: Axis, channels: Sequence[Axis]) -> None:
         """Emits a row in which no vector overlaps another, so it may overwrite what it reads."""
@@ -127,7 +127,7 @@ class VectorLoops:
             with self._builder.loop(0, count) as block:
                 first = self._builder.let(done + block * lanes, within=along.axis)
                 position = first + lane_numbers(lanes)
-                self._emit(placed(along.writes, {along.axis: position}), *along.unrolled)
+                self._emit(substitute_writes(along.writes, {along.axis: position}), *along.unrolled)
             done += count * lanes
 
     def run_singly(self, writes: Writes, axes: Sequence[Axis]) -> None:
@@ -136,9 +136,11 @@ class VectorLoops:
             self._emit(writes, *axes)
             return
         with self._builder.loop(0, axes[0].extent) as position:
-            self.run_singly(placed(writes, {axes[0]: position}), axes[1:])
+            self.run_singly(substitute_writes(writes, {axes[0]: position}), axes[1:])
 
-    def _wide_pixels(self, pixel: Axis, channel: Axis, piece: peeling.Piece, least: int) -> None:
+    def _wide_pixels(
+        self, pixel: Axis, channel: Axis, piece: peeling.PeeledRange, least: int
+    ) -> None:
         """Emits vectors along the channels, for a few neighbouring pixels that share their loads.
 
         The piece holds at `least` so many pixels.
@@ -158,14 +160,14 @@ class VectorLoops:
         """The size of the fewest equal blocks that cover so many pixels."""
         return ceil_divide(pixels, ceil_divide(pixels, self._most_pixels))
 
-    def _blocks(self, pixel: Axis, channel: Axis, piece: peeling.Piece, least: int) -> None:
-        blocks = Blocks(piece.stop - piece.start, self._block_size(least))
+    def _blocks(self, pixel: Axis, channel: Axis, piece: peeling.PeeledRange, least: int) -> None:
+        blocks = StripMining(piece.stop - piece.start, self._block_size(least))
         within = Axis(blocks.size)
         writes = piece.writes
         if blocks.size > 1:
             writes = transformed(writes, lambda expr: rewrite(expr, _with_window_rows_unrolled))
         with self._builder.loop(0, blocks.count) as block:
-            writes = placed(writes, {pixel: piece.start + blocks.start(block) + within})
+            writes = substitute_writes(writes, {pixel: piece.start + blocks.start(block) + within})
             self._along(channel, writes, within)
 
     def _any_number_of_wide_pixels(self, pixel: Axis, channel: Axis, writes: Writes) -> None:
@@ -174,17 +176,19 @@ class VectorLoops:
         end = as_index(pixel.extent)
         first, last = maximum(interior.start, 0), minimum(interior.stop, end)
         start, stop = builder.let(first), builder.let(last)
-        least = self._block_size(max(likely(last - first), FEWEST_PIXELS_IN_A_ROW))
+        least = self._block_size(max(hinted(last - first), FEWEST_PIXELS_IN_A_ROW))
         has_room = stop - start >= least
         with builder.if_(has_room):
-            self._wide_pixels(pixel, channel, peeling.Piece(start, stop, interior.writes), least)
+            self._wide_pixels(
+                pixel, channel, peeling.PeeledRange(start, stop, interior.writes), least
+            )
             if self._wide_margin(pixel, channel, writes, as_index(0), first, "stop"):
                 start = as_index(0)
             if self._wide_margin(pixel, channel, writes, last, end, "start"):
                 stop = end
         left, right = (builder.let(select(has_room, edge, 0)) for edge in (start, stop))
         with self._both_margins(pixel, [(as_index(0), left), (right, end)]) as at:
-            self._along(channel, placed(writes, {pixel: at}))
+            self._along(channel, substitute_writes(writes, {pixel: at}))
 
     def _wide_margin(
         self, pixel: Axis, channel: Axis, writes: Writes, start: Expr, stop: Expr, far: peeling.End
@@ -194,7 +198,7 @@ class VectorLoops:
         if isinstance(width, Expr) or min(width, self._most_pixels) < 2:
             return False
         near = peeling.interior(pixel, writes, [channel], clear_of=[far]).writes
-        self._blocks(pixel, channel, peeling.Piece(start, stop, near), width)
+        self._blocks(pixel, channel, peeling.PeeledRange(start, stop, near), width)
         return True
 
     @contextmanager
@@ -210,7 +214,7 @@ class VectorLoops:
         if isinstance(axis.extent, Expr):
             self._any_width(axis, writes, unroll, may_merge)
             return
-        for piece in peeling.pieces(axis, writes):
+        for piece in peeling.peel(axis, writes):
             along = _VectorAxis.of(axis, piece.writes, unroll, may_merge)
             width = known(piece.stop - piece.start) * along.per_pixel
             self._vectors(
@@ -243,7 +247,7 @@ class VectorLoops:
                 self._mirror(axis, writes, unroll, few, *each) for each in enumerate(margins)
             ]
         with builder.if_(right - left < axis.extent), self._both_margins(axis, margins) as pixel:
-            self._emit(placed(writes, {axis: pixel}), *unroll)
+            self._emit(substitute_writes(writes, {axis: pixel}), *unroll)
 
     def _mirror(
         self,
@@ -273,7 +277,7 @@ class VectorLoops:
         builder, axis = self._builder, along.axis
 
         def at(first: Expr) -> Writes:
-            return placed(along.writes, {axis: first * period + lane_numbers(lanes)})
+            return substitute_writes(along.writes, {axis: first * period + lane_numbers(lanes)})
 
         if isinstance(axis.extent, Expr) and lanes >= self.lanes:
             origin = Var("v", bounds=axis.bounds)
@@ -281,7 +285,7 @@ class VectorLoops:
                 _fully_unrolled(at(origin), along.unrolled), origin, start, stop, step
             )
             return
-        with builder.loop(0, Blocks(stop - start, step).count) as block:
+        with builder.loop(0, StripMining(stop - start, step).count) as block:
             first = clamp(start + block * step, start, stop - step)
             if isinstance(axis.extent, Expr):
                 first = builder.let(first, within=axis)

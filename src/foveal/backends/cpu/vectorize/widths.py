@@ -14,14 +14,14 @@ from foveal.backends.lowering.loops.axes import (
     strides_along,
     with_fused_axes,
 )
-from foveal.backends.lowering.loops.vectors import across_lanes
+from foveal.backends.lowering.loops.vectors import vectorise_reduction
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
 from foveal.backends.lowering.rewrites.narrowing import narrow
 from foveal.core.dtypes import BOOL, INDEX, INT32
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Load, LoopExpr, Op, Reduce
 from foveal.ir.index import division_parts, stride, volume
 from foveal.ir.intrinsics import INTERLEAVE
-from foveal.ir.traverse import find, likely, outside_reductions, rewrite, walk
+from foveal.ir.traverse import find, hinted, outside_reductions, rewrite, walk
 
 SHORTEST_VECTOR_REDUCTION = 8
 TYPICAL_ITERATIONS = 8
@@ -72,15 +72,15 @@ def with_vectors_along_reductions(
             return None
         node = with_fused_axes(node, shared_axes)
         last, lanes = node.axes[-1], target.lanes(node.dtype)
-        if likely(last.extent) < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
+        if hinted(last.extent) < SHORTEST_VECTOR_REDUCTION or not _is_nearly_dense(last, node.term):
             return None
         for dot in dot_products_of(target):
             if parts := sum_by_words(node, dot, shared_axes):
                 words, rest = parts
-                return across_lanes(words, lanes, shared_axes) + rest
+                return vectorise_reduction(words, lanes, shared_axes) + rest
         # Several registers' worth, so that no step waits for the one before it.
-        return across_lanes(
-            node, lanes * (4 if likely(last.extent) > 16 * lanes else 1), shared_axes
+        return vectorise_reduction(
+            node, lanes * (4 if hinted(last.extent) > 16 * lanes else 1), shared_axes
         )
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
@@ -108,7 +108,7 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     if gathers and target.permutes_halves:
         return vector_bytes
     sizes = {node.dtype.size for node in varying if node.dtype not in (INDEX, BOOL)} or {1}
-    count = likely(operations(writes))
+    count = hinted(operations(writes))
     registers = 2 if count <= MOST_OPERATIONS_ON_REGISTER_PAIRS else 1
     # Narrow elements fill a register, unless their wide forms would then take too many.
     lanes = min(vector_bytes // min(sizes), registers * vector_bytes // max(sizes))

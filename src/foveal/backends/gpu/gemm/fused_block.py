@@ -23,14 +23,14 @@ from foveal.backends.gpu.map import MOST_UNROLLED_STEPS, MapTiler
 from foveal.backends.gpu.work_items import dealt_out, query_local_id
 from foveal.backends.lowering.gemm.contraction import match
 from foveal.backends.lowering.gemm.products import sum_in_float
-from foveal.backends.lowering.loops.axes import Blocks
+from foveal.backends.lowering.loops.axes import StripMining
 from foveal.backends.lowering.loops.summation import most_steps
-from foveal.backends.lowering.loops.writes import Write, emit, placed
-from foveal.backends.lowering.partition.stages import (
-    absorb,
+from foveal.backends.lowering.loops.writes import Write, emit, substitute_writes
+from foveal.backends.lowering.stages import (
     ends_a_layer,
     flatten,
     inline_cheap,
+    inline_to_reduction,
     is_constant,
     store_address,
 )
@@ -39,7 +39,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Load, Reduce, Var
 from foveal.ir.index import as_index, known, ravel, split, unravel, volume, weighted_sum
 from foveal.ir.tensor import Stage, Tensor, load, position_of, stage_over
-from foveal.ir.traverse import find, likely, reduces, replace, substitute, upstream
+from foveal.ir.traverse import find, hinted, reduces, replace, substitute, upstream
 
 TILE_SIZES = ((8, 16), (8, 8), (4, 8), (4, 7), (4, 4), (2, 4), (2, 2))
 """Rows and columns of the last layer's result, from the least repeated work to the most groups."""
@@ -68,7 +68,7 @@ class _BlockLayer:
 
 def _layer(stage: Stage) -> _BlockLayer | None:
     """The stage as a layer, if it is a plain contraction or a small window of fixed sizes."""
-    body = absorb(stage)
+    body = inline_to_reduction(stage)
     if not find(Reduce, body):  # Padding lies between the stage and its reduction.
         results = (each for each in find(Load, body) if ends_a_layer(each.tensor))
         body = replace(body, {access: _inlined(access) for access in results})
@@ -93,7 +93,9 @@ def _inlined(access: Load) -> Expr:
     """The element that a load reads, with its stage's reduction inlined."""
     source = access.tensor
     assert isinstance(source, Stage)
-    return substitute(absorb(source), dict(zip(source.axes, position_of(access), strict=True)))
+    return substitute(
+        inline_to_reduction(source), dict(zip(source.axes, position_of(access), strict=True))
+    )
 
 
 def _follows_a_layer(tensor: Tensor) -> bool:
@@ -169,7 +171,7 @@ class BlockTile:
     def __init__(self, layer_tiles: Sequence[_LayerTile], corners: Sequence[Var]) -> None:
         self.layer_tiles, self._corners = layer_tiles, corners
         last = layer_tiles[0]
-        self._blocks = list(map(Blocks, last.layer.stage.shape[:3], last.shape))
+        self._blocks = list(map(StripMining, last.layer.stage.shape[:3], last.shape))
         self.groups = volume(each.count for each in self._blocks)
         self.nbytes = sum(tile.nbytes for tile in layer_tiles[1:])
 
@@ -182,7 +184,9 @@ class BlockTile:
         group = builder.query(Var("group", bounds=Axis(self.groups).bounds), "group_id", 0)
         local_id = query_local_id(builder, size)
         numbers = unravel(group, [each.count for each in self._blocks])
-        corners = dict(zip(self._corners, map(Blocks.start, self._blocks, numbers), strict=True))
+        corners = dict(
+            zip(self._corners, map(StripMining.start, self._blocks, numbers), strict=True)
+        )
         spare = dataclasses.replace(
             capabilities, local_bytes=capabilities.local_bytes - self.nbytes - BANK_BYTES
         )
@@ -197,7 +201,7 @@ class BlockTile:
                     known(volume(tile.padded_shape)), stage.dtype, shared=True
                 )
                 offset, local = ravel(tile.axes, tile.padded_shape), (tile, target)
-            (write,) = placed([Write(target, offset, body)], corners)
+            (write,) = substitute_writes([Write(target, offset, body)], corners)
             if not tile.layer.is_contraction:
                 _emit_map(builder, local_id, write, tile.axes, spare)
             elif target is stage:
@@ -231,7 +235,7 @@ def _emit_map(
     whole = MapTiler(dataclasses.replace(write, value=flatten(write.value)), axes, capabilities)
     writes, blocks = whole.cut(whole.tiles(busy_items=capabilities.group_size)[0])
     with dealt_out(builder, local_id, [axis.extent for axis in blocks]) as position:
-        emit(builder, placed(writes, dict(zip(blocks, position, strict=True))))
+        emit(builder, substitute_writes(writes, dict(zip(blocks, position, strict=True))))
 
 
 def _emit_gemm(
@@ -283,14 +287,14 @@ def fitting_block_tiles(stage: Stage, capabilities: Capabilities) -> list[BlockT
     if not layers:
         return []
     # Tiles repeat the expansion along their edges, which only a saved launch can repay.
-    if likely(layers[1].stage.size) > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
+    if hinted(layers[1].stage.size) > _ELEMENTS_PER_LAUNCH * capabilities.busy_items:
         if layers[1].is_contraction:  # A dense window's result is cheap to store beside its work.
             return []
         layers = layers[:2]
     tiles = filter(None, (_block_tile(layers, *shape) for shape in TILE_SIZES))
     room = capabilities.local_bytes - _SPLIT_K_BYTES
     fitting = list({str(each): each for each in tiles if each.nbytes <= room}.values())
-    return sorted(fitting, key=lambda each: -min(likely(each.groups), capabilities.units * 3 // 4))
+    return sorted(fitting, key=lambda each: -min(hinted(each.groups), capabilities.units * 3 // 4))
 
 
 def is_worth_fusing(block: FusedBlock, capabilities: Capabilities) -> bool:
@@ -303,7 +307,7 @@ def is_worth_fusing(block: FusedBlock, capabilities: Capabilities) -> bool:
     if not capabilities.has_local_memory or not 1 < area <= MOST_UNROLLED_STEPS:
         return False
     weights = sum(taps_of(layer) * layer.output.shape[-1] for layer in block if layer)
-    side, stride = TILE_SIZES[-1][0], math.ceil(likely(source.shape[2]) / likely(result.shape[2]))
+    side, stride = TILE_SIZES[-1][0], math.ceil(hinted(source.shape[2]) / hinted(result.shape[2]))
     reach = bool(block.expansion) * ((side - 1) * stride + math.isqrt(area))
     needed = sum(
         width**2 * (value.shape[-1] * value.dtype.size + BANK_BYTES // 2) + BANK_BYTES
@@ -316,7 +320,7 @@ def is_worth_fusing(block: FusedBlock, capabilities: Capabilities) -> bool:
 def block_candidates(tiles: Sequence[BlockTile], capabilities: Capabilities) -> Candidates:
     """A candidate for each tile, with the default and with the largest work-group."""
     sizes = [capabilities.group_size, capabilities.largest_group]
-    if likely(tiles[0].groups) <= capabilities.units:
+    if hinted(tiles[0].groups) <= capabilities.units:
         sizes.reverse()  # No other work-group is there to fill the unit.
     return {
         f"{tile}, group {size}": functools.partial(

@@ -19,7 +19,7 @@ from foveal.backends.lowering.gemm.products import split_constant, top_bits
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.loops.vectors import first_offset
-from foveal.backends.lowering.partition.stages import flatten, tabulated
+from foveal.backends.lowering.stages import flatten, materialised
 from foveal.core.dtypes import FLOAT16, INT8, INT16, INT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const, multiply_add, select, shuffle, splat
 from foveal.ir.builder import Builder
@@ -209,7 +209,7 @@ def atom_for(contraction: Contraction, capabilities: Capabilities) -> MmaAtom:
         return MmaAtom(left, cast(right, stored), initial)
     if left_shift:
         initial -= left_shift * reduce_over("add", contraction.depth, right)
-        initial = flatten(tabulated(initial, [*contraction.batch, contraction.column]))
+        initial = flatten(materialised(initial, [*contraction.batch, contraction.column]))
     left, right = cast(left + left_shift, INT8), cast(right + right_shift, INT8)
     kind = MatrixAtom if has_matrices(INT8) else DotAtom
     return kind(left, right, initial, right_shift)

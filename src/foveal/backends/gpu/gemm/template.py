@@ -22,9 +22,9 @@ from foveal.backends.gpu.gemm.tilings import problem_of, ranked_tilings
 from foveal.backends.gpu.launch import Candidates, GpuKernel
 from foveal.backends.gpu.work_items import query_local_id
 from foveal.backends.lowering.gemm.contraction import Contraction
-from foveal.backends.lowering.loops.axes import Blocks, ceil_divide, fused, lane_numbers
+from foveal.backends.lowering.loops.axes import StripMining, ceil_divide, fuse_axes, lane_numbers
 from foveal.backends.lowering.loops.summation import Carries, most_steps
-from foveal.backends.lowering.loops.writes import Write, emit, placed, transformed
+from foveal.backends.lowering.loops.writes import Write, emit, substitute_writes, transformed
 from foveal.ir.arithmetic import equal, maximum, minimum, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Var
@@ -81,16 +81,16 @@ class GemmTiler:
             Axis, (tiling.splits, tiling.down, tiling.across)
         )
         self.group_size = known(volume(axis.extent for axis in self._local_axes))
-        self._whole_row, self._row_values = fused(contraction.rows)
+        self._whole_row, self._row_values = fuse_axes(contraction.rows)
         block_rows = tiling.down * tiling.rows * atom.subgroup_rows
         self._row_in_block = Axis(block_rows)
         self._vector_in_block = Axis(tiling.vectors * tiling.across)
-        self.row_blocks = Blocks(self._whole_row.extent, block_rows).count
+        self.row_blocks = StripMining(self._whole_row.extent, block_rows).count
         block_columns = tiling.lanes * tiling.across * tiling.vectors * atom.subgroup_columns
-        self.column_blocks = Blocks(contraction.column.extent, block_columns).count
+        self.column_blocks = StripMining(contraction.column.extent, block_columns).count
         self._depth = volume(axis.extent for axis in contraction.depth)
         step = tiling.run * atom.subgroup_columns
-        self._iterations = Blocks(self._depth, step * tiling.unroll * tiling.splits).count
+        self._iterations = StripMining(self._depth, step * tiling.unroll * tiling.splits).count
         self._step = Axis(self._iterations * tiling.unroll * tiling.splits, "k")
         self._vector = Axis(self.column_blocks * tiling.vectors * tiling.across)
 
@@ -102,7 +102,7 @@ class GemmTiler:
     def lower(self) -> GpuKernel:
         """A whole kernel, with a work-group for each block."""
         builder, blocks = Builder(), (Axis(self.row_blocks), Axis(self.column_blocks))
-        whole, position = fused([*self._contraction.batch, *blocks])
+        whole, position = fuse_axes([*self._contraction.batch, *blocks])
         group = builder.query(Var("group", bounds=whole.bounds), "group_id", 0)
         local_id = query_local_id(builder, self.group_size)
         at = {axis: substitute(value, {whole: group}) for axis, value in position.items()}
@@ -135,10 +135,12 @@ class GemmTiler:
         def write(number: Extent, total: Expr, column: Expr = columns) -> Write:
             r, v = unravel(as_index(number), (tiling.rows, tiling.vectors))
             contraction, whole_sum = self._contraction, self._contraction.total + atom.initial
-            writes = placed([contraction.write], {contraction.total: whole_sum})
-            writes = placed(placed(writes, {contraction.column: column}), block)
-            writes = placed(writes, {**self._own_row(at, r), **self._own_vector(at, v)})
-            return placed(writes, {contraction.total: total})[0]
+            writes = substitute_writes([contraction.write], {contraction.total: whole_sum})
+            writes = substitute_writes(
+                substitute_writes(writes, {contraction.column: column}), block
+            )
+            writes = substitute_writes(writes, {**self._own_row(at, r), **self._own_vector(at, v)})
+            return substitute_writes(writes, {contraction.total: total})[0]
 
         def store(totals: Sequence[tuple[Extent, Expr]]) -> None:
             writes = [write(*each) for each in totals]
@@ -183,7 +185,7 @@ class GemmTiler:
         lanes, count = self._tiling.lanes, self._contraction.column.extent
         number = as_index(vector * self._atom.subgroup_columns + own_column)
         if not is_multiple(as_index(count), lanes):
-            return Blocks(count, lanes).start(number)
+            return StripMining(count, lanes).start(number)
         return minimum(number, count // lanes - 1) * lanes
 
     def _at_depth(self, operand: Expr, element: Extent) -> Expr:

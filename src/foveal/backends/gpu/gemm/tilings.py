@@ -14,7 +14,7 @@ from foveal.backends.lowering.gemm.contraction import Contraction
 from foveal.backends.lowering.loops.axes import ceil_divide, power_of_two_below
 from foveal.core.dtypes import INDEX, INT32
 from foveal.ir.expr import Const, Load
-from foveal.ir.traverse import find, likely, walk
+from foveal.ir.traverse import find, hinted, walk
 
 MOST_CANDIDATES = 32
 
@@ -31,7 +31,7 @@ def problem_of(contraction: Contraction, atom: MmaAtom) -> GemmProblem:
         rows=contraction.row_count,
         columns=contraction.column_count,
         depth=contraction.steps,
-        consecutive=likely(contraction.depth[-1].extent),
+        consecutive=hinted(contraction.depth[-1].extent),
         left_size=min((each.dtype.size for each in loads), default=left.dtype.size),
         right_size=atom.right.dtype.size,
         left_work=len(work),

@@ -34,7 +34,7 @@ def lower_compaction(compaction: Compaction, capabilities: Capabilities) -> Sequ
         count = builder.variable(const(0, INT32), "count")
         with group.scan(height, counts.__getitem__, count) as (y, so_far):
             builder.store(starts, y, so_far - counts[y])
-        with builder.if_(equal(group.seat, 0)):
+        with builder.if_(equal(group.local_id, 0)):
             builder.store(compaction, 0, count)
 
     def write_row(group: LineGroup) -> None:

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.gpu.work_items import query_local_id
-from foveal.backends.lowering.loops.axes import Blocks, lane_numbers
-from foveal.backends.lowering.loops.writes import emit, placed, transformed, unrolled
-from foveal.backends.lowering.partition.stages import flatten, tabulated
+from foveal.backends.lowering.loops.axes import StripMining, lane_numbers
+from foveal.backends.lowering.loops.writes import emit, substitute_writes, transformed, unrolled
 from foveal.backends.lowering.primitives.recurrence import (
     Phase,
-    Phases,
     Reserve,
-    Sequences,
+    SequenceAxes,
+    SequencePhases,
     scratch_needed,
 )
+from foveal.backends.lowering.stages import flatten, materialised
 from foveal.core.dtypes import DType
 from foveal.ir.arithmetic import equal, minimum
 from foveal.ir.builder import Builder
@@ -28,7 +28,7 @@ from foveal.ir.expr import Axis, Expr, Extent, Reduce, Var
 from foveal.ir.index import as_index, is_multiple, known, unravel, volume
 from foveal.ir.recurrence import Recurrence
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import find, likely, replace, substitute
+from foveal.ir.traverse import find, hinted, replace, substitute
 
 MOST_VECTORS = 4
 """How many sums a work-item runs side by side, so that no step waits for the one before."""
@@ -37,7 +37,7 @@ LOCAL_ALIGNMENT = 128
 
 
 def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequence[GpuKernel]:
-    sequences, builder = Sequences(recurrence), Builder()
+    sequences, builder = SequenceAxes(recurrence), Builder()
     layers, _, batch = recurrence.frame
     line = builder.query(Var("line", bounds=(0, 2**31 - 1)), "group_id", 0)
     for axis, index in zip(
@@ -55,7 +55,7 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
             if barrier:
                 builder.call(barrier)
 
-        Phases(sequences, reserve).emit(builder, together)
+        SequencePhases(sequences, reserve).emit(builder, together)
 
     if not (capabilities.loads_vectors or capabilities.has_local_memory):
         with builder.if_(equal(local_id, 0)):
@@ -84,17 +84,19 @@ def _emit_phase(
         width // lanes, 1 if phase.weights is None else MOST_VECTORS, items
     )
     tiles = width // (vectors * lanes)
-    iteration, place = Axis(Blocks(tiles, items).count), Axis(min(items, int(tiles.bounds[1])))
+    iteration, place = Axis(StripMining(tiles, items).count), Axis(min(items, int(tiles.bounds[1])))
     vector, lane = Axis(vectors), Axis(lanes)
     tile = iteration * items + place
     offset = (minimum(tile, tiles - 1) * vectors + vector) * lanes + lane
     position = dict(zip(phase.units, unravel(offset, shape), strict=False))
-    writes = placed(phase.writes, position)
+    writes = substitute_writes(phase.writes, position)
     if phase.weights is not None:
         (total,), weights = find(Reduce, writes[0].value), substitute(phase.weights, position)
-        packed = flatten(tabulated(weights, [layer, iteration, *total.axes, vector, place, lane]))
+        packed = flatten(
+            materialised(weights, [layer, iteration, *total.axes, vector, place, lane])
+        )
         writes = transformed(writes, lambda expr: replace(expr, {weights: packed}))
-    writes = unrolled(placed(writes, {lane: lane_numbers(lanes)}), vector)
+    writes = unrolled(substitute_writes(writes, {lane: lane_numbers(lanes)}), vector)
     with (
         builder.loop(0, iteration.extent, iteration),
         builder.if_(iteration * items + local_id < tiles),
@@ -106,4 +108,4 @@ def _emit_phase(
 def _largest_even_part(count: Expr, most: int, items: int) -> int:
     """A power of two up to `most` that divides `count`, and leaves a part for every work-item."""
     sizes = (most >> halvings for halvings in range(most.bit_length()))
-    return next((n for n in sizes if is_multiple(count, n) and likely(count) >= n * items), 1)
+    return next((n for n in sizes if is_multiple(count, n) and hinted(count) >= n * items), 1)

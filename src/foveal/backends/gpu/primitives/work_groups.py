@@ -23,7 +23,7 @@ class LineGroup:
     """
 
     def __init__(self, builder: Builder, line: Expr, local_id: Expr, size: int) -> None:
-        self.builder, self.line, self.seat, self.size = builder, line, local_id, size
+        self.builder, self.line, self.local_id, self.size = builder, line, local_id, size
 
     @contextmanager
     def scan(
@@ -32,7 +32,7 @@ class LineGroup:
         """An inclusive prefix sum into `total`. Yields each position, and the total up to it."""
         builder = self.builder
         with builder.loop(0, (length + self.size - 1) // self.size) as step:
-            position = step * self.size + self.seat
+            position = step * self.size + self.local_id
             own = builder.variable(const(0, total.dtype), "own")
             with builder.if_(position < length):
                 builder.assign(own, cast(term(position), total.dtype))
@@ -51,8 +51,8 @@ class LineGroup:
         builder = self.builder
         candidates = builder.allocate(self.size, INT32, shared=True)
         scores = builder.allocate(self.size, score.dtype, shared=True)
-        builder.store(candidates, self.seat, candidate)
-        builder.store(scores, self.seat, score)
+        builder.store(candidates, self.local_id, candidate)
+        builder.store(scores, self.local_id, score)
         builder.call("barrier")
         winner = builder.variable(const(-1, INT32), "leader")
         highest = builder.variable(score, "lead")
@@ -71,13 +71,13 @@ class LineGroup:
             return value, value
         scratch = self.builder.allocate(self.size, value.dtype, shared=True)
         for doubling in range((self.size - 1).bit_length()):
-            partner = self.seat - 2**doubling
+            partner = self.local_id - 2**doubling
             value += select(partner >= 0, self._exchange(scratch, value, maximum(partner, 0)), 0)
         return value, self._exchange(scratch, value, self.size - 1)
 
     def _exchange(self, scratch: Tensor, value: Expr, partner: Extent) -> Expr:
         """What the work-item `partner` has for `value`."""
-        self.builder.store(scratch, self.seat, value)
+        self.builder.store(scratch, self.local_id, value)
         self.builder.call("barrier")
         theirs = self.builder.let(scratch[partner])
         self.builder.call("barrier")

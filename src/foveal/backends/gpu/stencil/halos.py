@@ -96,7 +96,7 @@ def halos_of(
 ) -> dict[LoopNest, Halo]:
     """The halo of each loop nest, in whole blocks whose columns line up with the results'."""
     halos = dict.fromkeys(pipeline.roots, (HaloSpan(), HaloSpan()))
-    for source in pipeline.kept:
+    for source in pipeline.local_nests:
         found = {r: [a for a in r.loads() if a.tensor in source.elements] for r in halos}
         reads = {reader: loads for reader, loads in found.items() if loads}
         halo = halo_for(next(iter(source.elements)), reads, halos)

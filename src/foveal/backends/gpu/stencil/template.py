@@ -29,7 +29,7 @@ from foveal.backends.gpu.stencil.tile_shapes import (
     tile_shape,
 )
 from foveal.backends.gpu.work_items import dealt_out, kernel_over_tiles, query_local_id
-from foveal.backends.lowering.loops.axes import fused, is_narrow, moving
+from foveal.backends.lowering.loops.axes import fuse_axes, is_narrow, non_unit_axes
 from foveal.backends.lowering.loops.summation import most_steps
 from foveal.backends.lowering.loops.writes import (
     Write,
@@ -37,7 +37,7 @@ from foveal.backends.lowering.loops.writes import (
     emit,
     expressions_of,
     outermost_reductions,
-    placed,
+    substitute_writes,
     unrolled,
     write_of,
 )
@@ -67,7 +67,7 @@ def pipeline_candidates(pipeline: Pipeline, capabilities: Capabilities) -> Candi
     candidates = {
         str(s): functools.partial(tiled, s) for s in blocked_tilings(pipeline, capabilities)
     }
-    if len(pipeline.passes) > 1:
+    if len(pipeline.loop_nests) > 1:
         return {**candidates, str(BY_PIXELS): functools.partial(tiled, BY_PIXELS)}
     return {
         **candidates,
@@ -82,7 +82,7 @@ def _root_writes(root: LoopNest, elements: Sequence[Expr]) -> list[Write]:
 
 def _with_channels_unrolled(writes: Writes, axes: Sequence[Axis]) -> tuple[Writes, list[Axis]]:
     """The writes unrolled over a short last axis, and the axes that remain."""
-    varying = moving(axes)
+    varying = non_unit_axes(axes)
     if varying and is_narrow(varying[-1]):
         return unrolled(writes, varying[-1]), varying[:-1]
     return writes, varying
@@ -149,7 +149,7 @@ class _StencilTiler:
         self._place = list(map(builder.let, in_order(group, self._counts)))
 
     def lower(self) -> GpuKernel:
-        for source in reversed(self._pipeline.kept):
+        for source in reversed(self._pipeline.local_nests):
             self._fill(source, self._tiling.blocks)
             self._builder.call("barrier")
         for root in self._pipeline.roots:
@@ -178,7 +178,9 @@ class _StencilTiler:
     def _writes(self, nest: LoopNest, cell: Sequence[Expr], pixel: Sequence[Expr]) -> Writes:
         """A nest's writes of one pixel, into a cell. The two differ where a tile wraps around."""
         values = [rewrite(element, self._from_tile) for element in nest.elements.values()]
-        writes = placed(_root_writes(nest, values), dict(zip(nest.axes, pixel, strict=False)))
+        writes = substitute_writes(
+            _root_writes(nest, values), dict(zip(nest.axes, pixel, strict=False))
+        )
         if nest in self._pipeline.roots:
             return writes
         return [
@@ -221,7 +223,7 @@ class _StencilTiler:
         with builder.if_(interior.holds), self._dealt_out([a.extent for a in blocks]) as at:
             place = dict(zip(blocks, at, strict=True))
             with builder.if_(substitute(is_wanted, place)):
-                writes = placed(writes, place)
+                writes = substitute_writes(writes, place)
                 # A border rule branches, and would keep the loads after it from starting early.
                 for rule in filter(is_border, walk(*expressions_of(writes))):
                     builder.let(rule)
@@ -251,6 +253,9 @@ class _StencilTiler:
                 ]
                 writes += self._writes(nest, cell, pixel)
             by_channel, rest = _with_channels_unrolled(writes, nest.axes[2:])
-            channel, values_of_rest = fused(rest)
+            channel, values_of_rest = fuse_axes(rest)
             with builder.loop(0, channel.extent) as c:
-                emit(builder, placed(placed(by_channel, values_of_rest), {channel: c}))
+                emit(
+                    builder,
+                    substitute_writes(substitute_writes(by_channel, values_of_rest), {channel: c}),
+                )

@@ -90,7 +90,7 @@ def _fits(halos: Mapping[Stage, Halo], tiling: StencilTiling, capabilities: Capa
 
 
 def by_local_stage(pipeline: Pipeline, halos: Mapping[LoopNest, Halo]) -> dict[Stage, Halo]:
-    return {stage: halos[each] for each in pipeline.kept for stage in each.elements}
+    return {stage: halos[each] for each in pipeline.local_nests for stage in each.elements}
 
 
 def cost_of_a_tile(capabilities: Capabilities) -> int:
@@ -113,7 +113,7 @@ def why_not_tiled(
 
 def blocked_tilings(pipeline: Pipeline, capabilities: Capabilities) -> list[StencilTiling]:
     """The tilings in blocks that suit a pipeline and fit the device, the best first."""
-    nests = pipeline.passes
+    nests = pipeline.loop_nests
     values = [value for each in nests for value in each.elements.values()]
     are_pixels = all(len(p.axes) in (2, 3) and all(map(is_narrow, p.axes[2:])) for p in nests)
     if not capabilities.loads_vectors or not are_pixels or find(LoopExpr, *values):

@@ -13,15 +13,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from foveal.backends.lowering.gemm.products import factors_of, split_constant, top_bits
-from foveal.backends.lowering.loops.axes import Blocks, fuse_runs, fused, lane_numbers, moving
-from foveal.backends.lowering.loops.writes import Write, expressions_of, placed, points, unrolled
-from foveal.backends.lowering.partition.stages import (
+from foveal.backends.lowering.gemm.products import multiplicands, split_constant, top_bits
+from foveal.backends.lowering.loops.axes import (
+    StripMining,
+    fuse_axes,
+    fuse_contiguous,
+    lane_numbers,
+    non_unit_axes,
+)
+from foveal.backends.lowering.loops.writes import (
+    Write,
+    expressions_of,
+    points,
+    substitute_writes,
+    unrolled,
+)
+from foveal.backends.lowering.stages import (
     flatten,
     inline_cheap,
+    materialised,
     reads_only_constants,
     store_address,
-    tabulated,
 )
 from foveal.core.dtypes import INT8, INT16, INT32, DType
 from foveal.ir.arithmetic import cast, maximum, select, splat
@@ -29,14 +41,14 @@ from foveal.ir.expr import Axis, Const, Expr, Extent, Linear, Load, Op, Reduce, 
 from foveal.ir.index import as_index, division_parts, known, stride, volume
 from foveal.ir.intrinsics import DotProduct
 from foveal.ir.tensor import Stage, load, reduce_over, stage
-from foveal.ir.traverse import find, likely, replace, substitute, substitute_all, walk
+from foveal.ir.traverse import find, hinted, replace, substitute, substitute_all, walk
 
 FEWEST_COLUMNS_PER_GROUP = 4
 FEWEST_ROWS_TO_PACK_AT_RUN_TIME = 4
 
 
 @dataclass(frozen=True)
-class Tile:
+class RegisterTile:
     """The shape of a GEMM's register tile: `rows` x `vectors` accumulators of `lanes` columns."""
 
     rows: int
@@ -47,7 +59,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Tiled:
+class MicroKernel:
     """A GEMM micro-kernel: the unrolled sums of one register tile, and their epilogue.
 
     A template loops over `batch`, `row_block` and `column_block`, which choose the tile.
@@ -75,7 +87,7 @@ class Tiled:
         outer, inner = self.sides
         places = itertools.product(points([outer]), unrolled([epilogue], inner))
         return [
-            placed([write], {**point, self.total: total})[0]
+            substitute_writes([write], {**point, self.total: total})[0]
             for (point, write), total in zip(places, totals, strict=True)
         ]
 
@@ -108,7 +120,7 @@ class Contraction:
 
     @property
     def column_count(self) -> int:
-        return likely(self.column.extent)
+        return hinted(self.column.extent)
 
     @property
     def batch_count(self) -> int:
@@ -140,7 +152,7 @@ class Contraction:
     def _with_left(self, left: Expr) -> Contraction:
         left = flatten(left)
         is_sized = all(isinstance(axis.extent, int) for axis in self.depth)
-        depth, values = fuse_runs(self.depth, [left]) if is_sized else (self.depth, {})
+        depth, values = fuse_contiguous(self.depth, [left]) if is_sized else (self.depth, {})
         return dataclasses.replace(
             self, depth=depth, left=substitute(left, values), right=substitute(self.right, values)
         )
@@ -162,7 +174,7 @@ class Contraction:
         if left_shift is None or right_shift is None:
             return None
 
-        words = Blocks(last.extent, dot.width)
+        words = StripMining(last.extent, dot.width)
         word, element = Axis(words.count, "k"), Axis(dot.width)
         first = words.start(word)
         left = substitute(_as_word(codes, constant + left_shift, dot.left), {last: first})
@@ -175,8 +187,8 @@ class Contraction:
         write = self.write
         if right_shift:
             row_sums = reduce_over("add", self.depth, self.left + left_shift) * right_shift
-            corrected = self.total - flatten(tabulated(row_sums, [*self.batch, *self.rows]))
-            (write,) = placed([write], {self.total: corrected})
+            corrected = self.total - flatten(materialised(row_sums, [*self.batch, *self.rows]))
+            (write,) = substitute_writes([write], {self.total: corrected})
         return dataclasses.replace(
             self,
             write=write,
@@ -187,10 +199,10 @@ class Contraction:
             dot=dot,
         )
 
-    def tiled(self, tile: Tile) -> Tiled:
+    def tiled(self, tile: RegisterTile) -> MicroKernel:
         """The micro-kernel for a register tile. `right` is packed in the order that it is read."""
-        vectors = Blocks(self.column.extent, tile.lanes)
-        column_block = Axis(Blocks(vectors.count, tile.vectors).count)
+        vectors = StripMining(self.column.extent, tile.lanes)
+        column_block = Axis(StripMining(vectors.count, tile.vectors).count)
         row, vector, lane = Axis(tile.rows), Axis(tile.vectors), Axis(tile.lanes)
         column = vectors.start(column_block * tile.vectors + vector) + lane
         safe_column = maximum(column, 0)
@@ -201,7 +213,7 @@ class Contraction:
         )
         right = _packed(right, order, narrow=not self.dot)
         term = self.dot(_in_lanes(self.left, tile.lanes), right) if self.dot else self.left * right
-        total = reduce_over("add", self.depth, term, flatten(tabulated(initial, order)))
+        total = reduce_over("add", self.depth, term, flatten(materialised(initial, order)))
 
         row_block, row_values = self._rows_of_tiles(tile, row)
 
@@ -214,15 +226,17 @@ class Contraction:
 
         def epilogue_at(place: Expr) -> Write:
             own = {self.column: substitute(place, values), self.total: accumulator}
-            return placed([self.write], own | row_values)[0]
+            return substitute_writes([self.write], own | row_values)[0]
 
         narrow = None if safe_column is column else epilogue_at(safe_column)
         chosen_by = self.batch, row_block, column_block
-        return Tiled(*chosen_by, (outer, inner), sums, accumulator, epilogue_at(column), narrow)
+        return MicroKernel(
+            *chosen_by, (outer, inner), sums, accumulator, epilogue_at(column), narrow
+        )
 
     @cached_property
     def _row_runs(self) -> tuple[list[Axis], dict[Axis, Expr]]:
-        return fuse_runs(self.rows, [self.left, *expressions_of([self.write])])
+        return fuse_contiguous(self.rows, [self.left, *expressions_of([self.write])])
 
     @property
     def line(self) -> Extent | None:
@@ -233,14 +247,14 @@ class Contraction:
         runs, _ = self._row_runs
         return runs[-1].extent if len(runs) > 1 else None
 
-    def _rows_of_tiles(self, tile: Tile, row: Axis) -> tuple[Axis, dict[Axis, Expr]]:
+    def _rows_of_tiles(self, tile: RegisterTile, row: Axis) -> tuple[Axis, dict[Axis, Expr]]:
         """The axis that chooses a tile's rows, and the position of its `row`."""
         runs, values = self._row_runs
         outer, inner = (runs[:-1], runs[-1:]) if tile.is_in_line else ([], runs)
-        whole, places = fused(inner)
-        blocks = Blocks(whole.extent, tile.rows)
+        whole, places = fuse_axes(inner)
+        blocks = StripMining(whole.extent, tile.rows)
         block = Axis(blocks.count)
-        chooser, chosen = fused([*outer, block]) if outer else (block, {block: as_index(block)})
+        chooser, chosen = fuse_axes([*outer, block]) if outer else (block, {block: as_index(block)})
         is_filled = as_index(whole.extent).bounds[0] >= tile.rows
         at = chosen[block]
         element = {whole: blocks.start(at) + row if is_filled else blocks.element(at, row)}
@@ -251,7 +265,7 @@ class Contraction:
 def _packed(right: Expr, order: Sequence[Axis], *, narrow: bool) -> Expr:
     """A load of `right` from a packed copy, which with `narrow` has the least type that fits."""
     stored = next((t for t in (INT8, INT16) if narrow and t.holds(*right.bounds)), right.dtype)
-    return cast(flatten(tabulated(cast(right, stored), order)), right.dtype)
+    return cast(flatten(materialised(cast(right, stored), order)), right.dtype)
 
 
 def _in_lanes(word: Expr, lanes: int) -> Expr:
@@ -260,7 +274,7 @@ def _in_lanes(word: Expr, lanes: int) -> Expr:
 
 
 def _size(axes: Sequence[Axis]) -> int:
-    return likely(volume(axis.extent for axis in axes))
+    return hinted(volume(axis.extent for axis in axes))
 
 
 def shift_into(dtype: DType, low: float, high: float) -> int | None:
@@ -289,8 +303,8 @@ def match(target: Stage, body: Expr) -> Contraction | None:
 
 def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
     """A write over `axes` as a contraction, if it is one."""
-    reductions, axes = find(Reduce, write.value), moving(axes)
-    factors = factors_of(reductions[0]) if len(reductions) == 1 else None
+    reductions, axes = find(Reduce, write.value), non_unit_axes(axes)
+    factors = multiplicands(reductions[0]) if len(reductions) == 1 else None
     if not factors or not axes:
         return None
     reduction, total = reductions[0], Var("total", reductions[0].dtype)
@@ -302,7 +316,7 @@ def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
         group, within = Axis(known(column.extent) // size), Axis(size)
         values = {column: group * size + within}
         parts = [substitute(part, values) for part in parts]
-        (write,), outer, column = placed([write], values), [*outer, group], within
+        (write,), outer, column = substitute_writes([write], values), [*outer, group], within
     left, right, initial = parts
     if column in left.free or column not in right.free:
         return None

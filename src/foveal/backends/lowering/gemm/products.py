@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from foveal.backends.lowering.partition.stages import reads_only_constants, tabulated
+from foveal.backends.lowering.stages import materialised, reads_only_constants
 from foveal.core.dtypes import FLOAT32, INT32, LARGEST_EXACT_FLOAT32, UINT8, DType
 from foveal.ir.arithmetic import cast, const
 from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Op, Reduce
@@ -14,7 +14,7 @@ from foveal.ir.tensor import load, reduce_over
 from foveal.ir.traverse import rewrite, substitute
 
 
-def factors_of(node: Expr) -> tuple[Expr, ...] | None:
+def multiplicands(node: Expr) -> tuple[Expr, ...] | None:
     """The two factors, if `node` is a sum of products."""
     if isinstance(node, Reduce) and node.kind == "add":
         term = node.term
@@ -45,7 +45,7 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
 
     def restated(node: Expr) -> Expr | None:
         total = node.args[0] if isinstance(node, Cast) and node.dtype is FLOAT32 else node
-        factors = factors_of(total) if total is not node and total.dtype is INT32 else None
+        factors = multiplicands(total) if total is not node and total.dtype is INT32 else None
         if not factors or not isinstance(total, Reduce):
             return None
         (codes, constant), weights = split_constant(factors[0]), factors[1]
@@ -53,10 +53,10 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
         if not fits(products) or not all(map(reads_only_constants, (weights, total.initial))):
             return None
         start = total.initial + constant * reduce_over("add", total.axes, weights)
-        term = cast(codes, FLOAT32) * tabulated(cast(weights, FLOAT32), [*total.axes, *axes])
+        term = cast(codes, FLOAT32) * materialised(cast(weights, FLOAT32), [*total.axes, *axes])
         if fits(start + products) and fits(start):
-            return reduce_over("add", total.axes, term, tabulated(cast(start, FLOAT32), axes))
-        exact = cast(reduce_over("add", total.axes, term), INT32) + tabulated(start, axes)
+            return reduce_over("add", total.axes, term, materialised(cast(start, FLOAT32), axes))
+        exact = cast(reduce_over("add", total.axes, term), INT32) + materialised(start, axes)
         return cast(exact, FLOAT32)
 
     return rewrite(expr, restated)
@@ -75,7 +75,7 @@ def sum_by_words(
     `shared` remembers the new axes, so that reductions that had one loop still have one.
     """
     *outer, last = reduction.axes
-    factors = factors_of(reduction) or (reduction.term,)
+    factors = multiplicands(reduction) or (reduction.term,)
     codes, constant = split_constant(factors[0])
     is_sum = reduction.kind == "add" and reduction.dtype is INT32 and len(set(factors)) == 1
     if not is_sum or constant or not isinstance(codes, Load) or stride(codes.args[0], last) != 1:

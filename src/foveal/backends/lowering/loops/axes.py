@@ -18,12 +18,12 @@ def is_narrow(channel: Axis) -> bool:
     return isinstance(channel.extent, int) and channel.extent <= MOST_UNROLLED_CHANNELS
 
 
-def moving(axes: Sequence[Axis]) -> list[Axis]:
+def non_unit_axes(axes: Sequence[Axis]) -> list[Axis]:
     """The axes whose extent is not 1."""
     return [axis for axis in axes if axis.extent != 1]
 
 
-def fused(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
+def fuse_axes(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
     """One axis that runs over all of `axes` in row-major order, and their values along it.
 
     Like Halide's `fuse`: `y < 4` and `x < 8` give `i < 32`, and `{y: i // 8, x: i % 8}`.
@@ -33,26 +33,28 @@ def fused(axes: Sequence[Axis]) -> tuple[Axis, dict[Axis, Expr]]:
     return whole, dict(zip(axes, unravel(as_index(whole), extents), strict=True))
 
 
-def run_together(outer: Axis, inner: Axis, exprs: Sequence[Expr]) -> bool:
+def are_contiguous(outer: Axis, inner: Axis, exprs: Sequence[Expr]) -> bool:
     """Whether the axes appear only as `outer * inner.extent + inner`, so that fusing is free."""
     along_inner = {outer: as_index(0), inner: outer * inner.extent + inner}
     return all(substitute(expr, along_inner) is expr for expr in exprs)
 
 
-def fuse_runs(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], dict[Axis, Expr]]:
+def fuse_contiguous(
+    axes: Sequence[Axis], exprs: Sequence[Expr]
+) -> tuple[list[Axis], dict[Axis, Expr]]:
     """The axes with all contiguous neighbours fused, and the old axes' values along the new.
 
     Across run-time extents, the values are right only within `exprs`.
     """
     runs: list[list[Axis]] = []
-    for axis in moving(axes):
-        if runs and run_together(runs[-1][-1], axis, exprs):
+    for axis in non_unit_axes(axes):
+        if runs and are_contiguous(runs[-1][-1], axis, exprs):
             runs[-1].append(axis)
         else:
             runs.append([axis])
     merged, values = [], dict[Axis, Expr]()
     for run in runs:
-        whole, parts = fused(run) if len(run) > 1 else (run[0], {})
+        whole, parts = fuse_axes(run) if len(run) > 1 else (run[0], {})
         if any(isinstance(axis.extent, Expr) for axis in run[1:]):
             # Divisions by a run-time extent would not cancel, and the last axis can do it all.
             parts = {**dict.fromkeys(run, as_index(0)), run[-1]: whole}
@@ -66,7 +68,7 @@ def with_fused_axes(reduction: Reduce, shared: dict[object, Axis]) -> Reduce:
 
     `shared` remembers the new axes, so that reductions that had one loop still have one.
     """
-    merged, values = fuse_runs(reduction.axes, [reduction.term])
+    merged, values = fuse_contiguous(reduction.axes, [reduction.term])
     key = (reduction.axes, tuple(axis.extent for axis in merged))
     axes = tuple(shared.setdefault((key, place), axis) for place, axis in enumerate(merged))
     term = substitute(substitute(reduction.term, values), dict(zip(merged, axes, strict=True)))
@@ -93,7 +95,7 @@ def lane_numbers(lanes: int) -> Expr:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class StripMining:
     """A split of `total` elements into whole blocks of `size`, which must not be larger.
 
     The last block is shifted back to end on the last element, like Halide's `ShiftInwards`: blocks

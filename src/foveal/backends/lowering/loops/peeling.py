@@ -16,7 +16,7 @@ from foveal.core.dtypes import BOOL, INDEX
 from foveal.ir.arithmetic import const, maximum, minimum
 from foveal.ir.expr import Axis, Expr, Extent, LoopState, Op, Reduce
 from foveal.ir.index import division_parts, known, split, stride, weighted_sum
-from foveal.ir.traverse import find, hint_of, is_border, likely, rewrite, walk
+from foveal.ir.traverse import find, hint_of, hinted, is_border, rewrite, walk
 
 End: TypeAlias = Literal["start", "stop"]
 BOTH_ENDS: tuple[End, ...] = ("start", "stop")
@@ -28,7 +28,7 @@ WIDEST_MARGIN = 1024
 
 
 @dataclass(frozen=True)
-class Piece:
+class PeeledRange:
     """A range [start, stop) of an axis, and the writes as they simplify within it."""
 
     start: Extent
@@ -77,22 +77,22 @@ def _as_test(node: Expr, axis: Axis) -> _Test | None:
     return _Test(step, margin - axis * step, before, after)
 
 
-def pieces(axis: Axis, writes: Writes) -> list[Piece]:
+def peel(axis: Axis, writes: Writes) -> list[PeeledRange]:
     """Ranges that cover an axis of known extent, in order. Tests may remain in narrow ones.
 
     A 3-tap filter over 100 padded elements gives [0, 1), [1, 99) and [99, 100).
     """
     if not tests_position(axis, writes):
-        return [Piece(0, known(axis.extent), writes)]
-    found: list[Piece] = []
+        return [PeeledRange(0, known(axis.extent), writes)]
+    found: list[PeeledRange] = []
     for piece in _pieces_in_order(axis, writes):
         found.append(piece)
         if len(found) > MOST_PIECES:
-            return [Piece(0, known(axis.extent), writes)]
+            return [PeeledRange(0, known(axis.extent), writes)]
     return found
 
 
-def _pieces_in_order(axis: Axis, writes: Writes) -> Iterator[Piece]:
+def _pieces_in_order(axis: Axis, writes: Writes) -> Iterator[PeeledRange]:
     start, extent = 0, known(axis.extent)
     while start < extent:
         piece = _piece_from(start, extent, axis, writes)
@@ -100,7 +100,7 @@ def _pieces_in_order(axis: Axis, writes: Writes) -> Iterator[Piece]:
         start = known(piece.stop)
 
 
-def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
+def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> PeeledRange:
     stops = [extent]
 
     def decided(node: Expr) -> Expr | None:
@@ -114,12 +114,12 @@ def _piece_from(start: int, extent: int, axis: Axis, writes: Writes) -> Piece:
         return test.before if start < until else None
 
     simpler = transformed(writes, lambda expr: rewrite(expr, decided))
-    return Piece(start, min(stops), simpler)
+    return PeeledRange(start, min(stops), simpler)
 
 
 def interior(
     axis: Axis, writes: Writes, inner_axes: Sequence[Axis], clear_of: Collection[End] = BOTH_ENDS
-) -> Piece:
+) -> PeeledRange:
     """The range of an axis of run-time extent that is clear of both its ends, or of one.
 
     It may be empty, or reach beyond the axis.
@@ -168,15 +168,15 @@ def interior(
         is_fixed = None not in map(hint_of, from_end.free)
         is_constant = -WIDEST_MARGIN <= rest[0].bounds[0] == rest[0].bounds[1]
         # The padding before a strided window can depend on the extent.
-        if is_constant or (is_fixed and likely(-rest[0]) < min(likely(from_end), WIDEST_MARGIN)):
+        if is_constant or (is_fixed and hinted(-rest[0]) < min(hinted(from_end), WIDEST_MARGIN)):
             if "start" not in clear_of:
                 return None
             at_least_zero(test.step, rest[0])
             return test.after
-        if is_fixed and "stop" in clear_of and likely(from_end) <= WIDEST_MARGIN:
+        if is_fixed and "stop" in clear_of and hinted(from_end) <= WIDEST_MARGIN:
             at_least_zero(-test.step, -1 - rest[1])
             return test.before
         return None
 
     simpler = transformed(writes, lambda expr: rewrite(expr, decided))
-    return Piece(functools.reduce(maximum, starts), functools.reduce(minimum, stops), simpler)
+    return PeeledRange(functools.reduce(maximum, starts), functools.reduce(minimum, stops), simpler)

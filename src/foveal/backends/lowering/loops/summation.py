@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from foveal.backends.lowering.loops.axes import Blocks, ceil_divide
+from foveal.backends.lowering.loops.axes import StripMining, ceil_divide
 from foveal.ir.arithmetic import add_with_error, clamp, const, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Var
@@ -71,7 +71,7 @@ def summing_loops(
     most = most_steps([axis])
     size = ceil_divide(most, ceil_divide(most, longest_run // most_steps(inner)))
     carries = Carries(builder, sums, most_steps(outer) * ceil_divide(most, size))
-    with builder.loops(outer), builder.loop(0, Blocks(axis.extent, size).count) as run:
+    with builder.loops(outer), builder.loop(0, StripMining(axis.extent, size).count) as run:
         start = run * size
         stop = start + clamp(axis.extent - start, 1, size)
         with builder.loop(start, stop, axis), builder.loops(inner):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from foveal.backends.lowering.loops.axes import Blocks, lane_numbers, power_of_two_below
+from foveal.backends.lowering.loops.axes import StripMining, lane_numbers, power_of_two_below
 from foveal.backends.lowering.loops.writes import Write, Writes, expressions_of, transformed
 from foveal.ir.arithmetic import fold_lanes, op, shuffle, splat
 from foveal.ir.expr import Axis, Const, Expr, Linear, Load, Ramp, Reduce
@@ -96,7 +96,7 @@ def _from_shared_loads(
     """
     first = min(map(min, patterns.values()))
     span = max(map(max, patterns.values())) - first + 1
-    blocks = Blocks(span, min(lanes, power_of_two_below(span)))
+    blocks = StripMining(span, min(lanes, power_of_two_below(span)))
     starts = [known(blocks.start(block)) for block in range(known(blocks.count))]
     numbers = lane_numbers(blocks.size)
     chunks = tuple(load(tensor, (base + first + start + numbers,)) for start in starts)
@@ -137,7 +137,7 @@ def _interleaved(group: Sequence[tuple[Write, list[int]]]) -> Writes:
     ]
 
 
-def across_lanes(reduction: Reduce, lanes: int, shared: dict[object, Axis]) -> Expr:
+def vectorise_reduction(reduction: Reduce, lanes: int, shared: dict[object, Axis]) -> Expr:
     """The same reduction, vectorised along its last axis. Narrower vectors take the remainder.
 
     `shared` remembers the new axes, so that reductions that had one loop still have one.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from foveal.backends.lowering.loops.summation import most_steps, summing_loops
-from foveal.backends.lowering.partition.stages import at_pixel, flatten, store_address
+from foveal.backends.lowering.stages import at_pixel, flatten, store_address
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
@@ -56,7 +56,7 @@ def transformed(writes: Writes, transform: Callable[[Expr], Expr]) -> list[Write
     return [Write(each.tensor, transform(each.offset), transform(each.value)) for each in writes]
 
 
-def placed(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
+def substitute_writes(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
     """The writes with `values` substituted for variables, which is how loops are transformed.
 
     `{x: 8 * block + Ramp(8)}` strip-mines `x` and vectorises its inner part.
@@ -75,7 +75,7 @@ def unrolled(writes: Writes, *axes: Axis) -> list[Write]:
     """A copy of the writes for each position along `axes`, in row-major order."""
     copies = list(writes)
     for axis in reversed(axes):
-        copies = [each for point in points([axis]) for each in placed(copies, point)]
+        copies = [each for point in points([axis]) for each in substitute_writes(copies, point)]
     return copies
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from foveal.backends.lowering.partition.stages import is_constant
-from foveal.backends.lowering.schedule import ALWAYS, Scheduled
+from foveal.backends.lowering.schedule import ALWAYS, ScheduledKernel
+from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Segment
 from foveal.graph.fusion.group import Group
 from foveal.graph.graph import Value
@@ -39,7 +39,7 @@ class BoundLaunch(Generic[Caller]):
 
     launch: Caller
     group: Group
-    homes: Sequence[Buffer]
+    buffers: Sequence[Buffer]
     result_shape: tuple[Extent, ...]
     condition: Expr
     own: Mapping[Var, int]
@@ -83,7 +83,7 @@ class BufferPlan(Generic[Caller]):
 
 def plan_buffers(
     segment: Segment[Any],
-    kernels: Sequence[Sequence[Scheduled[Caller]]],
+    kernels: Sequence[Sequence[ScheduledKernel[Caller]]],
     alignment: int,
     extents: Mapping[Var, int],
 ) -> BufferPlan[Caller]:
@@ -110,5 +110,5 @@ def plan_buffers(
                     constants[buffer] = const_tensor(buffer.data)
                 elif buffer not in outside and buffer not in sizes:
                     sizes[buffer] = bound.bytes_of(tensor)
-    arena = plan_arena(sizes, [bound.homes for bound in launches], alignment)
+    arena = plan_arena(sizes, [bound.buffers for bound in launches], alignment)
     return BufferPlan(launches, constants, arena, sizes)

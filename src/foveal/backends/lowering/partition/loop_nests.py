@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from foveal.backends.lowering.partition.stages import at_pixel
+from foveal.backends.lowering.stages import at_pixel
 from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Stage
@@ -51,23 +51,23 @@ class Pipeline:
 
     roots: list[LoopNest] = field(default_factory=list)
     """The nests that store whole results. They share their first two axes."""
-    kept: list[LoopNest] = field(default_factory=list)
+    local_nests: list[LoopNest] = field(default_factory=list)
     """The nests of local stages, like Halide's `compute_at`. Readers precede what they read."""
 
     @property
-    def passes(self) -> list[LoopNest]:
+    def loop_nests(self) -> list[LoopNest]:
         """All its loop nests, the roots first."""
-        return self.roots + self.kept
+        return self.roots + self.local_nests
 
     def drop_unread(self) -> None:
         """Removes the local stages that no root needs."""
         read = {access.tensor for root in self.roots for access in root.loads()}
-        for each in self.kept:
+        for each in self.local_nests:
             each.elements = {
                 stage: value for stage, value in each.elements.items() if stage in read
             }
             read.update(access.tensor for access in each.loads())
-        self.kept = [each for each in self.kept if each.elements]
+        self.local_nests = [each for each in self.local_nests if each.elements]
 
 
 Reads: TypeAlias = Mapping[LoopNest, Sequence[Load]]

@@ -19,7 +19,7 @@ from foveal.backends.lowering.partition.inlining import (
     is_worth_inlining,
 )
 from foveal.backends.lowering.partition.loop_nests import LoopNest, Pipeline, Reads, element_at
-from foveal.backends.lowering.partition.stages import is_constant, pixel_axes
+from foveal.backends.lowering.stages import is_constant, pixel_axes
 from foveal.ir.expr import Load
 from foveal.ir.tensor import Primitive, Stage, Tensor
 from foveal.ir.traverse import postorder, replace, upstream
@@ -29,10 +29,10 @@ class LocalStagePolicy(Protocol):
     """A back end's policy for local stages: which it can hold in a kernel, and at what price."""
 
     @property
-    def cost_of_keeping(self) -> int:
+    def local_stage_cost(self) -> int:
         """How many operations per element it is worth repeating to avoid a local stage."""
 
-    def why_not_kept(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
+    def why_not_local(self, stage: Stage, reads: Reads, pipeline: Pipeline) -> str | None:
         """Why the stage cannot be local to this pipeline, or `None` if it can."""
 
 
@@ -54,7 +54,7 @@ class ChainUnit:
     def reads(self) -> Sequence[Tensor]:
         if isinstance(self.work, Primitive):
             return self.work.sources
-        return [access.tensor for each in self.work.passes for access in each.loads()]
+        return [access.tensor for each in self.work.loop_nests for access in each.loads()]
 
 
 def partition_chain(outputs: Sequence[Tensor], policy: LocalStagePolicy) -> list[ChainUnit]:
@@ -174,7 +174,7 @@ class _Cutter:
 
     def _fate(self, stage: Stage, reads: Reads, units: set[ChainUnit]) -> _Fate | str:
         """What becomes of a stage with these reads, or the reason why it must be stored."""
-        if is_worth_inlining(stage, reads, self._policy.cost_of_keeping):
+        if is_worth_inlining(stage, reads, self._policy.local_stage_cost):
             return _Fate.INLINED
         if not is_image(stage):
             return "it is a table or a total, which is computed once for all its readers"
@@ -182,7 +182,7 @@ class _Cutter:
         assert isinstance(unit.work, Pipeline)
         if others:
             return "several kernels read it"
-        if cut := self._policy.why_not_kept(stage, reads, unit.work):
+        if cut := self._policy.why_not_local(stage, reads, unit.work):
             return _Fate.INLINED if is_read_at_chosen_rows(stage, reads) else cut
         return _Fate.LOCAL
 
@@ -190,16 +190,16 @@ class _Cutter:
         """Makes a stage local, in the nest of one with the same shape and readers if it can."""
         pipeline = unit.work
         assert isinstance(pipeline, Pipeline)
-        for sibling in pipeline.kept:
+        for sibling in pipeline.local_nests:
             if sibling.shape == stage.shape and self._readers_of_local[sibling] == readers:
                 together = {
                     r: [a for a in r.loads() if a.tensor in (stage, *sibling.elements)]
                     for r in readers
                 }
-                if not self._policy.why_not_kept(stage, together, pipeline):
+                if not self._policy.why_not_local(stage, together, pipeline):
                     sibling.add(stage)
                     return
         own = LoopNest(stage.axes)
         own.add(stage)
-        pipeline.kept.append(own)
+        pipeline.local_nests.append(own)
         self._unit_of[own], self._readers_of_local[own] = unit, readers

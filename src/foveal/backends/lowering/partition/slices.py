@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from itertools import accumulate, pairwise
 
-from foveal.backends.lowering.partition.stages import Slice, absorb, ends_a_layer, is_elementwise
+from foveal.backends.lowering.stages import Slice, ends_a_layer, inline_to_reduction, is_elementwise
 from foveal.ir.expr import Axis, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import as_index
-from foveal.ir.tensor import Joined, Stage
+from foveal.ir.tensor import Concatenation, Stage
 from foveal.ir.traverse import find, substitute
 
 
 def slices_of(stage: Stage) -> list[Stage]:
     """Stages that fill this one between them: the slices of a concatenation, or else itself."""
-    if isinstance(stage, Joined):
+    if isinstance(stage, Concatenation):
         return _parts_of(stage)
-    body = absorb(stage)
+    body = inline_to_reduction(stage)
     if find(Reduce, body) or _is_aligned(stage, body):
         return [stage]
     for axis in stage.axes:
@@ -27,7 +27,7 @@ def slices_of(stage: Stage) -> list[Stage]:
     return [stage]
 
 
-def _parts_of(stage: Joined) -> list[Stage]:
+def _parts_of(stage: Concatenation) -> list[Stage]:
     """A slice for each part, so that none is read in a call that leaves it empty."""
     starts = accumulate((part.shape[stage.along] for part in stage.parts), initial=0)
     slices: list[Stage] = []

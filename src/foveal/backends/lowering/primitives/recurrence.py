@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from foveal.backends.lowering.gemm.products import factors_of, split_constant
-from foveal.backends.lowering.loops.axes import Blocks
+from foveal.backends.lowering.gemm.products import multiplicands, split_constant
+from foveal.backends.lowering.loops.axes import StripMining
 from foveal.backends.lowering.loops.writes import Write, Writes
-from foveal.backends.lowering.partition.stages import ends_a_layer, flatten, is_elementwise
+from foveal.backends.lowering.stages import ends_a_layer, flatten, is_elementwise
 from foveal.core.dtypes import DType
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, LoopExpr, Reduce, Var
@@ -39,7 +39,7 @@ class Phase(NamedTuple):
     """The factor that is the same for all steps and entries, if it is a sum of products."""
 
 
-class Sequences:
+class SequenceAxes:
     """The layer, step and entry axes of a recurrence, in terms of which its phases are given."""
 
     def __init__(self, recurrence: Recurrence) -> None:
@@ -52,7 +52,11 @@ class Sequences:
         Rows lie an odd number of gaps apart, so that they fall into different sets of a cache.
         """
         gap = _GAP_BYTES // dtype.size
-        shape = self.layer.extent, self.entry.extent, (Blocks(size, gap).count // 2 * 2 + 1) * gap
+        shape = (
+            self.layer.extent,
+            self.entry.extent,
+            (StripMining(size, gap).count // 2 * 2 + 1) * gap,
+        )
         return Tensor(shape, dtype), ravel((self.layer, self.entry, 0), shape)
 
 
@@ -96,10 +100,10 @@ def _repeated_twice_over(inner: Sequence[Stage], stored: set[Tensor]) -> set[Ten
     return found
 
 
-class Phases:
+class SequencePhases:
     """The work of one sequence: it sets the first state, takes its steps, and records the last."""
 
-    def __init__(self, sequences: Sequences, reserve: Reserve) -> None:
+    def __init__(self, sequences: SequenceAxes, reserve: Reserve) -> None:
         self._sequences, self._recurrence = sequences, sequences.recurrence
         recurrence, needed = self._recurrence, scratch_needed(self._recurrence)
         self._rooms = {each: reserve(size, each.dtype) for each, size in needed.items()}
@@ -148,7 +152,7 @@ class Phases:
         return Phase([Write(scratch, start + place, element)], units, self._weights_in(element))
 
     def _weights_in(self, element: Expr) -> Expr | None:
-        factors, sequences = factors_of(element), self._sequences
+        factors, sequences = multiplicands(element), self._sequences
         if not factors or not factors[1].free.isdisjoint([sequences.step, sequences.entry]):
             return None
         changing = {scratch for scratch, _ in self._rooms.values()}

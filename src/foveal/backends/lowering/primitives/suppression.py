@@ -21,7 +21,7 @@ class Voters(Protocol):
     """The workers that share one task, as one of them sees it: a work-group, or a lone thread."""
 
     @property
-    def seat(self) -> Expr:
+    def local_id(self) -> Expr:
         """This worker's number, from 0 up to `size`."""
 
     @property
@@ -35,7 +35,7 @@ def suppress(builder: Builder, suppression: Suppression, task: Expr, voters: Vot
     """Emits the suppression for the image and class that `task` numbers."""
     boxes, scores, overlap = suppression.sources
     _, classes, box_count = scores.shape
-    limit, worker, workers = suppression.shape[2], voters.seat, voters.size
+    limit, worker, workers = suppression.shape[2], voters.local_id, voters.size
     lists = Tensor((scores.size,), INT32)
     count = builder.variable(as_index(0), "count")
     best = builder.variable(as_index(0), "best")

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel, KernelSource
-from foveal.backends.lowering.emitter import IN_MEMORY, Emitter, address_of
+from foveal.backends.lowering.emitter import IN_MEMORY, Emitter, access_offset
 from foveal.backends.lowering.loops.vectors import first_offset
 from foveal.backends.lowering.memory.bundles import bundle_of
-from foveal.backends.lowering.partition.stages import is_constant
 from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
+from foveal.backends.lowering.stages import is_constant
 from foveal.backends.opencl.dialect import expressions
 from foveal.backends.opencl.dialect.expressions import component, type_of
 from foveal.backends.opencl.dialect.instructions import Instruction
@@ -109,7 +109,7 @@ class _OpenClEmitter(Emitter):
     def lowered(self, node: Expr) -> Expr | None:
         return expressions.lowered(node, self._capabilities)
 
-    def spell(self, node: Expr, operands: list[str]) -> str:
+    def render(self, node: Expr, operands: list[str]) -> str:
         match node:
             case Var():
                 return self.mutables[node]
@@ -169,7 +169,7 @@ class _OpenClEmitter(Emitter):
         return place
 
     def store(self, tensor: Tensor, offset: Expr, value: Expr) -> None:
-        stored, name, first = self.value(value), self.tensor_names[tensor], address_of(offset)
+        stored, name, first = self.value(value), self.tensor_names[tensor], access_offset(offset)
         address = self.value(first)
         if first.lanes > 1:
             for lane in range(offset.lanes):
@@ -225,7 +225,7 @@ class _OpenClEmitter(Emitter):
         header = f"for (int {counter} = {start}; {counter} < {stop}; ++{counter}) {{"
         self.line(header, *_indented(body), "}")
 
-    def repeat(self, statement: While) -> None:
+    def while_loop(self, statement: While) -> None:
         leave = If(~statement.condition, (Call("break", ()),))
         body = self.nested((leave, *statement.body), statement)
         self.line("while (true) {", *_indented(body), "}")

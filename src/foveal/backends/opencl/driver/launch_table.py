@@ -22,7 +22,7 @@ from foveal.backends.opencl.driver.commands import Command, Commands, table_of
 from foveal.backends.opencl.driver.devices import choose_device
 from foveal.backends.opencl.driver.failures import reporting_failures
 from foveal.backends.opencl.driver.memory import size_class
-from foveal.backends.opencl.driver.session import BuiltProgram, Session, session_on
+from foveal.backends.opencl.driver.session import BuiltProgram, OpenClSession, session_on
 from foveal.backends.opencl.driver.transfers import Transfers
 from foveal.backends.protocol import Snapshot
 from foveal.backends.records import tuning_records
@@ -90,7 +90,7 @@ class LinkedLayout:
         layout: LaunchLayout,
         programs: Sequence[BuiltProgram],
         constants: Sequence[cl.Buffer],
-        session: Session,
+        session: OpenClSession,
         owners: object = None,
     ) -> None:
         self.layout, self.session, self._owners = layout, session, owners

@@ -51,7 +51,7 @@ class BuiltProgram:
             return cl.Kernel(self.program, name)
 
 
-class Session:
+class OpenClSession:
     """An open device: its context, in-order queue, memory and built programs."""
 
     def __init__(self, device: cl.Device) -> None:
@@ -137,5 +137,5 @@ class Session:
             return BuiltProgram(build(self._context, text, *options), self.identity, tuple(sources))
 
 
-session_on = functools.cache(Session)
+session_on = functools.cache(OpenClSession)
 """The one session of a device."""

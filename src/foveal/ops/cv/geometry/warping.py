@@ -13,7 +13,7 @@ from typing import TypeAlias
 from foveal.core.dtypes import FLOAT32, FLOAT64, INT32
 from foveal.ir.arithmetic import cast, equal, round_half_even, select
 from foveal.ir.expr import Expr
-from foveal.ir.tensor import Planes, Tensor, stage
+from foveal.ir.tensor import PlanarImage, Tensor, stage
 from foveal.ops.arguments import flag, one_of, require
 from foveal.ops.cv.support.borders import Border, BorderValue, Extended
 from foveal.ops.cv.support.interpolation import (
@@ -147,7 +147,7 @@ def to_planes(x: Image) -> Tensor:
     """The image as channels x height x width. A pass uses it for a transpose that ends a chain."""
     height, width, channels = x.shape
     moved = stage((channels, height, width), lambda c, y, u: x[y, u, c])
-    return Planes(moved.shape, moved.dtype, axes=moved.axes, body=moved.body)
+    return PlanarImage(moved.shape, moved.dtype, axes=moved.axes, body=moved.body)
 
 
 def _result_size(x: Image, height: Extent | None, width: Extent | None) -> tuple[Extent, Extent]:

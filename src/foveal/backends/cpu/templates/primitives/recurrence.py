@@ -15,9 +15,9 @@ from foveal.backends.cpu.vectorize.vector_loops import VectorLoops
 from foveal.backends.cpu.vectorize.widths import operations, with_vectors_along_reductions
 from foveal.backends.lowering.gemm.contraction import Contraction, match_write
 from foveal.backends.lowering.gemm.products import split_constant
-from foveal.backends.lowering.loops.axes import Blocks, fuse_runs
-from foveal.backends.lowering.loops.writes import expressions_of, placed
-from foveal.backends.lowering.primitives.recurrence import Phase, Phases, Sequences
+from foveal.backends.lowering.loops.axes import StripMining, fuse_contiguous
+from foveal.backends.lowering.loops.writes import expressions_of, substitute_writes
+from foveal.backends.lowering.primitives.recurrence import Phase, SequenceAxes, SequencePhases
 from foveal.core.dtypes import INT16
 from foveal.ir.arithmetic import equal, maximum, minimum, select
 from foveal.ir.builder import Builder
@@ -34,10 +34,10 @@ REGISTERS_PER_TILE_ROW = 4
 
 
 def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaunch]:
-    sequences, builder = Sequences(recurrence), Builder()
-    phases = Phases(sequences, sequences.reserve_scratch)
+    sequences, builder = SequenceAxes(recurrence), Builder()
+    phases = SequencePhases(sequences, sequences.reserve_scratch)
     layers, steps, batch = map(as_index, recurrence.frame)
-    for_cache = Blocks(batch, MOST_ENTRIES_PER_STRIP).count
+    for_cache = StripMining(batch, MOST_ENTRIES_PER_STRIP).count
     for_threads = minimum((THREADS + layers - 1) // layers, batch)
     strips = maximum(maximum(for_cache, for_threads), 1)
 
@@ -60,7 +60,7 @@ class _Strip:
 
     builder: Builder
     target: Target
-    sequences: Sequences
+    sequences: SequenceAxes
     first: Expr
     end: Expr
 
@@ -72,8 +72,8 @@ class _Strip:
         if contraction := self._as_contraction(phase, row, top):
             self._multiply(TileNest(contraction, self.target), top, count)
             return
-        units, values = fuse_runs(phase.units, expressions_of(phase.writes))
-        writes = placed(phase.writes, values)
+        units, values = fuse_contiguous(phase.units, expressions_of(phase.writes))
+        writes = substitute_writes(phase.writes, values)
         loops = VectorLoops(self.builder, self.target, writes, units)
         along_reductions = with_vectors_along_reductions(writes, units, self.target)
         with self.builder.loop(self.first, self.end, entry):
@@ -85,7 +85,7 @@ class _Strip:
     def _as_contraction(self, phase: Phase, row: Axis, top: Var) -> Contraction | None:
         if phase.weights is None:
             return None
-        (write,) = placed(phase.writes, {self.sequences.entry: top + row})
+        (write,) = substitute_writes(phase.writes, {self.sequences.entry: top + row})
         contraction = match_write(write, [row, *phase.units])
         if (
             not contraction
@@ -109,7 +109,7 @@ class _Strip:
             for panel in (each for each in axes if each not in rows):
                 number = loops.enter_context(builder.loop(0, panel.extent))
                 builder.define(panel, select(is_even, number, panel.extent - 1 - number))
-            groups = Blocks(self.end - self.first, tallest).count
+            groups = StripMining(self.end - self.first, tallest).count
             builder.define(top, self.first + loops.enter_context(builder.loop(0, groups)) * tallest)
             self._lowest_tile(nest, rows, count, self.end - top)
 

@@ -17,7 +17,7 @@ from foveal.ir.primitives import Suppression
 class _OneVoter:
     """The voters of a task that runs on one thread, whose own candidate is always the best."""
 
-    seat, size = as_index(0), 1
+    local_id, size = as_index(0), 1
 
     def best(self, candidate: Expr, score: Expr) -> Expr:
         return candidate

@@ -11,7 +11,7 @@ from foveal.ir.index import ravel
 from foveal.ir.lookups import Lookup
 from foveal.ir.tensor import (
     ConstTensor,
-    Planes,
+    PlanarImage,
     Primitive,
     Stage,
     Tensor,
@@ -50,12 +50,12 @@ def store_address(stage: Stage, indices: Sequence[Expr]) -> tuple[Tensor, Expr]:
 
 def pixel_axes(stage: Stage) -> tuple[Axis, ...]:
     """A stage's axes as rows, columns and then channels, however it is laid out."""
-    return (*stage.axes[1:], stage.axes[0]) if isinstance(stage, Planes) else stage.axes
+    return (*stage.axes[1:], stage.axes[0]) if isinstance(stage, PlanarImage) else stage.axes
 
 
 def at_pixel(stage: Stage, position: Sequence[Expr]) -> Sequence[Expr]:
     """The stage's own indices, for a position along its `pixel_axes`."""
-    return (position[-1], *position[:-1]) if isinstance(stage, Planes) else position
+    return (position[-1], *position[:-1]) if isinstance(stage, PlanarImage) else position
 
 
 def inline_cheap(expr: Expr) -> Expr:
@@ -82,7 +82,7 @@ def is_elementwise(access: Load, reader: Stage) -> bool:
 _inlined: WeakKeys[Stage, Expr] = WeakKeys()
 
 
-def absorb(stage: Stage) -> Expr:
+def inline_to_reduction(stage: Stage) -> Expr:
     """A stage's element, with its producers inlined as far as one reduction, and no further.
 
     For `relu(conv(pad(x)) + bias)` that is the convolution's sum within its epilogue. What the sum
@@ -93,14 +93,14 @@ def absorb(stage: Stage) -> Expr:
 
 
 def _inlined_to_reduction(stage: Stage) -> Expr:
-    body = after_reductions(stage, stage.body)
+    body = inline_epilogue(stage, stage.body)
     elementwise = [a for a in find(Load, body) if is_elementwise(a, stage) and reduces(a.tensor)]
     if not elementwise or find(Reduce, body):
         return body
-    return after_reductions(stage, inline(body, elementwise[:1].__contains__))
+    return inline_epilogue(stage, inline(body, elementwise[:1].__contains__))
 
 
-def after_reductions(stage: Stage, element: Expr) -> Expr:
+def inline_epilogue(stage: Stage, element: Expr) -> Expr:
     """An element of the stage, with everything inlined that lies between it and the reductions."""
 
     def is_cheap(access: Load) -> bool:
@@ -135,7 +135,7 @@ def reads_only_constants(expr: Expr) -> bool:
     return is_constant(*tensors_read(expr))
 
 
-def tabulated(expr: Expr, order: Sequence[Axis]) -> Expr:
+def materialised(expr: Expr, order: Sequence[Axis]) -> Expr:
     """`expr` as a load from a new stage, whose axes are those of `order` that it uses.
 
     This is how weights are packed, since a stage that reads only constants is folded when
