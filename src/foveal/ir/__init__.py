@@ -12,7 +12,8 @@ first.
     lookups                 tables that depend only on sizes
     builder, traverse       writing statements; walking and rewriting expressions
     evaluate, verify        the NumPy interpreter; the verifier of kernels
-    printer, encoding       text for people; plain values for the cache
+    printer                 text for people, with `statement_printer` for kernels
+    encoding                plain values for the cache
     shapes                  symbolic dimensions and their guards
 """
 

@@ -26,13 +26,21 @@ class Printer:
         return self._names[thing]
 
     def definition(self, tensor: Tensor) -> str:
-        """The text that defines a stage or a primitive."""
-        if not isinstance(tensor, tensors.Stage):
-            assert isinstance(tensor, tensors.Primitive)
+        """A tensor's name and type, and for a stage or a primitive what it is computed from."""
+        name, kind = self.name(tensor), self._type(tensor)
+        if isinstance(tensor, tensors.Stage):
+            position = ", ".join(map(self.name, tensor.axes))
+            return f"{name}[{position}]: {kind} = {self.expr(tensor.body)}"
+        if isinstance(tensor, tensors.Primitive):
             sources = ", ".join(map(self.name, tensor.sources))
-            return f"{self.name(tensor)}: {tensor} = {type(tensor).__name__}({sources})"
-        position = ", ".join(map(self.name, tensor.axes))
-        return f"{self.name(tensor)}[{position}]: {tensor} = {self.expr(tensor.body)}"
+            return f"{name}: {kind} = {type(tensor).__name__}({sources})"
+        return f"{name}: {kind}"
+
+    def _type(self, tensor: Tensor) -> str:
+        return f"{tensor.dtype}[{', '.join(map(self._extent, tensor.shape))}]"
+
+    def _extent(self, extent: nodes.Extent) -> str:
+        return self.expr(extent) if isinstance(extent, nodes.Expr) else str(extent)
 
     def expr(self, root: nodes.Expr) -> str:
         """An expression's text. Long shared parts are named, or it would grow exponentially."""
@@ -60,7 +68,7 @@ class Printer:
                 weighted = zip(node.weights, args, strict=True)
                 terms = [arg if weight == 1 else f"{weight}*{arg}" for weight, arg in weighted]
                 terms += [str(node.offset)] if node.offset else []
-                return f"({' + '.join(terms)})".replace("+ -", "- ")
+                return f"({' + '.join(terms)})".replace("-1*", "-").replace("+ -", "- ")
             case nodes.Op() if symbol := OPERATIONS[node.name].symbol:
                 return f"({args[0]} {symbol} {args[1]})"
             case nodes.Op(name="bitcast"):
@@ -70,13 +78,15 @@ class Printer:
             case nodes.Load():
                 return f"{self.name(node.tensor)}[{listed}]"
             case nodes.Reduce():
-                ranges = ", ".join(f"{self.name(axis)} < {axis.extent}" for axis in node.axes)
+                ranges = ", ".join(f"{self.name(a)} < {self._extent(a.extent)}" for a in node.axes)
                 return f"reduce_{node.kind}({args[0]} for {ranges}; from {args[1]})"
             case nodes.WhileExpr():
                 state = ", ".join(map(self.name, node.state))
-                return f"repeat({state}; {listed})[{node.pick}]"
+                return f"while_loop({state}; {listed})[{node.pick}]"
             case nodes.Ramp():
                 return f"ramp({node.lanes})"
+            case nodes.Shuffle() if node.args[0].lanes == len(args) == 1:
+                return f"splat({listed}, {node.lanes})"
             case nodes.Shuffle():
                 return f"shuffle({listed}; {list(node.picks)})"
         return f"{node.dtype}({listed})"

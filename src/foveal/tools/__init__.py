@@ -4,4 +4,6 @@
 - `foveal compare`: `comparison.py`, with `layers.py` and `differences.py`.
 - `foveal explain`: `explanation.py`, rendered by `page/` and `perfetto.py`.
 - `foveal doctor`: `checkup/`.
+
+`listing.py` is for contributors: it shows the graph, the IR and the assembly as text.
 """
