@@ -1,6 +1,6 @@
 """A model or a jitted function as text, at each level of the compiler.
 
-Each function takes what `subject.explain` does. None compiles or runs a kernel.
+Each function takes what `subject.explain` does. None runs a kernel, and only `assembly` runs LLVM.
 """
 
 from __future__ import annotations

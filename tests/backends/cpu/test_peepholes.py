@@ -8,6 +8,7 @@ from foveal import cv
 from foveal.backends.cpu import backend
 from foveal.backends.cpu.target import INSTRUCTION_SETS, generic_target, runnable_instruction_sets
 from foveal.backends.registry import open_backend
+from foveal.tools import listing
 
 TABLE = np.random.default_rng(1).permutation(256).astype(np.uint8)
 
@@ -32,36 +33,45 @@ CASES = {
 """An instruction set, what its LLVM IR must hold, and a function of an RGB image of some type."""
 
 
-def image_of(dtype):
-    """Every value of the type is as likely, and rows have both whole vectors and a margin."""
-    return np.random.default_rng(0).integers(0, 2**32, (40, 203, 3)).astype(dtype)
+def image_of(dtype, size=(40, 203)):
+    """An RGB image in which every value of the type is as likely."""
+    return np.random.default_rng(0).integers(0, 2**32, (*size, 3)).astype(dtype)
 
 
 @pytest.fixture
-def source_for(monkeypatch):
-    """A function that gives the kernels for an instruction set, which this machine need not run."""
+def jit_for(monkeypatch):
+    """A `jit` that lowers for an instruction set, which this machine need not run."""
 
-    def source(function, x, instruction_set):
+    def jit(function, instruction_set):
         target = generic_target(INSTRUCTION_SETS[instruction_set])
         monkeypatch.setattr(backend, "host_target", lambda _: target)
         open_backend.cache_clear()
-        return "\n".join(k.source for k in fv.jit(function, backends="cpu").explain(x).kernels)
+        return fv.jit(function, backends="cpu")
 
-    yield source
+    yield jit
     open_backend.cache_clear()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_instruction_is_chosen(name, source_for):
+def test_the_instruction_is_chosen(name, jit_for):
+    """`pytest -rP` shows the assembly, even that of another architecture."""
     instruction_set, instruction, dtype, function = CASES[name]
-    assert instruction in source_for(function, image_of(dtype), instruction_set)
+    jitted, x = jit_for(function, instruction_set), image_of(dtype)
+    print(listing.assembly(jitted, x))
+    assert instruction in "\n".join(kernel.source for kernel in jitted.explain(x).kernels)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_result_has_the_bits_of_the_reference(name):
-    """On the case's instruction set if this machine runs it, and otherwise on its best."""
-    wanted, _, dtype, function = CASES[name]
+@pytest.mark.parametrize("size", [(3, 1), (40, 203)], ids=["narrow", "wide"])
+@pytest.mark.parametrize("in_chain", [False, True], ids=["alone", "in a chain"])
+def test_the_result_has_the_bits_of_the_reference(name, size, in_chain):
+    """On the case's instruction set if this machine runs it, and otherwise on its best.
+
+    A narrow image has fewer lanes than a register, and a chain's margins have one.
+    """
+    wanted, _, dtype, alone = CASES[name]
+    function = (lambda x: alone(cv.fill_border(x, 1))) if in_chain else alone
     runs_it = INSTRUCTION_SETS[wanted] in runnable_instruction_sets()
-    x, cpu = image_of(dtype), f"cpu:{wanted}" if runs_it else "cpu"
+    x, cpu = image_of(dtype, size), f"cpu:{wanted}" if runs_it else "cpu"
     found = fv.jit(function, backends=cpu, fallback=False)(x)
     np.testing.assert_array_equal(found, fv.jit(function, backends="reference")(x))

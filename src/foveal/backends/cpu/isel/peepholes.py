@@ -4,23 +4,14 @@
 register tiles of GEMM or Winograd, nor their epilogues. A rewrite that helps every back end belongs
 in the constructors of `ir/arithmetic.py` instead.
 
-To add one, copy the shape of `saturating.with_saturating_sums`:
-
-1. Write `with_something(root: Expr) -> Expr` in this package, or in `x86/` or `arm/`. It gives
-   `rewrite` a function that returns a node's replacement, or `None` to leave it alone.
-2. If it makes an operation that the IR lacks, `declare` that beside it, and decorate a function
-   that emits it with `CpuInstructions.renders`, or with `X86Instructions`'s or `ArmInstructions`'s.
-   Where the instruction takes only some widths, a function under `legalizes` splits the others.
-3. Call it below, under a test of the `Target`: in `_for_narrow_integers` if its pattern holds an
-   8-bit or 16-bit integer, and otherwise in `in_best_instructions`.
-4. Add a row to `CASES` in `tests/backends/cpu/test_peepholes.py`. That checks that the instruction
-   is chosen, and that the results have the reference back end's bits.
+`CONTRIBUTING.md` has the steps to add one. Call it in `_for_narrow_integers` if its pattern holds
+an 8-bit or 16-bit integer, and otherwise in `in_best_instructions`.
 
 A peephole may assume that integers have been narrowed to the fewest bits that their ranges allow,
 that `bounds` holds in every lane, and that a constant operand of a commutative operation is second.
-It may not assume a width: a node has one lane in a row's margins, or several registers' worth, and
-an operand with one lane stands for all of them. Its replacement has the node's type and lanes, and
-exactly its value.
+It may not assume a width: a node has one lane in a row's margins, part of a register in a short
+row, or several registers' worth, and an operand with one lane stands for all of them. Its
+replacement has the node's type and lanes, and exactly its value.
 """
 
 from __future__ import annotations
