@@ -252,5 +252,6 @@ def direct_with(**special: Converter) -> Callable[[Callable[..., Any]], Direct]:
 def _holds_only_numbers(given: Any) -> bool:
     """Whether it is nested lists of numbers, as a matrix is and a list of planes is not."""
     return isinstance(given, list | tuple) and all(
-        isinstance(item, int | float) or _holds_only_numbers(item) for item in given
+        isinstance(item, int | float | np.number | np.bool_) or _holds_only_numbers(item)
+        for item in given
     )

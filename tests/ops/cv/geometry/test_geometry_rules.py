@@ -19,6 +19,22 @@ def distance(found, expected):
     return np.abs(found.astype(float) - expected).max()
 
 
+@pytest.mark.parametrize("number", [np.int64, np.uint8, np.float32])
+def test_lists_of_coordinates_may_hold_numpy_scalars(number):
+    matrix = [[1, 0, 0], [0, 1, 0]]
+
+    def shifted(image):
+        return fv.cv.warp_affine(image, matrix)
+
+    jitted = fv.jit(shifted)
+    for shift in (2, 5):
+        matrix[0][2] = number(shift)
+        expected = cv2.warpAffine(GRAY, np.float32(matrix), GRAY.shape[::-1])
+        assert distance(shifted(GRAY), expected) == distance(jitted(GRAY), expected) == 0
+    (crop,) = fv.cv.crop_and_resize(GRAY, [list(map(number, (1, 2, 4, 6)))], width=4, height=3)
+    assert distance(crop, GRAY[1:4, 2:6]) == 0
+
+
 @pytest.mark.parametrize("interpolation", FILTERS)
 def test_resizing_noise_between_random_sizes(interpolation):
     """Black and white noise is the worst case for weights in fixed point."""
