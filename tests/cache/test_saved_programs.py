@@ -64,6 +64,14 @@ def test_a_model_from_the_cache_saves_the_same_file(file, entry_folder):
     assert not done and file.read_bytes() == cold
 
 
+def test_the_file_covers_bodies_from_the_cache(file, entry_folder):
+    fv.load(MODEL).save_programs(file)
+    retrained, expected = dense_model(seed=1)
+    with new_start() as done:
+        assert_right(fv.load(retrained, programs=file)(X), expected)
+    assert done == {"read", "trace", "plan"}
+
+
 def test_flatc_reads_what_is_written(file, flatc):
     fv.load(MODEL).save_programs(file)
     flatc("--json", "--", file, schema=f'{SCHEMA} file_identifier "ARMN";')
