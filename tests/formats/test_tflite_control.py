@@ -83,7 +83,7 @@ def test_a_branch_to_no_sound_subgraph(index, message):
 def test_what_a_subgraph_lacks_is_listed():
     sketch = branching()
     sketch.model.operatorCodes[0] = schema.OperatorCodeT(
-        127, builtinCode=schema.BuiltinOperator.RFFT2D
+        127, builtinCode=schema.BuiltinOperator.HASHTABLE_FIND
     )
-    with pytest.raises(fv.UnsupportedError, match="RFFT2D"):
+    with pytest.raises(fv.UnsupportedError, match="HASHTABLE_FIND"):
         fv.load(sketch.content())

@@ -52,7 +52,7 @@ def test_one_error_lists_all_that_is_missing():
     sketch = Sketch()
     x = sketch.input(X)
     sketch.graph.tensors[x].shapeSignature = [-1, 4]
-    sketch.operator("RFFT2D", [sketch.operator("RFFT2D", [x])])
+    sketch.operator("SKIP_GRAM", [sketch.operator("SKIP_GRAM", [x])])
     sketch.operator("CUSTOM", [x])
     sketch.model.operatorCodes[-1].customCode = "Odd\nName"
     sign_bit = schema.ActivationFunctionType.SIGN_BIT
@@ -64,7 +64,7 @@ def test_one_error_lists_all_that_is_missing():
     with pytest.raises(fv.UnsupportedError) as caught:
         load(sketch)
     assert str(caught.value).split(": ")[1].split("; ") == [
-        "'RFFT2D' (2 times)",
+        "'SKIP_GRAM' (2 times)",
         r"'custom Odd\nName'",
         "'ADD' with fused_activation_function='SIGN_BIT'",
         "'FULLY_CONNECTED' with weights_format='SHUFFLED4x16INT8'",

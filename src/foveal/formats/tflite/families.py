@@ -12,6 +12,7 @@ from foveal.formats.tflite import (
     randomness,
     recurrent,
     reduction,
+    signals,
     spatial,
     windows,
 )
@@ -27,6 +28,7 @@ _FAMILIES = (
     randomness,
     recurrent,
     reduction,
+    signals,
     spatial,
     windows,
 )

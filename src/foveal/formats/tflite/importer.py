@@ -12,6 +12,7 @@ from foveal.core.types import TensorSpec
 from foveal.formats import idioms, subgraphs
 from foveal.formats.call_limits import require_modest_calls
 from foveal.formats.network_builder import NetworkBuilder, without_trailing_absent
+from foveal.formats.tflite import signals
 from foveal.formats.tflite.families import CONVERTERS
 from foveal.formats.tflite.reader import (
     BASIC_LSTM,
@@ -113,6 +114,19 @@ def _usable(graph: TfliteSubgraph, index: int) -> TfliteTensor:
     return tensor
 
 
+def _require_types(
+    graph: TfliteSubgraph, indices: Sequence[int | None], first_is_complex: bool
+) -> None:
+    """Raises unless Foveal can hold an operator's inputs or outputs. The first may be complex."""
+    for place, index in enumerate(indices):
+        if index is None:
+            continue
+        if place or not first_is_complex:
+            _usable(graph, index)
+        elif not graph.tensors[index].is_complex:
+            raise ModelError(f"tensor {_usable(graph, index).name!r} must be complex")
+
+
 def _specs(graph: TfliteSubgraph, indices: Sequence[int]) -> list[tuple[int, TensorSpec]]:
     """The declarations of some tensors. Callers go by name, so a repeated one gets its index."""
     uses = Counter(graph.tensors[index].name for index in set(indices))
@@ -139,10 +153,12 @@ def _layer(
     `callees` replace the options that number them.
     """
     converter = CONVERTERS.find(operator.name)
-    for index in operator.inputs:
-        if index is not None:
-            _usable(graph, index)
-    declared = [_usable(graph, index) for index in operator.outputs]
+    is_partwise = operator.name in signals.PARTWISE and any(
+        graph.tensors[index].is_complex for index in operator.outputs
+    )
+    _require_types(graph, operator.inputs, is_partwise or operator.name in signals.TAKES_COMPLEX)
+    _require_types(graph, operator.outputs, is_partwise or operator.name in signals.GIVES_COMPLEX)
+    declared = [graph.tensors[index] for index in operator.outputs]
     if not declared:
         raise ModelError("it has no outputs")
     inputs = without_trailing_absent(
@@ -155,6 +171,8 @@ def _layer(
         "intermediates": [graph.tensors[index] for index in operator.intermediates],
     }
     convert = converter.bind(inputs, operator.options.stated, offers)
+    if is_partwise:
+        convert = signals.partwise(convert)
     outputs: list[Key] = [*operator.outputs]
     for index in operator.inputs[UPDATED_INPUTS.get(operator.name, slice(0))]:
         if index is None or (index not in latest and operator.name != BASIC_LSTM):

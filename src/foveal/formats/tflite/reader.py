@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tflite
 
-from foveal.core.dtypes import UINT8, DType, as_dtype
+from foveal.core.dtypes import FLOAT32, UINT8, DType, as_dtype
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
@@ -56,7 +56,10 @@ class TfliteTensor:
     quantization: Quantization | None = None
     contents: Value | None = None
     refusal: str | None = None
-    """What stops Foveal from holding this tensor. With one, only `name` has meaning."""
+    """What stops Foveal from holding this tensor as its type. Only `name` then has meaning."""
+    is_complex: bool = False
+    """Whether it is complex64. In spite of its `refusal`, a few operators hold it as float32 with
+    a last axis of two, which is what the other fields then describe."""
     is_variable: bool = False
     """Whether an operator updates it in place, so that it lasts from one run to the next."""
     default_shape: tuple[int, ...] = ()
@@ -219,7 +222,9 @@ def _subgraph(
 def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
     name = _text(tensor.Name())
     try:
-        dtype, shape = _element_type(tensor), tuple(entries(tensor, "Shape"))
+        is_complex = tensor.Type() == tflite.TensorType.COMPLEX64
+        dtype = FLOAT32 if is_complex else _element_type(tensor)
+        shape = (*entries(tensor, "Shape"), *[2] * is_complex)
         if any(extent < 0 for extent in shape):
             raise ModelError(f"its shape {shape} has a negative extent")
         require_room(shape, dtype.size)
@@ -236,6 +241,8 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
             dtype,
             quantization,
             _contents(stored, dtype, shape, quantization),
+            refusal="type complex64" if is_complex else None,
+            is_complex=is_complex,
             is_variable=tensor.IsVariable(),
             default_shape=shape,
             stated_scales=stated_scales,

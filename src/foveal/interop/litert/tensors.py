@@ -39,7 +39,8 @@ class SubgraphTensors:
     ) -> None:
         self._delegates, self._is_prepared = delegates, False
         self.graph = graph = file.subgraphs[number]
-        self._kept = list(dict.fromkeys([*graph.outputs, *(graph.made if keeps_all else ())]))
+        inner = [i for i in graph.made if not graph.tensors[i].refusal] if keeps_all else []
+        self._kept = list(dict.fromkeys([*graph.outputs, *inner]))
         self._imported = _ImportedSubgraph(file, number, self._kept)
         self._cache = file.cache and file.cache.including("LiteRT", number, self._kept)
         self._options, self._allocations = file.options, 0

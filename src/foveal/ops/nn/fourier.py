@@ -12,7 +12,7 @@ import numpy as np
 
 from foveal.core.dtypes import FLOAT64, INT64
 from foveal.core.limits import require_table
-from foveal.ir.arithmetic import cast, equal, minimum, select
+from foveal.ir.arithmetic import cast, equal, minimum, op, select
 from foveal.ir.expr import Expr
 from foveal.ir.index import ravel, unravel
 from foveal.ir.shapes import larger
@@ -93,3 +93,15 @@ def fourier_transform(
 
     bins = length // 2 + 1 if one_sided and not inverse else length
     return stage((*with_index(extents, axis, bins), 2 - is_mirrored), element)
+
+
+@operator
+def magnitude(z: Tensor) -> Tensor:
+    """The absolute values of a complex tensor. The squares are float64, so float32's all fit."""
+    require(z.dtype.is_float and z.shape[-1:] == (2,), f"z of shape {z.shape} is not complex")
+
+    def element(*position: Expr) -> Expr:
+        real, imaginary = (cast(z[*position, part], FLOAT64) for part in range(2))
+        return cast(op("sqrt", real * real + imaginary * imaginary), z.dtype)
+
+    return stage(z.sizes[:-1], element)
