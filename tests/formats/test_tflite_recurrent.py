@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from formats.tflite_models import Result, Sketch, array_of, litert, options, outputs_of
+from formats.tflite_models import Result, Sketch, array_of, assert_follows_litert, options
 
 import foveal as fv
 
@@ -65,26 +65,6 @@ def lstm(kind, features, name="UNIDIRECTIONAL_SEQUENCE_LSTM", **fields):
         sums = [sketch.tensor((0,), "int16", scale) for scale in (3e-4, 2e-4, 4e-4, 5e-4)]
         sketch.graph.operators[0].intermediates = [*sums, sketch.tensor((0,), "int8", 1 / 128, -2)]
     return sketch.content(), [array_of(x) for x in calls]
-
-
-def litert_answers(content, calls):
-    interpreter = litert(content, calls[0])
-    answers = outputs_of(interpreter)
-    for x in calls[1:]:
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
-        interpreter.invoke()
-        answers += outputs_of(interpreter)
-    return np.array(answers)
-
-
-def assert_follows_litert(content, calls, tolerance, **placement):
-    model = fv.load(content, **placement)
-    answers, expected = np.array([model(x) for x in calls]), litert_answers(content, calls)
-    assert (answers.shape, answers.dtype) == (expected.shape, expected.dtype)
-    np.testing.assert_allclose(answers.astype(float), expected, rtol=0, atol=tolerance)
-    model.reset_state()
-    np.testing.assert_array_equal(model(calls[0]), answers[0])
-    return answers
 
 
 TOLERANCES = {"float": 2e-5, "int8": 0, "hybrid": 0.06}

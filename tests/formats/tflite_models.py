@@ -141,3 +141,23 @@ def assert_agrees_with_litert(sketch, x, tolerance=1e-5):
         else:
             steps = np.abs(result.astype(int) - wanted)
             assert steps.max() <= (1 if spec.quantization else 0)
+
+
+def litert_answers(content, calls):
+    interpreter = litert(content, calls[0])
+    answers = outputs_of(interpreter)
+    for x in calls[1:]:
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+        interpreter.invoke()
+        answers += outputs_of(interpreter)
+    return np.array(answers)
+
+
+def assert_follows_litert(content, calls, tolerance, **placement):
+    model = fv.load(content, **placement)
+    answers, expected = np.array([model(x) for x in calls]), litert_answers(content, calls)
+    assert (answers.shape, answers.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(answers.astype(float), expected, rtol=0, atol=tolerance)
+    model.reset_state()
+    np.testing.assert_array_equal(model(calls[0]), answers[0])
+    return answers

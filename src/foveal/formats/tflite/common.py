@@ -50,6 +50,13 @@ def scaled(codes: Value) -> Value:
     return with_quantization(codes, Quantization.of(0, is_stored=True))
 
 
+def uniform(quantization: Quantization | None) -> Quantization:
+    """A quantization with one scale for its whole tensor. Any other, or none, is refused."""
+    if quantization is None or quantization.axis is not None:
+        raise UnsupportedError("in integers it needs one scale for each tensor")
+    return quantization
+
+
 def real_weights(weights: Value) -> Value:
     """Weights as floats, for float activations. They were quantized only to shrink the file.
 

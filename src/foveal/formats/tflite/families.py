@@ -14,8 +14,10 @@ from foveal.formats.tflite import (
     reduction,
     signals,
     spatial,
+    svdf,
     windows,
 )
+from foveal.formats.tflite.reader import BASIC_LSTM
 
 _FAMILIES = (
     control,
@@ -30,7 +32,16 @@ _FAMILIES = (
     reduction,
     signals,
     spatial,
+    svdf,
     windows,
 )
 
 CONVERTERS = Converters(family.converts for family in _FAMILIES)
+
+UPDATED_INPUTS = {
+    "LSTM": slice(18, 20),
+    "SVDF": slice(4, 5),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20),
+    BASIC_LSTM: slice(1, 5, 3),
+}
+"""The variables that each operator changes in place."""

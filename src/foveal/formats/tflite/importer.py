@@ -13,7 +13,7 @@ from foveal.formats import idioms, subgraphs
 from foveal.formats.call_limits import require_modest_calls
 from foveal.formats.network_builder import NetworkBuilder, without_trailing_absent
 from foveal.formats.tflite import signals
-from foveal.formats.tflite.families import CONVERTERS
+from foveal.formats.tflite.families import CONVERTERS, UPDATED_INPUTS
 from foveal.formats.tflite.reader import (
     BASIC_LSTM,
     TfliteOperator,
@@ -21,7 +21,6 @@ from foveal.formats.tflite.reader import (
     TfliteTensor,
     read_main_subgraph,
 )
-from foveal.formats.tflite.recurrent import UPDATED_INPUTS
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.network import STREAM, Key, Layer, Network, Variable
 from foveal.graph.trace.region import Region

@@ -18,7 +18,7 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.quantization import Quantization
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
-from foveal.formats.tflite.common import LIMITS, real_weights, scaled
+from foveal.formats.tflite.common import LIMITS, real_weights, scaled, uniform
 from foveal.formats.tflite.reader import BASIC_LSTM, TfliteTensor
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value
@@ -37,13 +37,6 @@ converts = Converters()
 
 Squash: TypeAlias = Literal["RELU", "RELU6", "RELU_N1_TO_1", "TANH"]
 ByGate: TypeAlias = dict[str, Value]
-
-UPDATED_INPUTS = {
-    "LSTM": slice(18, 20),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20),
-    BASIC_LSTM: slice(1, 5, 3),
-}
-"""The variables that each operator changes in place."""
 
 _INTERMEDIATE_COUNT = 5
 _CELL_BITS = range(9, 16)
@@ -149,13 +142,13 @@ class _Lstm:
         }
 
     def _integer_arguments(self, x: Value, intermediates: Sequence[TfliteTensor]) -> dict[str, Any]:
-        cell_scale, state = _scale(self.cell), _uniform(self.hidden.quantization)
+        cell_scale, state = _scale(self.cell), uniform(self.hidden.quantization)
         cell_bits = round(-math.log2(cell_scale))
         if self.squash != "TANH" or cell_bits not in _CELL_BITS:
             raise UnsupportedError("in integers it needs tanh, and a cell scale of 2**-15 to 2**-9")
-        inner = _uniform(intermediates[-1].quantization)
+        inner = uniform(intermediates[-1].quantization)
         sum_scales = {
-            gate: _uniform(each.quantization).scales[0] if self.norms else 2.0**-SUM_BITS
+            gate: uniform(each.quantization).scales[0] if self.norms else 2.0**-SUM_BITS
             for gate, each in zip("ifco", intermediates, strict=False)
             if gate in self.gates
         }
@@ -191,14 +184,8 @@ def _codes(x: Value) -> Value:
     return idioms.with_quantization(x, None)
 
 
-def _uniform(quantization: Quantization | None) -> Quantization:
-    if quantization is None or quantization.axis is not None:
-        raise UnsupportedError("in integers it needs one scale for each tensor")
-    return quantization
-
-
 def _scale(x: Value) -> float:
-    return _uniform(x.quantization).scales[0]
+    return uniform(x.quantization).scales[0]
 
 
 def _factor(left: float, right: float, result: float) -> float:
