@@ -95,9 +95,19 @@ def inline_to_reduction(stage: Stage) -> Expr:
 def _inlined_to_reduction(stage: Stage) -> Expr:
     body = inline_epilogue(stage, stage.body)
     elementwise = [a for a in find(Load, body) if is_elementwise(a, stage) and reduces(a.tensor)]
-    if not elementwise or find(Reduce, body):
+    if not elementwise or find(Reduce, body) or _is_stored_anyway(elementwise[0].tensor, body):
         return body
     return inline_epilogue(stage, inline(body, elementwise[:1].__contains__))
+
+
+def _is_stored_anyway(reduction: Tensor, element: Expr) -> bool:
+    """Whether the element also reads a reduction over this one, such as its rows' peaks."""
+    others = (each for each in tensors_read(element) if each is not reduction)
+    return any(
+        isinstance(each, Stage)
+        and any(reduction in tensors_read(loop) for loop in find(Reduce, each.body))
+        for each in others
+    )
 
 
 def inline_epilogue(stage: Stage, element: Expr) -> Expr:

@@ -31,7 +31,7 @@ from foveal.ir.arithmetic import equal
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Extent, Load, Reduce, Var
 from foveal.ir.index import as_index, volume
-from foveal.ir.tensor import Stage, stage_over
+from foveal.ir.tensor import Stage, Tensor, stage_over
 from foveal.ir.traverse import find, hinted, reduces, replace, substitute, upstream
 
 FEWEST_ROWS_PER_THREAD = 6
@@ -65,7 +65,17 @@ def lower_depth_first(stage: Stage, target: Target, threads: int) -> CpuLaunch |
     )
     while source := _local_source(pipeline.loop_nests[-1], image, target, threads):
         pipeline.local_nests.append(source)
-    return _launch(pipeline, stage.axes[0], image, target) if pipeline.local_nests else None
+    if not pipeline.local_nests or any(map(_is_batched_product, upstream(stage))):
+        return None
+    return _launch(pipeline, stage.axes[0], image, target)
+
+
+def _is_batched_product(tensor: Tensor) -> bool:
+    """Whether its right operand varies by image or row, so that no one packing serves them all."""
+    if not isinstance(tensor, Stage) or not reduces(tensor):
+        return False
+    matched = match(tensor, tensor.body)
+    return matched is not None and not matched.right.free.isdisjoint(tensor.axes[:2])
 
 
 def _element(stage: Stage, image: Var) -> Expr:
