@@ -32,6 +32,7 @@ from foveal.ops.nn import (
     transcendental,
     transposed,
 )
+from foveal.ops.nn.attention import attention as _attention
 from foveal.runtime.api.direct import Direct
 
 abs = Direct(activation.abs)
@@ -54,6 +55,8 @@ softplus = Direct(activation.softplus)
 sqrt = Direct(activation.sqrt)
 square = Direct(activation.square)
 tanh = Direct(activation.tanh)
+
+attention = Direct(_attention)
 
 batch_to_space = Direct(blocks.batch_to_space)
 col2im = Direct(blocks.col2im)

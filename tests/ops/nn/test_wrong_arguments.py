@@ -103,6 +103,7 @@ def valid_arguments(name, quantized):
     known.update(offsets=IMAGE[:, 0], anchors=IMAGE[0, 0], scales=[1] * 4, overlap=0.5, limit=3)
     known.update(
         {
+            "attention": {"q": x, "k": x, "v": x},
             "batch_to_space": {"x": tensor((4, 2, 2, 1))},
             "col2im": {"x": tensor((1, 4, 3))},
             "gemm": {"b": MATRIX},
