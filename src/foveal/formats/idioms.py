@@ -38,6 +38,7 @@ from foveal.ops.nn import (
     scans,
     scattering,
 )
+from foveal.ops.nn.index_ranges import checked_indices
 from foveal.ops.nn.sizes import arange
 
 Integers: TypeAlias = Value | Sequence[int]
@@ -147,6 +148,12 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
         picked = _along(x, axis, size("indices", indices))
         return unsqueeze(picked, range(axis % x.rank, axis % x.rank + indices.rank))
     return apply(gathering.gather, x, indices, axis, batch_dims=batch_dims)
+
+
+def rows_of(table: Value, indices: Value) -> Value:
+    """The rows of a matrix at `indices`, none of which may count from the end."""
+    require(table.rank == 2, f"a table must have two axes, not {table.shape}")
+    return gather(table, apply(checked_indices, indices, [0], [table.shape[0] - 1]), 0)
 
 
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:

@@ -2,6 +2,7 @@
 
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import (
+    attention,
     control,
     conversion,
     detection,
@@ -17,12 +18,14 @@ from foveal.formats.onnx import (
     randomness,
     recurrent,
     reduction,
+    rotary,
     signals,
     spatial,
     windows,
 )
 
 _FAMILIES = (
+    attention,
     control,
     conversion,
     detection,
@@ -38,6 +41,7 @@ _FAMILIES = (
     randomness,
     recurrent,
     reduction,
+    rotary,
     signals,
     spatial,
     windows,

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from foveal.core.dtypes import INT32
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import matrix, normalization, windows
@@ -14,7 +15,7 @@ from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
-from foveal.ops.nn import activation, elementwise, movement
+from foveal.ops.nn import activation, elementwise, movement, norms, reduction
 
 converts = Converters()
 
@@ -171,3 +172,40 @@ def skip_simplified_layer_normalization(
     total = _sum(x, skip, bias)
     result, gain = normalization.rms_normalization(total, gamma, epsilon=epsilon, output_count=2)
     return [result, idioms.filled(gain.shape, 0, gain.dtype), gain, total][:output_count]
+
+
+@converts("com.microsoft.EmbedLayerNormalization")
+def embed_layer_normalization(
+    input_ids: Value,
+    segment_ids: Value | None = None,
+    word_embedding: Value | None = None,
+    position_embedding: Value | None = None,
+    segment_embedding: Value | None = None,
+    gamma: Value | None = None,
+    beta: Value | None = None,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: Literal[0, 1] = 1,
+    output_count: Literal[1, 2, 3],
+) -> list[Value]:
+    """The layer norm of BERT's summed embeddings, the ones in each row of `mask`, and that sum.
+
+    `mask_index_type` serves only ONNX Runtime's inference of shapes.
+    """
+    require(input_ids.rank == 2, f"input_ids must be batch x length, not {input_ids.shape}")
+    require(word_embedding and position_embedding, "words and positions need their embeddings")
+    require(bool(segment_ids) == bool(segment_embedding), "segments need ids and an embedding")
+    batch, length = input_ids.shape
+    lookups = (
+        (word_embedding, input_ids),
+        (position_embedding, position_ids or idioms.counting(length, INT32)),
+        (segment_embedding, segment_ids),
+    )
+    total = _sum(*(idioms.rows_of(table, ids) for table, ids in lookups if table and ids))
+    lengths = (
+        apply(reduction.sum, Traced(mask) == 1, 1) if mask else idioms.filled([batch], 0, INT32)
+    )
+    normal = apply(norms.layer_norm, total, gamma, beta, epsilon=epsilon)
+    return [normal, idioms.as_type(lengths, INT32), total][:output_count]
