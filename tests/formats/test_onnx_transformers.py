@@ -75,6 +75,7 @@ CASES = {
     "grouped, ragged step": grouped(1, 6, [6, 3], 7, *angles(8), do_rotary=1, scale=0.1),
     "grouped, spare room": grouped(1, 12, [6, 3], 7),
     "grouped, window": grouped(3, 6, [8], 9, local_window_size=4),
+    "grouped, window beyond a prompt": grouped(5, 0, [1, 4], 5, local_window_size=2),
     "grouped, packed": grouped(
         3, 2, [4], 5, *angles(8), is_packed=True, do_rotary=1, rotary_interleaved=1
     ),

@@ -232,6 +232,7 @@ def _written(past: Value | None, new: Value, starts: Traced, room: int) -> Value
 def _causal_window(positions: Traced, ends: Traced, room: int, window: int) -> Value:
     """Whether each query sees each key: its own and earlier ones, or the last `window` of those."""
     require(window == -1 or window > 0, f"local_window_size must be -1 or positive, not {window}")
-    newest = Traced(apply(elementwise.minimum, positions, ends - 1))
-    ages = newest[:, None, :, None] - idioms.counting(room, INT32)
-    return (ages >= 0 if window == -1 else (ages >= 0) & (ages < window)).value
+    places = Traced(idioms.counting(room, INT32))
+    ages = positions[:, None, :, None] - places
+    is_seen = (ages >= 0) & (places < ends[:, None, :, None])
+    return (is_seen if window == -1 else is_seen & (ages < window)).value
