@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
-from foveal.ir.arithmetic import bitcast, cast, maximum, minimum
+from foveal.core.dtypes import FLOAT32, INT32, INT64, UINT8, Array, DType, working_float
+from foveal.ir.arithmetic import bitcast, cast, is_nan, maximum, minimum, select
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.index import as_index, known, volume
@@ -202,6 +202,15 @@ class ArgSort(Primitive):
     @classmethod
     def of(cls, keys: Tensor, count: int) -> ArgSort:
         return cls((*keys.shape[:-1], count), INT32, sources=(keys,))
+
+    @staticmethod
+    def key(value: Expr) -> Expr:
+        """An integer that sorts as `value` does, with the two zeros equal and NaN above all."""
+        if not value.dtype.is_float:
+            return cast(value, INT32) if value.dtype.bits < INT32.bits else value
+        value = cast(value, working_float(value.dtype))
+        bits = bitcast(abs(value), INT32 if value.dtype.bits == INT32.bits else INT64)
+        return select(is_nan(value), bits.dtype.limits[1], select(value < 0, -bits, bits))
 
     @property
     def lines(self) -> Extent:

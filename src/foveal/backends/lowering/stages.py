@@ -36,7 +36,7 @@ from foveal.ir.traverse import (
 class Slice(Stage):
     """A stage that is stored into a box of `whole`, starting at `corner`."""
 
-    whole: Stage
+    whole: Tensor
     corner: tuple[Extent, ...]
 
 
