@@ -1,22 +1,25 @@
-"""Running totals along an axis, and the listing of elements that is built on them."""
+"""Running totals along an axis, and the listing of the elements that are not zero."""
 
 from __future__ import annotations
 
-from foveal.core.dtypes import BOOL, INT32, DType
-from foveal.ir.arithmetic import cast, op, select
+from foveal.core.dtypes import BOOL, INT32, UINT8, DType
+from foveal.ir.arithmetic import cast, const, minimum, op, select
 from foveal.ir.expr import Expr, Extent
+from foveal.ir.primitives import Compaction
 from foveal.ir.shapes import certainly_at_most, is_symbolic
 from foveal.ir.tensor import Tensor, neutral, reduce, stage
 from foveal.ops.arguments import axis_of, flag, require, require_plain, require_rank
 from foveal.ops.definition import operator
-from foveal.ops.indexing import padded, pointwise, with_index
+from foveal.ops.indexing import padded, with_index
 from foveal.ops.nn.reduction import combining_type
-from foveal.ops.nn.sorting import along_last, bisect
 
 _BLOCK = 32
 
 _SYMBOLIC_DEPTH = 2
 """The levels of blocks for a symbolic length. They serve up to 33 million elements."""
+
+_FLAGS_PER_ROW = 1024
+"""A vector is listed as an image of this width, whose rows threads and work-groups share out."""
 
 
 def _running(kind: str, x: Tensor, axis: int, exclusive: bool, depth: int = 0) -> Tensor:
@@ -84,9 +87,19 @@ def cumprod(x: Tensor, axis: int = -1, *, exclusive: bool = False, reverse: bool
 def true_places(flags: Tensor) -> Tensor:
     """The int32 indices of a vector's elements that are not zero, and then its length, repeated."""
     require_rank("flags", flags, "length")
-    counts = cumsum(pointwise(lambda value: cast(cast(value, BOOL), INT32), flags))
+    (length,) = flags.sizes
+    if flags.is_empty:
+        return stage(flags.shape, lambda _: const(0, INT32))
+
+    def is_set(row: Expr, column: Expr) -> Expr:
+        place = row * _FLAGS_PER_ROW + column
+        return cast(cast(flags[minimum(place, length - 1)], BOOL) & (place < length), UINT8)
+
+    rows = (length + _FLAGS_PER_ROW - 1) // _FLAGS_PER_ROW
+    table = Compaction.of(stage((rows, _FLAGS_PER_ROW), is_set), length)
 
     def place(number: Expr) -> Expr:
-        return bisect(0, flags.shape[0], lambda i: along_last(counts, (), i) <= cast(number, INT32))
+        column, row = table[number + 1, 0], table[number + 1, 1]
+        return select(cast(number, INT32) < table[0, 0], row * _FLAGS_PER_ROW + column, length)
 
     return stage(flags.shape, place)
