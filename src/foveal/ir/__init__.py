@@ -9,6 +9,7 @@ first.
     intrinsics, borders     operations that have portable expansions
     arithmetic, index       constructors that simplify
     primitives, recurrence  tensors that are not defined element by element
+    scatter                 the primitive that writes at indices which are data
     lookups                 tables that depend only on sizes
     builder, traverse       writing statements; walking and rewriting expressions
     evaluate, verify        the NumPy interpreter; the verifier of kernels

@@ -164,6 +164,11 @@ class Primitive(Tensor, ABC):
         """The tensors that define it. A walk from these reaches its inner stages and sources."""
         return self.sources
 
+    @property
+    def parameters(self) -> tuple[object, ...]:
+        """The plain values that its meaning depends on, besides its shape and its operands."""
+        return ()
+
     def with_operands(self, shape: tuple[Extent, ...], operands: Sequence[Tensor]) -> Self:
         """A copy that has this shape, and another tensor in place of each of its `operands`."""
         return replace(self, shape=shape, sources=tuple(operands))

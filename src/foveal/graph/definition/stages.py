@@ -86,7 +86,7 @@ def _fields(part: _Part) -> _Fields:
         case Expr():
             return (part.args,)
         case Primitive():
-            return _extents_of(part), part.operands
+            return _extents_of(part), part.operands, *part.parameters
     return _extents_of(part), *[getattr(part, name) for name in _own_fields(part)]
 
 

@@ -16,6 +16,7 @@ from foveal.backends.gpu.primitives.flood_fill import lower_flood_fill
 from foveal.backends.gpu.primitives.histogram import lower_histogram
 from foveal.backends.gpu.primitives.integral_image import lower_integral_image
 from foveal.backends.gpu.primitives.recurrence import lower_recurrence
+from foveal.backends.gpu.primitives.scatter import lower_scatter
 from foveal.backends.gpu.primitives.sort import lower_sort
 from foveal.backends.gpu.primitives.suppression import lower_suppression
 from foveal.ir.tensor import Primitive
@@ -29,6 +30,7 @@ def lower_primitive(primitive: Primitive, capabilities: Capabilities) -> Sequenc
 
 lower_primitive.register(lower_compaction)
 lower_primitive.register(lower_flood_fill)
+lower_primitive.register(lower_scatter)
 lower_primitive.register(lower_sort)
 lower_primitive.register(lower_recurrence)
 lower_primitive.register(lower_integral_image)

@@ -15,6 +15,7 @@ from foveal.backends.cpu.templates.primitives.flood_fill import lower_flood_fill
 from foveal.backends.cpu.templates.primitives.histogram import lower_histogram
 from foveal.backends.cpu.templates.primitives.integral_image import lower_integral_image
 from foveal.backends.cpu.templates.primitives.recurrence import lower_recurrence
+from foveal.backends.cpu.templates.primitives.scatter import lower_scatter
 from foveal.backends.cpu.templates.primitives.sort import lower_sort
 from foveal.backends.cpu.templates.primitives.suppression import lower_suppression
 from foveal.ir.tensor import Primitive
@@ -28,6 +29,7 @@ def lower_primitive(primitive: Primitive, target: Target) -> Sequence[CpuLaunch]
 
 lower_primitive.register(lower_compaction)
 lower_primitive.register(lower_flood_fill)
+lower_primitive.register(lower_scatter)
 lower_primitive.register(lower_sort)
 lower_primitive.register(lower_recurrence)
 lower_primitive.register(lower_integral_image)
