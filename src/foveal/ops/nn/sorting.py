@@ -8,7 +8,7 @@ from foveal.core.dtypes import INT64
 from foveal.ir.arithmetic import cast, minimum
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.primitives import ArgSort
-from foveal.ir.search import bisect as bisect
+from foveal.ir.search import bisect
 from foveal.ir.tensor import Tensor, stage
 from foveal.ops import arguments
 from foveal.ops.arguments import axis_of, flag, require, require_rank
