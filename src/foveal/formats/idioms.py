@@ -169,6 +169,11 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
     return apply(movement.concatenate, parts, axis)
 
 
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    """Parts of one shape, joined along a new axis, which lies at `axis` in the result."""
+    return concatenate([unsqueeze(part, [axis]) for part in parts], axis)
+
+
 def filled(shape: Sequence[int], number: float, dtype: DType) -> Value:
     """A tensor full of `number`, which takes no memory until its contents are needed."""
     return broadcast_to(constant(np.array(number, dtype.numpy)), shape)

@@ -113,5 +113,4 @@ class _Unroller(Callee):
         return value.data
 
     def _stack(self, parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
-        rows = [idioms.unsqueeze(as_value(part), [axis]) for part in parts]
-        return Traced(idioms.concatenate(rows, axis))
+        return Traced(idioms.stack([as_value(part) for part in parts], axis))

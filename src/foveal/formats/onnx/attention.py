@@ -113,7 +113,7 @@ def projected_attention(
     result = _attended(q, k, v, mask, unidirectional, scale)
     if output_count == 1:
         return [result]
-    return [result, idioms.concatenate([idioms.unsqueeze(each, [0]) for each in (k, v)], 0)]
+    return [result, idioms.stack([k, v], 0)]
 
 
 @converts("com.microsoft.MultiHeadAttention")

@@ -34,8 +34,7 @@ def rotated(
         first, second = (idioms.subscript(x, [..., slice(at, 2 * pairs, 2)]) for at in (0, 1))
     parts = [(cos * first - sin * second).value, (sin * first + cos * second).value]
     if interleaved:
-        woven = idioms.concatenate([idioms.unsqueeze(part, [-1]) for part in parts], -1)
-        parts = [idioms.reshape(woven, (*x.shape[:-1], 2 * pairs))]
+        parts = [idioms.reshape(idioms.stack(parts, -1), (*x.shape[:-1], 2 * pairs))]
     return idioms.concatenate([*parts, rest] if 2 * pairs < depth else parts, -1)
 
 

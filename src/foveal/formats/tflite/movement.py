@@ -85,7 +85,7 @@ def concatenation(
 @converts("PACK")
 def pack(*parts: Value, values_count: int, axis: int) -> Value:
     require(values_count == len(parts), f"it has {len(parts)} inputs, not {values_count}")
-    return idioms.concatenate([idioms.unsqueeze(x, [axis]) for x in parts], axis)
+    return idioms.stack(parts, axis)
 
 
 @converts("UNPACK")

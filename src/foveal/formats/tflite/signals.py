@@ -32,7 +32,7 @@ def partwise(convert: Build) -> Build:
 
     def convert_parts(z: Value, *others: Value | None, **named: Any) -> Value:
         moved: list[Any] = [convert(part, *others, **named) for part in _parts(z)]
-        return idioms.concatenate([idioms.unsqueeze(part, [-1]) for part in moved], -1)
+        return idioms.stack(moved, -1)
 
     return convert_parts
 
