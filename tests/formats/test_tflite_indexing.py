@@ -3,13 +3,7 @@
 import numpy as np
 import pytest
 from formats.samples import codes, flags, floats
-from formats.tflite_models import (
-    Result,
-    Sketch,
-    array_of,
-    assert_agrees_with_litert,
-    options,
-)
+from formats.tflite_models import Result, Sketch, array_of, assert_agrees_with_litert, options
 
 import foveal as fv
 

@@ -25,23 +25,12 @@ from foveal.core.dtypes import (
 )
 from foveal.core.errors import InputError
 from foveal.core.quantization import Quantization
-from foveal.ir.arithmetic import (
-    cast,
-    clamp,
-    const,
-    is_nan,
-    round_half_even,
-    select,
-)
+from foveal.ir.arithmetic import cast, clamp, const, is_nan, round_half_even, select
 from foveal.ir.evaluate import evaluate
 from foveal.ir.expr import Expr, Extent, Operand
 from foveal.ir.tensor import Tensor, const_tensor, stage
-from foveal.ops.arguments import (
-    require,
-)
-from foveal.ops.indexing import (
-    pointwise,
-)
+from foveal.ops.arguments import require
+from foveal.ops.indexing import pointwise
 
 
 def per_channel(values: Sequence[float], dtype: DType, channel: Extent) -> Expr:

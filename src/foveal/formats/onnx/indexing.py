@@ -16,13 +16,7 @@ from foveal.graph.shapes.arithmetic import tensor_of
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import (
-    elementwise,
-    gathering,
-    movement,
-    reduction,
-    sorting,
-)
+from foveal.ops.nn import elementwise, gathering, movement, reduction, sorting
 from foveal.ops.nn.index_ranges import checked_indices
 
 converts = Converters()

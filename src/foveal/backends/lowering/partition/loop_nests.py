@@ -10,10 +10,7 @@ from foveal.backends.lowering.stages import at_pixel
 from foveal.ir.expr import Axis, Expr, Extent, Load
 from foveal.ir.index import as_index
 from foveal.ir.tensor import Stage
-from foveal.ir.traverse import (
-    find,
-    substitute,
-)
+from foveal.ir.traverse import find, substitute
 
 
 @dataclass(eq=False)

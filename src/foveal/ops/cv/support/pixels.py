@@ -9,26 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
-from foveal.core.dtypes import (
-    FLOAT32,
-    INT16,
-    INT32,
-    UINT8,
-    UINT16,
-    DType,
-    DTypeLike,
-    as_dtype,
-)
+from foveal.core.dtypes import FLOAT32, INT16, INT32, UINT8, UINT16, DType, DTypeLike, as_dtype
 from foveal.core.errors import InputError
-from foveal.ir.arithmetic import (
-    cast,
-    clamp,
-    equal,
-    is_nan,
-    minimum,
-    round_half_even,
-    select,
-)
+from foveal.ir.arithmetic import cast, clamp, equal, is_nan, minimum, round_half_even, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.tensor import Stage, stage
 from foveal.ops.arguments import one_of, require
