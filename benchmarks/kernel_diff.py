@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import functools
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,9 +19,9 @@ import numpy as np
 
 import foveal as fv
 from benchmarks.cases import declare_folders
+from benchmarks.commits import ROOT, source_at
 from benchmarks.vision import chains
 
-_ROOT = Path(__file__).parents[1]
 _OPEN_EXTENTS = (64, 96)
 """A model whose file leaves axes open is planned with each of these in turn."""
 
@@ -73,14 +72,8 @@ def _write_kernels(arguments: argparse.Namespace) -> None:
 def _start_writing(commit: str | None, folder: Path) -> subprocess.Popen[bytes]:
     """Starts `_write_kernels` in a process that imports a commit's package, or the tree's."""
     folder.mkdir()
-    tree = folder.with_suffix(".tree") if commit else _ROOT
-    if commit:
-        archive = folder.with_suffix(".zip")
-        command = ["git", "archive", "--output", str(archive), "--end-of-options", commit, "src"]
-        if subprocess.call(command, cwd=_ROOT):
-            raise SystemExit(f"{commit!r} is not a commit of this project.")
-        shutil.unpack_archive(archive, tree)
-    paths = os.pathsep.join(map(str, (tree / "src", _ROOT)))
+    source = source_at(commit, folder.with_suffix(".tree")) if commit else ROOT / "src"
+    paths = os.pathsep.join(map(str, (source, ROOT)))
     settings = {"PYTHONPATH": paths, "FOVEAL_CACHE_DIR": str(folder.with_suffix(".cache"))}
     command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--into", str(folder)]
     return subprocess.Popen(command, env=os.environ | settings)

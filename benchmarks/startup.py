@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 import foveal as fv
 from benchmarks.cases import CASES, MOBILENET_V2, Case, Origin, chosen_by, declare_folders, locate
+from benchmarks.commits import source_at
 from benchmarks.report import Row, own_contenders
 from benchmarks.workload import Workload
 
@@ -28,7 +30,7 @@ _DETECTOR = Case(
     photo="astronaut",
     title="YOLO26, quantized",
 )
-_STATES = ("Cold start", "Warm start")
+_COLD, _WARM = "Cold start", "Warm start"
 
 # Each is the script that a user would write. They import nothing of the benchmark.
 _SCRIPT = """
@@ -60,6 +62,7 @@ _CACHES = ("FOVEAL_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help="an ONNX file, or part of a name, in its place")
+    parser.add_argument("--since", metavar="COMMIT", help="also time that commit's cold start")
     declare_folders(parser)
 
 
@@ -67,52 +70,65 @@ def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
     named = arguments.model and chosen_by(arguments.model, (*CASES, _DETECTOR))[:1]
     cases = named or [MOBILENET_V2, _DETECTOR]
     compileall.compile_dir(fv.__path__[0], quiet=2)  # As installing it would have.
-    tables: dict[str, list[Row]] = {state: [] for state in _STATES}
+    tables: dict[str, list[Row]] = defaultdict(list)
     for case, path in {case: locate(case, arguments) for case in cases}.items():
         if path.suffix.lower() != ".onnx":
             raise SystemExit(f"{RIVAL} cannot read {case.file}.")
         with tempfile.TemporaryDirectory() as folder:
-            starts = _Starts(Workload(case, path, Path(folder)), Path(folder))
+            starts = _Starts(Workload(case, path, Path(folder)), Path(folder), arguments.since)
             for threads in arguments.threads:
-                for state, row in starts.rows(threads, arguments.backend, arguments.rounds).items():
-                    tables[state].append(row)
+                for title, row in starts.rows(threads, arguments.backend, arguments.rounds).items():
+                    tables[title].append(row)
     return tables
 
 
 class _Starts:
     """Starts processes that each load one model, and run it once."""
 
-    def __init__(self, workload: Workload, folder: Path) -> None:
+    def __init__(self, workload: Workload, folder: Path, commit: str | None) -> None:
         self._workload, self._folder, self._feeds = workload, folder, folder / "inputs.npz"
         np.savez(self._feeds, allow_pickle=False, **workload.inputs)
         self._expected = workload.reference_outputs()
+        self._earlier = {f"Foveal {commit}": source_at(commit, folder / "old")} if commit else {}
+        for source in self._earlier.values():
+            compileall.compile_dir(source, quiet=2)
 
     def rows(self, threads: int, backends: list[str], rounds: int) -> dict[str, Row]:
-        """The cold row and the warm one.
+        """The cold row, the warm one, and any against an earlier commit, by their tables' titles.
 
-        Each round starts the rival, then Foveal with an empty cache, then Foveal with that cache.
+        Each round starts the rivals, then Foveal with an empty cache, then Foveal with that cache.
         """
-        own, rival = own_contenders(backends), list[float]()
-        samples: dict[str, dict[str, list[float]]] = {state: {RIVAL: rival} for state in _STATES}
+        own, samples = own_contenders(backends), defaultdict[tuple[str, str], list[float]](list)
         self._seconds(_ONNX_RUNTIME, threads, "", self._folder)  # Reads its files into memory.
         for _ in range(rounds):
-            rival.append(self._seconds(_ONNX_RUNTIME, threads, "", self._folder))
+            seconds = self._seconds(_ONNX_RUNTIME, threads, "", self._folder)
+            for state in (_COLD, _WARM):
+                samples[state, RIVAL].append(seconds)
+            for name, source in self._earlier.items():
+                with tempfile.TemporaryDirectory(dir=self._folder) as cache:
+                    seconds = self._seconds(_FOVEAL, threads, backends[0], Path(cache), source)
+                    samples[_COLD, name].append(seconds)
             for name, backend in own.items():
                 with tempfile.TemporaryDirectory(dir=self._folder) as cache:
-                    for state in _STATES:
+                    for state in (_COLD, _WARM):
                         seconds = self._seconds(_FOVEAL, threads, backend, Path(cache))
-                        samples[state].setdefault(name, []).append(seconds)
-        rows = {}
-        for state, times in samples.items():
-            medians = {name: statistics.median(each) for name, each in times.items()}
-            rows[state] = Row(self._workload.case.name, threads, list(own), [RIVAL], medians)
-        return rows
+                        samples[state, name].append(seconds)
 
-    def _seconds(self, engine: str, threads: int, backend: str, cache: Path) -> float:
+        def row(state: str, rival: str) -> Row:
+            medians = {name: statistics.median(samples[state, name]) for name in (rival, *own)}
+            return Row(self._workload.case.name, threads, list(own), [rival], medians)
+
+        earlier = {f"{_COLD}, against {name}": row(_COLD, name) for name in self._earlier}
+        return {state: row(state, RIVAL) for state in (_COLD, _WARM)} | earlier
+
+    def _seconds(
+        self, engine: str, threads: int, backend: str, cache: Path, source: Path | None = None
+    ) -> float:
         given = self._workload.path, self._feeds, threads, backend
         command = [sys.executable, "-c", _SCRIPT.format(engine), *map(str, given)]
         environment = os.environ | {name: str(cache / name) for name in _CACHES}
         environment |= {"FOVEAL_CACHE_LIMIT": "", "ORT_DISABLE_TELEMETRY": "1"}
+        environment |= {"PYTHONPATH": str(source)} if source else {}
         start = time.perf_counter()
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
             assert child.stdout
