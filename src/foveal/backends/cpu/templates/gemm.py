@@ -6,7 +6,7 @@ while the tiles of the one before it are multiplied.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -16,20 +16,29 @@ from foveal.backends.cpu.isel.instructions import dot_products_of
 from foveal.backends.cpu.isel.prefetching import with_prefetching
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import ACCUMULATORS_IN_FLIGHT, Target
+from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.lowering.gemm.contraction import Contraction, MicroKernel, RegisterTile
 from foveal.backends.lowering.loops.axes import (
     are_contiguous,
     ceil_divide,
     fuse_axes,
+    lane_numbers,
     power_of_two_below,
 )
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
-from foveal.backends.lowering.loops.writes import Write, emit, run_reductions, substitute_writes
+from foveal.backends.lowering.loops.writes import (
+    Write,
+    emit,
+    run_reductions,
+    substitute_writes,
+    unrolled,
+)
 from foveal.backends.lowering.schedule import ALWAYS
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr
+from foveal.ir.expr import Axis, Expr, Reduce
 from foveal.ir.index import as_index, known, volume
-from foveal.ir.traverse import hinted, substitute_all
+from foveal.ir.tensor import Tensor
+from foveal.ir.traverse import find, hinted, substitute_all
 
 NARROWEST_DOT_PRODUCT = 4
 """The fewest lanes that a dot-product instruction takes."""
@@ -41,6 +50,11 @@ LONGEST_SIDE = 14
 
 COST_OF_FINDING_A_ROW = 24
 """The cost of the divisions that locate a row, where extents are known only at run time."""
+
+FEWEST_OPERATIONS_TO_ROLL = 3
+
+WORK_THAT_HIDES_A_SPILL = 64
+"""The instructions for each accumulator beside which a store and a load of it do not show."""
 
 
 def lower_gemm(contraction: Contraction, target: Target, *, row_by_row: bool = False) -> CpuLaunch:
@@ -96,9 +110,17 @@ def emit_tile(
 ) -> None:
     """Emits the micro-kernel: the loops that fill a tile's accumulators, and then its epilogue."""
     totals = run_reductions(builder, substitute_all(tiled.sums, position), LONGEST_GEMM_RUN)
+    spilled = _spilled(builder, totals) if _is_better_rolled(tiled) else None
 
     def store(epilogue: Write) -> None:
-        emit(builder, tiled.stores(substitute_writes([epilogue], position)[0], totals))
+        (placed,) = substitute_writes([epilogue], position)
+        if spilled is None:
+            emit(builder, tiled.stores(placed, totals))
+            return
+        (outer, inner), lanes = tiled.sides, tiled.total.lanes
+        total = spilled[(outer * inner.extent + inner) * lanes + lane_numbers(lanes)]
+        with builder.loop(0, outer.extent, outer):
+            emit(builder, unrolled(substitute_writes([placed], {tiled.total: total}), inner))
 
     if tiled.narrow_epilogue is None:
         store(tiled.epilogue)
@@ -107,6 +129,28 @@ def emit_tile(
         store(tiled.epilogue)
     with builder.else_():
         store(tiled.narrow_epilogue)
+
+
+def _is_better_rolled(tiled: MicroKernel) -> bool:
+    """Whether the epilogue is to be a loop, which compiles far faster than a copy for each row.
+
+    The accumulators then pass through memory, which must be little beside the tile's other work.
+    """
+    steps = max(
+        (hinted(volume(a.extent for a in s.axes)) for s in find(Reduce, tiled.sums[0])), default=1
+    )
+    each = hinted(operations([tiled.epilogue]))
+    is_long = each >= FEWEST_OPERATIONS_TO_ROLL and known(tiled.sides[0].extent) > 2
+    return is_long and steps + each >= WORK_THAT_HIDES_A_SPILL
+
+
+def _spilled(builder: Builder, totals: Sequence[Expr]) -> Tensor:
+    """The accumulators on the stack, end to end."""
+    lanes = totals[0].lanes
+    room = builder.allocate(len(totals) * lanes, totals[0].dtype)
+    for number, total in enumerate(totals):
+        builder.store(room, number * lanes + lane_numbers(lanes), total)
+    return room
 
 
 def _in_best_products(contraction: Contraction, target: Target, lanes: int) -> Contraction:
