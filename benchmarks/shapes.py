@@ -19,13 +19,17 @@ import onnx
 import foveal as fv
 from benchmarks.cases import Case, Origin, declare_folders, locate
 from benchmarks.report import Listing
+from benchmarks.streams.client import sentence
+from benchmarks.streams.suite import VOICE
 from foveal.backends.binaries import origins
 from foveal.backends.profiling.timing import duration_of
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
 from foveal.tools.turns import take_turns
+from foveal.zoo.hub import fetch
 
 SHAPES = 100
+OTHER_SHAPES = (1, 3, 5)
 TOLERANCE = 0.05
 """In a dynamically quantized model, a float's last bit can tip a code, and those add up."""
 
@@ -67,14 +71,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Listing]:
     later = ["A new shape, median", "Most", "Kernels compiled"]
-    table = [["Model", "Compiling", *later, "Over fixed, first shape", "Another shape"]]
+    table = [["Model", "Compiling", *later, "Over fixed, first shape", "Three others"]]
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
         paths = [locate(case, arguments) for case, _ in CASES]
         rows = processes.map(_measure, paths, [shape for _, shape in CASES])
         table += [[case.name, *row] for (case, _), row in zip(CASES, rows, strict=True)]
-    note = "On one thread. The last two are a run's time over that of kernels for that one shape."
-    return {"What a shape costs": Listing(table, note)}
+        broken = processes.submit(_measure_with_graph_breaks).result()
+    note = (
+        "On one thread. The last two are a run's time over that of kernels for that one shape, and "
+        "the geometric mean of three such ratios."
+    )
+    return {"What a shape costs": Listing(table, note), "With graph breaks": broken}
 
 
 def _measure(path: Path, shape: Callable[[int], Sequence[int]]) -> list[str]:
@@ -90,9 +98,27 @@ def _measure(path: Path, shape: Callable[[int], Sequence[int]]) -> list[str]:
         first, compiled = preparing(0), origins["compiled"]
         later = list(map(preparing, range(1, SHAPES)))
         compiled = origins["compiled"] - compiled
-        ratios = [_over_fixed(model, content, shape(number)) for number in (0, 5)]
+        at_first, *at_others = (_over_fixed(model, content, shape(n)) for n in (0, *OTHER_SHAPES))
+    ratios = at_first, statistics.geometric_mean(at_others)
     costs = [f"{each * 1000:.2f} ms" for each in (statistics.median(later), max(later))]
     return [f"{first:.2f} s", *costs, str(compiled), *(f"{each:.2f}x" for each in ratios)]
+
+
+def _measure_with_graph_breaks() -> Listing:
+    """Piper's later shapes come from data, so whole runs are timed, on short sentences."""
+    with tempfile.TemporaryDirectory() as os.environ["FOVEAL_CACHE_DIR"]:
+        model, random = fv.load(fetch(*VOICE.split(":")), threads=1), np.random.default_rng(0)
+        model.run(sentence(41, random))
+        added, compiled = [], origins["compiled"]
+        for length in range(40, 1, -1):
+            run = functools.partial(model.run, sentence(length, random))
+            added.append(duration_of(run) - duration_of(run))
+        compiled = origins["compiled"] - compiled
+    cells = [
+        ["Model", "A new shape, median", "Kernels compiled"],
+        ["Piper", f"{statistics.median(added) * 1000:.2f} ms", str(compiled)],
+    ]
+    return Listing(cells, "On one thread: the first run at a length, less the second.")
 
 
 def _over_fixed(model: fv.Model, content: bytes, shape: Sequence[int]) -> float:

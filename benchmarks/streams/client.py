@@ -45,11 +45,16 @@ def pages(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:
 
 
 def phonemes(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:
-    """20 sentences of 15 to 200 symbols. They are spoken without noise, so that engines agree."""
+    """20 sentences of 15 to 200 symbols."""
     for length in random.integers(15, 201, 20):
-        symbols = random.integers(14, 120, (1, length)) * (np.arange(length) % 2)
-        scales = np.array([0, 1, 0], np.float32)
-        yield run({"input": symbols, "input_lengths": np.array([length]), "scales": scales})[0]
+        yield run(sentence(length, random))[0]
+
+
+def sentence(length: int, random: Random) -> dict[str, Array]:
+    """Piper's inputs for so many symbols. They are spoken without noise, so that engines agree."""
+    symbols = random.integers(14, 120, (1, length)) * (np.arange(length) % 2)
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": symbols, "input_lengths": np.array([length]), "scales": scales}
 
 
 def frames(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:

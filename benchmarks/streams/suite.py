@@ -29,7 +29,7 @@ from foveal.zoo.hub import fetch
 RIVAL = "ONNX Runtime"
 
 _MINILM = "Xenova/all-MiniLM-L6-v2:onnx"
-_VOICE = "rhasspy/piper-voices:en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+VOICE = "rhasspy/piper-voices:en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _BILSTM = "bilstm.onnx"
 
 
@@ -51,7 +51,7 @@ STREAMS = (
     Stream("MiniLM, int8", f"{_MINILM}/model_quantized.onnx", client.sentences, tolerance=0.1),
     Stream("PP-OCR recogniser", "PP-OCRv6_rec_small.onnx", client.text_lines),
     Stream("PP-OCR detector", "PP-OCRv6_det_small.onnx", client.pages),
-    Stream("Piper", _VOICE, client.phonemes),
+    Stream("Piper", VOICE, client.phonemes),
     Stream("BiLSTM", _BILSTM, client.frames),
     Stream("distilgpt2", "distilgpt2.onnx", client.tokens),
     Stream("SmolLM2-135M", "smollm2.onnx", client.tokens),

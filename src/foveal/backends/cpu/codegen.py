@@ -37,9 +37,9 @@ PARAMETERS = (ARGUMENTS, FRAME, FIRST_TASK, END_TASK, WORKER)
 THREADS = Var("threads", bounds=(1, 2**15))
 """The size of the thread pool, which any kernel may use, as for scratch memory per `WORKER`."""
 
-MOST_REDUCED_ADDRESSES = 16
-"""A loop with more hides its counter from LLVM's strength reduction, which would take most of the
-time to compile it. x86's addressing modes leave that pass next to nothing to gain."""
+LONGEST_REDUCED_LOOP = 48
+"""A loop of more instructions hides its counter from LLVM's strength reduction, which would take a
+quarter of the time to compile it. x86's addressing modes leave that pass next to nothing to gain."""
 
 
 def scalar_arguments(kernel: Kernel) -> list[Var]:
@@ -86,9 +86,8 @@ class _CpuEmitter(LlvmEmitter):
         base = self._word("%frame", self._word("%arguments", 2 * number))
         return self.define(f"add i64 {base}, {self._word('%arguments', 2 * number + 1)}")
 
-    def hides_counter(self, body: Sequence[str]) -> bool:
-        # Only the emitted lines say how many addresses were not hoisted out of the loop.
-        return self._target.is_x86 and "".join(body).count("getelementptr") > MOST_REDUCED_ADDRESSES
+    def hides_counter(self, instructions: int, *, is_innermost: bool) -> bool:
+        return self._target.is_x86 and (instructions > LONGEST_REDUCED_LOOP or not is_innermost)
 
     def lowered(self, node: Expr) -> Expr | None:
         if type(node) is Load and self._target.masks_loads_of(node.dtype):

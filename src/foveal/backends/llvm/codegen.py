@@ -160,8 +160,8 @@ class LlvmEmitter(Emitter):
         else:
             self.bind(statement.result, self.define(instruction))
 
-    def hides_counter(self, body: Sequence[str]) -> bool:
-        """Whether to keep LLVM's strength reduction out of the innermost loop with these lines."""
+    def hides_counter(self, instructions: int, *, is_innermost: bool) -> bool:
+        """Whether to keep LLVM's strength reduction out of a loop of so many instructions."""
         return False
 
     def loop(self, statement: For) -> None:
@@ -170,8 +170,8 @@ class LlvmEmitter(Emitter):
         counter, following = f"%{name}.counter", f"%{name}.next"
         self._loops = number = self._loops + 1
         body = self.nested(statement.body, statement, counter)
-        induction, is_innermost = counter, self._loops == number
-        if is_innermost and self.hides_counter(body):
+        induction = counter
+        if self.hides_counter(len(body), is_innermost=self._loops == number):
             # LLVM sees through a plain `freeze` of an induction variable, but not of a copy.
             induction = f"%{name}.induction"
             body[:0] = (
