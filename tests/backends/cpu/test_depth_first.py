@@ -32,6 +32,7 @@ def inverted_residual(rng, channels, wide, size, expands, **window):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_random_block_is_one_kernel_and_right_at_any_size(seed, monkeypatch):
+    monkeypatch.setattr(depth_first, "_crowds_the_cache", lambda *_: True)
     monkeypatch.setattr(depth_first, "_pays", lambda *_: True)
     rng = np.random.default_rng(seed)
     channels, wide, expands = int(rng.integers(5, 20)), int(rng.integers(20, 70)), seed % 3 > 0

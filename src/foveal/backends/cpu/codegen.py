@@ -39,7 +39,7 @@ THREADS = Var("threads", bounds=(1, 2**15))
 
 LONGEST_REDUCED_LOOP = 48
 """A loop of more instructions hides its counter from LLVM's strength reduction, which would take a
-quarter of the time to compile it. x86's addressing modes leave that pass next to nothing to gain."""
+quarter of the time to compile it. x86's addressing modes leave that pass little to gain."""
 
 
 def scalar_arguments(kernel: Kernel) -> list[Var]:

@@ -88,11 +88,14 @@ class ThreadPool:
 
     def job_of(self, table: Array) -> Array:
         """The shim's job for a table of steps, which must outlive it."""
-        return np.array([routine_address(RUNNER), address_of(table), self.address], np.uintp)
+        return np.array(self._job_of(table)[:], np.uintp)
+
+    def _job_of(self, table: Array) -> ctypes.Array[ctypes.c_void_p]:
+        return _Job(routine_address(RUNNER), address_of(table), self.address)
 
     def run_function_of(self, table: Array) -> RunFunction:
         """The function that runs the table's steps in one native call."""
-        return functools.partial(routine(SHIM, 3), _Job.from_buffer(self.job_of(table).data))
+        return functools.partial(routine(SHIM, 3), self._job_of(table))
 
     @property
     def is_started(self) -> bool:

@@ -44,10 +44,14 @@ class IdleWorkspaces(list[Workspace]):
         """A claim for that size. The workspaces are freed if any is larger than every claim."""
         size = _rounded(arena_size)
         claim = self._claims.get(size) or self._claims.setdefault(size, Claim(size, self._slots))
-        largest = max(each.size for each in self._claims.values())
-        if any(workspace.size > largest for workspace in self.copy()):
-            self.clear()
+        for workspace in self.copy():
+            if workspace.size > size and not self._claims.get(workspace.size):
+                self._free_if_unclaimed(workspace.size)
         return claim
+
+    def _free_if_unclaimed(self, size: int) -> None:
+        if all(each.size < size for each in self._claims.values()):
+            self.clear()
 
 
 def _rounded(arena_size: int) -> int:

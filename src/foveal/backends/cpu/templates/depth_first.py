@@ -39,10 +39,9 @@ FEWEST_ROWS_PER_THREAD = 6
 
 
 def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
-    """Whether a fused block should be one group, judged by its channels alone.
+    """Whether a fused block should be one group, because its wide tensor could crowd the cache.
 
-    So every input shape gets the same groups. Integer tensors are a quarter as large, and mostly
-    fit the cache as they are.
+    Integer tensors are a quarter as large, and mostly fit as they are.
     """
     layers = [layer for layer in block if layer]
     weights = sum(value.type.nbytes for layer in layers for value in layer.inputs[1:])
@@ -51,8 +50,13 @@ def is_worth_grouping(block: FusedBlock, target: Target) -> bool:
         block.is_depthwise
         and all(layer.output.dtype is FLOAT32 for layer in layers)
         and hinted(weights) <= target.cache_bytes // 4
+        and _crowds_the_cache(hinted(block.window.inputs[0].type.nbytes), target)
         and (widens or not block.expansion)
     )
+
+
+def _crowds_the_cache(size: int, target: Target, threads: int = 1) -> bool:
+    return size > threads * target.cache_bytes // 2
 
 
 def lower_depth_first(stage: Stage, target: Target, threads: int) -> CpuLaunch | None:
@@ -119,7 +123,7 @@ def _pays(source: Stage, halo: int, target: Target, threads: int) -> bool:
     images, height, *row = map(hinted, source.shape)
     row_bytes = row[0] * row[1] * source.dtype.size
     return (
-        images * height * row_bytes > threads * target.cache_bytes // 2
+        _crowds_the_cache(images * height * row_bytes, target, threads)
         and (halo + 1) * row_bytes <= target.cache_bytes // 2
         and (threads == 1 or images * height >= threads * FEWEST_ROWS_PER_THREAD * (halo + 1) // 2)
     )
