@@ -188,7 +188,7 @@ def test_one_error_lists_what_subgraphs_and_functions_lack():
     content = parsed("""
     g (bool c, float[2] x) => (float[2] y, float[2] z) {
       y = If(c) <
-        then_branch = a () => (float[2] r) { s = SequenceConstruct(x)  r = local.Unknown(s) },
+        then_branch = a () => (float[2] r) { s, n = StringSplit(x)  r = local.Unknown(s) },
         else_branch = b () => (string[2] r) { r = Cast<to = 22>(x) }
       >
       z = local.Wrapped(x)
@@ -198,7 +198,7 @@ def test_one_error_lists_what_subgraphs_and_functions_lack():
     """)
     with pytest.raises(fv.UnsupportedError) as caught:
         fv.load(content)
-    for name in ("'SequenceConstruct'", "'local.Unknown'", "type string", "int4", "'Optional'"):
+    for name in ("'StringSplit'", "'local.Unknown'", "type string", "int4", "'Optional'"):
         assert name in str(caught.value)
 
 

@@ -123,6 +123,18 @@ class Once(Procedure):
 
 
 @dataclass(frozen=True)
+class Map(Procedure):
+    """ONNX's SequenceMap: a call for each `arity` inputs in turn, and all their results in turn."""
+
+    arity: int
+
+    def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
+        starts = range(0, len(inputs), self.arity)
+        body.expect(len(starts))
+        return [result for at in starts for result in body(*inputs[at : at + self.arity])]
+
+
+@dataclass(frozen=True)
 class Numbered(Procedure):
     """Another procedure, in plain form, that passes each call's number as a first argument."""
 

@@ -13,6 +13,7 @@ from foveal.core.types import TensorType
 from foveal.graph.graph import Node, Value, nodes_between
 from foveal.graph.trace.loops import loop
 from foveal.graph.trace.region import GraphBreak, Key, Layer, Region
+from foveal.graph.trace.sequences import is_sequence
 from foveal.ops.nn.conversion import dequantize, quantize
 from foveal.runtime.api.feeds import RandomStreams
 from foveal.runtime.api.model import Model
@@ -36,7 +37,7 @@ class LayerProbe:
 
     Constants are left out. So are the floats within a quantized layer that is spelled as
     dequantize, operator and quantize: no run computes them, and asking would change its rounding.
-    So is a loop's record, whose integers hold the bits of floats.
+    So is a loop's record, whose integers hold the bits of floats, and so is a sequence.
     """
 
     def __init__(self, model: Model, inputs: Sequence[Array]) -> None:
@@ -61,6 +62,7 @@ class LayerProbe:
             reached.live if isinstance(reached, GraphBreak) else reached
         )
         unreal |= {v for v in values.values() if v.producer and v.producer.operator is loop}
+        unreal |= set(filter(is_sequence, values.values()))
         varying = _varying(region, values)
         self._makers = {
             key: layer

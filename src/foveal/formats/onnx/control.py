@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
 from foveal.core.dtypes import BOOL, INT64
-from foveal.core.errors import UnsupportedError
+from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorType
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.decisions import Undecided
+from foveal.graph.trace.region import Completion
+from foveal.graph.trace.sequences import flattened, is_sequence, items_of, sequence_of
 from foveal.ops.arguments import require
 from foveal.ops.procedures import (
     ENDLESS,
@@ -44,20 +48,90 @@ def loop(
     require(bool(limit or condition), "without a trip count or a condition, it would never end")
     count = len(initial)
     body.require_form(2 + count, max(len(body.region.outputs), 1 + count))
-    start = condition or constant(np.array(True))
+    run = _loop_of_sequences if any(map(is_sequence, initial)) else _loop_of_tensors
+    return run(body, limit, condition, initial)
 
-    def completed(results: Sequence[Value]) -> list[Value]:
-        """The results, with empty collections if the body never ran."""
-        if len(results) > count:
-            return list(results)
-        types = [TensorType((), INT64), TensorType(start.shape, BOOL), *(v.type for v in initial)]
-        written = _scan_axes((), (), len(body.region.outputs) - 1 - count)
-        return [*results, *_without_rows(body, types, 1 + count, written)]
 
-    endless = constant(np.array(ENDLESS))
+def _loop_of_tensors(
+    body: Subgraph,
+    limit: Value | None,
+    condition: Value | None,
+    initial: Sequence[Value],
+    regrouped: Completion = list,
+) -> list[Value]:
+    """The results of a loop that carries only tensors, after `regrouped`."""
+    controls = _controls(limit, condition)
     return body.driven_by(
-        LoopProcedure(bool(condition)), [limit or endless, start, *initial], completed
+        LoopProcedure(bool(condition)),
+        [*controls, *initial],
+        lambda results: regrouped(_with_collections(body, controls, initial, results)),
     )
+
+
+def _loop_of_sequences(
+    body: Subgraph, limit: Value | None, condition: Value | None, initial: Sequence[Value]
+) -> list[Value]:
+    """The results of a loop that carries sequences.
+
+    If they keep their lengths, it is a loop over their items. Otherwise it must be unrolled.
+    """
+    lengths = {at: len(items_of(x)) for at, x in enumerate(initial) if is_sequence(x)}
+    by_items = body.carrying_items({1 + at: count for at, count in lengths.items()}, skipped=1)
+    items = flattened(initial)
+    if not _traces(by_items, _placeholders(_controls(limit, condition), items)):
+        controls = _controls(limit and _fixed("M", limit), condition and _fixed("cond", condition))
+        with suppress(Undecided):
+            procedure = LoopProcedure(bool(condition))
+            results = body.unrolled(procedure, [*controls, *initial], 1 + len(initial))
+            return _with_collections(body, controls, initial, results)
+
+    def regrouped(results: Sequence[Value]) -> list[Value]:
+        rest = iter(results)
+        carried = [
+            sequence_of(islice(rest, lengths[at])) if at in lengths else next(rest)
+            for at in range(len(initial))
+        ]
+        return [*carried, *rest]
+
+    return _loop_of_tensors(by_items, limit, condition, items, regrouped)
+
+
+def _controls(limit: Value | None, condition: Value | None) -> list[Value]:
+    """A loop's trip count and first condition, with a default for one that is absent."""
+    return [limit or constant(np.array(ENDLESS)), condition or constant(np.array(True))]
+
+
+def _fixed(name: str, value: Value) -> Value:
+    return constant(idioms.contents(name, value))
+
+
+def _placeholders(controls: Sequence[Value], carried: Sequence[Value]) -> list[Value]:
+    """Arguments for a loop's body, which have the types of the first and unknown contents."""
+
+    def like(x: Value) -> Value:
+        return sequence_of(map(like, items_of(x))) if is_sequence(x) else Value(x.type)
+
+    number, proceed = TensorType((), INT64), TensorType(controls[1].shape, BOOL)
+    return [Value(number), Value(proceed), *map(like, carried)]
+
+
+def _traces(body: Subgraph, arguments: Sequence[Value]) -> bool:
+    try:
+        body.trace(arguments)
+    except (InputError, UnsupportedError):
+        return False
+    return True
+
+
+def _with_collections(
+    body: Subgraph, controls: Sequence[Value], initial: Sequence[Value], results: Sequence[Value]
+) -> list[Value]:
+    """A loop's results, with empty collections if its body never ran."""
+    count = len(initial)
+    if len(results) > count:
+        return list(results)
+    written = _scan_axes((), (), len(body.region.outputs) - 1 - count)
+    return [*results, *_without_rows(body, _placeholders(controls, initial), 1 + count, written)]
 
 
 def _scan_axes(axes: Sequence[int], directions: Sequence[int], count: int) -> list[ScanAxis]:
@@ -86,7 +160,7 @@ def scan(
     for x, scan_axis in zip(inputs[count:], read, strict=True):
         axis = scan_axis.place(x.rank)
         types.append(x.type._replace(shape=(*x.shape[:axis], *x.shape[axis + 1 :])))
-    return [*inputs[:count], *_without_rows(body, types, count, written)]
+    return [*inputs[:count], *_without_rows(body, list(map(Value, types)), count, written)]
 
 
 @converts("Scan", since=8)
@@ -116,13 +190,13 @@ def _carried_count(body: Subgraph, inputs: Sequence[Value], scanned: int) -> int
 
 
 def _without_rows(
-    body: Subgraph, arguments: Sequence[TensorType], first: int, written: Sequence[ScanAxis]
+    body: Subgraph, arguments: Sequence[Value], first: int, written: Sequence[ScanAxis]
 ) -> list[Value]:
     """What is collected, from output `first` on, when the body never runs."""
     if not written:
         return []
     try:
-        rows = body.trace([Value(each) for each in arguments])[first:]
+        rows = body.trace(arguments)[first:]
     except Undecided as need:
         raise UnsupportedError(f"without any iteration, its shapes are unknown: {need}") from None
     axes = [scan_axis.place(row.rank + 1) for row, scan_axis in zip(rows, written, strict=True)]

@@ -26,6 +26,7 @@ from foveal.formats.onnx.messages import (
     NodeProto,
 )
 from foveal.formats.onnx.reader import OnnxReader, is_standard, operator_name, require_tensor
+from foveal.formats.onnx.sequences import TAKES_SEQUENCES
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.network import STREAM, Network
@@ -144,7 +145,8 @@ class _GraphImporter:
         inner = replace(self, builder=self.builder.nested(), depth=self.depth + 1)
         for declared in (*graph.input, *graph.output):
             with inner.builder.importing("a subgraph", f"tensor {declared.name!r}"):
-                require_tensor(declared)
+                if not declared.type.HasField("sequence_type"):
+                    require_tensor(declared)
         inner.add(graph)
         inputs = [declared.name for declared in _true_inputs(graph)]
         region = inner.builder.region(inputs, [declared.name for declared in graph.output])
@@ -195,7 +197,8 @@ class _GraphImporter:
         if converter.draws:
             return Layer(label, (STREAM, *inputs), outputs, lambda s, *xs: build(*xs, stream=s))
         if not graphs:
-            return Layer(label, inputs, outputs, build)
+            takes_sequences = operator_name(node) in TAKES_SEQUENCES
+            return Layer(label, inputs, outputs, build, takes_sequences=takes_sequences)
         outer = tuple(dict.fromkeys(key for _, keys in graphs.values() for key in keys))
 
         def with_subgraphs(*values: Value) -> Value | Sequence[Value]:
@@ -206,7 +209,7 @@ class _GraphImporter:
             }
             return build(*values[: len(inputs)], **subgraphs)
 
-        return Layer(label, (*inputs, *outer), outputs, with_subgraphs)
+        return Layer(label, (*inputs, *outer), outputs, with_subgraphs, takes_sequences=True)
 
     def _function_region(self, function: FunctionProto, call: NodeProto) -> Region:
         """The body of a function, for one call of it."""
@@ -266,4 +269,4 @@ def _call(node: NodeProto, label: str, body: Region | Callable[..., Region]) -> 
 
     draws = isinstance(body, Region) and STREAM in body.inputs
     inputs = (*filter(None, node.input), *[STREAM] * draws)
-    return Layer(label, inputs, tuple(filter(None, node.output)), build)
+    return Layer(label, inputs, tuple(filter(None, node.output)), build, takes_sequences=True)

@@ -16,6 +16,7 @@ from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Value, constant, current_layers, substituted
 from foveal.graph.shapes.arithmetic import folded, tensor_of
 from foveal.graph.trace.decisions import Answer, Retrace, Undecided
+from foveal.graph.trace.sequences import is_sequence
 from foveal.ir.shapes import map_dims
 from foveal.ops.nn.conversion import astype
 from foveal.ops.procedures import Procedure
@@ -44,6 +45,8 @@ class Layer:
     build: Callable[..., Value | Sequence[Value]]
     name: str = ""
     """What the model calls it, for plans. Without one, it goes by the layer that holds it."""
+    takes_sequences: bool = False
+    """Whether an input may be a sequence of tensors."""
 
 
 class OutlinedRun(Undecided):
@@ -196,6 +199,8 @@ def _trace_layer(layer: Layer, values: dict[Key, Value], answers: Sequence[Answe
     """Builds one layer, and adds its outputs to `values`."""
     NODES.spend(operators_worth(len(layer.inputs) + len(layer.outputs)))
     inputs = [None if key is None else _read(values, key) for key in layer.inputs]
+    if not layer.takes_sequences and any(map(is_sequence, filter(None, inputs))):
+        raise UnsupportedError("it is given a sequence in place of a tensor")
     retrace = Retrace(answers, values)
 
     def without_repeats(made: Sequence[Value]) -> Sequence[Value]:
