@@ -15,6 +15,7 @@ from foveal.formats.tflite import (
     signals,
     spatial,
     svdf,
+    variables,
     windows,
 )
 from foveal.formats.tflite.reader import BASIC_LSTM
@@ -33,6 +34,7 @@ _FAMILIES = (
     signals,
     spatial,
     svdf,
+    variables,
     windows,
 )
 

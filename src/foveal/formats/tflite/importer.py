@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from foveal.core.dtypes import FLOAT16, FLOAT32, INT8
 from foveal.core.errors import ModelError, UnsupportedError
-from foveal.core.limits import CONSTANT_BYTES, operators_worth
+from foveal.core.limits import CONSTANT_BYTES
 from foveal.core.types import TensorSpec
 from foveal.formats import idioms, subgraphs
-from foveal.formats.call_limits import require_modest_calls
 from foveal.formats.network_builder import NetworkBuilder, without_trailing_absent
-from foveal.formats.tflite import signals
+from foveal.formats.tflite import signals, variables
+from foveal.formats.tflite.calls import called_by, require_modest
 from foveal.formats.tflite.families import CONVERTERS, UPDATED_INPUTS
 from foveal.formats.tflite.reader import (
     BASIC_LSTM,
@@ -34,8 +34,10 @@ def import_tflite(content: bytes | memoryview) -> Network:
 @CONSTANT_BYTES.counting()
 def import_subgraph(graph: TfliteSubgraph) -> Network:
     """The network of one subgraph, with all those that it calls."""
-    require_modest_calls(graph, _contents)
+    require_modest(graph)
     builder = NetworkBuilder()
+    if _uses_resources(graph):
+        graph = _add_resources(graph, builder)
     with builder.importing("an input", "the inputs"):
         builder.inputs += _specs(graph, graph.inputs)
     outputs = []
@@ -48,21 +50,52 @@ def import_subgraph(graph: TfliteSubgraph) -> Network:
     return builder.network()
 
 
-def _called_by(graph: TfliteSubgraph, operator: TfliteOperator) -> dict[str, TfliteSubgraph]:
-    """The subgraphs that an operator calls, by the names of the options that number them."""
-    options = operator.options.defaulted | operator.options.stated
-    return {
-        name: graph.sibling(index)
-        for name, index in options.items()
-        if name.endswith("_subgraph_index") and isinstance(index, int)
-    }
+def _uses_resources(graph: TfliteSubgraph) -> bool:
+    names = {operator.name for each in graph.siblings for operator in each.operators}
+    return not names.isdisjoint(variables.converts.names)
 
 
-def _contents(graph: TfliteSubgraph) -> tuple[int, list[TfliteSubgraph]]:
-    """The number of operators in a subgraph, and the subgraph behind each call in it."""
-    callees = [each for op in graph.operators for each in _called_by(graph, op).values()]
-    own = sum(operators_worth(len(op.inputs) + len(op.outputs)) for op in graph.operators)
-    return own, callees
+def _add_resources(graph: TfliteSubgraph, builder: NetworkBuilder) -> TfliteSubgraph:
+    """Adds the subgraph's resource variables, and returns it functionalized.
+
+    A variable that is only ever initialised is a constant.
+    """
+    from foveal.formats.tflite import resources
+
+    try:
+        flat, used = resources.functionalized(graph)
+        setup, names = resources.initialisation(graph)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the model needs what is not implemented: {error}") from None
+    initial = {}
+    with builder.importing("'CALL_ONCE'", "the initialisation of its variables"):
+        initial = dict(zip(names, _results_from_zeros(setup, builder), strict=False))
+    assigned = resources.may_be_assigned(graph)
+    for name, (first, last) in used.items():
+        with builder.importing("a variable", "the variables"):
+            is_assigned = assigned is None or name in assigned
+            if not (is_assigned or name in names):
+                raise ModelError(f"{flat.tensors[first].name!r} is read, and never assigned")
+            contents = initial.get(name) or _zeros(_usable(flat, first))
+            if is_assigned:
+                builder.state.append((first, Variable(contents, last, name)))
+            else:
+                builder.constants.append((first, contents))
+    return flat
+
+
+def _results_from_zeros(graph: TfliteSubgraph, builder: NetworkBuilder) -> list[Value]:
+    """A subgraph's results for inputs of zero, as constants. There are none after a refusal."""
+    region = _callee(graph, builder)
+    if builder.refusals:
+        return []
+    if STREAM in region.inputs:
+        raise UnsupportedError("random numbers")
+    results = region.trace([_zeros(graph.tensors[index]) for index in graph.inputs])
+    return [
+        constant(idioms.as_type(result, graph.tensors[index].dtype).data)
+        for result, index in zip(results, graph.outputs, strict=True)
+    ]
 
 
 def _add_operators(graph: TfliteSubgraph, builder: NetworkBuilder) -> dict[int, Key]:
@@ -77,10 +110,12 @@ def _add_operators(graph: TfliteSubgraph, builder: NetworkBuilder) -> dict[int, 
         if tensor.is_variable and index not in written
     }
     for number, operator in enumerate(graph.operators):
+        if operator.name == "CALL_ONCE" and not operator.outputs:
+            continue  # The variables' initial contents hold its work.
         label = f"{operator.name!r} operator {number}"
         with builder.importing(repr(operator.name), label):
             callees = {
-                name: _callee(each, builder) for name, each in _called_by(graph, operator).items()
+                name: _callee(each, builder) for name, each in called_by(graph, operator).items()
             }
             builder.add(_layer(graph, operator, label, latest, callees))
     return latest
@@ -90,7 +125,7 @@ def _callee(graph: TfliteSubgraph, outer: NetworkBuilder) -> Region:
     """A subgraph that is called, as a region."""
     builder = outer.nested()
     if _add_operators(graph, builder):
-        raise UnsupportedError("variables in a subgraph")
+        raise UnsupportedError("variable tensors in a subgraph")
     region = builder.region(graph.inputs, graph.outputs)
     undefined = [key for key in region.inputs[len(graph.inputs) :] if key is not STREAM]
     if undefined and not builder.refusals:

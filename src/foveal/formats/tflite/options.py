@@ -47,6 +47,10 @@ class TfliteOptions:
     stated: dict[str, Any] = field(default_factory=dict)
     defaulted: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def all(self) -> dict[str, Any]:
+        return self.defaulted | self.stated
+
 
 def name_in(enumeration: type, number: int) -> str:
     """The name of a number in one of the schema's enumerations."""

@@ -34,6 +34,8 @@ class Variable:
     initial: Value
     updated: Key
     """The tensor that it holds after a run."""
+    shared_name: str = ""
+    """What it is called by the other networks of its file, if they may use it too."""
 
 
 @dataclass(frozen=True)

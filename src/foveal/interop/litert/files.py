@@ -13,6 +13,7 @@ from foveal.core.dtypes import Array
 from foveal.core.errors import ModelError
 from foveal.formats.source import Source
 from foveal.interop.litert.errors import BadModelError
+from foveal.interop.litert.variables import ResourceVariables
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
@@ -58,6 +59,7 @@ class ModelFile:
 
     def __init__(self, source: Source, options: Options) -> None:
         self._source, self.options = source, options
+        self.variables = ResourceVariables()
         self.cache = ProgramCache.open(source.content, options)
         subgraphs, signatures = remembered(self.cache, "LiteRT's view", self._described)
         self.subgraphs = [

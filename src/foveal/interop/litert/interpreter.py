@@ -17,6 +17,7 @@ from foveal.interop.litert.delegate import Delegate, load_delegate
 from foveal.interop.litert.errors import BadModelError, UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import ModelFile
 from foveal.interop.litert.tensors import SubgraphTensors
+from foveal.interop.litert.variables import reset_variable_tensors
 from foveal.runtime.api.model import Model
 from foveal.runtime.options import current_options
 
@@ -132,7 +133,7 @@ class Interpreter:
     def reset_all_variables(self) -> None:
         for tensors in self._subgraphs:
             if tensors.model:
-                tensors.model.reset_state()
+                reset_variable_tensors(tensors.model)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.litert.delegate import Delegate
 from foveal.interop.litert.errors import UnsupportedFeatureError, as_litert_errors
 from foveal.interop.litert.files import ModelFile, TensorSummary
+from foveal.interop.litert.variables import reset_variable_tensors
 from foveal.runtime.api.model import Model
 from foveal.runtime.api.opening import open_network
 from foveal.runtime.persist.program_cache import MOST_STORED, remembered
@@ -43,7 +44,7 @@ class SubgraphTensors:
         self._kept = list(dict.fromkeys([*graph.outputs, *inner]))
         self._imported = _ImportedSubgraph(file, number, self._kept)
         self._cache = file.cache and file.cache.including("LiteRT", number, self._kept)
-        self._options, self._allocations = file.options, 0
+        self._options, self._variables, self._allocations = file.options, file.variables, 0
         self._shapes = {i: tuple(each.default_shape) for i, each in enumerate(graph.tensors)}
         self._arrays: dict[int, Array] = {}
         self._models: dict[tuple[int, ...], Model] = {}
@@ -107,7 +108,7 @@ class SubgraphTensors:
             self._shapes[index], self.model = shape, None
 
     def allocate(self) -> None:
-        """Makes the arrays and compiles, if need be. As in LiteRT, that resets the variables."""
+        """Makes the arrays and compiles, if need be. As in LiteRT, that resets variable tensors."""
         if not self.model:
             with as_litert_errors:
                 self.model = self._allocated()
@@ -118,7 +119,8 @@ class SubgraphTensors:
             cache = self._cache and self._cache.including(ranks)
             opened = open_network(partial(self._imported.opened, ranks), cache)
             self._models[ranks] = Model(opened, self._options)
-        model, is_shaped = self._models[ranks], self._infer_shapes()
+        self._variables.hand_to(model := self._models[ranks])
+        is_shaped = self._infer_shapes({name: x.shape for name, x in model.shared_state.items()})
         self._arrays = {
             index: np.zeros(self._shapes[index], self.declared(index).dtype)
             for index in (*self.graph.inputs, *self._kept)
@@ -131,7 +133,7 @@ class SubgraphTensors:
                 model.specialise(*self._inputs)  # An app that resizes is likely to do so again.
             self._prepare(model)
             model.compile(*self._inputs, any_shape=True)
-        model.reset_state()
+        reset_variable_tensors(model)
         return model
 
     def _prepare(self, model: Model) -> None:
@@ -168,6 +170,7 @@ class SubgraphTensors:
         if not self.model:
             raise BadCallError("call allocate_tensors before invoke")
         with as_litert_errors:
+            self._variables.hand_to(self.model)
             if not self._is_prepared:
                 self._prepare(self.model)
             results = self.model(*self._inputs)
@@ -193,12 +196,13 @@ class SubgraphTensors:
             raise BadValueError(f"tensor {tensor.name!r} is not an input")
         return tensor
 
-    def _infer_shapes(self) -> bool:
+    def _infer_shapes(self, variables: Mapping[str, tuple[int, ...]]) -> bool:
         """Works out each result's shape. Returns whether it could: some depend on values."""
         given = [self._shapes[index] for index in self.graph.inputs]
         cache = self._cache if self._allocations < MOST_STORED else None
         self._allocations += 1
-        shapes = remembered(cache, ("shapes", given), partial(self._imported.shapes_for, given))
+        infer = partial(self._imported.shapes_for, given, variables)
+        shapes = remembered(cache, ("shapes", given, *variables.values()), infer)
         self._shapes.update(zip(self.graph.made, map(tuple, shapes or ()), strict=False))
         return shapes is not None
 
@@ -230,8 +234,13 @@ class _ImportedSubgraph:
         }
         return dataclasses.replace(self._network, inputs=inputs)
 
-    def shapes_for(self, inputs: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
-        """The shape of each operator's results, or `None` if one depends on values."""
+    def shapes_for(
+        self, inputs: Sequence[tuple[int, ...]], variables: Mapping[str, tuple[int, ...]]
+    ) -> list[tuple[int, ...]] | None:
+        """The shape of each operator's results, or `None` if one depends on values.
+
+        `variables` has the present shape of each resource variable.
+        """
         from foveal.graph.graph import Value
         from foveal.graph.trace.decisions import Undecided
 
@@ -239,7 +248,10 @@ class _ImportedSubgraph:
         every = [(i, TensorSpec("", (), np.dtype(tensors[i].dtype))) for i in made]
         dtypes = [as_dtype(tensors[index].dtype) for index in indices]
         types = list(map(TensorType, inputs, dtypes))
-        types += [each.initial.type for each in network.state.values()]
+        types += [
+            each.initial.type._replace(shape=variables.get(each.shared_name, each.initial.shape))
+            for each in network.state.values()
+        ]
         try:
             results = dataclasses.replace(network, outputs=every).region.trace([*map(Value, types)])
         except Undecided:

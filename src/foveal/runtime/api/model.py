@@ -61,6 +61,7 @@ class Model:
         """Inputs with a default in the file, which `run` may be given too."""
         self.outputs: list[TensorSpec] = list(interface.outputs)
         self._initial_state, self._draws = interface.initial_state, interface.draws
+        self._shared = {name: at for at, name in enumerate(interface.shared_names) if name}
         self._identity = object()
         self._joins: dict[Hashable, bool] = {}
         """Whether it can join a jitted function's graph, for each choice of constant inputs."""
@@ -189,6 +190,17 @@ class Model:
         with self._updating:
             self._state = list(self._initial_state)
             self._streams = RandomStreams(self._options.seed) if self._draws else None
+
+    @property
+    def shared_state(self) -> dict[str, Array]:
+        """The variables that other signatures of its file may use, by name. They are not copies."""
+        return {name: self._state[place] for name, place in self._shared.items()}
+
+    def adopt_state(self, variables: Mapping[str, Array]) -> None:
+        """Takes over variables from the `shared_state` of this model or another of its file."""
+        with self._updating:
+            taken = {self._shared[name]: contents for name, contents in variables.items()}
+            self._state = [taken.get(place, own) for place, own in enumerate(self._state)]
 
     def _evaluate(self, feed: Feed) -> Sequence[Any]:
         """The outputs for a feed of host arrays, of device arrays or of traced tensors."""

@@ -30,6 +30,8 @@ class ModelInterface(NamedTuple):
     initial_state: Sequence[Array]
     draws: bool
     """Whether it takes a stream of random numbers."""
+    shared_names: Sequence[str]
+    """The `shared_name` of each variable."""
 
     @staticmethod
     def of(network: Network) -> ModelInterface:
@@ -39,6 +41,7 @@ class ModelInterface(NamedTuple):
             [spec for _, spec in network.outputs],
             [variable.initial.data for variable in network.state.values()],
             network.draws,
+            [variable.shared_name for variable in network.state.values()],
         )
 
     @staticmethod
@@ -46,17 +49,16 @@ class ModelInterface(NamedTuple):
         """The interface that an earlier process wrote, if there is one."""
         if (tree := read_tree(cache.entries, cache.key_of_facts(_TOPIC))) is None:
             return None
-        *specs, state, draws = tree
+        *specs, state, draws, names = tree
         inputs, optional_inputs, outputs = ([_spec(*each) for each in side] for side in specs)
-        return ModelInterface(inputs, optional_inputs, outputs, state, draws)
+        return ModelInterface(inputs, optional_inputs, outputs, state, draws, names)
 
     def write(self, cache: ProgramCache) -> None:
         specs = [
             list(map(_plain, side)) for side in (self.inputs, self.optional_inputs, self.outputs)
         ]
-        write_tree(
-            cache.entries, cache.key_of_facts(_TOPIC), (*specs, self.initial_state, self.draws)
-        )
+        tree = (*specs, self.initial_state, self.draws, self.shared_names)
+        write_tree(cache.entries, cache.key_of_facts(_TOPIC), tree)
 
 
 def _plain(spec: TensorSpec) -> tuple[object, ...]:
