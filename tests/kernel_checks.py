@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from foveal.backends.cpu.codegen import THREADS, WORKER
 from foveal.ir.expr import Load
-from foveal.ir.index import known
+from foveal.ir.index import as_index, known
 from foveal.ir.stmt import For, If, Store, While, expressions, statements
-from foveal.ir.traverse import find
+from foveal.ir.traverse import find, substitute
 
 
 def without_fast_paths(block):
@@ -32,4 +33,6 @@ def accesses(block):
 
 
 def assert_within_tensor(tensor, offset, width):
-    assert offset.bounds[0] >= 0 and offset.bounds[1] + width <= known(tensor.size), offset
+    """Memory that each thread has to itself is taken as that of the only one."""
+    offset, size = (substitute(e, {WORKER: 0, THREADS: 1}) for e in (offset, as_index(tensor.size)))
+    assert offset.bounds[0] >= 0 and offset.bounds[1] + width <= known(size), offset

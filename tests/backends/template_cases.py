@@ -142,6 +142,16 @@ def _quantized_inverted_residual(rng, dtype, weight_zero):
     return block, fv.Quantized(_codes(rng, dtype, 1, 6, 9, 8), 0.05, 17)
 
 
+def _attention(rng, queries, *, causal):
+    bias = _floats(rng, queries, 110)
+
+    def block(x):
+        q, k, v = x[:, :, -queries:, :20], x[:, :2, :, 20:40], x[:, 2:, :, 1:]
+        return nn.attention(q, k, v, bias, causal=causal)
+
+    return block, _floats(rng, 1, 4, 110, 40)
+
+
 BLOCKS = {
     "depthwise and pointwise": lambda rng: _inverted_residual(rng, 10, 64, expands=False),
     "inverted residual": lambda rng: _inverted_residual(rng, 16, 40),
@@ -154,6 +164,12 @@ BLOCKS = {
     "uint8 bottleneck": _quantized_bottleneck,
 }
 """Several layers each."""
+
+ATTENTION = {
+    "attention": lambda rng: _attention(rng, 29, causal=False),
+    "causal attention": lambda rng: _attention(rng, 110, causal=True),
+    "attention of one query": lambda rng: _attention(rng, 1, causal=True),
+}
 
 LAYERS = {
     "pointwise": lambda rng: _float_convolution(rng, 24, 40, 1),
@@ -174,6 +190,9 @@ LAYERS = {
     "max pool": lambda rng: (lambda x: nn.max_pool(x, 3, padding=1), _floats(rng, 1, 9, 30, 18)),
     "mean": lambda rng: (lambda x: nn.mean(x, (1, 2)), _floats(rng, 2, 7, 9, 22)),
     "softmax": lambda rng: (nn.softmax, 5 * _floats(rng, 3, 1001)),
+    "softmax of planes": lambda rng: (lambda x: nn.softmax(x, 1), _floats(rng, 2, 21, 35)),
+    "softmax of pairs": lambda rng: (nn.softmax, _floats(rng, 50, 2)),
+    "layer norm": lambda rng: (lambda x: nn.layer_norm(x + x[::-1]), _floats(rng, 5, 203)),
     "planes to pixels": lambda rng: (
         lambda x: x.transpose(1, 2, 0) / 255,
         _codes(rng, "u1", 3, 5, 70),
@@ -191,7 +210,7 @@ LAYERS = {
 
 def make(name):
     """A function of one tensor, and an input for it."""
-    return (LAYERS | BLOCKS)[name](np.random.default_rng(list(name.encode())))
+    return (LAYERS | BLOCKS | ATTENTION)[name](np.random.default_rng(list(name.encode())))
 
 
 def assert_matches_reference(name, **options):

@@ -7,7 +7,7 @@ optional: the runtime asks for each with `isinstance`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import (
@@ -153,6 +153,14 @@ class FusesBlocks(Protocol):
 
         The answer comes from their shapes. `plan` is then asked about their group as usual.
         """
+
+
+@runtime_checkable
+class FusesComposites(Protocol):
+    """A back end with templates for attention and for norms, and so given each as one group."""
+
+    def unstored(self, group: Group) -> Collection[Tensor]:
+        """The tensors of a group's body that take no memory, and to which no limit applies."""
 
 
 Arithmetic: TypeAlias = Literal[

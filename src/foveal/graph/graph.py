@@ -28,7 +28,11 @@ from foveal.ir.shapes import certainly_equal, is_symbolic
 from foveal.ir.tensor import Tensor, const_tensor
 from foveal.ir.traverse import hinted, postorder
 from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.attention import attention
 from foveal.ops.nn.index_ranges import INDEX_RANGES, IndexRange
+from foveal.ops.nn.matrix import matmul
+from foveal.ops.nn.movement import reshape
+from foveal.ops.nn.softmaxes import softmax
 from foveal.ops.roles import Role
 
 _Origin: TypeAlias = bytes
@@ -151,6 +155,7 @@ class Node:
         "is_constant",
         "is_static",
         "layers",
+        "may_hold_scores",
         "operator",
         "outputs",
     )
@@ -159,8 +164,9 @@ class Node:
         places: dict[Value, int] = {}
         placed = with_inputs(operator, arguments, lambda v: places.setdefault(v, len(places)))
         definition = define(operator, placed, tuple(map(_type, places)))
-        definition.require_room()
         self._connect(definition, tuple(places))
+        if not self.may_hold_scores:
+            definition.require_room()
         self.layers = current_layers.get()
         """The model's names for the layers that it comes from. They are in no key or kernel."""
 
@@ -168,6 +174,8 @@ class Node:
         self.definition, self.operator, self.inputs = definition, definition.operator, inputs
         self.is_static: bool = all(map(_is_static, inputs))
         self.is_constant: bool = not definition.is_symbolic and all(map(_is_constant, inputs))
+        self.may_hold_scores: bool = not self.is_static and _may_hold_scores(self.operator, inputs)
+        """Whether attention may leave its tensors unstored. If so, placement checks their sizes."""
         self.outputs = tuple([Value(each, self) for each in definition.types])
 
     @property
@@ -268,6 +276,13 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.operator}({', '.join(str(value.type) for value in self.inputs)})"
+
+
+def _may_hold_scores(operator: AnyOperator, inputs: Sequence[Value]) -> bool:
+    if operator in (matmul, attention):
+        return True
+    passes_them_on = operator.is_pointwise or operator in (softmax, reshape)
+    return passes_them_on and any(v.producer and v.producer.may_hold_scores for v in inputs)
 
 
 def _producers(values: Iterable[Value]) -> list[Node]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from foveal.graph.graph import Graph
+from foveal.graph.graph import Graph, Node
 from foveal.ir.arithmetic import maximum
 from foveal.ir.expr import Extent
 from foveal.ir.index import as_extent, as_index
@@ -28,19 +28,21 @@ class Arena(Generic[Buffer]):
     offsets: Mapping[Buffer, Extent]
 
 
-def peak_bytes(graph: Graph) -> int:
+def peak_bytes(graph: Graph, unstored: Collection[Node] = ()) -> int:
     """The most bytes that running the nodes one by one would hold. Constants are never freed.
 
-    For symbolic shapes, it is what they hold at the point where the example peaks.
+    The results of `unstored` nodes take none. For symbolic shapes, it is what they hold at the
+    point where the example peaks.
     """
     held = peak = sum(value.type.nbytes for value in graph.readers if not value.producer)
     readers, returned = graph.readers, graph.returned
     for node in graph.nodes:
-        for value in node.outputs:
+        for value in () if node in unstored else node.outputs:
             held += value.type.nbytes
         peak = max(peak, held, key=example_of)
         for value in node.inputs:
-            if not (value.is_constant or value in returned) and readers[value][-1] is node:
+            is_freed = not (value.is_constant or value in returned or value.producer in unstored)
+            if is_freed and readers[value][-1] is node:
                 held -= value.type.nbytes
     return peak
 

@@ -16,6 +16,7 @@ from foveal.ir.arithmetic import (
     const,
     equal,
     is_nan,
+    maximum,
     minimum,
     multiply_add,
     op,
@@ -109,6 +110,17 @@ TRAILING_ZEROS = declare(Operation("trailing_zeros", (INTEGER,), INTEGER))
 
 def exp(x: Expr) -> Expr:
     return op("exp", x)
+
+
+def exp_up_to_one(x: Expr) -> Expr:
+    """`exp` of what is not positive, in fewer steps. Powers below float32's normal range are 0."""
+    if x.dtype is not FLOAT32:
+        return exp(x)
+    x = maximum(x, -_EXPONENT_BIAS * math.log(2))
+    magic = const(1.5 * 2**MANTISSA_BITS + _EXPONENT_BIAS, FLOAT32)
+    shifted = multiply_add(x, 1 / math.log(2), magic)
+    series = polynomial(multiply_add(shifted - magic, -math.log(2), x), _EXP_SERIES)
+    return series * bitcast(bitcast(shifted, INT32) << MANTISSA_BITS, FLOAT32)
 
 
 def log(x: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends.template_cases import LAYERS, assert_matches_reference
+from backends.template_cases import ATTENTION, LAYERS, assert_matches_reference
 
 import foveal as fv
 from foveal.backends.cpu import target
@@ -11,7 +11,7 @@ RUNNABLE = [each.name for each in target.runnable_instruction_sets()]
 
 
 @pytest.mark.parametrize("instruction_set", RUNNABLE)
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", LAYERS | ATTENTION)
 def test_layers_match_the_reference(name, instruction_set):
     assert_matches_reference(name, backends=[f"cpu:{instruction_set}"])
 

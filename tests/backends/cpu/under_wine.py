@@ -6,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from backends.template_cases import LAYERS, assert_matches_reference
+from backends.template_cases import ATTENTION, LAYERS, assert_matches_reference
 from models.photos import cat_for
 
 import foveal as fv
@@ -48,7 +48,7 @@ def test_what_sse2_leaves_to_the_c_library(function, dtype):
     np.testing.assert_array_equal(found, getattr(np, function)(x))
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", LAYERS | ATTENTION)
 def test_layers(name):
     assert_matches_reference(name, threads=2)
 

@@ -42,7 +42,9 @@ def test_a_load_leaves_the_shortcut_that_guards_it_only_if_it_is_safe_anyway(fur
     assert (code.index("load <8 x float>") < code.index("br i1")) == leaves
 
 
-@pytest.mark.parametrize("name", ["stem", "depthwise", "softmax", "concatenation"])
+@pytest.mark.parametrize(
+    "name", ["stem", "depthwise", "softmax", "concatenation", "causal attention"]
+)
 def test_nothing_is_read_before_it_is_written(name, monkeypatch):
     function, x = make(name)
     expected = fv.jit(function, backends=["reference"])(x)
@@ -92,6 +94,15 @@ def test_a_gather_stays_within_an_array_that_is_smaller_than_a_word(shape):
     rooms = [fenced(np.zeros_like(each)) for each in expected]
     found = program.executor().run_into([fenced(x)], rooms)
     np.testing.assert_equal(found, list(expected))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its fences are made by mprotect")
+def test_attention_reads_nothing_beyond_its_operands():
+    jitted, rng = fv.jit(fv.nn.attention, backends=["cpu"]), np.random.default_rng(0)
+    for queries, keys in [(20, 30), (21, 40), (5, 16), (49, 97), (1, 3), (6, 15), (33, 111)]:
+        given = [rng.standard_normal((n, 19), "f4") for n in (queries, keys, keys)]
+        given.append(rng.random((queries, keys)) < 0.8)
+        np.testing.assert_array_equal(jitted(*map(fenced, given)), jitted(*given))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="its fences are made by mprotect")

@@ -70,12 +70,47 @@ def test_changing_shapes(backend):
 
 
 @on("cpu")
-def test_scores_that_overflow_the_cache_are_computed_once(backend):
-    given = operands((2, 4), (2, 4), 300, 300)
-    attend = fv.jit(lambda *qkv: nn.attention(*qkv, causal=True), threads=1)
+@pytest.mark.parametrize("seed", range(12))
+def test_random_shapes_and_masks_are_one_kernel(backend, seed):
+    rng = np.random.default_rng(seed)
+    heads, group = rng.integers(1, 4), rng.choice([1, 1, 3, 9])
+    queries, keys = rng.choice([1, 4, 5, 17, 49, 130]), rng.choice([2, 7, 16, 97, 200])
+    depth, columns = rng.choice([3, 16, 40, 64]), rng.choice([2, 16, 24, 80])
+    shapes = (heads * group, queries, depth), (heads, keys, depth), (heads, keys, columns)
+    given = [rng.standard_normal((2, *shape), "f4") for shape in shapes]
+    mask = rng.standard_normal([(queries, keys), (2, 1, 1, keys), (queries, 1)][seed % 3], "f4")
+    given.append([mask, mask > 0, mask.astype("f2")][seed // 3 % 3])
+    attend = fv.jit(lambda *each: nn.attention(*each, causal=seed % 2 == 0))
+    assert_close(attend(*given), expected(*given, causal=seed % 2 == 0), "f4")
+    assert len(attend.explain(*given).kernels) == 1
+
+
+@on("cpu")
+@pytest.mark.parametrize("queries", [1, 20])
+def test_keys_and_values_beyond_the_last_that_is_seen_may_hold_anything(backend, queries):
+    q, k, v = operands(queries=queries, keys=300)
+    mask = (np.arange(300) > 20) & (np.arange(300) < 150)
+    wanted = expected(q, k, v, mask)
+    k[..., ~mask, :] = v[..., ~mask, :] = np.nan
+    assert_close(nn.attention(q, k, v, mask), wanted, "f4")
+
+
+@on("cpu")
+@pytest.mark.parametrize("queries", [1, 6])
+def test_the_error_does_not_grow_with_the_keys(backend, queries):
+    q, k = np.zeros((queries, 2), "f4"), np.zeros((3_000_000, 2), "f4")
+    k[0], q[:] = 0.3, 1  # So that the other powers are not whole numbers.
+    np.testing.assert_allclose(nn.attention(q, k, np.full_like(k, 0.1)), 0.1, rtol=5e-6)
+
+
+@on("cpu")
+def test_scores_take_no_memory_and_no_limit_counts_them(backend):
+    given = operands((2,), (2,), 700, 700)
+    limits = fv.Limits(tensor_bytes=100_000, total_bytes=400_000)
+    attend = fv.jit(lambda *qkv: nn.attention(*qkv, causal=True), limits=limits)
     assert_close(attend(*given), expected(*given, causal=True), "f4")
-    packings, products, softmax_passes = 2, 2, 3
-    assert len(attend.explain(*given).kernels) == packings + products + softmax_passes
+    with pytest.raises(fv.InputError, match="tensor_bytes"):
+        fv.jit(nn.attention, limits=limits, backends="reference")(*given)
 
 
 Q, K, V = operands()

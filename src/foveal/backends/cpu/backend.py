@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,17 +15,20 @@ from foveal.backends.cpu.templates import stencil
 from foveal.backends.cpu.templates.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.templates.gemv import gemm_versions
 from foveal.backends.cpu.templates.map import lower_map
+from foveal.backends.cpu.templates.normalisation import lower_normalisation
 from foveal.backends.cpu.templates.primitives import lower_primitive
 from foveal.backends.cpu.templates.winograd import lower_winograd
 from foveal.backends.cpu.thread_counts import chosen_for
+from foveal.backends.lowering.attention import match_attention, unstored_scores
 from foveal.backends.lowering.gemm import contraction
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, KernelVersion, without_template
 from foveal.backends.lowering.stages import inline_epilogue, inline_to_reduction
+from foveal.backends.lowering.statistics import match_normalisation
 from foveal.backends.protocol import Refused, Segment
 from foveal.graph.fusion.group import Group
 from foveal.graph.fusion.partition import FusedBlock
-from foveal.ir.tensor import Primitive, Stage
+from foveal.ir.tensor import Primitive, Stage, Tensor
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,15 @@ class CpuTemplates:
     local_stage_cost: int = stencil.COST_OF_A_LINE_BUFFER
 
     def stage(self, stage: Stage) -> Sequence[KernelVersion[CpuLaunch]]:
+        if attention := match_attention(stage):
+            # Few models have any, and a cold start pays for each import.
+            from foveal.backends.cpu.templates.attention import attention_versions
+
+            return attention_versions(attention, self.target)
+        if (norm := match_normalisation(stage)) and (
+            rows := lower_normalisation(norm, self.target)
+        ):
+            return [KernelVersion(rows)]
         layers, counts = chosen_for(self.threads, partial(lower_depth_first, stage, self.target))
         versions = [KernelVersion(layers)] if layers else self._one_layer(stage)
         return [replace(v, launch=replace(v.launch, thread_counts=counts)) for v in versions]
@@ -80,6 +92,9 @@ class CpuBackend:
 
     def fuses(self, block: FusedBlock) -> bool:
         return is_worth_grouping(block, self._templates.target)
+
+    def unstored(self, group: Group) -> Collection[Tensor]:
+        return unstored_scores(group.body)
 
     def compile(self, segment: Segment[KernelSchedule[CpuLaunch]]) -> CpuExecutable:
         return CpuExecutable(segment, self._templates.target, pool_of(self._threads))

@@ -7,6 +7,8 @@ substituting for their indices. Read `schedule`, and then `loops/writes.py`. Fro
     schedule    a body as a sequence of kernels, made by a back end's `Templates`
     emitter     the base of the code generators, which hoists and reuses values
     primitives  the shared parts of sorts, suppressions and recurrences
+    attention   matching attention
+    statistics  matching norms and softmax
     gemm        matching contractions, and tiling them into micro-kernels
     partition   which stages share a kernel
     loops       fusing, strip-mining, peeling, unrolling and vectorising

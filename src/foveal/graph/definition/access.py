@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, INDEX
 from foveal.graph.definition.body import Body
-from foveal.ir.expr import Cast, Const, Expr, Extent, Load, Op, Reduce
+from foveal.ir.expr import Cast, Const, Expr, Extent, Load, LoopExpr, Op, Reduce
 from foveal.ir.index import as_index, as_size, ravel, volume
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
 from foveal.ir.tensor import Primitive, Stage, Tensor, offset_of
@@ -28,6 +28,8 @@ class AccessPattern:
     """The placeholders of which each result needs only the element at its own position."""
     channelwise: frozenset[Tensor]
     """The placeholders of which each result needs only its own place along the last axis."""
+    statistic_axes: tuple[int, ...] | None
+    """The axes of its input that it reduces, if its reductions all keep those as extents of 1."""
     reads: Mapping[Tensor, Extent]
     """How many elements of each placeholder it loads in all."""
 
@@ -62,8 +64,28 @@ def analyse(placeholders: Sequence[Tensor], whole: Body) -> AccessPattern:
         is_view=len(bodies) == 1 and _is_view(stages[0], bodies[stages[0]], placeholders),
         elementwise=frozenset(placeholders) - not_elementwise,
         channelwise=frozenset(placeholders) - not_channelwise,
+        statistic_axes=None if primitives else _statistic_axes(reducing, placeholders, results),
         reads=reads,
     )
+
+
+def _statistic_axes(
+    reducing: Sequence[Tensor], placeholders: Sequence[Tensor], results: Sequence[Tensor]
+) -> tuple[int, ...] | None:
+    """The axes that each of these stages reduces, if each reads the first input just once."""
+    if not reducing or not placeholders or len(results) > 1:
+        return None
+    whole, kept = placeholders[0].shape, reducing[0].shape
+    if len(whole) != len(kept) or not all(certainly_same_shape(t.shape, kept) for t in reducing):
+        return None
+    axes = tuple(axis for axis, n in enumerate(whole) if not certainly_equal(n, kept[axis]))
+    extents = [as_index(whole[axis]) for axis in axes]
+    loops = [each for t in reducing if isinstance(t, Stage) for each in find(LoopExpr, t.body)]
+    is_statistic = all(certainly_equal(kept[axis], 1) for axis in axes) and all(
+        isinstance(each, Reduce) and [as_index(axis.extent) for axis in each.axes] == extents
+        for each in loops
+    )
+    return axes if is_statistic else None
 
 
 def _only_moves(body: Expr) -> bool:

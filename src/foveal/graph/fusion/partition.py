@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from foveal.graph.fusion.attention import AttentionNodes, attention_layers
 from foveal.graph.fusion.chains import chains
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import certainly_at_most, certainly_equal, certainly_same_shape, is_symbolic
 from foveal.ir.tensor import Concatenation
 from foveal.ir.traverse import hinted, postorder
+from foveal.ops.nn.elementwise import multiply
 
 MOST_NODES = 48
 """The most in a group. It keeps a kernel quick to compile, and its arguments few for small GPUs."""
@@ -29,6 +31,7 @@ class _Cluster:
     root: Node
     members: list[Node]
     reduces: bool
+    is_attention: bool = False
 
     @property
     def is_view(self) -> bool:
@@ -85,16 +88,30 @@ def _may_join_nothing(node: Node) -> bool:
     )
 
 
+def _is_arithmetic_of_shape(cluster: _Cluster, shape: Sequence[int]) -> bool:
+    root = cluster.root
+    return root.operator.is_pointwise and certainly_same_shape(root.output.shape, shape)
+
+
+def _moves_or_scales(node: Node) -> bool:
+    """Whether a node only rearranges one tensor, or multiplies it by a constant number."""
+    if node.operator is multiply:
+        return any(value.is_constant and value.type.size == 1 for value in node.inputs)
+    return node.access.only_moves and len(node.inputs) == 1
+
+
 def fuse(
     graph: Graph,
     images: Collection[Node],
     place: Mapping[Node, object],
     is_wanted: Callable[[FusedBlock], bool],
+    takes_composites: Callable[[Node], bool],
 ) -> list[list[Node]]:
     """The nodes in groups, both in an order that can run. Nodes fuse only within one `place`.
 
     A group holds at most one layer, which is a node that reduces, unless its layers are a fused
-    block that `is_wanted` or write into one concatenation. The nodes in `images` form chains.
+    block that `is_wanted`, write into one concatenation, or spell out attention or a norm in a
+    place that `takes_composites`. The nodes in `images` form chains.
     """
     order = {node: position for position, node in enumerate(graph.nodes)}
 
@@ -108,8 +125,13 @@ def fuse(
         return block is not None and is_wanted(block)
 
     fuser = _Fuser(graph, [node for node in graph.nodes if node not in images], place)
+    for layer in attention_layers(graph):
+        if takes_composites(layer.root):
+            fuser.merge_attention(layer)
     # Epilogues go first: arithmetic is cheapest while its operand is still in a register.
     fuser.merge_where(fuser.is_followed_by_epilogue)
+    if any(node.access.statistic_axes for node in fuser.cluster):
+        fuser.merge_where(lambda a, b: takes_composites(b.root) and fuser.shares_rows(a, b))
     fuser.merge_where(fuser.is_cheap_prologue)
     fuser.merge_where(is_wanted_block)
     fuser.merge_where(fuser.is_followed_by_concatenation)
@@ -152,9 +174,37 @@ class _Fuser:
                 and len(producer.members) + len(consumer.members) <= MOST_NODES
                 and is_wanted(producer, consumer)
             ):
-                consumer.members += producer.members
-                consumer.reduces |= producer.reduces
-                self.cluster.update(dict.fromkeys(producer.members, consumer))
+                self._merge(producer, consumer)
+
+    def _merge(self, producer: _Cluster, consumer: _Cluster) -> None:
+        consumer.members += producer.members
+        consumer.reduces |= producer.reduces
+        consumer.is_attention |= producer.is_attention
+        self.cluster.update(dict.fromkeys(producer.members, consumer))
+
+    def merge_attention(self, layer: AttentionNodes) -> None:
+        """Makes one cluster of an attention layer, if it is all in one place."""
+        nodes, place = [*layer.scoring, layer.root], self._place[layer.root]
+        if all(node in self.cluster and self._place[node] is place for node in nodes):
+            self.cluster[layer.root].is_attention = True
+            for node in layer.scoring:
+                self._merge(self.cluster[node], self.cluster[layer.root])
+
+    def shares_rows(self, producer: _Cluster, consumer: _Cluster) -> bool:
+        """Whether they make a norm or softmax: statistics along the same axes, and arithmetic."""
+        layers = [node for node in producer.members + consumer.members if node.access.reduces]
+        axes = {node.access.statistic_axes for node in layers}
+        if len(axes) != 1 or not all(axes) or len(consumer.root.outputs) > 1:
+            return False
+        whole = consumer.root.output.shape
+        return (
+            all(certainly_same_shape(node.inputs[0].shape, whole) for node in layers)
+            and (producer.reduces or _is_arithmetic_of_shape(producer, whole))
+            and all(
+                reader.operator.is_pointwise or (reader in layers and value is reader.inputs[0])
+                for reader, value in self._paths(producer.root, consumer.root)
+            )
+        )
 
     def is_followed_by_epilogue(self, producer: _Cluster, consumer: _Cluster) -> bool:
         """Whether all that lies between the producer and the consumer's result is elementwise."""
@@ -195,6 +245,8 @@ class _Fuser:
         if producer.reduces or consumer.is_view:
             return False
         if all(n.access.only_moves and len(n.inputs) == 1 for n in producer.members):
+            return True
+        if consumer.is_attention and all(map(_moves_or_scales, producer.members)):
             return True
         reuse = 1.0
         for reader, value in self._paths(producer.root, consumer.root):

@@ -9,7 +9,7 @@ import numpy as np
 
 from foveal.core.dtypes import BOOL
 from foveal.ir import intrinsics
-from foveal.ir.arithmetic import cast, maximum, select
+from foveal.ir.arithmetic import cast, const, maximum, select
 from foveal.ir.expr import Expr
 from foveal.ir.tensor import Tensor, reduce, stage
 from foveal.ops import codes
@@ -58,18 +58,15 @@ def attention(
             value = _masked(value, mask[broadcast_position(mask.shape, position)])
         return select(key <= query + (keys - queries), value, -math.inf) if is_causal else value
 
-    scores = stage(shape, score)
-    powers, totals = _softmax_terms(scores)
+    weights = _softmax_or_zeros(stage(shape, score))
 
     def element(*position: Expr) -> Expr:
         *stack, query, column = position
 
         def term(key: Expr) -> Expr:
-            return powers[(*stack, query, key)] * codes.real_at(v, [*shared(stack), key, column])
+            return weights[(*stack, query, key)] * codes.real_at(v, [*shared(stack), key, column])
 
-        # The peak's power is 1, so a total is less only where the query sees no key.
-        total = maximum(totals[(*stack, query, 0)], 1)
-        return cast(reduce("add", [keys], term) / total, q.dtype)
+        return cast(reduce("add", [keys], term), q.dtype)
 
     return stage((*q.shape[:-1], v.shape[-1]), element)
 
@@ -123,11 +120,14 @@ def _masked(score: Expr, entry: Expr) -> Expr:
     return score + cast(entry, score.dtype)
 
 
-def _softmax_terms(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The numerators and denominators of each row's softmax. A row of minus infinity has zeros."""
-    lowest = float(np.finfo(scores.dtype.numpy).min)
-    peaks = reduction.reduced(
-        scores, [scores.rank - 1], True, "max", scores.__getitem__, lambda x: maximum(x, lowest)
+def _softmax_or_zeros(scores: Tensor) -> Tensor:
+    """The softmax of each row, or zeros for one that is all minus infinity."""
+    lowest = const(np.finfo(scores.dtype.numpy).min, scores.dtype)
+    peaks = stage(
+        (*scores.shape[:-1], 1),
+        lambda *at: reduce("max", scores.shape[-1:], lambda key: scores[(*at[:-1], key)], lowest),
     )
     powers = pointwise(lambda score, peak: intrinsics.exp(score - peak), scores, peaks)
-    return powers, reduction.sum(powers, -1, keepdims=True)
+    totals = reduction.sum(powers, -1, keepdims=True)
+    # The peak's power is 1, so a total is less only where the query sees no key.
+    return pointwise(lambda power, total: power / maximum(total, 1), powers, totals)

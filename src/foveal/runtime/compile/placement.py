@@ -5,10 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from foveal.backends.protocol import AnyBackend, FusesBlocks, HasMemory, Refused, Schedule
+from foveal.backends.protocol import (
+    AnyBackend,
+    FusesBlocks,
+    FusesComposites,
+    HasMemory,
+    Refused,
+    Schedule,
+)
 from foveal.backends.registry import open_backend
 from foveal.core.errors import DeviceError, UnsupportedError
+from foveal.core.limits import require_room
+from foveal.graph.fusion.attention import attention_layers
 from foveal.graph.fusion.bodies import Bodies, chain_binding
 from foveal.graph.fusion.chains import reason_to_cut
 from foveal.graph.fusion.compositions import compose_chain, compose_layers
@@ -16,7 +26,9 @@ from foveal.graph.fusion.group import Group
 from foveal.graph.fusion.images import image_nodes
 from foveal.graph.fusion.partition import FusedBlock, fuse
 from foveal.graph.graph import Graph, Node, Value
+from foveal.ir.index import as_size
 from foveal.ir.shapes import ShapeSpace
+from foveal.ir.traverse import is_computed
 from foveal.runtime.compile.crossings import in_long_runs, islands, repays_its_copies
 from foveal.runtime.options import HOST, Options
 from foveal.runtime.reports.plan import Refusal
@@ -91,7 +103,13 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
         backend = assigned[block.window]
         return isinstance(backend, FusesBlocks) and backend.fuses(block)
 
-    for nodes in in_long_runs(fuse(graph, images, assigned, is_wanted), assigned):
+    named = {backend.name: backend for backend in assigned.values()}
+    fusing = {name for name, backend in named.items() if isinstance(backend, FusesComposites)}
+    fused = fuse(graph, images, assigned, is_wanted, lambda node: assigned[node].name in fusing)
+    attending = {layer.root for layer in attention_layers(graph)}
+    for nodes in in_long_runs(fused, assigned):
+        if attending.isdisjoint(nodes):
+            _require_room(nodes)
         if all(_is_view(node, images) for node in nodes):
             source = nodes[0].inputs[0]
             storage[nodes[-1].output] = storage.get(source, source)
@@ -111,8 +129,12 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
             for single in _groups(
                 graph, [[node] for node in nodes], images, storage, space, Bodies()
             ):
+                if attending.isdisjoint(single.nodes):
+                    _require_room(single.nodes)
                 yield from schedule(single)
             return
+        if not attending.isdisjoint(nodes):
+            _require_room_for_attention(group, backend)
         cuts = (
             reason_to_cut(value, reader, images, assigned) or _WAITS.format(reader.operator.name)
             for value, reader in (_leaving(graph, nodes) if images else ())
@@ -122,6 +144,21 @@ def place(graph: Graph, options: Options, space: ShapeSpace, bodies: Bodies) -> 
 
     groups = _groups(graph, computed, images, storage, space, bodies)
     return Placement([step for group in groups for step in schedule(group)], refusals, storage)
+
+
+def _require_room(nodes: Sequence[Node]) -> None:
+    """Checks the sizes of nodes that might have held unstored scores, but do not."""
+    for node in nodes:
+        node.definition.require_room()
+
+
+def _require_room_for_attention(group: Group, backend: AnyBackend) -> None:
+    """Checks the sizes of a group's tensors, apart from those that its back end never stores."""
+    unstored = backend.unstored(group) if isinstance(backend, FusesComposites) else ()
+    for tensor in group.body.tensors:
+        if is_computed(tensor) and tensor not in unstored:
+            shape: list[Any] = [as_size(group.formula(extent)) for extent in tensor.shape]
+            require_room(shape, tensor.dtype.size)
 
 
 def _groups(

@@ -18,6 +18,7 @@ from foveal.core.limits import require_within
 from foveal.core.symbols import Symbols
 from foveal.core.types import TensorType
 from foveal.graph.fingerprint import Fingerprint
+from foveal.graph.fusion.attention import attention_layers
 from foveal.graph.fusion.bodies import Bodies
 from foveal.graph.fusion.group import Group
 from foveal.graph.graph import Graph, Value
@@ -56,7 +57,9 @@ class Program:
         self, graph: Graph, options: Options, space: ShapeSpace, request: TraceRequest | None
     ) -> None:
         """Plans the graph. Without a request, only its kernels are cached, and not its segments."""
-        require_within("total_bytes", peak_bytes(graph), "the size in bytes of all live tensors")
+        scoring = {node for layer in attention_layers(graph) for node in layer.scoring}
+        peak = peak_bytes(graph, scoring)
+        require_within("total_bytes", peak, "the size in bytes of all live tensors")
         optimised = optimise(graph, options.precision)
         checks = index_checks(optimised)
         graph = Graph(graph.inputs, (*optimised.outputs, *checks)) if checks else optimised

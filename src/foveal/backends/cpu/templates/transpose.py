@@ -12,7 +12,7 @@ from foveal.backends.cpu.vectorize.vector_body import emit_body
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.llvm.instructions import OPAQUE
 from foveal.backends.lowering.loops.axes import StripMining, is_narrow, strides_along
-from foveal.backends.lowering.loops.vectors import varying_part
+from foveal.backends.lowering.loops.vectors import transposed, varying_part
 from foveal.backends.lowering.loops.writes import Write, Writes, unrolled, write_of
 from foveal.backends.lowering.partition.loop_nests import Pipeline
 from foveal.core.dtypes import INDEX
@@ -117,7 +117,7 @@ def _turned(
 
     def square_from(first: int) -> Sequence[Expr]:
         starts = range(first, first + span, side)
-        return _transposed(
+        return transposed(
             [join_lanes([column(at + n) for at in starts]) for n in range(side)], lanes
         )
 
@@ -132,17 +132,3 @@ def _turned(
             picks = tuple(word * lanes + channel for word in words)
             writes.append(Write(write.tensor, offset, shuffle(sources, picks)))
     return writes
-
-
-def _transposed(vectors: Sequence[Expr], lanes: int) -> Sequence[Expr]:
-    """Transposes squares by interleaving the list's two halves, once for each bit of its length."""
-    side, height = len(vectors), vectors[0].lanes // lanes
-    halves = [
-        [n // side * side + start + n % side // 2 + n % 2 * height for n in range(height)]
-        for start in (0, side // 2)
-    ]
-    orders = [tuple(word * lanes + n for word in half for n in range(lanes)) for half in halves]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
-        vectors = [shuffle(pair, picks) for pair in pairs for picks in orders]
-    return vectors

@@ -137,6 +137,23 @@ def _interleaved(group: Sequence[tuple[Write, list[int]]]) -> Writes:
     ]
 
 
+def transposed(vectors: Sequence[Expr], lanes: int = 1) -> Sequence[Expr]:
+    """The squares that some vectors hold, transposed. Each element takes so many `lanes`.
+
+    It interleaves the list's two halves, once for each bit of its length.
+    """
+    side, height = len(vectors), vectors[0].lanes // lanes
+    halves = [
+        [n // side * side + start + n % side // 2 + n % 2 * height for n in range(height)]
+        for start in (0, side // 2)
+    ]
+    orders = [tuple(word * lanes + n for word in half for n in range(lanes)) for half in halves]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+        vectors = [shuffle(pair, picks) for pair in pairs for picks in orders]
+    return vectors
+
+
 def vectorise_reduction(reduction: Reduce, lanes: int, shared: dict[object, Axis]) -> Expr:
     """The same reduction, vectorised along its last axis. Narrower vectors take the remainder.
 
