@@ -22,6 +22,7 @@ from foveal.formats.onnx import (
     sequences,
     signals,
     spatial,
+    standard_attention,
     windows,
 )
 
@@ -46,6 +47,7 @@ _FAMILIES = (
     sequences,
     signals,
     spatial,
+    standard_attention,
     windows,
 )
 
