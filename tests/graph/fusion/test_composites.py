@@ -118,6 +118,23 @@ def test_spelled_out_attention_serves_every_length(backend, spelling):
 
 
 @on("cpu")
+def test_a_mask_that_is_spread_from_vectors_is_never_stored(backend):
+    def two_layers(nn, x, places):
+        mask = nn.where(places[:, None, :, None] >= places[:, None, None], 0.0, -np.inf)
+        for _ in range(2):
+            attended = nn.softmax(scores_of(x, x) + mask) @ heads(x)
+            x = attended.transpose(0, 2, 1, 3).reshape(x.shape)
+        return x
+
+    jitted = fv.jit(lambda *x: two_layers(nn, *x))
+    given = [operands(150, 150)[0], np.arange(300, dtype="f4").reshape(2, 150)]
+    assert_agrees(jitted, two_layers, given)
+    assert [each.results for each in jitted.explain(*given).kernels] == [
+        "float32[2, 150, 4, 18]"
+    ] * 2
+
+
+@on("cpu")
 def test_a_query_that_sees_nothing_gives_nan_where_the_model_would(backend):
     q, k, v, mask = operands(20, 20)
     mask[0], q[1, 3] = -np.inf, np.nan

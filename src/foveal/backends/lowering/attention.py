@@ -6,6 +6,7 @@ template may then compute it a block of keys at a time, and never store the scor
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from foveal.backends.lowering.stages import (
 )
 from foveal.core.dtypes import BOOL
 from foveal.graph.definition.body import Body
-from foveal.ir.arithmetic import const, is_nan, select
+from foveal.ir.arithmetic import const, is_nan, not_equal, select
 from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Reduce, Var
 from foveal.ir.index import as_index, division_parts, known
 from foveal.ir.tensor import Stage, Tensor
@@ -75,17 +76,7 @@ class Attention(NamedTuple):
     @property
     def is_seen(self) -> Expr:
         """A test, free of the product, that fails only where the score is minus infinity."""
-        score = self.score
-        test: Expr = const(True, BOOL)
-        while is_op(score, "select") and self.product not in score.args[0].free:
-            condition, chosen, otherwise = score.args
-            if _is_minus_infinity(otherwise):
-                score, test = chosen, test & condition
-            elif _is_minus_infinity(chosen):
-                score, test = otherwise, test & ~condition
-            else:
-                break
-        return test
+        return _may_be_finite(self.score, self.product)
 
     def by_grouped_heads(self, most: int) -> Attention:
         """The same, with `query` in the batch, and in its place the heads that share their keys."""
@@ -108,8 +99,16 @@ class Attention(NamedTuple):
         )
 
 
-def _is_minus_infinity(value: Expr) -> bool:
-    return isinstance(value, Const) and value.value == -math.inf
+def _may_be_finite(score: Expr, product: Var) -> Expr:
+    """A test, free of the product, that fails only where a score is minus infinity."""
+    if is_op(score, "select") and product not in (condition := score.args[0]).free:
+        chosen, otherwise = (_may_be_finite(each, product) for each in score.args[1:])
+        return chosen if chosen is otherwise else condition & chosen | ~condition & otherwise
+    if is_op(score, "add"):
+        return functools.reduce(Expr.__and__, (_may_be_finite(e, product) for e in score.args))
+    if isinstance(_unrounded(score), Load | Const):
+        return not_equal(score, -math.inf)
+    return const(True, BOOL)
 
 
 def _group_size(head: Axis, *shared: Expr) -> int | None:
@@ -139,6 +138,9 @@ def match_attention(stage: Stage) -> Attention | None:
     if sum(map(reduces, upstream(stage))) < 4:  # Two products, the peaks and the totals.
         return None
     body = inline_to_reduction(stage)
+    if not find(Reduce, body):  # The heads may be stored in another order.
+        body = _without_plain_stages(body)
+        body = inline(body, lambda access: _fills(access, stage), outside_reductions)
     sums = find(Reduce, body)
     factors = multiplicands(sums[0]) if len(sums) == 1 else None
     if not factors or len(sums[0].axes) != 1 or not _starts_at_zero(sums[0]):
@@ -204,6 +206,11 @@ def _with_weights(stage: Stage, body: Expr, weights: Expr, values: Expr) -> Atte
         total,
         Write(*store_address(stage, stage.position), flatten(element)),
     )
+
+
+def _fills(access: Load, stage: Stage) -> bool:
+    """Whether a load is of a product that has as many elements as the stage."""
+    return _is_product(access) and as_index(access.tensor.size) is as_index(stage.size)
 
 
 def _starts_at_zero(total: Reduce) -> bool:

@@ -184,10 +184,10 @@ class _Fuser:
 
     def merge_attention(self, layer: AttentionNodes) -> None:
         """Makes one cluster of an attention layer, if it is all in one place."""
-        nodes, place = [*layer.scoring, layer.root], self._place[layer.root]
+        nodes, place = [*layer.inner, layer.root], self._place[layer.root]
         if all(node in self.cluster and self._place[node] is place for node in nodes):
             self.cluster[layer.root].is_attention = True
-            for node in layer.scoring:
+            for node in layer.inner:
                 self._merge(self.cluster[node], self.cluster[layer.root])
 
     def shares_rows(self, producer: _Cluster, consumer: _Cluster) -> bool:

@@ -57,8 +57,7 @@ class Program:
         self, graph: Graph, options: Options, space: ShapeSpace, request: TraceRequest | None
     ) -> None:
         """Plans the graph. Without a request, only its kernels are cached, and not its segments."""
-        scoring = {node for layer in attention_layers(graph) for node in layer.scoring}
-        peak = peak_bytes(graph, scoring)
+        peak = peak_bytes(graph, {n for layer in attention_layers(graph) for n in layer.inner})
         require_within("total_bytes", peak, "the size in bytes of all live tensors")
         optimised = optimise(graph, options.precision)
         checks = index_checks(optimised)

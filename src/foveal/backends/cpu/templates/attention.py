@@ -200,7 +200,8 @@ class _OnlineSoftmax(ABC):
         every = as_index(0), as_index(attention.key.extent)
         if isinstance(is_seen := attention.is_seen, Const):
             return every
-        (first, end), row = map(builder.variable, every), Axis(self._height)
+        first, end = map(builder.variable, every)
+        row = Axis(self._height if attention.query in is_seen.free else 1)
         sees = cast(substitute(is_seen, {attention.query: self._query(row)}), INT32)
         lanes = min(self._target.lanes(INT32), power_of_two_below(int(attention.key.bounds[1]) + 1))
         for (edge, direction), step in itertools.product([(end, -1), (first, 1)], {lanes: 0, 1: 0}):

@@ -1,0 +1,73 @@
+"""Moves arithmetic ahead of a reshape that parts it from a layer, whose epilogue it then is.
+
+Exporters wrap a matrix product of any rank, and a convolution along one axis, in reshapes.
+"""
+
+from __future__ import annotations
+
+from foveal.graph.build import apply
+from foveal.graph.graph import Graph, Node, Value
+from foveal.ir.shapes import certainly_equal, certainly_same_shape
+from foveal.ops.nn.movement import reshape
+
+
+def hoist_epilogues(graph: Graph) -> Graph:
+    """Turns `f(reshape(layer))` into `reshape(f(layer))`, where only such functions read it."""
+    from_layers: set[Value] = set()
+
+    def rule(node: Node, original: Node) -> Value | None:
+        if node.is_static or len(node.outputs) > 1:
+            return None
+        if not node.operator.is_pointwise:
+            from_layers.update(node.outputs if node.access.reduces else ())
+            return None
+        for value, before in zip(node.inputs, original.inputs, strict=False):
+            source = _unreshaped(value)
+            is_parted = source is not value and source in from_layers
+            if (
+                is_parted
+                and all(each.operator.is_pointwise for each in graph.readers[before])
+                and (hoisted := _in_shape_of(source, value, node))
+            ):
+                from_layers.add(hoisted)
+                return apply(reshape, hoisted, node.output.shape)
+        if not from_layers.isdisjoint(node.inputs):
+            from_layers.add(node.output)
+        return None
+
+    reshaped = (node.output for node in graph.nodes if node.operator is reshape)
+    readers = (reader for value in reshaped for reader in graph.readers.get(value, ()))
+    is_needed = any(each.operator.is_pointwise and not each.is_static for each in readers)
+    return graph.rewritten(rule) if is_needed else graph
+
+
+def _unreshaped(value: Value) -> Value:
+    while value.producer and value.producer.operator is reshape:
+        (value,) = value.producer.inputs
+    return value
+
+
+def _in_shape_of(source: Value, reshaped: Value, node: Node) -> Value | None:
+    """The node's result in the source's shape, if each of its operands can take that too."""
+    if not (source.rank and certainly_same_shape(node.output.shape, reshaped.shape)):
+        return None
+    keeps_channels = certainly_same_shape(source.shape[-1:], reshaped.shape[-1:])
+    shapes: dict[Value, tuple[int, ...]] = {}
+    for value in (*node.inputs, node.output):
+        if value.quantization and value.quantization.axis is not None:
+            return None
+        if certainly_equal(value.type.size, reshaped.type.size):
+            shapes[value] = source.shape
+        elif certainly_equal(value.type.size, 1):
+            shapes[value] = ()
+        elif keeps_channels and certainly_equal(value.type.size, value.shape[-1]):
+            shapes[value] = value.shape[-1:]
+        else:
+            return None
+
+    def fitted(value: Value) -> Value:
+        whole = _unreshaped(value)
+        fits = certainly_same_shape(whole.shape, shapes[value])
+        return whole if fits else apply(reshape, whole, shapes[value])
+
+    return node.changed(**node.map_inputs(fitted)).output
