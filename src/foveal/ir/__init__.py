@@ -8,6 +8,7 @@ first.
     operations, effects     the tables of what an `Op` and a `Call` may be
     intrinsics, borders     operations that have portable expansions
     arithmetic, index       constructors that simplify
+    bit_fields              narrow integers side by side in a word
     primitives, recurrence  tensors that are not defined element by element
     scatter                 the primitive that writes at indices which are data
     lookups                 tables that depend only on sizes

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foveal.core.dtypes import INDEX, DType
+from foveal.core.dtypes import INDEX, INT32, DType
+from foveal.core.matrix_instructions import MATRIX_INSTRUCTIONS
 from foveal.ir.operations import INTEGER, TypeVariable, types_match
 
 
@@ -60,3 +61,7 @@ for _row in (
     Effect("return", (INDEX,)),
 ):
     declare_effect(_row)
+
+# A subgroup's matrix product takes words of `a` and of `b`, and each work-item's part of `c`.
+for _instruction in (row for row in MATRIX_INSTRUCTIONS if row.subgroup):
+    declare_effect(Effect(_instruction.name, (INT32, INT32, _instruction.sums), _instruction.sums))

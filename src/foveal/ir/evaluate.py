@@ -145,15 +145,18 @@ class _Grid:
         raise TypeError(f"{node} has no value outside a kernel")
 
     def _load(self, node: Load) -> Any:
-        assert node.dtype is node.tensor.dtype, "only kernels read words"
         array = self._contents[node.tensor]
+        dtype = node.dtype.numpy if node.dtype is not node.tensor.dtype else array.dtype
         terms, offset = index.split(index.ravel(position_of(node), array.shape))
         if not terms.keys() <= set(self._axes):
-            return array[tuple(self.value(arg) for arg in position_of(node))]
+            if dtype is array.dtype:
+                return array[tuple(self.value(arg) for arg in position_of(node))]
+            starts = array.size - dtype.itemsize // array.itemsize + 1
+            return np.ndarray(starts, dtype, array, 0, array.itemsize)[self.value(*node.args)]
         # An affine access is a view: transposing or packing weights then costs a single copy.
         steps = [terms.get(axis, 0) * array.itemsize for axis in self._axes]
         shape = [extent if step else 1 for extent, step in zip(self.shape, steps, strict=True)]
-        return np.ndarray(shape, array.dtype, array, offset * array.itemsize, steps)
+        return np.ndarray(shape, dtype, array, offset * array.itemsize, steps)
 
     def _reduce(self, node: Reduce) -> Any:
         grid, depth = self._extended(node.axes), len(node.axes)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from foveal.core.dtypes import FLOAT32, INT32, INT64, DType
+from foveal.core.matrix_instructions import MATRIX_INSTRUCTIONS, MatrixInstruction
 from foveal.ir.arithmetic import (
     bitcast,
     cast,
@@ -23,6 +24,7 @@ from foveal.ir.arithmetic import (
     select,
     splat,
 )
+from foveal.ir.bit_fields import word_of
 from foveal.ir.expr import Expr, Op, Packed, Shuffle
 from foveal.ir.operations import FLOAT, INTEGER, OPERATIONS, Operation, declare
 
@@ -35,34 +37,24 @@ def expand(node: Op) -> Expr | None:
 
 @dataclass(frozen=True)
 class DotProduct:
-    """A dot-product instruction, such as VNNI's `vpdpbusd`, Arm's `sdot` or a GPU's `dp4a`.
+    """The operation of a dot-product row of `MATRIX_INSTRUCTIONS`, such as `sdot` or `dp4a`.
 
     It multiplies the narrow integers that are packed in two int32 words, and adds the products to
     an int32. Call it to make such a node.
     """
 
+    name: str
     left: DType
     right: DType
-
-    @property
-    def name(self) -> str:
-        return f"dot_{self.left}_{self.right}"
-
-    @property
-    def width(self) -> int:
-        """How many elements a word holds."""
-        return INT32.size // self.left.size
+    width: int
+    """How many elements a word holds."""
 
     def __call__(self, left: Expr, right: Expr, addend: Expr | None = None) -> Expr:
         return Op(self.name, (left, right, const(0, INT32) if addend is None else addend), INT32)
 
     def word(self, elements: Sequence[Expr]) -> Expr:
         """The elements packed side by side, the first in the lowest bits."""
-        packed: Expr = const(0, INT32)
-        for place, element in enumerate(elements):
-            bits = cast(element, INT32) & (1 << element.dtype.bits) - 1
-            packed |= bits << place * self.left.bits
-        return packed
+        return word_of(elements, self.left.bits)
 
     def expand(self, node: Op) -> Expr:
         """The same sum in basic operations."""
@@ -73,13 +65,16 @@ class DotProduct:
         return addend
 
 
-DOT_U8_S8 = DotProduct(UINT8, INT8)
-DOT_S8_S8 = DotProduct(INT8, INT8)
-DOT_S16_S16 = DotProduct(INT16, INT16)
-DOT_PRODUCTS = {
-    declare(Operation(dot.name, (INT32, INT32, INT32), INT32, expansion=dot.expand)): dot
-    for dot in (DOT_U8_S8, DOT_S8_S8, DOT_S16_S16)
-}
+def _declared(row: MatrixInstruction) -> DotProduct:
+    dot = DotProduct(row.name, row.left, row.right, row.depth)
+    declare(Operation(dot.name, (INT32, INT32, INT32), INT32, expansion=dot.expand))
+    return dot
+
+
+DOT_PRODUCTS = {row.name: _declared(row) for row in MATRIX_INSTRUCTIONS if row.is_dot_product}
+DOT_U8_S8 = DOT_PRODUCTS["dot_uint8_int8"]
+DOT_S8_S8 = DOT_PRODUCTS["dot_int8_int8"]
+DOT_S16_S16 = DOT_PRODUCTS["dot_int16_int16"]
 
 
 def interleaved(elements: Sequence[Expr]) -> Expr:

@@ -15,12 +15,14 @@ from foveal.backends.cpu.templates import stencil
 from foveal.backends.cpu.templates.depth_first import is_worth_grouping, lower_depth_first
 from foveal.backends.cpu.templates.gemv import gemm_versions
 from foveal.backends.cpu.templates.map import lower_map
+from foveal.backends.cpu.templates.narrow_gemm import block_scaled_versions
 from foveal.backends.cpu.templates.normalisation import lower_normalisation
 from foveal.backends.cpu.templates.primitives import lower_primitive
 from foveal.backends.cpu.templates.winograd import lower_winograd
 from foveal.backends.cpu.thread_counts import chosen_for
 from foveal.backends.lowering.attention import match_attention, unstored_scores
 from foveal.backends.lowering.gemm import contraction
+from foveal.backends.lowering.gemm.block_scaled import match_block_scaled
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelSchedule, KernelVersion, without_template
 from foveal.backends.lowering.stages import inline_epilogue, inline_to_reduction
@@ -58,7 +60,10 @@ class CpuTemplates:
         body = inline_to_reduction(stage)
         if is_better_looked_up_apart(body, self.target):
             body = inline_epilogue(stage, stage.body)
-        if not (matched := contraction.match(stage, body)):
+        product = match_block_scaled(stage, body)
+        if product and (versions := block_scaled_versions(product, self.target)):
+            return versions
+        if not (matched := product.contraction if product else contraction.match(stage, body)):
             return [KernelVersion(lower_map(stage, body, self.target))]
         if transformed := lower_winograd(matched, self.target):
             return [KernelVersion(transformed)]

@@ -37,8 +37,6 @@ class InstructionSet:
     """The LLVM features that a processor must have."""
     vector_bytes: int
     registers: int
-    dot_products: tuple[str, ...]
-    """Those that it has instructions for, best first. Their names spare a warm start the IR."""
     extensions: tuple[frozenset[str], ...] = ()
     """Groups of further features, each of which is used where the system grants all of it.
 
@@ -46,16 +44,10 @@ class InstructionSet:
     """
 
 
-_U8_S8, _S8_S8, _S16_S16 = "dot_uint8_int8", "dot_int8_int8", "dot_int16_int16"
-
-
-def _x86(
-    name: str, features: str, vector_bytes: int, extensions: list[str], *, vnni: bool = False
-) -> InstructionSet:
-    dots = (_U8_S8, _S16_S16) if vnni else (_S16_S16,)
+def _x86(name: str, features: str, vector_bytes: int, extensions: list[str]) -> InstructionSet:
     registers = 32 if vector_bytes == 64 else 16
     required, *groups = (frozenset(each.split()) for each in (features, *extensions))
-    return InstructionSet(name, "x86_64", required, vector_bytes, registers, dots, tuple(groups))
+    return InstructionSet(name, "x86_64", required, vector_bytes, registers, tuple(groups))
 
 
 _SSSE3 = "sse2 sse3 ssse3"
@@ -74,13 +66,13 @@ _AVX512_EXTENSIONS = [
 INSTRUCTION_SETS = {
     each.name: each
     for each in (
-        _x86("avx512-vnni", f"{_AVX512} avx512vnni", 64, _AVX512_EXTENSIONS, vnni=True),
+        _x86("avx512-vnni", f"{_AVX512} avx512vnni", 64, _AVX512_EXTENSIONS),
         _x86("avx512", _AVX512, 64, _AVX512_EXTENSIONS),
-        _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, _EXTENSIONS, vnni=True),
+        _x86("avx2-vnni", f"{_AVX2} avxvnni", 32, _EXTENSIONS),
         _x86("avx2", _AVX2, 32, _EXTENSIONS),
         _x86("sse2", "sse2", 16, _SSE2_EXTENSIONS),
-        InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32, (_S8_S8,)),
-        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32, (_S8_S8,)),
+        InstructionSet("neon-dot", "aarch64", frozenset({"neon", "dotprod"}), 16, 32),
+        InstructionSet("neon", "aarch64", frozenset({"neon"}), 16, 32),
     )
 }
 """Every instruction set by name, with the best first within each architecture."""

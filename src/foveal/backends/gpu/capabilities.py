@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from foveal.backends.gpu.instructions import InstructionDescriptor
+from foveal.core.matrix_instructions import MatrixInstruction
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Capabilities:
     """The most bytes in one buffer."""
     most_tensors: int
     """How many tensors one kernel can take as arguments."""
-    instructions: tuple[InstructionDescriptor, ...] = ()
+    instructions: tuple[MatrixInstruction, ...] = ()
     """The optional instructions that have given a known answer on this device."""
     miscompiles_conditionals: bool = False
     """Whether scalars must be chosen by `select()`, as its compiler gets `?:` wrong in loops."""

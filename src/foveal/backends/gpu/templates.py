@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.gemm.block_scaled import block_scaled_candidates
 from foveal.backends.gpu.gemm.fused_block import block_candidates, fitting_block_tiles
 from foveal.backends.gpu.gemm.template import gemm_candidates
 from foveal.backends.gpu.launch import Candidates, Dialect, GpuLaunch
@@ -14,6 +15,7 @@ from foveal.backends.gpu.primitives import lower_primitive
 from foveal.backends.gpu.stencil import tile_shapes
 from foveal.backends.gpu.stencil.template import pipeline_candidates
 from foveal.backends.lowering.gemm import contraction
+from foveal.backends.lowering.gemm.block_scaled import match_block_scaled
 from foveal.backends.lowering.partition.loop_nests import Pipeline, Reads
 from foveal.backends.lowering.schedule import KernelVersion
 from foveal.backends.lowering.stages import inline_to_reduction
@@ -41,6 +43,8 @@ class GpuTemplates:
         if tiles := fitting_block_tiles(stage, self.capabilities):
             return block_candidates(tiles, self.capabilities)
         body = inline_to_reduction(stage)
+        if product := match_block_scaled(stage, body):
+            return block_scaled_candidates(product, self.capabilities)
         if matched := contraction.match(stage, body):
             return gemm_candidates(matched, self.capabilities)
         return map_candidates(stage, body, self.capabilities)

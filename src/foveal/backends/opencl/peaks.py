@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
-from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, MatrixInstruction
 from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.lowering.loops.axes import lane_numbers, power_of_two_below
 from foveal.backends.opencl.compiler import OpenClCompiler
@@ -18,6 +17,7 @@ from foveal.backends.opencl.driver.failures import reporting_failures
 from foveal.backends.profiling import peaks
 from foveal.backends.protocol import Arithmetic, Peaks
 from foveal.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
+from foveal.core.matrix_instructions import MMA_SYNC, MatrixInstruction
 from foveal.ir.arithmetic import cast, shuffle
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Var
@@ -89,8 +89,8 @@ def measure_peaks(compiler: OpenClCompiler) -> Peaks:
     dots = [DOT_S8_S8] * capabilities.has(DOT_S8_S8.name)
     rates = {k: arithmetic(step) for k, step in peaks.multiply_adds(dots, _PLAIN_INTEGER).items()}
     for kind, dtype in _MATRICES.items():
-        if capabilities.has(MATRIX_INSTRUCTIONS[dtype].name):
-            rates[kind] = matrices(MATRIX_INSTRUCTIONS[dtype])
+        if capabilities.has(MMA_SYNC[dtype].name):
+            rates[kind] = matrices(MMA_SYNC[dtype])
     return Peaks(rates, peaks.memory_levels(bandwidths()))
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import pyopencl as cl
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, SUBGROUP_COLUMNS, SUBGROUP_ROWS
 from foveal.backends.opencl.dialect.codegen import OpenClDialect
 from foveal.backends.opencl.dialect.expressions import type_of
 from foveal.backends.opencl.dialect.instructions import DOT_PRODUCTS, MATRIX_PRODUCTS, Instruction
-from foveal.core.dtypes import INT32, Array, DType
+from foveal.core.dtypes import Array, DType
+from foveal.core.matrix_instructions import MMA_SYNC
 
 _BYTES_PER_TENSOR_ARGUMENT = 16
 _MOST_LOCAL_BYTES = 48 * 1024
@@ -133,26 +133,12 @@ def gives_dot_products(instruction: Instruction, run_probe: ProbeRunner) -> bool
 
 
 def gives_matrix_products(instruction: Instruction, dtype: DType, run_probe: ProbeRunner) -> bool:
-    total, width = MATRIX_INSTRUCTIONS[dtype].sums, INT32.size // dtype.size
-    operands = _operand(3 * SUBGROUP_ROWS, 2 * SUBGROUP_COLUMNS * width).astype(dtype.numpy)
-    a, b = np.split(operands, [2 * SUBGROUP_ROWS])
-    c = _operand(2 * SUBGROUP_ROWS, SUBGROUP_ROWS).astype(total.numpy)
-
-    def by_work_item(matrix: Array, run: int) -> Array:
-        """The matrix as fragments, with a row for what each work-item of the subgroup holds."""
-        parts = matrix.reshape(
-            len(matrix) // SUBGROUP_ROWS, SUBGROUP_ROWS, -1, SUBGROUP_COLUMNS, run
-        )
-        return parts.transpose(1, 3, 2, 0, 4).reshape(SUBGROUP_ROWS * SUBGROUP_COLUMNS, -1)
-
-    types = ["int4", "int2", type_of(total, 4)]
-    found = _answer(
-        instruction,
-        run_probe,
-        types,
-        by_work_item(a, width),
-        by_work_item(b, width),
-        by_work_item(c, 2),
-    )
-    expected = c + a.astype(total.numpy) @ b.T.astype(total.numpy)
-    return found is not None and np.array_equal(found, by_work_item(expected, 2))
+    row = MMA_SYNC[dtype]
+    (rows, columns, depth), total = row.shape, row.sums.numpy
+    a, b = np.split(_operand(rows + columns, depth).astype(dtype.numpy), [rows])
+    c = _operand(rows, columns).astype(total)
+    places = [layout.offsets for layout in row.layouts]
+    types = ["int4", "int2", type_of(row.sums, 4)]
+    found = _answer(instruction, run_probe, types, *map(np.take, (a, b, c), places))
+    expected = c + a.astype(total) @ b.T.astype(total)
+    return found is not None and np.array_equal(found, expected.take(places[-1]))

@@ -12,7 +12,7 @@ from foveal.formats.converters import Converters
 from foveal.graph.build import apply, make_node
 from foveal.graph.graph import Value, constant
 from foveal.ops.arguments import counted_from_front, require
-from foveal.ops.nn import conversion, elementwise
+from foveal.ops.nn import conversion, elementwise, storage
 
 converts = Converters()
 
@@ -81,6 +81,14 @@ def dequantize_linear(
     require(x.dtype.is_integer, f"quantized codes must be integers, not {x.dtype}")
     if not block_size and (fixed := _fixed(scale, zero_point, axis)):
         real = apply(conversion.dequantize, idioms.with_quantization(x, fixed))
+    elif block_size and scale.type.size != 1:
+        (axis,) = counted_from_front([axis], x.rank)
+        block_shape = [block_size if each == axis else 1 for each in range(x.rank)]
+        counts = tuple(-(-n // size) for n, size in zip(x.shape, block_shape, strict=True))
+        require(scale.shape == counts, f"blocks of {scale.shape} do not fit {x.shape}")
+        if zero_point and zero_point.type.size == 1:
+            zero_point = idioms.reshape(zero_point, [1] * x.rank)
+        real = apply(storage.dequantize_blocks, x, scale, zero_point, block_shape=block_shape)
     else:
         quantum = idioms.as_type(_spread_over(x, scale, axis, block_size), FLOAT32)
         offset = _spread_over(x, zero_point or zero(x.dtype), axis, block_size)

@@ -3,6 +3,7 @@
 from foveal.formats.converters import Converters
 from foveal.formats.onnx import (
     attention,
+    blockwise,
     control,
     conversion,
     detection,
@@ -28,6 +29,7 @@ from foveal.formats.onnx import (
 
 _FAMILIES = (
     attention,
+    blockwise,
     control,
     conversion,
     detection,

@@ -19,16 +19,23 @@ from foveal.formats.onnx import functions
 from foveal.formats.onnx.families import CONVERTERS
 from foveal.formats.onnx.liveness import needed_names
 from foveal.formats.onnx.messages import (
+    ELEMENT_TYPE_NAMES,
     AttributeType,
     ElementType,
     FunctionProto,
     GraphProto,
     NodeProto,
 )
-from foveal.formats.onnx.reader import OnnxReader, is_standard, operator_name, require_tensor
+from foveal.formats.onnx.reader import (
+    OnnxReader,
+    is_standard,
+    misread_storage,
+    operator_name,
+    require_tensor,
+)
 from foveal.formats.onnx.sequences import TAKES_SEQUENCES
 from foveal.formats.subgraphs import Subgraph
-from foveal.graph.graph import Value, constant
+from foveal.graph.graph import Value
 from foveal.graph.trace.network import STREAM, Network
 from foveal.graph.trace.region import Key, Layer, Region
 from foveal.ir.shapes import map_dims
@@ -127,16 +134,18 @@ class _GraphImporter:
 
     def _add_initializers(self, graph: GraphProto, names: Collection[str]) -> None:
         """Adds the named constants. Of several with one name the last wins, as in ONNX Runtime."""
-        reader = self.reader
+        reader, misread = self.reader, misread_storage(graph)
         readers = {
-            tensor.name: functools.partial(reader.array, tensor, stored)
+            tensor.name: functools.partial(reader.constant, tensor, stored)
             for tensor, stored in reader.initializers(graph)
         }
         for sparse in graph.sparse_initializer:
-            readers[sparse.values.name] = functools.partial(reader.densified, sparse)
+            readers[sparse.values.name] = functools.partial(reader.sparse_constant, sparse)
         for name in (each for each in readers if each in names):
             with self.builder.importing("a constant", f"tensor {name!r}"):
-                self.builder.constants.append((name, constant(readers[name]())))
+                if name in misread:
+                    raise UnsupportedError(f"type {ELEMENT_TYPE_NAMES[misread[name]]}")
+                self.builder.constants.append((name, readers[name]()))
 
     def _region(self, graph: GraphProto) -> tuple[Region, Sequence[Key]]:
         """A graph within this one, and the names that it reads from around it."""

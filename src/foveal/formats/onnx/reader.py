@@ -34,6 +34,10 @@ from foveal.formats.onnx.messages import (
 from foveal.formats.onnx.schema_table import NEWEST_OPSET
 from foveal.formats.onnx.schemas import find_schema
 from foveal.formats.onnx.wire import split_weights
+from foveal.formats.packed_codes import four_bit_codes, packed_bytes
+from foveal.graph.build import apply
+from foveal.graph.graph import Value, constant
+from foveal.ops.nn.storage import from_bfloat16
 
 if TYPE_CHECKING:
     from onnx import (
@@ -61,6 +65,12 @@ _ELEMENT_TYPES: dict[int, DType] = {
     ElementType.FLOAT: dtypes.FLOAT32,
     ElementType.DOUBLE: dtypes.FLOAT64,
 }
+_STORAGE_TYPES: dict[int, DType] = {
+    ElementType.BFLOAT16: dtypes.UINT16,
+    ElementType.INT4: dtypes.UINT8,
+    ElementType.UINT4: dtypes.UINT8,
+}
+"""The types that only initializers may have, and the types that hold their bits."""
 _LISTS = {
     dtypes.INT64: ("int64_data", np.int64),
     dtypes.UINT32: ("uint64_data", np.uint64),
@@ -131,10 +141,28 @@ class OnnxReader:
         reader.opset = _standard_opset(function.opset_import, self.opset)
         return reader
 
+    def constant(self, tensor: TensorProto, stored: memoryview | None = None) -> Value:
+        """An initializer. One of a storage type keeps its bytes, and is their decoder's result."""
+        if (bits_type := _STORAGE_TYPES.get(tensor.data_type)) is None:
+            return constant(self.array(tensor, stored))
+        bits = self._elements(tensor, stored, bits_type, _stored_shape(tensor))
+        if tensor.data_type == ElementType.BFLOAT16:
+            return apply(from_bfloat16, constant(bits))
+        is_signed = tensor.data_type == ElementType.INT4
+        return four_bit_codes(bits.data, tuple(tensor.dims), is_signed=is_signed)
+
     def array(self, tensor: TensorProto, stored: bytes | memoryview | None = None) -> Array:
         """The elements of a tensor. `stored` are its bytes, if `initializers` gave them."""
-        dtype = element_type(tensor.data_type)
-        shape = _counted_shape(tensor.dims, dtype.size)
+        return self._elements(tensor, stored, element_type(tensor.data_type), tensor.dims)
+
+    def _elements(
+        self,
+        tensor: TensorProto,
+        stored: bytes | memoryview | None,
+        dtype: DType,
+        extents: Iterable[int],
+    ) -> Array:
+        shape = _counted_shape(extents, dtype.size)
         if tensor.HasField("segment"):
             raise ModelError("it is only a segment of a tensor")
         try:
@@ -148,6 +176,9 @@ class OnnxReader:
             return np.frombuffer(stored, dtype.numpy.newbyteorder("<")).reshape(shape)
         except ValueError:
             raise ModelError(f"its data does not match {dtype}{list(shape)}") from None
+
+    def sparse_constant(self, sparse: SparseTensorProto) -> Value:
+        return constant(self.densified(sparse))
 
     def densified(self, sparse: SparseTensorProto) -> Array:
         """A sparse tensor as an array. Its indices are flat, or are a row for each value."""
@@ -220,8 +251,37 @@ def _is_external(tensor: TensorProto) -> bool:
 
 
 def _nbytes_of(tensor: TensorProto) -> int:
-    size = element_type(tensor.data_type).size
-    return math.prod(_checked_shape(tensor.dims, size)) * size
+    size = (_STORAGE_TYPES.get(tensor.data_type) or element_type(tensor.data_type)).size
+    return math.prod(_checked_shape(_stored_shape(tensor), size)) * size
+
+
+def _stored_shape(tensor: TensorProto) -> Iterable[int]:
+    """A tensor's shape, or for 4-bit codes that of their bytes."""
+    if tensor.data_type in (ElementType.INT4, ElementType.UINT4):
+        return (packed_bytes(_checked_shape(tensor.dims, 1)),)
+    return tuple(tensor.dims)
+
+
+def misread_storage(graph: GraphProto) -> dict[str, int]:
+    """The storage type of each initializer with a reader whose result would depend on the type.
+
+    Layers see such a tensor widened, so one that gave its type to a result would not round.
+    """
+    types = {t.name: t.data_type for t in graph.initializer if t.data_type in _STORAGE_TYPES}
+    found, graphs = dict[str, int](), [graph] if types else []
+    while graphs:
+        for node in graphs.pop().node:
+            graphs += (each.g for each in node.attribute if each.HasField("g"))
+            found |= {
+                n: types[n] for n in node.input if n in types and not _decodes(node, types[n])
+            }
+    return found
+
+
+def _decodes(node: NodeProto, storage_type: int) -> bool:
+    if storage_type == ElementType.BFLOAT16:
+        return node.op_type not in ("BitCast", "CastLike", "QuantizeLinear")
+    return node.op_type in ("Cast", "DequantizeLinear", "GatherBlockQuantized")
 
 
 def _with_mapped_weights(content: bytes | memoryview) -> tuple[bytes, list[memoryview]]:

@@ -58,7 +58,12 @@ def uniform(quantization: Quantization | None) -> Quantization:
 
 
 def real_weights(weights: Value) -> Value:
-    """Weights as floats, for float activations. They were quantized only to shrink the file.
+    """Weights as floats, for float activations."""
+    return real(signed_weights(weights))
+
+
+def signed_weights(weights: Value) -> Value:
+    """The weights of a layer with float activations, as codes if they are integers.
 
     Early converters marked them uint8, but their bytes are signed and symmetric all the same.
     """
@@ -66,7 +71,7 @@ def real_weights(weights: Value) -> Value:
     if (held := codes.quantization) and codes.dtype is UINT8:
         signed = apply(conversion.view, with_quantization(codes, None), INT8)
         codes = with_quantization(signed, replace(held, zero_points=(0,) * len(held.scales)))
-    return real(codes)
+    return codes
 
 
 def weights_for(x: Value, weights: Value) -> Value:

@@ -41,8 +41,8 @@ def quantize(x: Value, *, out: TfliteTensor) -> Value:
 
 @converts("DEQUANTIZE")
 def dequantize(x: Value) -> Value:
-    """Codes as float32, or float16 weights widened."""
-    return idioms.as_type(x, FLOAT32) if x.dtype.is_float else real(scaled(x))
+    """Codes as float32, or float16 weights widened. Their readers then compute in floats."""
+    return apply(conversion.astype, x, FLOAT32) if x.dtype.is_float else real(scaled(x))
 
 
 @converts("DENSIFY")

@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
-from foveal.core.dtypes import FLOAT32, UINT8, DType, as_dtype
+from foveal.core.dtypes import FLOAT32, INT8, UINT8, DType, as_dtype
 from foveal.core.errors import InputError, ModelError, UnsupportedError
 from foveal.core.limits import CONSTANT_BYTES, require_room
 from foveal.core.quantization import Quantization
+from foveal.formats.packed_codes import four_bit_codes, packed_bytes
 from foveal.formats.tflite.options import TfliteOptions, name_in, read_custom_options, read_options
 from foveal.formats.tflite.read_budget import budget_for, charged, entries
 from foveal.formats.tflite.sparsity import densified
+from foveal.graph.build import apply, with_quantization
 from foveal.graph.graph import Value, constant
+from foveal.ops.arguments import require
+from foveal.ops.nn.storage import dequantize_blocks
 
 BASIC_LSTM = "LSTM(BASIC)"
 """Our name for an LSTM with the basic kernel, which has the full one's opcode but other inputs."""
 
 _SCHEMA_VERSION = 3
 _ABSENT = -1
+_BLOCKWISE = 2
+"""The type of the details in a `BlockwiseQuantization` table, which the `tflite` package lacks."""
+_SCALES, _ZERO_POINTS, _BLOCK_SIZE, _BLOCK_SHAPE = 4, 6, 8, 10
+"""The slots of that table's fields."""
 _ELEMENT_TYPES = {
     getattr(tflite.TensorType, name.upper()): as_dtype(name)
     for family in (
@@ -198,7 +207,9 @@ def _subgraph(
     content: bytes | memoryview,
     siblings: list[TfliteSubgraph],
 ) -> TfliteSubgraph:
-    tensors = [_tensor(each, buffers) for each in entries(graph, "Tensors")]
+    stored_tensors = list(entries(graph, "Tensors"))
+    plain = [_tensor(each, buffers) for each in stored_tensors]
+    tensors = [_in_blocks(*pair, plain) for pair in zip(plain, stored_tensors, strict=True)]
 
     def checked(index: int) -> int:
         return _checked_index(index, len(tensors), "tensor")
@@ -223,7 +234,8 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
     name = _text(tensor.Name())
     try:
         is_complex = tensor.Type() == tflite.TensorType.COMPLEX64
-        dtype = FLOAT32 if is_complex else _element_type(tensor)
+        is_int4 = tensor.Type() == tflite.TensorType.INT4
+        dtype = FLOAT32 if is_complex else INT8 if is_int4 else _element_type(tensor)
         shape = (*entries(tensor, "Shape"), *[2] * is_complex)
         if any(extent < 0 for extent in shape):
             raise ModelError(f"its shape {shape} has a negative extent")
@@ -232,6 +244,8 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
         # Buffer 0 is the empty one by convention, even in a file that has none.
         number = tensor.Buffer()
         stored = buffers[_checked_index(number, len(buffers), "buffer")] if number else b""
+        if is_int4 and (not stored or tensor.Sparsity()):
+            raise UnsupportedError("type int4")
         if sparsity := tensor.Sparsity():
             stored = densified(sparsity, stored, dtype, shape).reshape(-1).view(np.uint8).data
         quantization = _quantization(tensor.Quantization(), dtype, shape, is_stored=bool(stored))
@@ -240,7 +254,9 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
             _open_shape(tensor, shape),
             dtype,
             quantization,
-            _contents(stored, dtype, shape, quantization),
+            _int4_contents(stored, shape, quantization)
+            if is_int4
+            else _contents(stored, dtype, shape, quantization),
             refusal="type complex64" if is_complex else None,
             is_complex=is_complex,
             is_variable=tensor.IsVariable(),
@@ -251,6 +267,35 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> TfliteTensor:
         return TfliteTensor(name, refusal=str(error))
     except (ModelError, InputError) as error:
         raise ModelError(f"tensor {name!r}: {error}") from None
+
+
+def _in_blocks(codes: TfliteTensor, tensor: Any, tensors: list[TfliteTensor]) -> TfliteTensor:
+    """A constant with blockwise quantization as its real values. Any other tensor is as it was."""
+    stated = tensor.Quantization()
+    if not (codes.contents and stated and stated.DetailsType() == _BLOCKWISE):
+        return codes
+    if not (table := stated.Details()):
+        raise ModelError(f"tensor {codes.name!r}: its blockwise quantization is missing")
+    number, zero_points, size = (
+        table.GetSlot(slot, 0, Int32Flags) for slot in (_SCALES, _ZERO_POINTS, _BLOCK_SIZE)
+    )
+    if zero_points != _ABSENT or table.Offset(_BLOCK_SHAPE) or stated.QuantizedDimension():
+        return TfliteTensor(codes.name, refusal="blocks with zero points, or along another axis")
+    scales = tensors[_checked_index(number, len(tensors), "tensor")].contents
+    try:
+        require(scales and scales.dtype.is_float, "its scales must be constant floats")
+        block_shape = (*[1] * (codes.contents.rank - 1), size)
+        real = apply(dequantize_blocks, codes.contents, scales, block_shape=block_shape)
+    except InputError as error:
+        raise ModelError(f"tensor {codes.name!r}: {error}") from None
+    return replace(codes, dtype=FLOAT32, contents=real)
+
+
+def _int4_contents(
+    stored: bytes | memoryview, shape: tuple[int, ...], quantization: Quantization | None
+) -> Value:
+    codes = four_bit_codes(stored[: packed_bytes(shape)], shape, is_signed=True)
+    return with_quantization(codes, quantization)
 
 
 def _element_type(tensor: Any) -> DType:
@@ -284,6 +329,8 @@ def _quantization(
     zero stands for none, except in a channel of weights, all of which are then zero.
     """
     if not stored or not dtype.is_integer or dtype.bits > 16:
+        return None
+    if stored.DetailsType() == _BLOCKWISE and is_stored:
         return None
     if stored.DetailsType():
         raise UnsupportedError("quantization that is not affine")

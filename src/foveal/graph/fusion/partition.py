@@ -128,6 +128,8 @@ def fuse(
     for layer in attention_layers(graph):
         if takes_composites(layer.root):
             fuser.merge_attention(layer)
+    # Constant folding has left only the decoders of weights, each of which has one reader.
+    fuser.merge_where(lambda producer, _: producer.root.is_constant)
     # Epilogues go first: arithmetic is cheapest while its operand is still in a register.
     fuser.merge_where(fuser.is_followed_by_epilogue)
     if any(node.access.statistic_axes for node in fuser.cluster):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.target import Target
 from foveal.backends.llvm.instructions import Instructions, expanded
 from foveal.core.dtypes import INT32
+from foveal.core.matrix_instructions import instructions_with
 from foveal.ir.arithmetic import join_lanes, splat, split_lanes
 from foveal.ir.expr import Expr, Op
 from foveal.ir.intrinsics import DOT_PRODUCTS, DotProduct
@@ -38,9 +40,11 @@ class CpuInstructions(Instructions, ABC):
         return [f"{kind} {self.define(f'bitcast {vector} to {kind}')}" for vector in vectors]
 
 
-def dot_products_of(target: Target) -> list[DotProduct]:
+@functools.cache
+def dot_products_of(target: Target) -> Sequence[DotProduct]:
     """The dot products that the target has instructions for, best first."""
-    return [DOT_PRODUCTS[name] for name in target.instructions.dot_products]
+    rows = instructions_with(target.features)
+    return tuple(dict.fromkeys(DOT_PRODUCTS[row.name] for row in rows if row.is_dot_product))
 
 
 def byte_product_of(target: Target) -> DotProduct | None:
@@ -61,5 +65,5 @@ def a_register_at_a_time(node: Op, lanes: int) -> Expr | None:
 def _legal_dot_product(out: CpuInstructions, node: Op) -> Expr | None:
     if node.lanes > (widest := out.target.lanes(INT32)):
         return a_register_at_a_time(node, widest)
-    is_native = node.lanes in (4, 8, 16) and node.name in out.target.instructions.dot_products
+    is_native = node.lanes in (4, 8, 16) and DOT_PRODUCTS[node.name] in dot_products_of(out.target)
     return None if is_native else expanded(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from foveal.backends.cpu.target import CACHE_LINE
-from foveal.backends.lowering.gemm.contraction import MicroKernel
+from foveal.backends.lowering.gemm.contraction import MicroKernel, Panels
 from foveal.backends.lowering.loops.axes import ceil_divide
 from foveal.backends.lowering.loops.vectors import first_offset
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
@@ -23,6 +23,23 @@ PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
 
 FEWEST_BYTES = 2**16
 """The smallest weights worth prefetching. Smaller ones are mostly in cache from the run before."""
+
+BYTES_AHEAD = 4096
+"""How far ahead narrow weights are fetched: more than arrives while memory answers a request."""
+
+
+def with_streams_fetched(value: Expr, panels: Panels) -> Expr:
+    """The value, with each load from packed panels fetching what lies some way after it.
+
+    Panels lie end to end, so the next one's start arrives during the end of this one.
+    """
+    prefetched = {
+        access: Op(PREFETCHING, (access, as_index(BYTES_AHEAD // access.dtype.size)), access.dtype)
+        for access in find(Load, value)
+        if panels.block in access.free and is_constant(access.tensor)
+        if access.tensor.nbytes >= BYTES_AHEAD
+    }
+    return replace(value, prefetched)
 
 
 def with_prefetching(tiled: MicroKernel) -> MicroKernel:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.templates.gemm import lower_gemm
+from foveal.backends.cpu.templates.narrow_gemm import decoding_gemm_versions
 from foveal.backends.lowering.gemm.contraction import FEWEST_ROWS_TO_PACK_AT_RUN_TIME, Contraction
+from foveal.backends.lowering.gemm.storage import stored_weights
 from foveal.backends.lowering.schedule import KernelVersion
 from foveal.backends.lowering.stages import reads_only_constants
 from foveal.ir.expr import Const
@@ -26,6 +28,10 @@ def gemm_versions(
 
     Few rows pass one by one over the same packed weights. Any other operand is left unpacked.
     """
+    if stored_weights(contraction):
+        plain = contraction.with_plain_left()
+        if weights := stored_weights(plain):
+            return decoding_gemm_versions(plain, weights, target)
     has_weights = reads_only_constants(contraction.right)
     fewest = FEWEST_ROWS_FOR_A_TILE if has_weights else FEWEST_ROWS_TO_PACK_AT_RUN_TIME
     are_few = as_index(volume(axis.extent for axis in contraction.rows)) < fewest

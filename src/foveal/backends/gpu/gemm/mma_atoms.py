@@ -13,14 +13,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.instructions import MATRIX_INSTRUCTIONS, SUBGROUP_COLUMNS, SUBGROUP_ROWS
 from foveal.backends.lowering.gemm.contraction import Contraction, shift_into
 from foveal.backends.lowering.gemm.products import split_constant, top_bits
+from foveal.backends.lowering.gemm.storage import stored_weights
 from foveal.backends.lowering.loops.axes import lane_numbers
 from foveal.backends.lowering.loops.summation import LONGEST_GEMM_RUN
 from foveal.backends.lowering.loops.vectors import first_offset
 from foveal.backends.lowering.stages import flatten, materialised
 from foveal.core.dtypes import FLOAT16, INT8, INT16, INT32, UINT8, DType
+from foveal.core.matrix_instructions import MMA_SYNC
 from foveal.ir.arithmetic import cast, const, multiply_add, select, shuffle, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Load, Op, Packed, Var
@@ -124,6 +125,15 @@ class MmaAtom:
         return list(sums)
 
 
+class DecodingAtom(MmaAtom):
+    """Multiply-adds with weights that stay narrow. `right` decodes them, from rows of columns."""
+
+    def packed(self, wanted: WeightPacking) -> tuple[Expr, Axis]:
+        element = Axis(wanted.run)
+        weights = wanted.weight(element, 0, lane_numbers(wanted.lanes))
+        return splat(weights, wanted.lanes), element
+
+
 class _WordAtom(MmaAtom):
     """An atom whose operands are narrow elements, packed into 32-bit words."""
 
@@ -143,9 +153,10 @@ class DotAtom(_WordAtom):
 
 
 class MatrixAtom(_WordAtom):
-    """The atom for a `MatrixInstruction`. Each accumulator holds two lanes of two rows."""
+    """The atom for `mma.sync`. Each accumulator holds two lanes of two rows."""
 
-    subgroup_rows, subgroup_columns, fewest_words = SUBGROUP_ROWS, SUBGROUP_COLUMNS, 2
+    subgroup_rows, subgroup_columns = MMA_SYNC[INT8].subgroup
+    fewest_words = 2
 
     def packed(self, wanted: WeightPacking) -> tuple[Expr, Axis]:
         (row, column), pairs = wanted.in_subgroup, wanted.lanes // 2
@@ -164,7 +175,7 @@ class MatrixAtom(_WordAtom):
     def accumulate(
         self, builder: Builder, sums: Sequence[Var], lefts: Sequence[Expr], rights: Sequence[Expr]
     ) -> None:
-        effect, words = MATRIX_INSTRUCTIONS[self.left.dtype].name, lefts[0].lanes
+        effect, words = MMA_SYNC[self.left.dtype].name, lefts[0].lanes
         # `a` interleaves two loads. Given a mere shuffle, NVIDIA's assembler copies it anew for
         # every product; given arithmetic, with a zero that it cannot foresee, it does so once.
         zero = cast(builder.query(Var("zero"), "global_id", 1), INT32)
@@ -194,12 +205,16 @@ def atom_for(contraction: Contraction, capabilities: Capabilities) -> MmaAtom:
     left, right, initial = contraction.left, contraction.right, contraction.initial
 
     def has_matrices(dtype: DType) -> bool:
-        holds_a_subgroup = capabilities.group_size >= SUBGROUP_ROWS * SUBGROUP_COLUMNS
-        return holds_a_subgroup and capabilities.has(MATRIX_INSTRUCTIONS[dtype].name)
+        holds_a_subgroup = capabilities.group_size >= math.prod(MMA_SYNC[dtype].subgroup)
+        return holds_a_subgroup and capabilities.has(MMA_SYNC[dtype].name)
 
     if left.dtype.is_float:
         left, right = _unwidened(left), _unwidened(right)
         is_half = left.dtype is right.dtype is FLOAT16
+        weights = None if right.dtype is FLOAT16 else stored_weights(contraction)
+        if weights:
+            order = [*contraction.batch, weights.depth, contraction.column]
+            return DecodingAtom(left, weights.packed(order), initial)
         kind = MatrixAtom if is_half and has_matrices(FLOAT16) else MmaAtom
         return kind(left, right, initial)
     left_shift, right_shift = shift_into(INT8, *left.bounds), shift_into(INT8, *right.bounds)

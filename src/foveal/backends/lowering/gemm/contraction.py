@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from foveal.backends.lowering.gemm.products import multiplicands, split_constant, top_bits
 from foveal.backends.lowering.loops.axes import (
@@ -56,6 +57,20 @@ class RegisterTile:
     lanes: int
     is_in_line: bool = False
     """Whether its rows lie in one `line`, so that they need not each be found by division."""
+
+
+class Panels(NamedTuple):
+    """A contraction's columns, as the `lane` of a `vector` of the panel `block`."""
+
+    block: Axis
+    vector: Axis
+    lane: Axis
+    unclamped: Expr
+    """The column, which is negative where a run-time number of them does not fill a vector."""
+
+    @property
+    def column(self) -> Expr:
+        return maximum(self.unclamped, 0)
 
 
 @dataclass(frozen=True)
@@ -201,22 +216,28 @@ class Contraction:
 
     def tiled(self, tile: RegisterTile) -> MicroKernel:
         """The micro-kernel for a register tile. `right` is packed in the order that it is read."""
-        vectors = StripMining(self.column.extent, tile.lanes)
-        column_block = Axis(StripMining(vectors.count, tile.vectors).count)
-        row, vector, lane = Axis(tile.rows), Axis(tile.vectors), Axis(tile.lanes)
-        column = vectors.start(column_block * tile.vectors + vector) + lane
-        safe_column = maximum(column, 0)
-
-        order = [*self.batch, column_block, *self.depth, vector, lane]
+        panels = self.panels(tile)
+        order = [*self.batch, panels.block, *self.depth, panels.vector, panels.lane]
         right, initial = (
-            substitute(e, {self.column: safe_column}) for e in (self.right, self.initial)
+            substitute(e, {self.column: panels.column}) for e in (self.right, self.initial)
         )
         right = _packed(right, order, narrow=not self.dot)
         term = self.dot(_in_lanes(self.left, tile.lanes), right) if self.dot else self.left * right
         total = reduce_over("add", self.depth, term, flatten(materialised(initial, order)))
+        return self.micro_kernel(tile, panels, total)
 
+    def panels(self, tile: RegisterTile) -> Panels:
+        """The columns, cut into panels as wide as a tile."""
+        vectors = StripMining(self.column.extent, tile.lanes)
+        block = Axis(StripMining(vectors.count, tile.vectors).count)
+        vector, lane = Axis(tile.vectors), Axis(tile.lanes)
+        return Panels(block, vector, lane, vectors.start(block * tile.vectors + vector) + lane)
+
+    def micro_kernel(self, tile: RegisterTile, panels: Panels, total: Expr) -> MicroKernel:
+        """The micro-kernel that unrolls `total`, a result in terms of the rows and `panels`."""
+        column_block, vector, lane, column = panels
+        row, safe_column = Axis(tile.rows), panels.column
         row_block, row_values = self._rows_of_tiles(tile, row)
-
         values = {**row_values, lane: lane_numbers(tile.lanes)}
         outer, inner = sorted((row, vector), key=lambda axis: -known(axis.extent))
         sums = [total := substitute(total, values)]

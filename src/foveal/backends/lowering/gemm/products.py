@@ -11,7 +11,7 @@ from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Op, Reduce
 from foveal.ir.index import as_extent, stride
 from foveal.ir.intrinsics import DOT_S8_S8, DotProduct
 from foveal.ir.tensor import load, reduce_over
-from foveal.ir.traverse import rewrite, substitute
+from foveal.ir.traverse import loop_variables, rewrite, substitute
 
 
 def multiplicands(node: Expr) -> tuple[Expr, ...] | None:
@@ -47,6 +47,8 @@ def sum_in_float(expr: Expr, axes: Sequence[Axis]) -> Expr:
         total = node.args[0] if isinstance(node, Cast) and node.dtype is FLOAT32 else node
         factors = multiplicands(total) if total is not node and total.dtype is INT32 else None
         if not factors or not isinstance(total, Reduce):
+            return None
+        if not loop_variables(total).issubset(axes):  # It lies within another sum.
             return None
         (codes, constant), weights = split_constant(factors[0]), factors[1]
         products = reduce_over("add", total.axes, cast(codes, INT32) * weights)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from foveal.backends.lowering.stages import inline_cheap
 from foveal.core.arrays import aligned_bytes, place_of
 from foveal.core.dtypes import Array, dense
 from foveal.core.mapped_weights import release_pages
 from foveal.core.weak import WeakKeys, WeakValues
 from foveal.ir.evaluate import as_view, evaluate, evaluate_all
-from foveal.ir.expr import Axis, Load
+from foveal.ir.expr import Axis, Load, Reduce
 from foveal.ir.index import as_index, known
 from foveal.ir.printer import Printer
 from foveal.ir.tensor import ConstTensor, Stage, Tensor, const_tensor, load, stage_over
-from foveal.ir.traverse import rewrite, substitute, tensors_read, upstream
+from foveal.ir.traverse import find, rewrite, substitute, tensors_read, upstream
 
 Held = TypeVar("Held")
 
@@ -75,12 +77,18 @@ class ConstantPool(Generic[Held]):
 
 def _evaluated(tensor: Tensor) -> Array:
     """A constant's contents. Large ones are filled in slabs, to keep NumPy's temporaries small."""
-    if type(tensor) is not Stage or tensor.nbytes <= SLAB_BYTES:
+    if type(tensor) is not Stage or tensor.size == 1:
         return evaluate(tensor)
-    sources = tensors_read(tensor.body)
+    loops = find(Reduce, tensor.body)
+    work = tensor.nbytes * math.prod(known(axis.extent) for each in loops for axis in each.axes)
+    if work <= SLAB_BYTES:
+        return evaluate(tensor)
+    # What a large sum reads, such as decoded weights, is never held whole.
+    body = inline_cheap(tensor.body) if loops else tensor.body
+    sources = tensors_read(body)
     evaluated = dict(zip(sources, map(const_tensor, evaluate_all(sources)), strict=True))
     body = rewrite(
-        tensor.body,
+        body,
         lambda node: (
             load(evaluated[node.tensor], node.args, node.dtype) if isinstance(node, Load) else None
         ),
@@ -88,7 +96,7 @@ def _evaluated(tensor: Tensor) -> Array:
     outer, *inner = (axis for axis in tensor.axes if axis.extent != 1)
     count = known(outer.extent)
     result = aligned_bytes(tensor.nbytes).view(tensor.dtype.numpy)
-    rows, step = result.reshape(count, -1), max(SLAB_BYTES * count // tensor.nbytes, 1)
+    rows, step = result.reshape(count, -1), max(SLAB_BYTES * count // work, 1)
     for start in range(0, count, step):
         slab, row = rows[start : start + step], Axis(min(step, count - start))
         element = substitute(body, {outer: start + as_index(row)})
