@@ -41,6 +41,13 @@ def test_random_edits(seed):
     )
 
 
+@pytest.mark.parametrize("split", [None, np.int64(1), np.int64([1, 1, 1, 1])])
+def test_where_keepdims_applies(split):
+    add = Builder()
+    parts = add("SplitToSequence", add.input(X), split, keepdims=0)
+    assert_built_model_agrees(add, add("SequenceAt", parts, np.int64(1)))
+
+
 UNBIND_AND_STACK = """
 g (float[N, M] x) => (float[M, N] y) {
   rows = SplitToSequence<axis = 0, keepdims = 0>(x)
@@ -96,7 +103,7 @@ def test_a_sequence_outlives_a_graph_break_and_passes_a_branch_and_a_function(ba
     assert_agrees(content, [X], [-X])
 
 
-def appending(goes_on="Identity(go)"):
+def appending(goes_on="Identity(go)", position=""):
     """A recurrent layer as TorchScript writes it: a loop that appends each state to a list."""
     return parsed(f"""
     g (float[T, 6] x) => (float[T, 6] y) <bool yes = {{1}}, float[6] zeros = {{0,0,0,0,0,0}}> {{
@@ -109,7 +116,7 @@ def appending(goes_on="Identity(go)"):
           row = SequenceAt(rows, i)
           sum = Add(h, row)
           next = Tanh(sum)
-          after = SequenceInsert(before, next)
+          after = SequenceInsert(before, next {position})
           most = ReduceMax<keepdims = 0>(next)
           zero = Constant<value_float = 0.0>()
           on = {goes_on}
@@ -123,9 +130,39 @@ def test_a_loop_that_appends_is_unrolled_at_any_count():
     assert_agrees(appending(), [X], [floats(40, 6)], backends="reference")
 
 
-def test_a_length_that_data_decides_is_refused():
-    with pytest.raises(fv.UnsupportedError, match="a sequence changes its length"):
-        fv.load(appending("Greater(most, zero)"), backends="reference")(X)
+def test_data_may_end_a_loop_that_appends(backend):
+    assert_agrees(appending("Greater(most, zero)"), [abs(X)], [-abs(X)], [X])
+
+
+def test_any_other_length_that_data_decides_is_refused():
+    with pytest.raises(fv.UnsupportedError, match="only by one append in each iteration"):
+        fv.load(appending("Greater(most, zero)", ", i"), backends="reference")(X)
+
+
+def test_a_loop_with_a_graph_break_appends_tensors_of_many_shapes(backend):
+    """`repeat_interleave` as PyTorch writes it, with a total beside it."""
+    content = parsed("""
+    g (float[4, 6] x, int64[4] repeats, int64 count) => (float[N, 6] y, float[4, M] total)
+    <bool yes = {1}, int64[1] one = {1}> {
+      rows = SplitToSequence(x)
+      counts = SplitToSequence(repeats)
+      first = SequenceConstruct(x)
+      start = ReduceSum(x, one)
+      parts, total = Loop(count, yes, first, start) <
+        body = b (int64 i, bool go, seq(float[N, 6]) before, float[4, M] sum)
+        => (bool on, seq(float[N, 6]) after, float[4, M] next) {
+          row = SequenceAt(rows, i)
+          n = SequenceAt(counts, i)
+          shape = Concat<axis = 0>(n, one)
+          repeated = Expand(row, shape)
+          after = SequenceInsert(before, repeated)
+          next = Add(sum, row)
+          on = Identity(go)
+        }
+      >
+      y = ConcatFromSequence<axis = 0>(parts)
+    }""")
+    assert_agrees(content, [X, [2, 0, 1, 3], 4], [X, [1, 4, 2, 2], 4], [X, [1, 1, 1, 1], 0])
 
 
 @pytest.mark.parametrize("count", [0, 3, 50])

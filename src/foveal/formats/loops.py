@@ -52,7 +52,7 @@ def in_one_kernel(
         return _scan(procedure, body, inputs, outer)
     if within_a_loop.get():
         return None  # Only the host can count its iterations with those of the outer loop.
-    if isinstance(procedure, LoopProcedure):
+    if isinstance(procedure, LoopProcedure) and not procedure.listed:
         most, *state = inputs
         step = TracedStep.of(lambda n, given: body(n, [n, *given]), state, outer)
         return _repeat(step, most, procedure.heeds_condition) if step else None

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from foveal.core.dtypes import Array
-from foveal.core.errors import UnsupportedError
 from foveal.core.limits import NODES, require_within
 from foveal.formats import idioms, random_streams
 from foveal.formats.loops import in_one_kernel
@@ -87,29 +85,7 @@ class Subgraph:
             return self
         keys = _spread(self.captured, lengths)
         captured = dict(zip(keys, flattened(self.captured.values()), strict=True))
-        return Subgraph(_taking_items(self.region, lengths), captured)
-
-    def carrying_items(self, lengths: Mapping[int, int], skipped: int) -> Subgraph:
-        """A loop's body, with the items of the sequences that it carries in place of those.
-
-        `lengths` are by the places of its results. Each argument lies `skipped` places further on.
-        """
-        region = self.region
-        taken = {region.inputs[skipped + place]: count for place, count in lengths.items()}
-        given = {place: [object() for _ in range(count)] for place, count in lengths.items()}
-        exits = [
-            Layer(
-                "what it carries",
-                (region.outputs[place],),
-                tuple(keys),
-                partial(_items_of_length, len(keys)),
-                takes_sequences=True,
-            )
-            for place, keys in given.items()
-        ]
-        outputs = [key for at, own in enumerate(region.outputs) for key in given.get(at, [own])]
-        region = replace(region, outputs=outputs, layers=[*region.layers, *exits])
-        return replace(self, region=_taking_items(region, taken))
+        return Subgraph(taking_items(self.region, lengths), captured)
 
     def _giving_tensors_from(self, first: int) -> Subgraph:
         """This subgraph, which refuses a sequence among its results from place `first` on."""
@@ -158,7 +134,7 @@ def _spread(keys: Iterable[Key], lengths: Mapping[Key, int]) -> list[Key]:
     ]
 
 
-def _taking_items(region: Region, lengths: Mapping[Key, int]) -> Region:
+def taking_items(region: Region, lengths: Mapping[Key, int]) -> Region:
     """The region, with an input for each item of the input sequences that have these lengths."""
     entries = [
         Layer("a sequence", tuple(_spread([key], lengths)), (key,), lambda *xs: sequence_of(xs))
@@ -166,14 +142,6 @@ def _taking_items(region: Region, lengths: Mapping[Key, int]) -> Region:
     ]
     inputs = _spread(region.inputs, lengths)
     return replace(region, inputs=inputs, layers=[*entries, *region.layers])
-
-
-def _items_of_length(length: int, sequence: Value) -> list[Value]:
-    if len(items := items_of(sequence)) != length:
-        raise UnsupportedError(
-            "a sequence changes its length in a loop that holds a graph break or that data ends"
-        )
-    return items
 
 
 class _Unroller(Callee):

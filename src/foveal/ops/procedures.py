@@ -186,10 +186,12 @@ class WhileProcedure(Procedure):
 class LoopProcedure(Procedure):
     """ONNX's Loop, whose inputs are a trip count, a condition and the carried values.
 
-    It returns the carried values and then, if there was an iteration, the stacked ones.
+    It returns the carried values and then, if there was an iteration, the stacked ones. Last come
+    the body's `listed` last results, for each iteration in turn, which may differ in shape.
     """
 
     heeds_condition: bool
+    listed: int = 0
 
     def __call__(self, body: Callee, inputs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         most, proceed, *carried = inputs
@@ -197,12 +199,15 @@ class LoopProcedure(Procedure):
         if not self.heeds_condition:
             body.expect(trips)
         rows: list[Sequence[AnyTensor]] = []
+        items: list[AnyTensor] = []
         while len(rows) < trips and (not self.heeds_condition or body.number("cond", proceed)):
             proceed, *results = body(np.array(len(rows), np.int64), proceed, *carried)
-            carried = results[:count]
-            rows.append(results[count:])
+            carried, end = results[:count], len(results) - self.listed
+            rows.append(results[count:end])
+            items += results[end:]
             body.check_room(rows)
-        return [*carried, *(body.stack(column) for column in zip(*rows, strict=True))]
+            require_within("nodes", len(items), "the number of tensors in its sequences")
+        return [*carried, *(body.stack(column) for column in zip(*rows, strict=True)), *items]
 
 
 class ScanAxis(NamedTuple):

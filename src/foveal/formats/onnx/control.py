@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ from foveal.core.errors import InputError, UnsupportedError
 from foveal.core.types import TensorType
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.onnx.carried_sequences import carrying_items, listing_appended
 from foveal.formats.subgraphs import Subgraph
 from foveal.graph.graph import Value, constant
 from foveal.graph.trace.decisions import Undecided
@@ -44,65 +46,81 @@ def if_(
 def loop(
     limit: Value | None = None, condition: Value | None = None, *initial: Value, body: Subgraph
 ) -> list[Value]:
-    """A counted or conditional loop. Without `condition`, the body's own is ignored."""
+    """A counted or conditional loop. Without `condition`, the body's own is ignored.
+
+    One that changes the length of a sequence is unrolled if it can be, whatever its count.
+    """
     require(bool(limit or condition), "without a trip count or a condition, it would never end")
     count = len(initial)
     body.require_form(2 + count, max(len(body.region.outputs), 1 + count))
-    run = _loop_of_sequences if any(map(is_sequence, initial)) else _loop_of_tensors
-    return run(body, limit, condition, initial)
-
-
-def _loop_of_tensors(
-    body: Subgraph,
-    limit: Value | None,
-    condition: Value | None,
-    initial: Sequence[Value],
-    regrouped: Completion = list,
-) -> list[Value]:
-    """The results of a loop that carries only tensors, after `regrouped`."""
-    controls = _controls(limit, condition)
-    return body.driven_by(
-        LoopProcedure(bool(condition)),
-        [*controls, *initial],
-        lambda results: regrouped(_with_collections(body, controls, initial, results)),
-    )
-
-
-def _loop_of_sequences(
-    body: Subgraph, limit: Value | None, condition: Value | None, initial: Sequence[Value]
-) -> list[Value]:
-    """The results of a loop that carries sequences.
-
-    If they keep their lengths, it is a loop over their items. Otherwise it must be unrolled.
-    """
-    lengths = {at: len(items_of(x)) for at, x in enumerate(initial) if is_sequence(x)}
-    by_items = body.carrying_items({1 + at: count for at, count in lengths.items()}, skipped=1)
-    items = flattened(initial)
-    if not _traces(by_items, _placeholders(_controls(limit, condition), items)):
-        controls = _controls(limit and _fixed("M", limit), condition and _fixed("cond", condition))
+    procedure, controls = LoopProcedure(bool(condition)), _controls(limit, condition)
+    if not any(map(is_sequence, initial)):
+        return _by_items(body, procedure, controls, initial)
+    if not _keeps_lengths(body, controls, initial):
+        fixed = [constant(idioms.contents("its count or condition", each)) for each in controls]
         with suppress(Undecided):
-            procedure = LoopProcedure(bool(condition))
-            results = body.unrolled(procedure, [*controls, *initial], 1 + len(initial))
-            return _with_collections(body, controls, initial, results)
+            results = body.unrolled(procedure, [*fixed, *initial], 1 + count)
+            return _with_collections(body, procedure, controls, initial, results)
+    return _by_appended_items(body, procedure, controls, initial)
 
-    def regrouped(results: Sequence[Value]) -> list[Value]:
-        rest = iter(results)
+
+def _by_appended_items(
+    body: Subgraph, procedure: LoopProcedure, controls: Sequence[Value], initial: Sequence[Value]
+) -> list[Value]:
+    """A loop's results, where it lists what it appends to a sequence and does not carry that."""
+    region, places = listing_appended(body.region, len(initial))
+    kept = [x for at, x in enumerate(initial) if at not in places]
+    end = len(region.outputs) - 1 - len(places)
+
+    def completed(results: Sequence[Value]) -> list[Value]:
+        whole, items = list(results[:end]), results[end:]
+        for number, at in enumerate(places):
+            whole.insert(at, sequence_of(items[number :: len(places)], after=initial[at]))
+        return whole
+
+    listing = replace(procedure, listed=len(places))
+    return _by_items(replace(body, region=region), listing, controls, kept, completed)
+
+
+def _by_items(
+    body: Subgraph,
+    procedure: LoopProcedure,
+    controls: Sequence[Value],
+    initial: Sequence[Value],
+    then: Completion = list,
+) -> list[Value]:
+    """A loop's results after `then`, where it carries the items of each sequence."""
+    lengths, items = _lengths_of(initial), flattened(initial)
+    body = replace(body, region=carrying_items(body.region, lengths))
+
+    def completed(results: Sequence[Value]) -> list[Value]:
+        rest = iter(_with_collections(body, procedure, controls, items, results))
         carried = [
             sequence_of(islice(rest, lengths[at])) if at in lengths else next(rest)
             for at in range(len(initial))
         ]
-        return [*carried, *rest]
+        return then([*carried, *rest])
 
-    return _loop_of_tensors(by_items, limit, condition, items, regrouped)
+    return body.driven_by(procedure, [*controls, *items], completed)
+
+
+def _lengths_of(carried: Sequence[Value]) -> dict[int, int]:
+    return {at: len(items_of(x)) for at, x in enumerate(carried) if is_sequence(x)}
+
+
+def _keeps_lengths(body: Subgraph, controls: Sequence[Value], initial: Sequence[Value]) -> bool:
+    """Whether a trace shows that a loop's sequences keep their lengths, whatever it carries."""
+    by_items = replace(body, region=carrying_items(body.region, _lengths_of(initial)))
+    try:
+        by_items.trace(_placeholders(controls, flattened(initial)))
+    except (InputError, UnsupportedError):
+        return False
+    return True
 
 
 def _controls(limit: Value | None, condition: Value | None) -> list[Value]:
     """A loop's trip count and first condition, with a default for one that is absent."""
     return [limit or constant(np.array(ENDLESS)), condition or constant(np.array(True))]
-
-
-def _fixed(name: str, value: Value) -> Value:
-    return constant(idioms.contents(name, value))
 
 
 def _placeholders(controls: Sequence[Value], carried: Sequence[Value]) -> list[Value]:
@@ -115,22 +133,18 @@ def _placeholders(controls: Sequence[Value], carried: Sequence[Value]) -> list[V
     return [Value(number), Value(proceed), *map(like, carried)]
 
 
-def _traces(body: Subgraph, arguments: Sequence[Value]) -> bool:
-    try:
-        body.trace(arguments)
-    except (InputError, UnsupportedError):
-        return False
-    return True
-
-
 def _with_collections(
-    body: Subgraph, controls: Sequence[Value], initial: Sequence[Value], results: Sequence[Value]
+    body: Subgraph,
+    procedure: LoopProcedure,
+    controls: Sequence[Value],
+    initial: Sequence[Value],
+    results: Sequence[Value],
 ) -> list[Value]:
     """A loop's results, with empty collections if its body never ran."""
     count = len(initial)
     if len(results) > count:
         return list(results)
-    written = _scan_axes((), (), len(body.region.outputs) - 1 - count)
+    written = _scan_axes((), (), len(body.region.outputs) - 1 - count - procedure.listed)
     return [*results, *_without_rows(body, _placeholders(controls, initial), 1 + count, written)]
 
 
@@ -196,7 +210,7 @@ def _without_rows(
     if not written:
         return []
     try:
-        rows = body.trace(arguments)[first:]
+        rows = body.trace(arguments)[first : first + len(written)]
     except Undecided as need:
         raise UnsupportedError(f"without any iteration, its shapes are unknown: {need}") from None
     axes = [scan_axis.place(row.rank + 1) for row, scan_axis in zip(rows, written, strict=True)]

@@ -206,8 +206,15 @@ class _GraphImporter:
         if converter.draws:
             return Layer(label, (STREAM, *inputs), outputs, lambda s, *xs: build(*xs, stream=s))
         if not graphs:
-            takes_sequences = operator_name(node) in TAKES_SEQUENCES
-            return Layer(label, inputs, outputs, build, takes_sequences=takes_sequences)
+            kind = operator_name(node)
+            return Layer(
+                label,
+                inputs,
+                outputs,
+                build,
+                takes_sequences=kind in TAKES_SEQUENCES,
+                operator=kind,
+            )
         outer = tuple(dict.fromkeys(key for _, keys in graphs.values() for key in keys))
 
         def with_subgraphs(*values: Value) -> Value | Sequence[Value]:

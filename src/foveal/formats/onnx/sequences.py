@@ -98,7 +98,10 @@ def erase(sequence: Value, position: Value | None = None) -> Value:
 def split_to_sequence(
     x: Value, split: Value | None = None, *, axis: int = 0, keepdims: Literal[0, 1] = 1
 ) -> Value:
-    """The parts of `x`. `split` lists their sizes, or is the size of all but perhaps the last."""
+    """The parts of `x`. `split` lists their sizes, or is the size of all but perhaps the last.
+
+    As in ONNX Runtime, `keepdims` also applies to a `split` of 1, which is PyTorch's `unbind`.
+    """
     if split and split.rank:
         return sequence_of(idioms.split(x, axis, idioms.size_list("split", split)))
     extent, size = idioms.extent_of(x, axis), idioms.size("split", split or 1)
@@ -107,7 +110,9 @@ def split_to_sequence(
     NODES.spend(count)
     sizes = [*[size] * (count - 1), extent - size * (count - 1)] if count else []
     parts = idioms.split(x, axis, sizes)
-    return sequence_of(parts if split or keepdims else (idioms.squeeze(p, [axis]) for p in parts))
+    return sequence_of(
+        parts if keepdims or size > 1 else (idioms.squeeze(p, [axis]) for p in parts)
+    )
 
 
 @converts("ConcatFromSequence")

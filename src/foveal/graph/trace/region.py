@@ -47,6 +47,8 @@ class Layer:
     """What the model calls it, for plans. Without one, it goes by the layer that holds it."""
     takes_sequences: bool = False
     """Whether an input may be a sequence of tensors."""
+    operator: str = ""
+    """The format's name for its operator, where a layer that holds this one needs to know."""
 
 
 class OutlinedRun(Undecided):
