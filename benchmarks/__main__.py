@@ -8,6 +8,7 @@ import sys
 import cv2
 
 from benchmarks import (
+    irregular,
     loops,
     memory,
     networks,
@@ -16,18 +17,22 @@ from benchmarks import (
     scaling,
     shapes,
     startup,
-    untuned,
+    wide,
 )
+from benchmarks.operators import suite as operators
 from benchmarks.publishing import pages
 from benchmarks.records import Record, declare_record, device_of, portable_command
 from benchmarks.report import Table, has_failures, print_tables
+from benchmarks.streams import language
 from benchmarks.streams import suite as streams
 from benchmarks.vision import suite as vision
 from foveal.tools.rivals import RIVALS
 
 SUITES = {
     "networks": networks,
-    "untuned": untuned,
+    "wide": wide,
+    "operators": operators,
+    "irregular": irregular,
     "recurrent": recurrent,
     "loops": loops,
     "memory": memory,
@@ -35,6 +40,7 @@ SUITES = {
     "scaling": scaling,
     "shapes": shapes,
     "streams": streams,
+    "language": language,
     "vision": vision,
     "pipelines": pipelines,
 }
@@ -47,22 +53,30 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
-    common = argparse.ArgumentParser(add_help=False)
-    common.add_argument(
-        "--threads", type=positive, action="append", help="may be repeated (default: 1 and 2)"
+def _declare_common(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of every suite, whose defaults a suite may then change."""
+    parser.set_defaults(usual_threads=[1, 2])
+    parser.add_argument(
+        "--threads",
+        type=positive,
+        action="append",
+        help="may be repeated (default: 1 and 2; 1 for operators)",
     )
-    common.add_argument(
+    parser.add_argument(
         "--backend", action="append", default=["cpu"], help="time Foveal here as well as on cpu"
     )
-    common.add_argument(
+    parser.add_argument(
         "--rounds", type=positive, default=7, help="turns for each engine (default: %(default)s)"
     )
-    declare_record(common)
+    declare_record(parser)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="SUITE", dest="suite")
     for name, suite in SUITES.items():
-        own = commands.add_parser(name, parents=[common], help=suite.__doc__, allow_abbrev=False)
+        own = commands.add_parser(name, help=suite.__doc__, allow_abbrev=False)
+        _declare_common(own)
         suite.declare(own)
     commands.add_parser("publish", help=pages.__doc__)
     return parser
@@ -84,7 +98,7 @@ def main() -> None:
     if arguments.suite == "publish":
         pages.publish()
         return
-    arguments.threads = arguments.threads or [1, 2]
+    arguments.threads = arguments.threads or arguments.usual_threads
     command = portable_command("benchmarks", sys.argv[1:])
     tables = SUITES[arguments.suite].run(arguments)
     print_tables(tables)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 import onnx
 from onnx import numpy_helper
 
+from foveal.tools.rivals import Tensors
 from foveal.zoo.hub import fetch
 
 SUITE, OTHERS, BATCHES = "Networks", "Other networks", "Batches, in time per image"
@@ -43,6 +44,12 @@ class Case:
     """Whether the file is converted first, as ONNX Runtime's tools do it."""
     finds_keypoints: bool = False
     """Whether its output is rows of y, x and a score."""
+    inputs: Callable[[], Tensors] | None = None
+    """What makes its inputs, where a photo or noise would not do."""
+    tolerance: float | None = None
+    """The relative difference that is allowed, if not the usual one for its types."""
+    edit: Callable[[onnx.ModelProto], None] | None = None
+    """What changes the model first, for every engine."""
 
     @property
     def name(self) -> str:
@@ -145,7 +152,7 @@ def locate(case: Case, folders: argparse.Namespace) -> Path:
         raise SystemExit(f"{path} is missing. Give --shared, or the paths of other models.")
     raise SystemExit(
         f"{folders.exports} must hold {case.file}. Give its folder with --exports, or make it "
-        "where torch, torchvision, timm, transformers, onnx and onnxscript are installed:\n"
+        "where the packages that docs/performance.md lists are installed:\n"
         f"    python -m benchmarks.export {folders.exports} {case.file}"
     )
 
@@ -159,9 +166,15 @@ def converted_to_float16(path: Path, folder: Path) -> Path:
     return copy
 
 
-def with_open_batch(path: Path, folder: Path) -> Path:
-    """A copy of an ONNX file that takes any batch, though it was exported for one image."""
-    model = onnx.load(path)
+def edited(path: Path, edit: Callable[[onnx.ModelProto], None], folder: Path) -> Path:
+    """A copy of an ONNX file, as `edit` has changed it."""
+    edit(model := onnx.load(path))
+    onnx.save(model, copy := folder / path.name)
+    return copy
+
+
+def open_batch(model: onnx.ModelProto) -> None:
+    """Makes a model take any batch, though it was exported for one image."""
     graph = model.graph
     del graph.value_info[:]
     for end in (*graph.input, *graph.output):
@@ -171,5 +184,3 @@ def with_open_batch(path: Path, folder: Path) -> Path:
         if tensor.name in shapes and (shape := numpy_helper.to_array(tensor).copy()).min() == 1:
             shape[0] = -1
             tensor.CopyFrom(numpy_helper.from_array(shape, tensor.name))
-    onnx.save(model, copy := folder / path.name)
-    return copy

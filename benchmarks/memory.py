@@ -1,4 +1,4 @@
-"""Peak memory on ResNet-50, with each engine in a process of its own. It needs Linux."""
+"""Peak memory on ResNet-50 and on 4,096 tokens, with a process for each engine. It needs Linux."""
 
 from __future__ import annotations
 
@@ -10,23 +10,34 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.cases import RESNET_50, chosen_by, declare_folders, locate
+from benchmarks.cases import CASES, RESNET_50, Case, Origin, chosen_by, declare_folders, locate
+from benchmarks.networks import ONNX_RIVALS
 from benchmarks.report import Listing
 from benchmarks.workload import Workload
 from foveal.tools.rivals import RIVALS
 
+_LONG_ENCODER = Case("long_encoder.onnx", Origin.EXPORT, title="a BERT of 4,096 tokens")
+
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", help="a file, or part of a name, in its place")
+    parser.add_argument("model", nargs="?", help="a file, or part of a name, in their place")
     declare_folders(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Listing]:
-    case = chosen_by(arguments.model)[0] if arguments.model else RESNET_50
+    cases = [RESNET_50, _LONG_ENCODER]
+    if arguments.model:
+        cases = chosen_by(arguments.model, (*CASES, _LONG_ENCODER))[:1]
+    return {f"Peak resident memory, {case.name}": _measure(case, arguments) for case in cases}
+
+
+def _measure(case: Case, arguments: argparse.Namespace) -> Listing:
     table = [["Engine", "Threads", "Before loading", "Peak", "For the model"]]
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(case, locate(case, arguments), Path(folder))
-        rivals = [rival for rival in RIVALS if rival.version]
+        # Only convolutional networks are translated to TFLite.
+        readers = ONNX_RIVALS if case is _LONG_ENCODER else RIVALS
+        rivals = [rival for rival in readers if rival.version]
         files = {rival.name: path for rival in rivals if (path := workload.file_for(rival))}
         files["Foveal"] = workload.path
         answer, expected = Path(folder, "answer"), None
@@ -44,4 +55,4 @@ def run(arguments: argparse.Namespace) -> dict[str, Listing]:
                 sizes = (f"{size / 2**20:.0f} MiB" for size in (fixed, peak, peak - fixed))
                 table.append([name, str(threads), *sizes])
     note = "Before loading, an engine's libraries are imported, and Foveal has started LLVM."
-    return {f"Peak resident memory, {case.name}": Listing(table, note)}
+    return Listing(table, note)

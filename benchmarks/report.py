@@ -66,14 +66,17 @@ def print_tables(tables: Mapping[str, Table]) -> None:
         print(f"\n## {title}\n\n{format_table(table)}", flush=True)
 
 
-def format_table(table: Table) -> str:
+def format_table(table: Table, shown: int | None = None) -> str:
+    """The table and its notes. `shown` limits its rows, which come worst first, not its means."""
     if isinstance(table, Listing):
         return f"{as_markdown(table.cells)}\n\n{table.note}"
     notes = [f"- {note}" for note in dict.fromkeys(note for row in table for note in row.notes)]
-    return f"{as_markdown(_cells(table))}\n\n{chr(10).join(notes)}".rstrip()
+    if shown and len(table) > shown:
+        notes.insert(0, f"- These are the worst {shown} of {len(table)} rows. The record has all.")
+    return f"{as_markdown(_cells(table, shown))}\n\n{chr(10).join(notes)}".rstrip()
 
 
-def _cells(rows: Sequence[Row]) -> list[list[str]]:
+def _cells(rows: Sequence[Row], shown: int | None) -> list[list[str]]:
     own, contenders = rows[0].own, [*rows[0].own, *rows[0].rivals]
     ratio_headings = {f"{name} ratio" if len(own) > 1 else "Ratio": name for name in own}
     lines = [
@@ -81,7 +84,7 @@ def _cells(rows: Sequence[Row]) -> list[list[str]]:
         | {name: format_seconds(row.seconds.get(name)) for name in contenders}
         | {heading: format_ratio(row.ratio(name)) for heading, name in ratio_headings.items()}
         | row.details
-        for row in rows
+        for row in rows[:shown]
     ]
     for threads in dict.fromkeys(row.threads for row in rows):
         alike = [row for row in rows if row.threads == threads]

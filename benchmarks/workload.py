@@ -8,7 +8,7 @@ import numpy as np
 import skimage.data
 
 import foveal as fv
-from benchmarks.cases import Case, Origin, converted_to_float16, with_open_batch
+from benchmarks.cases import Case, Origin, converted_to_float16, edited, open_batch
 from foveal.cli.inputs.image_input import ImageInput
 from foveal.core.dtypes import Array
 from foveal.tools.differences import difference
@@ -31,15 +31,22 @@ class Workload:
     def __init__(self, case: Case, path: Path, folder: Path) -> None:
         self.case, self._folder = case, folder
         path = converted_to_float16(path, folder) if case.in_float16 else path
-        self.path = with_open_batch(path, folder) if case.batch > 1 else path
+        path = edited(path, case.edit, folder) if case.edit else path
+        self.path = edited(path, open_batch, folder) if case.batch > 1 else path
         model = fv.load(self.path, backends="reference")
-        self.inputs: Tensors = {spec.name: _example(spec, case) for spec in model.inputs}
         self._model = model
+        self.inputs: Tensors = (
+            case.inputs() if case.inputs else {x.name: _example(x, case) for x in model.inputs}
+        )
+        self.tolerance = case.tolerance or self._usual_tolerance()
+
+    def _usual_tolerance(self) -> float:
+        model = self._model
         operators = {name for k in model.explain(self.inputs).kernels for name in k.operators}
         makes_codes = not operators.isdisjoint({"quantize", "round_to_codes"})
         quantized = makes_codes or any(spec.quantization for spec in model.inputs)
-        of_floats = _FLOAT16_TOLERANCE if case.in_float16 else _FLOAT_TOLERANCE
-        self.tolerance = _QUANTIZED_TOLERANCE if quantized else of_floats
+        of_floats = _FLOAT16_TOLERANCE if self.case.in_float16 else _FLOAT_TOLERANCE
+        return _QUANTIZED_TOLERANCE if quantized else of_floats
 
     def file_for(self, rival: Rival) -> Path | None:
         """The model in a format that the rival reads, if there is one."""

@@ -1,14 +1,21 @@
+import argparse
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from cache import starts
 
+import foveal as fv
 from benchmarks.cases import Case, Origin
+from benchmarks.operators import suite as sweep
+from benchmarks.operators.nodes import Call, Node
+from benchmarks.operators.operands import SIZES
 from benchmarks.records import Record
 from benchmarks.report import Row, format_table
 from benchmarks.workload import Workload
+from foveal.formats import onnx, tflite
 
 MODEL = "models/mobilenet_v1_0.25_224_1_default_1.tflite"
 
@@ -79,6 +86,49 @@ def test_start_up_is_recorded_cold_and_warm_without_local_paths(tmp_path):
     assert list(record.versions) == ["ONNX Runtime"] and str(tmp_path) not in file.read_text()
     timed = {title: set(row.seconds) for title, (row,) in record.tables.items()}
     assert timed == {f"{state} start": {"Foveal cpu", "ONNX Runtime"} for state in ("Cold", "Warm")}
+
+
+OPERATORS = {
+    "ONNX": onnx.CONVERTERS.names,
+    "TFLite": tflite.CONVERTERS.names,
+    "fv.nn": [name for name, each in vars(fv.nn).items() if callable(each) and name[0].islower()],
+}
+
+
+@pytest.mark.parametrize("table", sweep.SWEEPS, ids=lambda table: table.name)
+def test_every_operator_has_a_case_in_the_sweep_or_a_reason(table):
+    cases = list(table.cases(SIZES["small"]))
+    assert len({case.name for case in cases}) == len(cases)
+    named = {word for case in cases for word in case.name.replace(":", " ").split()}
+    excused = set(" ".join(table.untimed.values()).split())
+    operators = {name.removeprefix("custom ") for name in OPERATORS[table.name]}
+    assert operators - named - excused == set(), "add them to benchmarks/operators"
+    assert named & excused == set()
+
+
+def test_the_sweep_times_each_interface_with_the_worst_case_first(tmp_path):
+    words, file = ("softplus", "TFLite ADD_N"), tmp_path / "operators.json"
+    done = benchmark(*words, "--size", "small", "--record", file, suite="operators")
+    assert done.returncode == 0, done.stderr
+    *tables, summary = Record.read(file).tables.values()
+    timed = [row.seconds.keys() - row.rivals for row, *_ in tables]
+    assert timed == [{"fv.load", "Drop-in"}] * 2 + [{"fv.jit", "Direct call"}]
+    worst = [min(map(row.ratio, row.own)) for row in tables[0]]
+    assert len(worst) == 2 and worst[0] <= worst[1] * 1.01 and len(summary.cells) == 7
+
+
+def test_the_sweep_notes_a_wrong_or_refused_case_and_goes_on(monkeypatch):
+    def family(size, draw):
+        x = draw.normal(4)
+        yield Call("relu", Node("Relu", x), x)
+        yield Call("abs: wrong", Node("Relu", x), x)
+        yield Call("sum: refused", Node("Relu", x), x, 5)
+
+    monkeypatch.setattr(sweep, "SWEEPS", [sweep.SWEEPS[-1]._replace(families=[family])])
+    arguments = argparse.Namespace(words=[], size="small", threads=[1], rounds=1, backend=["cpu"])
+    wrong, refused, right = sweep.run(arguments)["fv.nn operators, small"]
+    assert wrong.has_failed and "differs" in wrong.notes[0] and wrong.ratio() is None
+    assert refused.has_failed and "out of range" in refused.notes[0] and not right.has_failed
 
 
 def test_the_gpu_suites_record_into_any_folder(opencl, shared, tmp_path):

@@ -71,8 +71,23 @@ def test_a_summary_owns_up_to_its_worst_case_and_to_failures(project):
     assert text.startswith("Before\n") and text.endswith("\nAfter") and "Old" not in text
 
 
-def test_a_record_that_lacks_a_table_of_the_summary_is_refused(project):
-    record(project, "streams", {"Another title": [row("case", 1, 1, 2)]})
+def test_a_table_that_was_not_recorded_is_left_out(project):
+    record(project, "wide", {"Profiled": [row("case", 1, 1, 2)]})
+    publish(project)
+    assert [cells[3] for cells in cells_of(project / "README.md")] == ["2.00x"]
+
+
+def test_a_sweep_shows_its_worst_cases_and_the_mean_of_all(project):
+    rows = [row(f"case {n}", 1, 1, 2.0 ** (n - 20)) for n in range(41)]
+    record(project, "operators", {"ONNX operators, realistic": rows})
+    publish(project)
+    *shown, mean = cells_of(project / "docs/results.md")
+    assert [cells[0] for cells in shown] == [f"case {n}" for n in range(10)] and mean[-1] == "1.00x"
+    assert [cells[1] for cells in cells_of(project / "docs/performance.md")] == ["The worst of 20"]
+
+
+def test_a_table_of_the_summary_with_no_ratio_is_refused(project):
+    record(project, "streams", {"Streams": [row("case", 1, None, 2)]})
     with pytest.raises(SystemExit, match="streams has no ratios under 'Streams'"):
         publish(project)
 

@@ -22,12 +22,18 @@ class Group(NamedTuple):
 
 CPU_GROUPS = (
     Group("Networks that Foveal was tuned on", "networks", "Networks", True),
-    Group("Networks that Foveal was not tuned on", "untuned", "Untuned networks", True),
+    Group("Other architectures, profiled", "wide", "Profiled", True),
+    Group("Other architectures, never profiled", "wide", "Set aside", True),
+    Group("Faster R-CNN and Kokoro", "irregular", "Irregular models"),
     Group("MiniLM, and a QDQ network", "networks", "Other networks"),
     Group("Batches of 10 images", "networks", "Batches, in time per image"),
     Group("Recurrent layers", "recurrent", "Recurrent layers"),
     Group("Loops of small steps", "loops", "Loops"),
     Group("Changing shapes, as whole processes", "streams", "Streams", True),
+    Group("Language models, as whole processes", "language", "Language models", True),
+    Group("Each ONNX operator alone", "operators", "ONNX operators, realistic", True),
+    Group("Each TFLite operator alone", "operators", "TFLite operators, realistic", True),
+    Group("Each function of `fv.nn`, under `jit`", "operators", "fv.nn operators, realistic"),
     Group("Cold start, to the first result", "startup", "Cold start", True),
     Group("Warm start, to the first result", "startup", "Warm start", True),
     Group("Vision operators at 1080p", "vision", "Single operators", True),
@@ -36,6 +42,9 @@ CPU_GROUPS = (
     Group("Images of 16x16, 4K and 8K", "vision", "The smallest and the largest images"),
     Group("Camera frame to a detector's results", "pipelines", "Frame to results", True),
 )
+
+ABRIDGED = {"operators": 10}
+"""The records with too many cases for a page, and how many of each table's worst it shows."""
 
 GPU_GROUPS = (
     Group("GPU: networks in float16", "gpu-float16", "Networks", True),
@@ -65,10 +74,11 @@ class Summary(NamedTuple):
 
 
 def summarise(groups: Iterable[Group], records: Mapping[str, Record]) -> list[Summary]:
-    """The summaries of those groups that have a record."""
+    """The summaries of those groups whose table has been recorded."""
     summaries = []
     for group in (group for group in groups if group.record in records):
-        rows = records[group.record].tables.get(group.table)
+        if (rows := records[group.record].tables.get(group.table)) is None:
+            continue
         if not isinstance(rows, list) or not any(row.ratio() for row in rows):
             raise SystemExit(f"The record {group.record} has no ratios under {group.table!r}.")
         summaries.append(Summary(group, rows))

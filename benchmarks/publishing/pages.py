@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.publishing.chart import ChartRow, as_svg
-from benchmarks.publishing.groups import CPU_GROUPS, GPU_GROUPS, Summary, summarise
+from benchmarks.publishing.groups import ABRIDGED, CPU_GROUPS, GPU_GROUPS, Summary, summarise
 from benchmarks.records import Record
 from benchmarks.report import Row, as_markdown, format_ratio, format_table, mean_ratio
 
@@ -69,7 +69,7 @@ def _results_page(records: Mapping[str, Record]) -> str:
             f"Measured on `{record.machine}`{versions}.",
         ]
         for title, table in record.tables.items():
-            paragraphs += [f"### {title}", format_table(table)]
+            paragraphs += [f"### {title}", format_table(table, ABRIDGED.get(name))]
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -87,14 +87,21 @@ def _summary_table(summaries: Sequence[Summary], results: str, by_threads: bool 
 
 
 def _cases_behind(summaries: Sequence[Summary]) -> str:
-    """A row for each case whose ratio is under 1 at some thread count."""
+    """A row for each case whose ratio is under 1 at some thread count.
+
+    Those of an abridged record share one row, which has the worst of their ratios.
+    """
     counts = _thread_counts(summaries)
     cells = [["Work", "Case", *counts.values()]]
     for group, rows in summaries:
         behind = dict.fromkeys(row.case for row in rows if round(row.ratio() or 0, 2) < 1)
-        for case in behind:
-            ratios = {row.threads: row.ratio() for row in rows if row.case == case}
-            cells.append([group.label, case, *(format_ratio(ratios.get(n)) for n in counts)])
+        lines = {case: [row for row in rows if row.case == case] for case in behind}
+        if behind and group.record in ABRIDGED:
+            lines = {f"The worst of {len(behind)}": [row for row in rows if row.ratio()]}
+        for label, alike in lines.items():
+            ratios = ([row.ratio() or 0 for row in alike if row.threads == n] for n in counts)
+            worst = (min(each, default=0) or None for each in ratios)
+            cells.append([group.label, label, *map(format_ratio, worst)])
     return as_markdown(cells, text_columns=2)
 
 

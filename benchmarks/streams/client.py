@@ -1,12 +1,15 @@
 """The program that is timed: it loads a model in one engine, and feeds it a seeded stream.
 
-It imports only NumPy and that engine. A sample of each call's first output goes to standard output.
+It imports only NumPy and that engine. A sample of each call's first output goes to standard output,
+and then the seconds that each call took.
 """
 
 from __future__ import annotations
 
+import importlib
 import io
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -19,6 +22,11 @@ Shapes: TypeAlias = Mapping[str, Sequence[Any]]
 Random: TypeAlias = np.random.Generator
 
 SAMPLES = 512
+NEW_TOKENS = 150
+
+_LONGEST_PROMPT = 40
+_HEAD_SIZE = 64
+"""SmolLM2's, which ONNX Runtime GenAI's file leaves open."""
 
 
 def sentences(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:
@@ -68,12 +76,32 @@ def tokens(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:
     """A prompt of 5 to 40 tokens, and then 150 single ones, with a cache that starts empty."""
     names = [name for name in inputs if name.startswith("past")]
     cache: Sequence[Array] = [np.zeros((1, inputs[n][1], 0, inputs[n][3]), "f4") for n in names]
-    for count in [int(random.integers(5, 41))] + [1] * 150:
+    for count in _token_counts(random):
         feeds = dict(zip(names, cache, strict=True))
         feeds["ids"] = random.integers(1000, 20000, (1, count))
         feeds["pos"] = cache[0].shape[2] + np.arange(count)[None]
         logits, *cache = run(feeds)
         yield logits
+
+
+def masked_tokens(run: Infer, inputs: Shapes, random: Random) -> Iterator[Array]:
+    """`tokens`, for the inputs that ONNX Runtime GenAI gives a model."""
+    cache, total = _caches(inputs, 0), 0
+    for count in _token_counts(random):
+        ids, total = random.integers(1000, 20000, (1, count)), total + count
+        feeds = {"input_ids": ids, "attention_mask": np.ones((1, total), np.int64)}
+        logits, *present = run(feeds | cache)
+        cache = dict(zip(cache, present, strict=True))
+        yield logits
+
+
+def _token_counts(random: Random) -> list[int]:
+    return [int(random.integers(5, _LONGEST_PROMPT + 1))] + [1] * NEW_TOKENS
+
+
+def _caches(inputs: Shapes, length: int) -> dict[str, Array]:
+    names = [name for name in inputs if name.startswith("past")]
+    return {name: np.zeros((1, inputs[name][1], length, _HEAD_SIZE), "f4") for name in names}
 
 
 def _pixels(random: Random, shape: Sequence[Any]) -> Array:
@@ -90,21 +118,60 @@ def _foveal(path: str, threads: int, backend: str) -> tuple[Infer, Shapes]:
     return lambda feeds: [*model.run(feeds).values()], {x.name: x.shape for x in model.inputs}
 
 
-def _onnx_runtime(path: str, threads: int) -> tuple[Infer, Shapes]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
+def _session(library: Any, path: str, threads: int, backend: str = "") -> tuple[Any, Shapes]:
+    options = library.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda feeds: session.run(None, feeds), {x.name: x.shape for x in session.get_inputs()}
+    provider = "OpenCLExecutionProvider" if backend.startswith("opencl") else "CPUExecutionProvider"
+    session = library.InferenceSession(path, options, providers=[provider])
+    return session, {x.name: x.shape for x in session.get_inputs()}
 
 
-def main(stream: str, path: str, seed: str, threads: str, backend: str = "") -> None:
+def plain(path: str, threads: int, backend: str) -> tuple[Infer, Shapes]:
+    """The model under `fv.load`, or without a back end in ONNX Runtime."""
+    if backend:
+        return _foveal(path, threads, backend)
+    session, inputs = _session(importlib.import_module("onnxruntime"), path, threads)
+    return lambda feeds: session.run(None, feeds), inputs
+
+
+def with_bound_cache(path: str, threads: int, backend: str) -> tuple[Infer, Shapes]:
+    """A decoder whose past and present are one buffer, in the drop-in or in ONNX Runtime.
+
+    What it returns takes no cache, and gives only the logits.
+    """
+    library = importlib.import_module("foveal.interop.onnxruntime" if backend else "onnxruntime")
+    session, inputs = _session(library, path, threads, backend)
+    binding, caches = session.io_binding(), _caches(inputs, _LONGEST_PROMPT + NEW_TOKENS)
+    values = {name: library.OrtValue.ortvalue_from_numpy(each) for name, each in caches.items()}
+    binding.bind_output("logits")
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+        binding.bind_ortvalue_output(name.replace("past_key_values", "present"), value)
+
+    def run(feeds: Mapping[str, Array]) -> list[Array]:
+        for name, array in feeds.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("logits")  # Or it would keep the shape of the call before.
+        session.run_with_iobinding(binding)
+        return [binding.get_outputs()[0].numpy()]
+
+    return run, {name: shape for name, shape in inputs.items() if name not in values}
+
+
+def main(stream: str, engine: str, path: str, seed: str, threads: str, backend: str = "") -> None:
     """Runs a stream on Foveal, or without a back end on ONNX Runtime."""
-    engine = _foveal(path, int(threads), backend) if backend else _onnx_runtime(path, int(threads))
-    results = globals()[stream](*engine, np.random.default_rng(int(seed)))
+    infer, inputs = globals()[engine](path, int(threads), backend)
+    seconds = []
+
+    def run(feeds: Mapping[str, Array]) -> Sequence[Array]:
+        start = time.perf_counter()
+        outputs: Sequence[Array] = infer(feeds)
+        seconds.append(time.perf_counter() - start)
+        return outputs
+
+    results = globals()[stream](run, inputs, np.random.default_rng(int(seed)))
     samples = [each.ravel()[:: each.size // SAMPLES + 1].copy() for each in results]
-    np.savez(file := io.BytesIO(), *samples)
+    np.savez(file := io.BytesIO(), *samples, seconds)
     sys.stdout.buffer.write(file.getvalue())
 
 

@@ -42,6 +42,16 @@ class Stream(NamedTuple):
     feed: Callable[..., object]
     tolerance: float = 1e-3
     """The most root mean square error over the whole stream, relative to that of its results."""
+    engine: Callable[..., object] = client.plain
+    """The function of `client` that loads it."""
+
+
+class Timing(NamedTuple):
+    """A stream's row, and each engine's median seconds for one call."""
+
+    stream: Stream
+    row: Row
+    call_seconds: dict[str, float]
 
 
 STREAMS = (
@@ -64,16 +74,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, list[Row]]:
-    chosen = matching(STREAMS, arguments.words)
+    return {"Streams": [timing.row for timing in time_streams(STREAMS, arguments)]}
+
+
+def time_streams(streams: Sequence[Stream], arguments: argparse.Namespace) -> list[Timing]:
+    """Times those of the streams that the arguments choose, at each thread count."""
+    chosen = matching(streams, arguments.words)
     compileall.compile_dir(fv.__path__[0], quiet=2)  # As installing it would have.
-    rows = []
+    timings = []
     for stream in chosen:
         with tempfile.TemporaryDirectory() as folder:
             path = _locate(stream.file, arguments, Path(folder))
             for threads in arguments.threads:
                 processes = _Processes(stream, path, threads, Path(folder))
-                rows.append(processes.in_turns(arguments.backend, arguments.rounds))
-    return {"Streams": rows}
+                timings.append(processes.in_turns(arguments.backend, arguments.rounds))
+    return timings
 
 
 def _locate(file: str, folders: argparse.Namespace, scratch: Path) -> Path:
@@ -100,34 +115,39 @@ class _Processes:
             "ORT_DISABLE_TELEMETRY": "1",
         }
 
-    def in_turns(self, backends: Sequence[str], rounds: int) -> Row:
-        """The stream's row. Seed 0 fills the cache, and each round then has a seed of its own."""
+    def in_turns(self, backends: Sequence[str], rounds: int) -> Timing:
+        """The stream's times. Seed 0 fills the cache, and each round then has a seed of its own."""
         own = own_contenders(backends)
         for backend in own.values():
             self._run(0, backend)
         seconds: dict[str, list[float]] = {name: [] for name in (*own, RIVAL)}
+        calls: dict[str, list[float]] = {name: [] for name in seconds}
         for seed in range(1, rounds + 1):
-            elapsed, expected = self._run(seed)
-            seconds[RIVAL].append(elapsed)
-            for name, backend in own.items():
-                elapsed, found = self._run(seed, backend)
-                self._check(name, found, expected)
+            results = {}
+            for name, backend in ({RIVAL: ""} | own).items():
+                elapsed, results[name], of_calls = self._run(seed, backend)
+                self._check(name, results[name], results[RIVAL])
                 seconds[name].append(elapsed)
+                calls[name] += of_calls.tolist()
         # Streams differ in length, so it is the round with the median ratio that is reported.
         ratios = [a / b for a, b in zip(seconds[RIVAL], seconds[next(iter(own))], strict=True)]
         middle = ratios.index(statistics.median_low(ratios))
         times = {name: each[middle] for name, each in seconds.items()}
-        return Row(self._stream.name, self._threads, list(own), [RIVAL], times)
+        row = Row(self._stream.name, self._threads, list(own), [RIVAL], times)
+        return Timing(self._stream, row, {name: statistics.median(calls[name]) for name in calls})
 
-    def _run(self, seed: int, backend: str = "") -> tuple[float, Array]:
-        given = self._stream.feed.__name__, self._path, seed, self._threads, backend
+    def _run(self, seed: int, backend: str = "") -> tuple[float, Array, Array]:
+        """The seconds of one process, a sample of its results, and the seconds of its calls."""
+        functions = self._stream.feed.__name__, self._stream.engine.__name__
+        given = *functions, self._path, seed, self._threads, backend
         command = [sys.executable, client.__file__, *map(str, given)]
         start = time.perf_counter()
         child = subprocess.run(command, env=self._environment, stdout=subprocess.PIPE, check=False)
         elapsed = time.perf_counter() - start
         if child.returncode:
             raise SystemExit(f"{backend or RIVAL} failed on {self._stream.name}; see above.")
-        return elapsed, np.concatenate(list(np.load(io.BytesIO(child.stdout)).values()))
+        *samples, of_calls = np.load(io.BytesIO(child.stdout)).values()
+        return elapsed, np.concatenate(samples), of_calls
 
     def _check(self, name: str, found: Array, expected: Array) -> None:
         allowed = self._stream.tolerance * np.linalg.norm(expected)

@@ -24,22 +24,28 @@ def timed(step: Callable[[], _Result]) -> tuple[_Result, float]:
     return step(), time.perf_counter() - start
 
 
-def take_turns(calls: Mapping[str, Contender], rounds: int, burst: float = 0.2) -> dict[str, float]:
-    """The median time of each call, in seconds, over one `burst` of seconds per round."""
+def take_turns(
+    calls: Mapping[str, Contender], rounds: int, burst: float = 0.2, *, settles: bool = True
+) -> dict[str, float]:
+    """The median time of each call, in seconds, over one `burst` of seconds per round.
+
+    A turn waits for the workers of the one before, unless `settles` is false as there are none.
+    """
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for name, times in turns(calls, rounds, burst):
+    for name, times in turns(calls, rounds, burst, settles=settles):
         samples[name] += times
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def turns(
-    calls: Mapping[str, Contender], rounds: int, burst: float
+    calls: Mapping[str, Contender], rounds: int, burst: float, *, settles: bool = True
 ) -> Iterator[tuple[str, list[float]]]:
     """After each turn, whose it was and how long each of its calls took."""
     order = deque(calls)
     for _ in range(rounds):
         for name in order:
-            _settle()
+            if settles:
+                _settle()
             _burst(calls[name], burst / 4)  # Wakes its workers and refills the caches.
             yield name, _burst(calls[name], burst)
         order.rotate()
