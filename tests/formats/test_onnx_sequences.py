@@ -225,6 +225,15 @@ def test_misuse(nodes, message):
         fv.load(parsed(text))
 
 
+def test_a_sequence_cannot_leave_a_function_with_a_graph_break():
+    content = parsed("""
+    g (float[6] x) => (int64[N, M] y) { s = local.Found(x)  y = ConcatFromSequence<axis = 0>(s) }
+    <domain: "local", opset_import: ["": 20]>
+    Found (x) => (s) { places = NonZero(x)  s = SequenceConstruct(places) }""")
+    with pytest.raises(fv.UnsupportedError, match=r"holds a graph break.*a sequence in place"):
+        fv.load(content, backends="reference")(X[0])
+
+
 def test_a_sequence_cannot_enter_or_leave_a_model():
     with pytest.raises(
         fv.UnsupportedError, match=r"input with type sequence.*output with type seq"

@@ -47,7 +47,7 @@ class Subgraph:
         small. Failing both, this raises `OutlinedRun`, and the host runs the procedure.
         """
         require(not any(map(is_sequence, inputs)), "it cannot carry a sequence")
-        body, procedure = self._prepared_for(procedure)
+        body, procedure = self._capturing_items()._prepared_for(procedure)
         tensors_only = body._giving_tensors_from(0)
         try:
             unroller = _ModestUnroller(tensors_only if procedure.repeats else body)
@@ -72,7 +72,7 @@ class Subgraph:
 
     def _prepared_for(self, procedure: Procedure) -> tuple[Subgraph, Procedure]:
         """This subgraph and the procedure, with its calls numbered if they draw random numbers."""
-        body = self._capturing_items()
+        body = self
         if STREAM in body.captured:
             body, procedure = body._branching_each_call(), Numbered(procedure.as_plain())
         is_repeated = within_a_loop.get() or procedure.repeats

@@ -41,11 +41,6 @@ def _place(position: Value | None, count: int, last: int) -> int:
     return place + count if place < 0 else place
 
 
-def _require_one_type(items: Sequence[Value]) -> None:
-    types = list(dict.fromkeys(str(item.dtype) for item in items))
-    require(len(types) <= 1, f"a sequence cannot hold {' and '.join(types)}")
-
-
 @converts("SequenceEmpty")
 def empty(*, dtype: int | None = None) -> Value:
     if dtype:
@@ -55,7 +50,6 @@ def empty(*, dtype: int | None = None) -> Value:
 
 @converts("SequenceConstruct")
 def construct(*items: Value) -> Value:
-    _require_one_type(items)
     return sequence_of(items)
 
 
@@ -79,11 +73,12 @@ def _are_alike(items: Sequence[Value]) -> bool:
 
 @converts("SequenceInsert")
 def insert(sequence: Value, item: Value, position: Value | None = None) -> Value:
+    if position is None:
+        return sequence_of([item], after=sequence)
     items = items_of(sequence)
-    _require_one_type([*items[:1], item])
     place = _place(position, len(items), len(items))
     if place == len(items):
-        return sequence_of([item], after=sequence)
+        return insert(sequence, item)
     return sequence_of([*items[:place], item, *items[place:]])
 
 

@@ -7,9 +7,10 @@ from the chain, which is therefore never compiled.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from foveal.core.dtypes import BOOL
+from foveal.core.errors import InputError
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.ir.arithmetic import cast
@@ -28,21 +29,29 @@ def is_sequence(value: Value) -> bool:
     return value.producer is not None and value.producer.operator is sequence_link
 
 
+def _link_of(sequence: Value) -> Sequence[Value]:
+    """The earlier sequence and the last item, or nothing if it is empty. Raises for a tensor."""
+    if not (sequence.producer and is_sequence(sequence)):
+        raise InputError(f"it needs a sequence, not {sequence.type}")
+    return sequence.producer.inputs
+
+
 def sequence_of(items: Iterable[Value], *, after: Value | None = None) -> Value:
     """The sequence of `items`, which follow those of the sequence `after` if there is one."""
     sequence = after or apply(sequence_link)
     for item in items:
         require(not is_sequence(item), "the items of a sequence must be tensors")
+        held = (_link_of(sequence) or [item])[-1].dtype
+        require(held is item.dtype, f"a sequence cannot hold {held} and {item.dtype}")
         sequence = apply(sequence_link, earlier=sequence, item=item)
     return sequence
 
 
 def items_of(sequence: Value) -> list[Value]:
-    """The tensors in a sequence. Raises for any other value."""
-    require(is_sequence(sequence), f"it needs a sequence, not {sequence.type}")
+    """The tensors in a sequence."""
     items = []
-    while sequence.producer and sequence.producer.inputs:
-        sequence, item = sequence.producer.inputs
+    while link := _link_of(sequence):
+        sequence, item = link
         items.append(item)
     return items[::-1]
 
