@@ -40,7 +40,7 @@ def test_a_stored_function_still_works_in_place():
     with new_start() as done:
         (jitted := fv.jit(function))(x)
         program = jitted._latest.held()[0].program.ready
-        assert program._can_write(x, [x])
+        assert program.wiring.aliases == {(0, 1)}
         np.testing.assert_array_equal(program.run_into([x], [x])[0], expected)
     assert done == {"trace"}
 

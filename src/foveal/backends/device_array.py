@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from foveal.core.abi import address_of
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
 from foveal.core.foreign import DLPACK_HOST, StandIn
@@ -72,10 +73,14 @@ class DeviceArray(StandIn):
         view.checks = self.checks
         return view
 
+    def settle(self) -> None:
+        """Raises if a run that it came from met an index out of range. This may wait for it."""
+        _settle(self.checks)
+
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on a device cannot be read without a copy")
-        _settle(self.checks)
+        self.settle()
         array = np.empty(self.shape, self.dtype)
         self.memory.read([(self.block, array)])
         return array if dtype is None else array.astype(dtype, copy=False)
@@ -141,8 +146,33 @@ def assign(target: AnyArray, source: AnyArray) -> None:
         target[...] = source
 
 
-def overlap(array: AnyArray, other: AnyArray) -> bool:
-    """Whether two arrays share memory, on the host or on a device."""
+def overlapping(
+    targets: Sequence[AnyArray | None], others: Sequence[AnyArray]
+) -> Iterator[tuple[int, int]]:
+    """Each pair of a target and a later array that share memory, numbered through both lists.
+
+    It sweeps through memory, as a decoder has too many arrays to compare each with each.
+    """
+    arrays: list[Any] = [*targets, *others]
+    spans = sorted((*_span_of(x), n) for n, x in enumerate(arrays) if x is not None and x.size)
+    open_spans: list[tuple[int, int]] = []
+    for start, end, number in spans:
+        open_spans = [each for each in open_spans if each[0] > start]
+        for _, earlier in open_spans:
+            first, second = sorted((earlier, number))
+            # Targets may interleave, as two channels of an image do.
+            are_targets = second < len(targets) and start >= 0
+            if first < len(targets) and (
+                not are_targets or np.shares_memory(arrays[first], arrays[second])
+            ):
+                yield first, second
+        open_spans.append((end, number))
+
+
+def _span_of(array: AnyArray) -> tuple[int, int]:
+    """The addresses that an array lies between. Each block on a device gets a negative one."""
     if isinstance(array, DeviceArray):
-        return isinstance(other, DeviceArray) and array.block is other.block
-    return not isinstance(other, DeviceArray) and np.shares_memory(array, other)
+        return -id(array.block), 1 - id(array.block)
+    if array.flags.c_contiguous:
+        return (start := address_of(array)), start + array.nbytes
+    return np.lib.array_utils.byte_bounds(array)

@@ -103,8 +103,8 @@ Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
 class WorksInPlace(Protocol):
     """An executable that can write over an input. Any other is given outputs of their own."""
 
-    def may_overwrite(self, number: int) -> bool:
-        """Whether the only output may be the very same array as this input."""
+    def aliases(self) -> Sequence[Sequence[int]]:
+        """Each input and output, by number, that may be the very same array."""
 
 
 class Snapshot(NamedTuple):

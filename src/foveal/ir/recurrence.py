@@ -18,7 +18,7 @@ import numpy as np
 from foveal.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 from foveal.ir.arithmetic import bitcast, cast
 from foveal.ir.evaluate import evaluate_all
-from foveal.ir.expr import Expr, Extent, Load, LoopState, Reduce, Var
+from foveal.ir.expr import Axis, Expr, Extent, Load, LoopState, Reduce, Var
 from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Primitive, Stage, Tensor, load, position_of, stage_over
 from foveal.ir.traverse import find, resolve, rewrite, sources_of, substitute, upstream
@@ -36,6 +36,23 @@ class Previous(Primitive):
 
     def compute(self, shape: tuple[int, ...], *sources: Array) -> Array:
         raise TypeError("a state has contents only within its recurrence")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InnerUpdate(Stage):
+    """An `Update` within a step. Its body defines it, and a template makes only the changes.
+
+    Those are made in each `turn`, one after another, at every position along `units`.
+    """
+
+    original: Tensor
+    turn: Axis
+    units: tuple[Axis, ...]
+    applies: Expr
+    place: Expr
+    """The offset that a change goes to, within a step's tensor, even if it does not apply."""
+    term: Expr
+    combine: str
 
 
 def shape_per_step(tensor: Tensor) -> tuple[Extent, ...]:

@@ -56,6 +56,8 @@ class Options:
     """Whether the user chose `backends`, so that the place of the data does not."""
     device: Memory | None = None
     """The memory that a call's arrays are in, and its results stay in. `None` is the host's."""
+    keeps_state: bool = False
+    """Whether the program has a model's state, which a run that fails must leave as it was."""
 
     @cached_property
     def key(self) -> str:

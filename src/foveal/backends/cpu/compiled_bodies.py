@@ -11,7 +11,7 @@ from foveal.backends.cpu.codegen import THREADS, scalar_arguments
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.thread_counts import ThreadCounts, common_to
 from foveal.backends.llvm.compiler import Compiler, NativeFunction
-from foveal.backends.lowering.schedule import KernelSchedule, ScheduledKernel
+from foveal.backends.lowering.schedule import Donation, KernelSchedule, ScheduledKernel
 from foveal.cache.entries import Entries
 from foveal.cache.keys import key_for, name_for
 from foveal.graph.definition.body import Body
@@ -63,7 +63,8 @@ class CompiledBody:
         kernels, sources = [], {}
         for each in schedule.lower():
             interface = KernelInterface.of(each.launch)
-            kernels.append(ScheduledKernel(interface, each.result_shape, each.condition))
+            shape, condition = each.result_shape, each.condition
+            kernels.append(ScheduledKernel(interface, shape, condition, donation=each.donation))
             sources[interface.name] = each.launch.source
         return CompiledBody(kernels, sources)
 
@@ -86,8 +87,12 @@ class BodyEntry:
         if not self._entries or (stored := self._entries.read(self._key)) is None:
             return None
         kernels = [
-            ScheduledKernel(KernelInterface(*interface), shape, condition)
-            for interface, shape, condition in self._encoding.decode(json.loads(bytes(stored)))
+            ScheduledKernel(
+                KernelInterface(*interface), shape, condition, donation=gift and Donation(*gift)
+            )
+            for interface, shape, condition, gift in self._encoding.decode(
+                json.loads(bytes(stored))
+            )
         ]
         fewest, most = common_to(each.launch.thread_counts for each in kernels)
         if not fewest <= threads <= most:
@@ -98,5 +103,7 @@ class BodyEntry:
 
     def write(self, compiled: CompiledBody) -> None:
         if self._entries:
-            kernels = tuple((k.launch, k.result_shape, k.condition) for k in compiled.kernels)
+            kernels = tuple(
+                (k.launch, k.result_shape, k.condition, k.donation) for k in compiled.kernels
+            )
             self._entries.write([json.dumps(self._encoding.encode(kernels)).encode()], self._key)

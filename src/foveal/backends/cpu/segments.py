@@ -114,12 +114,16 @@ def _lay_out(
         )
         sizes += bound.unless_empty(bound.launch.tasks), bound.formula(bound.launch.cost)
         sizes += [number for _, number in arguments]
+    for (donor, update), number in plan.aliases.items():
+        copies = FIRST_ARRAY + donor, FIRST_ARRAY + len(segment.inputs) + update
+        steps[number] = steps[number]._replace(copies=copies)
+    elementwise = [(n, 0) for n, v in enumerate(segment.inputs) if _is_read_elementwise(v, plan)]
     gathered = _could_be_read_beyond(arrays, plan)
     return SegmentLayout(
         assemble(steps, shape_function([*sizes, *gathered.values()])),
         output_count=len(segment.outputs),
         allows_gaps=[_is_read_by_rows(value, segment) for value in segment.inputs],
-        overwritable=[_is_read_elementwise(value, plan) for value in segment.inputs],
+        aliases=[*plan.aliases, *elementwise],
         gathered=[places[value][0] for value in gathered],
         thread_counts=common_to(bound.launch.thread_counts for bound in plan.launches),
     )

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from foveal.backends.lowering.partition.loop_nests import Pipeline
 from foveal.backends.lowering.partition.pipelines import LocalStagePolicy, partition_chain
 from foveal.backends.lowering.partition.slices import slices_of
+from foveal.backends.lowering.partition.updates import copy_of, patch_of
 from foveal.backends.lowering.stages import is_constant
 from foveal.backends.protocol import Outline, WinogradWork
 from foveal.core.dtypes import BOOL, DType
@@ -19,6 +20,7 @@ from foveal.ir.expr import Expr, Extent
 from foveal.ir.stmt import Kernel
 from foveal.ir.tensor import Primitive, Stage, Tensor
 from foveal.ir.traverse import is_computed, postorder, sources_of, walk
+from foveal.ir.updates import SliceUpdate, Update, storage_of
 
 
 class Launch(Protocol):
@@ -40,6 +42,8 @@ Launched = TypeVar("Launched", covariant=True)
 
 
 ALWAYS: Expr = const(True, BOOL)
+
+_LOWERED_AS_MAPS = Update, SliceUpdate
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,22 @@ def without_template(body: Body, known: Container[type]) -> str | None:
     kinds = body.remembered(
         Primitive, lambda: [type(each) for each in body.tensors if isinstance(each, Primitive)]
     )
-    return next((f"it has no template for a {k.__name__}" for k in kinds if k not in known), None)
+    lacking = (kind for kind in kinds if kind not in known and kind not in _LOWERED_AS_MAPS)
+    return next((f"it has no template for a {kind.__name__}" for kind in lacking), None)
+
+
+class Donation(NamedTuple):
+    """The two arguments of an update's copy. It need not run if they are the same memory."""
+
+    donor: Tensor
+    update: Tensor
+    is_exact: bool
+    """Whether it copies every element. If not, only the caller can choose to do without it."""
+
+    @staticmethod
+    def of(update: Update) -> Donation | None:
+        donor = update.donor and storage_of(update.donor)
+        return Donation(donor, update, update.donor is update.original) if donor else None
 
 
 class ScheduledKernel(NamedTuple, Generic[Launched]):
@@ -98,6 +117,7 @@ class ScheduledKernel(NamedTuple, Generic[Launched]):
     operators: tuple[str, ...] = ()
     results: Sequence[Tensor] = ()
     cut: str | None = None
+    donation: Donation | None = None
 
 
 class KernelSchedule(Generic[OwnLaunch]):
@@ -116,35 +136,48 @@ class KernelSchedule(Generic[OwnLaunch]):
         return known or list(self._lower_chain() if self.body.is_chain else self._lower_layer())
 
     def _lower_layer(self) -> Iterator[ScheduledKernel[OwnLaunch]]:
-        lowered: dict[Tensor, list[tuple[KernelVersion[OwnLaunch], Tensor]]] = {}
+        lowered: dict[Tensor, list[ScheduledKernel[OwnLaunch]]] = {}
 
         def awaited(tensor: Tensor) -> list[Tensor]:
-            templates = self._templates
-            if isinstance(tensor, Primitive):
-                lowered[tensor] = [
-                    (KernelVersion(each), tensor) for each in templates.primitive(tensor)
-                ]
-            else:
-                assert isinstance(tensor, Stage)
-                lowered[tensor] = [(v, s) for s in slices_of(tensor) for v in templates.stage(s)]
-            read = [
-                t for v, _ in lowered[tensor] for t in v.launch.kernel.tensors if t is not tensor
-            ]
+            lowered[tensor] = list(self._kernels_of(tensor))
+            read = [t for k in lowered[tensor] for t in k.launch.kernel.tensors if t is not tensor]
             return [t for t in read if is_computed(t) and not is_constant(t) and 0 not in t.shape]
 
         wanted = [tensor for tensor in self.body.outputs if 0 not in tensor.shape]
         order, needed = list(postorder(wanted, awaited)), dict.fromkeys(wanted, ALWAYS)
         for tensor in reversed(order):
-            for version, _ in lowered[tensor]:
-                runs = needed[tensor] & version.condition
-                for source in version.launch.kernel.tensors:
+            for kernel in lowered[tensor]:
+                runs = needed[tensor] & kernel.condition
+                for source in kernel.launch.kernel.tensors:
                     needed[source] = needed.get(source, runs) | runs
         for tensor in order:
-            for version, result in lowered[tensor]:
-                runs = needed[tensor] & version.condition
+            for kernel in lowered[tensor]:
+                yield kernel._replace(condition=needed[tensor] & kernel.condition)
+
+    def _kernels_of(self, tensor: Tensor) -> Iterator[ScheduledKernel[OwnLaunch]]:
+        """The kernels that store a tensor of a layer, once what they read is there."""
+        templates, operators = self._templates, self.body.operators
+
+        def storing(
+            stage: Stage, given: Donation | None = None
+        ) -> Iterator[ScheduledKernel[OwnLaunch]]:
+            for version in templates.stage(stage):
+                launch, condition = version.launch, version.condition
+                donation = given if given and given.donor in launch.kernel.tensors else None
                 yield ScheduledKernel(
-                    version.launch, result.shape, runs, self.body.operators, [result]
+                    launch, stage.shape, condition, operators, [stage], donation=donation
                 )
+
+        if isinstance(tensor, Stage):
+            for each in slices_of(tensor):
+                yield from storing(each)
+        if isinstance(tensor, Update) and tensor.donor:
+            yield from storing(copy_of(tensor), Donation.of(tensor))
+        if isinstance(tensor, SliceUpdate):
+            yield from storing(patch_of(tensor))
+        if isinstance(tensor, Primitive) and type(tensor) not in _LOWERED_AS_MAPS:
+            for launch in templates.primitive(tensor):
+                yield ScheduledKernel(launch, tensor.shape, ALWAYS, operators, [tensor])
 
     def _lower_chain(self) -> Iterator[ScheduledKernel[OwnLaunch]]:
         units = partition_chain(self.body.outputs, self._templates)
@@ -172,5 +205,5 @@ class KernelSchedule(Generic[OwnLaunch]):
     def outlines(self) -> list[Outline]:
         return [
             Outline(launch.source, operators, results, cut, launch.kernel, launch.winograd)
-            for launch, _, _, operators, results, cut in self.kernels
+            for launch, _, _, operators, results, cut, _ in self.kernels
         ]

@@ -80,7 +80,8 @@ class OpenClExecutable(LaunchTable):
         blocks = *plan.sizes.values(), *map(plan.arena.offsets.__getitem__, plan.sizes)
         numbers = plan.arena.size, *blocks, *items, *slices, *values
         plain, largest = shape_function(numbers).plain, compiler.capabilities.largest_buffer
-        layout = LaunchLayout(calls, len(external), len(plan.sizes), plain, largest)
+        copies = [(*pair, number) for pair, number in plan.aliases.items()]
+        layout = LaunchLayout(calls, len(external), len(plan.sizes), plain, largest, copies)
         linked = LinkedLayout(layout, programs, [c.contents for c in owners], session, owners)
         super().__init__(linked, segment.dimensions)
 

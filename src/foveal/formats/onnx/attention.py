@@ -18,7 +18,7 @@ from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import larger, smaller
 from foveal.ops.arguments import require
-from foveal.ops.nn import elementwise, gathering, matrix, movement
+from foveal.ops.nn import elementwise, matrix, movement, scattering
 from foveal.ops.nn.attention import attention
 from foveal.ops.nn.index_ranges import checked_indices
 
@@ -192,8 +192,8 @@ def group_query_attention(
     require(length <= room, f"total_sequence_length is less than the {length} new tokens")
     last = apply(checked_indices, seqlens_k, [0], [smaller(room, held + length) - 1])
     ends = Traced(idioms.reshape(last, (batch, 1))) + 1
-    starts = Traced(apply(elementwise.maximum, ends - length, 0))
-    positions = starts + idioms.counting(length, INT32)
+    starts = apply(elementwise.maximum, ends - length, 0)
+    positions = Traced(starts) + idioms.counting(length, INT32)
     if do_rotary:
         require(cos_cache and sin_cache, "do_rotary needs cos_cache and sin_cache")
         assert cos_cache and sin_cache
@@ -218,15 +218,18 @@ def _grouped_heads(
     return idioms.split(packed, 1, [heads, shared, shared])
 
 
-def _written(past: Value | None, new: Value, starts: Traced, room: int) -> Value:
-    """A cache of `room` positions: `past` up to each sequence's start, then `new`, then zeros."""
-    joined, length = _appended(past, new), new.shape[2]
-    places, count = Traced(idioms.counting(room, INT32)), joined.shape[2]
-    offsets = places - starts
-    in_new = apply(elementwise.minimum, offsets + (count - length), count - 1)
-    sources = apply(elementwise.where, offsets < 0, places, in_new)
-    entries = apply(gathering.gather, joined, sources, 2, batch_dims=1)
-    return apply(elementwise.where, (offsets < length)[:, None, :, None], entries, 0.0)
+def _written(past: Value | None, new: Value, starts: Value, room: int) -> Value:
+    """A cache of `room` positions: `past` up to each sequence's start, then `new`, then zeros.
+
+    As in ONNX Runtime, a `past` that shares its buffer with the result keeps what it has there.
+    """
+    if past and past.shape[2] == room:
+        return apply(scattering.update_cache, past, new, starts, 2, drops_rest=True)
+    if past:
+        cache = apply(scattering.grow_cache, past, idioms.unsqueeze(starts, [2, 3]), 2, room)
+    else:
+        cache = idioms.filled((*new.shape[:2], room, new.shape[3]), 0, new.dtype)
+    return apply(scattering.update_cache, cache, new, starts, 2)
 
 
 def _causal_window(positions: Traced, ends: Traced, room: int, window: int) -> Value:

@@ -16,7 +16,7 @@ from foveal.graph.shapes.arithmetic import tensor_of
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import counted_from_front, require
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import elementwise, gathering, movement, reduction, sorting
+from foveal.ops.nn import elementwise, gathering, movement, reduction, scattering, sorting
 from foveal.ops.nn.index_ranges import checked_indices
 
 converts = Converters()
@@ -100,22 +100,18 @@ def tensor_scatter(
 ) -> Value:
     """`cache`, with each entry of the batch updated along `axis` from its own start."""
     (place,) = counted_from_front([axis], cache.rank)
-    batch, room = cache.shape[0], cache.shape[place]
-    ages = Traced(idioms.counting(room, INT64))
-    if starts and mode == "linear":
-        starts = apply(checked_indices, starts, [0], [room - idioms.extent_of(update, place)])
-    if starts:
-        ages = ages - Traced(idioms.reshape(starts, (batch, 1)))
-    sources = idioms.broadcast_to(
-        (ages % room if mode == "circular" else ages).value, (batch, room)
-    )
-    last = idioms.extent_of(update, place) - 1
-    nearest = apply(elementwise.minimum, apply(elementwise.maximum, sources, 0), last)
-    written = apply(gathering.gather, update, nearest, place, batch_dims=1)
-    require(written.shape == cache.shape, f"an update of {update.shape} does not fit {cache.shape}")
-    others = [each for each in range(1, cache.rank) if each != place]
-    ages = Traced(idioms.unsqueeze(sources, others))
-    return apply(elementwise.where, (ages >= 0) & (ages < update.shape[place]), written, cache)
+    batch, room, length = cache.shape[0], cache.shape[place], idioms.extent_of(update, place)
+    if not starts:
+        starts = idioms.filled((batch,), 0, INT64)
+    elif mode == "linear":
+        starts = apply(checked_indices, starts, [0], [room - length])
+    else:
+        require(length <= room, f"an update of {update.shape} does not fit {cache.shape}")
+        places = Traced(idioms.reshape(starts, (batch, 1))) + idioms.counting(length, INT64)
+        others = [each for each in range(1, cache.rank) if each != place]
+        wrapped = idioms.broadcast_to(idioms.unsqueeze((places % room).value, others), update.shape)
+        return apply(scattering.scatter_elements, cache, wrapped, update, place)
+    return apply(scattering.update_cache, cache, update, starts, place)
 
 
 @converts("TopK")

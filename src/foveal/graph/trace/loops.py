@@ -18,10 +18,18 @@ from foveal.graph.graph import Node, Value, constant, nodes_between
 from foveal.graph.shapes.arithmetic import tensor_of
 from foveal.ir.arithmetic import cast, clamp
 from foveal.ir.expr import Expr, Extent, Load
-from foveal.ir.index import as_index, ravel
-from foveal.ir.recurrence import Previous, Recurrence, from_word, record_starts
+from foveal.ir.index import as_index, as_size, ravel, volume
+from foveal.ir.recurrence import (
+    FRAME_RANK,
+    InnerUpdate,
+    Previous,
+    Recurrence,
+    from_word,
+    record_starts,
+)
 from foveal.ir.tensor import Primitive, Stage, Tensor, position_of, stage
 from foveal.ir.traverse import rewrite, sources_of, substitute, upstream
+from foveal.ir.updates import Update
 from foveal.ops.definition import AnyOperator, operator
 from foveal.ops.nn import elementwise
 from foveal.ops.nn.conversion import astype
@@ -62,27 +70,51 @@ def loop(
     previous = [Previous((*frame, *part.shape), part.dtype, sources=()) for part in state]
     framed: dict[Tensor, Tensor] = dict(zip(state, previous, strict=True))
 
-    def at_every_step(tensor: Tensor) -> Tensor:
-        def element(layer: Expr, step: Expr, entry: Expr, *position: Expr) -> Expr:
-            def in_frame(node: Expr) -> Expr | None:
-                if isinstance(node, Load) and node.tensor in framed:
-                    return framed[node.tensor][layer, step, entry, *position_of(node)]
-                return None
+    def in_frame(expr: Expr, at: Sequence[Expr]) -> Expr:
+        def redirected(node: Expr) -> Expr | None:
+            if isinstance(node, Load) and node.tensor in framed:
+                return framed[node.tensor][*at, *position_of(node)]
+            return None
 
-            if tensor in framed or not _reads_any(tensor, framed):
-                return rewrite(tensor[position], in_frame)
-            assert isinstance(tensor, Stage)
-            own = substitute(tensor.body, dict(zip(tensor.axes, position, strict=True)))
-            return rewrite(own, in_frame)
+        return rewrite(expr, redirected)
 
-        return stage((*frame, *tensor.shape), element)
+    def at_every_step(tensor: Tensor, element: Callable[..., Expr] | None = None) -> Stage:
+        def framed_element(*indices: Expr) -> Expr:
+            at, position = indices[:FRAME_RANK], indices[FRAME_RANK:]
+            return in_frame(element(*position) if element else tensor[position], at)
+
+        return stage((*frame, *tensor.shape), framed_element)
+
+    def as_inner(tensor: Tensor) -> Stage:
+        if isinstance(tensor, Stage):
+            axes, body = tensor.axes, tensor.body
+            return at_every_step(
+                tensor, lambda *at: substitute(body, dict(zip(axes, at, strict=True)))
+            )
+        assert isinstance(tensor, Update)
+        whole, changes = at_every_step(tensor, tensor.element), tensor.changes()
+        assert changes
+        at = whole.position[:FRAME_RANK]
+        return InnerUpdate(
+            whole.shape,
+            whole.dtype,
+            axes=whole.axes,
+            body=whole.body,
+            original=framed.get(tensor.original, tensor.original),
+            turn=changes.turn,
+            units=changes.units,
+            applies=in_frame(changes.applies, at),
+            place=in_frame(changes.place, at),
+            term=in_frame(changes.term, at),
+            combine=changes.combine,
+        )
 
     def in_one_sequence(initial: Tensor) -> Tensor:
         return stage((1, 1, *initial.shape), lambda _, __, *position: initial[position])
 
     for tensor in upstream(*ends):
         if _reads_any(tensor, framed):
-            framed[tensor] = at_every_step(tensor)
+            framed[tensor] = as_inner(tensor)
     made = list(map(at_every_step, ends))
     flag = None if condition is None else previous[condition]
     starts = list(map(in_one_sequence, initials))
@@ -173,16 +205,30 @@ class TracedStep:
                 nodes.append(node)
         return nodes
 
+    def _updates(self, part: Value) -> bool:
+        """Whether a part's next value is an update of it, which its other readers come before."""
+        new = self.parts[part].update
+        if not ((node := new.producer) and isinstance(result := node.results[0], Update)):
+            return False
+        earlier = set(nodes_between([new], self._outer))
+        is_own = node.placeholders.get(part) is result.original
+        return is_own and all(each in earlier for each in self._nodes if part in each.inputs)
+
     def _suits_one_kernel(self) -> bool:
         nodes = self._nodes
         values = [*(v for node in nodes for v in (*node.inputs, *node.outputs)), *self._results]
-        tensors = upstream(*(result for node in nodes for result in node.results))
+        tensors = list(upstream(*(result for node in nodes for result in node.results)))
         loads: list[Any] = [count for node in nodes for count in node.access.reads.values()]
-        stores = [v.type.size for v in (*(v for n in nodes for v in n.outputs), *self._results)]
+        stored = [*(v for node in nodes for v in node.outputs), *self._results]
+        in_place = {part.update for old, part in self.parts.items() if self._updates(old)}
+        stores: list[Any] = [value.type.size for value in stored if value not in in_place]
+        primitives = [each for each in tensors if isinstance(each, Primitive)]
+        changes = [each.changes() if isinstance(each, Update) else None for each in primitives]
+        stores += [as_size(volume(a.extent for a in (c.turn, *c.units))) for c in changes if c]
         return (
             len(nodes) <= MOST_STEP_NODES
             and not any(node.operator.takes_any_size for node in nodes)
-            and not any(isinstance(tensor, Primitive) for tensor in tensors)
+            and all(changes)
             and all(value.type.size > 0 and not value.quantization for value in values)
             and bool(sum(loads) + sum(stores) <= MOST_STEP_ACCESSES)
         )

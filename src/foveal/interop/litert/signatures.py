@@ -57,7 +57,7 @@ class CompiledSignature:
         return TensorBuffer(np.zeros(details["shape"], details["dtype"]))
 
     def run(self, inputs: Sequence[TensorBuffer], outputs: Sequence[TensorBuffer]) -> None:
-        """Copies the inputs in, resizing open axes to fit, runs, and copies the outputs out."""
+        """Runs, with open axes resized to fit. A buffer on both sides is updated in place."""
         if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
             raise BadCallError(
                 f"{self.key!r} takes buffers for {list(self.inputs)} and {list(self.outputs)}, "
@@ -68,11 +68,16 @@ class CompiledSignature:
             if tensors.spec(index).admits(buffer.array.shape):
                 tensors.resize(index, buffer.array.shape)
         tensors.allocate()
-        for index, buffer in fed:
-            tensors.array(index)[...] = self._part_for(index, buffer)
-        tensors.invoke()
+        results = dict(zip(self.outputs.values(), outputs, strict=True))
+        shared = {
+            index: self._part_for(index, buffer)
+            for index, buffer in results.items()
+            if tensors.is_shaped and any(buffer is each for each in inputs)
+        }
+        tensors.invoke({index: self._part_for(index, buffer) for index, buffer in fed}, shared)
         for index, buffer in zip(self.outputs.values(), outputs, strict=True):
-            self._part_for(index, buffer)[...] = tensors.array(index)
+            if index not in shared or buffer is not results[index]:
+                self._part_for(index, buffer)[...] = tensors.array(index)
 
     def _part_for(self, index: int, buffer: TensorBuffer) -> Array:
         """A view of the start of the buffer, in the tensor's shape."""

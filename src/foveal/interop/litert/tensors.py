@@ -51,6 +51,8 @@ class SubgraphTensors:
         """A model for each combination of the inputs' ranks. Each serves all shapes of those."""
         self.model: Model | None = None
         """The model in use. It is `None` until tensors are allocated, and after a resize."""
+        self.is_shaped = False
+        """Whether the shapes of its results are known before a run."""
 
     def declared(self, index: int) -> TensorSummary:
         """A tensor as the file declares it.
@@ -120,13 +122,14 @@ class SubgraphTensors:
             opened = open_network(partial(self._imported.opened, ranks), cache)
             self._models[ranks] = Model(opened, self._options)
         self._variables.hand_to(model := self._models[ranks])
-        is_shaped = self._infer_shapes({name: x.shape for name, x in model.shared_state.items()})
+        variables = {name: x.shape for name, x in model.shared_state.items()}
+        self.is_shaped = self._infer_shapes(variables)
         self._arrays = {
             index: np.zeros(self._shapes[index], self.declared(index).dtype)
             for index in (*self.graph.inputs, *self._kept)
         }
         self._is_prepared = False
-        if is_shaped:
+        if self.is_shaped:
             if all(
                 self._shapes[i] == tuple(self.declared(i).default_shape) for i in self.graph.inputs
             ):
@@ -166,17 +169,20 @@ class SubgraphTensors:
             raise BadValueError(f"input {name!r} must be {wanted}, not {found}")
         held[...] = given
 
-    def invoke(self) -> None:
-        if not self.model:
+    def invoke(self, inputs: Mapping[int, Array] = {}, out: Mapping[int, Array] = {}) -> None:
+        """Runs the model. The tensors in `inputs` and `out` have those arrays as their memory."""
+        if not (model := self.model):
             raise BadCallError("call allocate_tensors before invoke")
+        self._arrays.update(inputs)
+        feed = {spec.name: array for spec, array in zip(model.inputs, self._inputs, strict=True)}
+        names = {index: spec.name for index, spec in zip(self._kept, model.outputs, strict=True)}
         with as_litert_errors:
-            self._variables.hand_to(self.model)
+            self._variables.hand_to(model)
             if not self._is_prepared:
-                self._prepare(self.model)
-            results = self.model(*self._inputs)
-        listed = results if isinstance(results, tuple) else (results,)
-        for index, result in zip(self._kept, listed, strict=True):
-            self._arrays[index], self._shapes[index] = result, result.shape
+                self._prepare(model)
+            results = model.run(feed, out={names[i]: x for i, x in out.items()} or None)
+        for index, name in names.items():
+            self._arrays[index], self._shapes[index] = results[name], results[name].shape
 
     def runs_on_first_backend(self) -> bool:
         """Whether no operator is left to a later back end, for the present inputs."""
@@ -252,6 +258,7 @@ class _ImportedSubgraph:
             each.initial.type._replace(shape=variables.get(each.shared_name, each.initial.shape))
             for each in network.state.values()
         ]
+        types += [TensorType((2,), as_dtype(np.uint64))] * network.draws
         try:
             results = dataclasses.replace(network, outputs=every).region.trace([*map(Value, types)])
         except Undecided:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 
+from foveal.backends.device_array import AnyArray, DeviceArray
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.onnxruntime.declarations import NodeArg
-from foveal.interop.onnxruntime.memory import require_host
+from foveal.interop.onnxruntime.memory import backend_of, require_host
 from foveal.interop.onnxruntime.unsupported import NATIVE_VALUES
 from foveal.interop.onnxruntime.values import ElementType, OrtValue, dtype_of
+from foveal.runtime.execute.devices import to_device
 
 __all__ = ["IOBinding"]
 
@@ -33,8 +35,8 @@ class IOBinding:
         fed = (*session.get_inputs(), *session.get_overridable_initializers())
         self._input_names = [each.name for each in fed]
         self.inputs: dict[str, OrtValue] = {}
-        self.targets: dict[str, OrtValue | None] = {}
-        """Where each output is written. One without a place gets a new value at every run."""
+        self.targets: dict[str, OrtValue | str] = {}
+        """Where each output is written: a value, or a back end that has a new one for each run."""
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -67,22 +69,26 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_host(device_type)
         if buffer_ptr is None:
-            self.targets[name] = None
+            self.targets[name] = backend_of(device_type, device_id)
         elif element_type is None or shape is None:
             raise BadValueError("buffer_ptr needs element_type and shape")
         else:
+            require_host(device_type)
             self.targets[name] = _value_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self.targets[name] = ortvalue
 
     def synchronize_inputs(self) -> None:
-        """Does nothing, since the host's memory is always up to date."""
+        """Does nothing, since a run's kernels follow all that was written to their device."""
 
     def synchronize_outputs(self) -> None:
-        """Does nothing, since a run ends only once its outputs are written."""
+        """Waits for the outputs that are on a device. Those on the host are ready after a run."""
+        for each in self._outputs:
+            if isinstance(array := each.array, DeviceArray):
+                array.memory.synchronize()
+                array.settle()
 
     def clear_binding_inputs(self) -> None:
         self.inputs.clear()
@@ -99,18 +105,23 @@ class IOBinding:
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [each.numpy().copy() for each in self._outputs]
 
-    def receive(self, results: Sequence[Array]) -> None:
-        """Takes a run's result for each of `targets`."""
-        self._outputs = []
-        for (name, target), result in zip(self.targets.items(), results, strict=True):
-            if target:
-                if target.shape() != list(result.shape):
-                    raise BadCallError(
-                        f"output {name!r} has shape {list(result.shape)}, "
-                        f"but is bound to {target.shape()}"
-                    )
-                target.update_inplace(result)
-            self._outputs.append(target or OrtValue(result))
+    @property
+    def destinations(self) -> dict[str, AnyArray]:
+        """The memory of each output that is bound to a value."""
+        return {name: own.array for name, own in self.targets.items() if isinstance(own, OrtValue)}
+
+    def receive(self, results: Mapping[str, AnyArray]) -> None:
+        """Takes the results of a run that has filled the `destinations`."""
+        self._outputs = [
+            target if isinstance(target, OrtValue) else _value_on(target, results[name])
+            for name, target in self.targets.items()
+        ]
+
+
+def _value_on(backend: str, result: AnyArray) -> OrtValue:
+    if backend == "cpu":
+        return OrtValue(np.asarray(result))
+    return OrtValue(result if isinstance(result, DeviceArray) else to_device(result, backend))
 
 
 def _value_at(address: int, element_type: ElementType, shape: Sequence[int]) -> OrtValue:

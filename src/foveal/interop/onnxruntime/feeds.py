@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from foveal.backends.device_array import DeviceArray
 from foveal.core.types import TensorSpec
 from foveal.interop.errors import BadCallError, BadValueError
 from foveal.interop.onnxruntime.errors import InvalidArgument
@@ -32,12 +33,17 @@ class FeedConverter:
 def _array_for(spec: TensorSpec, given: Any) -> Any:
     """A value as an array. A list takes the input's type, and a lone element may be a scalar."""
     if isinstance(given, OrtValue):
-        given = given.numpy()
+        given = given.array
     elif isinstance(given, list):
         try:
             given = np.array(given, spec.dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise BadCallError(f"input {spec.name!r} must hold {spec.dtype}: {error}") from None
-    if spec.has_rank and not spec.shape and isinstance(given, np.ndarray) and given.size == 1:
+    if (
+        spec.has_rank
+        and not spec.shape
+        and isinstance(given, np.ndarray | DeviceArray)
+        and given.size == 1
+    ):
         return given.reshape(())
     return given

@@ -1,4 +1,4 @@
-"""How ONNX Runtime describes where a value is. Here that is always the host's memory."""
+"""How ONNX Runtime describes where a value is: in the host's memory, or in OpenCL's."""
 
 from __future__ import annotations
 
@@ -26,6 +26,14 @@ __all__ = [
 def require_host(device: str) -> None:
     if device.lower() != "cpu":
         raise UnsupportedValueError(f"values on the device {device!r} are not implemented")
+
+
+def backend_of(device_type: str, device_id: int) -> str:
+    """The name of the back end in whose memory the values of a device are."""
+    if device_type.lower() == "opencl":
+        return f"opencl:{device_id}" if device_id else "opencl"
+    require_host(device_type)
+    return "cpu"
 
 
 class OrtDevice:

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, FovealError, InputError
 from foveal.formats.source import PathOrBytes, Source, read_source
@@ -111,28 +113,40 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """The named outputs, or all of them."""
+        results = self._run(output_names, input_feed, run_options)
+        names = output_names or [each.name for each in self._outputs_meta]
+        with as_onnx_runtime_errors:
+            return [np.asarray(results[name]) for name in names]
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        **how: Any,
+    ) -> dict[str, Any]:
+        """All the outputs, each on the host or on the device that the inputs are on."""
         if run_options and run_options.terminate:
             raise errors.FailedRunError("the run was not started, as RunOptions.terminate is set")
-        known = [each.name for each in self._outputs_meta]
         if isinstance(output_names, str):
             raise BadTypeError(f"output_names must be a list, not {output_names!r}")
+        known = dict.fromkeys(each.name for each in self._outputs_meta) if output_names else {}
         for name in output_names or ():
             if name not in known:
-                raise errors.InvalidArgument(f"the model's outputs are {known}, not {name!r}")
+                raise errors.InvalidArgument(f"the model's outputs are {[*known]}, not {name!r}")
         with as_onnx_runtime_errors:
-            results = self._results_for(self._feeds.arrays_of(input_feed))
-        return [results[name] for name in output_names or known]
+            return self._results_for(self._feeds.arrays_of(input_feed), **how)
 
-    def _results_for(self, arrays: Mapping[str, Any]) -> dict[str, Array]:
+    def _results_for(self, arrays: Mapping[str, Any], **how: Any) -> dict[str, Any]:
         """Runs the model. If a device fails, it may move to the CPU and run again."""
         try:
-            return self.model.run(arrays)
+            return self.model.run(arrays, **how)
         except DeviceError as error:
             if not self._enable_fallback or self._providers == [CPU]:
                 raise
-            warnings.warn(f"the session goes on with {CPU}: {error}", stacklevel=3)
+            warnings.warn(f"the session goes on with {CPU}: {error}", stacklevel=4)
         self.set_providers([CPU])
-        return self.model.run(arrays)
+        return self.model.run(arrays, **how)
 
     def run_async(
         self,
@@ -171,10 +185,10 @@ class InferenceSession:
         if not iobinding.targets:
             raise BadCallError("no output is bound")
         try:
-            results = self.run(list(iobinding.targets), iobinding.inputs, run_options)
+            names, out = list(iobinding.targets), iobinding.destinations
+            iobinding.receive(self._run(names, iobinding.inputs, run_options, out=out))
         except InputError as error:
             raise BadCallError(*error.args) from None
-        iobinding.receive(results)
 
     def create_ortvalue_from_shape_and_type(
         self,
@@ -184,7 +198,7 @@ class InferenceSession:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
-        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs_meta)

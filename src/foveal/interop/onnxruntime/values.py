@@ -8,10 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from foveal.backends.device_array import AnyArray, DeviceArray, assign
 from foveal.core.dtypes import Array
 from foveal.interop.errors import BadCallError, BadTypeError
-from foveal.interop.onnxruntime.memory import OrtMemoryInfo, require_host
+from foveal.interop.onnxruntime.errors import UnsupportedValueError
+from foveal.interop.onnxruntime.memory import OrtMemoryInfo, backend_of
 from foveal.interop.onnxruntime.unsupported import SPARSE
+from foveal.runtime.execute.devices import to_device
 
 __all__ = ["OrtValue", "copy_tensors"]
 
@@ -41,17 +44,22 @@ def tensor_type_name(element_type: int) -> str:
 
 
 class OrtValue:
-    """A tensor in the host's memory, which it shares with the dense array that it was made from."""
+    """A tensor on the host or on OpenCL. It shares the memory of a dense or device array."""
 
-    def __init__(self, array: Array) -> None:
-        self._array = np.asarray(array, order="C")
+    def __init__(self, array: AnyArray) -> None:
+        self._array = array if isinstance(array, DeviceArray) else np.asarray(array, order="C")
+
+    @property
+    def array(self) -> AnyArray:
+        """Its own memory, as Foveal's functions take it."""
+        return self._array
 
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        require_host(device_type)
-        return cls(numpy_obj)
+        backend = backend_of(device_type, device_id)
+        return cls(numpy_obj if backend == "cpu" else to_device(numpy_obj, backend))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
@@ -71,7 +79,9 @@ class OrtValue:
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, dtype_of(element_type)), device_type)
+        return cls.ortvalue_from_numpy(
+            np.zeros(shape, dtype_of(element_type)), device_type, device_id
+        )
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
@@ -82,7 +92,7 @@ class OrtValue:
     as_sparse_tensor = SPARSE.function("as_sparse_tensor")
 
     def numpy(self) -> Array:
-        return self._array
+        return np.asarray(self._array)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype, copy=copy)
@@ -94,6 +104,8 @@ class OrtValue:
         return self._array.__dlpack_device__()
 
     def data_ptr(self) -> int:
+        if isinstance(self._array, DeviceArray):
+            raise UnsupportedValueError("a value on OpenCL has no address")
         return self._array.ctypes.data
 
     def shape(self) -> list[int]:
@@ -109,7 +121,7 @@ class OrtValue:
         return tensor_type_name(self.element_type())
 
     def device_name(self) -> str:
-        return "cpu"
+        return "opencl" if isinstance(self._array, DeviceArray) else "cpu"
 
     def has_value(self) -> bool:
         return True
@@ -132,7 +144,7 @@ class OrtValue:
             raise BadCallError(
                 f"the value holds {held.dtype}{self.shape()}, not {given.dtype}{list(given.shape)}"
             )
-        held[...] = given.reshape(held.shape)
+        assign(held, given.reshape(held.shape))
 
 
 class _Exported:

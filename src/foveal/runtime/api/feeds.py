@@ -13,7 +13,7 @@ import numpy as np
 from foveal.backends.device_array import DeviceArray
 from foveal.core.dtypes import Array, as_array
 from foveal.core.errors import InputError
-from foveal.core.foreign import StandIn
+from foveal.core.foreign import StandIn, borrowed
 from foveal.core.forks import delaying_forks
 from foveal.core.quantization import Quantized
 from foveal.core.symbols import Symbols, symbols_for
@@ -58,6 +58,14 @@ def by_name(
     if set(inputs) != {*names, *fed}:
         raise InputError(f"the model's inputs are {names}, not {list(inputs)}")
     return Feed([_checked_input(spec, inputs[spec.name]) for spec in (*required, *given)], fed)
+
+
+def destinations(specs: Sequence[TensorSpec], out: Mapping[str, Any]) -> list[Any]:
+    """For each output, the array that is to hold it, or `None` if it is to be a new one."""
+    names = [spec.name for spec in specs]
+    if not isinstance(out, Mapping) or not out.keys() <= set(names):
+        raise InputError(f"out must be a dict whose keys are among {names}")
+    return [borrowed(out[name], "out") if name in out else None for name in names]
 
 
 def _is_traced(given: object) -> TypeGuard[Traced]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,18 +12,25 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from foveal.backends.binaries import Loaded
-from foveal.backends.device_array import DeviceArray, Memory, copy_to
+from foveal.backends.device_array import AnyArray, DeviceArray, Memory, copy_to
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
-from foveal.core.forks import delaying_forks
 from foveal.core.types import TensorSpec
-from foveal.runtime.api.feeds import Feed, RandomStreams, by_name, in_order, open_extents
+from foveal.runtime.api.feeds import (
+    Feed,
+    RandomStreams,
+    by_name,
+    destinations,
+    in_order,
+    open_extents,
+)
 from foveal.runtime.api.opening import ModelInterface, Opened
 from foveal.runtime.capture import note_new_state
 from foveal.runtime.dispatch.host_program import HostProgram, Origin, Partition
 from foveal.runtime.execute.devices import device_of
-from foveal.runtime.execute.executor import InputSignature, signature_of
+from foveal.runtime.execute.executor import Executor, Finish, InputSignature, signature_of
+from foveal.runtime.execute.state import State
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, remembered
 from foveal.runtime.saved_programs import save_programs
@@ -60,14 +66,13 @@ class Model:
         self.optional_inputs: list[TensorSpec] = list(interface.optional_inputs)
         """Inputs with a default in the file, which `run` may be given too."""
         self.outputs: list[TensorSpec] = list(interface.outputs)
-        self._initial_state, self._draws = interface.initial_state, interface.draws
+        self._draws = interface.draws
         self._shared = {name: at for at, name in enumerate(interface.shared_names) if name}
         self._identity = object()
         self._joins: dict[Hashable, bool] = {}
         """Whether it can join a jitted function's graph, for each choice of constant inputs."""
-        self._state: list[Array] = []
+        self._state = State(interface.initial_state) if interface.initial_state else None
         self._streams: RandomStreams | None = None
-        self._updating = threading.Lock()
         self.reset_state()
         options.offer_programs()
         if not known and all(spec.is_fixed for spec in self.inputs):
@@ -101,9 +106,16 @@ class Model:
     def options(self) -> Options:
         return self._options
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by name, in the file's order, for inputs by name."""
-        results = self._evaluate(by_name(self.inputs, self.optional_inputs, inputs))
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The outputs by name, in the file's order, for inputs by name.
+
+        Those that `out` has an array for are written there. If that is the very input which the
+        output updates, such as a key-value cache, only the changes are written.
+        """
+        feed = by_name(self.inputs, self.optional_inputs, inputs)
+        results = self._evaluate(feed, None if out is None else destinations(self.outputs, out))
         return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
 
     def __call__(self, *inputs: Any) -> Any:
@@ -185,40 +197,54 @@ class Model:
 
         Seeded random numbers start again too.
         """
-        if self._initial_state or self._draws:
+        if self._state or self._draws:
             note_new_state(self._identity)
-        with self._updating:
-            self._state = list(self._initial_state)
-            self._streams = RandomStreams(self._options.seed) if self._draws else None
+        if self._state:
+            self._state.reset()
+        self._streams = RandomStreams(self._options.seed) if self._draws else None
 
     @property
-    def shared_state(self) -> dict[str, Array]:
-        """The variables that other signatures of its file may use, by name. They are not copies."""
-        return {name: self._state[place] for name, place in self._shared.items()}
+    def shared_state(self) -> dict[str, AnyArray]:
+        """The variables that other signatures of its file may use, by name.
 
-    def adopt_state(self, variables: Mapping[str, Array]) -> None:
+        They are not copies: each may be on a device, and the next run may change it.
+        """
+        arrays = self._state.arrays if self._state else ()
+        return {name: arrays[place] for name, place in self._shared.items()}
+
+    def adopt_state(self, variables: Mapping[str, AnyArray]) -> None:
         """Takes over variables from the `shared_state` of this model or another of its file."""
-        with self._updating:
-            taken = {self._shared[name]: contents for name, contents in variables.items()}
-            self._state = [taken.get(place, own) for place, own in enumerate(self._state)]
+        if self._state:
+            self._state.adopt({self._shared[name]: each for name, each in variables.items()})
 
-    def _evaluate(self, feed: Feed) -> Sequence[Any]:
-        """The outputs for a feed of host arrays, of device arrays or of traced tensors."""
+    def _evaluate(self, feed: Feed, out: Sequence[Any] | None = None) -> Sequence[Any]:
+        """The outputs for a feed of host arrays, of device arrays or of traced tensors.
+
+        `out` has the array for each output, or `None` for a new one.
+        """
         kinds = {type(each) for each in feed.tensors if isinstance(each, StandIn)}
         if kinds - {DeviceArray}:
+            if out is not None:
+                raise UnsupportedError("inside jit, a model takes no out=")
             return self._trace(feed)
         if self._state or self._streams:
             note_new_state(self._identity)
         stream = [self._streams.take()] if self._streams else []
-        if not kinds:
-            return self._run_on_host_arrays(feed, stream)
-        whole = feed._replace(tensors=[*feed.tensors, *self._state, *stream])
-        partition = self._first_partition(whole)
-        if partition.origin.options.device:
-            return partition.program.compile().run(whole.tensors)
-        device, fetched = device_of(feed.tensors), list(map(np.asarray, feed.tensors))
-        results = self._run_on_host_arrays(feed._replace(tensors=fetched), stream)
-        return [copy_to(device, result) for result in results]
+        run = self._run_on_device_arrays if kinds else self._run_on_host_arrays
+        try:
+            if self._state:
+                results = self._state.advance(
+                    lambda state, finish: run(feed, [*state, *stream], finish), out
+                )
+            elif out is None:
+                results = run(feed, stream, Executor.run)
+            else:
+                results = run(feed, stream, lambda executor, given: executor.run_into(given, out))
+        except MemoryError:
+            raise DeviceError(OUT_OF_MEMORY) from None
+        if out is None:
+            return results
+        return [new if own is None else own for own, new in zip(out, results, strict=True)]
 
     def _host_program(
         self, optional: tuple[str, ...] = (), device: Memory | None = None
@@ -229,6 +255,8 @@ class Model:
         """
         if not (host_program := self._host_programs.get((device, optional))):
             options, network = self._options.for_arrays_in(device), self._network
+            if self._state:
+                options = dataclasses.replace(options, keeps_state=True)
             cache = self._cache_for(optional)
             origin = Origin(options, cache and cache.under(options))
             specs = [*self.inputs, *(s for s in self.optional_inputs if s.name in optional)]
@@ -243,28 +271,28 @@ class Model:
     def _first_partition(self, feed: Feed) -> Partition:
         """The partition that a run of this feed starts with.
 
-        A model with state or a graph break takes host arrays, wherever the feed's are.
+        A model with a graph break takes host arrays, wherever the feed's are.
         """
-        signature, device = (
-            signature_of(feed.tensors),
-            None if self._state else device_of(feed.tensors),
-        )
+        signature = signature_of(feed.tensors)
+        device = device_of(feed.tensors[: len(self.inputs) + len(feed.optional)])
         host_program = self._host_program(feed.optional, device)
         if device and host_program.has_graph_break(signature):
             host_program = self._host_program(feed.optional)
         return host_program.first_partition(signature)
 
-    def _run_on_host_arrays(self, feed: Feed, stream: list[Array]) -> Sequence[Array]:
-        host_program = self._host_program(feed.optional)
-        try:
-            if not self._state:
-                return host_program.run(feed.tensors + stream)
-            with delaying_forks(), self._updating:
-                results = host_program.run([*feed.tensors, *self._state, *stream])
-                self._state = results[len(self.outputs) :]
-        except MemoryError:
-            raise DeviceError(OUT_OF_MEMORY) from None
-        return results[: len(self.outputs)]
+    def _run_on_host_arrays(self, feed: Feed, implicit: list[Any], finish: Finish) -> list[Any]:
+        return self._host_program(feed.optional).run(feed.tensors + implicit, None, finish)
+
+    def _run_on_device_arrays(self, feed: Feed, implicit: list[Any], finish: Finish) -> list[Any]:
+        whole = feed._replace(tensors=feed.tensors + implicit)
+        partition = self._first_partition(whole)
+        if partition.origin.options.device:
+            return finish(partition.program.compile(), whole.tensors)
+        device, fetched = device_of(feed.tensors), list(map(np.asarray, feed.tensors))
+        results = self._run_on_host_arrays(feed._replace(tensors=fetched), implicit, finish)
+        return [
+            each if isinstance(each, DeviceArray) else copy_to(device, each) for each in results
+        ]
 
     def _trace(self, feed: Feed) -> list[Traced]:
         """The outputs inside `jit`: it joins the function's graph, or else breaks that."""
@@ -321,7 +349,8 @@ class Model:
 
     def _implicit_inputs(self) -> list[Array]:
         """The state and the random stream that the next run would be given after its inputs."""
-        return [*self._state, self._streams.peek()] if self._streams else self._state
+        state = self._state.snapshot() if self._state else []
+        return [*state, self._streams.peek()] if self._streams else state
 
     def _examples(self, examples: Sequence[Any]) -> Feed | None:
         """The whole feed for examples that are in order or in one dict. `None` if none is given."""
@@ -371,7 +400,10 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reload is None:
             raise TypeError("only a model that came from foveal.load can be pickled")
-        progress = {"_state": self._state, "_streams": self._streams}
+        progress = {
+            "_state": self._state.snapshot() if self._state else [],
+            "_streams": self._streams,
+        }
         return _reloaded, (self._reload, self._options, self._digest, progress)
 
     def __repr__(self) -> str:
@@ -410,7 +442,9 @@ def _reloaded(
         return _Lost(str(error))
     if model._digest != digest:
         return _Lost("its file or weights have changed since it was loaded; load it anew")
-    vars(model).update(progress)
+    if model._state:
+        model._state.adopt(dict(enumerate(map(np.array, progress["_state"]))))
+    model._streams = progress["_streams"]
     return model
 
 

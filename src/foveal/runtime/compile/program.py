@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -28,6 +27,7 @@ from foveal.graph.passes import optimise
 from foveal.ir.shapes import ShapeSpace, example_of, key_of
 from foveal.ir.shapes.functions import guard_function, shape_function
 from foveal.ir.tensor import Tensor
+from foveal.runtime.compile.ordering import ordered_for_updates
 from foveal.runtime.compile.placement import PlacedGroup, place
 from foveal.runtime.execute.artifact import Artifact, CompiledSegment, Domain
 from foveal.runtime.execute.executor import Executor, IoBinding, ResultSlot
@@ -65,7 +65,10 @@ class Program:
         self._graph, self._options, self._dimensions = graph, options, tuple(space.dimensions)
         self._placement = place(graph, options, space, request.bodies if request else Bodies())
         self._results = [self._placement.storage.get(value, value) for value in graph.outputs]
-        self.segments = list(self._split_into_segments())
+        early = checks if options.keeps_state else ()
+        runs = ordered_for_updates(self._placement.steps, graph.inputs, early)
+        self.steps = [step for run in runs for step in run]
+        self.segments = list(self._split_into_segments(runs))
         made = [value for _, segment in self.segments for value in segment.outputs]
         self._slots = {value: slot for slot, value in enumerate([*graph.inputs, *made])}
         io_binding = self._bind_io(optimised.outputs, made, checks)
@@ -117,10 +120,6 @@ class Program:
         return list(zip(asked_for, self._results, strict=False))
 
     @property
-    def steps(self) -> Sequence[PlacedGroup]:
-        return self._placement.steps
-
-    @property
     def fits_the_cache(self) -> bool:
         """Whether it may be stored.
 
@@ -133,7 +132,7 @@ class Program:
     def plan(self) -> Plan:
         """Its kernels and refusals, as `explain` shows them."""
         kernels = []
-        for step in self._placement.steps:
+        for step in self.steps:
             where, outlines = (step.backend.name, step.backend.device), step.schedule.outlines
             for each in outlines:
                 results = types_of(step.group, each.results)
@@ -144,13 +143,15 @@ class Program:
                 )
         return Plan(kernels, self._placement.refusals)
 
-    def _split_into_segments(self) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
-        """Each run of consecutive groups on one back end, with its inputs and outputs."""
-        steps = self._placement.steps
+    def _split_into_segments(
+        self, runs: Sequence[Sequence[PlacedGroup]]
+    ) -> Iterator[tuple[AnyBackend, Segment[Any]]]:
+        """Each run of groups as a segment, with its inputs and outputs."""
+        steps = self.steps
         last_read = {v: number for number, s in enumerate(steps) for v in s.group.inputs.values()}
         last_read.update(dict.fromkeys(self._results, len(steps)))
         end = 0
-        for backend, consecutive in itertools.groupby(steps, lambda step: step.backend):
+        for consecutive in runs:
             run = [(step.group, step.schedule) for step in consecutive]
             end += len(run)
             made = dict.fromkeys(value for group, _ in run for value in group.outputs.values())
@@ -161,7 +162,7 @@ class Program:
                 # In the caller's own order, so that a run has nothing to rearrange.
                 inputs = list(self._graph.inputs)
                 outputs = [value for value in dict.fromkeys(self._results) if value in made]
-            yield backend, Segment(run, inputs, outputs)
+            yield consecutive[0].backend, Segment(run, inputs, outputs)
 
     def compile(self) -> list[CompiledSegment]:
         """Its segments, which the first call restores from the disk cache or compiles."""

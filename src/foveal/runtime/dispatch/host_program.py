@@ -10,10 +10,11 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from foveal.backends.device_array import DeviceArray
 from foveal.cache.keys import name_for
 from foveal.core.dtypes import Array
 from foveal.core.errors import InputError
@@ -24,7 +25,13 @@ from foveal.runtime.dispatch.bounded_cache import BoundedCache
 from foveal.runtime.dispatch.dispatcher import Dispatcher, lazy_bodies
 from foveal.runtime.execute.artifact import Artifact
 from foveal.runtime.execute.break_sites import BreakSite, Decision
-from foveal.runtime.execute.executor import InputSignature, dimensions_of, signature_of
+from foveal.runtime.execute.executor import (
+    Executor,
+    Finish,
+    InputSignature,
+    dimensions_of,
+    signature_of,
+)
 from foveal.runtime.options import Options
 from foveal.runtime.persist.program_cache import ProgramCache, remembered
 
@@ -204,26 +211,36 @@ class HostProgram:
             for artifact in entry_point.dispatcher.artifacts()
         )
 
-    def run(self, inputs: Sequence[Array], observe: PartitionVisitor | None = None) -> list[Array]:
-        """The region's results. `observe` is called with each partition before it runs."""
+    def run(
+        self,
+        inputs: Sequence[Any],
+        observe: PartitionVisitor | None = None,
+        finish: Finish = Executor.run,
+    ) -> list[Any]:
+        """The region's results. `observe` is called with each partition before it runs.
+
+        `finish` runs the last partition, given its executor and its inputs.
+        """
         partition = self.first_partition(signature_of(inputs))
         if not (partition.break_site or observe):
-            return (partition.program.ready or partition.program.compile()).run(inputs)
+            return finish(partition.program.ready or partition.program.compile(), inputs)
         arrays = list(inputs)
         while True:
             if observe:
                 observe(partition)
-            results = partition.program.compile().run([arrays[slot] for slot in partition.reads])
+            executor, read = partition.program.compile(), [arrays[slot] for slot in partition.reads]
             if not (site := partition.break_site):
-                return results
-            arrays += results
-            needed = [arrays[each] if isinstance(each, int) else each for each in site.needed]
+                return finish(executor, read)
+            if DeviceArray in map(type, read):
+                read = executor.wiring.readable(read)
+            arrays += executor.run(read)
+            needed = [np.asarray(arrays[n] if isinstance(n, int) else n) for n in site.needed]
             if site.procedure:
                 results = self._run_outlined(site, *self._subgraph_of(partition), needed, observe)
                 arrays += results
                 partition = self._next_partition(partition, signature_of(results))
             else:
-                partition = self._next_partition(partition, Decision.of(np.asarray(needed[0])))
+                partition = self._next_partition(partition, Decision.of(needed[0]))
 
     def _subgraph_of(self, partition: Partition) -> tuple[Procedure, HostProgram]:
         """The procedure at a partition's break, and the host program of its subgraph."""

@@ -11,7 +11,8 @@ from foveal.backends.protocol import Executable, Storable, at
 from foveal.core.shape_functions import Dimensions, ShapeFunction
 from foveal.core.symbols import Symbols
 from foveal.runtime.execute.devices import taking_arrays_in
-from foveal.runtime.execute.executor import BoundSegment, Executor, IoBinding
+from foveal.runtime.execute.executor import Executor, IoBinding
+from foveal.runtime.execute.wiring import BoundSegment
 
 
 class Domain(NamedTuple):
@@ -54,9 +55,9 @@ class Artifact(NamedTuple):
         bound = []
         for executable, maker, reads, writes, _ in self.segments:
             own = at(executable, dimensions)
-            bound.append(
-                BoundSegment(own, reads, writes, taking_arrays_in(self.device, own, maker))
-            )
+            memory = getattr(maker, "memory", None)
+            call = taking_arrays_in(self.device, own, memory)
+            bound.append(BoundSegment(own, reads, writes, call, memory))
         return Executor(self.io_binding, self.sizes(dimensions), self.device, bound)
 
     @property

@@ -67,13 +67,14 @@ def device_of(arrays: Iterable[Any]) -> Memory | None:
     return devices.pop() if devices else None
 
 
-def taking_arrays_in(device: Memory | None, executable: Executable, maker: object) -> Executable:
+def taking_arrays_in(
+    device: Memory | None, executable: Executable, memory: Memory | None
+) -> Executable:
     """The executable, made to take arrays on `device`.
 
-    They are copied through the host, unless `maker`, its back end or loader, computes in that
-    memory.
+    They are copied through the host, unless that is the `memory` which it computes in.
     """
-    if not device or (isinstance(maker, HasMemory) and maker.memory is device):
+    if not device or memory is device:
         return executable
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

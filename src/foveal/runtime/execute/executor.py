@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from itertools import repeat, starmap
-from typing import Any, NamedTuple, TypeAlias, cast
+from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from foveal.backends.device_array import (
     assign,
     copy_to,
     hand_on_checks,
-    overlap,
+    overlapping,
 )
-from foveal.backends.protocol import Executable, WorksInPlace
 from foveal.core.arrays import place_of
 from foveal.core.dtypes import Array, as_dtype, is_dense
 from foveal.core.errors import InputError
 from foveal.core.index_checks import NO_STRAY_INDEX, IndexRule, require_no_stray_index
 from foveal.core.types import TensorType
+from foveal.runtime.execute.wiring import BoundSegment, Wiring, run_segments
 
 InputSignature: TypeAlias = tuple[tuple[tuple[int, ...], np.dtype[np.generic]], ...]
 """The shape and the element type of each of some arrays."""
@@ -43,16 +43,6 @@ def native_dtype(array: Any) -> np.dtype[np.generic]:
     """An array's element type, in this machine's byte order."""
     dtype: np.dtype[np.generic] = array.dtype
     return dtype if dtype.isnative else dtype.newbyteorder("=")
-
-
-class BoundSegment(NamedTuple):
-    """A segment at one call's dimensions, and the slots of the arrays that it reads and writes."""
-
-    executable: Executable
-    reads: Sequence[int]
-    writes: Sequence[int]
-    call: Executable
-    """The executable, made to take arrays on the program's device."""
 
 
 class ResultSlot(NamedTuple):
@@ -115,7 +105,7 @@ class Executor:
             functools.partial(DeviceArray, device) if device else np.empty
         )
         self._made_types = [(tuple(map(size, s)), np.dtype(dtype)) for s, dtype in io_binding.made]
-        self._results = [(r[0], tuple(map(size, r[1])), r[3]) for r in io_binding.results]
+        self.results = [(r[0], tuple(map(size, r[1])), r[3]) for r in io_binding.results]
         """The source, shape and `is_own` of each `ResultSlot`."""
         self._is_one_call = io_binding.is_one_call
 
@@ -125,13 +115,15 @@ class Executor:
         return self._symbolic_binding.mapped(self._size)
 
     @functools.cached_property
-    def _own_slots(self) -> list[int | None]:
-        """For each result, the array that can be returned as it is, if there is one."""
-        return [cast(int, source) if is_own else None for source, _, is_own in self._results]
+    def wiring(self) -> Wiring:
+        returned = {source for source, _, _ in self.results if isinstance(source, int)}
+        checked = {slot for slot, _ in self._symbolic_binding.checks}
+        return Wiring(self._compiled, returned, checked)
 
-    @functools.cached_property
-    def _result_types(self) -> list[TensorType]:
-        return [TensorType(tuple(r.shape), as_dtype(r.dtype)) for r in self.io_binding.results]
+    @property
+    def device(self) -> Memory | None:
+        """The memory that its inputs and results are in. `None` is the host's."""
+        return self._device
 
     def run(self, inputs: Sequence[Array], made: list[Array] | None = None) -> list[Array]:
         """The results, as new arrays, for arrays of the program's input types.
@@ -149,10 +141,9 @@ class Executor:
 
     def _run_segments(self, inputs: Sequence[Array], made: Sequence[Array]) -> list[Array]:
         arrays: list[Any] = [*inputs, *made]
-        for _, reads, writes, call in self._compiled:
-            call([arrays[slot] for slot in reads], [arrays[slot] for slot in writes])
+        run_segments(self._compiled, arrays)
         results: list[Any] = []
-        for source, shape, is_own in self._results:
+        for source, shape, is_own in self.results:
             held = arrays[source] if isinstance(source, int) else source
             results.append((held if is_own else copy_to(self._device, held)).reshape(shape))
         if self._device:
@@ -161,71 +152,82 @@ class Executor:
         elif any(
             arrays[slot].item() != NO_STRAY_INDEX for slot, _ in self._symbolic_binding.checks
         ):
-            for slot, rule in self.io_binding.checks:
-                require_no_stray_index(arrays[slot], rule)
+            self.check_indices(arrays)
         return results
 
-    def run_into(self, inputs: Sequence[Array], out: Sequence[Array]) -> list[Array]:
-        """As `run`, with the results in `out`.
+    def check_indices(self, arrays: Sequence[Any]) -> None:
+        """Raises if the run that has these arrays has found an index out of range."""
+        for slot, rule in self.io_binding.checks:
+            require_no_stray_index(arrays[slot], rule)
+
+    def allocate(self, first_slot: int, given: Mapping[int, Any]) -> list[Any]:
+        """An array for each output of a segment: a new one, unless its slot has one `given`."""
+        return [
+            given[slot].reshape(shape) if slot in given else self._empty(shape, dtype)
+            for slot, (shape, dtype) in enumerate(self._made_types, first_slot)
+        ]
+
+    def run_into(self, inputs: Sequence[Array], out: Sequence[Any]) -> list[Array]:
+        """As `run`, with the results in `out`. One whose place there is `None` is a new array.
 
         Kernels write straight into an array of `out` if it is dense and that harms no input.
         """
-        _check_destinations(out, self._result_types)
-        if self._is_one_call and all(map(self._can_write, out, repeat(inputs))):
-            return self.run(inputs, list(out))
+        self.check_destinations(out)
         direct = {
-            slot: target
-            for slot, target in zip(self._own_slots, out, strict=True)
-            if slot is not None and self._can_write(target, inputs)
+            source: target
+            for target, (source, _, is_own) in zip(out, self.results, strict=True)
+            if is_own and isinstance(source, int) and self._is_within_reach(target)
         }
-        types = enumerate(self._made_types, len(inputs))
-        made = [
-            direct[slot].reshape(shape) if slot in direct else self._empty(shape, dtype)
-            for slot, (shape, dtype) in types
-        ]
-        for slot, target, result in zip(self._own_slots, out, self.run(inputs, made), strict=True):
-            if slot not in direct:
+        for number, other in overlapping(out, inputs):
+            source, slot = self.results[number][0], other - len(out)
+            if slot < 0:
+                raise InputError("the arrays of out must not overlap each other")
+            if isinstance(source, int) and direct.get(source) is out[number]:
+                is_donor = (slot, source) in self.wiring.aliases
+                if not (is_donor and _are_same(inputs[slot], out[number])):
+                    del direct[source]
+        results = self.run(inputs, self.allocate(len(inputs), direct))
+        written = set(map(id, direct.values()))
+        for target, result in zip(out, results, strict=True):
+            if target is not None and id(target) not in written:
                 assign(target, result)
-        return list(out)
+        return [new if target is None else target for target, new in zip(out, results, strict=True)]
 
-    def _can_write(self, target: AnyArray, inputs: Sequence[Array]) -> bool:
-        """Whether kernels may write straight into `target` while they read these inputs."""
+    def _is_within_reach(self, target: AnyArray | None) -> bool:
+        """Whether kernels can write straight into an array."""
         if isinstance(target, DeviceArray):
-            return target.memory is self._device and not any(overlap(target, x) for x in inputs)
-        if self._device or not is_dense(target):
-            return False
-        for number, array in enumerate(inputs):
-            if np.may_share_memory(array, target) and not (
-                self._may_overwrite(number) and place_of(array) == place_of(target)
-            ):
-                return False
-        return True
+            return target.memory is self._device
+        return target is not None and not self._device and is_dense(target)
 
-    @property
-    def _only(self) -> object:
-        """The one executable that takes the inputs and makes the results, if there is one."""
-        return self._compiled[0].executable if self._is_one_call else None
-
-    @functools.cached_property
-    def _may_overwrite(self) -> Callable[[int], bool]:
-        only = self._only
-        return only.may_overwrite if isinstance(only, WorksInPlace) else lambda number: False
+    def check_destinations(self, out: Sequence[Any]) -> None:
+        """Raises unless each result fits its array of `out`, if it has one."""
+        if len(out) != len(self.results):
+            raise InputError(f"out must hold {len(self.results)} array(s), not {len(out)}")
+        declared = zip(out, self.results, self._symbolic_binding.results, strict=True)
+        for target, (_, shape, _), (_, _, dtype, _) in declared:
+            is_writable = isinstance(target, np.ndarray) and target.flags.writeable
+            if is_writable or isinstance(target, DeviceArray):
+                if target.shape != shape or native_dtype(target) != dtype:
+                    found = TensorType(target.shape, as_dtype(target.dtype))
+                    raise InputError(
+                        f"out must be {TensorType(shape, as_dtype(dtype))}, not {found}"
+                    )
+            elif target is not None:
+                wanted = TensorType(shape, as_dtype(dtype))
+                raise InputError(f"out must be a writable array of {wanted}")
 
     def native_call(self) -> NativeCall | None:
         """The whole run as one native call, for the inline cache, if it is one."""
-        only = self._only
+        only = self._compiled[0].executable if self._is_one_call else None
         return only.native_call() if isinstance(only, HasNativeCall) and not self._device else None
 
 
-def _check_destinations(out: Sequence[AnyArray], outputs: Sequence[TensorType]) -> None:
-    if len(out) != len(outputs):
-        raise InputError(f"out must hold {len(outputs)} array(s), not {len(out)}")
-    for number, (target, output) in enumerate(zip(out, outputs, strict=True)):
-        is_writable = isinstance(target, np.ndarray) and target.flags.writeable
-        if not (is_writable or isinstance(target, DeviceArray)):
-            raise InputError(f"out must be a writable array of {output}")
-        if target.shape != output.shape or native_dtype(target) != output.dtype.numpy:
-            found = TensorType(target.shape, as_dtype(target.dtype))
-            raise InputError(f"out must be {output}, not {found}")
-        if number and any(overlap(target, other) for other in out[:number]):
-            raise InputError("the arrays of out must not overlap each other")
+Finish: TypeAlias = Callable[[Executor, Sequence[Any]], list[Any]]
+"""A way to run a model's last program: from its executor and its inputs, to the results."""
+
+
+def _are_same(array: Any, other: Any) -> bool:
+    """Whether two arrays that overlap are views of the same elements."""
+    if isinstance(array, DeviceArray):
+        return bool(array.shape == other.shape)
+    return array is other or place_of(array) == place_of(other)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from foveal.backends.cpu.routines.pool import PoolBuilder
 from foveal.backends.cpu.runner.abi import (
+    ABSOLUTE,
     ARENA_BYTES,
     OPCODES,
     WORD,
@@ -136,9 +137,12 @@ def _run_steps(code: PoolBuilder, steps: Expr, buffers: Expr) -> None:
         step = _step(steps, number)
         tasks = code.read(step, StepField.TASKS)
         chunks_per_thread = code.read(step, StepField.CHUNKS_PER_THREAD)
-        with code.if_(has_pool & (chunks_per_thread > 0)):
-            code.distribute(step, buffers, chunks_per_thread)
-        with code.else_(), code.if_(tasks > 0):
-            code.run_tasks(step, buffers, 0, tasks, 0)
+        donor, update = code.read(step, StepField.DONOR), code.read(step, StepField.UPDATE)
+        are_apart = not_equal(code.read(buffers, donor), code.read(buffers, update))
+        with code.if_(equal(donor, ABSOLUTE) | are_apart):
+            with code.if_(has_pool & (chunks_per_thread > 0)):
+                code.distribute(step, buffers, chunks_per_thread)
+            with code.else_(), code.if_(tasks > 0):
+                code.run_tasks(step, buffers, 0, tasks, 0)
     with code.if_(has_pool):
         code.write(code.pool, PoolField.BUSY, 0)

@@ -50,6 +50,10 @@ class StepField(IntEnum):
     FIRST_TASK = 4
     COST = 5
     FEWEST_TASKS_PER_CHUNK = 6
+    DONOR = 7
+    UPDATE = 8
+    """For a step that only copies, the slots that it reads and writes; otherwise `ABSOLUTE`. It is
+    skipped if they hold one address."""
 
 
 class InstructionField(IntEnum):

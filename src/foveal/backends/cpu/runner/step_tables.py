@@ -26,6 +26,8 @@ class StepCall(NamedTuple):
     slots: Sequence[int]
     """For each argument, the slot of the buffers that its number is added to."""
     fewest_tasks_per_chunk: int = 1
+    copies: tuple[int, int] = (ABSOLUTE, ABSOLUTE)
+    """Its `StepField.DONOR` and `StepField.UPDATE`."""
 
 
 class StepTable(NamedTuple):
@@ -69,6 +71,7 @@ def assemble(steps: Sequence[StepCall], sizes: ShapeFunction) -> StepTable:
         words[row + StepField.FUNCTION] = step.function
         words[row + StepField.ARGUMENTS] = len(words) - row
         words[row + StepField.FEWEST_TASKS_PER_CHUNK] = step.fewest_tasks_per_chunk
+        words[row + StepField.DONOR], words[row + StepField.UPDATE] = step.copies
         places += row + StepField.TASKS, row + StepField.COST
         for slot in step.slots:
             words += ABSOLUTE if slot == CONSTANT else slot, 0

@@ -33,8 +33,8 @@ class SegmentLayout(NamedTuple):
     output_count: int
     allows_gaps: Sequence[bool]
     """For each input, whether its rows may lie apart."""
-    overwritable: Sequence[bool]
-    """For each input, whether the only output may be the very same array."""
+    aliases: Sequence[Sequence[int]]
+    """Each input and output, by number, that may be the very same array."""
     gathered: Sequence[int]
     """The slots of the arrays that could be tiny, and that a kernel could gather from."""
     thread_counts: Sequence[int]
@@ -91,8 +91,8 @@ class Steps:
     def at(self, dimensions: Dimensions) -> Steps:
         return Steps(self._linked, dimensions)
 
-    def may_overwrite(self, number: int) -> bool:
-        return self._layout.overwritable[number]
+    def aliases(self) -> Sequence[Sequence[int]]:
+        return self._layout.aliases
 
     def native_call(self) -> NativeCall | None:
         pool = self._pool
@@ -100,7 +100,8 @@ class Steps:
             return None
         job = pool.job_of(self._table)
         word = PoolField.HAS_WORKERS if self._needs_workers else PoolField.THREADS
-        readiness, overwritable = pool.address + word * WORD, self._layout.overwritable
+        readiness, donors = pool.address + word * WORD, [n for n, o in self.aliases() if not o]
+        overwritable = [number in donors for number in range(len(self._layout.allows_gaps))]
         return NativeCall(routine_address(SHIM), job, readiness, self._idle, overwritable, self)
 
     def snapshot(self) -> Snapshot:

@@ -18,7 +18,7 @@ from foveal.backends.lowering.primitives.recurrence import (
     Reserve,
     SequenceAxes,
     SequencePhases,
-    scratch_needed,
+    StepStorage,
 )
 from foveal.backends.lowering.stages import flatten, materialised
 from foveal.core.dtypes import DType
@@ -68,7 +68,7 @@ def lower_recurrence(recurrence: Recurrence, capabilities: Capabilities) -> Sequ
 
 
 def _fits_local_memory(recurrence: Recurrence, capabilities: Capabilities) -> bool:
-    sizes = [size * each.dtype.size for each, size in scratch_needed(recurrence).items()]
+    sizes = [size * each.dtype.size for each, size in StepStorage(recurrence).sizes.items()]
     needed = as_index(sum(size + -size % LOCAL_ALIGNMENT for size in sizes)).bounds
     return needed[0] == needed[1] <= capabilities.local_bytes
 

@@ -1,21 +1,24 @@
-"""Scatters, as gathers: each row is marked with where its updates are, and then reads them.
+"""Scatters: of the updates to one row, one work-item's stands for all.
 
-A replacement needs only the last update, which an atomic maximum finds. For a reduction the updates
-are sorted stably by their targets. Neither depends on the order in which work-items run.
+For a replacement that is the last, which an atomic maximum finds. For a reduction the updates are
+sorted stably by their targets, and the first reduces its run. Neither depends on the order in which
+work-items run. The result already holds the original, unless the scatter is dense: each row of that
+reads its last update or the original, as in a gather.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.launch import GpuKernel
 from foveal.backends.gpu.map import MapTiler
 from foveal.backends.gpu.work_items import kernel_over_items, kernel_over_tiles
-from foveal.backends.lowering.loops.writes import Write
+from foveal.backends.lowering.loops.writes import Write, emit
 from foveal.backends.lowering.stages import flatten
-from foveal.core.dtypes import INDEX, INT32
-from foveal.ir.arithmetic import cast, clamp, equal, maximum, select
+from foveal.core.dtypes import BOOL, INDEX, INT32
+from foveal.ir.arithmetic import cast, clamp, const, equal, maximum, select
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_extent, as_index, ravel, unravel
@@ -27,37 +30,70 @@ UNMARKED = -1
 
 
 def lower_scatter(scatter: Scatter, capabilities: Capabilities) -> Sequence[GpuKernel]:
-    original, targets, updates = scatter.sources
+    if scatter.combine == "replace":
+        return _replace(scatter, capabilities)
+    runs = _Runs(scatter)
+
+    def reduce_run(builder: Builder, item: Expr) -> None:
+        place, column = unravel(item, (scatter.sources[1].size, scatter.width))
+        row = builder.let(runs.target(place))
+        is_first = (place < 1) | ~equal(runs.target(place - 1), row)
+        with builder.if_(is_first & (row > Scatter.NOWHERE)):
+            offset = row * scatter.width + column
+            old = builder.let(load(scatter, (offset,)))
+            emit(builder, [Write(scatter, offset, runs.reduced(old, row, place, column))])
+
+    return [kernel_over_items(scatter.sources[2].size, reduce_run, capabilities)]
+
+
+def _replace(scatter: Scatter, capabilities: Capabilities) -> Sequence[GpuKernel]:
+    _, targets, updates = scatter.sources
     marks, width = Tensor((scatter.rows,), INT32), scatter.width
+    may_repeat = scatter.lines[1].bounds[1] > 1
+
+    @contextmanager
+    def target_of(builder: Builder, number: Expr) -> Iterator[Expr]:
+        row = builder.let(cast(load(targets, (number,)), INDEX))
+        with builder.if_(row > Scatter.NOWHERE):
+            yield row
+
+    def clear_row(builder: Builder, row: Expr) -> None:
+        builder.store(marks, row, UNMARKED)
+
+    def clear_target(builder: Builder, number: Expr) -> None:
+        with target_of(builder, number) as row:
+            clear_row(builder, row)
+
+    def mark_last(builder: Builder, number: Expr) -> None:
+        with target_of(builder, number) as row:
+            builder.atomic("max", marks, row, number)
+
+    def store(builder: Builder, item: Expr) -> None:
+        number, column = unravel(item, (targets.size, width))
+        with target_of(builder, number) as row:
+            is_last = equal(cast(marks[row], INDEX), number) if may_repeat else const(True, BOOL)
+            with builder.if_(is_last):
+                builder.store(scatter, row * width + column, load(updates, (item,)))
+
+    marking = kernel_over_items(targets.size, mark_last, capabilities)
+    if scatter.is_dense:
+        clearing = kernel_over_items(scatter.rows, clear_row, capabilities)
+        return [clearing, marking, _gather_rows(scatter, marks, capabilities)]
+    clearing = kernel_over_items(targets.size, clear_target, capabilities)
+    storing = kernel_over_items(updates.size, store, capabilities)
+    return [clearing, marking, storing] if may_repeat else [storing]
+
+
+def _gather_rows(scatter: Scatter, marks: Tensor, capabilities: Capabilities) -> GpuKernel:
+    (original, _, updates), width = scatter.sources, scatter.width
     axes = [Axis(as_extent(extent)) for extent in (scatter.rows, width)]
     row, column = map(as_index, axes)
     offset, mark = row * width + column, cast(marks[row], INDEX)
-
-    def update(number: Expr) -> Expr:
-        return load(updates, (number * width + column,))
-
-    def clear(builder: Builder, item: Expr) -> None:
-        builder.store(marks, item, UNMARKED)
-
-    def mark_last(builder: Builder, number: Expr) -> None:
-        target = builder.let(cast(load(targets, (number,)), INDEX))
-        with builder.if_(target > Scatter.NOWHERE):
-            builder.atomic("max", marks, target, number)
-
-    marking: Callable[[Builder, Expr], None] = mark_last
-    value = load(original, (offset,))
-    if scatter.combine == "replace":
-        value = select(mark > UNMARKED, update(maximum(mark, 0)), value)
-    else:
-        runs = _Runs(scatter, marks)
-        marking, value = runs.mark_first, runs.reduced(value, row, mark, update)
+    update = load(updates, (maximum(mark, 0) * width + column,))
+    value = select(mark > UNMARKED, update, load(original, (offset,)))
     tiler = MapTiler(Write(scatter, offset, value), axes, capabilities)
     writes, tiles = tiler.cut(tiler.tiles(capabilities.busy_items)[0])
-    return [
-        kernel_over_items(scatter.rows, clear, capabilities),
-        kernel_over_items(targets.size, marking, capabilities),
-        kernel_over_tiles(writes, tiles, 1, capabilities),
-    ]
+    return kernel_over_tiles(writes, tiles, 1, capabilities)
 
 
 class _Runs:
@@ -66,8 +102,8 @@ class _Runs:
     A place numbers an update in that order, through all the lines.
     """
 
-    def __init__(self, scatter: Scatter, marks: Tensor) -> None:
-        self._scatter, self._marks, self._targets = scatter, marks, scatter.sources[1]
+    def __init__(self, scatter: Scatter) -> None:
+        self._scatter, self._targets = scatter, scatter.sources[1]
         before, count, after = scatter.lines
         keys = stage(
             (before, after, count),
@@ -81,20 +117,17 @@ class _Runs:
         index = cast(flatten(self._order[position]), INDEX)
         return ravel((position[0], index, position[1]), self._scatter.lines)
 
-    def _target(self, place: Expr) -> Expr:
+    def target(self, place: Expr) -> Expr:
         return cast(load(self._targets, (self._number(place),)), INDEX)
 
-    def mark_first(self, builder: Builder, place: Expr) -> None:
-        """Emits the marking of a row with `place`, if its run starts there."""
-        row = builder.let(self._target(place))
-        is_first = (place < 1) | ~equal(self._target(place - 1), row)
-        with builder.if_(is_first & (row > Scatter.NOWHERE)):
-            builder.store(self._marks, row, place)
-
-    def reduced(self, value: Expr, row: Expr, first: Expr, update: Callable[[Expr], Expr]) -> Expr:
-        """`value` after the run of a row, each of whose terms is `update(its number)`."""
+    def reduced(self, value: Expr, row: Expr, first: Expr, column: Expr) -> Expr:
+        """An element of a row after its run, which starts at the place `first`."""
+        scatter = self._scatter
 
         def has_more(place: Expr) -> Expr:
-            return (place + 1 < self._order.size) & equal(self._target(place + 1), row)
+            return (place + 1 < self._order.size) & equal(self.target(place + 1), row)
 
-        return self._scatter.combined(value, first, has_more, lambda at: update(self._number(at)))
+        def update(place: Expr) -> Expr:
+            return load(scatter.sources[2], (self._number(place) * scatter.width + column,))
+
+        return scatter.combined(value, first, has_more, update)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ class BufferPlan(Generic[Caller]):
     arena: Arena[Buffer]
     sizes: Mapping[Buffer, Extent]
     """The bytes of each buffer in the arena."""
+    aliases: Mapping[tuple[int, int], int]
+    """Each input and output, by number, that may be one array, and the launch to skip if so."""
 
 
 def plan_buffers(
@@ -96,10 +99,14 @@ def plan_buffers(
     constants: dict[Buffer, Tensor] = {}
     sizes: dict[Buffer, Extent] = {}
     outside = {*segment.inputs, *segment.outputs}
+    donations: dict[int, tuple[Buffer, Buffer, bool]] = {}
     for (group, _), scheduled in zip(segment.steps, kernels, strict=True):
         values = group.values
-        for launch, shape, condition, *_ in scheduled:
+        for launch, shape, condition, *_, donation in scheduled:
             buffers = [values.get(tensor, (group, tensor)) for tensor in launch.arguments]
+            if donation:
+                donor, update = (values.get(t, (group, t)) for t in donation[:2])
+                donations[len(launches)] = donor, update, donation.is_exact
             launches.append(bound := BoundLaunch(launch, group, buffers, shape, condition, extents))
             for tensor, buffer in zip(launch.arguments, buffers, strict=True):
                 if isinstance(tensor, WeightPlaceholder) or (
@@ -110,5 +117,42 @@ def plan_buffers(
                     constants[buffer] = const_tensor(buffer.data)
                 elif buffer not in outside and buffer not in sizes:
                     sizes[buffer] = bound.bytes_of(tensor)
+    aliases = _donate(segment, launches, donations, sizes) if donations else {}
     arena = plan_arena(sizes, [bound.buffers for bound in launches], alignment)
-    return BufferPlan(launches, constants, arena, sizes)
+    return BufferPlan(launches, constants, arena, sizes, aliases)
+
+
+def _donate(
+    segment: Segment[Any],
+    launches: list[BoundLaunch[Caller]],
+    donations: Mapping[int, tuple[Buffer, Buffer, bool]],
+    sizes: dict[Buffer, Extent],
+) -> dict[tuple[int, int], int]:
+    """Makes updates in place wherever their copy is the last launch to read the donor.
+
+    A donor in the arena is computed in the update's buffer, and the copy never runs. An input is
+    the caller's, so it can only be one of the plan's `aliases`, which this returns.
+    """
+    last = {buffer: number for number, bound in enumerate(launches) for buffer in bound.buffers}
+    inputs, outputs = (
+        dict[Buffer, int]((value, n) for n, value in enumerate(values))
+        for values in (segment.inputs, segment.outputs)
+    )
+    moved: dict[Buffer, Buffer] = {}
+    aliases: dict[tuple[int, int], int] = {}
+    # Going backwards puts a whole chain of updates in the buffer of its last.
+    for number, (donor, own, is_exact) in reversed([*donations.items()]):
+        update = moved.get(own, own)
+        if last.get(donor) != number:
+            continue
+        if donor in sizes and is_exact:
+            moved[donor] = update
+            launches[number] = dataclasses.replace(launches[number], condition=~ALWAYS)
+            del sizes[donor]
+        elif donor in inputs and update in outputs:
+            aliases[inputs[donor], outputs[update]] = number
+    for number, bound in enumerate(launches):
+        if not moved.keys().isdisjoint(bound.buffers):
+            buffers = [moved.get(buffer, buffer) for buffer in bound.buffers]
+            launches[number] = dataclasses.replace(bound, buffers=buffers)
+    return aliases

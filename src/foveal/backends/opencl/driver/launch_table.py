@@ -17,7 +17,7 @@ import pyopencl as cl
 
 from foveal.backends.binaries import Binary
 from foveal.backends.device_array import AnyArray
-from foveal.backends.gpu.watchdog import slices_of_launches
+from foveal.backends.gpu.watchdog import LaunchSlices, slices_of_launches
 from foveal.backends.opencl.driver.commands import Command, Commands, table_of
 from foveal.backends.opencl.driver.devices import choose_device
 from foveal.backends.opencl.driver.failures import reporting_failures
@@ -61,6 +61,8 @@ class LaunchLayout(NamedTuple):
     numbers: Sequence[Any]
     """The fields of a `ShapeFunction`, whose results are those of `_LayoutNumbers` in order."""
     largest_buffer: int
+    copies: Sequence[Sequence[int]]
+    """Each input and output that may be one array, and the call to skip if they are, by number."""
 
 
 class _LayoutNumbers(NamedTuple):
@@ -181,21 +183,48 @@ def _entries(table: Array) -> list[tuple[int, int]]:
     return [(table.itemsize, address_of(table) + n * table.itemsize) for n in range(len(table))]
 
 
+class _Launches(NamedTuple):
+    """The commands of a call that skips some kernels, and the slices that they point into."""
+
+    skipped: tuple[int, ...]
+    slices: LaunchSlices
+    commands: Commands
+
+
 class LaunchTable:
     """A segment at one call's dimensions. Given device arrays, a call only queues the kernels."""
 
     def __init__(self, linked: LinkedLayout, dimensions: Dimensions) -> None:
         self._linked, self._memory = linked, linked.session.memory
-        self._numbers = numbers = linked.numbers_at(dimensions)
-        self._slices = slices_of_launches(numbers.items, linked.groups, numbers.slices)
-        launches, extents = self._slices
+        self._numbers = linked.numbers_at(dimensions)
+        self._launches = self._without(())
+        """The launches of the last call. Most callers update the same arrays in place each time."""
+
+    def _without(self, skipped: tuple[int, ...]) -> _Launches:
+        linked, items = self._linked, self._numbers.items
+        if skipped:
+            items = items.copy()
+            items[list(skipped)] = 0
+        launches, extents = slices = slices_of_launches(items, linked.groups, self._numbers.slices)
         enqueues, is_further = linked.enqueues[launches], extents[:, 0] > 0
         enqueues[:, _EXTENTS] = address_of(extents) + WORD * np.arange(extents.size).reshape(-1, 3)
         enqueues[~is_further, _EXTENTS.start] = 0
         if is_further.any():
             # A flush before each further slice lets the driver submit them one by one.
             enqueues = np.insert(enqueues, np.flatnonzero(is_further), linked.flush, axis=0)
-        self._commands = Commands(linked.bindings, enqueues, linked.flush)
+        return _Launches(skipped, slices, Commands(linked.bindings, enqueues, linked.flush))
+
+    def _launches_for(self, transfers: Transfers, inputs: int) -> _Launches:
+        """The launches without the copies from a buffer to itself."""
+        if copies := self._linked.layout.copies:
+            blocks = transfers.blocks
+            skipped = tuple([n for old, new, n in copies if blocks[old] is blocks[inputs + new]])
+            if skipped != self._launches.skipped:
+                self._launches = self._without(skipped)
+        return self._launches
+
+    def aliases(self) -> Sequence[Sequence[int]]:
+        return [each[:2] for each in self._linked.layout.copies]
 
     def at(self, dimensions: Dimensions) -> LaunchTable:
         """The same segment at other dimensions."""
@@ -206,19 +235,20 @@ class LaunchTable:
         with linked.running:
             linked.bind(self._numbers)
             linked.point_at(transfers)
-            self._commands.issue()
+            self._launches_for(transfers, len(inputs)).commands.issue()
         transfers.download()
 
     def time_kernels(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> list[float]:
         """Runs once, and returns each kernel's seconds by the device's clock, without transfers."""
         transfers = Transfers(self._memory, inputs, outputs)
         queue, linked = self._linked.session.timing_queue, self._linked
-        launches, extents = (each.tolist() for each in self._slices)
         self._memory.synchronize()
         with linked.running, reporting_failures("timing kernels"):
             linked.bind(self._numbers)
             linked.point_at(transfers)
             Commands(linked.bindings).issue()
+            slices = self._launches_for(transfers, len(inputs)).slices
+            launches, extents = (each.tolist() for each in slices)
             events = [
                 cl.enqueue_nd_range_kernel(queue, linked.kernels[n], (items,), (group,), (start,))
                 for n, (start, items, group) in zip(launches, extents, strict=True)

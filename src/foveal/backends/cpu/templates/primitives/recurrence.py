@@ -47,7 +47,9 @@ def lower_recurrence(recurrence: Recurrence, target: Target) -> Sequence[CpuLaun
         phases.emit(builder, _Strip(builder, target, sequences, first, end).run)
 
     per_step = sum(
-        volume(unit.extent for unit in each.units) * operations(each.writes)
+        volume(unit.extent for unit in each.units)
+        * (1 if each.turn is None else each.turn.extent)
+        * operations(each.writes)
         for each in phases.of_a_step
     )
     cost = volume([layers, steps, batch, per_step]) // target.lanes(recurrence.dtype)

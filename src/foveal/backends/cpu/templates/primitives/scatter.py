@@ -1,7 +1,7 @@
-"""Scatters: the original is copied, and then each update is applied in turn.
+"""Scatters: each update is applied in turn to the result, which already holds the original.
 
 Tasks share out what cannot meet: the lines before the scatter's axis, and the columns of wide rows.
-Wide rows that are replaced are written only once, from the original or from their last update.
+A dense scatter writes each row only once, from the original or from its last update.
 """
 
 from __future__ import annotations
@@ -23,13 +23,14 @@ from foveal.ir.scatter import Scatter
 from foveal.ir.tensor import LONGEST_PLAIN_SUM, Tensor, load
 from foveal.ir.traverse import hinted
 
-FEWEST_COLUMNS_TO_GATHER = 64
 FEWEST_COLUMNS_PER_BAND = 1024
 INSTRUCTIONS_PER_TARGET = 8
+COUNTS_CLEARED_PER_TARGET = 64
+"""How many counts are cleared in a row in the time that it takes to find and clear one."""
 
 
 def lower_scatter(scatter: Scatter, target: Target) -> Sequence[CpuLaunch]:
-    if scatter.combine == "replace" and hinted(scatter.width) >= FEWEST_COLUMNS_TO_GATHER:
+    if scatter.is_dense:
         return _gather_rows(scatter, target)
     return _update_in_turn(scatter, target)
 
@@ -80,21 +81,22 @@ def _gather_rows(scatter: Scatter, target: Target) -> Sequence[CpuLaunch]:
 
 
 def _update_in_turn(scatter: Scatter, target: Target) -> Sequence[CpuLaunch]:
-    original, targets, updates = scatter.sources
+    _, targets, updates = scatter.sources
     (before, count, after), width, bands = scatter.lines, scatter.width, _Bands(scatter, target)
-    launches = [_fill(scatter, lambda place: load(original, (place,)), target)]
     sums = None
-    if scatter.combine == "add" and scatter.dtype.is_float and count.bounds[1] > LONGEST_PLAIN_SUM:
+    if scatter.is_compensated:
         sums = _CompensatedSums(scatter, bands.count * scatter.rows)
-        launches.append(_fill(sums.counts, lambda place: const(0, UINT8), target))
+    is_crowded = hinted(scatter.rows) <= hinted(targets.size) * COUNTS_CLEARED_PER_TARGET
+    launches = [_clear(sums.counts, target)] if sums and is_crowded else []
 
     builder = Builder()
     with builder.loop(FIRST_TASK, END_TASK) as task:
         line, band = unravel(task, (before, bands.count))
-        with (
-            builder.loop(line * count * after, (line + 1) * count * after) as number,
-            _target_of(builder, scatter, number) as row,
-        ):
+        numbers = line * count * after, (line + 1) * count * after
+        if sums and not is_crowded:
+            with builder.loop(*numbers) as number, _target_of(builder, scatter, number) as row:
+                builder.store(sums.counts, band * scatter.rows + row, 0)
+        with builder.loop(*numbers) as number, _target_of(builder, scatter, number) as row:
 
             def terms() -> Iterator[tuple[Expr, Expr]]:
                 for column in bands.columns(builder, band):
@@ -116,13 +118,13 @@ def _target_of(builder: Builder, scatter: Scatter, number: Expr) -> Iterator[Exp
         yield row
 
 
-def _fill(tensor: Tensor, element: Callable[[Expr], Expr], target: Target) -> CpuLaunch:
-    """The kernel that stores `element(offset)` at each offset of a tensor."""
+def _clear(tensor: Tensor, target: Target) -> CpuLaunch:
+    """The kernel that fills a tensor with zeros."""
     builder, size, lanes = Builder(), as_index(tensor.size), target.lanes(tensor.dtype)
     start = FIRST_TASK * ELEMENTS_PER_TASK
     length = builder.let(minimum(END_TASK * ELEMENTS_PER_TASK, size) - start)
     for place in in_vectors(builder, length, lanes):
-        builder.store(tensor, start + place, splat(element(start + place), place.lanes))
+        builder.store(tensor, start + place, splat(const(0, tensor.dtype), place.lanes))
     tasks = (size + ELEMENTS_PER_TASK - 1) // ELEMENTS_PER_TASK
     return CpuLaunch(builder.finish(), target, tasks, 2 * size // lanes)
 
