@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -107,6 +107,11 @@ class Value:
                 _folded.setdefault(value._origin, value._data)
         assert self._data is not None
         return self._data
+
+    @property
+    def identity(self) -> Hashable:
+        """A key that two values share only if they are equal, as small constants may be."""
+        return (self._origin, self.type) if self._origin and not self.producer else self
 
     def _inputs_for_origin(self) -> Sequence[Value]:
         """The inputs from which its origin is yet to be found. Most constants never need one."""

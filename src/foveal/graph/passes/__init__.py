@@ -8,23 +8,28 @@ from foveal.graph.graph import Graph
 from foveal.graph.passes.batch_norm import fold_batch_norm
 from foveal.graph.passes.constants import fold_constants
 from foveal.graph.passes.epilogues import hoist_epilogues
+from foveal.graph.passes.group_norm import join_group_norm
 from foveal.graph.passes.images import join_chains
 from foveal.graph.passes.layout import sink_transposes
 from foveal.graph.passes.lookup_tables import merge_lookup_tables
 from foveal.graph.passes.masks import recompute_masks
 from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
+from foveal.graph.passes.simplification import share_subexpressions, simplify_moves
 from foveal.graph.passes.softmax import join_log_softmax
 
 _PASSES = (
     join_log_softmax,
+    join_group_norm,
     compute_on_codes,
     merge_lookup_tables,
     sink_transposes,
     merge_reinterpretations,
     fold_batch_norm,
     hoist_epilogues,
+    simplify_moves,
     fold_constants,
+    share_subexpressions,
     join_chains,
     recompute_masks,
 )

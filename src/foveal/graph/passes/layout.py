@@ -13,9 +13,10 @@ from typing import Any, TypeAlias
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value
 from foveal.graph.passes.reshapes import matching_runs
+from foveal.ir.traverse import hinted
 from foveal.ops.arguments import axes_of
 from foveal.ops.definition import AnyOperator
-from foveal.ops.nn import conversion, movement, norms, reduction, softmaxes
+from foveal.ops.nn import conversion, movement, norms, reduction, resizing, softmaxes
 
 Order: TypeAlias = tuple[int, ...]
 Restated: TypeAlias = tuple[dict[str, Any], Order]
@@ -28,6 +29,26 @@ def sink_transposes(graph: Graph) -> Graph:
     def rule(node: Node, original: Node) -> Value | Sequence[Value] | None:
         is_left = node.is_constant or _extends_an_input(original, graph)
         return None if is_left else _sink_through(node)
+
+    graph = graph.rewritten(rule)
+    return _transpose_before_enlarging(graph) if resizing.resample in graph.operators else graph
+
+
+def _transpose_before_enlarging(graph: Graph) -> Graph:
+    """Moves a transpose that found no inverse ahead of a resize that makes its tensor larger."""
+
+    def rule(node: Node, original: Node) -> Value | None:
+        if node.operator is not movement.transpose or not graph.has_one_use(original.inputs[0]):
+            return None
+        (large,), (_, order) = node.inputs, _transposed(node.output) or (None, ())
+        if not (resize := large.producer) or resize.operator is not resizing.resample:
+            return None
+        (small,), samplings = resize.inputs, resize.arguments["samplings"]
+        # Integers are interpolated axis by axis, in an order that their bits depend on.
+        if not small.dtype.is_float or hinted(large.type.size) <= hinted(small.type.size):
+            return None
+        moved = [samplings[axis] for axis in order]
+        return resize.changed(x=_transpose(small, order), samplings=moved).output
 
     return graph.rewritten(rule)
 
@@ -93,6 +114,8 @@ def _sink_through(node: Node) -> Value | Sequence[Value] | None:
             value = apply(movement.reshape, value, (1,) * (rank - value.rank) + value.shape)
         return _transpose(value, _inverse(order))
 
+    if node.operator is norms.group_norm and order[0]:  # Its first axis is the batch.
+        return None
     attributes, result_order = restate(node, order) if restate else ({}, order)
     moved = Node(node.operator, {**node.map_inputs(untransposed), **attributes})
     return _transpose(moved.output, result_order)
@@ -145,6 +168,7 @@ _RESTATE: dict[AnyOperator, Callable[[Node, Order], Restated]] = {
     movement.pad: _restate_per_axis("widths"),
     movement.strided_slice: _restate_per_axis("spans"),
     norms.batch_norm: _restate_axis,
+    norms.group_norm: _restate_axis,
     softmaxes.log_softmax: _restate_axis,
     softmaxes.softmax: _restate_axis,
     reduction.max: _restate_reduction,

@@ -149,6 +149,30 @@ def rms_norm(
     return _scaled_and_shifted(x, _over_root_mean_square(_floats(x), axes, epsilon), gamma, None)
 
 
+def _standardized_by_channel(x: Tensor, group: int, epsilon: float) -> Tensor:
+    """`_standardized` over groups of the last axis, whose channels each first sum their own pixels.
+
+    Those sums read whole vectors, however few channels a group has.
+    """
+    values, pixels, floor = _floats(x), range(1, x.rank - 1), number("epsilon", epsilon)
+
+    def of_its_group(own: Tensor) -> Tensor:
+        def element(*position: Expr) -> Expr:
+            *item, channel = position
+            total = reduce("add", [group], lambda k: own[(*item, channel // group * group + k)])
+            return total / group
+
+        return stage(own.shape, element)
+
+    def mean(terms: Tensor) -> Tensor:
+        return of_its_group(reduction.mean(terms, [*pixels], keepdims=True))
+
+    shifted = pointwise(Expr.__sub__, values, of_its_group(_pivot(values, pixels)))
+    deviations = pointwise(Expr.__sub__, shifted, mean(shifted))
+    gains = pointwise(lambda each: 1 / op("sqrt", each + floor), mean(_squares(deviations)))
+    return pointwise(Expr.__mul__, deviations, gains)
+
+
 @operator
 def group_norm(
     x: Tensor,
@@ -172,9 +196,12 @@ def group_norm(
         require(vector.shape == (channels,), f"{name} must have shape {(channels,)}")
         return reshape(vector, (channels, *[1] * (x.rank - 1 - axis)))
 
-    grouped = reshape(x, (*shape[:axis], count, channels // count, *shape[axis + 1 :]))
-    within_group = [each for each in range(1, grouped.rank) if each != axis]
-    normal = reshape(_standardized(grouped, within_group, epsilon), shape)
+    if 1 < axis == x.rank - 1 and channels > count:
+        normal = _standardized_by_channel(x, channels // count, epsilon)
+    else:
+        grouped = reshape(x, (*shape[:axis], count, channels // count, *shape[axis + 1 :]))
+        within_group = [each for each in range(1, grouped.rank) if each != axis]
+        normal = reshape(_standardized(grouped, within_group, epsilon), shape)
     return _scaled_and_shifted(
         x, normal, along_channels("gamma", gamma), along_channels("beta", beta)
     )

@@ -14,6 +14,7 @@ from foveal.ir.index import as_index
 from foveal.ir.lookups import lookup
 from foveal.ir.shapes import certainly_at_most, larger
 from foveal.ir.tensor import ConstTensor, Tensor, const_tensor, reduce, stage
+from foveal.ir.traverse import hinted
 from foveal.ops import codes
 from foveal.ops.arguments import Pair, flag, number, one_of, require
 from foveal.ops.definition import operator
@@ -65,10 +66,21 @@ def resample(
         result = _as_floats(x)
         interpolator = _Interpolator(mode == "cubic", slope, exclude, in_order=not x.dtype.is_float)
         # Axes that a wide filter shrinks go first, which leaves less for the others to do.
-        for axis in sorted(moved, key=lambda a: certainly_at_most(*moved[a].stretch)):
+        order = sorted(moved, key=lambda a: certainly_at_most(*moved[a].stretch))
+        if _is_better_widened_first(x, moved):
+            order.remove(last := x.rank - 1)
+            result = interpolator.applied(result, last, moved[last], is_stored=True)
+        for axis in order:
             result = interpolator.applied(result, axis, moved[axis])
         result = _as_type_of(x, result)
     return result if fill is None else _filled(x, result, moved, number("fill", fill))
+
+
+def _is_better_widened_first(x: Tensor, moved: Mapping[int, Sampling]) -> bool:
+    """Whether the last axis, along which each sample is a gather, is done before others grow."""
+    others = [axis for axis in moved if axis != x.rank - 1]
+    grow = all(hinted(moved[axis].count) >= hinted(x.shape[axis]) for axis in others)
+    return x.dtype.is_float and 0 < len(others) < len(moved) and grow
 
 
 def _picked(x: Tensor, moved: Mapping[int, Sampling], rounding: str) -> Tensor:
@@ -120,7 +132,8 @@ class _Interpolator:
     in_order: bool
     """Whether sums are unrolled, for the same bits everywhere: a reduction may be reordered."""
 
-    def applied(self, x: Tensor, axis: int, along: Sampling) -> Tensor:
+    def applied(self, x: Tensor, axis: int, along: Sampling, *, is_stored: bool = False) -> Tensor:
+        """`x` interpolated along an axis. If it `is_stored`, it is a reduction, as those are."""
         places, weights = self._taps(along, x.sizes[axis], x.dtype)
 
         def element(*position: Expr) -> Expr:
@@ -128,7 +141,8 @@ class _Interpolator:
                 source = cast(places[tap, position[axis]], INDEX)
                 return x[with_index(position, axis, source)] * weights[tap, position[axis]]
 
-            return self._sum(weights.sizes[0], term)
+            taps = weights.sizes[0]
+            return reduce("add", [taps], term) if is_stored else self._sum(taps, term)
 
         return stage(with_index(x.shape, axis, along.count), element)
 

@@ -21,7 +21,7 @@ from foveal.ir.traverse import find, hint_of, hinted, is_border, rewrite, walk
 End: TypeAlias = Literal["start", "stop"]
 BOTH_ENDS: tuple[End, ...] = ("start", "stop")
 
-MOST_PIECES = 12
+MOST_PIECES = 32
 
 WIDEST_MARGIN = 1024
 """How far from an end a test may change its answer, and still be taken for one of an edge."""
