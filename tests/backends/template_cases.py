@@ -188,11 +188,24 @@ LAYERS = {
     "int8 depthwise, huge bias": lambda rng: _quantized_depthwise(rng, 2**29),
     "matmul": lambda rng: (lambda x: x @ x.transpose(0, 2, 1), _floats(rng, 3, 10, 37)),
     "max pool": lambda rng: (lambda x: nn.max_pool(x, 3, padding=1), _floats(rng, 1, 9, 30, 18)),
+    "pool of planes": lambda rng: (
+        lambda x: nn.average_pool(x.transpose(0, 2, 3, 1), 3, padding=1),
+        _floats(rng, 1, 20, 9, 10),
+    ),
     "mean": lambda rng: (lambda x: nn.mean(x, (1, 2)), _floats(rng, 2, 7, 9, 22)),
     "softmax": lambda rng: (nn.softmax, 5 * _floats(rng, 3, 1001)),
     "softmax of planes": lambda rng: (lambda x: nn.softmax(x, 1), _floats(rng, 2, 21, 35)),
     "softmax of pairs": lambda rng: (nn.softmax, _floats(rng, 50, 2)),
     "layer norm": lambda rng: (lambda x: nn.layer_norm(x + x[::-1]), _floats(rng, 5, 203)),
+    "transpose": lambda rng: (lambda x: x.transpose(0, 2, 1) * 2, _floats(rng, 2, 37, 150)),
+    "transpose of bytes": lambda rng: (
+        lambda x: x.transpose(2, 1, 0),
+        _codes(rng, "u1", 70, 2, 17),
+    ),
+    "transpose of triples": lambda rng: (
+        lambda x: x.transpose(0, 2, 1, 3),
+        _floats(rng, 2, 19, 21, 3),
+    ),
     "planes to pixels": lambda rng: (
         lambda x: x.transpose(1, 2, 0) / 255,
         _codes(rng, "u1", 3, 5, 70),

@@ -1,4 +1,4 @@
-"""The transpose template: images read down their inputs' columns, a square at a time."""
+"""The transpose template: results read down their inputs' columns, a square at a time."""
 
 from __future__ import annotations
 
@@ -11,20 +11,32 @@ from foveal.backends.cpu.target import Target
 from foveal.backends.cpu.vectorize.vector_body import emit_body
 from foveal.backends.cpu.vectorize.widths import operations
 from foveal.backends.llvm.instructions import OPAQUE
-from foveal.backends.lowering.loops.axes import StripMining, is_narrow, strides_along
-from foveal.backends.lowering.loops.vectors import transposed, varying_part
+from foveal.backends.lowering.loops.axes import (
+    StripMining,
+    fuse_axes,
+    is_narrow,
+    power_of_two_below,
+    strides_along,
+)
+from foveal.backends.lowering.loops.peeling import tests_position
+from foveal.backends.lowering.loops.vectors import WIDEST_STRIDE, transposed, varying_part
 from foveal.backends.lowering.loops.writes import Write, Writes, unrolled, write_of
 from foveal.backends.lowering.partition.loop_nests import Pipeline
 from foveal.core.dtypes import INDEX
 from foveal.ir.arithmetic import join_lanes, minimum, shuffle, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Load, LoopExpr, Op, Ramp
-from foveal.ir.index import as_index, split
+from foveal.ir.index import as_index, known, split, volume
 from foveal.ir.tensor import Tensor, load
-from foveal.ir.traverse import find, replace, substitute
+from foveal.ir.traverse import find, hinted, replace, substitute
 
-ROWS_PER_TASK = 128
-"""Enough rows to use the whole of each pair of cache lines that is read."""
+TASK_SIDES = 128, 1024
+"""A task's rows, enough to use the whole of each pair of cache lines that is read, and columns."""
+
+SHORTEST_SIDE = 16
+
+WIDEST_SQUARE_ABREAST = 4
+"""A square of so few lanes would store only a small part of a cache line by itself."""
 
 _SHUFFLE_BYTES = 16
 """The part of a register within which interleaving is cheapest."""
@@ -42,33 +54,73 @@ def transposed_writes(pipeline: Pipeline) -> Writes | None:
     return writes if is_transposed and isinstance(root.axes[0].extent, Expr) else None
 
 
-def lower_transposed(writes: Writes, axes: Sequence[Axis], target: Target) -> CpuLaunch:
-    """The kernel for `transposed_writes`. An image smaller than a block goes pixel by pixel."""
+def transposed_axes(writes: Writes, axes: Sequence[Axis]) -> tuple[list[Axis], list[Axis]] | None:
+    """The outer axes and those of a plane, if a stage's loads are consecutive down that plane."""
+    values = [write.value for write in writes]
+    if not axes or find(LoopExpr, *values):
+        return None
+    *others, x = axes
+    channels = [x] if is_narrow(x) and others else []
+    x = others.pop() if channels else x
+    step = known(volume(channel.extent for channel in channels))
+    for y in others:
+        loads = [each for each in find(Load, *values) if y in each.free]
+        across = strides_along(x, *loads)
+        if (
+            strides_along(y, *loads) == {step}
+            and across
+            and all(each is None or each > WIDEST_STRIDE * step for each in across)
+            and min(hinted(y.extent), hinted(x.extent)) >= SHORTEST_SIDE
+            and not any(tests_position(axis, writes) for axis in (y, x))
+        ):
+            return [axis for axis in others if axis is not y], [y, x, *channels]
+    return None
+
+
+def lower_transposed(
+    writes: Writes, axes: Sequence[Axis], target: Target, outer: Sequence[Axis] = ()
+) -> CpuLaunch:
+    """The kernel for planes of these axes. One that is smaller than a block goes pixel by pixel."""
     y, x, *channels = axes
     pixels, builder = [unrolled([write], *channels) for write in writes], Builder()
     sides = [_side(pixel) for pixel in pixels]
+    across = max(n * _lanes_of(pixel) for n, pixel in zip(sides, pixels, strict=True))
     # A register holds several squares. Those that lie abreast are stored together.
-    abreast = 2 if target.permutes_halves else 1
-    height = max(sides) * (target.instructions.vector_bytes // _SHUFFLE_BYTES // abreast)
-    width = abreast * max(n * _lanes_of(pixel) for n, pixel in zip(sides, pixels, strict=True))
+    squares = target.instructions.vector_bytes // _SHUFFLE_BYTES
+    abreast = squares if target.permutes_halves or across <= WIDEST_SQUARE_ABREAST else 1
+    abreast = min(abreast, power_of_two_below(hinted(x.extent) // across))
+    height = max(sides) * min(
+        squares // abreast, power_of_two_below(hinted(y.extent) // max(sides))
+    )
+    width = abreast * across
     rows, columns = StripMining(y.extent, height), StripMining(x.extent, width)
     writes = list(itertools.chain(*pixels))
-    with builder.loop(FIRST_TASK, END_TASK) as task:
-        first, end = task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, y.extent)
+    bands = [Axis(StripMining(a.extent, n).count) for a, n in zip((y, x), TASK_SIDES, strict=True)]
+    task, position = fuse_axes([*outer, *bands])
+    with builder.loop(FIRST_TASK, END_TASK, task):
+        for axis in outer:
+            builder.define(axis, position[axis])
+        (top, bottom), (left, right) = (
+            (position[band] * size, minimum((position[band] + 1) * size, axis.extent))
+            for band, size, axis in zip(bands, TASK_SIDES, (y, x), strict=True)
+        )
+        fits = (as_index(y.extent) >= height) & (as_index(x.extent) >= width)
         with (
-            builder.if_((as_index(y.extent) >= height) & (as_index(x.extent) >= width)),
-            builder.loop(0, columns.count) as across,
-            builder.loop(first // height, (end + height - 1) // height) as down,
+            builder.if_(fits),
+            builder.loop(left // width, (right + width - 1) // width) as column,
+            builder.loop(top // height, (bottom + height - 1) // height) as row,
         ):
-            top = builder.let(rows.start(down), within=y)
-            left = builder.let(columns.start(across), within=x)
-            corner = {y: top, x: left}
+            corner = {
+                y: builder.let(rows.start(row), within=Axis(y.extent - height + 1)),
+                x: builder.let(columns.start(column), within=Axis(x.extent - width + 1)),
+            }
             turned = [w for p in pixels for w in _turned(p, corner, height, width, abreast)]
             emit_body(builder, _with_chained_row_addresses(turned), target, is_hot=False)
-        with builder.else_(), builder.loop(first, end, y), builder.loop(0, x.extent, x):
-            emit_body(builder, writes, target, is_hot=False)
-    cost = y.extent * x.extent * operations(writes) // 4
-    return CpuLaunch(builder.finish(), target, StripMining(y.extent, ROWS_PER_TASK).count, cost)
+        if not fits.bounds[0]:
+            with builder.else_(), builder.loop(top, bottom, y), builder.loop(left, right, x):
+                emit_body(builder, writes, target, is_hot=False)
+    cost = volume(axis.extent for axis in (*outer, y, x)) * operations(writes) // 4
+    return CpuLaunch(builder.finish(), target, task.extent, cost)
 
 
 def _with_chained_row_addresses(writes: Writes) -> Writes:
