@@ -90,3 +90,25 @@ def test_a_large_table_costs_only_its_updates():
     places[9, 1] = 50_000
     with pytest.raises(fv.InputError, match="not 50000"):
         model(x, places, news)
+
+
+def test_a_loop_writes_its_results_into_a_cache(backend):
+    content = parsed(
+        """
+g (float[2,40,19] x, float[2,1,19] first) => (float[2,40,19] y, float[2,1,19] last) {
+  count = Constant<value_int = 40>()
+  y, last = Loop(count, , x, first) <body = step (int64 i, bool go, float[2,40,19] cache,
+      float[2,1,19] row) => (bool on, float[2,40,19] next, float[2,1,19] sum) {
+    on = Identity(go)
+    steps = Constant<value_ints = [1, 1]>()
+    starts = Mul(steps, i)
+    next = TensorScatter(cache, row, starts)
+    sum = Add(row, first)
+  }>
+}""",
+        opset=24,
+    )
+    model, first = fv.load(content), np.arange(38, dtype="f").reshape(2, 1, 19)
+    expected = first * np.arange(1, 41, dtype="f")[:, None]
+    np.testing.assert_array_equal(model(sample((2, 40, 19)), first)[0], expected)
+    assert updates_in_place(model) == 1

@@ -20,6 +20,8 @@ from foveal.backends.cpu.runner.abi import StepField
 from foveal.backends.cpu.runner.step_tables import rows_of
 from foveal.backends.cpu.runner.steps import Steps
 from foveal.backends.device_array import DeviceArray
+from foveal.core.dtypes import INT32
+from foveal.formats import idioms
 from foveal.graph.build import apply
 from foveal.graph.graph import constant
 from foveal.graph.trace.network import Layer, Network, Variable
@@ -302,6 +304,34 @@ def test_a_resource_variable_is_updated_in_place(backend, copies):
     twin = pickle.loads(pickle.dumps(model))
     model(-NEW)
     np.testing.assert_array_equal(twin.shared_state.popitem()[1][3:6], NEW)
+
+
+@compiled
+def test_state_lasts_across_a_graph_break(backend):
+    def step(count, table):
+        rows = idioms.counting(idioms.size("count", count), INT32)
+        ones = idioms.filled((*rows.shape, 64), 1, table.dtype)
+        new = apply(scattering.update_slice, table, (Traced(table)[:1] + ones).value, [1, 0])
+        return new, (Traced(new)[:4, 0] + Traced(table)[1, 0]).value
+
+    count, y = fv.TensorSpec("count", (), np.dtype("i4")), fv.TensorSpec("y", (4,), X.dtype)
+    layer = Layer("step", ("count", "table"), ("next", "y"), step)
+    held = {"table": Variable(constant(np.zeros_like(X)), "next")}
+    network = Network({"count": count}, [("y", y)], [layer], {}, held)
+    model = fv.Model(network, current_options().updated(fallback=False))
+    assert model(np.int32(2)).tolist() == [0, 1, 1, 0]
+    assert model(np.int32(3)).tolist() == [1, 2, 2, 2]
+
+
+@compiled
+def test_a_float16_cache_is_updated_as_it_is_stored(backend, copies):
+    g, half = Builder(), X.astype("f2")
+    new = g("Neg", g.input(NEW.astype("f2")))
+    content, (expected,) = g.finish(y := g("ScatterND", g.input(half), ROWS.astype("i8"), new))
+    model, cache = fv.load(content), fv.to_device(half, backend)
+    feed = {"x0": g.inputs[0], "x1": cache}
+    assert [copies(lambda out=out: model.run(feed, out=out)) for out in ({}, {y: cache})] == [1, 0]
+    np.testing.assert_array_equal(cache, expected)
 
 
 def test_a_models_out_is_checked():

@@ -12,13 +12,14 @@ from foveal.core.dtypes import INT32
 from foveal.core.errors import UnsupportedError
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.formats.onnx.heads import joined_heads, split_heads
 from foveal.formats.onnx.rotary import rotated
 from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ir.shapes import larger, smaller
 from foveal.ops.arguments import require
-from foveal.ops.nn import elementwise, matrix, movement, scattering
+from foveal.ops.nn import elementwise, matrix, scattering
 from foveal.ops.nn.attention import attention
 from foveal.ops.nn.index_ranges import checked_indices
 
@@ -27,22 +28,9 @@ converts = Converters()
 _MASK_FILTER_VALUE = -10000.0
 
 
-def _split_heads(name: str, x: Value, heads: int) -> Value:
-    """A tensor of batch x length x hidden, as batch x heads x length x depth."""
-    require(
-        x.rank == 3 and heads > 0 and x.shape[2] % heads == 0,
-        f"{name} of {x.shape} does not split into {heads} heads",
-    )
-    parts = idioms.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads))
-    return apply(movement.transpose, parts, (0, 2, 1, 3))
-
-
 def _attended(q: Value, k: Value, v: Value, mask: Value | None, causal: int, scale: float) -> Value:
     """The attention of separate heads, joined again as batch x length x hidden."""
-    result = apply(attention, q, k, v, mask, bool(causal), scale or None)
-    batch, heads, length, depth = result.shape
-    joined = apply(movement.transpose, result, (0, 2, 1, 3))
-    return idioms.reshape(joined, (batch, length, heads * depth))
+    return joined_heads(apply(attention, q, k, v, mask, bool(causal), scale or None))
 
 
 def _appended(past: Value | None, new: Value) -> Value:
@@ -103,8 +91,7 @@ def projected_attention(
     widths = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
     require(len(widths) == 3, "qkv_hidden_sizes must have three entries")
     q, k, v = (
-        _split_heads("a projection", part, num_heads)
-        for part in idioms.split(projected, -1, widths)
+        split_heads("a projection", part, num_heads) for part in idioms.split(projected, -1, widths)
     )
     if past:
         require(past.shape[:1] == (2,), f"past of {past.shape} must stack keys and values")
@@ -143,7 +130,7 @@ def multi_head_attention(
         shifts = idioms.split(bias, 0, [width, width, idioms.extent_of(bias, 0) - 2 * width])
         pairs = zip(given.items(), shifts, strict=False)
         given = {name: apply(elementwise.add, x, shift) for (name, x), shift in pairs}
-    q, *split = (_split_heads(name, x, num_heads) for name, x in given.items())
+    q, *split = (split_heads(name, x, num_heads) for name, x in given.items())
     k, v = split or (key, value)
     if unidirectional and q.shape[2] != k.shape[2]:
         raise UnsupportedError("unidirectional=1 with a query and a key of different lengths")
@@ -213,8 +200,8 @@ def _grouped_heads(
     _require_both_or_neither(key=key, value=value)
     if key and value:
         given = ("query", query, heads), ("key", key, shared), ("value", value, shared)
-        return [_split_heads(*each) for each in given]
-    packed = _split_heads("query", query, heads + 2 * shared)
+        return [split_heads(*each) for each in given]
+    packed = split_heads("query", query, heads + 2 * shared)
     return idioms.split(packed, 1, [heads, shared, shared])
 
 

@@ -7,9 +7,11 @@ from typing import Literal
 from foveal.core.dtypes import INT64
 from foveal.formats import idioms
 from foveal.formats.converters import Converters
+from foveal.graph.build import apply
 from foveal.graph.graph import Value
 from foveal.graph.trace.traced import Traced
 from foveal.ops.arguments import require
+from foveal.ops.nn.rotary import rotate_pairs
 
 converts = Converters()
 
@@ -19,23 +21,14 @@ def rotated(
 ) -> Value:
     """`x` with pairs of each head's first elements turned by the angles of their `positions`.
 
-    `positions` is batch x length, and `x` also has an axis of heads, and a last one of depth. A
-    pair is two neighbours if `interleaved`, and otherwise lies half of the turned elements apart.
+    `positions` is batch x length, and `x` also has an axis of heads, and a last one of depth.
     """
     require(cos_cache.shape == sin_cache.shape, "cos_cache and sin_cache must have one shape")
     cos, sin = (
-        Traced(idioms.unsqueeze(idioms.rows_of(cache, positions), [head_axis]))
+        idioms.unsqueeze(idioms.rows_of(cache, positions), [head_axis])
         for cache in (cos_cache, sin_cache)
     )
-    pairs, depth = cos_cache.shape[1], x.shape[-1]
-    require(2 * pairs <= depth, f"{pairs} angles are too many for a head of {depth} elements")
-    first, second, rest = idioms.split(x, -1, [pairs, pairs, depth - 2 * pairs])
-    if interleaved:
-        first, second = (idioms.subscript(x, [..., slice(at, 2 * pairs, 2)]) for at in (0, 1))
-    parts = [(cos * first - sin * second).value, (sin * first + cos * second).value]
-    if interleaved:
-        parts = [idioms.reshape(idioms.stack(parts, -1), (*x.shape[:-1], 2 * pairs))]
-    return idioms.concatenate([*parts, rest] if 2 * pairs < depth else parts, -1)
+    return apply(rotate_pairs, x, cos, sin, interleaved=bool(interleaved))
 
 
 @converts("com.microsoft.RotaryEmbedding")

@@ -17,10 +17,12 @@ from foveal.graph.passes.precision import store_in_half
 from foveal.graph.passes.quantization import compute_on_codes, merge_reinterpretations
 from foveal.graph.passes.simplification import share_subexpressions, simplify_moves
 from foveal.graph.passes.softmax import join_log_softmax
+from foveal.graph.passes.updates import narrow_updates
 
 _PASSES = (
     join_log_softmax,
     join_group_norm,
+    narrow_updates,
     compute_on_codes,
     merge_lookup_tables,
     sink_transposes,

@@ -197,7 +197,7 @@ class LaunchTable:
     def __init__(self, linked: LinkedLayout, dimensions: Dimensions) -> None:
         self._linked, self._memory = linked, linked.session.memory
         self._numbers = linked.numbers_at(dimensions)
-        self._launches = self._without(())
+        self._launches: _Launches | None = None
         """The launches of the last call. Most callers update the same arrays in place each time."""
 
     def _without(self, skipped: tuple[int, ...]) -> _Launches:
@@ -216,11 +216,10 @@ class LaunchTable:
 
     def _launches_for(self, transfers: Transfers, inputs: int) -> _Launches:
         """The launches without the copies from a buffer to itself."""
-        if copies := self._linked.layout.copies:
-            blocks = transfers.blocks
-            skipped = tuple([n for old, new, n in copies if blocks[old] is blocks[inputs + new]])
-            if skipped != self._launches.skipped:
-                self._launches = self._without(skipped)
+        blocks, copies = transfers.blocks, self._linked.layout.copies
+        skipped = tuple([n for old, new, n in copies if blocks[old] is blocks[inputs + new]])
+        if not self._launches or self._launches.skipped != skipped:
+            self._launches = self._without(skipped)
         return self._launches
 
     def aliases(self) -> Sequence[Sequence[int]]:
