@@ -11,17 +11,18 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from foveal.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType
 from foveal.ir.arithmetic import bitcast, cast
 from foveal.ir.evaluate import evaluate_all
-from foveal.ir.expr import Axis, Expr, Extent, Load, LoopState, Reduce, Var
+from foveal.ir.expr import Expr, Extent, Load, LoopState, Reduce, Var
 from foveal.ir.index import as_index, volume
 from foveal.ir.tensor import Primitive, Stage, Tensor, load, position_of, stage_over
 from foveal.ir.traverse import find, resolve, rewrite, sources_of, substitute, upstream
+from foveal.ir.updates import Changes
 
 FRAME_RANK = 3
 """The tensors of a step have the axes layer, step and entry before their own."""
@@ -40,19 +41,16 @@ class Previous(Primitive):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class InnerUpdate(Stage):
-    """An `Update` within a step. Its body defines it, and a template makes only the changes.
-
-    Those are made in each `turn`, one after another, at every position along `units`.
-    """
+    """An `Update` within a step. Its body defines it, and a template makes only the changes."""
 
     original: Tensor
-    turn: Axis
-    units: tuple[Axis, ...]
-    applies: Expr
-    place: Expr
-    """The offset that a change goes to, within a step's tensor, even if it does not apply."""
-    term: Expr
-    combine: str
+    change_fields: tuple[Any, ...]
+    """The fields of `changes`. Copies of a stage hold them in a plain tuple."""
+
+    @property
+    def changes(self) -> Changes:
+        """Its changes at its own layer, step and entry. A place is within one step's tensor."""
+        return Changes(*self.change_fields)
 
 
 def shape_per_step(tensor: Tensor) -> tuple[Extent, ...]:

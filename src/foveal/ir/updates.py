@@ -22,6 +22,7 @@ class Changes(NamedTuple):
     units: tuple[Axis, ...]
     applies: Expr
     place: Expr
+    """An offset, which is inside the tensor even if the change does not apply."""
     term: Expr
     combine: str
 

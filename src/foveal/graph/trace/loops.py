@@ -94,19 +94,15 @@ def loop(
         assert isinstance(tensor, Update)
         whole, changes = at_every_step(tensor, tensor.element), tensor.changes()
         assert changes
-        at = whole.position[:FRAME_RANK]
+        turn, units, *exprs, combine = changes
+        applies, place, term = (in_frame(each, whole.position[:FRAME_RANK]) for each in exprs)
         return InnerUpdate(
             whole.shape,
             whole.dtype,
             axes=whole.axes,
             body=whole.body,
             original=framed.get(tensor.original, tensor.original),
-            turn=changes.turn,
-            units=changes.units,
-            applies=in_frame(changes.applies, at),
-            place=in_frame(changes.place, at),
-            term=in_frame(changes.term, at),
-            combine=changes.combine,
+            change_fields=(turn, units, applies, place, term, combine),
         )
 
     def in_one_sequence(initial: Tensor) -> Tensor:

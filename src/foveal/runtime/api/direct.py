@@ -174,7 +174,7 @@ class Direct(Jitted):
         program = Dispatcher().specialise(
             (),
             numbers,
-            [None] * len(numbers),
+            lambda: [None] * len(numbers),
             lambda request: trace_function(recorded(), numbers, options, request),
             lambda: ProgramCache(program_cache.entries, digest, options),
         )

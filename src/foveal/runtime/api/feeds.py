@@ -77,6 +77,8 @@ def _checked_input(spec: TensorSpec, given: Any) -> Array | Traced | DeviceArray
 
     Nothing is converted: codes and real values of the wrong type would run, and be wrong.
     """
+    if type(given) is np.ndarray and given.dtype is spec.dtype and spec.admits(given.shape):
+        return given
     holder = given.value if _is_traced(given) else given if isinstance(given, Quantized) else None
     stated = holder.quantization if holder else None
     if stated not in (None, spec.quantization):

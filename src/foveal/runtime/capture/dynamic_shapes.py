@@ -79,7 +79,7 @@ class Planner:
         numbers = [*extents, *self.recorded.numbers[len(extents) :]]
         symbols = self._history.symbols_for(numbers, self.recorded.axes)
         trace = functools.partial(self._trace, numbers)
-        return self._programs.dispatcher.specialise((), numbers, symbols, trace, self.cache)
+        return self._programs.dispatcher.specialise((), numbers, lambda: symbols, trace, self.cache)
 
     def _trace(self, numbers: Sequence[int], request: TraceRequest) -> TracedFunction:
         return trace_function(self.recorded, numbers, self._options, request)

@@ -123,7 +123,7 @@ class Dispatcher:
         self,
         key: Hashable,
         dimensions: Dimensions,
-        symbols: Symbols,
+        symbols: Callable[[], Symbols],
         trace: Callable[[TraceRequest], OwnTracing],
         cache: Callable[[], ProgramCache | None],
         *,
@@ -132,7 +132,7 @@ class Dispatcher:
         """The program for these dimensions: one that is known, or else what `trace` gives.
 
         `key` and the digest of `cache` must cover all else that the trace depends on. A new trace
-        gets `symbols`. With `is_exact`, no symbolic program will do.
+        gets `symbols()`. With `is_exact`, no symbolic program will do.
         """
         dimensions = tuple(dimensions)
         found = self._find(key, dimensions, cache, is_exact=is_exact or not dimensions)
@@ -141,7 +141,7 @@ class Dispatcher:
             from foveal.runtime.compile.program import TraceRequest
 
             with delaying_forks(), self._tracing:
-                own = found.artifact.domain.symbols if found else symbols
+                own = found.artifact.domain.symbols if found else symbols()
                 is_stored = not found and self._stored < MOST_STORED and bool(cache())
                 return trace(TraceRequest(own, self._bodies(), is_stored))
 

@@ -110,7 +110,7 @@ class Partition:
         self,
         origin: Origin,
         dimensions: Dimensions,
-        symbols: Symbols,
+        symbols: Callable[[], Symbols],
         trace: Callable[[TraceRequest], TracedPartition],
         *,
         is_exact: bool = False,
@@ -150,7 +150,8 @@ class HostProgram:
         """
         self._region = region
         self._origin = origin.moved((*origin.position, None), origin.path)
-        self._generalise = generalise or self._origin.entry_point.changing_extents
+        self._generalise = generalise
+        self._symbols_for = generalise or self._origin.entry_point.changing_extents
         self._first_partitions: BoundedCache[Partition] = BoundedCache()
         self._fixed: set[InputSignature] = set()
         self._always_breaks: bool | None = None
@@ -185,14 +186,20 @@ class HostProgram:
 
     def specialise(self, signature: InputSignature) -> None:
         """Gives these shapes a program of their own, from now on."""
-        if signature not in self._fixed and any(self._generalise(signature)):
+        if signature not in self._fixed and any(self._symbols_for(signature)):
             self._fixed.add(signature)
             self._first_partitions.forget(signature)
 
     def _start(self, signature: InputSignature) -> Partition:
         dimensions, is_exact = dimensions_of(signature), signature in self._fixed
-        symbols = [None] * len(dimensions) if is_exact else self._generalise(signature)
-        region, options = self._region, self._origin.options
+        region, options, generalise = self._region, self._origin.options, self._generalise
+        # A history must see every call. A file's open axes matter only to a trace, which is rare.
+        seen = None if generalise or is_exact else self._symbols_for(signature)
+
+        def symbols() -> Symbols:
+            if generalise and not is_exact:
+                return generalise(signature)
+            return seen or [None] * len(dimensions)
 
         def trace(request: TraceRequest) -> TracedPartition:
             from foveal.runtime.compile.partitions import first_partition
@@ -308,5 +315,5 @@ def _continuation(partition: Partition, outcome: Decision | InputSignature) -> P
     ]
     dimensions = (*partition.dimensions, *numbers)
     return Partition(
-        origin, dimensions, symbols, lambda request: traced().continued(outcome, request)
+        origin, dimensions, lambda: symbols, lambda request: traced().continued(outcome, request)
     )

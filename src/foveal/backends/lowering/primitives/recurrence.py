@@ -111,9 +111,9 @@ class StepStorage:
             return
         awaited = dict(self._awaited)
         for update in chain:
-            old = update.original
+            old, changes = update.original, update.changes
             readers = [each for each in awaited if each is not update and old in sources_of(each)]
-            is_read_meanwhile = old in tensors_read(update.applies, update.place, update.term)
+            is_read_meanwhile = old in tensors_read(changes.applies, changes.place, changes.term)
             if is_read_meanwhile or update in postorder(readers, awaited.__getitem__):
                 return
             awaited[update] = [*awaited[update], *readers]
@@ -137,8 +137,9 @@ class StepStorage:
 
 def _spare_of(update: InnerUpdate) -> Extent:
     """The room for a combined row. It is stored first, as a row's last vector may repeat lanes."""
-    width = volume(unit.extent for unit in update.units)
-    return 0 if update.combine == "replace" or width == 1 else width
+    changes = update.changes
+    width = volume(unit.extent for unit in changes.units)
+    return 0 if changes.combine == "replace" or width == 1 else width
 
 
 def _size(tensor: Tensor) -> Extent:
@@ -237,7 +238,7 @@ class SequencePhases:
 
     def _updating(self, update: InnerUpdate) -> Iterator[Phase]:
         """The phases of an update: a copy, unless it is made in place, and then its changes."""
-        scratch, start = self._rooms[update]
+        (scratch, start), changes = self._rooms[update], update.changes
         own = 0 if update in self._storage.hosts else _size(update)
         if update not in self._storage.hosts:
             units, place = self._units_of(update)
@@ -245,11 +246,11 @@ class SequencePhases:
             copied = self._in_step(update, update.original[*frame, *units])
             yield Phase([Write(scratch, start + place, copied)], units)
         applies, place, term = (
-            self._in_step(update, each) for each in (update.applies, update.place, update.term)
+            self._in_step(update, each) for each in (changes.applies, changes.place, changes.term)
         )
-        units, turn = update.units, None if update.turn.extent == 1 else update.turn
+        units, turn = changes.units, None if changes.turn.extent == 1 else changes.turn
         old = load(scratch, (start + place,))
-        new = term if update.combine == "replace" else op(update.combine, old, term)
+        new = term if changes.combine == "replace" else op(changes.combine, old, term)
         if _spare_of(update) != 0:
             spare, first = self._reserved[update]
             offset = first + own + ravel(units, [unit.extent for unit in units])
