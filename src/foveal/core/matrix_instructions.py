@@ -53,6 +53,8 @@ class MatrixInstruction(NamedTuple):
     sums: DType
     layouts: tuple[Layout, Layout, Layout]
     """Those of `a`, `b` and `c`."""
+    left_bits: int
+    """How many low bits of an element of `a` may be set. Beyond that the sum could saturate."""
 
     @property
     def depth(self) -> int:
@@ -70,11 +72,16 @@ class MatrixInstruction(NamedTuple):
         return self.sums is INT32 and math.prod(self.shape[:2]) == 1
 
 
-def _dot(mnemonic: str, feature: str, left: DType, right: DType) -> MatrixInstruction:
+def _dot(
+    mnemonic: str, feature: str, left: DType, right: DType, left_bits: int | None = None
+) -> MatrixInstruction:
     depth = INT32.size // left.size
     word = Layout(values=((depth, 1),))
-    name, layouts = f"dot_{left}_{right}", (word, word, Layout())
-    return MatrixInstruction(name, mnemonic, feature, (1, 1, depth), left, right, INT32, layouts)
+    name = f"dot_{f'uint{left_bits}' if left_bits else left}_{right}"
+    types, layouts = (left, right, INT32), (word, word, Layout())
+    return MatrixInstruction(
+        name, mnemonic, feature, (1, 1, depth), *types, layouts, left_bits or left.bits
+    )
 
 
 def _mma_sync(operands: DType, sums: DType) -> MatrixInstruction:
@@ -85,15 +92,15 @@ def _mma_sync(operands: DType, sums: DType) -> MatrixInstruction:
     a, b = Layout(threads, (halves, (2, 8 * depth), word)), Layout(threads, (halves, word))
     c = Layout(((8, 8), (4, 2)), ((2, 64), (2, 1)))
     name, mnemonic = f"matrix_product_{operands}", f"mma.sync.aligned.m16n8k{depth}"
-    shape = 16, 8, depth
-    return MatrixInstruction(name, mnemonic, NVIDIA, shape, operands, operands, sums, (a, b, c))
+    shape, types = (16, 8, depth), (operands, operands, sums)
+    return MatrixInstruction(name, mnemonic, NVIDIA, shape, *types, (a, b, c), operands.bits)
 
 
 NVIDIA = "cl_nv_device_attribute_query"
 
-FMA = MatrixInstruction(
-    "fma", "fma", "", (1, 1, 1), FLOAT32, FLOAT32, FLOAT32, (Layout(), Layout(), Layout())
-)
+_SCALARS = Layout(), Layout(), Layout()
+
+FMA = MatrixInstruction("fma", "fma", "", (1, 1, 1), FLOAT32, FLOAT32, FLOAT32, _SCALARS, 32)
 KHRONOS_DOT = _dot("dot_4x8packed_ss_int", "cl_khr_integer_dot_product", INT8, INT8)
 MALI_DOT = _dot("arm_dot", "cl_arm_integer_dot_product_int8", INT8, INT8)
 DP4A = _dot("dp4a.s32.s32", NVIDIA, INT8, INT8)
@@ -109,6 +116,7 @@ MATRIX_INSTRUCTIONS = (
     KHRONOS_DOT,
     MALI_DOT,
     DP4A,
+    _dot("vpmaddubsw, vpmaddwd", "avx2", UINT8, INT8, left_bits=4),
     _dot("pmaddwd", "sse2", INT16, INT16),
     FMA,
 )

@@ -48,6 +48,8 @@ class DotProduct:
     right: DType
     width: int
     """How many elements a word holds."""
+    left_bits: int
+    """How many low bits of each left element may be set."""
 
     def __call__(self, left: Expr, right: Expr, addend: Expr | None = None) -> Expr:
         return Op(self.name, (left, right, const(0, INT32) if addend is None else addend), INT32)
@@ -66,13 +68,14 @@ class DotProduct:
 
 
 def _declared(row: MatrixInstruction) -> DotProduct:
-    dot = DotProduct(row.name, row.left, row.right, row.depth)
+    dot = DotProduct(row.name, row.left, row.right, row.depth, row.left_bits)
     declare(Operation(dot.name, (INT32, INT32, INT32), INT32, expansion=dot.expand))
     return dot
 
 
 DOT_PRODUCTS = {row.name: _declared(row) for row in MATRIX_INSTRUCTIONS if row.is_dot_product}
 DOT_U8_S8 = DOT_PRODUCTS["dot_uint8_int8"]
+DOT_U4_S8 = DOT_PRODUCTS["dot_uint4_int8"]
 DOT_S8_S8 = DOT_PRODUCTS["dot_int8_int8"]
 DOT_S16_S16 = DOT_PRODUCTS["dot_int16_int16"]
 

@@ -59,11 +59,9 @@ def matmul_n_bits(
     if accuracy_level == _INT8_ACCURACY and zero_points.dtype.is_integer and is_short:
         if spare := blocks * block_size - K:
             x = apply(movement.pad, x, [*[(0, 0)] * (x.rank - 1), (0, spare)])
-        activations = make_node(storage.quantize_blocks, x, block_size).outputs
-        weights = codes, scales, zero_points
-        return apply(
-            storage.block_scaled_dense, *activations, *weights, bias=bias, block_size=block_size
-        )
+        in_blocks, x_scales = make_node(storage.quantize_blocks, x, block_size).outputs
+        operands = idioms.reshape(in_blocks, x.shape), x_scales, codes, scales, zero_points
+        return apply(storage.block_scaled_dense, *operands, bias=bias, block_size=block_size)
     real = apply(
         storage.dequantize_blocks,
         leading(codes, K),

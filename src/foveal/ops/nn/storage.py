@@ -93,7 +93,10 @@ def _code(quanta: Expr, zero_point: Expr | int = 0) -> Expr:
 
 @operator
 def quantize_blocks(x: Tensor, block_size: int) -> tuple[Tensor, Tensor]:
-    """Symmetric int8 codes of `x`, and a scale for each block along its last axis."""
+    """Symmetric int8 codes of `x`, whose last axis is cut into blocks, and each block's scale.
+
+    The codes have an axis of blocks, and then one within a block.
+    """
     require(x.rank and x.shape[-1] % block_size == 0, f"{x.shape} is not in whole blocks")
 
     def scale(*position: Expr) -> Expr:
@@ -107,10 +110,10 @@ def quantize_blocks(x: Tensor, block_size: int) -> tuple[Tensor, Tensor]:
     scales = stage((*x.shape[:-1], x.shape[-1] // block_size), scale)
 
     def code(*position: Expr) -> Expr:
-        gain = 1 / scales[(*position[:-1], position[-1] // block_size)]
-        return _code(cast(x[position], FLOAT32) * gain)
+        *row, block, k = position
+        return _code(cast(x[(*row, block * block_size + k)], FLOAT32) * (1 / scales[position[:-1]]))
 
-    return stage(x.shape, code), scales
+    return stage((*scales.shape, block_size), code), scales
 
 
 @operator

@@ -41,9 +41,9 @@ class CpuInstructions(Instructions, ABC):
 
 
 @functools.cache
-def dot_products_of(target: Target) -> Sequence[DotProduct]:
-    """The dot products that the target has instructions for, best first."""
-    rows = instructions_with(target.features)
+def dot_products_of(target: Target, left_bits: int = 8) -> Sequence[DotProduct]:
+    """The target's dot products that take left elements of so many bits, best first."""
+    rows = [row for row in instructions_with(target.features) if row.left_bits >= left_bits]
     return tuple(dict.fromkeys(DOT_PRODUCTS[row.name] for row in rows if row.is_dot_product))
 
 
@@ -65,5 +65,6 @@ def a_register_at_a_time(node: Op, lanes: int) -> Expr | None:
 def _legal_dot_product(out: CpuInstructions, node: Op) -> Expr | None:
     if node.lanes > (widest := out.target.lanes(INT32)):
         return a_register_at_a_time(node, widest)
-    is_native = node.lanes in (4, 8, 16) and DOT_PRODUCTS[node.name] in dot_products_of(out.target)
+    dot = DOT_PRODUCTS[node.name]
+    is_native = node.lanes in (4, 8, 16) and dot in dot_products_of(out.target, dot.left_bits)
     return None if is_native else expanded(node)

@@ -30,7 +30,7 @@ from foveal.backends.lowering.loops.axes import (
     non_unit_axes,
     power_of_two_below,
 )
-from foveal.backends.lowering.loops.writes import Write, emit, points, unrolled
+from foveal.backends.lowering.loops.writes import Write, emit, points, substitute_writes, unrolled
 from foveal.backends.lowering.schedule import KernelVersion
 from foveal.backends.lowering.stages import flatten, materialised
 from foveal.core.dtypes import FLOAT16, FLOAT32
@@ -39,7 +39,7 @@ from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent
 from foveal.ir.index import as_index, known, ravel, volume
 from foveal.ir.tensor import Tensor, load, reduce_over
-from foveal.ir.traverse import substitute
+from foveal.ir.traverse import is_op, substitute, substitute_all
 
 MOST_ROWS_ONE_BY_ONE = 2
 """The most run-time rows that each take a pass of their own over a panel."""
@@ -76,7 +76,7 @@ def block_scaled_versions(
 ) -> list[KernelVersion[CpuLaunch]] | None:
     """The kernels of a block-scaled product, or `None` if no dot product suits it."""
     contraction = product.contraction
-    dot = next(filter(product.suits, dot_products_of(target)), None)
+    dot = next(filter(product.suits, dot_products_of(target, product.bits)), None)
     # Each result takes an integer accumulator and a float one.
     height = TALLEST_TILE if target.instructions.registers > 16 else TALLEST_TILE // 2
     tile = _tile(contraction, target, vectors=2, height=height)
@@ -154,17 +154,16 @@ class _DecodingGemm:
 
     def __init__(self, contraction: Contraction, weights: StoredWeights, target: Target) -> None:
         self._contraction, self._weights, self._target = contraction, weights, target
-        # The depth as blocks of words of steps, so that each leaf is loaded in its own loop.
+        # Words of steps, within which parameters stay the same and nibbles share a load.
         steps = math.gcd(weights.block, UNROLLED_STEPS)
-        extents = known(weights.depth.extent) // weights.block, weights.block // steps, steps
-        self._loops = [Axis(extent, "k") for extent in extents]
-        self._in_loops = {weights.depth: ravel(self._loops, extents)}
+        self._word, self._step = Axis(known(weights.depth.extent) // steps, "k"), Axis(steps, "k")
+        self._by_words = {weights.depth: self._word * steps + self._step}
 
     def lower(self, tile: RegisterTile) -> CpuLaunch:
         contraction, panels = self._contraction, self._contraction.panels(tile)
         weights = self._weights.substituted(contraction.column, panels.column)
         order = [*contraction.batch, panels.block, weights.depth, panels.vector, panels.lane]
-        right = with_streams_fetched(substitute(weights.packed(order), self._in_loops), panels)
+        right = with_streams_fetched(weights.packed(order), panels)
         initial = substitute(contraction.initial, {contraction.column: panels.column})
         initial = flatten(materialised(initial, order))
         cost = _cost(contraction, weights.bits, tile.lanes)
@@ -177,11 +176,10 @@ class _DecodingGemm:
         place = ravel((WORKER, weights.depth, panels.vector, panels.lane), shape)
 
         def decode(builder: Builder) -> None:
-            lanes = {panels.lane: lane_numbers(tile.lanes)}
-            offset = substitute(place, self._in_loops | lanes)
-            write = Write(decoded, offset, substitute(right, lanes))
-            with builder.loops(non_unit_axes(self._loops)):
-                emit(builder, unrolled([write], panels.vector))
+            at = {panels.lane: lane_numbers(tile.lanes), **self._by_words}
+            writes = substitute_writes([Write(decoded, place, right)], at)
+            with builder.loops(non_unit_axes([self._word, self._step])):
+                emit(builder, unrolled(writes, panels.vector))
 
         term = contraction.left * load(decoded, (place,))
         return launch(reduce_over("add", [weights.depth], term, initial), prepare=decode)
@@ -194,15 +192,16 @@ class _DecodingGemm:
         return converts and self._contraction.row_count <= MOST_ROWS_THAT_CONVERT
 
     def _sum_in_registers(self, tile: RegisterTile, right: Expr, initial: Expr) -> Expr:
-        left = substitute(self._contraction.left, self._in_loops)
-        *outer, step = self._loops
+        left, depth, step = self._contraction.left, self._weights.depth, self._step
+        if tile.rows > 1 and self._weights.bits != NIBBLE:
+            return reduce_over("add", [depth], left * right, initial)
+        left, right = substitute_all([left, right], self._by_words)
         if tile.rows > 1:
-            if self._weights.bits == NIBBLE:
-                return reduce_over("add", self._loops, left * right, initial)
-            whole, places = fuse_axes([outer[1], step])
-            return reduce_over("add", [outer[0], whole], substitute(left * right, places), initial)
-        pairs = [(substitute(left, at), substitute(right, at)) for at in points([step])]
-        term = pairs[0][0] * pairs[0][1]
-        for pair in pairs[1:]:
-            term = multiply_add(*pair, term)
-        return reduce_over("add", outer, term, initial)
+            return reduce_over("add", [self._word, step], left * right, initial)
+        is_scaled = is_op(right, "mul") and step not in right.args[1].free
+        codes, scale = right.args if is_scaled else (right, 1)
+        first, *others = (substitute_all([left, codes], at) for at in points([step]))
+        term = first[0] * first[1]
+        for factors in others:
+            term = multiply_add(factors[0], factors[1], term)
+        return reduce_over("add", [self._word], term * scale, initial)

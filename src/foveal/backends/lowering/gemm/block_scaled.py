@@ -16,7 +16,7 @@ from foveal.backends.lowering.stages import (
 )
 from foveal.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from foveal.ir.arithmetic import cast, const, splat
-from foveal.ir.bit_fields import in_every_field, with_fields_moved
+from foveal.ir.bit_fields import evens_then_odds, in_every_field, interleaved_halves
 from foveal.ir.expr import Axis, Cast, Expr, Load, Op, Reduce
 from foveal.ir.index import known, stride
 from foveal.ir.intrinsics import DotProduct
@@ -48,7 +48,7 @@ class BlockScaledProduct(NamedTuple):
     def suits(self, dot: DotProduct) -> bool:
         """Whether a block is whole words of weights, and the instruction takes the activations."""
         is_whole = known(self.step.extent) % (INT32.bits // self.bits) == 0
-        return is_whole and dot.right.is_signed
+        return is_whole and dot.right.is_signed and self.bits <= dot.left_bits
 
     def by_dot_products(
         self,
@@ -72,8 +72,9 @@ class BlockScaledProduct(NamedTuple):
         word = Axis(known(step.extent) // per_word, "k")
 
         # A part is every `parts`-th field, and must hold the codes of consecutive steps.
-        places = [number % dot.width * parts + number // dot.width for number in range(per_word)]
-        words = with_fields_moved(words_of(codes, step, word, bits), places)
+        words = words_of(codes, step, word, bits)
+        if parts > 1:
+            words = (evens_then_odds if dot.width == 2 else interleaved_halves)(words, bits)
         shift = _shift_of_bytes(codes, dot) if bits == INT8.bits else 0
         if shift:
             words ^= in_every_field(abs(shift), bits)
@@ -129,8 +130,8 @@ def match_block_scaled(target: Stage, body: Expr) -> BlockScaledProduct | None:
     if len(axes) != 2 or not all(isinstance(axis.extent, int) for axis in axes):
         return None
     (block, step), size = axes, known(axes[1].extent)
-    left, right = flatten(cast(factors[0], INT8)), inline_cheap(factors[1])
-    if not isinstance(left, Load) or cast(left, INT32) is not flatten(factors[0]):
+    activation, right = flatten(inline_cheap(factors[0])), inline_cheap(factors[1])
+    if not isinstance(left := cast(activation, INT8), Load) or cast(left, INT32) is not activation:
         return None
     if inner.initial is not const(0, INT32) or stride(left.args[0], step) != 1:
         return None

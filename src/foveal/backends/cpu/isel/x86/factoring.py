@@ -10,37 +10,15 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from foveal.backends.cpu.isel.instructions import a_register_at_a_time
 from foveal.backends.cpu.isel.widening import as_shuffled_bytes, side_by_side
-from foveal.backends.cpu.isel.x86.instructions import X86Instructions
-from foveal.backends.llvm.instructions import type_of, typed
+from foveal.backends.cpu.isel.x86.instructions import MULTIPLY_BYTE_PAIRS
 from foveal.core.dtypes import INT8, INT16, INT32, UINT8
 from foveal.ir.arithmetic import const, splat
 from foveal.ir.expr import Cast, Const, Expr, Op, Shuffle
 from foveal.ir.intrinsics import DOT_S16_S16, DOT_U8_S8
-from foveal.ir.operations import Operation, declare
 from foveal.ir.traverse import is_op, rewrite
 
 FEWEST_LANES = 8
-
-MULTIPLY_BYTE_PAIRS = declare(Operation("multiply_byte_pairs", (INT32, INT32), INT32))
-"""The products of one word's unsigned bytes and another's signed ones, added in pairs.
-
-The two sums saturate, and are the two halves of the resulting word.
-"""
-
-
-@X86Instructions.legalizes(MULTIPLY_BYTE_PAIRS)
-def _legal_byte_pairs(out: X86Instructions, node: Op) -> Expr | None:
-    return a_register_at_a_time(node, out.target.lanes(INT32))
-
-
-@X86Instructions.renders(MULTIPLY_BYTE_PAIRS)
-def _vpmaddubsw(out: X86Instructions, node: Op, operands: list[str]) -> str:
-    pair = out.reinterpreted(typed(node, operands), type_of(UINT8, 4 * node.lanes))
-    sums = type_of(INT16, 2 * node.lanes)
-    products = out.intrinsic("x86.avx2.pmadd.ub.sw", sums, pair)
-    return out.define(f"bitcast {sums} {products} to {type_of(INT32, node.lanes)}")
 
 
 def with_factored_weights(root: Expr) -> Expr:
