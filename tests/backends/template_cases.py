@@ -4,6 +4,9 @@ import numpy as np
 
 import foveal as fv
 from foveal import nn
+from foveal.graph.build import apply, make_node
+from foveal.graph.trace.traced import Traced
+from foveal.ops.nn import storage
 
 
 def _floats(rng, *shape):
@@ -61,6 +64,28 @@ def _quantized_depthwise(rng, largest_bias):
         return nn.depthwise_conv2d(x, weights, bias, padding="same", scale=scale, zero_point=-3)
 
     return layer, fv.Quantized(_codes(rng, np.int8, 1, 7, 12, 20), 0.05, -128)
+
+
+def _narrow_weights(rng, rows, dtype):
+    codes = fv.Quantized(_codes(rng, np.int8, 107, 160), rng.uniform(1e-4, 2e-4, 107), 3)
+    weights = codes if dtype is np.int8 else (_floats(rng, 107, 160) / 64).astype(dtype)
+    return lambda x: nn.relu(nn.dense(x, weights)), _floats(rng, rows, 160)
+
+
+def _nibbles(rng, rows, *, quantizes):
+    packed, zero_points = rng.integers(0, 256, (107, 80), "u1"), rng.integers(0, 16, (107, 5), "u1")
+    parameters = rng.uniform(1e-3, 2e-3, (107, 5)).astype(np.float32), zero_points
+
+    def layer(x):
+        codes = apply(storage.unpack, packed, 4)
+        if not quantizes:
+            real = apply(storage.dequantize_blocks, codes, *parameters, block_shape=(1, 32))
+            return nn.dense(x, Traced(real))
+        blocks, scales = make_node(storage.quantize_blocks, x, 32).outputs
+        operands = Traced(blocks).reshape(x.shape), scales, codes, *parameters
+        return Traced(apply(storage.block_scaled_dense, *operands, block_size=32))
+
+    return layer, _floats(rng, rows, 160)
 
 
 def _branches(rng):
@@ -215,6 +240,10 @@ LAYERS = {
         _codes(rng, "u1", 5, 70, 3),
     ),
     "concatenation": lambda rng: (lambda x: nn.concatenate([x, -x[:, :5]], 1), _floats(rng, 4, 19)),
+    "float16 weights": lambda rng: _narrow_weights(rng, 7, np.float16),
+    "int8 weights, one row": lambda rng: _narrow_weights(rng, 1, np.int8),
+    "int4 weights": lambda rng: _nibbles(rng, 9, quantizes=False),
+    "int4 weights, quantized rows": lambda rng: _nibbles(rng, 9, quantizes=True),
     "branches": _branches,
     "padded shortcut": _padded_shortcut,
     "int8 divide": _quantized_arithmetic,

@@ -53,6 +53,14 @@ def gpu(opencl, monkeypatch):
 ATOMS = {"plain": (), "dot": (DOT,), "matrix": tuple(MATRICES.values())}
 
 
+def test_blocks_of_nibbles_by_dot_products(gpu):
+    gpu(instructions=ATOMS["dot"])
+    function, x = make("int4 weights, quantized rows")
+    kernels = fv.jit(function).explain(x).kernels
+    assert "dot_int8_int8(" in kernels[-1].source
+    assert_matches_reference("int4 weights, quantized rows")
+
+
 def source_of(function, x):
     (kernel,) = function.explain(x).kernels
     return kernel.source

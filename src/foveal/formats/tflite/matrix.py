@@ -1,7 +1,7 @@
 """Matrix products.
 
-A fully connected layer with float activations and quantized weights has *dynamic range*: each row
-of activations is quantized at run time. As in LiteRT's default delegate, its codes span the row's
+A product of float activations and a constant matrix of codes has *dynamic range*: each row of
+activations is quantized at run time. As in LiteRT's default delegate, its codes span the row's
 own range whatever `asymmetric_quantize_inputs` says, which is the more accurate of the two ways.
 """
 
@@ -108,4 +108,7 @@ def batch_matmul(
 ) -> Value:
     left = idioms.swap_last_axes(a) if adj_x else a
     right = idioms.swap_last_axes(b) if adj_y else b
+    is_hybrid = a.dtype is FLOAT32 and right.rank == 2 and right.quantization
+    if is_hybrid and (blockwise := _as_blocks(idioms.swap_last_axes(right))):
+        return _with_dynamic_range(left, blockwise, None)
     return idioms.matmul(left, weights_for(a, right), **quantization_of(out))

@@ -103,9 +103,10 @@ def quantize_blocks(x: Tensor, block_size: int) -> tuple[Tensor, Tensor]:
         *row, block = position
 
         def magnitude(k: Expr) -> Expr:
-            return abs(cast(x[(*row, block * block_size + k)], FLOAT32))
+            # As integers, magnitudes keep their order, and NaN is the greatest without a test.
+            return bitcast(abs(cast(x[(*row, block * block_size + k)], FLOAT32)), INT32)
 
-        return reduce("max", [block_size], magnitude) / INT8.limits[1]
+        return bitcast(reduce("max", [block_size], magnitude), FLOAT32) / INT8.limits[1]
 
     scales = stage((*x.shape[:-1], x.shape[-1] // block_size), scale)
 

@@ -27,6 +27,7 @@ def gemm_versions(
     """The GEMM kernel and, if a call's rows could be very few, a kernel for that case.
 
     Few rows pass one by one over the same packed weights. Any other operand is left unpacked.
+    Weights that stay narrow have a template of their own.
     """
     if stored_weights(contraction):
         plain = contraction.with_plain_left()

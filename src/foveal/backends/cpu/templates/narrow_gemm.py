@@ -68,7 +68,7 @@ def decoding_gemm_versions(
     """The kernels of a float32 product that decodes its weights."""
     registers = target.instructions.registers
     tile = _tile(contraction, target, vectors=4 if registers > 16 else 2, height=TALLEST_TILE)
-    return _versions(contraction, tile, _DecodingGemm(contraction, weights, target).lower)
+    return _versions(contraction, tile, _DecodingGemm(contraction, weights, tile, target).lower)
 
 
 def block_scaled_versions(
@@ -82,15 +82,15 @@ def block_scaled_versions(
     tile = _tile(contraction, target, vectors=2, height=height)
     if dot is None or tile.lanes < NARROWEST_DOT_PRODUCT:
         return None
-
-    def lower(tile: RegisterTile) -> CpuLaunch:
-        panels = contraction.panels(tile)
-        layout = [panels.block], [panels.vector, panels.lane]
-        total = product.by_dot_products(dot, panels.column, *layout, tile.lanes)
-        work = _cost(contraction, product.bits, tile.lanes * dot.width)
-        return _launch(contraction, tile, panels, with_streams_fetched(total, panels), target, work)
-
-    return _versions(contraction, tile, lower)
+    panels = contraction.panels(tile)
+    layout = [panels.block], [panels.vector, panels.lane]
+    total = with_streams_fetched(
+        product.by_dot_products(dot, panels.column, *layout, tile.lanes), panels
+    )
+    cost = _cost(contraction, product.bits, tile.lanes * dot.width)
+    return _versions(
+        contraction, tile, lambda own: _launch(contraction, own, panels, total, target, cost)
+    )
 
 
 def _tile(contraction: Contraction, target: Target, vectors: int, height: int) -> RegisterTile:
@@ -150,26 +150,29 @@ def _launch(
 
 
 class _DecodingGemm:
-    """Lowers a float32 product of stored weights, for any tile."""
+    """Lowers a float32 product of stored weights, for tiles as wide as `tile` and of any height."""
 
-    def __init__(self, contraction: Contraction, weights: StoredWeights, target: Target) -> None:
+    def __init__(
+        self, contraction: Contraction, weights: StoredWeights, tile: RegisterTile, target: Target
+    ) -> None:
         self._contraction, self._weights, self._target = contraction, weights, target
         # Words of steps, within which parameters stay the same and nibbles share a load.
         steps = math.gcd(weights.block, UNROLLED_STEPS)
         self._word, self._step = Axis(known(weights.depth.extent) // steps, "k"), Axis(steps, "k")
         self._by_words = {weights.depth: self._word * steps + self._step}
+        self._panels = panels = contraction.panels(tile)
+        order = [*contraction.batch, panels.block, weights.depth, panels.vector, panels.lane]
+        packed = weights.substituted(contraction.column, panels.column).packed(order)
+        self._right = with_streams_fetched(packed, panels)
+        initial = substitute(contraction.initial, {contraction.column: panels.column})
+        self._initial = flatten(materialised(initial, order))
 
     def lower(self, tile: RegisterTile) -> CpuLaunch:
-        contraction, panels = self._contraction, self._contraction.panels(tile)
-        weights = self._weights.substituted(contraction.column, panels.column)
-        order = [*contraction.batch, panels.block, weights.depth, panels.vector, panels.lane]
-        right = with_streams_fetched(weights.packed(order), panels)
-        initial = substitute(contraction.initial, {contraction.column: panels.column})
-        initial = flatten(materialised(initial, order))
+        contraction, weights, panels = self._contraction, self._weights, self._panels
         cost = _cost(contraction, weights.bits, tile.lanes)
         launch = partial(_launch, contraction, tile, panels, target=self._target, cost=cost)
         if self._decodes_in_registers(tile):
-            return launch(self._sum_in_registers(tile, right, initial))
+            return launch(self._sum_in_registers(tile))
 
         shape = (THREADS, weights.depth.extent, tile.vectors, tile.lanes)
         decoded = Tensor(shape, FLOAT32)
@@ -177,12 +180,12 @@ class _DecodingGemm:
 
         def decode(builder: Builder) -> None:
             at = {panels.lane: lane_numbers(tile.lanes), **self._by_words}
-            writes = substitute_writes([Write(decoded, place, right)], at)
+            writes = substitute_writes([Write(decoded, place, self._right)], at)
             with builder.loops(non_unit_axes([self._word, self._step])):
                 emit(builder, unrolled(writes, panels.vector))
 
         term = contraction.left * load(decoded, (place,))
-        return launch(reduce_over("add", [weights.depth], term, initial), prepare=decode)
+        return launch(reduce_over("add", [weights.depth], term, self._initial), prepare=decode)
 
     def _decodes_in_registers(self, tile: RegisterTile) -> bool:
         rows, target = _rows(self._contraction), self._target
@@ -191,8 +194,9 @@ class _DecodingGemm:
         converts = self._weights.bits == FLOAT16.bits and "f16c" in target.features
         return converts and self._contraction.row_count <= MOST_ROWS_THAT_CONVERT
 
-    def _sum_in_registers(self, tile: RegisterTile, right: Expr, initial: Expr) -> Expr:
-        left, depth, step = self._contraction.left, self._weights.depth, self._step
+    def _sum_in_registers(self, tile: RegisterTile) -> Expr:
+        left, right, initial = self._contraction.left, self._right, self._initial
+        depth, step = self._weights.depth, self._step
         if tile.rows > 1 and self._weights.bits != NIBBLE:
             return reduce_over("add", [depth], left * right, initial)
         left, right = substitute_all([left, right], self._by_words)
