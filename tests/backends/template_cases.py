@@ -69,7 +69,7 @@ def _quantized_depthwise(rng, largest_bias):
 def _narrow_weights(rng, rows, dtype):
     codes = fv.Quantized(_codes(rng, np.int8, 107, 160), rng.uniform(1e-4, 2e-4, 107), 3)
     weights = codes if dtype is np.int8 else (_floats(rng, 107, 160) / 64).astype(dtype)
-    return lambda x: nn.relu(nn.dense(x, weights)), _floats(rng, rows, 160)
+    return lambda x: nn.relu(nn.dense(x, weights)), _floats(rng, 1, rows, 160)
 
 
 def _nibbles(rng, rows, *, quantizes):
@@ -85,7 +85,7 @@ def _nibbles(rng, rows, *, quantizes):
         operands = Traced(blocks).reshape(x.shape), scales, codes, *parameters
         return Traced(apply(storage.block_scaled_dense, *operands, block_size=32))
 
-    return layer, _floats(rng, rows, 160)
+    return layer, _floats(rng, 1, rows, 160)
 
 
 def _branches(rng):

@@ -126,3 +126,12 @@ def test_the_name_of_a_core_allows_no_instruction(assembly_for, core):
 def test_the_name_of_a_core_steers_scheduling(assembly_for, core, monkeypatch):
     monkeypatch.setitem(CORES, "generic", CORES[core])
     assert assembly_for(*make("dilated"), core) != assembly_for(*make("dilated"), "generic")
+
+
+@pytest.mark.parametrize("core", [core for core in CORES if CORES[core][0] != "sse2"])
+def test_narrow_weights_leave_accumulators_in_registers(assembly_for, core):
+    _, of_floats, of_codes = CORES[core]
+    for name in ("float16 weights", "int4 weights"):
+        assert_the_hot_loop_holds(of_floats, assembly_for(*make(name), core))
+    of_nibbles = of_codes.replace("vpmaddwd", "vpmaddubsw")
+    assert_the_hot_loop_holds(of_nibbles, assembly_for(*make("int4 weights, quantized rows"), core))
