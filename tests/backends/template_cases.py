@@ -6,7 +6,8 @@ import foveal as fv
 from foveal import nn
 from foveal.graph.build import apply, make_node
 from foveal.graph.trace.traced import Traced
-from foveal.ops.nn import storage
+from foveal.ops.nn import scattering, storage
+from foveal.runtime.api.direct import Direct
 
 
 def _floats(rng, *shape):
@@ -96,6 +97,11 @@ def _branches(rng):
         return nn.relu(nn.concatenate([first, x, second + 1], 3))
 
     return layer, _floats(rng, 1, 6, 9, 8)
+
+
+def _slice_update(x):
+    starts = (x[0, :2] * 20).astype("i4")
+    return Direct(scattering.update_slice)(x, -x[:3, :19], starts)
 
 
 def _padded_shortcut(rng):
@@ -245,6 +251,7 @@ LAYERS = {
     "int4 weights": lambda rng: _nibbles(rng, 9, quantizes=False),
     "int4 weights, quantized rows": lambda rng: _nibbles(rng, 9, quantizes=True),
     "branches": _branches,
+    "slice update": lambda rng: (_slice_update, _floats(rng, 9, 43)),
     "padded shortcut": _padded_shortcut,
     "int8 divide": _quantized_arithmetic,
 }

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.backends.device_array import AnyArray, DeviceArray, Memory, assign, copy_to
+from foveal.backends.device_array import AnyArray, DeviceArray, Memory, assign, copy_to, overlapping
 from foveal.core.dtypes import Array
 from foveal.core.forks import delaying_forks
 from foveal.core.interrupts import off_main_thread
@@ -89,11 +90,7 @@ class State:
                 each.settle()
         arrays = executor.wiring.readable(inputs, executor.device)
         variables = self._variables(executor, arrays)
-        in_place = {
-            slot: variable.old for slot, variable in variables.items() if variable.is_in_place
-        }
-        if sum(each.nbytes for each in in_place.values()) < FEWEST_BYTES_IN_PLACE:
-            in_place = {}
+        in_place = _worth_updating(variables, arrays)
         given: dict[int, Any] = dict(in_place)
         for slot, (number, old, home, _) in variables.items():
             if not home or slot in in_place:
@@ -131,6 +128,20 @@ class State:
             is_in_place = is_given and _is_own(old) and _memory_of(old) is home
             variables.setdefault(slot, _Variable(number, old, home, is_in_place))
         return variables
+
+
+def _worth_updating(
+    variables: Mapping[int, _Variable], inputs: Sequence[Any]
+) -> dict[int, AnyArray]:
+    """The arrays to update in place, by the slots of their results.
+
+    A loop on the host may have handed on a view of one, which is then a second input.
+    """
+    donors = {slot: each.old for slot, each in variables.items() if each.is_in_place}
+    if sum(each.nbytes for each in donors.values()) < FEWEST_BYTES_IN_PLACE:
+        return {}
+    uses = Counter(number for number, _ in overlapping([*donors.values()], inputs))
+    return {slot: old for number, (slot, old) in enumerate(donors.items()) if uses[number] == 1}
 
 
 def _results_of(
