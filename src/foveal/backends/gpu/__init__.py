@@ -5,6 +5,7 @@ A template turns a stage into a `GpuKernel`: IR and a grid of work-groups. It go
 The words are OpenCL's: a work-item is CUDA's thread, a subgroup its warp, a work-group its block,
 and local memory its shared memory. A lane is an element of one work-item's vector.
 
-Start at `templates.py`, which picks among `gemm/`, `stencil/`, `primitives/` and `map.py`. Most
-templates offer several candidates, of which `tuner.py` may find another faster than the first.
+Start at `templates.py`, which picks among `attention/`, `gemm/`, `stencil/`, `primitives/`,
+`normalisation.py` and `map.py`. Most templates offer several candidates, of which `tuner.py` may
+find another faster than the first.
 """

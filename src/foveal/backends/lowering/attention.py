@@ -22,12 +22,12 @@ from foveal.backends.lowering.stages import (
     inline_to_reduction,
     store_address,
 )
-from foveal.core.dtypes import BOOL
+from foveal.core.dtypes import BOOL, INT32
 from foveal.graph.definition.body import Body
-from foveal.ir.arithmetic import const, is_nan, not_equal, select
-from foveal.ir.expr import Axis, Cast, Const, Expr, Load, Reduce, Var
-from foveal.ir.index import as_index, division_parts, known
-from foveal.ir.tensor import Stage, Tensor
+from foveal.ir.arithmetic import cast, const, is_nan, not_equal, select
+from foveal.ir.expr import Axis, Cast, Const, Expr, Extent, Load, Reduce, Var
+from foveal.ir.index import as_index, division_parts, known, stride
+from foveal.ir.tensor import Stage, Tensor, reduce_over
 from foveal.ir.traverse import (
     find,
     inline,
@@ -77,6 +77,26 @@ class Attention(NamedTuple):
     def is_seen(self) -> Expr:
         """A test, free of the product, that fails only where the score is minus infinity."""
         return _may_be_finite(self.score, self.product)
+
+    def is_seen_by_any(self, query: Callable[[Extent], Expr], rows: int) -> Expr:
+        """A test that fails only for a key that is hidden from `query(row)` in all the rows.
+
+        The queries must be in order, so that a linear comparison needs only the first and last.
+        """
+
+        def by_any(test: Expr) -> Expr:
+            if is_op(test, "and"):
+                return by_any(test.args[0]) & by_any(test.args[1])
+            if self.query not in test.free:
+                return test
+            is_order = is_op(test, "lt") or is_op(test, "le")
+            if is_order and all(stride(side, self.query) is not None for side in test.args):
+                first, last = (substitute(test, {self.query: query(n)}) for n in (0, rows - 1))
+                return first | last
+            sees = cast(substitute(test, {self.query: query(row := Axis(rows))}), INT32)
+            return reduce_over("max", [row], sees) > 0
+
+        return by_any(self.is_seen)
 
     def by_grouped_heads(self, most: int) -> Attention:
         """The same, with `query` in the batch, and in its place the heads that share their keys."""

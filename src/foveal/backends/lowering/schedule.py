@@ -61,7 +61,7 @@ class Templates(LocalStagePolicy, Protocol[OwnLaunch]):
     """A back end's templates: the loop nest that it builds for each kind of work."""
 
     def stage(self, stage: Stage) -> Sequence[KernelVersion[OwnLaunch]]:
-        """The kernels for a stage of a network, of which each call runs exactly one.
+        """The kernels for a stage of a network, of which a call runs those whose conditions hold.
 
         Any stage that such a kernel still reads is lowered too, and runs before it.
         """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from foveal.backends.gpu.capabilities import Capabilities
@@ -13,6 +13,7 @@ from foveal.backends.gpu.launch import GpuLaunch, GroupsTooLargeError, KernelSou
 from foveal.backends.gpu.primitives import lower_primitive
 from foveal.backends.gpu.templates import GpuTemplates
 from foveal.backends.gpu.tuner import Tuner
+from foveal.backends.lowering.attention import unstored_scores
 from foveal.backends.lowering.schedule import KernelSchedule, dtypes_used, without_template
 from foveal.backends.opencl.compiler import OpenClCompiler
 from foveal.backends.opencl.driver.devices import choose_device
@@ -24,6 +25,7 @@ from foveal.backends.records import tuning_records
 from foveal.core.dtypes import FLOAT64
 from foveal.graph.fusion.group import Group
 from foveal.graph.fusion.partition import FusedBlock
+from foveal.ir.tensor import Tensor
 
 MOST_ELEMENTS = 2**31 - 2**16
 """The largest tensor. Kernels index with 32 bits, and need a little room beyond its end."""
@@ -56,13 +58,18 @@ class OpenClBackend:
     def fuses(self, block: FusedBlock) -> bool:
         return is_worth_fusing(block, self.capabilities)
 
+    def unstored(self, group: Group) -> Collection[Tensor]:
+        return unstored_scores(group.body)
+
     def _obstacle(self, group: Group) -> str | None:
         """Why the device cannot compute a group, or `None` if it can."""
         capabilities, dtypes = self.capabilities, dtypes_used(group.body)
         if FLOAT64 in dtypes and not capabilities.has_float64:
             return f"{self.device} has no float64"
-        if group.exceeds(MOST_ELEMENTS, capabilities.largest_buffer):
-            return f"{group.largest_bytes} bytes are more than {self.device} holds in one buffer"
+        unstored = self.unstored(group)
+        if group.exceeds(MOST_ELEMENTS, capabilities.largest_buffer, unstored):
+            largest = group.largest_bytes(unstored)
+            return f"{largest} bytes are more than {self.device} holds in one buffer"
         # An image's extents and pitch take about as much room among the arguments as it does.
         stored = (len(group.body.inputs) + len(group.outputs)) * (1 + group.body.is_chain)
         if stored > capabilities.most_tensors:

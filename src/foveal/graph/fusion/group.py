@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from foveal.core.shape_functions import Dimensions
@@ -80,14 +80,15 @@ class Group:
         """The shape of one of the body's tensors, in the call that was traced."""
         return tuple(map(self.resolve, tensor.shape))
 
-    def exceeds(self, elements: int, nbytes: int) -> bool:
-        """Whether any tensor of the body, stored or not, is over either limit. It is guarded."""
+    def exceeds(self, elements: int, nbytes: int, exempt: Container[Tensor] = ()) -> bool:
+        """Whether any tensor of the body but those exempt is over either limit. It is guarded."""
         return any(
             as_size(self.formula(tensor.size)) > min(elements, nbytes // tensor.dtype.size)
             for tensor in self.body.tensors
+            if tensor not in exempt
         )
 
-    @property
-    def largest_bytes(self) -> int:
-        """The size of the body's largest tensor, stored or not, in the call that was traced."""
-        return max(self.resolve(each.size) * each.dtype.size for each in self.body.tensors)
+    def largest_bytes(self, exempt: Container[Tensor] = ()) -> int:
+        """The size of the body's largest tensor but those exempt, in the call that was traced."""
+        counted = (each for each in self.body.tensors if each not in exempt)
+        return max(self.resolve(each.size) * each.dtype.size for each in counted)

@@ -8,6 +8,7 @@ from foveal.core.dtypes import FLOAT16, FLOAT32, DType
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value, constant
 from foveal.ops.definition import AnyOperator
+from foveal.ops.nn.attention import attention
 from foveal.ops.nn.conversion import astype
 from foveal.ops.nn.convolution import conv, conv2d, depthwise_conv2d, locally_connected
 from foveal.ops.nn.matrix import dense, matmul
@@ -18,6 +19,7 @@ _WEIGHTED = (conv, conv2d, depthwise_conv2d, locally_connected, conv_transpose, 
 _OPERANDS: dict[AnyOperator, tuple[str, ...]] = {
     **dict.fromkeys((*_WEIGHTED, dense), ("x", "weights")),
     matmul: ("a", "b"),
+    attention: ("q", "k", "v"),
     max_pool: ("x",),
     average_pool: ("x",),
 }

@@ -89,7 +89,7 @@ class KLoop:
             self.consume(self._picked(read), iteration)
 
     def _emit_prefetched(self, builder: Builder) -> None:
-        prefetcher = _Prefetcher(builder, self.iteration)
+        prefetcher = Prefetcher(builder, self.iteration)
         held = self._picked(lambda number, at: prefetcher.hold(self.operands[number].vector, at))
         with builder.loop(1, self.iteration.extent) as iteration:
             coming = prefetcher.load(iteration)
@@ -100,7 +100,7 @@ class KLoop:
     def _emit_staged(self, builder: Builder, local_id: Expr) -> int:
         """Emits the staged loop. The next loads precede the barrier, so no compiler delays them."""
         buffers = [_DoubleBuffer(builder, operand, self.step) for operand in self.operands]
-        prefetcher = _Prefetcher(builder, self.iteration)
+        prefetcher = Prefetcher(builder, self.iteration)
         held = [
             (each, at, prefetcher.hold(operand.vector, at))
             for each, operand in zip(buffers, self.operands, strict=True)
@@ -118,7 +118,7 @@ class KLoop:
         return sum(each.nbytes for each in buffers)
 
 
-class _Prefetcher:
+class Prefetcher:
     """Variables that hold loads made an iteration early.
 
     Arithmetic on them is put off, as it would have to wait for them.

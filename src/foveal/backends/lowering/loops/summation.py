@@ -43,6 +43,12 @@ class Carries:
             builder.assign(running, lost if self._compensates else 0)
             builder.assign(carried, total)
 
+    def scale(self, accumulator: Var, factor: Expr) -> None:
+        """Multiplies the whole sum of an accumulator by a factor."""
+        for part in (accumulator, self._carried.get(accumulator)):
+            if part is not None:
+                self._builder.assign(part, part * factor)
+
     def total(self, accumulator: Var) -> Expr:
         """The whole sum of an accumulator, whether or not it is one of those that are carried."""
         carried = self._carried.get(accumulator)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from foveal.backends.gpu.capabilities import Capabilities
+from foveal.backends.gpu.operations import MAX_NUMBER, ROUGH_EXP
 from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
 from foveal.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, UINT16, DType
 from foveal.ir import intrinsics
@@ -29,6 +30,7 @@ _SELECT_BY_CALL = declare(Operation("select_by_call", (BOOL, ANY, ANY), ANY))
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 _FLOAT_FUNCTIONS = {
     "abs": "fabs", "round": "rint", "rem": "fmod", _ROUGH_ROOT: "sqrt",
+    MAX_NUMBER: "fmax", ROUGH_EXP: "native_exp",
     **{name: name for name in ("sqrt", "floor", "fma", "pow", "exp", "log", "tanh")},
 }  # fmt: skip
 _INTEGER_FUNCTIONS = {name: name for name in ("abs", "min", "max", *intrinsics.DOT_PRODUCTS)}
