@@ -168,7 +168,7 @@ def _instructions(problem: AttentionProblem, tiling: AttentionTiling) -> float:
     if tiling.is_matrix:
         return shared + copied / SUBGROUP_SIZE * (_LOCAL_LOAD + rows * _MATRIX_PRODUCT)
     q, k, v = (_LOCAL_LOAD if name in tiling.staged else _GLOBAL_LOAD for name in "qkv")
-    k *= 1 if "k" in tiling.staged else tiling.across / 8  # Each key is in a line of its own.
+    k *= 1 if "k" in tiling.staged else ceil_divide(tiling.across, 8)  # Each key is in a line of its own.
     scoring = ceil_divide(problem.depth, RUN) * (rows * keys * RUN + rows * q + keys * k)
     weighting = block_keys * (rows * vectors * lanes + rows * _LOCAL_LOAD / RUN + vectors * v)
     return shared + scoring + weighting
