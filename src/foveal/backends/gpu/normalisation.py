@@ -21,25 +21,29 @@ from foveal.backends.lowering.loops.axes import (
 )
 from foveal.backends.lowering.loops.writes import (
     emit,
+    points,
     run_reductions,
     substitute_writes,
-    unroll_reductions,
 )
-from foveal.backends.lowering.statistics import Normalisation, Statistic
-from foveal.ir.arithmetic import fold_lanes, minimum, op, select, splat
+from foveal.backends.lowering.statistics import Normalisation
+from foveal.ir.arithmetic import equal, fold_lanes, minimum, op, select, splat
 from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Extent, Var
+from foveal.ir.expr import Axis, Expr
 from foveal.ir.index import as_extent, as_index, is_multiple, stride, unravel, volume
 from foveal.ir.tensor import neutral, reduce_over
 from foveal.ir.traverse import hinted, substitute
 
 MOST_UNROLLED_STEPS = 8
+"""The most loads of one operand that a work-item has in flight."""
 
 _LANES = 4
 
 
 def normalisation_candidates(norm: Normalisation, capabilities: Capabilities) -> Candidates:
-    """A candidate for each number of work-items to a row."""
+    """A candidate for each number of work-items to a row.
+
+    A write that is the same all along the row is done once.
+    """
     rows = hinted(volume(axis.extent for axis in norm.across))
     vectors = hinted(volume(axis.extent for axis in norm.along)) // _lanes(norm)
     most = power_of_two_below(min(vectors, capabilities.largest_group))
@@ -91,40 +95,42 @@ def _lower(norm: Normalisation, splits: int, capabilities: Capabilities) -> GpuK
         *outer, last = norm.along
         vector, along = fuse_axes([*outer, block := Axis(as_extent(last.extent // lanes))])
         along[last] = along.pop(block) * lanes + lane_numbers(lanes)
-    step = Axis(StripMining(vector.extent, splits).count, "k")
-    number = as_index(step) * splits + split
+    steps = StripMining(vector.extent, splits).count
+    most = min(hinted(steps), MOST_UNROLLED_STEPS)
+    iteration, step = Axis(StripMining(steps, most).count, "k"), Axis(most, "k")
+    number = (as_index(iteration) * most + step) * splits + split
     own = {vector: minimum(number, vector.extent - 1)}
     at = position | {axis: substitute(value, own) for axis, value in along.items()}
 
     for statistic in norm.statistics:
         kind, term = statistic.kind, substitute(statistic.term, at)
         term = splat(select(number < vector.extent, term, neutral(kind, term.dtype)), lanes)
-        unrolled = unroll_reductions(reduce_over(kind, [step], term), MOST_UNROLLED_STEPS)
-        part = fold_lanes(kind, splat(run_reductions(builder, [unrolled])[0], lanes))
-        whole = _shared(builder, statistic, part, (place, split), (per_group, splits))
+        terms = (substitute(term, point) for point in points([step]))
+        whole = reduce_over(kind, [iteration], functools.reduce(functools.partial(op, kind), terms))
+        part = fold_lanes(kind, splat(run_reductions(builder, [whole])[0], lanes))
+        whole = _shared(builder, kind, part, (place, split), (per_group, splits))
         builder.define(statistic.name, op(kind, substitute(statistic.initial, position), whole))
 
-    writes = substitute_writes([norm.write], at)
-    is_own = (wanted < row.extent) & (number < vector.extent)
-
-    def store(which: Extent) -> None:
-        values: dict[Var, Extent] = {step: which}
-        with builder.if_(substitute(is_own, values)):
-            emit(builder, substitute_writes(writes, values))
-
-    if isinstance(step.extent, int) and step.extent <= MOST_UNROLLED_STEPS:
-        for each in range(step.extent):
-            store(each)
+    (write,) = substitute_writes([norm.write], at)
+    if norm.write.offset.free.isdisjoint(norm.along):
+        with builder.if_((wanted < row.extent) & equal(split, 0)):
+            emit(builder, [write])
     else:
-        with builder.loop(0, step.extent) as counter:
-            store(counter)
+        is_own = (wanted < row.extent) & (number < vector.extent)
+        with builder.loop(0, iteration.extent) as counter:
+            places = [{iteration: counter, **point} for point in points([step])]
+            # All the loads precede the first branch, so that they are in flight together.
+            values = [builder.let(substitute(write.value, each)) for each in places]
+            for each, value in zip(places, values, strict=True):
+                with builder.if_(substitute(is_own, each)):
+                    builder.store(write.tensor, substitute(write.offset, each), value)
     sized = dataclasses.replace(capabilities, group_size=size)
     return GpuKernel(builder.finish(), sized, groups.extent, cooperates=True)
 
 
 def _shared(
     builder: Builder,
-    statistic: Statistic,
+    kind: str,
     part: Expr,
     position: tuple[Expr, Expr],
     grid: tuple[int, int],
@@ -133,7 +139,7 @@ def _shared(
 
     `position` is the work-item's row of the work-group and its split, and `grid` their numbers.
     """
-    (place, split), (rows, splits), kind = position, grid, statistic.kind
+    (place, split), (rows, splits) = position, grid
     apart = 1
     while apart < splits:
         count = min(splits // apart, _LANES**2)

@@ -1,25 +1,22 @@
-"""Splits of attention's keys between work-groups, and the kernel that merges what each finds."""
+"""Splits of attention's keys between work-groups, and the merging of what each finds."""
 
 from __future__ import annotations
 
 from foveal.backends.gpu.capabilities import Capabilities
-from foveal.backends.gpu.launch import GpuKernel
-from foveal.backends.gpu.work_items import kernel_over_items
 from foveal.backends.lowering.attention import Attention
-from foveal.backends.lowering.loops.axes import StripMining, fuse_axes
-from foveal.backends.lowering.loops.writes import Write, emit, run_reductions, substitute_writes
-from foveal.ir.arithmetic import clamp, minimum, select
-from foveal.ir.builder import Builder
-from foveal.ir.expr import Axis, Expr, Var
+from foveal.backends.lowering.loops.axes import StripMining
+from foveal.backends.lowering.loops.writes import Write
+from foveal.backends.lowering.statistics import Normalisation, Statistic
+from foveal.ir.arithmetic import clamp, const, minimum, select
+from foveal.ir.expr import Axis, Var
 from foveal.ir.index import as_extent, as_index, ravel, volume
 from foveal.ir.intrinsics import exp
-from foveal.ir.tensor import LONGEST_PLAIN_SUM, Tensor, load, reduce_over
-from foveal.ir.traverse import substitute
+from foveal.ir.tensor import Tensor, load, neutral
 
 MOST_UNSPLIT_KEYS = 512
 """So few keys take less time than a second launch would."""
 
-FEWEST_KEYS_PER_SPLIT = 64
+FEWEST_KEYS_PER_SPLIT, MOST_SPLITS = 64, 64
 
 _GROUPS_PER_UNIT, _QUERIES_PER_GROUP = 4, 16
 
@@ -31,20 +28,18 @@ class KeySplits:
     """
 
     def __init__(self, attention: Attention, capabilities: Capabilities) -> None:
-        self._attention, self._capabilities = attention, capabilities
+        self._attention = attention
         batch, keys = [axis.extent for axis in attention.batch], as_index(attention.key.extent)
         groups = volume([*batch, StripMining(attention.query.extent, _QUERIES_PER_GROUP).count])
         wanted = as_index(_GROUPS_PER_UNIT * capabilities.units) // groups
         most = select(keys > MOST_UNSPLIT_KEYS, keys // FEWEST_KEYS_PER_SPLIT, 1)
-        count = clamp(minimum(wanted, most), 1, LONGEST_PLAIN_SUM)
+        count = clamp(minimum(wanted, most), 1, MOST_SPLITS)
         self.axis, self.are_several = Axis(as_extent(count)), count > 1
 
-        shape = [*batch, attention.query.extent, self.axis.extent]
+        axes = [self.axis, *attention.batch, attention.query]
+        shape, dtype = [axis.extent for axis in axes], attention.total.dtype
+        row = ravel([*map(as_index, axes)], shape)
         rows = as_extent(select(self.are_several, as_index(volume(shape)), 1))
-        row, dtype = (
-            ravel([*attention.batch, attention.query, self.axis], shape),
-            attention.total.dtype,
-        )
         columns = attention.column.extent
         self.peak = Var("peak", dtype)
         self.writes = [
@@ -56,22 +51,16 @@ class KeySplits:
         ]
         """What one split stores: its weighted values, and its total and peak for each query."""
 
-    def merging(self) -> GpuKernel:
-        """The kernel that rescales the splits to one peak, adds them up, and writes the result."""
-        attention, split = self._attention, self.axis
-        whole, position = fuse_axes([*attention.batch, attention.query, attention.column])
-
-        def merge(builder: Builder, item: Expr) -> None:
-            builder.define(whole, item)
-            weighted, total, peak = (
-                substitute(load(each.tensor, (each.offset,)), position) for each in self.writes
-            )
-            (highest,) = run_reductions(builder, [reduce_over("max", [split], peak)])
-            factor = exp(peak - builder.let(highest))
-            values: dict[Var, Expr] = {
-                attention.weighted: reduce_over("add", [split], weighted * factor),
-                attention.total: reduce_over("add", [split], total * factor),
-            }
-            emit(builder, substitute_writes(substitute_writes([attention.write], position), values))
-
-        return kernel_over_items(whole.extent, merge, self._capabilities)
+    @property
+    def merging(self) -> Normalisation:
+        """The passes that rescale the splits to one peak, add them up, and write the result."""
+        attention = self._attention
+        weighted, total, peak = (load(each.tensor, (each.offset,)) for each in self.writes)
+        factor, zero = exp(peak - self.peak), const(0, peak.dtype)
+        statistics = [
+            Statistic(self.peak, "max", peak, neutral("max", peak.dtype)),
+            Statistic(attention.total, "add", total * factor, zero),
+            Statistic(attention.weighted, "add", weighted * factor, zero),
+        ]
+        across = [*attention.batch, attention.query, attention.column]
+        return Normalisation(across, [self.axis], statistics, attention.write)

@@ -31,6 +31,9 @@ _LOCAL_LOAD, _GLOBAL_LOAD, _COPY, _POWER, _MATRIX_PRODUCT = 5, 12, 24, 14, 6
 _WAIT_PER_BLOCK = 500
 """The cycles for which a block waits on memory and barriers, unless others fill them."""
 
+_WAIT_PER_STEP = 100
+"""The same for a step of a product, if it reads an operand that is not staged."""
+
 _SCHEDULERS, _LOCAL_BYTES_PER_UNIT, _ITEMS_PER_UNIT = 4, 200 * 1024, 512
 
 
@@ -168,7 +171,7 @@ def _instructions(problem: AttentionProblem, tiling: AttentionTiling) -> float:
     if tiling.is_matrix:
         return shared + copied / SUBGROUP_SIZE * (_LOCAL_LOAD + rows * _MATRIX_PRODUCT)
     q, k, v = (_LOCAL_LOAD if name in tiling.staged else _GLOBAL_LOAD for name in "qkv")
-    k *= 1 if "k" in tiling.staged else ceil_divide(tiling.across, 8)  # Each key is in a line of its own.
+    k *= 1 if "k" in tiling.staged else ceil_divide(tiling.across, 8)  # A line for each key.
     scoring = ceil_divide(problem.depth, RUN) * (rows * keys * RUN + rows * q + keys * k)
     weighting = block_keys * (rows * vectors * lanes + rows * _LOCAL_LOAD / RUN + vectors * v)
     return shared + scoring + weighting
@@ -179,6 +182,8 @@ def _cycles(problem: AttentionProblem, tiling: AttentionTiling, units: int) -> f
     groups = ceil_divide(problem.batch * ceil_divide(problem.queries, tiling.block_rows), units)
     room = _LOCAL_BYTES_PER_UNIT // _local_bytes(problem, tiling), _ITEMS_PER_UNIT // tiling.size
     subgroups, work = ceil_divide(tiling.size, SUBGROUP_SIZE), _instructions(problem, tiling)
-    per_block = ceil_divide(groups, min(room)) * (work + _WAIT_PER_BLOCK)
+    unstaged = {"k": problem.depth, "v": tiling.block_keys}
+    steps = sum(count for name, count in unstaged.items() if name not in tiling.staged) / RUN
+    per_block = ceil_divide(groups, min(room)) * (work + _WAIT_PER_BLOCK + steps * _WAIT_PER_STEP)
     per_block += groups * subgroups * work / _SCHEDULERS
     return ceil_divide(problem.keys, tiling.block_keys) * per_block
