@@ -183,6 +183,15 @@ def _attention(rng, queries, *, causal):
     return block, _floats(rng, 1, 4, 110, 40)
 
 
+def _attention_over_a_cache(rng):
+    is_filled = np.arange(600) < 450
+
+    def block(x):
+        return nn.attention(x[:, :, :1, :8], x[:, :1, :, :8], x[:, 1:, :, 8:], is_filled)
+
+    return block, _floats(rng, 1, 2, 600, 14)
+
+
 BLOCKS = {
     "depthwise and pointwise": lambda rng: _inverted_residual(rng, 10, 64, expands=False),
     "inverted residual": lambda rng: _inverted_residual(rng, 16, 40),
@@ -200,6 +209,7 @@ ATTENTION = {
     "attention": lambda rng: _attention(rng, 29, causal=False),
     "causal attention": lambda rng: _attention(rng, 110, causal=True),
     "attention of one query": lambda rng: _attention(rng, 1, causal=True),
+    "attention over a long cache": _attention_over_a_cache,
 }
 
 LAYERS = {

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyopencl as cl
+from scipy import special
 from vision_checks import as_tuple, picture
 
 import foveal as fv
@@ -154,6 +155,12 @@ def assert_bordered_blocks_match_reference(border, size=3):
     for shape in [(16, 16), (48, 272), (70, 32), (8, 20), (16, 19)]:
         image = picture(*shape)
         np.testing.assert_array_equal(on_device(image), fv.jit(blur, backends="reference")(image))
+
+
+def assert_softmax_matches_scipy(shape, axis):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    softmax = fv.jit(lambda x: nn.softmax(x, axis), backends="opencl", fallback=False)
+    np.testing.assert_allclose(softmax(x), special.softmax(x.astype("f8"), axis), rtol=1e-5)
 
 
 def assert_block_matches_reference(precision):

@@ -34,7 +34,9 @@ def capabilities(request, monkeypatch):
     return impose(PROFILES[request.param], monkeypatch)
 
 
-@pytest.mark.parametrize("name", ["stem", "uint8 padded", "int8 depthwise", "int8 divide"])
+@pytest.mark.parametrize(
+    "name", ["stem", "uint8 padded", "int8 depthwise", "int8 divide", "causal attention"]
+)
 def test_layers(name, capabilities):
     assert_matches_reference(name, backends="opencl")
 
@@ -80,6 +82,12 @@ def test_kernels_that_get_too_few_work_items_are_made_again(monkeypatch):
     impose(dataclasses.replace(ADRENO, kernel_group_size=24), monkeypatch)
     assert_block_matches_reference("float32")
     assert_chain_matches_reference("stencils")
+    assert_matches_reference("attention over a long cache", backends="opencl")
+
+
+def test_scores_may_be_larger_than_any_buffer(monkeypatch):
+    impose(dataclasses.replace(ADRENO, max_mem_alloc_size=2**17), monkeypatch)
+    assert_matches_reference("causal attention", backends="opencl")
 
 
 def test_a_long_launch_is_cut_into_slices(monkeypatch):

@@ -5,7 +5,10 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
-from backends.gpu.device_profiles import assert_bordered_blocks_match_reference
+from backends.gpu.device_profiles import (
+    assert_bordered_blocks_match_reference,
+    assert_softmax_matches_scipy,
+)
 from backends.gpu.simulated_gpu import DOT, EXCHANGE, LARGE_GPU, MATRICES, give_kernels_an_exchange
 from backends.template_cases import (
     BLOCKS,
@@ -17,6 +20,8 @@ from vision_checks import picture
 
 import foveal as fv
 from foveal import cv, nn
+from foveal.backends.gpu.attention import template as attention
+from foveal.backends.gpu.attention.tilings import AttentionTiling
 from foveal.backends.gpu.gemm import template
 from foveal.backends.gpu.gemm.costs import GemmTiling
 from foveal.backends.gpu.gemm.operand_loads import OperandLoad
@@ -238,6 +243,49 @@ def test_rows_are_reduced_side_by_side(gpu):
     function = fv.jit(lambda x: nn.sum(x, 1))
     np.testing.assert_array_equal(function(x), x.sum(1))
     assert "barrier" in source_of(function, x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 768), 1), ((2, 5001), 1), ((300, 9), 0)])
+def test_work_items_share_the_rows_of_a_norm(shape, axis, gpu):
+    gpu()
+    assert_softmax_matches_scipy(shape, axis)
+
+
+@pytest.mark.parametrize("staged", ["qkv", "qk"])
+def test_attention_stages_its_operands(staged, gpu, monkeypatch):
+    tiling = AttentionTiling(2, 2, 8, 8, staged)
+    monkeypatch.setattr(attention, "ranked_tilings", lambda *_: [tiling])
+    gpu()
+    assert_matches_reference("causal attention")
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_attention_on_halves_takes_the_matrix_instruction(rows, gpu, monkeypatch):
+    def only_matrices(problem, capabilities):
+        assert problem.has_matrices
+        return [AttentionTiling(rows, 8, 16, 4, "kv", is_matrix=True)]
+
+    monkeypatch.setattr(attention, "ranked_tilings", only_matrices)
+    gpu(instructions=ATOMS["matrix"])
+    x = np.random.default_rng(0).standard_normal((2, 41, 32), np.float32)
+
+    def attend(x):
+        return nn.attention(x[:, 4:, :22], x[..., 8:30], x[..., : 30 // rows], causal=True)
+
+    expected = fv.jit(attend, backends="reference")(x)
+    np.testing.assert_allclose(fv.jit(attend, precision="float16")(x), expected, atol=4e-3)
+
+
+def test_keys_are_split_only_while_queries_are_few_and_keys_many(gpu):
+    gpu(units=4)
+    attend = fv.jit(lambda q, k: nn.attention(q, k, k, causal=True))
+    expected = fv.jit(lambda q, k: nn.attention(q, k, k, causal=True), backends="reference")
+    rng, launches = np.random.default_rng(0), []
+    for queries, keys in [(7, 9), (8, 10), (1, 10), (1, 700), (20, 700), (300, 600), (0, 600)]:
+        q, k = (rng.standard_normal((length, 8), np.float32) for length in (queries, keys))
+        np.testing.assert_allclose(attend(q, k), expected(q, k), atol=1e-5)
+        launches.append(sum(each.seconds > 0 for each in attend.profile(q, k).kernels))
+    assert launches == [1, 1, 1, 2, 2, 1, 0]
 
 
 def _wrapped_blur(x):

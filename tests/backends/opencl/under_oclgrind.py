@@ -13,10 +13,12 @@ from backends.gpu.device_profiles import (
     assert_block_matches_reference,
     assert_bordered_blocks_match_reference,
     assert_chain_matches_reference,
+    assert_softmax_matches_scipy,
     impose,
 )
 from backends.recurrent_cases import assert_follows_onnx_runtime
 from backends.template_cases import (
+    ATTENTION,
     LAYERS,
     assert_matches_reference,
     assert_products_of_any_extents_are_exact,
@@ -61,9 +63,14 @@ def test_oclgrind_is_watching(log):
     assert "data race" in reports and "Invalid write" in reports
 
 
-@pytest.mark.parametrize("name", [*LAYERS, "odd bottleneck, strided"])
+@pytest.mark.parametrize("name", [*LAYERS, *ATTENTION, "odd bottleneck, strided"])
 def test_layers(name, watched):
     assert_matches_reference(name, backends="opencl")
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 2100), 1), ((5, 48), 1), ((70, 9), 0)])
+def test_norms(shape, axis, watched):
+    assert_softmax_matches_scipy(shape, axis)
 
 
 def test_products_of_any_extents(watched):

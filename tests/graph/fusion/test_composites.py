@@ -117,7 +117,7 @@ def test_spelled_out_attention_serves_every_length(backend, spelling):
         assert_agrees(jitted, spelling, operands(*shape))
 
 
-@on("cpu")
+@on("cpu", "opencl")
 def test_a_mask_that_is_spread_from_vectors_is_never_stored(backend):
     def two_layers(nn, x, places):
         mask = nn.where(places[:, None, :, None] >= places[:, None, None], 0.0, -np.inf)
@@ -134,12 +134,20 @@ def test_a_mask_that_is_spread_from_vectors_is_never_stored(backend):
     ] * 2
 
 
-@on("cpu")
+@on("cpu", "opencl")
 def test_a_query_that_sees_nothing_gives_nan_where_the_model_would(backend):
     q, k, v, mask = operands(20, 20)
     mask[0], q[1, 3] = -np.inf, np.nan
     result = fv.jit(lambda *x: bert(nn, *x))(q, k, v, mask)
     np.testing.assert_array_equal(np.isnan(result), np.isnan(bert(InNumpy, q, k, v, mask)))
+
+
+@on("opencl")
+@pytest.mark.parametrize("spelling", [scaled_on_both_sides, with_repeated_heads])
+def test_spelled_out_attention_is_fused_on_a_gpu_too(backend, spelling):
+    jitted, given = fv.jit(lambda *x: spelling(nn, *x)), operands(37, 101)
+    assert_agrees(jitted, spelling, given)
+    assert len(kernels_with("softmax", jitted, given)) == 1
 
 
 @on("cpu")
@@ -177,7 +185,7 @@ def softmax_by_hand(nn, x, skip, axis):
 ROWS = [((3, 5, 197), 2), ((2, 40, 3), 2), ((2, 19, 50), 1), ((1000,), 0), ((2, 6, 5), 1)]
 
 
-@on("cpu")
+@on("cpu", "opencl")
 @pytest.mark.parametrize("spelling", [layer_norm, rms_norm, softmax, softmax_by_hand])
 @pytest.mark.parametrize(("shape", "axis"), ROWS)
 def test_a_norm_is_one_kernel_with_its_residual(backend, spelling, shape, axis):
@@ -187,7 +195,7 @@ def test_a_norm_is_one_kernel_with_its_residual(backend, spelling, shape, axis):
     assert len(jitted.explain(*given).kernels) == 1
 
 
-@on("cpu")
+@on("cpu", "opencl")
 @pytest.mark.parametrize(("spelling", "axis"), [(layer_norm, 2), (softmax, 2), (softmax, 1)])
 def test_a_norm_serves_every_shape(backend, spelling, axis):
     jitted = fv.jit(lambda *x: spelling(nn, *x, axis))

@@ -42,18 +42,17 @@ CASES = {
 }
 
 
-@on_backends(CASES, opencl=["grouped", "blind queries"])
+@on_backends(CASES, opencl=["grouped", "blind queries", "one query", "float16"])
 def test_attention(backend, case):
     given, options = case
     assert_close(nn.attention(*given, **options), expected(*given, **options), given[0].dtype)
 
 
-@on("reference", "cpu")
 def test_no_keys_give_zeros(backend):
     assert_close(nn.attention(*operands(keys=0)), np.zeros((2, 4, 9, 11), "f4"))
 
 
-@on("cpu")
+@on("cpu", "opencl")
 def test_a_hidden_key_spoils_nothing(backend):
     q, k, v = operands()
     mask = np.arange(19) != 3
@@ -62,7 +61,7 @@ def test_a_hidden_key_spoils_nothing(backend):
     assert_close(nn.attention(q, k, v, mask), wanted, "f4")
 
 
-@on("cpu")
+@on("cpu", "opencl")
 def test_changing_shapes(backend):
     for batch, shared, queries, keys in [(1, 2, 5, 5), (2, 2, 1, 6), (3, 2, 7, 40), (3, 4, 2, 2)]:
         given = operands((batch, 4), (batch, shared), queries, keys)
@@ -85,7 +84,7 @@ def test_random_shapes_and_masks_are_one_kernel(backend, seed):
     assert len(attend.explain(*given).kernels) == 1
 
 
-@on("cpu")
+@on("cpu", "opencl")
 @pytest.mark.parametrize("queries", [1, 20])
 def test_keys_and_values_beyond_the_last_that_is_seen_may_hold_anything(backend, queries):
     q, k, v = operands(queries=queries, keys=300)
@@ -95,7 +94,7 @@ def test_keys_and_values_beyond_the_last_that_is_seen_may_hold_anything(backend,
     assert_close(nn.attention(q, k, v, mask), wanted, "f4")
 
 
-@on("cpu")
+@on("cpu", "opencl")
 @pytest.mark.parametrize("queries", [1, 6])
 def test_the_error_does_not_grow_with_the_keys(backend, queries):
     q, k = np.zeros((queries, 2), "f4"), np.zeros((3_000_000, 2), "f4")
@@ -103,7 +102,7 @@ def test_the_error_does_not_grow_with_the_keys(backend, queries):
     np.testing.assert_allclose(nn.attention(q, k, np.full_like(k, 0.1)), 0.1, rtol=5e-6)
 
 
-@on("cpu")
+@on("cpu", "opencl")
 def test_scores_take_no_memory_and_no_limit_counts_them(backend):
     given = operands((2,), (2,), 700, 700)
     limits = fv.Limits(tensor_bytes=100_000, total_bytes=400_000)

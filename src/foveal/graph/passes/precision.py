@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from foveal.core.dtypes import FLOAT16, FLOAT32, DType
@@ -34,6 +36,7 @@ def store_in_half(graph: Graph) -> Graph:
     Each reader widens a half for itself, so that fusion leaves only the half to be stored.
     """
     operands = {node: _halved_operands(node) for node in graph.nodes}
+    operands |= _halved_moves(graph, operands)
     wanted = {node.arguments[name] for node, names in operands.items() for name in names}
     latest: dict[Value, Value] = {}
 
@@ -53,6 +56,32 @@ def _halved_operands(node: Node) -> tuple[str, ...]:
     """The names of the arguments that a node is to read as float16."""
     names = _OPERANDS.get(node.operator, ())
     return names if all(_fits_in_half(node.arguments[name]) for name in names) else ()
+
+
+def _halved_moves(
+    graph: Graph, operands: Mapping[Node, tuple[str, ...]]
+) -> dict[Node, tuple[str, ...]]:
+    """The same for nodes that move a result which is only ever read as halves.
+
+    The layer that makes it then stores halves, though reshapes and transposes lie between.
+    """
+    moves: dict[Node, tuple[str, ...]] = {}
+
+    def names_in(reader: Node, value: Value) -> tuple[str, ...]:
+        return tuple(name for name, given in reader.arguments.items() if given is value)
+
+    def ends_as_halves(value: Value) -> bool:
+        return value not in graph.returned and all(
+            reader in moves or not {*operands[reader]}.isdisjoint(names_in(reader, value))
+            for reader in graph.readers.get(value, ())
+        )
+
+    for node in reversed(graph.nodes):
+        if len(node.inputs) == len(node.outputs) == 1 and node.access.only_moves:
+            (source,) = node.inputs
+            if source.producer and _fits_in_half(source) and ends_as_halves(node.output):
+                moves[node] = names_in(node, source)
+    return {node: names for node, names in moves.items() if ends_as_halves(node.inputs[0])}
 
 
 def _fits_in_half(value: Value) -> bool:

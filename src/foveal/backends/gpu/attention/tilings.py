@@ -25,13 +25,13 @@ _BANKS = 32
 _MOST_SUMS, _MOST_SUMS_ON_A_SMALL_GPU = 64, 16
 """The accumulators that a work-item has registers for."""
 
-_LOCAL_LOAD, _GLOBAL_LOAD, _COPY, _POWER, _MATRIX_PRODUCT = 5, 12, 24, 14, 6
-"""The cost of each, in multiply-adds."""
+_LOCAL_LOAD, _GLOBAL_LOAD, _COPY, _POWER, _MATRIX_PRODUCT = 4, 22, 35, 8, 11
+"""The cost of each, in multiply-adds. These and the waits are fitted to an H200."""
 
-_WAIT_PER_BLOCK = 500
+_WAIT_PER_BLOCK = 280
 """The cycles for which a block waits on memory and barriers, unless others fill them."""
 
-_WAIT_PER_STEP = 100
+_WAIT_PER_STEP = 110
 """The same for a step of a product, if it reads an operand that is not staged."""
 
 _SCHEDULERS, _LOCAL_BYTES_PER_UNIT, _ITEMS_PER_UNIT = 4, 200 * 1024, 512
