@@ -94,7 +94,7 @@ def impose(profile, monkeypatch):
     def strict_start(executable, *arguments):
         start(executable, *arguments)
         (linked := executable._linked).bind(executable._numbers)
-        for number, (_, items, group) in zip(*executable._slices, strict=True):
+        for number, (_, items, group) in zip(*executable._without(()).slices, strict=True):
             kernel = linked.kernels[number]
             local = cl.kernel_work_group_info.LOCAL_MEM_SIZE
             assert kernel.get_work_group_info(local, opened.queue.device) <= profile.local_mem_size

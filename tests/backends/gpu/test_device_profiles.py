@@ -98,7 +98,7 @@ def test_a_long_launch_is_cut_into_slices(monkeypatch):
     function = fv.jit(lambda x: x @ X.T, backends="opencl")
     np.testing.assert_allclose(function(x), x @ X.T, atol=1e-4)
     [bound] = function.programs(x)[0].artifact().segments
-    assert len(bound.executable._slices.launches) > len(function.explain(x).kernels)
+    assert len(bound.executable._without(()).slices.launches) > len(function.explain(x).kernels)
     assert_chain_matches_reference("stencils")
 
 

@@ -50,3 +50,12 @@ def test_only_halves_are_stored_and_conversions_cost_no_kernel():
 
     kernels = in_half(block, backends="reference").explain(sample((1, 9, 9, 3))).kernels
     assert [each.results.split("[")[0] for each in kernels] == ["float16"] * 4 + ["float32"]
+
+
+def test_a_layer_stores_halves_for_one_that_reads_them_in_another_order():
+    def block(x):
+        heads = (nn.dense(x, sample((12, 8))) + 0.3).reshape(5, 3, 4).transpose(1, 0, 2)
+        return heads @ heads.transpose(0, 2, 1)
+
+    kernels = in_half(block, backends="reference").explain(sample((5, 8))).kernels
+    assert kernels[0].results == "float16[5, 12]"

@@ -79,7 +79,8 @@ def _halved_moves(
     for node in reversed(graph.nodes):
         if len(node.inputs) == len(node.outputs) == 1 and node.access.only_moves:
             (source,) = node.inputs
-            if source.producer and _fits_in_half(source) and ends_as_halves(node.output):
+            is_computed = source.producer and not source.is_constant
+            if is_computed and _fits_in_half(source) and ends_as_halves(node.output):
                 moves[node] = names_in(node, source)
     return {node: names for node, names in moves.items() if ends_as_halves(node.inputs[0])}
 
