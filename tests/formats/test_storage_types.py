@@ -2,12 +2,13 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from formats.onnx_models import declared, float_output, graph_model, onnx_runtime
 from formats.tflite_models import Sketch, options, outputs_of
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import foveal as fv
 from foveal.backends.cpu.target import runnable_instruction_sets
@@ -198,6 +199,49 @@ def test_weights_that_an_embedding_and_a_head_share_stay_narrow(held):
     content = content_of(nodes, x, None, {"w": table})
     assert_near(fv.load(content, backends=["cpu"]).run({"x": x})["y"], *onnx_runtime(content, x))
     assert sorted(held.values()) == [table.nbytes] * 2
+
+
+def test_weights_that_arithmetic_also_reads_are_widened(backend):
+    nodes = [
+        helper.make_node("Cast", ["w"], ["wide"], to=1),
+        helper.make_node("Transpose", ["wide"], ["turned"]),
+        helper.make_node("Gemm", ["x", "turned"], ["first"], transB=1),
+        helper.make_node("Gemm", ["first", "turned"], ["second"], transB=1),
+        helper.make_node("Add", ["second", "wide"], ["y"]),
+    ]
+    x = floats(128, 128)
+    content = content_of(nodes, x, None, {"w": floats(128, 128).astype(np.float16)})
+    assert_near(fv.load(content, backends=[backend]).run({"x": x})["y"], *onnx_runtime(content, x))
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+@pytest.mark.parametrize("kind", ["equal", "small", "fed"])
+def test_unusual_codes(backend, kind, accuracy_level):
+    model = onnx.load_from_string(n_bits(rows=5, bits=8, accuracy_level=accuracy_level))
+    feed, codes = {"x": floats(5, 160)}, random_bytes(112, 5, 32)
+    del model.graph.initializer[0]
+    if kind == "fed":
+        model.graph.input.append(declared("w", feed.setdefault("w", codes)))
+    else:
+        held = codes % 16 if kind == "small" else np.full_like(codes, 7)
+        model.graph.initializer.append(numpy_helper.from_array(held, "w"))
+    content = model.SerializeToString()
+    (expected,) = onnx_runtime(content, *feed.values())
+    # ONNX Runtime quantizes activations only for weights that it can pack.
+    tolerance = 2e-2 if kind == "fed" else 1e-5
+    assert_near(fv.load(content, backends=[backend]).run(feed)["y"], expected, tolerance)
+
+
+def test_int4_weights_with_int8_activations(backend):
+    constants = {"w": nibbles(ml_dtypes.int4, 160, 112), "s": scales(112), "q": np.float32(0.05)}
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "q"], ["codes"]),
+        helper.make_node("DequantizeLinear", ["codes", "q"], ["real"]),
+        helper.make_node("DequantizeLinear", ["w", "s"], ["weights"]),
+        helper.make_node("MatMul", ["real", "weights"], ["y"]),
+    ]
+    content = content_of(nodes, x := floats(5, 160), None, constants)
+    assert_near(fv.load(content, backends=[backend]).run({"x": x})["y"], *onnx_runtime(content, x))
 
 
 def test_a_zero_point_of_4_bits_is_refused_for_quantizing():

@@ -87,7 +87,9 @@ def gather_block_quantized(
     _require_block_size(block_size)
     require(scales.dtype.is_float, f"its scales must be floats, not {scales.dtype}")
     gather_axis, axis = counted_from_front([gather_axis, quantize_axis], data.rank)
-    if not has_four_bits(data):
+    if has_four_bits(data):
+        require(bits == 4, f"its data has 4 bits, not {bits}")
+    else:
         is_by_rows = (gather_axis, axis) == (0, data.rank - 1)
         require(is_by_rows, "bytes must be gathered along the first axis, in blocks along the last")
         data = _unpacked(data, bits)

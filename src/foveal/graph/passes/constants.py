@@ -40,7 +40,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def fold(node: Node, original: Node) -> list[Value] | None:
         if not node.is_constant:
-            return _with_own_decoders(node) if _decoded_operand(node) else None
+            return _with_own_decoders(node) if _decoded_operand(original) else None
         # Intermediates are computed only if the end result is not known from an earlier shape.
         is_needed = any(
             value in graph.returned
@@ -81,8 +81,7 @@ def _stored_bytes(value: Value) -> int:
 
 
 def _with_own_decoders(reader: Node) -> list[Value]:
-    operand = _decoded_operand(reader)
-    assert operand is not None
+    operand = reader.arguments[_DECODED_OPERAND[reader.operator]]
     return list(reader.reading({operand: _decoded_anew(operand)}).outputs)
 
 
