@@ -118,7 +118,7 @@ def _lower(norm: Normalisation, splits: int, capabilities: Capabilities) -> GpuK
     else:
         is_own = (wanted < row.extent) & (number < vector.extent)
         with builder.loop(0, iteration.extent) as counter:
-            places = [{iteration: counter, **point} for point in points([step])]
+            places = [{iteration: counter, step: as_index(n)} for n in range(most)]
             # All the loads precede the first branch, so that they are in flight together.
             values = [builder.let(substitute(write.value, each)) for each in places]
             for each, value in zip(places, values, strict=True):
