@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 import pytest
+from formats.onnx_models import declared, float_output, graph_model
+from onnx import helper
 from operator_checks import assert_same, sample
 
 import foveal as fv
@@ -91,3 +93,17 @@ def test_a_quantized_input_takes_codes_or_their_quantized(quantized_model):
             assert_same(run(given), np.int8([2, 2, 9]))
         with pytest.raises(fv.InputError, match=r"scale=0\.5, zero_point=2"):
             run(fv.Quantized(codes, 0.25, 2))
+
+
+def test_a_short_run_is_repeated_in_native_code(monkeypatch):
+    x = np.arange(6, dtype="f").reshape(2, 3)
+    nodes = [helper.make_node("Neg", ["x"], ["y"]), helper.make_node("Abs", ["y"], ["z"])]
+    content = graph_model(nodes, [declared("x", x, ["n", 3])], [*map(float_output, "yz")])
+    model = fv.load(content.SerializeToString(), backends="cpu")
+    for rows in (x, x, x[:1], x[:1]):
+        np.testing.assert_equal(model(rows), (-rows, rows))
+    with pytest.raises(fv.InputError, match="must be float32"):
+        model(x.astype("f8"))
+    monkeypatch.setattr(model, "_evaluate", None)
+    np.testing.assert_equal(model(x + 1), (-x - 1, x + 1))
+    np.testing.assert_equal(model.run({"x": x[1:]}), {"y": -x[1:], "z": x[1:]})

@@ -26,7 +26,7 @@ It is also given the operands' names. Each operand has as many lanes as the oper
 Legalizer: TypeAlias = Callable[[Any, Op], Expr | None]
 """A function that restates an operation which cannot be rendered as it is, or returns `None`."""
 
-OPAQUE = declare(Operation("opaque", (ANY,), ANY))
+OPAQUE = declare(Operation("opaque", (ANY,), ANY, bounds=lambda own: own))
 """The identity, behind which neither the IR nor LLVM may see how its operand was computed."""
 
 _FLOAT_INSTRUCTIONS = {

@@ -124,7 +124,8 @@ class Interpreter:
         self._main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
-        return self._subgraph(subgraph_index).array(tensor_index).copy()
+        tensors = self._subgraph(subgraph_index) if subgraph_index else self._main
+        return tensors.array(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives the tensor's own memory, valid until the next run or resize."""

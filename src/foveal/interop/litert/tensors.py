@@ -147,6 +147,8 @@ class SubgraphTensors:
 
     def array(self, index: int) -> Array:
         """The tensor's own memory."""
+        if self.model and index in self._kept and not self.graph.tensors[index].has_contents:
+            return self._arrays[index]
         tensor = self.declared(index)
         if tensor.has_contents and index not in (*self.graph.inputs, *self.graph.made):
             view = self._imported.contents(index).view()
@@ -162,9 +164,11 @@ class SubgraphTensors:
         return self._arrays[index]
 
     def set(self, index: int, value: Any) -> None:
-        name, given = self._input(index).name, np.asarray(value)
-        held = self._arrays[index] if self.model else self.array(index)
-        if (given.shape, given.dtype) != (held.shape, held.dtype):
+        if not (self.model and index in self.graph.inputs):
+            self._input(index)
+        held, given = self._arrays[index] if self.model else self.array(index), np.asarray(value)
+        if given.shape != held.shape or given.dtype != held.dtype:
+            name = self.declared(index).name
             wanted, found = (TensorSpec(name, each.shape, each.dtype) for each in (held, given))
             raise BadValueError(f"input {name!r} must be {wanted}, not {found}")
         held[...] = given
@@ -173,16 +177,24 @@ class SubgraphTensors:
         """Runs the model. The tensors in `inputs` and `out` have those arrays as their memory."""
         if not (model := self.model):
             raise BadCallError("call allocate_tensors before invoke")
-        self._arrays.update(inputs)
-        feed = {spec.name: array for spec, array in zip(model.inputs, self._inputs, strict=True)}
-        names = {index: spec.name for index, spec in zip(self._kept, model.outputs, strict=True)}
+        arrays = self._arrays
+        arrays.update(inputs)
         with as_litert_errors:
             self._variables.hand_to(model)
             if not self._is_prepared:
                 self._prepare(model)
-            results = model.run(feed, out={names[i]: x for i, x in out.items()} or None)
-        for index, name in names.items():
-            self._arrays[index], self._shapes[index] = results[name], results[name].shape
+            results = (
+                self._run_into(model, out) if out else model(*map(arrays.get, self.graph.inputs))
+            )
+        several: Sequence[Any] = results if type(results) is tuple else [results]
+        for index, result in zip(self._kept, several, strict=True):
+            arrays[index], self._shapes[index] = result, result.shape
+
+    def _run_into(self, model: Model, out: Mapping[int, Array]) -> tuple[Array, ...]:
+        feed = {spec.name: array for spec, array in zip(model.inputs, self._inputs, strict=True)}
+        names = {index: spec.name for index, spec in zip(self._kept, model.outputs, strict=True)}
+        results = model.run(feed, out={names[index]: array for index, array in out.items()})
+        return tuple(results[name] for name in names.values())
 
     def runs_on_first_backend(self) -> bool:
         """Whether no operator is left to a later back end, for the present inputs."""

@@ -13,7 +13,9 @@ class ResourceVariables:
 
     def hand_to(self, model: Model) -> None:
         """Gives a model the present contents of those that it uses."""
-        holders = {name: self._holders.setdefault(name, model) for name in model.shared_state}
+        if not (shared := model.shared_state):
+            return
+        holders = {name: self._holders.setdefault(name, model) for name in shared}
         for holder in {*holders.values()} - {model}:
             held = holder.shared_state
             model.adopt_state({name: held[name] for name in holders if holders[name] is holder})

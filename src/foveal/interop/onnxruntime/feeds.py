@@ -20,10 +20,14 @@ class FeedConverter:
     def __init__(self, required: Sequence[TensorSpec], optional: Sequence[TensorSpec]) -> None:
         self._required = {spec.name: spec for spec in required}
         self._specs = self._required | {spec.name: spec for spec in optional}
+        self._takes_arrays_as_given = all(spec.shape or not spec.has_rank for spec in required)
 
-    def arrays_of(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+    def arrays_of(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
         """The arrays of a feed, by name. The model itself checks their types and shapes."""
         names = self._required.keys()
+        is_ready = self._takes_arrays_as_given and type(feed) is dict and feed.keys() == names
+        if is_ready and set(map(type, feed.values())) == {np.ndarray}:
+            return feed
         if not names <= feed.keys() <= self._specs.keys():
             error = InvalidArgument if names <= feed.keys() else BadValueError
             raise error(f"the model's inputs are {list(names)}, not {list(feed)}")

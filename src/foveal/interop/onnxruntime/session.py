@@ -95,6 +95,7 @@ class InferenceSession:
         self._inputs_meta = completed(declared.inputs, model.inputs)
         self._overridable_initializers = completed(declared.inputs, model.optional_inputs)
         self._outputs_meta = with_inferred_shapes(declared, model.outputs, source, cache)
+        self._output_names = [each.name for each in self._outputs_meta]
         self._model_meta = declared.metadata
         self._provider_options = providers_of(options.backends)
         self._providers = list(self._provider_options)
@@ -114,9 +115,10 @@ class InferenceSession:
     ) -> list[Array]:
         """The named outputs, or all of them."""
         results = self._run(output_names, input_feed, run_options)
-        names = output_names or [each.name for each in self._outputs_meta]
         with as_onnx_runtime_errors:
-            return [np.asarray(results[name]) for name in names]
+            return list(
+                map(np.asarray, map(results.__getitem__, output_names or self._output_names))
+            )
 
     def _run(
         self,
@@ -130,10 +132,9 @@ class InferenceSession:
             raise errors.FailedRunError("the run was not started, as RunOptions.terminate is set")
         if isinstance(output_names, str):
             raise BadTypeError(f"output_names must be a list, not {output_names!r}")
-        known = dict.fromkeys(each.name for each in self._outputs_meta) if output_names else {}
         for name in output_names or ():
-            if name not in known:
-                raise errors.InvalidArgument(f"the model's outputs are {[*known]}, not {name!r}")
+            if name not in (known := self._output_names):
+                raise errors.InvalidArgument(f"the model's outputs are {known}, not {name!r}")
         with as_onnx_runtime_errors:
             return self._results_for(self._feeds.arrays_of(input_feed), **how)
 
@@ -157,7 +158,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Runs on a thread, which gives `callback` the outputs, `user_data` and any error text."""
-        arrays = self._feeds.arrays_of(input_feed)
+        arrays = dict(self._feeds.arrays_of(input_feed))  # The caller may go on to change its own.
 
         def run_and_report() -> None:
             try:

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from foveal.backends.binaries import Loaded
+from foveal.backends.cpu.runner.inline_cache import NO_FORM, InlineCache
+from foveal.backends.cpu.runner.native_call import NativeCall
 from foveal.backends.device_array import AnyArray, DeviceArray, Memory, copy_to
 from foveal.core.dtypes import Array
 from foveal.core.errors import DeviceError, InputError, ModelError, UnsupportedError
 from foveal.core.foreign import StandIn
+from foveal.core.forks import delaying_forks
 from foveal.core.types import TensorSpec
 from foveal.runtime.api.feeds import (
     Feed,
@@ -45,6 +48,9 @@ if TYPE_CHECKING:  # A warm start imports nothing of the compiler.
 
 OUT_OF_MEMORY = "the model needs more memory than there is"
 
+MOST_COST_OF_A_SHORT_RUN = 2**22
+"""The most instructions beside which a call's Python shows enough to repay an inline cache."""
+
 
 class Model:
     """A network, ready to run. `foveal.load` makes one."""
@@ -66,6 +72,10 @@ class Model:
         self.optional_inputs: list[TensorSpec] = list(interface.optional_inputs)
         """Inputs with a default in the file, which `run` may be given too."""
         self.outputs: list[TensorSpec] = list(interface.outputs)
+        self._input_names = [spec.name for spec in self.inputs]
+        self._output_names = [spec.name for spec in self.outputs]
+        self._inline_cache: InlineCache | None = None
+        self._is_first_call = True
         self._draws = interface.draws
         self._shared = {name: at for at, name in enumerate(interface.shared_names) if name}
         self._identity = object()
@@ -114,14 +124,44 @@ class Model:
         Those that `out` has an array for are written there. If that is the very input which the
         output updates, such as a key-value cache, only the changes are written.
         """
-        feed = by_name(self.inputs, self.optional_inputs, inputs)
-        results = self._evaluate(feed, None if out is None else destinations(self.outputs, out))
-        return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
+        results: Sequence[Any]
+        if out is None and type(inputs) is dict and inputs.keys() == {*self._input_names}:
+            results = self._call(tuple(map(inputs.get, self._input_names)))
+        else:
+            feed = by_name(self.inputs, self.optional_inputs, inputs)
+            results = self._evaluate(feed, None if out is None else destinations(self.outputs, out))
+        return dict(zip(self._output_names, results, strict=True))
 
     def __call__(self, *inputs: Any) -> Any:
         """The output, or a tuple of several. Inside `jit`, it joins the graph if it can."""
-        results = self._evaluate(in_order(self.inputs, inputs))
-        return results[0] if len(results) == 1 else tuple(results)
+        results = self._call(inputs)
+        return results[0] if len(results) == 1 else results
+
+    def _call(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The outputs for inputs in order. A short run that has been made before is all native."""
+        values, form = (None, *inputs), NO_FORM
+        if inline_cache := self._inline_cache:
+            found: tuple[Any, ...] | bytes = inline_cache.run(values)
+            if not isinstance(found, bytes):
+                return found
+            form = found
+        results = tuple(self._evaluate(feed := in_order(self.inputs, inputs)))
+        if inline_cache and form:
+            call = self._short_call(feed)
+            inline_cache.remember(form, values, call, feed.tensors, results, None, ())
+        elif self._is_first_call:
+            self._is_first_call = False
+            with delaying_forks():
+                self._inline_cache = InlineCache() if self._short_call(feed) else None
+        return results
+
+    def _short_call(self, feed: Feed) -> NativeCall | None:
+        """A run that has been made, as one native call, if Python would be much of its time."""
+        if self._state or self._draws or any(isinstance(x, StandIn) for x in feed.tensors):
+            return None
+        partition = self._first_partition(feed)
+        call = None if partition.break_site else partition.program.compile().native_call()
+        return call if call and call.cost <= MOST_COST_OF_A_SHORT_RUN else None
 
     def explain(self, *examples: Any) -> Plan:
         """The kernels that would run. It takes example inputs, unless all shapes are fixed."""
@@ -156,6 +196,8 @@ class Model:
     def specialise(self, *examples: Any) -> None:
         """Gives the shapes of the examples kernels of their own, from now on."""
         if feed := self._examples(examples):
+            if self._inline_cache:
+                self._inline_cache.forget()
             for device in {None, device_of(feed.tensors)}:
                 self._host_program(feed.optional, device).specialise(signature_of(feed.tensors))
 
@@ -209,7 +251,9 @@ class Model:
 
         They are not copies: each may be on a device, and the next run may change it.
         """
-        arrays = self._state.arrays if self._state else ()
+        if not self._state:
+            return {}
+        arrays = self._state.arrays
         return {name: arrays[place] for name, place in self._shared.items()}
 
     def adopt_state(self, variables: Mapping[str, AnyArray]) -> None:
@@ -387,6 +431,7 @@ class Model:
 
     def forget_programs(self) -> None:
         """Drops all that was compiled, so that the next run plans again."""
+        self._inline_cache, self._is_first_call = None, True
         for host_program in list(self._host_programs.values()):
             host_program.forget_programs()
 

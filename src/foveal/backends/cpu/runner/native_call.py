@@ -20,6 +20,8 @@ class NativeCall(NamedTuple):
     """The address of a word that is zero while the workers have yet to be started."""
     idle: IdleWorkspaces
     overwritable: Sequence[bool]
+    cost: int
+    """Roughly how many instructions it takes."""
     owner: object
     """What keeps the table and its kernels alive."""
 

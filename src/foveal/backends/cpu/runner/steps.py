@@ -102,7 +102,8 @@ class Steps:
         word = PoolField.HAS_WORKERS if self._needs_workers else PoolField.THREADS
         readiness, donors = pool.address + word * WORD, [n for n, o in self.aliases() if not o]
         overwritable = [number in donors for number in range(len(self._layout.allows_gaps))]
-        return NativeCall(routine_address(SHIM), job, readiness, self._idle, overwritable, self)
+        shim, cost = routine_address(SHIM), int(self._table[Header.COST])
+        return NativeCall(shim, job, readiness, self._idle, overwritable, cost, self)
 
     def snapshot(self) -> Snapshot:
         return self._linked.snapshot
