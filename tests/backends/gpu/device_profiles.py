@@ -158,9 +158,11 @@ def assert_bordered_blocks_match_reference(border, size=3):
 
 
 def assert_softmax_matches_scipy(shape, axis):
+    """Returns how many kernels it takes."""
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     softmax = fv.jit(lambda x: nn.softmax(x, axis), backends="opencl", fallback=False)
     np.testing.assert_allclose(softmax(x), special.softmax(x.astype("f8"), axis), rtol=1e-5)
+    return len(softmax.explain(x).kernels)
 
 
 def assert_block_matches_reference(precision):

@@ -14,7 +14,7 @@ from backends.gpu.device_profiles import (
     assert_chain_matches_reference,
     impose,
 )
-from backends.template_cases import assert_matches_reference
+from backends.template_cases import assert_matches_reference, make
 
 import foveal as fv
 from foveal.backends.gpu import watchdog
@@ -100,6 +100,16 @@ def test_a_long_launch_is_cut_into_slices(monkeypatch):
     [bound] = function.programs(x)[0].artifact().segments
     assert len(bound.executable._without(()).slices.launches) > len(function.explain(x).kernels)
     assert_chain_matches_reference("stencils")
+
+
+def test_attention_is_cut_into_slices_though_a_merge_follows_it(monkeypatch):
+    impose(ADRENO, monkeypatch)
+    monkeypatch.setattr(watchdog, "FEWEST_OPERATIONS", 1)
+    monkeypatch.setattr(watchdog, "OPERATIONS_PER_BUSY_ITEM", 0)
+    function, x = make("attention over a long cache")
+    [bound] = fv.jit(function, backends="opencl").programs(x)[0].artifact().segments
+    assert np.count_nonzero(bound.executable._without(()).slices.launches == 0) > 1
+    assert_matches_reference("attention over a long cache", backends="opencl")
 
 
 def test_more_memory_than_the_device_has():

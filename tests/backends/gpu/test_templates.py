@@ -248,7 +248,13 @@ def test_rows_are_reduced_side_by_side(gpu):
 @pytest.mark.parametrize(("shape", "axis"), [((5, 768), 1), ((2, 5001), 1), ((300, 9), 0)])
 def test_work_items_share_the_rows_of_a_norm(shape, axis, gpu):
     gpu()
-    assert_softmax_matches_scipy(shape, axis)
+    assert assert_softmax_matches_scipy(shape, axis) == 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 50_257), 1), ((20_000, 5), 0)])
+def test_a_few_very_long_rows_are_cut_into_pieces(shape, axis, gpu):
+    gpu()
+    assert assert_softmax_matches_scipy(shape, axis) == 3
 
 
 @pytest.mark.parametrize("staged", ["qkv", "qk"])

@@ -68,7 +68,9 @@ def test_layers(name, watched):
     assert_matches_reference(name, backends="opencl")
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 2100), 1), ((5, 48), 1), ((70, 9), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 2100), 1), ((16_411,), 0), ((5, 48), 1), ((70, 9), 0)]
+)
 def test_norms(shape, axis, watched):
     assert_softmax_matches_scipy(shape, axis)
 

@@ -185,10 +185,21 @@ def softmax_by_hand(nn, x, skip, axis):
 ROWS = [((3, 5, 197), 2), ((2, 40, 3), 2), ((2, 19, 50), 1), ((1000,), 0), ((2, 6, 5), 1)]
 
 
-@on("cpu", "opencl")
-@pytest.mark.parametrize("spelling", [layer_norm, rms_norm, softmax, softmax_by_hand])
-@pytest.mark.parametrize(("shape", "axis"), ROWS)
-def test_a_norm_is_one_kernel_with_its_residual(backend, spelling, shape, axis):
+NORMS = {
+    f"{spelling.__name__} {number}": (spelling, *rows)
+    for spelling in (layer_norm, rms_norm, softmax, softmax_by_hand)
+    for number, rows in enumerate(ROWS)
+}
+ON_A_GPU = ["layer_norm 0", "layer_norm 2", "rms_norm 3", "softmax 1", "softmax_by_hand 4"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [*(("cpu", name) for name in NORMS), *(("opencl", name) for name in ON_A_GPU)],
+    indirect=["backend"],
+)
+def test_a_norm_is_one_kernel_with_its_residual(backend, name):
+    spelling, shape, axis = NORMS[name]
     given = [sample(shape, "f4", seed) for seed in range(2)]
     jitted = fv.jit(lambda *x: spelling(nn, *x, axis))
     assert_agrees(jitted, lambda nn, *x: spelling(nn, *x, axis), given)

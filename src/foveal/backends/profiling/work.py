@@ -65,10 +65,13 @@ def _stored_by(outlines: Sequence[Outline]) -> frozenset[Tensor]:
 
 
 def operations_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Extent]:
-    """The most operations of each kernel, as a formula of a call's dimensions."""
+    """The most operations of each kernel, as a formula of a call's dimensions.
+
+    Of several kernels that build one result, any may do nearly all the work.
+    """
     stored = _stored_by(outlines)
-    for results in _results_of(outlines):
-        survey = functools.partial(_Survey, results, stored)
+    for outline in outlines:
+        survey = functools.partial(_Survey, tuple(outline.results), stored)
         found = group.body.remembered((_Survey, *survey.args), survey)
         boxes = found.floats + found.integers
         yield group.formula(sum(times * volume(box) for box, times in boxes.items()))

@@ -12,6 +12,7 @@ from foveal.ir.expr import Axis, Var
 from foveal.ir.index import as_extent, as_index, ravel, volume
 from foveal.ir.intrinsics import exp
 from foveal.ir.tensor import Tensor, load, neutral
+from foveal.ir.traverse import substitute
 
 MOST_UNSPLIT_KEYS = 512
 """So few keys take less time than a second launch would."""
@@ -54,13 +55,16 @@ class KeySplits:
     @property
     def merging(self) -> Normalisation:
         """The passes that rescale the splits to one peak, add them up, and write the result."""
-        attention = self._attention
-        weighted, total, peak = (load(each.tensor, (each.offset,)) for each in self.writes)
-        factor, zero = exp(peak - self.peak), const(0, peak.dtype)
+        # It is made for the most splits, since the call that was traced may have had just one.
+        attention, split = self._attention, Axis(int(self.axis.bounds[1]) + 1)
+        own = {self.axis: minimum(split, self.axis.extent - 1)}
+        weighted, total, peak = (load(w.tensor, (substitute(w.offset, own),)) for w in self.writes)
+        factor = select(split < self.axis.extent, exp(peak - self.peak), 0)
+        zero = const(0, peak.dtype)
         statistics = [
             Statistic(self.peak, "max", peak, neutral("max", peak.dtype)),
             Statistic(attention.total, "add", total * factor, zero),
             Statistic(attention.weighted, "add", weighted * factor, zero),
         ]
         across = [*attention.batch, attention.query, attention.column]
-        return Normalisation(across, [self.axis], statistics, attention.write)
+        return Normalisation(across, [split], statistics, attention.write)

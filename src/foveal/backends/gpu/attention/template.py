@@ -27,7 +27,7 @@ from foveal.backends.gpu.capabilities import Capabilities
 from foveal.backends.gpu.gemm.mma_atoms import MatrixAtom, MmaAtom
 from foveal.backends.gpu.gemm.operand_loads import Prefetcher
 from foveal.backends.gpu.launch import Candidates, GpuKernel
-from foveal.backends.gpu.normalisation import normalisation_candidates
+from foveal.backends.gpu.normalisation import normalisation_kernels
 from foveal.backends.gpu.operations import max_number
 from foveal.backends.gpu.work_items import query_local_id
 from foveal.backends.lowering.attention import Attention
@@ -70,8 +70,8 @@ def attention_kernels(
             splits = KeySplits(form, capabilities)
             yield _candidates(form, splits, capabilities), condition
             if splits.are_several.bounds[1]:
-                merging = normalisation_candidates(splits.merging, capabilities)
-                yield merging, condition & splits.are_several
+                for merging in normalisation_kernels(splits.merging, capabilities):
+                    yield merging, condition & splits.are_several
 
 
 def _candidates(attention: Attention, splits: KeySplits, capabilities: Capabilities) -> Candidates:
