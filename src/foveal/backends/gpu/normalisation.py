@@ -46,7 +46,9 @@ MOST_UNCUT_ITERATIONS = 8
 _LANES = 4
 
 
-def normalisation_kernels(norm: Normalisation, capabilities: Capabilities) -> list[Candidates]:
+def normalisation_kernels(
+    norm: Normalisation, capabilities: Capabilities, fewest_splits: int = 1
+) -> list[Candidates]:
     """The kernels, in order, each with a candidate for each number of work-items to a row.
 
     A write that is the same all along the row is done once.
@@ -54,7 +56,7 @@ def normalisation_kernels(norm: Normalisation, capabilities: Capabilities) -> li
     rows = hinted(volume(axis.extent for axis in norm.across))
     vectors = hinted(volume(axis.extent for axis in norm.along)) // _lanes(norm)
     most = power_of_two_below(min(vectors, capabilities.largest_group))
-    wanted = capabilities.busy_items // rows
+    wanted = max(capabilities.busy_items // rows, fewest_splits)
     if capabilities.has_local_memory and _lies_along_memory(norm):
         wanted = max(wanted, SPLITS_THAT_FILL_A_LINE, 2 * vectors // MOST_UNROLLED_STEPS)
     best, pieces = min(power_of_two_below(wanted), most), 1

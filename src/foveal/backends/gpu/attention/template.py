@@ -56,7 +56,11 @@ FEWEST_QUERIES_FOR_A_BLOCK = 5
 
 MOST_GROUPED_HEADS = 16
 
-_QUERIES_WITHOUT_A_HINT = 64
+_LEAST_LENGTH_HINT = 256
+"""Large tiles cost a short sequence little, while small ones cost a long one much."""
+
+_ITEMS_TO_MERGE = 16
+"""The work-items that share a result's splits, which are merged only when results are few."""
 
 
 def attention_kernels(
@@ -70,20 +74,22 @@ def attention_kernels(
             splits = KeySplits(form, capabilities)
             yield _candidates(form, splits, capabilities), condition
             if splits.are_several.bounds[1]:
-                for merging in normalisation_kernels(splits.merging, capabilities):
+                for merging in normalisation_kernels(splits.merging, capabilities, _ITEMS_TO_MERGE):
                     yield merging, condition & splits.are_several
 
 
 def _candidates(attention: Attention, splits: KeySplits, capabilities: Capabilities) -> Candidates:
-    queries, parts = hinted(attention.query.extent), hinted(splits.axis.extent)
-    if isinstance(attention.query.extent, Expr) and queries < FEWEST_QUERIES_FOR_A_BLOCK:
-        queries = _QUERIES_WITHOUT_A_HINT  # The call that was traced takes the other form.
+    queries, keys = (
+        max(hinted(axis.extent), _LEAST_LENGTH_HINT * isinstance(axis.extent, Expr))
+        for axis in (attention.query, attention.key)
+    )
+    parts = hinted(splits.axis.extent)
     operands = attention.queries, attention.keys, attention.values
     are_halves = all(isinstance(x, Cast) and x.args[0].dtype is FLOAT16 for x in operands)
     problem = AttentionProblem(
         batch=hinted(volume(axis.extent for axis in attention.batch)) * parts,
         queries=queries,
-        keys=ceil_divide(hinted(attention.key.extent), parts),
+        keys=ceil_divide(keys, parts),
         depth=known(attention.depth.extent),
         columns=known(attention.column.extent),
         size=attention.product.dtype.size,
