@@ -1,6 +1,7 @@
 """The forms that the OpenCL templates take on a GPU, on whatever device is at hand."""
 
 import dataclasses
+import re
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ import foveal as fv
 from foveal import cv, nn
 from foveal.backends.gpu.attention import template as attention
 from foveal.backends.gpu.attention.tilings import AttentionTiling
-from foveal.backends.gpu.gemm import template
+from foveal.backends.gpu.gemm import template, tilings
 from foveal.backends.gpu.gemm.costs import GemmTiling
 from foveal.backends.gpu.gemm.operand_loads import OperandLoad
 from foveal.backends.gpu.watchdog import slices_of_launches
@@ -94,6 +95,20 @@ def test_columns_and_depth_may_be_counted_at_run_time(atom, dtype, has_local_mem
     gpu(instructions=ATOMS[atom], has_local_memory=has_local_memory)
     source = assert_products_of_any_extents_are_exact(dtype)
     assert ("matrix_product" in source) == (atom == "matrix")
+
+
+def test_staged_doubles_fit_in_local_memory(gpu, monkeypatch):
+    def tallest(problem, capabilities):
+        direct = list(tilings.all_tilings(problem, capabilities, [128]))
+        staged = tilings._staged(problem, direct, capabilities)
+        return [max(staged, key=lambda each: each.rows * each.down * each.unroll * each.splits)]
+
+    monkeypatch.setattr(template, "ranked_tilings", tallest)
+    gpu()
+    x, weights = np.ones((512, 96)), np.ones((96, 64))
+    source = fv.jit(nn.matmul).explain(x, weights).kernels[-1].source
+    lengths = [*map(int, re.findall(r"local double \w+\[(.+?)]", source))]
+    assert min(lengths) > 0 and 8 * sum(lengths) <= LARGE_GPU["local_bytes"]
 
 
 @pytest.mark.parametrize("atom", ATOMS)

@@ -152,10 +152,13 @@ class PlainProducts(BlockProducts):
         builder, atom, read = self._builder, self._atom, self._readers
         by_key = [atom.accumulators(builder, len(self.rows), 1) for _ in self.keys]
         with builder.loop(0, ceil_divide(self._operands.depth, RUN)) as step:
-            queries = [builder.let(atom.words(read["q"](r, step * RUN, RUN))) for r in self.rows]
+
+            def run_of(operand: str, row: Expr) -> Expr:
+                return splat(builder.let(atom.words(read[operand](row, step * RUN, RUN))), RUN)
+
+            queries = [run_of("q", row) for row in self.rows]
             for key, sums in zip(self.keys, by_key, strict=True):
-                run = builder.let(atom.words(read["k"](key, step * RUN, RUN)))
-                atom.accumulate(builder, sums, _whole(queries), split_lanes(splat(run, RUN), 1))
+                atom.accumulate(builder, sums, queries, split_lanes(run_of("k", key), 1))
         return [list(row) for row in zip(*by_key, strict=True)]
 
     def power(self, exponent: Expr) -> Expr:
@@ -178,11 +181,6 @@ class PlainProducts(BlockProducts):
 
     def results(self, total: Callable[[Var], Expr]) -> list[list[Expr]]:
         return [[*map(total, sums)] for sums in self._by_vector]
-
-
-def _whole(runs: Sequence[Expr]) -> list[Expr]:
-    """The runs with all their lanes, which one that folds to a constant has lost."""
-    return [splat(each, RUN) for each in runs]
 
 
 class MatrixProducts(BlockProducts):
@@ -210,7 +208,7 @@ class MatrixProducts(BlockProducts):
         step = RUN * SUBGROUP_COLUMNS
         self._words = [first + self.seat * RUN for first in range(0, self.tiles["k"].width, step)]
         self._queries = [
-            _whole([self._builder.let(words_of(operands.queries)(r, word, RUN)) for r in self.rows])
+            [self._builder.let(words_of(operands.queries)(row, word, RUN)) for row in self.rows]
             for word in self._words
         ]
         self.key_copies = self.tiles["k"].copy_of(words_of(operands.keys), local_id)

@@ -59,12 +59,11 @@ class KeySplits:
         attention, split = self._attention, Axis(int(self.axis.bounds[1]) + 1)
         own = {self.axis: minimum(split, self.axis.extent - 1)}
         weighted, total, peak = (load(w.tensor, (substitute(w.offset, own),)) for w in self.writes)
-        factor = select(split < self.axis.extent, exp(peak - self.peak), 0)
-        zero = const(0, peak.dtype)
+        is_own, factor, zero = split < self.axis.extent, exp(peak - self.peak), const(0, peak.dtype)
         statistics = [
             Statistic(self.peak, "max", peak, neutral("max", peak.dtype)),
-            Statistic(attention.total, "add", total * factor, zero),
-            Statistic(attention.weighted, "add", weighted * factor, zero),
+            Statistic(attention.total, "add", select(is_own, total * factor, 0), zero),
+            Statistic(attention.weighted, "add", select(is_own, weighted * factor, 0), zero),
         ]
         across = [*attention.batch, attention.query, attention.column]
         return Normalisation(across, [split], statistics, attention.write)

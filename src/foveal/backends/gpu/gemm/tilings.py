@@ -70,9 +70,9 @@ def _staged(
 
     def fits(tiling: GemmTiling) -> bool:
         rows, vectors, lanes, down, across, splits, run, unroll, _ = tiling
-        left = rows * down * run * INT32.size // problem.width
+        left = rows * down * run * _word_size(problem) // problem.width
         right = vectors * lanes * across * run * problem.right_size
-        sums = down * across * splits * lanes * INT32.size * (splits > 1)
+        sums = down * across * splits * lanes * _word_size(problem) * (splits > 1)
         buffers = sum(staged_bytes(splits * unroll, each) for each in (left, right))
         return buffers + sums <= capabilities.local_bytes
 
@@ -87,6 +87,11 @@ def _staged(
         for each in direct
         if pays(each) and fits(each)
     ]
+
+
+def _word_size(problem: GemmProblem) -> int:
+    """The bytes of a sum, and of a word of the left operand."""
+    return max(INT32.size, problem.right_size)
 
 
 def _powers_of_two(least: int, most: int) -> list[int]:
@@ -137,7 +142,7 @@ def all_tilings(
         row_tiles = ceil_divide(problem.rows, rows * atom.subgroup_rows)
         column_tiles = ceil_divide(problem.columns, vectors * lanes * atom.subgroup_columns)
         for size, splits in itertools.product(sizes, _powers_of_two(1, most_splits)):
-            if splits > 1 and size * lanes * 4 > capabilities.local_bytes:
+            if splits > 1 and size * lanes * _word_size(problem) > capabilities.local_bytes:
                 continue
             own_steps, tiles = ceil_divide(steps, splits), size // subgroup // splits
             for across in _powers_of_two(1, min(tiles, 2 * column_tiles - 1, 32)) if tiles else ():
