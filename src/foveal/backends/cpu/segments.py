@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from foveal.backends.binaries import Binary
@@ -46,15 +46,9 @@ class LoweredSegment(NamedTuple):
 
 
 def lower(
-    segment: Segment[KernelSchedule[CpuLaunch]],
-    target: Target,
-    threads: int,
-    meanwhile: Callable[[], object] = tuple,
+    segment: Segment[KernelSchedule[CpuLaunch]], target: Target, threads: int
 ) -> LoweredSegment:
-    """Compiles a segment that was planned for this target, which need not be this machine.
-
-    `meanwhile` is other work, to be done while LLVM has its own.
-    """
+    """Compiles a segment that was planned for this target, which need not be this machine."""
 
     def arrange(
         bodies: Sequence[CompiledBody],
@@ -66,7 +60,6 @@ def lower(
         held = {buffer: _CONSTANTS.of(tensor) for buffer, tensor in by_size}
         # The versions of a stage read the same packed weights.
         distinct = _numbered(held[buffer] for buffer in plan.constants)
-        meanwhile()
         return _lay_out(segment, plan, {b: distinct[c] for b, c in held.items()}), [*distinct]
 
     schedules = [schedule for _, schedule in segment.steps]

@@ -5,40 +5,49 @@ Exporters wrap a matrix product of any rank, and a convolution along one axis, i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from foveal.graph.build import apply
 from foveal.graph.graph import Graph, Node, Value
 from foveal.ir.shapes import certainly_equal, certainly_same_shape
+from foveal.ir.traverse import postorder
 from foveal.ops.nn.movement import reshape
 
 
 def hoist_epilogues(graph: Graph) -> Graph:
     """Turns `f(reshape(layer))` into `reshape(f(layer))`, where only such functions read it."""
-    from_layers: set[Value] = set()
+    known: dict[Value, bool] = {}
+
+    def ends_a_layer(source: Value) -> bool:
+        for value in postorder([source], lambda v: () if v in known else _operands(v)):
+            if value not in known:
+                operands, node = _operands(value), value.producer
+                is_sum = not (operands or value.is_static) and node and node.access.reduces
+                known[value] = bool(is_sum) or any(known[each] for each in operands)
+        return known[source]
 
     def rule(node: Node, original: Node) -> Value | None:
-        if node.is_static or len(node.outputs) > 1:
-            return None
-        if not node.operator.is_pointwise:
-            from_layers.update(node.outputs if node.access.reduces else ())
-            return None
-        for value, before in zip(node.inputs, original.inputs, strict=False):
-            source = _unreshaped(value)
-            is_parted = source is not value and source in from_layers
+        for value, before in zip(_operands(node.outputs[0]), original.inputs, strict=False):
             if (
-                is_parted
+                (source := _unreshaped(value)) is not value
                 and all(each.operator.is_pointwise for each in graph.readers[before])
+                and ends_a_layer(source)
                 and (hoisted := _in_shape_of(source, value, node))
             ):
-                from_layers.add(hoisted)
                 return apply(reshape, hoisted, node.output.shape)
-        if not from_layers.isdisjoint(node.inputs):
-            from_layers.add(node.output)
         return None
 
     reshaped = (node.output for node in graph.nodes if node.operator is reshape)
     readers = (reader for value in reshaped for reader in graph.readers.get(value, ()))
     is_needed = any(each.operator.is_pointwise and not each.is_static for each in readers)
     return graph.rewritten(rule) if is_needed else graph
+
+
+def _operands(value: Value) -> Sequence[Value]:
+    """The inputs of the pointwise function of data that gives a value, if one does."""
+    node = value.producer
+    is_function = node and node.operator.is_pointwise and len(node.outputs) == 1
+    return node.inputs if node and is_function and not node.is_static else ()
 
 
 def _unreshaped(value: Value) -> Value:

@@ -209,8 +209,7 @@ class _AttentionKernel:
         carries = Carries(builder, [*products.sums, *totals] if runs > 1 else [], runs)
         prefetcher = Prefetcher(builder, block)
         key_copies = [
-            dataclasses.replace(each, value=prefetcher.hold(each.value, {}))
-            for each in products.key_copies
+            each._replace(value=prefetcher.hold(each.value, {})) for each in products.key_copies
         ]
         count = StripMining(maximum(self._end - self._first, 0), self._tiling.block_keys).count
         with builder.loop(0, count, block):

@@ -232,7 +232,7 @@ def _element(tile: _LayerTile, local: tuple[_LayerTile, Tensor] | None) -> Expr:
 def _emit_map(
     builder: Builder, local_id: Expr, write: Write, axes: Sequence[Axis], capabilities: Capabilities
 ) -> None:
-    whole = MapTiler(dataclasses.replace(write, value=flatten(write.value)), axes, capabilities)
+    whole = MapTiler(write._replace(value=flatten(write.value)), axes, capabilities)
     writes, blocks = whole.cut(whole.tiles(busy_items=capabilities.group_size)[0])
     with dealt_out(builder, local_id, [axis.extent for axis in blocks]) as position:
         emit(builder, substitute_writes(writes, dict(zip(blocks, position, strict=True))))
@@ -243,7 +243,7 @@ def _emit_gemm(
 ) -> None:
     contraction = match(stage_over(axes, write.value), write.value)
     assert contraction is not None
-    stored = dataclasses.replace(write, value=contraction.write.value)
+    stored = write._replace(value=contraction.write.value)
     contraction = dataclasses.replace(contraction, write=stored).with_left_inlined()
     atom = atom_for(contraction, capabilities)
     tiling = tiling_within_a_group(problem_of(contraction, atom), capabilities)

@@ -332,7 +332,7 @@ def match_write(write: Write, axes: Sequence[Axis]) -> Contraction | None:
     *outer, column = axes
     parts = [*factors, reduction.initial]
     epilogue = flatten(inline_cheap(replace(write.value, {reduction: total})))
-    write = dataclasses.replace(write, value=epilogue)
+    write = write._replace(value=epilogue)
     if size := _group_size(factors[0], column):
         group, within = Axis(known(column.extent) // size), Axis(size)
         values = {column: group * size + within}

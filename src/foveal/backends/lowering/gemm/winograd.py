@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots, polyval
 
 from foveal.core.dtypes import Array
 from foveal.ir.arithmetic import multiply_add
@@ -44,12 +43,14 @@ class MinimalFilter:
 
     def _vanishing(self, except_at: float | None) -> Array:
         """The coefficients of the polynomial whose roots are the points."""
-        return polyfromroots([point for point in self._points if point != except_at])
+        return np.poly([point for point in self._points if point != except_at])[::-1]
 
     @property
     def of_taps(self) -> Array:
         """The filter transform G: the matrix that takes the taps to their factors."""
-        rows = [p ** np.arange(TAPS) / polyval(p, self._vanishing(p)) for p in self._points]
+        rows = [
+            p ** np.arange(TAPS) / np.polyval(self._vanishing(p)[::-1], p) for p in self._points
+        ]
         return np.array([*rows, np.eye(TAPS)[-1]])
 
     def of_samples(self, samples: Sequence[Expr]) -> list[Expr]:

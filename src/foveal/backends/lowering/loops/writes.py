@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from foveal.backends.lowering.loops.summation import most_steps, summing_loops
 from foveal.backends.lowering.stages import at_pixel, flatten, store_address
+from foveal.core.dtypes import BOOL
 from foveal.ir import intrinsics
 from foveal.ir.arithmetic import fold_lanes, multiply_add, op, select, splat
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Const, Expr, Extent, Op, Reduce, WhileExpr
 from foveal.ir.index import known
+from foveal.ir.operations import Operation, declare
 from foveal.ir.tensor import LONGEST_PLAIN_SUM, Stage, Tensor, neutral
 from foveal.ir.traverse import (
     Variable,
@@ -24,9 +25,11 @@ from foveal.ir.traverse import (
     substitute_all,
 )
 
+_BUNDLE = declare(Operation("bundle", (), BOOL))
+"""Expressions side by side, so that one walk visits what they share once. No kernel holds it."""
 
-@dataclass(frozen=True)
-class Write:
+
+class Write(NamedTuple):
     """A store that has no loops yet: `tensor[offset] = value`, in terms of free axes.
 
     A template schedules it by substituting for those axes, and then passes it to `emit`.
@@ -52,8 +55,12 @@ def expressions_of(writes: Writes) -> list[Expr]:
 
 
 def transformed(writes: Writes, transform: Callable[[Expr], Expr]) -> list[Write]:
-    """The writes, with `transform` applied to each offset and value."""
-    return [Write(each.tensor, transform(each.offset), transform(each.value)) for each in writes]
+    """The writes after a `transform` of their offsets and values, which it is given as a bundle."""
+    return _with_expressions(writes, transform(Op(_BUNDLE, (*expressions_of(writes),), BOOL)).args)
+
+
+def _with_expressions(writes: Writes, exprs: Sequence[Expr]) -> list[Write]:
+    return list(map(Write, [each.tensor for each in writes], exprs[::2], exprs[1::2]))
 
 
 def substitute_writes(writes: Writes, values: Mapping[Variable, Extent]) -> list[Write]:
@@ -61,8 +68,7 @@ def substitute_writes(writes: Writes, values: Mapping[Variable, Extent]) -> list
 
     `{x: 8 * block + Ramp(8)}` strip-mines `x` and vectorises its inner part.
     """
-    exprs = substitute_all(expressions_of(writes), values)
-    return list(map(Write, [each.tensor for each in writes], exprs[::2], exprs[1::2]))
+    return _with_expressions(writes, substitute_all(expressions_of(writes), values))
 
 
 def points(axes: Sequence[Axis]) -> list[dict[Axis, int]]:
