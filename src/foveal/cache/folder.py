@@ -75,12 +75,12 @@ def trusted_folder() -> Path | None:
     try:
         if not size_limit():
             return None
-        if danger := _make_trusted():
+        if danger := _make_trusted(folder := entries_folder()):
             _warn(f"compiled programs are not cached, since {danger}")
             return None
     except OSError:
         return None
-    return entries_folder()
+    return folder
 
 
 def obstacle() -> str | None:
@@ -88,18 +88,19 @@ def obstacle() -> str | None:
     if not size_limit():
         return f"{LIMIT_VARIABLE} is 0"
     try:
-        if danger := _make_trusted():
+        if danger := _make_trusted(entries_folder()):
             return danger
     except OSError as error:
         return f"its folder cannot be made ({error.strerror}); set {FOLDER_VARIABLE}"
     return None if os.access(entries_folder(), os.W_OK) else "its folder is read-only"
 
 
-def _make_trusted() -> str | None:
+def _make_trusted(folder: Path) -> str | None:
     """Makes the folders if need be, and says what is wrong if others can write to one."""
-    folder = entries_folder()
+    is_made = folder.is_dir()
     for each in (folder.parent, folder):
-        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not is_made:
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not is_private(each.stat()):
             advice = f"own it and run `chmod go-w` on it, or set {FOLDER_VARIABLE}"
             return f"others can write to {each}; {advice}"

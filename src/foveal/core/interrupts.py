@@ -114,6 +114,19 @@ def map_off_main_thread(
     return list(map(function, items))
 
 
+def alongside(chore: Callable[[], object], work: Callable[[], Result]) -> Result:
+    """The result of `work`, during which another thread may do a chore that fills some memo.
+
+    The chore's errors are dropped: whatever needs its result does it again, and raises them.
+    """
+    task = Task(chore)
+    try:
+        task.start()
+        return work()
+    finally:
+        task.withdraw()
+
+
 class Task:
     """A function that runs on a thread of its own.
 

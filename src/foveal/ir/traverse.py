@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeGuard, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
 from foveal.core import shape_functions
 from foveal.core.dtypes import INDEX
 from foveal.core.symbols import SymbolicInteger
+from foveal.core.weak import WeakKeys
 from foveal.ir import index
 from foveal.ir.arithmetic import bitcast, cast, const, op, select, shuffle, splat
 from foveal.ir.expr import (
@@ -107,6 +108,25 @@ def tensors_read(*roots: Expr) -> list[Tensor]:
     return list({node.tensor: None for node in walk(*roots) if isinstance(node, Load)})
 
 
+class _Survey(NamedTuple):
+    """What nearly every matcher asks of a stage's body."""
+
+    sources: tuple[Tensor, ...]
+    has_loops: bool
+
+
+_surveys: WeakKeys[Stage, _Survey] = WeakKeys()
+
+
+def _survey(stage: Stage) -> _Survey:
+    if known := _surveys.get(stage):
+        return known
+    nodes = walk(stage.body)
+    sources = {node.tensor: None for node in nodes if isinstance(node, Load)}
+    has_loops = any(isinstance(node, LoopExpr) for node in nodes)
+    return _surveys.setdefault(stage, _Survey(tuple(sources), has_loops))
+
+
 def upstream(*tensors: Tensor) -> Iterator[Tensor]:
     """The tensors and all that they are computed from, producers first."""
     return postorder(tensors, sources_of)
@@ -117,7 +137,7 @@ def sources_of(tensor: Tensor) -> Sequence[Tensor]:
     if isinstance(tensor, Concatenation):
         return tensor.parts
     if isinstance(tensor, Stage):
-        return tensors_read(tensor.body)
+        return _survey(tensor).sources
     return tensor.sources if isinstance(tensor, Primitive) else ()
 
 
@@ -128,7 +148,7 @@ def is_computed(tensor: Tensor) -> bool:
 
 def reduces(tensor: Tensor) -> bool:
     """Whether a tensor is a stage whose own body has a reduction or a while loop."""
-    return isinstance(tensor, Stage) and bool(find(LoopExpr, tensor.body))
+    return isinstance(tensor, Stage) and _survey(tensor).has_loops
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from foveal.backends.cpu.launch import CpuLaunch
 from foveal.backends.cpu.runner.abi import Header, StepField
@@ -18,7 +19,7 @@ from foveal.backends.llvm.compiler import compiler_for
 from foveal.backends.lowering.schedule import KernelSchedule
 from foveal.backends.protocol import Peaks, Segment
 from foveal.core.dtypes import Array
-from foveal.core.interrupts import Task, map_off_main_thread
+from foveal.core.interrupts import alongside, map_off_main_thread
 
 
 class CpuExecutable(Steps):
@@ -28,13 +29,9 @@ class CpuExecutable(Steps):
         self, segment: Segment[KernelSchedule[CpuLaunch]], target: Target, pool: ThreadPool
     ) -> None:
         self.segment, self._target = segment, target
-        # Their time is mostly LLVM's, which needs no interpreter. A run would load them otherwise.
-        routines = Task(pool.load_routines)
-        try:
-            routines.start()
-            layout, objects, held = lower(segment, target, pool.threads)
-        finally:
-            routines.withdraw()
+        layout, objects, held = alongside(
+            pool.load_routines, partial(lower, segment, target, pool.threads)
+        )
         functions = map_off_main_thread(compiler_for(target.machine).link, objects)
         linked = LinkedSteps(layout, functions, [each.contents for each in held], pool, held)
         super().__init__(linked, segment.dimensions)

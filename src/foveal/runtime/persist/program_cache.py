@@ -10,7 +10,7 @@ import dataclasses
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +20,10 @@ from foveal.backends.protocol import Executable, Loader, Storable
 from foveal.backends.records import records_named
 from foveal.backends.registry import open_loader
 from foveal.cache.entries import Entries
-from foveal.cache.keys import digest_of, key_for, name_for
+from foveal.cache.keys import PACKAGE, code_stamp, digest_of, key_for, name_for
 from foveal.cache.trees import read_tree, write_tree
 from foveal.core.errors import DeviceError
-from foveal.core.interrupts import map_off_main_thread
+from foveal.core.interrupts import alongside, map_off_main_thread
 from foveal.core.shape_functions import Dimensions, ShapeFunction
 from foveal.core.symbols import Symbol
 from foveal.runtime.execute.artifact import Artifact, CompiledSegment, Domain
@@ -61,8 +61,10 @@ class ProgramCache:
     @staticmethod
     def open(content: bytes | memoryview, options: Options) -> ProgramCache | None:
         """The cache for a model with these bytes, or `None` if there is no disk cache."""
-        entries = open_entries(options)
-        return ProgramCache(entries, digest_of(content), options) if entries else None
+        if not (entries := open_entries(options)):
+            return None
+        digest = alongside(partial(code_stamp, PACKAGE), partial(digest_of, content))
+        return ProgramCache(entries, digest, options)
 
     def including(self, *parts: object) -> ProgramCache:
         """The cache for a source that also depends on these plain values."""
