@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.core.dtypes import FLOAT32, INT32, INT64, DType
+from foveal.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from foveal.core.matrix_instructions import MATRIX_INSTRUCTIONS, MatrixInstruction
 from foveal.ir.arithmetic import (
     bitcast,
@@ -104,6 +104,14 @@ INTERLEAVE = declare(
     )
 )
 TRAILING_ZEROS = declare(Operation("trailing_zeros", (INTEGER,), INTEGER))
+
+
+LIKELY = declare(Operation("likely", (BOOL,), BOOL, np.asarray, expansion=lambda n: n.args[0]))
+
+
+def likely(condition: Expr) -> Expr:
+    """The condition, marked as nearly always true. A hot loop gets a fast path for that case."""
+    return op(LIKELY, condition)
 
 
 def exp(x: Expr) -> Expr:

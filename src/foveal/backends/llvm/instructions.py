@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
-from foveal.core.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, DType
+from foveal.core.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT32, DType
+from foveal.ir.arithmetic import cast
 from foveal.ir.borders import RARE_REMAINDER
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
 from foveal.ir.intrinsics import TRAILING_ZEROS
@@ -252,6 +253,17 @@ class Instructions:
 def _entered(table: ChainMap[str, Function], names: Sequence[str], function: Function) -> Function:
     table.update(dict.fromkeys(names, function))
     return function
+
+
+@Instructions.legalizes("div", "rem")
+def _divide_as_floats(out: Instructions, node: Op) -> Expr | None:
+    """No processor divides vectors of integers, but a float64 quotient truncates to theirs."""
+    dividend, divisor = node.args
+    is_narrow = node.dtype.is_integer and node.dtype is not INDEX and node.dtype.bits <= INT32.bits
+    if not is_narrow or node.lanes == 1 or isinstance(divisor, Const):
+        return None
+    quotient = cast(cast(dividend, FLOAT64) / cast(divisor, FLOAT64), node.dtype)
+    return quotient if node.name == "div" else dividend - quotient * divisor
 
 
 @Instructions.renders("select")

@@ -23,9 +23,11 @@ from foveal.ir.tensor import (
 from foveal.ir.traverse import (
     find,
     inline,
+    is_op,
     outside_reductions,
     postorder,
     reduces,
+    replace,
     rewrite,
     tensors_read,
     upstream,
@@ -153,6 +155,21 @@ def materialised(expr: Expr, order: Sequence[Axis]) -> Expr:
     """
     axes = tuple(axis for axis in order if axis in expr.free)
     return load(stage_over(axes, expr), axes) if find(Load, expr) else expr
+
+
+def with_constant_quotients_stored(element: Expr, axes: Sequence[Axis]) -> Expr:
+    """An element whose quotients of weights, such as a batch norm's gains, are worked out once."""
+    sized = {axis for axis in axes if isinstance(axis.extent, int)}
+    quotients = {
+        node: materialised(node, axes)
+        for node in outside_reductions(element)
+        if is_op(node, "div")
+        and node.dtype.is_float
+        and len(node.free) == 1
+        and node.free <= sized
+        and reads_only_constants(node)
+    }
+    return replace(element, quotients) if quotients else element
 
 
 def flatten(expr: Expr) -> Expr:

@@ -133,7 +133,7 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    """A deformable convolution: its windows are sampled, and then convolved as single pixels."""
+    """A deformable convolution: its windows are sampled, and then convolved as rows of taps."""
     _require_kernel_shape(kernel_shape, weights)
     if x.rank == 3:
         raise UnsupportedError("it is not implemented for signals")
@@ -145,8 +145,12 @@ def deform_conv(
         groups=offset_group,
         **spatial.window_arguments("NOTSET", pads, strides, dilations),
     )
-    filters = idioms.reshape(weights, (weights.shape[0], *[1] * (x.rank - 2), -1))
-    return spatial.channels_first(apply(convolution.conv, windows, filters, bias, groups=group))
+    batch, *extents, taps, _, _ = windows.shape
+    rows = idioms.reshape(windows, (batch, math.prod(extents), taps, x.shape[1]))
+    outputs, inputs = weights.shape[:2]
+    filters = idioms.reshape(spatial.channels_last(weights), (outputs, 1, taps, inputs))
+    sums = apply(convolution.conv2d, rows, filters, bias, groups=group)
+    return spatial.channels_first(idioms.reshape(sums, (batch, *extents, outputs)))
 
 
 def _require_kernel_shape(kernel_shape: Sequence[int], weights: Value) -> None:
@@ -226,15 +230,14 @@ def col2im(
     spatial = SpatialAxes(len(extents) + 2)
     size = spatial.per_axis("block_shape", idioms.integer_list("block_shape", block_shape))
     require(x.rank == 3, f"x must have three axes, not {x.shape}")
-    batch, _, count = x.shape
-    by_tap = apply(
-        movement.transpose, idioms.reshape(x, (batch, -1, math.prod(size), count)), (0, 3, 2, 1)
-    )
-    image = apply(
+    (batch, depth, count), taps = x.shape, math.prod(size)
+    require(depth % taps == 0, f"x of shape {x.shape} does not hold windows of {size}")
+    planes = idioms.reshape(x, (batch * (depth // taps), taps, count))
+    images = apply(
         transposed.sum_windows,
-        idioms.reshape(by_tap, (batch, count, -1)),
+        apply(movement.transpose, planes, (0, 2, 1)),
         size,
         extents=spatial.per_axis("image_shape", extents),
         **spatial.window_arguments("NOTSET", pads, strides, dilations),
     )
-    return spatial.channels_first(image)
+    return idioms.reshape(images, (batch, depth // taps, *extents))

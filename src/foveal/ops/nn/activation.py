@@ -98,9 +98,14 @@ def _small_exp_minus_one(x: Expr) -> Expr:
     return 2 * half / (1 - half)
 
 
+_EXP_TERMS = {32: 11, 64: 19}
+"""The terms of Taylor's series that are enough up to 1, by the bits of a float."""
+
+
 def exp_minus_one(x: Expr) -> Expr:
     """`exp(x) - 1`, without cancellation near zero."""
-    return select(x < 1, _small_exp_minus_one(x), intrinsics.exp(x) - 1)
+    series = [1 / math.factorial(n + 1) for n in range(_EXP_TERMS[x.dtype.bits])]
+    return select(op("abs", x) < 1, x * intrinsics.polynomial(x, series), intrinsics.exp(x) - 1)
 
 
 def log_one_plus(x: Expr) -> Expr:

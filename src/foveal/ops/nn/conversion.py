@@ -114,7 +114,10 @@ def quantize(
         quantum, offset = codes.scale_at(result, position), codes.zero_point_at(result, position)
         if same_scales and x.dtype.bits <= 16:
             return cast(clamp(codes.centred(x, position) + offset, *target.limits), target)
-        return codes.encode(cast(codes.real_at(x, position), FLOAT32), quantum, offset, target)
+        real = cast(codes.real_at(x, position), FLOAT32)
+        if x.dtype.is_integer:  # No NaN can come of it.
+            return codes.round_to_code(real / quantum, offset, target)
+        return codes.encode(real, quantum, offset, target)
 
     return stage(x.shape, element, result)
 

@@ -20,9 +20,10 @@ from foveal.ir.tensor import Tensor, const_tensor, reduce, stage
 from foveal.ops.arguments import axis_of, flag, require
 from foveal.ops.definition import operator
 from foveal.ops.indexing import bounded_index, padded, with_index
+from foveal.ops.nn.movement import reshape
 from foveal.ops.nn.windows import positive
 
-_LARGEST_COMPOSITE_RADIX = 16
+_LARGEST_COMPOSITE_RADIX = 32
 """The largest radix that is not prime. More costs arithmetic, and less costs kernels."""
 
 
@@ -32,28 +33,42 @@ def _radix(length: int) -> int:
     return next((n for each in candidates for n in each if length % n == 0), length)
 
 
-def _merged(spectra: Tensor, sign: int) -> Tensor:
+def _rotations(count: int, sign: int) -> Tensor:
+    """The real matrices, as row x column x turn, that multiply by each root of unity."""
+    require_table(count, 4 * FLOAT64.size)
+    angles = np.arange(count) * (sign * math.tau / count)
+    cosines, sines = np.cos(angles), np.sin(angles)
+    return const_tensor(np.array([[cosines, -sines], [sines, cosines]]))
+
+
+def _merged(spectra: Tensor, sign: int, wanted: int) -> Tensor:
     """One round of the transform: parts x bins x sequences x lines, with fewer, longer sequences.
 
-    Sequence `j` of `n` is every `n`th sample from the `j`th on.
+    Sequence `j` of `n` is every `n`th sample from the `j`th on. A round turns each bin by its
+    twiddle factor, and then takes one matrix product. Bins past those `wanted` may be left out.
     """
-    _, bins, sequences, lines = spectra.sizes
+    parts, bins, sequences, lines = spectra.sizes
     radix = _radix(sequences)
-    longer, fewer = bins * radix, sequences // radix
-    require_table(longer, 4 * FLOAT64.size)
-    angles = np.arange(longer) * (sign * math.tau / longer)
-    cosines, sines = np.cos(angles), np.sin(angles)
-    rotations = const_tensor(np.array([[cosines, -sines], [sines, cosines]]))
+    fewer, bands = sequences // radix, min(radix, -(-wanted // bins))
+    twiddles, butterfly = _rotations(bins * radix, sign), _rotations(radix, sign)
 
-    def element(part: Expr, k: Expr, sequence: Expr, line: Expr) -> Expr:
-        def term(member: Expr, source_part: Expr) -> Expr:
-            turn = bounded_index(cast(member, INT64) * cast(k, INT64) % longer, 0, longer - 1)
-            value = spectra[source_part, k % bins, member * fewer + sequence, line]
-            return rotations[part, source_part, turn] * value
+    def turned(part: Expr, member: Expr, k: Expr, sequence: Expr, line: Expr) -> Expr:
+        place = k, member * fewer + sequence, line
+        if bins == 1:
+            return spectra[part, *place]
+        real, imaginary = (twiddles[part, n, member * k] * spectra[n, *place] for n in range(2))
+        return real + imaginary
 
-        return reduce("add", (radix, 2), term)
+    members = stage((parts, radix, bins, fewer, lines), turned)
 
-    return stage((2, longer, fewer, lines), element)
+    def element(part: Expr, band: Expr, *place: Expr) -> Expr:
+        def term(source_part: Expr, member: Expr) -> Expr:
+            turn = bounded_index(cast(member, INT64) * cast(band, INT64) % radix, 0, radix - 1)
+            return butterfly[part, source_part, turn] * members[source_part, member, *place]
+
+        return reduce("add", (parts, radix), term)
+
+    return reshape(stage((2, bands, bins, fewer, lines), element), (2, bands * bins, fewer, lines))
 
 
 @operator
@@ -75,23 +90,24 @@ def fourier_transform(
     extents, parts = list(x.sizes[:-1]), x.known_extent(-1)
     lines, is_mirrored = with_index(extents, axis, 1), one_sided and inverse
     widths = [(0, larger(length - n, 0) if a == axis else 0) for a, n in enumerate(extents)]
-    whole = padded(x, [*widths, (0, 2 - parts)], 0)
+    whole = padded(x, [*widths, (0, 0)], 0)
 
     def sample(part: Expr, _: Expr, n: Expr, line: Expr) -> Expr:
         source = minimum(n, length - n) if is_mirrored else n
         value = cast(whole[*with_index(unravel(line, lines), axis, source), part], FLOAT64)
         return select((source < n) & equal(part, 1), -value, value)
 
-    spectra: Tensor = stage((2, 1, length, math.prod(extents[:axis] + extents[axis + 1 :])), sample)
+    bins = length // 2 + 1 if one_sided and not inverse else length
+    spectra: Tensor = stage((parts, 1, length, math.prod(lines)), sample)
     while spectra.shape[2] != 1:
-        spectra = _merged(spectra, 1 if inverse else -1)
+        spectra = _merged(spectra, 1 if inverse else -1, bins)
+    spectra = padded(spectra, [(0, 2 - spectra.known_extent(0)), (0, 0), (0, 0), (0, 0)], 0)
 
     def element(*position: Expr) -> Expr:
         line = ravel(with_index(position[:-1], axis, 0), lines)
         value = spectra[position[-1], position[axis], 0, line]
         return cast(value / length if inverse else value, x.dtype)
 
-    bins = length // 2 + 1 if one_sided and not inverse else length
     return stage((*with_index(extents, axis, bins), 2 - is_mirrored), element)
 
 

@@ -321,8 +321,8 @@ def deformed_windows(
 ) -> Tensor:
     """The window at each position, with every tap moved by its offsets and weighted by its mask.
 
-    The last axis is channels x taps in the result, groups x taps x axes in `offsets`, and groups x
-    taps in `mask`. Samples are linear, with zeros around `x`.
+    The result ends in the axes taps x groups x channels of a group. The last axis of `offsets` is
+    groups x taps x axes, and of `mask`, groups x taps. Samples are linear, with zeros around `x`.
     """
     require_plain("x", x)
     window, extents = window_over(x, size, stride, dilation, padding), spatial_extents(x)
@@ -333,9 +333,8 @@ def deformed_windows(
         require(given is None or given.shape == shape, f"{name} must have shape {shape}")
 
     def element(*position: Expr) -> Expr:
-        *outer, last = position
-        channel, tap = last // taps, last % taps
-        entry = channel // (channels // groups) * taps + tap
+        *outer, tap, group, member = position
+        channel, entry = group * (channels // groups) + member, group * taps + tap
 
         def pixel(*places: Expr) -> Expr:
             along = list(zip(places, extents, strict=True))
@@ -344,7 +343,7 @@ def deformed_windows(
                 value = select((at >= 0) & (at < n), value, 0)
             return value
 
-        regular = window.tap(position, unravel(tap, window.size), channel)[1:-1]
+        regular = window.tap((*outer, channel), unravel(tap, window.size), channel)[1:-1]
         point = [
             cast(index - slide.before, working_float(x.dtype))
             + cast(offsets[*outer, entry * len(extents) + axis], working_float(x.dtype))
@@ -354,4 +353,4 @@ def deformed_windows(
         gain = 1 if mask is None else cast(mask[*outer, entry], value.dtype)
         return cast(value * gain, float_result(x))
 
-    return stage(window.result_shape(x, channels * taps), element)
+    return stage((*window.result_shape(x, taps), groups, channels // groups), element)

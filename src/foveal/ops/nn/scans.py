@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from foveal.core.dtypes import BOOL, INT32, UINT8, DType
-from foveal.ir.arithmetic import cast, const, minimum, op, select
+from foveal.ir.arithmetic import cast, const, maximum, minimum, op, select
 from foveal.ir.expr import Expr, Extent
 from foveal.ir.primitives import Compaction
 from foveal.ir.shapes import certainly_at_most, is_symbolic
@@ -13,7 +13,10 @@ from foveal.ops.definition import operator
 from foveal.ops.indexing import padded, with_index
 from foveal.ops.nn.reduction import combining_type
 
-_BLOCK = 32
+_BLOCK = 8
+"""The length of a block, whose totals a kernel can unroll and share."""
+
+_SYMBOLIC_BLOCK = 32
 
 _SYMBOLIC_DEPTH = 2
 """The levels of blocks for a symbolic length. They serve up to 33 million elements."""
@@ -23,16 +26,17 @@ _FLAGS_PER_ROW = 1024
 
 
 def _running(kind: str, x: Tensor, axis: int, exclusive: bool, depth: int = 0) -> Tensor:
-    """The running totals along `axis`, in blocks of `_BLOCK`.
+    """The running totals along `axis`, in blocks.
 
     Each element combines those before it in its block with the running total of whole blocks.
     """
     length, nothing = x.sizes[axis], neutral(kind, x.dtype)
-    is_one_block = certainly_at_most(length, _BLOCK) or (
-        is_symbolic([length]) and depth >= _SYMBOLIC_DEPTH and length <= _BLOCK ** (depth + 1)
+    longest = _SYMBOLIC_BLOCK if is_symbolic([length]) else _BLOCK
+    is_one_block = certainly_at_most(length, longest) or (
+        is_symbolic([length]) and depth >= _SYMBOLIC_DEPTH and length <= longest ** (depth + 1)
     )
-    size = length if is_one_block else _BLOCK
-    blocks = 1 if is_one_block else length // size + 1
+    size = length if is_one_block else longest
+    blocks = 1 if is_one_block else (length + size - (not is_symbolic([length]))) // size
     widths = [(0, blocks * size - length if each == axis else 0) for each in range(x.rank)]
     whole = padded(x, widths, nothing)
 
@@ -49,7 +53,16 @@ def _running(kind: str, x: Tensor, axis: int, exclusive: bool, depth: int = 0) -
         index = position[axis]
         block, place = (0, index) if is_one_block else (index // size, index % size)
         end = place + (not exclusive)
-        own = reduce(kind, [size], lambda i: select(i < end, member(position, block, i), nothing))
+
+        def term(i: Expr) -> Expr:
+            if axis < x.rank - 1 or is_one_block:
+                return select(i < end, member(position, block, i), nothing)
+            # Counted back from the element, neighbouring lanes read neighbouring members.
+            back = size - 1 + exclusive - i
+            earlier = x[with_index(position, axis, maximum(index - back, 0))]
+            return select(back <= place, earlier, nothing)
+
+        own = reduce(kind, [size], term)
         return own if carried is None else op(kind, carried[with_index(position, axis, block)], own)
 
     return stage(x.shape, element)

@@ -9,9 +9,20 @@ import math
 import numpy as np
 
 from foveal.core.dtypes import FLOAT32, FLOAT64, INDEX, INT32, INT64, promote, working_float
-from foveal.ir.arithmetic import bitcast, cast, equal, is_nan, maximum, minimum, op, select
+from foveal.ir.arithmetic import (
+    bitcast,
+    cast,
+    const,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    multiply_add,
+    op,
+    select,
+)
 from foveal.ir.expr import Expr
-from foveal.ir.intrinsics import exp, log, polynomial
+from foveal.ir.intrinsics import MANTISSA_BITS, exp, likely, log, polynomial
 from foveal.ir.tensor import ConstTensor, Tensor, const_tensor
 from foveal.ops.arguments import require_plain
 from foveal.ops.definition import pointwise_operator
@@ -26,6 +37,9 @@ from foveal.ops.nn.activation import (
 _SQUARE_SWAMPS_ONE = 2.0**28
 _SINE_TERMS = {FLOAT32: 11, FLOAT64: 19}
 _ARCTANGENT_TERMS = {FLOAT32: 9, FLOAT64: 22}
+_FEW_TURNS_BITS = 13
+"""A float32 with no more bits than this before its point is reduced without a table."""
+
 _DIGIT_BITS, _DIGITS = 27, 7
 """The width and the number of the digits in which a float64 is reduced. Products fit an int64.
 
@@ -99,15 +113,30 @@ def _double_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     return quarters, rest * (math.tau / base ** len(digits))
 
 
+def _few_quarter_turns(magnitude: Expr) -> tuple[Expr, Expr]:
+    """Cody and Waite's method: pi/2 is taken off in pieces, so short that multiples are exact."""
+    magic = const(1.5 * 2**MANTISSA_BITS, FLOAT32)  # Adding it leaves a whole number's bits.
+    shifted = multiply_add(magnitude, 2 / math.pi, magic)
+    bits, piece_bits = 128, MANTISSA_BITS + 1 - _FEW_TURNS_BITS
+    left, rest = _pi(bits) // 2, magnitude
+    for width in (*[piece_bits] * 4, MANTISSA_BITS + 1):
+        piece = left - left % 2 ** (left.bit_length() - width)
+        left, rest = left - piece, multiply_add(shifted - magic, -piece / 2**bits, rest)
+    return bitcast(shifted, INT32), rest
+
+
 def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     """The nearest multiple of pi/2 to `|x|`, and the angle left over: Payne and Hanek's method.
 
     Whole turns fall off the top of a wrapping product, so no magnitude loses precision.
     """
     quarters, angle = (_double_quarter_turns if x.dtype is FLOAT64 else _single_quarter_turns)(x)
-    is_small = abs(x) < math.pi / 4
-    angle = select(is_small, abs(x), select(abs(x) < math.inf, angle, math.nan))
-    return select(is_small, 0, cast(quarters, INT32)), angle
+    angle = select(abs(x) < math.inf, angle, math.nan)
+    if x.dtype is FLOAT64:
+        is_small, few, rest = abs(x) < math.pi / 4, cast(0, INT32), abs(x)
+    else:
+        is_small, (few, rest) = likely(abs(x) < 2**_FEW_TURNS_BITS), _few_quarter_turns(abs(x))
+    return select(is_small, few, cast(quarters, INT32)), select(is_small, rest, angle)
 
 
 def sine_of(quarters: Expr, angle: Expr) -> Expr:

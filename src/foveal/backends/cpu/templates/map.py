@@ -28,7 +28,7 @@ from foveal.backends.lowering.loops.writes import (
     substitute_writes,
     write_of,
 )
-from foveal.backends.lowering.stages import ends_a_layer
+from foveal.backends.lowering.stages import ends_a_layer, with_constant_quotients_stored
 from foveal.ir.arithmetic import clamp
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Axis, Expr, Linear, Load, Reduce
@@ -40,7 +40,7 @@ ELEMENTS_PER_TASK = 4096
 
 def lower_map(stage: Stage, body: Expr, target: Target) -> CpuLaunch:
     """The kernel that fills a stage, each of whose elements is `body`."""
-    body = _inlined(body, stage)
+    body = with_constant_quotients_stored(_inlined(body, stage), stage.axes)
     if dot := byte_product_of(target):
         body = sum_by_columns(body, stage.axes, dot)
     writes: Writes = [write_of(stage, sum_in_float(body, stage.axes))]

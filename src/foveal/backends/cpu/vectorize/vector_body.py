@@ -7,6 +7,8 @@ A hot body that reads at computed places tests each vector for these fast paths,
 2. No lane is near a border, and the columns lie close together, so bytes are permuted.
 3. No lane is near a border, so gathers need no clamps.
 4. No lane is inside the image at all, so the padding is the result.
+
+Any other hot body has one fast path at most, in which all that is marked `likely` is true.
 """
 
 from __future__ import annotations
@@ -27,12 +29,12 @@ from foveal.backends.lowering.loops.borders import away_from_borders, within_pad
 from foveal.backends.lowering.loops.vectors import varying_part
 from foveal.backends.lowering.loops.writes import Writes, emit, expressions_of, transformed
 from foveal.backends.lowering.rewrites.narrowing import narrow
-from foveal.core.dtypes import INDEX, INT32, UINT32
+from foveal.core.dtypes import BOOL, INDEX, INT32, UINT32
 from foveal.ir.arithmetic import cast, const, equal, minimum, select, split_lanes
 from foveal.ir.builder import Builder
 from foveal.ir.expr import Expr, Load, LoopExpr, Op
-from foveal.ir.intrinsics import all_lanes, lane_bits
-from foveal.ir.traverse import find, is_op
+from foveal.ir.intrinsics import LIKELY, all_lanes, lane_bits
+from foveal.ir.traverse import find, is_op, replace, walk
 
 
 class _FastPath(NamedTuple):
@@ -103,8 +105,19 @@ def _paths(writes: Writes, target: Target, is_hot: bool) -> tuple[list[_FastPath
         outside, is_outside = within_padding(writes)
         if is_outside:
             paths.append((with_word_gathers(outside, target), is_outside))
+    elif is_hot and (marks := _likely_conditions(writes)):
+        assumed = dict.fromkeys(marks, const(True, BOOL))
+        usual = transformed(writes, lambda expr: replace(expr, assumed))
+        paths.append((with_word_gathers(usual, target), [mark.args[0] for mark in marks]))
     fast_paths = [_FastPath(each, _hold_everywhere(tests, target)) for each, tests in paths]
     return fast_paths, with_word_gathers(writes, target)
+
+
+def _likely_conditions(writes: Writes) -> list[Expr]:
+    """The marked conditions that can be tested first: none, if the writes have loops."""
+    nodes = walk(*expressions_of(writes))
+    marks = [node for node in nodes if is_op(node, LIKELY)]
+    return [] if marks and any(isinstance(node, LoopExpr) for node in nodes) else marks
 
 
 def _emit_first_that_holds(

@@ -14,6 +14,7 @@ from foveal.backends.lowering.loops.axes import (
     strides_along,
     with_fused_axes,
 )
+from foveal.backends.lowering.loops.summation import most_steps
 from foveal.backends.lowering.loops.vectors import vectorise_reduction
 from foveal.backends.lowering.loops.writes import Writes, expressions_of, transformed
 from foveal.backends.lowering.rewrites.narrowing import narrow
@@ -25,6 +26,8 @@ from foveal.ir.traverse import find, hinted, outside_reductions, rewrite, walk
 
 SHORTEST_VECTOR_REDUCTION = 8
 TYPICAL_ITERATIONS = 8
+CHAINS = 4
+"""The registers that one reduction fills, so that no step waits for the one before it."""
 
 LANES_TO_JOIN_BYTES = 16
 """The fewest lanes with which loads and shuffles of bytes fill the narrowest register."""
@@ -78,9 +81,8 @@ def with_vectors_along_reductions(
             if parts := sum_by_words(node, dot, shared_axes):
                 words, rest = parts
                 return vectorise_reduction(words, lanes, shared_axes) + rest
-        # Several registers' worth, so that no step waits for the one before it.
         return vectorise_reduction(
-            node, lanes * (4 if hinted(last.extent) > 16 * lanes else 1), shared_axes
+            node, lanes * (CHAINS if hinted(last.extent) > 16 * lanes else 1), shared_axes
         )
 
     rewritten = transformed(writes, lambda expr: rewrite(expr, vectorised))
@@ -99,7 +101,13 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
     if reductions := find(Reduce, *values):
         lanes = vector_bytes // max(each.dtype.size for each in reductions)
         joins_bytes = any(node.name == INTERLEAVE for node in find(Op, *reductions))
-        return max(lanes, LANES_TO_JOIN_BYTES) if joins_bytes else lanes
+        if joins_bytes:
+            return max(lanes, LANES_TO_JOIN_BYTES)
+        # Otherwise, neighbouring pixels or other reductions give more chains.
+        is_one_chain = len(reductions) == len(axes) == 1 and isinstance(axes[0].extent, int)
+        is_long = most_steps(reductions[0].axes) >= SHORTEST_VECTOR_REDUCTION
+        is_dense = is_one_chain and strides_along(axes[0], reductions[0].term) == {1}
+        return lanes * CHAINS if is_dense and is_long else lanes
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
     gathers = [n for n in varying if isinstance(n, Load) and not computed.isdisjoint(walk(*n.args))]
