@@ -52,7 +52,8 @@ def _rates(timings: Sequence[Timing], nbytes: int) -> Listing:
             cells.append([name, row.case, str(row.threads), *figures])
     note = (
         f"A token takes the median time of a call, and reads {nbytes / 1e6:.0f} MB of weights. "
-        "The bandwidth is that of main memory, measured on as many threads."
+        "The bandwidth is that of a copy in main memory, on as many threads, which counts the "
+        "bytes read and those written."
     )
     return Listing(cells, note)
 

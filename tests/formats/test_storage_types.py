@@ -293,3 +293,9 @@ def test_dynamic_range_layers_agree_with_litert(backend, held, bits, block_size,
     (result,) = model.run({model.inputs[0].name: x}).values()
     assert_near(result, *outputs_of(interpreter), tolerance=1e-4)
     assert sum(held.values()) < 112 * 256 * (1.2 * bits + 1.5) / 8
+
+
+def test_a_profile_counts_weights_at_their_stored_size():
+    model = fv.load(n_bits(depth=256, columns=256, rows=1))
+    weight_bytes = sum(k.work.weight_bytes for k in model.profile(floats(1, 256)).kernels)
+    assert 256 * 256 / 2 <= weight_bytes < 256 * 256 * 0.7

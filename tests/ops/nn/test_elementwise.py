@@ -98,3 +98,15 @@ def test_a_number_beside_codes_is_a_real_value(backend):
 def test_where_gives_a_number_the_type_of_the_other_branch(backend):
     condition, x = sample((5, 1), "bool"), sample((7,), "int8")
     assert_same(nn.where(condition, -1, x), np.where(condition, -1, x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32"])
+def test_integer_division_is_exact_to_the_ends_of_each_type(backend, dtype):
+    limits = np.iinfo(dtype)
+    ends = [limits.min + n for n in range(4)] + [limits.max - n for n in range(4)]
+    drawn = np.random.default_rng(0).integers(limits.min, limits.max, 40)
+    values = np.array([*ends, *range(-4, 5), *drawn, *drawn // 3]).astype(dtype)
+    a, b = (each.ravel() for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(fv.jit(lambda x, y: x // y)(a, b), a // b)
+        np.testing.assert_array_equal(fv.jit(lambda x, y: x % y)(a, b), a % b)

@@ -161,3 +161,11 @@ MISTAKES = {
 def test_mistakes_are_named(message):
     with pytest.raises(fv.InputError, match=message):
         MISTAKES[message]()
+
+
+@pytest.mark.parametrize("length", [1, 8, 9, 64, 65, 77])
+def test_running_totals_about_the_ends_of_blocks(length):
+    x = np.random.default_rng(length).integers(-9, 9, (length, length), "i4")
+    for axis in range(2):
+        np.testing.assert_array_equal(nn.cumsum(x, axis), x.cumsum(axis))
+        np.testing.assert_array_equal(nn.cumsum(x, axis, exclusive=True), x.cumsum(axis) - x)

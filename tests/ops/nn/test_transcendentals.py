@@ -67,3 +67,12 @@ def test_doubles_through_functions_of_functions(backend):
     np.testing.assert_allclose(nn.atan2(y, x), np.arctan2(y, x), 2e-15)
     np.testing.assert_allclose(fv.jit(lambda a, b: a**b)(y, x), y**x, 2e-15)
     np.testing.assert_allclose(nn.sigmoid(x), scipy.special.expit(x), 2e-15)
+
+
+def test_a_sine_does_not_depend_on_its_neighbours(backend):
+    small = np.linspace(-9000, 9000, 4096, dtype="f4")
+    mixed = small.copy()
+    mixed[::37] = 1e20
+    is_kept = mixed == small
+    np.testing.assert_array_equal(nn.sin(mixed)[is_kept], nn.sin(small)[is_kept])
+    np.testing.assert_allclose(nn.sin(mixed), np.sin(mixed.astype("f8")), 1e-6)

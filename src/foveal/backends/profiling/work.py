@@ -17,7 +17,7 @@ from foveal.graph.fusion.group import Group
 from foveal.ir.expr import Expr, Extent, Load, Op, Reduce
 from foveal.ir.index import volume
 from foveal.ir.tensor import Primitive, Stage, Tensor
-from foveal.ir.traverse import is_computed, postorder, sources_of
+from foveal.ir.traverse import is_computed, postorder, sources_of, upstream
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,21 @@ def work_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Work]:
     def is_weight(tensor: Tensor) -> bool:
         return group.inputs[tensor].is_constant if tensor in group.inputs else is_constant(tensor)
 
+    def bytes_of(tensor: Tensor, elements: int) -> int:
+        """Weights that are decoded take no more than what they are decoded from."""
+        whole, held = (
+            elements * tensor.dtype.size,
+            [t for t in upstream(tensor) if not is_computed(t)],
+        )
+        is_decoded = is_computed(tensor) and held and is_constant(tensor)
+        return min(whole, sum(each.nbytes for each in held)) if is_decoded else whole
+
     stored = _stored_by(outlines)
     for results in _results_of(outlines):
         found = _Survey(results, stored, count)
         moved = {t: min(count({t.shape: 1}), count(boxes)) for t, boxes in found.loads.items()}
         moved.update((each, count({each.shape: 1})) for each in results)
-        sizes = {each: elements * each.dtype.size for each, elements in moved.items()}
+        sizes = {each: bytes_of(each, elements) for each, elements in moved.items()}
         yield Work(
             count(found.floats),
             count(found.integers),

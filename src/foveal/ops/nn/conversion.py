@@ -204,13 +204,14 @@ def range_parameters(x: Tensor, dtype: DTypeLike = "uint8") -> tuple[Tensor, Ten
     lowest, highest = target.limits
 
     def reach(side: Expr) -> Expr:
-        """How far the elements go below zero, or above it."""
+        """How far the elements go below zero, or above it, as bits, which compare more cheaply."""
 
         def distance(*position: Expr) -> Expr:
             value = cast(x[position], FLOAT32)
-            return select(is_nan(value), 0, select(side < 1, -value, value))
+            signed = value * select(side < 1, const(-1, FLOAT32), 1)
+            return bitcast(select(signed > 0, signed, 0), INT32)
 
-        return reduce("max", x.shape, distance, const(0, FLOAT32))
+        return bitcast(reduce("max", x.shape, distance, const(0, INT32)), FLOAT32)
 
     reaches = stage((2,), reach)
     span = reaches[1] + reaches[0]
