@@ -41,6 +41,10 @@ LONGEST_REDUCED_LOOP = 48
 """A loop of more instructions hides its counter from LLVM's strength reduction, which would take a
 quarter of the time to compile it. x86's addressing modes leave that pass little to gain."""
 
+MOST_UNREDUCED_SUMS, MOST_REDUCED_ADDRESSES = 4, 16
+"""The exception is a loop whose few addresses each take a sum, as rows do that are found at run
+time. Those sums would take registers, and LLVM would then spill accumulators."""
+
 
 def scalar_arguments(kernel: Kernel) -> list[Var]:
     """The run-time numbers that the kernel finds among its arguments, after its tensors."""
@@ -86,8 +90,13 @@ class _CpuEmitter(LlvmEmitter):
         base = self._word("%frame", self._word("%arguments", 2 * number))
         return self.define(f"add i64 {base}, {self._word('%arguments', 2 * number + 1)}")
 
-    def hides_counter(self, instructions: int, *, is_innermost: bool) -> bool:
-        return self._target.is_x86 and (instructions > LONGEST_REDUCED_LOOP or not is_innermost)
+    def hides_counter(self, body: Sequence[str], *, is_innermost: bool) -> bool:
+        if not (self._target.is_x86 and is_innermost):
+            return self._target.is_x86
+        # Only the emitted lines say what was not hoisted out of the loop.
+        sums, addresses = map("".join(body).count, ("add i64", "getelementptr"))
+        has_much_to_gain = sums > MOST_UNREDUCED_SUMS and addresses <= MOST_REDUCED_ADDRESSES
+        return len(body) > LONGEST_REDUCED_LOOP and not has_much_to_gain
 
     def lowered(self, node: Expr) -> Expr | None:
         if type(node) is Load and self._target.masks_loads_of(node.dtype):

@@ -160,8 +160,8 @@ class LlvmEmitter(Emitter):
         else:
             self.bind(statement.result, self.define(instruction))
 
-    def hides_counter(self, instructions: int, *, is_innermost: bool) -> bool:
-        """Whether to keep LLVM's strength reduction out of a loop of so many instructions."""
+    def hides_counter(self, body: Sequence[str], *, is_innermost: bool) -> bool:
+        """Whether to keep LLVM's strength reduction out of the loop with these lines."""
         return False
 
     def loop(self, statement: For) -> None:
@@ -171,7 +171,7 @@ class LlvmEmitter(Emitter):
         self._loops = number = self._loops + 1
         body = self.nested(statement.body, statement, counter)
         induction = counter
-        if self.hides_counter(len(body), is_innermost=self._loops == number):
+        if self.hides_counter(body, is_innermost=self._loops == number):
             # LLVM sees through a plain `freeze` of an induction variable, but not of a copy.
             induction = f"%{name}.induction"
             body[:0] = (
