@@ -16,7 +16,7 @@ from foveal.ir.expr import Expr, Load, Op, Reduce
 from foveal.ir.index import as_index, ravel, split, stride, volume
 from foveal.ir.operations import ANY, Operation, declare
 from foveal.ir.tensor import Tensor
-from foveal.ir.traverse import find, hinted, replace
+from foveal.ir.traverse import find, replace
 
 PREFETCHING = declare(Operation("prefetching", (ANY, INDEX), ANY))
 """A load, with a hint to fetch what lies as many elements after it as the second operand says."""
@@ -42,12 +42,11 @@ def with_streams_fetched(value: Expr, panels: Panels) -> Expr:
     return replace(value, prefetched)
 
 
-def with_prefetching(tiled: MicroKernel) -> MicroKernel:
+def with_prefetching(tiled: MicroKernel, tiles: int) -> MicroKernel:
     """The micro-kernel, with each tile of a panel prefetching its share of the next panel.
 
-    The tiles of one panel must run one after the other.
+    The tiles of one panel must run one after the other. It usually has so many `tiles`.
     """
-    tiles = hinted(tiled.row_block.extent)
     for total in find(Reduce, tiled.sums[0]):
         extents = [axis.extent for axis in total.axes]
         for weights in find(Load, total.term):

@@ -86,7 +86,7 @@ class TileNest:
             blocks.reverse()
         elif contraction.column_count * _window_overlap(contraction) > contraction.row_count:
             blocks.reverse()
-            self._tiled = with_prefetching(tiled)
+            self._tiled = with_prefetching(tiled, hinted(tiled.row_block.extent))
         self.axes = [*tiled.batch, *blocks]
         self.cost = volume(axis.extent for axis in self.axes) * _cost_of_one(contraction, tile)
 

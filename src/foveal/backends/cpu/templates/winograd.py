@@ -235,11 +235,14 @@ class _WinogradNest:
         count = hinted(self._tile.extent)
         self._cut_into_blocks(ceil_divide(count, ceil_divide(count, most)))
         self._register_tile = best_tile(self._products_of(contraction.column), target, self._lanes)
-        if isinstance(self._tile.extent, Expr):
-            rows = self._register_tile.rows
-            self._cut_into_blocks(ceil_divide(self._blocks.size, rows) * rows)
-
         tiles_across = 1 if self._blocks.size <= in_cache else TILES_ACROSS_A_WIDE_PANEL
+        rows = self._register_tile.rows
+        self._usual_row_blocks = ceil_divide(self._blocks.size, rows)
+        if isinstance(self._tile.extent, Expr):
+            # With room to spare, a somewhat larger image does not read all the weights twice.
+            size = max(self._blocks.size, FEWEST_TILES_IN_A_BLOCK)
+            self._cut_into_blocks(ceil_divide(size, rows) * rows)
+
         width = min(tiles_across * self._register_tile.vectors * self._lanes, outputs)
         self._panels = StripMining(outputs, width)
         self._panel = Axis(self._panels.count)
@@ -357,7 +360,8 @@ class _WinogradNest:
         with ExitStack() as loops:
             for axis in non_unit_axes((self._point, tiled.column_block, tiled.row_block)):
                 loops.enter_context(self._builder.loop(0, ends.get(axis, axis.extent), axis))
-            emit_tile(self._builder, with_prefetching(tiled), {self._panel: panel})
+            fetching = with_prefetching(tiled, self._usual_row_blocks)
+            emit_tile(self._builder, fetching, {self._panel: panel})
 
     def _transform_products(self, corner: Position, panel: Expr, direct: _DirectSums) -> None:
         builder, contraction, form = self._builder, self._contraction, self._form
