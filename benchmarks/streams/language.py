@@ -52,8 +52,8 @@ def _rates(timings: Sequence[Timing], nbytes: int) -> Listing:
             cells.append([name, row.case, str(row.threads), *figures])
     note = (
         f"A token takes the median time of a call, and reads {nbytes / 1e6:.0f} MB of weights. "
-        "The bandwidth is that of a copy in main memory, on as many threads, which counts the "
-        "bytes read and those written."
+        "The bandwidth is main memory's on as many threads: that of a read, or if it is more, "
+        "the bytes that a copy reads and writes."
     )
     return Listing(cells, note)
 

@@ -178,6 +178,10 @@ class VectorLoops:
         start, stop = builder.let(first), builder.let(last)
         least = self._block_size(max(hinted(last - first), FEWEST_PIXELS_IN_A_ROW))
         has_room = stop - start >= least
+        if not self._is_wide(end - last):
+            # A few pixels left over cost less in the margin than in a block of their own.
+            spare = maximum(stop - start, 0) % least
+            stop = builder.let(stop - select(spare <= least // 3, spare, 0))
         with builder.if_(has_room):
             self._wide_pixels(
                 pixel, channel, peeling.PeeledRange(start, stop, interior.writes), least
@@ -190,15 +194,18 @@ class VectorLoops:
         with self._both_margins(pixel, [(as_index(0), left), (right, end)]) as at:
             self._along(channel, substitute_writes(writes, {pixel: at}))
 
+    def _is_wide(self, margin: Expr) -> bool:
+        width = as_extent(margin)
+        return not isinstance(width, Expr) and min(width, self._most_pixels) >= 2
+
     def _wide_margin(
         self, pixel: Axis, channel: Axis, writes: Writes, start: Expr, stop: Expr, far: peeling.End
     ) -> bool:
         """Emits a margin that is clear of the `far` end in blocks, and says whether it did."""
-        width = as_extent(stop - start)
-        if isinstance(width, Expr) or min(width, self._most_pixels) < 2:
+        if not self._is_wide(stop - start):
             return False
         near = peeling.interior(pixel, writes, [channel], clear_of=[far]).writes
-        self._blocks(pixel, channel, peeling.PeeledRange(start, stop, near), width)
+        self._blocks(pixel, channel, peeling.PeeledRange(start, stop, near), known(stop - start))
         return True
 
     @contextmanager
