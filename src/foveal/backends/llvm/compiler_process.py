@@ -25,6 +25,9 @@ _START = (
     "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
 )
 
+SECONDS_TO_SPAWN = 0.02
+"""The longest wait for the process to exist. It usually takes a millisecond."""
+
 
 class CompilerProcess:
     """A child process that compiles sources in the order in which they are submitted.
@@ -37,6 +40,7 @@ class CompilerProcess:
         """Object code by name."""
         self._machine = machine
         self._waiting: queue.SimpleQueue[tuple[str, str] | None] = queue.SimpleQueue()
+        self._spawned: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stops: queue.SimpleQueue[None] = queue.SimpleQueue()
         # `Popen` has a finaliser, so the main thread never touches it.
         self._supervisor = Task(self._supervise)
@@ -51,8 +55,10 @@ class CompilerProcess:
     def start(self) -> None:
         # In a frozen or embedding program, `sys.executable` would start that program again.
         is_python = Path(sys.executable or "").name.lower().startswith("python")
-        if is_python and not hasattr(sys, "frozen"):
-            self._supervisor.start()
+        if is_python and not hasattr(sys, "frozen") and self._supervisor.start():
+            # While this thread worked, that one would wait for the interpreter after each call.
+            with suppress(queue.Empty):
+                self._spawned.get(timeout=SECONDS_TO_SPAWN)
 
     def join(self) -> None:
         """Waits until a stopped process is gone."""
@@ -76,6 +82,7 @@ class CompilerProcess:
             assert process.stdout
             collector = Task(partial(self._collect, process.stdout))
             is_fed = collector.start() and Task(partial(self._feed, requests)).start()
+            self._spawned.put(None)
             self._stops.get()
             process.kill()
             if is_fed:
