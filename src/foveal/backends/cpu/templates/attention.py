@@ -62,6 +62,9 @@ KEYS_PER_BLOCK = 96
 
 FEWEST_QUERIES_FOR_TILES = 5
 
+FEW_VECTORS_OF_QUERIES = 16
+"""The size hint up to which a task's unused lanes would be a large share of the work."""
+
 MOST_GROUPED_HEADS = 8
 
 MOST_PLAIN_BLOCKS = 256
@@ -311,6 +314,8 @@ class _ManyQueries(_OnlineSoftmax):
         lanes, most_keys = target.lanes(attention.product.dtype), int(attention.key.bounds[1]) + 1
         heights = [n for n in range(1, min(most_keys, 12) + 1) if not KEYS_PER_BLOCK % n]
         vectors = ceil_divide(hinted(attention.query.extent), lanes)
+        if isinstance(attention.query.extent, Expr) and vectors <= FEW_VECTORS_OF_QUERIES:
+            vectors = min(vectors, 2)  # At other lengths, less of the last task is then idle.
         self._keys_per_tile, width = _best_tile(heights, vectors, target)
         keys, values = (
             each if isinstance(each, Load) else flatten(materialised(each, order))

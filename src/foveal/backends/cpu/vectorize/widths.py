@@ -104,9 +104,10 @@ def lanes_for(writes: Writes, axes: Sequence[Axis], target: Target) -> int:
         if joins_bytes:
             return max(lanes, LANES_TO_JOIN_BYTES)
         # Otherwise, neighbouring pixels or other reductions give more chains.
-        is_one_chain = len(reductions) == len(axes) == 1 and isinstance(axes[0].extent, int)
+        are_single = all(hinted(axis.extent) == 1 for axis in axes[:-1])
+        is_one_chain = len(reductions) == 1 and are_single and axes and type(axes[-1].extent) is int
         is_long = most_steps(reductions[0].axes) >= SHORTEST_VECTOR_REDUCTION
-        is_dense = is_one_chain and strides_along(axes[0], reductions[0].term) == {1}
+        is_dense = is_one_chain and strides_along(axes[-1], reductions[0].term) == {1}
         return lanes * CHAINS if is_dense and is_long else lanes
     varying = [node for node in walk(*values) if not node.free.isdisjoint(axes)]
     computed = {node for node in varying if isinstance(node, Cast) and node.dtype is INDEX}
