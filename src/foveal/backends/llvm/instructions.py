@@ -13,8 +13,8 @@ from foveal.core.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT32, DType
 from foveal.ir.arithmetic import cast
 from foveal.ir.borders import RARE_REMAINDER
 from foveal.ir.expr import Cast, Const, Expr, Op, Packed, Ramp, Shuffle
-from foveal.ir.intrinsics import TRAILING_ZEROS
-from foveal.ir.operations import ANY, OPERATIONS, Operation, declare
+from foveal.ir.intrinsics import TRAILING_ZEROS, expand
+from foveal.ir.operations import ANY, Operation, declare
 
 Function = TypeVar("Function")
 
@@ -97,12 +97,6 @@ def typed(node: Op, operands: Sequence[str]) -> list[str]:
     ]
 
 
-def expanded(node: Op) -> Expr | None:
-    """The operation in plainer ones, if it has a portable expansion for its type."""
-    expansion = OPERATIONS[node.name].expansion
-    return expansion(node) if expansion else None
-
-
 class Instructions:
     """The writer of one function's instructions, with two tables keyed by an operation's name.
 
@@ -149,8 +143,7 @@ class Instructions:
             return None
         if legalize := self._legalizer_of.get(node.name):
             return legalize(self, node)
-        expansion = OPERATIONS[node.name].expansion
-        return expansion(node) if expansion and node.name not in self.renderer_of else None
+        return None if node.name in self.renderer_of else expand(node)
 
     def arithmetic(self, node: Op, operands: list[str]) -> str:
         """The renderer of the basic operations, each of which is an instruction or an intrinsic."""

@@ -89,12 +89,11 @@ def work_of(group: Group, outlines: Sequence[Outline]) -> Iterator[Work]:
 
     def bytes_of(tensor: Tensor, elements: int) -> int:
         """Weights that are decoded take no more than what they are decoded from."""
-        whole, held = (
-            elements * tensor.dtype.size,
-            [t for t in upstream(tensor) if not is_computed(t)],
-        )
-        is_decoded = is_computed(tensor) and held and is_constant(tensor)
-        return min(whole, sum(each.nbytes for each in held)) if is_decoded else whole
+        whole = elements * tensor.dtype.size
+        if not (is_computed(tensor) and is_constant(tensor)):
+            return whole
+        held = [each.nbytes for each in upstream(tensor) if not is_computed(each)]
+        return min(whole, sum(held)) if held else whole
 
     stored = _stored_by(outlines)
     for results in _results_of(outlines):

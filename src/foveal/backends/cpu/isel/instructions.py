@@ -7,12 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from foveal.backends.cpu.target import Target
-from foveal.backends.llvm.instructions import Instructions, expanded
+from foveal.backends.llvm.instructions import Instructions
 from foveal.core.dtypes import INT32
 from foveal.core.matrix_instructions import instructions_with
 from foveal.ir.arithmetic import join_lanes, splat, split_lanes
 from foveal.ir.expr import Expr, Op
-from foveal.ir.intrinsics import DOT_PRODUCTS, DotProduct
+from foveal.ir.intrinsics import DOT_PRODUCTS, DotProduct, expand
 from foveal.ir.operations import FLOAT, Operation, declare
 
 ROUND_TO_INTEGER = declare(Operation("round_to_integer", (FLOAT,), INT32))
@@ -67,4 +67,4 @@ def _legal_dot_product(out: CpuInstructions, node: Op) -> Expr | None:
         return a_register_at_a_time(node, widest)
     dot = DOT_PRODUCTS[node.name]
     is_native = node.lanes in (4, 8, 16) and dot in dot_products_of(out.target, dot.left_bits)
-    return None if is_native else expanded(node)
+    return None if is_native else expand(node)

@@ -7,12 +7,12 @@ from foveal.backends.cpu.isel.instructions import (
     CpuInstructions,
     a_register_at_a_time,
 )
-from foveal.backends.llvm.instructions import expanded, suffix_of, type_of, typed
+from foveal.backends.llvm.instructions import suffix_of, type_of, typed
 from foveal.backends.lowering.rewrites.float16 import FROM_HALF, TO_HALF
 from foveal.core.dtypes import INT16, INT32, UINT8
 from foveal.ir.bit_fields import in_every_field
 from foveal.ir.expr import Expr, Op
-from foveal.ir.intrinsics import DOT_S16_S16, DOT_U4_S8, DOT_U8_S8, expand_extreme
+from foveal.ir.intrinsics import DOT_S16_S16, DOT_U4_S8, DOT_U8_S8, expand, expand_extreme
 from foveal.ir.operations import Operation, declare
 from foveal.ir.traverse import is_op
 
@@ -38,7 +38,7 @@ def _legal_extreme(out: X86Instructions, node: Op) -> Expr | None:
 
 @X86Instructions.legalizes(FROM_HALF, TO_HALF)
 def _legal_half_conversion(out: X86Instructions, node: Op) -> Expr | None:
-    return None if "f16c" in out.target.features else expanded(node)
+    return None if "f16c" in out.target.features else expand(node)
 
 
 @X86Instructions.renders(ROUND_TO_INTEGER)
@@ -80,7 +80,7 @@ _ADD_PAIRS = declare(Operation("add_pairs", (INT32, INT32), INT32))
 def _legal_nibble_products(out: X86Instructions, node: Op) -> Expr | None:
     """Sums two dot products at a time in 16 bits, which products of nibbles cannot fill."""
     if node.lanes not in _PMADDUBSW:
-        return expanded(node)
+        return expand(node)
     left, right, addend = node.args
     pairs = Op(MULTIPLY_BYTE_PAIRS, (left, right), INT32)
     if is_op(addend, DOT_U4_S8.name):
